@@ -1,0 +1,69 @@
+// Calls into the runtime: the thread's context, and when to release the GIL.
+
+#ifndef TENSORPLUG_INTEROP_PYTHON_CALL_H_
+#define TENSORPLUG_INTEROP_PYTHON_CALL_H_
+
+#include <initializer_list>
+#include <span>
+
+#include "interop/python/errors.h"
+
+namespace tp::python {
+
+// The settings of the calling thread.
+TpContext* Context();
+
+// Whether a pass over these inputs, broadcast together, is over sooner than
+// another thread could make use of the GIL.
+bool IsBrief(std::span<const TpTensor* const> inputs);
+inline bool IsBrief(const TpTensor* tensor) { return IsBrief({&tensor, 1}); }
+
+// Runs `acquire`, which takes the GIL. CPython ends a thread that asks for it
+// during shutdown by unwinding its stack, which aborts the process in C++
+// frames, so such a thread is parked instead.
+void AcquireOrPark(void (*acquire)(void*), void* argument);
+
+// Makes one runtime call, without the GIL unless it is `brief`, and throws its
+// error. The caller holds its own reference to each tensor involved, because
+// another thread's write may rebind the Python object meanwhile.
+template <typename Body>
+void Invoke(bool brief, Body&& body) {
+  PyThreadState* thread = brief ? nullptr : PyEval_SaveThread();
+  TpError* error = body();
+  if (!brief) {
+    AcquireOrPark(
+        [](void* state) {
+          PyEval_RestoreThread(static_cast<PyThreadState*>(state));
+        },
+        thread);
+  }
+  Check(error);
+  IssueWarnings();
+}
+
+// Calls a function of the package that is written in Python.
+template <typename... Args>
+nb::object CallPackage(const char* module, const char* function,
+                       Args&&... args) {
+  return nb::module_::import_(module).attr(function)(
+      std::forward<Args>(args)...);
+}
+
+const TpOp* FindOp(const char* name);
+
+// Runs an op. The inputs may be borrowed from Python objects.
+void Run(const TpCall& call);
+Tensor Run(const TpOp* op, std::initializer_list<const TpTensor*> inputs,
+           std::initializer_list<TpAttr> attrs = {});
+
+Tensor Transfer(const Tensor& tensor, TpDevice* device,
+                TpCopy copy = TP_COPY_IF_NEEDED);
+
+// Reads the `copy` argument of the array API: None, True or False.
+TpCopy ToCopy(nb::handle copy);
+
+void BindCalls(nb::module_& module);
+
+}  // namespace tp::python
+
+#endif  // TENSORPLUG_INTEROP_PYTHON_CALL_H_

@@ -1,0 +1,340 @@
+#include "interop/python/dlpack_import.h"
+
+#include <array>
+#include <bit>
+#include <cstring>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "interop/python/capsule.h"
+#include "interop/python/device.h"
+#include "interop/python/dlpack_export.h"
+#include "interop/python/dtype.h"
+#include "interop/python/parameters.h"
+#include "interop/python/tensor.h"
+
+namespace tp::python {
+namespace {
+
+constexpr char kCaller[] = "from_dlpack";
+
+[[noreturn]] void Refuse(const std::string& reason) {
+  Raise(PyExc_BufferError, std::string(kCaller) + ": " + reason);
+}
+
+PyObject* Intern(const char* text) {
+  return Own(PyUnicode_InternFromString(text)).release().ptr();
+}
+
+// Whether the import only wraps host memory for the CPU.
+bool OnlyWraps(const DLTensor& tensor, const TpDevice* device, TpCopy copy) {
+  return copy != TP_COPY_ALWAYS && IsHostMemory(tensor.device) &&
+         (device == nullptr || IsCpu(device));
+}
+
+template <typename Managed>
+Managed* Take(PyObject* capsule) {
+  void* managed = PyCapsule_GetPointer(capsule, CapsuleName<Managed>::kFresh);
+  Require(managed != nullptr &&
+          PyCapsule_SetName(capsule, CapsuleName<Managed>::kUsed) == 0);
+  return static_cast<Managed*>(managed);
+}
+
+Tensor ImportCapsule(PyObject* capsule, TpDevice* device, TpCopy copy) {
+  using Versioned = CapsuleName<DLManagedTensorVersioned>;
+  using Legacy = CapsuleName<DLManagedTensor>;
+  if (!PyCapsule_CheckExact(capsule)) {
+    Refuse("__dlpack__ returned " + TypeName(capsule) + ", not a capsule");
+  }
+  const char* text = PyCapsule_GetName(capsule);
+  const std::string_view name = text != nullptr ? text : "";
+  if (name == Versioned::kFresh) {
+    return Import(Take<DLManagedTensorVersioned>(capsule), device, copy);
+  }
+  if (name == Legacy::kFresh) {
+    return Import(Take<DLManagedTensor>(capsule), device, copy);
+  }
+  if (name == Versioned::kUsed || name == Legacy::kUsed) {
+    Refuse("the capsule has been consumed already");
+  }
+  Refuse("a capsule named '" + std::string(name) + "' holds no DLPack tensor");
+}
+
+// ------------------------------------------------- Types of producers ----
+
+// What a type offers, which DLPack lets consumers cache.
+struct Producer {
+  PyTypeObject* type = nullptr;  // Owned, so that its address stays its own.
+  const DLPackExchangeAPI* table = nullptr;
+  bool always_on_host = false;
+  bool has_lazy_signs = false;
+};
+
+// A subclass that overrides __dlpack__ does not want an inherited table used.
+const DLPackExchangeAPI* FindTable(nb::handle type) {
+  for (const nb::handle base : type.attr("__mro__")) {
+    const nb::object attributes = base.attr("__dict__");
+    const nb::object capsule = attributes.attr("get")(kExchangeTableAttribute);
+    if (PyCapsule_IsValid(capsule.ptr(), kExchangeTableName) != 0) {
+      const auto* header = static_cast<const DLPackExchangeAPIHeader*>(
+          PyCapsule_GetPointer(capsule.ptr(), kExchangeTableName));
+      while (header != nullptr &&
+             header->version.major != DLPACK_MAJOR_VERSION) {
+        header = header->prev_api;
+      }
+      return reinterpret_cast<const DLPackExchangeAPI*>(header);
+    }
+    if (!attributes.attr("get")("__dlpack__").is_none()) break;
+  }
+  return nullptr;
+}
+
+Producer ProducerOf(PyTypeObject* type) {
+  static std::array<Producer, 8> recent;
+  static size_t next = 0;
+  for (const Producer& producer : recent) {
+    if (producer.type == type) return producer;
+  }
+  const nb::handle object(reinterpret_cast<PyObject*>(type));
+  const Producer producer = {
+      .type = type,
+      .table = FindTable(object),
+      .always_on_host = std::strcmp(type->tp_name, "numpy.ndarray") == 0,
+      .has_lazy_signs = nb::hasattr(object, "resolve_neg")};
+  object.inc_ref();
+  Py_XDECREF(std::exchange(recent[next++ % recent.size()], producer).type);
+  return producer;
+}
+
+// PyTorch may keep a negation or a conjugation as a flag that DLPack cannot
+// carry, and exports the memory without it.
+bool HasPendingSign(PyObject* source, bool may_be_complex) {
+  static PyObject* const kIsNeg = Intern("is_neg");
+  static PyObject* const kIsConj = Intern("is_conj");
+  const auto ask = [&](PyObject* name) {
+    return Own(PyObject_CallMethodNoArgs(source, name)).is(Py_True);
+  };
+  return ask(kIsNeg) || (may_be_complex && ask(kIsConj));
+}
+
+// Gives null if __dlpack__ is the better way: it explains its refusals, and
+// orders the work of other devices before our stream.
+DlpackPtr AskTable(const DLPackExchangeAPI& table, PyObject* source) {
+  DLManagedTensorVersioned* managed = nullptr;
+  if (table.managed_tensor_from_py_object_no_sync(source, &managed) != 0 ||
+      managed == nullptr) {
+    Require(PyErr_Occurred() == nullptr ||
+            (PyErr_ExceptionMatches(PyExc_Exception) != 0 &&
+             nb::hasattr(nb::handle(source).type(), "__dlpack__")));
+    PyErr_Clear();
+    return nullptr;
+  }
+  DlpackPtr owner(managed);
+  if (managed->version.major == DLPACK_MAJOR_VERSION &&
+      managed->dl_tensor.device.device_type != kDLCPU) {
+    return nullptr;
+  }
+  return owner;
+}
+
+// --------------------------------------------------------- __dlpack__ ----
+
+// The arguments of __dlpack__ that are not null.
+struct Request {
+  nb::object stream;
+  nb::object dl_device;
+  PyObject* copy = nullptr;
+};
+
+// Older producers know fewer keywords, and the import makes up for those.
+nb::object AskMethod(PyObject* source, const Request& request) {
+  static PyObject* const kMethod = Intern("__dlpack__");
+  static PyObject* const kVersion =
+      nb::make_tuple(DLPACK_MAJOR_VERSION, DLPACK_MINOR_VERSION)
+          .release()
+          .ptr();
+  // From the oldest to the newest.
+  static const std::array kKeywords = {Intern("stream"), Intern("max_version"),
+                                       Intern("dl_device"), Intern("copy")};
+  static std::array<PyObject*, 1 << 4> names_of_subset;
+  const std::array values = {request.stream.ptr(), kVersion,
+                             request.dl_device.ptr(), request.copy};
+  for (size_t known = values.size();;) {
+    std::array<PyObject*, 5> args = {source};
+    size_t count = 0;
+    size_t subset = 0;
+    for (size_t i = 0; i < known; ++i) {
+      if (values[i] == nullptr) continue;
+      args[++count] = values[i];
+      subset |= size_t{1} << i;
+    }
+    if (subset != 0 && names_of_subset[subset] == nullptr) {
+      nb::list names;
+      for (size_t i = 0; i < known; ++i) {
+        if (values[i] != nullptr) names.append(nb::handle(kKeywords[i]));
+      }
+      names_of_subset[subset] = nb::tuple(names).release().ptr();
+    }
+    PyObject* capsule = PyObject_VectorcallMethod(kMethod, args.data(), 1,
+                                                  names_of_subset[subset]);
+    if (capsule != nullptr) return nb::steal(capsule);
+    Require(subset != 0 && PyErr_ExceptionMatches(PyExc_TypeError) != 0);
+    PyErr_Clear();
+    known = std::bit_width(subset) - 1;
+  }
+}
+
+// Says how memory on the producer's device is to reach us.
+void AddressDevice(PyObject* source, const TpDevice* device, TpCopy copy,
+                   Request& request) {
+  static PyObject* const kMethod = Intern("__dlpack_device__");
+  if (PyObject_HasAttr(source, kMethod) == 0) return;
+  const DLDevice where =
+      ToDlDevice(Own(PyObject_CallMethodNoArgs(source, kMethod)).ptr(), kCaller,
+                 "the result of __dlpack_device__");
+  if (IsHostMemory(where)) return;
+
+  Device owner;
+  if (device == nullptr || device->dl_device.device_type != where.device_type ||
+      device->dl_device.device_id != where.device_id) {
+    try {
+      Invoke(false, [&] { return api->open_dlpack(where, owner.out()); });
+    } catch (const Error& error) {
+      if (device == nullptr || copy == TP_COPY_NEVER) {
+        Raise(PyExc_BufferError, error.what());
+      }
+      // No plugin can address it, so the producer must copy it to the host.
+      request.dl_device = nb::make_tuple(static_cast<int>(kDLCPU), 0);
+      return;
+    }
+    device = owner.get();
+  }
+  if (device->stream != 0 || where.device_type == kDLROCM) {
+    request.stream = nb::int_(device->stream);
+  } else {
+    // CUDA's default stream is called 1.
+    request.stream = IsCuda(where) ? nb::cast(1) : nb::none();
+  }
+}
+
+Tensor ImportByMethod(PyObject* source, bool on_host, TpDevice* device,
+                      TpCopy copy) {
+  Request request;
+  if (!on_host) AddressDevice(source, device, copy, request);
+  if (copy == TP_COPY_NEVER) request.copy = Py_False;
+  nb::object capsule;
+  try {
+    // A copy is ours to make where possible: aligned, and on the right device.
+    capsule = AskMethod(source, request);
+  } catch (nb::python_error& refusal) {
+    if (copy == TP_COPY_NEVER || !refusal.matches(PyExc_BufferError)) throw;
+    request.copy = Py_True;
+    try {
+      capsule = AskMethod(source, request);
+    } catch (nb::python_error& again) {
+      throw again.matches(PyExc_Exception) ? refusal : again;
+    }
+  }
+  return ImportCapsule(capsule.ptr(), device, copy);
+}
+
+Tensor ImportObject(PyObject* source, TpDevice* device, TpCopy copy) {
+  if (PyCapsule_CheckExact(source)) return ImportCapsule(source, device, copy);
+  if (IsTensor(source)) {
+    const Tensor tensor(Peek(source));
+    return Exchanging([&] {
+      return Transfer(tensor, device != nullptr ? device : tensor->device,
+                      copy);
+    });
+  }
+  const Producer producer = ProducerOf(Py_TYPE(source));
+  DlpackPtr managed;
+  if (producer.table != nullptr) managed = AskTable(*producer.table, source);
+  if (producer.has_lazy_signs &&
+      HasPendingSign(source,
+                     managed == nullptr ||
+                         managed->version.major != DLPACK_MAJOR_VERSION ||
+                         managed->dl_tensor.dtype.code > kDLBfloat)) {
+    if (copy == TP_COPY_NEVER) {
+      Refuse("a lazily negated or conjugated tensor needs a copy");
+    }
+    const nb::object resolved =
+        nb::handle(source).attr("detach")().attr("resolve_conj")().attr(
+            "resolve_neg")();
+    return ImportByMethod(resolved.ptr(), false, device, TP_COPY_IF_NEEDED);
+  }
+  if (managed != nullptr) return Import(managed.release(), device, copy);
+  return ImportByMethod(source, producer.always_on_host, device, copy);
+}
+
+PyObject* FromDlpackFunction(PyObject* /*module*/, PyObject* const* args,
+                             Py_ssize_t count, PyObject* keywords) {
+  return Slot([&] {
+    static const auto& parameters =
+        *new Parameters(kCaller, {{"x", TP_PARAM_POSITIONAL_ONLY},
+                                  {"device", Parameters::kOptionalKeyword},
+                                  {"copy", Parameters::kOptionalKeyword}});
+    PyObject* values[3];
+    parameters.Match(args, count, keywords, values);
+    const auto [source, device, copy] = values;
+    return Wrap(ImportObject(
+        source,
+        device != nullptr && device != Py_None ? ToDevice(device) : nullptr,
+        copy != nullptr ? ToCopy(copy) : TP_COPY_IF_NEEDED));
+  });
+}
+
+// The same memory as another dtype of the same size, for the dtypes that NumPy
+// holds but does not exchange.
+nb::object Reinterpret(nb::handle value, nb::handle type) {
+  const Tensor tensor = ToTensor(value, "reinterpret");
+  const DLDataType dtype = ToDtype(type, "reinterpret");
+  if (dtype.bits != tensor->dtype.bits) Refuse("the dtypes differ in size");
+  DlpackPtr managed = Export(tensor, {.struct_size = sizeof(TpExport)});
+  managed->dl_tensor.dtype = dtype;
+  return Wrap(Import(managed.release(), tensor->device, TP_COPY_IF_NEEDED));
+}
+
+}  // namespace
+
+Tensor Import(DLManagedTensorVersioned* managed, TpDevice* device,
+              TpCopy copy) {
+  const bool brief = managed->version.major != DLPACK_MAJOR_VERSION ||
+                     OnlyWraps(managed->dl_tensor, device, copy);
+  Tensor result;
+  Exchanging([&] {
+    Invoke(brief, [&] {
+      return api->from_dlpack(Context(), managed, device, copy, result.out());
+    });
+  });
+  return result;
+}
+
+Tensor Import(DLManagedTensor* managed, TpDevice* device, TpCopy copy) {
+  Tensor result;
+  Exchanging([&] {
+    Invoke(OnlyWraps(managed->dl_tensor, device, copy), [&] {
+      return api->from_dlpack_legacy(Context(), managed, device, copy,
+                                     result.out());
+    });
+  });
+  return result;
+}
+
+void BindDlpackImport(nb::module_& module) {
+  static PyMethodDef functions[] = {
+      {kCaller,
+       reinterpret_cast<PyCFunction>(
+           reinterpret_cast<void*>(FromDlpackFunction)),
+       METH_FASTCALL | METH_KEYWORDS,
+       "from_dlpack($module, x, /, *, device=None, copy=None)\n--\n\n"
+       "Imports another library's array, or a DLPack capsule.\n\n"
+       "The result shares its memory unless `device` cannot address it or "
+       "`copy` is\nTrue. If `copy` is False, a copy is a BufferError."},
+      {}};
+  Require(PyModule_AddFunctions(module.ptr(), functions) == 0);
+  module.def("reinterpret", Reinterpret);
+}
+
+}  // namespace tp::python

@@ -1,0 +1,46 @@
+"""Arrays on devices that plugins provide.
+
+The functions follow the Python array API standard. Those that are ops come from
+the runtime's op table, as does the stub that describes this module.
+"""
+
+from tensorplug import _core, _ops, nn
+from tensorplug._composite import pack, shard, unpack, unshard
+from tensorplug._conversion import asarray, astype, result_type
+from tensorplug._core import Device, DType, Tensor, from_dlpack
+from tensorplug._core import __version__ as __version__
+from tensorplug._devices import device, devices, load_plugin
+from tensorplug._ops import op
+from tensorplug._scopes import fallback, fallback_counts, profile
+
+__all__ = [
+    "DType",
+    "Device",
+    "Tensor",
+    "asarray",
+    "astype",
+    "device",
+    "devices",
+    "fallback",
+    "fallback_counts",
+    "from_dlpack",
+    "load_plugin",
+    "nn",
+    "op",
+    "pack",
+    "profile",
+    "result_type",
+    "shard",
+    "unpack",
+    "unshard",
+]
+
+# Tensors of these dtypes only pass through, from one library to another.
+_CARRIED = {"bcomplex32", "complex32", "float128", "handle", "int128", "uint128"}
+
+_generated = {
+    **{name: dtype for name, dtype in _core.dtypes.items() if name not in _CARRIED},
+    **_ops.public_ops(""),
+}
+globals().update(_generated)
+__all__ += _generated

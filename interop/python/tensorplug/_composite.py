@@ -1,0 +1,40 @@
+"""Tensors on devices that are made of other devices."""
+
+from __future__ import annotations
+
+from tensorplug import _core
+from tensorplug._conversion import asarray
+from tensorplug._core import Device, Tensor
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+
+
+def _on_host(value: object) -> Tensor:
+    return value if isinstance(value, Tensor) else asarray(value, device="cpu")
+
+
+def pack(parts: Sequence[object], /, *, device: Device | str) -> Tensor:
+    """Moves one part to each component of `device` and joins them into one tensor."""
+    if not isinstance(parts, (list, tuple)):
+        raise TypeError(f"pack: expected a list or tuple of parts, got {type(parts).__name__}")
+    return _core.pack([_on_host(part) for part in parts], device)
+
+
+def unpack(x: Tensor, /) -> list[Tensor]:
+    """Returns the part on each component, without copying. Writes to one stay its own."""
+    return _core.unpack(x)
+
+
+def shard(x: object, /, *, device: Device | str, axis: int = 0) -> Tensor:
+    """Splits `x` along `axis` over the components of `device`, as numpy.array_split does.
+
+    On a device without components this moves all of `x` there.
+    """
+    return _core.shard(_on_host(x), device, axis)
+
+
+def unshard(x: Tensor, /, *, axis: int = 0) -> Tensor:
+    """Concatenates the parts of `x` along `axis`, on the first component."""
+    return _core.unshard(x, axis)

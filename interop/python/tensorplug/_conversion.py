@@ -1,0 +1,100 @@
+"""Makes tensors from Python values and other arrays, and changes their dtype."""
+
+from __future__ import annotations
+
+from tensorplug import _core
+from tensorplug._core import Device, DType, Tensor
+
+_astype = _core.op("astype")
+_stack = _core.op("stack")
+
+
+def asarray(
+    obj: object,
+    /,
+    *,
+    dtype: DType | None = None,
+    device: Device | str | None = None,
+    copy: bool | None = None,
+) -> Tensor:
+    """Converts a number, nested lists, a buffer or any library's array to a tensor.
+
+    Python numbers become bool, int64, float64 or complex128, or the 32-bit type on
+    a device without those. With no `device`, a tensor stays where it is and host
+    data goes to the default device. Memory is shared where it can be, unless `copy`
+    is True; if `copy` is False, a copy is a ValueError.
+    """
+    if isinstance(obj, Tensor):
+        return _convert("asarray", obj, dtype, device, copy)
+    if isinstance(obj, (int, float, complex, list, tuple, range)):
+        if copy is False:
+            raise ValueError(f"asarray: a Python {type(obj).__name__} needs a copy")
+        tensor = _core.from_values(obj, dtype, device)
+        if tensor is not None:
+            return tensor
+        assert isinstance(obj, (list, tuple))
+        if device is None:
+            device = next((item.device for item in obj if isinstance(item, Tensor)), None)
+        return _stack([asarray(item, dtype=dtype, device=device) for item in obj])
+    shared = _share(obj, device, copy)
+    if device is None and shared.device.kind == "cpu":
+        device = _core.device(None)
+    return _convert("asarray", shared, dtype, device, copy)
+
+
+def astype(
+    x: Tensor, dtype: DType, /, *, copy: bool = True, device: Device | str | None = None
+) -> Tensor:
+    """Casts to `dtype`. If `copy` is False and nothing changes, returns `x` itself."""
+    if not isinstance(x, Tensor):
+        raise TypeError(f"astype: expected a tensor, got {type(x).__name__}")
+    if dtype is None:
+        raise TypeError("astype: expected a dtype such as tensorplug.float32, got None")
+    return _convert("astype", x, dtype, device, True if copy else None)
+
+
+def result_type(*arrays_and_dtypes: Tensor | DType | complex) -> DType:
+    """Returns the dtype that tensors, dtypes and Python numbers promote to."""
+    return _core.result_type(arrays_and_dtypes)
+
+
+def _share(obj: object, device: Device | str | None, copy: bool | None) -> Tensor:
+    """Imports another library's array, without a copy if there is a way."""
+    forbid = False if copy is False else None
+    if hasattr(obj, "__dlpack__"):
+        try:
+            return _core.from_dlpack(obj, copy=forbid)
+        except BufferError as refusal:
+            if not hasattr(obj, "__array__"):
+                if copy is False:
+                    raise ValueError(f"asarray: {refusal}") from refusal
+                return _core.from_dlpack(obj, device="cpu" if device is None else device)
+    if hasattr(obj, "__array__"):
+        from tensorplug._numpy import from_array
+
+        return from_array(obj, forbid)
+    try:
+        memory = memoryview(obj)  # type: ignore[arg-type]
+    except TypeError:
+        raise TypeError(f"asarray: cannot make a tensor of {type(obj).__name__}") from None
+    return _core.from_buffer(memory, forbid)
+
+
+def _convert(
+    caller: str, x: Tensor, dtype: DType | None, device: Device | str | None, copy: bool | None
+) -> Tensor:
+    target = x.device if device is None else _core.device(device)
+    if dtype is None or dtype is x.dtype:
+        if target is x.device and not copy:
+            return x
+        return _core.transfer(x, target, copy)
+    if not isinstance(dtype, DType):
+        raise TypeError(f"{caller}: expected a dtype such as tensorplug.float32, got {dtype!r}")
+    if copy is False:
+        raise ValueError(f"{caller}: converting {x.dtype} to {dtype} needs a copy")
+    if target is x.device:
+        return _astype(x, dtype)
+    # The target need not hold the old dtype, nor the source the new one.
+    if dtype not in x.device.dtypes:
+        x = x.to_device("cpu")
+    return _astype(x, dtype).to_device(target)

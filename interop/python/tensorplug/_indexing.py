@@ -1,0 +1,178 @@
+"""Subscripts with integer arrays and boolean masks, by NumPy's rules.
+
+The axes that arrays index are merged into one, and the arrays into one index along
+it, so that reading is one `take` and writing one `put`.
+"""
+
+from __future__ import annotations
+
+from math import prod
+from typing import NamedTuple
+
+from tensorplug import _core
+from tensorplug._conversion import asarray
+from tensorplug._core import Tensor
+
+_any, _arange, _astype, _flatnonzero, _moveaxis, _put, _reshape, _stack, _take = map(
+    _core.op,
+    ("any", "arange", "astype", "flatnonzero", "moveaxis", "put", "reshape", "stack", "take"),
+)
+_BOOL, _INT64 = _core.dtypes["bool"], _core.dtypes["int64"]
+_UNKNOWN = "index: the dimensions differ between the components; unpack the tensor"
+
+
+class _Index(NamedTuple):
+    """An array of a key, and the axes of the sliced tensor that it indexes."""
+
+    array: Tensor
+    axes: range
+
+
+class _Selection:
+    """Splits x[key] into x[basic], a merge of axes, and an index along the merged one."""
+
+    def __init__(self, x: Tensor, key: object) -> None:
+        items = [_parse(item, x) for item in (key if isinstance(key, tuple) else (key,))]
+        self.basic, indices = _split(items, x.ndim)
+        view = x[self.basic]
+        self._axes = [axis for index in indices for axis in index.axes]
+        # Arrays that stand apart in the key put their dimensions first.
+        places = [place for place, item in enumerate(items) if isinstance(item, Tensor)]
+        self.axis = self._axes[0] if places[-1] - places[0] < len(places) else 0
+        end = self.axis + len(self._axes)
+        self._moved_axes = list(range(self.axis, end))
+
+        self.index = _linear_index(view, indices)
+        if self._moved_axes != self._axes:
+            view = _moveaxis(view, self._axes, self._moved_axes)
+        self._moved_shape = shape = view.shape
+        if len(self._axes) > 1:
+            merged = (*shape[: self.axis], _size(shape[self.axis : end]), *shape[end:])
+            view = _reshape_to(view, merged)
+        self.merged = view
+
+    def unmerge(self, merged: Tensor) -> Tensor:
+        """Gives a tensor like `self.merged` the shape of x[basic]."""
+        if len(self._axes) > 1:
+            merged = _reshape_to(merged, self._moved_shape)
+        if self._moved_axes != self._axes:
+            merged = _moveaxis(merged, self._moved_axes, self._axes)
+        return merged
+
+
+def read(x: Tensor, key: object) -> Tensor:
+    selection = _Selection(x, key)
+    return _take(selection.merged, selection.index, axis=selection.axis)
+
+
+def write(x: Tensor, key: object, value: object) -> None:
+    selection = _Selection(x, key)
+    if not isinstance(value, Tensor):
+        value = asarray(value, dtype=x.dtype, device=x.device)
+    if value.dtype is not x.dtype:
+        value = _astype(value, x.dtype)
+    rank = selection.merged.ndim - 1 + selection.index.ndim
+    while value.ndim > rank and value.shape[0] == 1:
+        value = value[0]
+    updated = _put(selection.merged, selection.index, value, selection.axis)
+    x[selection.basic] = selection.unmerge(updated)
+
+
+def _parse(item: object, x: Tensor) -> object:
+    """Leaves slices, None and Ellipsis as they are, and makes a tensor of the rest."""
+    if item is None or item is Ellipsis or isinstance(item, slice):
+        return item
+    if isinstance(item, Tensor) and item.ndim > 0:
+        array = item
+    else:
+        try:
+            array = asarray(item, device=x.device)
+        except (TypeError, OverflowError) as error:
+            raise IndexError(f"index: cannot index with this {type(item).__name__}") from error
+    if array.dtype is _BOOL or array.dtype.name.startswith(("int", "uint")):
+        return array
+    if isinstance(item, (list, tuple)) and array.size == 0:
+        return _astype(array, _INT64)
+    raise IndexError(f"index: indices must be integers or booleans, got {array.dtype}")
+
+
+def _width(item: object) -> int:
+    """The number of axes that an item of a key stands for."""
+    if isinstance(item, Tensor):
+        return item.ndim if item.dtype is _BOOL else 1
+    return int(isinstance(item, slice))
+
+
+def _split(items: list[object], rank: int) -> tuple[tuple[slice | None, ...], list[_Index]]:
+    """Returns a key that leaves the arrays' axes whole, and the arrays."""
+    indexed = sum(map(_width, items))
+    if sum(item is Ellipsis for item in items) > 1:
+        raise IndexError("index: more than one Ellipsis")
+    if indexed > rank:
+        raise IndexError(f"index: {indexed} indices are too many for a tensor of rank {rank}")
+    basic: list[slice | None] = []
+    indices = []
+    for item in items:
+        start = len(basic)
+        if item is None or isinstance(item, slice):
+            basic.append(item)
+        elif not isinstance(item, Tensor):
+            basic += [slice(None)] * (rank - indexed)
+        elif _width(item) == 0:  # A 0-d mask selects from a new axis.
+            basic.append(None)
+            indices.append(_Index(item[None], range(start, len(basic))))
+        else:
+            basic += [slice(None)] * _width(item)
+            indices.append(_Index(item, range(start, len(basic))))
+    return tuple(basic), indices
+
+
+def _linear_index(view: Tensor, indices: list[_Index]) -> Tensor:
+    """Returns the positions that the arrays select, counted over all their axes."""
+    arrays = [
+        _positions(view, index) if index.array.dtype is _BOOL else index.array for index in indices
+    ]
+    if len(arrays) == 1:
+        return arrays[0]
+    linear: Tensor | None = None
+    for array, index in zip(arrays, indices, strict=True):
+        size = _size(view.shape[index.axes.start : index.axes.stop])
+        if size is None:
+            raise ValueError(_UNKNOWN)
+        if index.array.dtype is not _BOOL:
+            # Wraps negative indices and checks the bounds, on the device.
+            array = _take(_arange(size, dtype=_INT64, device=view.device), array, axis=0)
+        try:
+            linear = array if linear is None else linear * size + array
+        except ValueError as error:
+            shapes = " and ".join(str(array.shape) for array in arrays)
+            raise IndexError(f"index: arrays of shapes {shapes} do not broadcast") from error
+    assert linear is not None
+    return linear
+
+
+def _positions(view: Tensor, index: _Index) -> Tensor:
+    """Returns the flat positions where a mask is true, once its shape is checked."""
+    mask, axes = index
+    shape = view.shape[axes.start : axes.stop]
+    message = f"index: a mask of shape {mask.shape} does not match dimensions {shape}"
+    if None in shape or None in mask.shape:
+        # Only the components know the shapes, and `stack` has each compare them.
+        others = [axis for axis in range(view.ndim) if axis not in axes]
+        try:
+            _stack([mask, _any(view, axis=others)])
+        except ValueError as error:
+            raise IndexError(message) from error
+    elif mask.shape != shape:
+        raise IndexError(message)
+    return _flatnonzero(mask)
+
+
+def _size(shape: tuple[int | None, ...]) -> int | None:
+    return None if None in shape else prod(dim for dim in shape if dim is not None)
+
+
+def _reshape_to(x: Tensor, shape: tuple[int | None, ...]) -> Tensor:
+    if shape.count(None) > 1:
+        raise ValueError(_UNKNOWN)
+    return _reshape(x, [-1 if dim is None else dim for dim in shape])

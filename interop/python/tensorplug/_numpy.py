@@ -1,0 +1,77 @@
+"""NumPy's own protocols. Imported only once NumPy's objects are in play."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from tensorplug import _core
+from tensorplug._core import Tensor
+
+# The ufuncs behind operators, and the op of each.
+_OPERATORS = {
+    "power": "pow",
+    "left_shift": "bitwise_left_shift",
+    "right_shift": "bitwise_right_shift",
+} | {
+    name: name
+    for name in (
+        *("add", "subtract", "multiply", "divide", "floor_divide", "remainder", "matmul"),
+        *("bitwise_and", "bitwise_or", "bitwise_xor"),
+        *("less", "less_equal", "equal", "not_equal", "greater", "greater_equal"),
+    )
+}
+
+
+def _is_extension(name: str) -> bool:
+    """Whether NumPy has the dtype only through ml_dtypes, and cannot exchange it."""
+    return name.startswith(("bfloat", "float8", "bcomplex", "complex32"))
+
+
+def to_array(x: Tensor, /, dtype: Any = None, copy: bool | None = None) -> Any:
+    """Tensor.__array__."""
+    host = _core.transfer(x, "cpu", False if copy is False else None)
+    if _is_extension(x.dtype.name):
+        try:
+            import ml_dtypes
+
+            extension = getattr(ml_dtypes, x.dtype.name)
+        except (ImportError, AttributeError):
+            raise TypeError(f"NumPy needs the ml_dtypes package for {x.dtype}") from None
+        bits = _core.reinterpret(host, _core.dtypes[f"uint{8 * x.dtype.itemsize}"])
+        array = np.asarray(bits).view(extension)
+    else:
+        array = np.asarray(memoryview(host))
+    return np.asarray(array, dtype) if copy is None else np.array(array, dtype, copy=copy)
+
+
+def from_array(obj: Any, copy: bool | None) -> Tensor:
+    """Imports what DLPack alone cannot: scalars, swapped bytes, ml_dtypes' types."""
+    array = np.asarray(obj) if copy is None else np.asarray(obj, copy=copy)
+    dtype = _core.dtypes.get(array.dtype.name)
+    if dtype is None:
+        raise TypeError(f"asarray: tensors cannot hold NumPy's {array.dtype}")
+    if not array.dtype.isnative:
+        if copy is False:
+            raise ValueError("asarray: an array with swapped bytes needs a copy")
+        array = array.astype(array.dtype.newbyteorder("="))
+    if _is_extension(dtype.name):
+        return _core.reinterpret(_core.from_buffer(array.view(f"u{dtype.itemsize}"), copy), dtype)
+    return _core.from_buffer(array, copy)
+
+
+def apply_ufunc(_: Tensor, ufunc: np.ufunc, method: str, /, *inputs: Any, **kwargs: Any) -> Any:
+    """Tensor.__array_ufunc__: operators give tensors, and the rest NumPy computes."""
+    if method == "__call__" and not kwargs and ufunc.__name__ in _OPERATORS:
+        return _core.op(_OPERATORS[ufunc.__name__])(*inputs)
+    # NumPy would write to a copy of a tensor that is not on the host.
+    written = inputs[:1] if method == "at" else kwargs.get("out", ())
+    if any(isinstance(value, Tensor) for value in written):
+        return NotImplemented
+
+    def plain(value: Any) -> Any:
+        return np.asarray(value) if isinstance(value, Tensor) else value
+
+    keywords = {name: plain(value) for name, value in kwargs.items()}
+    return getattr(ufunc, method)(*map(plain, inputs), **keywords)

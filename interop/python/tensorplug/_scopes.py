@@ -1,0 +1,49 @@
+"""Settings that hold inside a `with` block."""
+
+from __future__ import annotations
+
+from tensorplug import _core
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from os import PathLike
+
+
+class fallback:
+    """Allows or forbids, on this thread, running an op on the CPU when its device cannot."""
+
+    def __init__(self, allowed: bool, /) -> None:
+        if not isinstance(allowed, bool):
+            raise TypeError(f"fallback: expected a bool, got {type(allowed).__name__}")
+        self._allowed = allowed
+
+    def __enter__(self) -> None:
+        _core.push_fallback(self._allowed)
+
+    def __exit__(self, *exception: object) -> None:
+        _core.pop_fallback()
+
+
+def fallback_counts() -> dict[tuple[str, str], int]:
+    """Returns how often each (op, device name) has fallen back to the CPU."""
+    return _core.fallback_counts()
+
+
+class profile:
+    """Records the ops, copies and fallbacks of every thread in a file that Perfetto opens."""
+
+    def __init__(self, path: str | PathLike[str], /) -> None:
+        self._path = path
+
+    def __enter__(self) -> None:
+        # First, so that a refusal leaves the file of the running profile alone.
+        _core.profile_start()
+        try:
+            self._file = open(self._path, "wb")
+        except BaseException:
+            _core.profile_stop()
+            raise
+
+    def __exit__(self, *exception: object) -> None:
+        with self._file:
+            self._file.write(_core.profile_stop())

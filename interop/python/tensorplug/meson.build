@@ -1,0 +1,54 @@
+# The package is assembled in this folder of the build, from where it can be imported.
+package_dir = python.get_install_dir() / 'tensorplug'
+wheel = get_option('wheel')
+prefix = get_option('prefix')
+
+python_package += python.extension_module(
+  '_core',
+  binding_sources,
+  cpp_args: [
+    '-DTP_VERSION="@0@"'.format(meson.project_version()),
+    '-DTP_TOOL_PATH="@0@"'.format((wheel ? 'bin' : prefix / bindir) / 'tensorplug'),
+  ],
+  dependencies: [nanobind_dep, tensorplug_dep],
+  gnu_symbol_visibility: 'inlineshidden',
+  include_directories: binding_includes,
+  link_args: '-Wl,--gc-sections',
+  link_with: libnanobind,
+  install: true,
+  install_rpath: wheel ? '$ORIGIN/lib' : prefix / libdir,
+  subdir: 'tensorplug',
+)
+
+foreach file : [
+  '__init__.py',
+  '__main__.py',
+  '_composite.py',
+  '_conversion.py',
+  '_core.pyi',
+  '_devices.py',
+  '_entry_points.py',
+  '_indexing.py',
+  '_numpy.py',
+  '_ops.py',
+  '_scopes.py',
+  '_signatures.py',
+  'nn.py',
+  'py.typed',
+]
+  python_package += import('fs').copyfile(file)
+  python.install_sources(file, subdir: 'tensorplug')
+endforeach
+
+stubs = []
+foreach module, stub : {'tensorplug': '__init__.pyi', 'tensorplug.nn': 'nn.pyi'}
+  stubs += custom_target(
+    output: stub,
+    command: [python, write_stub, module, '@OUTPUT@'],
+    depends: [python_package, libtensorplug],
+    install: true,
+    install_dir: package_dir,
+    install_tag: 'python-runtime',
+  )
+endforeach
+python_package += stubs
