@@ -1,0 +1,66 @@
+"""Shared fixtures. TENSORPLUG_BUILD names the build folder that is under test."""
+
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+os.environ["JAX_PLATFORMS"] = "cpu"
+if "TENSORPLUG_BUILD" not in os.environ:
+    raise pytest.UsageError("set TENSORPLUG_BUILD to the build folder, or run ./dev test")
+BUILD = Path(os.environ["TENSORPLUG_BUILD"]).absolute()
+
+# Child processes import the same package.
+PACKAGE_ROOT = str(BUILD / "interop" / "python")
+sys.path.insert(0, PACKAGE_ROOT)
+os.environ["PYTHONPATH"] = os.pathsep.join(
+    filter(None, [PACKAGE_ROOT, os.environ.get("PYTHONPATH")])
+)
+
+import tensorplug as tp  # noqa: E402
+
+
+@pytest.fixture(scope="session")
+def build():
+    return BUILD
+
+
+@pytest.fixture(scope="session")
+def copyonly():
+    """A device with private memory and only the three required hooks."""
+    return tp.device(tp.load_plugin(BUILD / "tests" / "fixtures" / "tensorplug_copyonly.so"))
+
+
+@pytest.fixture(params=["cpu", "parallel(cpu, cpu)", "copyonly"])
+def device(request):
+    """A strided device, a composite one, and one on which everything falls back."""
+    if request.param == "copyonly":
+        return request.getfixturevalue("copyonly")
+    return tp.device(request.param)
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+@pytest.fixture(scope="session")
+def run_python():
+    """Runs a script in a new interpreter, which must succeed, and returns its output."""
+
+    def run(script, **environment):
+        result = subprocess.run(
+            [sys.executable, "-c", textwrap.dedent(script)],
+            env={**os.environ, **environment},
+            capture_output=True,
+            text=True,
+            timeout=120,
+        )
+        assert result.returncode == 0, result.stderr
+        return result.stdout
+
+    return run
