@@ -1,0 +1,132 @@
+// take, put and flatnonzero.
+
+#include <algorithm>
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "plugins/cpu/copy.h"
+#include "plugins/cpu/kernel.h"
+#include "plugins/cpu/view.h"
+
+namespace tp::cpu {
+namespace {
+
+// A call's indices: dense, in range and not negative.
+class Indices {
+ public:
+  Indices(const Launch& launch, const TpCall& call)
+      : count_(tp_num_elements(call.inputs[1])),
+        values_(launch.allocator, count_, sizeof(int64_t)) {
+    const int64_t axis = call.attrs[0].i;
+    const int64_t length = call.inputs[0]->shape[axis];
+    Copy(launch, View(*call.inputs[1]), values_.data());
+    for (int64_t& index : std::span(values_.data<int64_t>(), count_)) {
+      if (index < -length || index >= length) {
+        throw Error(TP_OUT_OF_RANGE, "index " + std::to_string(index) +
+                                         " is out of range for axis " +
+                                         std::to_string(axis) + " of length " +
+                                         std::to_string(length));
+      }
+      if (index < 0) index += length;
+    }
+  }
+
+  int64_t count() const { return count_; }
+  int64_t operator[](int64_t i) const { return values_.data<int64_t>()[i]; }
+
+ private:
+  int64_t count_;
+  Scratch values_;
+};
+
+// Axes [begin, end) of a tensor.
+View AxesOf(const TpTensor& tensor, int64_t begin, int64_t end) {
+  View view(DataOf(tensor), SizeOf(tensor.dtype));
+  for (int64_t axis = begin; axis < end; ++axis) view.AppendAxis(tensor, axis);
+  return view;
+}
+
+void Take(const Launch& launch, const TpCall& call) {
+  const TpTensor& x = *call.inputs[0];
+  const int64_t axis = call.attrs[0].i;
+  const Indices indices(launch, call);
+  std::byte* out = launch.Allocate(*call.results[0]);
+  if (out == nullptr) return;
+  const View outer = AxesOf(x, 0, axis);
+  const View inner = AxesOf(x, axis + 1, x.rank);
+  const int64_t size = inner.size();
+  const int64_t stride = x.shape[axis] > 1 ? x.strides[axis] * size : 0;
+  const int64_t slices = outer.count() * indices.count();
+  launch.For(slices, GrainFor(inner.count()), [&](int64_t begin, int64_t end) {
+    View slice = inner;
+    while (begin < end) {
+      std::byte* base = outer.Address(begin / indices.count());
+      for (int64_t i = begin % indices.count();
+           i < indices.count() && begin < end; ++i, ++begin) {
+        slice.Rebase(base + indices[i] * stride);
+        slice.Gather(0, slice.count(), out + begin * slice.count() * size);
+      }
+    }
+  });
+}
+
+void Put(const Launch& launch, const TpCall& call) {
+  const TpTensor& x = *call.inputs[0];
+  TpTensor& result = *call.results[0];
+  const int64_t axis = call.attrs[0].i;
+  const Indices indices(launch, call);
+
+  const Ints index_shape = ShapeOf(*call.inputs[1]);
+  std::vector<int64_t> shape(x.shape, x.shape + axis);
+  shape.insert(shape.end(), index_shape.begin(), index_shape.end());
+  shape.insert(shape.end(), x.shape + axis + 1, x.shape + x.rank);
+  const View values(*call.inputs[2], shape);
+
+  result.payload = DonatedBlock(call, 0);
+  if (result.payload == nullptr) Copy(launch, View(x), launch.Allocate(result));
+  if (values.count() == 0) return;
+
+  // One thread writes all of an outer index, so that the last write wins.
+  std::byte* out = DataOf(result);
+  const int64_t inner = AxesOf(x, axis + 1, x.rank).count();
+  const int64_t written = indices.count() * inner;
+  launch.For(values.count() / written, GrainFor(written),
+             [&](int64_t begin, int64_t end) {
+               for (int64_t outer = begin; outer < end; ++outer) {
+                 for (int64_t i = 0; i < indices.count(); ++i) {
+                   const int64_t slice = outer * x.shape[axis] + indices[i];
+                   values.Gather(outer * written + i * inner, inner,
+                                 out + slice * inner * values.size());
+                 }
+               }
+             });
+}
+
+void FlatNonzero(const Launch& launch, const TpCall& call) {
+  // Both passes read a copy: memory that is shared could change between them.
+  const View x(*call.inputs[0]);
+  const Scratch copy(launch.allocator, x.count(), 1);
+  Copy(launch, x, copy.data());
+  const uint8_t* mask = copy.data<uint8_t>();
+
+  TpTensor& result = *call.results[0];
+  const int64_t total = x.count() - std::count(mask, mask + x.count(), 0);
+  result.shape[0] = total;
+  auto* out = reinterpret_cast<int64_t*>(launch.Allocate(result));
+  for (int64_t i = 0, found = 0; found < total; ++i) {
+    out[found] = i;
+    found += mask[i] != 0 ? 1 : 0;
+  }
+}
+
+}  // namespace
+
+Kernel FindIndexing(const KernelQuery& query) {
+  if (query.op == "take") return Take;
+  if (query.op == "put") return Put;
+  if (query.op == "flatnonzero") return FlatNonzero;
+  return nullptr;
+}
+
+}  // namespace tp::cpu

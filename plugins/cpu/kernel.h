@@ -1,0 +1,90 @@
+// What kernels run on, and where the device finds them.
+
+#ifndef PLUGINS_CPU_KERNEL_H_
+#define PLUGINS_CPU_KERNEL_H_
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <string_view>
+
+#include "plugins/cpu/allocator.h"
+#include "plugins/cpu/loops.h"
+#include "plugins/cpu/thread_pool.h"
+#include "tensorplug/plugin.h"
+
+namespace tp::cpu {
+
+// The fewest cheap elements that are worth handing to another thread.
+inline constexpr int64_t kGrain = 16384;
+
+// The fewest items that are, if each is as costly as `elements` of those.
+constexpr int64_t GrainFor(int64_t elements) {
+  return std::max<int64_t>(kGrain / std::max<int64_t>(elements, 1), 1);
+}
+
+// The device's resources, as far as one call may use them.
+struct Launch {
+  // As ThreadPool::Run.
+  template <typename Body>
+  void For(int64_t count, int64_t grain, const Body& body) const {
+    if (threads > 1 && count >= 2 * grain) {
+      pool.Run(threads, count, grain, ThreadPool::Body(body));
+    } else if (count > 0) {
+      body(int64_t{0}, count);
+    }
+  }
+
+  Launch OnOneThread() const { return {loops, allocator, pool, 1}; }
+
+  // Gives a slot its payload. Returns null if it has no elements.
+  std::byte* Allocate(TpTensor& slot) const {
+    const int64_t count = tp_num_elements(&slot);
+    if (count == 0) return nullptr;
+    Block* block = allocator.Allocate(count, SizeOf(slot.dtype));
+    slot.payload = block;
+    return block->data;
+  }
+
+  const Loops& loops;
+  Allocator& allocator;
+  ThreadPool& pool;
+  int threads;
+};
+
+// The payload of an input if the result may be written over it, or null. Put it
+// in the slot only once nothing can fail.
+inline Block* DonatedBlock(const TpCall& call, size_t index) {
+  if ((call.donated >> index & 1) == 0) return nullptr;
+  const TpTensor& input = *call.inputs[index];
+  const TpTensor& result = *call.results[0];
+  auto* block = static_cast<Block*>(input.payload);
+  const bool fits = block != nullptr && block->imported == nullptr &&
+                    input.offset == 0 &&
+                    input.dtype.bits == result.dtype.bits &&
+                    tp_num_elements(&input) == tp_num_elements(&result);
+  return fits ? block : nullptr;
+}
+
+// An op for one pair of dtypes, with its loops already chosen.
+using Kernel = std::function<void(const Launch&, const TpCall&)>;
+
+struct KernelQuery {
+  const Loops& loops;
+  std::string_view op;
+  DLDataType operands;
+  DLDataType result;
+};
+
+// One for each family of ops. They return null for what they do not have.
+Kernel FindCopy(const KernelQuery& query);
+Kernel FindElementwise(const KernelQuery& query);
+Kernel FindIndexing(const KernelQuery& query);
+Kernel FindMatmul(const KernelQuery& query);
+Kernel FindNn(const KernelQuery& query);
+Kernel FindReduction(const KernelQuery& query);
+
+}  // namespace tp::cpu
+
+#endif  // PLUGINS_CPU_KERNEL_H_

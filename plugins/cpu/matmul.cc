@@ -1,0 +1,174 @@
+// matmul: broadcasts the batch and shares the products among threads.
+
+#include <algorithm>
+#include <array>
+#include <cstdint>
+#include <cstring>
+
+#include "plugins/cpu/gemm.h"
+#include "plugins/cpu/kernel.h"
+#include "plugins/cpu/staging.h"
+#include "plugins/cpu/view.h"
+
+namespace tp::cpu {
+namespace {
+
+// The multiply-adds that take about as long as one element of a cheap op.
+constexpr int64_t kProductsPerElement = 8;
+
+// Dense results c[i] = a[i] b[i], with no dimension 0.
+struct Products {
+  const Matrices& a;
+  const Matrices& b;
+  std::byte* c;
+  int64_t count;
+  int64_t rows;
+  int64_t depth;
+  int64_t columns;
+  int64_t a_row_stride;
+  int64_t size;
+};
+
+// Where all share one `b` and the rows of `a` are evenly spaced, as in a linear
+// layer, they are one tall product.
+void FoldBatchIntoRows(Products& p) {
+  if (p.count == 1 || !p.b.origins().is_constant()) return;
+  View rows = p.a.origins();
+  rows.Append(p.rows, p.a_row_stride);
+  if (rows.rank() > 1) return;
+  p.count = 1;
+  p.rows = rows.count();
+  p.a_row_stride = rows.last().stride / p.size;
+}
+
+// Handles a vector on either side, if its loops can read both as they lie.
+bool MultiplyVectors(const Launch& launch, const ProductLoops& loops,
+                     const Products& p) {
+  if (p.rows > 1 && p.columns > 1) return false;
+  const auto operands = [&](int64_t i) -> std::array<Matrix, 2> {
+    Matrix a = p.a[i];
+    a.row_stride = p.a_row_stride;
+    if (p.rows == 1) return {a, p.b[i]};
+    return {p.b[i].Transposed(), a.Transposed()};
+  };
+  const auto [x, m] = operands(0);
+  const bool by_columns = m.row_stride == 1;
+  const auto loop = by_columns ? loops.by_columns : loops.by_rows;
+  if (loop == nullptr || x.column_stride != 1 ||
+      (!by_columns && m.column_stride != 1)) {
+    return false;
+  }
+  const int64_t length = p.rows * p.columns;
+  const int64_t grain = std::max<int64_t>(GrainFor(p.depth / 2), 16);
+  // Rows are read fastest in long runs.
+  const int64_t share = by_columns ? 0 : length / launch.threads;
+  launch.For(p.count * length, std::max(grain, share),
+             [&](int64_t begin, int64_t end) {
+               while (begin < end) {
+                 const auto [vector, matrix] = operands(begin / length);
+                 const int64_t column = begin % length;
+                 const int64_t columns = std::min(length - column, end - begin);
+                 loop({.a = vector.data,
+                       .b = matrix.From(0, column, p.size).data,
+                       .b_stride = by_columns ? matrix.column_stride
+                                              : matrix.row_stride,
+                       .c = p.c + begin * p.size,
+                       .rows = 1,
+                       .depth = p.depth,
+                       .columns = columns});
+                 begin += columns;
+               }
+             });
+  return true;
+}
+
+// Threads take ranges of strips, numbered by product, then block of columns,
+// then row. Each packs for itself, so none waits for another.
+void MultiplyMatrices(const Launch& launch, const ProductLoops& loops,
+                      const Products& p) {
+  // With few rows, packing is most of the work, and is shared out by columns.
+  constexpr int64_t kMinRows = 16 * kStripRows;
+  const int64_t bands = std::max<int64_t>(p.rows / kMinRows, 1);
+  const int64_t band_rows =
+      DivideUp(DivideUp(p.rows, bands), kStripRows) * kStripRows;
+  const int64_t tall = DivideUp(p.rows, band_rows);
+  const int64_t cuts = DivideUp(launch.threads, p.count * tall);
+  const Gemm gemm(launch.loops, loops, p.size, p.depth,
+                  DivideUp(p.columns, cuts));
+  const int64_t width = gemm.block_columns();
+  const int64_t wide = DivideUp(p.columns, width);
+  const int64_t cost = band_rows * width * p.depth / kProductsPerElement;
+
+  const auto body = [&](int64_t task, int64_t end) {
+    const Scratch workspace(launch.allocator, gemm.workspace_bytes(), 1);
+    while (task < end) {
+      const int64_t i = task / tall / wide;
+      const int64_t column = task / tall % wide * width;
+      const int64_t row = task % tall * band_rows;
+      const int64_t run = std::min(tall - task % tall, end - task);
+      Matrix a = p.a[i];
+      a.row_stride = p.a_row_stride;
+      gemm.Multiply(a.From(row, 0, p.size), p.b[i].From(0, column, p.size),
+                    p.c + ((i * p.rows + row) * p.columns + column) * p.size,
+                    p.columns, std::min(run * band_rows, p.rows - row),
+                    std::min(width, p.columns - column), workspace.data());
+      task += run;
+    }
+  };
+  launch.For(p.count * wide * tall, GrainFor(cost), body);
+}
+
+void Matmul(const Launch& launch, const ProductLoops& loops,
+            const TpCall& call) {
+  TpTensor& slot = *call.results[0];
+  const StagedResult result(launch, slot);
+  if (result.data() == nullptr) return;
+  const StagedInput x1(launch, *call.inputs[0]);
+  const StagedInput x2(launch, *call.inputs[1]);
+  const int64_t size = SizeOf(x1->dtype);
+  const int64_t depth = x1->shape[x1->rank - 1];
+  if (depth == 0) {
+    std::memset(DataOf(slot), 0, tp_num_bytes(&slot));
+    return;
+  }
+
+  // A vector is a row on the left and a column on the right.
+  TpTensor right = *x2;
+  std::array<int64_t, 2> column_shape = {depth, 1};
+  const std::array<int64_t, 2> column_strides = {right.strides[0], 0};
+  if (right.rank == 1) {
+    right.rank = 2;
+    right.shape = column_shape.data();
+    right.strides = column_strides.data();
+  }
+  const Ints batch = ShapeOf(slot).first(std::max({x1->rank, x2->rank, 2}) - 2);
+  const Matrices a(*x1, batch);
+  const Matrices b(right, batch);
+  Products products = {.a = a,
+                       .b = b,
+                       .c = result.data(),
+                       .count = a.origins().count(),
+                       .rows = x1->rank > 1 ? x1->shape[x1->rank - 2] : 1,
+                       .depth = depth,
+                       .columns = right.shape[right.rank - 1],
+                       .a_row_stride = a[0].row_stride,
+                       .size = size};
+  FoldBatchIntoRows(products);
+  if (!MultiplyVectors(launch, loops, products)) {
+    MultiplyMatrices(launch, loops, products);
+  }
+  result.Finish();
+}
+
+}  // namespace
+
+Kernel FindMatmul(const KernelQuery& query) {
+  const ProductLoops loops =
+      query.loops.product.Find(query.op, ComputeDtype(query.operands));
+  if (loops.packed == nullptr) return nullptr;
+  return [loops](const Launch& launch, const TpCall& call) {
+    Matmul(launch, loops, call);
+  };
+}
+
+}  // namespace tp::cpu

@@ -1,0 +1,41 @@
+cpu_deps = [api_dep, dependency('libhwy', version: '>=1.0.3'), dependency('threads')]
+cpu_includes = include_directories('../..')
+
+# None of these changes a value: they keep products from being fused behind our
+# back, and let the compiler ignore errno and floating-point traps.
+cpu_args = ['-ffp-contract=off', '-fno-math-errno', '-fno-trapping-math']
+
+# The reference that vector code is checked against must hold none itself.
+cpu_scalar = static_library(
+  'cpu_scalar',
+  'scalar_loops.cc',
+  cpp_args: cpu_args + ['-fno-tree-vectorize', '-fno-tree-slp-vectorize'],
+  dependencies: api_dep,
+  include_directories: cpu_includes,
+  gnu_symbol_visibility: 'inlineshidden',
+  pic: true,
+)
+
+plugin_recipes += {
+  'cpu': {
+    'sources': files(
+      'allocator.cc',
+      'copy.cc',
+      'elementwise.cc',
+      'gemm.cc',
+      'indexing.cc',
+      'matmul.cc',
+      'nn.cc',
+      'plugin.cc',
+      'reduce.cc',
+      'staging.cc',
+      'thread_pool.cc',
+      'vector_loops.cc',
+      'view.cc',
+    ),
+    'cpp_args': cpu_args + ['-fopenmp-simd'],
+    'dependencies': cpu_deps,
+    'include_directories': cpu_includes,
+    'link_with': cpu_scalar,
+  },
+}

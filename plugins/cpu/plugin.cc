@@ -1,0 +1,155 @@
+// The CPU device: its options and hooks.
+
+#include "tensorplug/plugin.hpp"
+
+#include <strings.h>
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <charconv>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "plugins/cpu/allocator.h"
+#include "plugins/cpu/copy.h"
+#include "plugins/cpu/kernel.h"
+#include "plugins/cpu/loops.h"
+#include "plugins/cpu/thread_pool.h"
+#include "plugins/cpu/view.h"
+
+namespace tp::cpu {
+namespace {
+
+constexpr std::array<const char*, 3> kOptions = {"threads", "simd", nullptr};
+constexpr int kMaxThreads = 1024;
+
+int ChooseThreads(const char* option) {
+  if (option == nullptr) return std::min(AvailableCpus(), kMaxThreads);
+  const char* end = option + std::string_view(option).size();
+  int threads = 0;
+  if (std::from_chars(option, end, threads).ptr != end || threads < 1 ||
+      threads > kMaxThreads) {
+    throw Error(TP_INVALID_ARGUMENT,
+                "threads must be a whole number from 1 to " +
+                    std::to_string(kMaxThreads) + ", not '" + option + "'");
+  }
+  return threads;
+}
+
+Loops ChooseLoops(const char* option) {
+  std::vector<InstructionSet> sets = InstructionSets();
+  sets.push_back({"none", [](Loops&) {}});
+  std::string choices;
+  for (const InstructionSet& set : sets) {
+    if (option == nullptr || strcasecmp(option, set.name) == 0) {
+      Loops loops = ScalarLoops();
+      set.install(loops);
+      return loops;
+    }
+    choices.append(choices.empty() ? "" : ", ").append(set.name);
+  }
+  throw Error(TP_INVALID_ARGUMENT, "on this machine simd must be one of " +
+                                       choices + ", not '" + option + "'");
+}
+
+class CpuDevice {
+ public:
+  explicit CpuDevice(TpDevice& device)
+      : pool_(ChooseThreads(device.options[0])),
+        loops_(ChooseLoops(device.options[1])) {
+    device.dl_device = {kDLCPU, 0};
+  }
+  CpuDevice(const CpuDevice&) = delete;
+  CpuDevice& operator=(const CpuDevice&) = delete;
+  ~CpuDevice() {
+    for (const BoundKernel* bound = kernels_; bound != nullptr;) {
+      delete std::exchange(bound, bound->next);
+    }
+  }
+
+  void CopyToDevice(const TpContext* context, const void* host,
+                    TpTensor* result) {
+    const Launch launch = LaunchFor(context);
+    launch.Allocate(*result);
+    const View to(*result);
+    auto* from = static_cast<std::byte*>(const_cast<void*>(host));
+    Copy(launch, View(from, to.size(), to.count()), to);
+  }
+
+  void CopyFromDevice(const TpContext* context, const TpTensor* tensor,
+                      void* host) {
+    Copy(LaunchFor(context), View(*tensor), static_cast<std::byte*>(host));
+  }
+
+  void Deallocate(void* payload) {
+    allocator_.Free(static_cast<Block*>(payload));
+  }
+
+  TpKernel FindKernel(const TpOp* op, DLDataType operands, DLDataType result,
+                      void** kernel_state) {
+    for (const auto find : {FindCopy, FindIndexing, FindMatmul, FindNn,
+                            FindReduction, FindElementwise}) {
+      Kernel kernel = find({loops_, op->name, operands, result});
+      if (!kernel) continue;
+      auto* bound = new BoundKernel{*this, std::move(kernel)};
+      bound->next = kernels_.exchange(bound);
+      *kernel_state = bound;
+      return Hook<&BoundKernel::Run>;
+    }
+    return nullptr;
+  }
+
+  void ImportDlpack(const TpContext*, DLManagedTensorVersioned* managed,
+                    TpTensor* result) {
+    result->payload = Allocator::Import(managed);
+  }
+
+  void ExportDlpack(const TpContext*, const TpTensor* tensor, intptr_t,
+                    DLTensor* result) {
+    result->data = DataOf(*tensor);
+    result->byte_offset = 0;
+  }
+
+  void Memory(TpMemory* memory) {
+    memory->in_use = allocator_.in_use();
+    memory->cached = allocator_.cached();
+  }
+
+ private:
+  struct BoundKernel {
+    void Run(const TpContext* context, const TpCall* call) const {
+      kernel(device.LaunchFor(context), *call);
+    }
+
+    CpuDevice& device;
+    Kernel kernel;
+    const BoundKernel* next = nullptr;
+  };
+
+  Launch LaunchFor(const TpContext* context) {
+    while (context != nullptr && context->threads <= 0) {
+      context = context->parent;
+    }
+    const int budget = context != nullptr ? context->threads : kMaxThreads;
+    return {loops_, allocator_, pool_, std::min(budget, pool_.threads())};
+  }
+
+  Allocator allocator_;
+  ThreadPool pool_;
+  const Loops loops_;
+  std::atomic<const BoundKernel*> kernels_ = nullptr;  // All that were found.
+};
+
+}  // namespace
+}  // namespace tp::cpu
+
+TpError* tp_plugin_entry(const TpRuntime* runtime, const TpPlugin** plugin) {
+  return tp::Entry<tp::cpu::CpuDevice>(
+      runtime, plugin,
+      {.kind = "cpu",
+       .flags = TP_DEVICE_THREAD_SAFE | TP_DEVICE_STRIDED | TP_DEVICE_FORK_SAFE,
+       .options = tp::cpu::kOptions.data()});
+}

@@ -1,0 +1,261 @@
+// Every loop in plain C++. This is the whole device under `simd=none`, and
+// otherwise whatever has no vector form.
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <complex>
+#include <cstdint>
+#include <string_view>
+
+#include "plugins/cpu/arithmetic.h"
+#include "plugins/cpu/loops.h"
+#include "plugins/cpu/minifloat.h"
+
+namespace tp::cpu {
+namespace {
+
+constexpr DLDataType kComplex64 = {kDLComplex, 64, 1};
+constexpr DLDataType kComplex128 = {kDLComplex, 128, 1};
+
+template <auto& F, typename T>
+void Map(void* out, const void* const* in, int64_t count) {
+  const void* first = in[0];
+  const void* second = in[kLastInput<F, T>];
+  auto* result = static_cast<decltype(Apply<F, T>(first, second, 0))*>(out);
+  for (int64_t i = 0; i < count; ++i) result[i] = Apply<F, T>(first, second, i);
+}
+
+template <typename T>
+void Select(void* out, const void* const* in, int64_t count) {
+  for (int64_t i = 0; i < count; ++i) {
+    static_cast<T*>(out)[i] =
+        Element<T>(in[Element<bool>(in[0], i) ? 1 : 2], i);
+  }
+}
+
+// Pairwise, so that rounding errors grow with the logarithm of the count.
+template <auto& F, typename T>
+T FoldRange(const void* in, int64_t begin, int64_t end) {
+  if (std::is_floating_point_v<T> && end - begin > 16) {
+    const int64_t middle = begin + (end - begin) / 2;
+    return F(FoldRange<F, T>(in, begin, middle),
+             FoldRange<F, T>(in, middle, end));
+  }
+  T total = Element<T>(in, begin);
+  for (int64_t i = begin + 1; i < end; ++i) total = F(total, Element<T>(in, i));
+  return total;
+}
+
+template <auto& F, typename T>
+void Fold(void* out, const void* in, int64_t count) {
+  *static_cast<T*>(out) = FoldRange<F, T>(in, 0, count);
+}
+
+template <bool kLargest, typename T>
+int64_t Search(void* best, const void* in, int64_t count) {
+  T extreme = Element<T>(best, 0);
+  int64_t position = -1;
+  for (int64_t i = 0; i < count && !IsNan(extreme); ++i) {
+    const T x = Element<T>(in, i);
+    if (kLargest ? x <= extreme : x >= extreme) continue;
+    extreme = x;
+    position = i;
+  }
+  *static_cast<T*>(best) = extreme;
+  return position;
+}
+
+constexpr int64_t kPanelWidth = 4;
+
+template <typename T>
+void MultiplyPacked(const Strip& strip) {
+  for (int64_t row = 0; row < strip.rows; ++row) {
+    T* c = static_cast<T*>(strip.c) + row * strip.c_stride;
+    for (int64_t first = 0; first < strip.columns; first += kPanelWidth) {
+      std::array<T, kPanelWidth> sums{};
+      for (int64_t k = 0; k < strip.depth; ++k) {
+        const T a = Element<T>(strip.a, row * strip.a_stride + k);
+        const int64_t b = first * strip.depth + k * kPanelWidth;
+        for (int64_t j = 0; j < kPanelWidth; ++j) {
+          sums[j] = kAdd(sums[j], kMultiply(a, Element<T>(strip.b, b + j)));
+        }
+      }
+      for (int64_t j = 0; j < std::min(kPanelWidth, strip.columns - first);
+           ++j) {
+        c[first + j] = strip.accumulate ? kAdd(c[first + j], sums[j]) : sums[j];
+      }
+    }
+  }
+}
+
+template <auto& F, typename... T>
+void SetMap(Loops& loops, std::string_view name, Types<T...>) {
+  (loops.map.Set(name, kDtypeOf<T>, Map<F, T>), ...);
+}
+
+template <auto& F, typename... T>
+void SetMapAndFold(Loops& loops, std::string_view name, Types<T...> types) {
+  SetMap<F>(loops, name, types);
+  (loops.fold.Set(name, kDtypeOf<T>, Fold<F, T>), ...);
+}
+
+void SetArithmetic(Loops& loops) {
+  static constexpr auto kFloorDivide = [](auto a, auto b) {
+    return DivideDown(a, b).quotient;
+  };
+  static constexpr auto kRemainder = [](auto a, auto b) {
+    return DivideDown(a, b).remainder;
+  };
+  SetMapAndFold<kAdd>(loops, "add", kReals);
+  SetMapAndFold<kMultiply>(loops, "multiply", kReals);
+  SetMapAndFold<kMaximum>(loops, "maximum", kReals);
+  SetMapAndFold<kMinimum>(loops, "minimum", kReals);
+  SetMap<kSubtract>(loops, "subtract", kNumbers);
+  SetMap<kDivide>(loops, "divide", kFloats);
+  SetMap<kFloorDivide>(loops, "floor_divide", kNumbers);
+  SetMap<kRemainder>(loops, "remainder", kNumbers);
+  SetMap<kPow>(loops, "pow", kNumbers);
+  SetMap<kAbs>(loops, "abs", kNumbers);
+  SetMap<kNegative>(loops, "negative", kNumbers);
+  SetMap<kSign>(loops, "sign", kNumbers);
+  SetMap<kEqual>(loops, "equal", kReals);
+  SetMap<kNotEqual>(loops, "not_equal", kReals);
+  SetMap<kLess>(loops, "less", kReals);
+  SetMap<kLessEqual>(loops, "less_equal", kReals);
+  SetMap<kAnd>(loops, "bitwise_and", kBools + kIntegers);
+  SetMap<kOr>(loops, "bitwise_or", kBools + kIntegers);
+  SetMap<kXor>(loops, "bitwise_xor", kBools + kIntegers);
+  SetMap<kInvert>(loops, "bitwise_invert", kBools + kIntegers);
+  SetMap<kShiftLeft>(loops, "bitwise_left_shift", kIntegers);
+  SetMap<kShiftRight>(loops, "bitwise_right_shift", kIntegers);
+  SetMap<kSqrt>(loops, "sqrt", kFloats);
+  SetMap<kFloor>(loops, "floor", kFloats);
+  SetMap<kCeil>(loops, "ceil", kFloats);
+  SetMap<kTrunc>(loops, "trunc", kFloats);
+  SetMap<kRound>(loops, "round", kFloats);
+  SetMap<kLogAddExp>(loops, "logaddexp", kFloats);
+  SetMap<kRelu>(loops, "nn.relu", kFloats);
+  SetMap<kGelu>(loops, "nn.gelu", kFloats);
+  SetMap<kGeluTanh>(loops, "nn.gelu approximate", kFloats);
+}
+
+void SetLibm(Loops& loops) {
+#define TP_UNARY(name)                                              \
+  static constexpr auto name = [](auto x) { return std::name(x); }; \
+  SetMap<name>(loops, #name, kFloats)
+#define TP_BINARY(name)                                                        \
+  static constexpr auto name = [](auto a, auto b) { return std::name(a, b); }; \
+  SetMap<name>(loops, #name, kFloats)
+  TP_UNARY(exp);
+  TP_UNARY(expm1);
+  TP_UNARY(log);
+  TP_UNARY(log1p);
+  TP_UNARY(log2);
+  TP_UNARY(log10);
+  TP_UNARY(sin);
+  TP_UNARY(cos);
+  TP_UNARY(tan);
+  TP_UNARY(asin);
+  TP_UNARY(acos);
+  TP_UNARY(atan);
+  TP_UNARY(sinh);
+  TP_UNARY(cosh);
+  TP_UNARY(tanh);
+  TP_UNARY(asinh);
+  TP_UNARY(acosh);
+  TP_UNARY(atanh);
+  TP_UNARY(erf);
+  TP_UNARY(signbit);
+  TP_BINARY(atan2);
+  TP_BINARY(hypot);
+  TP_BINARY(copysign);
+  TP_BINARY(nextafter);
+#undef TP_UNARY
+#undef TP_BINARY
+}
+
+// The one op that cannot be done in float32 and then rounded.
+template <typename Half>
+constexpr auto kNextHalf = [](uint16_t from, uint16_t to) -> uint16_t {
+  const float a = Half::Widen(from);
+  const float b = Half::Widen(to);
+  if (IsNan(a)) return from;
+  if (IsNan(b) || a == b) return to;
+  if (a == 0) return (to & 0x8000) | 1;
+  return (a < b) == (a > 0) ? from + 1 : from - 1;
+};
+
+template <typename Format>
+void SetMinifloat(Loops& loops, DLDataType dtype) {
+  loops.map.Set(CastTo(kFloat32), dtype,
+                Map<Format::Widen, typename Format::Bits>);
+  loops.map.Set(CastTo(dtype), kFloat32, Map<Format::Narrow, float>);
+}
+
+template <typename... To>
+void SetCasts(Loops& loops, Types<To...>) {
+  (SetMap<kCast<To>>(loops, CastTo(kDtypeOf<To>), kReals), ...);
+
+  static constexpr auto kToOdd = [](auto x) { return RoundToOdd(x); };
+  SetMap<kToOdd>(loops, "round to odd",
+                 Types<int32_t, uint32_t, int64_t, uint64_t, double>());
+
+  using enum Specials;
+  const auto float8 = [](uint8_t code) { return DLDataType{code, 8, 1}; };
+  SetMinifloat<Float16>(loops, kFloat16);
+  SetMinifloat<Bfloat16>(loops, kBfloat16);
+  SetMinifloat<Minifloat<3, 4, 3, kIeee>>(loops, float8(kDLFloat8_e3m4));
+  SetMinifloat<Minifloat<4, 3, 7, kIeee>>(loops, float8(kDLFloat8_e4m3));
+  SetMinifloat<Minifloat<4, 3, 7, kFinite>>(loops, float8(kDLFloat8_e4m3fn));
+  SetMinifloat<Minifloat<4, 3, 8, kUnsignedZero>>(loops,
+                                                  float8(kDLFloat8_e4m3fnuz));
+  SetMinifloat<Minifloat<4, 3, 11, kUnsignedZero>>(
+      loops, float8(kDLFloat8_e4m3b11fnuz));
+  SetMinifloat<Minifloat<5, 2, 15, kIeee>>(loops, float8(kDLFloat8_e5m2));
+  SetMinifloat<Minifloat<5, 2, 16, kUnsignedZero>>(loops,
+                                                   float8(kDLFloat8_e5m2fnuz));
+  SetMinifloat<Float8E8M0>(loops, float8(kDLFloat8_e8m0fnu));
+
+  using Single = std::complex<float>;
+  using Double = std::complex<double>;
+  static constexpr auto kNonzero = []<typename T>(T z) { return z != T(); };
+  loops.map.Set(CastTo(kComplex64), kFloat32, Map<kCast<Single>, float>);
+  loops.map.Set(CastTo(kComplex128), kDtypeOf<double>,
+                Map<kCast<Double>, double>);
+  loops.map.Set(CastTo(kComplex64), kComplex128, Map<kCast<Single>, Double>);
+  loops.map.Set(CastTo(kComplex128), kComplex64, Map<kCast<Double>, Single>);
+  loops.map.Set(CastTo(kDtypeOf<bool>), kComplex64, Map<kNonzero, Single>);
+  loops.map.Set(CastTo(kDtypeOf<bool>), kComplex128, Map<kNonzero, Double>);
+}
+
+template <typename... T>
+void SetSearchesAndProducts(Loops& loops, Types<T...>) {
+  (loops.search.Set("argmax", kDtypeOf<T>, Search<true, T>), ...);
+  (loops.search.Set("argmin", kDtypeOf<T>, Search<false, T>), ...);
+  (loops.product.Set("matmul", kDtypeOf<T>, {kPanelWidth, MultiplyPacked<T>}),
+   ...);
+}
+
+// `where` only moves bits, so it is filed under the unsigned dtype of each
+// size.
+template <typename... T>
+void SetSelects(Loops& loops, Types<T...>) {
+  (loops.map.Set("where", {kDLUInt, 8 * sizeof(T), 1}, Select<T>), ...);
+}
+
+}  // namespace
+
+Loops ScalarLoops() {
+  Loops loops;
+  SetArithmetic(loops);
+  SetLibm(loops);
+  loops.map.Set("nextafter", kFloat16, Map<kNextHalf<Float16>, uint16_t>);
+  loops.map.Set("nextafter", kBfloat16, Map<kNextHalf<Bfloat16>, uint16_t>);
+  SetCasts(loops, kReals);
+  SetSearchesAndProducts(loops, kReals);
+  SetSelects(loops, kUnsigned + Types<std::array<uint64_t, 2>>());
+  return loops;
+}
+
+}  // namespace tp::cpu

@@ -1,0 +1,258 @@
+// Vector loops for matrices: the matmul microkernel, and transposition.
+
+// Compiled once for each instruction set, so the guard toggles.
+#if defined(PLUGINS_CPU_VECTOR_MATRIX_INL_H_) == defined(HWY_TARGET_TOGGLE)
+#ifdef PLUGINS_CPU_VECTOR_MATRIX_INL_H_
+#undef PLUGINS_CPU_VECTOR_MATRIX_INL_H_
+#else
+#define PLUGINS_CPU_VECTOR_MATRIX_INL_H_
+#endif
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+
+#include "hwy/cache_control.h"
+#include "hwy/highway.h"
+#include "plugins/cpu/loops.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace tp::cpu::HWY_NAMESPACE {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+template <typename T>
+class Product {
+ public:
+  static ProductLoops Loops() {
+    return {kWidth, Packed, Pack, ByRows, ByColumns};
+  }
+
+ private:
+  using Vector = hn::Vec<hn::ScalableTag<T>>;
+  static constexpr hn::ScalableTag<T> kTag{};
+  static constexpr int64_t kLanes = hn::MaxLanes(kTag);
+  static constexpr int64_t kWidth = 2 * kLanes;
+
+  // kRows x kWidth of the result. With six rows its sums take twelve of the
+  // sixteen registers that AVX2 has, and keep two multipliers busy.
+  template <int kRows>
+  HWY_INLINE static void Panel(const Strip& strip, const T* b, T* c,
+                               int64_t c_stride) {
+    const T* a = static_cast<const T*>(strip.a);
+    const int64_t a_stride = strip.a_stride;
+    std::array<Vector, kRows> left;
+    std::array<Vector, kRows> right;
+#pragma GCC unroll 6
+    for (int row = 0; row < kRows; ++row) {
+      left[row] = right[row] = hn::Zero(kTag);
+      hwy::Prefetch(c + row * c_stride + kWidth - 1);
+    }
+#pragma GCC unroll 4
+    for (int64_t k = 0; k < strip.depth; ++k) {
+      const Vector b_left = hn::LoadU(kTag, b + k * kWidth);
+      const Vector b_right = hn::LoadU(kTag, b + k * kWidth + kLanes);
+#pragma GCC unroll 6
+      for (int row = 0; row < kRows; ++row) {
+        const Vector x = hn::Set(kTag, a[row * a_stride + k]);
+        left[row] = hn::MulAdd(x, b_left, left[row]);
+        right[row] = hn::MulAdd(x, b_right, right[row]);
+      }
+    }
+    const bool accumulate = strip.accumulate;
+#pragma GCC unroll 6
+    for (int row = 0; row < kRows; ++row, c += c_stride) {
+      if (accumulate) {
+        left[row] += hn::LoadU(kTag, c);
+        right[row] += hn::LoadU(kTag, c + kLanes);
+      }
+      hn::StoreU(left[row], kTag, c);
+      hn::StoreU(right[row], kTag, c + kLanes);
+    }
+  }
+
+  template <int kRows>
+  static void Panels(const Strip& strip) {
+    for (int64_t column = 0; column < strip.columns; column += kWidth) {
+      const T* b = static_cast<const T*>(strip.b) + column * strip.depth;
+      T* c = static_cast<T*>(strip.c) + column;
+      // A last panel that sticks out of the result is computed beside it.
+      const int64_t used = strip.columns - column;
+      const bool whole = used >= kWidth;
+      std::array<T, kRows * kWidth> edge;
+      if (!whole && strip.accumulate) {
+        edge.fill(0);
+        CopyRows(edge.data(), kWidth, c, strip.c_stride, kRows, used);
+      }
+      Panel<kRows>(strip, b, whole ? c : edge.data(),
+                   whole ? strip.c_stride : kWidth);
+      if (!whole) CopyRows(c, strip.c_stride, edge.data(), kWidth, kRows, used);
+    }
+  }
+
+  HWY_NOINLINE static void CopyRows(T* out, int64_t out_stride, const T* in,
+                                    int64_t in_stride, int rows,
+                                    int64_t columns) {
+    for (int row = 0; row < rows; ++row) {
+      std::copy_n(in + row * in_stride, columns, out + row * out_stride);
+    }
+  }
+
+  static void Packed(const Strip& strip) {
+    static constexpr std::array<ProductLoops::Loop, kStripRows> kByRows = {
+        Panels<1>, Panels<2>, Panels<3>, Panels<4>, Panels<5>, Panels<6>};
+    kByRows[strip.rows - 1](strip);
+  }
+
+  static void Pack(void* out, const void* b, int64_t b_stride, int64_t depth,
+                   int64_t columns) {
+    // A few rows at a time, so that both sides move in runs.
+    constexpr int64_t kRows = 8;
+    for (int64_t first = 0; first < depth; first += kRows) {
+      const int64_t end = std::min(first + kRows, depth);
+      for (int64_t column = 0; column < columns; column += kWidth) {
+        for (int64_t k = first; k < end; ++k) {
+          const T* from = static_cast<const T*>(b) + k * b_stride + column;
+          T* to = static_cast<T*>(out) + column * depth + k * kWidth;
+          hn::StoreU(hn::LoadU(kTag, from), kTag, to);
+          hn::StoreU(hn::LoadU(kTag, from + kLanes), kTag, to + kLanes);
+        }
+      }
+    }
+  }
+
+  // c += a b, for kRows elements of `a`.
+  template <int kRows>
+  HWY_INLINE static void AddRows(const T* a, const T* b, int64_t b_stride, T* c,
+                                 int64_t columns) {
+    std::array<T, kRows> x;
+    std::copy_n(a, kRows, x.begin());
+#pragma omp simd
+    for (int64_t j = 0; j < columns; ++j) {
+      T sum = x[0] * b[j];
+#pragma GCC unroll 8
+      for (int k = 1; k < kRows; ++k) sum += x[k] * b[k * b_stride + j];
+      c[j] += sum;
+    }
+  }
+
+  static void ByRows(const Strip& strip) {
+    constexpr int kRows = 8;
+    const T* a = static_cast<const T*>(strip.a);
+    const T* b = static_cast<const T*>(strip.b);
+    T* c = static_cast<T*>(strip.c);
+    const int64_t stride = strip.b_stride;
+    std::fill_n(c, strip.columns, T{0});
+    int64_t k = 0;
+    for (; k + kRows <= strip.depth; k += kRows) {
+      AddRows<kRows>(a + k, b + k * stride, stride, c, strip.columns);
+    }
+    for (; k < strip.depth; ++k) {
+      AddRows<1>(a + k, b + k * stride, stride, c, strip.columns);
+    }
+  }
+
+  // The dot products of `a` with kColumns columns, pairwise if they are long.
+  template <int kColumns>
+  static std::array<T, kColumns> Dots(const T* a, const T* b, int64_t b_stride,
+                                      int64_t depth) {
+    if (depth > 512 * kWidth) {
+      const int64_t half = depth / 2 / kWidth * kWidth;
+      auto dots = Dots<kColumns>(a, b, b_stride, half);
+      const auto rest =
+          Dots<kColumns>(a + half, b + half, b_stride, depth - half);
+      for (int j = 0; j < kColumns; ++j) dots[j] += rest[j];
+      return dots;
+    }
+    std::array<Vector, kColumns> even;
+    std::array<Vector, kColumns> odd;
+#pragma GCC unroll 4
+    for (int j = 0; j < kColumns; ++j) even[j] = odd[j] = hn::Zero(kTag);
+    int64_t k = 0;
+    for (; k + kWidth <= depth; k += kWidth) {
+      const Vector x = hn::LoadU(kTag, a + k);
+      const Vector y = hn::LoadU(kTag, a + k + kLanes);
+#pragma GCC unroll 4
+      for (int j = 0; j < kColumns; ++j) {
+        const T* column = b + j * b_stride + k;
+        even[j] = hn::MulAdd(x, hn::LoadU(kTag, column), even[j]);
+        odd[j] = hn::MulAdd(y, hn::LoadU(kTag, column + kLanes), odd[j]);
+      }
+    }
+    std::array<T, kColumns> dots;
+#pragma GCC unroll 4
+    for (int j = 0; j < kColumns; ++j) {
+      dots[j] = hn::GetLane(hn::SumOfLanes(kTag, even[j] + odd[j]));
+    }
+    for (; k < depth; ++k) {
+      for (int j = 0; j < kColumns; ++j) dots[j] += a[k] * b[j * b_stride + k];
+    }
+    return dots;
+  }
+
+  static void ByColumns(const Strip& strip) {
+    const T* a = static_cast<const T*>(strip.a);
+    const T* b = static_cast<const T*>(strip.b);
+    T* c = static_cast<T*>(strip.c);
+    const int64_t stride = strip.b_stride;
+    int64_t j = 0;
+    for (; j + 4 <= strip.columns; j += 4) {
+      const auto dots = Dots<4>(a, b + j * stride, stride, strip.depth);
+      std::memcpy(c + j, dots.data(), sizeof dots);
+    }
+    for (; j < strip.columns; ++j) {
+      c[j] = Dots<1>(a, b + j * stride, stride, strip.depth)[0];
+    }
+  }
+};
+
+// Loads and stores bytes, which may have any alignment.
+inline void Transpose32(std::byte* out, int64_t out_stride, const std::byte* in,
+                        int64_t in_stride, int64_t rows, int64_t columns) {
+  constexpr hn::Full128<uint8_t> kBytes;
+  constexpr hn::Full128<uint32_t> kWords;
+  constexpr hn::Full128<uint64_t> kPairs;
+  const auto from = [=](int64_t i, int64_t j) {
+    return reinterpret_cast<const uint8_t*>(in + i * in_stride + j * 4);
+  };
+  const auto to = [=](int64_t i, int64_t j) {
+    return reinterpret_cast<uint8_t*>(out + j * out_stride + i * 4);
+  };
+  const int64_t whole_rows = rows / 4 * 4;
+  const int64_t whole_columns = columns / 4 * 4;
+  for (int64_t j = 0; j < whole_columns; j += 4) {
+    for (int64_t i = 0; i < whole_rows; i += 4) {
+      const auto load = [&](int64_t row) HWY_ATTR {
+        return hn::BitCast(kWords, hn::LoadU(kBytes, from(i + row, j)));
+      };
+      const auto store = [&](int64_t column, auto top, auto bottom) HWY_ATTR {
+        const auto a = hn::BitCast(kPairs, top);
+        const auto b = hn::BitCast(kPairs, bottom);
+        hn::StoreU(hn::BitCast(kBytes, hn::InterleaveLower(kPairs, a, b)),
+                   kBytes, to(i, j + column));
+        hn::StoreU(hn::BitCast(kBytes, hn::InterleaveUpper(kPairs, a, b)),
+                   kBytes, to(i, j + column + 1));
+      };
+      const auto a = load(0);
+      const auto b = load(1);
+      const auto c = load(2);
+      const auto d = load(3);
+      store(0, hn::InterleaveLower(kWords, a, b),
+            hn::InterleaveLower(kWords, c, d));
+      store(2, hn::InterleaveUpper(kWords, a, b),
+            hn::InterleaveUpper(kWords, c, d));
+    }
+  }
+  for (int64_t i = whole_columns < columns ? 0 : whole_rows; i < rows; ++i) {
+    for (int64_t j = i < whole_rows ? whole_columns : 0; j < columns; ++j) {
+      std::memcpy(to(i, j), from(i, j), 4);
+    }
+  }
+}
+
+}  // namespace tp::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif
