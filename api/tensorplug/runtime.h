@@ -91,7 +91,7 @@ typedef struct TpRuntime {
   void (*set_warning_sink)(TpSink sink);
 
   // ----- Plugins. Kind `k` is the file tensorplug_k.so, loaded at its first
-  // use from the absolute folders in TENSORPLUG_PATH, the library's own folder,
+  // use from the folders in TENSORPLUG_PATH, the library's own folder,
   // or those given to add_plugin_dir, in that order.
 
   // Loads a file, once however it is named. `kind` may be null.

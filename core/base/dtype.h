@@ -1,0 +1,71 @@
+// The dtypes that tensors can have, and how they combine.
+
+#ifndef TENSORPLUG_CORE_BASE_DTYPE_H_
+#define TENSORPLUG_CORE_BASE_DTYPE_H_
+
+#include <cstdint>
+#include <optional>
+#include <string_view>
+
+#include "core/base/status.h"
+#include "tensorplug/handles.hpp"
+
+namespace tensorplug {
+
+inline constexpr DLDataType kBool = tp::kDtypeOf<bool>;
+inline constexpr DLDataType kInt64 = tp::kDtypeOf<int64_t>;
+inline constexpr DLDataType kUint64 = tp::kDtypeOf<uint64_t>;
+inline constexpr DLDataType kFloat32 = tp::kDtypeOf<float>;
+inline constexpr DLDataType kFloat64 = tp::kDtypeOf<double>;
+inline constexpr DLDataType kComplex64 = {kDLComplex, 64, 1};
+inline constexpr DLDataType kComplex128 = {kDLComplex, 128, 1};
+
+// Sets of dtypes. The single ones are in the order of promotion.
+enum Category : uint8_t {
+  kBools = 1 << 0,
+  kIntegers = 1 << 1,
+  kFloats = 1 << 2,
+  kComplexes = 1 << 3,
+  kCarried = 1 << 4,  // Stored and moved, but never promoted or computed on.
+
+  kBits = kBools | kIntegers,
+  kNumbers = kIntegers | kFloats,
+  kOrdered = kBools | kNumbers,
+  kAnyDtype = kOrdered | kComplexes | kCarried,
+};
+
+// Of a dtype that tensors can have.
+constexpr Category CategoryOf(DLDataType dtype) {
+  switch (dtype.code) {
+    case kDLBool:
+      return kBools;
+    case kDLInt:
+    case kDLUInt:
+      return dtype.bits <= 64 ? kIntegers : kCarried;
+    case kDLFloat:
+    case kDLBfloat:
+      return dtype.bits <= 64 ? kFloats : kCarried;
+    case kDLComplex:
+      return dtype.bits >= 64 ? kComplexes : kCarried;
+    default:
+      return kCarried;
+  }
+}
+
+constexpr int64_t ItemSize(DLDataType dtype) { return dtype.bits / 8; }
+
+// TpRuntime.dtype_name and TpRuntime.dtype_at.
+const char* DtypeName(DLDataType dtype) noexcept;
+bool DtypeAt(size_t index, DLDataType* dtype) noexcept;
+
+std::optional<DLDataType> DtypeNamed(std::string_view name);
+
+// Refuses a dtype that tensors cannot have.
+Status CheckDtype(DLDataType dtype);
+
+// The array API's rules, and NumPy's between categories.
+StatusOr<DLDataType> Promote(DLDataType a, DLDataType b);
+
+}  // namespace tensorplug
+
+#endif  // TENSORPLUG_CORE_BASE_DTYPE_H_

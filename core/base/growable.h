@@ -1,0 +1,26 @@
+#ifndef TENSORPLUG_CORE_BASE_GROWABLE_H_
+#define TENSORPLUG_CORE_BASE_GROWABLE_H_
+
+#include <cstring>
+
+namespace tensorplug {
+
+// Our version of a struct that was built against other headers: the fields that
+// both sides know, and zeros for the rest. Null gives all zeros.
+template <typename T>
+T KnownFields(const T* theirs) {
+  T ours{};
+  if (theirs != nullptr) {
+    if (theirs->struct_size >= sizeof ours) [[likely]] {
+      ours = *theirs;
+    } else {
+      std::memcpy(&ours, theirs, theirs->struct_size);
+    }
+  }
+  ours.struct_size = sizeof ours;
+  return ours;
+}
+
+}  // namespace tensorplug
+
+#endif  // TENSORPLUG_CORE_BASE_GROWABLE_H_

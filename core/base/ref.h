@@ -1,0 +1,44 @@
+#ifndef TENSORPLUG_CORE_BASE_REF_H_
+#define TENSORPLUG_CORE_BASE_REF_H_
+
+#include <utility>
+
+namespace tensorplug {
+
+// One reference to an object that counts its own with Retain and Release.
+template <typename T>
+class Ref {
+ public:
+  Ref() = default;
+  explicit Ref(T* borrowed) : object_(borrowed) {
+    if (object_ != nullptr) object_->Retain();
+  }
+  static Ref Adopt(T* owned) {
+    Ref ref;
+    ref.object_ = owned;
+    return ref;
+  }
+
+  Ref(const Ref& other) : Ref(other.object_) {}
+  Ref(Ref&& other) noexcept : object_(other.release()) {}
+  Ref& operator=(Ref other) noexcept {
+    std::swap(object_, other.object_);
+    return *this;
+  }
+  ~Ref() {
+    if (object_ != nullptr) object_->Release();
+  }
+
+  T* get() const { return object_; }
+  T& operator*() const { return *object_; }
+  T* operator->() const { return object_; }
+  explicit operator bool() const { return object_ != nullptr; }
+  T* release() { return std::exchange(object_, nullptr); }
+
+ private:
+  T* object_ = nullptr;
+};
+
+}  // namespace tensorplug
+
+#endif  // TENSORPLUG_CORE_BASE_REF_H_

@@ -1,0 +1,179 @@
+#include "core/device/device.h"
+
+#include <absl/strings/str_join.h>
+
+#include <algorithm>
+
+#include "core/base/growable.h"
+#include "core/device/registry.h"
+
+namespace tensorplug {
+namespace {
+
+Status CheckComponentCount(const Plugin& plugin, size_t count) {
+  const size_t min = plugin.min_components;
+  const size_t max = std::max(min, plugin.max_components);
+  if (count >= min && count <= max) return OkStatus();
+  const std::string wanted = max == 0     ? "no"
+                             : min == max ? std::to_string(min)
+                                          : fmt::format("{} to {}", min, max);
+  return Invalid("{} takes {} component device{}, not {}", plugin.kind, wanted,
+                 max == 1 ? "" : "s", count);
+}
+
+}  // namespace
+
+StatusOr<Ref<Device>> Device::Start(const Plugin& plugin, Spec spec,
+                                    std::vector<Ref<Device>> components) {
+  TP_RETURN_IF_ERROR(CheckComponentCount(plugin, components.size()));
+  TP_ASSIGN_OR_RETURN(const int32_t count, plugin.CountDevices());
+  if (spec.ordinal >= count) {
+    return Invalid("the {} plugin has {} device{}", plugin.kind, count,
+                   count == 1 ? "" : "s");
+  }
+  auto device = Ref<Device>::Adopt(
+      new Device(plugin, std::move(spec), std::move(components)));
+  TP_RETURN_IF_ERROR(device->BindOptions(plugin));
+  TP_RETURN_IF_ERROR(device->Open(plugin));
+  return device;
+}
+
+Device::Device(const Plugin& plugin, Spec spec,
+               std::vector<Ref<Device>> components)
+    : TpDevice{.struct_size = sizeof(TpDevice),
+               .kind = plugin.kind,
+               .ordinal = spec.ordinal,
+               .num_components = components.size(),
+               .hooks = plugin.hooks,
+               .flags = plugin.flags,
+               .dl_device = {kDLExtDev, spec.ordinal}},
+      spec_(std::move(spec)),
+      name_(CanonicalName(spec_)),
+      components_(std::move(components)),
+      is_cpu_(spec_.kind == "cpu") {
+  for (const auto& component : components_) {
+    component_pointers_.push_back(component.get());
+  }
+  this->components = component_pointers_.data();
+  name = name_.c_str();
+}
+
+Device::~Device() {
+  if (hooks_.close != nullptr && !forked_) hooks_.close(state);
+  for (const auto& head : kernels_) {
+    for (const CachedKernel* entry = head; entry != nullptr;) {
+      delete std::exchange(entry, entry->next);
+    }
+  }
+}
+
+Status Device::BindOptions(const Plugin& plugin) {
+  std::vector<std::string> known;
+  for (const char* const* option = plugin.options;
+       option != nullptr && *option != nullptr; ++option) {
+    known.emplace_back(*option);
+  }
+  option_values_.resize(known.size());
+  options = option_values_.data();
+  for (const auto& [option, value] : spec_.options) {
+    const auto found = std::find(known.begin(), known.end(), option);
+    if (found == known.end()) {
+      return Invalid("unknown option {}; {} takes {}", option, kind,
+                     known.empty() ? "none" : absl::StrJoin(known, ", "));
+    }
+    option_values_[found - known.begin()] = value.c_str();
+  }
+  return OkStatus();
+}
+
+Status Device::Open(const Plugin& plugin) {
+  if (plugin.open != nullptr) {
+    const Status opened = ToStatus(plugin.open(this));
+    if (!IsDeclined(opened)) TP_RETURN_IF_ERROR(opened);
+  }
+  hooks_ = KnownFields(hooks);
+  hooks = &hooks_;
+  if (dtypes != nullptr) {
+    dtypes_.assign(dtypes, dtypes + num_dtypes);
+    if (dtypes_.empty()) return Invalid("it lists dtypes, but num_dtypes is 0");
+    dtypes = dtypes_.data();
+  }
+  num_dtypes = dtypes_.size();
+  if ((hooks_.pack == nullptr) != (hooks_.unpack == nullptr) ||
+      (composite() && (components_.empty() || strided()))) {
+    return Invalid(
+        "a composite device has both pack and unpack, has components, and is "
+        "not strided");
+  }
+  return CheckRequiredHooks(hooks_);
+}
+
+bool Device::TryRetain() {
+  int64_t refs = refs_.load();
+  while (refs != 0 && !refs_.compare_exchange_weak(refs, refs + 1)) {
+  }
+  return refs != 0;
+}
+
+void Device::TearDown() {
+  ForgetDevice(*this);
+  delete this;
+}
+
+bool Device::Holds(DLDataType dtype) const {
+  return dtypes_.empty() ||
+         std::find(dtypes_.begin(), dtypes_.end(), dtype) != dtypes_.end();
+}
+
+Status Device::CheckHolds(DLDataType dtype) const {
+  if (Holds(dtype)) return OkStatus();
+  return Fail(TP_UNIMPLEMENTED, "the device does not hold {}",
+              DtypeName(dtype));
+}
+
+void Device::WhenFree(Chore* chore) {
+  if (thread_safe()) {
+    chore->run(chore);
+  } else {
+    const Ref<Device> alive(this);  // The chore may drop the last reference.
+    lock_.Post(chore);
+  }
+}
+
+Kernel Device::FindKernel(const TpOp& op, size_t op_index, DLDataType operands,
+                          DLDataType result) {
+  if (hooks_.find_kernel == nullptr || forked_) return {};
+  std::atomic<const CachedKernel*>& head = kernels_[op_index];
+  const auto look_up = [&] {
+    const CachedKernel* entry = head.load(std::memory_order_acquire);
+    while (entry != nullptr &&
+           (entry->operands != operands || entry->result != result)) {
+      entry = entry->next;
+    }
+    return entry;
+  };
+  if (const CachedKernel* entry = look_up()) [[likely]] {
+    return entry->kernel;
+  }
+  const std::lock_guard guard(lock_);
+  if (const CachedKernel* entry = look_up()) return entry->kernel;
+  Kernel kernel = {.state = state};
+  kernel.run = hooks_.find_kernel(state, &op, operands, result, &kernel.state);
+  head.store(new CachedKernel{operands, result, kernel, head.load()},
+             std::memory_order_release);
+  return kernel;
+}
+
+void Device::AfterFork() {
+  lock_.Reset();
+  forked_ = (flags & TP_DEVICE_FORK_SAFE) == 0;
+}
+
+Status Device::ForkError() const {
+  return Fail(TP_FAILED_PRECONDITION,
+              "{} was opened before this process forked, and is not fork-safe; "
+              "open it only in the child, or spawn the child instead",
+              name_);
+}
+
+}  // namespace tensorplug

@@ -1,0 +1,159 @@
+#include "core/device/plugin.h"
+
+#include <dlfcn.h>
+#include <link.h>
+
+#include <cstring>
+#include <filesystem>
+#include <fstream>
+#include <map>
+
+#include "core/base/global_lock.h"
+#include "core/base/growable.h"
+#include "core/base/scanner.h"
+
+namespace tensorplug {
+namespace {
+
+// What came of each file's entry call, by its dlopen handle, which is the same
+// for every name of one file. Guarded by Table::kPlugins.
+std::map<void*, StatusOr<Plugin>>& Entered() {
+  static auto* const entered = new std::map<void*, StatusOr<Plugin>>;
+  return *entered;
+}
+
+// dlopen maps the segments of a half-written file and dies of SIGBUS.
+bool IsTruncated(const std::filesystem::path& path) {
+  std::ifstream file(path, std::ios::binary);
+  const auto read = [&](auto& record, uint64_t offset) {
+    file.seekg(static_cast<std::streamoff>(offset));
+    return file.read(reinterpret_cast<char*>(&record), sizeof record).good();
+  };
+  ElfW(Ehdr) header;
+  if (!read(header, 0) || std::memcmp(header.e_ident, ELFMAG, SELFMAG) != 0 ||
+      header.e_phentsize != sizeof(ElfW(Phdr))) {
+    return false;  // dlopen says what is wrong with it.
+  }
+  const uint64_t size = std::filesystem::file_size(path);
+  for (size_t i = 0; i < header.e_phnum; ++i) {
+    ElfW(Phdr) segment;
+    if (!read(segment, header.e_phoff + i * sizeof segment) ||
+        (segment.p_type == PT_LOAD &&
+         segment.p_offset + segment.p_filesz > size)) {
+      return true;
+    }
+  }
+  return false;
+}
+
+Status CheckVersion(uint32_t needed) {
+  const auto text = [](uint32_t version) {
+    return fmt::format("{}.{}", version >> 16, version & 0xffff);
+  };
+  if (tp_runtime(needed) != nullptr) return OkStatus();
+  return Fail(TP_FAILED_PRECONDITION,
+              "built for ABI {}, and this runtime speaks {}; {}", text(needed),
+              text(TP_ABI_VERSION),
+              needed > TP_ABI_VERSION
+                  ? "upgrade tensorplug or rebuild the plugin"
+                  : "set abi_version to TP_ABI_VERSION and rebuild the plugin");
+}
+
+StatusOr<Plugin> Enter(void* library, const std::string& path) {
+  const auto entry = reinterpret_cast<decltype(&tp_plugin_entry)>(
+      dlsym(library, "tp_plugin_entry"));
+  if (entry == nullptr) {
+    return Invalid("not a plugin: it does not export tp_plugin_entry");
+  }
+  const TpPlugin* table = nullptr;
+  const Status entered = ToStatus(entry(tp_runtime(TP_ABI_VERSION), &table));
+  if (IsDeclined(entered)) return Invalid("tp_plugin_entry declined");
+  TP_RETURN_IF_ERROR(entered);
+  if (table == nullptr) return Invalid("tp_plugin_entry gave no table");
+  if (table->struct_size == 0) return Invalid("TpPlugin.struct_size is 0");
+
+  Plugin plugin = {KnownFields(table), path};
+  TP_RETURN_IF_ERROR(CheckVersion(plugin.abi_version));
+  if (plugin.kind == nullptr || !IsName(plugin.kind)) {
+    return Invalid(
+        "its kind must be lower-case letters, digits and underscores, starting "
+        "with a letter");
+  }
+  if (plugin.hooks != nullptr || plugin.open == nullptr) {
+    TP_RETURN_IF_ERROR(CheckRequiredHooks(KnownFields(plugin.hooks)));
+  }
+  if (const Plugin* first = LoadedPlugin(plugin.kind)) {
+    return Fail(TP_ALREADY_EXISTS, "kind {} is already provided by {}",
+                plugin.kind, first->path);
+  }
+  return plugin;
+}
+
+StatusOr<const Plugin*> Load(const std::string& given) {
+  // dlopen would search the system's folders for a name without a slash.
+  std::error_code error;
+  const std::filesystem::path path = std::filesystem::canonical(given, error);
+  if (error) return Fail(TP_NOT_FOUND, "{}", error.message());
+  if (!is_regular_file(path)) return Invalid("not a file");
+  if (IsTruncated(path)) return Invalid("the file is cut short");
+
+  const auto lock = Lock(Table::kPlugins);
+  void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
+  if (library == nullptr) {
+    std::string_view reason = dlerror();
+    const std::string prefix = path.string() + ": ";
+    if (reason.starts_with(prefix)) reason.remove_prefix(prefix.size());
+    return Invalid("{}", reason);
+  }
+  const auto [entry, first] = Entered().try_emplace(
+      library, Fail(TP_FAILED_PRECONDITION, "its entry did not return"));
+  if (first) entry->second = Enter(library, path);
+  TP_RETURN_IF_ERROR(entry->second.status());
+  return &*entry->second;
+}
+
+}  // namespace
+
+StatusOr<int32_t> Plugin::CountDevices() const {
+  if (count_devices == nullptr) return 1;
+  const auto lock = Lock(Table::kPlugins);
+  int32_t count = 0;
+  const Status status = ToStatus(count_devices(&count));
+  if (IsDeclined(status)) return 1;
+  TP_RETURN_IF_ERROR(status);
+  return std::max(count, 0);
+}
+
+StatusOr<const Plugin*> LoadPlugin(const std::string& path) {
+  StatusOr<const Plugin*> plugin = Load(path);
+  if (!plugin.ok()) return Prefixed(path, plugin.status());
+  return plugin;
+}
+
+const Plugin* LoadedPlugin(std::string_view kind) {
+  for (const Plugin* plugin : LoadedPlugins()) {
+    if (plugin->kind == kind) return plugin;
+  }
+  return nullptr;
+}
+
+std::vector<const Plugin*> LoadedPlugins() {
+  const auto lock = Lock(Table::kPlugins);
+  std::vector<const Plugin*> plugins;
+  for (const auto& [library, plugin] : Entered()) {
+    if (plugin.ok()) plugins.push_back(&*plugin);
+  }
+  return plugins;
+}
+
+Status CheckRequiredHooks(const TpHooks& hooks) {
+  const char* missing = hooks.copy_to_device == nullptr     ? "copy_to_device"
+                        : hooks.copy_from_device == nullptr ? "copy_from_device"
+                        : hooks.deallocate == nullptr       ? "deallocate"
+                                                            : nullptr;
+  if (missing == nullptr) return OkStatus();
+  return Invalid("the required hook {} is missing, or lies past struct_size",
+                 missing);
+}
+
+}  // namespace tensorplug

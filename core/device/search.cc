@@ -1,0 +1,138 @@
+#include "core/device/search.h"
+
+#include <absl/strings/str_join.h>
+#include <absl/strings/str_split.h>
+#include <dlfcn.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <filesystem>
+#include <set>
+
+#include "core/base/global_lock.h"
+
+namespace tensorplug {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::string_view kPrefix = "tensorplug_";
+constexpr std::string_view kSuffix = ".so";
+
+// Found as the library loads, before the working directory can change.
+const std::string* const library_dir = [] {
+  Dl_info library{};
+  dladdr(reinterpret_cast<void*>(&AddPluginDir), &library);
+  std::error_code error;
+  return new std::string(fs::canonical(library.dli_fname, error).parent_path());
+}();
+
+// Guarded by Table::kPlugins.
+std::vector<std::string>& AddedDirs() {
+  static auto* const dirs = new std::vector<std::string>;
+  return *dirs;
+}
+
+// The folders that exist, each once. An empty entry of TENSORPLUG_PATH does not
+// mean the working directory.
+std::vector<std::string> SearchPath() {
+  const char* variable = secure_getenv("TENSORPLUG_PATH");
+  std::vector<std::string> given = absl::StrSplit(
+      variable != nullptr ? variable : "", ':', absl::SkipWhitespace());
+  given.push_back(*library_dir);
+  given.insert(given.end(), AddedDirs().begin(), AddedDirs().end());
+  std::vector<std::string> dirs;
+  for (const std::string& entry : given) {
+    std::error_code error;
+    std::string dir = fs::canonical(entry, error);
+    if (!error && std::find(dirs.begin(), dirs.end(), dir) == dirs.end()) {
+      dirs.push_back(std::move(dir));
+    }
+  }
+  return dirs;
+}
+
+struct PluginFile {
+  std::string kind;
+  std::string path;
+};
+
+std::vector<PluginFile> PluginFiles() {
+  std::vector<PluginFile> files;
+  for (const std::string& dir : SearchPath()) {
+    std::error_code error;
+    for (const fs::path& path : fs::directory_iterator(dir, error)) {
+      const std::string stem = path.stem();
+      if (stem.starts_with(kPrefix) && path.extension() == kSuffix) {
+        files.push_back({stem.substr(kPrefix.size()), path});
+      }
+    }
+  }
+  return files;
+}
+
+StatusOr<const Plugin*> LoadAs(const PluginFile& file) {
+  TP_ASSIGN_OR_RETURN(const Plugin* plugin, LoadPlugin(file.path));
+  if (plugin->kind != file.kind) {
+    return Invalid("{}: its kind is {}, so it must be named {}{}{}", file.path,
+                   plugin->kind, kPrefix, plugin->kind, kSuffix);
+  }
+  return plugin;
+}
+
+}  // namespace
+
+Status AddPluginDir(const std::string& path) {
+  std::error_code error;
+  const fs::path dir = fs::canonical(path, error);
+  if (!fs::is_directory(dir, error)) {
+    return Fail(TP_NOT_FOUND, "{} is not a folder", path);
+  }
+  const auto lock = Lock(Table::kPlugins);
+  std::vector<std::string>& dirs = AddedDirs();
+  if (std::find(dirs.begin(), dirs.end(), dir) == dirs.end()) {
+    dirs.push_back(dir);
+  }
+  return OkStatus();
+}
+
+StatusOr<const Plugin*> FindPlugin(const std::string& kind) {
+  const auto lock = Lock(Table::kPlugins);
+  if (const Plugin* plugin = LoadedPlugin(kind)) return plugin;
+  Status first_failure;
+  std::set<std::string> kinds;
+  for (const PluginFile& file : PluginFiles()) {
+    kinds.insert(file.kind);
+    if (file.kind != kind) continue;
+    StatusOr<const Plugin*> plugin = LoadAs(file);
+    if (plugin.ok()) return plugin;
+    first_failure.Update(plugin.status());
+  }
+  TP_RETURN_IF_ERROR(first_failure);
+  for (const Plugin* plugin : LoadedPlugins()) kinds.insert(plugin->kind);
+  return Fail(TP_NOT_FOUND,
+              "no plugin of kind {}: {}{}{} is not in {}; the kinds there are: "
+              "{}",
+              kind, kPrefix, kind, kSuffix, absl::StrJoin(SearchPath(), ":"),
+              kinds.empty() ? "none" : absl::StrJoin(kinds, ", "));
+}
+
+std::vector<PluginReport> SurveyPlugins() {
+  const auto lock = Lock(Table::kPlugins);
+  std::vector<PluginReport> reports;
+  for (const PluginFile& file : PluginFiles()) {
+    if (const auto plugin = LoadAs(file); !plugin.ok()) {
+      reports.push_back({file.kind, file.path, plugin.status()});
+    }
+  }
+  for (const Plugin* plugin : LoadedPlugins()) {
+    reports.push_back({plugin->kind, plugin->path, plugin->CountDevices(),
+                       plugin->min_components});
+  }
+  std::sort(reports.begin(), reports.end(), [](const auto& a, const auto& b) {
+    return std::tie(a.kind, a.path) < std::tie(b.kind, b.path);
+  });
+  return reports;
+}
+
+}  // namespace tensorplug

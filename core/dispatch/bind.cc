@@ -1,0 +1,135 @@
+#include "core/dispatch/bind.h"
+
+#include <absl/strings/str_join.h>
+
+#include "core/device/registry.h"
+
+namespace tensorplug {
+namespace {
+
+Status BindInputs(Call& call) {
+  const Signature& signature = call.op->signature;
+  if (signature.variadic) {
+    if (call.inputs.empty()) return Invalid("needs at least one tensor");
+  } else if (call.inputs.size() > signature.inputs.size()) {
+    return Invalid("takes {} inputs, not {}", signature.inputs.size(),
+                   call.inputs.size());
+  } else if (call.inputs.size() < signature.inputs.size()) {
+    call.inputs.resize(signature.inputs.size());
+  }
+  for (size_t i = 0; i < call.inputs.size(); ++i) {
+    const TpParam& param = call.op->input_param(i);
+    const TpTensor* input = call.inputs[i];
+    if (input == nullptr) {
+      if ((param.flags & TP_PARAM_OPTIONAL) != 0) continue;
+      return Invalid("input {} is missing", param.name);
+    }
+    // An additive mask, read as true and false, would attend to just the wrong
+    // keys; hence no conversion.
+    if ((param.kind == TP_MASK && input->dtype != kBool) ||
+        (param.kind == TP_INDICES && CategoryOf(input->dtype) != kIntegers)) {
+      return Fail(TP_UNIMPLEMENTED, "{} must be {}, not {}", param.name,
+                  param.kind == TP_MASK ? "bool" : "integers",
+                  DtypeName(input->dtype));
+    }
+  }
+  return OkStatus();
+}
+
+// `list` is where a single integer can stay as a list of one.
+Status BindAttr(const TpParam& param, TpAttr& attr, int64_t& list) {
+  if (attr.kind == TP_NONE) {
+    if ((param.flags & TP_PARAM_OPTIONAL) == 0) {
+      return Invalid("attribute {} is missing", param.name);
+    }
+    attr = param.default_value;
+    if (attr.kind == TP_NONE) return OkStatus();
+  }
+  if (attr.kind == TP_INT && param.kind == TP_FLOAT) {
+    attr = tp::Attr(static_cast<double>(attr.i));
+  } else if (attr.kind == TP_INT && param.kind == TP_INTS) {
+    list = attr.i;
+    attr = tp::Attr(Ints(&list, 1));
+  }
+  if (param.kind == TP_NUMBER ? attr.kind != TP_INT && attr.kind != TP_FLOAT
+                              : attr.kind != param.kind) {
+    return Fail(TP_UNIMPLEMENTED, "{} must be {}, not {}", param.name,
+                KindName(param.kind), KindName(attr.kind));
+  }
+  if (attr.kind == TP_BOOL) attr.i = attr.i != 0 ? 1 : 0;
+  if (attr.kind == TP_DTYPE) return CheckDtype(attr.dtype);
+  if ((attr.kind == TP_STRING && attr.string == nullptr) ||
+      (attr.kind == TP_INTS && attr.ints.data == nullptr &&
+       attr.ints.size > 0)) {
+    return Invalid("{} is a null pointer", param.name);
+  }
+  return OkStatus();
+}
+
+Status BindAttrs(Call& call) {
+  const std::vector<const TpParam*>& params = call.op->signature.attrs;
+  if (call.attrs.size() > params.size()) {
+    return Invalid("takes {} attributes, not {}", params.size(),
+                   call.attrs.size());
+  }
+  if (params.empty()) return OkStatus();
+  call.attrs.resize(params.size());
+  call.singles.resize(params.size());
+  for (size_t i = 0; i < params.size(); ++i) {
+    TP_RETURN_IF_ERROR(BindAttr(*params[i], call.attrs[i], call.singles[i]));
+  }
+  return OkStatus();
+}
+
+// Host scalars and 0-d CPU tensors follow the other inputs, unless written to.
+Status Place(Call& call) {
+  Device* follower = nullptr;
+  for (size_t i = 0; i < call.inputs.size(); ++i) {
+    const TpTensor* input = call.inputs[i];
+    if (input == nullptr || input->device == nullptr) continue;
+    Device* device = Device::From(input->device);
+    if (device == call.device) continue;
+    if (input->rank == 0 && device->is_cpu() &&
+        !(i == 0 && call.op->row.writes)) {
+      if (follower == nullptr) follower = device;
+    } else if (call.device == nullptr) {
+      call.device = device;
+    } else {
+      const Device* first = std::exchange(call.device, nullptr);
+      return Invalid(
+          "cannot mix devices {} and {}; move the inputs with to_device",
+          first->name, device->name);
+    }
+  }
+  if (call.device == nullptr) {
+    TP_ASSIGN_OR_RETURN(call.device, OrDefault(follower));
+  }
+  return OkStatus();
+}
+
+Status RefuseDtype(const Call& call) {
+  std::vector<const char*> accepted;
+  for (const auto& [category, name] : {std::pair{kBools, "bool"},
+                                       {kIntegers, "integers"},
+                                       {kFloats, "floats"}}) {
+    if ((call.op->row.accepts & category) != 0) accepted.push_back(name);
+  }
+  return Fail(TP_UNIMPLEMENTED, "takes {}, not {}",
+              absl::StrJoin(accepted, " or "), DtypeName(call.operands));
+}
+
+}  // namespace
+
+Status Bind(Call& call) {
+  const Row& row = call.op->row;
+  TP_RETURN_IF_ERROR(BindInputs(call));
+  TP_RETURN_IF_ERROR(BindAttrs(call));
+  TP_RETURN_IF_ERROR(Place(call));
+  TP_RETURN_IF_ERROR(row.dtype(call));
+  if ((CategoryOf(call.operands) & row.accepts) == 0) return RefuseDtype(call);
+  TP_RETURN_IF_ERROR(row.shape(call));
+  TP_RETURN_IF_ERROR(CheckSize(call.shape, call.dtype));
+  return call.device->CheckHolds(call.dtype);
+}
+
+}  // namespace tensorplug

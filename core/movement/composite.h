@@ -1,0 +1,26 @@
+// Tensors that have one part on each component of a composite device.
+
+#ifndef TENSORPLUG_CORE_MOVEMENT_COMPOSITE_H_
+#define TENSORPLUG_CORE_MOVEMENT_COMPOSITE_H_
+
+#include <span>
+#include <vector>
+
+#include "core/base/context.h"
+#include "core/tensor/tensor.h"
+
+namespace tensorplug {
+
+StatusOr<TensorRef> Pack(const Context& context, Device& device,
+                         std::span<const TpTensor* const> parts);
+StatusOr<std::vector<TensorRef>> Unpack(const Context& context,
+                                        const Tensor& tensor);
+
+StatusOr<TensorRef> Shard(const Context& context, Tensor& tensor,
+                          Device& device, int64_t axis);
+StatusOr<TensorRef> Unshard(const Context& context, Tensor& tensor,
+                            int64_t axis);
+
+}  // namespace tensorplug
+
+#endif  // TENSORPLUG_CORE_MOVEMENT_COMPOSITE_H_

@@ -1,0 +1,170 @@
+#include "core/movement/print.h"
+
+#include <absl/strings/str_replace.h>
+
+#include <algorithm>
+#include <cstring>
+#include <vector>
+
+#include "core/device/registry.h"
+#include "core/dispatch/dispatch.h"
+#include "core/movement/transfer.h"
+
+namespace tensorplug {
+namespace {
+
+// As in NumPy: past kMostElements, only the ends of each axis are shown.
+constexpr int64_t kMostElements = 1000;
+constexpr int64_t kEdgeItems = 3;
+constexpr size_t kLineWidth = 72;
+// Many axes would multiply even those ends past all use.
+constexpr size_t kMostCells = 10000;
+
+template <typename T>
+T Load(const char* address) {
+  T value;
+  std::memcpy(&value, address, sizeof value);
+  return value;
+}
+
+// The fewest digits that identify `value`, but no more than `digits`.
+template <typename T>
+std::string FloatText(T value, int digits) {
+  const std::string exact = fmt::format("{}", value);
+  const std::string rounded = fmt::format("{:.{}g}", value, digits);
+  std::string text = exact.size() <= rounded.size() + 1 ? exact : rounded;
+  if (text.find_first_of(".en") == std::string::npos) text += '.';
+  return text;
+}
+
+template <typename T>
+std::string ComplexText(const char* address) {
+  const std::string imaginary = FloatText(Load<T>(address + sizeof(T)), 8);
+  return fmt::format("{}{}{}j", FloatText(Load<T>(address), 8),
+                     imaginary.front() == '-' ? "" : "+", imaginary);
+}
+
+std::string ElementText(DLDataType dtype, int digits, const char* address) {
+  if (dtype == kBool) return *address != 0 ? "True" : "False";
+  if (dtype == kFloat32) return FloatText(Load<float>(address), digits);
+  if (dtype == kFloat64) return FloatText(Load<double>(address), digits);
+  if (dtype == kComplex64) return ComplexText<float>(address);
+  if (dtype == kComplex128) return ComplexText<double>(address);
+  if (CategoryOf(dtype) == kIntegers) {
+    uint64_t bits = 0;
+    std::memcpy(&bits, address, ItemSize(dtype));
+    const int spare = 64 - dtype.bits;
+    if (dtype.code == kDLUInt) return std::to_string(bits);
+    return std::to_string(static_cast<int64_t>(bits << spare) >> spare);
+  }
+  std::string text = "0x";
+  for (int64_t i = ItemSize(dtype) - 1; i >= 0; --i) {
+    text += fmt::format("{:02x}", static_cast<uint8_t>(address[i]));
+  }
+  return text;
+}
+
+// Lays a CPU tensor out in nested brackets, with all cells equally wide.
+class Grid {
+ public:
+  Grid(const Tensor& tensor, int digits)
+      : tensor_(tensor),
+        digits_(digits),
+        shortened_(tp_num_elements(&tensor) > kMostElements) {}
+
+  std::string Text(const char* origin) {
+    for (int pass = 0; pass < 2; ++pass) {  // The first finds the width.
+      text_.clear();
+      cells_ = 0;
+      Append(origin, 0);
+    }
+    return text_;
+  }
+
+ private:
+  void Append(const char* address, int32_t axis) {
+    if (axis == tensor_.rank) {
+      const std::string cell = ElementText(tensor_.dtype, digits_, address);
+      width_ = std::max(width_, cell.size());
+      text_.append(width_ - cell.size(), ' ') += cell;
+      ++cells_;
+      return;
+    }
+    const int64_t length = tensor_.shape[axis];
+    const int64_t stride = tensor_.strides[axis] * ItemSize(tensor_.dtype);
+    text_ += '[';
+    for (int64_t i = 0; i < length; ++i) {
+      if (i > 0) Separate(axis);
+      if (cells_ >= kMostCells) {
+        text_ += "...";
+        break;
+      }
+      if (shortened_ && i == kEdgeItems && length > 2 * kEdgeItems) {
+        text_ += "...";
+        i = length - kEdgeItems - 1;
+      } else {
+        Append(address + i * stride, axis + 1);
+      }
+    }
+    text_ += ']';
+  }
+
+  void Separate(int32_t axis) {
+    text_ += ',';
+    size_t breaks = std::min(tensor_.rank - 1 - axis, 2);
+    const size_t column = text_.size() - (text_.rfind('\n') + 1);
+    if (breaks == 0 && column + width_ + 2 > kLineWidth) breaks = 1;
+    text_.append(breaks, '\n').append(breaks > 0 ? axis + 1 : 1, ' ');
+  }
+
+  const Tensor& tensor_;
+  const int digits_;
+  const bool shortened_;
+  size_t width_ = 0;
+  size_t cells_ = 0;
+  std::string text_;
+};
+
+StatusOr<std::string> Values(const Context& context, Tensor& tensor) {
+  TP_ASSIGN_OR_RETURN(Device * cpu, HostDevice());
+  TP_ASSIGN_OR_RETURN(TensorRef host, Transfer(context, tensor, *cpu));
+  if (Contains(tensor.dims(), 0)) return std::string("[]");
+  const DLDataType dtype = tensor.dtype;
+  const bool small_float = CategoryOf(dtype) >= kFloats && dtype.bits <= 16;
+  if (small_float) {
+    TP_ASSIGN_OR_RETURN(
+        host, Apply<"astype">(context, *cpu, {host.get()}, {kFloat32}));
+  }
+  TP_ASSIGN_OR_RETURN(const char* origin, HostAddress(context, *host));
+  return Grid(*host, small_float ? 4 : 8).Text(origin);
+}
+
+StatusOr<std::string> Summary(const Context& context, Tensor& tensor) {
+  if (tensor.is_scalar()) return Values(context, tensor);
+  std::string text;
+  const Status status = tensor.home().Call(&TpHooks::summarize, &context,
+                                           &tensor, tp::SinkTo(text));
+  if (IsDeclined(status)) return Values(context, tensor);
+  TP_RETURN_IF_ERROR(status);
+  return text;
+}
+
+}  // namespace
+
+std::string Print(const Context& context, Tensor& tensor, TpPrint what) {
+  const StatusOr<std::string> values = what == TP_PRINT_VALUES
+                                           ? Values(context, tensor)
+                                           : Summary(context, tensor);
+  std::string text = values.ok()
+                         ? *values
+                         : fmt::format("<unreadable: {}>",
+                                       std::string(values.status().message()));
+  if (what != TP_PRINT_ALL) return text;
+  return fmt::format(
+      "Tensor({}, shape={}, dtype={}, device={})",
+      absl::StrReplaceAll(text, {{"\n\n", "\n\n       "}, {"\n", "\n       "}}),
+      ShapeText(tensor.dims()), DtypeName(tensor.dtype),
+      tensor.is_scalar() ? "None" : tensor.device->name);
+}
+
+}  // namespace tensorplug

@@ -1,0 +1,18 @@
+// Tensors as text for people.
+
+#ifndef TENSORPLUG_CORE_MOVEMENT_PRINT_H_
+#define TENSORPLUG_CORE_MOVEMENT_PRINT_H_
+
+#include <string>
+
+#include "core/base/context.h"
+#include "core/tensor/tensor.h"
+
+namespace tensorplug {
+
+// Values that cannot be read appear as a placeholder with the reason.
+std::string Print(const Context& context, Tensor& tensor, TpPrint what);
+
+}  // namespace tensorplug
+
+#endif  // TENSORPLUG_CORE_MOVEMENT_PRINT_H_

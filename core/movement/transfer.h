@@ -1,0 +1,32 @@
+// Moving tensors between the host and devices, and between devices.
+
+#ifndef TENSORPLUG_CORE_MOVEMENT_TRANSFER_H_
+#define TENSORPLUG_CORE_MOVEMENT_TRANSFER_H_
+
+#include "core/base/context.h"
+#include "core/tensor/tensor.h"
+
+namespace tensorplug {
+
+// The host side of these two is dense and row-major. The caller has checked the
+// dtype and the shape.
+StatusOr<TensorRef> Upload(const Context& context, Device& device,
+                           DLDataType dtype, Ints shape, const void* host);
+Status Download(const Context& context, const Tensor& tensor, void* host);
+
+StatusOr<TensorRef> Transfer(const Context& context, Tensor& tensor,
+                             Device& device, TpCopy copy = TP_COPY_IF_NEEDED);
+
+// A host scalar as a 0-d tensor.
+StatusOr<TensorRef> PlaceScalar(const Context& context, const Tensor& scalar,
+                                Device& device, DLDataType dtype);
+
+// The address of element 0 of a tensor on a CPU device.
+StatusOr<char*> HostAddress(const Context& context, const Tensor& tensor);
+
+// Refuses a tensor whose components differ in shape.
+Status CheckOneShape(const Tensor& tensor);
+
+}  // namespace tensorplug
+
+#endif  // TENSORPLUG_CORE_MOVEMENT_TRANSFER_H_

@@ -1,0 +1,214 @@
+// Ops that read or replace parts of a tensor.
+
+#include <algorithm>
+#include <limits>
+
+#include "core/ops/expr.h"
+#include "core/ops/rules.h"
+
+namespace tensorplug {
+namespace {
+
+constexpr int64_t kEnd = std::numeric_limits<int64_t>::max();
+
+// Applies Python's rules to a slice of an axis, and returns its length.
+// Canonical: `start` is the first index taken, and `step` is 1 unless more than
+// one is.
+int64_t ResolveSlice(int64_t dim, int64_t& start, int64_t& stop,
+                     int64_t& step) {
+  step = std::max(step, -kEnd);
+  const bool backwards = step < 0;
+  const auto resolve = [&](int64_t index) {
+    if (index < 0) index += dim;
+    return backwards ? std::clamp<int64_t>(index, -1, dim - 1)
+                     : std::clamp<int64_t>(index, 0, dim);
+  };
+  start = resolve(start);
+  stop = resolve(stop);
+  const int64_t span = backwards ? start - stop : stop - start;
+  const int64_t length = span > 0 ? (span - 1) / std::abs(step) + 1 : 0;
+  if (length <= 1) {
+    start *= length;
+    stop = start + length;
+    step = 1;
+  } else if (stop < 0) {
+    stop = -kEnd;  // -1 would mean the last element.
+  }
+  return length;
+}
+
+// The shape of the region that attributes 0 to 2 select from input 0.
+// Canonical: each of the three lists covers every axis.
+Status SliceShape(Call& call) {
+  const Tensor& x = call.input(0);
+  Dims start = ToDims(IntsOf(call.attrs[0]));
+  Dims stop = ToDims(IntsOf(call.attrs[1]));
+  Dims step = ToDims(IntsOf(call.attrs[2]));
+  if (stop.size() != start.size() || step.size() != start.size()) {
+    return Invalid("start, stop and step differ in length");
+  }
+  if (std::ssize(start) > x.rank) {
+    return Fail(TP_OUT_OF_RANGE, "{} indices are too many for shape {}",
+                start.size(), ShapeText(x.dims()));
+  }
+  if (Contains(step, 0)) return Invalid("a step must not be 0");
+  start.resize(x.rank, 0);
+  stop.resize(x.rank, kEnd);
+  step.resize(x.rank, 1);
+  call.shape = ToDims(x.dims());
+  for (int32_t i = 0; i < x.rank; ++i) {
+    if (x.shape[i] == TP_UNKNOWN_DIM) continue;
+    call.shape[i] = ResolveSlice(x.shape[i], start[i], stop[i], step[i]);
+  }
+  call.SetInts(0, std::move(start));
+  call.SetInts(1, std::move(stop));
+  call.SetInts(2, std::move(step));
+  return OkStatus();
+}
+
+StatusOr<TensorRef> SliceView(const Call& call) {
+  Tensor& x = call.input(0);
+  if (Contains(call.shape, 0)) return x.View(call.shape);
+  Dims strides = ToDims(x.steps());
+  int64_t shift = 0;
+  for (int32_t i = 0; i < x.rank; ++i) {
+    shift += IntsOf(call.attrs[0])[i] * strides[i];
+    strides[i] *= IntsOf(call.attrs[2])[i];
+  }
+  return x.View(call.shape, strides, shift);
+}
+
+Status WriteShape(Call& call) {
+  TP_RETURN_IF_ERROR(SliceShape(call));
+  TP_RETURN_IF_ERROR(CheckBroadcastsTo(call.input(1).dims(), call.shape));
+  return SameShape(call);
+}
+
+Expr Update(const Scope& s) {
+  // Any other device turns `assign` into this op.
+  if (!s.call.device->strided()) return Declined();
+  return s.Run<"assign">({s.Run<"copy">({s.input(0)}), s.input(1)},
+                         {s.attr(0), s.attr(1), s.attr(2)});
+}
+
+Status SelectShape(Call& call) {
+  const Tensor& x = call.input(0);
+  TP_RETURN_IF_ERROR(CanonicalAxis(call, 0, x.rank));
+  const int64_t axis = call.attrs[0].i;
+  int64_t& index = call.attrs[1].i;
+  if (const int64_t dim = x.shape[axis]; dim != TP_UNKNOWN_DIM) {
+    if (index < -dim || index >= dim) {
+      return Fail(TP_OUT_OF_RANGE,
+                  "index {} is out of range for axis {} of length {}", index,
+                  axis, dim);
+    }
+    if (index < 0) index += dim;
+  }
+  call.shape = ToDims(x.dims());
+  call.shape.erase(call.shape.begin() + axis);
+  return OkStatus();
+}
+
+Expr Select(const Scope& s) {
+  const size_t axes = s.attr(0).i + 1;
+  const int64_t index = s.attr(1).i;
+  Dims start(axes, 0);
+  Dims stop(axes, kEnd);
+  start.back() = index;
+  if (index != -1 && index != kEnd) stop.back() = index + 1;
+  const Expr row = s.Run<"slice">(
+      {s.input(0)}, {Ints(start), Ints(stop), Ints(Dims(axes, 1))});
+  return s.Run<"squeeze">({row}, {s.attr(0)});
+}
+
+Status TakeShape(Call& call) {
+  const Tensor& x = call.input(0);
+  if (call.attrs[0].kind == TP_NONE) {
+    if (x.rank != 1) {
+      return Invalid("an axis is needed for shape {}", ShapeText(x.dims()));
+    }
+    call.attrs[0] = Attr(0);
+  }
+  TP_RETURN_IF_ERROR(CanonicalAxis(call, 0, x.rank));
+  const Ints indices = call.input(1).dims();
+  call.shape = ToDims(x.dims());
+  const auto place = call.shape.erase(call.shape.begin() + call.attrs[0].i);
+  call.shape.insert(place, indices.begin(), indices.end());
+  return OkStatus();
+}
+
+constexpr const char* kWriteSamples =
+    "[] []; [7] [7]; [5, 6] []; [5, 6] [3] start=[1, 5] stop=[4, -7] "
+    "step=[2, -2]; [4, 3] [2, 1] start=[2] stop=[9] step=[1]; [0, 3] [3]; "
+    "[65537] [65537]";
+
+constexpr Row kRows[] = {
+    {.signature = "slice(x, /, start: ints, stop: ints, step: ints)",
+     .doc = "x[start:stop:step] on each of the leading axes, as in Python.",
+     .shape = SliceShape,
+     .view = SliceView,
+     .samples = "[7] start=[2] stop=[5] step=[1]; [5, 6] start=[-1, 1] "
+                "stop=[-9, 6] step=[-2, 3]; [4, 3] start=[3] stop=[1] "
+                "step=[1]; [65539] start=[1] stop=[-1] step=[1]"},
+    {.signature = "select(x, /, axis: int, index: int)",
+     .doc = "One index of an axis, which the result lacks.",
+     .shape = SelectShape,
+     .decompose = Select,
+     .samples = "[7] axis=0 index=-1; [3, 4, 5] axis=1 index=2"},
+    {.signature = "take(x, indices: indices, /, *, axis: int = None)",
+     .doc = "The slices of x at the indices, whose shape replaces the axis. A "
+            "negative index counts from the end.",
+     .shape = TakeShape,
+     .samples = "[7] [3]; [7] []; [5, 6] [2, 3] axis=0; [3, 4, 5] [6] axis=1; "
+                "[3, 4] [0] axis=-1; [65537] [9]; [4] [65537]"},
+    {.signature = "put(x, indices: indices, values, /, axis: int = None)",
+     .doc = "A copy of x with values in the places that take would read. Of "
+            "repeated indices the last counts.",
+     .dtype = LikeFirst,
+     .shape =
+         [](Call& call) {
+           TP_RETURN_IF_ERROR(TakeShape(call));
+           TP_RETURN_IF_ERROR(CheckSize(call.shape, call.dtype));
+           TP_RETURN_IF_ERROR(
+               CheckBroadcastsTo(call.input(2).dims(), call.shape));
+           return SameShape(call);
+         },
+     .samples = "[7] [3] [3]; [7] [] []; [5, 6] [2, 3] [6] axis=0; "
+                "[3, 4, 5] [6] [3, 6, 5] axis=1; [3, 4] [0] [] axis=-1; "
+                "[65537] [9] [9]"},
+    {.signature = "flatnonzero(x: mask, /)",
+     .doc = "The indices at which the flattened x is true.",
+     .dtype =
+         [](Call& call) {
+           call.operands = kBool;
+           call.dtype = kInt64;
+           return OkStatus();
+         },
+     .shape =
+         [](Call& call) {
+           call.shape = {TP_UNKNOWN_DIM};
+           return OkStatus();
+         },
+     .samples = "[]; [0]; [5, 13]; [65537]"},
+    {.signature = "update(x, value, /, start: ints = [], stop: ints = [], "
+                  "step: ints = [])",
+     .doc = "A copy of x with value broadcast over a slice.",
+     .dtype = LikeFirst,
+     .shape = WriteShape,
+     .decompose = Update,
+     .samples = kWriteSamples},
+    {.signature = "assign(x, value, /, start: ints = [], stop: ints = [], "
+                  "step: ints = [])",
+     .doc = "Writes value over a slice of x and returns x, on a strided "
+            "device. Elsewhere it returns a new tensor, as update does.",
+     .dtype = LikeFirst,
+     .shape = WriteShape,
+     .samples = kWriteSamples,
+     .writes = true},
+};
+
+}  // namespace
+
+std::span<const Row> IndexingRows() { return kRows; }
+
+}  // namespace tensorplug

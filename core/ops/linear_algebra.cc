@@ -1,0 +1,47 @@
+// Products of matrices.
+
+#include "core/ops/expr.h"
+#include "core/ops/rules.h"
+
+namespace tensorplug {
+namespace {
+
+Status MatmulShape(Call& call) {
+  TP_RETURN_IF_ERROR(CheckRankAtLeast(call.input(0), 1));
+  TP_RETURN_IF_ERROR(CheckRankAtLeast(call.input(1), 1));
+  const Ints a = call.input(0).dims();
+  const Ints b = call.input(1).dims();
+  const size_t a_batch = a.size() - std::min<size_t>(a.size(), 2);
+  const size_t b_batch = b.size() - std::min<size_t>(b.size(), 2);
+  const auto mismatch = [&](const char* which) {
+    return Invalid("{} dimensions differ: {} and {}", which, ShapeText(a),
+                   ShapeText(b));
+  };
+  if (!Compatible(a.back(), b[b_batch])) return mismatch("inner");
+  call.shape = ToDims(a.first(a_batch));
+  if (!BroadcastWith(call.shape, b.first(b_batch)).ok()) {
+    return mismatch("batch");
+  }
+  if (a.size() > 1) call.shape.push_back(a[a_batch]);
+  if (b.size() > 1) call.shape.push_back(b.back());
+  return OkStatus();
+}
+
+constexpr Row kRows[] = {
+    {.signature = "matmul(x1, x2, /)",
+     .doc = "The matrix product over the last two axes, with the others "
+            "broadcast. A vector is a row as x1 and a column as x2.",
+     .accepts = kOrdered,
+     .shape = MatmulShape,
+     .samples = "[1, 1] [1, 1]; [3, 5] [5, 7]; [33, 65] [65, 17]; [5] [5]; "
+                "[5] [2, 5, 3]; [2, 3, 5] [5]; [2, 3, 5] [5, 4]; "
+                "[2, 1, 3, 5] [4, 5, 2]; [0, 5] [5, 2]; [3, 0] [0, 2]; "
+                "[65537, 2] [2, 1]; [1, 65537] [65537, 1]",
+     .tolerance = 32},
+};
+
+}  // namespace
+
+std::span<const Row> LinearAlgebraRows() { return kRows; }
+
+}  // namespace tensorplug

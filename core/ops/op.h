@@ -1,0 +1,120 @@
+// How an op is declared. Each family's file lists its rows, and everything else
+// (checks, Python functions, reference, conformance cases) follows from them.
+
+#ifndef TENSORPLUG_CORE_OPS_OP_H_
+#define TENSORPLUG_CORE_OPS_OP_H_
+
+#include <array>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "core/base/dtype.h"
+#include "core/base/shape.h"
+#include "core/ops/signature.h"
+#include "core/tensor/tensor.h"
+
+namespace tensorplug {
+
+struct Op;
+class Expr;
+class Scope;
+
+// One application of an op, on its way from the caller to a device.
+struct Call {
+  explicit Call(const Op& op) : op(&op) {}
+  Call(const Call&) = delete;  // `attrs` may point into the call itself.
+  Call& operator=(const Call&) = delete;
+
+  Tensor& input(size_t i) const { return *Tensor::From(inputs[i]); }
+  // As a plugin sees it.
+  TpCall Exposed(TpTensor** result) const;
+  // Replaces one of the first three attributes with a list.
+  void SetInts(size_t i, Dims values) {
+    lists.at(i) = std::move(values);
+    attrs[i] = tp::Attr(Ints(lists[i]));
+  }
+
+  const Op* op;
+  Device* device = nullptr;
+  absl::InlinedVector<const TpTensor*, 4> inputs;  // Null where absent.
+  absl::InlinedVector<TpAttr, 5> attrs;
+  uint64_t donated = 0;
+
+  // Set by the op's rules.
+  DLDataType operands{};  // What the operands are converted to.
+  DLDataType dtype{};     // Of the result.
+  Dims shape;
+
+  // Storage for attributes that are lists.
+  std::array<Dims, 3> lists;
+  Dims singles;
+};
+
+// Checks a call, and sets its dtypes or its shape. It puts the attributes that
+// it reads into canonical form, and must leave a canonical call as it is, since
+// wrapper devices forward those.
+using Rule = Status (*)(Call& call);
+
+// Operands and result have the promoted dtype of the operands.
+Status Promoted(Call& call);
+// The result has the broadcast shape of the inputs.
+Status Broadcast(Call& call);
+
+struct Row {
+  const char* signature;  // See signature.h.
+  const char* doc;
+  Category accepts = kAnyDtype;  // Of Call::operands.
+  Rule dtype = Promoted;
+  Rule shape = Broadcast;
+  // The result as a view of input 0, which is on a strided device. Declines if
+  // it must be a dense copy instead.
+  StatusOr<TensorRef> (*view)(const Call& call) = nullptr;
+  // The result in terms of other ops. May decline.
+  Expr (*decompose)(const Scope& s) = nullptr;
+  const char* samples = "";
+  int32_t tolerance = 0;
+  uint32_t flags = 0;   // TP_OP_CREATES, TP_OP_COLLECTIVE.
+  bool writes = false;  // To input 0; only `assign` does.
+};
+
+// A row, parsed.
+struct Op : TpOp {
+  static const Op& From(const TpOp* op) { return *static_cast<const Op*>(op); }
+
+  // The parameter that input `i` of a call belongs to.
+  const TpParam& input_param(size_t i) const {
+    return *signature.inputs[signature.variadic ? 0 : i];
+  }
+
+  Row row;
+  size_t index;
+  Signature signature;
+  TpOpRow registered{};  // Of an op that a plugin or a program added.
+};
+
+inline TpCall Call::Exposed(TpTensor** result) const {
+  return {.struct_size = sizeof(TpCall),
+          .op = op,
+          .device = device,
+          .inputs = inputs.data(),
+          .num_inputs = inputs.size(),
+          .attrs = attrs.data(),
+          .num_attrs = attrs.size(),
+          .results = result,
+          .num_results = result != nullptr ? size_t{1} : 0,
+          .donated = donated};
+}
+
+std::span<const Row> CollectiveRows();
+std::span<const Row> CreationRows();
+std::span<const Row> ElementwiseRows();
+std::span<const Row> IndexingRows();
+std::span<const Row> LinearAlgebraRows();
+std::span<const Row> ManipulationRows();
+std::span<const Row> NnRows();
+std::span<const Row> ReductionRows();
+
+}  // namespace tensorplug
+
+#endif  // TENSORPLUG_CORE_OPS_OP_H_

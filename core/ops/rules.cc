@@ -1,0 +1,122 @@
+#include "core/ops/rules.h"
+
+#include <algorithm>
+
+namespace tensorplug {
+namespace {
+
+// A host scalar changes the dtype of tensors only if it is of a higher
+// category, and then to that category's default.
+StatusOr<DLDataType> WithScalar(DLDataType tensors, DLDataType scalar,
+                                const Device& device) {
+  const bool any_tensor = tensors.lanes != 0;
+  if (any_tensor && CategoryOf(tensors) >= CategoryOf(scalar)) return tensors;
+  if (scalar == kFloat64) return device.default_float();
+  if (any_tensor && CategoryOf(tensors) == kFloats) {
+    return Promote(tensors, kComplex64);
+  }
+  return scalar;
+}
+
+}  // namespace
+
+Status Promoted(Call& call) {
+  DLDataType tensors{};
+  DLDataType scalars{};
+  for (size_t i = 0; i < call.inputs.size(); ++i) {
+    const TpTensor* input = call.inputs[i];
+    if (input == nullptr || call.op->input_param(i).kind > TP_OPERANDS)
+      continue;
+    if (input->device == nullptr) {
+      if (scalars.lanes == 0 ||
+          CategoryOf(input->dtype) > CategoryOf(scalars)) {
+        scalars = input->dtype;
+      }
+    } else if (tensors.lanes == 0) {
+      tensors = input->dtype;
+    } else if (tensors != input->dtype) {
+      TP_ASSIGN_OR_RETURN(tensors, Promote(tensors, input->dtype));
+    }
+  }
+  if (scalars.lanes != 0) {
+    TP_ASSIGN_OR_RETURN(tensors, WithScalar(tensors, scalars, *call.device));
+  }
+  call.operands = call.dtype =
+      tensors.lanes != 0 ? tensors : call.device->default_float();
+  return OkStatus();
+}
+
+Status Floating(Call& call) {
+  TP_RETURN_IF_ERROR(Promoted(call));
+  if (CategoryOf(call.operands) >= kFloats) return OkStatus();
+  TP_ASSIGN_OR_RETURN(const DLDataType wide,
+                      Promote(call.operands, tp::kFloat16));
+  call.operands = call.dtype =
+      call.device->Holds(wide) ? wide : call.device->default_float();
+  return OkStatus();
+}
+
+Status Fractional(Call& call) {
+  TP_RETURN_IF_ERROR(Promoted(call));
+  if (CategoryOf(call.operands) < kFloats) {
+    call.operands = call.dtype = call.device->default_float();
+  }
+  return OkStatus();
+}
+
+Status Predicate(Call& call) {
+  TP_RETURN_IF_ERROR(Promoted(call));
+  call.dtype = kBool;
+  return OkStatus();
+}
+
+Status Logical(Call& call) {
+  call.operands = call.dtype = kBool;
+  return OkStatus();
+}
+
+Status LikeFirst(Call& call) {
+  call.operands = call.dtype = call.input(0).dtype;
+  return OkStatus();
+}
+
+Status Broadcast(Call& call) {
+  for (const TpTensor* input : call.inputs) {
+    if (input == nullptr) continue;
+    if (call.shape.empty()) {
+      for (const int64_t dim : ShapeOf(*input)) call.shape.push_back(dim);
+    } else {
+      TP_RETURN_IF_ERROR(BroadcastWith(call.shape, ShapeOf(*input)));
+    }
+  }
+  return OkStatus();
+}
+
+Status SameShape(Call& call) {
+  call.shape = ToDims(call.input(0).dims());
+  return OkStatus();
+}
+
+Status CanonicalAxis(Call& call, size_t i, int64_t rank) {
+  TP_ASSIGN_OR_RETURN(call.attrs[i].i, NormalizeAxis(call.attrs[i].i, rank));
+  return OkStatus();
+}
+
+Status CanonicalAxes(Call& call, size_t i, int64_t rank) {
+  if (call.attrs[i].kind == TP_NONE) {
+    call.SetInts(i, AllAxes(rank));
+    return OkStatus();
+  }
+  TP_ASSIGN_OR_RETURN(Dims axes, NormalizeAxes(IntsOf(call.attrs[i]), rank));
+  std::sort(axes.begin(), axes.end());
+  call.SetInts(i, std::move(axes));
+  return OkStatus();
+}
+
+Status CheckRankAtLeast(const Tensor& x, int32_t rank) {
+  if (x.rank >= rank) return OkStatus();
+  return Invalid("needs rank {} or more, but got shape {}", rank,
+                 ShapeText(x.dims()));
+}
+
+}  // namespace tensorplug

@@ -1,0 +1,86 @@
+#include "core/ops/table.h"
+
+#include <deque>
+#include <map>
+
+#include "core/base/global_lock.h"
+
+namespace tensorplug {
+namespace {
+
+struct OpTable {
+  std::deque<Op> ops;
+  std::map<std::string_view, const Op*> by_name;
+  std::map<const Op*, Samples> samples;  // Parsed on first use.
+
+  StatusOr<const Op*> Add(const Row& row, const TpOpRow& registered = {}) {
+    TP_ASSIGN_OR_RETURN(Signature signature, ParseSignature(row.signature));
+    if (by_name.contains(signature.name)) {
+      return Fail(TP_ALREADY_EXISTS, "op {} already exists", signature.name);
+    }
+    if (ops.size() == kMaxOps) {
+      return Fail(TP_RESOURCE_EXHAUSTED, "the table is full, with {} ops",
+                  kMaxOps);
+    }
+    uint32_t flags = row.flags;
+    if (!row.writes) flags |= TP_OP_PURE;
+    if (row.view != nullptr) flags |= TP_OP_VIEW;
+    if (row.decompose != nullptr) flags |= TP_OP_DECOMPOSES;
+    const TpOp exposed = {.struct_size = sizeof(TpOp),
+                          .name = signature.name,
+                          .doc = row.doc,
+                          .params = signature.params.data(),
+                          .num_params = signature.params.size(),
+                          .num_results = 1,
+                          .flags = flags,
+                          .tolerance = row.tolerance};
+    const Op& op = ops.emplace_back(
+        Op{exposed, row, ops.size(), std::move(signature), registered});
+    by_name[op.name] = &op;
+    return &op;
+  }
+};
+
+// Guarded by Table::kRecords.
+OpTable& TheTable() {
+  static OpTable* const table = [] {
+    auto built_in = std::make_unique<OpTable>();
+    for (const auto family :
+         {CreationRows, ElementwiseRows, ReductionRows, LinearAlgebraRows,
+          ManipulationRows, IndexingRows, NnRows, CollectiveRows}) {
+      for (const Row& row : family()) built_in->Add(row).value();
+    }
+    return built_in.release();
+  }();
+  return *table;
+}
+
+}  // namespace
+
+const Op* FindOp(std::string_view name) {
+  const auto lock = Lock(Table::kRecords);
+  const auto found = TheTable().by_name.find(name);
+  return found != TheTable().by_name.end() ? found->second : nullptr;
+}
+
+const Op* OpAt(size_t index) {
+  const auto lock = Lock(Table::kRecords);
+  return index < TheTable().ops.size() ? &TheTable().ops[index] : nullptr;
+}
+
+const TpSample* OpSample(const Op& op, size_t index) {
+  const auto lock = Lock(Table::kRecords);
+  auto& samples = TheTable().samples;
+  if (!samples.contains(&op)) {
+    samples.emplace(&op, ParseSamples(op.signature, op.row.samples).value());
+  }
+  const std::vector<TpSample>& list = samples.at(&op).list;
+  return index < list.size() ? &list[index] : nullptr;
+}
+
+StatusOr<const Op*> AddOp(const Row& row, const TpOpRow& registered) {
+  const auto lock = Lock(Table::kRecords);
+  return TheTable().Add(row, registered);
+}
+
+}  // namespace tensorplug

@@ -1,0 +1,27 @@
+// Host scalars: numbers that have no device or dtype until an op gives them
+// one.
+
+#ifndef TENSORPLUG_CORE_TENSOR_SCALAR_H_
+#define TENSORPLUG_CORE_TENSOR_SCALAR_H_
+
+#include "core/tensor/tensor.h"
+
+namespace tensorplug {
+
+StatusOr<TensorRef> MakeScalar(DLDataType dtype, const void* value);
+
+// False if `dtype` is an integer type whose range the scalar is outside of.
+bool ScalarFits(const TpTensor& scalar, DLDataType dtype);
+
+struct Element {
+  DLDataType dtype;
+  alignas(16) char bytes[16];
+};
+
+// The scalar as an element of `dtype` or, where C++ has no such type, of one
+// that the CPU device converts to it.
+StatusOr<Element> ConvertScalar(const TpTensor& scalar, DLDataType dtype);
+
+}  // namespace tensorplug
+
+#endif  // TENSORPLUG_CORE_TENSOR_SCALAR_H_

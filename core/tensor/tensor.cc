@@ -1,0 +1,142 @@
+#include "core/tensor/tensor.h"
+
+#include <algorithm>
+#include <cstring>
+#include <new>
+
+namespace tensorplug {
+
+TensorRef Tensor::Allocate(size_t trailing_words) {
+  void* memory = operator new(sizeof(Tensor) +
+                              trailing_words * sizeof(int64_t));
+  return TensorRef::Adopt(new (memory) Tensor);
+}
+
+TensorRef Tensor::Slot(Device& device, DLDataType dtype, Ints shape) {
+  TensorRef tensor = Allocate(2 * shape.size());
+  device.Retain();
+  tensor->device = &device;
+  tensor->dtype = dtype;
+  tensor->rank = static_cast<int32_t>(shape.size());
+  tensor->shape = tensor->trailing();
+  tensor->strides = tensor->trailing() + shape.size();
+  for (size_t i = 0; i < shape.size(); ++i) tensor->shape[i] = shape[i];
+  tensor->SetStrides();
+  return tensor;
+}
+
+TensorRef Tensor::Scalar(DLDataType dtype, const void* value) {
+  TensorRef tensor = Allocate(2);
+  tensor->dtype = dtype;
+  tensor->payload = tensor->trailing();
+  tensor->strides = tensor->shape = tensor->trailing();
+  std::memcpy(tensor->payload, value, ItemSize(dtype));
+  return tensor;
+}
+
+TensorRef Tensor::View(Ints shape, Ints strides, int64_t shift) {
+  TensorRef view = Slot(home(), dtype, shape);
+  if (!strides.empty()) view->SetStrides(strides);
+  view->payload = payload;
+  view->offset = offset + shift * ItemSize(dtype);
+  view->ShareWith(*this);
+  return view;
+}
+
+bool Tensor::IsDense() const {
+  if (Contains(dims(), 0)) return true;
+  int64_t expected = 1;
+  for (int32_t i = rank - 1; i >= 0; --i) {
+    if (shape[i] > 1 && strides[i] != expected) return false;
+    expected *= std::max<int64_t>(shape[i], 1);
+  }
+  return true;
+}
+
+bool Tensor::CanDonate() const {
+  const auto alone = [](const Tensor& tensor) {
+    return tensor.refs_.load(std::memory_order_acquire) == 1 &&
+           !tensor.foreign_;
+  };
+  return alone(*this) && (owner_ == nullptr || alone(*owner_)) && flags == 0 &&
+         offset == 0 && IsDense();
+}
+
+void Tensor::SetStrides(Ints steps) {
+  int64_t* own = trailing() + rank;
+  if (!steps.empty()) {
+    std::copy(steps.begin(), steps.end(), own);
+    return;
+  }
+  int64_t stride = 1;
+  for (int32_t i = rank - 1; i >= 0; --i) {
+    own[i] = stride;
+    stride *= std::max<int64_t>(shape[i], 1);
+  }
+}
+
+void Tensor::ShareWith(Tensor& source) {
+  owner_ = source.owner_ != nullptr ? source.owner_ : &source;
+  owner_->Retain();
+  flags = source.flags;
+}
+
+void Tensor::Destroy() {
+  if (is_scalar() || owner_ != nullptr || payload == nullptr) {
+    Free();
+    return;
+  }
+  run = [](Chore* chore) {
+    chore->run = [](Chore* self) {
+      auto* tensor = static_cast<Tensor*>(self);
+      tensor->home().Deallocate(tensor->payload);
+      tensor->Free();
+    };
+    static_cast<Tensor*>(chore)->home().WhenFree(chore);
+  };
+  // Deallocating foreign memory calls its deleter.
+  if (foreign_) {
+    RunUnlocked(this);
+  } else {
+    run(this);
+  }
+}
+
+void Tensor::Free() {
+  // In this order, the device is released last.
+  const auto held_device = Ref<Device>::Adopt(Device::From(device));
+  const auto held_owner = TensorRef::Adopt(owner_);
+  operator delete(this);
+}
+
+Status CheckFilled(Tensor& slot, DLDataType dtype, Ints shape,
+                   const char* hook) {
+  const auto blame = [&](std::string_view fault) {
+    return Blame(slot.home(), hook, fault);
+  };
+  if (slot.dtype != dtype || slot.dims().size() != shape.size() ||
+      slot.offset != 0) {
+    return blame("changed the dtype, rank or offset of its result");
+  }
+  bool resolved = false;
+  bool empty = false;
+  for (size_t i = 0; i < shape.size(); ++i) {
+    const int64_t dim = slot.shape[i];
+    const bool open = shape[i] == TP_UNKNOWN_DIM;
+    const int64_t least = open && slot.home().composite() ? TP_UNKNOWN_DIM : 0;
+    if (open ? dim < least : dim != shape[i]) {
+      return blame(fmt::format("gave shape {} for {}", TupleText(slot.dims()),
+                               ShapeText(shape)));
+    }
+    resolved |= open;
+    empty |= dim == 0;
+  }
+  if (slot.payload == nullptr && !empty) return blame("set no payload");
+  if (resolved) {
+    TP_RETURN_IF_ERROR(CheckSize(slot.dims(), dtype));
+    slot.SetStrides();
+  }
+  return OkStatus();
+}
+
+}  // namespace tensorplug

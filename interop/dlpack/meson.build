@@ -1,0 +1,1 @@
+dlpack_sources = files('check.cc', 'managed.cc')

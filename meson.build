@@ -1,0 +1,81 @@
+project(
+  'tensorplug',
+  'c',
+  'cpp',
+  version: '0.1.0',
+  meson_version: '>=1.0.0',
+  default_options: [
+    'buildtype=release',
+    'c_std=c11',
+    'cpp_std=c++20',
+    'libdir=lib',
+    'warning_level=2',
+  ],
+)
+
+# Hook tables name only the fields that they set.
+add_project_arguments('-Wno-missing-field-initializers', language: ['c', 'cpp'])
+
+python = import('python').find_installation(pure: false, required: false)
+
+# A wheel holds a whole prefix inside the Python package.
+root = get_option('wheel') ? python.get_install_dir() / 'tensorplug' : ''
+bindir = root / (get_option('wheel') ? 'bin' : get_option('bindir'))
+libdir = root / (get_option('wheel') ? 'lib' : get_option('libdir'))
+includedir = root / (get_option('wheel') ? 'include' : get_option('includedir'))
+
+subdir('api')
+subdir('interop/dlpack')
+subdir('core')
+
+# The library finds plugins beside itself, so both are built in this folder.
+libtensorplug = shared_library(
+  'tensorplug',
+  core_sources,
+  dependencies: core_deps,
+  gnu_symbol_visibility: 'inlineshidden',
+  link_args: '-Wl,--version-script=' + meson.current_source_dir() / 'core/exports.map',
+  link_depends: 'core/exports.map',
+  soversion: get_option('wheel') ? '' : '1',
+  install: true,
+  install_dir: libdir,
+)
+tensorplug_dep = declare_dependency(dependencies: api_dep, link_with: libtensorplug)
+
+# Each folder adds `kind: {'sources': ..., 'dependencies': ...}`.
+plugin_recipes = {}
+subdir('plugins/cpu')
+subdir('plugins/parallel')
+
+plugins = []
+foreach kind, recipe : plugin_recipes
+  plugins += shared_module(
+    'tensorplug_' + kind,
+    kwargs: recipe,
+    name_prefix: '',
+    gnu_symbol_visibility: 'inlineshidden',
+    link_args: [
+      '-Wl,--no-undefined',
+      '-Wl,--version-script=' + meson.current_source_dir() / 'plugins/exports.map',
+    ],
+    link_depends: 'plugins/exports.map',
+    install: true,
+    install_dir: libdir,
+  )
+endforeach
+
+import('pkgconfig').generate(
+  name: 'tensorplug',
+  description: 'A plugin-based device abstraction layer',
+  libraries: ['-L${libdir}', '-ltensorplug'],
+  install_dir: libdir / 'pkgconfig',
+)
+
+subdir('tools')
+subdir('interop/python')
+if not get_option('wheel')
+  subdir('examples')
+endif
+if get_option('tests')
+  subdir('tests')
+endif
