@@ -9,12 +9,14 @@ project(
     'c_std=c11',
     'cpp_std=c++20',
     'libdir=lib',
+    'pkgconfig.relocatable=true',
     'warning_level=2',
   ],
 )
 
-# Hook tables name only the fields that they set.
+# Hook tables name only the fields that they set, and hooks use only some arguments.
 add_project_arguments('-Wno-missing-field-initializers', language: ['c', 'cpp'])
+add_project_arguments('-Wno-unused-parameter', language: 'c')
 
 python = import('python').find_installation(pure: false, required: false)
 
@@ -23,6 +25,16 @@ root = get_option('wheel') ? python.get_install_dir() / 'tensorplug' : ''
 bindir = root / (get_option('wheel') ? 'bin' : get_option('bindir'))
 libdir = root / (get_option('wheel') ? 'lib' : get_option('libdir'))
 includedir = root / (get_option('wheel') ? 'include' : get_option('includedir'))
+
+# Relative paths keep an installation relocatable.
+bin_rpath = '$ORIGIN/../' + (get_option('wheel') ? 'lib' : get_option('libdir'))
+lib_to_include = '../include'
+if not get_option('wheel')
+  lib_to_include = get_option('includedir')
+  foreach _ : get_option('libdir').split('/')
+    lib_to_include = '..' / lib_to_include
+  endforeach
+endif
 
 subdir('api')
 subdir('interop/dlpack')

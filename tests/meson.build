@@ -1,0 +1,3 @@
+subdir('fixtures')
+subdir('dlpack')
+subdir('examples')

@@ -1,0 +1,93 @@
+// The `tensorplug` command.
+
+#include <fmt/format.h>
+
+#include <cstdio>
+#include <exception>
+#include <string_view>
+#include <vector>
+
+#include "tools/commands.h"
+
+namespace tensorplug::tools {
+namespace {
+
+struct Command {
+  std::string_view name;
+  std::string_view arguments;
+  std::string_view purpose;
+  int (*run)(Arguments);
+};
+
+constexpr Command kCommands[] = {
+    {"devices", "", "List the devices, and why any plugin did not load",
+     Devices},
+    {"config", "--cflags | --libs | --plugin-dir",
+     "Print what builds against this installation need", Config},
+};
+
+constexpr int kUsageStatus = 2;
+
+void PrintUsage(std::FILE* out) {
+  fmt::print(out, "Usage: tensorplug COMMAND\n");
+  for (const Command& command : kCommands) {
+    fmt::print(out, "\n  {} {}\n      {}\n", command.name, command.arguments,
+               command.purpose);
+  }
+}
+
+bool AsksForHelp(Arguments arguments) {
+  return !arguments.empty() &&
+         (arguments.front() == "--help" || arguments.front() == "-h");
+}
+
+int Run(const Command& command, Arguments arguments) {
+  const std::string usage =
+      fmt::format("Usage: tensorplug {} {}\n", command.name, command.arguments);
+  if (AsksForHelp(arguments)) {
+    fmt::print("{}{}.\n", usage, command.purpose);
+    return 0;
+  }
+  try {
+    return command.run(arguments);
+  } catch (const UsageError& error) {
+    fmt::print(stderr, "tensorplug {}: {}\n{}", command.name, error.what(),
+               usage);
+    return kUsageStatus;
+  }
+}
+
+int Main(Arguments arguments) {
+  if (AsksForHelp(arguments)) {
+    PrintUsage(stdout);
+    return 0;
+  }
+  if (!arguments.empty()) {
+    if (arguments.front() == "--version") {
+      fmt::print("tensorplug {}\n", TENSORPLUG_VERSION);
+      return 0;
+    }
+    for (const Command& command : kCommands) {
+      if (command.name == arguments.front()) {
+        return Run(command, arguments.subspan(1));
+      }
+    }
+    fmt::print(stderr, "tensorplug: no command is named `{}`\n",
+               arguments.front());
+  }
+  PrintUsage(stderr);
+  return kUsageStatus;
+}
+
+}  // namespace
+}  // namespace tensorplug::tools
+
+int main(int argc, char** argv) {
+  try {
+    return tensorplug::tools::Main(
+        std::vector<std::string>(argv + 1, argv + argc));
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "tensorplug: %s\n", error.what());
+    return 1;
+  }
+}
