@@ -183,7 +183,8 @@ typedef struct TpRuntime {
   // ----- DLPack.
 
   // Opens the device on which memory of `where` would be imported: the CPU for
-  // host memory, and otherwise the open device that reports `where`.
+  // host memory, and otherwise the open device that reports `where`. kDLExtDev
+  // is refused, since it could be any plugin's.
   TpError* (*open_dlpack)(DLDevice where, TpDevice** device);
   // Takes `managed` over. A null `device` is as open_dlpack chooses.
   TpError* (*from_dlpack)(const TpContext* context,

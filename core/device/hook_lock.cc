@@ -9,6 +9,11 @@ namespace {
 thread_local int locks_held = 0;
 thread_local Chore* after_unlock = nullptr;
 
+// A deleter may release the next tensor of a chain of imports that is too long
+// for the stack. Past this depth chores wait for the outermost one instead.
+constexpr int kMaxNesting = 32;
+thread_local int nesting = 0;
+
 void RunAll(Chore* chores) {
   while (chores != nullptr) {
     Chore* chore = std::exchange(chores, chores->next);
@@ -19,11 +24,16 @@ void RunAll(Chore* chores) {
 }  // namespace
 
 void RunUnlocked(Chore* chore) {
-  if (locks_held == 0) {
-    chore->run(chore);
-  } else {
+  if (locks_held > 0 || nesting == kMaxNesting) {
     chore->next = std::exchange(after_unlock, chore);
+    return;
   }
+  ++nesting;
+  chore->run(chore);
+  while (nesting == 1 && after_unlock != nullptr) {
+    RunAll(std::exchange(after_unlock, nullptr));
+  }
+  --nesting;
 }
 
 void HookLock::lock() {
@@ -50,7 +60,9 @@ void HookLock::unlock() {
     --locks_held;
     mutex_.unlock();
   } while (outermost && posted_.load() != nullptr && TryLock());
-  if (locks_held == 0) RunAll(std::exchange(after_unlock, nullptr));
+  if (locks_held == 0 && nesting < kMaxNesting) {
+    RunAll(std::exchange(after_unlock, nullptr));
+  }
 }
 
 void HookLock::Post(Chore* chore) {
