@@ -18,8 +18,9 @@ inline bool IsCpu(const TpDevice* device) {
 
 // Whether the CPU can read memory of `where`.
 inline bool IsHostMemory(DLDevice where) {
+  constexpr int kTpuHost = 20;  // Named in dlpack.h from 1.4 on.
   return where.device_type == kDLCPU || where.device_type == kDLCUDAHost ||
-         where.device_type == kDLROCMHost;
+         where.device_type == kDLROCMHost || where.device_type == kTpuHost;
 }
 
 bool Holds(const TpDevice& device, DLDataType dtype);

@@ -118,6 +118,12 @@ PyObject* DlpackDevice(PyObject* self, PyObject* /*unused*/) {
 
 // ------------------------------------------------- The exchange table ----
 
+// A consumer asks for it by DLDevice, and kDLExtDev could be any plugin's, so
+// those hand their work over to the default stream.
+intptr_t WorkStreamOf(const TpDevice& device) {
+  return device.dl_device.device_type == kDLExtDev ? 0 : device.stream;
+}
+
 // May be called without the GIL.
 int Allocate(DLTensor* prototype, DLManagedTensorVersioned** out,
              void* error_context,
@@ -152,7 +158,7 @@ int FromObject(void* object, DLManagedTensorVersioned** out) {
     const Tensor tensor =
         ToTensor(static_cast<PyObject*>(object), kExchangeTableAttribute);
     *out = Export(tensor, {.struct_size = sizeof(TpExport),
-                           .stream = tensor->device->stream})
+                           .stream = WorkStreamOf(*tensor->device)})
                .release();
     return 0;
   });
@@ -167,6 +173,8 @@ int ToObject(DLManagedTensorVersioned* managed, void** out) {
 
 int WorkStream(DLDeviceType type, int32_t id, void** stream) {
   return Slot([&] {
+    *stream = nullptr;
+    if (type == kDLExtDev) return 0;
     Device device;
     Exchanging([&] { Check(api->open_dlpack({type, id}, device.out())); });
     // NOLINTNEXTLINE(performance-no-int-to-ptr): streams are opaque handles.

@@ -41,6 +41,15 @@ Managed* Take(PyObject* capsule) {
   return static_cast<Managed*>(managed);
 }
 
+bool HoldsCopy(PyObject* capsule) {
+  const char* name = CapsuleName<DLManagedTensorVersioned>::kFresh;
+  if (PyCapsule_IsValid(capsule, name) == 0) return false;
+  const auto* managed = static_cast<DLManagedTensorVersioned*>(
+      PyCapsule_GetPointer(capsule, name));
+  return managed->version.major == DLPACK_MAJOR_VERSION &&
+         (managed->flags & DLPACK_FLAG_BITMASK_IS_COPIED) != 0;
+}
+
 Tensor ImportCapsule(PyObject* capsule, TpDevice* device, TpCopy copy) {
   using Versioned = CapsuleName<DLManagedTensorVersioned>;
   using Legacy = CapsuleName<DLManagedTensor>;
@@ -235,6 +244,9 @@ Tensor ImportByMethod(PyObject* source, bool on_host, TpDevice* device,
     } catch (nb::python_error& again) {
       throw again.matches(PyExc_Exception) ? refusal : again;
     }
+  }
+  if (copy == TP_COPY_NEVER && HoldsCopy(capsule.ptr())) {
+    Refuse("the producer made a copy, which is forbidden");
   }
   return ImportCapsule(capsule.ptr(), device, copy);
 }

@@ -3,7 +3,7 @@
 from tensorplug import _core
 
 # Subscripts are made of these, and `astype` has a wrapper.
-_UNLISTED = {"assign", "astype", "flatnonzero", "put", "select", "slice"}
+_UNLISTED = {"assign", "astype", "flatnonzero", "put", "select", "slice", "update"}
 
 
 def op(name: str, /) -> _core.Op:
