@@ -92,10 +92,13 @@ void Gemm::PackPanels(Matrix b, int64_t depth, int64_t columns,
 void Gemm::MultiplyBlock(Matrix a, int64_t rows, Strip strip,
                          std::byte* band) const {
   auto* c = static_cast<std::byte*>(strip.c);
+  const bool in_place = a.column_stride == 1 || strip.depth == 1;
+  // A small `a` is likely to be in the cache already.
+  const bool streams = in_place && rows * depth_ * size_ > kBlockBytes;
   for (int64_t first = 0; first < rows; first += kBandRows) {
     const int64_t count = std::min(kBandRows, rows - first);
     Matrix dense = a.From(first, 0, size_);
-    if (a.column_stride != 1 && strip.depth > 1) {
+    if (!in_place) {
       Pack(dense, count, strip.depth, band, strip.depth);
       dense = {band, strip.depth, 1};
     }
@@ -105,6 +108,8 @@ void Gemm::MultiplyBlock(Matrix a, int64_t rows, Strip strip,
       const int64_t left = count - row;
       strip.rows =
           left < 2 * kStripRows ? EvenPart(left, kStripRows) : kStripRows;
+      strip.next_rows =
+          streams ? std::min(rows - first - row - strip.rows, kStripRows) : 0;
       strip.a = dense.From(row, 0, size_).data;
       strip.c = c + (first + row) * strip.c_stride * size_;
       product_.packed(strip);

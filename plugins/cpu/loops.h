@@ -46,7 +46,8 @@ struct Strip {
   int64_t b_stride;
   void* c;  // Its rows are dense.
   int64_t c_stride;
-  int64_t rows;  // At most kStripRows.
+  int64_t rows;       // At most kStripRows.
+  int64_t next_rows;  // Those after them in `a` that are worth prefetching.
   int64_t depth;
   int64_t columns;
   bool accumulate;

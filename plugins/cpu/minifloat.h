@@ -106,7 +106,7 @@ struct Float8E8M0 {
   static Bits Narrow(float value) {
     const auto bits = std::bit_cast<uint32_t>(value);
     if (bits == 0 || bits >= kFloatInfinity) return 0xff;
-    return bits <= kSmallest ? 0 : (bits + (1U << 22)) >> 23;
+    return bits < kSmallest + kSmallest / 2 ? 0 : (bits + (1U << 22)) >> 23;
   }
 };
 

@@ -78,6 +78,7 @@ class Product {
     for (int64_t column = 0; column < strip.columns; column += kWidth) {
       const T* b = static_cast<const T*>(strip.b) + column * strip.depth;
       T* c = static_cast<T*>(strip.c) + column;
+      PrefetchNextRow(strip, column / kWidth);
       // A last panel that sticks out of the result is computed beside it.
       const int64_t used = strip.columns - column;
       const bool whole = used >= kWidth;
@@ -90,6 +91,15 @@ class Product {
                    whole ? strip.c_stride : kWidth);
       if (!whole) CopyRows(c, strip.c_stride, edge.data(), kWidth, kRows, used);
     }
+  }
+
+  // Each of a strip's first panels fetches one row of the next strip.
+  HWY_INLINE static void PrefetchNextRow(const Strip& strip, int64_t row) {
+    if (row >= strip.next_rows) return;
+    const T* a =
+        static_cast<const T*>(strip.a) + (strip.rows + row) * strip.a_stride;
+    for (int64_t k = 0; k < strip.depth; k += 64 / sizeof(T))
+      hwy::Prefetch(a + k);
   }
 
   HWY_NOINLINE static void CopyRows(T* out, int64_t out_stride, const T* in,
@@ -208,40 +218,50 @@ class Product {
   }
 };
 
-// Loads and stores bytes, which may have any alignment.
+// Transposes blocks of four columns and one row for each lane. The shuffles
+// work within 128 bits, so a wider vector takes its upper half from four rows
+// further down. Memory is accessed as bytes, which may have any alignment.
 inline void Transpose32(std::byte* out, int64_t out_stride, const std::byte* in,
                         int64_t in_stride, int64_t rows, int64_t columns) {
-  constexpr hn::Full128<uint8_t> kBytes;
-  constexpr hn::Full128<uint32_t> kWords;
-  constexpr hn::Full128<uint64_t> kPairs;
+  constexpr hn::CappedTag<uint8_t, 32> kBytes;
+  constexpr hn::Repartition<uint32_t, decltype(kBytes)> kWords;
+  constexpr hn::Repartition<uint64_t, decltype(kBytes)> kPairs;
+  constexpr int64_t kLanes = hn::MaxLanes(kWords);
   const auto from = [=](int64_t i, int64_t j) {
     return reinterpret_cast<const uint8_t*>(in + i * in_stride + j * 4);
   };
   const auto to = [=](int64_t i, int64_t j) {
     return reinterpret_cast<uint8_t*>(out + j * out_stride + i * 4);
   };
-  const int64_t whole_rows = rows / 4 * 4;
+  const auto load = [&](int64_t i, int64_t j) HWY_ATTR {
+    constexpr hn::Full128<uint8_t> kHalf;
+    const auto lower = hn::LoadU(kHalf, from(i, j));
+#if HWY_MAX_BYTES > 16
+    const auto upper = hn::LoadU(kHalf, from(i + 4, j));
+    return hn::BitCast(kWords, hn::Combine(kBytes, upper, lower));
+#else
+    return hn::BitCast(kWords, lower);
+#endif
+  };
+  const auto store = [&](int64_t i, int64_t j, auto top, auto bottom) HWY_ATTR {
+    const auto a = hn::BitCast(kPairs, top);
+    const auto b = hn::BitCast(kPairs, bottom);
+    hn::StoreU(hn::BitCast(kBytes, hn::InterleaveLower(kPairs, a, b)), kBytes,
+               to(i, j));
+    hn::StoreU(hn::BitCast(kBytes, hn::InterleaveUpper(kPairs, a, b)), kBytes,
+               to(i, j + 1));
+  };
+  const int64_t whole_rows = rows / kLanes * kLanes;
   const int64_t whole_columns = columns / 4 * 4;
   for (int64_t j = 0; j < whole_columns; j += 4) {
-    for (int64_t i = 0; i < whole_rows; i += 4) {
-      const auto load = [&](int64_t row) HWY_ATTR {
-        return hn::BitCast(kWords, hn::LoadU(kBytes, from(i + row, j)));
-      };
-      const auto store = [&](int64_t column, auto top, auto bottom) HWY_ATTR {
-        const auto a = hn::BitCast(kPairs, top);
-        const auto b = hn::BitCast(kPairs, bottom);
-        hn::StoreU(hn::BitCast(kBytes, hn::InterleaveLower(kPairs, a, b)),
-                   kBytes, to(i, j + column));
-        hn::StoreU(hn::BitCast(kBytes, hn::InterleaveUpper(kPairs, a, b)),
-                   kBytes, to(i, j + column + 1));
-      };
-      const auto a = load(0);
-      const auto b = load(1);
-      const auto c = load(2);
-      const auto d = load(3);
-      store(0, hn::InterleaveLower(kWords, a, b),
+    for (int64_t i = 0; i < whole_rows; i += kLanes) {
+      const auto a = load(i, j);
+      const auto b = load(i + 1, j);
+      const auto c = load(i + 2, j);
+      const auto d = load(i + 3, j);
+      store(i, j, hn::InterleaveLower(kWords, a, b),
             hn::InterleaveLower(kWords, c, d));
-      store(2, hn::InterleaveUpper(kWords, a, b),
+      store(i, j + 2, hn::InterleaveUpper(kWords, a, b),
             hn::InterleaveUpper(kWords, c, d));
     }
   }

@@ -1,0 +1,194 @@
+"""Elementwise ops against NumPy."""
+
+import math
+
+import numpy as np
+import pytest
+
+import tensorplug as tp
+from kernel_cases import (
+    BOOL,
+    FLOATS,
+    INTEGERS,
+    NUMBERS,
+    REALS,
+    SIZES,
+    assert_close,
+    assert_same,
+    call,
+    on_every_cpu,
+    quietly,
+    random,
+    sample,
+    special_values,
+    widened,
+)
+
+pytestmark = [on_every_cpu, quietly]
+
+BITS = BOOL + INTEGERS
+EXACT_UNARY = {
+    **dict.fromkeys(["abs", "negative", "positive", "sign", "square"], NUMBERS),
+    **dict.fromkeys(["floor", "ceil", "trunc", "round"], NUMBERS),
+    **dict.fromkeys(["isnan", "isinf", "isfinite", "logical_not"], REALS),
+    **dict.fromkeys(["sqrt", "reciprocal", "signbit"], FLOATS),
+    "bitwise_invert": BITS,
+}
+EXACT_BINARY = {
+    **dict.fromkeys(["add", "multiply", "logical_and", "logical_or", "logical_xor"], REALS),
+    **dict.fromkeys(["equal", "not_equal", "less", "less_equal"], REALS),
+    **dict.fromkeys(["greater", "greater_equal"], REALS),
+    **dict.fromkeys(["subtract", "floor_divide", "remainder"], NUMBERS),
+    **dict.fromkeys(["divide", "copysign"], FLOATS),
+    **dict.fromkeys(["bitwise_and", "bitwise_or", "bitwise_xor"], BITS),
+    **dict.fromkeys(["bitwise_left_shift", "bitwise_right_shift"], INTEGERS),
+}
+APPROXIMATE_UNARY = [
+    *("exp", "expm1", "log", "log1p", "log2", "log10", "erf"),
+    *("sin", "cos", "tan", "asin", "acos", "atan"),
+    *("sinh", "cosh", "tanh", "asinh", "acosh", "atanh"),
+]
+SHAPES = [
+    ((), ()),
+    ((0,), (1,)),
+    ((3, 0, 2), (2,)),
+    ((7,), (7,)),
+    ((5, 13), ()),
+    ((3, 1, 5), (4, 1)),
+    ((2, 3, 4, 5), (2, 3, 4, 5)),
+    ((9, 130), (130,)),
+    ((6, 1, 70), (5, 70)),
+    ((1500, 3), (1500, 1)),
+    ((33, 2051), (33, 1)),
+    ((65537,), (65537,)),
+]
+
+erf = np.vectorize(math.erf, otypes=[float])
+
+
+def values(rng, dtype):
+    return np.concatenate([special_values(dtype), random(rng, 100, dtype)])
+
+
+def pairs(rng, dtype):
+    """Every special value with every other, and random ones."""
+    grids = np.meshgrid(special_values(dtype), special_values(dtype))
+    return [np.concatenate([grid.ravel(), random(rng, 200, dtype)]) for grid in grids]
+
+
+def in_float32(name, *arrays):
+    """NumPy's result, with halves computed in float32 and rounded."""
+    dtype = arrays[0].dtype
+    if dtype not in FLOATS or dtype.itemsize > 2:
+        return getattr(np, name)(*arrays)
+    result = getattr(np, name)(*(array.astype(np.float32) for array in arrays))
+    return result if result.dtype == bool else result.astype(dtype)
+
+
+@pytest.mark.parametrize("name", EXACT_UNARY)
+def test_exact_unary(cpu, rng, name):
+    for dtype in EXACT_UNARY[name]:
+        x = values(rng, dtype)
+        assert_same(call(cpu, name, x), in_float32(name, x), dtype)
+
+
+@pytest.mark.parametrize("name", EXACT_BINARY)
+def test_exact_binary(cpu, rng, name):
+    for dtype in EXACT_BINARY[name]:
+        a, b = pairs(rng, dtype)
+        assert_same(call(cpu, name, a, b), in_float32(name, a, b), dtype)
+
+
+@pytest.mark.parametrize("name", ["maximum", "minimum", "nextafter"])
+def test_ops_that_may_give_either_zero(cpu, rng, name):
+    for dtype in FLOATS if name == "nextafter" else REALS:
+        a, b = pairs(rng, dtype)
+        found = call(cpu, name, a, b)
+        assert found.dtype == dtype
+        np.testing.assert_array_equal(widened(found), widened(getattr(np, name)(a, b)))
+
+
+@pytest.mark.parametrize("name", APPROXIMATE_UNARY)
+def test_approximate_unary(cpu, rng, name):
+    reference = erf if name == "erf" else getattr(np, name)
+    for dtype in FLOATS:
+        x = values(rng, dtype)
+        found, exact = call(cpu, name, x), reference(widened(x))
+        assert_close(found, exact, dtype, 3, case=dtype)
+        assert_same(widened(found[exact == 0]), exact[exact == 0], dtype)
+
+
+@pytest.mark.parametrize("name", ["exp", "log", "tanh", "erf"])
+def test_vector_functions_over_all_of_float32(cpu, rng, name):
+    anywhere = rng.integers(0, 2**32, 50_000, np.uint32).view(np.float32)
+    x = np.concatenate([anywhere, np.linspace(-110, 90, 30_001), np.linspace(-4, 4, 30_001)])
+    x = x.astype(np.float32)
+    exact = (erf if name == "erf" else getattr(np, name))(widened(x))
+    assert_close(call(cpu, name, x), exact, x.dtype, 2)
+
+
+@pytest.mark.parametrize("name", ["pow", "atan2", "hypot", "logaddexp"])
+def test_approximate_binary(cpu, rng, name):
+    for dtype in FLOATS:
+        a, b = pairs(rng, dtype)
+        exact = getattr(np, name)(widened(a), widened(b))
+        # Its two terms can cancel.
+        scale = np.maximum(abs(exact), 1) if name == "logaddexp" else None
+        assert_close(call(cpu, name, a, b), exact, dtype, 3, scale, dtype)
+
+
+def test_integer_powers(cpu, rng):
+    for dtype in INTEGERS:
+        a, b = pairs(rng, dtype)
+        a, b = a[b >= 0], b[b >= 0]
+        assert_same(call(cpu, "pow", a, b), np.pow(a, b), dtype)
+
+
+@pytest.mark.parametrize("length", [1, 200_000])
+def test_negative_integer_power_is_refused(cpu, length):
+    exponents = np.ones(length, np.int32)
+    exponents[-1] = -1
+    with pytest.raises(ValueError, match=r"pow.*negative power"):
+        call(cpu, "pow", exponents, exponents)
+
+
+@pytest.mark.parametrize("dtype", ["bool", "int8", "float16", "float32", "float64"])
+def test_broadcasting_and_strides(cpu, rng, dtype):
+    for shapes in SHAPES * 5:
+        a, b = (sample(rng, shapes[i], np.dtype(dtype)) for i in rng.permutation(2))
+        case = (a.shape, a.strides, b.shape, b.strides)
+        assert_same(call(cpu, "multiply", a, b), a * b, case)
+        assert_same(call(cpu, "less", a, b), a < b, case)
+
+
+@pytest.mark.parametrize("dtype", [*SIZES, np.dtype("float64")], ids=str)
+def test_where(cpu, rng, dtype):
+    for shapes in SHAPES * 2:
+        condition = sample(rng, shapes[rng.integers(2)], np.dtype(bool))
+        a, b = (sample(rng, shape, dtype) for shape in shapes)
+        assert_same(call(cpu, "where", condition, a, b), np.where(condition, a, b), shapes)
+
+
+def test_clip(cpu, rng):
+    for dtype in NUMBERS:
+        x, low, high = random(rng, (9, 7), dtype), random(rng, 7, dtype), random(rng, (), dtype)
+        assert_same(call(cpu, "clip", x, low, high), np.minimum(np.maximum(x, low), high), dtype)
+
+
+def test_any_nonzero_byte_is_true(cpu, rng):
+    raw = rng.choice(np.array([0, 1, 2, 4, 255], np.uint8), (2, 9, 70))
+    (a, b), (p, q) = raw.view(bool), raw != 0
+    for name in ["add", "multiply", "maximum", "equal", "less", "bitwise_and", "bitwise_xor"]:
+        assert_same(call(cpu, name, a, b), getattr(np, name)(p, q), name)
+    for name in ["bitwise_invert", "sum", "max", "min", "argmax", "argmin", "flatnonzero"]:
+        assert_same(call(cpu, name, a), getattr(np, name)(p), name)
+    assert_same(call(cpu, "astype", a, tp.float32), p.astype(np.float32))
+    assert_same(call(cpu, "matmul", a, b.T), p @ q.T)
+
+
+def test_chains_that_reuse_temporaries_leave_their_inputs_alone(cpu, rng):
+    for shape in [(5,), (300, 257)]:
+        a = random(rng, shape, np.float32)
+        x = tp.asarray(a, device=cpu, copy=True)
+        assert_same(np.asarray(-(x * x + x[0]) * 2 - x), -(a * a + a[0]) * 2 - a)
+        assert_same(np.asarray(x), a)

@@ -1,0 +1,112 @@
+"""The model ops against their formulas in float64."""
+
+import math
+
+import numpy as np
+import pytest
+
+from kernel_cases import (
+    FLOATS,
+    assert_close,
+    call,
+    on_every_cpu,
+    quietly,
+    random,
+    sample,
+    special_values,
+    widened,
+)
+
+pytestmark = [on_every_cpu, quietly, pytest.mark.parametrize("dtype", FLOATS, ids=str)]
+
+SHAPES = [(1,), (7,), (0, 3), (3, 0), (5, 13), (3, 4, 37), (130, 384), (2, 5001)]
+
+
+def softmax(x, axis=-1):
+    e = np.exp(x - x.max(axis, keepdims=True, initial=-np.inf))
+    return e / e.sum(axis, keepdims=True)
+
+
+def attention(q, k, v, mask, scale, causal):
+    scores = q @ k.mT * scale
+    allowed = np.ones(scores.shape, bool) if mask is None else np.broadcast_to(mask, scores.shape)
+    allowed = np.tril(allowed) if causal else allowed
+    return np.where(allowed, softmax(np.where(allowed, scores, -np.inf)), 0) @ v
+
+
+def test_softmax(cpu, rng, dtype):
+    for shape in SHAPES * 2:
+        x = sample(rng, shape, dtype)
+        for axis in range(x.ndim):
+            found = call(cpu, "nn.softmax", x, axis)
+            assert_close(found, softmax(widened(x), axis), dtype, 32, case=(shape, x.strides, axis))
+
+
+def test_softmax_of_special_values(cpu, dtype):
+    x = np.zeros((6, 19))
+    x[0], x[1], x[2, 1:], x[3, 18], x[4, 4], x[5, ::2] = 3e4, -np.inf, -np.inf, np.nan, np.inf, -3e4
+    x = x.astype(dtype)
+    assert_close(call(cpu, "nn.softmax", x), softmax(widened(x)), dtype, 4)
+
+
+def test_layer_norm(cpu, rng, dtype):
+    for shape in SHAPES * 3:
+        x = sample(rng, shape, dtype)
+        weight, bias = (
+            sample(rng, shape[-1:], dtype) if rng.random() < 0.7 else None for _ in range(2)
+        )
+        wide = widened(x)
+        exact = (wide - wide.mean(-1, keepdims=True)) / np.sqrt(wide.var(-1, keepdims=True) + 0.1)
+        exact = exact if weight is None else exact * widened(weight)
+        exact = exact if bias is None else exact + widened(bias)
+        found = call(cpu, "nn.layer_norm", x, weight, bias, 0.1)
+        assert_close(found, exact, dtype, 128, 1 + abs(exact), (shape, x.strides))
+
+
+def test_layer_norm_far_from_zero(cpu, rng, dtype):
+    x = (rng.standard_normal((4, 384)) + 100).astype(dtype)
+    wide = widened(x)
+    exact = (wide - wide.mean(-1, keepdims=True)) / np.sqrt(wide.var(-1, keepdims=True) + 1e-5)
+    assert_close(call(cpu, "nn.layer_norm", x), exact, dtype, 200, 1 + abs(exact))
+
+
+def test_activations(cpu, dtype):
+    x = np.concatenate([np.linspace(-9, 9, 3001).astype(dtype), special_values(dtype)])
+    wide = widened(x)
+    assert_close(call(cpu, "nn.relu", x), np.maximum(wide, 0), dtype, 0)
+
+    exact = wide / 2 * np.vectorize(math.erfc)(-wide / math.sqrt(2))
+    inner = math.sqrt(8 / math.pi) * (wide + 0.044715 * wide**3)
+    # In the left tail, an exponential magnifies the rounding of its argument.
+    assert_close(call(cpu, "nn.gelu", x), exact, dtype, 4 + np.clip(wide, -40, 0) ** 2)
+    slack = 4 + 3 * np.clip(-inner, 0, 800)
+    assert_close(call(cpu, "nn.gelu", x, True), wide / (1 + np.exp(-inner)), dtype, slack)
+
+
+@pytest.mark.parametrize("causal", [False, True])
+def test_attention(cpu, rng, dtype, causal):
+    for batches, queries, keys, depth, width in [
+        (((), (), ()), 1, 1, 1, 1),
+        (((), (), ()), 3, 5, 4, 2),
+        (((2, 3), (2, 1), (3,)), 7, 19, 8, 17),
+        (((2,), (), ()), 110, 100, 16, 5),
+        (((), (), ()), 2, 600, 3, 3),
+        (((0,), (), ()), 2, 3, 4, 5),
+        (((), (), ()), 3, 0, 4, 2),
+        (((), (), ()), 3, 4, 0, 2),
+    ]:
+        planes = [(queries, depth), (keys, depth), (keys, width)]
+        for mask_shape in [None, (), (keys,), (queries, 1), (*batches[0], queries, keys)]:
+            q, k, v = (sample(rng, b + p, dtype) for b, p in zip(batches, planes, strict=True))
+            mask = None if mask_shape is None else sample(rng, mask_shape, np.dtype(bool))
+            scale = float(rng.choice([0.25, -0.5, 0]))
+            exact = attention(widened(q), widened(k), widened(v), mask, scale, causal)
+            found = call(cpu, "nn.attention", q, k, v, mask, scale, causal)
+            assert_close(found, exact, dtype, 64, 1 + abs(exact), (planes, mask_shape, scale))
+
+
+def test_attention_on_permuted_heads(cpu, rng, dtype):
+    q, k, v = (random(rng, (4, 64, 6, 32), dtype).transpose(0, 2, 1, 3) for _ in range(3))
+    mask = np.arange(64) < np.array([64, 33, 1, 0]).reshape(4, 1, 1, 1)
+    exact = attention(widened(q), widened(k), widened(v), mask, 32**-0.5, False)
+    assert_close(call(cpu, "nn.attention", q, k, v, mask), exact, dtype, 64, 1 + abs(exact))
