@@ -15,15 +15,21 @@ namespace {
 // busy thread keep it for a whole switch interval, five milliseconds, per op.
 constexpr int64_t kBriefElements = 1 << 14;
 
-bool IsBrief(const TpCall& call) {
+// Whether the op costs the same at any size on the CPU. `reshape` may copy, and
+// the other two decompose into views.
+bool IsFreeView(const TpOp* op) {
   static const TpOp* const kReshape = FindOp("reshape");
+  static const TpOp* const kSelect = FindOp("select");
+  static const TpOp* const kTranspose = FindOp("matrix_transpose");
+  return (op->flags & TP_OP_VIEW) != 0 ? op != kReshape
+                                       : op == kSelect || op == kTranspose;
+}
+
+bool IsBrief(const TpCall& call) {
   // With no tensor to go by, the attributes decide the size.
   if (call.device != nullptr) return false;
-  if ((call.op->flags & TP_OP_VIEW) != 0 && call.op != kReshape &&
-      call.num_inputs == 1 && call.inputs[0] != nullptr) {
-    return IsCpu(call.inputs[0]->device);
-  }
-  return python::IsBrief({call.inputs, call.num_inputs});
+  return python::IsBrief({call.inputs, call.num_inputs}) ||
+         (IsFreeView(call.op) && IsCpu(call.inputs[0]->device));
 }
 
 nb::dict FallbackCounts() {

@@ -65,9 +65,9 @@ def _share(obj: object, device: Device | str | None, copy: bool | None) -> Tenso
         try:
             return _core.from_dlpack(obj, copy=forbid)
         except BufferError as refusal:
+            if copy is False and not hasattr(obj, "__array_interface__"):
+                raise ValueError(f"asarray: {refusal}") from refusal
             if not hasattr(obj, "__array__"):
-                if copy is False:
-                    raise ValueError(f"asarray: {refusal}") from refusal
                 return _core.from_dlpack(obj, device="cpu" if device is None else device)
     if hasattr(obj, "__array__"):
         from tensorplug._numpy import from_array

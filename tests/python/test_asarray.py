@@ -1,0 +1,136 @@
+"""asarray, astype and the way back to lists and NumPy."""
+
+import array
+import ctypes
+
+import ml_dtypes
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import tensorplug as tp
+
+NATIVE = [
+    "bool",
+    *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)),
+    *("float16", "float32", "float64", "complex64", "complex128"),
+]
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        *(True, 3, 2.5, 1j, [], [[], []], range(3), [True, 2], [1, 2.5], [[1], (2j,)]),
+        *(np.float32(2), np.True_, [np.int8(1), np.int16(2)], [np.ones(2), [1, 2]]),
+    ],
+    ids=repr,
+)
+def test_values_convert_as_in_numpy(value, device):
+    x = tp.asarray(value, device=device)
+    assert x.device is device
+    assert_array_equal(np.asarray(x), np.asarray(value), strict=True)
+    assert x.tolist() == np.asarray(value).tolist()
+
+
+@pytest.mark.parametrize("name", [*NATIVE, "bfloat16", "float8_e4m3fn"])
+def test_every_dtype_round_trips(name):
+    expected = np.array([[0, 1], [3, 96]], getattr(ml_dtypes, name, name))
+    for source in ([[0, 1], [3.0, 96]], expected):
+        x = tp.asarray(source, dtype=getattr(tp, name))
+        assert repr(x.tolist()) == repr(expected.tolist())
+        assert_array_equal(np.asarray(x), expected, strict=True)
+
+
+@pytest.mark.parametrize("name", [name for name in NATIVE if "int" in name])
+def test_integer_limits(name):
+    limits, dtype = np.iinfo(name), getattr(tp, name)
+    assert tp.asarray([limits.min, limits.max], dtype=dtype).tolist() == [limits.min, limits.max]
+    for beyond in (limits.min - 1, limits.max + 1):
+        with pytest.raises(OverflowError, match=f"out of range for {name}"):
+            tp.asarray([beyond], dtype=dtype)
+
+
+@pytest.mark.parametrize("value", [[1, [2]], [[1], 2], [[1], [2, 3]], [[], [1]], [[], [[]]]])
+def test_ragged_lists(value):
+    with pytest.raises(ValueError, match="ragged"):
+        tp.asarray(value)
+
+
+def test_a_list_that_holds_itself():
+    loop = []
+    loop.append(loop)
+    with pytest.raises(ValueError, match="nest more than 64"):
+        tp.asarray(loop)
+
+
+@pytest.mark.parametrize(
+    "value", [None, "12", {1}, [None], np.array(["a"]), np.datetime64(1, "s"), np.longdouble(1)]
+)
+def test_what_is_no_number(value):
+    with pytest.raises(TypeError, match="asarray"):
+        tp.asarray(value)
+
+
+def test_complex_numbers_do_not_become_real():
+    with pytest.raises(TypeError, match="complex numbers do not convert to float32"):
+        tp.asarray([1j], dtype=tp.float32)
+
+
+def test_copy_argument(copyonly):
+    a = np.arange(3.0)
+    x = tp.asarray(a)
+    assert np.shares_memory(x, a)
+    assert tp.asarray(x) is tp.asarray(x, dtype=tp.float64, copy=False) is x
+    assert not np.shares_memory(tp.asarray(a, copy=True), a)
+    assert not np.shares_memory(tp.asarray(x, copy=True), a)
+    for source, change in [([1], {}), (a, {"dtype": tp.int8}), (a, {"device": copyonly})]:
+        with pytest.raises(ValueError, match="copy"):
+            tp.asarray(source, copy=False, **change)
+
+
+def test_arrays_that_dlpack_cannot_describe_are_copied():
+    swapped = np.array([1, 2], ">i4")
+    field = np.array([(1, 7), (2, 8)], "i4, i1")["f0"]
+    for source in (swapped, field):
+        assert tp.asarray(source).tolist() == [1, 2]
+        with pytest.raises(ValueError, match="needs a copy"):
+            tp.asarray(source, copy=False)
+
+
+def test_buffers_are_shared():
+    source = array.array("h", [1, 2, 3])
+    x = tp.asarray(source)
+    x[0] = 9
+    assert (x.dtype, source[0]) == (tp.int16, 9)
+    assert tp.asarray(memoryview(source)[::-2]).tolist() == [3, 9]
+    with pytest.raises(BufferError):
+        source.append(4)
+    del x
+    source.append(4)
+    assert tp.asarray((ctypes.c_double * 2 * 1)((1, 2))).tolist() == [[1, 2]]
+    with pytest.raises(Exception, match="read-only"):
+        tp.asarray(b"ab")[0] = 1
+
+
+def test_astype(device):
+    x = tp.asarray([1.5, -2.5])
+    cast = tp.astype(x, tp.int8, device=device)
+    assert (cast.tolist(), cast.dtype, cast.device) == ([1, -2], tp.int8, device)
+    assert tp.astype(x, tp.float64, copy=False) is x
+    assert not np.shares_memory(tp.astype(x, tp.float64), x)
+
+
+def test_result_type_of_dtypes_matches_numpy():
+    for a in NATIVE:
+        for b in NATIVE:
+            assert tp.result_type(getattr(tp, a), getattr(tp, b)).name == np.result_type(a, b).name
+
+
+def test_the_default_device_takes_host_data(run_python):
+    script = """
+        import numpy as np, tensorplug as tp
+        for x in (tp.asarray([1]), tp.asarray(np.ones(1)), tp.zeros(1), tp.add(1, 2)):
+            assert x.device is tp.device() is tp.device("parallel(cpu, cpu)")
+        print(tp.from_dlpack(np.ones(1)).device)
+    """
+    assert run_python(script, TENSORPLUG_DEVICE="parallel(cpu, cpu)") == "cpu:0\n"
