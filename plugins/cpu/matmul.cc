@@ -21,35 +21,19 @@ struct Products {
   const Matrices& a;
   const Matrices& b;
   std::byte* c;
-  int64_t count;
   int64_t rows;
   int64_t depth;
   int64_t columns;
-  int64_t a_row_stride;
   int64_t size;
 };
-
-// Where all share one `b` and the rows of `a` are evenly spaced, as in a linear
-// layer, they are one tall product.
-void FoldBatchIntoRows(Products& p) {
-  if (p.count == 1 || !p.b.origins().is_constant()) return;
-  View rows = p.a.origins();
-  rows.Append(p.rows, p.a_row_stride);
-  if (rows.rank() > 1) return;
-  p.count = 1;
-  p.rows = rows.count();
-  p.a_row_stride = rows.last().stride / p.size;
-}
 
 // Handles a vector on either side, if its loops can read both as they lie.
 bool MultiplyVectors(const Launch& launch, const ProductLoops& loops,
                      const Products& p) {
   if (p.rows > 1 && p.columns > 1) return false;
   const auto operands = [&](int64_t i) -> std::array<Matrix, 2> {
-    Matrix a = p.a[i];
-    a.row_stride = p.a_row_stride;
-    if (p.rows == 1) return {a, p.b[i]};
-    return {p.b[i].Transposed(), a.Transposed()};
+    if (p.rows == 1) return {p.a[i], p.b[i]};
+    return {p.b[i].Transposed(), p.a[i].Transposed()};
   };
   const auto [x, m] = operands(0);
   const bool by_columns = m.row_stride == 1;
@@ -62,7 +46,7 @@ bool MultiplyVectors(const Launch& launch, const ProductLoops& loops,
   const int64_t grain = std::max<int64_t>(GrainFor(p.depth / 2), 16);
   // Rows are read fastest in long runs.
   const int64_t share = by_columns ? 0 : length / launch.threads;
-  launch.For(p.count * length, std::max(grain, share),
+  launch.For(p.a.count() * length, std::max(grain, share),
              [&](int64_t begin, int64_t end) {
                while (begin < end) {
                  const auto [vector, matrix] = operands(begin / length);
@@ -92,7 +76,7 @@ void MultiplyMatrices(const Launch& launch, const ProductLoops& loops,
   const int64_t band_rows =
       DivideUp(DivideUp(p.rows, bands), kStripRows) * kStripRows;
   const int64_t tall = DivideUp(p.rows, band_rows);
-  const int64_t cuts = DivideUp(launch.threads, p.count * tall);
+  const int64_t cuts = DivideUp(launch.threads, p.a.count() * tall);
   const Gemm gemm(launch.loops, loops, p.size, p.depth,
                   DivideUp(p.columns, cuts));
   const int64_t width = gemm.block_columns();
@@ -106,16 +90,14 @@ void MultiplyMatrices(const Launch& launch, const ProductLoops& loops,
       const int64_t column = task / tall % wide * width;
       const int64_t row = task % tall * band_rows;
       const int64_t run = std::min(tall - task % tall, end - task);
-      Matrix a = p.a[i];
-      a.row_stride = p.a_row_stride;
-      gemm.Multiply(a.From(row, 0, p.size), p.b[i].From(0, column, p.size),
+      gemm.Multiply(p.a[i].From(row, 0, p.size), p.b[i].From(0, column, p.size),
                     p.c + ((i * p.rows + row) * p.columns + column) * p.size,
                     p.columns, std::min(run * band_rows, p.rows - row),
                     std::min(width, p.columns - column), workspace.data());
       task += run;
     }
   };
-  launch.For(p.count * wide * tall, GrainFor(cost), body);
+  launch.For(p.a.count() * wide * tall, GrainFor(cost), body);
 }
 
 void Matmul(const Launch& launch, const ProductLoops& loops,
@@ -142,18 +124,18 @@ void Matmul(const Launch& launch, const ProductLoops& loops,
     right.strides = column_strides.data();
   }
   const Ints batch = ShapeOf(slot).first(std::max({x1->rank, x2->rank, 2}) - 2);
-  const Matrices a(*x1, batch);
+  Matrices a(*x1, batch);
   const Matrices b(right, batch);
-  Products products = {.a = a,
-                       .b = b,
-                       .c = result.data(),
-                       .count = a.origins().count(),
-                       .rows = x1->rank > 1 ? x1->shape[x1->rank - 2] : 1,
-                       .depth = depth,
-                       .columns = right.shape[right.rank - 1],
-                       .a_row_stride = a[0].row_stride,
-                       .size = size};
-  FoldBatchIntoRows(products);
+  int64_t rows = x1->rank > 1 ? x1->shape[x1->rank - 2] : 1;
+  // A linear layer is one tall product, which packs the weights less often.
+  if (b.are_one() && a.Stack(rows)) rows *= b.count();
+  const Products products = {.a = a,
+                             .b = b,
+                             .c = result.data(),
+                             .rows = rows,
+                             .depth = depth,
+                             .columns = right.shape[right.rank - 1],
+                             .size = size};
   if (!MultiplyVectors(launch, loops, products)) {
     MultiplyMatrices(launch, loops, products);
   }

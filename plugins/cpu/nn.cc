@@ -193,7 +193,7 @@ void Attention(const Launch& launch, const ProductLoops& product,
           rows, width, workspace.data());
     }
   };
-  launch.For(q.origins().count() * bands, GrainFor(8 * band * keys), body);
+  launch.For(q.count() * bands, GrainFor(8 * band * keys), body);
   result.Finish();
 }
 

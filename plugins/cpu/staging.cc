@@ -33,6 +33,15 @@ Matrices::Matrices(const TpTensor& tensor, Ints batch)
       row_stride_(StrideOf(tensor, 2)),
       column_stride_(StrideOf(tensor, 1)) {}
 
+bool Matrices::Stack(int64_t rows) {
+  View all = origins_;
+  all.Append(rows, row_stride_);
+  if (all.rank() > 1) return false;
+  origins_ = View(all.data(), all.size());
+  row_stride_ = all.last().stride / all.size();
+  return true;
+}
+
 StagedInput::StagedInput(const Launch& launch, const TpTensor& input)
     : tensor_(input),
       copy_(launch.allocator, NeedsCopy(input) ? tp_num_elements(&input) : 0,

@@ -35,7 +35,11 @@ class Matrices {
   Matrix operator[](int64_t i) const {
     return {origins_.Address(i), row_stride_, column_stride_};
   }
-  const View& origins() const { return origins_; }
+  int64_t count() const { return origins_.count(); }
+  bool are_one() const { return origins_.is_constant(); }
+
+  // Makes them one tall matrix, if their `rows` rows each are evenly spaced.
+  bool Stack(int64_t rows);
 
  private:
   View origins_;

@@ -60,6 +60,39 @@ void MapFloats(void* out, const void* const* in, int64_t count) {
             [](Floats x) HWY_ATTR { return F(x); });
 }
 
+// Only from AVX2 on does Highway convert in hardware. Its emulation truncates,
+// and knows no infinity.
+#if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3
+constexpr hn::Rebind<hwy::float16_t, FloatTag> kHalfTag;
+
+void WidenFloat16(void* out, const void* const* in, int64_t count) {
+  const auto* from = static_cast<const hwy::float16_t*>(in[0]);
+  auto* to = static_cast<float*>(out);
+  int64_t i = 0;
+  for (; i + kFloatLanes <= count; i += kFloatLanes) {
+    hn::StoreU(hn::PromoteTo(kFloatTag, hn::LoadU(kHalfTag, from + i)),
+               kFloatTag, to + i);
+  }
+  const void* rest = from + i;
+  Map<Float16::Widen, uint16_t>(to + i, &rest, count - i);
+}
+
+void NarrowFloat16(void* out, const void* const* in, int64_t count) {
+  const auto* from = static_cast<const float*>(in[0]);
+  auto* to = static_cast<hwy::float16_t*>(out);
+  int64_t i = 0;
+  for (; i + kFloatLanes <= count; i += kFloatLanes) {
+    hn::StoreU(hn::DemoteTo(kHalfTag, hn::LoadU(kFloatTag, from + i)), kHalfTag,
+               to + i);
+  }
+  const void* rest = from + i;
+  Map<Float16::Narrow, float>(to + i, &rest, count - i);
+}
+#else
+constexpr MapLoop WidenFloat16 = Map<Float16::Widen, uint16_t>;
+constexpr MapLoop NarrowFloat16 = Map<Float16::Narrow, float>;
+#endif
+
 // Integers may be combined in any order, so the compiler vectorises this too.
 template <auto& F, typename T>
 void FoldIntegers(void* out, const void* in, int64_t count) {
@@ -88,12 +121,6 @@ void SetFold(Loops& loops, std::string_view name, Types<T...>) {
 template <typename To, typename... From>
 void SetCast(Loops& loops) {
   SetMap<kCast<To>>(loops, CastTo(kDtypeOf<To>), Types<From...>());
-}
-
-template <typename Format>
-void SetHalf(Loops& loops, DLDataType dtype) {
-  loops.map.Set(CastTo(kFloat32), dtype, Map<Format::Widen, uint16_t>);
-  loops.map.Set(CastTo(dtype), kFloat32, Map<Format::Narrow, float>);
 }
 
 template <typename T>
@@ -146,8 +173,10 @@ void Install(Loops& loops) {
   SetCast<int32_t, int64_t, float>(loops);
   SetCast<int64_t, bool, uint8_t, int32_t>(loops);
   SetCast<bool, int64_t, float>(loops);
-  SetHalf<Float16>(loops, kFloat16);
-  SetHalf<Bfloat16>(loops, kBfloat16);
+  loops.map.Set(CastTo(kFloat32), kFloat16, WidenFloat16);
+  loops.map.Set(CastTo(kFloat16), kFloat32, NarrowFloat16);
+  loops.map.Set(CastTo(kFloat32), kBfloat16, Map<Bfloat16::Widen, uint16_t>);
+  loops.map.Set(CastTo(kBfloat16), kFloat32, Map<Bfloat16::Narrow, float>);
 
   SetFold<kAdd>(loops, "add", Types<int64_t, uint64_t>());
   SetFold<kMaximum>(loops, "maximum", kBools + kWhole);
