@@ -17,8 +17,10 @@ class UsageError : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
+int Bench(Arguments arguments);
 int Config(Arguments arguments);
 int Devices(Arguments arguments);
+int New(Arguments arguments);
 
 }  // namespace tensorplug::tools
 

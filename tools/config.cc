@@ -46,7 +46,8 @@ int Config(Arguments arguments) {
   if (arguments.empty()) throw UsageError("name what to print");
   std::string line;
   for (const std::string& option : arguments) {
-    line += (line.empty() ? "" : " ") + Answer(option);
+    if (!line.empty()) line += ' ';
+    line += Answer(option);
   }
   fmt::print("{}\n", line);
   return 0;

@@ -22,6 +22,10 @@ struct Command {
 constexpr Command kCommands[] = {
     {"devices", "", "List the devices, and why any plugin did not load",
      Devices},
+    {"new", "NAME", "Write a working plugin project to ./NAME", New},
+    {"bench", "PLUGIN.so|SPEC [OP...]",
+     "Time a device's copies and ops, or the given ops, beside the CPU's",
+     Bench},
     {"config", "--cflags | --libs | --plugin-dir",
      "Print what builds against this installation need", Config},
 };
