@@ -85,6 +85,7 @@ import('pkgconfig').generate(
 
 subdir('tools')
 subdir('interop/python')
+alias_target('product', libtensorplug, plugins, cli, get_variable('check_tool', []), python_package)
 if not get_option('wheel')
   subdir('examples')
 endif

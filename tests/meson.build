@@ -1,3 +1,4 @@
 subdir('fixtures')
+subdir('core')
 subdir('dlpack')
 subdir('examples')

@@ -1,0 +1,66 @@
+// Plugins whose hooks live in the test, and ways to look at what they do.
+
+#ifndef TENSORPLUG_TESTS_CORE_FAKE_PLUGIN_H_
+#define TENSORPLUG_TESTS_CORE_FAKE_PLUGIN_H_
+
+#include <atomic>
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "tensorplug/plugin.hpp"
+#include "tensorplug/runtime.hpp"
+
+namespace tensorplug::testing {
+
+using Floats = std::vector<float>;
+
+// A plugin with the three required hooks over malloc. Change `table` and
+// `hooks` before Load. Like any plugin it is never destroyed, so make it with
+// New.
+struct FakePlugin {
+  // With a kind that no other has.
+  static FakePlugin& New();
+  static FakePlugin& Of(void* state) {
+    return *static_cast<FakePlugin*>(state);
+  }
+
+  // Writes the plugin's file, which will hand `given` or else `table` over.
+  const std::string& Write(const void* given = nullptr);
+  tp::Device Load();
+  int entries() const { return *entry_count; }
+
+  std::string kind;
+  std::string path;
+  TpPlugin table{};
+  TpHooks hooks{};
+  const int* entry_count = nullptr;
+  std::atomic<int> uploads = 0;
+  std::atomic<int> deallocations = 0;
+  std::atomic<int> closes = 0;
+  // What find_kernel gives, where `hooks` has FindKernel.
+  std::vector<std::pair<std::string, TpKernel>> kernels;
+  std::atomic<int> kernel_queries = 0;
+
+  static TpKernel FindKernel(void* state, const TpOp* op, DLDataType operands,
+                             DLDataType result, void** kernel_state);
+};
+
+// An elementwise float32 kernel for FakePlugin, which declines to broadcast.
+TpError* AddKernel(void* state, const TpContext* context, const TpCall* call);
+
+inline tp::Tensor Vector(const Floats& values, const tp::Device& device = {}) {
+  return tp::Tensor::FromVector(values, {std::ssize(values)}, device);
+}
+
+// The message of the tp::Error that `body` throws.
+std::string ErrorOf(const std::function<void()>& body);
+
+int64_t Fallbacks(const std::string& op, const tp::Device& device);
+
+inline constexpr TpContext kNoFallback = {.struct_size = sizeof(TpContext),
+                                          .fallback = TP_FALLBACK_FORBID};
+
+}  // namespace tensorplug::testing
+
+#endif  // TENSORPLUG_TESTS_CORE_FAKE_PLUGIN_H_

@@ -1,0 +1,50 @@
+"""The trace that tp.profile writes."""
+
+import json
+
+import pytest
+
+import tensorplug as tp
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*falls back to the CPU")
+
+
+def spans(path):
+    events = json.loads(path.read_text())["traceEvents"]
+    devices = {event["pid"]: event["args"]["name"] for event in events if event["ph"] == "M"}
+    return [(devices[event["pid"]], event) for event in events if event["ph"] == "X"]
+
+
+def test_shows_ops_copies_and_fallbacks_by_device(copyonly, tmp_path):
+    x = tp.ones(3).to_device("parallel(cpu, copyonly)")
+    tp.sin(x)
+    with tp.profile(tmp_path / "trace.json"):
+        tp.exp(x)
+    tp.cos(x)
+    found = {(device, e["cat"], e["name"]): e for device, e in spans(tmp_path / "trace.json")}
+    assert {name for _, _, name in found}.isdisjoint({"sin", "cos"})
+    outer = found["parallel(cpu:0, copyonly:0):0", "op", "exp"]
+    for inner in [
+        ("cpu:0", "op", "exp"),
+        ("copyonly:0", "fallback", "exp"),
+        ("copyonly:0", "copy", "copy_from_device"),
+        ("copyonly:0", "copy", "copy_to_device"),
+    ]:
+        assert outer["ts"] <= found[inner]["ts"] <= outer["ts"] + outer["dur"]
+
+
+def test_a_device_name_stays_text(tmp_path):
+    device = tp.device('cpu(threads=" 1")')
+    with tp.profile(tmp_path / "trace.json"):
+        tp.ones(2, device=device)
+    assert {name for name, _ in spans(tmp_path / "trace.json")} == {'cpu(threads=" 1"):0'}
+
+
+def test_one_profile_runs_at_a_time(tmp_path):
+    with (
+        tp.profile(tmp_path / "outer.json"),
+        pytest.raises(RuntimeError, match="already running"),
+        tp.profile(tmp_path / "inner.json"),
+    ):
+        pass
+    assert spans(tmp_path / "outer.json") == []
