@@ -76,7 +76,7 @@ class Embedder:
             tp.shard(tp.from_dlpack(array), device=self.device, axis=0) for array in (ids, mask)
         )
         embeddings = tp.unshard(self.forward(ids_parts, mask_parts, ids.shape[1]), axis=0)
-        return np.from_dlpack(embeddings.to_device("cpu"))
+        return np.from_dlpack(embeddings.to_device("cpu")).astype(np.float32, copy=False)
 
     def forward(self, ids: tp.Tensor, mask: tp.Tensor, tokens: int) -> tp.Tensor:
         x = tp.take(self.weights["embeddings.word_embeddings.weight"], ids, axis=0)

@@ -3,6 +3,7 @@
 #include <absl/strings/str_replace.h>
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 #include <vector>
 
@@ -30,6 +31,7 @@ T Load(const char* address) {
 // The fewest digits that identify `value`, but no more than `digits`.
 template <typename T>
 std::string FloatText(T value, int digits) {
+  if (std::isnan(value)) return "nan";
   const std::string exact = fmt::format("{}", value);
   const std::string rounded = fmt::format("{:.{}g}", value, digits);
   std::string text = exact.size() <= rounded.size() + 1 ? exact : rounded;

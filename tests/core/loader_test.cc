@@ -190,6 +190,18 @@ TEST(Spec, KeepsQuotedTextAsItIs) {
   EXPECT_EQ(device, tp::Device(device->name));
 }
 
+TEST(Spec, StaysTextInAProfile) {
+  static const char* const kOptions[] = {"note", nullptr};
+  FakePlugin& fake = FakePlugin::New();
+  fake.table.options = kOptions;
+  const tp::Device device(tp::LoadPlugin(fake.Write()) + "(note='a\n')");
+  std::string json;
+  tp::Check(tp::api->profile_start());
+  Vector({1}, device);
+  tp::Check(tp::api->profile_stop(tp::SinkTo(json)));
+  EXPECT_THAT(json, HasSubstr(R"json((note=\u0022a\u000a\u0022):0"})json"));
+}
+
 TEST(Spec, ErrorsNameTheCause) {
   std::string deep;
   for (int i = 0; i < 1000; ++i) deep += "parallel(";

@@ -33,13 +33,6 @@ def test_shows_ops_copies_and_fallbacks_by_device(copyonly, tmp_path):
         assert outer["ts"] <= found[inner]["ts"] <= outer["ts"] + outer["dur"]
 
 
-def test_a_device_name_stays_text(tmp_path):
-    device = tp.device('cpu(threads=" 1")')
-    with tp.profile(tmp_path / "trace.json"):
-        tp.ones(2, device=device)
-    assert {name for name, _ in spans(tmp_path / "trace.json")} == {'cpu(threads=" 1"):0'}
-
-
 def test_one_profile_runs_at_a_time(tmp_path):
     with (
         tp.profile(tmp_path / "outer.json"),
