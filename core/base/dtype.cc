@@ -1,6 +1,7 @@
 #include "core/base/dtype.h"
 
 #include <algorithm>
+#include <array>
 #include <iterator>
 #include <utility>
 
@@ -68,10 +69,18 @@ DLDataType PromoteIntegers(DLDataType a, DLDataType b) {
 }  // namespace
 
 const char* DtypeName(DLDataType dtype) noexcept {
-  for (const auto& [known, name] : kDtypes) {
-    if (known == dtype) return name;
+  // By type code and size in bytes. Every import asks.
+  static constexpr auto kNames = [] {
+    std::array<std::array<const char*, 32>, kBcomplexCode + 1> names{};
+    for (const auto& [known, name] : kDtypes) {
+      names[known.code][known.bits / 8] = name;
+    }
+    return names;
+  }();
+  if (dtype.lanes != 1 || dtype.bits % 8 != 0 || dtype.code >= kNames.size()) {
+    return nullptr;
   }
-  return nullptr;
+  return kNames[dtype.code][dtype.bits / 8];
 }
 
 bool DtypeAt(size_t index, DLDataType* dtype) noexcept {

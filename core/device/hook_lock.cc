@@ -6,13 +6,16 @@
 namespace tensorplug {
 namespace {
 
-thread_local int locks_held = 0;
-thread_local Chore* after_unlock = nullptr;
-
 // A deleter may release the next tensor of a chain of imports that is too long
 // for the stack. Past this depth chores wait for the outermost one instead.
 constexpr int kMaxNesting = 32;
-thread_local int nesting = 0;
+
+// One variable, because each costs a call to find in a shared library.
+thread_local struct {
+  int locks_held = 0;
+  int nesting = 0;
+  Chore* put_off = nullptr;
+} this_thread;
 
 void RunAll(Chore* chores) {
   while (chores != nullptr) {
@@ -24,28 +27,28 @@ void RunAll(Chore* chores) {
 }  // namespace
 
 void RunUnlocked(Chore* chore) {
-  if (locks_held > 0 || nesting == kMaxNesting) {
-    chore->next = std::exchange(after_unlock, chore);
+  if (this_thread.locks_held > 0 || this_thread.nesting == kMaxNesting) {
+    chore->next = std::exchange(this_thread.put_off, chore);
     return;
   }
-  ++nesting;
+  ++this_thread.nesting;
   chore->run(chore);
-  while (nesting == 1 && after_unlock != nullptr) {
-    RunAll(std::exchange(after_unlock, nullptr));
+  while (this_thread.nesting == 1 && this_thread.put_off != nullptr) {
+    RunAll(std::exchange(this_thread.put_off, nullptr));
   }
-  --nesting;
+  --this_thread.nesting;
 }
 
 void HookLock::lock() {
   mutex_.lock();
   ++depth_;
-  ++locks_held;
+  ++this_thread.locks_held;
 }
 
 bool HookLock::TryLock() {
   if (!mutex_.try_lock()) return false;
   ++depth_;
-  ++locks_held;
+  ++this_thread.locks_held;
   return true;
 }
 
@@ -57,11 +60,11 @@ void HookLock::unlock() {
     outermost = depth_ == 1;
     if (outermost) RunAll(posted_.exchange(nullptr));
     --depth_;
-    --locks_held;
+    --this_thread.locks_held;
     mutex_.unlock();
   } while (outermost && posted_.load() != nullptr && TryLock());
-  if (locks_held == 0 && nesting < kMaxNesting) {
-    RunAll(std::exchange(after_unlock, nullptr));
+  if (this_thread.locks_held == 0 && this_thread.nesting < kMaxNesting) {
+    RunAll(std::exchange(this_thread.put_off, nullptr));
   }
 }
 

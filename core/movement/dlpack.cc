@@ -46,7 +46,7 @@ struct Exported : DLManagedTensorVersioned {
   }
 
   TensorRef tensor;
-  Dims layout;  // Shape and strides.
+  absl::InlinedVector<int64_t, 8> layout;  // Shape and strides.
   void* data;
   uint64_t byte_offset;
 };
@@ -82,6 +82,7 @@ StatusOr<TensorRef> Adopt(const Context& context, Managed managed,
                           Device& device) {
   const DLTensor& source = managed->dl_tensor;
   const DLDataType dtype = source.dtype;
+  // The hook may free the struct.
   const Dims shape(source.shape, source.shape + source.ndim);
   if (device.hooks->import_dlpack == nullptr || !device.Holds(dtype)) {
     return Declined();
@@ -111,9 +112,15 @@ StatusOr<TensorRef> Adopt(const Context& context, Managed managed,
 StatusOr<TensorRef> AdoptSomewhere(const Context& context, Managed managed,
                                    Device* device) {
   const DLDevice where = managed->dl_tensor.device;
-  Ref<Device> home(device);
+  Device* home = device;
+  Ref<Device> found;
   if (device == nullptr || !CanAddress(*device, where)) {
-    TP_ASSIGN_OR_RETURN(home, DeviceFor(where));
+    if (dlpack::IsHost(where)) {
+      TP_ASSIGN_OR_RETURN(home, HostDevice());
+    } else {
+      TP_ASSIGN_OR_RETURN(found, DeviceFor(where));
+      home = found.get();
+    }
   }
   if (home->is_cpu() && managed->deleter != nullptr) {
     return Adopt(context, std::move(managed), *home);
@@ -133,11 +140,11 @@ StatusOr<TensorRef> AdoptSomewhere(const Context& context, Managed managed,
 StatusOr<Managed> Describe(const Context& context, Tensor& tensor,
                            intptr_t stream) {
   if (!IsKnown(tensor.dims())) return Declined();
-  auto exported = std::make_unique<Exported>();
+  auto exported = std::make_unique_for_overwrite<Exported>();
   exported->tensor = TensorRef(&tensor);
-  Dims& layout = exported->layout;
-  layout.assign(tensor.shape, tensor.shape + tensor.rank);
-  layout.insert(layout.end(), tensor.strides, tensor.strides + tensor.rank);
+  auto& layout = exported->layout;
+  for (const int64_t dim : tensor.dims()) layout.push_back(dim);
+  for (const int64_t stride : tensor.steps()) layout.push_back(stride);
   exported->version = {DLPACK_MAJOR_VERSION, DLPACK_MINOR_VERSION};
   exported->manager_ctx = exported.get();
   exported->deleter = Exported::Delete;
@@ -199,8 +206,9 @@ StatusOr<TensorRef> Import(const Context& context, Managed managed,
     TP_ASSIGN_OR_RETURN(tensor,
                         AdoptSomewhere(context, std::move(managed), device));
   }
-  return Transfer(context, *tensor,
-                  device != nullptr ? *device : tensor->home(), copy);
+  if (device == nullptr) device = &tensor->home();
+  if (device == tensor->device && copy != TP_COPY_ALWAYS) return tensor;
+  return Transfer(context, *tensor, *device, copy);
 }
 
 StatusOr<Managed> Export(const Context& context, Tensor& tensor,

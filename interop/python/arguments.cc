@@ -66,8 +66,8 @@ int64_t ToInt(nb::handle value, const char* caller, const char* name) {
 Arguments::Arguments(const TpOp& op, const Parameters& parameters,
                      PyObject* const* args, size_t count, PyObject* keywords)
     : op_(op) {
-  PyObject* values[Parameters::kMaxSize];
-  parameters.Match(args, count, keywords, values);
+  const auto values =
+      parameters.Match<Parameters::kMaxSize>(args, count, keywords);
   // Inputs and attributes are each numbered in the order of the parameters.
   for (size_t i = 0; i < op.num_params; ++i) {
     const TpParam& param = *op.params[i];
@@ -81,7 +81,7 @@ Arguments::Arguments(const TpOp& op, const Parameters& parameters,
       inputs_.few[position] =
           absent && (param.flags & TP_PARAM_OPTIONAL) != 0
               ? nullptr
-              : ToInput(values[i], {values, op.num_params}, op.name);
+              : ToInput(values[i], {values.data(), op.num_params}, op.name);
       inputs_.all = {inputs_.few, position + 1};
     }
   }

@@ -24,7 +24,6 @@ struct Format {
 };
 
 // The first row of a dtype is the one that NumPy takes for its own.
-// NOLINTBEGIN(google-runtime-int): the codes stand for C types.
 constexpr Format kFormats[] = {
     {"?", kDtypeOf<bool>},
     {"b", kDtypeOf<int8_t>},
@@ -45,7 +44,6 @@ constexpr Format kFormats[] = {
     {"Zf", kComplex64},
     {"Zd", kComplex128},
 };
-// NOLINTEND(google-runtime-int)
 
 // ------------------------------------------------------------- Export ----
 

@@ -1,7 +1,9 @@
 #include "interop/python/dlpack_export.h"
 
+#include <memory>
 #include <string>
 #include <type_traits>
+#include <utility>
 
 #include "interop/python/capsule.h"
 #include "interop/python/device.h"
@@ -17,20 +19,21 @@ struct Deleter {
 };
 
 template <typename Managed>
-Managed* ExportAs(const Tensor& tensor, const TpExport& how) {
+Managed* ExportAs(const TpTensor* tensor, const TpExport& how) {
   constexpr bool kLegacy = std::is_same_v<Managed, DLManagedTensor>;
   const bool may_copy =
       how.copy == TP_COPY_ALWAYS || (kLegacy && tensor->flags != 0);
-  const bool brief = may_copy ? IsBrief(tensor.get()) : IsCpu(tensor->device);
+  const bool brief = may_copy ? IsBrief(tensor) : IsCpu(tensor->device);
+  const Tensor held(brief ? nullptr : tensor);
   std::unique_ptr<Managed, Deleter<Managed>> owner;
   Exchanging([&] {
     Invoke(brief, [&] {
       Managed* managed = nullptr;
       TpError* error = nullptr;
       if constexpr (kLegacy) {
-        error = api->to_dlpack_legacy(Context(), tensor.get(), &how, &managed);
+        error = api->to_dlpack_legacy(Context(), tensor, &how, &managed);
       } else {
-        error = api->to_dlpack(Context(), tensor.get(), &how, &managed);
+        error = api->to_dlpack(Context(), tensor, &how, &managed);
       }
       if (error == nullptr) owner.reset(managed);
       return error;
@@ -51,7 +54,7 @@ void DestroyCapsule(PyObject* capsule) {
 }
 
 template <typename Managed>
-nb::object ExportCapsule(const Tensor& tensor, const TpExport& how) {
+nb::object ExportCapsule(const TpTensor* tensor, const TpExport& how) {
   auto* managed = ExportAs<Managed>(tensor, how);
   PyObject* capsule = PyCapsule_New(managed, CapsuleName<Managed>::kFresh,
                                     DestroyCapsule<Managed>);
@@ -73,6 +76,15 @@ intptr_t ToStream(PyObject* value, DLDevice where) {
   return stream;
 }
 
+bool TakesVersioned(PyObject* max_version) {
+  // A consumer passes the same tuple every time.
+  static PyObject* last_accepted = nullptr;
+  if (max_version == last_accepted) return true;
+  if (ToPair(max_version, "__dlpack__", "max_version").first < 1) return false;
+  Py_XDECREF(std::exchange(last_accepted, Py_NewRef(max_version)));
+  return true;
+}
+
 PyObject* Dlpack(PyObject* self, PyObject* const* args, Py_ssize_t count,
                  PyObject* keywords) {
   return Slot([&] {
@@ -82,14 +94,12 @@ PyObject* Dlpack(PyObject* self, PyObject* const* args, Py_ssize_t count,
                                        {"max_version", kFlags},
                                        {"dl_device", kFlags},
                                        {"copy", kFlags}});
-    PyObject* values[4];
-    parameters.Match(args, count, keywords, values);
-    const auto [stream, max_version, dl_device, copy] = values;
+    const auto [stream, max_version, dl_device, copy] =
+        parameters.Match<4>(args, count, keywords);
     const auto given = [](PyObject* value) {
       return value != nullptr && value != Py_None;
     };
 
-    const Tensor tensor(Peek(self));
     TpExport how = {.struct_size = sizeof how};
     if (given(copy)) how.copy = ToCopy(copy);
     if (given(dl_device)) {
@@ -100,14 +110,14 @@ PyObject* Dlpack(PyObject* self, PyObject* const* args, Py_ssize_t count,
       }
     }
     if (given(stream)) {
-      how.stream = ToStream(
-          stream, given(dl_device) ? how.device : tensor->device->dl_device);
+      how.stream =
+          ToStream(stream, given(dl_device) ? how.device
+                                            : Peek(self)->device->dl_device);
     }
-    if (given(max_version) &&
-        ToPair(max_version, "__dlpack__", "max_version").first >= 1) {
-      return ExportCapsule<DLManagedTensorVersioned>(tensor, how);
+    if (given(max_version) && TakesVersioned(max_version)) {
+      return ExportCapsule<DLManagedTensorVersioned>(Peek(self), how);
     }
-    return ExportCapsule<DLManagedTensor>(tensor, how);
+    return ExportCapsule<DLManagedTensor>(Peek(self), how);
   });
 }
 
@@ -177,7 +187,6 @@ int WorkStream(DLDeviceType type, int32_t id, void** stream) {
     if (type == kDLExtDev) return 0;
     Device device;
     Exchanging([&] { Check(api->open_dlpack({type, id}, device.out())); });
-    // NOLINTNEXTLINE(performance-no-int-to-ptr): streams are opaque handles.
     *stream = reinterpret_cast<void*>(device->stream);
     return 0;
   });
@@ -186,7 +195,7 @@ int WorkStream(DLDeviceType type, int32_t id, void** stream) {
 }  // namespace
 
 DlpackPtr Export(const Tensor& tensor, const TpExport& how) {
-  return DlpackPtr(ExportAs<DLManagedTensorVersioned>(tensor, how));
+  return DlpackPtr(ExportAs<DLManagedTensorVersioned>(tensor.get(), how));
 }
 
 void AddDlpackExport(TypeParts& parts) {

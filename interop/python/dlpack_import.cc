@@ -1,7 +1,6 @@
 #include "interop/python/dlpack_import.h"
 
 #include <array>
-#include <bit>
 #include <cstring>
 #include <string>
 #include <string_view>
@@ -76,7 +75,7 @@ Tensor ImportCapsule(PyObject* capsule, TpDevice* device, TpCopy copy) {
 struct Producer {
   PyTypeObject* type = nullptr;  // Owned, so that its address stays its own.
   const DLPackExchangeAPI* table = nullptr;
-  bool always_on_host = false;
+  PyObject* numpy_method = nullptr;  // ndarray.__dlpack__, borrowed.
   bool has_lazy_signs = false;
 };
 
@@ -106,10 +105,15 @@ Producer ProducerOf(PyTypeObject* type) {
     if (producer.type == type) return producer;
   }
   const nb::handle object(reinterpret_cast<PyObject*>(type));
+  const bool is_ndarray =
+      std::strcmp(type->tp_name, "numpy.ndarray") == 0 &&
+      PyType_HasFeature(type, Py_TPFLAGS_IMMUTABLETYPE) != 0;
   const Producer producer = {
       .type = type,
       .table = FindTable(object),
-      .always_on_host = std::strcmp(type->tp_name, "numpy.ndarray") == 0,
+      .numpy_method =
+          is_ndarray ? nb::getattr(object, "__dlpack__", nb::handle()).ptr()
+                     : nullptr,
       .has_lazy_signs = nb::hasattr(object, "resolve_neg")};
   object.inc_ref();
   Py_XDECREF(std::exchange(recent[next++ % recent.size()], producer).type);
@@ -156,42 +160,58 @@ struct Request {
   PyObject* copy = nullptr;
 };
 
-// Older producers know fewer keywords, and the import makes up for those.
-nb::object AskMethod(PyObject* source, const Request& request) {
-  static PyObject* const kMethod = Intern("__dlpack__");
+PyObject* OurVersion() {
   static PyObject* const kVersion =
       nb::make_tuple(DLPACK_MAJOR_VERSION, DLPACK_MINOR_VERSION)
           .release()
           .ptr();
+  return kVersion;
+}
+
+// Older producers know fewer keywords, and the import makes up for those.
+nb::object AskMethod(PyObject* source, const Request& request) {
+  static PyObject* const kMethod = Intern("__dlpack__");
   // From the oldest to the newest.
   static const std::array kKeywords = {Intern("stream"), Intern("max_version"),
                                        Intern("dl_device"), Intern("copy")};
-  static std::array<PyObject*, 1 << 4> names_of_subset;
-  const std::array values = {request.stream.ptr(), kVersion,
+  const std::array values = {request.stream.ptr(), OurVersion(),
                              request.dl_device.ptr(), request.copy};
-  for (size_t known = values.size();;) {
-    std::array<PyObject*, 5> args = {source};
-    size_t count = 0;
-    size_t subset = 0;
-    for (size_t i = 0; i < known; ++i) {
-      if (values[i] == nullptr) continue;
-      args[++count] = values[i];
-      subset |= size_t{1} << i;
-    }
-    if (subset != 0 && names_of_subset[subset] == nullptr) {
-      nb::list names;
-      for (size_t i = 0; i < known; ++i) {
-        if (values[i] != nullptr) names.append(nb::handle(kKeywords[i]));
-      }
-      names_of_subset[subset] = nb::tuple(names).release().ptr();
-    }
-    PyObject* capsule = PyObject_VectorcallMethod(kMethod, args.data(), 1,
-                                                  names_of_subset[subset]);
-    if (capsule != nullptr) return nb::steal(capsule);
-    Require(subset != 0 && PyErr_ExceptionMatches(PyExc_TypeError) != 0);
-    PyErr_Clear();
-    known = std::bit_width(subset) - 1;
+  std::array<PyObject*, 1 + values.size()> args = {source};
+  std::array<PyObject*, values.size()> names{};
+  size_t count = 0;
+  for (size_t i = 0; i < values.size(); ++i) {
+    if (values[i] == nullptr) continue;
+    names[count] = kKeywords[i];
+    args[++count] = values[i];
   }
+  for (;; --count) {
+    // This reads only the first `count` names.
+    const nb::object keywords =
+        Own(PyTuple_Pack(count, names[0], names[1], names[2], names[3]));
+    PyObject* capsule = PyObject_VectorcallMethod(
+        kMethod, args.data(), 1, count > 0 ? keywords.ptr() : nullptr);
+    if (capsule != nullptr) return nb::steal(capsule);
+    Require(count > 0 && PyErr_ExceptionMatches(PyExc_TypeError) != 0);
+    PyErr_Clear();
+  }
+}
+
+// NumPy's arrays are always on the host, so the plainest request usually works.
+// Gives null where it does not.
+DLManagedTensorVersioned* AskNumpy(PyObject* method, PyObject* source) {
+  using Name = CapsuleName<DLManagedTensorVersioned>;
+  static PyObject* const kKeywords =
+      nb::make_tuple(nb::steal(Intern("max_version"))).release().ptr();
+  PyObject* const args[] = {source, OurVersion()};
+  const nb::object capsule =
+      nb::steal(PyObject_Vectorcall(method, args, 1, kKeywords));
+  void* managed = PyCapsule_GetPointer(capsule.ptr(), Name::kFresh);
+  if (managed == nullptr) {
+    PyErr_Clear();
+    return nullptr;
+  }
+  PyCapsule_SetName(capsule.ptr(), Name::kUsed);
+  return static_cast<DLManagedTensorVersioned*>(managed);
 }
 
 // Says how memory on the producer's device is to reach us.
@@ -227,10 +247,9 @@ void AddressDevice(PyObject* source, const TpDevice* device, TpCopy copy,
   }
 }
 
-Tensor ImportByMethod(PyObject* source, bool on_host, TpDevice* device,
-                      TpCopy copy) {
+Tensor ImportByMethod(PyObject* source, TpDevice* device, TpCopy copy) {
   Request request;
-  if (!on_host) AddressDevice(source, device, copy, request);
+  AddressDevice(source, device, copy, request);
   if (copy == TP_COPY_NEVER) request.copy = Py_False;
   nb::object capsule;
   try {
@@ -261,6 +280,11 @@ Tensor ImportObject(PyObject* source, TpDevice* device, TpCopy copy) {
     });
   }
   const Producer producer = ProducerOf(Py_TYPE(source));
+  if (producer.numpy_method != nullptr) {
+    if (auto* managed = AskNumpy(producer.numpy_method, source)) {
+      return Import(managed, device, copy);
+    }
+  }
   DlpackPtr managed;
   if (producer.table != nullptr) managed = AskTable(*producer.table, source);
   if (producer.has_lazy_signs &&
@@ -274,10 +298,10 @@ Tensor ImportObject(PyObject* source, TpDevice* device, TpCopy copy) {
     const nb::object resolved =
         nb::handle(source).attr("detach")().attr("resolve_conj")().attr(
             "resolve_neg")();
-    return ImportByMethod(resolved.ptr(), false, device, TP_COPY_IF_NEEDED);
+    return ImportByMethod(resolved.ptr(), device, TP_COPY_IF_NEEDED);
   }
   if (managed != nullptr) return Import(managed.release(), device, copy);
-  return ImportByMethod(source, producer.always_on_host, device, copy);
+  return ImportByMethod(source, device, copy);
 }
 
 PyObject* FromDlpackFunction(PyObject* /*module*/, PyObject* const* args,
@@ -287,9 +311,8 @@ PyObject* FromDlpackFunction(PyObject* /*module*/, PyObject* const* args,
         *new Parameters(kCaller, {{"x", TP_PARAM_POSITIONAL_ONLY},
                                   {"device", Parameters::kOptionalKeyword},
                                   {"copy", Parameters::kOptionalKeyword}});
-    PyObject* values[3];
-    parameters.Match(args, count, keywords, values);
-    const auto [source, device, copy] = values;
+    const auto [source, device, copy] =
+        parameters.Match<3>(args, count, keywords);
     return Wrap(ImportObject(
         source,
         device != nullptr && device != Py_None ? ToDevice(device) : nullptr,

@@ -27,6 +27,7 @@ nanobind_dep = declare_dependency(
   compile_args: [
     '-isystem' + nanobind_dir / 'include',
     '-isystem' + nanobind_dir / 'ext/robin_map/include',
+    '-fno-plt',
     '-fno-strict-aliasing',
     '-DNB_COMPACT_ASSERTIONS',
   ],

@@ -2,7 +2,9 @@
 
 #include <structmember.h>
 
+#include <array>
 #include <cstddef>
+#include <string_view>
 #include <utility>
 
 #include "interop/python/call.h"
@@ -15,11 +17,19 @@ PyTypeObject* tensor_type = nullptr;
 
 namespace {
 
+// Objects for reuse, guarded by the GIL. Most tensors are temporaries.
+std::array<TensorObject*, 16> spare_objects;
+size_t num_spare_objects = 0;
+
 void Deallocate(PyObject* self) {
   auto* object = reinterpret_cast<TensorObject*>(self);
   if (object->weak_references != nullptr) PyObject_ClearWeakRefs(self);
   KeepingError([&] { api->release(object->tensor); });
-  PyObject_Free(self);
+  if (num_spare_objects < spare_objects.size()) {
+    spare_objects[num_spare_objects++] = object;
+  } else {
+    PyObject_Free(self);
+  }
   Py_DECREF(tensor_type);
 }
 
@@ -151,8 +161,14 @@ Tensor ToTensor(nb::handle value, const char* caller) {
 }
 
 nb::object Wrap(Tensor tensor) {
-  TensorObject* object = PyObject_New(TensorObject, tensor_type);
-  Require(object != nullptr);
+  TensorObject* object = nullptr;
+  if (num_spare_objects > 0) {
+    object = spare_objects[--num_spare_objects];
+    PyObject_Init(&object->base, tensor_type);
+  } else {
+    object = PyObject_New(TensorObject, tensor_type);
+    Require(object != nullptr);
+  }
   object->tensor = tensor.release();
   object->weak_references = nullptr;
   return nb::steal(&object->base);

@@ -35,5 +35,6 @@ test(
     override_options: ['optimization=0'],
   ),
   depends: [plugins, queued_plugins['queued'], queued_plugins['twin']],
+  suite: 'dlpack',
   timeout: 120,
 )
