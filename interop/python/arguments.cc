@@ -16,6 +16,12 @@ bool IsSequence(PyObject* value) {
   return PyTuple_Check(value) || PyList_Check(value) || PyRange_Check(value);
 }
 
+// Whether it is a 1-d array of any library.
+bool IsVector(PyObject* value) {
+  return !PyLong_Check(value) &&
+         nb::getattr(value, "ndim", nb::none()).equal(nb::int_(1));
+}
+
 // A list is copied, since converting an item may run code that changes it.
 nb::object Snapshot(PyObject* sequence) {
   return Own(PySequence_Tuple(sequence));
@@ -128,7 +134,7 @@ TpAttr Arguments::ToAttr(const TpParam& param, PyObject* value) {
       return Attr(truth != 0);
     }
     case TP_INTS:
-      if (IsSequence(value)) {
+      if (IsSequence(value) || IsVector(value)) {
         const nb::object tuple = Snapshot(value);
         std::vector<int64_t>& list = lists_.emplace_front();
         list.reserve(Items(tuple).size());

@@ -28,8 +28,14 @@ bool IsFreeView(const TpOp* op) {
 bool IsBrief(const TpCall& call) {
   // With no tensor to go by, the attributes decide the size.
   if (call.device != nullptr) return false;
-  return python::IsBrief({call.inputs, call.num_inputs}) ||
-         (IsFreeView(call.op) && IsCpu(call.inputs[0]->device));
+  if (!python::IsBrief({call.inputs, call.num_inputs})) {
+    return IsFreeView(call.op) && IsCpu(call.inputs[0]->device);
+  }
+  // Each index may bring a slice as large as the whole input.
+  static const TpOp* const kTake = FindOp("take");
+  return call.op != kTake ||
+         tp_num_elements(call.inputs[0]) * tp_num_elements(call.inputs[1]) <=
+             kBriefElements;
 }
 
 nb::dict FallbackCounts() {

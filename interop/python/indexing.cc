@@ -256,6 +256,16 @@ PyObject* Iterate(PyObject* self) {
   });
 }
 
+// As in NumPy, about the elements rather than the rows.
+int Contains(PyObject* self, PyObject* value) {
+  return Slot([&] {
+    static const TpOp* const kAny = FindOp("any");
+    const nb::object equal = Own(PyObject_RichCompare(self, value, Py_EQ));
+    return PyObject_IsTrue(
+        (IsTensor(equal) ? Wrap(Run(kAny, {Peek(equal)})) : equal).ptr());
+  });
+}
+
 }  // namespace
 
 void AddIndexing(TypeParts& parts) {
@@ -263,6 +273,7 @@ void AddIndexing(TypeParts& parts) {
   parts.AddSlot(Py_mp_ass_subscript, SetItem);
   parts.AddSlot(Py_mp_length, Length);
   parts.AddSlot(Py_tp_iter, Iterate);
+  parts.AddSlot(Py_sq_contains, Contains);
 }
 
 }  // namespace tp::python

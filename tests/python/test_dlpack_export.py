@@ -3,6 +3,7 @@
 import ctypes
 import hashlib
 import io
+import sys
 
 import numpy as np
 import pytest
@@ -154,9 +155,11 @@ def test_read_only_buffers():
     assert bytes(x) == b"ab"
 
 
-@pytest.mark.parametrize("source", ["np.ones(2)", "bytearray(2)"])
+@pytest.mark.parametrize("source", [np.ones(2), bytearray(2)], ids=["array", "buffer"])
 def test_the_last_owner_dies_on_a_thread_that_python_never_saw(source):
-    capsule = tp.asarray(eval(source)).__dlpack__(max_version=(1, 0))
+    references = sys.getrefcount(source)
+    capsule = tp.asarray(source).__dlpack__(max_version=(1, 0))
+    assert sys.getrefcount(source) > references
     struct = dl.opened(capsule)
     ctypes.pythonapi.PyCapsule_SetDestructor(ctypes.py_object(capsule), None)
     libc, thread = ctypes.CDLL(None), ctypes.c_ulong()
@@ -164,6 +167,7 @@ def test_the_last_owner_dies_on_a_thread_that_python_never_saw(source):
         libc.pthread_create(ctypes.byref(thread), None, struct.deleter, ctypes.byref(struct)) == 0
     )
     assert libc.pthread_join(thread, None) == 0
+    assert sys.getrefcount(source) == references
 
 
 def test_the_interpreter_exits_with_exports_alive(run_python):
@@ -185,6 +189,18 @@ def test_the_interpreter_exits_with_exports_alive(run_python):
         print("done")
     """
     assert run_python(script) == "done\n"
+
+
+def test_a_long_chain_through_numpy_is_freed(run_python):
+    script = """
+        import sys, numpy as np, tensorplug as tp
+        a = x = np.ones(1)
+        for _ in range(100_000):
+            x = tp.from_dlpack(np.from_dlpack(x))
+        del x
+        print(sys.getrefcount(a))
+    """
+    assert run_python(script) == "2\n"
 
 
 def test_a_million_round_trips_hold_memory_flat(run_python):

@@ -3,10 +3,10 @@
 import ctypes as c
 import threading
 
-import dlpack_structs as dl
 import numpy as np
 import pytest
 
+import dlpack_structs as dl
 import tensorplug as tp
 
 CL_MEM_CONTEXT, CL_CONTEXT_DEVICES, CL_MEM_READ_WRITE, CL_COMPLETE = 0x1106, 0x1081, 1, 0

@@ -102,7 +102,7 @@ def test_particular_keys(key):
         (1.0, "integers or booleans, got float64"),
         ("a", "cannot index with this str"),
         ([0, 2], "index 2"),
-        (([0], [3]), "index 3"),
+        (([0], [3]), "index 3 .*axis 1"),
         ([True], r"mask of shape \(1,\) does not match"),
         (([0, 1], [0, 1, 2]), "do not broadcast"),
     ],

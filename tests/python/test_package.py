@@ -8,6 +8,7 @@ import shutil
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
 import tensorplug as tp
@@ -46,6 +47,12 @@ def test_op_functions_have_signatures():
     assert plain(tp.zeros) == "(shape, *, dtype=None, device=None)"
     assert plain(tp.from_dlpack) == "(x, /, *, device=None, copy=None)"
     assert tp.nn.relu.__name__ == "relu"
+
+
+def test_shapes_are_any_sequence_of_integers():
+    for shape in ([2, 3], range(2, 4), (np.int8(2), tp.asarray(3)), np.array([2, 3])):
+        assert tp.zeros(shape).shape == (2, 3)
+    assert tp.zeros(np.int64(2)).shape == tp.zeros(tp.asarray([2])).shape == (2,)
 
 
 def test_ops_and_dtypes_pickle_by_name():

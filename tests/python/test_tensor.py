@@ -19,6 +19,16 @@ def operands(name):
     return np.array([[7, 2], [3, 5]], dtype), np.array([[2, 2], [4, 1]], dtype)
 
 
+def test_clip_keeps_the_dtype_of_x(device):
+    small = tp.asarray([0, 200], dtype=tp.uint8, device=device)
+    assert tp.clip(small, -1, 300).tolist() == [0, 200]
+    assert tp.clip(small, 5, 256).dtype == tp.uint8
+    with pytest.raises(OverflowError, match="300 does not fit in uint8"):
+        tp.clip(small, 300)
+    single = tp.clip(tp.astype(small, tp.float32), tp.asarray(1.0), tp.asarray(2.0))
+    assert (single.dtype, single.tolist()) == (tp.float32, [1, 2])
+
+
 def test_attributes(device):
     x = tp.zeros((2, 3, 4), dtype=tp.int16, device=device)
     assert (x.shape, x.ndim, x.size, x.dtype, x.device) == ((2, 3, 4), 3, 24, tp.int16, device)
@@ -159,6 +169,7 @@ def test_iteration(device):
     x = tp.asarray([[1, 2], [3, 4]], device=device)
     assert [row.tolist() for row in x] == [[1, 2], [3, 4]]
     assert list(x[:0]) == []
+    assert (3 in x, 5 in x, "3" in x) == (True, False, False)
     with pytest.raises(TypeError, match="0-d"):
         iter(x[0, 0])
 

@@ -35,6 +35,8 @@ def test_long_work_releases_the_gil():
     row = column.T
     assert lets_another_thread_run(lambda: square @ square)
     assert lets_another_thread_run(lambda: column + row)
+    indices = tp.zeros(1000, dtype=tp.int64)
+    assert lets_another_thread_run(lambda: tp.take(row, indices, axis=0))
     assert lets_another_thread_run(lambda: tp.ones((1000, 1000)))
     assert lets_another_thread_run(lambda: tp.asarray(square, copy=True))
 

@@ -11,9 +11,10 @@ from tensorplug._entry_points import folders
 def main() -> None:
     search = [os.environ.get("TENSORPLUG_PATH", ""), *map(str, folders())]
     environment = {**os.environ, "TENSORPLUG_PATH": os.pathsep.join(filter(None, search))}
-    tool = Path(__file__).parent / _core.tool_path
-    if not tool.is_file():
-        tool = Path(__file__).parents[3] / "tools" / "tensorplug"  # In a build folder.
+    package = Path(__file__).parent
+    build = package.parent.parent.parent
+    in_build = (build / "build.ninja").exists() and package.parent == build / "interop" / "python"
+    tool = build / "tools" / "tensorplug" if in_build else package / _core.tool_path
     os.execve(tool, [str(tool), *sys.argv[1:]], environment)
 
 

@@ -140,8 +140,7 @@ def _linear_index(view: Tensor, indices: list[_Index]) -> Tensor:
         if size is None:
             raise ValueError(_UNKNOWN)
         if index.array.dtype is not _BOOL:
-            # Wraps negative indices and checks the bounds, on the device.
-            array = _take(_arange(size, dtype=_INT64, device=view.device), array, axis=0)
+            array = _checked(array, index.axes.start, _arange(size, device=view.device))
         try:
             linear = array if linear is None else linear * size + array
         except ValueError as error:
@@ -149,6 +148,11 @@ def _linear_index(view: Tensor, indices: list[_Index]) -> Tensor:
             raise IndexError(f"index: arrays of shapes {shapes} do not broadcast") from error
     assert linear is not None
     return linear
+
+
+def _checked(array: Tensor, axis: int, counting: Tensor) -> Tensor:
+    """Wraps negative indices and checks the bounds on the device, which names `axis`."""
+    return _take(counting[(None,) * axis], array, axis=axis)[(0,) * axis]
 
 
 def _positions(view: Tensor, index: _Index) -> Tensor:
