@@ -178,7 +178,8 @@ constexpr Row kRows[] = {
     {"sqrt", "sqrt(X)"},
     {"exp", "exp(X)"},
     {"log", "log(X)"},
-    {"tanh", "tanh(X)"},
+    // PoCL's stops an ulp short of 1, which gelu would multiply by a huge x.
+    {"tanh", "fabs(X) > 10 ? copysign(1.0f, X) : tanh(X)"},
     {"erf", "erf(X)"},
     {"add", "X + Y"},
     {"subtract", "X - Y"},

@@ -83,7 +83,6 @@ class Device {
       // OpenCL has no default queue to order the work on.
       Check(clWaitForEvents(1, &used), "compute the tensor");
     } else {
-      // NOLINTNEXTLINE(performance-no-int-to-ptr): DLPack passes it so.
       auto* consumer = reinterpret_cast<cl_command_queue>(stream);
       Check(clEnqueueBarrierWithWaitList(consumer, 1, &used, nullptr),
             "make the consumer's queue wait");
