@@ -18,6 +18,7 @@ class UsageError : public std::runtime_error {
 };
 
 int Bench(Arguments arguments);
+int Check(Arguments arguments);
 int Config(Arguments arguments);
 int Devices(Arguments arguments);
 int New(Arguments arguments);

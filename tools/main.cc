@@ -17,12 +17,15 @@ struct Command {
   std::string_view arguments;
   std::string_view purpose;
   int (*run)(Arguments);
+  bool has_own_help = false;
 };
 
 constexpr Command kCommands[] = {
     {"devices", "", "List the devices, and why any plugin did not load",
      Devices},
     {"new", "NAME", "Write a working plugin project to ./NAME", New},
+    {"check", "[OPTIONS] PLUGIN.so|SPEC", "Run the conformance kit on a device",
+     Check, true},
     {"bench", "PLUGIN.so|SPEC [OP...]",
      "Time a device's copies and ops, or the given ops, beside the CPU's",
      Bench},
@@ -48,7 +51,7 @@ bool AsksForHelp(Arguments arguments) {
 int Run(const Command& command, Arguments arguments) {
   const std::string usage =
       fmt::format("Usage: tensorplug {} {}\n", command.name, command.arguments);
-  if (AsksForHelp(arguments)) {
+  if (!command.has_own_help && AsksForHelp(arguments)) {
     fmt::print("{}{}.\n", usage, command.purpose);
     return 0;
   }
