@@ -22,6 +22,12 @@ std::map<void*, StatusOr<Plugin>>& Entered() {
   return *entered;
 }
 
+// The plugin that provides each kind. Guarded likewise.
+std::map<std::string_view, const Plugin*>& Providers() {
+  static auto* const providers = new std::map<std::string_view, const Plugin*>;
+  return *providers;
+}
+
 // dlopen maps the segments of a half-written file and dies of SIGBUS.
 bool IsTruncated(const std::filesystem::path& path) {
   std::ifstream file(path, std::ios::binary);
@@ -82,14 +88,24 @@ StatusOr<Plugin> Enter(void* library, const std::string& path) {
   if (plugin.hooks != nullptr || plugin.open == nullptr) {
     TP_RETURN_IF_ERROR(CheckRequiredHooks(KnownFields(plugin.hooks)));
   }
-  if (const Plugin* first = LoadedPlugin(plugin.kind)) {
-    return Fail(TP_ALREADY_EXISTS, "kind {} is already provided by {}",
-                plugin.kind, first->path);
-  }
   return plugin;
 }
 
-StatusOr<const Plugin*> Load(const std::string& given) {
+StatusOr<const Plugin*> Claim(const Plugin& plugin,
+                              std::optional<std::string_view> kind) {
+  if (kind && *kind != plugin.kind) {
+    return Invalid("its kind is {0}, so it must be named tensorplug_{0}.so",
+                   plugin.kind);
+  }
+  const Plugin* provider =
+      Providers().try_emplace(plugin.kind, &plugin).first->second;
+  if (provider == &plugin) return provider;
+  return Fail(TP_ALREADY_EXISTS, "kind {} is already provided by {}",
+              plugin.kind, provider->path);
+}
+
+StatusOr<const Plugin*> Load(const std::string& given,
+                             std::optional<std::string_view> kind) {
   // dlopen would search the system's folders for a name without a slash.
   std::error_code error;
   const std::filesystem::path path = std::filesystem::canonical(given, error);
@@ -109,7 +125,7 @@ StatusOr<const Plugin*> Load(const std::string& given) {
       library, Fail(TP_FAILED_PRECONDITION, "its entry did not return"));
   if (first) entry->second = Enter(library, path);
   TP_RETURN_IF_ERROR(entry->second.status());
-  return &*entry->second;
+  return Claim(*entry->second, kind);
 }
 
 }  // namespace
@@ -124,25 +140,24 @@ StatusOr<int32_t> Plugin::CountDevices() const {
   return std::max(count, 0);
 }
 
-StatusOr<const Plugin*> LoadPlugin(const std::string& path) {
-  StatusOr<const Plugin*> plugin = Load(path);
+StatusOr<const Plugin*> LoadPlugin(const std::string& path,
+                                   std::optional<std::string_view> kind) {
+  StatusOr<const Plugin*> plugin = Load(path, kind);
   if (!plugin.ok()) return Prefixed(path, plugin.status());
   return plugin;
 }
 
 const Plugin* LoadedPlugin(std::string_view kind) {
-  for (const Plugin* plugin : LoadedPlugins()) {
-    if (plugin->kind == kind) return plugin;
-  }
-  return nullptr;
+  const auto lock = Lock(Table::kPlugins);
+  const auto found = Providers().find(kind);
+  return found != Providers().end() ? found->second : nullptr;
 }
 
 std::vector<const Plugin*> LoadedPlugins() {
   const auto lock = Lock(Table::kPlugins);
   std::vector<const Plugin*> plugins;
-  for (const auto& [library, plugin] : Entered()) {
-    if (plugin.ok()) plugins.push_back(&*plugin);
-  }
+  plugins.reserve(Providers().size());
+  for (const auto& [kind, plugin] : Providers()) plugins.push_back(plugin);
   return plugins;
 }
 

@@ -3,6 +3,7 @@
 #ifndef TENSORPLUG_CORE_DEVICE_PLUGIN_H_
 #define TENSORPLUG_CORE_DEVICE_PLUGIN_H_
 
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -19,9 +20,11 @@ struct Plugin : TpPlugin {
   StatusOr<int32_t> CountDevices() const;
 };
 
-// Loads the file unless it is loaded, under this or another name. Errors start
-// with the path.
-StatusOr<const Plugin*> LoadPlugin(const std::string& path);
+// Loads the file unless it is loaded, under this or another name, and makes it
+// the provider of its kind. One that was looked for as `kind` and is of another
+// provides nothing. Errors start with the path.
+StatusOr<const Plugin*> LoadPlugin(const std::string& path,
+                                   std::optional<std::string_view> kind = {});
 
 // Null if no plugin of this kind is loaded.
 const Plugin* LoadedPlugin(std::string_view kind);

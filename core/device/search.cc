@@ -71,15 +71,6 @@ std::vector<PluginFile> PluginFiles() {
   return files;
 }
 
-StatusOr<const Plugin*> LoadAs(const PluginFile& file) {
-  TP_ASSIGN_OR_RETURN(const Plugin* plugin, LoadPlugin(file.path));
-  if (plugin->kind != file.kind) {
-    return Invalid("{}: its kind is {}, so it must be named {}{}{}", file.path,
-                   plugin->kind, kPrefix, plugin->kind, kSuffix);
-  }
-  return plugin;
-}
-
 }  // namespace
 
 Status AddPluginDir(const std::string& path) {
@@ -104,7 +95,7 @@ StatusOr<const Plugin*> FindPlugin(const std::string& kind) {
   for (const PluginFile& file : PluginFiles()) {
     kinds.insert(file.kind);
     if (file.kind != kind) continue;
-    StatusOr<const Plugin*> plugin = LoadAs(file);
+    StatusOr<const Plugin*> plugin = LoadPlugin(file.path, file.kind);
     if (plugin.ok()) return plugin;
     first_failure.Update(plugin.status());
   }
@@ -121,7 +112,7 @@ std::vector<PluginReport> SurveyPlugins() {
   const auto lock = Lock(Table::kPlugins);
   std::vector<PluginReport> reports;
   for (const PluginFile& file : PluginFiles()) {
-    if (const auto plugin = LoadAs(file); !plugin.ok()) {
+    if (const auto plugin = LoadPlugin(file.path, file.kind); !plugin.ok()) {
       reports.push_back({file.kind, file.path, plugin.status()});
     }
   }

@@ -131,7 +131,9 @@ StatusOr<TensorRef> Write(const Context& context, Call& call) {
   if (target.is_scalar() || !call.device->strided() ||
       (target.flags & TP_TENSOR_COPY_ON_WRITE) != 0) {
     call.op = &BuiltIn<"update">();
-    return Execute(context, call);
+    StatusOr<TensorRef> updated = Execute(context, call);
+    if (!updated.ok()) return Prefixed("as update", updated.status());
+    return updated;
   }
   TP_ASSIGN_OR_RETURN(
       const TensorRef region,

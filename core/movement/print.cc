@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
-#include <vector>
+#include <functional>
 
 #include "core/device/registry.h"
 #include "core/dispatch/dispatch.h"
@@ -17,6 +17,8 @@ namespace {
 // As in NumPy: past kMostElements, only the ends of each axis are shown.
 constexpr int64_t kMostElements = 1000;
 constexpr int64_t kEdgeItems = 3;
+constexpr int kDigits = 8;
+constexpr int kSmallFloatDigits = 4;
 constexpr size_t kLineWidth = 72;
 // Many axes would multiply even those ends past all use.
 constexpr size_t kMostCells = 10000;
@@ -41,15 +43,16 @@ std::string FloatText(T value, int digits) {
 
 template <typename T>
 std::string ComplexText(const char* address) {
-  const std::string imaginary = FloatText(Load<T>(address + sizeof(T)), 8);
-  return fmt::format("{}{}{}j", FloatText(Load<T>(address), 8),
+  const std::string imaginary =
+      FloatText(Load<T>(address + sizeof(T)), kDigits);
+  return fmt::format("{}{}{}j", FloatText(Load<T>(address), kDigits),
                      imaginary.front() == '-' ? "" : "+", imaginary);
 }
 
-std::string ElementText(DLDataType dtype, int digits, const char* address) {
+std::string ElementText(DLDataType dtype, const char* address) {
   if (dtype == kBool) return *address != 0 ? "True" : "False";
-  if (dtype == kFloat32) return FloatText(Load<float>(address), digits);
-  if (dtype == kFloat64) return FloatText(Load<double>(address), digits);
+  if (dtype == kFloat32) return FloatText(Load<float>(address), kDigits);
+  if (dtype == kFloat64) return FloatText(Load<double>(address), kDigits);
   if (dtype == kComplex64) return ComplexText<float>(address);
   if (dtype == kComplex128) return ComplexText<double>(address);
   if (CategoryOf(dtype) == kIntegers) {
@@ -69,9 +72,11 @@ std::string ElementText(DLDataType dtype, int digits, const char* address) {
 // Lays a CPU tensor out in nested brackets, with all cells equally wide.
 class Grid {
  public:
-  Grid(const Tensor& tensor, int digits)
+  using Cell = std::function<std::string(const char* address)>;
+
+  Grid(const Tensor& tensor, Cell cell)
       : tensor_(tensor),
-        digits_(digits),
+        cell_(std::move(cell)),
         shortened_(tp_num_elements(&tensor) > kMostElements) {}
 
   std::string Text(const char* origin) {
@@ -86,7 +91,7 @@ class Grid {
  private:
   void Append(const char* address, int32_t axis) {
     if (axis == tensor_.rank) {
-      const std::string cell = ElementText(tensor_.dtype, digits_, address);
+      const std::string cell = cell_(address);
       width_ = std::max(width_, cell.size());
       text_.append(width_ - cell.size(), ' ') += cell;
       ++cells_;
@@ -120,25 +125,42 @@ class Grid {
   }
 
   const Tensor& tensor_;
-  const int digits_;
+  const Cell cell_;
   const bool shortened_;
   size_t width_ = 0;
   size_t cells_ = 0;
   std::string text_;
 };
 
+// A float of 16 or 8 bits, which only the CPU device can decode.
+StatusOr<float> Widened(const Context& context, Device& cpu, DLDataType dtype,
+                        const char* address) {
+  TP_ASSIGN_OR_RETURN(const TensorRef small,
+                      Upload(context, cpu, dtype, {}, address));
+  TP_ASSIGN_OR_RETURN(const TensorRef wide,
+                      Apply<"astype">(context, cpu, {small.get()}, {kFloat32}));
+  float value = 0;
+  TP_RETURN_IF_ERROR(Download(context, *wide, &value));
+  return value;
+}
+
 StatusOr<std::string> Values(const Context& context, Tensor& tensor) {
   TP_ASSIGN_OR_RETURN(Device * cpu, HostDevice());
-  TP_ASSIGN_OR_RETURN(TensorRef host, Transfer(context, tensor, *cpu));
+  TP_ASSIGN_OR_RETURN(const TensorRef host, Transfer(context, tensor, *cpu));
   if (Contains(tensor.dims(), 0)) return std::string("[]");
   const DLDataType dtype = tensor.dtype;
-  const bool small_float = CategoryOf(dtype) >= kFloats && dtype.bits <= 16;
-  if (small_float) {
-    TP_ASSIGN_OR_RETURN(
-        host, Apply<"astype">(context, *cpu, {host.get()}, {kFloat32}));
-  }
   TP_ASSIGN_OR_RETURN(const char* origin, HostAddress(context, *host));
-  return Grid(*host, small_float ? 4 : 8).Text(origin);
+  Status status;
+  const auto cell = [&](const char* address) {
+    if (CategoryOf(dtype) < kFloats || dtype.bits > 16)
+      return ElementText(dtype, address);
+    const StatusOr<float> value = Widened(context, *cpu, dtype, address);
+    status.Update(value.status());
+    return FloatText(value.value_or(0), kSmallFloatDigits);
+  };
+  std::string text = Grid(*host, cell).Text(origin);
+  TP_RETURN_IF_ERROR(status);
+  return text;
 }
 
 StatusOr<std::string> Summary(const Context& context, Tensor& tensor) {

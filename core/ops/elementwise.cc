@@ -82,6 +82,25 @@ Expr AgainstInfinity(const Scope& s) {
   return s.Run<Name>({s.Run<"abs">({s.input(0)}), kInfinity});
 }
 
+// A float keeps its dtype. A scalar bound that no integer of the dtype could
+// pass is dropped.
+Status ClipDtype(Call& call) {
+  TP_RETURN_IF_ERROR(Promoted(call));
+  const Tensor& x = call.input(0);
+  if (!x.is_scalar() && CategoryOf(x.dtype) == CategoryOf(call.dtype) &&
+      CategoryOf(x.dtype) == kFloats) {
+    return LikeFirst(call);
+  }
+  for (const size_t i : {1, 2}) {
+    const TpTensor* bound = call.inputs[i];
+    if (bound != nullptr && bound->device == nullptr &&
+        !ScalarFits(*bound, call.dtype) && (RealPart(*bound) < 0) == (i == 1)) {
+      call.inputs[i] = nullptr;
+    }
+  }
+  return OkStatus();
+}
+
 Expr Clip(const Scope& s) {
   Expr x = s.input(0);
   if (s.has(1)) x = s.Run<"maximum">({x, s.input(1)});
@@ -210,6 +229,7 @@ constexpr Row kRows[] = {
     {.signature = "clip(x, /, min = None, max = None)",
      .doc = "x, but no less than min and no greater than max.",
      .accepts = kNumbers,
+     .dtype = ClipDtype,
      .decompose = Clip,
      .samples = "[7] [7] [7]; [3, 5] [] None; [3, 5] None [5]; [4] None None; "
                 "[0] [] []"},

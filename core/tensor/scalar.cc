@@ -21,13 +21,6 @@ T Read(const TpTensor& scalar, size_t i = 0) {
   return value;
 }
 
-long double RealPart(const TpTensor& scalar) {
-  if (scalar.dtype == kBool) return Read<uint8_t>(scalar) != 0 ? 1 : 0;
-  if (scalar.dtype == kInt64) return Read<int64_t>(scalar);
-  if (scalar.dtype == kUint64) return Read<uint64_t>(scalar);
-  return Read<double>(scalar);
-}
-
 template <typename T>
 Element ElementOf(DLDataType dtype, T value) {
   Element element{dtype};
@@ -49,6 +42,13 @@ StatusOr<TensorRef> MakeScalar(DLDataType dtype, const void* value) {
   }
   return Fail(TP_UNIMPLEMENTED,
               "a host scalar is bool, int64, uint64, float64 or complex128");
+}
+
+long double RealPart(const TpTensor& scalar) {
+  if (scalar.dtype == kBool) return Read<uint8_t>(scalar) != 0 ? 1 : 0;
+  if (scalar.dtype == kInt64) return Read<int64_t>(scalar);
+  if (scalar.dtype == kUint64) return Read<uint64_t>(scalar);
+  return Read<double>(scalar);
 }
 
 bool ScalarFits(const TpTensor& scalar, DLDataType dtype) {

@@ -10,6 +10,9 @@ namespace tensorplug {
 
 StatusOr<TensorRef> MakeScalar(DLDataType dtype, const void* value);
 
+// Exactly, whatever its dtype.
+long double RealPart(const TpTensor& scalar);
+
 // False if `dtype` is an integer type whose range the scalar is outside of.
 bool ScalarFits(const TpTensor& scalar, DLDataType dtype);
 

@@ -1,5 +1,7 @@
 #include "plugins/parallel/collectives.h"
 
+#include <algorithm>
+#include <string>
 #include <string_view>
 
 namespace tensorplug::parallel {
@@ -44,7 +46,13 @@ void AllReduce(Components& components, const TpContext* context,
   const TpTensor* input = call->inputs[0];
   const int64_t elements = tp_num_elements(input);
   if (elements == TP_UNKNOWN_DIM) {
-    throw tp::Error(TP_INVALID_ARGUMENT, "the components differ in shape");
+    const tp::Ints shape = tp::ShapeOf(*input);
+    const auto axis =
+        std::find(shape.begin(), shape.end(), TP_UNKNOWN_DIM) - shape.begin();
+    throw tp::Error(TP_INVALID_ARGUMENT,
+                    "the components differ in shape, on axis " +
+                        std::to_string(axis) +
+                        "; reduce that axis on each component first");
   }
   const std::string_view reduction = call->attrs[0].string;
   const bool half =

@@ -36,6 +36,20 @@ int64_t Work(const TpCall& call) {
   return elements;
 }
 
+bool GivesReplicas(const TpCall& call) {
+  std::span inputs(call.inputs, call.num_inputs);
+  // zeros_like and its kin read only the shape of their first input.
+  if ((call.op->flags & TP_OP_CREATES) != 0 &&
+      call.op->params[0]->kind == TP_OPERAND &&
+      tp_num_elements(inputs[0]) != TP_UNKNOWN_DIM) {
+    inputs = inputs.subspan(1);
+  }
+  return (call.op->flags & TP_OP_PURE) != 0 &&
+         std::all_of(inputs.begin(), inputs.end(), [](const TpTensor* input) {
+           return input == nullptr || Tuple::Of(input).replicated;
+         });
+}
+
 void FanOut(Components& components, const TpContext* context,
             const TpCall* call) {
   const std::span inputs(call->inputs, call->num_inputs);
@@ -55,12 +69,8 @@ void FanOut(Components& components, const TpContext* context,
     Check(api->run(share, &inner));
     return result;
   };
-  const auto same_everywhere = [](const TpTensor* input) {
-    return input == nullptr || Tuple::Of(input).replicated;
-  };
   Tuple{components.Map(context, Work(*call), std::cref(run)),
-        (call->op->flags & TP_OP_PURE) != 0 &&
-            std::all_of(inputs.begin(), inputs.end(), same_everywhere)}
+        GivesReplicas(*call)}
       .Fill(call->results[0]);
 }
 

@@ -47,7 +47,8 @@ def test_broken_plugins_harm_no_other(cli, make_plugin, run_python, tmp_path):
     (tmp_path / "tensorplug_cut.so").write_bytes(good.read_bytes()[:5000])
     make_plugin("unresolved", "missing();", "void missing(void);")
     make_plugin("failing", 'return tp->error(TP_UNAVAILABLE, "no driver");')
-    make_plugin("other").rename(tmp_path / "tensorplug_misnamed.so")
+    for stale in ("a", "misnamed", "z"):
+        (tmp_path / f"tensorplug_{stale}.so").write_bytes(good.read_bytes())
 
     listing = cli("devices", TENSORPLUG_PATH=str(tmp_path))
     assert listing.returncode == 0
@@ -59,7 +60,7 @@ def test_broken_plugins_harm_no_other(cli, make_plugin, run_python, tmp_path):
         "cut": "the file is cut short",
         "unresolved": "undefined symbol: missing",
         "failing": "no driver",
-        "misnamed": "its kind is other, so it must be named tensorplug_other.so",
+        "misnamed": "its kind is good, so it must be named tensorplug_good.so",
     }.items():
         assert f"{tmp_path}/tensorplug_{kind}.so: {reason}" in listing.stdout
 

@@ -126,6 +126,12 @@ def test_assigning_replicated_values_stays_replicated():
     assert x.tolist() == [0, 4, 4]
 
 
+def test_creating_in_a_shared_shape_is_replicated():
+    assert tp.full_like(pack([1], [2]), 7).tolist() == [7]
+    assert values(tp.ones_like(pack([1], [2, 3]))) == [[1], [1, 1]]
+    assert values(tp.full_like(pack([1], [2]), pack(3, 4))) == [[3], [4]]
+
+
 def test_prints_each_component():
     assert repr(pack([5, 6], [6, 7], device="parallel(cpu, cpu(threads=1))")) == (
         "Tensor({cpu:0: [5., 6.],\n"

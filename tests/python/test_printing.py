@@ -27,5 +27,10 @@ def test_values_then_shape_dtype_and_device(array, text):
     )
 
 
+def test_only_what_is_shown_is_read():
+    huge = tp.broadcast_to(tp.asarray(2, dtype=tp.float16), (2**50,))
+    assert repr(huge).startswith("Tensor([2., 2., 2., ..., 2., 2., 2.]")
+
+
 def test_many_axes_print_quickly():
     assert len(repr(tp.broadcast_to(tp.asarray(1), (2,) * 40))) < 2_000_000
