@@ -83,11 +83,13 @@ import('pkgconfig').generate(
   install_dir: libdir / 'pkgconfig',
 )
 
+subdir('tests/conformance')
 subdir('tools')
 subdir('interop/python')
 alias_target('product', libtensorplug, plugins, cli, get_variable('check_tool', []), python_package)
 if not get_option('wheel')
   subdir('examples')
+  subdir('bench')
 endif
 if get_option('tests')
   subdir('tests')

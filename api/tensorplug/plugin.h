@@ -15,6 +15,9 @@
 //          dtype and shape filled in. The hook sets `payload`, which may stay
 //          null if there are no elements. The runtime deallocates a payload
 //          that is left in a slot when the hook fails.
+// Rules    docs/abi.md numbers what `tensorplug check` tests, and the comments
+//          below cite it. Every hook is held to rules 1.4, 2.1, 2.2, 2.3, 3.2,
+//          3.3 and 9.4, and to 7.4 and 7.5 as far as the device's flags go.
 
 #ifndef TENSORPLUG_PLUGIN_H_
 #define TENSORPLUG_PLUGIN_H_
@@ -35,6 +38,8 @@ extern "C" {
 // A result may be given the payload of an input, which is then deallocated once
 // for both: always if that input is donated, and on a device that is not
 // strided also if the bytes are the same, as for `reshape`.
+//
+// Rules 5.1, 5.2, 5.3, 5.4, 5.5, 6.1, 6.2, 7.1, 9.2 and 9.3.
 typedef TpError* (*TpKernel)(void* state, const TpContext* context,
                              const TpCall* call);
 
@@ -43,21 +48,25 @@ typedef struct TpHooks {
 
   // Required. Fills the slot with a copy of `host`: dense row-major bytes of
   // any alignment, null if there are none. Is done with `host` on return.
+  // Rules 4.1 and 4.2.
   TpError* (*copy_to_device)(void* state, const TpContext* context,
                              const void* host, TpTensor* result);
 
   // Required. Writes the tensor to `host` as dense row-major bytes, blocking
   // until they are there.
+  // Rules 4.1, 4.3, 6.1, 7.1 and 7.3.
   TpError* (*copy_from_device)(void* state, const TpContext* context,
                                const TpTensor* tensor, void* host);
 
   // Required. Called once for each payload that is not null, after the last
   // tensor over it is gone. Must not wait for queued work.
+  // Rules 3.1 and 7.2.
   void (*deallocate)(void* state, void* payload);
 
   // Writes the tensor's values and any detail of the device, for people; the
   // runtime adds shape, dtype and device. May block.
   // Default: TpRuntime.print with TP_PRINT_VALUES.
+  // Rule 4.5.
   TpError* (*summarize)(void* state, const TpContext* context,
                         const TpTensor* tensor, TpSink sink);
 
@@ -67,17 +76,20 @@ typedef struct TpHooks {
   // kernel's first argument, and the device frees it on closing. The answer is
   // cached. Must not block.
   // Default: every op decomposes or falls back.
+  // Rule 5.1.
   TpKernel (*find_kernel)(void* state, const TpOp* op, DLDataType operands,
                           DLDataType result, void** kernel_state);
 
   // Blocks until the work behind `tensor` is done, or all work if it is null.
   // Default: hooks finish their work before they return.
+  // Rules 7.1 and 7.3.
   TpError* (*wait)(void* state, const TpContext* context,
                    const TpTensor* tensor);
 
   // Fills the slot with a copy of `source`, which is on any other device, or
   // declines. Retains `source` if it returns early.
   // Default: the copy is staged through the host.
+  // Rule 4.4.
   TpError* (*copy_from_peer)(void* state, const TpContext* context,
                              const TpTensor* source, TpTensor* result);
 
@@ -87,6 +99,7 @@ typedef struct TpHooks {
   // has its strides. The hook owns `managed` even if it fails or declines, and
   // calls its deleter, which is never null, once no queued work uses it.
   // Default: only host memory can be imported, as a copy.
+  // Rules 8.2 and 8.3.
   TpError* (*import_dlpack)(void* state, const TpContext* context,
                             DLManagedTensorVersioned* managed,
                             TpTensor* result);
@@ -96,6 +109,7 @@ typedef struct TpHooks {
   // `stream` (see TpExport) wait for the tensor; with no streams, it blocks.
   // The runtime keeps the payload alive for the consumer.
   // Default: the tensor can only be exported as a copy on the CPU.
+  // Rule 8.1.
   TpError* (*export_dlpack)(void* state, const TpContext* context,
                             const TpTensor* tensor, intptr_t stream,
                             DLTensor* result);
@@ -103,21 +117,25 @@ typedef struct TpHooks {
   // Fills the slot with the tuple of `parts`: one on each component, all of one
   // dtype and rank, and out of reach of anyone else's writes. Retains them.
   // Default, with `unpack`: the device is not composite.
+  // Rule 9.1.
   TpError* (*pack)(void* state, const TpContext* context,
                    const TpTensor* const* parts, TpTensor* result);
 
   // Stores a new reference to each component's part. The runtime guards them
   // against writes. Must not block.
+  // Rule 9.1.
   TpError* (*unpack)(void* state, const TpContext* context,
                      const TpTensor* tensor, TpTensor** parts);
 
   // Sets the figures that it knows. Must not block.
   // Default: all are unknown.
+  // Rule 3.4.
   TpError* (*memory)(void* state, TpMemory* memory);
 
   // Finishes queued work and frees `state`. Called last, once the device was
   // closed and its payloads were deallocated; never at process exit.
   // Default: nothing.
+  // Rule 1.5.
   void (*close)(void* state);
 } TpHooks;
 
@@ -144,12 +162,14 @@ typedef struct TpPlugin {
   // until TpHooks.close. May block, and may open other devices. No two calls of
   // this hook and count_devices run at once.
   // Default: a device with null state.
+  // Rule 1.5.
   TpError* (*open)(TpDevice* device);
 } TpPlugin;
 
 // The plugin's only symbol, called once. Keeps `runtime`, and stores a pointer
 // to a table that lives as long as the process. Uses no more of `runtime` than
 // its first three fields until it has looked at its abi_version.
+// Rules 1.1, 1.2, 1.3 and 1.4.
 TP_EXPORT TpError* tp_plugin_entry(const TpRuntime* runtime,
                                    const TpPlugin** plugin);
 

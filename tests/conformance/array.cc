@@ -1,0 +1,189 @@
+#include "tests/conformance/array.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <bit>
+#include <cfloat>
+#include <cstring>
+#include <functional>
+#include <numeric>
+#include <utility>
+
+#include "tests/conformance/case.h"
+#include "tests/conformance/text.h"
+
+namespace tp::conformance {
+namespace {
+
+static_assert(std::endian::native == std::endian::little,
+              "integers are narrowed and widened by copying their first bytes");
+
+constexpr DLDataType kNumericDtypes[] = {
+    kDtypeOf<float>,    kDtypeOf<double>,    kFloat16,
+    kBfloat16,          kDtypeOf<bool>,      kDtypeOf<int8_t>,
+    kDtypeOf<int16_t>,  kDtypeOf<int32_t>,   kDtypeOf<int64_t>,
+    kDtypeOf<uint8_t>,  kDtypeOf<uint16_t>,  kDtypeOf<uint32_t>,
+    kDtypeOf<uint64_t>, {kDLComplex, 64, 1}, {kDLComplex, 128, 1}};
+
+std::string FloatText(const Array& element) {
+  Array wide = Cast(element, Widest(element.dtype));
+  const auto text = [&](double part) {
+    return PartOf(element.dtype) == kFloat64
+               ? fmt::format("{}", part)
+               : fmt::format("{}", static_cast<float>(part));
+  };
+  const std::span<double> parts = wide.doubles();
+  if (parts.size() == 1) return text(parts[0]);
+  return fmt::format("({}, {})", text(parts[0]), text(parts[1]));
+}
+
+}  // namespace
+
+Array::Array(DLDataType dtype, Shape shape)
+    : dtype(dtype),
+      shape(std::move(shape)),
+      bytes(CountOf(this->shape) * item_size()) {}
+
+std::span<const DLDataType> NumericDtypes() { return kNumericDtypes; }
+
+bool IsInexact(DLDataType dtype) {
+  return dtype.code == kDLFloat || dtype.code == kDLBfloat ||
+         dtype.code == kDLComplex;
+}
+
+DLDataType PartOf(DLDataType dtype) {
+  if (dtype.code != kDLComplex) return dtype;
+  return {kDLFloat, static_cast<uint8_t>(dtype.bits / 2), 1};
+}
+
+DLDataType Widest(DLDataType dtype) {
+  if (dtype.code == kDLComplex) return {kDLComplex, 128, 1};
+  return IsInexact(dtype) ? kFloat64 : dtype;
+}
+
+FloatLimits LimitsOf(DLDataType dtype) {
+  if (dtype == kFloat16) return {0x1p-10, 0x1p-14, 0x1.ffcp15};
+  if (dtype == kBfloat16) return {0x1p-7, FLT_MIN, 0x1.fep127};
+  if (PartOf(dtype) == kFloat64) return {DBL_EPSILON, DBL_MIN, DBL_MAX};
+  return {FLT_EPSILON, FLT_MIN, FLT_MAX};
+}
+
+const Device& Reference() {
+  static const auto* const device = new Device("cpu(simd=none, threads=1)");
+  return *device;
+}
+
+Tensor Upload(const Array& array, const Device& device,
+              const TpContext* context) {
+  Tensor tensor;
+  Check(api->from_host(context, device.get(), array.dtype,
+                       {array.shape.data(), array.shape.size()},
+                       array.bytes.data(), tensor.out()));
+  return tensor;
+}
+
+Array Download(const Tensor& tensor, const TpContext* context) {
+  if (tp_num_elements(tensor.get()) == TP_UNKNOWN_DIM) {
+    throw Violation(kFillsSlot, "a known shape", ShapeText(tensor.shape()));
+  }
+  Array array(tensor->dtype, {tensor.shape().begin(), tensor.shape().end()});
+  Check(api->to_host(context, tensor.get(), array.bytes.data(),
+                     array.bytes.size()));
+  return array;
+}
+
+Array Cast(const Array& array, DLDataType dtype) {
+  if (array.dtype == dtype) return array;
+  static const Op astype("astype");
+  return Download(astype({Upload(array, Reference())}, {dtype}));
+}
+
+uint64_t Hash(uint64_t seed, uint64_t index) {
+  constexpr uint64_t kOdd = 0x9e3779b97f4a7c15;  // 2^64 over the golden ratio.
+  uint64_t bits = (seed << 40) + index + 1;
+  for (int round = 0; round < 3; ++round) {
+    bits *= kOdd;
+    bits ^= bits >> 29;
+  }
+  return bits;
+}
+
+Array Noise(DLDataType dtype, Shape shape, uint64_t seed) {
+  Array array(dtype, std::move(shape));
+  const uint64_t mask = dtype.code == kDLBool ? 0x0101010101010101 : UINT64_MAX;
+  for (size_t i = 0; i < array.bytes.size(); i += sizeof(uint64_t)) {
+    const uint64_t bits = Hash(seed, i) & mask;
+    std::memcpy(&array.bytes[i], &bits,
+                std::min(sizeof bits, array.bytes.size() - i));
+  }
+  return array;
+}
+
+int64_t CountOf(const Shape& shape) {
+  return std::accumulate(shape.begin(), shape.end(), int64_t{1},
+                         std::multiplies());
+}
+
+std::string ShapeText(Ints shape) {
+  std::vector<std::string> dims;
+  for (const int64_t dim : shape) dims.push_back(std::to_string(dim));
+  return fmt::format("[{}]", Join(dims));
+}
+
+std::string TypeText(const Array& array) {
+  return api->dtype_name(array.dtype) + ShapeText(array.shape);
+}
+
+std::string ElementText(const Array& array, size_t index) {
+  const size_t size = array.item_size();
+  Array element(array.dtype, {});
+  std::memcpy(element.bytes.data(), &array.bytes[index * size], size);
+  if (std::ranges::count(kNumericDtypes, array.dtype) == 0) {
+    std::string digits;
+    for (const uint8_t byte : element.bytes) {
+      digits.insert(0, fmt::format("{:02x}", byte));
+    }
+    return "0x" + digits;
+  }
+  if (IsInexact(array.dtype)) return FloatText(element);
+  uint64_t bits = 0;
+  std::memcpy(&bits, element.bytes.data(), size);
+  if (array.dtype.code != kDLInt) return std::to_string(bits);
+  const int unused = 64 - array.dtype.bits;
+  return std::to_string(static_cast<int64_t>(bits << unused) >> unused);
+}
+
+std::string ArrayText(const Array& array) {
+  constexpr size_t kEdge = 4;
+  std::vector<std::string> values;
+  for (size_t i = 0; i < array.size(); ++i) {
+    if (i == kEdge && array.size() > 2 * kEdge) {
+      values.emplace_back("...");
+      i = array.size() - kEdge;
+    }
+    values.push_back(ElementText(array, i));
+  }
+  return fmt::format("{} {{{}}}", TypeText(array), Join(values));
+}
+
+void Differs(const Rule& rule, const Array& expected, const Array& found,
+             size_t index, const std::string& remark) {
+  throw Violation(
+      rule,
+      fmt::format("{} at element {}{}", ElementText(expected, index), index,
+                  remark),
+      fmt::format("{}, in {}", ElementText(found, index), ArrayText(found)));
+}
+
+void ExpectSame(const Rule& rule, const Array& expected, const Array& found) {
+  if (expected == found) return;
+  if (expected.dtype != found.dtype || expected.shape != found.shape) {
+    throw Violation(rule, TypeText(expected), TypeText(found));
+  }
+  const auto byte = std::ranges::mismatch(expected.bytes, found.bytes).in1;
+  Differs(rule, expected, found,
+          (byte - expected.bytes.begin()) / expected.item_size());
+}
+
+}  // namespace tp::conformance

@@ -1,0 +1,87 @@
+// Values on the host: what the kit gives a device and expects back.
+
+#ifndef TENSORPLUG_TESTS_CONFORMANCE_ARRAY_H_
+#define TENSORPLUG_TESTS_CONFORMANCE_ARRAY_H_
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "tensorplug/runtime.hpp"
+#include "tests/conformance/rules.h"
+
+namespace tp::conformance {
+
+using Shape = std::vector<int64_t>;
+
+inline constexpr DLDataType kFloat64 = kDtypeOf<double>;
+
+// Dense and row-major.
+struct Array {
+  Array(DLDataType dtype, Shape shape);  // Of zeros.
+
+  size_t item_size() const { return dtype.bits / 8; }
+  size_t size() const { return bytes.size() / item_size(); }
+  // The elements of float64, or the parts of complex128.
+  std::span<double> doubles() {
+    return {reinterpret_cast<double*>(bytes.data()),
+            bytes.size() / sizeof(double)};
+  }
+  std::span<const double> doubles() const {
+    return const_cast<Array*>(this)->doubles();
+  }
+  bool operator==(const Array&) const = default;
+
+  DLDataType dtype;
+  Shape shape;
+  std::vector<uint8_t> bytes;
+};
+
+// The dtypes that ops compute on, as opposed to merely moving them.
+std::span<const DLDataType> NumericDtypes();
+// Whether it is a real or a complex float.
+bool IsInexact(DLDataType dtype);
+// The dtype of both parts of a complex number; any other dtype itself.
+DLDataType PartOf(DLDataType dtype);
+// float64 or complex128 for an inexact dtype; any other dtype itself.
+DLDataType Widest(DLDataType dtype);
+
+struct FloatLimits {
+  double epsilon;
+  double least_normal;
+  double greatest;
+};
+FloatLimits LimitsOf(DLDataType dtype);
+
+// The CPU without vector code, which says what is right.
+const Device& Reference();
+
+Tensor Upload(const Array& array, const Device& device,
+              const TpContext* context = nullptr);
+Array Download(const Tensor& tensor, const TpContext* context = nullptr);
+Array Cast(const Array& array, DLDataType dtype);
+
+// Bits that look random and depend on nothing but the arguments.
+uint64_t Hash(uint64_t seed, uint64_t index);
+// Any bit pattern that the dtype allows.
+Array Noise(DLDataType dtype, Shape shape, uint64_t seed = 0);
+
+int64_t CountOf(const Shape& shape);
+std::string ShapeText(Ints shape);
+// "float32[2, 3]".
+std::string TypeText(const Array& array);
+std::string ElementText(const Array& array, size_t index);
+// The type and the first and last values.
+std::string ArrayText(const Array& array);
+
+// Throws a Violation of `rule` that names element `index`.
+[[noreturn]] void Differs(const Rule& rule, const Array& expected,
+                          const Array& found, size_t index,
+                          const std::string& remark = "");
+// Throws a Violation of `rule` unless the two have the same shape and bytes.
+void ExpectSame(const Rule& rule, const Array& expected, const Array& found);
+
+}  // namespace tp::conformance
+
+#endif  // TENSORPLUG_TESTS_CONFORMANCE_ARRAY_H_

@@ -1,0 +1,53 @@
+// How a case is declared, and how it ends other than by passing.
+
+#ifndef TENSORPLUG_TESTS_CONFORMANCE_CASE_H_
+#define TENSORPLUG_TESTS_CONFORMANCE_CASE_H_
+
+#include <span>
+#include <stdexcept>
+#include <string>
+#include <string_view>
+
+#include "tests/conformance/rules.h"
+
+namespace tp::conformance {
+
+class Subject;
+
+// Thrown when the plugin breaks a rule.
+class Violation : public std::runtime_error {
+ public:
+  Violation(const Rule& rule, const std::string& expected,
+            const std::string& found)
+      : std::runtime_error("expected: " + expected + "\nfound:    " + found),
+        rule_(&rule) {}
+  const Rule& rule() const { return *rule_; }
+
+ private:
+  const Rule* rule_;
+};
+
+// Thrown when the device lacks what a case is about.
+class Unsupported : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+struct Case {
+  std::string_view name;  // "group.case".
+  const Rule& rule;       // Blamed for an error that the case does not expect.
+  void (*run)(Subject& subject);
+  // It gets a process of its own, in which the plugin is not yet loaded.
+  bool fresh = false;
+};
+
+std::span<const Case> CompositeCases();
+std::span<const Case> CopyCases();
+std::span<const Case> DlpackCases();
+std::span<const Case> LoadingCases();
+std::span<const Case> OrderingCases();
+std::span<const Case> OwnershipCases();
+
+}  // namespace tp::conformance
+
+#endif  // TENSORPLUG_TESTS_CONFORMANCE_CASE_H_

@@ -1,0 +1,136 @@
+// Devices over other devices.
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "tests/conformance/case.h"
+#include "tests/conformance/ledger.h"
+#include "tests/conformance/subject.h"
+#include "tests/conformance/worker.h"
+
+namespace tp::conformance {
+namespace {
+
+// A different array for each component. `ragged` makes their lengths differ.
+std::vector<Array> Parts(const Subject& subject, int64_t length, bool ragged) {
+  if (subject.hooks().pack == nullptr) {
+    throw Unsupported("the device is not composite");
+  }
+  std::vector<Array> parts;
+  std::string text = "parts";
+  for (size_t i = 0; i < subject.device()->num_components; ++i) {
+    parts.push_back(subject.Numbers({length}, i));
+    text += "\n            " + ArrayText(parts.back());
+    if (ragged) ++length;
+  }
+  Step(text);
+  return parts;
+}
+
+Tensor Packed(const Subject& subject, const std::vector<Array>& parts) {
+  std::vector<Tensor> tensors(parts.size());
+  std::ranges::transform(parts, tensors.begin(), [](const Array& part) {
+    return Upload(part, Reference());
+  });
+  return Pack(tensors, subject.device());
+}
+
+// Follows a part that is itself composite down to its first plain component.
+Array FirstLeaf(Tensor part) {
+  while (part->device->hooks->unpack != nullptr) part = Unpack(part).front();
+  return Download(part);
+}
+
+void ExpectParts(const Rule& rule, const std::vector<Array>& expected,
+                 const Tensor& tensor) {
+  const std::vector<Tensor> found = Unpack(tensor);
+  for (size_t i = 0; i < found.size(); ++i) {
+    ExpectSame(rule, expected[i], FirstLeaf(found[i]));
+  }
+}
+
+void PackUnpack(Subject& subject) {
+  for (const int64_t length : {0, 7}) {
+    for (const bool ragged : {false, true}) {
+      const std::vector<Array> parts = Parts(subject, length, ragged);
+      const Tensor tensor = Packed(subject, parts);
+      // Twice, since each unpack must give references of its own.
+      ExpectParts(kPackUnpack, parts, tensor);
+      ExpectParts(kPackUnpack, parts, tensor);
+    }
+  }
+}
+
+void Replicate(Subject& subject) {
+  std::vector<Array> parts = Parts(subject, 7, false);
+  std::ranges::fill(parts, Array(parts.front()));
+  Step("a copy to the device of " + ArrayText(parts.front()));
+  ExpectParts(kPackUnpack, parts, Upload(parts.front(), subject.device()));
+}
+
+void PerComponent(Subject& subject) {
+  for (const bool ragged : {false, true}) {
+    std::vector<Array> parts = Parts(subject, 7, ragged);
+    const Op combine = subject.Combine();
+    const Tensor x = Packed(subject, parts);
+    for (Array& part : parts) {
+      const Tensor alone = Upload(part, Reference());
+      part = Download(combine({alone, alone}));
+    }
+    ExpectParts(kPerComponent, parts, combine({x, x}));
+  }
+}
+
+// The greatest of equal copies is any of them, so nesting makes no difference.
+void AllReduce(Subject& subject) {
+  std::vector<Array> parts = Parts(subject, 1000, false);
+  Tensor found;
+  try {
+    found = Op("all_reduce")({Packed(subject, parts)}, {"max"});
+  } catch (const Error& error) {
+    if (error.code() != TP_UNIMPLEMENTED) throw;
+    throw Unsupported("the device has no all_reduce");
+  }
+  Tensor greatest = Upload(parts.front(), Reference());
+  for (const Array& part : parts) {
+    greatest = Op("maximum")({greatest, Upload(part, Reference())});
+  }
+  std::ranges::fill(parts, Download(greatest));
+  ExpectParts(kCollectives, parts, found);
+}
+
+void PassesContext(Subject& subject) {
+  if (subject.device()->num_components == 0) {
+    throw Unsupported("the device has no components");
+  }
+  const Op combine = subject.Combine();
+  Step(fmt::format("{} with fallback forbidden", combine.get()->name));
+  const Tensor x = Upload(subject.Numbers({7}), subject.device());
+  subject.Drain();
+  ledger.unrestricted_calls = 0;
+  try {
+    combine({x, x}, {}, {}, &kNoFallback);
+  } catch (const Error& error) {
+    if (error.code() != TP_FAILED_PRECONDITION) throw;
+  }
+  subject.Drain();
+  if (ledger.unrestricted_calls > 0) {
+    throw Violation(kPassesContext, "fallback forbidden on the components too",
+                    "a call that allows it");
+  }
+}
+
+constexpr Case kCases[] = {
+    {"composite.pack", kPackUnpack, PackUnpack},
+    {"composite.replicate", kPackUnpack, Replicate},
+    {"composite.per_component", kPerComponent, PerComponent},
+    {"composite.all_reduce", kCollectives, AllReduce},
+    {"composite.context", kPassesContext, PassesContext},
+};
+
+}  // namespace
+
+std::span<const Case> CompositeCases() { return kCases; }
+
+}  // namespace tp::conformance

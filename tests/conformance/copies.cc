@@ -1,0 +1,190 @@
+// Copies to and from the host and between devices, and summaries.
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "tests/conformance/case.h"
+#include "tests/conformance/fenced.h"
+#include "tests/conformance/layout.h"
+#include "tests/conformance/subject.h"
+#include "tests/conformance/text.h"
+#include "tests/conformance/worker.h"
+
+namespace tp::conformance {
+namespace {
+
+// Smallest first, so that the first failure is the simplest.
+std::vector<Shape> SmallShapes() {
+  return {{0}, {3, 0, 2}, {},   {1}, Shape(TP_MAX_RANK, 1),
+          {3}, {2, 3, 5}, {257}};
+}
+
+std::vector<Shape> EdgeShapes() {
+  std::vector<Shape> shapes = SmallShapes();
+  shapes.insert(shapes.end(), {{4097}, {65535}, {65536}, {65537}});
+  return shapes;
+}
+
+// Calls `visit` with noise of each shape in each dtype that the device holds.
+void ForEachArray(const Subject& subject, const std::vector<Shape>& shapes,
+                  const std::function<void(const Array&)>& visit) {
+  for (const Shape& shape : shapes) {
+    DLDataType dtype{};
+    for (size_t i = 0; api->dtype_at(i, &dtype); ++i) {
+      if (!subject.Holds(dtype)) continue;
+      const Array array = Noise(dtype, shape, i);
+      Step(ArrayText(array));
+      visit(array);
+    }
+  }
+}
+
+Tensor UploadFrom(const void* host, const Array& like, const Subject& subject) {
+  Tensor tensor;
+  Check(api->from_host(nullptr, subject.device().get(), like.dtype,
+                       {like.shape.data(), like.shape.size()}, host,
+                       tensor.out()));
+  return tensor;
+}
+
+void RoundTrip(Subject& subject) {
+  ForEachArray(subject, EdgeShapes(), [&](const Array& array) {
+    const Fenced host(array.bytes.data(), array.bytes.size());
+    const Tensor tensor = UploadFrom(host.data(), array, subject);
+    // A second tensor must not disturb the first, nor must reading it.
+    const Tensor other =
+        Upload(Array(array.dtype, array.shape), subject.device());
+    ExpectSame(kRoundTrip, array, Download(tensor));
+    ExpectSame(kRoundTrip, array, Download(tensor));
+  });
+}
+
+// Longer than the staging buffers in which devices tend to copy.
+void Large(Subject& subject) {
+  const Array array = Noise(subject.dtype(), {(int64_t{1} << 22) + 3});
+  Step(ArrayText(array));
+  ExpectSame(kRoundTrip, array, Download(Upload(array, subject.device())));
+}
+
+void HostBorrowed(Subject& subject) {
+  ForEachArray(subject, {{3}, {65537}}, [&](const Array& array) {
+    Array host = array;
+    const Tensor tensor = Upload(host, subject.device());
+    std::ranges::fill(host.bytes, 0);
+    ExpectSame(kHostBorrowed, array, Download(tensor));
+  });
+}
+
+// The margin is odd, so the host bytes are also as misaligned as can be.
+void HostBounds(Subject& subject) {
+  constexpr size_t kMargin = 129;
+  constexpr uint8_t kUntouched = 0xa5;
+  ForEachArray(subject, SmallShapes(), [&](const Array& array) {
+    const size_t size = array.bytes.size();
+    std::vector<uint8_t> expected(size + 2 * kMargin, kUntouched);
+    std::vector<uint8_t> found = expected;
+    std::ranges::copy(array.bytes, &expected[kMargin]);
+    const Tensor tensor = UploadFrom(&expected[kMargin], array, subject);
+    Check(api->to_host(nullptr, tensor.get(), &found[kMargin], size));
+    Array inner = array;
+    std::copy_n(&found[kMargin], size, inner.bytes.begin());
+    ExpectSame(kRoundTrip, array, inner);
+    if (found == expected) return;
+    const auto byte = std::ranges::mismatch(found, expected).in1;
+    throw Violation(
+        kHostBounds, fmt::format("{} bytes written", size),
+        fmt::format("a write at byte {}", byte - (found.begin() + kMargin)));
+  });
+}
+
+void Views(Subject& subject) {
+  if (!subject.Declares(TP_DEVICE_STRIDED)) {
+    throw Unsupported("the device is not strided");
+  }
+  ForEachArray(subject, {{}, {7}, {2, 3, 5}, {67, 131}}, [&](const Array& any) {
+    for (const Layout layout : kLayouts) {
+      const Array array = Fitted(any, layout);
+      Step(fmt::format("{}, {}", ArrayText(array), LayoutName(layout)));
+      ExpectSame(kStrides, array,
+                 Download(UploadAs(array, layout, subject.device())));
+    }
+  });
+}
+
+void AssignInPlace(Subject& subject) {
+  if (!subject.Declares(TP_DEVICE_STRIDED)) {
+    throw Unsupported("the device is not strided");
+  }
+  for (const int64_t length : {7, 65537}) {
+    const Array array = subject.Numbers({length});
+    Step("x[1:] = x[:-1], read through a view, for x = " + ArrayText(array));
+    const auto shifted = [&](const Device& device) {
+      const Tensor x = Upload(array, device);
+      const Tensor view = Op("flip")({x});
+      const Tensor head = Op("slice")({x}, {0, length - 1, 1});
+      Op("assign")({x, head}, {1, length, 1});
+      return Download(view);
+    };
+    ExpectSame(kAssignInPlace, shifted(Reference()), shifted(subject.device()));
+  }
+}
+
+void Peer(Subject& subject) {
+  ForEachArray(subject, SmallShapes(), [&](const Array& any) {
+    for (const Layout layout : kLayouts) {
+      const Array array = Fitted(any, layout);
+      Step(fmt::format("{}, {} on the CPU", ArrayText(array),
+                       LayoutName(layout)));
+      if (array.shape.size() == TP_MAX_RANK && layout != Layout::kDense) break;
+      const Tensor source = UploadAs(array, layout, Reference());
+      const Tensor copy = source.To(subject.device(), TP_COPY_ALWAYS);
+      subject.Drain();
+      const Tensor zero = Upload(Array(array.dtype, {}), Reference());
+      Op("assign")({source, zero});
+      const Tensor again = copy.To(subject.device(), TP_COPY_ALWAYS);
+      ExpectSame(kPeerCopy, array, Download(again.To(Reference())));
+    }
+  });
+}
+
+void Summarize(Subject& subject) {
+  if (subject.hooks().summarize == nullptr) {
+    throw Unsupported("there is no summarize hook");
+  }
+  std::vector<Shape> shapes = SmallShapes();
+  shapes.push_back({65537});
+  ForEachArray(subject, shapes, [&](const Array& array) {
+    const Tensor tensor = Upload(array, subject.device());
+    const auto print = [&] {
+      const InHook running("summarize");
+      return tensor.ToString(TP_PRINT_SUMMARY);
+    };
+    const std::string text = print();
+    const bool failed =
+        text.starts_with("<unreadable") &&
+        !tensor.ToString(TP_PRINT_VALUES).starts_with("<unreadable");
+    if (text.empty() || failed || !IsUtf8(text)) {
+      throw Violation(kSummary, "some text",
+                      fmt::format("\"{}\"", text.substr(0, 200)));
+    }
+    ExpectSame(kSummary, array, Download(tensor));
+  });
+}
+
+constexpr Case kCases[] = {
+    {"copy.round_trip", kRoundTrip, RoundTrip},
+    {"copy.large", kRoundTrip, Large},
+    {"copy.host_borrowed", kHostBorrowed, HostBorrowed},
+    {"copy.host_bounds", kHostBounds, HostBounds},
+    {"copy.peer", kPeerCopy, Peer},
+    {"copy.summarize", kSummary, Summarize},
+    {"strides.copy", kStrides, Views},
+    {"strides.assign", kAssignInPlace, AssignInPlace},
+};
+
+}  // namespace
+
+std::span<const Case> CopyCases() { return kCases; }
+
+}  // namespace tp::conformance

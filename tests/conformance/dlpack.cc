@@ -1,0 +1,191 @@
+// Sharing memory through DLPack.
+
+#include <fmt/core.h>
+
+#include <atomic>
+#include <memory>
+
+#include "tests/conformance/case.h"
+#include "tests/conformance/layout.h"
+#include "tests/conformance/ledger.h"
+#include "tests/conformance/subject.h"
+#include "tests/conformance/worker.h"
+
+namespace tp::conformance {
+namespace {
+
+bool InHostMemory(const Subject& subject) {
+  return subject.device()->dl_device.device_type == kDLCPU;
+}
+
+// Null if the device declines.
+DlpackPtr Share(const Tensor& tensor) {
+  const TpExport how = {.struct_size = sizeof how, .copy = TP_COPY_NEVER};
+  try {
+    const InHook running("export_dlpack");
+    return ToDlpack(tensor, &how);
+  } catch (const Error& error) {
+    if (error.code() != TP_INVALID_ARGUMENT) throw;
+    return nullptr;
+  }
+}
+
+// Makes an export look like another library's, which the runtime cannot take
+// back without asking the device.
+struct Foreign : DLManagedTensorVersioned {
+  using Flag = std::shared_ptr<std::atomic<bool>>;
+
+  static DLManagedTensorVersioned* Of(DlpackPtr original, Flag deleted) {
+    auto* foreign =
+        new Foreign{*original, std::move(original), std::move(deleted)};
+    foreign->deleter = [](DLManagedTensorVersioned* managed) {
+      const std::unique_ptr<Foreign> self(static_cast<Foreign*>(managed));
+      *self->deleted = true;
+    };
+    DLTensor& memory = foreign->dl_tensor;
+    if (memory.device.device_type == kDLCPU && memory.data != nullptr) {
+      constexpr uint64_t kShift = 64;
+      memory.data = static_cast<char*>(memory.data) - kShift;
+      memory.byte_offset += kShift;
+    }
+    return foreign;
+  }
+
+  DlpackPtr original;
+  Flag deleted;
+};
+
+// Empty if the device declines.
+Tensor Adopt(DlpackPtr memory, const Device& device,
+             const Foreign::Flag& deleted) {
+  try {
+    return FromDlpack(Foreign::Of(std::move(memory), deleted), device,
+                      TP_COPY_NEVER);
+  } catch (const Error& error) {
+    if (error.code() != TP_INVALID_ARGUMENT) throw;
+    return {};
+  }
+}
+
+// Calls `attempt` on arrays in every layout that the device can have.
+void ForEachLayout(const Subject& subject,
+                   const std::function<bool(const Array&, Layout)>& attempt) {
+  const size_t layouts =
+      subject.Declares(TP_DEVICE_STRIDED) ? kLayouts.size() : 1;
+  bool accepted = false;
+  for (const Shape& shape : {Shape{0}, Shape{}, Shape{3, 5}, Shape{65537}}) {
+    for (const DLDataType dtype : NumericDtypes()) {
+      for (size_t i = 0; i < layouts && subject.Holds(dtype); ++i) {
+        const Array array = Fitted(Noise(dtype, shape), kLayouts[i]);
+        Step(fmt::format("{}, {}", ArrayText(array), LayoutName(kLayouts[i])));
+        accepted = attempt(array, kLayouts[i]) || accepted;
+      }
+    }
+  }
+  if (!accepted) throw Unsupported("the device declines every tensor");
+}
+
+// Reads an export as a consumer would, with no help from the device if it can.
+// Empty if there is no way to.
+Tensor Consume(const Subject& subject, DlpackPtr memory) {
+  return Adopt(std::move(memory),
+               InHostMemory(subject) ? Reference() : subject.device(),
+               std::make_shared<std::atomic<bool>>());
+}
+
+void NeedExport(const Subject& subject) {
+  if (subject.hooks().export_dlpack == nullptr) {
+    throw Unsupported("there is no export_dlpack hook");
+  }
+}
+
+void Export(Subject& subject) {
+  NeedExport(subject);
+  ForEachLayout(subject, [&](const Array& array, Layout layout) {
+    DlpackPtr memory = Share(UploadAs(array, layout, subject.device()));
+    if (memory == nullptr) return false;
+    if (array.size() > 0 && memory->dl_tensor.data == nullptr) {
+      throw Violation(kExport, "an address or a handle", "null");
+    }
+    if (const Tensor seen = Consume(subject, std::move(memory))) {
+      ExpectSame(kExport, array, Download(seen));
+    }
+    return true;
+  });
+}
+
+void ExportPending(Subject& subject) {
+  NeedExport(subject);
+  constexpr int64_t kLength = int64_t{1} << 18;
+  Step("the result of a chain of ops, exported without a wait");
+  const Array expected = Download(subject.Work(Reference(), 0, kLength));
+  DlpackPtr memory = Share(subject.Work(subject.device(), 0, kLength));
+  const Tensor seen = memory ? Consume(subject, std::move(memory)) : Tensor();
+  if (!seen) throw Unsupported("the kit cannot read the device's exports");
+  ExpectSame(kExport, expected, Download(seen));
+}
+
+// Every device can do this, with or without the hooks.
+void ThroughHost(Subject& subject) {
+  ForEachLayout(subject, [&](const Array& array, Layout layout) {
+    const Tensor tensor =
+        FromDlpack(ToDlpack(UploadAs(array, layout, Reference())).release(),
+                   subject.device(), TP_COPY_ALWAYS);
+    const TpExport how = {.struct_size = sizeof how, .device = {kDLCPU, 0}};
+    ExpectSame(
+        kExport, array,
+        Download(FromDlpack(ToDlpack(tensor, &how).release(), Reference())));
+    return true;
+  });
+}
+
+bool ImportOne(const Subject& subject, const Array& array, Layout layout) {
+  const Device& producer =
+      InHostMemory(subject) ? Reference() : subject.device();
+  DlpackPtr memory = Share(UploadAs(array, layout, producer));
+  if (memory == nullptr) return false;
+  const auto deleted = std::make_shared<std::atomic<bool>>();
+  Tensor tensor = Adopt(std::move(memory), subject.device(), deleted);
+  const bool accepted = static_cast<bool>(tensor);
+  if (accepted) {
+    subject.Drain();
+    if (*deleted && array.size() > 0) {
+      throw Violation(kDeleter, "no call while the tensor lives", "a call");
+    }
+    ExpectSame(kImport, array, Download(tensor));
+    tensor = {};
+  }
+  subject.Drain();
+  if (!Eventually([&] { return deleted->load(); })) {
+    throw Violation(kDeleter,
+                    accepted ? "a call once the tensor is gone"
+                             : "a call from the hook that declined",
+                    "none");
+  }
+  if (ledger.repeated_deletions > 0) {
+    throw Violation(kDeleter, "one call", "a second one");
+  }
+  return accepted;
+}
+
+void Import(Subject& subject) {
+  if (subject.hooks().import_dlpack == nullptr) {
+    throw Unsupported("there is no import_dlpack hook");
+  }
+  ForEachLayout(subject, [&](const Array& array, Layout layout) {
+    return ImportOne(subject, array, layout);
+  });
+}
+
+constexpr Case kCases[] = {
+    {"dlpack.through_host", kExport, ThroughHost},
+    {"dlpack.export", kExport, Export},
+    {"dlpack.export_pending", kExport, ExportPending},
+    {"dlpack.import", kImport, Import},
+};
+
+}  // namespace
+
+std::span<const Case> DlpackCases() { return kCases; }
+
+}  // namespace tp::conformance

@@ -1,0 +1,36 @@
+// The ways in which the same values can lie in the memory of a strided device.
+
+#ifndef TENSORPLUG_TESTS_CONFORMANCE_LAYOUT_H_
+#define TENSORPLUG_TESTS_CONFORMANCE_LAYOUT_H_
+
+#include <array>
+#include <cstdint>
+
+#include "tests/conformance/array.h"
+
+namespace tp::conformance {
+
+enum class Layout : uint8_t {
+  kDense,
+  kOffset,
+  kSpaced,
+  kReversed,
+  kTransposed,
+  kRepeated,  // Stride 0 on the first axis.
+};
+
+inline constexpr std::array kLayouts = {Layout::kDense,      Layout::kOffset,
+                                        Layout::kSpaced,     Layout::kReversed,
+                                        Layout::kTransposed, Layout::kRepeated};
+
+const char* LayoutName(Layout layout);
+
+// The nearest array that `layout` can express.
+Array Fitted(Array array, Layout layout);
+
+// A tensor or a view with the values of a fitted array.
+Tensor UploadAs(const Array& array, Layout layout, const Device& device);
+
+}  // namespace tp::conformance
+
+#endif  // TENSORPLUG_TESTS_CONFORMANCE_LAYOUT_H_

@@ -1,0 +1,168 @@
+// Loading, versions, and a device's life from open to close.
+
+#include <dlfcn.h>
+#include <fmt/core.h>
+#include <link.h>
+
+#include <cstddef>
+#include <filesystem>
+#include <fstream>
+#include <sstream>
+
+#include "tests/conformance/case.h"
+#include "tests/conformance/fenced.h"
+#include "tests/conformance/ledger.h"
+#include "tests/conformance/subject.h"
+#include "tests/conformance/worker.h"
+
+namespace tp::conformance {
+namespace {
+
+// Zeros for a record that lies outside the file.
+template <typename T>
+T RecordAt(const std::string& file, size_t offset) {
+  T record{};
+  if (offset <= file.size()) {
+    file.copy(reinterpret_cast<char*>(&record), sizeof record, offset);
+  }
+  return record;
+}
+
+// The kit itself links to the runtime, so such a plugin does load here. It
+// would not in a host that loads the runtime privately, as Python does.
+void Imports(Subject& subject) {
+  Step(subject.target().file);
+  std::ostringstream contents;
+  contents << std::ifstream(subject.target().file, std::ios::binary).rdbuf();
+  const std::string file = contents.str();
+  const auto header = RecordAt<ElfW(Ehdr)>(file, 0);
+  const auto section = [&](size_t i) {
+    return RecordAt<ElfW(Shdr)>(file, header.e_shoff + i * header.e_shentsize);
+  };
+  if (header.e_shnum == 0) throw Unsupported("the file has no section headers");
+  for (size_t i = 0; i < header.e_shnum; ++i) {
+    const ElfW(Shdr) names = section(i);
+    if (names.sh_type != SHT_DYNSYM) continue;
+    const size_t strings = section(names.sh_link).sh_offset;
+    for (size_t at = 0; at < names.sh_size; at += sizeof(ElfW(Sym))) {
+      const auto symbol = RecordAt<ElfW(Sym)>(file, names.sh_offset + at);
+      constexpr char kName[] = "tp_runtime";
+      if (symbol.st_shndx == SHN_UNDEF &&
+          file.compare(strings + symbol.st_name, sizeof kName, kName,
+                       sizeof kName) == 0) {
+        throw Violation(kStandsAlone,
+                        "calls through the table given to tp_plugin_entry",
+                        "an import of tp_runtime");
+      }
+    }
+  }
+}
+
+// Stands in for the loader, and returns the plugin's table.
+const TpPlugin& Enter(const Subject& subject, const TpRuntime* runtime,
+                      const Rule& rule) {
+  const std::string path = std::filesystem::absolute(subject.target().file);
+  void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
+  const auto entry = reinterpret_cast<decltype(&tp_plugin_entry)>(
+      library != nullptr ? dlsym(library, "tp_plugin_entry") : nullptr);
+  if (entry == nullptr) throw Violation(kLoads, "tp_plugin_entry", dlerror());
+  const InHook running("tp_plugin_entry", rule);
+  const TpPlugin* table = nullptr;
+  Check(entry(runtime, &table));
+  if (table == nullptr) throw Violation(rule, "a table or an error", "neither");
+  return *table;
+}
+
+void OlderRuntime(Subject& subject) {
+  Step("a TpRuntime of ABI 0.1 that ends after its first three fields");
+  TpRuntime older = *api;
+  older.struct_size = offsetof(TpRuntime, error_free);
+  older.abi_version = TP_ABI(0, 1);
+  const Fenced cut(&older, older.struct_size);
+  try {
+    Enter(subject, static_cast<const TpRuntime*>(cut.data()), kOlderRuntime);
+  } catch (const Error&) {
+    return;  // Refusing is as good as leaving that to the loader.
+  }
+}
+
+void NewerRuntime(Subject& subject) {
+  Step("a longer TpRuntime of the next minor version");
+  static Longer<TpRuntime> newer(*api);
+  ++newer.known.abi_version;
+  const TpPlugin& table = Enter(subject, &newer.known, kLongerStructs);
+  if (table.abi_version > api->abi_version) {
+    throw Violation(kLongerStructs, "the oldest version that the plugin needs",
+                    "the version of the runtime that loaded it");
+  }
+}
+
+void LongerStructs(Subject& subject) {
+  Step("copies and kernels given a longer TpContext and TpCall");
+  ledger.longer_structs = true;
+  subject.ExpectWorks(kLongerStructs);
+  ledger.longer_structs = false;
+  if (subject.hooks().memory == nullptr) return;
+  Step("memory given a longer TpMemory");
+  Longer<TpMemory> memory({});
+  const InHook running("memory");
+  TpError* error =
+      subject.hooks().memory(subject.device()->state, &memory.known);
+  if (error != nullptr && error->code != TP_DECLINED) Check(error);
+  api->error_free(error);
+  if (memory.added != Longer<TpMemory>::kPattern) {
+    throw Violation(kLongerStructs, "fields that it does not know left alone",
+                    "a write to one");
+  }
+}
+
+void Description(Subject& subject) {
+  const TpDevice& device = *subject.device().get();
+  constexpr uint32_t kFlags =
+      TP_DEVICE_THREAD_SAFE | TP_DEVICE_STRIDED | TP_DEVICE_FORK_SAFE;
+  if ((device.flags & ~kFlags) != 0) {
+    throw Violation(kOpens, "flags made of TP_DEVICE_*",
+                    fmt::format("{:#x}", device.flags));
+  }
+  for (const DLDataType dtype : std::span(device.dtypes, device.num_dtypes)) {
+    if (api->dtype_name(dtype) != nullptr) continue;
+    throw Violation(kOpens, "dtypes that tensors can have",
+                    fmt::format("code {}, {} bits, {} lanes", dtype.code,
+                                dtype.bits, dtype.lanes));
+  }
+}
+
+void Reopen(Subject& subject) {
+  for (const char* time : {"first", "second"}) {
+    subject.Open();
+    Step(fmt::format("the device, opened for the {} time", time));
+    const Array expected = Download(subject.Work(Reference(), 0));
+    Tensor survivor = subject.Work(subject.device(), 0);
+    // The runtime keeps its own CPU open for good.
+    const bool permanent = subject.device()->name == std::string_view("cpu:0");
+    const int64_t closes = ledger.closes;
+    subject.Close();
+    ExpectSame(kOpens, expected, Download(survivor));
+    Check(api->wait(nullptr, survivor->device, nullptr));
+    survivor = {};
+    if (!permanent && !Eventually([&] { return ledger.closes > closes; })) {
+      throw Violation(kReleases, "the device closed with its last tensor",
+                      "it still holds itself or one of its tensors");
+    }
+  }
+}
+
+constexpr Case kCases[] = {
+    {"loading.imports", kStandsAlone, Imports, true},
+    {"loading.older_runtime", kOlderRuntime, OlderRuntime, true},
+    {"loading.newer_runtime", kLongerStructs, NewerRuntime, true},
+    {"loading.reopen", kOpens, Reopen, true},
+    {"loading.description", kOpens, Description},
+    {"loading.longer_structs", kLongerStructs, LongerStructs},
+};
+
+}  // namespace
+
+std::span<const Case> LoadingCases() { return kCases; }
+
+}  // namespace tp::conformance

@@ -1,0 +1,220 @@
+// `tensorplug check`: the command line, and the cases as GoogleTest tests.
+
+#include <fmt/core.h>
+#include <gtest/gtest.h>
+
+#include <charconv>
+#include <cstdio>
+#include <cstring>
+#include <fstream>
+#include <span>
+#include <stdexcept>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "tests/conformance/report.h"
+#include "tests/conformance/suite.h"
+#include "tests/conformance/text.h"
+
+namespace tp::conformance {
+namespace {
+
+constexpr const char* kUsage =
+    R"(usage: tensorplug check [OPTIONS] PLUGIN.so | SPEC | PLUGIN.so SPEC
+
+Tests a device against the rules of the plugin ABI, and every op that it runs
+against the CPU. Exits with 0 only if it conforms.
+
+  --only PATTERNS    run the cases that match, such as 'op.add/*:copy.*';
+                     patterns after a '-' are left out
+  --list             name the cases instead of running them
+  --junit FILE       also write the results as JUnit XML
+  --timeout SECONDS  how long one step may take before it is a hang (30)
+  --max-failures N   stop after so many failed cases (100)
+)";
+
+struct Options {
+  Target target;
+  std::string only = "*";
+  std::string junit;
+  int timeout = 30;
+  int max_failures = 100;
+  bool list = false;
+  bool help = false;
+};
+
+int PositiveNumber(std::string_view option, std::string_view text) {
+  int number = 0;
+  const char* end = text.data() + text.size();
+  if (std::from_chars(text.data(), end, number).ptr != end || number < 1) {
+    throw std::invalid_argument(fmt::format(
+        "{} takes a positive whole number, not '{}'", option, text));
+  }
+  return number;
+}
+
+void AddTarget(std::string_view word, Target& target) {
+  const bool is_file = word.find('(') == std::string_view::npos
+                           ? word.find_first_of("./") != std::string_view::npos
+                           : word.ends_with(".so");
+  std::string& place = is_file ? target.file : target.spec;
+  if (!place.empty()) {
+    throw std::invalid_argument(fmt::format(
+        "checks one device at a time, but got '{}' and '{}'", place, word));
+  }
+  place = word;
+}
+
+Options ParseOptions(std::span<char*> words) {
+  Options options;
+  for (size_t i = 0; i < words.size(); ++i) {
+    const std::string_view word = words[i];
+    const std::string_view option = word.substr(0, word.find('='));
+    const auto value = [&]() -> std::string_view {
+      if (option != word) return word.substr(option.size() + 1);
+      if (++i < words.size()) return words[i];
+      throw std::invalid_argument(fmt::format("{} needs a value", option));
+    };
+    if (!word.starts_with('-')) {
+      AddTarget(word, options.target);
+    } else if (word == "--help" || word == "-h") {
+      options.help = true;
+    } else if (word == "--list") {
+      options.list = true;
+    } else if (option == "--only") {
+      options.only = value();
+    } else if (option == "--junit") {
+      options.junit = value();
+    } else if (option == "--timeout") {
+      options.timeout = PositiveNumber(option, value());
+    } else if (option == "--max-failures") {
+      options.max_failures = PositiveNumber(option, value());
+    } else {
+      throw std::invalid_argument(fmt::format("unknown option {}", word));
+    }
+  }
+  if (!options.help && options.target.file.empty() &&
+      options.target.spec.empty()) {
+    throw std::invalid_argument("name a plugin's file or a device's spec");
+  }
+  return options;
+}
+
+// What the tests of one run share.
+struct Shared {
+  const Options& options;
+  Suite& suite;
+  Report& report;
+};
+
+std::string TargetWords(const Target& target) {
+  if (target.file.empty()) return ShellWord(target.spec);
+  if (target.spec.empty()) return ShellWord(target.file);
+  return ShellWord(target.file) + " " + ShellWord(target.spec);
+}
+
+class CaseTest : public testing::Test {
+ public:
+  CaseTest(const Shared& shared, std::string name)
+      : shared_(shared), name_(std::move(name)) {}
+
+  void TestBody() override {
+    if (shared_.options.list && shared_.suite.opened()) {
+      fmt::print("{}\n", name_);
+      return;
+    }
+    if (shared_.report.failed() >= shared_.options.max_failures) {
+      GTEST_SKIP() << "not run, after too many failures";
+    }
+    shared_.report.Starting(name_);
+    Outcome outcome = shared_.suite.Run(name_);
+    if (outcome.verdict == Verdict::kFailed) {
+      outcome.text += fmt::format("\nrerun:    tensorplug check {} --only {}",
+                                  TargetWords(shared_.options.target), name_);
+    }
+    outcome.text = Printable(outcome.text);
+    shared_.report.Finished(name_, outcome);
+    if (outcome.verdict == Verdict::kUnsupported) GTEST_SKIP() << outcome.text;
+    if (outcome.verdict == Verdict::kFailed) {
+      ADD_FAILURE_AT(name_.c_str(), -1) << outcome.text;
+    }
+  }
+
+ private:
+  const Shared& shared_;
+  std::string name_;
+};
+
+// Only GoogleTest knows how many cases the patterns leave.
+class Heading : public testing::EmptyTestEventListener {
+ public:
+  explicit Heading(const Shared& shared) : shared_(shared) {}
+
+  void OnTestProgramStart(const testing::UnitTest& tests) override {
+    const Suite& suite = shared_.suite;
+    shared_.report.Begin(
+        Printable(suite.opened() ? suite.device_name()
+                                 : TargetWords(shared_.options.target)),
+        tests.test_to_run_count());
+  }
+
+ private:
+  const Shared& shared_;
+};
+
+int CheckTarget(const Options& options) {
+  if (!options.junit.empty()) {
+    if (!std::ofstream(options.junit)) {
+      throw std::runtime_error(fmt::format("cannot write {}: {}", options.junit,
+                                           std::strerror(errno)));
+    }
+    GTEST_FLAG_SET(output, "xml:" + options.junit);
+  }
+  Report report;
+  Suite suite(options.target, std::chrono::seconds(options.timeout));
+  const Shared shared = {options, suite, report};
+
+  GTEST_FLAG_SET(filter, suite.opened() ? options.only : "*");
+  GTEST_FLAG_SET(catch_exceptions, false);
+  GTEST_FLAG_SET(stack_trace_depth, 0);
+  testing::InitGoogleTest();
+  for (const std::string& name : suite.case_names()) {
+    const size_t dot = name.find('.');
+    testing::RegisterTest(
+        name.substr(0, dot).c_str(), name.substr(dot + 1).c_str(), nullptr,
+        nullptr, "", 0, [&shared, name] { return new CaseTest(shared, name); });
+  }
+  const testing::UnitTest& tests = *testing::UnitTest::GetInstance();
+  auto& listeners = testing::UnitTest::GetInstance()->listeners();
+  delete listeners.Release(listeners.default_result_printer());
+  const bool listing = options.list && suite.opened();
+  if (!listing) listeners.Append(new Heading(shared));
+  const bool passed = RUN_ALL_TESTS() == 0;
+  if (tests.test_to_run_count() == 0) {
+    throw std::runtime_error(fmt::format(
+        "no case matches '{}'; --list names them all", options.only));
+  }
+  if (listing) return 0;
+  report.End();
+  return passed && report.conforms() ? 0 : 1;
+}
+
+}  // namespace
+}  // namespace tp::conformance
+
+int main(int argc, char** argv) {
+  namespace kit = tp::conformance;
+  try {
+    const kit::Options options = kit::ParseOptions({argv + 1, argv + argc});
+    if (!options.help) return kit::CheckTarget(options);
+    std::fputs(kit::kUsage, stdout);
+    return 0;
+  } catch (const std::invalid_argument& error) {
+    std::fprintf(stderr, "tensorplug check: %s\n\n%s", error.what(),
+                 kit::kUsage);
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "tensorplug check: %s\n", error.what());
+  }
+  return 2;
+}

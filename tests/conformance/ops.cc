@@ -1,0 +1,181 @@
+#include "tests/conformance/ops.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <optional>
+
+#include "tests/conformance/case.h"
+#include "tests/conformance/ledger.h"
+#include "tests/conformance/trial.h"
+#include "tests/conformance/worker.h"
+
+namespace tp::conformance {
+namespace {
+
+// The plain trial comes first, so a variation that fails is at fault itself.
+const Rule& RuleOf(const Trial& trial) {
+  if (trial.donate) return kDonation;
+  if (trial.first_layout) return kStrides;
+  return trial.fill >= Fill::kOneNan ? kSpecialValues : kValues;
+}
+
+bool CanHold(const Subject& subject, const Arguments& arguments) {
+  return std::ranges::all_of(arguments.inputs, [&](const auto& input) {
+    return !input || subject.Holds(input->dtype);
+  });
+}
+
+// Empty if the device leaves the call to the CPU or cannot hold its result.
+Tensor RunOnDevice(const Subject& subject, const Trial& trial,
+                   const Arguments& arguments,
+                   const std::vector<Tensor>& inputs) {
+  try {
+    return Apply(arguments, inputs, subject.device(), &kNoFallback,
+                 trial.donate ? UINT64_MAX : 0);
+  } catch (const Error& error) {
+    // These are the runtime's words; a kernel may fail with the same codes.
+    const std::string_view message = error.what();
+    if (message.ends_with("falling back to the CPU is forbidden") ||
+        message.find("the device does not hold") != std::string_view::npos) {
+      return {};
+    }
+    throw Violation(kFillsSlot, "a result", error.what());
+  }
+}
+
+void VerifyResult(const Subject& subject, const Trial& trial,
+                  const Expectation& expected, const Tensor& result) {
+  const Array found = Download(result);
+  if (found.shape != expected.exact().shape) {
+    throw Violation(kFillsSlot, "shape " + ShapeText(expected.exact().shape),
+                    "shape " + ShapeText(found.shape));
+  }
+  if (const std::optional<size_t> index = expected.FirstMismatch(found)) {
+    subject.Drain();
+    const bool was_early = !expected.FirstMismatch(Download(result));
+    expected.Reject(was_early ? kOrder : RuleOf(trial), found, *index);
+  }
+}
+
+// False if the device did not run it.
+bool Attempt(const Subject& subject, const Trial& trial) {
+  const Arguments arguments = trial.Make();
+  if (!CanHold(subject, arguments)) return false;
+  const std::optional<Expectation> expected = Expectation::Of(arguments);
+  if (!expected) return false;
+  Step(trial.Text(arguments));
+  try {
+    std::vector<Tensor> inputs(arguments.inputs.size());
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      if (const std::optional<Array>& input = arguments.inputs[i]) {
+        inputs[i] = UploadAs(*input, trial.LayoutOf(i), subject.device());
+      }
+    }
+    const Tensor result = RunOnDevice(subject, trial, arguments, inputs);
+    if (result) VerifyResult(subject, trial, *expected, result);
+    const size_t written = (trial.op->flags & TP_OP_PURE) != 0 ? 0 : 1;
+    for (size_t i = written; i < inputs.size() && !trial.donate; ++i) {
+      if (const std::optional<Array>& input = arguments.inputs[i]) {
+        ExpectSame(kInputsUnchanged, *input, Download(inputs[i]));
+      }
+    }
+    return static_cast<bool>(result);
+  } catch (const Error& error) {
+    throw Violation(RuleOf(trial), "a result", error.what());
+  }
+}
+
+// The trial with every dimension of length `from` cut to `to`.
+Trial Resized(Trial trial, int64_t from, int64_t to) {
+  for (std::optional<Shape>& shape : trial.shapes) {
+    if (shape) std::ranges::replace(*shape, from, to);
+  }
+  return trial;
+}
+
+// Bisects the longest dimension for the shortest that still breaks `rule`.
+Trial Shrunk(const Subject& subject, const Trial& trial, const Rule& rule) {
+  int64_t longest = 0;
+  for (const std::optional<Shape>& shape : trial.shapes) {
+    for (const int64_t dim : shape.value_or(Shape())) {
+      longest = std::max(longest, dim);
+    }
+  }
+  int64_t passes = 0;
+  int64_t fails = longest;
+  while (fails - passes > 1) {
+    const int64_t middle = (passes + fails) / 2;
+    try {
+      Attempt(subject, Resized(trial, longest, middle));
+      passes = middle;
+    } catch (const Violation& violation) {
+      (&violation.rule() == &rule ? fails : passes) = middle;
+    }
+  }
+  return Resized(trial, longest, fails);
+}
+
+bool AttemptAndShrink(const Subject& subject, const Trial& trial) {
+  try {
+    return Attempt(subject, trial);
+  } catch (const Violation& violation) {
+    Attempt(subject, Shrunk(subject, trial, violation.rule()));
+    // The fault comes and goes, so the first sighting is all there is.
+    Step(trial.Text(trial.Make()));
+    throw;
+  }
+}
+
+// Whether the device ran most of the samples. A decomposition may need no
+// kernel at all for a few, such as the empty ones.
+bool AttemptAll(const Subject& subject, const std::vector<Trial>& samples) {
+  size_t ran = 0;
+  for (const Trial& sample : samples) {
+    if (sample.Size() > kSmall && ran == 0) break;
+    bool any = false;
+    for (const Trial& trial :
+         Variations(sample, subject.Declares(TP_DEVICE_STRIDED))) {
+      any = AttemptAndShrink(subject, trial) || any;
+    }
+    if (any) ++ran;
+  }
+  return 2 * ran > samples.size();
+}
+
+}  // namespace
+
+std::vector<std::string> OpCaseNames(const Subject& subject) {
+  std::vector<std::string> names;
+  for (size_t i = 0; const TpOp* op = api->op_at(i); ++i) {
+    // A collective's result depends on the components, so it has its own case.
+    if ((op->flags & TP_OP_COLLECTIVE) != 0) continue;
+    for (const DLDataType dtype : NumericDtypes()) {
+      if (subject.Holds(dtype) && !Samples(*op, dtype).empty()) {
+        names.push_back(fmt::format("{}{}/{}", kOpPrefix, op->name,
+                                    api->dtype_name(dtype)));
+      }
+    }
+  }
+  return names;
+}
+
+std::string RunOpCase(const Subject& subject, const std::string& name) {
+  const size_t slash = name.find('/');
+  const Op op(name.substr(kOpPrefix.size(), slash - kOpPrefix.size()));
+  const DLDataType dtype = *std::ranges::find(
+      NumericDtypes(), name.substr(slash + 1), api->dtype_name);
+  const std::vector<Trial> samples = Samples(*op.get(), dtype);
+
+  ledger.op = op.get();
+  ledger.native_calls = 0;
+  bool ran = false;
+  subject.ExpectNoLeak(kReleases, [&] { ran = AttemptAll(subject, samples); });
+  const bool view = (op.get()->flags & TP_OP_VIEW) != 0 &&
+                    subject.Declares(TP_DEVICE_STRIDED);
+  if (view || ledger.native_calls > 0) return std::string(kNative);
+  if (!ran) throw Unsupported(std::string(kFallback));
+  return std::string(kDecomposed);
+}
+
+}  // namespace tp::conformance

@@ -1,0 +1,187 @@
+// Time and threads: queued work, late failures, concurrent calls and fork.
+
+#include <fmt/core.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <cstdio>
+#include <future>
+#include <latch>
+#include <system_error>
+
+#include "tests/conformance/case.h"
+#include "tests/conformance/subject.h"
+#include "tests/conformance/worker.h"
+
+namespace tp::conformance {
+namespace {
+
+// Long enough for the host to get ahead of a queue, and for a pool to wake.
+constexpr int64_t kLong = int64_t{1} << 18;
+
+void Chain(Subject& subject) {
+  const Op combine = subject.Combine();
+  const Array a = subject.Numbers({kLong}, 1);
+  const Array b = subject.Numbers({kLong}, 2);
+  Step(fmt::format("a chain of 8 {} over {}, read without a wait",
+                   combine.get()->name, TypeText(a)));
+  const auto run = [&](const Device& device) {
+    const Tensor y = Upload(b, device);
+    std::vector<Tensor> links = {Upload(a, device)};
+    while (links.size() <= 8) links.push_back(combine({links.back(), y}));
+    return Download(links.back());
+  };
+  ExpectSame(kOrder, run(Reference()), run(subject.device()));
+}
+
+void Wait(Subject& subject) {
+  Step("a wait for one tensor, and one for all");
+  subject.Drain();
+  const Tensor x = subject.Work(subject.device(), 0, kLong);
+  {
+    const InHook running("wait");
+    Check(api->wait(nullptr, subject.device().get(), x.get()));
+    Check(api->wait(nullptr, subject.device().get(), nullptr));
+  }
+  ExpectSame(kOrder, Download(subject.Work(Reference(), 0, kLong)),
+             Download(x));
+}
+
+void ReleasedInputs(Subject& subject) {
+  Step("ops whose inputs are released at once, and their memory asked for");
+  const Array junk(subject.dtype(), {kLong});
+  const Tensor x = subject.Work(subject.device(), 0, kLong);
+  std::vector<Tensor> successors(8);
+  for (Tensor& tensor : successors) tensor = Upload(junk, subject.device());
+  ExpectSame(kKeepsAlive, Download(subject.Work(Reference(), 0, kLong)),
+             Download(x));
+}
+
+void WriteAfterRead(Subject& subject) {
+  Step("an op, then a write to its input, then a read of its result");
+  const Op combine = subject.Combine();
+  const auto run = [&](const Device& device) {
+    const Tensor x = Upload(subject.Numbers({kLong}, 1), device);
+    const Tensor y = Upload(subject.Numbers({kLong}, 2), device);
+    const Tensor before = combine({x, y});
+    const Tensor written = Op("assign")({x, y});
+    return Download(combine({before, written}));
+  };
+  ExpectSame(kOrder, run(Reference()), run(subject.device()));
+}
+
+void DeferredError(Subject& subject) {
+  const Device& device = subject.device();
+  if (!subject.Holds(kDtypeOf<int64_t>)) {
+    throw Unsupported("the device holds no indices");
+  }
+  Step("take with index 7 of 7 elements, and an op on its result");
+  const Op combine = subject.Combine();
+  const Tensor earlier = subject.Work(device, 1);
+  const Tensor x = Upload(subject.Numbers({7}), device);
+  std::vector<Tensor> poisoned;
+  try {
+    poisoned.push_back(
+        Op("take")({x, Tensor::FromVector<int64_t>({7}, {1}, device)}));
+    poisoned.push_back(combine({x, poisoned.back()}));
+  } catch (const Error& error) {
+    if (error.code() == TP_INTERNAL) throw;
+  }
+  subject.ExpectWorks(kDeferredErrors);
+  for (const Tensor& tensor : poisoned) {
+    Array values(tensor->dtype, {tp_num_elements(tensor.get())});
+    for (TpError* error :
+         {api->to_host(nullptr, tensor.get(), values.bytes.data(),
+                       values.bytes.size()),
+          api->wait(nullptr, device.get(), tensor.get())}) {
+      if (error == nullptr) {
+        throw Violation(kDeferredErrors,
+                        "an error from each read of either, and each wait",
+                        "success");
+      }
+      api->error_free(error);
+    }
+  }
+  ExpectSame(kDeferredErrors, Download(subject.Work(Reference(), 1)),
+             Download(earlier));
+  subject.ExpectWorks(kDeferredErrors);
+}
+
+// The runtime takes turns for a device that is not thread-safe, whose hooks
+// must still work on any thread.
+void Threads(Subject& subject) {
+  constexpr int kCallers = 4;
+  constexpr int kRounds = 25;
+  Step(fmt::format("copies and ops from {} threads at once", kCallers));
+  const Op combine = subject.Combine();
+  const Array common = subject.Numbers({1000});
+  const Tensor shared = Upload(common, subject.device());
+  std::latch start(kCallers);
+  const auto work = [&](int thread) {
+    start.arrive_and_wait();
+    Tensor result;
+    for (int round = 0; round < kRounds; ++round) {
+      const Array own = subject.Numbers({1000}, 1 + thread * kRounds + round);
+      const Tensor expected =
+          combine({Upload(own, Reference()), Upload(common, Reference())});
+      result = combine({Upload(own, subject.device()), shared});
+      ExpectSame(kThreads, Download(expected), Download(result));
+    }
+    return result;  // To be released on another thread.
+  };
+  std::vector<std::future<Tensor>> threads(kCallers);
+  for (int i = 0; i < kCallers; ++i) {
+    threads[i] = std::async(std::launch::async, work, i);
+  }
+  for (std::future<Tensor>& thread : threads) thread.get();
+}
+
+void Fork(Subject& subject) {
+  if (!subject.Declares(TP_DEVICE_FORK_SAFE)) {
+    throw Unsupported("the device is not fork-safe");
+  }
+  Step("an old tensor and new work, in the child of a fork");
+  const Array expected = Download(subject.Work(Reference(), 0, kLong));
+  const Tensor old = subject.Work(subject.device(), 0, kLong);
+  subject.Drain();
+  const pid_t child = fork();
+  if (child < 0)
+    throw std::system_error(errno, std::generic_category(), "fork");
+  if (child == 0) {
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    try {
+      ExpectSame(kFork, expected, Download(old));
+      ExpectSame(kFork, expected,
+                 Download(subject.Work(subject.device(), 0, kLong)));
+    } catch (const std::exception& error) {
+      std::puts(error.what());
+      _exit(1);
+    }
+    _exit(0);
+  }
+  int status = 0;
+  waitpid(child, &status, 0);
+  if (status != 0) {
+    throw Violation(kFork, "the same results as in the parent",
+                    "the child ended with " + DescribeEnd(status));
+  }
+  subject.ExpectWorks(kFork);
+}
+
+constexpr Case kCases[] = {
+    {"time.chain", kOrder, Chain},
+    {"time.wait", kOrder, Wait},
+    {"time.write_after_read", kOrder, WriteAfterRead},
+    {"time.released_inputs", kKeepsAlive, ReleasedInputs},
+    {"time.deferred_error", kDeferredErrors, DeferredError},
+    {"time.threads", kThreads, Threads},
+    {"time.fork", kFork, Fork},
+};
+
+}  // namespace
+
+std::span<const Case> OrderingCases() { return kCases; }
+
+}  // namespace tp::conformance

@@ -1,0 +1,64 @@
+// The numbered rules of the ABI, which docs/abi.md explains.
+
+#ifndef TENSORPLUG_TESTS_CONFORMANCE_RULES_H_
+#define TENSORPLUG_TESTS_CONFORMANCE_RULES_H_
+
+namespace tp::conformance {
+
+// A number is never reused for another rule.
+struct Rule {
+  const char* number;
+  const char* text;
+};
+
+// clang-format off
+inline constexpr Rule
+    kLoads = {"1.1", "The file loads and gives a valid table."},
+    kStandsAlone = {"1.2", "A plugin imports nothing from the runtime."},
+    kOlderRuntime = {"1.3", "The entry survives a runtime that is too old for it."},
+    kLongerStructs = {"1.4", "A newer runtime and its longer structs are accepted."},
+    kOpens = {"1.5", "A device opens, describes itself, closes and opens again."},
+
+    kNoCrash = {"2.1", "A plugin does not end the process."},
+    kNoHang = {"2.2", "Every hook returns."},
+    kFailsCleanly = {"2.3", "What cannot be done is an error, and the device stays usable."},
+
+    kFreesOnce = {"3.1", "A payload is freed by deallocate, and only there."},
+    kReleases = {"3.2", "Every tensor that a device retains or makes is released."},
+    kFailureLeaksNothing = {"3.3", "A failed call leaves nothing behind."},
+    kMemoryFigures = {"3.4", "The memory figures follow the live tensors."},
+
+    kRoundTrip = {"4.1", "Copies keep every byte, for every dtype and size."},
+    kHostBorrowed = {"4.2", "copy_to_device is done with the host bytes on return."},
+    kHostBounds = {"4.3", "copy_from_device writes only the tensor's bytes."},
+    kPeerCopy = {"4.4", "A copy between devices is exact and independent."},
+    kSummary = {"4.5", "summarize gives UTF-8 text and changes nothing."},
+
+    kFillsSlot = {"5.1", "A kernel gives a result of the right shape, or declines."},
+    kValues = {"5.2", "Results are within the op's tolerance."},
+    kSpecialValues = {"5.3", "NaN, infinities, signed zeros and extreme values are respected."},
+    kInputsUnchanged = {"5.4", "A kernel writes to no input that was not donated."},
+    kDonation = {"5.5", "Donating an input does not change the result."},
+
+    kStrides = {"6.1", "A strided device honours strides and offsets."},
+    kAssignInPlace = {"6.2", "A strided device assigns in place, overlapping or not."},
+
+    kOrder = {"7.1", "Work happens in order, and a read waits for it."},
+    kKeepsAlive = {"7.2", "A payload lives until the work that uses it is done."},
+    kDeferredErrors = {"7.3", "A late failure poisons what depends on it, and nothing else."},
+    kThreads = {"7.4", "Hooks work on any thread, and at once if the device says so."},
+    kFork = {"7.5", "A fork-safe device works in the child of a fork."},
+
+    kExport = {"8.1", "An export points at the tensor's finished values."},
+    kImport = {"8.2", "An import shares the producer's memory."},
+    kDeleter = {"8.3", "An import's deleter is called once, after its last use."},
+
+    kPackUnpack = {"9.1", "unpack gives the parts that were packed."},
+    kPerComponent = {"9.2", "An op applies to each component's own part."},
+    kCollectives = {"9.3", "A collective combines all the components."},
+    kPassesContext = {"9.4", "A hook passes its context on to the runtime."};
+// clang-format on
+
+}  // namespace tp::conformance
+
+#endif  // TENSORPLUG_TESTS_CONFORMANCE_RULES_H_

@@ -1,0 +1,155 @@
+#include "tests/conformance/subject.h"
+
+#include <dlfcn.h>
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <chrono>
+#include <thread>
+#include <utility>
+
+#include "tests/conformance/case.h"
+#include "tests/conformance/ledger.h"
+#include "tests/conformance/text.h"
+#include "tests/conformance/worker.h"
+
+namespace tp::conformance {
+namespace {
+
+// A device of `kind`, over as many CPUs as it needs components.
+Device OpenKind(const std::string& kind) {
+  try {
+    return Device(kind);
+  } catch (const Error&) {
+    struct Query {
+      const std::string& kind;
+      size_t components = 0;
+    } query{kind};
+    Check(api->list_plugins(
+        [](void* state, const TpPluginInfo* info) {
+          auto& query = *static_cast<Query*>(state);
+          if (info->error == nullptr && info->kind == query.kind) {
+            query.components = info->min_components;
+          }
+        },
+        &query));
+    if (query.components == 0) throw;
+    const std::vector<std::string> cpus(query.components, "cpu");
+    return Device(fmt::format("{}({})", kind, Join(cpus)));
+  }
+}
+
+std::string Load(const std::string& file) {
+  Step(file);
+  const InHook running("tp_plugin_entry");
+  try {
+    return LoadPlugin(file);
+  } catch (const Error& error) {
+    throw Violation(kLoads, "a plugin", error.what());
+  }
+}
+
+}  // namespace
+
+bool Eventually(const std::function<bool()>& done) {
+  constexpr int kTries = 50;
+  for (int i = 0; i < kTries; ++i) {
+    if (done()) return true;
+    std::this_thread::sleep_for(std::chrono::milliseconds(5));
+  }
+  return false;
+}
+
+void Subject::Open() {
+  if (device_.get() != nullptr) return;
+  const std::string kind = target_.file.empty() ? "" : Load(target_.file);
+  Step(target_.spec.empty() ? kind : target_.spec);
+  try {
+    const InHook running("open");
+    device_ = target_.spec.empty() ? OpenKind(kind) : Device(target_.spec);
+  } catch (const Error& error) {
+    throw Violation(kOpens, "an open device", error.what());
+  }
+  Dl_info library{};
+  if (dladdr(reinterpret_cast<void*>(hooks().copy_to_device), &library) != 0) {
+    plugin_file_ = library.dli_fname;
+  }
+  ledger.subject = device_.get();
+  Ledger::Watch(device_.get());
+  Step("");
+}
+
+bool Subject::Holds(DLDataType dtype) const {
+  return device_->dtypes == nullptr ||
+         std::count(device_->dtypes, device_->dtypes + device_->num_dtypes,
+                    dtype) != 0;
+}
+
+DLDataType Subject::dtype() const {
+  for (const DLDataType dtype : NumericDtypes()) {
+    if (Holds(dtype) && dtype.code != kDLBool) return dtype;
+  }
+  throw Unsupported("the device holds no dtype of numbers");
+}
+
+Array Subject::Numbers(Shape shape, uint64_t seed) const {
+  Array numbers = Noise(kDtypeOf<uint8_t>, std::move(shape), seed);
+  for (uint8_t& number : numbers.bytes) number = 1 + number % 7;
+  return Cast(numbers, dtype());
+}
+
+Op Subject::Combine() const {
+  const Tensor x = Upload(Numbers({2}), device_);
+  for (const char* name : {"add", "subtract", "multiply", "maximum"}) {
+    try {
+      const Op op(name);
+      op({x, x}, {}, {}, &kNoFallback);
+      return op;
+    } catch (const Error& error) {
+      if (error.code() != TP_FAILED_PRECONDITION) throw;
+    }
+  }
+  return Op("add");
+}
+
+Tensor Subject::Work(const Device& device, uint64_t seed,
+                     int64_t length) const {
+  constexpr uint64_t kLinks = 4;
+  const Op combine = Combine();
+  Tensor x = Upload(Numbers({length}, seed), device);
+  for (uint64_t i = 1; i <= kLinks; ++i) {
+    x = combine({x, Upload(Numbers({length}, seed + i), device)});
+  }
+  return x;
+}
+
+void Subject::ExpectWorks(const Rule& rule, uint64_t seed) const {
+  try {
+    ExpectSame(rule, Download(Work(Reference(), seed)),
+               Download(Work(device_, seed)));
+  } catch (const Error& error) {
+    throw Violation(rule, "a usable device", error.what());
+  }
+}
+
+void Subject::Drain() const {
+  const InHook running("wait");
+  api->error_free(api->wait(nullptr, device_.get(), nullptr));
+}
+
+void Subject::ExpectNoLeak(const Rule& rule,
+                           const std::function<void()>& body) const {
+  int64_t before = 0;
+  for (int pass = 0; pass < 2; ++pass) {
+    before = ledger.live_payloads;
+    body();
+    Drain();
+    if (Eventually([&] { return ledger.live_payloads <= before; })) return;
+  }
+  Step("");
+  throw Violation(rule, "every payload deallocated once its tensors are gone",
+                  fmt::format("{} still alive on the device or its components",
+                              ledger.live_payloads - before));
+}
+
+}  // namespace tp::conformance

@@ -1,0 +1,68 @@
+// The device under test, and work that any device can be given.
+
+#ifndef TENSORPLUG_TESTS_CONFORMANCE_SUBJECT_H_
+#define TENSORPLUG_TESTS_CONFORMANCE_SUBJECT_H_
+
+#include <functional>
+#include <string>
+
+#include "tensorplug/plugin.h"
+#include "tests/conformance/array.h"
+
+namespace tp::conformance {
+
+// What the user named. Either may be empty.
+struct Target {
+  std::string file;
+  std::string spec;
+};
+
+inline constexpr TpContext kNoFallback = {.struct_size = sizeof(TpContext),
+                                          .fallback = TP_FALLBACK_FORBID};
+
+// Whether `done` holds soon, as a device may free memory on its own thread.
+bool Eventually(const std::function<bool()>& done);
+
+// Lives in a worker's child.
+class Subject {
+ public:
+  explicit Subject(const Target& target) : target_(target) {}
+
+  // Loads the plugin and opens the device, unless that was done.
+  void Open();
+  void Close() { device_ = {}; }
+
+  const Target& target() const { return target_; }
+  // The rest needs an open device.
+  const std::string& plugin_file() const { return plugin_file_; }
+  const Device& device() const { return device_; }
+  const TpHooks& hooks() const { return *device_->hooks; }
+  bool Declares(uint32_t flag) const { return (device_->flags & flag) != 0; }
+  bool Holds(DLDataType dtype) const;
+  // The first of NumericDtypes that it holds.
+  DLDataType dtype() const;
+
+  // Whole numbers from 1 to 7, on which Combine is exact.
+  Array Numbers(Shape shape, uint64_t seed = 0) const;
+  // A binary op that the device has a kernel for, or else `add`.
+  Op Combine() const;
+  // Submits a short chain of dependent ops to `device`, reading nothing.
+  Tensor Work(const Device& device, uint64_t seed, int64_t length = 1000) const;
+  // Throws a Violation of `rule` unless that chain gives the right values here.
+  void ExpectWorks(const Rule& rule, uint64_t seed = 0) const;
+
+  // Waits for all work. Its failures are for those who read its results.
+  void Drain() const;
+  // Calls `body`, and throws a Violation of `rule` if each call leaves more
+  // payloads alive. What only the first call leaves is a cache.
+  void ExpectNoLeak(const Rule& rule, const std::function<void()>& body) const;
+
+ private:
+  const Target& target_;
+  std::string plugin_file_;
+  Device device_;
+};
+
+}  // namespace tp::conformance
+
+#endif  // TENSORPLUG_TESTS_CONFORMANCE_SUBJECT_H_

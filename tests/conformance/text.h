@@ -1,0 +1,26 @@
+// Text for reports. What comes from a plugin may hold any bytes.
+
+#ifndef TENSORPLUG_TESTS_CONFORMANCE_TEXT_H_
+#define TENSORPLUG_TESTS_CONFORMANCE_TEXT_H_
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace tp::conformance {
+
+// With commas.
+std::string Join(const std::vector<std::string>& items);
+
+bool IsUtf8(std::string_view text);
+
+// Spells out as \xNN the bytes that a terminal or an XML parser would not take
+// for text.
+std::string Printable(std::string_view text);
+
+// As one word of a shell command.
+std::string ShellWord(std::string_view text);
+
+}  // namespace tp::conformance
+
+#endif  // TENSORPLUG_TESTS_CONFORMANCE_TEXT_H_

@@ -1,0 +1,341 @@
+#include "tests/conformance/trial.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <cstring>
+#include <limits>
+#include <string_view>
+
+namespace tp::conformance {
+namespace {
+
+constexpr double kInfinity = std::numeric_limits<double>::infinity();
+constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
+constexpr size_t kNumSpecials = 16;
+
+bool IsInput(const TpParam& param) { return param.kind >= TP_OPERAND; }
+
+const TpParam& ParamAt(const TpOp& op, bool input, size_t position) {
+  return **std::find_if(
+      op.params, op.params + op.num_params, [&](const TpParam* param) {
+        return IsInput(*param) == input &&
+               (param->position == position || param->kind == TP_OPERANDS);
+      });
+}
+
+// Where the values of one input come from.
+struct Source {
+  uint64_t Bits(size_t i) const { return Hash(input, i); }
+  // The first input runs through the specials quickly, the second slowly.
+  size_t Special(size_t i) const {
+    return (input % 2 == 0 ? i : i / kNumSpecials) % kNumSpecials;
+  }
+  // In a large input the last element is the one that a short index misses.
+  bool IsOddOneOut(size_t i) const {
+    return i == (count > kSmall ? count - 1 : Hash(input, count) % count);
+  }
+
+  Fill fill;
+  size_t input;
+  size_t count;
+};
+
+double FloatAt(const Source& source, size_t i, const FloatLimits& limits) {
+  const uint64_t bits = source.Bits(i);
+  const double unit = static_cast<double>(bits >> 11) * 0x1p-53;
+  const double small = 8 * unit - 4;
+  switch (source.fill) {
+    case Fill::kSigned:
+      break;
+    case Fill::kPositive:
+      return 0.125 + 2 * unit;
+    case Fill::kWide:
+      return std::ldexp(small, static_cast<int>(bits % 21) - 10);
+    case Fill::kOneNan:
+      return source.IsOddOneOut(i) ? kNan : small;
+    case Fill::kOneGreatest:
+      return source.IsOddOneOut(i) ? kInfinity : small;
+    case Fill::kOneLeast:
+      return source.IsOddOneOut(i) ? -kInfinity : small;
+    case Fill::kAllPairs:
+      return std::array<double, kNumSpecials>{
+          kNan,
+          kInfinity,
+          -kInfinity,
+          0.0,
+          -0.0,
+          1,
+          -1,
+          0.5,
+          -0.5,
+          2,
+          -2.5,
+          3,
+          limits.epsilon,
+          limits.least_normal,
+          limits.greatest,
+          -limits.greatest}[source.Special(i)];
+  }
+  return small;
+}
+
+// In two's complement, of which the dtype keeps the low bits.
+uint64_t IntegerAt(const Source& source, size_t i, DLDataType dtype) {
+  const uint64_t bits = source.Bits(i);
+  if (dtype.code == kDLBool) {
+    if (source.fill == Fill::kOneGreatest) return source.IsOddOneOut(i) ? 1 : 0;
+    if (source.fill == Fill::kOneLeast) return source.IsOddOneOut(i) ? 0 : 1;
+    return (source.fill == Fill::kAllPairs ? source.Special(i) : bits) % 2;
+  }
+  const bool is_signed = dtype.code == kDLInt;
+  const uint64_t top = uint64_t{1} << (dtype.bits - 1);
+  const uint64_t least = is_signed ? top : 0;
+  const uint64_t small = bits % 19 + (is_signed ? -9 : 1);
+  const uint64_t width = dtype.bits;
+  switch (source.fill) {
+    case Fill::kSigned:
+    case Fill::kOneNan:
+      break;
+    case Fill::kPositive:
+      return bits % 10;
+    case Fill::kWide:
+      return bits;
+    case Fill::kOneGreatest:
+      return source.IsOddOneOut(i) ? least - 1 : small;
+    case Fill::kOneLeast:
+      return source.IsOddOneOut(i) ? least : small;
+    case Fill::kAllPairs:
+      return std::array<uint64_t, kNumSpecials>{0,
+                                                1,
+                                                2,
+                                                3,
+                                                7,
+                                                -uint64_t{1},
+                                                -uint64_t{2},
+                                                -uint64_t{7},
+                                                width - 1,
+                                                width,
+                                                width + 1,
+                                                top / 2 + 1,
+                                                top - 2,
+                                                top - 1,
+                                                top,
+                                                top + 1}[source.Special(i)];
+  }
+  return small;
+}
+
+Array Values(TpKind kind, DLDataType dtype, const Shape& shape, Fill fill,
+             size_t input) {
+  if (kind == TP_MASK) return Noise(kDtypeOf<bool>, shape, input);
+  const Source source = {fill, input, static_cast<size_t>(CountOf(shape))};
+  if (kind != TP_INDICES && IsInexact(dtype)) {
+    const FloatLimits limits = LimitsOf(dtype);
+    Array wide(Widest(dtype), shape);
+    size_t i = 0;
+    for (double& value : wide.doubles()) value = FloatAt(source, i++, limits);
+    return Cast(wide, dtype);
+  }
+  Array array(kind == TP_INDICES ? kDtypeOf<int64_t> : dtype, shape);
+  for (size_t i = 0; i < source.count; ++i) {
+    const uint64_t value = kind == TP_INDICES ? source.Bits(i) % 4 - 2
+                                              : IntegerAt(source, i, dtype);
+    std::memcpy(&array.bytes[i * array.item_size()], &value, array.item_size());
+  }
+  return array;
+}
+
+std::string AttrText(const TpAttr& attr) {
+  switch (attr.kind) {
+    case TP_BOOL:
+      return attr.i != 0 ? "True" : "False";
+    case TP_FLOAT:
+      return fmt::format("{}", attr.f);
+    case TP_INTS:
+      return ShapeText(IntsOf(attr));
+    case TP_DTYPE:
+      return api->dtype_name(attr.dtype);
+    case TP_STRING:
+      return fmt::format("'{}'", attr.string);
+    default:
+      return std::to_string(attr.i);
+  }
+}
+
+bool HasOperands(const TpOp& op) {
+  return std::any_of(op.params, op.params + op.num_params, [](auto* param) {
+    return param->kind == TP_OPERAND || param->kind == TP_OPERANDS;
+  });
+}
+
+std::optional<DLDataType> RequestedDtype(const Trial& trial) {
+  const auto attr = std::ranges::find(trial.attrs, TP_DTYPE, &TpAttr::kind);
+  if (attr == trial.attrs.end()) return std::nullopt;
+  return attr->dtype;
+}
+
+// A float that an integer cannot hold converts to anything.
+bool TruncatesFloats(const Trial& trial) {
+  const DLDataType to = RequestedDtype(trial).value_or(trial.dtype);
+  return IsInexact(trial.dtype) && (to.code == kDLInt || to.code == kDLUInt);
+}
+
+// Whether the op maps one or two operands to one value, whatever their shapes.
+bool IsPointwise(const TpOp& op) {
+  const TpSample& first = *api->op_sample(&op, 0);
+  return op.num_params == first.num_inputs && op.num_params <= 2 &&
+         HasOperands(op) &&
+         std::all_of(first.shapes, first.shapes + first.num_inputs,
+                     [](const TpAttr& shape) { return shape.ints.size == 0; });
+}
+
+Trial FromSample(const TpOp& op, DLDataType dtype, const TpSample& sample) {
+  Trial trial = {
+      &op, dtype, {}, {sample.attrs, sample.attrs + sample.num_attrs}};
+  for (const TpAttr& shape : std::span(sample.shapes, sample.num_inputs)) {
+    trial.shapes.emplace_back();
+    if (shape.kind == TP_INTS) {
+      trial.shapes.back().emplace(IntsOf(shape).begin(), IntsOf(shape).end());
+    }
+  }
+  for (size_t i = 0; i < trial.attrs.size() && !HasOperands(op); ++i) {
+    if (ParamAt(op, false, i).kind == TP_DTYPE &&
+        trial.attrs[i].kind == TP_NONE) {
+      trial.attrs[i] = Attr(dtype);
+    }
+  }
+  return trial;
+}
+
+// Whether the trial says something about the device's handling of its dtype.
+bool IsAboutDtype(const Trial& trial) {
+  const std::optional<DLDataType> requested = RequestedDtype(trial);
+  if (!HasOperands(*trial.op)) {
+    return trial.dtype == requested.value_or(kDtypeOf<bool>);
+  }
+  if (requested || IsInexact(trial.dtype) || trial.Size() > kSmall) return true;
+  // An op on floats gets its integers converted by the runtime.
+  const Arguments arguments = trial.Make();
+  const std::optional<Expectation> expected = Expectation::Of(arguments);
+  return !expected || !IsInexact(expected->exact().dtype);
+}
+
+}  // namespace
+
+int64_t Trial::Size() const {
+  int64_t size = 0;
+  for (const std::optional<Shape>& shape : shapes) {
+    if (shape) size = std::max(size, CountOf(*shape));
+  }
+  for (size_t i = 0; i < attrs.size(); ++i) {
+    if (attrs[i].kind == TP_INTS &&
+        ParamAt(*op, false, i).name == std::string_view("shape")) {
+      const Ints shape = IntsOf(attrs[i]);
+      size = std::max(size, CountOf({shape.begin(), shape.end()}));
+    }
+  }
+  return size;
+}
+
+Layout Trial::LayoutOf(size_t input) const {
+  if (!first_layout) return Layout::kDense;
+  const Layout layout = kLayouts[(*first_layout + input) % kLayouts.size()];
+  const bool constant = layout == Layout::kRepeated &&
+                        shapes[input].value_or(Shape()).size() == 1;
+  return constant && Has(*op, kNeedsSpread) ? Layout::kDense : layout;
+}
+
+Arguments Trial::Make() const {
+  Arguments arguments = {op, {}, attrs};
+  for (size_t i = 0; i < shapes.size(); ++i) {
+    arguments.inputs.emplace_back();
+    if (const std::optional<Shape>& shape = shapes[i]) {
+      arguments.inputs.back() =
+          Fitted(Values(ParamAt(*op, true, i).kind, dtype, *shape, fill, i),
+                 LayoutOf(i));
+    }
+  }
+  return arguments;
+}
+
+std::string Trial::Text(const Arguments& arguments) const {
+  std::string text = op->name;
+  for (size_t i = 0; i < attrs.size(); ++i) {
+    if (attrs[i].kind == TP_NONE) continue;
+    text +=
+        fmt::format(" {}={}", ParamAt(*op, false, i).name, AttrText(attrs[i]));
+  }
+  for (size_t i = 0; i < shapes.size(); ++i) {
+    const std::optional<Array>& input = arguments.inputs[i];
+    if (!input) continue;
+    text += fmt::format("\n            {} = {}", ParamAt(*op, true, i).name,
+                        ArrayText(*input));
+    if (first_layout) text += fmt::format(", {}", LayoutName(LayoutOf(i)));
+    if (donate) text += ", donated";
+  }
+  return text;
+}
+
+std::vector<Trial> Samples(const TpOp& op, DLDataType dtype) {
+  std::vector<Trial> trials;
+  bool any_small = false;
+  for (size_t i = 0; const TpSample* sample = api->op_sample(&op, i); ++i) {
+    Trial trial = FromSample(op, dtype, *sample);
+    if (!IsAboutDtype(trial)) continue;
+    any_small = any_small || (trial.Size() <= kSmall &&
+                              Expectation::Of(trial.Make()).has_value());
+    trials.push_back(std::move(trial));
+  }
+  if (!any_small) return {};
+  std::ranges::stable_sort(trials, {}, &Trial::Size);
+  return trials;
+}
+
+std::vector<Trial> Variations(const Trial& sample, bool strided) {
+  std::vector<Trial> trials = {sample};
+  if (sample.shapes.empty() || sample.Size() == 0) return trials;
+  const auto vary = [&](Fill fill) -> Trial& {
+    trials.push_back(sample);
+    trials.back().fill = fill;
+    return trials.back();
+  };
+  const bool small = sample.Size() <= kSmall;
+  const bool pointwise = IsPointwise(*sample.op);
+  const bool real_floats =
+      IsInexact(sample.dtype) && sample.dtype.code != kDLComplex;
+  const bool specials =
+      !IsInexact(sample.dtype) || (real_floats && !TruncatesFloats(sample) &&
+                                   !Has(*sample.op, kFiniteInputs));
+  // Integer powers refuse negative exponents.
+  const Fill plain = IsInexact(sample.dtype) ? Fill::kSigned : Fill::kPositive;
+
+  if (small || sample.op->name == std::string_view("pow"))
+    vary(Fill::kPositive);
+  if (small && specials && (pointwise || !real_floats)) vary(Fill::kWide);
+  if (specials && !pointwise) {
+    if (real_floats) vary(Fill::kOneNan);
+    vary(Fill::kOneGreatest);
+    vary(Fill::kOneLeast);
+  }
+  if (specials && pointwise && sample.Size() == 1) {
+    Trial& pairs = vary(Fill::kAllPairs);
+    const size_t count =
+        kNumSpecials * (sample.shapes.size() == 1 ? 1 : kNumSpecials);
+    std::ranges::fill(pairs.shapes, Shape{static_cast<int64_t>(count)});
+  }
+  for (size_t i = 0; strided && small && i < kLayouts.size(); ++i) {
+    vary(plain).first_layout = i;
+  }
+  // A large odd length covers vector bodies, tails and threads at once.
+  const bool odd = !small && sample.Size() % 4 == 1;
+  if (strided && odd) vary(plain).first_layout = 2;
+  if ((small || odd) && (sample.op->flags & TP_OP_PURE) != 0) {
+    vary(plain).donate = true;
+  }
+  return trials;
+}
+
+}  // namespace tp::conformance

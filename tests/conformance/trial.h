@@ -1,0 +1,59 @@
+// Turns the op table's samples into calls with values.
+
+#ifndef TENSORPLUG_TESTS_CONFORMANCE_TRIAL_H_
+#define TENSORPLUG_TESTS_CONFORMANCE_TRIAL_H_
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "tests/conformance/accuracy.h"
+#include "tests/conformance/layout.h"
+
+namespace tp::conformance {
+
+// The values of a trial's operands.
+enum class Fill : uint8_t {
+  kSigned,    // Small, of either sign.
+  kPositive,  // Small, for ops that refuse others or give NaN.
+  kWide,      // Of many magnitudes.
+  // The rest are special. These three are kSigned but for one element.
+  kOneNan,
+  kOneGreatest,  // Infinity, or the greatest integer.
+  kOneLeast,
+  kAllPairs,  // Every pair of special values.
+};
+
+// A recipe for one call. The same recipe always gives the same values.
+struct Trial {
+  // The most elements in an input or in a shape attribute.
+  int64_t Size() const;
+  Layout LayoutOf(size_t input) const;
+  Arguments Make() const;
+  std::string Text(const Arguments& arguments) const;
+
+  const TpOp* op;
+  DLDataType dtype;  // Of the operands or, with none, of the result.
+  std::vector<std::optional<Shape>> shapes;
+  std::vector<TpAttr> attrs;
+  Fill fill = Fill::kSigned;
+  // The place in kLayouts of the first input's layout; the others have the next
+  // ones. All are dense without it.
+  std::optional<size_t> first_layout;
+  bool donate = false;
+};
+
+// Samples with more elements are about indexing, and get fewer variations.
+inline constexpr int64_t kSmall = 4096;
+
+// One plain trial for each of the op's samples that is defined for `dtype`,
+// smallest first.
+std::vector<Trial> Samples(const TpOp& op, DLDataType dtype);
+
+// The trial itself, then with other values, layouts and donation.
+std::vector<Trial> Variations(const Trial& sample, bool strided);
+
+}  // namespace tp::conformance
+
+#endif  // TENSORPLUG_TESTS_CONFORMANCE_TRIAL_H_

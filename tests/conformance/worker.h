@@ -1,0 +1,79 @@
+// The child process in which a plugin runs, so that the kit outlives it.
+
+#ifndef TENSORPLUG_TESTS_CONFORMANCE_WORKER_H_
+#define TENSORPLUG_TESTS_CONFORMANCE_WORKER_H_
+
+#include <sys/types.h>
+
+#include <chrono>
+#include <cstdint>
+#include <functional>
+#include <string>
+#include <string_view>
+
+#include "tests/conformance/rules.h"
+
+namespace tp::conformance {
+
+enum class Verdict : uint8_t { kPassed, kUnsupported, kFailed };
+
+struct Outcome {
+  Verdict verdict = Verdict::kPassed;
+  // A passed request's answer, why it is unsupported, or a failure's report.
+  std::string text;
+};
+
+// Starts a child at the first request and keeps it until one fails. The caller
+// must have no other threads, since it forks.
+class Worker {
+ public:
+  // Runs in the child. May throw Violation or Unsupported.
+  using Handler = std::function<std::string(const std::string& request)>;
+
+  Worker(Handler handler, std::chrono::duration<double> patience);
+  Worker(const Worker&) = delete;
+  Worker& operator=(const Worker&) = delete;
+  ~Worker();
+
+  Outcome Ask(const std::string& request);
+  // Ends the child, if there is one, and returns its wait status.
+  int Stop();
+
+ private:
+  void Start();
+  [[noreturn]] void Serve(int socket);
+  bool AwaitReply() const;
+  Outcome Exchange(const std::string& request);
+  std::string OutputTail() const;
+
+  Handler handler_;
+  std::chrono::duration<double> patience_;
+  int output_;  // Collects what the child prints.
+  int socket_ = -1;
+  pid_t child_ = 0;
+};
+
+// In the child: says what the plugin is about to be given, for the report of a
+// failure, and that the child is not hanging.
+void Step(std::string_view input);
+
+// In the child: marks a hook as running, for the report of a crash or a hang.
+class InHook {
+ public:
+  // `name` must be a literal. `blame` is the rule that a crash there breaks.
+  explicit InHook(const char* name, const Rule& blame = kNoCrash);
+  InHook(const InHook&) = delete;
+  InHook& operator=(const InHook&) = delete;
+  ~InHook();
+
+ private:
+  const char* outer_name_;
+  const Rule* outer_blame_;
+};
+
+// "signal 11 (Segmentation fault)" or "exit status 3", say.
+std::string DescribeEnd(int wait_status);
+
+}  // namespace tp::conformance
+
+#endif  // TENSORPLUG_TESTS_CONFORMANCE_WORKER_H_

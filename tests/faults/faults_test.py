@@ -1,0 +1,190 @@
+"""The conformance kit blames each planted fault on the right rule, and no device without one."""
+
+import os
+import re
+import shlex
+import subprocess
+import tempfile
+import unittest
+from pathlib import Path
+from xml.etree import ElementTree
+
+KIT = os.environ["TENSORPLUG_CHECK"]
+BUILT = Path(os.environ["TENSORPLUG_PATH"])
+SOURCE = Path(__file__).resolve().parents[2]
+
+
+def entry(variant):
+    return str(BUILT / f"entry_{variant}.so")
+
+
+def faulty(fault):
+    return f"faulty(fault={fault})"
+
+
+def pair(fault):
+    return f"pair(cpu, cpu, fault={fault})"
+
+
+# The device, the case that catches its fault, the rule, and words of the report.
+FAULTS = [
+    (entry("missing_hook"), "loading.open", "1.1", "deallocate is missing"),
+    (entry("future_abi"), "loading.open", "1.1", "built for ABI 2.0"),
+    (entry("linked"), "loading.imports", "1.2", "an import of tp_runtime"),
+    (entry("eager_op"), "loading.older_runtime", "1.3", "ended in tp_plugin_entry"),
+    (entry("size_check"), "loading.newer_runtime", "1.4", "TpRuntime has changed"),
+    (entry("echoed_abi"), "loading.newer_runtime", "1.4", "the oldest version"),
+    (faulty("size_check"), "loading.longer_structs", "1.4", "TpCall has changed"),
+    (faulty("opens_once"), "loading.reopen", "1.5", "the device is busy"),
+    (faulty("unknown_flag"), "loading.description", "1.5", "0x80000007"),
+    (entry("crash"), "loading.open", "2.1", "ended in tp_plugin_entry: signal 6"),
+    (faulty("crash"), "op.add/float32", "2.1", "ended in a kernel: signal 11"),
+    (faulty("exit"), "op.add/float32", "2.1", "exit status 0"),
+    (faulty("hang"), "op.add/float32", "2.2", "a hang of 2 s in a kernel"),
+    (faulty("unchecked_malloc"), "ownership.out_of_memory", "2.3", "set no payload"),
+    (faulty("leak"), "ownership.payloads", "3.1", "a leak of"),
+    (faulty("double_free"), "copy.round_trip", "3.1", "ended in deallocate"),
+    (faulty("kept_input"), "op.add/float32", "3.2", "still alive"),
+    (faulty("kept_input"), "loading.reopen", "3.2", "still holds itself"),
+    (pair("leaked_part"), "copy.large", "3.2", "1 still alive"),
+    (faulty("failure_leak"), "ownership.failed_kernel", "3.3", "a leak of"),
+    (pair("failure_leak"), "ownership.failed_component", "3.3", "1 still alive"),
+    (faulty("rising_figures"), "ownership.memory_figures", "3.4", "in_use back at"),
+    (faulty("whole_words"), "copy.round_trip", "4.1", "bool["),
+    (faulty("kept_host"), "copy.host_borrowed", "4.2", "[3]"),
+    (faulty("overrun"), "copy.host_bounds", "4.3", "a write at byte 1"),
+    (faulty("dense_peer"), "copy.peer", "4.4", "on the CPU"),
+    (faulty("latin_1"), "copy.summarize", "4.5", r"\xb5"),
+    (faulty("wrong_shape"), "op.add/float32", "5.1", "gave shape"),
+    (faulty("imprecise"), "op.add/float32", "5.2", "x1 = float32[] "),
+    (faulty("index_16"), "op.add/float32", "5.2", "at element 65536"),
+    (faulty("lost_nan"), "op.maximum/float32", "5.3", "expected: nan"),
+    (faulty("lost_zero_sign"), "op.add/float32", "5.3", "inputs have -0, -0"),
+    (faulty("written_input"), "op.add/float32", "5.4", "x2 = float32[] "),
+    (faulty("cleared_donation"), "op.add/float32", "5.5", "donated"),
+    (faulty("ignored_strides"), "op.copy/float32", "6.1", "x = float32[2] "),
+    (faulty("ignored_offset"), "op.copy/float32", "6.1", "offset"),
+    (faulty("overlap"), "strides.assign", "6.2", "x[1:] = x[:-1]"),
+    (faulty("early_read"), "time.chain", "7.1", "without a wait"),
+    (faulty("early_read"), "op.add/float32", "7.1", "x1 = "),
+    (faulty("reordered"), "time.write_after_read", "7.1", "then a write"),
+    (faulty("early_free"), "time.released_inputs", "7.2", "released at once"),
+    (faulty("lost_error"), "time.deferred_error", "7.3", "found:    success"),
+    (faulty("sticky_error"), "time.deferred_error", "7.3", "a usable device"),
+    (faulty("race"), "time.threads", "7.4", "4 threads"),
+    (faulty("thread_bound"), "time.threads", "7.4", "no current driver context"),
+    (faulty("process_bound"), "time.fork", "7.5", "no current driver context"),
+    (faulty("early_export"), "dlpack.export_pending", "8.1", "without a wait"),
+    (faulty("ignored_byte_offset"), "dlpack.import", "8.2", "float32[] "),
+    (faulty("early_deleter"), "dlpack.import", "8.3", "while the tensor lives"),
+    (faulty("lost_deleter"), "dlpack.import", "8.3", "found:    none"),
+    (faulty("double_deleter"), "dlpack.import", "8.3", "a second one"),
+    (pair("swapped"), "composite.pack", "9.1", "parts"),
+    (pair("first_part_only"), "composite.per_component", "9.2", "parts"),
+    (pair("forwarded_collective"), "composite.all_reduce", "9.3", "parts"),
+    (pair("dropped_context"), "composite.context", "9.4", "a call that allows it"),
+]
+
+
+def check(*arguments):
+    """Returns the kit's exit status and all that it printed."""
+    done = subprocess.run(
+        [KIT, *arguments], stdout=subprocess.PIPE, stderr=subprocess.STDOUT, encoding="utf-8"
+    )
+    return done.returncode, done.stdout
+
+
+class Faults(unittest.TestCase):
+    def test_each_fails_its_rule(self):
+        for target, case, rule, words in FAULTS:
+            with self.subTest(target=target, case=case):
+                timeout = "2" if rule == "2.2" else "60"
+                status, output = check(target, "--only", case, "--timeout", timeout)
+                self.assertIn(f"FAILED {case}\nrule {rule}: ", output)
+                self.assertIn(words, output)
+                self.assertEqual(status, 1)
+
+    def test_every_rule_has_a_fault_a_section_and_a_citation(self):
+        def numbers(pattern, path):
+            return set(re.findall(pattern, (SOURCE / path).read_text(), re.MULTILINE))
+
+        rules = numbers(r'"(\d+\.\d+)"', "tests/conformance/rules.h")
+        self.assertEqual({rule for _, _, rule, _ in FAULTS}, rules)
+        self.assertEqual(numbers(r"^\| (\d+\.\d+) \|", "docs/abi.md"), rules)
+        self.assertEqual(numbers(r"\b(\d+\.\d+)\b", "api/tensorplug/plugin.h"), rules)
+
+    def test_devices_without_a_fault_conform(self):
+        for arguments in [
+            ["faulty"],
+            [str(BUILT / "tensorplug_pair.so"), "--only", "-op.*"],
+            ["pair(faulty, cpu)", "--only", "composite.*:ownership.*"],
+            [entry("shorter_hooks"), "--only=-op.*"],
+            [entry("longer_hooks"), "--only=-op.*"],
+            [entry("vendor_op"), "--only", "loading.*"],
+        ]:
+            with self.subTest(arguments=arguments):
+                status, output = check(*arguments)
+                self.assertEqual(status, 0, output)
+
+
+class Reports(unittest.TestCase):
+    def test_the_run_goes_on_after_a_crash_and_says_how_to_repeat_it(self):
+        status, output = check(faulty("crash"), "--only", "op.add/float32:op.flip/float32")
+        self.assertIn("does not conform: 1 passed, 0 not supported, 1 failed", output)
+        self.assertEqual(status, 1)
+        rerun = shlex.split(re.search(r"^rerun: +(.*)", output, re.MULTILINE)[1])
+        self.assertEqual(rerun[:2], ["tensorplug", "check"])
+        self.assertIn("0 passed, 0 not supported, 1 failed", check(*rerun[2:])[1])
+
+    def test_the_smallest_failing_input_is_shown(self):
+        _, output = check(faulty("lost_nan"), "--only", "op.maximum/float32")
+        self.assertIn("x1 = float32[17] {nan, ", output)
+
+    def test_the_table_says_how_each_op_runs(self):
+        _, output = check("faulty", "--only", "op.add/*:op.positive/float32:op.exp/*")
+        self.assertIn("native         1 in float32: add\n", output)
+        self.assertIn("decomposed     1 positive\n", output)
+        self.assertIn("fallback       1 exp\n", output)
+
+    def test_a_plugins_own_ops_get_cases(self):
+        self.assertIn("op.entry.square/float32\n", check(entry("vendor_op"), "--list")[1])
+
+    def test_a_run_that_checks_nothing_fails(self):
+        status, output = check("faulty", "--only", "op.exp/*")
+        self.assertIn("had nothing checked: 0 passed, 1 not supported", output)
+        self.assertEqual(status, 1)
+
+    def test_it_stops_after_too_many_failures(self):
+        _, output = check(faulty("exit"), "--only", "op.copy/*", "--max-failures", "1")
+        self.assertIn("1 failed, 2 not run", output)
+
+    def test_junit_keeps_a_plugins_output_as_text(self):
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder, "results.xml")
+            only = "op.add/float32:op.exp/float32:copy.large"
+            check(faulty("crash"), "--only", only, "--junit", str(path))
+            cases = {case.get("name"): case for case in ElementTree.parse(path).iter("testcase")}
+        self.assertEqual(len(cases["large"]), 0)
+        self.assertIsNotNone(cases["exp/float32"].find("skipped"))
+        self.assertIn(r"last words <&]]> \xff\x1b", cases["add/float32"].findtext("failure"))
+
+    def test_bad_arguments_are_named(self):
+        for arguments, status, words in [
+            ([], 2, "name a plugin's file or a device's spec"),
+            (["cpu", "--fast"], 2, "unknown option --fast"),
+            (["cpu", "--only"], 2, "--only needs a value"),
+            (["cpu", "--timeout", "soon"], 2, "takes a positive whole number, not 'soon'"),
+            (["cpu", "faulty"], 2, "one device at a time"),
+            (["faulty", "--only", "nothing"], 2, "no case matches 'nothing'"),
+            (["cpu", "--junit", str(BUILT)], 2, "Is a directory"),
+            (["absent.so"], 1, "absent.so: No such file or directory"),
+            (["absent"], 1, "no plugin of kind absent"),
+        ]:
+            with self.subTest(arguments=arguments):
+                found, output = check(*arguments)
+                self.assertIn(words, output)
+                self.assertEqual(found, status)
+
+
+if __name__ == "__main__":
+    unittest.main()

@@ -1,0 +1,57 @@
+fault_arguments = {
+  'name_prefix': '',
+  'dependencies': [api_dep, dependency('threads'), cc.find_library('m', required: false)],
+  'include_directories': include_directories('../..'),
+  'gnu_symbol_visibility': 'hidden',
+}
+faults = [
+  shared_module('tensorplug_faulty', 'faulty.c', 'queue.c', kwargs: fault_arguments),
+  shared_module('tensorplug_pair', 'pair.c', kwargs: fault_arguments),
+]
+foreach variant : [
+  'crash',
+  'eager_op',
+  'echoed_abi',
+  'future_abi',
+  'linked',
+  'longer_hooks',
+  'missing_hook',
+  'shorter_hooks',
+  'size_check',
+  'vendor_op',
+]
+  faults += shared_module(
+    'entry_' + variant,
+    'entry.c',
+    c_args: ['-DVARIANT="@0@"'.format(variant)] + (variant == 'linked' ? ['-DLINKED'] : []),
+    kwargs: fault_arguments,
+  )
+endforeach
+
+test(
+  'faults',
+  import('python').find_installation(),
+  args: files('faults_test.py'),
+  env: {
+    'TENSORPLUG_CHECK': check_tool.full_path(),
+    'TENSORPLUG_PATH': meson.current_build_dir(),
+  },
+  depends: [check_tool, plugins, faults],
+  suite: 'conformance',
+  timeout: 300,
+)
+
+foreach name, target : {
+  'copyonly': fixtures['copyonly'],
+  'cpu': 'cpu',
+  'parallel': 'parallel(cpu, cpu)',
+}
+  test(
+    'check-' + name,
+    check_tool,
+    args: [target],
+    depends: plugins,
+    suite: 'conformance',
+    timeout: 900,
+  )
+endforeach
