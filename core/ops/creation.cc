@@ -150,15 +150,9 @@ constexpr Row UniformLike(const char* signature, const char* doc) {
           .flags = TP_OP_CREATES};
 }
 
-// Any values will do, so there is nothing to compare samples with.
-constexpr Row Unspecified(Row row) {
-  row.samples = "";
-  return row;
-}
-
 constexpr Row kRows[] = {
-    Unspecified(Uniform<0>("empty(shape: ints, *, dtype: dtype = None)",
-                           "A tensor whose values are unspecified.")),
+    Uniform<0>("empty(shape: ints, *, dtype: dtype = None)",
+               "A tensor whose values are unspecified."),
     Uniform<0>("zeros(shape: ints, *, dtype: dtype = None)",
                "A tensor of zeros."),
     Uniform<1>("ones(shape: ints, *, dtype: dtype = None)",
@@ -174,8 +168,8 @@ constexpr Row kRows[] = {
      .decompose = [](const Scope& s) { return Filled(s, s.input(0)); },
      .samples = "[] shape=[]; [] shape=[3, 5]; [] shape=[0]; [] shape=[65537]",
      .flags = TP_OP_CREATES},
-    Unspecified(UniformLike<0>("empty_like(x, /, *, dtype: dtype = None)",
-                               "Unspecified values in the shape of x.")),
+    UniformLike<0>("empty_like(x, /, *, dtype: dtype = None)",
+                   "Unspecified values in the shape of x."),
     UniformLike<0>("zeros_like(x, /, *, dtype: dtype = None)",
                    "Zeros in the shape of x."),
     UniformLike<1>("ones_like(x, /, *, dtype: dtype = None)",
