@@ -62,13 +62,6 @@ Array Evaluate(const Arguments& arguments, bool magnitudes) {
   return Cast(result, Widest(result.dtype));
 }
 
-// The size of the element to which double `i` belongs.
-double Modulus(const Array& array, size_t i) {
-  const std::span<const double> parts = array.doubles();
-  if (array.dtype == kFloat64) return std::abs(parts[i]);
-  return std::hypot(parts[i], parts[i ^ 1]);
-}
-
 }  // namespace
 
 bool Has(const TpOp& op, Trait trait) {
@@ -116,12 +109,7 @@ Expectation::Expectation(const Arguments& arguments, Array exact)
 }
 
 int Expectation::Tolerance(DLDataType dtype) const {
-  int tolerance = arguments_->op->tolerance;
-  // Complex arithmetic is several real operations, so none of it is exact.
-  constexpr int kComplexTolerance = 4;
-  if (dtype.code == kDLComplex) {
-    tolerance = std::max(tolerance, kComplexTolerance);
-  }
+  const int tolerance = arguments_->op->tolerance;
   // In the widest precision the reference may err as far as the device.
   return PartOf(dtype) == kFloat64 ? 2 * tolerance : tolerance;
 }
@@ -151,7 +139,8 @@ std::optional<size_t> Expectation::FirstMismatch(const Array& found) const {
     }
     if (got == 0 && std::abs(want) < limits.least_normal) return true;
     const double exact = exact_.doubles()[i];
-    const double scale = Modulus(magnitudes_ ? *magnitudes_ : exact_, i);
+    const double scale =
+        std::abs(magnitudes_ ? magnitudes_->doubles()[i] : exact);
     return std::isfinite(exact) &&
            std::abs(got - exact) <= tolerance * std::max(scale, least);
   };

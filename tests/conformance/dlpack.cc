@@ -42,12 +42,6 @@ struct Foreign : DLManagedTensorVersioned {
       const std::unique_ptr<Foreign> self(static_cast<Foreign*>(managed));
       *self->deleted = true;
     };
-    DLTensor& memory = foreign->dl_tensor;
-    if (memory.device.device_type == kDLCPU && memory.data != nullptr) {
-      constexpr uint64_t kShift = 64;
-      memory.data = static_cast<char*>(memory.data) - kShift;
-      memory.byte_offset += kShift;
-    }
     return foreign;
   }
 
@@ -70,8 +64,9 @@ Tensor Adopt(DlpackPtr memory, const Device& device,
 // Calls `attempt` on arrays in every layout that the device can have.
 void ForEachLayout(const Subject& subject,
                    const std::function<bool(const Array&, Layout)>& attempt) {
+  constexpr size_t kWithoutStrides = 2;
   const size_t layouts =
-      subject.Declares(TP_DEVICE_STRIDED) ? kLayouts.size() : 1;
+      subject.Declares(TP_DEVICE_STRIDED) ? kLayouts.size() : kWithoutStrides;
   bool accepted = false;
   for (const Shape& shape : {Shape{0}, Shape{}, Shape{3, 5}, Shape{65537}}) {
     for (const DLDataType dtype : NumericDtypes()) {
@@ -144,6 +139,12 @@ bool ImportOne(const Subject& subject, const Array& array, Layout layout) {
       InHostMemory(subject) ? Reference() : subject.device();
   DlpackPtr memory = Share(UploadAs(array, layout, producer));
   if (memory == nullptr) return false;
+  if (InHostMemory(subject) && layout == Layout::kOffset) {
+    // Unfolds the offset, as some producers leave it.
+    DLTensor& source = memory->dl_tensor;
+    source.byte_offset = array.bytes.size();
+    source.data = static_cast<char*>(source.data) - source.byte_offset;
+  }
   const auto deleted = std::make_shared<std::atomic<bool>>();
   Tensor tensor = Adopt(std::move(memory), subject.device(), deleted);
   const bool accepted = static_cast<bool>(tensor);

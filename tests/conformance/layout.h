@@ -12,7 +12,7 @@ namespace tp::conformance {
 
 enum class Layout : uint8_t {
   kDense,
-  kOffset,
+  kOffset,  // After as many other bytes as it has itself.
   kSpaced,
   kReversed,
   kTransposed,

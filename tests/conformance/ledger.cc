@@ -59,10 +59,10 @@ void Record(const TpTensor& slot) {
 }
 
 TpError* PlannedFailure(const TpDevice* device) {
-  if (device == ledger.subject || ledger.calls_until_failure < 0 ||
-      ledger.calls_until_failure-- != 0) {
+  if (device == ledger.subject || ledger.calls_until_failure < 0) {
     return nullptr;
   }
+  if (ledger.calls_until_failure.fetch_sub(1) != 0) return nullptr;
   return api->error(TP_RESOURCE_EXHAUSTED, "a failure planned by the kit");
 }
 

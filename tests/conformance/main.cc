@@ -7,6 +7,7 @@
 #include <cstdio>
 #include <cstring>
 #include <fstream>
+#include <memory>
 #include <span>
 #include <stdexcept>
 #include <string>
@@ -46,8 +47,9 @@ struct Options {
 
 int PositiveNumber(std::string_view option, std::string_view text) {
   int number = 0;
-  const char* end = text.data() + text.size();
-  if (std::from_chars(text.data(), end, number).ptr != end || number < 1) {
+  const char* begin = std::to_address(text.begin());
+  const char* end = begin + text.size();
+  if (std::from_chars(begin, end, number).ptr != end || number < 1) {
     throw std::invalid_argument(fmt::format(
         "{} takes a positive whole number, not '{}'", option, text));
   }

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <optional>
+#include <utility>
 
 #include "tests/conformance/case.h"
 #include "tests/conformance/ledger.h"
@@ -94,24 +95,37 @@ Trial Resized(Trial trial, int64_t from, int64_t to) {
   return trial;
 }
 
-// Bisects the longest dimension for the shortest that still breaks `rule`.
+bool Breaks(const Subject& subject, const Trial& trial, const Rule& rule) {
+  try {
+    Attempt(subject, trial);
+    return false;
+  } catch (const Violation& violation) {
+    return &violation.rule() == &rule;
+  }
+}
+
+// Looks for one element that breaks `rule` alone, and otherwise bisects the
+// longest dimension.
 Trial Shrunk(const Subject& subject, const Trial& trial, const Rule& rule) {
   int64_t longest = 0;
-  for (const std::optional<Shape>& shape : trial.shapes) {
-    for (const int64_t dim : shape.value_or(Shape())) {
-      longest = std::max(longest, dim);
+  Trial single = trial;
+  for (std::optional<Shape>& shape : single.shapes) {
+    if (!shape) continue;
+    for (int64_t& dim : *shape) {
+      longest = std::max(longest, std::exchange(dim, 1));
     }
+  }
+  constexpr int64_t kMostSingles = 256;
+  for (int64_t i = 0; i < std::min(trial.Size(), kMostSingles); ++i) {
+    single.skip = i;
+    if (Breaks(subject, single, rule)) return single;
   }
   int64_t passes = 0;
   int64_t fails = longest;
   while (fails - passes > 1) {
     const int64_t middle = (passes + fails) / 2;
-    try {
-      Attempt(subject, Resized(trial, longest, middle));
-      passes = middle;
-    } catch (const Violation& violation) {
-      (&violation.rule() == &rule ? fails : passes) = middle;
-    }
+    const bool breaks = Breaks(subject, Resized(trial, longest, middle), rule);
+    (breaks ? fails : passes) = middle;
   }
   return Resized(trial, longest, fails);
 }
@@ -148,6 +162,7 @@ bool AttemptAll(const Subject& subject, const std::vector<Trial>& samples) {
 std::vector<std::string> OpCaseNames(const Subject& subject) {
   std::vector<std::string> names;
   for (size_t i = 0; const TpOp* op = api->op_at(i); ++i) {
+    Step(op->name);
     // A collective's result depends on the components, so it has its own case.
     if ((op->flags & TP_OP_COLLECTIVE) != 0) continue;
     for (const DLDataType dtype : NumericDtypes()) {

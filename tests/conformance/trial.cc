@@ -28,9 +28,10 @@ const TpParam& ParamAt(const TpOp& op, bool input, size_t position) {
 
 // Where the values of one input come from.
 struct Source {
-  uint64_t Bits(size_t i) const { return Hash(input, i); }
+  uint64_t Bits(size_t i) const { return Hash(input, skip + i); }
   // The first input runs through the specials quickly, the second slowly.
   size_t Special(size_t i) const {
+    i += skip;
     return (input % 2 == 0 ? i : i / kNumSpecials) % kNumSpecials;
   }
   // In a large input the last element is the one that a short index misses.
@@ -41,6 +42,7 @@ struct Source {
   Fill fill;
   size_t input;
   size_t count;
+  size_t skip;
 };
 
 double FloatAt(const Source& source, size_t i, const FloatLimits& limits) {
@@ -128,10 +130,12 @@ uint64_t IntegerAt(const Source& source, size_t i, DLDataType dtype) {
   return small;
 }
 
-Array Values(TpKind kind, DLDataType dtype, const Shape& shape, Fill fill,
-             size_t input) {
+Array Values(const Trial& trial, size_t input, const Shape& shape) {
+  const TpKind kind = ParamAt(*trial.op, true, input).kind;
+  const DLDataType dtype = trial.dtype;
   if (kind == TP_MASK) return Noise(kDtypeOf<bool>, shape, input);
-  const Source source = {fill, input, static_cast<size_t>(CountOf(shape))};
+  const Source source = {trial.fill, input, static_cast<size_t>(CountOf(shape)),
+                         trial.skip};
   if (kind != TP_INDICES && IsInexact(dtype)) {
     const FloatLimits limits = LimitsOf(dtype);
     Array wide(Widest(dtype), shape);
@@ -253,9 +257,7 @@ Arguments Trial::Make() const {
   for (size_t i = 0; i < shapes.size(); ++i) {
     arguments.inputs.emplace_back();
     if (const std::optional<Shape>& shape = shapes[i]) {
-      arguments.inputs.back() =
-          Fitted(Values(ParamAt(*op, true, i).kind, dtype, *shape, fill, i),
-                 LayoutOf(i));
+      arguments.inputs.back() = Fitted(Values(*this, i, *shape), LayoutOf(i));
     }
   }
   return arguments;

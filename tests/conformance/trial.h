@@ -42,6 +42,7 @@ struct Trial {
   // ones. All are dense without it.
   std::optional<size_t> first_layout;
   bool donate = false;
+  size_t skip = 0;  // The values start this far into their sequence.
 };
 
 // Samples with more elements are about indexing, and get fewer variations.

@@ -59,7 +59,7 @@ FAULTS = [
     (faulty("imprecise"), "op.add/float32", "5.2", "x1 = float32[] "),
     (faulty("index_16"), "op.add/float32", "5.2", "at element 65536"),
     (faulty("lost_nan"), "op.maximum/float32", "5.3", "expected: nan"),
-    (faulty("lost_zero_sign"), "op.add/float32", "5.3", "inputs have -0, -0"),
+    (faulty("lost_zero_sign"), "op.add/float32", "5.3", "expected: -0 "),
     (faulty("written_input"), "op.add/float32", "5.4", "x2 = float32[] "),
     (faulty("cleared_donation"), "op.add/float32", "5.5", "donated"),
     (faulty("ignored_strides"), "op.copy/float32", "6.1", "x = float32[2] "),
@@ -75,7 +75,7 @@ FAULTS = [
     (faulty("thread_bound"), "time.threads", "7.4", "no current driver context"),
     (faulty("process_bound"), "time.fork", "7.5", "no current driver context"),
     (faulty("early_export"), "dlpack.export_pending", "8.1", "without a wait"),
-    (faulty("ignored_byte_offset"), "dlpack.import", "8.2", "float32[] "),
+    (faulty("ignored_byte_offset"), "dlpack.import", "8.2", "offset"),
     (faulty("early_deleter"), "dlpack.import", "8.3", "while the tensor lives"),
     (faulty("lost_deleter"), "dlpack.import", "8.3", "found:    none"),
     (faulty("double_deleter"), "dlpack.import", "8.3", "a second one"),
@@ -138,7 +138,7 @@ class Reports(unittest.TestCase):
 
     def test_the_smallest_failing_input_is_shown(self):
         _, output = check(faulty("lost_nan"), "--only", "op.maximum/float32")
-        self.assertIn("x1 = float32[17] {nan, ", output)
+        self.assertIn("x1 = float32[1] {nan}\n            x2 = float32[1] {inf}\n", output)
 
     def test_the_table_says_how_each_op_runs(self):
         _, output = check("faulty", "--only", "op.add/*:op.positive/float32:op.exp/*")

@@ -181,7 +181,10 @@ static TpError* CopyToDevice(void* state, const TpContext* context,
   static char staging[4096];
   const size_t size = tp_num_bytes(result);
   if (Has(state, "race") && size > 0 && size <= sizeof staging) {
+    // The lock keeps a sanitizer quiet, but is not held for long enough.
+    Lock(state);
     host = memcpy(staging, host, size);
+    Unlock(state, NULL);
     nanosleep(&(struct timespec){.tv_nsec = 1000000}, NULL);
   }
   Device* device = Lock(state);

@@ -5,6 +5,7 @@
 Buffer* Allocate(Device* device, size_t size) {
   char* data = malloc(size + 1);
   if (data == NULL) return NULL;
+  memset(data, 0xcd, size);  // Stale bytes might be the right answer.
   Buffer* buffer = malloc(sizeof *buffer);
   *buffer = (Buffer){.data = data, .size = size, .references = 1};
   device->in_use += (int64_t)size;
