@@ -31,7 +31,7 @@ endforeach
 test(
   'faults',
   import('python').find_installation(),
-  args: files('faults_test.py'),
+  args: ['-m', 'pytest', '-q', '-p', 'no:cacheprovider', files('test_faults.py')],
   env: {
     'TENSORPLUG_CHECK': check_tool.full_path(),
     'TENSORPLUG_PATH': meson.current_build_dir(),

@@ -4,10 +4,10 @@ import os
 import re
 import shlex
 import subprocess
-import tempfile
-import unittest
 from pathlib import Path
 from xml.etree import ElementTree
+
+import pytest
 
 KIT = os.environ["TENSORPLUG_CHECK"]
 BUILT = Path(os.environ["TENSORPLUG_PATH"])
@@ -94,97 +94,102 @@ def check(*arguments):
     return done.returncode, done.stdout
 
 
-class Faults(unittest.TestCase):
-    def test_each_fails_its_rule(self):
-        for target, case, rule, words in FAULTS:
-            with self.subTest(target=target, case=case):
-                timeout = "2" if rule == "2.2" else "60"
-                status, output = check(target, "--only", case, "--timeout", timeout)
-                self.assertIn(f"FAILED {case}\nrule {rule}: ", output)
-                self.assertIn(words, output)
-                self.assertEqual(status, 1)
-
-    def test_every_rule_has_a_fault_a_section_and_a_citation(self):
-        def numbers(pattern, path):
-            return set(re.findall(pattern, (SOURCE / path).read_text(), re.MULTILINE))
-
-        rules = numbers(r'"(\d+\.\d+)"', "tests/conformance/rules.h")
-        self.assertEqual({rule for _, _, rule, _ in FAULTS}, rules)
-        self.assertEqual(numbers(r"^\| (\d+\.\d+) \|", "docs/abi.md"), rules)
-        self.assertEqual(numbers(r"\b(\d+\.\d+)\b", "api/tensorplug/plugin.h"), rules)
-
-    def test_devices_without_a_fault_conform(self):
-        for arguments in [
-            ["faulty"],
-            [str(BUILT / "tensorplug_pair.so"), "--only", "-op.*"],
-            ["pair(faulty, cpu)", "--only", "composite.*:ownership.*"],
-            [entry("shorter_hooks"), "--only=-op.*"],
-            [entry("longer_hooks"), "--only=-op.*"],
-            [entry("vendor_op"), "--only", "loading.*"],
-        ]:
-            with self.subTest(arguments=arguments):
-                status, output = check(*arguments)
-                self.assertEqual(status, 0, output)
+@pytest.mark.parametrize(("target", "case", "rule", "words"), FAULTS)
+def test_each_fails_its_rule(target, case, rule, words):
+    timeout = "2" if rule == "2.2" else "60"
+    status, output = check(target, "--only", case, "--timeout", timeout)
+    assert f"FAILED {case}\nrule {rule}: " in output
+    assert words in output
+    assert status == 1
 
 
-class Reports(unittest.TestCase):
-    def test_the_run_goes_on_after_a_crash_and_says_how_to_repeat_it(self):
-        status, output = check(faulty("crash"), "--only", "op.add/float32:op.flip/float32")
-        self.assertIn("does not conform: 1 passed, 0 not supported, 1 failed", output)
-        self.assertEqual(status, 1)
-        rerun = shlex.split(re.search(r"^rerun: +(.*)", output, re.MULTILINE)[1])
-        self.assertEqual(rerun[:2], ["tensorplug", "check"])
-        self.assertIn("0 passed, 0 not supported, 1 failed", check(*rerun[2:])[1])
+def test_every_rule_has_a_fault_a_section_and_a_citation():
+    def numbers(pattern, path):
+        return set(re.findall(pattern, (SOURCE / path).read_text(), re.MULTILINE))
 
-    def test_the_smallest_failing_input_is_shown(self):
-        _, output = check(faulty("lost_nan"), "--only", "op.maximum/float32")
-        self.assertIn("x1 = float32[1] {nan}\n            x2 = float32[1] {inf}\n", output)
-
-    def test_the_table_says_how_each_op_runs(self):
-        _, output = check("faulty", "--only", "op.add/*:op.positive/float32:op.exp/*")
-        self.assertIn("native         1 in float32: add\n", output)
-        self.assertIn("decomposed     1 positive\n", output)
-        self.assertIn("fallback       1 exp\n", output)
-
-    def test_a_plugins_own_ops_get_cases(self):
-        self.assertIn("op.entry.square/float32\n", check(entry("vendor_op"), "--list")[1])
-
-    def test_a_run_that_checks_nothing_fails(self):
-        status, output = check("faulty", "--only", "op.exp/*")
-        self.assertIn("had nothing checked: 0 passed, 1 not supported", output)
-        self.assertEqual(status, 1)
-
-    def test_it_stops_after_too_many_failures(self):
-        _, output = check(faulty("exit"), "--only", "op.copy/*", "--max-failures", "1")
-        self.assertIn("1 failed, 2 not run", output)
-
-    def test_junit_keeps_a_plugins_output_as_text(self):
-        with tempfile.TemporaryDirectory() as folder:
-            path = Path(folder, "results.xml")
-            only = "op.add/float32:op.exp/float32:copy.large"
-            check(faulty("crash"), "--only", only, "--junit", str(path))
-            cases = {case.get("name"): case for case in ElementTree.parse(path).iter("testcase")}
-        self.assertEqual(len(cases["large"]), 0)
-        self.assertIsNotNone(cases["exp/float32"].find("skipped"))
-        self.assertIn(r"last words <&]]> \xff\x1b", cases["add/float32"].findtext("failure"))
-
-    def test_bad_arguments_are_named(self):
-        for arguments, status, words in [
-            ([], 2, "name a plugin's file or a device's spec"),
-            (["cpu", "--fast"], 2, "unknown option --fast"),
-            (["cpu", "--only"], 2, "--only needs a value"),
-            (["cpu", "--timeout", "soon"], 2, "takes a positive whole number, not 'soon'"),
-            (["cpu", "faulty"], 2, "one device at a time"),
-            (["faulty", "--only", "nothing"], 2, "no case matches 'nothing'"),
-            (["cpu", "--junit", str(BUILT)], 2, "Is a directory"),
-            (["absent.so"], 1, "absent.so: No such file or directory"),
-            (["absent"], 1, "no plugin of kind absent"),
-        ]:
-            with self.subTest(arguments=arguments):
-                found, output = check(*arguments)
-                self.assertIn(words, output)
-                self.assertEqual(found, status)
+    rules = numbers(r'"(\d+\.\d+)"', "tests/conformance/rules.h")
+    assert {rule for _, _, rule, _ in FAULTS} == rules
+    assert numbers(r"^\| (\d+\.\d+) \|", "docs/abi.md") == rules
+    assert numbers(r"\b(\d+\.\d+)\b", "api/tensorplug/plugin.h") == rules
 
 
-if __name__ == "__main__":
-    unittest.main()
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ["faulty"],
+        [str(BUILT / "tensorplug_pair.so"), "--only", "-op.*"],
+        ["pair(faulty, cpu)", "--only", "composite.*:ownership.*"],
+        [entry("shorter_hooks"), "--only=-op.*"],
+        [entry("longer_hooks"), "--only=-op.*"],
+        [entry("vendor_op"), "--only", "loading.*"],
+    ],
+)
+def test_devices_without_a_fault_conform(arguments):
+    status, output = check(*arguments)
+    assert status == 0, output
+
+
+def test_the_run_goes_on_after_a_crash_and_says_how_to_repeat_it():
+    status, output = check(faulty("crash"), "--only", "op.add/float32:op.flip/float32")
+    assert "does not conform: 1 passed, 0 not supported, 1 failed" in output
+    assert status == 1
+    rerun = shlex.split(re.search(r"^rerun: +(.*)", output, re.MULTILINE)[1])
+    assert rerun[:2] == ["tensorplug", "check"]
+    assert "0 passed, 0 not supported, 1 failed" in check(*rerun[2:])[1]
+
+
+def test_the_smallest_failing_input_is_shown():
+    _, output = check(faulty("lost_nan"), "--only", "op.maximum/float32")
+    assert "x1 = float32[1] {nan}\n            x2 = float32[1] {inf}\n" in output
+
+
+def test_the_table_says_how_each_op_runs():
+    _, output = check("faulty", "--only", "op.add/*:op.positive/float32:op.exp/*")
+    assert "native         1 in float32: add\n" in output
+    assert "decomposed     1 positive\n" in output
+    assert "fallback       1 exp\n" in output
+
+
+def test_a_plugins_own_ops_get_cases():
+    assert "op.entry.square/float32\n" in check(entry("vendor_op"), "--list")[1]
+
+
+def test_a_run_that_checks_nothing_fails():
+    status, output = check("faulty", "--only", "op.exp/*")
+    assert "had nothing checked: 0 passed, 1 not supported" in output
+    assert status == 1
+
+
+def test_it_stops_after_too_many_failures():
+    _, output = check(faulty("exit"), "--only", "op.copy/*", "--max-failures", "1")
+    assert "1 failed, 2 not run" in output
+
+
+def test_junit_keeps_a_plugins_output_as_text(tmp_path):
+    path = tmp_path / "results.xml"
+    only = "op.add/float32:op.exp/float32:copy.large"
+    check(faulty("crash"), "--only", only, "--junit", str(path))
+    cases = {case.get("name"): case for case in ElementTree.parse(path).iter("testcase")}
+    assert len(cases["large"]) == 0
+    assert cases["exp/float32"].find("skipped") is not None
+    assert r"last words <&]]> \xff\x1b" in cases["add/float32"].findtext("failure")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "words"),
+    [
+        ([], 2, "name a plugin's file or a device's spec"),
+        (["cpu", "--fast"], 2, "unknown option --fast"),
+        (["cpu", "--only"], 2, "--only needs a value"),
+        (["cpu", "--timeout", "soon"], 2, "takes a positive whole number, not 'soon'"),
+        (["cpu", "faulty"], 2, "one device at a time"),
+        (["faulty", "--only", "nothing"], 2, "no case matches 'nothing'"),
+        (["cpu", "--junit", str(BUILT)], 2, "Is a directory"),
+        (["absent.so"], 1, "absent.so: No such file or directory"),
+        (["absent"], 1, "no plugin of kind absent"),
+    ],
+)
+def test_bad_arguments_are_named(arguments, status, words):
+    found, output = check(*arguments)
+    assert words in output
+    assert found == status
