@@ -86,7 +86,7 @@ import('pkgconfig').generate(
 subdir('tests/conformance')
 subdir('tools')
 subdir('interop/python')
-alias_target('product', libtensorplug, plugins, cli, get_variable('check_tool', []), python_package)
+alias_target('product', libtensorplug, plugins, cli, check_tool, python_package)
 if not get_option('wheel')
   subdir('examples')
   subdir('bench')

@@ -28,19 +28,6 @@ foreach variant : [
   )
 endforeach
 
-test(
-  'faults',
-  import('python').find_installation(),
-  args: ['-m', 'pytest', '-q', '-p', 'no:cacheprovider', files('test_faults.py')],
-  env: {
-    'TENSORPLUG_CHECK': check_tool.full_path(),
-    'TENSORPLUG_PATH': meson.current_build_dir(),
-  },
-  depends: [check_tool, plugins, faults],
-  suite: 'conformance',
-  timeout: 300,
-)
-
 foreach name, target : {
   'copyonly': fixtures['copyonly'],
   'cpu': 'cpu',

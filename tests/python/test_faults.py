@@ -9,9 +9,15 @@ from xml.etree import ElementTree
 
 import pytest
 
-KIT = os.environ["TENSORPLUG_CHECK"]
-BUILT = Path(os.environ["TENSORPLUG_PATH"])
+TESTS = Path(os.environ["TENSORPLUG_BUILD"]).absolute() / "tests"
+KIT = TESTS / "conformance" / "tensorplug-check"
+BUILT = TESTS / "faults"
 SOURCE = Path(__file__).resolve().parents[2]
+
+
+@pytest.fixture(autouse=True)
+def _find_the_fixture_plugins(monkeypatch):
+    monkeypatch.setenv("TENSORPLUG_PATH", str(BUILT))
 
 
 def entry(variant):
