@@ -359,10 +359,7 @@ Tensor Import(DLManagedTensor* managed, TpDevice* device, TpCopy copy) {
 
 void BindDlpackImport(nb::module_& module) {
   static PyMethodDef functions[] = {
-      {kCaller,
-       reinterpret_cast<PyCFunction>(
-           reinterpret_cast<void*>(FromDlpackFunction)),
-       METH_FASTCALL | METH_KEYWORDS,
+      {kCaller, AsCFunction(FromDlpackFunction), METH_FASTCALL | METH_KEYWORDS,
        "from_dlpack($module, x, /, *, device=None, copy=None)\n--\n\n"
        "Imports another library's array, or a DLPack capsule.\n\n"
        "The result shares its memory unless `device` cannot address it or "

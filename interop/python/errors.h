@@ -61,6 +61,12 @@ auto Slot(Body&& body) {
   }
 }
 
+// CPython casts it back, by the flags of its PyMethodDef.
+template <typename Function>
+PyCFunction AsCFunction(Function* function) {
+  return reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(function));
+}
+
 // Runs `body`, which may reach a foreign deleter that is written in Python,
 // with any exception that is being raised set aside.
 template <typename Body>

@@ -46,9 +46,7 @@ struct TypeParts {
   template <typename Function>
   void AddMethod(const char* name, Function* function, int flags,
                  const char* doc) {
-    methods.push_back(
-        {name, reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(function)),
-         flags, doc});
+    methods.push_back({name, AsCFunction(function), flags, doc});
   }
 
   std::vector<PyType_Slot> slots;
