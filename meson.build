@@ -48,7 +48,8 @@ libtensorplug = shared_library(
   gnu_symbol_visibility: 'inlineshidden',
   link_args: '-Wl,--version-script=' + meson.current_source_dir() / 'core/exports.map',
   link_depends: 'core/exports.map',
-  soversion: get_option('wheel') ? '' : '1',
+  # A wheel cannot hold the links of a versioned library.
+  kwargs: get_option('wheel') ? {} : {'soversion': '1'},
   install: true,
   install_dir: libdir,
 )
