@@ -156,6 +156,12 @@ StatusOr<Managed> Describe(const Context& context, Tensor& tensor,
                          .strides = layout.data() + tensor.rank};
   TP_RETURN_IF_ERROR(tensor.home().Call(&TpHooks::export_dlpack, &context,
                                         &tensor, stream, &exported->dl_tensor));
+  // Whoever reads host memory is in no stream that could be made to wait.
+  if (tensor.device->hooks->wait != nullptr && stream != -1 &&
+      dlpack::IsHost(tensor.device->dl_device)) {
+    const Status done = tensor.home().Call(&TpHooks::wait, &context, &tensor);
+    if (!IsDeclined(done)) TP_RETURN_IF_ERROR(done);
+  }
   if (Contains(tensor.dims(), 0)) {
     exported->dl_tensor.data = nullptr;
     exported->dl_tensor.byte_offset = 0;
@@ -203,8 +209,13 @@ StatusOr<TensorRef> Import(const Context& context, Managed managed,
   if (Tensor* own = OwnTensor(*managed)) {
     tensor = TensorRef(own);
   } else {
+    // An export of ours that its holder changed is still that plugin's memory.
+    Device* home = managed->deleter == Exported::Delete &&
+                           managed->dl_tensor.device.device_type == kDLExtDev
+                       ? &static_cast<Exported&>(*managed).tensor->home()
+                       : device;
     TP_ASSIGN_OR_RETURN(tensor,
-                        AdoptSomewhere(context, std::move(managed), device));
+                        AdoptSomewhere(context, std::move(managed), home));
   }
   if (device == nullptr) device = &tensor->home();
   if (device == tensor->device && copy != TP_COPY_ALWAYS) return tensor;
@@ -224,6 +235,7 @@ StatusOr<Managed> Export(const Context& context, Tensor& tensor,
     if (where.device_type != kDLCPU) return NoDlpackForm(home);
   }
   if (how.copy == TP_COPY_NEVER) {
+    if (home.composite()) return NoDlpackForm(home);
     return Invalid("{}, and a copy is forbidden",
                    stays && loses_flag
                        ? "the legacy struct cannot say that it is read-only"
@@ -247,11 +259,15 @@ StatusOr<Managed> Export(const Context& context, Tensor& tensor,
 
 StatusOr<TensorRef> Share(const Context& context, Tensor& tensor,
                           Device& device) {
+  // Starting from the original keeps moves back and forth from piling up.
+  TensorRef original = tensor.Original();
+  if (original->device == &device) return original;
   TP_ASSIGN_OR_RETURN(Managed managed,
-                      Describe(context, tensor, device.stream));
+                      Describe(context, *original, device.stream));
   TP_ASSIGN_OR_RETURN(TensorRef shared,
                       Adopt(context, std::move(managed), device));
   shared->flags = tensor.flags;
+  shared->SetOriginal(*original);
   return shared;
 }
 

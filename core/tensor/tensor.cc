@@ -43,6 +43,14 @@ TensorRef Tensor::View(Ints shape, Ints strides, int64_t shift) {
   return view;
 }
 
+TensorRef Tensor::Original() {
+  Tensor* original = (owner_ != nullptr ? owner_ : this)->original_;
+  if (original == nullptr) return TensorRef(this);
+  TensorRef view = original->View(dims(), steps(), offset / ItemSize(dtype));
+  view->flags = flags;
+  return view;
+}
+
 bool Tensor::IsDense() const {
   if (Contains(dims(), 0)) return true;
   int64_t expected = 1;

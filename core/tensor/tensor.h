@@ -51,6 +51,11 @@ class Tensor : public TpTensor, private Chore {
   void ShareWith(Tensor& source);
   // For a slot whose payload holds another library's memory.
   void MarkForeign() { foreign_ = true; }
+  // For a slot whose payload wraps `original`, and so keeps it alive.
+  void SetOriginal(Tensor& original) { original_ = &original; }
+  // The same elements on the device that this one shares them with, or else
+  // this tensor.
+  TensorRef Original();
 
  private:
   static TensorRef Allocate(size_t trailing_words);
@@ -62,6 +67,7 @@ class Tensor : public TpTensor, private Chore {
   std::atomic<int32_t> refs_ = 1;
   bool foreign_ = false;
   Tensor* owner_ = nullptr;
+  Tensor* original_ = nullptr;
 };
 
 // Checks a slot that `hook` filled. `shape` and `dtype` are what the slot had.

@@ -79,6 +79,10 @@ Arguments::Arguments(const TpOp& op, const Parameters& parameters,
     const TpParam& param = *op.params[i];
     const bool absent = values[i] == nullptr || values[i] == Py_None;
     if (param.kind < TP_OPERAND) {
+      // Where the default is not None, None would mean something else.
+      if (values[i] == Py_None && param.default_value.kind != TP_NONE) {
+        Refuse(param, "a value", values[i]);
+      }
       attrs_[num_attrs_++] = absent ? TpAttr{} : ToAttr(param, values[i]);
     } else if (param.kind == TP_OPERANDS) {
       SetInputs(param, values[i] != nullptr ? values[i] : Py_None);

@@ -76,7 +76,7 @@ struct Producer {
   PyTypeObject* type = nullptr;  // Owned, so that its address stays its own.
   const DLPackExchangeAPI* table = nullptr;
   PyObject* numpy_method = nullptr;  // ndarray.__dlpack__, borrowed.
-  bool has_lazy_signs = false;
+  bool is_pytorch = false;
 };
 
 // A subclass that overrides __dlpack__ does not want an inherited table used.
@@ -114,7 +114,7 @@ Producer ProducerOf(PyTypeObject* type) {
       .numpy_method =
           is_ndarray ? nb::getattr(object, "__dlpack__", nb::handle()).ptr()
                      : nullptr,
-      .has_lazy_signs = nb::hasattr(object, "resolve_neg")};
+      .is_pytorch = nb::hasattr(object, "resolve_neg")};
   object.inc_ref();
   Py_XDECREF(std::exchange(recent[next++ % recent.size()], producer).type);
   return producer;
@@ -129,6 +129,22 @@ bool HasPendingSign(PyObject* source, bool may_be_complex) {
     return Own(PyObject_CallMethodNoArgs(source, name)).is(Py_True);
   };
   return ask(kIsNeg) || (may_be_complex && ask(kIsConj));
+}
+
+// PyTorch exports a view of a tensor without storage, such as a fake or a
+// masked one, as null plus the view's offset.
+void CheckHasStorage(PyObject* source,
+                     const DLManagedTensorVersioned& managed) {
+  static PyObject* const kOffset = Intern("storage_offset");
+  constexpr uintptr_t kLargestOffset = uintptr_t{1} << 44;
+  if (managed.version.major != DLPACK_MAJOR_VERSION) return;
+  const auto address = reinterpret_cast<uintptr_t>(managed.dl_tensor.data);
+  if (address == 0 || address > kLargestOffset) return;
+  const auto offset =
+      nb::cast<uintptr_t>(Own(PyObject_CallMethodNoArgs(source, kOffset)));
+  if (address == offset * (managed.dl_tensor.dtype.bits / 8)) {
+    Refuse("the tensor has no storage");
+  }
 }
 
 // Gives null if __dlpack__ is the better way: it explains its refusals, and
@@ -211,7 +227,13 @@ DLManagedTensorVersioned* AskNumpy(PyObject* method, PyObject* source) {
     return nullptr;
   }
   PyCapsule_SetName(capsule.ptr(), Name::kUsed);
-  return static_cast<DLManagedTensorVersioned*>(managed);
+  auto* taken = static_cast<DLManagedTensorVersioned*>(managed);
+  // NumPy repeats where an array came from, though it reads it on the host.
+  if (taken->version.major == DLPACK_MAJOR_VERSION &&
+      taken->dl_tensor.device.device_type == kDLCUDAManaged) {
+    taken->dl_tensor.device = {kDLCPU, 0};
+  }
+  return taken;
 }
 
 // Says how memory on the producer's device is to reach us.
@@ -251,23 +273,31 @@ Tensor ImportByMethod(PyObject* source, TpDevice* device, TpCopy copy) {
   Request request;
   AddressDevice(source, device, copy, request);
   if (copy == TP_COPY_NEVER) request.copy = Py_False;
-  nb::object capsule;
+  bool answered = false;
+  const auto ask_and_import = [&] {
+    const nb::object capsule = AskMethod(source, request);
+    answered = true;
+    if (copy == TP_COPY_NEVER && HoldsCopy(capsule.ptr())) {
+      Refuse("the producer made a copy, which is forbidden");
+    }
+    return ImportCapsule(capsule.ptr(), device, copy);
+  };
   try {
     // A copy is ours to make where possible: aligned, and on the right device.
-    capsule = AskMethod(source, request);
+    return ask_and_import();
   } catch (nb::python_error& refusal) {
-    if (copy == TP_COPY_NEVER || !refusal.matches(PyExc_BufferError)) throw;
+    // The CPU takes any legal layout, but another device may need a dense one.
+    if (copy == TP_COPY_NEVER || !refusal.matches(PyExc_BufferError) ||
+        (answered && !request.stream.is_valid())) {
+      throw;
+    }
     request.copy = Py_True;
     try {
-      capsule = AskMethod(source, request);
+      return ask_and_import();
     } catch (nb::python_error& again) {
       throw again.matches(PyExc_Exception) ? refusal : again;
     }
   }
-  if (copy == TP_COPY_NEVER && HoldsCopy(capsule.ptr())) {
-    Refuse("the producer made a copy, which is forbidden");
-  }
-  return ImportCapsule(capsule.ptr(), device, copy);
 }
 
 Tensor ImportObject(PyObject* source, TpDevice* device, TpCopy copy) {
@@ -287,7 +317,9 @@ Tensor ImportObject(PyObject* source, TpDevice* device, TpCopy copy) {
   }
   DlpackPtr managed;
   if (producer.table != nullptr) managed = AskTable(*producer.table, source);
-  if (producer.has_lazy_signs &&
+  if (producer.is_pytorch && managed != nullptr)
+    CheckHasStorage(source, *managed);
+  if (producer.is_pytorch &&
       HasPendingSign(source,
                      managed == nullptr ||
                          managed->version.major != DLPACK_MAJOR_VERSION ||

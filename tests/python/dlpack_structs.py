@@ -5,6 +5,7 @@ import ctypes as c
 import numpy as np
 
 CPU, CUDA, CUDA_HOST, OPENCL, ROCM, ROCM_HOST, EXT_DEV, TPU_HOST = 1, 2, 3, 4, 10, 11, 12, 20
+CUDA_MANAGED = 13
 READ_ONLY, IS_COPIED = 1, 2
 VERSIONED, LEGACY, TABLE = b"dltensor_versioned", b"dltensor", b"dlpack_exchange_api"
 _CODES = {"i": 0, "u": 1, "f": 2, "c": 5, "b": 6}

@@ -209,12 +209,14 @@ def test_a_million_round_trips_hold_memory_flat(run_python):
         def resident():
             return int(open("/proc/self/statm").read().split()[1]) * 4096
         def trips(count):
+            global moved
             for _ in range(count):
                 np.from_dlpack(tp.from_dlpack(a))
             for _ in range(count // 10):
                 x = tp.from_dlpack(tp.asarray(memoryview(a)).__dlpack__(), copy=True)
                 x.__dlpack__(), np.asarray(x)
-        a = np.ones(4)
+                moved = moved.to_device("cpu(threads=1)").to_device("cpu")
+        a, moved = np.ones(4), tp.ones(4)
         trips(10_000)
         before, references = resident(), sys.getrefcount(a)
         trips(1_000_000)

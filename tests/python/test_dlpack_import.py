@@ -316,3 +316,15 @@ def test_any_nonzero_byte_is_true():
     assert tp.sum(x).item() == 3
     assert (~x).tolist() == [True, False, False, False]
     assert (x == x[1]).tolist() == (x & x[1]).tolist() == x.tolist()
+
+
+def test_a_numpy_array_over_managed_memory_is_on_the_host():
+    array = np.from_dlpack(dl.Producer(np.arange(3), (3,), device=(dl.CUDA_MANAGED, 0)))
+    assert tp.from_dlpack(array, copy=False).tolist() == [0, 1, 2]
+
+
+def test_moves_between_cpu_devices_share_the_original():
+    array = np.arange(6)
+    x = tp.from_dlpack(array)[::-1].to_device("cpu(threads=1)").to_device("cpu")
+    x.to_device("cpu(threads=1)")[1::2].to_device("cpu(threads=2)")[1] = 9
+    assert array.tolist() == [0, 1, 9, 3, 4, 5]

@@ -147,3 +147,9 @@ def test_pyarrow(name, pyarrow):
     assert address(x) == column.buffers()[1].address + 2 * a.itemsize
     with pytest.raises(TypeError, match="null"):
         tp.from_dlpack(pyarrow.array([1, None]))
+
+
+@pytest.mark.parametrize("start", [1, 100_000])
+def test_torch_views_without_storage_are_refused(start, torch):
+    with pytest.raises(BufferError, match="no storage"):
+        tp.from_dlpack(torch._efficientzerotensor(200_000)[start:])

@@ -134,3 +134,34 @@ def test_the_exchange_table_names_a_stream_that_sees_the_tensor(streams, queued,
     streams.queued_finish(stream.value or 0)
     struct.deleter(out)
     assert read.tolist() == [-1, -2]
+
+
+@pytest.mark.parametrize("kind", [dl.CPU, dl.CUDA_HOST])
+@pytest.mark.parametrize("read", [np.asarray, np.from_dlpack, memoryview])
+def test_host_memory_is_finished_before_it_is_exported(kind, read, streams):
+    x = -tp.asarray([1, 2], dtype=tp.int32, device=f"queued(type={kind}, id=0)")
+    assert read(x).tolist() == [-1, -2]
+
+
+@pytest.mark.parametrize("where", [dl.CUDA], indirect=True)
+def test_the_producer_is_asked_to_copy_what_the_device_cannot_read(queued, where):
+    class Spaced:
+        def __dlpack_device__(self):
+            return where
+
+        def __dlpack__(self, *, copy=None, **_):
+            layout = (np.array([0, 2]), (2,)) if copy else (np.arange(4), (2,), (2,))
+            return dl.Producer(*layout, device=where).capsule
+
+    assert tp.from_dlpack(Spaced()).tolist() == [0, 2]
+    with pytest.raises(BufferError, match="layout"):
+        tp.from_dlpack(Spaced(), copy=False)
+
+
+@pytest.mark.parametrize("where", [dl.EXT_DEV], indirect=True)
+def test_a_changed_export_stays_with_its_plugin(queued, where):
+    twin = tp.device("twin(type={}, id={})".format(*where))
+    struct = dl.exported(tp.asarray([1, 2], device=queued))
+    struct.tensor.shape[0] = 1
+    with pytest.raises(BufferError, match="cannot share"):
+        tp.from_dlpack(struct.capsule, device=twin, copy=False)
