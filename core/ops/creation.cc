@@ -126,7 +126,7 @@ constexpr Row Triangle(const char* signature, const char* doc) {
                 return s.Run<"where">(
                     {Diagonals<Comparison>(s, s.attr(0)), s.input(0), false});
               },
-          .samples = "[3, 4]; [2, 4, 3] k=-1; [0, 2] k=1"};
+          .samples = "[3, 4]; [2, 4, 3] k=-1; [0, 2] k=1; [258, 257]"};
 }
 
 template <int kValue>
@@ -146,7 +146,7 @@ constexpr Row UniformLike(const char* signature, const char* doc) {
           .doc = doc,
           .dtype = DtypeOrLike,
           .decompose = Constant<kValue>,
-          .samples = "[]; [3, 5]; [2, 0]; [4] dtype=int32",
+          .samples = "[]; [3, 5]; [2, 0]; [4] dtype=int32; [65537]",
           .flags = TP_OP_CREATES};
 }
 
@@ -183,7 +183,7 @@ constexpr Row kRows[] = {
            return SameShape(call);
          },
      .decompose = [](const Scope& s) { return Filled(s, s.input(1)); },
-     .samples = "[] []; [3, 5] []; [2, 0] []",
+     .samples = "[] []; [3, 5] []; [2, 0] []; [65537] []",
      .flags = TP_OP_CREATES},
     {.signature = "arange(start: number, /, stop: number = None, "
                   "step: number = 1, *, dtype: dtype = None)",

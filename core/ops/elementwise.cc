@@ -15,8 +15,9 @@ constexpr const char* kUnarySamples =
     "[]; [0]; [7]; [3, 0, 2]; [5, 13]; [2, 3, 5]; [65535]; [65536]; [65537]";
 constexpr const char* kBinarySamples =
     "[] []; [0] [0]; [7] [7]; [5, 13] [5, 13]; [3, 5] []; [] [4]; [4, 9] [9]; "
-    "[3, 1, 5] [4, 1]; [2, 0] [1]; [65535] [65535]; [65536] [65536]; "
-    "[65537] [65537]";
+    "[3, 1, 5] [4, 1]; [2, 0] [1]; [2, 1, 3, 1, 2] [3, 1, 2, 1]; "
+    "[65535] [65535]; [65536] [65536]; [65537] [65537]; [65537] []; "
+    "[1] [65537]; [32769, 2] [2]";
 
 // For functions that no hardware rounds correctly.
 constexpr int32_t kApproximate = 8;
@@ -225,14 +226,16 @@ constexpr Row kRows[] = {
     {.signature = "where(condition: mask, x1, x2, /)",
      .doc = "x1 where condition is true, and x2 elsewhere.",
      .samples = "[] [] []; [0] [0] [0]; [5, 13] [5, 13] [5, 13]; "
-                "[3, 1] [4] []; [65537] [65537] [65537]"},
+                "[3, 1] [4] []; [2, 1, 3, 1, 2] [3, 1, 2, 1] [3, 2, 1]; "
+                "[65537] [65537] [65537]; [65537] [] [65537]; "
+                "[65537] [65537] [1]; [2] [32769, 2] [32769, 1]"},
     {.signature = "clip(x, /, min = None, max = None)",
      .doc = "x, but no less than min and no greater than max.",
      .accepts = kNumbers,
      .dtype = ClipDtype,
      .decompose = Clip,
      .samples = "[7] [7] [7]; [3, 5] [] None; [3, 5] None [5]; [4] None None; "
-                "[0] [] []"},
+                "[0] [] []; [65537] [] [65537]"},
 };
 
 }  // namespace

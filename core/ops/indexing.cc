@@ -154,7 +154,8 @@ constexpr Row kRows[] = {
      .doc = "One index of an axis, which the result lacks.",
      .shape = SelectShape,
      .decompose = Select,
-     .samples = "[7] axis=0 index=-1; [3, 4, 5] axis=1 index=2"},
+     .samples = "[7] axis=0 index=-1; [3, 4, 5] axis=1 index=2; "
+                "[2, 65537] axis=0 index=1"},
     {.signature = "take(x, indices: indices, /, *, axis: int = None)",
      .doc = "The slices of x at the indices, whose shape replaces the axis. A "
             "negative index counts from the end.",

@@ -311,7 +311,7 @@ constexpr Row kRows[] = {
            return SameShape(call);
          },
      .decompose = Flip,
-     .samples = "[]; [3, 5]; [2, 3, 4] axis=[-2]; [0, 3]"},
+     .samples = "[]; [3, 5]; [2, 3, 4] axis=[-2]; [0, 3]; [65537]"},
     {.signature = "concat(arrays: operands, /, *, axis: int = 0)",
      .doc = "The arrays joined along an axis that they have.",
      .shape = ConcatShape,
@@ -321,7 +321,8 @@ constexpr Row kRows[] = {
      .doc = "The arrays joined along a new axis.",
      .shape = StackShape,
      .decompose = Stack,
-     .samples = "[] []; [2, 5] [2, 5] [2, 5] axis=-1; [0] [0] axis=1"},
+     .samples = "[] []; [2, 5] [2, 5] [2, 5] axis=-1; [0] [0] axis=1; "
+                "[65537] [65537]"},
 };
 
 }  // namespace

@@ -21,7 +21,7 @@ constexpr const char* kSearchSamples =
     "[0, 3] axis=1; [65537]; [65537, 2] axis=1";
 constexpr const char* kSpreadSamples =
     "[7]; [5, 13] axis=[0] correction=1; [3, 4, 5] axis=[-1] keepdims=True; "
-    "[0, 3] axis=[1]";
+    "[0, 3] axis=[1]; [65537]";
 
 constexpr int32_t kAccumulated = 16;
 

@@ -30,10 +30,11 @@ constexpr std::pair<std::string_view, int> kTraits[] = {
     {"nn.gelu", kAbsoluteBelowOne},
     {"nn.layer_norm", kAbsoluteBelowOne | kNeedsSpread},
     {"nn.relu", kEitherZero},
+    {"nn.softmax", kIgnoresShift},
     {"sign", kEitherZero},
-    {"std", kAbsoluteBelowOne},
+    {"std", kAbsoluteBelowOne | kIgnoresShift},
     {"sum", kSumsTerms},
-    {"var", kAbsoluteBelowOne},
+    {"var", kAbsoluteBelowOne | kIgnoresShift},
 };
 
 // The op on the reference, with inputs that are widened and perhaps unsigned.
@@ -109,7 +110,7 @@ Expectation::Expectation(const Arguments& arguments, Array exact)
 }
 
 int Expectation::Tolerance(DLDataType dtype) const {
-  const int tolerance = arguments_->op->tolerance;
+  const int tolerance = arguments_->op->tolerance * arguments_->slack;
   // In the widest precision the reference may err as far as the device.
   return PartOf(dtype) == kFloat64 ? 2 * tolerance : tolerance;
 }

@@ -23,6 +23,9 @@ enum Trait : uint8_t {
   kOwnPrecision = 1 << 4,  // Its meaning depends on the dtype.
   kUnspecified = 1 << 5,   // Only the result's type is defined.
   kNeedsSpread = 1 << 6,   // It is ill-conditioned on a row of equal values.
+  // Adding a constant to its input changes nothing, but defeats a naive
+  // formula.
+  kIgnoresShift = 1 << 7,
 };
 
 bool Has(const TpOp& op, Trait trait);
@@ -32,6 +35,7 @@ struct Arguments {
   const TpOp* op;
   std::vector<std::optional<Array>> inputs;
   std::vector<TpAttr> attrs;
+  int slack = 1;  // Multiplies the tolerance, for ill-conditioned inputs.
 };
 
 // Runs the op of `arguments` on tensors instead of its arrays.

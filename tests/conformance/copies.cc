@@ -61,10 +61,19 @@ void RoundTrip(Subject& subject) {
 }
 
 // Longer than the staging buffers in which devices tend to copy.
+// A small device may refuse, so the length halves until it fits.
 void Large(Subject& subject) {
-  const Array array = Noise(subject.dtype(), {(int64_t{1} << 22) + 3});
-  Step(ArrayText(array));
-  ExpectSame(kRoundTrip, array, Download(Upload(array, subject.device())));
+  constexpr int64_t kLeast = int64_t{1} << 16;
+  for (int64_t length = int64_t{1} << 22;; length /= 2) {
+    const Array array = Noise(subject.dtype(), {length + 3});
+    Step(ArrayText(array));
+    try {
+      ExpectSame(kRoundTrip, array, Download(Upload(array, subject.device())));
+      return;
+    } catch (const Error& error) {
+      if (error.code() != TP_RESOURCE_EXHAUSTED || length == kLeast) throw;
+    }
+  }
 }
 
 void HostBorrowed(Subject& subject) {

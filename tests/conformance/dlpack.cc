@@ -112,6 +112,7 @@ void Export(Subject& subject) {
 void ExportPending(Subject& subject) {
   NeedExport(subject);
   constexpr int64_t kLength = int64_t{1} << 18;
+  subject.ExpectCombines(kLength);
   Step("the result of a chain of ops, exported without a wait");
   const Array expected = Download(subject.Work(Reference(), 0, kLength));
   DlpackPtr memory = Share(subject.Work(subject.device(), 0, kLength));

@@ -3,17 +3,27 @@
 #include <dlfcn.h>
 #include <fmt/core.h>
 #include <link.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
+#include <csignal>
 #include <cstddef>
+#include <cstdlib>
 #include <filesystem>
 #include <fstream>
 #include <sstream>
+#include <system_error>
 
 #include "tests/conformance/case.h"
 #include "tests/conformance/fenced.h"
 #include "tests/conformance/ledger.h"
 #include "tests/conformance/subject.h"
 #include "tests/conformance/worker.h"
+
+// Set in a process that exits with live tensors on purpose.
+static bool exiting = false;
+extern "C" int __lsan_is_turned_off() { return exiting ? 1 : 0; }
 
 namespace tp::conformance {
 namespace {
@@ -152,11 +162,43 @@ void Reopen(Subject& subject) {
   }
 }
 
+// The worker is killed rather than left to exit, so only here do a plugin's
+// destructors and exit handlers run.
+void Exit(Subject& subject) {
+  constexpr int kNoTensor = 77;
+  const pid_t child = fork();
+  if (child < 0) {
+    throw std::system_error(errno, std::generic_category(), "fork");
+  }
+  if (child == 0) {
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    try {
+      subject.Open();
+      Step("exit(0), with the device open and a tensor alive");
+      const Tensor alive = subject.Work(subject.device(), 0);
+      subject.Drain();
+      exiting = true;
+      std::exit(0);
+    } catch (const std::exception&) {
+      _exit(kNoTensor);
+    }
+  }
+  int status = 0;
+  waitpid(child, &status, 0);
+  if (WIFEXITED(status) && WEXITSTATUS(status) == kNoTensor) {
+    throw Unsupported("the device made no tensor");
+  }
+  if (status != 0) {
+    throw Violation(kNoCrash, "exit status 0", DescribeEnd(status));
+  }
+}
+
 constexpr Case kCases[] = {
     {"loading.imports", kStandsAlone, Imports, true},
     {"loading.older_runtime", kOlderRuntime, OlderRuntime, true},
     {"loading.newer_runtime", kLongerStructs, NewerRuntime, true},
     {"loading.reopen", kOpens, Reopen, true},
+    {"loading.exit", kNoCrash, Exit, true},
     {"loading.description", kOpens, Description},
     {"loading.longer_structs", kLongerStructs, LongerStructs},
 };

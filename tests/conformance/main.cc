@@ -88,6 +88,10 @@ Options ParseOptions(std::span<char*> words) {
       options.only = value();
     } else if (option == "--junit") {
       options.junit = value();
+      if (options.junit.ends_with(".so")) {
+        throw std::invalid_argument(fmt::format(
+            "--junit would overwrite '{}'; name an XML file", options.junit));
+      }
     } else if (option == "--timeout") {
       options.timeout = PositiveNumber(option, value());
     } else if (option == "--max-failures") {
@@ -198,7 +202,7 @@ int CheckTarget(const Options& options) {
         "no case matches '{}'; --list names them all", options.only));
   }
   if (listing) return 0;
-  report.End();
+  report.End(tests.test_to_run_count() < tests.total_test_count());
   return passed && report.conforms() ? 0 : 1;
 }
 

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <optional>
+#include <set>
 #include <utility>
 
 #include "tests/conformance/case.h"
@@ -16,7 +17,7 @@ namespace {
 
 // The plain trial comes first, so a variation that fails is at fault itself.
 const Rule& RuleOf(const Trial& trial) {
-  if (trial.donate) return kDonation;
+  if (trial.donated != 0) return kDonation;
   if (trial.first_layout) return kStrides;
   return trial.fill >= Fill::kOneNan ? kSpecialValues : kValues;
 }
@@ -27,13 +28,24 @@ bool CanHold(const Subject& subject, const Arguments& arguments) {
   });
 }
 
+std::vector<Tensor> UploadInputs(const Subject& subject, const Trial& trial,
+                                 const Arguments& arguments) {
+  std::vector<Tensor> inputs(arguments.inputs.size());
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (const std::optional<Array>& input = arguments.inputs[i]) {
+      inputs[i] = UploadAs(*input, trial.LayoutOf(i), subject.device());
+    }
+  }
+  return inputs;
+}
+
 // Empty if the device leaves the call to the CPU or cannot hold its result.
 Tensor RunOnDevice(const Subject& subject, const Trial& trial,
                    const Arguments& arguments,
                    const std::vector<Tensor>& inputs) {
   try {
     return Apply(arguments, inputs, subject.device(), &kNoFallback,
-                 trial.donate ? UINT64_MAX : 0);
+                 trial.donated);
   } catch (const Error& error) {
     // These are the runtime's words; a kernel may fail with the same codes.
     const std::string_view message = error.what();
@@ -67,16 +79,12 @@ bool Attempt(const Subject& subject, const Trial& trial) {
   if (!expected) return false;
   Step(trial.Text(arguments));
   try {
-    std::vector<Tensor> inputs(arguments.inputs.size());
-    for (size_t i = 0; i < inputs.size(); ++i) {
-      if (const std::optional<Array>& input = arguments.inputs[i]) {
-        inputs[i] = UploadAs(*input, trial.LayoutOf(i), subject.device());
-      }
-    }
+    const std::vector<Tensor> inputs = UploadInputs(subject, trial, arguments);
     const Tensor result = RunOnDevice(subject, trial, arguments, inputs);
     if (result) VerifyResult(subject, trial, *expected, result);
     const size_t written = (trial.op->flags & TP_OP_PURE) != 0 ? 0 : 1;
-    for (size_t i = written; i < inputs.size() && !trial.donate; ++i) {
+    for (size_t i = written; i < inputs.size(); ++i) {
+      if (trial.Donates(i)) continue;
       if (const std::optional<Array>& input = arguments.inputs[i]) {
         ExpectSame(kInputsUnchanged, *input, Download(inputs[i]));
       }
@@ -157,6 +165,27 @@ bool AttemptAll(const Subject& subject, const std::vector<Trial>& samples) {
   return 2 * ran > samples.size();
 }
 
+// The ledger does not see what a kernel allocates for itself.
+void ExpectNoScratchLeak(const Subject& subject, Trial trial) {
+  constexpr int kRounds = 4;
+  trial.fill = Fill::kPositive;
+  const Arguments arguments = trial.Make();
+  if (!CanHold(subject, arguments) || !Expectation::Of(arguments)) return;
+  Step(trial.Text(arguments));
+  try {
+    const std::vector<Tensor> inputs = UploadInputs(subject, trial, arguments);
+    subject.ExpectSteadyMemory(
+        kReleases,
+        [&] {
+          RunOnDevice(subject, trial, arguments, inputs);
+          subject.Drain();
+        },
+        kRounds);
+  } catch (const Error& error) {
+    throw Violation(kValues, "a result", error.what());
+  }
+}
+
 }  // namespace
 
 std::vector<std::string> OpCaseNames(const Subject& subject) {
@@ -186,6 +215,13 @@ std::string RunOpCase(const Subject& subject, const std::string& name) {
   ledger.native_calls = 0;
   bool ran = false;
   subject.ExpectNoLeak(kReleases, [&] { ran = AttemptAll(subject, samples); });
+  // One dtype stands for the others, which keeps a run short.
+  static std::set<const TpOp*> measured;
+  if (ledger.native_calls > 0 && measured.insert(op.get()).second) {
+    for (const Trial& sample : samples) {
+      if (sample.Size() > kSmall) ExpectNoScratchLeak(subject, sample);
+    }
+  }
   const bool view = (op.get()->flags & TP_OP_VIEW) != 0 &&
                     subject.Declares(TP_DEVICE_STRIDED);
   if (view || ledger.native_calls > 0) return std::string(kNative);

@@ -5,6 +5,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <chrono>
 #include <csignal>
 #include <cstdio>
 #include <future>
@@ -113,21 +114,42 @@ void DeferredError(Subject& subject) {
 // must still work on any thread.
 void Threads(Subject& subject) {
   constexpr int kCallers = 4;
-  constexpr int kRounds = 25;
+  constexpr int kLeastRounds = 4;
+  constexpr std::chrono::milliseconds kDuration(300);
   Step(fmt::format("copies and ops from {} threads at once", kCallers));
   const Op combine = subject.Combine();
-  const Array common = subject.Numbers({1000});
-  const Tensor shared = Upload(common, subject.device());
+  const auto chain = [&](Tensor x, const Tensor& y) {
+    for (int link = 0; link < 4; ++link) x = combine({x, y});
+    return x;
+  };
+  // Made beforehand, so that the threads spend their time in the device.
+  struct Task {
+    Array own;
+    Tensor shared;
+    Array expected;
+  };
+  std::vector<std::vector<Task>> tasks(kCallers);
+  for (const int64_t length : {int64_t{1000}, kLong}) {
+    const Array common = subject.Numbers({length});
+    const Tensor shared = Upload(common, subject.device());
+    for (int thread = 0; thread < kCallers; ++thread) {
+      const Array own = subject.Numbers({length}, 1 + thread);
+      tasks[thread].push_back({own, shared,
+                               Download(chain(Upload(own, Reference()),
+                                              Upload(common, Reference())))});
+    }
+  }
   std::latch start(kCallers);
   const auto work = [&](int thread) {
+    using Clock = std::chrono::steady_clock;
     start.arrive_and_wait();
+    const Clock::time_point end = Clock::now() + kDuration;
     Tensor result;
-    for (int round = 0; round < kRounds; ++round) {
-      const Array own = subject.Numbers({1000}, 1 + thread * kRounds + round);
-      const Tensor expected =
-          combine({Upload(own, Reference()), Upload(common, Reference())});
-      result = combine({Upload(own, subject.device()), shared});
-      ExpectSame(kThreads, Download(expected), Download(result));
+    for (int round = 0; round < kLeastRounds || Clock::now() < end; ++round) {
+      for (const Task& task : tasks[thread]) {
+        result = chain(Upload(task.own, subject.device()), task.shared);
+        ExpectSame(kThreads, task.expected, Download(result));
+      }
     }
     return result;  // To be released on another thread.
   };
@@ -170,14 +192,21 @@ void Fork(Subject& subject) {
   subject.ExpectWorks(kFork);
 }
 
+// A kernel that is plainly wrong would fail every case here.
+template <void (*kRun)(Subject&)>
+void Timing(Subject& subject) {
+  subject.ExpectCombines(kLong);
+  kRun(subject);
+}
+
 constexpr Case kCases[] = {
-    {"time.chain", kOrder, Chain},
-    {"time.wait", kOrder, Wait},
-    {"time.write_after_read", kOrder, WriteAfterRead},
-    {"time.released_inputs", kKeepsAlive, ReleasedInputs},
-    {"time.deferred_error", kDeferredErrors, DeferredError},
-    {"time.threads", kThreads, Threads},
-    {"time.fork", kFork, Fork},
+    {"time.chain", kOrder, Timing<Chain>},
+    {"time.wait", kOrder, Timing<Wait>},
+    {"time.write_after_read", kOrder, Timing<WriteAfterRead>},
+    {"time.released_inputs", kKeepsAlive, Timing<ReleasedInputs>},
+    {"time.deferred_error", kDeferredErrors, Timing<DeferredError>},
+    {"time.threads", kThreads, Timing<Threads>},
+    {"time.fork", kFork, Timing<Fork>},
 };
 
 }  // namespace

@@ -2,82 +2,41 @@
 // checked for payloads that outlive it.
 
 #include <fmt/core.h>
-#include <malloc.h>
-
-#include <algorithm>
 
 #include "tests/conformance/case.h"
 #include "tests/conformance/ledger.h"
 #include "tests/conformance/subject.h"
 #include "tests/conformance/worker.h"
 
-// Defined where a sanitizer has replaced malloc.
-extern "C" [[gnu::weak]] size_t __sanitizer_get_current_allocated_bytes();
-
 namespace tp::conformance {
 namespace {
 
 constexpr int64_t kLength = 65536;
 
-int64_t HeapInUse() {
-  if (__sanitizer_get_current_allocated_bytes != nullptr) {
-    return static_cast<int64_t>(__sanitizer_get_current_allocated_bytes());
-  }
-  const struct mallinfo2 heap = mallinfo2();
-  return static_cast<int64_t>(heap.uordblks + heap.hblkhd);
-}
-
-// -1 if the device does not say.
-int64_t DeviceInUse(const Subject& subject) {
-  subject.Drain();
-  TpMemory memory = {.struct_size = sizeof memory};
-  const InHook running("memory");
-  Check(api->memory(subject.device().get(), &memory));
-  return memory.in_use;
-}
-
-// Pools and caches grow at first, whereas a leak grows in every batch.
-void ExpectSteadyMemory(const Subject& subject, const Rule& rule,
-                        const std::function<void()>& round) {
-  constexpr int kBatches = 4;
-  constexpr int kRounds = 16;
-  int64_t growth = 0;
-  for (int batch = 0; batch < kBatches; ++batch) {
-    const int64_t heap = HeapInUse();
-    const int64_t device = DeviceInUse(subject);
-    for (int i = 0; i < kRounds; ++i) round();
-    growth = DeviceInUse(subject) - device;
-    growth = std::max(growth, HeapInUse() - heap) / kRounds;
-    if (growth < kLength / 2) return;
-  }
-  throw Violation(rule, "no growth in memory",
-                  fmt::format("a leak of {} bytes each time", growth));
-}
-
 void Payloads(Subject& subject) {
   Step("tensors that are made, combined and released, over and over");
-  ExpectSteadyMemory(subject, kFreesOnce, [&] {
+  subject.ExpectSteadyMemory(kFreesOnce, [&] {
     Download(subject.Work(subject.device(), 0, kLength));
   });
 }
 
 void MemoryFigures(Subject& subject) {
-  const int64_t before = DeviceInUse(subject);
+  const int64_t before = subject.MemoryInUse();
   if (before < 0) throw Unsupported("the device does not report its memory");
   const Array array = Noise(subject.dtype(), {kLength});
   const auto size = static_cast<int64_t>(array.bytes.size());
   Step(TypeText(array));
   Tensor tensor = Upload(array, subject.device());
-  if (const int64_t held = DeviceInUse(subject) - before; held < size) {
+  if (const int64_t held = subject.MemoryInUse() - before; held < size) {
     throw Violation(kMemoryFigures,
                     fmt::format("in_use up by {} bytes or more", size),
                     fmt::format("up by {}", held));
   }
   tensor = {};
-  if (!Eventually([&] { return DeviceInUse(subject) <= before; })) {
+  if (!Eventually([&] { return subject.MemoryInUse() <= before; })) {
     throw Violation(kMemoryFigures,
                     fmt::format("in_use back at {} after release", before),
-                    std::to_string(DeviceInUse(subject)));
+                    std::to_string(subject.MemoryInUse()));
   }
 }
 
@@ -101,7 +60,7 @@ void OutOfMemory(Subject& subject) {
   const Shape huge = {int64_t{1} << 56};
   const Array some = subject.Numbers({kLength});
   Step("a copy of 2^56 elements to the device");
-  ExpectSteadyMemory(subject, kFailureLeaksNothing, [&] {
+  subject.ExpectSteadyMemory(kFailureLeaksNothing, [&] {
     ExpectRefusal(subject, [&] {
       Tensor tensor;
       Check(api->from_host(nullptr, subject.device().get(), some.dtype,
@@ -128,7 +87,7 @@ void FailedKernel(Subject& subject) {
     });
   };
   subject.ExpectNoLeak(kFailureLeaksNothing, fail);
-  ExpectSteadyMemory(subject, kFailureLeaksNothing, fail);
+  subject.ExpectSteadyMemory(kFailureLeaksNothing, fail);
 }
 
 // Fails the first call that the device makes to a component, then the second,

@@ -62,6 +62,9 @@ void Report::Finished(const std::string& name, const Outcome& outcome) {
   if (outcome.verdict == Verdict::kFailed) {
     count = &Tally::failed;
     failures_.push_back(name);
+    if (outcome.text.starts_with(fmt::format("rule {}:", kLoads.number))) {
+      loaded_ = false;
+    }
     fmt::print("\n{} {}\n{}\n\n", kFailed, name, outcome.text);
   } else if (outcome.verdict == Verdict::kUnsupported) {
     count = &Tally::unsupported;
@@ -113,7 +116,17 @@ void Report::PrintOpTable() const {
   }
 }
 
-void Report::End() {
+std::string Report::Conclusion(bool partial) const {
+  if (!loaded_) return "could not be loaded";
+  if (!failures_.empty()) return "does not conform";
+  if (!conforms()) return "had nothing checked";
+  if (!partial) return "conforms";
+  return fmt::format("was checked in part, and the {} selected case{}{} passed",
+                     total_.passed, total_.passed == 1 ? "" : "s",
+                     total_.unsupported > 0 ? " that it supports" : "");
+}
+
+void Report::End(bool partial) {
   EndGroup();
   if (!routes_.empty()) {
     fmt::print(
@@ -129,11 +142,9 @@ void Report::End() {
       std::chrono::steady_clock::now() - start_;
   const int not_run =
       num_cases_ - total_.passed - total_.unsupported - total_.failed;
-  const char* verdict = conforms()          ? "conforms"
-                        : failures_.empty() ? "had nothing checked"
-                                            : "does not conform";
   fmt::print("\n{} {}: {} passed, {} not supported, {} failed{}, in {:.1f} s\n",
-             device_, verdict, total_.passed, total_.unsupported, total_.failed,
+             device_, Conclusion(partial), total_.passed, total_.unsupported,
+             total_.failed,
              not_run > 0 ? fmt::format(", {} not run", not_run) : "",
              time.count());
 }

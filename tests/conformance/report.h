@@ -17,7 +17,8 @@ class Report {
   void Begin(const std::string& device, int num_cases);
   void Starting(const std::string& name) const;
   void Finished(const std::string& name, const Outcome& outcome);
-  void End();
+  // A `partial` run left cases out, so it certifies nothing.
+  void End(bool partial);
 
   int failed() const { return static_cast<int>(failures_.size()); }
   // A run that checked nothing does not count.
@@ -32,9 +33,11 @@ class Report {
 
   void EndGroup();
   void PrintOpTable() const;
+  std::string Conclusion(bool partial) const;
 
   std::string device_;
   int num_cases_ = 0;
+  bool loaded_ = true;
   const std::chrono::steady_clock::time_point start_ =
       std::chrono::steady_clock::now();
   std::string group_;

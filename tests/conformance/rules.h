@@ -24,7 +24,7 @@ inline constexpr Rule
     kFailsCleanly = {"2.3", "What cannot be done is an error, and the device stays usable."},
 
     kFreesOnce = {"3.1", "A payload is freed by deallocate, and only there."},
-    kReleases = {"3.2", "Every tensor that a device retains or makes is released."},
+    kReleases = {"3.2", "All that a device retains or allocates is released."},
     kFailureLeaksNothing = {"3.3", "A failed call leaves nothing behind."},
     kMemoryFigures = {"3.4", "The memory figures follow the live tensors."},
 

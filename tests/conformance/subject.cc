@@ -2,6 +2,7 @@
 
 #include <dlfcn.h>
 #include <fmt/core.h>
+#include <malloc.h>
 
 #include <algorithm>
 #include <chrono>
@@ -13,8 +14,19 @@
 #include "tests/conformance/text.h"
 #include "tests/conformance/worker.h"
 
+// Defined where a sanitizer has replaced malloc.
+extern "C" [[gnu::weak]] size_t __sanitizer_get_current_allocated_bytes();
+
 namespace tp::conformance {
 namespace {
+
+int64_t HeapInUse() {
+  if (__sanitizer_get_current_allocated_bytes != nullptr) {
+    return static_cast<int64_t>(__sanitizer_get_current_allocated_bytes());
+  }
+  const struct mallinfo2 heap = mallinfo2();
+  return static_cast<int64_t>(heap.uordblks + heap.hblkhd);
+}
 
 // A device of `kind`, over as many CPUs as it needs components.
 Device OpenKind(const std::string& kind) {
@@ -51,11 +63,12 @@ std::string Load(const std::string& file) {
 
 }  // namespace
 
-bool Eventually(const std::function<bool()>& done) {
-  constexpr int kTries = 50;
-  for (int i = 0; i < kTries; ++i) {
+bool Eventually(const std::function<bool()>& done,
+                std::chrono::milliseconds patience) {
+  constexpr std::chrono::milliseconds kPause(5);
+  for (int64_t i = 0; i < patience / kPause; ++i) {
     if (done()) return true;
-    std::this_thread::sleep_for(std::chrono::milliseconds(5));
+    std::this_thread::sleep_for(kPause);
   }
   return false;
 }
@@ -132,6 +145,24 @@ void Subject::ExpectWorks(const Rule& rule, uint64_t seed) const {
   }
 }
 
+void Subject::ExpectCombines(int64_t length) const {
+  const Op combine = Combine();
+  const Array a = Numbers({length}, 1);
+  const Array b = Numbers({length}, 2);
+  Step(fmt::format("{0} over {1}, with a wait after each step; see op.{0}/{2}",
+                   combine.get()->name, TypeText(a), api->dtype_name(a.dtype)));
+  const auto run = [&](const Device& device) {
+    const Tensor x = Upload(a, device);
+    Drain();
+    const Tensor y = Upload(b, device);
+    Drain();
+    const Tensor result = combine({x, y});
+    Drain();
+    return Download(result);
+  };
+  ExpectSame(kValues, run(Reference()), run(device_));
+}
+
 void Subject::Drain() const {
   const InHook running("wait");
   api->error_free(api->wait(nullptr, device_.get(), nullptr));
@@ -140,16 +171,47 @@ void Subject::Drain() const {
 void Subject::ExpectNoLeak(const Rule& rule,
                            const std::function<void()>& body) const {
   int64_t before = 0;
-  for (int pass = 0; pass < 2; ++pass) {
+  // The first wait is short, as a device with a cache always sits it out.
+  for (const int milliseconds : {250, 2000}) {
     before = ledger.live_payloads;
     body();
     Drain();
-    if (Eventually([&] { return ledger.live_payloads <= before; })) return;
+    if (Eventually([&] { return ledger.live_payloads <= before; },
+                   std::chrono::milliseconds(milliseconds))) {
+      return;
+    }
   }
   Step("");
   throw Violation(rule, "every payload deallocated once its tensors are gone",
                   fmt::format("{} still alive on the device or its components",
                               ledger.live_payloads - before));
+}
+
+int64_t Subject::MemoryInUse() const {
+  Drain();
+  TpMemory memory = {.struct_size = sizeof memory};
+  const InHook running("memory");
+  Check(api->memory(device_.get(), &memory));
+  return memory.in_use;
+}
+
+// Pools and caches grow at first, whereas a leak grows in every batch.
+void Subject::ExpectSteadyMemory(const Rule& rule,
+                                 const std::function<void()>& round,
+                                 int rounds) const {
+  constexpr int kBatches = 4;
+  constexpr int64_t kLeastLeak = 32768;
+  int64_t growth = 0;
+  for (int batch = 0; batch < kBatches; ++batch) {
+    const int64_t heap = HeapInUse();
+    const int64_t device = MemoryInUse();
+    for (int i = 0; i < rounds; ++i) round();
+    growth = MemoryInUse() - device;
+    growth = std::max(growth, HeapInUse() - heap) / rounds;
+    if (growth < kLeastLeak) return;
+  }
+  throw Violation(rule, "no growth in memory",
+                  fmt::format("a leak of {} bytes each time", growth));
 }
 
 }  // namespace tp::conformance

@@ -3,6 +3,7 @@
 #ifndef TENSORPLUG_TESTS_CONFORMANCE_SUBJECT_H_
 #define TENSORPLUG_TESTS_CONFORMANCE_SUBJECT_H_
 
+#include <chrono>
 #include <functional>
 #include <string>
 
@@ -21,7 +22,8 @@ inline constexpr TpContext kNoFallback = {.struct_size = sizeof(TpContext),
                                           .fallback = TP_FALLBACK_FORBID};
 
 // Whether `done` holds soon, as a device may free memory on its own thread.
-bool Eventually(const std::function<bool()>& done);
+bool Eventually(const std::function<bool()>& done,
+                std::chrono::milliseconds patience = std::chrono::seconds(2));
 
 // Lives in a worker's child.
 class Subject {
@@ -50,12 +52,21 @@ class Subject {
   Tensor Work(const Device& device, uint64_t seed, int64_t length = 1000) const;
   // Throws a Violation of `rule` unless that chain gives the right values here.
   void ExpectWorks(const Rule& rule, uint64_t seed = 0) const;
+  // Throws a Violation of kValues if Combine is wrong even with a wait after
+  // each step. A case calls it first so as not to blame that on timing.
+  void ExpectCombines(int64_t length) const;
 
   // Waits for all work. Its failures are for those who read its results.
   void Drain() const;
   // Calls `body`, and throws a Violation of `rule` if each call leaves more
   // payloads alive. What only the first call leaves is a cache.
   void ExpectNoLeak(const Rule& rule, const std::function<void()>& body) const;
+  // In bytes, once all work is done; -1 if the device does not say.
+  int64_t MemoryInUse() const;
+  // Calls `round` in batches of `rounds`, and throws a Violation of `rule` if
+  // the heap or the device's memory grows by 32 KiB a call in every batch.
+  void ExpectSteadyMemory(const Rule& rule, const std::function<void()>& round,
+                          int rounds = 16) const;
 
  private:
   const Target& target_;

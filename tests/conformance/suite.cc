@@ -1,6 +1,9 @@
 #include "tests/conformance/suite.h"
 
+#include <algorithm>
+#include <span>
 #include <sstream>
+#include <stdexcept>
 #include <utility>
 
 #include "tests/conformance/case.h"
@@ -26,6 +29,13 @@ const Case* FixedCase(const std::string& name) {
   return nullptr;
 }
 
+bool Uses(const TpDevice& device, const std::string& kind) {
+  return device.kind == kind ||
+         std::ranges::any_of(
+             std::span(device.components, device.num_components),
+             [&](const TpDevice* part) { return Uses(*part, kind); });
+}
+
 }  // namespace
 
 Suite::Suite(Target target, std::chrono::duration<double> patience)
@@ -35,6 +45,9 @@ Suite::Suite(Target target, std::chrono::duration<double> patience)
               patience),
       case_names_{std::string(kOpenCase)} {
   opening_ = worker_.Ask(case_names_.front());
+  if (opening_.verdict == Verdict::kUnsupported) {
+    throw std::runtime_error(opening_.text);
+  }
   if (!opened()) return;
   std::istringstream survey(std::exchange(opening_.text, ""));
   std::getline(survey, device_name_);
@@ -74,6 +87,13 @@ std::string Suite::Serve(const std::string& name) {
 // One line each: the device, its plugin's file, and the other cases.
 std::string Suite::Survey() {
   subject_.Open();
+  if (!target_.file.empty()) {
+    const std::string kind = LoadPlugin(target_.file);
+    if (!Uses(*subject_.device().get(), kind)) {
+      throw Unsupported(target_.file + " is a plugin of kind " + kind +
+                        ", which " + target_.spec + " does not use");
+    }
+  }
   std::ostringstream survey;
   survey << subject_.device()->name << '\n'
          << (target_.file.empty() ? subject_.plugin_file() : target_.file)

@@ -18,7 +18,8 @@ inline constexpr std::string_view kOpenCase = "loading.open";
 
 class Suite {
  public:
-  // Runs kOpenCase. If that fails, it is the only case.
+  // Runs kOpenCase. If that fails, it is the only case. Throws if the target
+  // names a file that its device does not use.
   Suite(Target target, std::chrono::duration<double> patience);
 
   bool opened() const { return opening_.verdict == Verdict::kPassed; }

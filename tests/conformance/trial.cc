@@ -15,6 +15,11 @@ namespace {
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
 constexpr size_t kNumSpecials = 16;
+// Its exponential overflows in every dtype.
+constexpr double kShift = 1024;
+// A stable method such as Welford's errs in proportion to the shift, and a
+// naive one in proportion to its square.
+constexpr int kShiftedSlack = 256;
 
 bool IsInput(const TpParam& param) { return param.kind >= TP_OPERAND; }
 
@@ -56,6 +61,8 @@ double FloatAt(const Source& source, size_t i, const FloatLimits& limits) {
       return 0.125 + 2 * unit;
     case Fill::kWide:
       return std::ldexp(small, static_cast<int>(bits % 21) - 10);
+    case Fill::kShifted:
+      return kShift + small;
     case Fill::kOneNan:
       return source.IsOddOneOut(i) ? kNan : small;
     case Fill::kOneGreatest:
@@ -99,6 +106,7 @@ uint64_t IntegerAt(const Source& source, size_t i, DLDataType dtype) {
   const uint64_t width = dtype.bits;
   switch (source.fill) {
     case Fill::kSigned:
+    case Fill::kShifted:
     case Fill::kOneNan:
       break;
     case Fill::kPositive:
@@ -254,6 +262,7 @@ Layout Trial::LayoutOf(size_t input) const {
 
 Arguments Trial::Make() const {
   Arguments arguments = {op, {}, attrs};
+  if (fill == Fill::kShifted) arguments.slack = kShiftedSlack;
   for (size_t i = 0; i < shapes.size(); ++i) {
     arguments.inputs.emplace_back();
     if (const std::optional<Shape>& shape = shapes[i]) {
@@ -276,7 +285,7 @@ std::string Trial::Text(const Arguments& arguments) const {
     text += fmt::format("\n            {} = {}", ParamAt(*op, true, i).name,
                         ArrayText(*input));
     if (first_layout) text += fmt::format(", {}", LayoutName(LayoutOf(i)));
-    if (donate) text += ", donated";
+    if (Donates(i)) text += ", donated";
   }
   return text;
 }
@@ -317,6 +326,9 @@ std::vector<Trial> Variations(const Trial& sample, bool strided) {
   if (small || sample.op->name == std::string_view("pow"))
     vary(Fill::kPositive);
   if (small && specials && (pointwise || !real_floats)) vary(Fill::kWide);
+  if (small && real_floats && Has(*sample.op, kIgnoresShift)) {
+    vary(Fill::kShifted);
+  }
   if (specials && !pointwise) {
     if (real_floats) vary(Fill::kOneNan);
     vary(Fill::kOneGreatest);
@@ -335,7 +347,11 @@ std::vector<Trial> Variations(const Trial& sample, bool strided) {
   const bool odd = !small && sample.Size() % 4 == 1;
   if (strided && odd) vary(plain).first_layout = 2;
   if ((small || odd) && (sample.op->flags & TP_OP_PURE) != 0) {
-    vary(plain).donate = true;
+    vary(plain).donated = UINT64_MAX;
+    const size_t inputs = std::min<size_t>(sample.shapes.size(), 64);
+    for (size_t i = 0; small && inputs > 1 && i < inputs; ++i) {
+      if (sample.shapes[i]) vary(plain).donated = uint64_t{1} << i;
+    }
   }
   return trials;
 }

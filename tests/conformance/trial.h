@@ -18,6 +18,7 @@ enum class Fill : uint8_t {
   kSigned,    // Small, of either sign.
   kPositive,  // Small, for ops that refuse others or give NaN.
   kWide,      // Of many magnitudes.
+  kShifted,   // Small, around a large mean. Only for real floats.
   // The rest are special. These three are kSigned but for one element.
   kOneNan,
   kOneGreatest,  // Infinity, or the greatest integer.
@@ -29,6 +30,9 @@ enum class Fill : uint8_t {
 struct Trial {
   // The most elements in an input or in a shape attribute.
   int64_t Size() const;
+  bool Donates(size_t input) const {
+    return input < 64 && (donated >> input & 1) != 0;
+  }
   Layout LayoutOf(size_t input) const;
   Arguments Make() const;
   std::string Text(const Arguments& arguments) const;
@@ -41,8 +45,8 @@ struct Trial {
   // The place in kLayouts of the first input's layout; the others have the next
   // ones. All are dense without it.
   std::optional<size_t> first_layout;
-  bool donate = false;
-  size_t skip = 0;  // The values start this far into their sequence.
+  uint64_t donated = 0;  // As in TpCall.
+  size_t skip = 0;       // The values start this far into their sequence.
 };
 
 // Samples with more elements are about indexing, and get fewer variations.

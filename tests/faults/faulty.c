@@ -30,7 +30,8 @@ static TpError* Unlock(Device* device, TpError* error) {
 
 static TpError* FillSlot(Device* device, TpTensor* slot) {
   const size_t size = tp_num_bytes(slot);
-  slot->payload = Allocate(device, size);
+  const bool fits = size <= 16 << 20 || !Has(device, "small_memory");
+  slot->payload = fits ? Allocate(device, size) : NULL;
   if (slot->payload != NULL) return NULL;
   if (Has(device, "unchecked_malloc")) return NULL;
   return tp->error(TP_RESOURCE_EXHAUSTED, "cannot allocate %zu bytes", size);
@@ -53,6 +54,10 @@ static float FloatAt(const Job* job, int input, int64_t i) {
 }
 
 static bool Add(const Device* device, const Job* job, int64_t i, char* value) {
+  if (Has(device, "broadcast_16") &&
+      job->inputs[0].count != job->inputs[1].count) {
+    i = (uint16_t)i;
+  }
   float sum = FloatAt(job, 0, i) + FloatAt(job, 1, i);
   if (Has(device, "imprecise")) sum = nextafterf(sum, 0);
   if (Has(device, "lost_zero_sign") && sum == 0) sum = 0;
@@ -87,12 +92,24 @@ static bool Take(const Device* device, const Job* job, int64_t i, char* value) {
   return true;
 }
 
+// Of a vector, without subtracting its maximum.
+static bool NaiveSoftmax(const Device* device, const Job* job, int64_t i,
+                         char* value) {
+  float sum = 0;
+  for (int64_t j = 0; j < job->result.count; ++j)
+    sum += expf(FloatAt(job, 0, j));
+  const float share = expf(FloatAt(job, 0, i)) / sum;
+  memcpy(value, &share, sizeof share);
+  return true;
+}
+
 static const struct {
   const char* op;
   Element element;
   bool any_dtype;
 } kKernels[] = {{"add", Add, false},
                 {"maximum", Maximum, false},
+                {"nn.softmax", NaiveSoftmax, false},
                 {"assign", Copy, true},
                 {"copy", Copy, true},
                 {"take", Take, true}};
@@ -115,6 +132,11 @@ static void Misbehave(const Device* device, const TpCall* call) {
   }
   if (Has(device, "exit")) _exit(0);
   while (Has(device, "hang")) pause();
+  if (Has(device, "scratch_leak") && tp_num_bytes(call->inputs[0]) > 65536) {
+    static void* volatile scratch;
+    scratch = malloc(65536);
+    (void)scratch;
+  }
   if (Has(device, "kept_input")) tp->retain(call->inputs[0]);
 }
 
@@ -150,6 +172,12 @@ static TpError* Launch(Device* device, const TpCall* call) {
   }
   job.result = OperandOf(writes ? call->inputs[0] : slot);
   Submit(device, job);
+  if (Has(device, "any_donation") && call->donated != 0 &&
+      slot->payload != call->inputs[0]->payload) {
+    Flush(device);
+    const Buffer* first = call->inputs[0]->payload;
+    if (first->size > 0) memset(first->data, 0, first->size);
+  }
   if (Has(device, "wrong_shape") && slot->rank == 2) slot->shape[1] = 1;
   return NULL;
 }
@@ -173,7 +201,9 @@ static TpError* Kernel(void* state, const TpContext* context,
 
 static TpKernel FindKernel(void* state, const TpOp* op, DLDataType operands,
                            DLDataType result, void** kernel_state) {
-  return ElementOf(op, result) != NULL ? Kernel : NULL;
+  const Element element = ElementOf(op, result);
+  if (element == NaiveSoftmax && !Has(state, "naive_softmax")) return NULL;
+  return element != NULL ? Kernel : NULL;
 }
 
 static TpError* CopyToDevice(void* state, const TpContext* context,
@@ -234,6 +264,7 @@ static TpError* Summarize(void* state, const TpContext* context,
 
 static TpError* Wait(void* state, const TpContext* context,
                      const TpTensor* tensor) {
+  if (Has(state, "early_wait")) return NULL;
   Device* device = Lock(state);
   return Unlock(device, Finish(device, tensor));
 }
@@ -270,7 +301,7 @@ static TpError* ExportDlpack(void* state, const TpContext* context,
                              DLTensor* result) {
   char* data = ((Buffer*)tensor->payload)->data;
   result->data = data != NULL ? data + tensor->offset : NULL;
-  return Has(state, "early_export") ? NULL : Wait(state, context, tensor);
+  return Wait(state, context, tensor);
 }
 
 static TpError* Memory(void* state, TpMemory* memory) {
@@ -295,6 +326,7 @@ static TpError* Open(TpDevice* opened) {
     free(device);
     return tp->error(TP_UNAVAILABLE, "the device is busy");
   }
+  if (Has(device, "exit_crash")) atexit(abort);
   if (Has(device, "unknown_flag")) opened->flags |= 1U << 31;
   opening_thread = pthread_self();
   opening_process = getpid();

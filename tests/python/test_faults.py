@@ -46,12 +46,14 @@ FAULTS = [
     (entry("crash"), "loading.open", "2.1", "ended in tp_plugin_entry: signal 6"),
     (faulty("crash"), "op.add/float32", "2.1", "ended in a kernel: signal 11"),
     (faulty("exit"), "op.add/float32", "2.1", "exit status 0"),
+    (faulty("exit_crash"), "loading.exit", "2.1", "signal 6"),
     (faulty("hang"), "op.add/float32", "2.2", "a hang of 2 s in a kernel"),
     (faulty("unchecked_malloc"), "ownership.out_of_memory", "2.3", "set no payload"),
     (faulty("leak"), "ownership.payloads", "3.1", "a leak of"),
     (faulty("double_free"), "copy.round_trip", "3.1", "ended in deallocate"),
     (faulty("kept_input"), "op.add/float32", "3.2", "still alive"),
     (faulty("kept_input"), "loading.reopen", "3.2", "still holds itself"),
+    (faulty("scratch_leak"), "op.maximum/float32", "3.2", "a leak of"),
     (pair("leaked_part"), "copy.large", "3.2", "1 still alive"),
     (faulty("failure_leak"), "ownership.failed_kernel", "3.3", "a leak of"),
     (pair("failure_leak"), "ownership.failed_component", "3.3", "1 still alive"),
@@ -64,9 +66,13 @@ FAULTS = [
     (faulty("wrong_shape"), "op.add/float32", "5.1", "gave shape"),
     (faulty("imprecise"), "op.add/float32", "5.2", "x1 = float32[] "),
     (faulty("index_16"), "op.add/float32", "5.2", "at element 65536"),
+    (faulty("index_16"), "time.chain", "5.2", "see op.add/float32"),
+    (faulty("broadcast_16"), "op.add/float32", "5.2", "at element 65536"),
+    (faulty("naive_softmax"), "op.nn.softmax/float32", "5.2", "x = float32[1] {102"),
     (faulty("lost_nan"), "op.maximum/float32", "5.3", "expected: nan"),
     (faulty("lost_zero_sign"), "op.add/float32", "5.3", "expected: -0 "),
     (faulty("written_input"), "op.add/float32", "5.4", "x2 = float32[] "),
+    (faulty("any_donation"), "op.add/float32", "5.4", "donated"),
     (faulty("cleared_donation"), "op.add/float32", "5.5", "donated"),
     (faulty("ignored_strides"), "op.copy/float32", "6.1", "x = float32[2] "),
     (faulty("ignored_offset"), "op.copy/float32", "6.1", "offset"),
@@ -80,7 +86,7 @@ FAULTS = [
     (faulty("race"), "time.threads", "7.4", "4 threads"),
     (faulty("thread_bound"), "time.threads", "7.4", "no current driver context"),
     (faulty("process_bound"), "time.fork", "7.5", "no current driver context"),
-    (faulty("early_export"), "dlpack.export_pending", "8.1", "without a wait"),
+    (faulty("early_wait"), "dlpack.export_pending", "8.1", "without a wait"),
     (faulty("ignored_byte_offset"), "dlpack.import", "8.2", "offset"),
     (faulty("early_deleter"), "dlpack.import", "8.3", "while the tensor lives"),
     (faulty("lost_deleter"), "dlpack.import", "8.3", "found:    none"),
@@ -123,6 +129,8 @@ def test_every_rule_has_a_fault_a_section_and_a_citation():
     "arguments",
     [
         ["faulty"],
+        [faulty("small_memory"), "--only", "copy.large"],
+        [str(BUILT / "tensorplug_faulty.so"), "pair(cpu, faulty)", "--only", "copy.large"],
         [str(BUILT / "tensorplug_pair.so"), "--only", "-op.*"],
         ["pair(faulty, cpu)", "--only", "composite.*:ownership.*"],
         [entry("shorter_hooks"), "--only=-op.*"],
@@ -160,6 +168,13 @@ def test_a_plugins_own_ops_get_cases():
     assert "op.entry.square/float32\n" in check(entry("vendor_op"), "--list")[1]
 
 
+def test_only_a_whole_run_certifies():
+    status, output = check("faulty", "--only", "copy.large:copy.round_trip")
+    assert "the 2 selected cases passed" in output
+    assert "conforms" not in output
+    assert status == 0
+
+
 def test_a_run_that_checks_nothing_fails():
     status, output = check("faulty", "--only", "op.exp/*")
     assert "had nothing checked: 0 passed, 1 not supported" in output
@@ -192,6 +207,9 @@ def test_junit_keeps_a_plugins_output_as_text(tmp_path):
         (["faulty", "--only", "nothing"], 2, "no case matches 'nothing'"),
         (["cpu", "--junit", str(BUILT)], 2, "Is a directory"),
         (["absent.so"], 1, "absent.so: No such file or directory"),
+        (["absent.so"], 1, "absent.so could not be loaded"),
+        (["cpu", "--junit", str(BUILT / "absent.so")], 2, "--junit would overwrite"),
+        ([str(BUILT / "tensorplug_faulty.so"), "cpu"], 2, "kind faulty, which cpu does not use"),
         (["absent"], 1, "no plugin of kind absent"),
     ],
 )
