@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import torch
 from harness import Case
-from transformers import AutoModel
+from transformers import AutoModel, logging
 
 import tensorplug as tp
 
@@ -16,6 +16,7 @@ import tensorplug as tp
 def cases() -> Iterator[Case]:
     example = runpy.run_path(str(Path(__file__).parents[1] / "examples" / "embed.py"))
     folder = example["find_model"](example["MODEL"])
+    logging.set_verbosity_error()
     model = AutoModel.from_pretrained(folder, add_pooling_layer=False)
     ids = np.random.default_rng(0).integers(1000, 30000, (32, 64))
     mask = np.ones(ids.shape, bool)

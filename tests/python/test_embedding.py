@@ -73,3 +73,10 @@ def test_model_from_a_folder(expected, tmp_path):
 def test_bad_input_names_its_cause(tmp_path):
     assert "no plugin of kind gpu" in run_embed("--device", "gpu", "Hi").stderr
     assert "lacks config.json" in run_embed("--model", tmp_path, "Hi").stderr
+
+
+def test_long_input_shows_progress(tmp_path):
+    lines = tmp_path / "lines.txt"
+    lines.write_text(f"{SENTENCES[3]}\n" * 64)
+    options = ["--batch-size", "4", "--device", "cpu(threads=1)"]
+    assert "64/64" in run_embed("--input", lines, *options).stderr
