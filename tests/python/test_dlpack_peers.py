@@ -149,6 +149,7 @@ def test_pyarrow(name, pyarrow):
         tp.from_dlpack(pyarrow.array([1, None]))
 
 
+@pytest.mark.peers
 @pytest.mark.parametrize("start", [1, 100_000])
 def test_torch_views_without_storage_are_refused(start, torch):
     with pytest.raises(BufferError, match="no storage"):
