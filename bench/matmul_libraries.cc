@@ -10,7 +10,6 @@
 #include <dlfcn.h>
 #include <dnnl.h>
 #include <libxsmm.h>
-#include <omp.h>
 
 #include <algorithm>
 #include <array>
@@ -26,6 +25,9 @@
 #include <vector>
 
 #include "tensorplug/runtime.hpp"
+
+// From omp.h, of which each compiler has its own; oneDNN uses that of GCC.
+extern "C" void omp_set_num_threads(int threads);
 
 namespace {
 

@@ -31,7 +31,7 @@ fs::path IncludeDir() {
 }
 
 std::string Answer(const std::string& option) {
-  const std::string lib = LibraryDir();
+  std::string lib = LibraryDir();
   if (option == "--cflags") return "-I" + IncludeDir().string();
   if (option == "--libs") {
     return fmt::format("-L{0} -Wl,-rpath,{0} -ltensorplug", lib);
