@@ -59,6 +59,7 @@ tensorplug_dep = declare_dependency(dependencies: api_dep, link_with: libtensorp
 plugin_recipes = {}
 subdir('plugins/cpu')
 subdir('plugins/parallel')
+subdir('plugins/tpu')
 
 plugins = []
 foreach kind, recipe : plugin_recipes

@@ -1,4 +1,7 @@
 core_sources = dlpack_sources + files(
+  'abi/gradients.cc',
+  'abi/programs.cc',
+  'abi/runtime.cc',
   'base/dtype.cc',
   'base/global_lock.cc',
   'base/profile.cc',
@@ -19,26 +22,14 @@ core_sources = dlpack_sources + files(
   'movement/dlpack.cc',
   'movement/print.cc',
   'movement/transfer.cc',
-  'ops/collective.cc',
-  'ops/creation.cc',
-  'ops/elementwise.cc',
-  'ops/expr.cc',
-  'ops/indexing.cc',
-  'ops/linear_algebra.cc',
-  'ops/manipulation.cc',
-  'ops/nn.cc',
-  'ops/reduction.cc',
-  'ops/registered.cc',
-  'ops/rules.cc',
-  'ops/signature.cc',
-  'ops/table.cc',
-  'runtime.cc',
   'tensor/scalar.cc',
   'tensor/tensor.cc',
 )
+subdir('ops')
+subdir('gradient')
 
 # Debian's static Abseil cannot go into a shared object.
 core_deps = [api_dep, dependency('fmt'), dependency('threads'), dependency('dl')]
-foreach part : ['inlined_vector', 'status', 'statusor', 'strings']
+foreach part : ['flat_hash_map', 'inlined_vector', 'status', 'statusor', 'strings']
   core_deps += dependency('absl_' + part, static: false)
 endforeach

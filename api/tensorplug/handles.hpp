@@ -66,6 +66,15 @@ using Ints = std::span<const int64_t>;
 inline Ints ShapeOf(const TpTensor& tensor) {
   return {tensor.shape, static_cast<size_t>(tensor.rank)};
 }
+inline Ints ShapeOf(const TpValue& value) {
+  return {value.shape.data, value.shape.size};
+}
+inline TpType TypeOf(const TpTensor& tensor) {
+  return {tensor.device,
+          tensor.dtype,
+          tensor.varies,
+          {tensor.shape, static_cast<size_t>(tensor.rank)}};
+}
 inline Ints IntsOf(const TpAttr& attr) {
   return {attr.ints.data, attr.ints.size};
 }
@@ -212,34 +221,49 @@ class Tensor {
   TpTensor* tensor_ = nullptr;
 };
 
-// An op with one result. Keep one to avoid looking its name up again.
+// Lends a list of handles to a C function, or has it fill them. A Tensor is
+// laid out as its one pointer.
+inline TpTensors Lend(std::span<const Tensor> tensors) {
+  static_assert(sizeof(Tensor) == sizeof(void*));
+  return {reinterpret_cast<const TpTensor* const*>(tensors.data()),
+          tensors.size()};
+}
+inline TpTensor** Out(std::span<Tensor> empty) {
+  return empty.empty() ? nullptr : empty.front().out();
+}
+
+// An op. Keep one to avoid looking its name up again.
 class Op {
  public:
   explicit Op(const std::string& name) : op_(api->find_op(name.c_str())) {
     if (op_ == nullptr) throw Error(TP_NOT_FOUND, "no op is named " + name);
   }
 
+  // For an op with one result.
   Tensor operator()(const std::vector<Tensor>& inputs,
                     std::initializer_list<Attr> attrs = {},
                     const Device& device = {},
                     const TpContext* context = nullptr) const {
-    std::vector<const TpTensor*> raw;
-    raw.reserve(inputs.size());
-    for (const Tensor& input : inputs) raw.push_back(input.get());
-    const std::vector<TpAttr> plain(attrs.begin(), attrs.end());
     Tensor result;
+    Run({&result, 1}, inputs, attrs, device, context);
+    return result;
+  }
+
+  void Run(std::span<Tensor> results, const std::vector<Tensor>& inputs,
+           std::initializer_list<Attr> attrs = {}, const Device& device = {},
+           const TpContext* context = nullptr) const {
+    const std::vector<TpAttr> plain(attrs.begin(), attrs.end());
     const TpCall call = {.struct_size = sizeof(TpCall),
                          .op = op_,
                          .device = device.get(),
-                         .inputs = raw.data(),
-                         .num_inputs = raw.size(),
+                         .inputs = Lend(inputs).data,
+                         .num_inputs = inputs.size(),
                          .attrs = plain.data(),
                          .num_attrs = plain.size(),
-                         .results = result.out(),
-                         .num_results = 1,
+                         .results = Out(results),
+                         .num_results = results.size(),
                          .donated = 0};
     Check(api->run(context, &call));
-    return result;
   }
 
   const TpOp* get() const { return op_; }

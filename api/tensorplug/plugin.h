@@ -127,6 +127,27 @@ typedef struct TpHooks {
   TpError* (*unpack)(void* state, const TpContext* context,
                      const TpTensor* tensor, TpTensor** parts);
 
+  // Says whether `compile` takes this op: null if so, and otherwise
+  // TP_DECLINED with the reason, which users are shown. The call is as for a
+  // kernel, but only the dtypes and shapes of its tensors may be read. Must not
+  // block.
+  // Default, with `compile`: programs run op by op.
+  TpError* (*supports)(void* state, const TpCall* call);
+
+  // Compiles a program of ops that `supports` took, or declines. `program` and
+  // its constants stay valid until the executable is released, and the
+  // executable may run on several threads at once if the device's hooks may.
+  // An op that has no kernel runs as a program of its own, which is cached.
+  TpError* (*compile)(void* state, const TpContext* context,
+                      const TpProgram* program, TpExecutable* result);
+
+  // Runs an all_reduce over distinct devices of this plugin, or declines. Input
+  // and slot `i` are on the `i`th of them, all with one shape, and `state` is
+  // the first one's. Only asked of thread-safe devices.
+  // Default: the composite device does it with copies.
+  TpError* (*collective)(void* state, const TpContext* context,
+                         const TpCall* call);
+
   // Sets the figures that it knows. Must not block.
   // Default: all are unknown.
   // Rule 3.4.

@@ -22,6 +22,7 @@
 
 #include <exception>
 #include <functional>
+#include <memory>
 #include <new>
 #include <type_traits>
 
@@ -82,6 +83,17 @@ struct Hook {
 template <auto Function>
 inline constexpr internal::Hook<Function> Hook;
 
+// Makes an executable of an object with the methods Run and Text.
+template <typename Compiled>
+void Install(std::unique_ptr<Compiled> compiled, TpExecutable* result) {
+  result->run = Hook<&Compiled::Run>;
+  result->text = Hook<&Compiled::Text>;
+  result->release = [](void* state) noexcept {
+    delete static_cast<Compiled*>(state);
+  };
+  result->state = compiled.release();
+}
+
 // The hooks that class D has methods for.
 template <typename D>
 constexpr TpHooks HooksOf() {
@@ -113,6 +125,9 @@ constexpr TpHooks HooksOf() {
   TP_OPTIONAL_HOOK(export_dlpack, ExportDlpack);
   TP_OPTIONAL_HOOK(pack, Pack);
   TP_OPTIONAL_HOOK(unpack, Unpack);
+  TP_OPTIONAL_HOOK(supports, Supports);
+  TP_OPTIONAL_HOOK(compile, Compile);
+  TP_OPTIONAL_HOOK(collective, Collective);
   TP_OPTIONAL_HOOK(memory, Memory);
 #undef TP_OPTIONAL_HOOK
   return hooks;

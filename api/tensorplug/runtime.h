@@ -11,6 +11,7 @@
 #ifndef TENSORPLUG_RUNTIME_H_
 #define TENSORPLUG_RUNTIME_H_
 
+#include "tensorplug/program.h"
 #include "tensorplug/types.h"
 
 #ifdef __cplusplus
@@ -61,6 +62,75 @@ typedef struct TpSample {
   size_t num_attrs;
 } TpSample;
 
+// A list of tensors that a call borrows.
+typedef struct TpTensors {
+  const TpTensor* const* data;
+  size_t size;
+} TpTensors;
+
+// A function of the caller's, from tensors to tensors. The runtime may call it
+// on any thread, until it calls `release`, which may be null.
+typedef struct TpCallback {
+  // Stores new references in `results`.
+  TpError* (*call)(void* state, const TpContext* context, TpTensors inputs,
+                   TpTensor** results, size_t num_results);
+  void* state;
+  void (*release)(void* state);
+} TpCallback;
+
+// A cell that holds a tensor. Its device, dtype and shape never change.
+typedef struct TpVariable {
+  size_t struct_size;
+  TpDevice* device;
+  DLDataType dtype;
+  TpInts shape;
+} TpVariable;
+
+// A traced program, which is compiled at its first call.
+typedef struct TpFunction TpFunction;
+
+// Says where the user's code is, as "model.py:12". `locate` may be null or
+// return null. The text need only last until the next call.
+typedef struct TpLocator {
+  const char* (*locate)(void* state);
+  void* state;
+} TpLocator;
+
+typedef enum TpStage {
+  TP_STAGE_TRACED = 0,
+  TP_STAGE_OPTIMIZED = 1,    // Without identities and unused ops.
+  TP_STAGE_PARTITIONED = 2,  // Cut into pieces, with the reasons.
+  TP_STAGE_DEVICE = 3,       // What each device made of its pieces.
+} TpStage;
+
+typedef enum TpFormat {
+  TP_FORMAT_TEXT = 0,
+  TP_FORMAT_GRAPHVIZ = 1,  // Not for TP_STAGE_DEVICE.
+} TpFormat;
+
+enum {
+  // `gradient` may be called more than once, so saved values are kept.
+  TP_TAPE_PERSISTENT = 1 << 0,
+  // It watches every variable that is read under it.
+  TP_TAPE_WATCH_VARIABLES = 1 << 1,
+  // Forward mode: it saves nothing, and computes a tangent beside each value.
+  TP_TAPE_FORWARD = 1 << 2,
+};
+
+// What to differentiate, and with respect to what.
+typedef struct TpGradient {
+  size_t struct_size;
+  TpTensors targets;
+  // The cotangent of each target. The list or an entry may be null, for ones.
+  const TpTensor* const* seeds;
+  TpTensors sources;
+  TpVariable* const* variables;
+  size_t num_variables;
+  // Receives a gradient for each source and then for each variable: null where
+  // no target depends on it.
+  TpTensor** results;
+} TpGradient;
+
 // A new row for the op table, with one result.
 typedef struct TpOpRow {
   size_t struct_size;
@@ -76,6 +146,12 @@ typedef struct TpOpRow {
   // Optional: stores the result in call->results[0], using only TpRuntime.run
   // and TpRuntime.scalar. The runtime may rehearse it on tensors with no data.
   TpError* (*decompose)(const TpContext* context, const TpCall* call);
+  // Optional, and not needed beside a decomposition: stores the cotangent of
+  // input `i`, given that of call->results[0]. It uses only TpRuntime.run and
+  // TpRuntime.scalar, and is linear in `cotangent`; forward mode follows.
+  TpError* (*derivative)(const TpContext* context, const TpCall* call,
+                         const TpTensor* cotangent, size_t i,
+                         TpTensor** result);
 } TpOpRow;
 
 typedef struct TpRuntime {
@@ -153,9 +229,10 @@ typedef struct TpRuntime {
   const TpOp* (*op_at)(size_t index);        // Null past the last.
   const TpSample* (*op_sample)(const TpOp* op, size_t index);  // Likewise.
   TpError* (*register_op)(const TpOpRow* row, const TpOp** op);
-  // Checks and promotes the inputs, then tries the device's kernel, the op's
-  // decomposition if all of it stays on the device, and last the CPU, copying
-  // there and back. That fallback is counted, and the context can forbid it.
+  // Checks and promotes the inputs, then tries the device's kernel, a compiled
+  // program of that one op, the op's decomposition if all of it stays on the
+  // device, and last the CPU, copying there and back. That fallback is counted,
+  // and the context can forbid it.
   TpError* (*run)(const TpContext* context, const TpCall* call);
   // Reports the fallbacks since the process began.
   TpError* (*list_fallbacks)(void (*visit)(void* state, const char* op,
@@ -179,6 +256,76 @@ typedef struct TpRuntime {
   // Undoes `shard`. The result is on the first plain component.
   TpError* (*unshard)(const TpContext* context, const TpTensor* tensor,
                       int64_t axis, TpTensor** result);
+
+  // For composite plugins: has one plugin run the collective `call` over its
+  // own devices, with an input and a result on each. `done` is false if the
+  // devices repeat or differ in kind, or if the plugin declines.
+  TpError* (*collective)(const TpContext* context, const TpCall* call,
+                         bool* done);
+
+  // ----- Variables. No later write changes what was read or assigned.
+
+  TpError* (*variable_new)(const TpContext* context, const TpTensor* value,
+                           TpVariable** variable);
+  TpError* (*variable_read)(const TpContext* context, TpVariable* variable,
+                            TpTensor** result);
+  // Converts `value` and broadcasts it, as `assign` does. Adds it if `add`.
+  TpError* (*variable_assign)(const TpContext* context, TpVariable* variable,
+                              const TpTensor* value, bool add);
+  // Functions and tapes that use the variable keep it alive. Null is ignored.
+  void (*variable_release)(TpVariable* variable);
+
+  // ----- Programs. A recorder is used by one thread at a time.
+
+  // Starts a trace, and stores a traced tensor in `args` for each type. Calls
+  // whose context has the trace as its recorder then add to a program.
+  TpError* (*trace_begin)(const TpType* types, size_t num_args,
+                          TpLocator locator, TpRecorder** trace,
+                          TpTensor** args);
+  // Makes a function of the trace, which can then only be freed.
+  TpError* (*trace_end)(const TpContext* context, TpRecorder* trace,
+                        TpTensors results, TpFunction** function);
+  void (*recorder_free)(TpRecorder* recorder);  // Null is ignored.
+  // For plugins: keeps a piece as a function that runs on any one device, with
+  // any dimensions where the piece's are unknown. What the piece has as
+  // constant must be the same at each call, and what it replaces is donated.
+  TpError* (*function_of)(const TpProgram* piece, TpFunction** function);
+  // Whether the arguments, and the variables that it reads, have the types that
+  // the function was traced for.
+  bool (*accepts)(const TpFunction* function, TpTensors args);
+  // Runs a function; under a recorder, op by op. Its writes to variables take
+  // effect together. If it fails they keep their values, or else reading one is
+  // an error until it is assigned again.
+  TpError* (*call)(const TpContext* context, TpFunction* function,
+                   TpTensors args, TpTensor** results, size_t num_results);
+  // A function of a piece is shown as it last ran, if it has.
+  TpError* (*function_text)(const TpContext* context, TpFunction* function,
+                            TpStage stage, TpFormat format, TpSink sink);
+  void (*function_free)(TpFunction* function);  // Null is ignored.
+  // Runs `callback` on CPU copies of the inputs, at once or in its turn within
+  // a program, and moves its results, which have `types`, to their devices.
+  TpError* (*host_call)(const TpContext* context, TpCallback callback,
+                        TpTensors inputs, const TpType* types,
+                        TpTensor** results, size_t num_results);
+
+  // ----- Gradients.
+
+  TpError* (*tape_new)(uint32_t flags, TpRecorder** tape);  // TP_TAPE_*.
+  // `tangent` is for forward mode, and otherwise null.
+  TpError* (*watch)(const TpContext* context, TpRecorder* tape,
+                    const TpTensor* tensor, const TpTensor* tangent);
+  // Runs ordinary ops, which the other recorders of `context` see.
+  TpError* (*gradient)(const TpContext* context, TpRecorder* tape,
+                       const TpGradient* request);
+  // In forward mode. Stores null if the tensor depends on nothing watched.
+  TpError* (*tangent)(const TpContext* context, TpRecorder* tape,
+                      const TpTensor* tensor, TpTensor** result);
+  // Gives `outputs` again, as results whose derivative with respect to `inputs`
+  // is `backward`: from a cotangent for each output to one, or null, for each
+  // input. It must be linear.
+  TpError* (*with_derivative)(const TpContext* context, TpCallback backward,
+                              TpTensors inputs, TpTensors outputs,
+                              TpTensor** results);
 
   // ----- DLPack.
 

@@ -51,11 +51,9 @@ inline Tensor operator/(const Tensor& a, const Tensor& b) {
 
 inline Tensor Pack(const std::vector<Tensor>& parts, const Device& device,
                    const TpContext* context = nullptr) {
-  std::vector<const TpTensor*> raw;
-  raw.reserve(parts.size());
-  for (const Tensor& part : parts) raw.push_back(part.get());
   Tensor result;
-  Check(api->pack(context, device.get(), raw.data(), raw.size(), result.out()));
+  Check(api->pack(context, device.get(), Lend(parts).data, parts.size(),
+                  result.out()));
   return result;
 }
 
@@ -63,9 +61,7 @@ inline std::vector<Tensor> Unpack(const Tensor& tensor,
                                   const TpContext* context = nullptr) {
   const TpDevice* device = tensor ? tensor->device : nullptr;
   std::vector<Tensor> parts(device != nullptr ? device->num_components : 0);
-  std::vector<TpTensor*> raw(parts.size());
-  Check(api->unpack(context, tensor.get(), raw.data(), raw.size()));
-  for (size_t i = 0; i < raw.size(); ++i) *parts[i].out() = raw[i];
+  Check(api->unpack(context, tensor.get(), Out(parts), parts.size()));
   return parts;
 }
 

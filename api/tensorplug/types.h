@@ -88,9 +88,14 @@ typedef enum TpFallback {
   TP_FALLBACK_FORBID = 2,
 } TpFallback;
 
+// A trace or a tape. It sees the calls whose context, or a parent of it, names
+// it; but a trace hides the recorders of its parents.
+typedef struct TpRecorder TpRecorder;
+
 // The settings of a call; null means the defaults. A hook passes the context
 // that it was given to every runtime function that it calls, from any thread,
-// until it returns. To change a setting, make a child on the stack:
+// until it returns; such calls are never recorded. To change a setting, make a
+// child on the stack:
 //
 //   TpContext child = {sizeof child, .parent = context, .threads = 2};
 typedef struct TpContext {
@@ -98,6 +103,7 @@ typedef struct TpContext {
   const struct TpContext* parent;  // Supplies the settings left zero here.
   int32_t threads;  // The most threads to compute on; 0 leaves it open.
   TpFallback fallback;
+  TpRecorder* recorder;  // Works inside those of the parents.
   const void* reserved;  // The runtime's; null in a context of your own.
 } TpContext;
 
@@ -136,6 +142,10 @@ typedef struct TpDevice {
   size_t num_dtypes;
   DLDevice dl_device;  // Starts as {kDLExtDev, ordinal}.
   intptr_t stream;     // What DLPack producers are to order their work before.
+  // For a composite device that spans processes: how many components it has in
+  // all, and the place of `components` among them. Start as num_components, 0.
+  size_t total_components;
+  size_t first_component;
 } TpDevice;
 
 // --------------------------------------------------------------- Tensors ----
@@ -146,7 +156,14 @@ enum {
   // Its memory stands for other values too, as after `unpack` or
   // `broadcast_to`: a write gives a new tensor, and exports are read-only.
   TP_TENSOR_COPY_ON_WRITE = 1 << 1,
+  // It stands for a value in a trace, and has no payload. Hooks never meet one.
+  TP_TENSOR_TRACED = 1 << 2,
 };
+
+typedef struct TpInts {
+  const int64_t* data;
+  size_t size;
+} TpInts;
 
 // A reference-counted tensor. Only the runtime allocates one.
 typedef struct TpTensor {
@@ -162,7 +179,18 @@ typedef struct TpTensor {
   // unless the device is strided.
   int64_t offset;
   uint32_t flags;
+  // On a composite device, bit 0 is set if the components' parts may differ,
+  // bit 1 if their own components' may, and so on. 0 means replicated.
+  uint32_t varies;
 } TpTensor;
+
+// What a trace knows of a tensor.
+typedef struct TpType {
+  TpDevice* device;  // Null for the default device.
+  DLDataType dtype;
+  uint32_t varies;
+  TpInts shape;
+} TpType;
 
 // The number of elements, or TP_UNKNOWN_DIM.
 static inline int64_t tp_num_elements(const TpTensor* tensor) {
@@ -206,11 +234,6 @@ typedef enum TpKind {
   TP_MASK = 18,      // Kernels see bool.
   TP_INDICES = 19,   // Kernels see int64.
 } TpKind;
-
-typedef struct TpInts {
-  const int64_t* data;
-  size_t size;
-} TpInts;
 
 typedef struct TpAttr {
   TpKind kind;

@@ -22,9 +22,26 @@ struct Context : TpContext {
     if (threads < 0) threads = 0;
     if (fallback == TP_FALLBACK_INHERIT) fallback = TP_FALLBACK_ALLOW;
   }
+  // Unlike the other constructor, keeps the recorders of `given`.
+  struct Recorded {};
+  Context(const TpContext* given, Recorded) : Context(given) {
+    recording = FirstRecording(given);
+  }
   Context(const Context&) = delete;
   Context& operator=(const Context&) = delete;
 
+  // The first link from `link` up that names a recorder, or null.
+  static const TpContext* FirstRecording(const TpContext* link) {
+    for (; link != nullptr && link->recorder == nullptr; link = link->parent) {
+      if (link->reserved != nullptr) {
+        return static_cast<const Context*>(link->reserved)->recording;
+      }
+    }
+    return link;
+  }
+
+  // The link with the innermost recorder. Null in what hooks are given.
+  const TpContext* recording = nullptr;
   // The op whose kernel is running. If that kernel forwards the op, errors need
   // not name it twice.
   const TpOp* op = nullptr;

@@ -107,11 +107,26 @@ Status Place(Call& call) {
   return OkStatus();
 }
 
+// zeros_like and its kin read only the shape of their first input.
+uint32_t Varies(const Call& call) {
+  std::span inputs(call.inputs.data(), call.inputs.size());
+  if ((call.op->flags & TP_OP_CREATES) != 0 &&
+      call.op->params[0]->kind == TP_OPERAND && IsKnown(ShapeOf(*inputs[0]))) {
+    inputs = inputs.subspan(1);
+  }
+  uint32_t varies = 0;
+  for (const TpTensor* input : inputs) {
+    if (input != nullptr) varies |= input->varies;
+  }
+  return varies;
+}
+
 Status RefuseDtype(const Call& call) {
   std::vector<const char*> accepted;
   for (const auto& [category, name] : {std::pair{kBools, "bool"},
                                        {kIntegers, "integers"},
-                                       {kFloats, "floats"}}) {
+                                       {kFloats, "floats"},
+                                       {kComplexes, "complex numbers"}}) {
     if ((call.op->row.accepts & category) != 0) accepted.push_back(name);
   }
   return Fail(TP_UNIMPLEMENTED, "takes {}, not {}",
@@ -125,10 +140,15 @@ Status Bind(Call& call) {
   TP_RETURN_IF_ERROR(BindInputs(call));
   TP_RETURN_IF_ERROR(BindAttrs(call));
   TP_RETURN_IF_ERROR(Place(call));
+  if (call.device->composite()) call.varies = Varies(call);
   TP_RETURN_IF_ERROR(row.dtype(call));
   if ((CategoryOf(call.operands) & row.accepts) == 0) return RefuseDtype(call);
   TP_RETURN_IF_ERROR(row.shape(call));
   TP_RETURN_IF_ERROR(CheckSize(call.shape, call.dtype));
+  for (const Result& result : call.more) {
+    TP_RETURN_IF_ERROR(CheckSize(result.shape, result.dtype));
+    TP_RETURN_IF_ERROR(call.device->CheckHolds(result.dtype));
+  }
   return call.device->CheckHolds(call.dtype);
 }
 

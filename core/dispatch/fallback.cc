@@ -68,6 +68,9 @@ StatusOr<TensorRef> FallBack(const Context& context, Call& call) {
   call.device = &device;
   TP_RETURN_IF_ERROR(result.status());
   CountAndWarn(call);
+  for (Result& other : call.more) {
+    TP_ASSIGN_OR_RETURN(other.tensor, Transfer(context, *other.tensor, device));
+  }
   return Transfer(context, **result, device);
 }
 

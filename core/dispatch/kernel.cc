@@ -39,28 +39,41 @@ bool SettlePayload(const Call& call, uint64_t donations, Tensor& slot) {
 }  // namespace
 
 StatusOr<TensorRef> RunKernel(const Context& context, Kernel kernel,
-                              const Call& call) {
+                              Call& call) {
   Device& device = *call.device;
-  TensorRef slot = Tensor::Slot(device, call.dtype, call.shape);
-  if (context.rehearsing) return slot;
+  TensorRef first = Tensor::Slot(device, call.dtype, call.shape);
+  first->varies = call.varies;
+  absl::InlinedVector<TpTensor*, 4> slots = {first.get()};
+  for (Result& result : call.more) {
+    result.tensor = Tensor::Slot(device, result.dtype, result.shape);
+    result.tensor->varies = call.varies;
+    slots.push_back(result.tensor.get());
+  }
+  if (context.rehearsing) return first;
 
-  TpTensor* result = slot.get();
-  TpCall exposed = call.Exposed(&result);
+  TpCall exposed = call.Exposed(slots.data());
   exposed.donated = Donations(call);
   Context inner(&context);
   inner.op = call.op;
   const Span span("op", call.op->name, device);
   const Status status =
       device.Invoke(kernel.run, kernel.state, &inner, &exposed);
-  const bool rightful = SettlePayload(call, exposed.donated, *slot);
+  bool rightful = true;
+  for (TpTensor* slot : slots) {
+    rightful &= SettlePayload(call, exposed.donated, *Tensor::From(slot));
+  }
   TP_RETURN_IF_ERROR(status);
-  if (call.op->row.writes) return slot;
+  if (call.op->row.writes) return first;
   if (!rightful) {
     return Blame(device, "kernel",
                  "returned the payload of an input that was not donated");
   }
-  TP_RETURN_IF_ERROR(CheckFilled(*slot, call.dtype, call.shape, "kernel"));
-  return slot;
+  TP_RETURN_IF_ERROR(CheckFilled(*first, call.dtype, call.shape, "kernel"));
+  for (const Result& result : call.more) {
+    TP_RETURN_IF_ERROR(
+        CheckFilled(*result.tensor, result.dtype, result.shape, "kernel"));
+  }
+  return first;
 }
 
 }  // namespace tensorplug

@@ -16,7 +16,7 @@ inline Kernel KernelFor(const Call& call) {
 // The call's inputs are on its device and converted. Declines if the kernel
 // does.
 StatusOr<TensorRef> RunKernel(const Context& context, Kernel kernel,
-                              const Call& call);
+                              Call& call);
 
 }  // namespace tensorplug
 

@@ -31,6 +31,8 @@ StatusOr<TensorRef> Join(const Context& context, Device& device,
     }
   }
   TensorRef slot = Tensor::Slot(device, first.dtype, shape);
+  slot->varies = 1;
+  for (const TensorRef& part : parts) slot->varies |= part->varies << 1;
   const Status status =
       device.Call(&TpHooks::pack, &context, raw.data(), slot.get());
   if (IsDeclined(status)) return NotComposite();

@@ -11,6 +11,7 @@
 
 #include "core/base/dtype.h"
 #include "core/base/shape.h"
+#include "core/ops/derivative.h"
 #include "core/ops/signature.h"
 #include "core/tensor/tensor.h"
 
@@ -20,6 +21,15 @@ struct Op;
 class Expr;
 class Scope;
 
+class Callback;
+
+// The type of a result, and then the result itself.
+struct Result {
+  DLDataType dtype{};
+  Dims shape;
+  TensorRef tensor;
+};
+
 // One application of an op, on its way from the caller to a device.
 struct Call {
   explicit Call(const Op& op) : op(&op) {}
@@ -28,7 +38,7 @@ struct Call {
 
   Tensor& input(size_t i) const { return *Tensor::From(inputs[i]); }
   // As a plugin sees it.
-  TpCall Exposed(TpTensor** result) const;
+  TpCall Exposed(TpTensor** results) const;
   // Replaces one of the first three attributes with a list.
   void SetInts(size_t i, Dims values) {
     lists.at(i) = std::move(values);
@@ -40,11 +50,17 @@ struct Call {
   absl::InlinedVector<const TpTensor*, 4> inputs;  // Null where absent.
   absl::InlinedVector<TpAttr, 5> attrs;
   uint64_t donated = 0;
+  Callback* callback = nullptr;  // Of host_call and with_derivative.
 
   // Set by the op's rules.
   DLDataType operands{};  // What the operands are converted to.
   DLDataType dtype{};     // Of the result.
   Dims shape;
+  // Of the results. Starts as what the inputs add up to; see TpTensor.varies.
+  uint32_t varies = 0;
+  // The results after the first. The shape rule lists their types, and whatever
+  // returns the first result leaves the others here.
+  std::vector<Result> more;
 
   // Storage for attributes that are lists.
   std::array<Dims, 3> lists;
@@ -72,10 +88,12 @@ struct Row {
   StatusOr<TensorRef> (*view)(const Call& call) = nullptr;
   // The result in terms of other ops. May decline.
   Expr (*decompose)(const Scope& s) = nullptr;
+  Derivative derivative;
   const char* samples = "";
   int32_t tolerance = 0;
   uint32_t flags = 0;   // TP_OP_CREATES, TP_OP_COLLECTIVE.
   bool writes = false;  // To input 0; only `assign` does.
+  size_t results = 1;   // An op with more has no view and no decomposition.
 };
 
 // A row, parsed.
@@ -93,7 +111,7 @@ struct Op : TpOp {
   TpOpRow registered{};  // Of an op that a plugin or a program added.
 };
 
-inline TpCall Call::Exposed(TpTensor** result) const {
+inline TpCall Call::Exposed(TpTensor** results) const {
   return {.struct_size = sizeof(TpCall),
           .op = op,
           .device = device,
@@ -101,19 +119,10 @@ inline TpCall Call::Exposed(TpTensor** result) const {
           .num_inputs = inputs.size(),
           .attrs = attrs.data(),
           .num_attrs = attrs.size(),
-          .results = result,
-          .num_results = result != nullptr ? size_t{1} : 0,
+          .results = results,
+          .num_results = results != nullptr ? op->num_results : 0,
           .donated = donated};
 }
-
-std::span<const Row> CollectiveRows();
-std::span<const Row> CreationRows();
-std::span<const Row> ElementwiseRows();
-std::span<const Row> IndexingRows();
-std::span<const Row> LinearAlgebraRows();
-std::span<const Row> ManipulationRows();
-std::span<const Row> NnRows();
-std::span<const Row> ReductionRows();
 
 }  // namespace tensorplug
 

@@ -6,6 +6,21 @@
 #include "core/base/global_lock.h"
 
 namespace tensorplug {
+
+// Each is defined by the file of its name.
+std::span<const Row> CreationRows();
+std::span<const Row> RandomRows();
+std::span<const Row> ElementwiseRows();
+std::span<const Row> ReductionRows();
+std::span<const Row> LinearAlgebraRows();
+std::span<const Row> ManipulationRows();
+std::span<const Row> IndexingRows();
+std::span<const Row> AdjointRows();
+std::span<const Row> NnRows();
+std::span<const Row> LinalgRows();
+std::span<const Row> FftRows();
+std::span<const Row> CollectiveRows();
+
 namespace {
 
 struct OpTable {
@@ -31,7 +46,7 @@ struct OpTable {
                           .doc = row.doc,
                           .params = signature.params.data(),
                           .num_params = signature.params.size(),
-                          .num_results = 1,
+                          .num_results = row.results,
                           .flags = flags,
                           .tolerance = row.tolerance};
     const Op& op = ops.emplace_back(
@@ -46,8 +61,9 @@ OpTable& TheTable() {
   static OpTable* const table = [] {
     auto built_in = std::make_unique<OpTable>();
     for (const auto family :
-         {CreationRows, ElementwiseRows, ReductionRows, LinearAlgebraRows,
-          ManipulationRows, IndexingRows, NnRows, CollectiveRows}) {
+         {CreationRows, RandomRows, ElementwiseRows, ReductionRows,
+          LinearAlgebraRows, ManipulationRows, IndexingRows, AdjointRows,
+          NnRows, LinalgRows, FftRows, CollectiveRows}) {
       for (const Row& row : family()) built_in->Add(row).value();
     }
     return built_in.release();

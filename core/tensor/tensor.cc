@@ -25,6 +25,14 @@ TensorRef Tensor::Slot(Device& device, DLDataType dtype, Ints shape) {
   return tensor;
 }
 
+TensorRef Tensor::Traced(Device& device, DLDataType dtype, Ints shape,
+                         uint32_t varies) {
+  TensorRef tensor = Slot(device, dtype, shape);
+  tensor->flags = TP_TENSOR_TRACED;
+  tensor->varies = varies;
+  return tensor;
+}
+
 TensorRef Tensor::Scalar(DLDataType dtype, const void* value) {
   TensorRef tensor = Allocate(2);
   tensor->dtype = dtype;
@@ -39,6 +47,7 @@ TensorRef Tensor::View(Ints shape, Ints strides, int64_t shift) {
   if (!strides.empty()) view->SetStrides(strides);
   view->payload = payload;
   view->offset = offset + shift * ItemSize(dtype);
+  view->varies = varies;
   view->ShareWith(*this);
   return view;
 }
@@ -49,6 +58,22 @@ TensorRef Tensor::Original() {
   TensorRef view = original->View(dims(), steps(), offset / ItemSize(dtype));
   view->flags = flags;
   return view;
+}
+
+uint64_t Tensor::id() const {
+  static std::atomic<uint64_t> next = 1;
+  uint64_t known = id_.load(std::memory_order_relaxed);
+  if (known == 0) id_.compare_exchange_strong(known, next++);
+  return id_.load(std::memory_order_relaxed);
+}
+
+void Tensor::SetOrigin(std::unique_ptr<ViewOrigin> origin) {
+  delete std::exchange(origin_, origin.release());
+}
+
+Tensor& Tensor::storage() {
+  Tensor& owner = owner_ != nullptr ? *owner_ : *this;
+  return owner.original_ != nullptr ? owner.original_->storage() : owner;
 }
 
 bool Tensor::IsDense() const {
@@ -114,7 +139,12 @@ void Tensor::Free() {
   // In this order, the device is released last.
   const auto held_device = Ref<Device>::Adopt(Device::From(device));
   const auto held_owner = TensorRef::Adopt(owner_);
+  std::unique_ptr<ViewOrigin> origin(origin_);
   operator delete(this);
+  // A loop, since a chain of views may be longer than the stack is deep.
+  while (origin != nullptr && origin->parent->refs_.load() == 1) {
+    origin.reset(std::exchange(origin->parent->origin_, nullptr));
+  }
 }
 
 Status CheckFilled(Tensor& slot, DLDataType dtype, Ints shape,

@@ -3,6 +3,8 @@
 
 #include <atomic>
 #include <cstdint>
+#include <memory>
+#include <vector>
 
 #include "core/base/ref.h"
 #include "core/base/shape.h"
@@ -13,12 +15,17 @@ namespace tensorplug {
 class Tensor;
 using TensorRef = Ref<Tensor>;
 
+struct ViewOrigin;
+
 // A tensor, with its shape and strides in the same allocation. It either owns
 // its payload or holds a reference to the tensor that does.
 class Tensor : public TpTensor, private Chore {
  public:
   // A dense tensor with no payload yet. The shape has passed CheckSize.
   static TensorRef Slot(Device& device, DLDataType dtype, Ints shape);
+  // A stand-in for a value of a trace, dense and without a payload.
+  static TensorRef Traced(Device& device, DLDataType dtype, Ints shape,
+                          uint32_t varies);
   // A host scalar: no device, and a payload that points at a copy of `value`.
   static TensorRef Scalar(DLDataType dtype, const void* value);
   static Tensor* From(const TpTensor* tensor) {
@@ -38,6 +45,7 @@ class Tensor : public TpTensor, private Chore {
   }
 
   bool is_scalar() const { return device == nullptr; }
+  bool traced() const { return (flags & TP_TENSOR_TRACED) != 0; }
   Device& home() const { return *Device::From(device); }
   Ints dims() const { return ShapeOf(*this); }
   Ints steps() const { return {strides, static_cast<size_t>(rank)}; }
@@ -57,6 +65,20 @@ class Tensor : public TpTensor, private Chore {
   // this tensor.
   TensorRef Original();
 
+  // What recorders know the tensor's value by. Never 0, and never used again.
+  uint64_t id() const;
+  // After a recorded write, which leaves it with the value of `other`.
+  void Become(const Tensor& other) { id_ = other.id(); }
+  // Of a view that was made under a recorder; otherwise null.
+  ViewOrigin* origin() const { return origin_; }
+  void SetOrigin(std::unique_ptr<ViewOrigin> origin);
+
+  // The tensor that owns this one's memory, across devices that share it.
+  Tensor& storage();
+  // Counts the in-place writes to that memory.
+  uint32_t version() { return storage().version_; }
+  void CountWrite() { ++storage().version_; }
+
  private:
   static TensorRef Allocate(size_t trailing_words);
   Tensor() : TpTensor{.struct_size = sizeof(TpTensor)} {}
@@ -65,9 +87,20 @@ class Tensor : public TpTensor, private Chore {
   void Free();
 
   std::atomic<int32_t> refs_ = 1;
+  std::atomic<uint32_t> version_ = 0;
   bool foreign_ = false;
+  mutable std::atomic<uint64_t> id_ = 0;
+  ViewOrigin* origin_ = nullptr;
   Tensor* owner_ = nullptr;
   Tensor* original_ = nullptr;
+};
+
+// How to make a view again, once a recorded write has changed its parent.
+struct ViewOrigin {
+  TensorRef parent;
+  uint64_t parent_id;  // When the view was last up to date.
+  const TpOp* op;
+  std::vector<Dims> attrs;  // Those that are lists, which come first.
 };
 
 // Checks a slot that `hook` filled. `shape` and `dtype` are what the slot had.

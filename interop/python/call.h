@@ -7,6 +7,7 @@
 #include <span>
 
 #include "interop/python/errors.h"
+#include "interop/python/recording.h"
 
 namespace tp::python {
 
@@ -36,6 +37,9 @@ void Invoke(bool brief, Body&& body) {
           PyEval_RestoreThread(static_cast<PyThreadState*>(state));
         },
         thread);
+  }
+  if (error != nullptr) [[unlikely]] {
+    RethrowFromCallback(error);
   }
   Check(error);
   IssueWarnings();

@@ -59,9 +59,12 @@ binding_sources = files(
   'operand.cc',
   'operators.cc',
   'parameters.cc',
+  'recording.cc',
   'tensor.cc',
   'values.cc',
 )
+subdir('gradients')
+subdir('programs')
 write_stub = files('write_stub.py')
 
 subdir('tensorplug')

@@ -10,9 +10,11 @@
 #include "interop/python/dlpack_import.h"
 #include "interop/python/dtype.h"
 #include "interop/python/errors.h"
+#include "interop/python/gradients/bind.h"
 #include "interop/python/indexing.h"
 #include "interop/python/op_function.h"
 #include "interop/python/operators.h"
+#include "interop/python/programs/bind.h"
 #include "interop/python/tensor.h"
 #include "interop/python/values.h"
 
@@ -41,6 +43,8 @@ void Bind(nb::module_& module) {
   BindOpFunctions(module);
   BindValues(module);
   BindComposites(module);
+  BindPrograms(module);
+  BindGradients(module);
   BindDlpackImport(module);
   BindBufferImport(module);
   module.def(

@@ -77,9 +77,13 @@ struct KernelQuery {
   DLDataType result;
 };
 
+// Null if the device has no such kernel.
+Kernel FindKernel(const KernelQuery& query);
+
 // One for each family of ops. They return null for what they do not have.
 Kernel FindCopy(const KernelQuery& query);
 Kernel FindElementwise(const KernelQuery& query);
+Kernel FindExtension(const KernelQuery& query);
 Kernel FindIndexing(const KernelQuery& query);
 Kernel FindMatmul(const KernelQuery& query);
 Kernel FindNn(const KernelQuery& query);

@@ -16,23 +16,28 @@ cpu_scalar = static_library(
   pic: true,
 )
 
+cpu_sources = files(
+  'allocator.cc',
+  'copy.cc',
+  'elementwise.cc',
+  'gemm.cc',
+  'indexing.cc',
+  'kernel.cc',
+  'matmul.cc',
+  'nn.cc',
+  'plugin.cc',
+  'reduce.cc',
+  'staging.cc',
+  'thread_pool.cc',
+  'vector_loops.cc',
+  'view.cc',
+)
+subdir('compile')
+subdir('extensions')
+
 plugin_recipes += {
   'cpu': {
-    'sources': files(
-      'allocator.cc',
-      'copy.cc',
-      'elementwise.cc',
-      'gemm.cc',
-      'indexing.cc',
-      'matmul.cc',
-      'nn.cc',
-      'plugin.cc',
-      'reduce.cc',
-      'staging.cc',
-      'thread_pool.cc',
-      'vector_loops.cc',
-      'view.cc',
-    ),
+    'sources': cpu_sources,
     'cpp_args': cpu_args + ['-fopenmp-simd'],
     'dependencies': cpu_deps,
     'include_directories': cpu_includes,

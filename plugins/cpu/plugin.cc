@@ -90,16 +90,12 @@ class CpuDevice {
 
   TpKernel FindKernel(const TpOp* op, DLDataType operands, DLDataType result,
                       void** kernel_state) {
-    for (const auto find : {FindCopy, FindIndexing, FindMatmul, FindNn,
-                            FindReduction, FindElementwise}) {
-      Kernel kernel = find({loops_, op->name, operands, result});
-      if (!kernel) continue;
-      auto* bound = new BoundKernel{*this, std::move(kernel)};
-      bound->next = kernels_.exchange(bound);
-      *kernel_state = bound;
-      return Hook<&BoundKernel::Run>;
-    }
-    return nullptr;
+    Kernel kernel = cpu::FindKernel({loops_, op->name, operands, result});
+    if (!kernel) return nullptr;
+    auto* bound = new BoundKernel{*this, std::move(kernel)};
+    bound->next = kernels_.exchange(bound);
+    *kernel_state = bound;
+    return Hook<&BoundKernel::Run>;
   }
 
   void ImportDlpack(const TpContext*, DLManagedTensorVersioned* managed,

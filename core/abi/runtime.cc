@@ -1,11 +1,10 @@
-// The C face of the library: checks what callers pass, names the subject of
-// each error, and lets no exception out.
+// The table of C functions, and those for devices, tensors and ops.
 
 #include "tensorplug/runtime.h"
 
 #include <exception>
-#include <new>
 
+#include "core/abi/guard.h"
 #include "core/base/growable.h"
 #include "core/base/profile.h"
 #include "core/device/registry.h"
@@ -22,25 +21,7 @@
 namespace tensorplug {
 namespace {
 
-#define TP_REQUIRE(pointer) \
-  if ((pointer) == nullptr) return Invalid("argument `" #pointer "` is null")
-
-// Makes a C function of one that returns a Status.
-template <auto Function, typename... Args>
-TpError* Guarded(Args... args) noexcept {
-  try {
-    const Status status = Function(args...);
-    return status.ok() ? nullptr : ToError(status);
-  } catch (const std::bad_alloc&) {
-    return NewError(TP_RESOURCE_EXHAUSTED, "out of host memory");
-  } catch (const std::exception& error) {
-    return NewError(TP_INTERNAL, "%s", error.what());
-  } catch (...) {
-    return NewError(TP_INTERNAL, "an exception of unknown type");
-  }
-}
-
-// Likewise for a function that looks something up.
+// For a function that looks something up.
 template <typename Body>
 auto OrNull(Body body) noexcept -> decltype(body()) {
   try {
@@ -48,29 +29,6 @@ auto OrNull(Body body) noexcept -> decltype(body()) {
   } catch (const std::exception&) {
     return nullptr;
   }
-}
-
-// "`action` on `device`: message".
-Status About(std::string_view action, const TpDevice* device,
-             const Status& status) {
-  if (status.ok() || device == nullptr) return Prefixed(action, status);
-  return Prefixed(fmt::format("{} on {}", action, device->name), status);
-}
-
-template <typename Owner, typename Raw>
-Status Deliver(std::string_view action, const TpDevice* device,
-               StatusOr<Owner> made, Raw** result) {
-  if (!made.ok()) return About(action, device, made.status());
-  *result = made->release();
-  return OkStatus();
-}
-
-StatusOr<Tensor*> OnDevice(const TpTensor* tensor) {
-  TP_REQUIRE(tensor);
-  if (tensor->device == nullptr) {
-    return Invalid("a host scalar is on no device; transfer it to one");
-  }
-  return Tensor::From(tensor);
 }
 
 Status CheckCopyMode(TpCopy copy) {
@@ -231,8 +189,9 @@ Status Run(const TpContext* given, const TpCall* request) {
   if (asked.num_inputs > 0) TP_REQUIRE(asked.inputs);
   if (asked.num_attrs > 0) TP_REQUIRE(asked.attrs);
   if (asked.results == nullptr || asked.num_results != asked.op->num_results) {
-    return Invalid("{}: the call must have room for {} result", asked.op->name,
-                   asked.op->num_results);
+    return Invalid("{}: the call must have room for {} result{}",
+                   asked.op->name, asked.op->num_results,
+                   asked.op->num_results == 1 ? "" : "s");
   }
   const Context context(given);
   Call call(Op::From(asked.op));
@@ -246,6 +205,9 @@ Status Run(const TpContext* given, const TpCall* request) {
   call.donated = asked.donated;
   StatusOr<TensorRef> result = Dispatch(context, call);
   if (!result.ok() && context.op == asked.op) return result.status();
+  for (size_t i = 0; result.ok() && i < call.more.size(); ++i) {
+    asked.results[i + 1] = call.more[i].tensor.release();
+  }
   return Deliver(asked.op->name, call.device, std::move(result), asked.results);
 }
 
@@ -348,7 +310,7 @@ Status StopProfileInto(TpSink sink) {
   return OkStatus();
 }
 
-constexpr TpRuntime kRuntime = {
+constexpr TpRuntime kBasics = {
     .struct_size = sizeof(TpRuntime),
     .abi_version = TP_ABI_VERSION,
     .error = NewError,
@@ -417,5 +379,11 @@ constexpr TpRuntime kRuntime = {
 const TpRuntime* tp_runtime(uint32_t abi_version) {
   const bool served = abi_version >> 16 == TP_ABI_VERSION >> 16 &&
                       abi_version <= TP_ABI_VERSION;
-  return served ? &tensorplug::kRuntime : nullptr;
+  static const TpRuntime runtime = [] {
+    TpRuntime table = tensorplug::kBasics;
+    tensorplug::AddProgramFunctions(table);
+    tensorplug::AddGradientFunctions(table);
+    return table;
+  }();
+  return served ? &runtime : nullptr;
 }

@@ -1,0 +1,7 @@
+#include "core/abi/guard.h"
+
+namespace tensorplug {
+
+void AddGradientFunctions(TpRuntime&) {}
+
+}  // namespace tensorplug

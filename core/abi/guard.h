@@ -1,0 +1,76 @@
+// What the C face of the library is made with. It checks what callers pass,
+// names the subject of each error, and lets no exception out.
+
+#ifndef TENSORPLUG_CORE_ABI_GUARD_H_
+#define TENSORPLUG_CORE_ABI_GUARD_H_
+
+#include <exception>
+#include <new>
+#include <span>
+#include <vector>
+
+#include "core/tensor/tensor.h"
+#include "tensorplug/runtime.h"
+
+#define TP_REQUIRE(pointer) \
+  if ((pointer) == nullptr) return Invalid("argument `" #pointer "` is null")
+
+namespace tensorplug {
+
+// Each sets its subject's part of the table.
+void AddGradientFunctions(TpRuntime& table);
+void AddProgramFunctions(TpRuntime& table);
+
+// Makes a C function of one that returns a Status.
+template <auto Function, typename... Args>
+TpError* Guarded(Args... args) noexcept {
+  try {
+    const Status status = Function(args...);
+    return status.ok() ? nullptr : ToError(status);
+  } catch (const std::bad_alloc&) {
+    return NewError(TP_RESOURCE_EXHAUSTED, "out of host memory");
+  } catch (const std::exception& error) {
+    return NewError(TP_INTERNAL, "%s", error.what());
+  } catch (...) {
+    return NewError(TP_INTERNAL, "an exception of unknown type");
+  }
+}
+
+// "`action` on `device`: message".
+inline Status About(std::string_view action, const TpDevice* device,
+                    const Status& status) {
+  if (status.ok() || device == nullptr) return Prefixed(action, status);
+  return Prefixed(fmt::format("{} on {}", action, device->name), status);
+}
+
+template <typename Owner, typename Raw>
+Status Deliver(std::string_view action, const TpDevice* device,
+               StatusOr<Owner> made, Raw** result) {
+  if (!made.ok()) return About(action, device, made.status());
+  if constexpr (std::is_same_v<Owner, std::vector<TensorRef>>) {
+    for (TensorRef& tensor : *made) *result++ = tensor.release();
+  } else {
+    *result = made->release();
+  }
+  return OkStatus();
+}
+
+inline StatusOr<Tensor*> OnDevice(const TpTensor* tensor) {
+  TP_REQUIRE(tensor);
+  if (tensor->device == nullptr) {
+    return Invalid("a host scalar is on no device; transfer it to one");
+  }
+  return Tensor::From(tensor);
+}
+
+inline StatusOr<std::span<const TpTensor* const>> OnDevices(TpTensors tensors) {
+  if (tensors.size > 0) TP_REQUIRE(tensors.data);
+  for (size_t i = 0; i < tensors.size; ++i) {
+    TP_RETURN_IF_ERROR(OnDevice(tensors.data[i]).status());
+  }
+  return std::span(tensors.data, tensors.size);
+}
+
+}  // namespace tensorplug
+
+#endif  // TENSORPLUG_CORE_ABI_GUARD_H_

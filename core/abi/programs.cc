@@ -1,0 +1,7 @@
+#include "core/abi/guard.h"
+
+namespace tensorplug {
+
+void AddProgramFunctions(TpRuntime&) {}
+
+}  // namespace tensorplug

@@ -1,0 +1,33 @@
+// How a row states its derivative.
+
+#ifndef TENSORPLUG_CORE_OPS_DERIVATIVE_H_
+#define TENSORPLUG_CORE_OPS_DERIVATIVE_H_
+
+#include <cstdint>
+
+namespace tensorplug {
+
+class Backward;
+class Expr;
+
+// The values that a derivative reads, and that a tape must therefore save.
+// Dtypes and shapes are always at hand.
+enum Reads : uint8_t {
+  kReadsNothing = 0,
+  kReadsOwnInput = 1 << 0,  // The one whose cotangent is asked for.
+  kReadsOtherInputs = 1 << 1,
+  kReadsResults = 1 << 2,
+  kReadsInputs = kReadsOwnInput | kReadsOtherInputs,
+  kReadsAll = kReadsInputs | kReadsResults,
+};
+
+struct Derivative {
+  // The cotangent of one input, linear in the results' cotangents. Forward mode
+  // is derived from it.
+  Expr (*rule)(const Backward& b) = nullptr;
+  Reads reads = kReadsAll;
+};
+
+}  // namespace tensorplug
+
+#endif  // TENSORPLUG_CORE_OPS_DERIVATIVE_H_

@@ -1,0 +1,1 @@
+binding_sources += files('bind.cc')

@@ -1,0 +1,12 @@
+#ifndef TENSORPLUG_INTEROP_PYTHON_PROGRAMS_BIND_H_
+#define TENSORPLUG_INTEROP_PYTHON_PROGRAMS_BIND_H_
+
+#include "interop/python/errors.h"
+
+namespace tp::python {
+
+void BindPrograms(nb::module_& module);
+
+}  // namespace tp::python
+
+#endif  // TENSORPLUG_INTEROP_PYTHON_PROGRAMS_BIND_H_

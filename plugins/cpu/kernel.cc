@@ -1,0 +1,13 @@
+#include "plugins/cpu/kernel.h"
+
+namespace tp::cpu {
+
+Kernel FindKernel(const KernelQuery& query) {
+  for (const auto find : {FindCopy, FindIndexing, FindMatmul, FindNn,
+                          FindReduction, FindExtension, FindElementwise}) {
+    if (Kernel kernel = find(query)) return kernel;
+  }
+  return nullptr;
+}
+
+}  // namespace tp::cpu
