@@ -3,7 +3,7 @@
 #include <cmath>
 #include <limits>
 
-#include "core/ops/expr.h"
+#include "core/ops/backward.h"
 #include "core/ops/rules.h"
 
 namespace tensorplug {
@@ -126,6 +126,7 @@ constexpr Row Triangle(const char* signature, const char* doc) {
                 return s.Run<"where">(
                     {Diagonals<Comparison>(s, s.attr(0)), s.input(0), false});
               },
+          .derivative = kSelfAdjoint,
           .samples = "[3, 4]; [2, 4, 3] k=-1; [0, 2] k=1; [258, 257]"};
 }
 
@@ -146,6 +147,7 @@ constexpr Row UniformLike(const char* signature, const char* doc) {
           .doc = doc,
           .dtype = DtypeOrLike,
           .decompose = Constant<kValue>,
+          .derivative = kZeroDerivative,
           .samples = "[]; [3, 5]; [2, 0]; [4] dtype=int32; [65537]",
           .flags = TP_OP_CREATES};
 }
@@ -166,6 +168,7 @@ constexpr Row kRows[] = {
            return GivenShape(call);
          },
      .decompose = [](const Scope& s) { return Filled(s, s.input(0)); },
+     .derivative = kPassThrough,
      .samples = "[] shape=[]; [] shape=[3, 5]; [] shape=[0]; [] shape=[65537]",
      .flags = TP_OP_CREATES},
     UniformLike<0>("empty_like(x, /, *, dtype: dtype = None)",
@@ -183,6 +186,7 @@ constexpr Row kRows[] = {
            return SameShape(call);
          },
      .decompose = [](const Scope& s) { return Filled(s, s.input(1)); },
+     .derivative = {PassThrough, kReadsNothing, 0b01},
      .samples = "[] []; [3, 5] []; [2, 0] []; [65537] []",
      .flags = TP_OP_CREATES},
     {.signature = "arange(start: number, /, stop: number = None, "

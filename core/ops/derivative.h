@@ -17,6 +17,7 @@ enum Reads : uint8_t {
   kReadsOwnInput = 1 << 0,  // The one whose cotangent is asked for.
   kReadsOtherInputs = 1 << 1,
   kReadsResults = 1 << 2,
+  kReadsIndices = 1 << 3,  // Of the other inputs, just indices and masks.
   kReadsInputs = kReadsOwnInput | kReadsOtherInputs,
   kReadsAll = kReadsInputs | kReadsResults,
 };
@@ -26,7 +27,13 @@ struct Derivative {
   // is derived from it.
   Expr (*rule)(const Backward& b) = nullptr;
   Reads reads = kReadsAll;
+  // Bit i is set if the derivative with respect to input i is zero.
+  uint8_t ignored = 0;
 };
+
+constexpr Reads operator|(Reads a, Reads b) {
+  return static_cast<Reads>(uint8_t{a} | uint8_t{b});
+}
 
 }  // namespace tensorplug
 

@@ -1,5 +1,7 @@
 #include "core/ops/expr.h"
 
+#include <algorithm>
+
 namespace tensorplug {
 
 template <OpName Name>
@@ -21,17 +23,66 @@ Expr operator*(const Expr& a, const Expr& b) {
 Expr operator/(const Expr& a, const Expr& b) {
   return Expr::Binary<"divide">(a, b);
 }
+Expr operator==(const Expr& a, const Expr& b) {
+  return Expr::Binary<"equal">(a, b);
+}
+Expr operator!=(const Expr& a, const Expr& b) {
+  return Expr::Binary<"not_equal">(a, b);
+}
+Expr operator<(const Expr& a, const Expr& b) {
+  return Expr::Binary<"less">(a, b);
+}
+Expr operator<=(const Expr& a, const Expr& b) {
+  return Expr::Binary<"less_equal">(a, b);
+}
+Expr operator&(const Expr& a, const Expr& b) {
+  return Expr::Binary<"bitwise_and">(a, b);
+}
+Expr operator|(const Expr& a, const Expr& b) {
+  return Expr::Binary<"bitwise_or">(a, b);
+}
+Expr Expr::operator-() const {
+  if (!value_.ok()) return *this;
+  return scope_->Run<"negative">({*this});
+}
 
-Expr Scope::Run(const Op& op, std::span<const Expr> inputs,
-                std::initializer_list<Attr> attrs) const {
-  Call step(op);
+Expr Scope::Step(Call& step, std::span<const Expr> inputs) const {
   step.device = call.device;
   for (const Expr& input : inputs) {
     if (!input.value().ok()) return input;
     step.inputs.push_back(input.value()->get());
   }
-  step.attrs.assign(attrs.begin(), attrs.end());
   return {*this, run_(context, step)};
+}
+
+Expr Scope::Run(const Op& op, std::span<const Expr> inputs,
+                std::initializer_list<Attr> attrs) const {
+  Call step(op);
+  step.attrs.assign(attrs.begin(), attrs.end());
+  return Step(step, inputs);
+}
+
+std::vector<Expr> Scope::RunAll(const Op& op, std::span<const Expr> inputs,
+                                std::span<const TpAttr> attrs) const {
+  Call step(op);
+  step.attrs.assign(attrs.begin(), attrs.end());
+  std::vector<Expr> results(op.num_results, Step(step, inputs));
+  for (size_t i = 1; results[0].value().ok() && i < results.size(); ++i) {
+    results[i] = {*this, std::move(step.more[i - 1].tensor)};
+  }
+  return results;
+}
+
+Expr Scope::Where(const Expr& condition, const Expr& a, const Expr& b) const {
+  return Run<"where">({condition, a, b});
+}
+
+Expr Scope::Conj(const Expr& x) const {
+  return CategoryOf(x.dtype()) == kComplexes ? Run<"conj">({x}) : x;
+}
+
+Expr Scope::Adjoint(const Expr& x) const {
+  return Run<"matrix_transpose">({Conj(x)});
 }
 
 Expr Scope::Cast(const Expr& x, DLDataType dtype) const {
@@ -64,6 +115,50 @@ Expr Scope::Count(const Expr& x, const Attr& axes, const Attr& keepdims) const {
     count *= static_cast<double>(dim);
   }
   return count;
+}
+
+Expr Scope::ZerosLike(const Expr& like) const {
+  if (!like.value().ok()) return like;
+  if (!IsKnown(like.dims())) return Run<"zeros_like">({like});
+  return Run<"zeros">({}, {like.dims(), like.dtype()});
+}
+
+Expr Scope::IotaLike(const Expr& like, int64_t axis) const {
+  if (!like.value().ok()) return like;
+  if (like.dims()[axis] != TP_UNKNOWN_DIM) {
+    return Iota(like.dims()[axis], kInt64);
+  }
+  return Run<"arange_like">({like}, {axis});
+}
+
+Expr Scope::ReshapeLike(const Expr& x, const Expr& like) const {
+  if (!like.value().ok()) return like;
+  if (!IsKnown(like.dims())) return Run<"reshape_like">({x, like});
+  if (std::ranges::equal(x.dims(), like.dims())) return x;
+  return Run<"reshape">({x}, {like.dims()});
+}
+
+Expr Scope::BroadcastLike(const Expr& x, const Expr& like) const {
+  if (!like.value().ok()) return like;
+  if (!IsKnown(like.dims())) return Run<"broadcast_like">({x, like});
+  if (std::ranges::equal(x.dims(), like.dims())) return x;
+  return Run<"broadcast_to">({x}, {like.dims()});
+}
+
+Expr Scope::SumLike(const Expr& x, const Expr& like) const {
+  if (!like.value().ok()) return like;
+  if (!IsKnown(like.dims())) return Run<"sum_like">({x, like});
+  const int64_t added = x.rank() - like.rank();
+  Dims axes;
+  for (int64_t axis = 0; added >= 0 && axis < x.rank(); ++axis) {
+    if (axis < added ||
+        (like.dims()[axis - added] == 1 && x.dims()[axis] != 1)) {
+      axes.push_back(axis);
+    }
+  }
+  if (axes.empty()) return ReshapeLike(x, like);
+  return ReshapeLike(Run<"sum">({x}, {Ints(axes), x.dtype(), added == 0}),
+                     like);
 }
 
 }  // namespace tensorplug

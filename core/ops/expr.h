@@ -1,10 +1,11 @@
-// The notation in which decompositions are written.
+// The notation in which decompositions and derivatives are written.
 
 #ifndef TENSORPLUG_CORE_OPS_EXPR_H_
 #define TENSORPLUG_CORE_OPS_EXPR_H_
 
 #include <initializer_list>
 #include <span>
+#include <vector>
 
 #include "core/base/context.h"
 #include "core/ops/op.h"
@@ -28,12 +29,26 @@ class Expr {
   Expr(double value) : value_(Tensor::Scalar(kFloat64, &value)) {}
 
   const StatusOr<TensorRef>& value() const { return value_; }
+  // An error or an absent input counts as a float32 of rank 0.
+  Ints dims() const { return present() ? (*value_)->dims() : Ints(); }
+  int64_t rank() const { return std::ssize(dims()); }
+  DLDataType dtype() const { return present() ? (*value_)->dtype : kFloat32; }
+  bool present() const { return value_.ok() && *value_; }
 
   // One side must be a tensor.
   friend Expr operator+(const Expr& a, const Expr& b);
   friend Expr operator-(const Expr& a, const Expr& b);
   friend Expr operator*(const Expr& a, const Expr& b);
   friend Expr operator/(const Expr& a, const Expr& b);
+  friend Expr operator==(const Expr& a, const Expr& b);
+  friend Expr operator!=(const Expr& a, const Expr& b);
+  friend Expr operator<(const Expr& a, const Expr& b);
+  friend Expr operator<=(const Expr& a, const Expr& b);
+  friend Expr operator>(const Expr& a, const Expr& b) { return b < a; }
+  friend Expr operator>=(const Expr& a, const Expr& b) { return b <= a; }
+  friend Expr operator&(const Expr& a, const Expr& b);
+  friend Expr operator|(const Expr& a, const Expr& b);
+  Expr operator-() const;
 
  private:
   template <OpName Name>
@@ -66,6 +81,20 @@ class Scope {
     return Run(BuiltIn<Name>(), inputs, attrs);
   }
 
+  // For an op with several results. An error is in each of them.
+  std::vector<Expr> RunAll(const Op& op, std::span<const Expr> inputs,
+                           std::span<const TpAttr> attrs) const;
+  template <OpName Name>
+  std::vector<Expr> RunAll(std::initializer_list<Expr> inputs,
+                           std::initializer_list<TpAttr> attrs = {}) const {
+    return RunAll(BuiltIn<Name>(), inputs, attrs);
+  }
+
+  Expr Where(const Expr& condition, const Expr& a, const Expr& b) const;
+  // `x` itself unless it is complex.
+  Expr Conj(const Expr& x) const;
+  // The conjugate transpose of each matrix.
+  Expr Adjoint(const Expr& x) const;
   // `x` itself if it has that dtype.
   Expr Cast(const Expr& x, DLDataType dtype) const;
   // Input `i`, in float32 if it is a half, so that a result is rounded once.
@@ -78,10 +107,22 @@ class Scope {
   // How many elements of `x` a reduction over `axes` takes in.
   Expr Count(const Expr& x, const Attr& axes, const Attr& keepdims) const;
 
+  // These hold for unknown dimensions too, and otherwise read only the type of
+  // `like`. The last three may give `x` or a view of it.
+  Expr ZerosLike(const Expr& like) const;
+  // The Iota of an axis, in int64.
+  Expr IotaLike(const Expr& like, int64_t axis) const;
+  Expr ReshapeLike(const Expr& x, const Expr& like) const;
+  Expr BroadcastLike(const Expr& x, const Expr& like) const;
+  // Sums over the axes along which `like` broadcasts to `x`.
+  Expr SumLike(const Expr& x, const Expr& like) const;
+
   const Context& context;
   const Call& call;
 
  private:
+  Expr Step(Call& step, std::span<const Expr> inputs) const;
+
   Runner run_;
 };
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <limits>
 
-#include "core/ops/expr.h"
+#include "core/ops/backward.h"
 #include "core/ops/rules.h"
 
 namespace tensorplug {
@@ -137,6 +137,53 @@ Status TakeShape(Call& call) {
   return OkStatus();
 }
 
+Status PutShape(Call& call) {
+  TP_RETURN_IF_ERROR(TakeShape(call));
+  TP_RETURN_IF_ERROR(CheckSize(call.shape, call.dtype));
+  TP_RETURN_IF_ERROR(CheckBroadcastsTo(call.input(2).dims(), call.shape));
+  return SameShape(call);
+}
+
+Expr SliceBackward(const Backward& b) {
+  return b.Run<"update">({b.ZerosLike(b.own()), b.cotangent()},
+                         {b.attr(0), b.attr(1), b.attr(2)});
+}
+
+Expr UpdateBackward(const Backward& b) {
+  if (b.wrt == 0) return b.Again({b.cotangent(), 0});
+  return b.Run<"slice">({b.cotangent()}, {b.attr(0), b.attr(1), b.attr(2)});
+}
+
+Expr TakeBackward(const Backward& b) {
+  return b.Run<"scatter_add">({b.ZerosLike(b.own()), b.input(1), b.cotangent()},
+                              {b.attr(0)});
+}
+
+Expr ScatterAddBackward(const Backward& b) {
+  if (b.wrt == 0) return b.cotangent();
+  return b.Run<"take">({b.cotangent(), b.input(1)}, {b.attr(0)});
+}
+
+// A value that a later one overwrote gets nothing.
+Expr PutBackward(const Backward& b) {
+  const Expr indices = b.input(1);
+  if (b.wrt == 0) return b.Again({b.cotangent(), indices, 0});
+  const int64_t axis = b.attr(0).i;
+  const Expr flat = b.Run<"reshape">({indices}, {-1});
+  const Expr turn = b.ReshapeLike(b.IotaLike(flat, 0), indices);
+  const Expr last = b.Run<"put">({b.IotaLike(b.result(), axis), indices, turn});
+  Dims trailing;
+  for (int64_t i = axis + 1; i < b.result().rank(); ++i) {
+    trailing.push_back(axis - i);
+  }
+  const Expr stayed = b.Run<"take">({last, indices}) == turn;
+  return b.Where(b.Run<"expand_dims">({stayed}, {Ints(trailing)}),
+                 ScatterAddBackward(b), 0);
+}
+
+constexpr const char* kPutSamples =
+    "[7] [3] [3]; [7] [] []; [5, 6] [2, 3] [6] axis=0; "
+    "[3, 4, 5] [6] [3, 6, 5] axis=1; [3, 4] [0] [] axis=-1; [65537] [9] [9]";
 constexpr const char* kWriteSamples =
     "[] []; [7] [7]; [5, 6] []; [5, 6] [3] start=[1, 5] stop=[4, -7] "
     "step=[2, -2]; [4, 3] [2, 1] start=[2] stop=[9] step=[1]; [0, 3] [3]; "
@@ -147,6 +194,7 @@ constexpr Row kRows[] = {
      .doc = "x[start:stop:step] on each of the leading axes, as in Python.",
      .shape = SliceShape,
      .view = SliceView,
+     .derivative = {SliceBackward, kReadsNothing},
      .samples = "[7] start=[2] stop=[5] step=[1]; [5, 6] start=[-1, 1] "
                 "stop=[-9, 6] step=[-2, 3]; [4, 3] start=[3] stop=[1] "
                 "step=[1]; [65539] start=[1] stop=[-1] step=[1]"},
@@ -160,23 +208,26 @@ constexpr Row kRows[] = {
      .doc = "The slices of x at the indices, whose shape replaces the axis. A "
             "negative index counts from the end.",
      .shape = TakeShape,
+     .derivative = {TakeBackward, kReadsIndices},
      .samples = "[7] [3]; [7] []; [5, 6] [2, 3] axis=0; [3, 4, 5] [6] axis=1; "
                 "[3, 4] [0] axis=-1; [65537] [9]; [4] [65537]"},
     {.signature = "put(x, indices: indices, values, /, axis: int = None)",
      .doc = "A copy of x with values in the places that take would read. Of "
             "repeated indices the last counts.",
      .dtype = LikeFirst,
-     .shape =
-         [](Call& call) {
-           TP_RETURN_IF_ERROR(TakeShape(call));
-           TP_RETURN_IF_ERROR(CheckSize(call.shape, call.dtype));
-           TP_RETURN_IF_ERROR(
-               CheckBroadcastsTo(call.input(2).dims(), call.shape));
-           return SameShape(call);
-         },
-     .samples = "[7] [3] [3]; [7] [] []; [5, 6] [2, 3] [6] axis=0; "
-                "[3, 4, 5] [6] [3, 6, 5] axis=1; [3, 4] [0] [] axis=-1; "
-                "[65537] [9] [9]"},
+     .shape = PutShape,
+     .derivative = {PutBackward, kReadsIndices},
+     .samples = kPutSamples},
+    {.signature =
+         "scatter_add(x, indices: indices, values, /, axis: int = None)",
+     .doc = "A copy of x with values added to the places that take would "
+            "read. Repeated indices accumulate.",
+     .accepts = static_cast<Category>(kNumbers | kComplexes),
+     .dtype = LikeFirst,
+     .shape = PutShape,
+     .derivative = {ScatterAddBackward, kReadsIndices},
+     .samples = kPutSamples,
+     .tolerance = 16},
     {.signature = "flatnonzero(x: mask, /)",
      .doc = "The indices at which the flattened x is true.",
      .dtype =
@@ -197,6 +248,7 @@ constexpr Row kRows[] = {
      .dtype = LikeFirst,
      .shape = WriteShape,
      .decompose = Update,
+     .derivative = {UpdateBackward, kReadsNothing},
      .samples = kWriteSamples},
     {.signature = "assign(x, value, /, start: ints = [], stop: ints = [], "
                   "step: ints = [])",

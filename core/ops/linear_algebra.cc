@@ -1,6 +1,6 @@
 // Products of matrices.
 
-#include "core/ops/expr.h"
+#include "core/ops/backward.h"
 #include "core/ops/rules.h"
 
 namespace tensorplug {
@@ -27,12 +27,39 @@ Status MatmulShape(Call& call) {
   return OkStatus();
 }
 
+// A vector's cotangent is computed as a row, which broadcasts as it does.
+Expr MatmulBackward(const Backward& b) {
+  const bool row = b.input(0).rank() == 1;
+  const bool column = b.input(1).rank() == 1;
+  Expr g = b.cotangent();
+  Expr other = b.other();
+  if (row && column) return g * b.Conj(other);
+  if (b.own().rank() == 1) {
+    return b.Run<"matmul">({b.Run<"expand_dims">({g}, {-2}),
+                            row ? b.Adjoint(other) : b.Conj(other)});
+  }
+  if (column) return b.Run<"expand_dims">({g}, {-1}) * b.Conj(other);
+  if (row) {
+    return b.Run<"expand_dims">({b.Conj(other)}, {-1}) *
+           b.Run<"expand_dims">({g}, {-2});
+  }
+  if (b.wrt == 0) return b.Run<"matmul">({g, b.Adjoint(other)});
+  // One product over all the rows of a batch, rather than a sum of products.
+  const Ints matrix = b.own().dims();
+  if (g.rank() > 2 && matrix.size() == 2 && matrix[0] > 0 && matrix[1] > 0) {
+    other = b.Run<"reshape">({other}, {Ints(Dims{-1, matrix[0]})});
+    g = b.Run<"reshape">({g}, {Ints(Dims{-1, matrix[1]})});
+  }
+  return b.Run<"matmul">({b.Adjoint(other), g});
+}
+
 constexpr Row kRows[] = {
     {.signature = "matmul(x1, x2, /)",
      .doc = "The matrix product over the last two axes, with the others "
             "broadcast. A vector is a row as x1 and a column as x2.",
      .accepts = kOrdered,
      .shape = MatmulShape,
+     .derivative = {MatmulBackward, kReadsOtherInputs},
      .samples = "[1, 1] [1, 1]; [3, 5] [5, 7]; [33, 65] [65, 17]; [5] [5]; "
                 "[5] [2, 5, 3]; [2, 3, 5] [5]; [2, 3, 5] [5, 4]; "
                 "[2, 1, 3, 5] [4, 5, 2]; [0, 5] [5, 2]; [3, 0] [0, 2]; "

@@ -3,7 +3,7 @@
 #include <limits>
 #include <vector>
 
-#include "core/ops/expr.h"
+#include "core/ops/backward.h"
 #include "core/ops/rules.h"
 
 namespace tensorplug {
@@ -237,12 +237,51 @@ Expr Stack(const Scope& s) {
   return s.Run(BuiltIn<"concat">(), layers, {s.attr(0)});
 }
 
+Expr ReshapeBackward(const Backward& b) {
+  return b.ReshapeLike(b.cotangent(), b.own());
+}
+
+template <OpName Inverse>
+Expr UndoneBy(const Backward& b) {
+  return b.Run<Inverse>({b.cotangent()}, {b.attr(0)});
+}
+
+Expr PermuteBackward(const Backward& b) {
+  const Ints axes = IntsOf(b.attr(0));
+  Dims inverse(axes.size());
+  for (int64_t i = 0; i < std::ssize(axes); ++i) inverse[axes[i]] = i;
+  return b.Run<"permute_dims">({b.cotangent()}, {Ints(inverse)});
+}
+
+Expr ConcatBackward(const Backward& b) {
+  const int64_t axis = b.attr(0).i;
+  Dims start(axis + 1, 0);
+  Dims stop(axis + 1, std::numeric_limits<int64_t>::max());
+  bool known = b.own().dims()[axis] != TP_UNKNOWN_DIM;
+  for (size_t i = 0; known && i < b.wrt; ++i) {
+    known = b.call.input(i).shape[axis] != TP_UNKNOWN_DIM;
+    start[axis] += b.call.input(i).shape[axis];
+  }
+  if (known) {
+    stop[axis] = start[axis] + b.own().dims()[axis];
+    return b.Run<"slice">({b.cotangent()},
+                          {Ints(start), Ints(stop), Ints(Dims(axis + 1, 1))});
+  }
+  Expr places = b.IotaLike(b.own(), axis);
+  for (size_t i = 0; i < b.wrt; ++i) {
+    const Expr earlier = b.IotaLike(b.input(i), axis);
+    places = places + b.Run<"sum">({b.Run<"ones_like">({earlier})});
+  }
+  return b.Run<"take">({b.cotangent(), places}, {axis});
+}
+
 constexpr Row kRows[] = {
     {.signature = "reshape(x, /, shape: ints, *, copy: bool = None)",
      .doc = "The elements of x in another shape, of which one dimension may "
             "be -1.",
      .shape = ReshapeShape,
      .view = ReshapeView,
+     .derivative = {ReshapeBackward, kReadsNothing},
      .samples = "[] shape=[1, 1]; [3, 4] shape=[-1]; [2, 3, 4] shape=[4, 6]; "
                 "[0, 3] shape=[3, 0]; [65537] shape=[1, -1]"},
     {.signature = "expand_dims(x, /, axis: ints = 0)",
@@ -250,12 +289,14 @@ constexpr Row kRows[] = {
      .shape = ExpandShape,
      .view = SameOrderView,
      .decompose = AsReshape,
+     .derivative = {UndoneBy<"squeeze">, kReadsNothing},
      .samples = "[]; [3, 4] axis=[-1]; [3, 0] axis=[0, 2]"},
     {.signature = "squeeze(x, /, axis: ints)",
      .doc = "x without the given axes, which have length 1.",
      .shape = SqueezeShape,
      .view = SameOrderView,
      .decompose = AsReshape,
+     .derivative = {UndoneBy<"expand_dims">, kReadsNothing},
      .samples = "[1] axis=[0]; [3, 1, 4] axis=[-2]; [1, 0, 1] axis=[0, 2]"},
     {.signature = "permute_dims(x, /, axes: ints)",
      .doc = "x with its axes in the given order.",
@@ -264,6 +305,7 @@ constexpr Row kRows[] = {
        Tensor& x = call.input(0);
        return x.View(call.shape, Permuted(x.steps(), IntsOf(call.attrs[0])));
      },
+     .derivative = {PermuteBackward, kReadsNothing},
      .samples = "[] axes=[]; [5, 13] axes=[1, 0]; [2, 3, 4] axes=[2, 0, 1]; "
                 "[0, 3] axes=[1, 0]; [65537, 2] axes=[1, 0]"},
     {.signature = "matrix_transpose(x, /)",
@@ -301,6 +343,7 @@ constexpr Row kRows[] = {
            return CheckBroadcastsTo(call.input(0).dims(), call.shape);
          },
      .view = BroadcastView,
+     .derivative = kPassThrough,
      .samples = "[] shape=[]; [] shape=[3, 5]; [3, 1] shape=[2, 3, 4]; "
                 "[1] shape=[0]; [2] shape=[65537, 2]"},
     {.signature = "flip(x, /, *, axis: ints = None)",
@@ -315,6 +358,7 @@ constexpr Row kRows[] = {
     {.signature = "concat(arrays: operands, /, *, axis: int = 0)",
      .doc = "The arrays joined along an axis that they have.",
      .shape = ConcatShape,
+     .derivative = {ConcatBackward, kReadsNothing},
      .samples = "[3]; [2, 5] [3, 5]; [2, 1, 3] [2, 0, 3] [2, 4, 3] axis=1; "
                 "[3, 2] [3, 5] axis=-1; [0] [0]; [65535] [2]"},
     {.signature = "stack(arrays: operands, /, *, axis: int = 0)",

@@ -4,7 +4,7 @@
 #include <limits>
 #include <numbers>
 
-#include "core/ops/expr.h"
+#include "core/ops/backward.h"
 #include "core/ops/rules.h"
 
 namespace tensorplug {
@@ -16,6 +16,16 @@ Expr Softmax(const Scope& s) {
   const Expr x = s.WideInput(0);
   const Expr e = s.Run<"exp">({x - s.Run<"max">({x}, {axis, true})});
   return s.Narrow(e / s.Run<"sum">({e}, {axis, {}, true}));
+}
+
+Expr SoftmaxBackward(const Backward& b) {
+  const Expr weighted = b.cotangent() * b.result();
+  return weighted -
+         b.result() * b.Run<"sum">({weighted}, {b.attr(0), {}, true});
+}
+
+Expr ReluBackward(const Backward& b) {
+  return b.Where(b.result() <= 0, 0, b.cotangent());
 }
 
 Status LayerNormShape(Call& call) {
@@ -112,6 +122,7 @@ constexpr Row kRows[] = {
            return SameShape(call);
          },
      .decompose = Softmax,
+     .derivative = {SoftmaxBackward, kReadsResults},
      .samples = "[1]; [5, 13]; [3, 4, 5] axis=1; [0, 3]; [3, 0]; [65537]; "
                 "[65537, 2]",
      .tolerance = 32},
@@ -136,6 +147,7 @@ constexpr Row kRows[] = {
      .accepts = kNumbers,
      .decompose =
          [](const Scope& s) { return s.Run<"maximum">({s.input(0), 0}); },
+     .derivative = {ReluBackward, kReadsResults},
      .samples = kActivationSamples},
     {.signature = "nn.attention(q, k, v, mask: mask = None, "
                   "scale: float = None, causal: bool = False)",
