@@ -1,43 +1,47 @@
 #include "core/movement/composite.h"
 
+#include <algorithm>
 #include <limits>
 
 #include "core/device/registry.h"
 #include "core/dispatch/dispatch.h"
 #include "core/movement/transfer.h"
+#include "core/ops/collective.h"
 
 namespace tensorplug {
 namespace {
 
 Status NotComposite() { return Invalid("the device is not composite"); }
 
+bool SpansProcesses(const Device& device) {
+  return device.total_components != device.num_components;
+}
+
 Status InComponent(const Device& device, size_t i, const Status& status) {
   if (status.ok()) return status;
-  return Prefixed(fmt::format("component {} ({})", i, device.component(i).name),
+  return Prefixed(fmt::format("component {} ({})", device.first_component + i,
+                              device.component(i).name),
                   status);
+}
+
+uint32_t PartVaries(const Tensor& tensor, const Device& component) {
+  return tensor.varies >> 1 & LevelBits(component);
 }
 
 // Joins parts that are on their components and that nobody else can write to.
 StatusOr<TensorRef> Join(const Context& context, Device& device,
                          const std::vector<TensorRef>& parts) {
-  const Tensor& first = *parts.front();
-  TP_RETURN_IF_ERROR(device.CheckHolds(first.dtype));
-  Dims shape = ToDims(first.dims());
   std::vector<const TpTensor*> raw;
-  for (const TensorRef& part : parts) {
-    raw.push_back(part.get());
-    for (int32_t axis = 0; axis < first.rank; ++axis) {
-      if (part->shape[axis] != shape[axis]) shape[axis] = TP_UNKNOWN_DIM;
-    }
-  }
-  TensorRef slot = Tensor::Slot(device, first.dtype, shape);
-  slot->varies = 1;
-  for (const TensorRef& part : parts) slot->varies |= part->varies << 1;
+  raw.reserve(parts.size());
+  for (const TensorRef& part : parts) raw.push_back(part.get());
+  TP_ASSIGN_OR_RETURN(const Type type, PackedType(device, raw));
+  TensorRef slot = Tensor::Slot(device, type.dtype, type.shape);
+  slot->varies = type.varies;
   const Status status =
       device.Call(&TpHooks::pack, &context, raw.data(), slot.get());
   if (IsDeclined(status)) return NotComposite();
   TP_RETURN_IF_ERROR(status);
-  TP_RETURN_IF_ERROR(CheckFilled(*slot, first.dtype, shape, "pack"));
+  TP_RETURN_IF_ERROR(CheckFilled(*slot, type.dtype, type.shape, "pack"));
   return slot;
 }
 
@@ -63,21 +67,25 @@ StatusOr<TensorRef> Scatter(const Context& context, Tensor& tensor,
   if (!device.composite()) {
     return Transfer(context, tensor, device, TP_COPY_ALWAYS);
   }
-  const auto count = static_cast<int64_t>(device.num_components);
+  const auto count = static_cast<int64_t>(device.total_components);
   const int64_t length = tensor.shape[axis];
+  const auto bound = [&](size_t local) {
+    const auto i = static_cast<int64_t>(device.first_component + local);
+    return i * (length / count) + std::min(i, length % count);
+  };
   Dims start(axis + 1, 0);
   Dims stop(axis + 1, std::numeric_limits<int64_t>::max());
   const Dims step(axis + 1, 1);
   std::vector<TensorRef> parts;
-  for (int64_t i = 0; i < count; ++i) {
-    stop[axis] = start[axis] + length / count + (i < length % count ? 1 : 0);
+  for (size_t i = 0; i < device.num_components; ++i) {
+    start[axis] = bound(i);
+    stop[axis] = bound(i + 1);
     TP_ASSIGN_OR_RETURN(const TensorRef slice,
                         Apply<"slice">(context, tensor.home(), {&tensor},
                                        {Ints(start), Ints(stop), Ints(step)}));
     auto part = Scatter(context, *slice, device.component(i), axis);
     TP_RETURN_IF_ERROR(InComponent(device, i, part.status()));
     parts.push_back(*std::move(part));
-    start[axis] = stop[axis];
   }
   return Join(context, device, parts);
 }
@@ -97,18 +105,82 @@ Status CollectLeaves(const Context& context, Tensor& tensor,
 
 }  // namespace
 
-StatusOr<TensorRef> Pack(const Context& context, Device& device,
-                         std::span<const TpTensor* const> parts) {
+StatusOr<Type> PackedType(Device& device,
+                          std::span<const TpTensor* const> parts) {
   if (!device.composite()) return NotComposite();
   if (parts.size() != device.num_components) {
-    return Invalid("needs {} parts, one for each component, but got {}",
-                   device.num_components, parts.size());
+    return Invalid("needs {} part{}, one for each component{}, but got {}",
+                   device.num_components, device.num_components == 1 ? "" : "s",
+                   SpansProcesses(device) ? " in this process" : "",
+                   parts.size());
   }
   TP_RETURN_IF_ERROR(CheckParts(parts));
+  TP_RETURN_IF_ERROR(device.CheckHolds(parts[0]->dtype));
+  Type type = {Ref<Device>(&device), parts[0]->dtype,
+               ToDims(ShapeOf(*parts[0])), 1};
+  for (const TpTensor* part : parts) {
+    type.varies |= part->varies << 1;
+    for (int32_t axis = 0; axis < part->rank; ++axis) {
+      // Only the pack hook can ask the other processes.
+      if (part->shape[axis] != type.shape[axis] || SpansProcesses(device)) {
+        type.shape[axis] = TP_UNKNOWN_DIM;
+      }
+    }
+  }
+  return type;
+}
+
+StatusOr<std::vector<Type>> UnpackedTypes(const Tensor& tensor) {
+  const Device& device = tensor.home();
+  if (!device.composite()) return NotComposite();
+  std::vector<Type> types;
+  for (size_t i = 0; i < device.num_components; ++i) {
+    Device& component = device.component(i);
+    types.push_back({Ref<Device>(&component), tensor.dtype,
+                     ToDims(tensor.dims()), PartVaries(tensor, component)});
+  }
+  return types;
+}
+
+StatusOr<Type> ShardedType(const Tensor& tensor, Device& device, int64_t axis) {
+  TP_ASSIGN_OR_RETURN(axis, NormalizeAxis(axis, tensor.rank));
+  TP_RETURN_IF_ERROR(device.CheckHolds(tensor.dtype));
+  if (tensor.varies != 0) {
+    return Fail(TP_FAILED_PRECONDITION,
+                "the tensor is not replicated, so it has no one value; use "
+                "unpack or unshard");
+  }
+  Type type = {Ref<Device>(&device), tensor.dtype, ToDims(tensor.dims()),
+               LevelBits(device)};
+  type.shape[axis] = PartLength(device, kAllLevels, type.shape[axis]);
+  return type;
+}
+
+StatusOr<Type> UnshardedType(const Tensor& tensor, int64_t axis) {
+  TP_ASSIGN_OR_RETURN(axis, NormalizeAxis(axis, tensor.rank));
+  Device* leaf = &tensor.home();
+  while (leaf->composite()) leaf = &leaf->component(0);
+  Type type = {Ref<Device>(leaf), tensor.dtype, ToDims(tensor.dims())};
+  int64_t& length = type.shape[axis];
+  if (length != TP_UNKNOWN_DIM &&
+      __builtin_mul_overflow(length, CountMembers(tensor.home(), kAllLevels),
+                             &length)) {
+    return Fail(TP_RESOURCE_EXHAUSTED, "the result is longer than 2^63");
+  }
+  TP_RETURN_IF_ERROR(CheckSize(type.shape, type.dtype));
+  return type;
+}
+
+StatusOr<TensorRef> Pack(const Context& context, Device& device,
+                         std::span<const TpTensor* const> parts) {
+  TP_RETURN_IF_ERROR(PackedType(device, parts).status());
   std::vector<TensorRef> copies;
   for (size_t i = 0; i < parts.size(); ++i) {
-    auto copy = Transfer(context, *Tensor::From(parts[i]), device.component(i),
-                         TP_COPY_ALWAYS);
+    // Nothing can write to the tensor of a composite device.
+    Device& component = device.component(i);
+    auto copy =
+        Transfer(context, *Tensor::From(parts[i]), component,
+                 component.composite() ? TP_COPY_IF_NEEDED : TP_COPY_ALWAYS);
     TP_RETURN_IF_ERROR(InComponent(device, i, copy.status()));
     copies.push_back(*std::move(copy));
   }
@@ -136,13 +208,15 @@ StatusOr<std::vector<TensorRef>> Unpack(const Context& context,
     }
     part = part->View(part->dims(), part->steps());
     part->flags |= TP_TENSOR_COPY_ON_WRITE;
+    part->varies = PartVaries(tensor, part->home());
   }
   return parts;
 }
 
 StatusOr<TensorRef> Shard(const Context& context, Tensor& tensor,
                           Device& device, int64_t axis) {
-  TP_ASSIGN_OR_RETURN(axis, NormalizeAxis(axis, tensor.rank));
+  TP_RETURN_IF_ERROR(ShardedType(tensor, device, axis).status());
+  if (axis < 0) axis += tensor.rank;
   if (!device.composite()) return Transfer(context, tensor, device);
   TensorRef source(&tensor);
   if (!tensor.home().strided()) {
@@ -157,6 +231,13 @@ StatusOr<TensorRef> Unshard(const Context& context, Tensor& tensor,
   TP_ASSIGN_OR_RETURN(axis, NormalizeAxis(axis, tensor.rank));
   if (!tensor.home().composite()) return TensorRef(&tensor);
   std::vector<TensorRef> leaves;
+  if (SpansProcesses(tensor.home())) {
+    TP_ASSIGN_OR_RETURN(
+        const TensorRef gathered,
+        Apply<"all_gather">(context, tensor.home(), {&tensor}, {axis}));
+    TP_RETURN_IF_ERROR(CollectLeaves(context, *gathered, leaves));
+    return Transfer(context, *leaves[0], leaves[0]->home(), TP_COPY_ALWAYS);
+  }
   TP_RETURN_IF_ERROR(CollectLeaves(context, tensor, leaves));
 
   // A device with no concat kernel is spared the trips of a fallback.

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "core/base/context.h"
+#include "core/record/actions.h"
 #include "core/tensor/tensor.h"
 
 namespace tensorplug {
@@ -20,6 +21,14 @@ StatusOr<TensorRef> Shard(const Context& context, Tensor& tensor,
                           Device& device, int64_t axis);
 StatusOr<TensorRef> Unshard(const Context& context, Tensor& tensor,
                             int64_t axis);
+
+// The types of their results, after the same checks but without any data. A
+// dimension that is unknown here may be known in the result.
+StatusOr<Type> PackedType(Device& device,
+                          std::span<const TpTensor* const> parts);
+StatusOr<std::vector<Type>> UnpackedTypes(const Tensor& tensor);
+StatusOr<Type> ShardedType(const Tensor& tensor, Device& device, int64_t axis);
+StatusOr<Type> UnshardedType(const Tensor& tensor, int64_t axis);
 
 }  // namespace tensorplug
 

@@ -1,7 +1,15 @@
 // Ops across the components of a composite device. A plain device counts as a
 // single component, so that one program serves both.
+//
+// The last attribute of each is the level. The rows that end in `_like` are the
+// transposes of the others, for parts of any sizes.
+
+#include "core/ops/collective.h"
 
 #include <absl/strings/ascii.h>
+#include <absl/strings/match.h>
+
+#include <bit>
 
 #include "core/ops/expr.h"
 #include "core/ops/rules.h"
@@ -9,33 +17,289 @@
 namespace tensorplug {
 namespace {
 
-// Canonical: op is in lower case.
-Status AllReduceDtype(Call& call) {
-  const std::string given =
-      absl::AsciiStrToLower(absl::StripAsciiWhitespace(call.attrs[0].string));
-  for (const char* known : {"sum", "prod", "min", "max", "mean"}) {
-    if (given == known) {
-      call.attrs[0] = Attr(known);
-      return given == "mean" ? Fractional(call) : Promoted(call);
-    }
+// What `measure` gives for every component, or TP_UNKNOWN_DIM.
+template <typename Measure>
+int64_t Agreed(const Device& device, Measure measure) {
+  const int64_t first = measure(device.component(0));
+  for (size_t i = 1; i < device.num_components; ++i) {
+    if (measure(device.component(i)) != first) return TP_UNKNOWN_DIM;
   }
-  return Invalid("op must be sum, prod, min, max or mean, not `{:.40}`", given);
+  return first;
 }
 
+bool SameMesh(const Device& a, const Device& b) {
+  if (!a.composite() || !b.composite()) return a.composite() == b.composite();
+  if (a.num_components != b.num_components) return false;
+  for (size_t i = 0; i < a.num_components; ++i) {
+    if (!SameMesh(a.component(i), b.component(i))) return false;
+  }
+  return true;
+}
+
+// Whether the devices that lie side by side on `level` are laid out alike.
+bool IsAligned(const Device& device, int64_t level) {
+  for (size_t i = 0; device.composite() && i < device.num_components; ++i) {
+    if (level == 0 ? !SameMesh(device.component(0), device.component(i))
+                   : !IsAligned(device.component(i), level - 1)) {
+      return false;
+    }
+  }
+  return true;
+}
+
+int64_t LevelOf(const Call& call) {
+  return call.attrs.back().kind == TP_NONE ? kAllLevels : call.attrs.back().i;
+}
+
+enum class Members { kAgree, kDiffer };
+
+// Checks the level, and says how the results vary. Canonical: the level is
+// counted from the outside, and is None on a plain device.
+Status Across(Call& call, Members members) {
+  const Device& device = *call.device;
+  TpAttr& level = call.attrs.back();
+  uint32_t bits = LevelBits(device);
+  if (bits == 0) level = Attr();
+  if (level.kind != TP_NONE) {
+    const int depth = std::popcount(bits);
+    if (level.i < -depth || level.i >= depth) {
+      return Fail(TP_OUT_OF_RANGE,
+                  "level {} is out of range for a mesh of depth {}", level.i,
+                  depth);
+    }
+    if (level.i < 0) level.i += depth;
+    if (!IsAligned(device, level.i)) {
+      return Invalid(
+          "the components of level {} are not laid out alike, so their parts "
+          "cannot be paired",
+          level.i);
+    }
+    // Groups of different sizes make different results of equal parts.
+    for (int64_t outer = 0; outer < level.i; ++outer) {
+      if (!IsAligned(device, outer)) call.varies |= 1U << outer;
+    }
+    bits = 1U << level.i;
+  }
+  call.varies =
+      members == Members::kAgree ? call.varies & ~bits : call.varies | bits;
+  return OkStatus();
+}
+
+// Canonical: attribute I, the reduction, is in lower case.
+template <size_t I>
+Status ReductionDtype(Call& call) {
+  const absl::string_view given =
+      absl::StripAsciiWhitespace(call.attrs[I].string);
+  for (const char* known : {"sum", "prod", "min", "max", "mean"}) {
+    if (!absl::EqualsIgnoreCase(given, known)) continue;
+    call.attrs[I] = Attr(known);
+    const std::string_view name = known;
+    TP_RETURN_IF_ERROR(name == "mean" ? Fractional(call) : Promoted(call));
+    if (CategoryOf(call.dtype) == kComplexes &&
+        (name == "min" || name == "max")) {
+      return Fail(TP_UNIMPLEMENTED, "complex numbers have no {}", name);
+    }
+    return OkStatus();
+  }
+  return Invalid("op must be sum, prod, min, max or mean, not `{:.40}`",
+                 std::string(given));
+}
+
+// Splits the result along the axis in attribute `i`.
+Status Split(Call& call, size_t i) {
+  TP_RETURN_IF_ERROR(CanonicalAxis(call, i, call.input(0).rank));
+  int64_t& length = call.shape[call.attrs[i].i];
+  length = PartLength(*call.device, LevelOf(call), length);
+  return OkStatus();
+}
+
+// Joins it along that axis.
+Status Concat(Call& call, size_t i) {
+  TP_RETURN_IF_ERROR(CanonicalAxis(call, i, call.input(0).rank));
+  int64_t& length = call.shape[call.attrs[i].i];
+  const int64_t count = CountMembers(*call.device, LevelOf(call));
+  if (length == TP_UNKNOWN_DIM || count == TP_UNKNOWN_DIM) {
+    length = TP_UNKNOWN_DIM;
+  } else if (__builtin_mul_overflow(length, count, &length)) {
+    return Fail(TP_RESOURCE_EXHAUSTED, "the result is longer than 2^63");
+  }
+  return OkStatus();
+}
+
+// Canonical: attribute 0, the root, is counted from the start if it can be.
+Status CanonicalRoot(Call& call) {
+  const int64_t count = CountMembers(*call.device, LevelOf(call));
+  int64_t& root = call.attrs[0].i;
+  if (count == TP_UNKNOWN_DIM) return OkStatus();
+  if (root < -count || root >= count) {
+    return Fail(TP_OUT_OF_RANGE, "root {} is out of range for {} component{}",
+                root, count, count == 1 ? "" : "s");
+  }
+  if (root < 0) root += count;
+  return OkStatus();
+}
+
+Status SharedShape(Call& call) {
+  TP_RETURN_IF_ERROR(Across(call, Members::kAgree));
+  return SameShape(call);
+}
+
+Status ScatteredShape(Call& call) {
+  TP_RETURN_IF_ERROR(Across(call, Members::kDiffer));
+  TP_RETURN_IF_ERROR(SameShape(call));
+  return Split(call, 0);
+}
+
+// The result has the shape of input 1, and the first `Axes` attributes are
+// axes. The kernel checks that the parts add up.
+template <size_t Axes>
+Status LikeShape(Call& call) {
+  TP_RETURN_IF_ERROR(Across(call, Members::kDiffer));
+  const Tensor& x = call.input(0);
+  call.shape = ToDims(call.input(1).dims());
+  if (std::ssize(call.shape) != x.rank ||
+      (!call.device->composite() && call.shape != ToDims(x.dims()))) {
+    return Invalid("shapes {} and {} do not match", ShapeText(x.dims()),
+                   ShapeText(call.shape));
+  }
+  for (size_t i = 0; i < Axes; ++i) {
+    TP_RETURN_IF_ERROR(CanonicalAxis(call, i, x.rank));
+  }
+  return Axes == 0 ? CanonicalRoot(call) : OkStatus();
+}
+
+Expr Alone(const Scope& s) {
+  return s.call.device->composite() ? Declined() : s.Fresh(s.input(0));
+}
+
+constexpr auto kSummable = static_cast<Category>(kOrdered | kComplexes);
+
 constexpr Row kRows[] = {
-    {.signature = "all_reduce(x, /, op: str = 'sum')",
+    {.signature = "all_reduce(x, /, op: str = 'sum', *, level: int = None)",
      .doc = "Gives every component the sum, prod, min, max or mean of all the "
             "components' values.",
-     .accepts = kOrdered,
-     .dtype = AllReduceDtype,
-     .decompose =
-         [](const Scope& s) {
-           return s.call.device->composite() ? Declined() : s.Fresh(s.input(0));
+     .accepts = kSummable,
+     .dtype = ReductionDtype<0>,
+     .shape = SharedShape,
+     .decompose = Alone,
+     .flags = TP_OP_COLLECTIVE},
+    {.signature = "all_gather(x, /, axis: int = 0, *, level: int = None)",
+     .doc = "Gives every component all the parts, joined along an axis.",
+     .shape =
+         [](Call& call) {
+           TP_RETURN_IF_ERROR(SharedShape(call));
+           return Concat(call, 0);
          },
+     .decompose = Alone,
+     .flags = TP_OP_COLLECTIVE},
+    {.signature = "reduce_scatter(x, /, axis: int = 0, op: str = 'sum', *, "
+                  "level: int = None)",
+     .doc = "The result of all_reduce, split over the components as by shard.",
+     .accepts = kSummable,
+     .dtype = ReductionDtype<1>,
+     .shape = ScatteredShape,
+     .decompose = Alone,
+     .flags = TP_OP_COLLECTIVE},
+    {.signature = "all_to_all(x, /, split_axis: int = 0, concat_axis: int = 0, "
+                  "*, level: int = None)",
+     .doc = "Each component splits its part over all of them, as by shard, and "
+            "joins the pieces that it gets.",
+     .shape =
+         [](Call& call) {
+           TP_RETURN_IF_ERROR(ScatteredShape(call));
+           return Concat(call, 1);
+         },
+     .decompose = Alone,
+     .flags = TP_OP_COLLECTIVE},
+    {.signature = "broadcast_from(x, /, root: int = 0, *, level: int = None)",
+     .doc = "Gives every component the part of component root.",
+     .shape =
+         [](Call& call) {
+           TP_RETURN_IF_ERROR(SharedShape(call));
+           return CanonicalRoot(call);
+         },
+     .decompose = Alone,
+     .flags = TP_OP_COLLECTIVE},
+    {.signature = "component_index(*, level: int = None)",
+     .doc = "Gives every component its own index, as an int64.",
+     .dtype =
+         [](Call& call) {
+           call.operands = call.dtype = kInt64;
+           return OkStatus();
+         },
+     .shape = [](Call& call) { return Across(call, Members::kDiffer); },
+     .decompose = [](const Scope& s) -> Expr {
+       if (s.call.device->composite()) return Declined();
+       return s.Run<"zeros">({}, {Ints(), kInt64});
+     },
+     .flags = TP_OP_COLLECTIVE | TP_OP_CREATES},
+    {.signature =
+         "reduce_scatter_like(x, like, /, axis: int, *, level: int = None)",
+     .doc = "The sum of the parts of x, split into the shapes of those of "
+            "like: the transpose of all_gather.",
+     .accepts = kSummable,
+     .dtype = LikeFirst,
+     .shape = LikeShape<1>,
+     .decompose = Alone,
+     .flags = TP_OP_COLLECTIVE},
+    {.signature = "all_to_all_like(x, like, /, split_axis: int, "
+                  "concat_axis: int, *, level: int = None)",
+     .doc = "Puts the elements of x back where all_to_all, with these axes, "
+            "would take those of like from.",
+     .dtype = LikeFirst,
+     .shape = LikeShape<2>,
+     .decompose = Alone,
+     .flags = TP_OP_COLLECTIVE},
+    {.signature = "reduce_to_like(x, like, /, root: int, *, level: int = None)",
+     .doc = "The sum of the parts of x on component root, and elsewhere zeros "
+            "in the shape of like: the transpose of broadcast_from.",
+     .accepts = kSummable,
+     .dtype = LikeFirst,
+     .shape = LikeShape<0>,
+     .decompose = Alone,
      .flags = TP_OP_COLLECTIVE},
 };
 
 }  // namespace
+
+uint32_t LevelBits(const Device& device) {
+  if (!device.composite()) return 0;
+  uint32_t inner = 0;
+  for (size_t i = 0; i < device.num_components; ++i) {
+    inner |= LevelBits(device.component(i));
+  }
+  return inner << 1 | 1;
+}
+
+int64_t CountMembers(const Device& device, int64_t level) {
+  if (!device.composite()) return 1;
+  if (level > 0) {
+    return Agreed(device, [&](const Device& component) {
+      return CountMembers(component, level - 1);
+    });
+  }
+  const auto total = static_cast<int64_t>(device.total_components);
+  if (level == 0) return total;
+  int64_t here = 0;
+  for (size_t i = 0; i < device.num_components; ++i) {
+    here += CountMembers(device.component(i), kAllLevels);
+  }
+  // Every process has the same layout.
+  return here * total / static_cast<int64_t>(device.num_components);
+}
+
+int64_t PartLength(const Device& device, int64_t level, int64_t length) {
+  if (!device.composite() || length == TP_UNKNOWN_DIM) return length;
+  if (level <= 0) {
+    const auto total = static_cast<int64_t>(device.total_components);
+    if (length % total != 0) return TP_UNKNOWN_DIM;
+    length /= total;
+    if (level == 0) return length;
+  }
+  return Agreed(device, [&](const Device& component) {
+    return PartLength(component, std::max(level - 1, kAllLevels), length);
+  });
+}
 
 std::span<const Row> CollectiveRows() { return kRows; }
 

@@ -1,0 +1,27 @@
+// What the shape of a mesh, a tree of composite devices, says about types.
+
+#ifndef TENSORPLUG_CORE_OPS_COLLECTIVE_H_
+#define TENSORPLUG_CORE_OPS_COLLECTIVE_H_
+
+#include <cstdint>
+
+#include "core/device/device.h"
+
+namespace tensorplug {
+
+// In place of a level, of which 0 is the outermost.
+inline constexpr int64_t kAllLevels = -1;
+
+// The bits of TpTensor.varies that have a meaning on `device`.
+uint32_t LevelBits(const Device& device);
+
+// How many components a collective on `level` spans, or TP_UNKNOWN_DIM if that
+// differs from one place in the mesh to another.
+int64_t CountMembers(const Device& device, int64_t level);
+
+// What each of them gets when `length` is split, or TP_UNKNOWN_DIM.
+int64_t PartLength(const Device& device, int64_t level, int64_t length);
+
+}  // namespace tensorplug
+
+#endif  // TENSORPLUG_CORE_OPS_COLLECTIVE_H_
