@@ -4,9 +4,11 @@
 
 #include <algorithm>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "interop/python/device.h"
+#include "interop/python/tensor.h"
 
 namespace tp::python {
 namespace {
@@ -59,11 +61,6 @@ nb::dict FallbackCounts() {
 
 }  // namespace
 
-TpContext* Context() {
-  thread_local TpContext context = {.struct_size = sizeof(TpContext)};
-  return &context;
-}
-
 bool IsBrief(std::span<const TpTensor* const> inputs) {
   int32_t rank = 0;
   for (const TpTensor* input : inputs) {
@@ -92,6 +89,14 @@ void AcquireOrPark(void (*acquire)(void*), void* argument) {
   } catch (...) {
     while (true) pause();
   }
+}
+
+Gil::Gil() {
+  AcquireOrPark(
+      [](void* state) {
+        *static_cast<PyGILState_STATE*>(state) = PyGILState_Ensure();
+      },
+      &state_);
 }
 
 const TpOp* FindOp(const char* name) { return Op(name).get(); }
@@ -127,6 +132,20 @@ Tensor Transfer(const Tensor& tensor, TpDevice* device, TpCopy copy) {
     return api->transfer(Context(), tensor.get(), device, copy, result.out());
   });
   return result;
+}
+
+std::vector<Tensor> ToTensors(nb::handle values, const char* caller) {
+  std::vector<Tensor> tensors;
+  for (const nb::handle value : values) {
+    tensors.push_back(ToTensor(value, caller));
+  }
+  return tensors;
+}
+
+nb::list WrapAll(std::span<Tensor> tensors) {
+  nb::list objects;
+  for (Tensor& tensor : tensors) objects.append(Wrap(std::move(tensor)));
+  return objects;
 }
 
 TpCopy ToCopy(nb::handle copy) {

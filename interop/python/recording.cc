@@ -1,6 +1,5 @@
 #include "interop/python/recording.h"
 
-#include <algorithm>
 #include <exception>
 #include <list>
 #include <string>
@@ -13,43 +12,37 @@
 namespace tp::python {
 namespace {
 
-// The parents of the thread's context.
-struct Chain {
+// The context of a thread, or of a callback on it. A callback needs its own,
+// because the context that it is given descends from the thread's.
+struct Scope {
   void Link() {
     const TpContext* parent = base;
     for (TpContext& link : links) link.parent = std::exchange(parent, &link);
-    Context()->parent = parent;
+    context.parent = parent;
   }
 
-  const TpContext* base = nullptr;  // Inside a callback.
-  std::list<TpContext> links;       // Outermost first.
+  const TpContext* base = nullptr;
+  TpContext context = {.struct_size = sizeof(TpContext), .parent = base};
+  std::list<TpContext> links;  // One for each recorder, outermost first.
 };
+
+thread_local Scope* current = nullptr;
+
+Scope& CurrentScope() {
+  Scope* scope = current;
+  if (scope == nullptr) [[unlikely]] {
+    thread_local Scope own;
+    scope = current = &own;
+  }
+  return *scope;
+}
 
 struct Raised {
   std::exception_ptr exception;
   std::string message;
 };
 
-thread_local Chain chain;
 thread_local Raised raised;
-
-// Holds the GIL, from any thread.
-class Gil {
- public:
-  Gil() {
-    AcquireOrPark(
-        [](void* state) {
-          *static_cast<PyGILState_STATE*>(state) = PyGILState_Ensure();
-        },
-        &state_);
-  }
-  ~Gil() { PyGILState_Release(state_); }
-  Gil(const Gil&) = delete;
-  Gil& operator=(const Gil&) = delete;
-
- private:
-  PyGILState_STATE state_{};
-};
 
 void CallPython(nb::handle function, TpTensors inputs,
                 std::span<TpTensor*> results) {
@@ -72,8 +65,8 @@ void CallPython(nb::handle function, TpTensors inputs,
 TpError* CallBack(void* function, const TpContext* context, TpTensors inputs,
                   TpTensor** results, size_t num_results) {
   const Gil gil;
-  Chain outer = std::exchange(chain, {.base = context});
-  chain.Link();
+  Scope scope = {.base = context};
+  Scope* outer = std::exchange(current, &scope);
   TpError* error = nullptr;
   try {
     CallPython(static_cast<PyObject*>(function), inputs,
@@ -82,30 +75,39 @@ TpError* CallBack(void* function, const TpContext* context, TpTensors inputs,
     SetPythonError();
     const nb::python_error exception;
     raised = {std::make_exception_ptr(exception),
-              nb::repr(exception.value()).c_str()};
+              "the function raised " + TypeName(exception.value())};
     error = api->error(TP_UNKNOWN, "%s", raised.message.c_str());
   }
-  chain = std::move(outer);
-  chain.Link();
+  current = outer;
   return error;
 }
 
 }  // namespace
 
+TpContext* Context() { return &CurrentScope().context; }
+
 void OpenRecorder(TpRecorder* recorder) {
-  chain.links.push_back(
+  Scope& scope = CurrentScope();
+  scope.links.push_back(
       {.struct_size = sizeof(TpContext), .recorder = recorder});
-  chain.Link();
+  scope.Link();
 }
 
 bool CloseRecorder(TpRecorder* recorder) {
-  const size_t closed = chain.links.remove_if(
+  Scope& scope = CurrentScope();
+  const size_t closed = scope.links.remove_if(
       [&](const TpContext& link) { return link.recorder == recorder; });
-  chain.Link();
+  scope.Link();
   return closed != 0;
 }
 
-bool IsRecording() { return Context()->parent != nullptr; }
+bool IsRecording() {
+  for (const TpContext* link = Context()->parent; link != nullptr;
+       link = link->parent) {
+    if (link->recorder != nullptr) return true;
+  }
+  return false;
+}
 
 TpCallback ToCallback(nb::object function) {
   return {.call = CallBack,
@@ -117,14 +119,19 @@ TpCallback ToCallback(nb::object function) {
           }};
 }
 
+TpCallback LendCallback(nb::handle function) {
+  return {.call = CallBack, .state = function.ptr()};
+}
+
 void RethrowFromCallback(TpError* error) {
   const Raised last = std::exchange(raised, {});
   if (!last.exception ||
       !std::string_view(error->message).ends_with(last.message)) {
     return;
   }
-  const nb::str note(error->message);
+  const nb::object note = nb::steal(PyUnicode_FromFormat("%s", error->message));
   api->error_free(error);
+  Require(note.is_valid());
   try {
     std::rethrow_exception(last.exception);
   } catch (const nb::python_error& exception) {

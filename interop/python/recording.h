@@ -1,4 +1,4 @@
-// The traces and tapes that are open on a thread, and Python functions that the
+// A thread's context with its traces and tapes, and Python functions that the
 // runtime calls back.
 
 #ifndef TENSORPLUG_INTEROP_PYTHON_RECORDING_H_
@@ -7,6 +7,9 @@
 #include "interop/python/errors.h"
 
 namespace tp::python {
+
+// The settings of the calling thread.
+TpContext* Context();
 
 // The thread's calls are recorded from the first of these to the second, in any
 // order with other recorders. The second is false if it was not open here.
@@ -18,6 +21,8 @@ bool IsRecording();
 // runs under the recorders that the runtime gives it, not under the thread's.
 // What it raises is raised again by the call that led to it, on this thread.
 TpCallback ToCallback(nb::object function);
+// The same, for a function that outlives every call of it.
+TpCallback LendCallback(nb::handle function);
 
 // Throws what a callback raised on this thread, if that is what `error` stands
 // for. It then frees `error`.

@@ -1,1 +1,1 @@
-binding_sources += files('bind.cc')
+binding_sources += files('bind.cc', 'jitted.cc', 'program.cc', 'variable.cc')

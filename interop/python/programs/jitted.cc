@@ -1,0 +1,196 @@
+#include "interop/python/programs/jitted.h"
+
+#include <structmember.h>
+
+#include <algorithm>
+#include <cstddef>
+#include <utility>
+#include <vector>
+
+#include "interop/python/call.h"
+#include "interop/python/programs/program.h"
+#include "interop/python/tensor.h"
+
+namespace tp::python {
+namespace {
+
+// A cache is a list of tuples with these fields, the last one used first.
+enum Field {
+  kProgram,
+  kKey,      // None if the arguments are positional tensors.
+  kRebuild,  // Makes the result from a list of tensors; None if it is one.
+};
+
+PyObject* Get(nb::handle entry, Field field) {
+  return PyTuple_GET_ITEM(entry.ptr(), field);
+}
+
+Program& ProgramOf(nb::handle entry) {
+  return *nb::inst_ptr<Program>(Get(entry, kProgram));
+}
+
+// Gives an empty handle on a miss. Comparing keys other than None may run
+// Python code, during which other threads may change the list.
+nb::object Find(PyObject* cache, PyObject* key, TpTensors args) {
+  for (Py_ssize_t i = 0; i < PyList_GET_SIZE(cache); ++i) {
+    nb::object entry = nb::borrow(PyList_GET_ITEM(cache, i));
+    if (!ProgramOf(entry).Accepts(args)) continue;
+    const nb::handle other = Get(entry, kKey);
+    if (!other.is(key) && (key == Py_None || !other.equal(nb::handle(key)))) {
+      continue;
+    }
+    if (i > 0 && i < PyList_GET_SIZE(cache)) {
+      PyObject** items = PySequence_Fast_ITEMS(cache);
+      std::rotate(items, items + i, items + i + 1);
+    }
+    return entry;
+  }
+  return {};
+}
+
+nb::object RunEntry(nb::handle entry, TpTensors args) {
+  Program& program = ProgramOf(entry);
+  const nb::handle rebuild = Get(entry, kRebuild);
+  if (rebuild.is_none()) {
+    Tensor result;
+    program.Run(args, result.out());
+    return Wrap(std::move(result));
+  }
+  std::vector<Tensor> results(program.num_results());
+  program.Run(args, Out(results));
+  return rebuild(WrapAll(results));
+}
+
+struct JittedObject {
+  PyObject base;
+  vectorcallfunc call;
+  PyObject* tracer;  // A tensorplug._jit.Tracer.
+  PyObject* cache;   // The tracer's.
+  PyObject* dict;
+  PyObject* weak_references;
+};
+
+JittedObject& Self(PyObject* self) {
+  return *reinterpret_cast<JittedObject*>(self);
+}
+
+PyObject* Call(PyObject* self, PyObject* const* args, size_t flagged_count,
+               PyObject* keywords) {
+  return Slot([&] {
+    constexpr size_t kMaxFlat = 32;
+    const size_t count = PyVectorcall_NARGS(flagged_count);
+    if (keywords == nullptr && count <= kMaxFlat &&
+        std::all_of(args, args + count, IsTensor) && !IsRecording()) {
+      const TpTensor* tensors[kMaxFlat];
+      std::transform(args, args + count, tensors, Peek);
+      const nb::object entry =
+          Find(Self(self).cache, Py_None, {tensors, count});
+      if (entry.is_valid()) return RunEntry(entry, {tensors, count});
+    }
+    return Own(
+        PyObject_Vectorcall(Self(self).tracer, args, flagged_count, keywords));
+  });
+}
+
+PyObject* New(PyTypeObject* type, PyObject* args, PyObject* /*keywords*/) {
+  return Slot([&] {
+    PyObject* tracer = nullptr;
+    PyObject* cache = nullptr;
+    Require(PyArg_ParseTuple(args, "OO!:Jitted", &tracer, &PyList_Type,
+                             &cache) != 0);
+    nb::object self = Own(type->tp_alloc(type, 0));
+    Self(self.ptr()).call = Call;
+    Self(self.ptr()).tracer = Py_NewRef(tracer);
+    Self(self.ptr()).cache = Py_NewRef(cache);
+    return self;
+  });
+}
+
+// There is no tp_clear: any cycle also runs through a list or a dict.
+int Traverse(PyObject* self, visitproc visit, void* arg) {
+  Py_VISIT(Py_TYPE(self));
+  Py_VISIT(Self(self).tracer);
+  Py_VISIT(Self(self).cache);
+  Py_VISIT(Self(self).dict);
+  return 0;
+}
+
+void Deallocate(PyObject* self) {
+  PyTypeObject* type = Py_TYPE(self);
+  PyObject_GC_UnTrack(self);
+  if (Self(self).weak_references != nullptr) PyObject_ClearWeakRefs(self);
+  Py_XDECREF(Self(self).tracer);
+  Py_XDECREF(Self(self).cache);
+  Py_XDECREF(Self(self).dict);
+  type->tp_free(self);
+  Py_DECREF(type);
+}
+
+PyObject* Bind(PyObject* self, PyObject* instance, PyObject* /*type*/) {
+  if (instance == nullptr || instance == Py_None) return Py_NewRef(self);
+  return PyObject_CallMethod(Self(self).tracer, "bind", "OO", self, instance);
+}
+
+PyObject* Reduce(PyObject* self, PyObject* /*unused*/) {
+  return PyObject_CallMethod(Self(self).tracer, "reduce", "O", self);
+}
+
+PyObject* Repr(PyObject* self) { return PyObject_Repr(Self(self).tracer); }
+
+PyObject* Ir(PyObject* self, void* /*closure*/) {
+  return PyObject_GetAttrString(Self(self).tracer, "ir");
+}
+
+PyGetSetDef properties[] = {
+    {"ir", Ir},
+    {"__dict__", PyObject_GenericGetDict, PyObject_GenericSetDict},
+    {},
+};
+
+PyMethodDef methods[] = {{"__reduce__", Reduce, METH_NOARGS}, {}};
+
+PyMemberDef members[] = {
+    {"__vectorcalloffset__", T_PYSSIZET, offsetof(JittedObject, call),
+     READONLY},
+    {"__dictoffset__", T_PYSSIZET, offsetof(JittedObject, dict), READONLY},
+    {"__weaklistoffset__", T_PYSSIZET, offsetof(JittedObject, weak_references),
+     READONLY},
+    {},
+};
+
+}  // namespace
+
+void BindJitted(nb::module_& module) {
+  TypeParts parts;
+  parts.AddSlot(Py_tp_new, New);
+  parts.AddSlot(Py_tp_dealloc, Deallocate);
+  parts.AddSlot(Py_tp_traverse, Traverse);
+  parts.AddSlot(Py_tp_call, PyVectorcall_Call);
+  parts.AddSlot(Py_tp_descr_get, Bind);
+  parts.AddSlot(Py_tp_repr, Repr);
+  parts.AddSlot(Py_tp_getset, properties);
+  parts.AddSlot(Py_tp_methods, methods);
+  parts.AddSlot(Py_tp_members, members);
+  parts.slots.push_back({});
+  PyType_Spec spec = {.name = "tensorplug._core.Jitted",
+                      .basicsize = sizeof(JittedObject),
+                      .flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC |
+                               Py_TPFLAGS_HAVE_VECTORCALL |
+                               Py_TPFLAGS_IMMUTABLETYPE,
+                      .slots = parts.slots.data()};
+  module.attr("Jitted") = Own(PyType_FromSpec(&spec));
+
+  module.def(
+      "find_entry",
+      [](const nb::list& cache, nb::handle key, const nb::list& args) {
+        const nb::object entry =
+            Find(cache.ptr(), key.ptr(), Lend(ToTensors(args, "jit")));
+        return entry.is_valid() ? entry : nb::none();
+      },
+      nb::arg(), nb::arg().none(), nb::arg());
+  module.def("run_entry", [](const nb::tuple& entry, const nb::list& args) {
+    return RunEntry(entry, Lend(ToTensors(args, "jit")));
+  });
+}
+
+}  // namespace tp::python

@@ -1,0 +1,191 @@
+#include "interop/python/programs/program.h"
+
+#include <frameobject.h>
+
+#include <algorithm>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "interop/python/call.h"
+#include "interop/python/device.h"
+#include "interop/python/dtype.h"
+#include "interop/python/tensor.h"
+
+namespace tp::python {
+namespace {
+
+// The types of a list of TensorSpecs and tensors.
+class Types {
+ public:
+  explicit Types(const nb::list& specs) {
+    shapes_.reserve(specs.size());
+    for (const nb::handle spec : specs) {
+      std::vector<int64_t>& shape = shapes_.emplace_back();
+      for (const nb::handle dim : spec.attr("shape")) {
+        shape.push_back(dim.is_none() ? TP_UNKNOWN_DIM
+                                      : nb::cast<int64_t>(dim));
+      }
+      const bool uneven = std::ranges::count(shape, TP_UNKNOWN_DIM) != 0;
+      types_.push_back(
+          {.device = ToDevice(spec.attr("device")),
+           .dtype = ToDtype(spec.attr("dtype"), "TensorSpec"),
+           .varies = IsTensor(spec) ? Peek(spec)->varies : uint32_t{uneven},
+           .shape = {shape.data(), shape.size()}});
+    }
+  }
+
+  const TpType* data() const { return types_.data(); }
+  size_t size() const { return types_.size(); }
+
+ private:
+  std::vector<std::vector<int64_t>> shapes_;
+  std::vector<TpType> types_;
+};
+
+// Finds the innermost frame whose file is outside a folder.
+class Locator {
+ public:
+  explicit Locator(const nb::str& folder) : folder_(folder) {}
+
+  TpLocator get() {
+    return {[](void* self) -> const char* {
+              const Gil gil;
+              try {
+                return static_cast<Locator*>(self)->Locate();
+              } catch (const std::exception&) {
+                return nullptr;
+              }
+            },
+            this};
+  }
+
+ private:
+  template <typename T>
+  static nb::object Steal(T* object) {
+    return nb::steal(reinterpret_cast<PyObject*>(object));
+  }
+
+  const char* Locate() {
+    nb::object held = Steal(PyThreadState_GetFrame(PyThreadState_Get()));
+    while (held.is_valid()) {
+      auto* frame = reinterpret_cast<PyFrameObject*>(held.ptr());
+      PyCodeObject* code = PyFrame_GetCode(frame);
+      const nb::object owner = Steal(code);
+      PyObject* file = code->co_filename;
+      if (PyUnicode_Tailmatch(file, folder_.ptr(), 0, PY_SSIZE_T_MAX, -1) ==
+          0) {
+        const nb::object bytes =
+            Own(PyUnicode_AsEncodedString(file, "utf-8", "replace"));
+        const std::string_view path = PyBytes_AS_STRING(bytes.ptr());
+        text_ = path.substr(path.rfind('/') + 1);
+        text_ += ':';
+        text_ += std::to_string(PyFrame_GetLineNumber(frame));
+        return text_.c_str();
+      }
+      held = Steal(PyFrame_GetBack(frame));
+    }
+    return nullptr;
+  }
+
+  nb::str folder_;
+  std::string text_;
+};
+
+// A trace that records the thread's calls while it lives.
+class Trace {
+ public:
+  Trace(const Types& types, TpLocator locator, std::span<Tensor> args) {
+    Check(api->trace_begin(types.data(), types.size(), locator, &recorder_,
+                           Out(args)));
+    OpenRecorder(recorder_);
+    outer_ = std::exchange(innermost, this);
+  }
+  ~Trace() {
+    innermost = outer_;
+    CloseRecorder(recorder_);
+    api->recorder_free(recorder_);
+  }
+  Trace(const Trace&) = delete;
+  Trace& operator=(const Trace&) = delete;
+
+  TpRecorder* get() const { return recorder_; }
+
+  static inline thread_local Trace* innermost = nullptr;
+  // The runtime only borrows the functions of host calls, so that the garbage
+  // collector sees every reference to them.
+  nb::list host_functions;
+
+ private:
+  TpRecorder* recorder_ = nullptr;
+  Trace* outer_;
+};
+
+nb::tuple TraceFunction(const nb::list& specs, nb::handle body,
+                        const nb::str& package_folder) {
+  const Types types(specs);
+  Locator locator(package_folder);
+  std::vector<Tensor> args(types.size());
+  const Trace trace(types, locator.get(), args);
+  const uint64_t work_before = work_done;
+  const std::vector<Tensor> results = ToTensors(body(WrapAll(args)), "jit");
+  // A result may be a copy of an argument or of a captured tensor.
+  const auto brief = [](const Tensor& result) { return IsBrief(result.get()); };
+  const bool small = work_done - work_before < kLongWork &&
+                     std::ranges::all_of(results, brief);
+  TpFunction* function = nullptr;
+  Check(api->trace_end(Context(), trace.get(), Lend(results), &function));
+  return nb::make_tuple(Program(function, results.size(), small),
+                        trace.host_functions);
+}
+
+nb::list HostCall(nb::handle function, const nb::list& inputs,
+                  const nb::list& specs) {
+  const std::vector<Tensor> tensors = ToTensors(inputs, "host_call");
+  const Types types(specs);
+  if (Trace::innermost != nullptr) {
+    Trace::innermost->host_functions.append(function);
+  }
+  std::vector<Tensor> results(types.size());
+  Invoke(false, [&] {
+    return api->host_call(Context(), LendCallback(function), Lend(tensors),
+                          types.data(), Out(results), results.size());
+  });
+  return WrapAll(results);
+}
+
+}  // namespace
+
+void Program::Run(TpTensors args, TpTensor** results) {
+  const auto call = [&] {
+    return api->call(Context(), function_.get(), args, results, num_results_);
+  };
+  if (small_ && compiled_) {
+    Invoke(true, call);
+    return;
+  }
+  const std::vector<Tensor> held(args.data, args.data + args.size);
+  Invoke(false, call);
+  compiled_ = true;
+}
+
+nb::object Program::Text(int stage, int format) const {
+  std::string text;
+  Invoke(false, [&] {
+    return api->function_text(Context(), function_.get(),
+                              static_cast<TpStage>(stage),
+                              static_cast<TpFormat>(format), SinkTo(text));
+  });
+  return Own(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "replace"));
+}
+
+void BindTracing(nb::module_& module) {
+  nb::class_<Program>(module, "Program", nb::is_final())
+      .def("text", &Program::Text);
+  module.def("trace", TraceFunction);
+  module.def("host_call", HostCall);
+  module.def("is_recording", IsRecording);
+}
+
+}  // namespace tp::python

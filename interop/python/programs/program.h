@@ -1,0 +1,44 @@
+// Traces Python functions into programs, and runs those.
+
+#ifndef TENSORPLUG_INTEROP_PYTHON_PROGRAMS_PROGRAM_H_
+#define TENSORPLUG_INTEROP_PYTHON_PROGRAMS_PROGRAM_H_
+
+#include <memory>
+
+#include "interop/python/errors.h"
+
+namespace tp::python {
+
+// Guarded by the GIL.
+class Program {
+ public:
+  // Takes `function` over. It is `small` if all its work is brief.
+  Program(TpFunction* function, size_t num_results, bool small)
+      : function_(function), num_results_(num_results), small_(small) {}
+
+  bool Accepts(TpTensors args) const {
+    return api->accepts(function_.get(), args);
+  }
+  size_t num_results() const { return num_results_; }
+  // The arguments may be borrowed from Python objects.
+  void Run(TpTensors args, TpTensor** results);
+  nb::object Text(int stage, int format) const;
+
+ private:
+  struct Free {
+    void operator()(TpFunction* function) const {
+      KeepingError([&] { api->function_free(function); });
+    }
+  };
+
+  std::unique_ptr<TpFunction, Free> function_;
+  size_t num_results_;
+  bool small_;
+  bool compiled_ = false;
+};
+
+void BindTracing(nb::module_& module);
+
+}  // namespace tp::python
+
+#endif  // TENSORPLUG_INTEROP_PYTHON_PROGRAMS_PROGRAM_H_
