@@ -48,9 +48,11 @@ void Empty(const Launch& launch, const TpCall& call) {
 
 void CopyOp(const Launch& launch, const TpCall& call) {
   TpTensor& result = *call.results[0];
-  result.payload = DonatedBlock(call, 0);
-  if (result.payload != nullptr) return;
-  Copy(launch, View(*call.inputs[0]), launch.Allocate(result));
+  if (Block* donated = DonatedBlock(call, 0)) {
+    result.payload = donated;
+  } else {
+    Copy(launch, View(*call.inputs[0]), launch.Allocate(result));
+  }
 }
 
 void Assign(const Launch& launch, const TpCall& call) {

@@ -22,10 +22,12 @@ constexpr int64_t kLongRow = 64;
 class Pipeline {
  public:
   // `widest` is the size of the largest element at any step.
-  Pipeline(MapLoop widen, MapLoop loop, MapLoop narrow, int64_t widest)
+  Pipeline(MapLoop widen, MapLoop loop, MapLoop narrow, int64_t widest,
+           DLDataType wide = kFloat32)
       : widen_(widen),
         loop_(loop),
         narrow_(narrow),
+        wide_(wide),
         tile_length_(kTileBytes / widest) {}
 
   explicit operator bool() const { return loop_ != nullptr; }
@@ -65,6 +67,7 @@ class Pipeline {
   }
 
   int64_t tile_length() const { return tile_length_; }
+  MapStages stages() const { return {widen_, loop_, narrow_, wide_}; }
 
  private:
   void RunRange(const TpCall& call, int64_t begin, int64_t end,
@@ -104,6 +107,7 @@ class Pipeline {
   MapLoop widen_;
   MapLoop loop_;
   MapLoop narrow_;
+  DLDataType wide_;
   int64_t tile_length_;
 };
 
@@ -139,7 +143,7 @@ Pipeline Conversion(const Loops& loops, DLDataType from, DLDataType to) {
   const MapLoop odd = complex ? nullptr : loops.map.Find("round to odd", from);
   const MapLoop first = odd != nullptr ? odd : loops.Cast(from, via);
   const MapLoop second = loops.Cast(via, to);
-  return {widen, second != nullptr ? first : nullptr, second, widest};
+  return {widen, second != nullptr ? first : nullptr, second, widest, via};
 }
 
 // Computes start + i * step in T, which wraps if it is an integer.
@@ -198,6 +202,14 @@ Pipeline FindPipeline(const KernelQuery& query) {
 }
 
 }  // namespace
+
+MapStages FindMapStages(const KernelQuery& query, const TpAttr* attrs) {
+  if (query.op == "pow" && query.operands.code == kDLInt) return {};
+  if (query.op == "nn.gelu" && attrs[0].i != 0) {
+    return Arithmetic(query, "nn.gelu approximate").stages();
+  }
+  return FindPipeline(query).stages();
+}
 
 Kernel FindElementwise(const KernelQuery& query) {
   if (query.op == "arange") return Arange(query);

@@ -83,8 +83,11 @@ void Put(const Launch& launch, const TpCall& call) {
   shape.insert(shape.end(), x.shape + axis + 1, x.shape + x.rank);
   const View values(*call.inputs[2], shape);
 
-  result.payload = DonatedBlock(call, 0);
-  if (result.payload == nullptr) Copy(launch, View(x), launch.Allocate(result));
+  if (Block* donated = DonatedBlock(call, 0)) {
+    result.payload = donated;
+  } else {
+    Copy(launch, View(x), launch.Allocate(result));
+  }
   if (values.count() == 0) return;
 
   // One thread writes all of an outer index, so that the last write wins.

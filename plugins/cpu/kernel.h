@@ -38,8 +38,10 @@ struct Launch {
 
   Launch OnOneThread() const { return {loops, allocator, pool, 1}; }
 
-  // Gives a slot its payload. Returns null if it has no elements.
+  // Gives a slot its payload, unless a program has planned one for it. Returns
+  // null if it has no elements.
   std::byte* Allocate(TpTensor& slot) const {
+    if (slot.payload != nullptr) return DataOf(slot);
     const int64_t count = tp_num_elements(&slot);
     if (count == 0) return nullptr;
     Block* block = allocator.Allocate(count, SizeOf(slot.dtype));
@@ -79,6 +81,16 @@ struct KernelQuery {
 
 // Null if the device has no such kernel.
 Kernel FindKernel(const KernelQuery& query);
+
+// The loops that the kernel of an elementwise op applies in turn, for programs
+// to fuse. The first and the last may be null.
+struct MapStages {
+  MapLoop widen;  // Takes each input to float32.
+  MapLoop loop;   // Null if the op is no such map, or if it can throw.
+  MapLoop narrow;
+  DLDataType wide;  // What `loop` gives to `narrow`.
+};
+MapStages FindMapStages(const KernelQuery& query, const TpAttr* attrs);
 
 // One for each family of ops. They return null for what they do not have.
 Kernel FindCopy(const KernelQuery& query);
