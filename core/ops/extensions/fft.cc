@@ -1,7 +1,184 @@
-#include "core/ops/op.h"
+// Fourier transforms along one axis. Those along several are series of these.
+
+#include <absl/strings/ascii.h>
+
+#include <limits>
+#include <string_view>
+
+#include "core/ops/backward.h"
+#include "core/ops/extensions/dtypes.h"
+#include "core/ops/rules.h"
 
 namespace tensorplug {
+namespace {
 
-std::span<const Row> FftRows() { return {}; }
+enum Attribute : size_t { kLength, kAxis, kNorm };
+
+// Which side, if any, is a real signal. The other is half of its spectrum.
+enum class Real : uint8_t { kNeither, kInput, kResult };
+
+constexpr int64_t kEnd = std::numeric_limits<int64_t>::max();
+
+template <Real kReal>
+Status TransformDtype(Call& call) {
+  TP_RETURN_IF_ERROR(Fractional(call));
+  const DLDataType complex = ComplexFor(call.operands);
+  if (kReal != Real::kInput) {
+    call.operands = complex;
+  } else if (CategoryOf(call.operands) == kFloats) {
+    call.operands = RealFor(complex);
+  }
+  call.dtype = kReal == Real::kResult ? RealFor(complex) : complex;
+  return OkStatus();
+}
+
+Status CanonicalNorm(Call& call) {
+  const std::string given = absl::AsciiStrToLower(
+      absl::StripAsciiWhitespace(call.attrs[kNorm].string));
+  for (const char* known : {"backward", "ortho", "forward"}) {
+    if (given == known) {
+      call.attrs[kNorm] = Attr(known);
+      return OkStatus();
+    }
+  }
+  return Invalid("norm must be backward, ortho or forward, not `{:.40}`",
+                 given);
+}
+
+// Canonical: n is the length of the signal, and norm is in lower case.
+template <Real kReal>
+Status TransformShape(Call& call) {
+  TP_RETURN_IF_ERROR(CheckRankAtLeast(call.input(0), 1));
+  TP_RETURN_IF_ERROR(CanonicalAxis(call, kAxis, call.input(0).rank));
+  TP_RETURN_IF_ERROR(CanonicalNorm(call));
+  TP_RETURN_IF_ERROR(SameShape(call));
+  int64_t& length = call.shape[call.attrs[kAxis].i];
+  TpAttr& n = call.attrs[kLength];
+  if (n.kind == TP_NONE) {
+    if (length == TP_UNKNOWN_DIM) return OkStatus();
+    n = Attr(kReal == Real::kResult ? 2 * (length - 1) : length);
+  }
+  if (n.i < 1) return Invalid("needs a signal of 1 point or more, not {}", n.i);
+  length = kReal == Real::kInput ? n.i / 2 + 1 : n.i;
+  return OkStatus();
+}
+
+// The bounds of [start:stop] along the transform's axis.
+struct Range {
+  Range(const Scope& s, int64_t first, int64_t last)
+      : start(s.attr(kAxis).i + 1, 0),
+        stop(start.size(), kEnd),
+        step(start.size(), 1) {
+    start.back() = first;
+    stop.back() = last;
+  }
+
+  Expr Of(const Scope& s, const Expr& x) const {
+    return s.Run<"slice">({x}, {Ints(start), Ints(stop), Ints(step)});
+  }
+  Expr Update(const Scope& s, const Expr& x, const Expr& value) const {
+    return s.Run<"update">({x, value}, {Ints(start), Ints(stop), Ints(step)});
+  }
+
+  Dims start;
+  Dims stop;
+  Dims step;
+};
+
+// A transform's adjoint is the opposite transform with the same scale.
+template <OpName Opposite>
+Expr Reversed(const Backward& b, const Attr& n) {
+  const std::string_view norm = b.attr(kNorm).string;
+  const char* mirrored = norm == "ortho"     ? "ortho"
+                         : norm == "forward" ? "backward"
+                                             : "forward";
+  return b.Run<Opposite>({b.cotangent()}, {n, b.attr(kAxis), mirrored});
+}
+
+Status RefuseUnknownLength() {
+  return Fail(TP_UNIMPLEMENTED,
+              "has no derivative along an axis whose length differs between "
+              "components");
+}
+
+// Undoes the cutting or padding of the input.
+Expr Resized(const Backward& b, const Expr& g) {
+  if (!g.value().ok() || b.attr(kLength).kind == TP_NONE) return g;
+  const int64_t wanted = b.own().dims()[b.attr(kAxis).i];
+  const int64_t length = g.dims()[b.attr(kAxis).i];
+  if (wanted == TP_UNKNOWN_DIM) return RefuseUnknownLength();
+  if (wanted == length) return g;
+  if (wanted < length) return Range(b, 0, wanted).Of(b, g);
+  return Range(b, 0, length)
+      .Update(b, b.Cast(b.ZerosLike(b.own()), g.dtype()), g);
+}
+
+template <OpName Opposite>
+Expr ComplexDerivative(const Backward& b) {
+  return Resized(b, Reversed<Opposite>(b, {}));
+}
+
+Expr RfftDerivative(const Backward& b) {
+  if (b.attr(kLength).kind == TP_NONE) return RefuseUnknownLength();
+  return Resized(b, Reversed<"fft.ifft">(b, b.attr(kLength)));
+}
+
+// A term counts twice if it also stands for its mirror image.
+Expr IrfftDerivative(const Backward& b) {
+  const Attr n = b.attr(kLength);
+  const Range mirrored(b, 1, n.kind != TP_NONE && n.i % 2 == 1 ? kEnd : -1);
+  const Expr g = Reversed<"fft.rfft">(b, {});
+  return Resized(b, mirrored.Update(b, g, mirrored.Of(b, g) * 2));
+}
+
+// 1031 is a prime, for which a library needs another algorithm.
+constexpr const char* kSamples =
+    "[2]; [8]; [3, 7] norm='ortho'; [6, 5] axis=0 norm='forward'; "
+    "[2, 5, 3] n=8 axis=1; [9] n=5; [4] n=1; [0, 4]; [1031]; [65537, 2]";
+
+constexpr Row kRows[] = {
+    {.signature = "fft.fft(x, /, *, n: int = None, axis: int = -1, "
+                  "norm: str = 'backward')",
+     .doc = "The discrete Fourier transform along an axis, which is first cut "
+            "or padded with zeros to n points.",
+     .accepts = kComplexes,
+     .dtype = TransformDtype<Real::kNeither>,
+     .shape = TransformShape<Real::kNeither>,
+     .derivative = {ComplexDerivative<"fft.ifft">, kReadsNothing},
+     .samples = kSamples,
+     .tolerance = 32},
+    {.signature = "fft.ifft(x, /, *, n: int = None, axis: int = -1, "
+                  "norm: str = 'backward')",
+     .doc = "The inverse of fft.",
+     .accepts = kComplexes,
+     .dtype = TransformDtype<Real::kNeither>,
+     .shape = TransformShape<Real::kNeither>,
+     .derivative = {ComplexDerivative<"fft.fft">, kReadsNothing},
+     .samples = kSamples,
+     .tolerance = 32},
+    {.signature = "fft.rfft(x, /, *, n: int = None, axis: int = -1, "
+                  "norm: str = 'backward')",
+     .doc = "The first n // 2 + 1 terms of the fft of a real signal.",
+     .accepts = kFloats,
+     .dtype = TransformDtype<Real::kInput>,
+     .shape = TransformShape<Real::kInput>,
+     .derivative = {RfftDerivative, kReadsNothing},
+     .samples = kSamples,
+     .tolerance = 32},
+    {.signature = "fft.irfft(x, /, *, n: int = None, axis: int = -1, "
+                  "norm: str = 'backward')",
+     .doc = "The real signal of n points whose rfft is x. For m terms, n "
+            "defaults to 2 * (m - 1).",
+     .accepts = kComplexes,
+     .dtype = TransformDtype<Real::kResult>,
+     .shape = TransformShape<Real::kResult>,
+     .derivative = {IrfftDerivative, kReadsNothing},
+     .samples = kSamples,
+     .tolerance = 32},
+};
+
+}  // namespace
+
+std::span<const Row> FftRows() { return kRows; }
 
 }  // namespace tensorplug

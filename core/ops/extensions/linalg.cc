@@ -1,7 +1,296 @@
-#include "core/ops/op.h"
+// The linear algebra extension: factorisations of stacks of matrices, and the
+// few other ops that its functions are made of.
+
+#include <absl/strings/ascii.h>
+
+#include <algorithm>
+
+#include "core/ops/expr.h"
+#include "core/ops/extensions/contraction.h"
+#include "core/ops/extensions/dtypes.h"
+#include "core/ops/extensions/linalg_derivatives.h"
+#include "core/ops/rules.h"
 
 namespace tensorplug {
+namespace linalg {
+namespace {
 
-std::span<const Row> LinalgRows() { return {}; }
+// The dimensions of input 0.
+struct Stack {
+  static StatusOr<Stack> Of(const Call& call) {
+    TP_RETURN_IF_ERROR(CheckRankAtLeast(call.input(0), 2));
+    const Ints dims = call.input(0).dims();
+    return Stack{dims.first(dims.size() - 2), dims[dims.size() - 2],
+                 dims.back()};
+  }
+
+  static StatusOr<Stack> OfSquares(const Call& call) {
+    TP_ASSIGN_OR_RETURN(const Stack x, Of(call));
+    if (!Compatible(x.rows, x.columns)) {
+      return Invalid("needs square matrices, but got shape {}",
+                     ShapeText(call.input(0).dims()));
+    }
+    const int64_t side = std::max(x.rows, x.columns);  // Known, if either is.
+    return Stack{x.batch, side, side};
+  }
+
+  // Unknown if either side is.
+  int64_t shorter() const { return std::min(rows, columns); }
+
+  // The shape of a result that has one such item for each matrix.
+  Dims Each(std::initializer_list<int64_t> item) const {
+    Dims shape = ToDims(batch);
+    shape.insert(shape.end(), item);
+    return shape;
+  }
+
+  Ints batch;
+  int64_t rows;
+  int64_t columns;
+};
+
+template <DLDataType (*kResultFor)(DLDataType)>
+Status Giving(Call& call) {
+  TP_RETURN_IF_ERROR(Fractional(call));
+  call.dtype = kResultFor(call.operands);
+  return OkStatus();
+}
+
+Status SquareShape(Call& call) {
+  TP_ASSIGN_OR_RETURN(const Stack x, Stack::OfSquares(call));
+  call.shape = x.Each({x.rows, x.rows});
+  return OkStatus();
+}
+
+Status SolveShape(Call& call) {
+  TP_ASSIGN_OR_RETURN(const Stack a, Stack::OfSquares(call));
+  TP_RETURN_IF_ERROR(CheckRankAtLeast(call.input(1), 1));
+  const Ints b = call.input(1).dims();
+  const Ints item = b.last(std::min<size_t>(b.size(), 2));
+  const auto mismatch = [&](const char* which) {
+    return Invalid("{} differ: {} and {}", which,
+                   ShapeText(call.input(0).dims()), ShapeText(b));
+  };
+  if (!Compatible(a.rows, item[0])) return mismatch("the numbers of rows");
+  call.shape = ToDims(a.batch);
+  if (!BroadcastWith(call.shape, b.first(b.size() - item.size())).ok()) {
+    return mismatch("batch dimensions");
+  }
+  call.shape.insert(call.shape.end(), item.begin(), item.end());
+  return OkStatus();
+}
+
+Status DetShape(Call& call) {
+  TP_ASSIGN_OR_RETURN(const Stack x, Stack::OfSquares(call));
+  call.shape = x.Each({});
+  return OkStatus();
+}
+
+Status SlogdetShape(Call& call) {
+  TP_RETURN_IF_ERROR(DetShape(call));
+  call.more = {{RealFor(call.operands), call.shape}};
+  return OkStatus();
+}
+
+// Canonical: mode is in lower case.
+Status QrShape(Call& call) {
+  const std::string mode =
+      absl::AsciiStrToLower(absl::StripAsciiWhitespace(call.attrs[0].string));
+  const bool complete = mode == "complete";
+  if (!complete && mode != "reduced") {
+    return Invalid("mode must be reduced or complete, not `{:.40}`", mode);
+  }
+  call.attrs[0] = Attr(complete ? "complete" : "reduced");
+  TP_ASSIGN_OR_RETURN(const Stack x, Stack::Of(call));
+  const int64_t inner = complete ? x.rows : x.shorter();
+  call.shape = x.Each({x.rows, inner});
+  call.more = {{call.dtype, x.Each({inner, x.columns})}};
+  return OkStatus();
+}
+
+Status SvdShape(Call& call) {
+  TP_ASSIGN_OR_RETURN(const Stack x, Stack::Of(call));
+  const bool full = call.attrs[0].i != 0;
+  const int64_t k = x.shorter();
+  call.shape = x.Each({x.rows, full ? x.rows : k});
+  call.more = {{RealFor(call.dtype), x.Each({k})},
+               {call.dtype, x.Each({full ? x.columns : k, x.columns})}};
+  return OkStatus();
+}
+
+Status SvdvalsShape(Call& call) {
+  TP_ASSIGN_OR_RETURN(const Stack x, Stack::Of(call));
+  call.shape = x.Each({x.shorter()});
+  return OkStatus();
+}
+
+Status EigenvaluesShape(Call& call) {
+  TP_ASSIGN_OR_RETURN(const Stack x, Stack::OfSquares(call));
+  call.shape = x.Each({x.rows});
+  return OkStatus();
+}
+
+template <bool kHermitian>
+Status EigenpairsShape(Call& call) {
+  TP_ASSIGN_OR_RETURN(const Stack x, Stack::OfSquares(call));
+  call.shape = x.Each({x.rows});
+  call.more = {
+      {kHermitian ? call.operands : call.dtype, x.Each({x.rows, x.rows})}};
+  return OkStatus();
+}
+
+Expr Inverse(const Scope& s) {
+  const Expr ones = s.Run<"ones_like">({s.input(0)});
+  return s.Run<"linalg.solve">(
+      {s.input(0), s.Run<"tril">({s.Run<"triu">({ones})})});
+}
+
+// The kit adds to their diagonals, to make them well conditioned.
+constexpr const char* kSquares = "[1, 1]; [3, 3]; [2, 5, 5]; [0, 2, 2]; [0, 0]";
+constexpr const char* kMatrices = "[1, 1]; [3, 3]; [2, 5, 3]; [2, 4]; [0, 2]";
+constexpr int32_t kTolerance = 256;
+
+constexpr Row kRows[] = {
+    {.signature = "vecdot(x1, x2, /, *, axis: int = -1)",
+     .doc = "The sum of conj(x1) * x2 along an axis, with the others "
+            "broadcast.",
+     .accepts = Category(kIntegers | kRealOrComplex),
+     .shape = VecdotShape,
+     .decompose = Vecdot,
+     .samples = "[5] [5]; [2, 1, 3] [4, 3]; [3, 2] [4, 3, 1] axis=-2; "
+                "[2, 0] [0]; [65537] [65537]",
+     .tolerance = 32},
+    {.signature = "linalg.tensordot(x1, x2, /, axes1: ints, axes2: ints)",
+     .doc = "The sum of products over pairs of axes. The other axes of x1 come "
+            "before those of x2.",
+     .accepts = Category(kOrdered | kComplexes),
+     .shape = TensordotShape,
+     .decompose = Tensordot,
+     .samples = "[2] [3] axes1=[] axes2=[]; [2, 3, 4] [4, 5, 2] axes1=[2, 0] "
+                "axes2=[0, -1]; [3, 0] [0, 2] axes1=[1] axes2=[0]",
+     .tolerance = 32},
+    {.signature = "linalg.diagonal(x, /, *, offset: int = 0)",
+     .doc = "A diagonal of each matrix; a positive offset is above the main "
+            "one.",
+     .dtype = LikeFirst,
+     .shape = DiagonalShape,
+     .decompose = Diagonal,
+     .samples = "[3, 3]; [2, 3, 5] offset=1; [5, 2] offset=-2; "
+                "[2, 2] offset=7; [0, 3]"},
+    {.signature = "linalg.cholesky(x, /)",
+     .doc = "The lower triangular L with L @ L.mH == x. Only the lower "
+            "triangle of x is read.",
+     .accepts = kRealOrComplex,
+     .dtype = Fractional,
+     .shape = SquareShape,
+     .derivative = {CholeskyDerivative, kReadsResults},
+     .samples = kSquares,
+     .tolerance = kTolerance},
+    {.signature = "linalg.solve(x1, x2, /)",
+     .doc = "The y with x1 @ y == x2, where x2 is one vector or a stack of "
+            "matrices.",
+     .accepts = kRealOrComplex,
+     .dtype = Fractional,
+     .shape = SolveShape,
+     .derivative = {SolveDerivative, kReadsAll},
+     .samples = "[1, 1] [1]; [2, 3, 3] [3]; [5, 5] [5, 2]; "
+                "[2, 1, 3, 3] [4, 3, 1]; [3, 3] [2, 3, 3]; [0, 0] [0, 2]",
+     .tolerance = kTolerance},
+    {.signature = "linalg.inv(x, /)",
+     .doc = "The inverse of each matrix.",
+     .accepts = kRealOrComplex,
+     .dtype = Fractional,
+     .shape = SquareShape,
+     .decompose = Inverse,
+     .samples = kSquares,
+     .tolerance = kTolerance},
+    {.signature = "linalg.det(x, /)",
+     .doc = "The determinant of each matrix.",
+     .accepts = kRealOrComplex,
+     .dtype = Fractional,
+     .shape = DetShape,
+     .derivative = {DetDerivative, kReadsAll},
+     .samples = "[1, 1]; [3, 3]; [4, 2, 2]; [0, 2, 2]; [0, 0]",
+     .tolerance = kTolerance},
+    {.signature = "linalg.slogdet(x, /)",
+     .doc = "The sign of each determinant, and the logarithm of its magnitude.",
+     .accepts = kRealOrComplex,
+     .dtype = Fractional,
+     .shape = SlogdetShape,
+     .derivative = {SlogdetDerivative, kReadsAll},
+     .samples = kSquares,
+     .tolerance = kTolerance,
+     .results = 2},
+    {.signature = "linalg.qr(x, /, *, mode: str = 'reduced')",
+     .doc = "Q with orthonormal columns and an upper triangular R, with "
+            "Q @ R == x. Q is square if mode is 'complete'.",
+     .accepts = kRealOrComplex,
+     .dtype = Fractional,
+     .shape = QrShape,
+     .derivative = {QrDerivative, kReadsResults},
+     .samples = "[1, 1]; [2, 5, 3]; [2, 4]; [3, 3] mode='complete'; [0, 2]",
+     .tolerance = kTolerance,
+     .results = 2},
+    {.signature = "linalg.svd(x, /, *, full_matrices: bool = True)",
+     .doc = "U, the singular values S from the greatest down, and Vh, with "
+            "U @ diag(S) @ Vh == x.",
+     .accepts = kRealOrComplex,
+     .dtype = Fractional,
+     .shape = SvdShape,
+     .derivative = {SvdDerivative, kReadsAll},
+     .samples = "[1, 1]; [3, 3]; [2, 5, 3] full_matrices=False; "
+                "[2, 4] full_matrices=False; [0, 2] full_matrices=False",
+     .tolerance = kTolerance,
+     .results = 3},
+    {.signature = "linalg.svdvals(x, /)",
+     .doc = "The S of svd.",
+     .accepts = kRealOrComplex,
+     .dtype = Giving<RealFor>,
+     .shape = SvdvalsShape,
+     .derivative = {SvdvalsDerivative, kReadsOwnInput},
+     .samples = kMatrices,
+     .tolerance = kTolerance},
+    {.signature = "linalg.eigh(x, /)",
+     .doc = "The eigenvalues of each Hermitian matrix from the least up, and "
+            "unit eigenvectors as columns. Only the lower triangle is read.",
+     .accepts = kRealOrComplex,
+     .dtype = Giving<RealFor>,
+     .shape = EigenpairsShape<true>,
+     .derivative = {EighDerivative, kReadsResults},
+     .samples = kSquares,
+     .tolerance = kTolerance,
+     .results = 2},
+    {.signature = "linalg.eigvalsh(x, /)",
+     .doc = "The eigenvalues of eigh.",
+     .accepts = kRealOrComplex,
+     .dtype = Giving<RealFor>,
+     .shape = EigenvaluesShape,
+     .derivative = {EigvalshDerivative, kReadsOwnInput},
+     .samples = kSquares,
+     .tolerance = kTolerance},
+    {.signature = "linalg.eig(x, /)",
+     .doc = "The eigenvalues of each matrix in any order, and unit "
+            "eigenvectors as columns. Both are complex.",
+     .accepts = kRealOrComplex,
+     .dtype = Giving<ComplexFor>,
+     .shape = EigenpairsShape<false>,
+     .derivative = {EigDerivative, kReadsResults},
+     .samples = kSquares,
+     .tolerance = kTolerance,
+     .results = 2},
+    {.signature = "linalg.eigvals(x, /)",
+     .doc = "The eigenvalues of eig.",
+     .accepts = kRealOrComplex,
+     .dtype = Giving<ComplexFor>,
+     .shape = EigenvaluesShape,
+     .derivative = {EigvalsDerivative, kReadsOwnInput},
+     .samples = kSquares,
+     .tolerance = kTolerance},
+};
+
+}  // namespace
+}  // namespace linalg
+
+std::span<const Row> LinalgRows() { return linalg::kRows; }
 
 }  // namespace tensorplug

@@ -1,1 +1,1 @@
-core_sources += files('fft.cc', 'linalg.cc')
+core_sources += files('contraction.cc', 'fft.cc', 'linalg.cc', 'linalg_derivatives.cc')

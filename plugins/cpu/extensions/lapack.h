@@ -13,11 +13,10 @@
 #include <lapacke.h>
 
 // The routine for T, which is double or std::complex<double>.
-#define TP_LAPACK(T, real, complex)                                   \
-  ::tp::cpu::lapack::Routine<                                         \
-      std::conditional_t<std::is_same_v<T, double>,                   \
-                         decltype(LAPACKE_##real),                    \
-                         decltype(LAPACKE_##complex)>>(               \
+#define TP_LAPACK(T, real, complex)                                           \
+  ::tp::cpu::lapack::Routine<                                                 \
+      std::conditional_t<std::is_same_v<T, double>, decltype(LAPACKE_##real), \
+                         decltype(LAPACKE_##complex)>>(                       \
       std::is_same_v<T, double> ? "LAPACKE_" #real : "LAPACKE_" #complex)
 
 namespace tp::cpu::lapack {

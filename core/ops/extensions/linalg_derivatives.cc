@@ -1,0 +1,216 @@
+#include "core/ops/extensions/linalg_derivatives.h"
+
+#include <limits>
+#include <vector>
+
+namespace tensorplug::linalg {
+namespace {
+
+bool IsComplex(const Expr& x) { return CategoryOf(x.dtype()) == kComplexes; }
+
+int64_t Rows(const Expr& x) { return x.dims()[x.rank() - 2]; }
+int64_t Columns(const Expr& x) { return x.dims().back(); }
+bool HasKnownSides(const Expr& x) { return IsKnown(x.dims().last(2)); }
+
+// Matrix notation.
+struct Algebra {
+  Expr H(const Expr& x) const { return b.Adjoint(x); }
+  Expr Dot(const Expr& x, const Expr& y) const {
+    return b.Run<"matmul">({x, y});
+  }
+  Expr Solve(const Expr& a, const Expr& x) const {
+    return b.Run<"linalg.solve">({a, x});
+  }
+  Expr Row(const Expr& v) const { return b.Run<"expand_dims">({v}, {-2}); }
+  Expr Column(const Expr& v) const { return b.Run<"expand_dims">({v}, {-1}); }
+  Expr Skew(const Expr& x) const { return x - H(x); }
+  Expr Diagonal(const Expr& x) const {
+    return b.Run<"tril">({b.Run<"triu">({x})});
+  }
+  // The lower triangle, with half of the diagonal.
+  Expr Lower(const Expr& x) const {
+    return (b.Run<"tril">({x}) + b.Run<"tril">({x}, {-1})) * 0.5;
+  }
+  // From the cotangent of a Hermitian matrix to that of its lower triangle,
+  // which is all that the ops read.
+  Expr Folded(const Expr& x) const { return Lower(x + H(x)); }
+
+  // 1 / (w[j] - w[i]) at (i, j), and zeros on the diagonal.
+  Expr InverseGaps(const Expr& w) const {
+    if (!w.value().ok()) return w;
+    const Expr index = b.IotaLike(w, w.rank() - 1);
+    const Expr diagonal = Row(index) == Column(index);
+    return b.Where(diagonal, 0, 1 / b.Where(diagonal, 1, Row(w) - Column(w)));
+  }
+
+  // x[..., start:stop]
+  Expr ColumnsOf(const Expr& x, int64_t start, int64_t stop) const {
+    if (!x.value().ok()) return x;
+    Dims first(x.rank(), 0);
+    Dims last(x.rank(), std::numeric_limits<int64_t>::max());
+    const Dims step(x.rank(), 1);
+    first.back() = start;
+    last.back() = stop;
+    return b.Run<"slice">({x}, {Ints(first), Ints(last), Ints(step)});
+  }
+
+  const Backward& b;
+};
+
+// `g` times the cotangent of log det x.
+Expr ThroughLogDet(const Backward& b, const Expr& g) {
+  const Algebra m{b};
+  return m.Row(m.Column(g)) * m.H(b.Run<"linalg.inv">({b.own()}));
+}
+
+// For a square `r`.
+Expr ThroughQr(const Algebra& m, const Expr& q, const Expr& r, const Expr& gq,
+               const Expr& gr) {
+  const Expr lower = m.Lower(m.Dot(r, m.H(gr)) - m.Dot(m.H(gq), q));
+  return m.H(m.Solve(r, m.H(m.Dot(q, lower + m.H(lower)) + gq)));
+}
+
+// u diag(g) vh
+Expr Recomposed(const Algebra& m, const Expr& u, const Expr& g,
+                const Expr& vh) {
+  return m.Dot(u * m.Row(g), vh);
+}
+
+Expr ThroughSingularValues(const Backward& b, const Expr& g) {
+  const std::vector<Expr> usv =
+      b.RunAll<"linalg.svd">({b.own()}, {Attr(false)});
+  return Recomposed({b}, usv[0], g, usv[2]);
+}
+
+Expr ThroughHermitianEigenvalues(const Algebra& m, const Expr& v) {
+  return m.Folded(Recomposed(m, v, m.b.cotangent(0), m.H(v)));
+}
+
+Expr ThroughEigenvalues(const Algebra& m, const Expr& v) {
+  return m.Solve(m.H(v), m.Column(m.b.cotangent(0)) * m.H(v));
+}
+
+}  // namespace
+
+Expr CholeskyDerivative(const Backward& b) {
+  const Algebra m{b};
+  const Expr upper = m.H(b.result());
+  const Expr half = m.Solve(upper, m.Lower(m.Dot(upper, b.cotangent())));
+  return m.Folded(m.Solve(upper, m.H(half)));
+}
+
+Expr SolveDerivative(const Backward& b) {
+  const Algebra m{b};
+  const bool vector = b.input(1).rank() == 1;
+  const auto matrix = [&](const Expr& x) { return vector ? m.Column(x) : x; };
+  const Expr g = m.Solve(m.H(b.input(0)), matrix(b.cotangent()));
+  if (b.wrt == 0) return -m.Dot(g, m.H(matrix(b.result())));
+  return vector ? b.Run<"squeeze">({g}, {-1}) : g;
+}
+
+Expr DetDerivative(const Backward& b) {
+  return ThroughLogDet(b, b.Times(b.result()));
+}
+
+// The sign is exp(i Im log det x), and the other result Re log det x.
+Expr SlogdetDerivative(const Backward& b) {
+  if (!IsComplex(b.own())) return ThroughLogDet(b, b.cotangent(1));
+  const Expr turn = b.Times(b.result(0));
+  return ThroughLogDet(b, b.cotangent(1) + (turn - b.Conj(turn)) * 0.5);
+}
+
+Expr QrDerivative(const Backward& b) {
+  const Algebra m{b};
+  const Expr q = b.result(0);
+  const Expr r = b.result(1);
+  if (!HasKnownSides(r) || Rows(r) > Columns(r)) {
+    return Fail(TP_UNIMPLEMENTED,
+                "has no derivative for the complete factors of a tall matrix, "
+                "nor for matrices whose shape differs between components");
+  }
+  if (Rows(r) == Columns(r)) {
+    return ThroughQr(m, q, r, b.cotangent(0), b.cotangent(1));
+  }
+  // The square part of x decides q. The rest of r is q^H times the rest of x.
+  const auto square = [&](const Expr& x) { return m.ColumnsOf(x, 0, Rows(r)); };
+  const auto rest = [&](const Expr& x) {
+    return m.ColumnsOf(x, Rows(r), Columns(r));
+  };
+  const Expr gr = b.cotangent(1);
+  const Expr gq = b.cotangent(0) + m.Dot(q, m.Dot(rest(r), m.H(rest(gr))));
+  return b.Run<"concat">(
+      {ThroughQr(m, q, square(r), gq, square(gr)), m.Dot(q, rest(gr))}, {-1});
+}
+
+Expr SvdDerivative(const Backward& b) {
+  const Algebra m{b};
+  const Expr x = b.own();
+  const bool may_be_tall = !HasKnownSides(x) || Rows(x) > Columns(x);
+  const bool may_be_wide = !HasKnownSides(x) || Rows(x) < Columns(x);
+  const bool vectors = b.has_cotangent(0) || b.has_cotangent(2);
+  if (b.attr(0).i != 0 && (may_be_tall || may_be_wide)) {
+    if (!vectors) return ThroughSingularValues(b, b.cotangent(1));
+    return Fail(TP_UNIMPLEMENTED,
+                "U and Vh of a matrix that is not square have a derivative "
+                "only with full_matrices=False");
+  }
+  const Expr u = b.result(0);
+  const Expr s = b.result(1);
+  const Expr vh = b.result(2);
+  Expr g = Recomposed(m, u, b.cotangent(1), vh);
+  if (!vectors) return g;
+
+  const Expr left = m.Dot(m.H(u), b.cotangent(0));
+  const Expr right = m.Dot(vh, m.H(b.cotangent(2)));
+  Expr core = (m.Skew(left) * m.Row(s) + m.Column(s) * m.Skew(right)) *
+              m.InverseGaps(s * s);
+  if (IsComplex(x)) {
+    core = core + m.Diagonal(m.Skew(left - right) / m.Row(s * 4));
+  }
+  g = g + m.Dot(m.Dot(u, core), vh);
+  // What lies outside the span of the vectors.
+  if (may_be_tall && b.has_cotangent(0)) {
+    g = g + m.Dot((b.cotangent(0) - m.Dot(u, left)) / m.Row(s), vh);
+  }
+  if (may_be_wide && b.has_cotangent(2)) {
+    g = g + m.Dot(u / m.Row(s), b.cotangent(2) - m.Dot(m.H(right), vh));
+  }
+  return g;
+}
+
+Expr SvdvalsDerivative(const Backward& b) {
+  return ThroughSingularValues(b, b.cotangent());
+}
+
+Expr EighDerivative(const Backward& b) {
+  const Algebra m{b};
+  const Expr v = b.result(1);
+  Expr g = ThroughHermitianEigenvalues(m, v);
+  if (!b.has_cotangent(1)) return g;
+  const Expr core = m.Dot(m.H(v), b.cotangent(1)) * m.InverseGaps(b.result(0));
+  return g + m.Folded(m.Dot(m.Dot(v, core), m.H(v)));
+}
+
+Expr EigvalshDerivative(const Backward& b) {
+  return ThroughHermitianEigenvalues({b},
+                                     b.RunAll<"linalg.eigh">({b.own()})[1]);
+}
+
+Expr EigDerivative(const Backward& b) {
+  const Algebra m{b};
+  const Expr v = b.result(1);
+  Expr g = ThroughEigenvalues(m, v);
+  if (!b.has_cotangent(1)) return g;
+  // The vectors keep their unit length, so a stretch counts for nothing.
+  const Expr moved = m.Dot(m.H(v), b.cotangent(1));
+  const Expr stretch = m.Diagonal(moved + b.Conj(moved)) * 0.5;
+  const Expr core = (moved - m.Dot(m.Dot(m.H(v), v), stretch)) *
+                    b.Conj(m.InverseGaps(b.result(0)));
+  return g + m.Solve(m.H(v), m.Dot(core, m.H(v)));
+}
+
+Expr EigvalsDerivative(const Backward& b) {
+  return ThroughEigenvalues({b}, b.RunAll<"linalg.eig">({b.own()})[1]);
+}
+
+}  // namespace tensorplug::linalg
