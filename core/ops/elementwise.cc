@@ -1,86 +1,73 @@
-// Ops that broadcast their inputs and work on each element alone.
+// Arithmetic on each element.
 
-#include <limits>
-
-#include "core/ops/expr.h"
-#include "core/ops/rules.h"
+#include "core/ops/map.h"
 #include "core/tensor/scalar.h"
 
 namespace tensorplug {
 namespace {
 
-constexpr double kInfinity = std::numeric_limits<double>::infinity();
-
-constexpr const char* kUnarySamples =
-    "[]; [0]; [7]; [3, 0, 2]; [5, 13]; [2, 3, 5]; [65535]; [65536]; [65537]";
-constexpr const char* kBinarySamples =
-    "[] []; [0] [0]; [7] [7]; [5, 13] [5, 13]; [3, 5] []; [] [4]; [4, 9] [9]; "
-    "[3, 1, 5] [4, 1]; [2, 0] [1]; [2, 1, 3, 1, 2] [3, 1, 2, 1]; "
-    "[65535] [65535]; [65536] [65536]; [65537] [65537]; [65537] []; "
-    "[1] [65537]; [32769, 2] [2]";
-
-// For functions that no hardware rounds correctly.
-constexpr int32_t kApproximate = 8;
-
-using Decomposition = Expr (*)(const Scope&);
-
-// The samples follow from the signature, which names x or else x1 and x2.
-constexpr Row Map(const char* signature, const char* doc, Category accepts,
-                  Rule dtype = Promoted, Decomposition decompose = nullptr,
-                  int32_t tolerance = 0) {
-  const bool binary = std::string_view(signature).ends_with("x2, /)");
-  return {.signature = signature,
-          .doc = doc,
-          .accepts = accepts,
-          .dtype = dtype,
-          .decompose = decompose,
-          .samples = binary ? kBinarySamples : kUnarySamples,
-          .tolerance = tolerance};
+constexpr Row Rounding(const char* signature, const char* doc,
+                       Category accepts = kOrdered) {
+  return Map({.signature = signature,
+              .doc = doc,
+              .accepts = accepts,
+              .decompose =
+                  [](const Scope& s) {
+                    return CategoryOf(s.call.dtype) >= kFloats ? Declined()
+                                                               : Unchanged(s);
+                  },
+              .derivative = kZeroDerivative});
 }
 
-constexpr Row Function(const char* signature, const char* doc) {
-  return Map(signature, doc, kFloats, Floating, nullptr, kApproximate);
+// Equal operands share the cotangent.
+template <OpName Wins>
+constexpr Row Extreme(const char* signature, const char* doc) {
+  const auto rule = [](const Backward& b) {
+    const Expr g = b.cotangent();
+    return b.Where(b.Run<Wins>({b.own(), b.other()}), g,
+                   b.Where(b.own() == b.other(), g * 0.5, 0));
+  };
+  return Map({.signature = signature,
+              .doc = doc,
+              .accepts = kOrdered,
+              .derivative = {rule, kReadsInputs}});
 }
 
-constexpr Row Rounding(const char* signature, const char* doc) {
-  return Map(signature, doc, kOrdered, Promoted, [](const Scope& s) {
-    return CategoryOf(s.call.dtype) == kFloats ? Declined()
-                                               : s.Fresh(s.input(0));
-  });
+// A complex sign moves only at right angles to itself.
+Expr SignBackward(const Backward& b) {
+  if (!IsComplex(b.own())) return {};
+  const Expr unit = b.Run<"sign">({b.own()});
+  const Expr length = b.Run<"abs">({b.own()});
+  const Expr across = b.cotangent() - unit * b.Run<"real">({b.Times(unit)});
+  return b.Where(length == 0, 0, across / b.Where(length == 0, 1, length));
 }
 
-// An integer can be compared with a scalar that its dtype cannot hold.
-Status Comparison(Call& call) {
-  TP_RETURN_IF_ERROR(Predicate(call));
-  for (const TpTensor* input : call.inputs) {
-    if (input->device == nullptr && !ScalarFits(*input, call.operands)) {
-      TP_ASSIGN_OR_RETURN(call.operands, Promote(call.operands, input->dtype));
-    }
+Expr DivideBackward(const Backward& b) {
+  const Expr share = b.Over(b.input(1));
+  return b.wrt == 0 ? share : share * b.Conj(-(b.input(0) / b.input(1)));
+}
+
+Expr RemainderBackward(const Backward& b) {
+  if (b.wrt == 0) return b.cotangent();
+  return b.Times(-b.Run<"floor_divide">({b.input(0), b.input(1)}));
+}
+
+// A base of 0 becomes 1 wherever the formula would give 0 * infinity.
+Expr PowBackward(const Backward& b) {
+  const Expr base = b.input(0);
+  const Expr exponent = b.input(1);
+  if (b.wrt == 1) {
+    return b.Times(b.Again({base, exponent}) *
+                   b.Run<"log">({b.Where(base == 0, 1, base)}));
   }
-  return OkStatus();
+  const Expr safe = b.Where((base == 0) & (exponent == 0), 1, base);
+  return b.Times(exponent * b.Again({safe, exponent - 1}));
 }
 
-template <OpName Name>
-Expr Both(const Scope& s) {
-  return s.Run<Name>({s.input(0), s.input(1)});
-}
-
-template <OpName Name>
-Expr Swapped(const Scope& s) {
-  return s.Run<Name>({s.input(1), s.input(0)});
-}
-
-template <OpName Name>
-Expr WithItself(const Scope& s) {
-  return s.Run<Name>({s.input(0), s.input(0)});
-}
-
-// Compares the magnitude of a float with infinity. For an integer, which equals
-// itself, `Otherwise` gives the constant answer.
-template <OpName Name, OpName Otherwise>
-Expr AgainstInfinity(const Scope& s) {
-  if (CategoryOf(s.call.operands) != kFloats) return WithItself<Otherwise>(s);
-  return s.Run<Name>({s.Run<"abs">({s.input(0)}), kInfinity});
+Expr CopysignBackward(const Backward& b) {
+  const Expr kept =
+      b.Run<"signbit">({b.input(0)}) == b.Run<"signbit">({b.input(1)});
+  return b.Where(kept, b.cotangent(), -b.cotangent());
 }
 
 // A float keeps its dtype. A scalar bound that no integer of the dtype could
@@ -110,7 +97,9 @@ Expr Clip(const Scope& s) {
 }
 
 constexpr Row kRows[] = {
-    Map("copy(x, /)", "A dense copy of x.", kAnyDtype),
+    Map({.signature = "copy(x, /)",
+         .doc = "A dense copy of x.",
+         .derivative = kPassThrough}),
     {.signature = "astype(x, dtype: dtype, /)",
      .doc = "x converted to dtype. Floats round to nearest even, and are "
             "truncated to integers.",
@@ -118,117 +107,117 @@ constexpr Row kRows[] = {
          [](Call& call) {
            TP_RETURN_IF_ERROR(Promoted(call));
            call.dtype = call.attrs[0].dtype;
+           if (CategoryOf(call.operands) == kComplexes &&
+               (CategoryOf(call.dtype) & kNumbers) != 0) {
+             return Fail(TP_UNIMPLEMENTED,
+                         "{} to {} would drop the imaginary part; use real",
+                         DtypeName(call.operands), DtypeName(call.dtype));
+           }
            return OkStatus();
          },
+     .derivative = kPassThrough,
      .samples = "[] dtype=float32; [0] dtype=float32; [3, 7] dtype=bool; "
                 "[3, 7] dtype=int32; [19] dtype=int64; [19] dtype=float16; "
                 "[19] dtype=bfloat16; [19] dtype=float64; "
                 "[65537] dtype=float32"},
 
-    Map("abs(x, /)", "The absolute value.", kNumbers),
-    Map("negative(x, /)", "-x.", kNumbers),
-    Map("positive(x, /)", "+x.", kNumbers, Promoted,
-        [](const Scope& s) { return s.Fresh(s.input(0)); }),
-    Map("sign(x, /)", "-1, 0 or 1 by the sign of x; NaN stays.", kNumbers),
-    Map("square(x, /)", "x * x.", kNumbers, Promoted, WithItself<"multiply">),
-    Map(
-        "reciprocal(x, /)", "1 / x.", kFloats, Fractional,
-        [](const Scope& s) { return 1 / s.input(0); }, 2),
-    Map("sqrt(x, /)", "The square root.", kFloats, Floating, nullptr, 2),
+    Map({.signature = "abs(x, /)",
+         .doc = "The absolute value.",
+         .accepts = kNumeric,
+         .dtype = WithRealResult<Promoted>,
+         .derivative = {[](const Backward& b) {
+                          return b.cotangent() * b.Run<"sign">({b.own()});
+                        },
+                        kReadsOwnInput}}),
+    Map({.signature = "negative(x, /)",
+         .doc = "-x.",
+         .accepts = kNumeric,
+         .derivative = kSelfAdjoint}),
+    Map({.signature = "positive(x, /)",
+         .doc = "+x.",
+         .accepts = kNumeric,
+         .decompose = Unchanged,
+         .derivative = kPassThrough}),
+    Map({.signature = "sign(x, /)",
+         .doc = "x / abs(x), or 0 if x is 0; NaN stays.",
+         .accepts = kNumeric,
+         .derivative = {SignBackward, kReadsOwnInput}}),
+    Map({.signature = "square(x, /)",
+         .doc = "x * x.",
+         .accepts = kNumeric,
+         .decompose = [](const Scope& s) { return s.input(0) * s.input(0); },
+         .derivative = {[](const Backward& b) { return b.Times(2 * b.own()); },
+                        kReadsOwnInput}}),
+    Map({.signature = "reciprocal(x, /)",
+         .doc = "1 / x.",
+         .accepts = kInexact,
+         .dtype = Fractional,
+         .decompose = [](const Scope& s) { return 1 / s.input(0); },
+         .tolerance = 2}),
+    Map({.signature = "sqrt(x, /)",
+         .doc = "The square root.",
+         .accepts = kInexact,
+         .dtype = Floating,
+         .derivative = {[](const Backward& b) {
+                          return b.Over(2 * b.result());
+                        },
+                        kReadsResults},
+         .tolerance = 2}),
     Rounding("floor(x, /)", "The greatest integer not above x."),
     Rounding("ceil(x, /)", "The least integer not below x."),
     Rounding("trunc(x, /)", "x without its fraction."),
-    Rounding("round(x, /)", "The nearest integer; ties go to the even one."),
+    Rounding("round(x, /)", "The nearest integer; ties go to the even one.",
+             kComputed),
 
-    Function("exp(x, /)", "e to the power x."),
-    Function("expm1(x, /)", "exp(x) - 1, accurate near 0."),
-    Function("log(x, /)", "The natural logarithm."),
-    Function("log1p(x, /)", "log(1 + x), accurate near 0."),
-    Function("log2(x, /)", "The logarithm to base 2."),
-    Function("log10(x, /)", "The logarithm to base 10."),
-    Function("sin(x, /)", "The sine."),
-    Function("cos(x, /)", "The cosine."),
-    Function("tan(x, /)", "The tangent."),
-    Function("asin(x, /)", "The inverse sine."),
-    Function("acos(x, /)", "The inverse cosine."),
-    Function("atan(x, /)", "The inverse tangent."),
-    Function("sinh(x, /)", "The hyperbolic sine."),
-    Function("cosh(x, /)", "The hyperbolic cosine."),
-    Function("tanh(x, /)", "The hyperbolic tangent."),
-    Function("asinh(x, /)", "The inverse hyperbolic sine."),
-    Function("acosh(x, /)", "The inverse hyperbolic cosine."),
-    Function("atanh(x, /)", "The inverse hyperbolic tangent."),
-    Function("erf(x, /)", "The error function."),
-
-    Map("add(x1, x2, /)", "x1 + x2.", kOrdered),
-    Map("subtract(x1, x2, /)", "x1 - x2.", kNumbers),
-    Map("multiply(x1, x2, /)", "x1 * x2.", kOrdered),
-    Map("divide(x1, x2, /)", "x1 / x2.", kFloats, Fractional, nullptr, 2),
-    Map("floor_divide(x1, x2, /)",
-        "x1 / x2 rounded down; an integer divided by 0 gives 0.", kNumbers,
-        Promoted, nullptr, 2),
-    Map("remainder(x1, x2, /)",
-        "What floor_divide leaves, with the sign of x2.", kNumbers, Promoted,
-        nullptr, 2),
-    Map("pow(x1, x2, /)",
-        "x1 to the power x2; an integer exponent must not be negative.",
-        kNumbers, Promoted, nullptr, 2 * kApproximate),
-    Map("maximum(x1, x2, /)", "The greater of the two, or NaN.", kOrdered),
-    Map("minimum(x1, x2, /)", "The lesser of the two, or NaN.", kOrdered),
-    Function("atan2(x1, x2, /)", "The angle of the point (x2, x1)."),
-    Function("hypot(x1, x2, /)", "sqrt(x1 * x1 + x2 * x2), without overflow."),
-    Function("logaddexp(x1, x2, /)", "log(exp(x1) + exp(x2)), likewise."),
-    Map("copysign(x1, x2, /)", "The magnitude of x1 with the sign of x2.",
-        kFloats, Floating),
-    Map("nextafter(x1, x2, /)", "The float next to x1, towards x2.", kFloats,
-        Floating),
-
-    Map("bitwise_and(x1, x2, /)", "x1 & x2.", kBits),
-    Map("bitwise_or(x1, x2, /)", "x1 | x2.", kBits),
-    Map("bitwise_xor(x1, x2, /)", "x1 ^ x2.", kBits),
-    Map("bitwise_invert(x, /)", "~x.", kBits),
-    Map("bitwise_left_shift(x1, x2, /)",
-        "x1 << x2; a negative or too large count shifts every bit out.",
-        kIntegers),
-    Map("bitwise_right_shift(x1, x2, /)",
-        "x1 >> x2; a negative or too large count shifts every bit out.",
-        kIntegers),
-    Map("logical_and(x1, x2, /)", "Whether both are non-zero.", kBools, Logical,
-        Both<"bitwise_and">),
-    Map("logical_or(x1, x2, /)", "Whether either is non-zero.", kBools, Logical,
-        Both<"bitwise_or">),
-    Map("logical_xor(x1, x2, /)", "Whether just one is non-zero.", kBools,
-        Logical, Both<"bitwise_xor">),
-    Map("logical_not(x, /)", "Whether x is zero.", kBools, Logical,
-        [](const Scope& s) { return s.Run<"bitwise_invert">({s.input(0)}); }),
-
-    Map("equal(x1, x2, /)", "x1 == x2.", kOrdered, Comparison),
-    Map("not_equal(x1, x2, /)", "x1 != x2.", kOrdered, Comparison),
-    Map("less(x1, x2, /)", "x1 < x2.", kOrdered, Comparison),
-    Map("less_equal(x1, x2, /)", "x1 <= x2.", kOrdered, Comparison),
-    Map("greater(x1, x2, /)", "x1 > x2.", kOrdered, Comparison,
-        Swapped<"less">),
-    Map("greater_equal(x1, x2, /)", "x1 >= x2.", kOrdered, Comparison,
-        Swapped<"less_equal">),
-    Map("isnan(x, /)", "Whether x is NaN.", kOrdered, Predicate,
-        WithItself<"not_equal">),
-    Map("isinf(x, /)", "Whether x is infinite.", kOrdered, Predicate,
-        AgainstInfinity<"equal", "not_equal">),
-    Map("isfinite(x, /)", "Whether x is neither infinite nor NaN.", kOrdered,
-        Predicate, AgainstInfinity<"less", "equal">),
-    Map("signbit(x, /)", "Whether the sign bit of x is set.", kFloats,
-        [](Call& call) {
-          TP_RETURN_IF_ERROR(Floating(call));
-          call.dtype = kBool;
-          return OkStatus();
-        }),
-
-    {.signature = "where(condition: mask, x1, x2, /)",
-     .doc = "x1 where condition is true, and x2 elsewhere.",
-     .samples = "[] [] []; [0] [0] [0]; [5, 13] [5, 13] [5, 13]; "
-                "[3, 1] [4] []; [2, 1, 3, 1, 2] [3, 1, 2, 1] [3, 2, 1]; "
-                "[65537] [65537] [65537]; [65537] [] [65537]; "
-                "[65537] [65537] [1]; [2] [32769, 2] [32769, 1]"},
+    Map({.signature = "add(x1, x2, /)",
+         .doc = "x1 + x2.",
+         .accepts = kComputed,
+         .derivative = kPassThrough}),
+    Map({.signature = "subtract(x1, x2, /)",
+         .doc = "x1 - x2.",
+         .accepts = kNumeric,
+         .derivative = {[](const Backward& b) {
+                          return b.wrt == 0 ? b.cotangent() : -b.cotangent();
+                        },
+                        kReadsNothing}}),
+    Map({.signature = "multiply(x1, x2, /)",
+         .doc = "x1 * x2.",
+         .accepts = kComputed,
+         .derivative = {[](const Backward& b) { return b.Times(b.other()); },
+                        kReadsOtherInputs}}),
+    Map({.signature = "divide(x1, x2, /)",
+         .doc = "x1 / x2.",
+         .accepts = kInexact,
+         .dtype = Fractional,
+         .derivative = {DivideBackward, kReadsInputs},
+         .tolerance = 2}),
+    Map({.signature = "floor_divide(x1, x2, /)",
+         .doc = "x1 / x2 rounded down; an integer divided by 0 gives 0.",
+         .accepts = kNumbers,
+         .derivative = kZeroDerivative,
+         .tolerance = 2}),
+    Map({.signature = "remainder(x1, x2, /)",
+         .doc = "What floor_divide leaves, with the sign of x2.",
+         .accepts = kNumbers,
+         .derivative = {RemainderBackward, kReadsInputs},
+         .tolerance = 2}),
+    Map({.signature = "pow(x1, x2, /)",
+         .doc = "x1 to the power x2; an integer exponent must not be negative.",
+         .accepts = kNumeric,
+         .derivative = {PowBackward, kReadsInputs},
+         .tolerance = 2 * kApproximate}),
+    Extreme<"greater">("maximum(x1, x2, /)", "The greater of the two, or NaN."),
+    Extreme<"less">("minimum(x1, x2, /)", "The lesser of the two, or NaN."),
+    Map({.signature = "copysign(x1, x2, /)",
+         .doc = "The magnitude of x1 with the sign of x2.",
+         .accepts = kFloats,
+         .dtype = Floating,
+         .derivative = {CopysignBackward, kReadsInputs, 0b10}}),
+    Map({.signature = "nextafter(x1, x2, /)",
+         .doc = "The float next to x1, towards x2.",
+         .accepts = kFloats,
+         .dtype = Floating,
+         .derivative = {PassThrough, kReadsNothing, 0b10}}),
     {.signature = "clip(x, /, min = None, max = None)",
      .doc = "x, but no less than min and no greater than max.",
      .accepts = kNumbers,

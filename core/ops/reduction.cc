@@ -1,7 +1,8 @@
 // Ops that reduce axes. Attribute 0 is the axes and the last is keepdims.
 
-#include "core/ops/expr.h"
+#include "core/ops/backward.h"
 #include "core/ops/rules.h"
+#include "core/ops/sequence.h"
 
 namespace tensorplug {
 namespace {
@@ -56,39 +57,85 @@ Status Searched(Call& call) {
   return ReduceAxes(call, {&call.attrs[0].i, 1}, true);
 }
 
-// The dtype attribute, or else 64 bits for bool and integers.
-Status Accumulator(Call& call) {
-  TP_RETURN_IF_ERROR(Promoted(call));
-  if (call.attrs[1].kind != TP_NONE) {
-    call.dtype = call.attrs[1].dtype;
-  } else if (CategoryOf(call.dtype) <= kIntegers) {
-    call.dtype = call.dtype.code == kDLUInt ? kUint64 : kInt64;
-  }
-  call.operands = call.dtype;
-  call.attrs[1] = Attr(call.dtype);
-  return OkStatus();
-}
-
-Status Index(Call& call) {
-  TP_RETURN_IF_ERROR(Promoted(call));
-  call.dtype = kInt64;
-  return OkStatus();
-}
-
 Expr Mean(const Scope& s) {
   const Expr x = s.WideInput(0);
   const Expr sum = s.Run<"sum">({x}, {s.attr(0), {}, s.attr(1)});
   return s.Narrow(sum / s.Count(x, s.attr(0), s.attr(1)));
 }
 
-Expr WideVariance(const Scope& s) {
-  const Attr axes = s.attr(0);
-  const Attr keepdims = s.attr(2);
+Expr Deviations(const Scope& s) {
   const Expr x = s.WideInput(0);
-  const Expr deviation = x - s.Run<"mean">({x}, {axes, true});
-  const Expr sum = s.Run<"sum">({deviation * deviation}, {axes, {}, keepdims});
-  const Expr count = s.Run<"full_like">({sum, s.Count(x, axes, keepdims)});
-  return sum / s.Run<"maximum">({count - s.attr(1).f, 0});
+  return x - s.Run<"mean">({x}, {s.attr(0), true});
+}
+
+// Divides what was reduced from the real `x` by its count less the correction.
+Expr OverFreedom(const Scope& s, const Expr& reduced, const Expr& x,
+                 const Attr& keepdims) {
+  const Expr count =
+      s.Run<"full_like">({reduced, s.Count(x, s.attr(0), keepdims)});
+  return reduced / s.Run<"maximum">({count - s.attr(1).f, 0});
+}
+
+Expr SquaredModulus(const Scope& s, const Expr& x) {
+  const Expr square = x * s.Conj(x);
+  return CategoryOf(x.dtype()) == kComplexes ? s.Run<"real">({square}) : square;
+}
+
+Expr WideVariance(const Scope& s) {
+  const Attr keepdims = s.attr(2);
+  const Expr squares = SquaredModulus(s, Deviations(s));
+  return OverFreedom(s, s.Run<"sum">({squares}, {s.attr(0), {}, keepdims}),
+                     squares, keepdims);
+}
+
+// A result or its cotangent with the reduced axes back, of length 1.
+Expr Kept(const Backward& b, const Expr& x) {
+  if (b.call.attrs.back().i != 0) return x;
+  return b.Run<"expand_dims">({x}, {b.attr(0)});
+}
+
+// Likewise the cotangent, in a dtype that holds any count.
+Expr WideCotangent(const Backward& b) {
+  const Expr g = Kept(b, b.cotangent());
+  return g.dtype().bits == 16 ? b.Cast(g, kFloat32) : g;
+}
+
+Expr SumBackward(const Backward& b) {
+  return b.BroadcastLike(Kept(b, b.cotangent()), b.own());
+}
+
+Expr MeanBackward(const Backward& b) {
+  const Expr g = WideCotangent(b);
+  const Expr count = b.Count(b.BroadcastLike(g, b.own()), b.attr(0), true);
+  return b.BroadcastLike(b.Cast(g / count, b.cotangent().dtype()), b.own());
+}
+
+// One axis after another, by the chain rule.
+Expr ProdBackward(const Backward& b) {
+  Expr g = Kept(b, b.cotangent());
+  Expr x = b.own();
+  for (const int64_t axis : IntsOf(b.call.attrs[0])) {
+    g = g * b.Conj(ProductOfOthers(b, x, axis));
+    x = b.Run<"prod">({x}, {axis, {}, true});
+  }
+  return g;
+}
+
+// Equal extremes share the cotangent.
+Expr ExtremeBackward(const Backward& b) {
+  const Expr x = b.own();
+  const Expr g = WideCotangent(b);
+  const Expr chosen = (x == Kept(b, b.result())) | (x != x);
+  return b.Where(chosen,
+                 g / b.Run<"sum">({chosen}, {b.attr(0), g.dtype(), true}), 0);
+}
+
+// Where all elements are equal it is 0, and not 0 / 0.
+Expr StdBackward(const Backward& b) {
+  const Expr spread = Kept(b, b.result());
+  const Expr deviations = Deviations(b);
+  const Expr share = WideCotangent(b) / b.Where(spread == 0, 1, spread);
+  return deviations * OverFreedom(b, share, b.Run<"real">({deviations}), true);
 }
 
 Expr AnyOf(const Scope& s, const Expr& x) {
@@ -103,9 +150,10 @@ constexpr Row kRows[] = {
     {.signature = "sum(x, /, *, axis: ints = None, dtype: dtype = None, "
                   "keepdims: bool = False)",
      .doc = "The sum over the given axes, or over all.",
-     .accepts = kNumbers,
+     .accepts = kNumeric,
      .dtype = Accumulator,
      .shape = Reduced,
+     .derivative = {SumBackward, kReadsNothing},
      .samples = "[]; [7]; [0]; [5, 13] axis=[0]; [5, 13] axis=[-1] "
                 "keepdims=True; [3, 4, 5] axis=[0, 2]; [3, 4, 5] axis=[1]; "
                 "[3, 5] axis=[]; [0, 3] axis=[0]; [65535]; [65536]; [65537]; "
@@ -114,47 +162,51 @@ constexpr Row kRows[] = {
     {.signature = "prod(x, /, *, axis: ints = None, dtype: dtype = None, "
                   "keepdims: bool = False)",
      .doc = "The product over the given axes, or over all.",
-     .accepts = kNumbers,
+     .accepts = kNumeric,
      .dtype = Accumulator,
      .shape = Reduced,
+     .derivative = {ProdBackward, kReadsOwnInput},
      .samples = kShortSamples,
      .tolerance = kAccumulated},
     {.signature = "max(x, /, *, axis: ints = None, keepdims: bool = False)",
      .doc = "The greatest element, or NaN if there is one.",
      .accepts = kOrdered,
      .shape = Reduced<true>,
+     .derivative = {ExtremeBackward, kReadsOwnInput | kReadsResults},
      .samples = kSamples},
     {.signature = "min(x, /, *, axis: ints = None, keepdims: bool = False)",
      .doc = "The least element, or NaN if there is one.",
      .accepts = kOrdered,
      .shape = Reduced<true>,
+     .derivative = {ExtremeBackward, kReadsOwnInput | kReadsResults},
      .samples = kSamples},
     {.signature = "argmax(x, /, *, axis: int = None, keepdims: bool = False)",
      .doc = "The index of the first greatest element, or of the first NaN.",
      .accepts = kOrdered,
-     .dtype = Index,
+     .dtype = WithIndexResult<Promoted>,
      .shape = Searched,
      .samples = kSearchSamples},
     {.signature = "argmin(x, /, *, axis: int = None, keepdims: bool = False)",
      .doc = "The index of the first least element, or of the first NaN.",
      .accepts = kOrdered,
-     .dtype = Index,
+     .dtype = WithIndexResult<Promoted>,
      .shape = Searched,
      .samples = kSearchSamples},
     {.signature = "mean(x, /, *, axis: ints = None, keepdims: bool = False)",
      .doc = "The arithmetic mean.",
-     .accepts = kFloats,
+     .accepts = kInexact,
      .dtype = Fractional,
      .shape = Reduced,
      .decompose = Mean,
+     .derivative = {MeanBackward, kReadsNothing},
      .samples = kSamples,
      .tolerance = kAccumulated},
     {.signature = "var(x, /, *, axis: ints = None, correction: float = 0, "
                   "keepdims: bool = False)",
      .doc = "The squared deviations from the mean, summed and divided by their "
             "number less correction.",
-     .accepts = kFloats,
-     .dtype = Fractional,
+     .accepts = kInexact,
+     .dtype = WithRealResult<Fractional>,
      .shape = Reduced,
      .decompose = [](const Scope& s) { return s.Narrow(WideVariance(s)); },
      .samples = kSpreadSamples,
@@ -162,15 +214,26 @@ constexpr Row kRows[] = {
     {.signature = "std(x, /, *, axis: ints = None, correction: float = 0, "
                   "keepdims: bool = False)",
      .doc = "The square root of var.",
-     .accepts = kFloats,
-     .dtype = Fractional,
+     .accepts = kInexact,
+     .dtype = WithRealResult<Fractional>,
      .shape = Reduced,
      .decompose =
          [](const Scope& s) {
            return s.Narrow(s.Run<"sqrt">({WideVariance(s)}));
          },
+     .derivative = {StdBackward, kReadsOwnInput | kReadsResults},
      .samples = kSpreadSamples,
      .tolerance = kAccumulated},
+    {.signature = "count_nonzero(x, /, *, axis: ints = None, "
+                  "keepdims: bool = False)",
+     .doc = "The number of elements that are not zero.",
+     .dtype = WithIndexResult<Logical>,
+     .shape = Reduced,
+     .decompose =
+         [](const Scope& s) {
+           return s.Run<"sum">({s.input(0)}, {s.attr(0), {}, s.attr(1)});
+         },
+     .samples = kShortSamples},
     {.signature = "any(x, /, *, axis: ints = None, keepdims: bool = False)",
      .doc = "Whether any element is non-zero.",
      .dtype = Logical,

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "core/tensor/scalar.h"
+
 namespace tensorplug {
 namespace {
 
@@ -70,6 +72,21 @@ Status Predicate(Call& call) {
   return OkStatus();
 }
 
+Status Comparison(Call& call) {
+  TP_RETURN_IF_ERROR(Predicate(call));
+  const std::span<const TpTensor*> pair(call.inputs.data(), 2);
+  for (const TpTensor* input : pair) {
+    if (input->device == nullptr && !ScalarFits(*input, call.operands)) {
+      TP_ASSIGN_OR_RETURN(call.operands, Promote(call.operands, input->dtype));
+    }
+  }
+  if (call.operands == kFloat64 && CategoryOf(pair[0]->dtype) == kIntegers &&
+      CategoryOf(pair[1]->dtype) == kIntegers) {
+    call.operands = {kDLInt, 128, 1};
+  }
+  return OkStatus();
+}
+
 Status Logical(Call& call) {
   call.operands = call.dtype = kBool;
   return OkStatus();
@@ -77,6 +94,18 @@ Status Logical(Call& call) {
 
 Status LikeFirst(Call& call) {
   call.operands = call.dtype = call.input(0).dtype;
+  return OkStatus();
+}
+
+Status Accumulator(Call& call) {
+  TP_RETURN_IF_ERROR(Promoted(call));
+  if (call.attrs[1].kind != TP_NONE) {
+    call.dtype = call.attrs[1].dtype;
+  } else if (CategoryOf(call.dtype) <= kIntegers) {
+    call.dtype = call.dtype.code == kDLUInt ? kUint64 : kInt64;
+  }
+  call.operands = call.dtype;
+  call.attrs[1] = tp::Attr(call.dtype);
   return OkStatus();
 }
 

@@ -11,9 +11,15 @@ namespace tensorplug {
 std::span<const Row> CreationRows();
 std::span<const Row> RandomRows();
 std::span<const Row> ElementwiseRows();
+std::span<const Row> TranscendentalRows();
+std::span<const Row> ComplexRows();
+std::span<const Row> LogicRows();
 std::span<const Row> ReductionRows();
+std::span<const Row> SequenceRows();
+std::span<const Row> SortingRows();
 std::span<const Row> LinearAlgebraRows();
 std::span<const Row> ManipulationRows();
+std::span<const Row> RearrangementRows();
 std::span<const Row> IndexingRows();
 std::span<const Row> AdjointRows();
 std::span<const Row> NnRows();
@@ -61,9 +67,10 @@ OpTable& TheTable() {
   static OpTable* const table = [] {
     auto built_in = std::make_unique<OpTable>();
     for (const auto family :
-         {CreationRows, RandomRows, ElementwiseRows, ReductionRows,
-          LinearAlgebraRows, ManipulationRows, IndexingRows, AdjointRows,
-          NnRows, LinalgRows, FftRows, CollectiveRows}) {
+         {CreationRows, RandomRows, ElementwiseRows, TranscendentalRows,
+          ComplexRows, LogicRows, ReductionRows, SequenceRows, SortingRows,
+          LinearAlgebraRows, ManipulationRows, RearrangementRows, IndexingRows,
+          AdjointRows, NnRows, LinalgRows, FftRows, CollectiveRows}) {
       for (const Row& row : family()) built_in->Add(row).value();
     }
     return built_in.release();

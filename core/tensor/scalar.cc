@@ -72,6 +72,9 @@ StatusOr<Element> ConvertScalar(const TpTensor& scalar, DLDataType dtype) {
     return Fail(TP_UNIMPLEMENTED, "a complex scalar cannot become {}",
                 DtypeName(dtype));
   }
+  if (dtype.bits == 128 && CategoryOf(scalar.dtype) == kIntegers) {
+    return ElementOf(scalar.dtype, Read<uint64_t>(scalar));
+  }
   if (CategoryOf(dtype) == kIntegers) {
     if (!ScalarFits(scalar, dtype)) {
       return Fail(TP_OUT_OF_RANGE, "the scalar {:.20g} does not fit in {}",

@@ -160,6 +160,12 @@ void BindDevices(nb::module_& module) {
           "Waits for all its queued work.")
       .def("__str__",
            [](const DeviceObject& self) { return self.device->name; })
+      .def("__reduce__",
+           [](const DeviceObject& self) {
+             return nb::make_tuple(
+                 nb::module_::import_("tensorplug").attr("device"),
+                 nb::make_tuple(self.device->name));
+           })
       .def(
           "__repr__",
           [](const DeviceObject& self) {

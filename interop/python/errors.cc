@@ -10,6 +10,7 @@ namespace tp::python {
 namespace {
 
 PyObject* out_of_range_error = nullptr;
+PyObject* linalg_error = nullptr;
 
 // Warnings arrive on any thread, without the GIL. A list with no lock cannot be
 // left locked by a fork.
@@ -29,9 +30,12 @@ void QueueWarning(void* /*state*/, const char* text) noexcept {
   }
 }
 
-PyObject* ClassOf(TpCode code) {
-  switch (code) {
+PyObject* ClassOf(const Error& error) {
+  switch (error.code()) {
     case TP_INVALID_ARGUMENT:
+      // The message names the op, also when a jitted function ran it.
+      return std::strstr(error.what(), "linalg.") != nullptr ? linalg_error
+                                                             : PyExc_ValueError;
     case TP_NOT_FOUND:
       return PyExc_ValueError;
     case TP_UNIMPLEMENTED:
@@ -80,7 +84,7 @@ void SetPythonError() noexcept {
   } catch (nb::python_error& error) {
     error.restore();
   } catch (const Error& error) {
-    Set(ClassOf(error.code()), error.what());
+    Set(ClassOf(error), error.what());
   } catch (const std::bad_alloc&) {
     PyErr_NoMemory();
   } catch (const std::exception& error) {
@@ -97,6 +101,12 @@ void BindErrors(nb::module_& module) {
       "An index, an axis or a scalar is out of range.", bases.ptr(), nullptr);
   Require(out_of_range_error != nullptr);
   module.attr("OutOfRangeError") = nb::handle(out_of_range_error);
+  linalg_error = PyErr_NewExceptionWithDoc(
+      "tensorplug.linalg.LinAlgError",
+      "A matrix is singular, is not positive definite, or has the wrong shape.",
+      PyExc_ValueError, nullptr);
+  Require(linalg_error != nullptr);
+  module.attr("LinAlgError") = nb::handle(linalg_error);
 
   nb::register_exception_translator(
       [](const std::exception_ptr& exception, void* /*payload*/) {

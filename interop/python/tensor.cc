@@ -117,18 +117,21 @@ PyObject* Namespace(PyObject* /*self*/, PyObject* args, PyObject* keywords) {
   });
 }
 
-// A method whose body is the function `Name` of tensorplug._numpy.
-template <const char* Name>
-PyObject* NumpyMethod(PyObject* self, PyObject* args, PyObject* keywords) {
+// A method whose body is a function of one of the package's modules.
+template <const char* Module, const char* Name>
+PyObject* PackageMethod(PyObject* self, PyObject* args, PyObject* keywords) {
   return Slot([&] {
-    const nb::object function =
-        nb::module_::import_("tensorplug._numpy").attr(Name);
+    const nb::object function = nb::module_::import_(Module).attr(Name);
     const nb::object method = Own(PyMethod_New(function.ptr(), self));
     return Own(PyObject_Call(method.ptr(), args, keywords));
   });
 }
+constexpr char kNumpy[] = "tensorplug._numpy";
 constexpr char kToArray[] = "to_array";
 constexpr char kApplyUfunc[] = "apply_ufunc";
+constexpr char kPickling[] = "tensorplug._pickling";
+constexpr char kCopy[] = "copy";
+constexpr char kReduce[] = "reduce";
 
 PyGetSetDef properties[] = {
     {"shape", Property<Shape>, nullptr,
@@ -191,12 +194,20 @@ void BindTensor(nb::module_& module, TypeParts parts) {
   parts.AddMethod("__array_namespace__", Namespace, kKeywords,
                   "__array_namespace__($self, /, *, api_version=None)\n--\n\n"
                   "Returns the tensorplug module.");
-  parts.AddMethod("__array__", NumpyMethod<kToArray>, kKeywords,
+  parts.AddMethod("__array__", PackageMethod<kNumpy, kToArray>, kKeywords,
                   "__array__($self, /, dtype=None, copy=None)\n--\n\n"
                   "Returns a NumPy array, sharing memory where it can.");
-  parts.AddMethod("__array_ufunc__", NumpyMethod<kApplyUfunc>, kKeywords,
+  parts.AddMethod("__array_ufunc__", PackageMethod<kNumpy, kApplyUfunc>,
+                  kKeywords,
                   "__array_ufunc__($self, ufunc, method, /, *inputs, **kwargs)"
                   "\n--\n\nKeeps `array + tensor` on the tensor's device.");
+  parts.AddMethod("__copy__", PackageMethod<kPickling, kCopy>, kKeywords,
+                  "__copy__($self, /)\n--\n\nCopies the values.");
+  parts.AddMethod("__deepcopy__", PackageMethod<kPickling, kCopy>, kKeywords,
+                  "__deepcopy__($self, memo, /)\n--\n\nCopies the values.");
+  parts.AddMethod("__reduce__", PackageMethod<kPickling, kReduce>, kKeywords,
+                  "__reduce__($self, /)\n--\n\n"
+                  "Pickles the values and the device's spec.");
   parts.methods.push_back({});
   // The type points into the list of methods for good.
   auto* methods = new std::vector<PyMethodDef>(std::move(parts.methods));

@@ -12,6 +12,7 @@
 #include <utility>
 #include <vector>
 
+#include "interop/python/arguments.h"
 #include "interop/python/call.h"
 #include "interop/python/device.h"
 #include "interop/python/dtype.h"
@@ -204,7 +205,42 @@ nb::object FromValues(nb::handle values, nb::handle dtype, nb::handle spec) {
       device));
 }
 
+nb::object FromBytes(const nb::bytes& data, nb::handle dtype_object,
+                     const nb::tuple& dims, nb::handle spec) {
+  const DLDataType dtype = ToDtype(dtype_object, "unpickle");
+  TpDevice* device = ToDevice(spec);
+  std::vector<int64_t> shape;
+  nb::object size = nb::int_(dtype.bits / 8);
+  for (const nb::handle dim : dims) {
+    shape.push_back(ToInt(dim, "unpickle", "shape"));
+    size = size * nb::int_(shape.back());
+  }
+  if (!size.equal(nb::int_(data.size()))) {
+    Raise(PyExc_ValueError, "unpickle: the bytes do not match the shape");
+  }
+  const char* bytes = data.c_str();
+  Tensor tensor;
+  Invoke(false, [&] {
+    return api->from_host(Context(), device, dtype,
+                          {shape.data(), shape.size()}, bytes, tensor.out());
+  });
+  return Wrap(std::move(tensor));
+}
+
 // ------------------------------------------------- A tensor to Python ----
+
+nb::object ToBytes(nb::handle object) {
+  Tensor tensor = ToTensor(object, "pickle");
+  if (tp_num_elements(tensor.get()) == TP_UNKNOWN_DIM) {
+    tensor = Transfer(tensor, Cpu());
+  }
+  const size_t size = tp_num_bytes(tensor.get());
+  nb::object data = Own(PyBytes_FromStringAndSize(nullptr, size));
+  char* bytes = PyBytes_AS_STRING(data.ptr());
+  Invoke(IsBrief(tensor.get()),
+         [&] { return api->to_host(Context(), tensor.get(), bytes, size); });
+  return data;
+}
 
 nb::object BuildList(const Codec& codec, Ints shape, const char*& element) {
   if (shape.empty()) {
@@ -317,6 +353,11 @@ void AddValueReaders(TypeParts& parts) {
 void BindValues(nb::module_& module) {
   module.def("from_values", FromValues, nb::arg(), nb::arg().none(),
              nb::arg().none());
+  module.def("from_bytes", FromBytes);
+  module.def("to_bytes", ToBytes);
+  module.def("is_replicated", [](nb::handle tensor) {
+    return ToTensor(tensor, "pickle")->varies == 0;
+  });
 }
 
 }  // namespace tp::python

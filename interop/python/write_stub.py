@@ -49,6 +49,8 @@ def lines(module: ModuleType) -> Iterator[str]:
             yield f"{name}: DType"
         elif isinstance(value, ModuleType):
             yield f"from {module.__name__} import {name} as {name}"
+        elif value is None or isinstance(value, (float, str)):
+            yield f"{name}: {None if value is None else type(value).__name__}"
         elif value.__module__ != module.__name__:
             yield f"from {value.__module__} import {name} as {name}"
 

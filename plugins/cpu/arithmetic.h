@@ -30,6 +30,10 @@ inline constexpr auto kIntegers =
 inline constexpr auto kNumbers = kIntegers + kFloats;
 inline constexpr auto kReals = kBools + kNumbers;
 
+// What int64 and uint64 are compared with each other as.
+__extension__ using Int128 = __int128;
+inline constexpr DLDataType kInt128 = {kDLInt, 128, 1};
+
 // Element `i` of a run. Any byte but zero is a true bool.
 template <typename T>
 T Element(const void* run, int64_t i) {
@@ -146,7 +150,8 @@ Division<T> DivideDown(T a, T b) {
 }
 
 // The quotient comes from the exact remainder, since a / b can round up to a
-// whole number that the true quotient does not reach.
+// whole number that the true quotient does not reach. With an infinite operand
+// it is a / b, as the array API prefers and unlike NumPy's.
 template <std::floating_point T>
 Division<T> DivideDown(T a, T b) {
   T remainder = std::fmod(a, b);
@@ -158,6 +163,7 @@ Division<T> DivideDown(T a, T b) {
     remainder += b;
     whole -= 1;
   }
+  if (std::isinf(a) || std::isinf(b)) return {a / b, remainder};
   if (whole == 0) return {std::copysign(whole, a / b), remainder};
   const T below = std::floor(whole);
   return {whole - below > T{0.5} ? below + 1 : below, remainder};
@@ -165,7 +171,7 @@ Division<T> DivideDown(T a, T b) {
 
 inline constexpr auto kPow = []<typename T>(T base, T exponent) -> T {
   if constexpr (std::is_floating_point_v<T>) {
-    return std::pow(base, exponent);
+    return exponent == 2 ? base * base : std::pow(base, exponent);
   } else {
     if (IsNegative(exponent)) {
       throw Error(TP_INVALID_ARGUMENT,

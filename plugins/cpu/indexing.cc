@@ -1,12 +1,14 @@
-// take, put and flatnonzero.
+// take, put, scatter_add and flatnonzero.
 
 #include <algorithm>
+#include <array>
 #include <cstdint>
 #include <string>
 #include <vector>
 
 #include "plugins/cpu/copy.h"
 #include "plugins/cpu/kernel.h"
+#include "plugins/cpu/staging.h"
 #include "plugins/cpu/view.h"
 
 namespace tp::cpu {
@@ -71,39 +73,88 @@ void Take(const Launch& launch, const TpCall& call) {
   });
 }
 
-void Put(const Launch& launch, const TpCall& call) {
+// Calls write(values, first, count, place) for each slice that a call writes:
+// so many of the broadcast values go to that element of the dense result.
+template <typename Write>
+void ForEachSlice(const Launch& launch, const TpCall& call,
+                  const Indices& indices, const Write& write) {
   const TpTensor& x = *call.inputs[0];
-  TpTensor& result = *call.results[0];
   const int64_t axis = call.attrs[0].i;
-  const Indices indices(launch, call);
-
   const Ints index_shape = ShapeOf(*call.inputs[1]);
   std::vector<int64_t> shape(x.shape, x.shape + axis);
   shape.insert(shape.end(), index_shape.begin(), index_shape.end());
   shape.insert(shape.end(), x.shape + axis + 1, x.shape + x.rank);
   const View values(*call.inputs[2], shape);
-
-  if (Block* donated = DonatedBlock(call, 0)) {
-    result.payload = donated;
-  } else {
-    Copy(launch, View(x), launch.Allocate(result));
-  }
   if (values.count() == 0) return;
 
-  // One thread writes all of an outer index, so that the last write wins.
-  std::byte* out = DataOf(result);
+  // One thread writes all of an outer index, so that the writes keep their
+  // order.
   const int64_t inner = AxesOf(x, axis + 1, x.rank).count();
   const int64_t written = indices.count() * inner;
   launch.For(values.count() / written, GrainFor(written),
              [&](int64_t begin, int64_t end) {
                for (int64_t outer = begin; outer < end; ++outer) {
                  for (int64_t i = 0; i < indices.count(); ++i) {
-                   const int64_t slice = outer * x.shape[axis] + indices[i];
-                   values.Gather(outer * written + i * inner, inner,
-                                 out + slice * inner * values.size());
+                   write(values, outer * written + i * inner, inner,
+                         (outer * x.shape[axis] + indices[i]) * inner);
                  }
                }
              });
+}
+
+// Gives the result the values of input 0.
+std::byte* StartFromInput(const Launch& launch, const TpCall& call) {
+  TpTensor& result = *call.results[0];
+  if (Block* donated = DonatedBlock(call, 0)) {
+    result.payload = donated;
+  } else {
+    Copy(launch, View(*call.inputs[0]), launch.Allocate(result));
+  }
+  return DataOf(result);
+}
+
+void Put(const Launch& launch, const TpCall& call) {
+  const Indices indices(launch, call);
+  std::byte* out = StartFromInput(launch, call);
+  ForEachSlice(
+      launch, call, indices,
+      [&](const View& values, int64_t first, int64_t count, int64_t place) {
+        values.Gather(first, count, out + place * values.size());
+      });
+}
+
+// Halves are added in float32, and rounded once.
+void ScatterAdd(const Launch& launch, const TpCall& call, MapLoop widen,
+                MapLoop add) {
+  const Indices indices(launch, call);
+  const View x(*call.inputs[0]);
+  if (x.count() == 0) return;
+  if (widen == nullptr) StartFromInput(launch, call);
+  const StagedResult sums(launch, *call.results[0]);
+  if (widen != nullptr) x.Read(0, x.count(), sums.data(), widen);
+  const int64_t size = SizeOf(ComputeDtype(call.results[0]->dtype));
+  ForEachSlice(
+      launch, call, indices,
+      [&](const View& values, int64_t first, int64_t count, int64_t place) {
+        Tile tile;
+        for (int64_t done = 0; done < count; done += kTileBytes / size) {
+          const int64_t run = std::min(kTileBytes / size, count - done);
+          std::byte* out = sums.data() + (place + done) * size;
+          const std::array<const void*, 2> in = {
+              out, values.Read(first + done, run, tile.data(), widen)};
+          add(out, in.data(), run);
+        }
+      });
+  sums.Finish();
+}
+
+Kernel FindScatterAdd(const KernelQuery& query) {
+  const MapLoop widen = query.loops.Widen(query.result);
+  const MapLoop add = query.loops.map.Find("add", ComputeDtype(query.result));
+  if (add == nullptr) return nullptr;
+  return [=](const Launch& launch, const TpCall& call) {
+    ScatterAdd(launch, call, widen, add);
+  };
 }
 
 void FlatNonzero(const Launch& launch, const TpCall& call) {
@@ -128,6 +179,7 @@ void FlatNonzero(const Launch& launch, const TpCall& call) {
 Kernel FindIndexing(const KernelQuery& query) {
   if (query.op == "take") return Take;
   if (query.op == "put") return Put;
+  if (query.op == "scatter_add") return FindScatterAdd(query);
   if (query.op == "flatnonzero") return FlatNonzero;
   return nullptr;
 }

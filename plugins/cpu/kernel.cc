@@ -1,10 +1,13 @@
 #include "plugins/cpu/kernel.h"
 
+#include "plugins/cpu/lines.h"
+
 namespace tp::cpu {
 
 Kernel FindKernel(const KernelQuery& query) {
-  for (const auto find : {FindCopy, FindIndexing, FindMatmul, FindNn,
-                          FindReduction, FindExtension, FindElementwise}) {
+  for (const auto find :
+       {FindCopy, FindIndexing, FindMatmul, FindNn, FindReduction, FindScan,
+        FindSorting, FindExtension, FindElementwise}) {
     if (Kernel kernel = find(query)) return kernel;
   }
   return nullptr;

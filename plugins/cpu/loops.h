@@ -51,6 +51,10 @@ struct Strip {
   int64_t depth;
   int64_t columns;
   bool accumulate;
+  // Memory that is worth prefetching, if any: so many bytes for each step in
+  // depth of the first panel.
+  const std::byte* ahead;
+  int64_t ahead_step;
 };
 inline constexpr int64_t kStripRows = 6;
 

@@ -8,6 +8,7 @@ cpu_args = ['-ffp-contract=off', '-fno-math-errno', '-fno-trapping-math']
 # The reference that vector code is checked against must hold none itself.
 cpu_scalar = static_library(
   'cpu_scalar',
+  'complex_loops.cc',
   'scalar_loops.cc',
   cpp_args: cpu_args + ['-fno-tree-vectorize', '-fno-tree-slp-vectorize'],
   dependencies: api_dep,
@@ -27,6 +28,8 @@ cpu_sources = files(
   'nn.cc',
   'plugin.cc',
   'reduce.cc',
+  'scan.cc',
+  'sorting.cc',
   'staging.cc',
   'thread_pool.cc',
   'vector_loops.cc',

@@ -23,7 +23,7 @@ constexpr int64_t kColumnChunk = 512;
 // So many rows are combined one after another.
 constexpr int64_t kRowsInTurn = 16;
 
-struct alignas(8) Scalar : std::array<std::byte, 8> {};
+struct alignas(16) Scalar : std::array<std::byte, 16> {};
 
 // Result i combines all of `reduced`, rebased to element i of `kept`.
 struct Split {

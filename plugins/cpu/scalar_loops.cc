@@ -4,27 +4,17 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
-#include <complex>
 #include <cstdint>
 #include <string_view>
 
 #include "plugins/cpu/arithmetic.h"
+#include "plugins/cpu/complex_loops.h"
 #include "plugins/cpu/loops.h"
 #include "plugins/cpu/minifloat.h"
+#include "plugins/cpu/reference_loops.h"
 
 namespace tp::cpu {
 namespace {
-
-constexpr DLDataType kComplex64 = {kDLComplex, 64, 1};
-constexpr DLDataType kComplex128 = {kDLComplex, 128, 1};
-
-template <auto& F, typename T>
-void Map(void* out, const void* const* in, int64_t count) {
-  const void* first = in[0];
-  const void* second = in[kLastInput<F, T>];
-  auto* result = static_cast<decltype(Apply<F, T>(first, second, 0))*>(out);
-  for (int64_t i = 0; i < count; ++i) result[i] = Apply<F, T>(first, second, i);
-}
 
 template <typename T>
 void Select(void* out, const void* const* in, int64_t count) {
@@ -32,24 +22,6 @@ void Select(void* out, const void* const* in, int64_t count) {
     static_cast<T*>(out)[i] =
         Element<T>(in[Element<bool>(in[0], i) ? 1 : 2], i);
   }
-}
-
-// Pairwise, so that rounding errors grow with the logarithm of the count.
-template <auto& F, typename T>
-T FoldRange(const void* in, int64_t begin, int64_t end) {
-  if (std::is_floating_point_v<T> && end - begin > 16) {
-    const int64_t middle = begin + (end - begin) / 2;
-    return F(FoldRange<F, T>(in, begin, middle),
-             FoldRange<F, T>(in, middle, end));
-  }
-  T total = Element<T>(in, begin);
-  for (int64_t i = begin + 1; i < end; ++i) total = F(total, Element<T>(in, i));
-  return total;
-}
-
-template <auto& F, typename T>
-void Fold(void* out, const void* in, int64_t count) {
-  *static_cast<T*>(out) = FoldRange<F, T>(in, 0, count);
 }
 
 template <bool kLargest, typename T>
@@ -216,17 +188,6 @@ void SetCasts(Loops& loops, Types<To...>) {
   SetMinifloat<Minifloat<5, 2, 16, kUnsignedZero>>(loops,
                                                    float8(kDLFloat8_e5m2fnuz));
   SetMinifloat<Float8E8M0>(loops, float8(kDLFloat8_e8m0fnu));
-
-  using Single = std::complex<float>;
-  using Double = std::complex<double>;
-  static constexpr auto kNonzero = []<typename T>(T z) { return z != T(); };
-  loops.map.Set(CastTo(kComplex64), kFloat32, Map<kCast<Single>, float>);
-  loops.map.Set(CastTo(kComplex128), kDtypeOf<double>,
-                Map<kCast<Double>, double>);
-  loops.map.Set(CastTo(kComplex64), kComplex128, Map<kCast<Single>, Double>);
-  loops.map.Set(CastTo(kComplex128), kComplex64, Map<kCast<Double>, Single>);
-  loops.map.Set(CastTo(kDtypeOf<bool>), kComplex64, Map<kNonzero, Single>);
-  loops.map.Set(CastTo(kDtypeOf<bool>), kComplex128, Map<kNonzero, Double>);
 }
 
 template <typename... T>
@@ -235,6 +196,14 @@ void SetSearchesAndProducts(Loops& loops, Types<T...>) {
   (loops.search.Set("argmin", kDtypeOf<T>, Search<false, T>), ...);
   (loops.product.Set("matmul", kDtypeOf<T>, {kPanelWidth, MultiplyPacked<T>}),
    ...);
+}
+
+void SetWideComparisons(Loops& loops) {
+  SetMap<kCast<Int128>>(loops, CastTo(kInt128), kBools + kIntegers);
+  loops.map.Set("equal", kInt128, Map<kEqual, Int128>);
+  loops.map.Set("not_equal", kInt128, Map<kNotEqual, Int128>);
+  loops.map.Set("less", kInt128, Map<kLess, Int128>);
+  loops.map.Set("less_equal", kInt128, Map<kLessEqual, Int128>);
 }
 
 // `where` only moves bits, so it is filed under the unsigned dtype of each
@@ -253,6 +222,8 @@ Loops ScalarLoops() {
   loops.map.Set("nextafter", kFloat16, Map<kNextHalf<Float16>, uint16_t>);
   loops.map.Set("nextafter", kBfloat16, Map<kNextHalf<Bfloat16>, uint16_t>);
   SetCasts(loops, kReals);
+  SetComplexLoops(loops);
+  SetWideComparisons(loops);
   SetSearchesAndProducts(loops, kReals);
   SetSelects(loops, kUnsigned + Types<std::array<uint64_t, 2>>());
   return loops;

@@ -1,9 +1,18 @@
 """Which rows of the op table become functions of the package."""
 
+from __future__ import annotations
+
 from tensorplug import _core
 
-# Subscripts are made of these, and `astype` has a wrapper.
-_UNLISTED = {"assign", "astype", "flatnonzero", "put", "select", "slice", "update"}
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Container
+
+# Subscripts, decompositions and derivatives are made of these.
+_UNLISTED = {"assign", "complex", "flatnonzero", "put", "scatter_add", "select", "slice", "update"}
+_UNLISTED.add("astype")
+# The other ops that take a shape from a tensor serve only derivatives.
+_LISTED_LIKES = {"empty_like", "full_like", "ones_like", "zeros_like"}
 
 
 def op(name: str, /) -> _core.Op:
@@ -11,10 +20,15 @@ def op(name: str, /) -> _core.Op:
     return _core.op(name)
 
 
-def public_ops(namespace: str) -> dict[str, _core.Op]:
-    """Returns the functions whose names have `namespace` before their last dot."""
-    return {
-        name.rpartition(".")[2]: _core.op(name)
-        for name in _core.op_names()
-        if name.rpartition(".")[0] == namespace and name not in _UNLISTED
-    }
+def public_ops(namespace: str, without: Container[str] = ()) -> dict[str, _core.Op]:
+    """Returns the functions whose names have `namespace` before their last dot.
+
+    `without` names those that the namespace hides or wraps.
+    """
+    functions = {}
+    for name in _core.op_names():
+        prefix, _, last = name.rpartition(".")
+        unlisted = name in _UNLISTED or (name.endswith("_like") and name not in _LISTED_LIKES)
+        if prefix == namespace and not unlisted and last not in without:
+            functions[last] = _core.op(name)
+    return functions

@@ -1,0 +1,67 @@
+// Ops that take complex numbers apart and put them together.
+
+#include "core/ops/map.h"
+
+namespace tensorplug {
+namespace {
+
+Status JoinedDtype(Call& call) {
+  TP_RETURN_IF_ERROR(Floating(call));
+  if (CategoryOf(call.operands) != kFloats) return OkStatus();
+  TP_ASSIGN_OR_RETURN(call.dtype, Promote(call.operands, kComplex64));
+  call.operands = RealDtype(call.dtype);
+  return OkStatus();
+}
+
+Expr Conjugate(const Scope& s) {
+  const Expr x = s.input(0);
+  if (!IsComplex(x)) return Unchanged(s);
+  return s.Run<"complex">({s.Run<"real">({x}), -s.Run<"imag">({x})});
+}
+
+constexpr Row kRows[] = {
+    Map({.signature = "real(x, /)",
+         .doc = "The real part.",
+         .accepts = kComputed,
+         .dtype = WithRealResult<Promoted>,
+         .decompose =
+             [](const Scope& s) {
+               return IsComplex(s.input(0)) ? Declined() : Unchanged(s);
+             },
+         .derivative = kPassThrough}),
+    Map({.signature = "imag(x, /)",
+         .doc = "The imaginary part.",
+         .accepts = kComputed,
+         .dtype = WithRealResult<Promoted>,
+         .decompose =
+             [](const Scope& s) {
+               return IsComplex(s.input(0)) ? Declined()
+                                            : s.ZerosLike(s.input(0));
+             },
+         .derivative = {[](const Backward& b) {
+                          if (!IsComplex(b.own())) return Expr();
+                          return b.Run<"complex">({0, b.cotangent()});
+                        },
+                        kReadsNothing}}),
+    Map({.signature = "conj(x, /)",
+         .doc = "The complex conjugate.",
+         .accepts = kComputed,
+         .decompose = Conjugate,
+         .derivative = kSelfAdjoint}),
+    Map({.signature = "complex(x1, x2, /)",
+         .doc = "The number whose real part is x1 and whose imaginary part is "
+                "x2.",
+         .accepts = kFloats,
+         .dtype = JoinedDtype,
+         .derivative = {[](const Backward& b) {
+                          return b.wrt == 0 ? b.Run<"real">({b.cotangent()})
+                                            : b.Run<"imag">({b.cotangent()});
+                        },
+                        kReadsNothing}}),
+};
+
+}  // namespace
+
+std::span<const Row> ComplexRows() { return kRows; }
+
+}  // namespace tensorplug

@@ -1,0 +1,39 @@
+// How to declare an op that broadcasts its inputs and works on each element
+// alone.
+
+#ifndef TENSORPLUG_CORE_OPS_MAP_H_
+#define TENSORPLUG_CORE_OPS_MAP_H_
+
+#include <string_view>
+
+#include "core/ops/backward.h"
+#include "core/ops/rules.h"
+
+namespace tensorplug {
+
+// For functions that no hardware rounds correctly.
+inline constexpr int32_t kApproximate = 8;
+
+// The samples follow from the signature, which names x or else x1 and x2.
+constexpr Row Map(Row row) {
+  row.samples =
+      std::string_view(row.signature).ends_with("x2, /)")
+          ? "[] []; [0] [0]; [7] [7]; [5, 13] [5, 13]; [3, 5] []; [] [4]; "
+            "[4, 9] [9]; [3, 1, 5] [4, 1]; [2, 0] [1]; "
+            "[2, 1, 3, 1, 2] [3, 1, 2, 1]; [65535] [65535]; [65536] [65536]; "
+            "[65537] [65537]; [65537] []; [1] [65537]; [32769, 2] [2]"
+          : "[]; [0]; [7]; [3, 0, 2]; [5, 13]; [2, 3, 5]; [65535]; [65536]; "
+            "[65537]";
+  return row;
+}
+
+// The decomposition of an op that changes no value.
+inline Expr Unchanged(const Scope& s) { return s.Fresh(s.input(0)); }
+
+inline bool IsComplex(const Expr& x) {
+  return CategoryOf(x.dtype()) == kComplexes;
+}
+
+}  // namespace tensorplug
+
+#endif  // TENSORPLUG_CORE_OPS_MAP_H_

@@ -1,0 +1,135 @@
+"""Functions of the array API that take or give several arrays, or that widen an op."""
+
+from __future__ import annotations
+
+from tensorplug import _core
+from tensorplug._conversion import asarray
+from tensorplug._core import Device, DType, Tensor
+from tensorplug._inspection import isdtype
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+    from typing import SupportsIndex
+
+    from tensorplug._core import Operand
+
+_op = _core.op
+
+
+def length_of(x: Tensor, axis: int, /) -> int | Tensor:
+    """Returns a dimension, as a tensor if it differs between components."""
+    if x.shape[axis] is not None:
+        return x.shape[axis]
+    return _op("sum")(_op("ones_like")(_op("arange_like")(x, axis)))
+
+
+def _together(arrays: Sequence[Operand]) -> list[Tensor]:
+    """Converts what is no tensor yet, onto the device of the first that is."""
+    device = next((x.device for x in arrays if isinstance(x, Tensor)), None)
+    return [x if isinstance(x, Tensor) else asarray(x, device=device) for x in arrays]
+
+
+def broadcast_shapes(*shapes: tuple[int | None, ...]) -> tuple[int | None, ...]:
+    """Returns the shape that all of `shapes` broadcast to. An unknown dimension stays None."""
+    result: list[int | None] = []
+    for axis in range(-max(map(len, shapes), default=0), 0):
+        dims = {shape[axis] for shape in shapes if len(shape) >= -axis} - {1}
+        known = [range(dim).stop for dim in dims if dim is not None]
+        if len(known) > 1 or min(known, default=0) < 0:
+            listed = " and ".join(str(tuple(shape)) for shape in shapes)
+            raise ValueError(f"broadcast_shapes: cannot broadcast {listed}")
+        result.append(None if None in dims else max(known, default=1))
+    return tuple(result)
+
+
+def broadcast_arrays(*arrays: Operand) -> tuple[Tensor, ...]:
+    """Returns the arrays, each broadcast to the shape that they all broadcast to."""
+    tensors = _together(arrays)
+    shape = broadcast_shapes(*(x.shape for x in tensors))
+    if None not in shape:
+        return tuple(x if x.shape == shape else _op("broadcast_to")(x, shape) for x in tensors)
+    like, *others = (_op("zeros_like")(x, dtype=_core.dtypes["bool"]) for x in tensors)
+    for other in others:
+        like = like | other
+    return tuple(_op("broadcast_like")(x, like) for x in tensors)
+
+
+def meshgrid(*arrays: Operand, indexing: str = "xy") -> tuple[Tensor, ...]:
+    """Returns a grid of coordinates for each vector, with one axis for each.
+
+    With `indexing` "ij" the axes are in the order of the vectors, and with "xy" the
+    first two are swapped.
+    """
+    order = str(indexing).strip().lower()
+    if order not in ("xy", "ij"):
+        raise ValueError(f"meshgrid: indexing must be 'xy' or 'ij', not {indexing!r}")
+    axes = list(range(len(arrays)))
+    if order == "xy":
+        axes[:2] = reversed(axes[:2])
+    lines = [
+        _op("reshape")(x, [-1 if other == axis else 1 for other in range(len(axes))])
+        for x, axis in zip(_together(arrays), axes, strict=True)
+    ]
+    return tuple(map(_op("copy"), broadcast_arrays(*lines)))
+
+
+def unstack(x: Operand, /, *, axis: SupportsIndex = 0) -> tuple[Tensor, ...]:
+    """Returns the slices of `x` along an axis, which they lack."""
+    return tuple(_op("moveaxis")(x, axis, 0))
+
+
+def concat(arrays: Sequence[Operand], /, *, axis: SupportsIndex | None = 0) -> Tensor:
+    """Joins the arrays along an axis that they have, or flattened if `axis` is None."""
+    if axis is None and isinstance(arrays, (list, tuple)):
+        return _op("concat")([_op("reshape")(x, -1) for x in _together(arrays)])
+    return _op("concat")(arrays, axis=axis)
+
+
+def repeat(x: Operand, repeats: Operand, /, *, axis: SupportsIndex | None = None) -> Tensor:
+    """Repeats each element of an axis, or of the flattened `x`.
+
+    `repeats` is one count, or an array with a count for each element. An array decides
+    the shape of the result, so its values are read.
+    """
+    if isinstance(repeats, int):
+        return _op("repeat")(x, repeats, axis=axis)
+    x, counts = _together([x, repeats])
+    if axis is None:
+        x, axis = _op("reshape")(x, -1), 0
+    if not isdtype(counts.dtype, "integral") and counts.size != 0:
+        raise TypeError(f"repeat: repeats must be integers, not {counts.dtype}")
+    positions = _op("arange_like")(x, axis)
+    if counts.shape not in ((), (1,), positions.shape):
+        raise ValueError(f"repeat: repeats of shape {counts.shape} do not fit {positions.shape}")
+    counts = _op("broadcast_like")(asarray(counts, dtype=positions.dtype), positions)
+    ends = _op("cumulative_sum")(counts)
+    if _op("any")((counts | ends) < 0):
+        raise ValueError("repeat: repeats must not be negative, nor add up to 2**63")
+    places = _op("arange")(int(_op("sum")(counts)), device=x.device)
+    return _op("take")(x, _op("searchsorted")(ends, places, side="right"), axis=axis)
+
+
+def linspace(
+    start: complex,
+    stop: complex,
+    /,
+    num: SupportsIndex,
+    *,
+    dtype: DType | None = None,
+    device: Device | str | None = None,
+    endpoint: bool = True,
+) -> Tensor:
+    """Returns `num` evenly spaced values from `start` to `stop`, which may be complex."""
+    if dtype is None:
+        is_complex = isinstance(start, complex) or isinstance(stop, complex)
+    else:
+        is_complex = isdtype(dtype, "complex floating")
+    if not is_complex:
+        return _op("linspace")(start, stop, num, dtype=dtype, device=device, endpoint=endpoint)
+    start, stop = complex(start), complex(stop)
+    parts = (
+        _op("linspace")(first, last, num, device=device, endpoint=endpoint)
+        for first, last in ((start.real, stop.real), (start.imag, stop.imag))
+    )
+    return asarray(_op("complex")(*parts), dtype=dtype)

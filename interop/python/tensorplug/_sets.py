@@ -1,0 +1,84 @@
+"""Functions of the array API whose results have shapes that depend on the values."""
+
+from __future__ import annotations
+
+from tensorplug import _core
+from tensorplug._assembly import length_of
+from tensorplug._conversion import asarray
+from tensorplug._core import Tensor
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from tensorplug._core import Operand
+    from tensorplug._results import UniqueAllResult, UniqueCountsResult, UniqueInverseResult
+
+_op = _core.op
+_BOOL, _INT64 = _core.dtypes["bool"], _core.dtypes["int64"]
+
+
+def nonzero(x: Operand, /) -> tuple[Tensor, ...]:
+    """Returns the indices of the elements that are not zero, as one vector for each axis."""
+    mask = asarray(x, dtype=_BOOL)
+    if mask.ndim == 0:
+        raise ValueError("nonzero: needs rank 1 or more, but got shape ()")
+    rest = _op("flatnonzero")(mask)
+    indices = []
+    for axis in range(mask.ndim - 1, 0, -1):
+        length = length_of(mask, axis)
+        indices.append(rest % length)
+        rest = rest // length
+    return (rest, *reversed(indices))
+
+
+class _Runs:
+    """The runs of equal elements in a flattened and sorted array."""
+
+    def __init__(self, x: Operand) -> None:
+        self._x = asarray(x)
+        flat = _op("reshape")(self._x, -1)
+        self._order = _op("argsort")(flat)
+        ordered = _op("take")(flat, self._order)
+        leader = _op("ones_like")(ordered[:1], dtype=_BOOL)
+        self._begins = _op("concat")([leader, ordered[1:] != ordered[:-1]])
+        self._starts = _op("flatnonzero")(self._begins)
+        self.values = _op("take")(ordered, self._starts)
+
+    def indices(self) -> Tensor:
+        return _op("take")(self._order, self._starts)
+
+    def inverse_indices(self) -> Tensor:
+        runs = _op("cumulative_sum")(self._begins) - 1
+        like = _op("zeros_like")(self._x, dtype=_INT64)
+        return _op("reshape_like")(_op("put")(runs, self._order, runs), like)
+
+    def counts(self) -> Tensor:
+        return _op("diff")(self._starts, append=length_of(self._order, 0))
+
+
+def unique_values(x: Operand, /) -> Tensor:
+    """Returns the distinct elements of `x` in ascending order. Every NaN is distinct."""
+    return _Runs(x).values
+
+
+def unique_counts(x: Operand, /) -> UniqueCountsResult:
+    """Returns `unique_values`, and how often each occurs."""
+    from tensorplug._results import UniqueCountsResult
+
+    runs = _Runs(x)
+    return UniqueCountsResult(runs.values, runs.counts())
+
+
+def unique_inverse(x: Operand, /) -> UniqueInverseResult:
+    """Returns `unique_values`, and the place among them of each element of `x`."""
+    from tensorplug._results import UniqueInverseResult
+
+    runs = _Runs(x)
+    return UniqueInverseResult(runs.values, runs.inverse_indices())
+
+
+def unique_all(x: Operand, /) -> UniqueAllResult:
+    """Returns `unique_values`, the flat index where each first occurs, the inverse and counts."""
+    from tensorplug._results import UniqueAllResult
+
+    runs = _Runs(x)
+    return UniqueAllResult(runs.values, runs.indices(), runs.inverse_indices(), runs.counts())
