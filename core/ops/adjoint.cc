@@ -70,7 +70,7 @@ constexpr Row kRows[] = {
         "sum_like(x, like, /)",
         "x summed over the axes along which like broadcasts to it.",
         Broadcasts<1>, "[] []; [2, 3, 4] [3, 1]; [5, 2] [5, 2]; [0] [1]",
-        static_cast<Category>(kNumbers | kComplexes), 16),
+        kNumeric, 16),
     {.signature = "arange_like(x, /, axis: int = 0)",
      .doc = "The indices along an axis of x.",
      .dtype =

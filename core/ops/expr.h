@@ -25,6 +25,7 @@ class Expr {
   Expr(Status error) : value_(std::move(error)) {}
   Expr(bool value) : value_(Tensor::Scalar(kBool, &value)) {}
   Expr(int64_t value) : value_(Tensor::Scalar(kInt64, &value)) {}
+  Expr(uint64_t value) : value_(Tensor::Scalar(kUint64, &value)) {}
   Expr(int value) : Expr(int64_t{value}) {}
   Expr(double value) : value_(Tensor::Scalar(kFloat64, &value)) {}
 

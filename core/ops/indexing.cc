@@ -145,6 +145,11 @@ Status PutShape(Call& call) {
 }
 
 Expr SliceBackward(const Backward& b) {
+  const Ints dims = b.own().dims();
+  if (IsKnown(dims) && std::ranges::equal(dims, b.call.shape) &&
+      !Contains(IntsOf(b.attr(2)), -1)) {
+    return b.cotangent();
+  }
   return b.Run<"update">({b.ZerosLike(b.own()), b.cotangent()},
                          {b.attr(0), b.attr(1), b.attr(2)});
 }
@@ -222,7 +227,7 @@ constexpr Row kRows[] = {
          "scatter_add(x, indices: indices, values, /, axis: int = None)",
      .doc = "A copy of x with values added to the places that take would "
             "read. Repeated indices accumulate.",
-     .accepts = static_cast<Category>(kNumbers | kComplexes),
+     .accepts = kNumeric,
      .dtype = LikeFirst,
      .shape = PutShape,
      .derivative = {ScatterAddBackward, kReadsIndices},

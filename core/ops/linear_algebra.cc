@@ -27,6 +27,17 @@ Status MatmulShape(Call& call) {
   return OkStatus();
 }
 
+// Four real products, so a device needs no kernel for complex ones.
+Expr ComplexMatmul(const Scope& s) {
+  if (CategoryOf(s.call.dtype) != kComplexes) return Declined();
+  const Expr a = s.Run<"real">({s.input(0)});
+  const Expr b = s.Run<"imag">({s.input(0)});
+  const Expr c = s.Run<"real">({s.input(1)});
+  const Expr d = s.Run<"imag">({s.input(1)});
+  return s.Run<"complex">({s.Run<"matmul">({a, c}) - s.Run<"matmul">({b, d}),
+                           s.Run<"matmul">({a, d}) + s.Run<"matmul">({b, c})});
+}
+
 // A vector's cotangent is computed as a row, which broadcasts as it does.
 Expr MatmulBackward(const Backward& b) {
   const bool row = b.input(0).rank() == 1;
@@ -57,8 +68,9 @@ constexpr Row kRows[] = {
     {.signature = "matmul(x1, x2, /)",
      .doc = "The matrix product over the last two axes, with the others "
             "broadcast. A vector is a row as x1 and a column as x2.",
-     .accepts = kOrdered,
+     .accepts = kComputed,
      .shape = MatmulShape,
+     .decompose = ComplexMatmul,
      .derivative = {MatmulBackward, kReadsOtherInputs},
      .samples = "[1, 1] [1, 1]; [3, 5] [5, 7]; [33, 65] [65, 17]; [5] [5]; "
                 "[5] [2, 5, 3]; [2, 3, 5] [5]; [2, 3, 5] [5, 4]; "

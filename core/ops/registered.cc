@@ -4,7 +4,7 @@
 
 #include "core/base/global_lock.h"
 #include "core/base/scanner.h"
-#include "core/ops/expr.h"
+#include "core/ops/backward.h"
 
 namespace tensorplug {
 namespace {
@@ -44,6 +44,18 @@ Expr Decompose(const Scope& s) {
   return {s, std::move(result)};
 }
 
+Expr Differentiate(const Backward& b) {
+  TpTensor* result = b.result().value()->get();
+  const TpCall exposed = b.call.Exposed(&result);
+  const Expr cotangent = b.cotangent();
+  TpTensor* raw = nullptr;
+  const Status status = ToStatus(b.call.op->registered.derivative(
+      &b.context, &exposed, cotangent.value()->get(), b.wrt, &raw));
+  auto pulled = TensorRef::Adopt(Tensor::From(raw));
+  TP_RETURN_IF_ERROR(status);
+  return {b, std::move(pulled)};
+}
+
 Status CheckRow(const TpOpRow& row) {
   if (row.signature == nullptr) return Invalid("the signature is null");
   TP_ASSIGN_OR_RETURN(const Signature signature, ParseSignature(row.signature));
@@ -70,6 +82,7 @@ StatusOr<const Op*> RegisterOp(const TpOpRow& given) {
       .doc = keep(given.doc),
       .shape = given.infer != nullptr ? Infer : Broadcast,
       .decompose = given.decompose != nullptr ? Decompose : nullptr,
+      .derivative = {given.derivative != nullptr ? Differentiate : nullptr},
       .samples = keep(given.samples),
       .tolerance = given.tolerance};
   const auto lock = Lock(Table::kRecords);
