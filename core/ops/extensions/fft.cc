@@ -6,8 +6,9 @@
 #include <string_view>
 
 #include "core/ops/backward.h"
-#include "core/ops/extensions/dtypes.h"
+#include "core/ops/extensions/complex_dtype.h"
 #include "core/ops/rules.h"
+#include "core/ops/sequence.h"
 
 namespace tensorplug {
 namespace {
@@ -22,13 +23,13 @@ constexpr int64_t kEnd = std::numeric_limits<int64_t>::max();
 template <Real kReal>
 Status TransformDtype(Call& call) {
   TP_RETURN_IF_ERROR(Fractional(call));
-  const DLDataType complex = ComplexFor(call.operands);
+  const DLDataType complex = ComplexDtype(call.operands);
   if (kReal != Real::kInput) {
     call.operands = complex;
   } else if (CategoryOf(call.operands) == kFloats) {
-    call.operands = RealFor(complex);
+    call.operands = RealDtype(complex);
   }
-  call.dtype = kReal == Real::kResult ? RealFor(complex) : complex;
+  call.dtype = kReal == Real::kResult ? RealDtype(complex) : complex;
   return OkStatus();
 }
 
@@ -63,27 +64,16 @@ Status TransformShape(Call& call) {
   return OkStatus();
 }
 
-// The bounds of [start:stop] along the transform's axis.
-struct Range {
-  Range(const Scope& s, int64_t first, int64_t last)
-      : start(s.attr(kAxis).i + 1, 0),
-        stop(start.size(), kEnd),
-        step(start.size(), 1) {
-    start.back() = first;
-    stop.back() = last;
-  }
-
-  Expr Of(const Scope& s, const Expr& x) const {
-    return s.Run<"slice">({x}, {Ints(start), Ints(stop), Ints(step)});
-  }
-  Expr Update(const Scope& s, const Expr& x, const Expr& value) const {
-    return s.Run<"update">({x, value}, {Ints(start), Ints(stop), Ints(step)});
-  }
-
-  Dims start;
-  Dims stop;
-  Dims step;
-};
+// A copy of `x` with `value` at [first:last] along the transform's axis.
+Expr Updated(const Scope& s, const Expr& x, int64_t first, int64_t last,
+             const Expr& value) {
+  Dims start(s.attr(kAxis).i + 1, 0);
+  Dims stop(start.size(), kEnd);
+  const Dims step(start.size(), 1);
+  start.back() = first;
+  stop.back() = last;
+  return s.Run<"update">({x, value}, {Ints(start), Ints(stop), Ints(step)});
+}
 
 // A transform's adjoint is the opposite transform with the same scale.
 template <OpName Opposite>
@@ -108,9 +98,8 @@ Expr Resized(const Backward& b, const Expr& g) {
   const int64_t length = g.dims()[b.attr(kAxis).i];
   if (wanted == TP_UNKNOWN_DIM) return RefuseUnknownLength();
   if (wanted == length) return g;
-  if (wanted < length) return Range(b, 0, wanted).Of(b, g);
-  return Range(b, 0, length)
-      .Update(b, b.Cast(b.ZerosLike(b.own()), g.dtype()), g);
+  if (wanted < length) return Between(b, g, b.attr(kAxis).i, 0, wanted);
+  return Updated(b, b.Cast(b.ZerosLike(b.own()), g.dtype()), 0, length, g);
 }
 
 template <OpName Opposite>
@@ -126,9 +115,10 @@ Expr RfftDerivative(const Backward& b) {
 // A term counts twice if it also stands for its mirror image.
 Expr IrfftDerivative(const Backward& b) {
   const Attr n = b.attr(kLength);
-  const Range mirrored(b, 1, n.kind != TP_NONE && n.i % 2 == 1 ? kEnd : -1);
+  const int64_t last = n.kind != TP_NONE && n.i % 2 == 1 ? kEnd : -1;
   const Expr g = Reversed<"fft.rfft">(b, {});
-  return Resized(b, mirrored.Update(b, g, mirrored.Of(b, g) * 2));
+  const Expr mirrored = Between(b, g, b.attr(kAxis).i, 1, last);
+  return Resized(b, Updated(b, g, 1, last, mirrored * 2));
 }
 
 // 1031 is a prime, for which a library needs another algorithm.

@@ -6,8 +6,8 @@
 #include <algorithm>
 
 #include "core/ops/expr.h"
+#include "core/ops/extensions/complex_dtype.h"
 #include "core/ops/extensions/contraction.h"
-#include "core/ops/extensions/dtypes.h"
 #include "core/ops/extensions/linalg_derivatives.h"
 #include "core/ops/rules.h"
 
@@ -49,10 +49,9 @@ struct Stack {
   int64_t columns;
 };
 
-template <DLDataType (*kResultFor)(DLDataType)>
-Status Giving(Call& call) {
+Status WithComplexResult(Call& call) {
   TP_RETURN_IF_ERROR(Fractional(call));
-  call.dtype = kResultFor(call.operands);
+  call.dtype = ComplexDtype(call.operands);
   return OkStatus();
 }
 
@@ -88,7 +87,7 @@ Status DetShape(Call& call) {
 
 Status SlogdetShape(Call& call) {
   TP_RETURN_IF_ERROR(DetShape(call));
-  call.more = {{RealFor(call.operands), call.shape}};
+  call.more = {{RealDtype(call.operands), call.shape}};
   return OkStatus();
 }
 
@@ -113,7 +112,7 @@ Status SvdShape(Call& call) {
   const bool full = call.attrs[0].i != 0;
   const int64_t k = x.shorter();
   call.shape = x.Each({x.rows, full ? x.rows : k});
-  call.more = {{RealFor(call.dtype), x.Each({k})},
+  call.more = {{RealDtype(call.dtype), x.Each({k})},
                {call.dtype, x.Each({full ? x.columns : k, x.columns})}};
   return OkStatus();
 }
@@ -154,7 +153,7 @@ constexpr Row kRows[] = {
     {.signature = "vecdot(x1, x2, /, *, axis: int = -1)",
      .doc = "The sum of conj(x1) * x2 along an axis, with the others "
             "broadcast.",
-     .accepts = Category(kIntegers | kRealOrComplex),
+     .accepts = kNumeric,
      .shape = VecdotShape,
      .decompose = Vecdot,
      .samples = "[5] [5]; [2, 1, 3] [4, 3]; [3, 2] [4, 3, 1] axis=-2; "
@@ -163,7 +162,7 @@ constexpr Row kRows[] = {
     {.signature = "linalg.tensordot(x1, x2, /, axes1: ints, axes2: ints)",
      .doc = "The sum of products over pairs of axes. The other axes of x1 come "
             "before those of x2.",
-     .accepts = Category(kOrdered | kComplexes),
+     .accepts = kComputed,
      .shape = TensordotShape,
      .decompose = Tensordot,
      .samples = "[2] [3] axes1=[] axes2=[]; [2, 3, 4] [4, 5, 2] axes1=[2, 0] "
@@ -180,7 +179,7 @@ constexpr Row kRows[] = {
     {.signature = "linalg.cholesky(x, /)",
      .doc = "The lower triangular L with L @ L.mH == x. Only the lower "
             "triangle of x is read.",
-     .accepts = kRealOrComplex,
+     .accepts = kInexact,
      .dtype = Fractional,
      .shape = SquareShape,
      .derivative = {CholeskyDerivative, kReadsResults},
@@ -189,7 +188,7 @@ constexpr Row kRows[] = {
     {.signature = "linalg.solve(x1, x2, /)",
      .doc = "The y with x1 @ y == x2, where x2 is one vector or a stack of "
             "matrices.",
-     .accepts = kRealOrComplex,
+     .accepts = kInexact,
      .dtype = Fractional,
      .shape = SolveShape,
      .derivative = {SolveDerivative, kReadsAll},
@@ -198,7 +197,7 @@ constexpr Row kRows[] = {
      .tolerance = kTolerance},
     {.signature = "linalg.inv(x, /)",
      .doc = "The inverse of each matrix.",
-     .accepts = kRealOrComplex,
+     .accepts = kInexact,
      .dtype = Fractional,
      .shape = SquareShape,
      .decompose = Inverse,
@@ -206,7 +205,7 @@ constexpr Row kRows[] = {
      .tolerance = kTolerance},
     {.signature = "linalg.det(x, /)",
      .doc = "The determinant of each matrix.",
-     .accepts = kRealOrComplex,
+     .accepts = kInexact,
      .dtype = Fractional,
      .shape = DetShape,
      .derivative = {DetDerivative, kReadsAll},
@@ -214,7 +213,7 @@ constexpr Row kRows[] = {
      .tolerance = kTolerance},
     {.signature = "linalg.slogdet(x, /)",
      .doc = "The sign of each determinant, and the logarithm of its magnitude.",
-     .accepts = kRealOrComplex,
+     .accepts = kInexact,
      .dtype = Fractional,
      .shape = SlogdetShape,
      .derivative = {SlogdetDerivative, kReadsAll},
@@ -224,7 +223,7 @@ constexpr Row kRows[] = {
     {.signature = "linalg.qr(x, /, *, mode: str = 'reduced')",
      .doc = "Q with orthonormal columns and an upper triangular R, with "
             "Q @ R == x. Q is square if mode is 'complete'.",
-     .accepts = kRealOrComplex,
+     .accepts = kInexact,
      .dtype = Fractional,
      .shape = QrShape,
      .derivative = {QrDerivative, kReadsResults},
@@ -234,7 +233,7 @@ constexpr Row kRows[] = {
     {.signature = "linalg.svd(x, /, *, full_matrices: bool = True)",
      .doc = "U, the singular values S from the greatest down, and Vh, with "
             "U @ diag(S) @ Vh == x.",
-     .accepts = kRealOrComplex,
+     .accepts = kInexact,
      .dtype = Fractional,
      .shape = SvdShape,
      .derivative = {SvdDerivative, kReadsAll},
@@ -244,8 +243,8 @@ constexpr Row kRows[] = {
      .results = 3},
     {.signature = "linalg.svdvals(x, /)",
      .doc = "The S of svd.",
-     .accepts = kRealOrComplex,
-     .dtype = Giving<RealFor>,
+     .accepts = kInexact,
+     .dtype = WithRealResult<Fractional>,
      .shape = SvdvalsShape,
      .derivative = {SvdvalsDerivative, kReadsOwnInput},
      .samples = kMatrices,
@@ -253,8 +252,8 @@ constexpr Row kRows[] = {
     {.signature = "linalg.eigh(x, /)",
      .doc = "The eigenvalues of each Hermitian matrix from the least up, and "
             "unit eigenvectors as columns. Only the lower triangle is read.",
-     .accepts = kRealOrComplex,
-     .dtype = Giving<RealFor>,
+     .accepts = kInexact,
+     .dtype = WithRealResult<Fractional>,
      .shape = EigenpairsShape<true>,
      .derivative = {EighDerivative, kReadsResults},
      .samples = kSquares,
@@ -262,8 +261,8 @@ constexpr Row kRows[] = {
      .results = 2},
     {.signature = "linalg.eigvalsh(x, /)",
      .doc = "The eigenvalues of eigh.",
-     .accepts = kRealOrComplex,
-     .dtype = Giving<RealFor>,
+     .accepts = kInexact,
+     .dtype = WithRealResult<Fractional>,
      .shape = EigenvaluesShape,
      .derivative = {EigvalshDerivative, kReadsOwnInput},
      .samples = kSquares,
@@ -271,8 +270,8 @@ constexpr Row kRows[] = {
     {.signature = "linalg.eig(x, /)",
      .doc = "The eigenvalues of each matrix in any order, and unit "
             "eigenvectors as columns. Both are complex.",
-     .accepts = kRealOrComplex,
-     .dtype = Giving<ComplexFor>,
+     .accepts = kInexact,
+     .dtype = WithComplexResult,
      .shape = EigenpairsShape<false>,
      .derivative = {EigDerivative, kReadsResults},
      .samples = kSquares,
@@ -280,8 +279,8 @@ constexpr Row kRows[] = {
      .results = 2},
     {.signature = "linalg.eigvals(x, /)",
      .doc = "The eigenvalues of eig.",
-     .accepts = kRealOrComplex,
-     .dtype = Giving<ComplexFor>,
+     .accepts = kInexact,
+     .dtype = WithComplexResult,
      .shape = EigenvaluesShape,
      .derivative = {EigvalsDerivative, kReadsOwnInput},
      .samples = kSquares,

@@ -1,7 +1,8 @@
 #include "core/ops/extensions/linalg_derivatives.h"
 
-#include <limits>
 #include <vector>
+
+#include "core/ops/sequence.h"
 
 namespace tensorplug::linalg {
 namespace {
@@ -41,17 +42,6 @@ struct Algebra {
     const Expr index = b.IotaLike(w, w.rank() - 1);
     const Expr diagonal = Row(index) == Column(index);
     return b.Where(diagonal, 0, 1 / b.Where(diagonal, 1, Row(w) - Column(w)));
-  }
-
-  // x[..., start:stop]
-  Expr ColumnsOf(const Expr& x, int64_t start, int64_t stop) const {
-    if (!x.value().ok()) return x;
-    Dims first(x.rank(), 0);
-    Dims last(x.rank(), std::numeric_limits<int64_t>::max());
-    const Dims step(x.rank(), 1);
-    first.back() = start;
-    last.back() = stop;
-    return b.Run<"slice">({x}, {Ints(first), Ints(last), Ints(step)});
   }
 
   const Backward& b;
@@ -132,9 +122,11 @@ Expr QrDerivative(const Backward& b) {
     return ThroughQr(m, q, r, b.cotangent(0), b.cotangent(1));
   }
   // The square part of x decides q. The rest of r is q^H times the rest of x.
-  const auto square = [&](const Expr& x) { return m.ColumnsOf(x, 0, Rows(r)); };
+  const auto square = [&](const Expr& x) {
+    return Between(b, x, r.rank() - 1, 0, Rows(r));
+  };
   const auto rest = [&](const Expr& x) {
-    return m.ColumnsOf(x, Rows(r), Columns(r));
+    return Between(b, x, r.rank() - 1, Rows(r));
   };
   const Expr gr = b.cotangent(1);
   const Expr gq = b.cotangent(0) + m.Dot(q, m.Dot(rest(r), m.H(rest(gr))));
