@@ -9,8 +9,10 @@ integers in the default float.
 import operator
 from collections.abc import Callable, Sequence
 
-import tensorplug as tp
+from tensorplug._conversion import asarray, astype
 from tensorplug._core import Device, DType, Tensor
+from tensorplug._core import op as _op
+from tensorplug._inspection import isdtype
 
 __all__ = [
     "fft",
@@ -29,7 +31,7 @@ __all__ = [
     "rfftn",
 ]
 
-_fft, _ifft, _rfft, _irfft = (tp.op(f"fft.{name}") for name in ("fft", "ifft", "rfft", "irfft"))
+_fft, _ifft, _rfft, _irfft = (_op(f"fft.{name}") for name in ("fft", "ifft", "rfft", "irfft"))
 
 
 def fft(x: Tensor, /, *, n: int | None = None, axis: int = -1, norm: str = "backward") -> Tensor:
@@ -60,12 +62,12 @@ def _mirrored(norm: str | None) -> str | None:
 
 def hfft(x: Tensor, /, *, n: int | None = None, axis: int = -1, norm: str = "backward") -> Tensor:
     """The real spectrum of a Hermitian signal, of which x is the first half."""
-    return _irfft(tp.conj(x), n=n, axis=axis, norm=_mirrored(norm))
+    return _irfft(_op("conj")(x), n=n, axis=axis, norm=_mirrored(norm))
 
 
 def ihfft(x: Tensor, /, *, n: int | None = None, axis: int = -1, norm: str = "backward") -> Tensor:
     """The inverse of hfft."""
-    return tp.conj(_rfft(x, n=n, axis=axis, norm=_mirrored(norm)))
+    return _op("conj")(_rfft(x, n=n, axis=axis, norm=_mirrored(norm)))
 
 
 def _steps(
@@ -100,7 +102,7 @@ def _complex_series(
     axes: Sequence[int] | None,
     norm: str,
 ) -> Tensor:
-    x = tp.asarray(x)
+    x = asarray(x)
     if steps := _steps(x, s, axes):
         return _series(transform, x, steps, norm)
     # The transform of a single point is that point, as a new complex tensor.
@@ -110,7 +112,7 @@ def _complex_series(
 def _real_steps(
     x: Tensor, s: Sequence[int] | None, axes: Sequence[int] | None
 ) -> list[tuple[int | None, int]]:
-    if steps := _steps(tp.asarray(x), s, axes):
+    if steps := _steps(asarray(x), s, axes):
         return steps
     raise ValueError("a transform of a real signal needs at least one axis")
 
@@ -170,13 +172,13 @@ def _frequencies(
 ) -> Tensor:
     if operator.index(n) < 1:
         raise ValueError(f"needs a signal of 1 point or more, not {n}")
-    if dtype is not None and not tp.isdtype(dtype, "real floating"):
+    if dtype is not None and not isdtype(dtype, "real floating"):
         raise TypeError(f"frequencies are real floats, not {dtype.name}")
-    cycles = tp.arange(n if signed else n // 2 + 1, device=device)
+    cycles = _op("arange")(n if signed else n // 2 + 1, device=device)
     if signed:
         cycles = (cycles + n // 2) % n - n // 2
     frequencies = cycles / float(n * d)
-    return frequencies if dtype is None else tp.astype(frequencies, dtype, copy=False)
+    return frequencies if dtype is None else astype(frequencies, dtype, copy=False)
 
 
 def fftfreq(
@@ -194,14 +196,14 @@ def rfftfreq(
 
 
 def _shift(x: Tensor, axes: int | Sequence[int] | None, direction: int) -> Tensor:
-    x = tp.asarray(x)
+    x = asarray(x)
     if axes is None:
         axes = range(x.ndim)
     chosen = tuple(axes) if isinstance(axes, Sequence) else (axes,)
     lengths = [x.shape[axis] for axis in chosen]
     if None in lengths:
         raise ValueError(f"cannot shift an axis whose length differs between components: {x.shape}")
-    return tp.roll(x, tuple(direction * (n // 2) for n in lengths), axis=chosen)
+    return _op("roll")(x, tuple(direction * (n // 2) for n in lengths), axis=chosen)
 
 
 def fftshift(x: Tensor, /, *, axes: int | Sequence[int] | None = None) -> Tensor:

@@ -10,9 +10,11 @@ import operator
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import tensorplug as tp
 from tensorplug import matmul, matrix_transpose, vecdot
-from tensorplug._core import DType, LinAlgError, Tensor
+from tensorplug._conversion import asarray, astype, result_type
+from tensorplug._core import DType, LinAlgError, Tensor, dtypes
+from tensorplug._core import op as _op
+from tensorplug._inspection import finfo, isdtype
 
 __all__ = [
     "LinAlgError",
@@ -68,35 +70,35 @@ class SVDResult(NamedTuple):
 
 
 def _is_complex(x: Tensor) -> bool:
-    return x.dtype in (tp.complex64, tp.complex128)
+    return isdtype(x.dtype, "complex floating")
 
 
 def _is_half(dtype: DType) -> bool:
-    return dtype in (tp.float16, tp.bfloat16)
+    return dtype.name in ("float16", "bfloat16")
 
 
 def _wide(x: Tensor) -> Tensor:
-    return tp.astype(x, tp.float32) if _is_half(x.dtype) else x
+    return astype(x, dtypes["float32"]) if _is_half(x.dtype) else x
 
 
 def _narrow(result: Tensor, dtype: DType) -> Tensor:
-    return tp.astype(result, dtype) if _is_half(dtype) else result
+    return astype(result, dtype) if _is_half(dtype) else result
 
 
 def _inexact(x: Tensor) -> Tensor:
-    x = tp.asarray(x)
-    return x / 1 if tp.isdtype(x.dtype, ("bool", "integral")) else x
+    x = asarray(x)
+    return x / 1 if isdtype(x.dtype, ("bool", "integral")) else x
 
 
 def _matrices(x: Tensor, function: str) -> Tensor:
-    x = tp.asarray(x)
+    x = asarray(x)
     if x.ndim < 2:
         raise LinAlgError(f"linalg.{function}: needs rank 2 or more, but got shape {x.shape}")
     return x
 
 
 def _adjoint(x: Tensor) -> Tensor:
-    return (tp.conj(x) if _is_complex(x) else x).mT
+    return (_op("conj")(x) if _is_complex(x) else x).mT
 
 
 def cholesky(x: Tensor, /, *, upper: bool = False) -> Tensor:
@@ -106,7 +108,7 @@ def cholesky(x: Tensor, /, *, upper: bool = False) -> Tensor:
     """
     if upper:
         return cholesky(_matrices(x, "cholesky").mT).mT
-    return tp.op("linalg.cholesky")(x)
+    return _op("linalg.cholesky")(x)
 
 
 def solve(x1: Tensor, x2: Tensor, /) -> Tensor:
@@ -114,22 +116,22 @@ def solve(x1: Tensor, x2: Tensor, /) -> Tensor:
 
     Raises LinAlgError if x1 is singular.
     """
-    return tp.op("linalg.solve")(x1, x2)
+    return _op("linalg.solve")(x1, x2)
 
 
 def inv(x: Tensor, /) -> Tensor:
     """The inverse of each matrix. Raises LinAlgError if one is singular."""
-    return tp.op("linalg.inv")(x)
+    return _op("linalg.inv")(x)
 
 
 def det(x: Tensor, /) -> Tensor:
     """The determinant of each matrix."""
-    return tp.op("linalg.det")(x)
+    return _op("linalg.det")(x)
 
 
 def slogdet(x: Tensor, /) -> SlogdetResult:
     """The sign of each determinant and the logarithm of its magnitude: 0 and -inf if singular."""
-    return SlogdetResult(*tp.op("linalg.slogdet")(x))
+    return SlogdetResult(*_op("linalg.slogdet")(x))
 
 
 def qr(x: Tensor, /, *, mode: str = "reduced") -> QRResult:
@@ -137,7 +139,7 @@ def qr(x: Tensor, /, *, mode: str = "reduced") -> QRResult:
 
     Q is square if mode is "complete", and otherwise has min(M, N) columns.
     """
-    return QRResult(*tp.op("linalg.qr")(x, mode=mode))
+    return QRResult(*_op("linalg.qr")(x, mode=mode))
 
 
 def svd(x: Tensor, /, *, full_matrices: bool = True) -> SVDResult:
@@ -145,12 +147,12 @@ def svd(x: Tensor, /, *, full_matrices: bool = True) -> SVDResult:
 
     U and Vh are square if full_matrices, and otherwise hold min(M, N) vectors.
     """
-    return SVDResult(*tp.op("linalg.svd")(x, full_matrices=full_matrices))
+    return SVDResult(*_op("linalg.svd")(x, full_matrices=full_matrices))
 
 
 def svdvals(x: Tensor, /) -> Tensor:
     """The singular values, from the greatest down."""
-    return tp.op("linalg.svdvals")(x)
+    return _op("linalg.svdvals")(x)
 
 
 def eigh(x: Tensor, /) -> EigResult:
@@ -158,22 +160,22 @@ def eigh(x: Tensor, /) -> EigResult:
 
     Only the lower triangle of x is read.
     """
-    return EigResult(*tp.op("linalg.eigh")(x))
+    return EigResult(*_op("linalg.eigh")(x))
 
 
 def eigvalsh(x: Tensor, /) -> Tensor:
     """The eigenvalues of eigh."""
-    return tp.op("linalg.eigvalsh")(x)
+    return _op("linalg.eigvalsh")(x)
 
 
 def eig(x: Tensor, /) -> EigResult:
     """The eigenvalues in any order, and unit eigenvectors as columns. Both are always complex."""
-    return EigResult(*tp.op("linalg.eig")(x))
+    return EigResult(*_op("linalg.eig")(x))
 
 
 def eigvals(x: Tensor, /) -> Tensor:
     """The eigenvalues of eig."""
-    return tp.op("linalg.eigvals")(x)
+    return _op("linalg.eigvals")(x)
 
 
 def _significant(s: Tensor, x: Tensor, rtol: float | Tensor | None) -> Tensor:
@@ -181,23 +183,23 @@ def _significant(s: Tensor, x: Tensor, rtol: float | Tensor | None) -> Tensor:
     if rtol is None:
         if None in x.shape[-2:]:
             raise ValueError(f"give rtol, since the components differ in shape: {x.shape}")
-        rtol = max(x.shape[-2:]) * float(tp.finfo(x.dtype).eps)
+        rtol = max(x.shape[-2:]) * float(finfo(x.dtype).eps)
     if isinstance(rtol, int | float):
         return s > s[..., :1] * rtol
-    return s > s[..., :1] * tp.asarray(rtol)[..., None]
+    return s > s[..., :1] * asarray(rtol)[..., None]
 
 
 def matrix_rank(x: Tensor, /, *, rtol: float | Tensor | None = None) -> Tensor:
     """How many singular values exceed rtol times the greatest. rtol defaults to max(M, N) * eps."""
     x = _inexact(x)
-    return tp.sum(_significant(svdvals(_wide(x)), x, rtol), axis=-1)
+    return _op("sum")(_significant(svdvals(_wide(x)), x, rtol), axis=-1)
 
 
 def pinv(x: Tensor, /, *, rtol: float | Tensor | None = None) -> Tensor:
     """The pseudo-inverse, from the singular values that matrix_rank counts."""
     x = _inexact(x)
     u, s, vh = svd(_wide(x), full_matrices=False)
-    inverses = 1 / tp.where(_significant(s, x, rtol), s, math.inf)
+    inverses = 1 / _op("where")(_significant(s, x, rtol), s, math.inf)
     return _narrow((_adjoint(vh) * inverses[..., None, :]) @ _adjoint(u), x.dtype)
 
 
@@ -207,9 +209,9 @@ def matrix_power(x: Tensor, n: int, /) -> Tensor:
     if None not in x.shape[-2:] and x.shape[-2] != x.shape[-1]:
         raise LinAlgError(f"linalg.matrix_power: needs square matrices, but got shape {x.shape}")
     if n == 0:
-        return tp.tril(tp.triu(tp.ones_like(x)))
+        return _op("tril")(_op("triu")(_op("ones_like")(x)))
     if n == 1:
-        return tp.copy(x)
+        return _op("copy")(x)
     result = base = inv(_wide(x)) if n < 0 else _wide(x)
     for bit in f"{abs(n):b}"[1:]:
         result = result @ result @ base if bit == "1" else result @ result
@@ -218,12 +220,12 @@ def matrix_power(x: Tensor, n: int, /) -> Tensor:
 
 def diagonal(x: Tensor, /, *, offset: int = 0) -> Tensor:
     """A copy of a diagonal of each matrix. A positive offset is above the main one."""
-    return tp.op("linalg.diagonal")(x, offset=offset)
+    return _op("linalg.diagonal")(x, offset=offset)
 
 
 def trace(x: Tensor, /, *, offset: int = 0, dtype: DType | None = None) -> Tensor:
     """The sum of a diagonal of each matrix, in the dtype that sum gives."""
-    return tp.sum(diagonal(x, offset=offset), axis=-1, dtype=dtype)
+    return _op("sum")(diagonal(x, offset=offset), axis=-1, dtype=dtype)
 
 
 def tensordot(x1: Tensor, x2: Tensor, /, *, axes: int | tuple[_Axes, _Axes] = 2) -> Tensor:
@@ -233,17 +235,17 @@ def tensordot(x1: Tensor, x2: Tensor, /, *, axes: int | tuple[_Axes, _Axes] = 2)
     the axes of x1 and those of x2.
     """
     if not isinstance(axes, Sequence):
-        rank = tp.asarray(x1).ndim
+        rank = asarray(x1).ndim
         if not 0 <= axes <= rank:
             raise ValueError(f"tensordot: axes must be from 0 to the rank, {rank}, not {axes}")
         axes = list(range(-axes, 0)), list(range(axes))
     axes1, axes2 = axes
-    return tp.op("linalg.tensordot")(x1, x2, axes1, axes2)
+    return _op("linalg.tensordot")(x1, x2, axes1, axes2)
 
 
 def outer(x1: Tensor, x2: Tensor, /) -> Tensor:
     """The matrix of the products x1[i] * x2[j] of two vectors."""
-    x1, x2 = tp.asarray(x1), tp.asarray(x2)
+    x1, x2 = asarray(x1), asarray(x2)
     if x1.ndim != 1 or x2.ndim != 1:
         raise ValueError(f"linalg.outer: needs two vectors, not shapes {x1.shape} and {x2.shape}")
     return x1[:, None] * x2
@@ -251,19 +253,19 @@ def outer(x1: Tensor, x2: Tensor, /) -> Tensor:
 
 def cross(x1: Tensor, x2: Tensor, /, *, axis: int = -1) -> Tensor:
     """The cross products of vectors of 3 elements, with the other axes broadcast."""
-    x1, x2 = tp.asarray(x1), tp.asarray(x2)
-    a, b = (tp.moveaxis(_wide(x), axis, -1) for x in (x1, x2))
+    x1, x2 = asarray(x1), asarray(x2)
+    a, b = (_op("moveaxis")(_wide(x), axis, -1) for x in (x1, x2))
     if a.shape[-1] != 3 or b.shape[-1] != 3:
         raise ValueError(
             f"linalg.cross: axis {axis} must have length 3 in both {x1.shape} and {x2.shape}"
         )
     terms = [a[..., i] * b[..., j] - a[..., j] * b[..., i] for i, j in ((1, 2), (2, 0), (0, 1))]
-    return _narrow(tp.stack(terms, axis=axis), tp.result_type(x1, x2))
+    return _narrow(_op("stack")(terms, axis=axis), result_type(x1, x2))
 
 
 def _greatest(x: Tensor, axis: _Axes | None, keepdims: bool = False) -> Tensor:
     """The greatest of some magnitudes, or 0 if there are none."""
-    return (tp.sum if x.size == 0 else tp.max)(x, axis=axis, keepdims=keepdims)
+    return _op("sum" if x.size == 0 else "max")(x, axis=axis, keepdims=keepdims)
 
 
 def vector_norm(
@@ -274,19 +276,19 @@ def vector_norm(
     An ord of inf or -inf gives the greatest or least magnitude, and 0 counts the non-zeros.
     """
     x = _inexact(x)
-    sizes = tp.abs(_wide(x))
+    sizes = _op("abs")(_wide(x))
     if ord == math.inf:
         norm = _greatest(sizes, axis, keepdims)
     elif ord == -math.inf:
-        norm = tp.min(sizes, axis=axis, keepdims=keepdims)
+        norm = _op("min")(sizes, axis=axis, keepdims=keepdims)
     elif ord == 0:
-        norm = tp.sum(sizes != 0, axis=axis, dtype=sizes.dtype, keepdims=keepdims)
+        norm = _op("sum")(sizes != 0, axis=axis, dtype=sizes.dtype, keepdims=keepdims)
     elif ord == 1:
-        norm = tp.sum(sizes, axis=axis, keepdims=keepdims)
+        norm = _op("sum")(sizes, axis=axis, keepdims=keepdims)
     elif ord == 2:
-        norm = tp.sqrt(tp.sum(tp.square(sizes), axis=axis, keepdims=keepdims))
+        norm = _op("sqrt")(_op("sum")(_op("square")(sizes), axis=axis, keepdims=keepdims))
     else:
-        norm = tp.sum(sizes ** float(ord), axis=axis, keepdims=keepdims) ** (1 / float(ord))
+        norm = _op("sum")(sizes ** float(ord), axis=axis, keepdims=keepdims) ** (1 / float(ord))
     return _narrow(norm, x.dtype)
 
 
@@ -301,7 +303,7 @@ def matrix_norm(x: Tensor, /, *, keepdims: bool = False, ord: float | str | None
     if kind in ("fro", None):
         norm = vector_norm(_wide(x), axis=(-2, -1))
     elif kind == "nuc":
-        norm = tp.sum(svdvals(_wide(x)), axis=-1)
+        norm = _op("sum")(svdvals(_wide(x)), axis=-1)
     elif isinstance(kind, str) or kind is None or abs(kind) not in (1, 2, math.inf):
         raise ValueError(
             f"linalg.matrix_norm: ord must be 'fro', 'nuc', or 1, 2 or inf of either sign, "
@@ -311,6 +313,6 @@ def matrix_norm(x: Tensor, /, *, keepdims: bool = False, ord: float | str | None
         if abs(kind) == 2:
             sizes = svdvals(_wide(x))
         else:
-            sizes = tp.sum(tp.abs(_wide(x)), axis=-2 if abs(kind) == 1 else -1)
-        norm = _greatest(sizes, -1) if kind > 0 else tp.min(sizes, axis=-1)
+            sizes = _op("sum")(_op("abs")(_wide(x)), axis=-2 if abs(kind) == 1 else -1)
+        norm = _greatest(sizes, -1) if kind > 0 else _op("min")(sizes, axis=-1)
     return _narrow(norm[..., None, None] if keepdims else norm, x.dtype)

@@ -1,0 +1,173 @@
+"""The linalg and fft extensions under tp.jit and tp.grad.
+
+Derivatives are held against finite differences of NumPy's own functions.
+"""
+
+import numpy as np
+import pytest
+
+import tensorplug as tp
+from kernel_cases import random
+
+SQUARE, TALL, WIDE = (2, 3, 3), (2, 4, 3), (2, 3, 4)
+
+
+def weighted(xp, left, right):
+    """Depends on each pair of vectors, but not on the sign or phase that they share."""
+    weights = xp.asarray([1.0, 2.0, 4.0], device=left.device)
+    return (left * weights) @ right
+
+
+def singular_vectors(xp, x):
+    u, s, vh = xp.linalg.svd(x, full_matrices=False)
+    return weighted(xp, u, vh) * xp.sum(s)
+
+
+def hermitian_eigenvectors(xp, x):
+    w, v = xp.linalg.eigh(x)
+    return weighted(xp, v, xp.conj(v).mT) + w[..., None]
+
+
+def eigenvectors(xp, x):
+    w, v = xp.linalg.eig(x)
+    return (v * w[..., None, :]) @ xp.conj(v).mT
+
+
+def plain(name, **keywords):
+    module, function = name.split(".")
+    return lambda xp, *inputs: getattr(getattr(xp, module), function)(*inputs, **keywords)
+
+
+def product_of(name):
+    return lambda xp, x: (results := plain(name)(xp, x))[0] * results[1]
+
+
+CASES = {
+    "cholesky": (plain("linalg.cholesky"), SQUARE),
+    "cholesky upper": (plain("linalg.cholesky", upper=True), SQUARE),
+    "solve": (plain("linalg.solve"), SQUARE, (4, 1, 3, 2)),
+    "solve vector": (plain("linalg.solve"), SQUARE, (3,)),
+    "inv": (plain("linalg.inv"), SQUARE),
+    "det": (plain("linalg.det"), SQUARE),
+    "slogdet": (product_of("linalg.slogdet"), SQUARE),
+    "q tall": (lambda xp, x: xp.linalg.qr(x).Q, TALL),
+    "r tall": (lambda xp, x: xp.linalg.qr(x).R, TALL),
+    "q wide": (lambda xp, x: xp.linalg.qr(x).Q, WIDE),
+    "r wide": (lambda xp, x: xp.linalg.qr(x).R, WIDE),
+    "svd square": (singular_vectors, SQUARE),
+    "svd tall": (singular_vectors, TALL),
+    "svd wide": (singular_vectors, WIDE),
+    "svd values": (lambda xp, x: xp.linalg.svd(x).S, TALL),
+    "svdvals": (plain("linalg.svdvals"), WIDE),
+    "eigh": (hermitian_eigenvectors, SQUARE),
+    "eigvalsh": (plain("linalg.eigvalsh"), SQUARE),
+    "eig": (eigenvectors, SQUARE),
+    "eigvals": (lambda xp, x: xp.sum(xp.linalg.eigvals(x) ** 3, axis=-1), SQUARE),
+    "pinv": (plain("linalg.pinv"), TALL),
+    "matrix_power": (lambda xp, x: xp.linalg.matrix_power(x, -3) * 1000, SQUARE),
+    "matrix_norm": (plain("linalg.matrix_norm", ord="nuc"), WIDE),
+    "vector_norm": (plain("linalg.vector_norm", axis=-1, ord=3), WIDE),
+    "trace": (plain("linalg.trace", offset=1), WIDE),
+    "vecdot": (plain("linalg.vecdot"), TALL, (3,)),
+    "tensordot": (plain("linalg.tensordot", axes=([0, 1], [0, 2])), TALL, WIDE),
+    "cross": (plain("linalg.cross"), TALL, (3,)),
+    "fft": (plain("fft.fft"), TALL),
+    "fft cut": (plain("fft.fft", n=2, axis=1, norm="forward"), TALL),
+    "ifft padded": (plain("fft.ifft", n=5, norm="ortho"), TALL),
+    "rfft": (lambda xp, x: xp.fft.rfft(xp.real(x)), WIDE),
+    "rfft cut": (lambda xp, x: xp.fft.rfft(xp.real(x), n=3), WIDE),
+    "irfft": (plain("fft.irfft"), WIDE),
+    "irfft cut": (plain("fft.irfft", n=3, norm="forward"), WIDE),
+    "irfft padded": (plain("fft.irfft", n=9, axis=1), WIDE),
+    "hfft": (plain("fft.hfft"), TALL),
+    "irfftn": (plain("fft.irfftn"), TALL),
+}
+
+every_case = pytest.mark.parametrize("case", CASES)
+real_and_complex = pytest.mark.parametrize("dtype", [np.float64, np.complex128])
+
+
+def arguments(rng, case, dtype):
+    function, *shapes = CASES[case]
+    arrays = [random(rng, shape, dtype) for shape in shapes]
+    arrays[0] += 6 * np.eye(*shapes[0][-2:])  # Positive definite, and well conditioned.
+    return function, arrays
+
+
+def host(x):
+    return np.asarray(x.to_device("cpu"))
+
+
+def slope(function, arrays, directions, step=1e-6):
+    after, before = (
+        function(*(a + h * d for a, d in zip(arrays, directions, strict=True)))
+        for h in (step, -step)
+    )
+    return (after - before) / (2 * step)
+
+
+@every_case
+@real_and_complex
+def test_jit(case, dtype, rng, device):
+    function, arrays = arguments(rng, case, dtype)
+    jitted = tp.jit(lambda *inputs: function(tp, *inputs))
+    for _ in range(2):
+        found = jitted(*(tp.asarray(a, device=device) for a in arrays))
+        np.testing.assert_allclose(host(found), function(np, *arrays), rtol=1e-10, atol=1e-10)
+
+
+@every_case
+@real_and_complex
+def test_derivatives(case, dtype, rng, device):
+    function, arrays = arguments(rng, case, dtype)
+    directions = [random(rng, a.shape, dtype) for a in arrays]
+    expected = slope(lambda *inputs: function(np, *inputs), arrays, directions)
+    inputs, tangents = (
+        tuple(tp.asarray(a, device=device) for a in group) for group in (arrays, directions)
+    )
+    _, forward = tp.jvp(lambda *inputs: function(tp, *inputs), inputs, tangents)
+    np.testing.assert_allclose(host(forward), expected, rtol=1e-5, atol=1e-5)
+
+    weights = random(rng, expected.shape, np.complex128)
+    with tp.GradientTape() as tape:
+        for x in inputs:
+            tape.watch(x)
+        loss = tp.sum(tp.real(function(tp, *inputs) * tp.asarray(weights, device=device)))
+    gradients = tape.gradient(loss, list(inputs))
+    reverse = sum(np.vdot(host(g), d).real for g, d in zip(gradients, directions, strict=True))
+    assert reverse == pytest.approx((expected * weights).sum().real, rel=1e-5, abs=1e-5)
+
+
+@pytest.mark.parametrize("case", ["cholesky", "det", "r wide", "svd tall", "eigh", "irfft"])
+def test_second_derivatives(case, rng):
+    function, (a,) = arguments(rng, case, np.float64)
+    direction = random(rng, a.shape, np.float64)
+    gradient = tp.grad(lambda x: tp.sum(function(tp, x) ** 2))
+    _, found = tp.jvp(gradient, (tp.asarray(a),), (tp.asarray(direction),))
+    expected = slope(lambda a: host(gradient(tp.asarray(a))), [a], [direction])
+    np.testing.assert_allclose(found, expected, atol=1e-6 * abs(expected).max())
+
+
+def test_values_have_a_derivative_where_they_repeat():
+    for values in (lambda x: tp.linalg.eigh(x).eigenvalues, lambda x: tp.linalg.svd(x).S):
+        gradient = tp.grad(lambda x, values=values: tp.sum(values(x)))(tp.eye(3))
+        np.testing.assert_allclose(gradient, np.eye(3))
+
+
+@pytest.mark.parametrize(
+    ("function", "cause"),
+    [
+        (lambda x: tp.linalg.svd(x).U, "only with full_matrices=False"),
+        (lambda x: tp.linalg.qr(x, mode="complete").Q, "complete factors of a tall matrix"),
+    ],
+)
+def test_arbitrary_vectors_have_no_derivative(function, cause):
+    with pytest.raises(TypeError, match=cause):
+        tp.grad(lambda x: tp.sum(function(x)))(tp.eye(3, 2))
+
+
+def test_a_singular_matrix_under_jit():
+    inverse = tp.jit(tp.linalg.inv)
+    with pytest.raises(tp.linalg.LinAlgError, match="the matrix is singular"):
+        inverse(tp.ones((2, 2)))
+    assert inverse(tp.eye(2)).tolist() == [[1, 0], [0, 1]]
