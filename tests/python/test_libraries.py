@@ -57,6 +57,8 @@ FUNCTIONS = {
 
 def start_worker(plugins):
     os.environ["SCIPY_ARRAY_API"] = "1"
+    # SciPy makes some of its arrays without naming a device.
+    os.environ["TENSORPLUG_DEVICE"] = "minimal"
     warnings.filterwarnings("ignore", ".* falls back to the CPU")
     tp.load_plugin(plugins / "tensorplug_minimal.so")
 
@@ -136,4 +138,4 @@ def test_the_example(run_python, build):
         """,
         TENSORPLUG_PATH=str(build / "tests" / "examples"),
     )
-    assert "72 of 75 right, on minimal:0" in output
+    assert "73 of 75 right, on minimal:0" in output
