@@ -15,13 +15,28 @@ core_sources = dlpack_sources + files(
   'device/search.cc',
   'device/spec.cc',
   'dispatch/bind.cc',
+  'dispatch/collective.cc',
+  'dispatch/convert.cc',
   'dispatch/dispatch.cc',
   'dispatch/fallback.cc',
   'dispatch/kernel.cc',
+  'dispatch/one_op.cc',
+  'dispatch/piece.cc',
   'movement/composite.cc',
   'movement/dlpack.cc',
   'movement/print.cc',
   'movement/transfer.cc',
+  'program/function.cc',
+  'program/graph.cc',
+  'program/passes.cc',
+  'program/plan.cc',
+  'program/plan_builder.cc',
+  'program/text.cc',
+  'program/trace.cc',
+  'program/variable.cc',
+  'record/actions.cc',
+  'record/record.cc',
+  'record/writes.cc',
   'tensor/scalar.cc',
   'tensor/tensor.cc',
 )
@@ -30,6 +45,6 @@ subdir('gradient')
 
 # Debian's static Abseil cannot go into a shared object.
 core_deps = [api_dep, dependency('fmt'), dependency('threads'), dependency('dl')]
-foreach part : ['flat_hash_map', 'inlined_vector', 'status', 'statusor', 'strings']
+foreach part : ['cleanup', 'flat_hash_map', 'inlined_vector', 'status', 'statusor', 'strings']
   core_deps += dependency('absl_' + part, static: false)
 endforeach

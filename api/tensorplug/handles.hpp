@@ -30,6 +30,24 @@ namespace tp {
 // plugin.
 [[gnu::visibility("hidden")]] inline const TpRuntime* api = nullptr;
 
+// The context of this thread's calls that name none, such as operators.
+[[gnu::visibility(
+    "hidden")]] inline constinit thread_local const TpContext* current_context =
+    nullptr;
+
+// Sets current_context for as long as it lives.
+class ContextScope {
+ public:
+  explicit ContextScope(const TpContext* context)
+      : outer_(std::exchange(current_context, context)) {}
+  ~ContextScope() { current_context = outer_; }
+  ContextScope(const ContextScope&) = delete;
+  ContextScope& operator=(const ContextScope&) = delete;
+
+ private:
+  const TpContext* outer_;
+};
+
 class Error : public std::runtime_error {
  public:
   Error(TpCode code, const std::string& message)
@@ -166,7 +184,7 @@ class Tensor {
   static Tensor FromVector(const std::vector<T>& values,
                            const std::vector<int64_t>& shape,
                            const Device& device = {},
-                           const TpContext* context = nullptr) {
+                           const TpContext* context = current_context) {
     size_t count = 1;
     for (const int64_t dim : shape) count *= static_cast<size_t>(dim);
     if (count != values.size()) {
@@ -182,7 +200,7 @@ class Tensor {
   }
 
   template <typename T>
-  std::vector<T> ToVector(const TpContext* context = nullptr) const {
+  std::vector<T> ToVector(const TpContext* context = current_context) const {
     if (tensor_->dtype != kDtypeOf<T>) {
       throw Error(TP_UNIMPLEMENTED, std::string("ToVector: the tensor holds ") +
                                         api->dtype_name(tensor_->dtype));
@@ -195,14 +213,14 @@ class Tensor {
   }
 
   Tensor To(const Device& device, TpCopy copy = TP_COPY_IF_NEEDED,
-            const TpContext* context = nullptr) const {
+            const TpContext* context = current_context) const {
     Tensor result;
     Check(api->transfer(context, tensor_, device.get(), copy, result.out()));
     return result;
   }
 
   std::string ToString(TpPrint what = TP_PRINT_ALL,
-                       const TpContext* context = nullptr) const {
+                       const TpContext* context = current_context) const {
     std::string text;
     Check(api->print(context, tensor_, what, SinkTo(text)));
     return text;
@@ -243,7 +261,7 @@ class Op {
   Tensor operator()(const std::vector<Tensor>& inputs,
                     std::initializer_list<Attr> attrs = {},
                     const Device& device = {},
-                    const TpContext* context = nullptr) const {
+                    const TpContext* context = current_context) const {
     Tensor result;
     Run({&result, 1}, inputs, attrs, device, context);
     return result;
@@ -251,7 +269,7 @@ class Op {
 
   void Run(std::span<Tensor> results, const std::vector<Tensor>& inputs,
            std::initializer_list<Attr> attrs = {}, const Device& device = {},
-           const TpContext* context = nullptr) const {
+           const TpContext* context = current_context) const {
     const std::vector<TpAttr> plain(attrs.begin(), attrs.end());
     const TpCall call = {.struct_size = sizeof(TpCall),
                          .op = op_,

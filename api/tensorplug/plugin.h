@@ -185,6 +185,10 @@ typedef struct TpPlugin {
   // Default: a device with null state.
   // Rule 1.5.
   TpError* (*open)(TpDevice* device);
+
+  // Set if options can name devices that count_devices does not know of. For a
+  // spec with options that hook is then skipped, and `open` checks the ordinal.
+  bool options_add_devices;
 } TpPlugin;
 
 // The plugin's only symbol, called once. Keeps `runtime`, and stores a pointer

@@ -286,10 +286,11 @@ typedef struct TpRuntime {
   TpError* (*trace_end)(const TpContext* context, TpRecorder* trace,
                         TpTensors results, TpFunction** function);
   void (*recorder_free)(TpRecorder* recorder);  // Null is ignored.
-  // For plugins: keeps a piece as a function that runs on any one device, with
-  // any dimensions where the piece's are unknown. What the piece has as
-  // constant must be the same at each call, and what it replaces is donated.
-  TpError* (*function_of)(const TpProgram* piece, TpFunction** function);
+  // For plugins: keeps a piece as a function that runs on `device`, with any
+  // dimensions where the piece's are unknown. What the piece has as constant
+  // should be the same at each call, and what it replaces is donated.
+  TpError* (*function_of)(const TpProgram* piece, TpDevice* device,
+                          TpFunction** function);
   // Whether the arguments, and the variables that it reads, have the types that
   // the function was traced for.
   bool (*accepts)(const TpFunction* function, TpTensors args);
@@ -321,8 +322,9 @@ typedef struct TpRuntime {
   TpError* (*tangent)(const TpContext* context, TpRecorder* tape,
                       const TpTensor* tensor, TpTensor** result);
   // Gives `outputs` again, as results whose derivative with respect to `inputs`
-  // is `backward`: from a cotangent for each output to one, or null, for each
-  // input. It must be linear.
+  // is `backward`. That gets a cotangent for each result, then the inputs, then
+  // the results, and gives a cotangent, or null, for each input. It must be
+  // linear in the cotangents.
   TpError* (*with_derivative)(const TpContext* context, TpCallback backward,
                               TpTensors inputs, TpTensors outputs,
                               TpTensor** results);

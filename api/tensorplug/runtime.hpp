@@ -50,7 +50,7 @@ inline Tensor operator/(const Tensor& a, const Tensor& b) {
 }
 
 inline Tensor Pack(const std::vector<Tensor>& parts, const Device& device,
-                   const TpContext* context = nullptr) {
+                   const TpContext* context = current_context) {
   Tensor result;
   Check(api->pack(context, device.get(), Lend(parts).data, parts.size(),
                   result.out()));
@@ -58,7 +58,7 @@ inline Tensor Pack(const std::vector<Tensor>& parts, const Device& device,
 }
 
 inline std::vector<Tensor> Unpack(const Tensor& tensor,
-                                  const TpContext* context = nullptr) {
+                                  const TpContext* context = current_context) {
   const TpDevice* device = tensor ? tensor->device : nullptr;
   std::vector<Tensor> parts(device != nullptr ? device->num_components : 0);
   Check(api->unpack(context, tensor.get(), Out(parts), parts.size()));
@@ -66,14 +66,15 @@ inline std::vector<Tensor> Unpack(const Tensor& tensor,
 }
 
 inline Tensor Shard(const Tensor& tensor, const Device& device,
-                    int64_t axis = 0, const TpContext* context = nullptr) {
+                    int64_t axis = 0,
+                    const TpContext* context = current_context) {
   Tensor result;
   Check(api->shard(context, tensor.get(), device.get(), axis, result.out()));
   return result;
 }
 
 inline Tensor Unshard(const Tensor& tensor, int64_t axis = 0,
-                      const TpContext* context = nullptr) {
+                      const TpContext* context = current_context) {
   Tensor result;
   Check(api->unshard(context, tensor.get(), axis, result.out()));
   return result;
@@ -83,7 +84,7 @@ inline Tensor Unshard(const Tensor& tensor, int64_t axis = 0,
 inline Tensor FromDlpack(DLManagedTensorVersioned* managed,
                          const Device& device = {},
                          TpCopy copy = TP_COPY_IF_NEEDED,
-                         const TpContext* context = nullptr) {
+                         const TpContext* context = current_context) {
   Tensor result;
   Check(api->from_dlpack(context, managed, device.get(), copy, result.out()));
   return result;
@@ -97,7 +98,7 @@ struct DlpackDeleter {
 using DlpackPtr = std::unique_ptr<DLManagedTensorVersioned, DlpackDeleter>;
 
 inline DlpackPtr ToDlpack(const Tensor& tensor, const TpExport* how = nullptr,
-                          const TpContext* context = nullptr) {
+                          const TpContext* context = current_context) {
   DLManagedTensorVersioned* managed = nullptr;
   Check(api->to_dlpack(context, tensor.get(), how, &managed));
   return DlpackPtr(managed);

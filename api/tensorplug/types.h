@@ -104,6 +104,9 @@ typedef struct TpContext {
   int32_t threads;  // The most threads to compute on; 0 leaves it open.
   TpFallback fallback;
   TpRecorder* recorder;  // Works inside those of the parents.
+  // A hook that waits may ask this now and then, on any thread, and gives up
+  // with TP_CANCELLED if it says so. Null if nothing interrupts the call.
+  bool (*interrupted)(void);
   const void* reserved;  // The runtime's; null in a context of your own.
 } TpContext;
 

@@ -1,7 +1,164 @@
+// The C functions for variables and programs.
+
+#include <memory>
+
 #include "core/abi/guard.h"
+#include "core/device/registry.h"
+#include "core/program/function.h"
+#include "core/program/trace.h"
+#include "core/program/variable.h"
 
 namespace tensorplug {
+namespace {
 
-void AddProgramFunctions(TpRuntime&) {}
+constexpr Context::Recorded kRecorded;
+
+StatusOr<std::vector<Type>> TypesOf(const TpType* types, size_t count) {
+  if (count > 0) TP_REQUIRE(types);
+  std::vector<Type> checked;
+  for (const TpType& type : std::span(types, count)) {
+    TP_ASSIGN_OR_RETURN(checked.emplace_back(), Type::From(type));
+  }
+  return checked;
+}
+
+Status NewVariable(const TpContext* given, const TpTensor* value,
+                   TpVariable** variable) {
+  TP_REQUIRE(variable);
+  TP_ASSIGN_OR_RETURN(Tensor * first, OnDevice(value));
+  return Deliver("variable", first->device,
+                 Variable::New(Context(given), *first), variable);
+}
+
+Status ReadVariable(const TpContext* given, TpVariable* variable,
+                    TpTensor** result) {
+  TP_REQUIRE(variable);
+  TP_REQUIRE(result);
+  return Deliver("read", variable->device,
+                 Variable::From(variable)->Read(Context(given, kRecorded)),
+                 result);
+}
+
+Status AssignVariable(const TpContext* given, TpVariable* variable,
+                      const TpTensor* value, bool add) {
+  TP_REQUIRE(variable);
+  TP_REQUIRE(value);
+  return About(add ? "assign_add" : "assign", variable->device,
+               Variable::From(variable)->Assign(Context(given, kRecorded),
+                                                *Tensor::From(value), add));
+}
+
+Status BeginTrace(const TpType* types, size_t num_args, TpLocator locator,
+                  TpRecorder** trace, TpTensor** args) {
+  TP_REQUIRE(trace);
+  if (num_args > 0) TP_REQUIRE(args);
+  auto made = std::make_unique<Trace>(locator);
+  const auto add_arguments = [&]() -> StatusOr<Tensors> {
+    TP_ASSIGN_OR_RETURN(const auto checked, TypesOf(types, num_args));
+    Tensors traced;
+    for (const Type& type : checked) traced.push_back(made->AddArgument(type));
+    return traced;
+  };
+  TP_RETURN_IF_ERROR(Deliver("trace", nullptr, add_arguments(), args));
+  *trace = made.release();
+  return OkStatus();
+}
+
+Status EndTrace(const TpContext* given, TpRecorder* recorder, TpTensors results,
+                TpFunction** function) {
+  TP_REQUIRE(recorder);
+  TP_REQUIRE(function);
+  const auto finish = [&]() -> StatusOr<std::unique_ptr<Function>> {
+    if (!Recorder::From(recorder)->is_trace) {
+      return Invalid("the recorder is a tape");
+    }
+    Trace& trace = *static_cast<Trace*>(recorder);
+    const Context context(given);
+    const Trace::Within within(context, trace);
+    TP_ASSIGN_OR_RETURN(const Args returned, OnDevices(results));
+    Tensors outputs;
+    for (const TpTensor* result : returned) {
+      outputs.emplace_back(Tensor::From(result));
+      TP_RETURN_IF_ERROR(Refresh(within.get(), *outputs.back()));
+    }
+    TP_ASSIGN_OR_RETURN(Graph graph, trace.Finish(outputs));
+    return std::make_unique<Function>(std::move(graph));
+  };
+  return Deliver("trace", nullptr, finish(), function);
+}
+
+Status FunctionOf(const TpProgram* piece, TpDevice* device,
+                  TpFunction** function) {
+  TP_REQUIRE(piece);
+  TP_REQUIRE(function);
+  TP_ASSIGN_OR_RETURN(Device * home, OrDefault(device));
+  *function = new PieceFunction(*piece, *home);
+  return OkStatus();
+}
+
+Status CallFunction(const TpContext* given, TpFunction* function,
+                    TpTensors args, TpTensor** results, size_t num_results) {
+  TP_REQUIRE(function);
+  if (args.size > 0) TP_REQUIRE(args.data);
+  if (num_results > 0) TP_REQUIRE(results);
+  return function->Call(Context(given, kRecorded), {args.data, args.size},
+                        {results, num_results});
+}
+
+Status FunctionText(const TpContext* given, TpFunction* function, TpStage stage,
+                    TpFormat format, TpSink sink) {
+  TP_REQUIRE(function);
+  TP_REQUIRE(sink.write);
+  if (static_cast<unsigned>(stage) > TP_STAGE_DEVICE ||
+      static_cast<unsigned>(format) > TP_FORMAT_GRAPHVIZ) {
+    return Invalid("function_text: there is no such stage or format");
+  }
+  TP_ASSIGN_OR_RETURN(const std::string text,
+                      function->Text(Context(given), stage, format));
+  sink.write(sink.state, text.c_str());
+  return OkStatus();
+}
+
+Status HostCall(const TpContext* given, TpCallback function, TpTensors inputs,
+                const TpType* types, TpTensor** results, size_t num_results) {
+  const Ref<Callback> callback = Callback::Adopt(function);
+  TP_REQUIRE(function.call);
+  if (num_results > 0) TP_REQUIRE(results);
+  const auto call = [&]() -> StatusOr<Tensors> {
+    TP_ASSIGN_OR_RETURN(const Args args, OnDevices(inputs));
+    TP_ASSIGN_OR_RETURN(callback->results, TypesOf(types, num_results));
+    // What comes from the host is replicated.
+    for (Type& type : callback->results) type.varies = 0;
+    TP_ASSIGN_OR_RETURN(Device * cpu, HostDevice());
+    return Act(Context(given, kRecorded), Action::kHostCall, *cpu, args, 0,
+               callback.get());
+  };
+  return Deliver("host_call", nullptr, call(), results);
+}
+
+}  // namespace
+
+void AddProgramFunctions(TpRuntime& table) {
+  table.variable_new = Guarded<NewVariable>;
+  table.variable_read = Guarded<ReadVariable>;
+  table.variable_assign = Guarded<AssignVariable>;
+  table.variable_release = [](TpVariable* variable) {
+    if (variable != nullptr) Variable::From(variable)->Release();
+  };
+  table.trace_begin = Guarded<BeginTrace>;
+  table.trace_end = Guarded<EndTrace>;
+  table.recorder_free = [](TpRecorder* recorder) {
+    delete Recorder::From(recorder);
+  };
+  table.function_of = Guarded<FunctionOf>;
+  table.accepts = [](const TpFunction* function, TpTensors args) {
+    return function != nullptr && (args.data != nullptr || args.size == 0) &&
+           function->Accepts({args.data, args.size});
+  };
+  table.call = Guarded<CallFunction>;
+  table.function_text = Guarded<FunctionText>;
+  table.function_free = [](TpFunction* function) { delete function; };
+  table.host_call = Guarded<HostCall>;
+}
 
 }  // namespace tensorplug

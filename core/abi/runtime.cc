@@ -9,13 +9,15 @@
 #include "core/base/profile.h"
 #include "core/device/registry.h"
 #include "core/device/search.h"
+#include "core/dispatch/collective.h"
 #include "core/dispatch/dispatch.h"
 #include "core/dispatch/fallback.h"
-#include "core/movement/composite.h"
 #include "core/movement/dlpack.h"
 #include "core/movement/print.h"
 #include "core/movement/transfer.h"
 #include "core/ops/registered.h"
+#include "core/record/actions.h"
+#include "core/record/record.h"
 #include "core/tensor/scalar.h"
 
 namespace tensorplug {
@@ -30,6 +32,8 @@ auto OrNull(Body body) noexcept -> decltype(body()) {
     return nullptr;
   }
 }
+
+constexpr Context::Recorded kRecorded;
 
 Status CheckCopyMode(TpCopy copy) {
   if (static_cast<unsigned>(copy) <= TP_COPY_NEVER) return OkStatus();
@@ -82,6 +86,7 @@ Status Open(const char* spec, TpDevice** device) {
 Status Wait(const TpContext* given, TpDevice* device, const TpTensor* tensor) {
   if (tensor != nullptr) {
     if (tensor->device == nullptr) return OkStatus();
+    TP_RETURN_IF_ERROR(Prefixed("wait", CheckNotTraced(*tensor)));
     device = tensor->device;
   }
   TP_ASSIGN_OR_RETURN(Device * home, OrDefault(device));
@@ -130,6 +135,7 @@ Status ToHost(const TpContext* given, const TpTensor* tensor, void* data,
               size_t size) {
   TP_ASSIGN_OR_RETURN(const Tensor* source, OnDevice(tensor));
   const auto download = [&] {
+    TP_RETURN_IF_ERROR(CheckNotTraced(*source));
     TP_RETURN_IF_ERROR(CheckOneShape(*source));
     if (size != tp_num_bytes(source)) {
       return Invalid("the tensor has {} bytes, not {}", tp_num_bytes(source),
@@ -153,7 +159,8 @@ Status TransferTo(const TpContext* given, const TpTensor* tensor,
   TP_REQUIRE(result);
   TP_RETURN_IF_ERROR(CheckCopyMode(copy));
   TP_ASSIGN_OR_RETURN(Device * target, OrDefault(device));
-  auto moved = Transfer(Context(given), *Tensor::From(tensor), *target, copy);
+  auto moved = RecordTransfer(Context(given, kRecorded), *Tensor::From(tensor),
+                              *target, copy);
   if (!moved.ok()) {
     const char* source =
         tensor->device != nullptr ? tensor->device->name : "the host";
@@ -168,8 +175,15 @@ Status PrintTo(const TpContext* given, const TpTensor* tensor, TpPrint what,
                TpSink sink) {
   TP_REQUIRE(tensor);
   TP_REQUIRE(sink.write);
-  sink.write(sink.state,
-             Print(Context(given), *Tensor::From(tensor), what).c_str());
+  Tensor& shown = *Tensor::From(tensor);
+  const std::string text =
+      !shown.traced() ? Print(Context(given), shown, what)
+      : what != TP_PRINT_ALL
+          ? "<traced>"
+          : fmt::format("Tensor(<traced>, shape={}, dtype={}, device={})",
+                        ShapeText(shown.dims()), DtypeName(shown.dtype),
+                        shown.device->name);
+  sink.write(sink.state, text.c_str());
   return OkStatus();
 }
 
@@ -193,7 +207,7 @@ Status Run(const TpContext* given, const TpCall* request) {
                    asked.op->name, asked.op->num_results,
                    asked.op->num_results == 1 ? "" : "s");
   }
-  const Context context(given);
+  const Context context(given, kRecorded);
   Call call(Op::From(asked.op));
   call.device = Device::From(asked.device);
   for (size_t i = 0; i < asked.num_inputs; ++i) {
@@ -226,39 +240,60 @@ Status PackOn(const TpContext* given, TpDevice* device,
   if (num_parts > 0) TP_REQUIRE(parts);
   TP_REQUIRE(result);
   TP_ASSIGN_OR_RETURN(Device * home, OrDefault(device));
-  return Deliver("pack", home, Pack(Context(given), *home, {parts, num_parts}),
-                 result);
+  return Deliver(
+      "pack", home,
+      Act(Context(given, kRecorded), Action::kPack, *home, {parts, num_parts}),
+      result);
 }
 
 Status UnpackInto(const TpContext* given, const TpTensor* tensor,
                   TpTensor** parts, size_t num_parts) {
   TP_ASSIGN_OR_RETURN(const Tensor* whole, OnDevice(tensor));
-  const auto unpack = [&] {
-    TP_ASSIGN_OR_RETURN(auto found, Unpack(Context(given), *whole));
-    if (parts == nullptr || num_parts != found.size()) {
-      return Invalid("the call must have room for {} parts", found.size());
-    }
-    for (size_t i = 0; i < num_parts; ++i) parts[i] = found[i].release();
-    return OkStatus();
-  };
-  return About("unpack", whole->device, unpack());
+  auto found = Act(Context(given, kRecorded), Action::kUnpack, whole->home(),
+                   {&tensor, 1});
+  if (found.ok() && (parts == nullptr || num_parts != found->size())) {
+    found = Invalid("the call must have room for {} parts", found->size());
+  }
+  return Deliver("unpack", whole->device, std::move(found), parts);
 }
 
 Status ShardOn(const TpContext* given, const TpTensor* tensor, TpDevice* device,
                int64_t axis, TpTensor** result) {
   TP_REQUIRE(result);
-  TP_ASSIGN_OR_RETURN(Tensor * whole, OnDevice(tensor));
+  TP_RETURN_IF_ERROR(OnDevice(tensor).status());
   TP_ASSIGN_OR_RETURN(Device * home, OrDefault(device));
-  return Deliver("shard", home, Shard(Context(given), *whole, *home, axis),
-                 result);
+  return Deliver(
+      "shard", home,
+      Act(Context(given, kRecorded), Action::kShard, *home, {&tensor, 1}, axis),
+      result);
 }
 
 Status UnshardFrom(const TpContext* given, const TpTensor* tensor, int64_t axis,
                    TpTensor** result) {
   TP_REQUIRE(result);
-  TP_ASSIGN_OR_RETURN(Tensor * parts, OnDevice(tensor));
+  TP_ASSIGN_OR_RETURN(const Tensor* parts, OnDevice(tensor));
   return Deliver("unshard", parts->device,
-                 Unshard(Context(given), *parts, axis), result);
+                 Act(Context(given, kRecorded), Action::kUnshard, parts->home(),
+                     {&tensor, 1}, axis),
+                 result);
+}
+
+Status Collective(const TpContext* given, const TpCall* request, bool* done) {
+  TP_REQUIRE(request);
+  TP_REQUIRE(done);
+  const TpCall asked = KnownFields(request);
+  TP_REQUIRE(asked.op);
+  TP_REQUIRE(asked.results);
+  if (asked.num_attrs > 0) TP_REQUIRE(asked.attrs);
+  TP_RETURN_IF_ERROR(OnDevices({asked.inputs, asked.num_inputs}).status());
+  if (asked.num_inputs == 0 || asked.num_results != asked.num_inputs) {
+    return Invalid("collective: it needs an input and a result on each device");
+  }
+  auto results = RunCollective(Context(given), asked);
+  *done = results.ok();
+  if (IsDeclined(results.status())) return OkStatus();
+  return Deliver("collective", asked.inputs[0]->device, std::move(results),
+                 asked.results);
 }
 
 Status OpenDlpack(DLDevice where, TpDevice** device) {
@@ -291,6 +326,7 @@ Status ToDlpack(const TpContext* given, const TpTensor* tensor,
   constexpr bool kLegacy = std::is_same_v<Struct, DLManagedTensor>;
   TP_REQUIRE(result);
   TP_ASSIGN_OR_RETURN(Tensor * source, OnDevice(tensor));
+  TP_RETURN_IF_ERROR(Prefixed("to_dlpack", CheckNotTraced(*source)));
   const TpExport options = KnownFields(how);
   TP_RETURN_IF_ERROR(CheckCopyMode(options.copy));
   auto managed = Export(Context(given), *source, options, kLegacy);
@@ -364,6 +400,7 @@ constexpr TpRuntime kBasics = {
     .unpack = Guarded<UnpackInto>,
     .shard = Guarded<ShardOn>,
     .unshard = Guarded<UnshardFrom>,
+    .collective = Guarded<Collective>,
     .open_dlpack = Guarded<OpenDlpack>,
     .from_dlpack = Guarded<FromDlpack>,
     .from_dlpack_legacy = Guarded<FromLegacyDlpack>,

@@ -13,6 +13,7 @@ struct Context : TpContext {
     for (const TpContext* link = given; link != nullptr; link = link->parent) {
       if (threads <= 0) threads = link->threads;
       if (fallback == TP_FALLBACK_INHERIT) fallback = link->fallback;
+      if (interrupted == nullptr) interrupted = link->interrupted;
       if (const auto* ours = static_cast<const Context*>(link->reserved)) {
         op = ours->op;
         rehearsing = ours->rehearsing;

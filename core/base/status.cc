@@ -30,7 +30,8 @@ Status Prefixed(std::string_view subject, const Status& status) {
 Status ToStatus(TpError* error) {
   if (error == nullptr) return OkStatus();
   const std::unique_ptr<TpError, decltype(&FreeError)> owner(error, FreeError);
-  if (error->code == TP_DECLINED) return Declined();
+  if (error->code == TP_DECLINED)
+    return Fail(TP_DECLINED, "{}", error->message);
   const bool canonical =
       error->code >= TP_CANCELLED && error->code <= TP_UNAUTHENTICATED;
   return Fail(canonical ? error->code : TP_UNKNOWN, "{}", error->message);

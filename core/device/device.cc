@@ -26,10 +26,12 @@ Status CheckComponentCount(const Plugin& plugin, size_t count) {
 StatusOr<Ref<Device>> Device::Start(const Plugin& plugin, Spec spec,
                                     std::vector<Ref<Device>> components) {
   TP_RETURN_IF_ERROR(CheckComponentCount(plugin, components.size()));
-  TP_ASSIGN_OR_RETURN(const int32_t count, plugin.CountDevices());
-  if (spec.ordinal >= count) {
-    return Invalid("the {} plugin has {} device{}", plugin.kind, count,
-                   count == 1 ? "" : "s");
+  if (spec.options.empty() || !plugin.options_add_devices) {
+    TP_ASSIGN_OR_RETURN(const int32_t count, plugin.CountDevices());
+    if (spec.ordinal >= count) {
+      return Invalid("the {} plugin has {} device{}", plugin.kind, count,
+                     count == 1 ? "" : "s");
+    }
   }
   auto device = Ref<Device>::Adopt(
       new Device(plugin, std::move(spec), std::move(components)));
@@ -60,6 +62,7 @@ Device::Device(const Plugin& plugin, Spec spec,
 }
 
 Device::~Device() {
+  programs_.Clear();
   if (hooks_.close != nullptr && !forked_) hooks_.close(state);
   for (const auto& head : kernels_) {
     for (const CachedKernel* entry = head; entry != nullptr;) {

@@ -3,11 +3,13 @@
 
 #include <array>
 #include <atomic>
+#include <memory>
 #include <mutex>
 #include <string>
 #include <vector>
 
 #include "core/base/dtype.h"
+#include "core/base/lru_cache.h"
 #include "core/base/ref.h"
 #include "core/base/status.h"
 #include "core/device/hook_lock.h"
@@ -18,6 +20,11 @@ namespace tensorplug {
 
 // The size of the op table, built-in rows included.
 inline constexpr size_t kMaxOps = 1024;
+
+// How many programs of one op a device keeps compiled.
+inline constexpr size_t kMaxOneOpPrograms = 4096;
+
+class Piece;
 
 struct Kernel {
   TpKernel run = nullptr;
@@ -44,6 +51,9 @@ class Device : public TpDevice {
   bool strided() const { return (flags & TP_DEVICE_STRIDED) != 0; }
   bool composite() const {
     return hooks_.pack != nullptr && hooks_.unpack != nullptr;
+  }
+  bool compiles() const {
+    return hooks_.supports != nullptr && hooks_.compile != nullptr;
   }
   Device& component(size_t i) const { return *components_[i]; }
 
@@ -88,6 +98,9 @@ class Device : public TpDevice {
   Kernel FindKernel(const TpOp& op, size_t op_index, DLDataType operands,
                     DLDataType result);
 
+  // Guarded by Table::kRecords.
+  LruCache<std::shared_ptr<const Piece>>& programs() { return programs_; }
+
   // In the child of a fork.
   void AfterFork();
 
@@ -118,6 +131,7 @@ class Device : public TpDevice {
   TpHooks hooks_{};
   bool forked_ = false;  // Opened before a fork that it cannot survive.
   std::array<std::atomic<const CachedKernel*>, kMaxOps> kernels_{};
+  LruCache<std::shared_ptr<const Piece>> programs_{kMaxOneOpPrograms};
   // Written by every thread that makes a tensor, so on a line of their own.
   alignas(64) std::atomic<int64_t> refs_ = 1;
   HookLock lock_;

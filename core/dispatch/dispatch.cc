@@ -1,77 +1,16 @@
 #include "core/dispatch/dispatch.h"
 
 #include "core/base/profile.h"
-#include "core/device/registry.h"
 #include "core/dispatch/bind.h"
+#include "core/dispatch/convert.h"
 #include "core/dispatch/fallback.h"
 #include "core/dispatch/kernel.h"
-#include "core/movement/transfer.h"
+#include "core/dispatch/one_op.h"
 #include "core/ops/expr.h"
+#include "core/record/record.h"
 
 namespace tensorplug {
 namespace {
-
-// Owns the inputs that were made for a call.
-using Temporaries = absl::InlinedVector<TensorRef, 4>;
-
-void Replace(Call& call, size_t i, TensorRef input, Temporaries& temporaries) {
-  call.inputs[i] = input.get();
-  if (i < 64) call.donated |= uint64_t{1} << i;
-  temporaries.push_back(std::move(input));
-}
-
-DLDataType WantedDtype(const Call& call, size_t i) {
-  switch (call.op->input_param(i).kind) {
-    case TP_MASK:
-      return kBool;
-    case TP_INDICES:
-      return kInt64;
-    default:
-      return call.operands;
-  }
-}
-
-StatusOr<TensorRef> Convert(const Context& context, Tensor& input,
-                            Device& device, DLDataType dtype) {
-  if (context.rehearsing && input.device != &device) {
-    return Tensor::Slot(device, dtype, {});
-  }
-  if (input.is_scalar()) return PlaceScalar(context, input, device, dtype);
-  TensorRef converted(&input);
-  if (input.dtype != dtype) {
-    TP_ASSIGN_OR_RETURN(
-        converted, Apply<"astype">(context, input.home(), {&input}, {dtype}));
-  }
-  return Transfer(context, *converted, device);
-}
-
-// Gives every input the device and the dtype that a kernel expects.
-Status ConvertInputs(const Context& context, Call& call,
-                     Temporaries& temporaries) {
-  for (size_t i = 0; i < call.inputs.size(); ++i) {
-    const TpTensor* input = call.inputs[i];
-    const DLDataType dtype = WantedDtype(call, i);
-    if (input == nullptr ||
-        (input->device == call.device && input->dtype == dtype)) [[likely]] {
-      continue;
-    }
-    TP_ASSIGN_OR_RETURN(TensorRef converted,
-                        Convert(context, call.input(i), *call.device, dtype));
-    Replace(call, i, std::move(converted), temporaries);
-  }
-  return OkStatus();
-}
-
-bool CanHoldInputs(const Call& call) {
-  for (size_t i = 0; call.device->dtypes != nullptr && i < call.inputs.size();
-       ++i) {
-    if (call.inputs[i] != nullptr &&
-        !call.device->Holds(WantedDtype(call, i))) {
-      return false;
-    }
-  }
-  return true;
-}
 
 StatusOr<TensorRef> View(const Context& context, Call& call) {
   StatusOr<TensorRef> view = call.op->row.view(call);
@@ -86,12 +25,7 @@ bool Rehearse(const Context& context, const Call& call) {
   Context rehearsal(&context);
   rehearsal.rehearsing = true;
   Call copy(*call.op);
-  copy.device = call.device;
-  copy.inputs = call.inputs;
-  copy.attrs = call.attrs;
-  copy.operands = call.operands;
-  copy.dtype = call.dtype;
-  copy.shape = call.shape;
+  CopyBound(call, copy);
   Temporaries temporaries;
   return ConvertInputs(rehearsal, copy, temporaries).ok() &&
          call.op->row.decompose({rehearsal, copy, Dispatch}).value().ok();
@@ -112,6 +46,11 @@ StatusOr<TensorRef> RunOnDevice(const Context& context, Call& call,
     StatusOr<TensorRef> result = RunKernel(context, kernel, call);
     if (!IsDeclined(result.status())) return result;
   }
+  // The CPU compiles only what it has kernels for.
+  if (device.compiles() && !device.is_cpu() && !row.writes) {
+    StatusOr<TensorRef> result = RunAsProgram(context, call, temporaries);
+    if (!IsDeclined(result.status())) return result;
+  }
   // The CPU has nowhere to fall back to, so it need not rehearse.
   if (row.decompose == nullptr ||
       !(device.is_cpu() || context.rehearsing || Rehearse(context, call))) {
@@ -125,11 +64,8 @@ StatusOr<TensorRef> RunOnDevice(const Context& context, Call& call,
 // The kernel gets the slice to write to as its input 0, and no bounds.
 StatusOr<TensorRef> Write(const Context& context, Call& call) {
   Tensor& target = call.input(0);
-  if ((target.flags & TP_TENSOR_READ_ONLY) != 0) {
-    return Invalid("the tensor is read-only; write to a copy instead");
-  }
-  if (target.is_scalar() || !call.device->strided() ||
-      (target.flags & TP_TENSOR_COPY_ON_WRITE) != 0) {
+  TP_RETURN_IF_ERROR(CheckWritable(target));
+  if (!WritesInPlace(call)) {
     call.op = &BuiltIn<"update">();
     StatusOr<TensorRef> updated = Execute(context, call);
     if (!updated.ok()) return Prefixed("as update", updated.status());
@@ -142,6 +78,7 @@ StatusOr<TensorRef> Write(const Context& context, Call& call) {
   call.inputs[0] = region.get();
   call.shape = ToDims(region->dims());
   for (TpAttr& bounds : call.attrs) bounds = tp::Attr(Ints());
+  if (!context.rehearsing) target.CountWrite();
   Temporaries temporaries;
   const Status status = RunOnDevice(context, call, temporaries).status();
   if (IsDeclined(status)) {
@@ -158,7 +95,46 @@ StatusOr<TensorRef> Write(const Context& context, Call& call) {
 
 StatusOr<TensorRef> Dispatch(const Context& context, Call& call) {
   TP_RETURN_IF_ERROR(Bind(call));
+  if (context.recording != nullptr) [[unlikely]] {
+    return Record(context, call);
+  }
+  for (const TpTensor* input : call.inputs) {
+    if (input != nullptr && !context.rehearsing) {
+      TP_RETURN_IF_ERROR(CheckNotTraced(*input));
+    }
+  }
   return Execute(context, call);
+}
+
+void CopyBound(const Call& from, Call& to) {
+  to.device = from.device;
+  to.inputs = from.inputs;
+  to.attrs = from.attrs;
+  to.operands = from.operands;
+  to.dtype = from.dtype;
+  to.shape = from.shape;
+  to.varies = from.varies;
+  to.more = from.more;
+}
+
+bool StaysOnDevice(const Context& context, const Call& call) {
+  Context rehearsal(&context);
+  rehearsal.rehearsing = true;
+  Call copy(*call.op);
+  CopyBound(call, copy);
+  Temporaries temporaries;
+  return RunOnDevice(rehearsal, copy, temporaries).ok();
+}
+
+Status CheckWritable(const Tensor& target) {
+  if ((target.flags & TP_TENSOR_READ_ONLY) == 0) return OkStatus();
+  return Invalid("the tensor is read-only; write to a copy instead");
+}
+
+bool WritesInPlace(const Call& assign) {
+  const Tensor& target = assign.input(0);
+  return !target.is_scalar() && assign.device->strided() &&
+         (target.flags & TP_TENSOR_COPY_ON_WRITE) == 0;
 }
 
 StatusOr<TensorRef> Execute(const Context& context, Call& call) {

@@ -11,11 +11,23 @@
 
 namespace tensorplug {
 
-// Binds and executes a call. Errors do not name the op or the device.
+// Binds a call, and executes or records it. Errors do not name the op or the
+// device.
 StatusOr<TensorRef> Dispatch(const Context& context, Call& call);
 
-// For a call that is bound already.
+// The rest are for a call that is bound already. This one may change it, and
+// its context has no recorders.
 StatusOr<TensorRef> Execute(const Context& context, Call& call);
+
+// The attributes of `to` go on pointing into `from`.
+void CopyBound(const Call& from, Call& to);
+
+// Whether executing it would need no fallback. Reads no payload.
+bool StaysOnDevice(const Context& context, const Call& call);
+
+Status CheckWritable(const Tensor& target);
+// Otherwise `assign` gives a new tensor.
+bool WritesInPlace(const Call& assign);
 
 // Dispatches a built-in op on `device`.
 template <OpName Name>

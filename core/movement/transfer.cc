@@ -2,9 +2,10 @@
 
 #include "core/base/profile.h"
 #include "core/device/registry.h"
+#include "core/dispatch/bind.h"
 #include "core/dispatch/dispatch.h"
+#include "core/dispatch/kernel.h"
 #include "core/movement/dlpack.h"
-#include "core/tensor/scalar.h"
 
 namespace tensorplug {
 namespace {
@@ -57,15 +58,16 @@ StatusOr<TensorRef> CopyThroughHost(const Context& context, Tensor& tensor,
   return Upload(context, device, tensor.dtype, tensor.dims(), host);
 }
 
-// Declines where the device has no copy kernel; that is no fallback.
+// Declines where the device cannot copy by itself; that is no fallback.
 StatusOr<TensorRef> CopyWithin(const Context& context, const Tensor& tensor) {
-  const Op& copy = BuiltIn<"copy">();
-  Device& device = tensor.home();
-  if (device.FindKernel(copy, copy.index, tensor.dtype, tensor.dtype).run ==
-      nullptr) {
-    return Declined();
-  }
-  return Apply<"copy">(context, device, {&tensor});
+  Call call(BuiltIn<"copy">());
+  call.inputs = {&tensor};
+  TP_RETURN_IF_ERROR(Bind(call));
+  // A program would first need the dense copy that is asked for here.
+  const bool native = tensor.IsDense() ? StaysOnDevice(context, call)
+                                       : KernelFor(call).run != nullptr;
+  if (!native) return Declined();
+  return Execute(context, call);
 }
 
 }  // namespace
@@ -115,18 +117,32 @@ StatusOr<TensorRef> Transfer(const Context& context, Tensor& tensor,
   return CopyThroughHost(context, tensor, device);
 }
 
-StatusOr<TensorRef> PlaceScalar(const Context& context, const Tensor& scalar,
-                                Device& device, DLDataType dtype) {
-  TP_ASSIGN_OR_RETURN(const Element element, ConvertScalar(scalar, dtype));
-  if (element.dtype == dtype) {
-    return Upload(context, device, dtype, {}, element.bytes);
-  }
+StatusOr<TensorRef> Duplicate(const Context& context, Tensor& tensor) {
+  TP_ASSIGN_OR_RETURN(TensorRef copy,
+                      Transfer(context, tensor, tensor.home(), TP_COPY_ALWAYS));
+  // Where tensors never change, a copy may be the same memory.
+  if (copy->CanDonate()) return copy;
+  return CopyThroughHost(context, tensor, tensor.home());
+}
+
+StatusOr<Element> ToElement(const Context& context, const Tensor& scalar,
+                            DLDataType dtype) {
+  TP_ASSIGN_OR_RETURN(Element element, ConvertScalar(scalar, dtype));
+  if (element.dtype == dtype) return element;
   TP_ASSIGN_OR_RETURN(Device * cpu, HostDevice());
   TP_ASSIGN_OR_RETURN(const TensorRef wide,
                       Upload(context, *cpu, element.dtype, {}, element.bytes));
   TP_ASSIGN_OR_RETURN(const TensorRef narrow,
                       Apply<"astype">(context, *cpu, {wide.get()}, {dtype}));
-  return Transfer(context, *narrow, device);
+  element.dtype = dtype;
+  TP_RETURN_IF_ERROR(Download(context, *narrow, element.bytes));
+  return element;
+}
+
+StatusOr<TensorRef> PlaceScalar(const Context& context, const Tensor& scalar,
+                                Device& device, DLDataType dtype) {
+  TP_ASSIGN_OR_RETURN(const Element element, ToElement(context, scalar, dtype));
+  return Upload(context, device, dtype, {}, element.bytes);
 }
 
 StatusOr<char*> HostAddress(const Context& context, const Tensor& tensor) {

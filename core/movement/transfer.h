@@ -4,6 +4,7 @@
 #define TENSORPLUG_CORE_MOVEMENT_TRANSFER_H_
 
 #include "core/base/context.h"
+#include "core/tensor/scalar.h"
 #include "core/tensor/tensor.h"
 
 namespace tensorplug {
@@ -17,7 +18,12 @@ Status Download(const Context& context, const Tensor& tensor, void* host);
 StatusOr<TensorRef> Transfer(const Context& context, Tensor& tensor,
                              Device& device, TpCopy copy = TP_COPY_IF_NEEDED);
 
-// A host scalar as a 0-d tensor.
+// A copy on the same device that can be donated.
+StatusOr<TensorRef> Duplicate(const Context& context, Tensor& tensor);
+
+// A host scalar as an element of `dtype`, and as a 0-d tensor.
+StatusOr<Element> ToElement(const Context& context, const Tensor& scalar,
+                            DLDataType dtype);
 StatusOr<TensorRef> PlaceScalar(const Context& context, const Tensor& scalar,
                                 Device& device, DLDataType dtype);
 

@@ -88,6 +88,7 @@ struct Row {
   StatusOr<TensorRef> (*view)(const Call& call) = nullptr;
   // The result in terms of other ops. May decline.
   Expr (*decompose)(const Scope& s) = nullptr;
+  bool aliases = false;  // On a strided device, that gives a view of input 0.
   Derivative derivative;
   const char* samples = "";
   int32_t tolerance = 0;

@@ -11,6 +11,8 @@
 
 namespace tensorplug {
 
+class Trace;
+
 class Variable : public TpVariable {
  public:
   static StatusOr<Ref<Variable>> New(const Context& context, Tensor& value);
@@ -43,8 +45,9 @@ class Variable : public TpVariable {
  private:
   explicit Variable(TensorRef value);
 
-  StatusOr<TensorRef> Conform(const Context& context, Tensor& current,
-                              Tensor& value, bool add, bool donate);
+  StatusOr<TensorRef> Snapshot();
+  StatusOr<TensorRef> NewValue(const Context& context, Trace* trace,
+                               Tensor& given, bool add);
 
   const Type type_;
   std::recursive_mutex mutex_;

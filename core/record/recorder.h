@@ -50,6 +50,9 @@ class Tape : public Recorder {
   virtual Status Record(const Context& outer, const Call& call,
                         std::span<const TensorRef> results) = 0;
 
+  // Told of each tensor that has taken a new id in a recorded write.
+  virtual void RecordWrite(Tensor& written) = 0;
+
   // Told of each read of a variable. Every read gives a tensor with a new id.
   virtual Status RecordRead(const Context& outer, Variable& variable,
                             Tensor& value) = 0;

@@ -63,7 +63,8 @@ TensorRef Tensor::Original() {
 uint64_t Tensor::id() const {
   static std::atomic<uint64_t> next = 1;
   uint64_t known = id_.load(std::memory_order_relaxed);
-  if (known == 0) id_.compare_exchange_strong(known, next++);
+  if (known != 0) return known;
+  id_.compare_exchange_strong(known, next++);
   return id_.load(std::memory_order_relaxed);
 }
 
@@ -86,13 +87,16 @@ bool Tensor::IsDense() const {
   return true;
 }
 
-bool Tensor::CanDonate() const {
+bool Tensor::IsPrivate() const {
   const auto alone = [](const Tensor& tensor) {
     return tensor.refs_.load(std::memory_order_acquire) == 1 &&
            !tensor.foreign_;
   };
-  return alone(*this) && (owner_ == nullptr || alone(*owner_)) && flags == 0 &&
-         offset == 0 && IsDense();
+  return alone(*this) && (owner_ == nullptr || alone(*owner_));
+}
+
+bool Tensor::CanDonate() const {
+  return IsPrivate() && flags == 0 && offset == 0 && IsDense();
 }
 
 void Tensor::SetStrides(Ints steps) {
@@ -145,6 +149,13 @@ void Tensor::Free() {
   while (origin != nullptr && origin->parent->refs_.load() == 1) {
     origin.reset(std::exchange(origin->parent->origin_, nullptr));
   }
+}
+
+Status TracedError() {
+  return Fail(TP_FAILED_PRECONDITION,
+              "the tensor is traced, so it has no value to read and exists "
+              "only inside the function that is being traced; return it from "
+              "that function, or pass it to host_call");
 }
 
 Status CheckFilled(Tensor& slot, DLDataType dtype, Ints shape,

@@ -4,8 +4,8 @@
 #include <atomic>
 #include <cstdint>
 #include <memory>
-#include <vector>
 
+#include "core/base/attrs.h"
 #include "core/base/ref.h"
 #include "core/base/shape.h"
 #include "core/device/device.h"
@@ -50,7 +50,9 @@ class Tensor : public TpTensor, private Chore {
   Ints dims() const { return ShapeOf(*this); }
   Ints steps() const { return {strides, static_cast<size_t>(rank)}; }
   bool IsDense() const;
-  // Whether its memory can be overwritten without anyone else noticing.
+  // Whether this one reference is the only way to its memory.
+  bool IsPrivate() const;
+  // Whether that memory can also be overwritten, as a dense tensor's.
   bool CanDonate() const;
 
   // For a slot: copies `steps` in or, if that is empty, derives dense strides.
@@ -59,6 +61,9 @@ class Tensor : public TpTensor, private Chore {
   void ShareWith(Tensor& source);
   // For a slot whose payload holds another library's memory.
   void MarkForeign() { foreign_ = true; }
+  bool is_foreign() const {
+    return (owner_ != nullptr ? owner_ : this)->foreign_;
+  }
   // For a slot whose payload wraps `original`, and so keeps it alive.
   void SetOriginal(Tensor& original) { original_ = &original; }
   // The same elements on the device that this one shares them with, or else
@@ -76,7 +81,7 @@ class Tensor : public TpTensor, private Chore {
   // The tensor that owns this one's memory, across devices that share it.
   Tensor& storage();
   // Counts the in-place writes to that memory.
-  uint32_t version() { return storage().version_; }
+  uint32_t version() const { return From(this)->storage().version_; }
   void CountWrite() { ++storage().version_; }
 
  private:
@@ -98,10 +103,18 @@ class Tensor : public TpTensor, private Chore {
 // How to make a view again, once a recorded write has changed its parent.
 struct ViewOrigin {
   TensorRef parent;
-  uint64_t parent_id;  // When the view was last up to date.
   const TpOp* op;
-  std::vector<Dims> attrs;  // Those that are lists, which come first.
+  Attrs attrs;
+  // When the view was last up to date.
+  uint64_t parent_id;
+  uint32_t version;
 };
+
+// Refuses a tensor that stands for a value in a trace.
+Status TracedError();
+inline Status CheckNotTraced(const TpTensor& tensor) {
+  return (tensor.flags & TP_TENSOR_TRACED) == 0 ? OkStatus() : TracedError();
+}
 
 // Checks a slot that `hook` filled. `shape` and `dtype` are what the slot had.
 Status CheckFilled(Tensor& slot, DLDataType dtype, Ints shape,

@@ -10,6 +10,9 @@ import numpy as np
 import pytest
 
 os.environ["JAX_PLATFORMS"] = "cpu"
+# No test loads the real libtpu, or writes to the user's cache of executables.
+os.environ["TPU_LIBRARY_PATH"] = os.devnull
+os.environ["TENSORPLUG_PJRT_CACHE"] = "off"
 if "TENSORPLUG_BUILD" not in os.environ:
     raise pytest.UsageError("set TENSORPLUG_BUILD to the build folder, or run ./dev test")
 BUILD = Path(os.environ["TENSORPLUG_BUILD"]).absolute()

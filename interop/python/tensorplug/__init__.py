@@ -7,9 +7,10 @@ the runtime's op table, as does the stub that describes this module.
 from tensorplug import _core, _ops, nn
 from tensorplug._composite import pack, shard, unpack, unshard
 from tensorplug._conversion import asarray, astype, result_type
-from tensorplug._core import Device, DType, Tensor, from_dlpack
+from tensorplug._core import Device, DType, Tensor, Variable, from_dlpack
 from tensorplug._core import __version__ as __version__
 from tensorplug._devices import device, devices, load_plugin
+from tensorplug._jit import TensorSpec, host_call, jit
 from tensorplug._ops import op
 from tensorplug._scopes import fallback, fallback_counts, profile
 
@@ -17,6 +18,8 @@ __all__ = [
     "DType",
     "Device",
     "Tensor",
+    "TensorSpec",
+    "Variable",
     "asarray",
     "astype",
     "device",
@@ -24,6 +27,8 @@ __all__ = [
     "fallback",
     "fallback_counts",
     "from_dlpack",
+    "host_call",
+    "jit",
     "load_plugin",
     "nn",
     "op",

@@ -1,8 +1,18 @@
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from inspect import Signature
 from os import PathLike
 from types import EllipsisType, ModuleType
-from typing import Any, ClassVar, Protocol, SupportsIndex, TypeAlias, final, type_check_only
+from typing import (
+    Any,
+    ClassVar,
+    Generic,
+    Protocol,
+    SupportsIndex,
+    TypeAlias,
+    TypeVar,
+    final,
+    type_check_only,
+)
 
 __version__: str
 tool_path: str
@@ -153,6 +163,44 @@ class Op:
     def __signature__(self) -> Signature: ...
     def __call__(self, *args: Any, **kwargs: Any) -> Tensor: ...
 
+@final
+class Variable:
+    """A cell that holds a tensor, which jitted functions can read and update."""
+
+    def __init__(
+        self, value: object, *, dtype: DType | None = None, device: Device | str | None = None
+    ) -> None: ...
+    @property
+    def shape(self) -> tuple[int | Any, ...]: ...
+    @property
+    def dtype(self) -> DType: ...
+    @property
+    def device(self) -> Device: ...
+    def read(self) -> Tensor:
+        """Returns its value, which no later write changes."""
+    def assign(self, value: Operand, /) -> None:
+        """Sets it to a value, converted and broadcast as in x[...] = value."""
+    def assign_add(self, value: Operand, /) -> None:
+        """Adds a value to it."""
+
+@final
+class Program:
+    def text(self, stage: int, format: int, /) -> str: ...
+
+# A program, its key, what rebuilds its result, and the functions of its host calls.
+Entry: TypeAlias = tuple[Program, object, object, object]
+_Result = TypeVar("_Result", covariant=True)
+
+@final
+class Jitted(Generic[_Result]):
+    """What tensorplug.jit returns."""
+
+    def __new__(cls, tracer: object, cache: list[Entry], /) -> Jitted[_Result]: ...
+    def __call__(self, *args: Any, **kwargs: Any) -> _Result: ...
+    def __get__(self, instance: object, owner: type | None = None, /) -> Jitted[_Result]: ...
+    def ir(self, *args: Any, stage: str = "optimized", format: str = "text", **kwargs: Any) -> str:
+        """Returns the program for these arguments, without running it."""
+
 def from_dlpack(
     x: object, /, *, device: Device | str | None = None, copy: bool | None = None
 ) -> Tensor:
@@ -184,3 +232,12 @@ def pop_fallback() -> None: ...
 def fallback_counts() -> dict[tuple[str, str], int]: ...
 def profile_start() -> None: ...
 def profile_stop() -> bytes: ...
+def is_recording() -> bool: ...
+def trace(
+    specs: list[Any], body: Callable[[list[Tensor]], list[Tensor]], package_folder: str, /
+) -> tuple[Program, object]: ...
+def find_entry(cache: list[Entry], key: object, args: list[Tensor], /) -> Entry | None: ...
+def run_entry(entry: Entry, args: list[Tensor], /) -> Any: ...
+def host_call(
+    function: Callable[[list[Tensor]], list[Tensor]], inputs: list[Tensor], specs: list[Any], /
+) -> list[Tensor]: ...

@@ -29,10 +29,12 @@ foreach file : [
   '_devices.py',
   '_entry_points.py',
   '_indexing.py',
+  '_jit.py',
   '_numpy.py',
   '_ops.py',
   '_scopes.py',
   '_signatures.py',
+  '_tree.py',
   'nn.py',
   'py.typed',
 ]

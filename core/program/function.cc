@@ -1,0 +1,249 @@
+#include "core/program/function.h"
+
+#include <absl/cleanup/cleanup.h>
+
+#include <algorithm>
+#include <map>
+
+#include "core/program/passes.h"
+#include "core/program/text.h"
+#include "core/program/trace.h"
+
+namespace tensorplug {
+namespace {
+
+std::string Described(const Type& type) {
+  return fmt::format("{} on {}{}", type.Text(), type.device->name,
+                     !type.device->composite() ? ""
+                     : type.varies == 0        ? ", replicated"
+                                               : ", not replicated");
+}
+
+}  // namespace
+
+Function::Function(Graph traced) : traced_(std::move(traced)) {
+  std::map<Variable*, bool> written;
+  for (const auto& variable : traced_.reads) written[variable.get()] = false;
+  for (const auto& variable : traced_.writes) written[variable.get()] = true;
+  variables_.assign(written.begin(), written.end());
+}
+
+bool Function::Accepts(Args args) const {
+  if (args.size() != traced_.num_args()) return false;
+  const auto type = [&](size_t i) -> const Type& {
+    return traced_.values[traced_.inputs[i]].type;
+  };
+  for (size_t i = 0; i < args.size(); ++i) {
+    if (args[i] == nullptr || !type(i).Matches(*args[i])) return false;
+  }
+  for (size_t i = 0; i < traced_.reads.size(); ++i) {
+    if (traced_.reads[i]->varies() != type(args.size() + i).varies) {
+      return false;
+    }
+  }
+  return true;
+}
+
+Status Function::Refuse(Args args) const {
+  if (args.size() != traced_.num_args()) {
+    return Invalid("the function takes {} arguments, not {}",
+                   traced_.num_args(), args.size());
+  }
+  for (size_t i = 0; i < args.size(); ++i) {
+    const Type& type = traced_.values[traced_.inputs[i]].type;
+    if (args[i] == nullptr || args[i]->device == nullptr) {
+      return Invalid("argument {} is not a tensor on a device", i);
+    }
+    if (!type.Matches(*args[i])) {
+      return Invalid("argument {} is {}, but was traced as {}", i,
+                     Described(Type::Of(*args[i])), Described(type));
+    }
+  }
+  return Fail(TP_FAILED_PRECONDITION,
+              "a variable is no longer replicated as it was when the function "
+              "was traced; trace it again");
+}
+
+StatusOr<std::shared_ptr<const Plan>> Function::CurrentPlan(
+    const Context& context) {
+  const std::lock_guard lock(mutex_);
+  if (plan_ == nullptr || !plan_->IsCurrent()) [[unlikely]] {
+    plan_ = nullptr;
+    TP_ASSIGN_OR_RETURN(plan_, Plan::Compile(context, traced_));
+  }
+  return plan_;
+}
+
+Status Function::Inline(const Context& context, Args args,
+                        std::span<TpTensor*> results) const {
+  Tensors inputs;
+  for (const TpTensor* arg : args) inputs.emplace_back(Tensor::From(arg));
+  for (const auto& variable : traced_.reads) {
+    TP_ASSIGN_OR_RETURN(inputs.emplace_back(), variable->Read(context));
+  }
+  TP_ASSIGN_OR_RETURN(Tensors outputs, Replay(context, traced_, inputs));
+  for (size_t i = 0; i < traced_.writes.size(); ++i) {
+    TP_RETURN_IF_ERROR(traced_.writes[i]->Assign(
+        context, *outputs[results.size() + i], /*add=*/false));
+  }
+  for (size_t i = 0; i < results.size(); ++i) results[i] = outputs[i].release();
+  return OkStatus();
+}
+
+Status Function::CallWithVariables(const Context& context, const Plan& plan,
+                                   Plan::Run run) const {
+  absl::InlinedVector<std::unique_lock<std::recursive_mutex>, 32> locks;
+  for (const auto& entry : variables_) locks.emplace_back(entry.first->mutex());
+
+  // A value that may be overwritten is only borrowed, so that nothing else
+  // holds it. No user's code then runs that could replace it.
+  absl::InlinedVector<const TpTensor*, 32> inputs(run.inputs.begin(),
+                                                  run.inputs.end());
+  absl::InlinedVector<TensorRef, 32> held;
+  for (const auto& variable : traced_.reads) {
+    TP_ASSIGN_OR_RETURN(Tensor * value, variable->Held());
+    inputs.push_back(value);
+    held.emplace_back(value);
+  }
+  if (!Accepts(run.inputs)) return Refuse(run.inputs);
+  for (const int32_t input : traced_.replaces) {
+    if (input != TP_NO_VALUE && !plan.calls_host()) {
+      held[input - run.inputs.size()] = TensorRef();
+    }
+  }
+  for (size_t i = 0; i < locks.size(); ++i) {
+    if (!variables_[i].second) locks[i].unlock();
+  }
+
+  run.inputs = inputs;
+  const size_t first = traced_.num_results();
+  Status status = Fail(TP_RESOURCE_EXHAUSTED, "out of host memory");
+  const absl::Cleanup commit = [&] {
+    for (size_t i = 0; i < traced_.writes.size(); ++i) {
+      if (status.ok()) {
+        traced_.writes[i]->Hold(std::move(run.outputs[first + i]));
+      } else if (run.overwrote[first + i]) {
+        traced_.writes[i]->Lose(status);
+      }
+    }
+  };
+  status = plan.Execute(context, run);
+  return Status(status);
+}
+
+Status Function::Call(const Context& context, Args args,
+                      std::span<TpTensor*> results) {
+  if (results.size() != traced_.num_results()) {
+    return Invalid("the function has {} results, not {}", traced_.num_results(),
+                   results.size());
+  }
+  if (!Accepts(args)) return Refuse(args);
+  if (context.recording != nullptr) return Inline(context, args, results);
+  for (const TpTensor* arg : args) TP_RETURN_IF_ERROR(CheckNotTraced(*arg));
+
+  TP_ASSIGN_OR_RETURN(const auto plan, CurrentPlan(context));
+  absl::InlinedVector<TensorRef, 16> outputs(traced_.outputs.size());
+  absl::InlinedVector<bool, 32> overwrote(outputs.size());
+  const Plan::Run run = {args, outputs, overwrote};
+  if (!variables_.empty()) {
+    TP_RETURN_IF_ERROR(CallWithVariables(context, *plan, run));
+  } else if (Status status = plan->Execute(context, run); !status.ok()) {
+    if (std::ranges::count(overwrote, true) == 0) return status;
+    return Fail(TP_DATA_LOSS, "{}", std::string(status.message()));
+  }
+  for (size_t i = 0; i < results.size(); ++i) results[i] = outputs[i].release();
+  return OkStatus();
+}
+
+StatusOr<std::string> Function::Text(const Context& context, TpStage stage,
+                                     TpFormat format) {
+  if (stage == TP_STAGE_DEVICE) {
+    if (format != TP_FORMAT_TEXT) {
+      return Invalid("what a device compiled is shown only as text");
+    }
+    TP_ASSIGN_OR_RETURN(const auto plan, CurrentPlan(context));
+    return plan->DeviceText(context);
+  }
+  Graph graph = stage == TP_STAGE_TRACED ? traced_ : Optimize(traced_);
+  if (stage != TP_STAGE_PARTITIONED) return Show(context, graph, {}, format);
+  TP_ASSIGN_OR_RETURN(graph, Lower(context, graph));
+  return Show(context, graph, Partition(graph), format);
+}
+
+PieceFunction::PieceFunction(const TpProgram& piece, Device& device)
+    : piece_(GraphOf(piece, device)) {
+  for (const TpValue* arg : std::span(piece.values, piece.num_args)) {
+    constant_.push_back(arg->constant != nullptr);
+  }
+}
+
+bool PieceFunction::Accepts(Args args) const {
+  const auto fits = [&](const TpTensor* arg, ValueId input) {
+    const Type& type = piece_.values[input].type;
+    return arg != nullptr && arg->device == type.device.get() &&
+           arg->dtype == type.dtype &&
+           std::ranges::equal(ShapeOf(*arg), type.shape, Compatible);
+  };
+  return std::ranges::equal(args, piece_.inputs, fits);
+}
+
+// With no arguments, it goes by the piece's own types.
+StatusOr<std::shared_ptr<Function>> PieceFunction::Specialize(
+    const Context& context, Args args) const {
+  Trace trace;
+  Tensors inputs;
+  for (size_t i = 0; i < constant_.size(); ++i) {
+    inputs.push_back(trace.AddArgument(args.empty() ? piece_.values[i].type
+                                                    : Type::Of(*args[i])));
+    if (!args.empty() && constant_[i]) {
+      inputs.back() = TensorRef(Tensor::From(args[i]));
+    }
+  }
+  const Trace::Within within(context, trace);
+  TP_ASSIGN_OR_RETURN(const Tensors outputs,
+                      Replay(within.get(), piece_, inputs));
+  TP_ASSIGN_OR_RETURN(Graph graph, trace.Finish(outputs));
+  graph.replaces = piece_.replaces;
+  return std::make_shared<Function>(std::move(graph));
+}
+
+StatusOr<std::shared_ptr<Function>> PieceFunction::FunctionFor(
+    const Context& context, Args args) {
+  absl::InlinedVector<int64_t, 64> words;
+  for (size_t i = 0; i < args.size(); ++i) {
+    const Tensor& arg = *Tensor::From(args[i]);
+    words.push_back(constant_[i] ? static_cast<int64_t>(arg.id()) : arg.varies);
+    words.insert(words.end(), arg.shape, arg.shape + arg.rank);
+  }
+  const std::string_view key(reinterpret_cast<const char*>(words.data()),
+                             words.size() * sizeof(int64_t));
+  const std::lock_guard lock(mutex_);
+  if (const auto* found = functions_.Find(key)) return last_ = *found;
+  TP_ASSIGN_OR_RETURN(last_, Specialize(context, args));
+  functions_.Insert(std::string(key), last_);
+  return last_;
+}
+
+Status PieceFunction::Call(const Context& context, Args args,
+                           std::span<TpTensor*> results) {
+  if (!Accepts(args)) {
+    return Invalid(
+        "the arguments do not have the number, device, dtypes and shapes that "
+        "the piece takes");
+  }
+  TP_ASSIGN_OR_RETURN(const auto function, FunctionFor(context, args));
+  return function->Call(context, args, results);
+}
+
+StatusOr<std::string> PieceFunction::Text(const Context& context, TpStage stage,
+                                          TpFormat format) {
+  std::unique_lock lock(mutex_);
+  std::shared_ptr<Function> function = last_;
+  lock.unlock();
+  if (function == nullptr) {
+    TP_ASSIGN_OR_RETURN(function, Specialize(context, {}));
+  }
+  return function->Text(context, stage, format);
+}
+
+}  // namespace tensorplug

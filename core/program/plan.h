@@ -1,0 +1,80 @@
+// A program that is ready to run: compiled pieces, and the steps between them.
+
+#ifndef TENSORPLUG_CORE_PROGRAM_PLAN_H_
+#define TENSORPLUG_CORE_PROGRAM_PLAN_H_
+
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "core/dispatch/piece.h"
+#include "core/program/graph.h"
+
+namespace tensorplug {
+
+class Plan {
+ public:
+  // One run's view of the graph's inputs and outputs.
+  struct Run {
+    std::span<const TpTensor* const> inputs;
+    std::span<TensorRef> outputs;
+    // For each output: whether the input that it replaces has been overwritten.
+    std::span<bool> overwrote;
+  };
+
+  static StatusOr<std::shared_ptr<const Plan>> Compile(const Context& context,
+                                                       const Graph& traced);
+
+  // False once a captured tensor was written to, since a device may have made
+  // its own copy of it.
+  bool IsCurrent() const;
+  bool calls_host() const { return calls_host_; }
+
+  // On a strided device, no output shares memory with anything else, unless it
+  // replaces an input.
+  Status Execute(const Context& context, const Run& run) const;
+
+  // What each device says of its pieces.
+  StatusOr<std::string> DeviceText(const Context& context) const;
+
+ private:
+  class Builder;
+  class Frame;
+
+  // An index into a frame, which holds the values that pass between steps: the
+  // inputs, then `constants_`, then what steps compute.
+  using Register = int32_t;
+
+  struct Step {
+    const Node* node;  // Null for a piece.
+    std::unique_ptr<Piece> piece;
+    std::string remark;  // Why the device declined the node's piece.
+    Device* device;
+    std::vector<Register> reads;
+    std::vector<Register> writes;
+    std::vector<Register> frees;  // Those that no later step needs.
+    uint64_t donated = 0;         // Of a node's reads, those that it frees.
+    // Of a piece: an index into `reads`, and the output that replaces it.
+    std::vector<std::pair<size_t, size_t>> replacements;
+  };
+  using Lane = std::vector<Step>;
+  using Phase = std::vector<Lane>;  // Its lanes run side by side.
+
+  Status RunLane(const Context& context, const Lane& lane, Frame& frame,
+                 const Run& run) const;
+  Status RunPhase(const Context& context, const Phase& phase, Frame& frame,
+                  const Run& run) const;
+
+  Graph graph_;  // Pieces point into it, so it is destroyed after them.
+  std::vector<TensorRef> constants_;
+  std::vector<std::pair<Tensor*, uint32_t>> versions_;
+  std::vector<Phase> phases_;
+  std::vector<Register> outputs_;
+  size_t num_registers_ = 0;
+  bool calls_host_ = false;
+};
+
+}  // namespace tensorplug
+
+#endif  // TENSORPLUG_CORE_PROGRAM_PLAN_H_

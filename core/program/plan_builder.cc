@@ -1,0 +1,286 @@
+// Compiles the pieces of a partitioned graph, and works out what each step
+// reads, frees and may overwrite.
+
+#include <absl/container/flat_hash_map.h>
+
+#include <algorithm>
+
+#include "core/movement/transfer.h"
+#include "core/program/passes.h"
+#include "core/program/plan.h"
+
+namespace tensorplug {
+namespace {
+
+// Below this many elements in all, work is done sooner than a thread starts.
+constexpr int64_t kThreadElements = 1 << 16;
+
+template <typename Visit>
+void ForEachInput(const Group& group, Visit visit) {
+  for (const Node* node : group.nodes) {
+    for (const ValueId input : node->inputs) {
+      if (input != TP_NO_VALUE) visit(input);
+    }
+  }
+}
+
+}  // namespace
+
+class Plan::Builder {
+ public:
+  Builder(const Context& context, Plan& plan)
+      : context_(context),
+        plan_(plan),
+        graph_(plan.graph_),
+        stages_(Partition(graph_)),
+        uses_(graph_.values.size()) {}
+
+  Status Build() {
+    FindUses();
+    for (const Stage& stage : stages_) TP_RETURN_IF_ERROR(AddStage(stage));
+    for (const ValueId output : graph_.outputs) {
+      TP_ASSIGN_OR_RETURN(plan_.outputs_.emplace_back(), RegisterOf(output));
+    }
+    NumberRegisters();
+    return OkStatus();
+  }
+
+ private:
+  // Until NumberRegisters, steps name a register by its value.
+  struct Use {
+    const Group* last = nullptr;
+    int32_t output = TP_NO_VALUE;  // The last that is this value.
+    bool placed = false;
+  };
+
+  void FindUses() {
+    for (const Stage& stage : stages_) {
+      for (const Group& group : stage) {
+        ForEachInput(group, [&](ValueId input) { uses_[input].last = &group; });
+        for (const Node* node : group.nodes) {
+          if (node->compiled) continue;
+          plan_.calls_host_ |= node->op == &OpOf(Action::kHostCall);
+          if (!ActionOf(*node->op) &&
+              (node->op->flags & TP_OP_COLLECTIVE) == 0) {
+            first_overwriting_stage_ = &stage;
+          }
+        }
+      }
+    }
+    for (size_t i = 0; i < graph_.outputs.size(); ++i) {
+      uses_[graph_.outputs[i]].output = static_cast<int32_t>(i);
+    }
+  }
+
+  StatusOr<Register> RegisterOf(ValueId id) {
+    if (id == TP_NO_VALUE) return id;
+    const Value& value = graph_.values[id];
+    if (value.kind == Value::kInput || value.kind == Value::kComputed ||
+        std::exchange(uses_[id].placed, true)) {
+      return id;
+    }
+    TensorRef tensor = value.constant;
+    if (value.kind == Value::kLiteral) {
+      TP_ASSIGN_OR_RETURN(
+          tensor, Upload(context_, *value.type.device, value.type.dtype, {},
+                         value.literal.bytes));
+    } else if (!tensor->is_scalar() && tensor->home().strided()) {
+      plan_.versions_.emplace_back(tensor.get(), tensor->version());
+    }
+    plan_.constants_.push_back(std::move(tensor));
+    constant_ids_.push_back(id);
+    return id;
+  }
+
+  bool IsWorthAThread(const Stage& stage, const Device& device) const {
+    if (!device.is_cpu() && !device.composite()) return true;
+    double elements = 0;
+    for (const Group& group : stage) {
+      if (group.device != &device) continue;
+      ForEachInput(group, [&](ValueId input) {
+        double count = 1;
+        for (const int64_t dim : graph_.values[input].type.shape) {
+          count *= static_cast<double>(dim >= 0 ? dim : kThreadElements);
+        }
+        elements += count;
+      });
+    }
+    return elements >= kThreadElements;
+  }
+
+  Lane& OnlyLane() {
+    if (plan_.phases_.empty() || plan_.phases_.back().size() != 1) {
+      plan_.phases_.emplace_back(1);
+    }
+    return plan_.phases_.back().front();
+  }
+
+  Status AddStage(const Stage& stage) {
+    std::vector<Device*> busy;
+    for (const Group& group : stage) {
+      if (group.device != nullptr &&
+          std::ranges::count(busy, group.device) == 0 &&
+          IsWorthAThread(stage, *group.device)) {
+        busy.push_back(group.device);
+      }
+    }
+    if (busy.size() < 2) busy.clear();
+    Phase lanes(busy.size());
+    for (const Group& group : stage) {
+      const auto found = std::ranges::find(busy, group.device);
+      Lane& lane =
+          found != busy.end() ? lanes[found - busy.begin()] : OnlyLane();
+      const Status status =
+          group.compiled ? AddPiece(stage, group, lane) : Declined();
+      if (IsDeclined(status)) {
+        TP_RETURN_IF_ERROR(AddNodes(group, status.message(), lane));
+      } else {
+        TP_RETURN_IF_ERROR(status);
+      }
+    }
+    if (!lanes.empty()) plan_.phases_.push_back(std::move(lanes));
+    return OkStatus();
+  }
+
+  Status AddNodes(const Group& group, absl::string_view remark, Lane& lane) {
+    for (const Node* node : group.nodes) {
+      Step& step =
+          lane.emplace_back(Step{.node = node, .device = node->device});
+      if (node == group.nodes.front()) step.remark = std::string(remark);
+      for (const ValueId input : node->inputs) {
+        TP_ASSIGN_OR_RETURN(step.reads.emplace_back(), RegisterOf(input));
+      }
+      for (int32_t i = 0; i < node->num_results; ++i) {
+        step.writes.push_back(node->result + i);
+      }
+    }
+    return OkStatus();
+  }
+
+  // The input whose memory a result of the piece may take, or TP_NO_VALUE. It
+  // does not while the user's code or an op outside of any piece has yet to
+  // run, so that their failures lose nothing.
+  ValueId Replaced(const Stage& stage, const Group& group,
+                   ValueId result) const {
+    const int32_t output = uses_[result].output;
+    if (output == TP_NO_VALUE || graph_.replaces[output] == TP_NO_VALUE ||
+        plan_.calls_host_ || &stage < first_overwriting_stage_) {
+      return TP_NO_VALUE;
+    }
+    const ValueId input = graph_.inputs[graph_.replaces[output]];
+    const Type& from = graph_.values[input].type;
+    const Type& to = graph_.values[result].type;
+    return uses_[input].last == &group && uses_[input].output == TP_NO_VALUE &&
+                   from.dtype == to.dtype && from.shape == to.shape
+               ? input
+               : TP_NO_VALUE;
+  }
+
+  Status AddPiece(const Stage& stage, const Group& group, Lane& lane) {
+    Step step = {.piece = std::make_unique<Piece>(*group.device),
+                 .device = group.device};
+    Piece& piece = *step.piece;
+    absl::flat_hash_map<ValueId, int32_t> local;
+    for (const Node* node : group.nodes) {
+      for (int32_t i = 0; i < node->num_results; ++i) {
+        local[node->result + i] = TP_NO_VALUE;
+      }
+    }
+    ForEachInput(group, [&](ValueId input) {
+      const Value& value = graph_.values[input];
+      if (value.kind == Value::kLiteral || local.contains(input)) return;
+      local[input] = piece.AddArgument(value.type.dtype, value.type.shape,
+                                       value.constant.get());
+      step.reads.push_back(input);
+    });
+    for (const ValueId input : step.reads) {
+      TP_RETURN_IF_ERROR(RegisterOf(input).status());
+    }
+    const auto define = [&](ValueId id) {
+      const Value& value = graph_.values[id];
+      return local[id] = piece.AddValue(
+                 value.type.dtype, value.type.shape,
+                 value.kind == Value::kLiteral ? value.literal.bytes : nullptr);
+    };
+
+    for (const Node* node : group.nodes) {
+      std::vector<int32_t> inputs;
+      for (const ValueId input : node->inputs) {
+        inputs.push_back(input == TP_NO_VALUE    ? input
+                         : local.contains(input) ? local[input]
+                                                 : define(input));
+      }
+      for (ValueId id = node->result; id < node->result + node->num_results;
+           ++id) {
+        define(id);
+        const Use& use = uses_[id];
+        if (use.output == TP_NO_VALUE &&
+            (use.last == nullptr || use.last == &group)) {
+          continue;
+        }
+        int32_t replaced = Replaced(stage, group, id);
+        if (replaced != TP_NO_VALUE) {
+          replaced = local[replaced];
+          step.replacements.emplace_back(replaced, use.output);
+        }
+        piece.AddResult(local[id], graph_.values[id].type.varies, replaced);
+        step.writes.push_back(id);
+      }
+      piece.AddNode(*node->op, std::move(inputs), node->attrs,
+                    local[node->result], node->origin->c_str());
+    }
+    TP_RETURN_IF_ERROR(piece.Compile(context_));
+    lane.push_back(std::move(step));
+    return OkStatus();
+  }
+
+  // Walks backwards, so that the first step to name a value is its last user.
+  // Lanes of one phase share no value.
+  void NumberRegisters() {
+    std::vector<Register> registers(graph_.values.size(), TP_NO_VALUE);
+    Register next = 0;
+    for (const ValueId input : graph_.inputs) registers[input] = next++;
+    for (const ValueId constant : constant_ids_) registers[constant] = next++;
+    const auto number = [&](Register& name) {
+      if (name == TP_NO_VALUE) return false;
+      const bool first = registers[name] == TP_NO_VALUE;
+      if (first) registers[name] = next++;
+      name = registers[name];
+      return first;
+    };
+    std::ranges::for_each(plan_.outputs_, number);
+    for (size_t phase = plan_.phases_.size(); phase-- > 0;) {
+      for (Lane& lane : plan_.phases_[phase]) {
+        for (auto step = lane.rbegin(); step != lane.rend(); ++step) {
+          for (Register& write : step->writes) {
+            if (number(write)) step->frees.push_back(write);
+          }
+          for (size_t i = 0; i < step->reads.size(); ++i) {
+            if (!number(step->reads[i])) continue;
+            step->frees.push_back(step->reads[i]);
+            if (i < 64) step->donated |= uint64_t{1} << i;
+          }
+        }
+      }
+    }
+    plan_.num_registers_ = next;
+  }
+
+  const Context& context_;
+  Plan& plan_;
+  const Graph& graph_;
+  const std::vector<Stage> stages_;
+  std::vector<Use> uses_;  // By value.
+  std::vector<ValueId> constant_ids_;
+  const Stage* first_overwriting_stage_ = stages_.data();
+};
+
+StatusOr<std::shared_ptr<const Plan>> Plan::Compile(const Context& context,
+                                                    const Graph& traced) {
+  auto plan = std::make_shared<Plan>();
+  TP_ASSIGN_OR_RETURN(plan->graph_, Lower(context, Optimize(traced)));
+  TP_RETURN_IF_ERROR(Builder(context, *plan).Build());
+  return plan;
+}
+
+}  // namespace tensorplug
