@@ -207,6 +207,7 @@ constexpr Row kRows[] = {
      .doc = "One index of an axis, which the result lacks.",
      .shape = SelectShape,
      .decompose = Select,
+     .aliases = true,
      .samples = "[7] axis=0 index=-1; [3, 4, 5] axis=1 index=2; "
                 "[2, 65537] axis=0 index=1"},
     {.signature = "take(x, indices: indices, /, *, axis: int = None)",

@@ -323,6 +323,7 @@ constexpr Row kRows[] = {
            std::swap(axes.end()[-1], axes.end()[-2]);
            return s.Run<"permute_dims">({s.input(0)}, {Ints(axes)});
          },
+     .aliases = true,
      .samples = "[3, 5]; [2, 3, 4]; [0, 2]"},
     {.signature = "moveaxis(x, source: ints, destination: ints, /)",
      .doc = "x with some axes moved, and the others kept in order.",
@@ -332,6 +333,7 @@ constexpr Row kRows[] = {
            return s.Run<"permute_dims">({s.input(0)},
                                         {Ints(MovedAxes(s.call))});
          },
+     .aliases = true,
      .samples = "[2, 3, 4] source=[0] destination=[-1]; "
                 "[2, 3, 4, 5] source=[3, 0] destination=[0, 2]"},
     {.signature = "broadcast_to(x, /, shape: ints)",
@@ -354,6 +356,7 @@ constexpr Row kRows[] = {
            return SameShape(call);
          },
      .decompose = Flip,
+     .aliases = true,
      .samples = "[]; [3, 5]; [2, 3, 4] axis=[-2]; [0, 3]; [65537]"},
     {.signature = "concat(arrays: operands, /, *, axis: int = 0)",
      .doc = "The arrays joined along an axis that they have.",
