@@ -39,9 +39,11 @@ std::string KeyOf(const Call& call) {
       add(attr.i);
     }
   }
-  for (const TpTensor* input : call.inputs) {
-    add(input != nullptr);
-    if (input != nullptr) add_list(ShapeOf(*input));
+  for (size_t i = 0; i < call.inputs.size(); ++i) {
+    add(call.inputs[i] != nullptr);
+    if (call.inputs[i] == nullptr) continue;
+    add(WantedDtype(call, i));
+    add_list(call.input(i).dims());
   }
   return key;
 }
