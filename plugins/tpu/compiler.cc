@@ -1,0 +1,148 @@
+#include "plugins/tpu/compiler.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <optional>
+
+namespace tp::tpu {
+namespace {
+
+// The runtime holds the executables that are in use. These are for a second
+// chip or a second trace, which mostly follow the first at once.
+constexpr size_t kRemembered = 256;
+
+// Protobuf's wire format.
+std::string Varint(uint64_t value) {
+  std::string bytes;
+  for (; value >= 0x80; value >>= 7) bytes += static_cast<char>(value | 0x80);
+  return bytes + static_cast<char>(value);
+}
+std::string Field(int number, int64_t value) {
+  return Varint(number << 3) + Varint(value);
+}
+std::string Field(int number, const std::string& message) {
+  return Varint(number << 3 | 2) + Varint(message.size()) + message;
+}
+
+// An xla.CompileOptionsProto.
+std::string CompileOptions(std::span<const int> chips) {
+  enum { kBuildOptions = 3, kPortable = 4 };
+  enum { kOrdinal = 1, kReplicas = 4, kPartitions = 5, kAssignment = 9 };
+  enum { kReplicaCount = 1, kComputationCount = 2, kComputation = 3, kIds = 1 };
+  const int64_t replicas = std::max<int64_t>(std::ssize(chips), 1);
+  const std::string build =
+      Field(kOrdinal, -1) + Field(kReplicas, replicas) + Field(kPartitions, 1);
+  if (chips.empty()) return Field(kBuildOptions, build) + Field(kPortable, 1);
+  std::string ids;
+  for (const int id : chips) ids += Varint(id);
+  const std::string assignment = Field(kReplicaCount, replicas) +
+                                 Field(kComputationCount, 1) +
+                                 Field(kComputation, Field(kIds, ids));
+  return Field(kBuildOptions, build + Field(kAssignment, assignment));
+}
+
+// Completes and calls either of the two functions that compile.
+template <typename Function>
+auto Build(const Library& library, Function function, const std::string& code,
+           const std::string& options) {
+  constexpr std::string_view kFormat = "mlir";
+  const pjrt::Framed<pjrt::Program> program = {
+      .fields = {code.data(), code.size(), kFormat.data(), kFormat.size()}};
+  function.program = &program;
+  function.compile_options = options.data();
+  function.compile_options_size = options.size();
+  try {
+    return library.Own(library.Call(function).executable);
+  } catch (const Error& error) {
+    if (error.code() != TP_UNIMPLEMENTED) throw;
+    throw Error(TP_DECLINED, error.what());
+  }
+}
+
+}  // namespace
+
+Compiler::Compiler(const Library& library, pjrt::Client* client,
+                   std::string fingerprint)
+    : library_(library),
+      client_(client),
+      fingerprint_(std::move(fingerprint)) {}
+
+Loaded Compiler::Compile(const std::string& code, std::span<const int> chips) {
+  const std::string options = CompileOptions(chips);
+  std::string key = fingerprint_ + options + code;
+  if (Loaded loaded = Recall(key)) return loaded;
+  Loaded loaded = Restore(key);
+  if (loaded == nullptr) {
+    loaded = Build(library_, pjrt::Client_Compile{client_}, code, options);
+    Save(key, loaded);
+  }
+  Remember(std::move(key), loaded);
+  return loaded;
+}
+
+Owned<pjrt::Executable> Compiler::Unloaded(const Loaded& loaded) const {
+  const auto found =
+      library_.Try(pjrt::LoadedExecutable_GetExecutable{loaded.get()});
+  return library_.Own(found ? found->executable : nullptr);
+}
+
+Loaded Compiler::Recall(const std::string& key) {
+  const std::lock_guard lock(mutex_);
+  const auto found =
+      std::ranges::find(recent_, key, &decltype(recent_)::value_type::first);
+  if (found == recent_.end()) return nullptr;
+  recent_.splice(recent_.begin(), recent_, found);
+  return found->second;
+}
+
+void Compiler::Remember(std::string key, Loaded loaded) {
+  const std::lock_guard lock(mutex_);
+  recent_.emplace_front(std::move(key), std::move(loaded));
+  if (recent_.size() > kRemembered) recent_.pop_back();
+}
+
+Loaded Compiler::Restore(const std::string& key) const {
+  const std::optional<std::string> bytes = disk_.Read(key);
+  if (!bytes) return nullptr;
+  const auto restored = library_.Try(pjrt::Executable_DeserializeAndLoad{
+      client_, bytes->data(), bytes->size()});
+  if (!restored) return nullptr;
+  return library_.Own(restored->loaded_executable);
+}
+
+void Compiler::Save(const std::string& key, const Loaded& loaded) {
+  if (!disk_.enabled()) return;
+  const Owned<pjrt::Executable> executable = Unloaded(loaded);
+  if (executable == nullptr) return;
+  const auto form = library_.Try(pjrt::Executable_Serialize{executable.get()});
+  if (!form) return;
+  const std::unique_ptr<pjrt::SerializedExecutable,
+                        void (*)(pjrt::SerializedExecutable*)>
+      owner(form->serialized_executable, form->serialized_executable_deleter);
+  disk_.Write(key, {form->serialized_bytes, form->serialized_bytes_size});
+}
+
+Owned<pjrt::Executable> CompileAhead(
+    const Owned<pjrt::TopologyDescription>& topology, const std::string& code) {
+  return Build(*topology.get_deleter().library, pjrt::Compile{topology.get()},
+               code, CompileOptions({}));
+}
+
+std::string MemoryComment(const Owned<pjrt::Executable>& executable) {
+  if (executable == nullptr) return "";
+  const auto sizes = executable.get_deleter().library->Try(
+      pjrt::Executable_GetCompiledMemoryStats{executable.get()});
+  if (!sizes) return "";
+  const int64_t results =
+      sizes->output_size_in_bytes - sizes->alias_size_in_bytes;
+  return fmt::format(
+      "// memory: {} bytes = {} arguments + {} results + {} scratch + {} "
+      "code\n",
+      sizes->argument_size_in_bytes + results + sizes->temp_size_in_bytes +
+          sizes->generated_code_size_in_bytes,
+      sizes->argument_size_in_bytes, results, sizes->temp_size_in_bytes,
+      sizes->generated_code_size_in_bytes);
+}
+
+}  // namespace tp::tpu

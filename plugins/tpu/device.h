@@ -1,0 +1,45 @@
+// A chip as a tensorplug device. The methods are the hooks of plugin.h.
+
+#ifndef PLUGINS_TPU_DEVICE_H_
+#define PLUGINS_TPU_DEVICE_H_
+
+#include "plugins/tpu/client.h"
+#include "plugins/tpu/lowering/lower.h"
+#include "tensorplug/plugin.h"
+
+namespace tp::tpu {
+
+class ChipDevice {
+ public:
+  // Makes `device` the chip of `client` that has its ordinal.
+  static void Open(TpDevice& device, Client& client, const char* precision);
+  ~ChipDevice();
+
+  void CopyToDevice(const TpContext*, const void* host, TpTensor* result);
+  void CopyFromDevice(const TpContext*, const TpTensor* tensor, void* host);
+  void Deallocate(void* payload);
+  void Summarize(const TpContext* context, const TpTensor* tensor, TpSink sink);
+  void Wait(const TpContext*, const TpTensor* tensor);
+  bool CopyFromPeer(const TpContext*, const TpTensor* source, TpTensor* result);
+  bool ImportDlpack(const TpContext*, DLManagedTensorVersioned* managed,
+                    TpTensor* result);
+  void ExportDlpack(const TpContext*, const TpTensor* tensor, intptr_t stream,
+                    DLTensor* result);
+  void Supports(const TpCall* call);
+  void Compile(const TpContext*, const TpProgram* program,
+               TpExecutable* result);
+  bool Collective(const TpContext*, const TpCall* call);
+  void Memory(TpMemory* memory);
+
+ private:
+  ChipDevice(TpDevice& device, Chip& chip, const char* precision);
+
+  const TpDevice& device_;
+  Chip& chip_;
+  const Target target_;
+  const pjrt::Stream_Extension* streams_ = nullptr;
+};
+
+}  // namespace tp::tpu
+
+#endif  // PLUGINS_TPU_DEVICE_H_

@@ -1,0 +1,94 @@
+// A loaded PJRT library: calls that throw its errors, and owners of its
+// objects.
+
+#ifndef PLUGINS_TPU_LIBRARY_H_
+#define PLUGINS_TPU_LIBRARY_H_
+
+#include <sys/types.h>
+
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "plugins/tpu/pjrt_api.h"
+#include "tensorplug/handles.hpp"
+
+namespace tp::tpu {
+
+class Library;
+
+struct Destroyer {
+  void operator()(pjrt::Buffer* buffer) const;
+  void operator()(pjrt::Event* event) const;
+  void operator()(pjrt::Executable* executable) const;
+  void operator()(pjrt::LoadedExecutable* executable) const;
+  void operator()(pjrt::TopologyDescription* topology) const;
+
+  const Library* library = nullptr;
+};
+
+template <typename T>
+using Owned = std::unique_ptr<T, Destroyer>;
+
+class Library {
+ public:
+  // Loads and initialises a file, once however it is named, and for good. Only
+  // for the hooks that open and count devices, which run one at a time.
+  static const Library& Load(const std::string& path);
+
+  // Returns the arguments, with what the function set in them.
+  template <typename Function>
+  Function Call(const Function& arguments) const {
+    pjrt::Framed<Function> framed = {.fields = arguments};
+    Check(Invoke(Function::kSlot, &framed));
+    return framed.fields;
+  }
+
+  // For what a library need not offer, and for destructors. Empty on failure.
+  template <typename Function>
+  std::optional<Function> Try(const Function& arguments) const noexcept {
+    pjrt::Framed<Function> framed = {.fields = arguments};
+    if (!Succeeds(Function::kSlot, &framed)) return std::nullopt;
+    return framed.fields;
+  }
+
+  // Frees `error` and throws it, unless it is null.
+  void Check(pjrt::Error* error) const;
+
+  template <typename T>
+  Owned<T> Own(T* object) const {
+    return {object, {this}};
+  }
+
+  void Await(const Owned<pjrt::Event>& event) const {
+    Call(pjrt::Event_Await{event.get()});
+  }
+
+  // Such as "TPU v5 lite".
+  std::string KindOf(pjrt::DeviceDescription* description) const;
+  // Null if there is none of this type.
+  const pjrt::Extension_Base* Extension(int type) const;
+  // The file that was loaded.
+  const std::string& path() const { return path_; }
+
+ private:
+  using Function = pjrt::Error* (*)(void*);
+
+  Library(const pjrt::Api& table, std::string path);
+
+  Function Find(pjrt::Slot slot) const noexcept;
+  pjrt::Error* Invoke(pjrt::Slot slot, void* framed) const;
+  bool Succeeds(pjrt::Slot slot, void* framed) const noexcept;
+  // For the two functions that return nothing.
+  template <typename Procedure>
+  Procedure Perform(const Procedure& arguments) const noexcept;
+
+  const pjrt::Api& table_;
+  const std::string path_;
+  const pid_t process_;
+  std::optional<Error> failure_;  // Of its initialisation.
+};
+
+}  // namespace tp::tpu
+
+#endif  // PLUGINS_TPU_LIBRARY_H_

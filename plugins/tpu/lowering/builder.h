@@ -1,0 +1,74 @@
+// Writes one function in MLIR's generic form, which changes least between
+// versions of StableHLO.
+
+#ifndef PLUGINS_TPU_LOWERING_BUILDER_H_
+#define PLUGINS_TPU_LOWERING_BUILDER_H_
+
+#include <functional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "plugins/tpu/lowering/lower.h"
+
+namespace tp::tpu {
+
+using Shape = std::vector<int64_t>;
+
+struct Type {
+  int64_t rank() const { return std::ssize(shape); }
+  int64_t size() const;
+
+  DLDataType dtype{};
+  Shape shape;
+};
+
+class Builder;
+
+// Null `builder` stands for an absent input.
+struct Value : Type {
+  Builder* builder = nullptr;
+  std::string name;
+};
+using Values = std::vector<Value>;
+
+// "1, 2, 3".
+std::string List(Ints values);
+
+class Builder {
+ public:
+  Value Argument(Type type);
+
+  // `op` has its dialect, and `region` is one that Region gave.
+  Values Emit(std::string_view op, const Values& inputs,
+              const std::vector<Type>& results, std::string_view attrs = "",
+              std::string_view region = "");
+
+  // The text of a function on scalars, for a reduction, a sort or a scatter.
+  std::string Region(const std::vector<DLDataType>& parameters,
+                     const std::function<Values(const Values&)>& body);
+
+  // Says what the ops from here on stand for.
+  void Begin(const char* origin);
+
+  // Has the program report an error if the scalar `broken` is true.
+  void Require(const Value& broken, const Value& value, TpCode code,
+               std::string message);
+
+  // `replaces` is as in TpProgram, or null.
+  Module Finish(Values results, const int32_t* replaces = nullptr) &&;
+
+ private:
+  Value Fresh(Type type);
+
+  Values arguments_;
+  std::string body_;
+  std::string indent_ = "  ";
+  int count_ = 0;
+  Module module_;
+  Value broken_, value_;  // The fields of the Report so far.
+};
+
+}  // namespace tp::tpu
+
+#endif  // PLUGINS_TPU_LOWERING_BUILDER_H_

@@ -1,0 +1,229 @@
+// Ops on each element alone. Where StableHLO leaves a case open, or settles it
+// otherwise than NumPy, the row spells it out.
+
+#include <cmath>
+#include <numbers>
+
+#include "plugins/tpu/lowering/rows.h"
+
+namespace tp::tpu {
+namespace {
+
+Value Abs(const Value& x) {
+  if (Is(x.dtype, kUnsigned)) return x;
+  return Emit("abs", {x}, {PartOf(x.dtype), x.shape});
+}
+
+Value IsInf(const Value& x) { return Abs(x) == HUGE_VAL; }
+
+Value SignBit(const Value& x) {
+  return Emit("bitcast_convert", {x}, {{kDLInt, x.dtype.bits, 1}, x.shape}) < 0;
+}
+
+Value CopySign(const Value& magnitude, const Value& sign) {
+  const Value positive = Abs(magnitude);
+  return Select(SignBit(sign), -positive, positive);
+}
+
+Value Sign(const Node& n) {
+  if (Is(n[0].dtype, kUnsigned)) return n[0] != 0;
+  return Map("sign", n[0]);
+}
+
+Value Round(const Node& n) {
+  const auto round = [](const Value& x) {
+    return Map("round_nearest_even", x);
+  };
+  if (!Is(n[0].dtype, kComplexes)) return round(n[0]);
+  const Value real = round(Real(n[0]));
+  return Complex(real, round(Imag(n[0])));
+}
+
+// Part by part, since a complex product makes NaN of an infinite logarithm.
+template <int kBase>
+Value Logarithm(const Node& n) {
+  const double scale = std::log(kBase);
+  const Value y = Map("log", n[0]);
+  if (!Is(y.dtype, kComplexes)) return y / scale;
+  const Value real = Real(y) / scale;
+  return Complex(real, Imag(y) / scale);
+}
+
+Value Hypot(const Node& n) {
+  const Value a = Abs(n[0]);
+  const Value b = Abs(n[1]);
+  const Value larger = Map("maximum", a, b);
+  const Value ratio = Map("minimum", a, b) / larger;
+  const Value y = larger * Map("sqrt", ratio * ratio + 1);
+  return Select(IsInf(a) | IsInf(b), Like(y, HUGE_VAL),
+                Select(larger == 0, larger, y));
+}
+
+Value LogAddExp(const Node& n) {
+  const Value rest = Map("log_plus_one", Map("exponential", -Abs(n[0] - n[1])));
+  // Equal infinities have no difference.
+  return Map("maximum", n[0], n[1]) +
+         Select(n[0] == n[1], Like(rest, std::numbers::ln2), rest);
+}
+
+struct Division {
+  Value quotient;   // Rounded down.
+  Value remainder;  // With the sign of the divisor.
+};
+
+// Corrects a division that rounded towards zero.
+Division Downwards(const Division& cut, const Value& divisor) {
+  const Value wrong =
+      (cut.remainder != 0) & ((cut.remainder < 0) ^ (divisor < 0));
+  return {Select(wrong, cut.quotient - 1, cut.quotient),
+          Select(wrong, cut.remainder + divisor, cut.remainder)};
+}
+
+Division DivideIntegers(const Value& a, const Value& b) {
+  const Value by_zero = b == 0;
+  const Value divisor = Select(by_zero, Like(b, 1), b);
+  const Division cut = {Select(by_zero, Like(a, 0), a / divisor),
+                        Map("remainder", a, divisor)};
+  return Is(a.dtype, kSigned) ? Downwards(cut, divisor) : cut;
+}
+
+// The quotient comes from the exact remainder, since a / b can round up to a
+// whole number that the true quotient does not reach.
+Division DivideFloats(const Value& a, const Value& b) {
+  const Value rest = Map("remainder", a, b);
+  const auto [near, remainder] = Downwards({(a - rest) / b, rest}, b);
+  const Value below = Map("floor", near);
+  const Value whole = Select(near - below > 0.5, below + 1, below);
+  const Value plain = a / b;
+  return {Select((b == 0) | IsInf(a) | IsInf(b), plain,
+                 Select(whole == 0, CopySign(whole, plain), whole)),
+          Select(rest == 0, CopySign(rest, b), remainder)};
+}
+
+Division Divide(const Node& n) {
+  return (Is(n[0].dtype, kFloats) ? DivideFloats : DivideIntegers)(n[0], n[1]);
+}
+
+// XLA's power of integers reads only the low bits of the exponent. Modulo 2^k,
+// a power of an even number is 0 from the kth on, so those bits will not do.
+Value Pow(const Node& n) {
+  if (!Is(n[0].dtype, kIntegers)) return Map("power", n[0], n[1]);
+  if (Is(n[1].dtype, kSigned)) {
+    const Value least = Reduce("minimum", n[1], Axes(n[1].rank()));
+    n.builder.Require(least < 0, least, TP_INVALID_ARGUMENT,
+                      "an integer cannot be raised to a negative power; cast "
+                      "it to a floating-point dtype first");
+  }
+  Value square = n[0];
+  Value power = Like(square, 1);
+  for (int bit = 0; bit < square.dtype.bits; ++bit) {
+    if (bit > 0) square = square * square;
+    const Value is_set = (n[1] & uint64_t{1} << bit) != 0;
+    power = power * Select(is_set, square, Like(square, 1));
+  }
+  return power;
+}
+
+// What a shift by the whole width or more does is left to the backend.
+Value Shift(std::string_view op, const Node& n, const Value& emptied) {
+  const Value within = (n[1] >= 0) & (n[1] < int{n[0].dtype.bits});
+  return Select(within, Map(op, n[0], n[1]), emptied);
+}
+
+Value ShiftRight(const Node& n) {
+  if (Is(n[0].dtype, kUnsigned)) {
+    return Shift("shift_right_logical", n, Like(n[0], 0));
+  }
+  return Shift("shift_right_arithmetic", n, -Convert(n[0] < 0, n[0].dtype));
+}
+
+constexpr Row Same(std::string_view op, Kinds accepts, std::string_view as) {
+  return {op, accepts, nullptr, as};
+}
+
+constexpr Row Function(std::string_view op, Kinds accepts,
+                       std::string_view as) {
+  return {op, accepts, nullptr, as, true};
+}
+
+constexpr Row Formula(std::string_view op, Kinds accepts,
+                      Value (*lower)(const Node&)) {
+  return {op, accepts, lower, {}, true};
+}
+
+constexpr Row kRows[] = {
+    {"copy", kAnyDtype, [](const Node& n) { return n[0]; }},
+    {"astype", kAnyDtype, [](const Node& n) { return n[0]; }},
+    {"where", kBools, [](const Node& n) { return Select(n[0], n[1], n[2]); }},
+    {"real", kComplexes, [](const Node& n) { return Real(n[0]); }},
+    {"imag", kComplexes, [](const Node& n) { return Imag(n[0]); }},
+    Formula("complex", kFloats,
+            [](const Node& n) { return Complex(n[0], n[1]); }),
+
+    {"abs", kNumbers, [](const Node& n) { return Abs(n[0]); }},
+    Same("negative", kNumbers, "negate"),
+    {"sign", kNumbers, Sign},
+    {"signbit", kFloats, [](const Node& n) { return SignBit(n[0]); }},
+    {"copysign", kFloats, [](const Node& n) { return CopySign(n[0], n[1]); }},
+    Same("nextafter", kFloats, "chlo.next_after"),
+    Same("floor", kFloats, "floor"),
+    Same("ceil", kFloats, "ceil"),
+    {"round", kInexact, Round},
+    {"trunc", kFloats,
+     [](const Node& n) { return CopySign(Map("floor", Abs(n[0])), n[0]); }},
+
+    Same("add", kArithmetic, "add"),
+    Same("subtract", kNumbers, "subtract"),
+    Same("multiply", kArithmetic, "multiply"),
+    Same("divide", kInexact, "divide"),
+    Same("maximum", kOrdered, "maximum"),
+    Same("minimum", kOrdered, "minimum"),
+    Formula("floor_divide", kReals,
+            [](const Node& n) { return Divide(n).quotient; }),
+    Formula("remainder", kReals,
+            [](const Node& n) { return Divide(n).remainder; }),
+    Formula("pow", kNumbers, Pow),
+
+    Function("sqrt", kInexact, "sqrt"),
+    Function("exp", kInexact, "exponential"),
+    Function("expm1", kInexact, "exponential_minus_one"),
+    Function("log", kInexact, "log"),
+    Function("log1p", kInexact, "log_plus_one"),
+    Formula("log2", kInexact, Logarithm<2>),
+    Formula("log10", kInexact, Logarithm<10>),
+    Function("sin", kInexact, "sine"),
+    Function("cos", kInexact, "cosine"),
+    Function("tan", kInexact, "chlo.tan"),
+    Function("asin", kInexact, "chlo.asin"),
+    Function("acos", kInexact, "chlo.acos"),
+    Function("atan", kInexact, "chlo.atan"),
+    Function("sinh", kInexact, "chlo.sinh"),
+    Function("cosh", kInexact, "chlo.cosh"),
+    Function("tanh", kInexact, "tanh"),
+    Function("asinh", kInexact, "chlo.asinh"),
+    Function("acosh", kInexact, "chlo.acosh"),
+    Function("atanh", kInexact, "chlo.atanh"),
+    Function("erf", kFloats, "chlo.erf"),
+    Function("atan2", kFloats, "atan2"),
+    Formula("hypot", kFloats, Hypot),
+    Formula("logaddexp", kFloats, LogAddExp),
+
+    Same("bitwise_and", kBits, "and"),
+    Same("bitwise_or", kBits, "or"),
+    Same("bitwise_xor", kBits, "xor"),
+    Same("bitwise_invert", kBits, "not"),
+    {"bitwise_left_shift", kIntegers,
+     [](const Node& n) { return Shift("shift_left", n, Like(n[0], 0)); }},
+    {"bitwise_right_shift", kIntegers, ShiftRight},
+
+    {"equal", kArithmetic, [](const Node& n) { return n[0] == n[1]; }},
+    {"not_equal", kArithmetic, [](const Node& n) { return n[0] != n[1]; }},
+    {"less", kOrdered, [](const Node& n) { return n[0] < n[1]; }},
+    {"less_equal", kOrdered, [](const Node& n) { return n[0] <= n[1]; }},
+};
+
+}  // namespace
+
+std::span<const Row> ElementwiseRows() { return kRows; }
+
+}  // namespace tp::tpu

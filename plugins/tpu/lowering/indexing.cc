@@ -1,0 +1,211 @@
+// Ops that move elements, or find their places.
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <bit>
+#include <cstdlib>
+
+#include "plugins/tpu/lowering/rows.h"
+
+namespace tp::tpu {
+namespace {
+
+Value Arange(const Node& n) {
+  const TpAttr& start = n.attrs[0];
+  const TpAttr& step = n.attrs[2];
+  const Value i =
+      Iota(n.builder, {IndexDtype(n.result.size()), n.result.shape}, 0);
+  if (start.kind == TP_FLOAT) {
+    return Convert(i, n.target.is_tpu ? kFloat32 : kFloat64) * step.f + start.f;
+  }
+  const bool wraps = Is(n.result.dtype, kIntegers);
+  return Convert(i, wraps ? n.result.dtype : kInt64) * step.i + start.i;
+}
+
+// The slice in attributes 0 to 2, restated with steps that go forwards.
+struct Window {
+  explicit Window(const Node& n) {
+    for (int64_t axis = 0; axis < n[0].rank(); ++axis) {
+      const int64_t first = IntsOf(n.attrs[0])[axis];
+      const int64_t stop = std::max<int64_t>(IntsOf(n.attrs[1])[axis], -1);
+      const int64_t by = IntsOf(n.attrs[2])[axis];
+      const int64_t span = std::abs(stop - first);
+      const int64_t length = span == 0 ? 0 : (span - 1) / std::abs(by) + 1;
+      if (by < 0) reversed.push_back(axis);
+      start.push_back(by < 0 ? first + (length - 1) * by : first);
+      step.push_back(std::abs(by));
+      shape.push_back(length);
+    }
+  }
+
+  Shape start, step, shape, reversed;
+};
+
+Value Cut(const Node& n) {
+  const Window window(n);
+  return Reverse(Slice(n[0], window.start, window.shape, window.step),
+                 window.reversed);
+}
+
+// A value that is written may have more axes than its place, all of length 1.
+Value Fit(const Value& value, const Shape& shape) {
+  const int64_t extra = std::max<int64_t>(value.rank() - std::ssize(shape), 0);
+  return BroadcastTo(
+      Reshape(value, {value.shape.begin() + extra, value.shape.end()}), shape);
+}
+
+Value Update(const Node& n) {
+  const Window window(n);
+  if (std::ranges::count(window.shape, 0) > 0) return n[0];
+  Value patch = Reverse(Fit(n[1], window.shape), window.reversed);
+  if (patch.shape == n[0].shape) return patch;
+  if (std::ranges::max(window.step) == 1) {
+    Values inputs = {n[0], patch};
+    for (const int64_t start : window.start) {
+      inputs.push_back(Integer(n.builder, IndexDtype(n[0].size()), start));
+    }
+    return Emit("dynamic_update_slice", inputs, n[0]);
+  }
+  Shape gaps = window.step;
+  for (int64_t& gap : gaps) --gap;
+  const Value everywhere =
+      BroadcastTo(Integer(n.builder, kBool, 1), patch.shape);
+  const Value written = Pad(everywhere, window.start, gaps, n[0].shape);
+  return Select(written, Pad(patch, window.start, gaps, n[0].shape), n[0]);
+}
+
+// Input 1 as positions along the axis in attribute 0, which it must lie on.
+Value Positions(const Node& n) {
+  const int64_t axis = n.attrs[0].i;
+  const int64_t length = n[0].shape[axis];
+  const Value least = Reduce("minimum", n[1], Axes(n[1].rank()));
+  const Value most = Reduce("maximum", n[1], Axes(n[1].rank()));
+  const Value too_high = most >= length;
+  const Value too_low = least < -length;
+  n.builder.Require(too_high | too_low, Select(too_high, most, least),
+                    TP_OUT_OF_RANGE,
+                    fmt::format("index {{}} is out of range for axis {} of "
+                                "length {}",
+                                axis, length));
+  const Value i = Convert(n[1], IndexDtype(length));
+  const Value from_end = i + length;
+  return Select(i < 0, from_end, i);
+}
+
+Value Take(const Node& n) {
+  const Value positions = Positions(n);
+  if (n[0].size() == 0) return Zeros(n.builder, n.result);
+  return Gather(n[0], positions, n.attrs[0].i);
+}
+
+// Combines `values` into the slices of x at `positions`, skipping any that is
+// off the axis.
+Value Scatter(const Value& x, const Value& positions, const Value& values,
+              int64_t axis, const std::string& combiner) {
+  Shape shape = x.shape;
+  shape.insert(shape.erase(shape.begin() + axis), positions.shape.begin(),
+               positions.shape.end());
+  Shape others = Axes(std::ssize(shape));
+  others.erase(others.begin() + axis, others.begin() + axis + positions.rank());
+  return Emit("scatter", {x, positions, Fit(values, shape)}, x,
+              fmt::format("scatter_dimension_numbers = #stablehlo.scatter<"
+                          "update_window_dims = [{0}], inserted_window_dims = "
+                          "[{1}], scatter_dims_to_operand_dims = [{1}], "
+                          "index_vector_dim = {2}>",
+                          List(others), axis, positions.rank()),
+              combiner);
+}
+
+// A scatter writes in no fixed order, so all but the last write to each place
+// are sent off the axis.
+Value Put(const Node& n) {
+  if (n[1].size() == 0) return n[0];
+  const int64_t axis = n.attrs[0].i;
+  const int64_t length = n[0].shape[axis];
+  const Value positions = Positions(n);
+  const DLDataType dtype = IndexDtype(positions.size());
+  const Value turn =
+      Reshape(Iota(n.builder, {dtype, {positions.size()}}, 0), positions.shape);
+  const Value none = Zeros(n.builder, {dtype, {length}});
+  const Value last =
+      Scatter(none, positions, turn, 0, Combiner("maximum", turn));
+  const Value is_last = Gather(last, positions, 0) == turn;
+  const Value places = Select(is_last, positions, Like(positions, length));
+  return Scatter(
+      n[0], places, n[2], axis,
+      n.builder.Region({n[0].dtype, n[0].dtype},
+                       [](const Values& v) { return Values{v[1]}; }));
+}
+
+Value ScatterAdd(const Node& n) {
+  if (n[1].size() == 0) return n[0];
+  const Value positions = Positions(n);
+  return Scatter(n[0], positions, n[2], n.attrs[0].i, Combiner("add", n[0]));
+}
+
+// NumPy's order, in which NaN is the greatest.
+Value Precedes(const Value& a, const Value& b) {
+  Value less = a < b;
+  if (!Is(a.dtype, kFloats)) return less;
+  const Value a_is_number = a == a;  // NOLINT(misc-redundant-expression)
+  return less | (a_is_number & IsNan(b));
+}
+
+Value Argsort(const Node& n) {
+  const int64_t axis = n.attrs[0].i;
+  const bool descending = n.attrs[1].i != 0;
+  const Value& x = n[0];
+  const Value i = Iota(n.builder, {IndexDtype(x.shape[axis]), x.shape}, axis);
+  const std::string comparator = n.builder.Region(
+      {x.dtype, x.dtype, i.dtype, i.dtype}, [&](const Values& v) -> Values {
+        return {descending ? Precedes(v[1], v[0]) : Precedes(v[0], v[1])};
+      });
+  return n.builder.Emit(
+      "stablehlo.sort", {x, i}, {x, i},
+      fmt::format("dimension = {} : i64, is_stable = true", axis),
+      comparator)[1];
+}
+
+// Counts the elements that come before each value, one bit at a time.
+Value SearchSorted(const Node& n) {
+  if (n.has(2)) throw Error(TP_DECLINED, "it has no lowering with a sorter");
+  const bool left = std::string_view(n.attrs[0].string) == "left";
+  const int64_t length = n[0].size();
+  Value count = Zeros(n.builder, {IndexDtype(length), n[1].shape});
+  for (auto bit = std::bit_floor<uint64_t>(length); bit > 0; bit /= 2) {
+    const Value more = count + bit;
+    const Value element = Gather(n[0], more - 1, 0);
+    const Value before =
+        left ? Precedes(element, n[1]) : ~Precedes(n[1], element);
+    count = Select((more <= length) & before, more, count);
+  }
+  return count;
+}
+
+constexpr Row kRows[] = {
+    {"arange", kNumbers, Arange},
+    {"reshape", kAnyDtype, [](const Node& n) { return n[0]; }},
+    {"permute_dims", kAnyDtype,
+     [](const Node& n) { return Transpose(n[0], IntsOf(n.attrs[0])); }},
+    {"broadcast_to", kAnyDtype,
+     [](const Node& n) { return BroadcastTo(n[0], n.result.shape); }},
+    {"concat", kAnyDtype,
+     [](const Node& n) { return Concat(n.inputs, n.attrs[0].i); }},
+    {"slice", kAnyDtype, Cut},
+    {"update", kAnyDtype, Update},
+    {"take", kAnyDtype, Take},
+    {"put", kAnyDtype, Put},
+    {.op = "scatter_add",
+     .accepts = kArithmetic,
+     .lower = ScatterAdd,
+     .widens = true},
+    {"argsort", kOrdered, Argsort},
+    {"searchsorted", kOrdered, SearchSorted},
+};
+
+}  // namespace
+
+std::span<const Row> IndexingRows() { return kRows; }
+
+}  // namespace tp::tpu

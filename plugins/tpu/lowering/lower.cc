@@ -1,0 +1,141 @@
+#include "plugins/tpu/lowering/lower.h"
+
+#include <absl/strings/escaping.h>
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include "plugins/tpu/dtypes.h"
+#include "plugins/tpu/lowering/rows.h"
+
+namespace tp::tpu {
+namespace {
+
+Type TypeFrom(const auto& tensor) {
+  const Ints shape = ShapeOf(tensor);
+  return {tensor.dtype, {shape.begin(), shape.end()}};
+}
+
+const Row& RowOf(const TpOp& op) {
+  for (const auto rows : {ElementwiseRows(), IndexingRows(), ReductionRows()}) {
+    const auto row = std::ranges::find(rows, op.name, &Row::op);
+    if (row != rows.end()) return *row;
+  }
+  throw Error(TP_DECLINED, "it has no lowering to StableHLO");
+}
+
+Value Apply(const Row& row, Node node) {
+  // Spares every row the cases in which StableHLO's shape rules differ.
+  if (node.result.size() == 0) return Zeros(node.builder, node.result);
+  for (size_t i = 0; row.widens && i < node.inputs.size(); ++i) {
+    if (node.has(i)) node.inputs[i] = Widen(node[i]);
+  }
+  const Value y = row.lower != nullptr ? row.lower(node)
+                  : node.has(1)        ? Map(row.same_as, node[0], node[1])
+                                       : Map(row.same_as, node[0]);
+  return Reshape(Convert(y, node.result.dtype), node.result.shape);
+}
+
+}  // namespace
+
+Target::Target(bool is_tpu, const char* precision)
+    : is_tpu(is_tpu), precision(precision) {
+  for (const Dtype& dtype : kDtypes) {
+    if (dtype.on_tpu || !is_tpu) dtypes.push_back(dtype.ours);
+  }
+}
+
+std::string Module::Annotated() const {
+  std::string text;
+  size_t done = 0;
+  for (const Note& note : notes) {
+    text.append(code, done, note.offset - done);
+    text += "  // " + absl::Utf8SafeCEscape(note.origin) + "\n";
+    done = note.offset;
+  }
+  return text.append(code, done);
+}
+
+void Module::Check(const Report& report) const {
+  if (report.broken == 0) return;
+  const Requirement& broken = requirements.at(report.broken - 1);
+  throw Error(broken.code,
+              broken.origin + ": " +
+                  fmt::format(fmt::runtime(broken.message), report.value));
+}
+
+// Lowers the op and drops the text, so that the two cannot disagree.
+void CheckLowers(const TpCall& call, const Target& target) {
+  const Row& row = RowOf(*call.op);
+  Builder builder;
+  builder.Begin(call.op->name);
+  Node node = {builder, target, {}, call.attrs, TypeFrom(*call.results[0])};
+  for (const TpTensor* input : std::span(call.inputs, call.num_inputs)) {
+    node.inputs.push_back(input != nullptr ? builder.Argument(TypeFrom(*input))
+                                           : Value());
+  }
+  const DLDataType dtype = node.has(0) ? node[0].dtype : node.result.dtype;
+  if (!Is(dtype, row.accepts)) {
+    throw Error(TP_DECLINED, fmt::format("it has no lowering for {}",
+                                         api->dtype_name(dtype)));
+  }
+  Apply(row, std::move(node));
+}
+
+Module Lower(const TpProgram& program, const Target& target) {
+  Builder builder;
+  Values values(program.num_values);
+  for (size_t i = 0; i < values.size(); ++i) {
+    const TpValue& value = *program.values[i];
+    if (i < program.num_args) {
+      values[i] = builder.Argument(TypeFrom(value));
+    } else if (value.literal != nullptr) {
+      values[i] = Literal(builder, value.dtype, value.literal);
+    }
+  }
+  const auto gather = [&](const int32_t* indices, size_t count) {
+    Values found;
+    for (const int32_t i : std::span(indices, count)) {
+      found.push_back(i != TP_NO_VALUE ? values[i] : Value());
+    }
+    return found;
+  };
+  for (const TpNode* node : std::span(program.nodes, program.num_nodes)) {
+    builder.Begin(node->origin);
+    values[node->result] =
+        Apply(RowOf(*node->op),
+              {builder, target, gather(node->inputs, node->num_inputs),
+               node->attrs, TypeFrom(*program.values[node->result])});
+  }
+  return std::move(builder).Finish(gather(program.results, program.num_results),
+                                   program.replaces);
+}
+
+std::string LowerAllReduce(const TpCall& call) {
+  const std::string_view how = call.attrs[0].string;
+  const char* op = how == "prod"  ? "multiply"
+                   : how == "max" ? "maximum"
+                   : how == "min" ? "minimum"
+                                  : "add";
+  const int64_t count = call.num_inputs;
+  const auto across = [&](const char* combiner, const Value& x) {
+    return Emit("all_reduce", {x}, x,
+                fmt::format("replica_groups = dense<[[{}]]> : tensor<1x{}xi64>",
+                            List(Axes(count)), count),
+                Combiner(combiner, x));
+  };
+  Builder builder;
+  const Value given = builder.Argument(TypeFrom(*call.inputs[0]));
+  const Value x = Widen(given);
+  Value y = across(op, x);
+  if (how == "mean") y = y / count;
+  // A backend's collectives pick by one comparison, which can lose a NaN.
+  if ((how == "max" || how == "min") && Is(x.dtype, kFloats)) {
+    y = Select(across("maximum", IsNan(x)), Like(y, NAN), y);
+  }
+  return std::move(builder).Finish({Convert(y, given.dtype)}).code;
+}
+
+}  // namespace tp::tpu

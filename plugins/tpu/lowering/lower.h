@@ -1,0 +1,64 @@
+// From our programs to StableHLO text.
+
+#ifndef PLUGINS_TPU_LOWERING_LOWER_H_
+#define PLUGINS_TPU_LOWERING_LOWER_H_
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "tensorplug/handles.hpp"
+
+namespace tp::tpu {
+
+// What the text is written for.
+struct Target {
+  Target(bool is_tpu, const char* precision);
+
+  bool is_tpu;
+  const char* precision;  // Of matrix products, as StableHLO names it.
+  std::vector<DLDataType> dtypes;
+};
+
+// What an op asks of the values of its inputs.
+struct Requirement {
+  TpCode code;
+  std::string message;  // With {} for the value at fault, if it shows that.
+  std::string origin;
+};
+
+// The last result of a program that has requirements.
+struct Report {
+  int64_t broken;  // The first that is, counting from 1; or 0.
+  int64_t value;
+};
+
+struct Module {
+  // Where in `code` the ops of a node begin.
+  struct Note {
+    size_t offset;
+    std::string origin;
+  };
+
+  // The code with its notes as comments.
+  std::string Annotated() const;
+  // Throws the error of the requirement that was broken, if one was.
+  void Check(const Report& report) const;
+
+  // Has none of the user's text, so moving a line does not recompile it.
+  std::string code;
+  std::vector<Note> notes;
+  std::vector<Requirement> requirements;
+};
+
+// Throws TP_DECLINED, with the reason, unless Lower takes this op.
+void CheckLowers(const TpCall& call, const Target& target);
+
+Module Lower(const TpProgram& program, const Target& target);
+
+// One replica's program for the call of the collective hook.
+std::string LowerAllReduce(const TpCall& call);
+
+}  // namespace tp::tpu
+
+#endif  // PLUGINS_TPU_LOWERING_LOWER_H_

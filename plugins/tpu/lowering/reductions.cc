@@ -1,0 +1,149 @@
+// Ops that combine the elements along an axis.
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include "plugins/tpu/lowering/rows.h"
+
+namespace tp::tpu {
+namespace {
+
+Value Along(std::string_view op, const Node& n) {
+  return Reduce(op, n[0], IntsOf(n.attrs[0]));
+}
+
+// Reduces pairs of a value and its index. NaN beats any number, and the lower
+// index breaks a tie, so the order of reduction does not matter.
+Value Search(std::string_view op, const Node& n) {
+  const bool flat = n.attrs[0].kind == TP_NONE;
+  const Value x = flat ? Reshape(n[0], {n[0].size()}) : n[0];
+  const int64_t axis = flat ? 0 : n.attrs[0].i;
+  const Value i = Iota(n.builder, {IndexDtype(x.shape[axis]), x.shape}, axis);
+  const std::string pick = n.builder.Region(
+      {x.dtype, i.dtype, x.dtype, i.dtype}, [&](const Values& v) -> Values {
+        Value better = op == "maximum" ? v[0] > v[2] : v[0] < v[2];
+        Value tied = v[0] == v[2];
+        if (Is(x.dtype, kFloats)) {
+          const Value nan = IsNan(v[0]);
+          const Value other_nan = IsNan(v[2]);
+          better = better | (nan & ~other_nan);
+          tied = tied | (nan & other_nan);
+        }
+        const Value wins = better | (tied & (v[1] < v[3]));
+        return {Select(wins, v[0], v[2]), Select(wins, v[1], v[3])};
+      });
+  Shape shape = x.shape;
+  shape.erase(shape.begin() + axis);
+  return n.builder.Emit("stablehlo.reduce",
+                        {x, i, Identity(op, x), Identity("minimum", i)},
+                        {{x.dtype, shape}, {i.dtype, shape}},
+                        Array("dimensions", {&axis, 1}), pick)[1];
+}
+
+// A window as long as the axis, which XLA turns into a tree of partial results.
+Value Accumulate(std::string_view op, const Node& n) {
+  const Value& x = n[0];
+  const Value start = Identity(op, x);
+  if (x.size() == 0) return BroadcastTo(start, n.result.shape);
+  const int64_t axis = n.attrs[0].i;
+  Shape window(x.rank(), 1);
+  window[axis] = x.shape[axis];
+  std::string padding;
+  for (int64_t i = 0; i < x.rank(); ++i) {
+    padding += fmt::format("{}[{}, 0]", i > 0 ? ", " : "",
+                           i == axis ? n.result.shape[i] - 1 : 0);
+  }
+  return Emit(
+      "reduce_window", {x, start}, {x.dtype, n.result.shape},
+      fmt::format("{}, padding = dense<[{}]> : tensor<{}x2xi64>",
+                  Array("window_dimensions", window), padding, x.rank()),
+      Combiner(op, x));
+}
+
+Value Matmul(const Node& n) {
+  // Bools are counted.
+  const DLDataType dtype = n[0].dtype == kBool ? kInt32 : n[0].dtype;
+  Value a = Convert(n[0], dtype);
+  Value b = Convert(n[1], dtype);
+  if (a.size() == 0) return Zeros(n.builder, n.result);
+  // Where only one side has a batch, its axes are just more rows or columns.
+  Shape batch;
+  if (a.rank() > 1 && b.rank() > 2) {
+    batch = Broadcast(Ints(a.shape).first(a.rank() - 2),
+                      Ints(b.shape).first(b.rank() - 2));
+    for (Value* side : {&a, &b}) {
+      Shape shape = batch;
+      shape.insert(shape.end(), side->shape.end() - 2, side->shape.end());
+      *side = BroadcastTo(*side, shape);
+    }
+  }
+  const bool half = Is(dtype, kFloats) && dtype.bits == 16;
+  return Emit(
+      "dot_general", {a, b}, {half ? kFloat32 : dtype, n.result.shape},
+      fmt::format("dot_dimension_numbers = #stablehlo.dot<"
+                  "lhs_batching_dimensions = [{0}], rhs_batching_dimensions = "
+                  "[{0}], lhs_contracting_dimensions = [{1}], "
+                  "rhs_contracting_dimensions = [{2}]>, precision_config = "
+                  "[#stablehlo<precision {3}>, #stablehlo<precision {3}>]",
+                  List(Axes(std::ssize(batch))), a.rank() - 1,
+                  std::max<int64_t>(b.rank() - 2, 0), n.target.precision));
+}
+
+// `kind` is StableHLO's, whose transforms work on the last axis and divide by
+// the length on the way back.
+Value Fourier(std::string_view kind, const Node& n) {
+  if (n[0].size() == 0) return Zeros(n.builder, n.result);
+  const int64_t length = n.attrs[0].i;
+  const int64_t axis = n.attrs[1].i;
+  const std::string_view norm = n.attrs[2].string;
+  Shape swap = Axes(n[0].rank());
+  std::swap(swap[axis], swap.back());
+  Value x = Transpose(n[0], swap);
+  Shape shape = x.shape;
+  const int64_t terms = kind == "IRFFT" ? length / 2 + 1 : length;
+  const Shape zeros(shape.size(), 0);
+  shape.back() = terms;
+  x = terms < x.shape.back() ? Slice(x, zeros, shape, Shape(shape.size(), 1))
+                             : Pad(x, zeros, zeros, shape);
+  shape.back() = n.result.shape[axis];
+  Value y = Emit("fft", {x}, {n.result.dtype, shape},
+                 fmt::format("fft_type = #stablehlo<fft_type {}>, {}", kind,
+                             Array("fft_length", {&length, 1})));
+  if (norm != "backward") {
+    const double factor = norm == "ortho" ? std::sqrt(length) : length;
+    y = y * (kind.starts_with('I') ? factor : 1 / factor);
+  }
+  return Transpose(y, swap);
+}
+
+constexpr Row Summing(std::string_view op, Value (*lower)(const Node&)) {
+  return {.op = op, .accepts = kArithmetic, .lower = lower, .widens = true};
+}
+
+constexpr Row kRows[] = {
+    Summing("sum", [](const Node& n) { return Along("add", n); }),
+    Summing("prod", [](const Node& n) { return Along("multiply", n); }),
+    Summing("cumulative_sum",
+            [](const Node& n) { return Accumulate("add", n); }),
+    Summing("cumulative_prod",
+            [](const Node& n) { return Accumulate("multiply", n); }),
+    {"max", kOrdered, [](const Node& n) { return Along("maximum", n); }},
+    {"min", kOrdered, [](const Node& n) { return Along("minimum", n); }},
+    {"argmax", kOrdered, [](const Node& n) { return Search("maximum", n); }},
+    {"argmin", kOrdered, [](const Node& n) { return Search("minimum", n); }},
+    {"matmul", kArithmetic, Matmul},
+    {"fft.fft", kComplexes, [](const Node& n) { return Fourier("FFT", n); }},
+    {"fft.ifft", kComplexes, [](const Node& n) { return Fourier("IFFT", n); }},
+    {"fft.rfft", kFloats, [](const Node& n) { return Fourier("RFFT", n); }},
+    {"fft.irfft", kComplexes,
+     [](const Node& n) { return Fourier("IRFFT", n); }},
+};
+
+}  // namespace
+
+std::span<const Row> ReductionRows() { return kRows; }
+
+}  // namespace tp::tpu

@@ -1,0 +1,296 @@
+#include "plugins/tpu/lowering/stablehlo.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+#include <limits>
+#include <numeric>
+#include <utility>
+
+#include "plugins/tpu/dtypes.h"
+
+namespace tp::tpu {
+namespace {
+
+int KindOf(DLDataType dtype) {
+  switch (dtype.code) {
+    case kDLBool:
+      return kBools;
+    case kDLInt:
+      return kSigned;
+    case kDLUInt:
+      return kUnsigned;
+    case kDLFloat:
+    case kDLBfloat:
+      return kFloats;
+    case kDLComplex:
+      return kComplexes;
+    default:
+      return kFloat8s;
+  }
+}
+
+template <typename T>
+T Read(const void* element, size_t bytes = sizeof(T)) {
+  T value{};
+  std::memcpy(&value, element, bytes);
+  return value;
+}
+
+// Readable where that is exact, and otherwise the bytes.
+std::string LiteralText(DLDataType dtype, const void* element) {
+  const size_t bytes = dtype.bits / 8;
+  if (dtype == kBool) return Read<uint8_t>(element) != 0 ? "true" : "false";
+  if (Is(dtype, kIntegers)) {
+    const auto bits = Read<uint64_t>(element, bytes);
+    if (Is(dtype, kUnsigned)) return std::to_string(bits);
+    const int spare = 64 - dtype.bits;
+    return std::to_string(static_cast<int64_t>(bits << spare) >> spare);
+  }
+  if (dtype == kFloat32 && std::isfinite(Read<float>(element))) {
+    return fmt::format("{:.8e}", Read<float>(element));
+  }
+  if (dtype == kFloat64 && std::isfinite(Read<double>(element))) {
+    return fmt::format("{:.16e}", Read<double>(element));
+  }
+  std::string text = "\"0x";
+  for (size_t i = 0; i < bytes; ++i) {
+    text += fmt::format("{:02X}", static_cast<const uint8_t*>(element)[i]);
+  }
+  return text + '"';
+}
+
+Value Together(std::string_view op, const Values& inputs, DLDataType dtype,
+               std::string_view attrs = "") {
+  Shape shape;
+  for (const Value& input : inputs) shape = Broadcast(shape, input.shape);
+  Values full;
+  for (const Value& input : inputs) full.push_back(BroadcastTo(input, shape));
+  return Emit(op, full, {dtype, shape}, attrs);
+}
+
+}  // namespace
+
+bool Is(DLDataType dtype, Kinds kinds) { return (KindOf(dtype) & kinds) != 0; }
+
+DLDataType PartOf(DLDataType dtype) {
+  if (!Is(dtype, kComplexes)) return dtype;
+  return dtype.bits == 128 ? kFloat64 : kFloat32;
+}
+
+DLDataType IndexDtype(int64_t length) {
+  return length <= std::numeric_limits<int32_t>::max() ? kInt32 : kInt64;
+}
+
+Shape Axes(int64_t count, int64_t first) {
+  Shape axes(count);
+  std::iota(axes.begin(), axes.end(), first);
+  return axes;
+}
+
+std::string Array(std::string_view name, Ints values) {
+  return fmt::format("{} = array<i64{}{}>", name, values.empty() ? "" : ": ",
+                     List(values));
+}
+
+Value Emit(std::string_view op, const Values& inputs, Type result,
+           std::string_view attrs, std::string_view region) {
+  const bool has_dialect = op.find('.') != std::string_view::npos;
+  return inputs[0].builder->Emit(
+      fmt::format("{}{}", has_dialect ? "" : "stablehlo.", op), inputs,
+      {std::move(result)}, attrs, region)[0];
+}
+
+Value Literal(Builder& builder, DLDataType dtype, const void* element) {
+  const std::string value =
+      fmt::format("value = dense<{}> : tensor<{}>", LiteralText(dtype, element),
+                  Describe(dtype).mlir);
+  return builder.Emit("stablehlo.constant", {}, {{dtype}}, value)[0];
+}
+
+Value Integer(Builder& builder, DLDataType dtype, int64_t value) {
+  if (Is(dtype, kBits)) return Literal(builder, dtype, &value);
+  return Float(builder, dtype, static_cast<double>(value));
+}
+
+Value Float(Builder& builder, DLDataType dtype, double value) {
+  const auto single = static_cast<float>(value);
+  return Convert(PartOf(dtype) == kFloat64
+                     ? Literal(builder, kFloat64, &value)
+                     : Literal(builder, kFloat32, &single),
+                 dtype);
+}
+
+Value Zeros(Builder& builder, const Type& type) {
+  return BroadcastTo(Integer(builder, type.dtype, 0), type.shape);
+}
+
+Value Iota(Builder& builder, Type type, int64_t axis) {
+  return builder.Emit("stablehlo.iota", {}, {std::move(type)},
+                      fmt::format("iota_dimension = {} : i64", axis))[0];
+}
+
+Shape Broadcast(Ints a, Ints b) {
+  if (a.size() < b.size()) std::swap(a, b);
+  Shape shape(a.begin(), a.end());
+  std::transform(b.rbegin(), b.rend(), shape.rbegin(), shape.rbegin(),
+                 [](int64_t x, int64_t y) { return x == 1 ? y : x; });
+  return shape;
+}
+
+Value BroadcastTo(const Value& x, Shape shape) {
+  if (x.shape == shape) return x;
+  const Shape axes = Axes(x.rank(), std::ssize(shape) - x.rank());
+  return Emit("broadcast_in_dim", {x}, {x.dtype, std::move(shape)},
+              Array("broadcast_dimensions", axes));
+}
+
+Value Reshape(const Value& x, Shape shape) {
+  if (x.shape == shape) return x;
+  return Emit("reshape", {x}, {x.dtype, std::move(shape)});
+}
+
+Value Transpose(const Value& x, Ints axes) {
+  if (std::ranges::is_sorted(axes)) return x;
+  Shape shape;
+  for (const int64_t axis : axes) shape.push_back(x.shape[axis]);
+  return Emit("transpose", {x}, {x.dtype, shape}, Array("permutation", axes));
+}
+
+Value Reverse(const Value& x, Ints axes) {
+  return axes.empty() ? x : Emit("reverse", {x}, x, Array("dimensions", axes));
+}
+
+Value Slice(const Value& x, Ints start, Shape shape, Ints step) {
+  if (x.shape == shape) return x;
+  Shape limit;
+  for (size_t i = 0; i < shape.size(); ++i) {
+    limit.push_back(start[i] + (shape[i] - 1) * step[i] + 1);
+  }
+  return Emit("slice", {x}, {x.dtype, std::move(shape)},
+              Array("start_indices", start) + ", " +
+                  Array("limit_indices", limit) + ", " +
+                  Array("strides", step));
+}
+
+Value Pad(const Value& x, Ints before, Ints between, Shape shape) {
+  if (x.shape == shape) return x;
+  Shape after;
+  for (size_t i = 0; i < shape.size(); ++i) {
+    after.push_back(shape[i] - before[i] - x.shape[i] -
+                    (x.shape[i] - 1) * between[i]);
+  }
+  return Emit("pad", {x, Like(x, 0)}, {x.dtype, std::move(shape)},
+              Array("edge_padding_low", before) + ", " +
+                  Array("edge_padding_high", after) + ", " +
+                  Array("interior_padding", between));
+}
+
+Value Concat(const Values& parts, int64_t axis) {
+  Type type = parts[0];
+  type.shape[axis] = 0;
+  for (const Value& part : parts) type.shape[axis] += part.shape[axis];
+  return Emit("concatenate", parts, type,
+              fmt::format("dimension = {} : i64", axis));
+}
+
+Value Gather(const Value& x, const Value& indices, int64_t axis) {
+  Shape sizes = x.shape;
+  sizes[axis] = 1;
+  Shape shape = x.shape;
+  shape.insert(shape.erase(shape.begin() + axis), indices.shape.begin(),
+               indices.shape.end());
+  Shape others = Axes(std::ssize(shape));
+  others.erase(others.begin() + axis, others.begin() + axis + indices.rank());
+  return Emit(
+      "gather", {x, indices}, {x.dtype, shape},
+      fmt::format("dimension_numbers = #stablehlo.gather<offset_dims = "
+                  "[{0}], collapsed_slice_dims = [{1}], start_index_map "
+                  "= [{1}], index_vector_dim = {2}>, {3}",
+                  List(others), axis, indices.rank(),
+                  Array("slice_sizes", sizes)));
+}
+
+Value Map(std::string_view op, const Value& x) { return Emit(op, {x}, x); }
+
+Value Map(std::string_view op, const Value& a, const Value& b) {
+  if (a.dtype == kBool && (op == "add" || op == "maximum")) op = "or";
+  if (a.dtype == kBool && (op == "multiply" || op == "minimum")) op = "and";
+  return Together(op, {a, b}, a.dtype);
+}
+
+Value Compare(std::string_view direction, const Value& a, const Value& b) {
+  return Together(
+      "compare", {a, b}, kBool,
+      fmt::format("comparison_direction = #stablehlo<comparison_direction {}>",
+                  direction));
+}
+
+Value Select(const Value& condition, const Value& a, const Value& b) {
+  return Together("select", {condition, a, b}, a.dtype);
+}
+
+Value Convert(const Value& x, DLDataType dtype) {
+  if (x.dtype == dtype) return x;
+  if (dtype == kBool) return Widen(x) != 0;
+  if (Is(x.dtype, kComplexes) && !Is(dtype, kComplexes)) {
+    return Convert(Real(x), dtype);
+  }
+  const Value from = Is(x.dtype, kComplexes) || !Is(dtype, kComplexes)
+                         ? x
+                         : Convert(x, PartOf(dtype));
+  return Emit("convert", {from}, {dtype, x.shape});
+}
+
+Value Widen(const Value& x) {
+  const bool narrow = x.dtype.bits < 32 && !Is(x.dtype, kBits);
+  return narrow ? Convert(x, kFloat32) : x;
+}
+
+Value Real(const Value& x) {
+  return Emit("real", {x}, {PartOf(x.dtype), x.shape});
+}
+
+Value Imag(const Value& x) {
+  return Emit("imag", {x}, {PartOf(x.dtype), x.shape});
+}
+
+Value Complex(const Value& real, const Value& imag) {
+  const auto bits = static_cast<uint8_t>(2 * real.dtype.bits);
+  return Together("complex", {real, imag}, {kDLComplex, bits, 1});
+}
+
+Value IsNan(const Value& x) { return Compare("NE", x, x); }
+
+std::string Combiner(std::string_view op, const Value& like) {
+  return like.builder->Region(
+      {like.dtype, like.dtype},
+      [&](const Values& v) -> Values { return {Map(op, v[0], v[1])}; });
+}
+
+Value Identity(std::string_view op, const Value& like) {
+  if (op == "add") return Like(like, 0);
+  if (op == "multiply") return Like(like, 1);
+  const bool least = op == "maximum";
+  if (Is(like.dtype, kFloats)) {
+    return Like(like, least ? -HUGE_VAL : HUGE_VAL);
+  }
+  const uint64_t bottom =
+      Is(like.dtype, kSigned) ? uint64_t{1} << (like.dtype.bits - 1) : 0;
+  return Like(like, least ? bottom : ~bottom);
+}
+
+Value Reduce(std::string_view op, const Value& x, Ints axes) {
+  if (axes.empty()) return x;
+  Shape shape;
+  for (int64_t axis = 0; axis < x.rank(); ++axis) {
+    if (std::ranges::count(axes, axis) == 0) shape.push_back(x.shape[axis]);
+  }
+  const Value start = Identity(op, x);
+  return Emit("reduce", {x, start}, {x.dtype, shape}, Array("dimensions", axes),
+              Combiner(op, x));
+}
+
+}  // namespace tp::tpu

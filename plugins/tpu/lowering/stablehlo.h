@@ -1,0 +1,130 @@
+// StableHLO's ops as functions on values. Elementwise ones broadcast as NumPy
+// does, and take a number for a scalar of the other operand's dtype. An op that
+// would change nothing is left out.
+
+#ifndef PLUGINS_TPU_LOWERING_STABLEHLO_H_
+#define PLUGINS_TPU_LOWERING_STABLEHLO_H_
+
+#include <concepts>
+#include <string>
+#include <string_view>
+
+#include "plugins/tpu/lowering/builder.h"
+
+namespace tp::tpu {
+
+inline constexpr DLDataType kBool = kDtypeOf<bool>;
+inline constexpr DLDataType kInt32 = kDtypeOf<int32_t>;
+inline constexpr DLDataType kInt64 = kDtypeOf<int64_t>;
+inline constexpr DLDataType kFloat32 = kDtypeOf<float>;
+inline constexpr DLDataType kFloat64 = kDtypeOf<double>;
+
+// Families of dtypes, as bits.
+enum Kinds {
+  kBools = 1,
+  kSigned = 2,
+  kUnsigned = 4,
+  kFloats = 8,
+  kComplexes = 16,
+  kFloat8s = 32,
+  kIntegers = kSigned | kUnsigned,
+  kBits = kBools | kIntegers,
+  kReals = kIntegers | kFloats,
+  kInexact = kFloats | kComplexes,
+  kNumbers = kReals | kComplexes,
+  kOrdered = kBools | kReals,
+  kArithmetic = kBools | kNumbers,
+  kAnyDtype = kArithmetic | kFloat8s,
+};
+
+bool Is(DLDataType dtype, Kinds kinds);
+// The dtype of a complex number's parts; any other as it is.
+DLDataType PartOf(DLDataType dtype);
+// For positions up to `length`. A TPU's own integers have 32 bits.
+DLDataType IndexDtype(int64_t length);
+
+// 0 to count - 1, from `first` on.
+Shape Axes(int64_t count, int64_t first = 0);
+// "name = array<i64: 1, 2>".
+std::string Array(std::string_view name, Ints values);
+
+// Any op with one result. Its dialect is stablehlo unless `op` names one.
+Value Emit(std::string_view op, const Values& inputs, Type result,
+           std::string_view attrs = "", std::string_view region = "");
+
+// ----- Constants.
+
+Value Literal(Builder& builder, DLDataType dtype, const void* element);
+Value Integer(Builder& builder, DLDataType dtype, int64_t value);
+Value Float(Builder& builder, DLDataType dtype, double value);
+Value Zeros(Builder& builder, const Type& type);
+Value Iota(Builder& builder, Type type, int64_t axis);
+
+inline const Value& Like(const Value&, const Value& value) { return value; }
+Value Like(const Value& x, std::integral auto value) {
+  return Integer(*x.builder, x.dtype, value);
+}
+inline Value Like(const Value& x, double value) {
+  return Float(*x.builder, x.dtype, value);
+}
+
+// ----- Shapes.
+
+Shape Broadcast(Ints a, Ints b);
+Value BroadcastTo(const Value& x, Shape shape);
+Value Reshape(const Value& x, Shape shape);
+Value Transpose(const Value& x, Ints axes);
+Value Reverse(const Value& x, Ints axes);
+Value Slice(const Value& x, Ints start, Shape shape, Ints step);
+// With zeros: before each axis, between its elements, and after it to `shape`.
+Value Pad(const Value& x, Ints before, Ints between, Shape shape);
+Value Concat(const Values& parts, int64_t axis);
+// The slices of x at `indices`, which are clamped to the axis.
+Value Gather(const Value& x, const Value& indices, int64_t axis);
+
+// ----- Elements.
+
+Value Map(std::string_view op, const Value& x);
+Value Map(std::string_view op, const Value& a, const Value& b);
+Value Compare(std::string_view direction, const Value& a, const Value& b);
+Value Select(const Value& condition, const Value& a, const Value& b);
+Value Convert(const Value& x, DLDataType dtype);  // As astype.
+// Floats of fewer than 32 bits as float32.
+Value Widen(const Value& x);
+Value Real(const Value& x);
+Value Imag(const Value& x);
+Value Complex(const Value& real, const Value& imag);
+Value IsNan(const Value& x);
+
+#define TP_VALUE_OPERATOR(symbol, function, name)        \
+  Value operator symbol(const Value& a, const auto& b) { \
+    return function(name, a, Like(a, b));                \
+  }
+TP_VALUE_OPERATOR(+, Map, "add")
+TP_VALUE_OPERATOR(-, Map, "subtract")
+TP_VALUE_OPERATOR(*, Map, "multiply")
+TP_VALUE_OPERATOR(/, Map, "divide")
+TP_VALUE_OPERATOR(&, Map, "and")
+TP_VALUE_OPERATOR(|, Map, "or")
+TP_VALUE_OPERATOR(^, Map, "xor")
+TP_VALUE_OPERATOR(<, Compare, "LT")
+TP_VALUE_OPERATOR(<=, Compare, "LE")
+TP_VALUE_OPERATOR(>, Compare, "GT")
+TP_VALUE_OPERATOR(>=, Compare, "GE")
+TP_VALUE_OPERATOR(==, Compare, "EQ")
+TP_VALUE_OPERATOR(!=, Compare, "NE")
+#undef TP_VALUE_OPERATOR
+inline Value operator-(const Value& x) { return Map("negate", x); }
+inline Value operator~(const Value& x) { return Map("not", x); }
+
+// ----- Reductions, by "add", "multiply", "maximum" or "minimum".
+
+// The region that applies `op` to two scalars.
+std::string Combiner(std::string_view op, const Value& like);
+// The scalar that `op` may start from.
+Value Identity(std::string_view op, const Value& like);
+Value Reduce(std::string_view op, const Value& x, Ints axes);
+
+}  // namespace tp::tpu
+
+#endif  // PLUGINS_TPU_LOWERING_STABLEHLO_H_

@@ -1,0 +1,34 @@
+// What the options of a spec mean.
+
+#ifndef PLUGINS_TPU_OPTIONS_H_
+#define PLUGINS_TPU_OPTIONS_H_
+
+#include <map>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "plugins/tpu/pjrt_api.h"
+
+namespace tp::tpu {
+
+// In lower case, and without spaces.
+std::string Normalized(std::string_view text);
+
+// StableHLO's name for a `precision` option, which may be null.
+const char* ParsePrecision(const char* option);
+
+using ClientOptions = std::map<std::string, std::string>;
+
+// Reads "name=value, name=value", or null.
+ClientOptions ParseClientOptions(const char* option);
+
+// Types each value by its look. The result points into `options`.
+std::vector<pjrt::NamedValue> NamedValues(const ClientOptions& options);
+
+// `owner` names what has `count` devices.
+void CheckOrdinal(int32_t ordinal, size_t count, std::string_view owner);
+
+}  // namespace tp::tpu
+
+#endif  // PLUGINS_TPU_OPTIONS_H_

@@ -1,0 +1,46 @@
+// The `pjrt` kind: the devices of any PJRT library.
+
+#include "plugins/tpu/device.h"
+#include "tensorplug/plugin.hpp"
+
+namespace tp::tpu {
+namespace {
+
+enum { kLibrary, kClientOptions, kPrecision };
+constexpr const char* kOptions[] = {"library", "options", "precision", nullptr};
+
+TpError* NeedsLibrary() {
+  return api->error(TP_INVALID_ARGUMENT,
+                    "name a PJRT library, as in pjrt(library=\"/path/to.so\")");
+}
+
+TpError* Open(TpDevice* device) {
+  const char* path = device->options[kLibrary];
+  if (path == nullptr || *path == '\0') return NeedsLibrary();
+  return Guard([&] {
+    const char* precision = ParsePrecision(device->options[kPrecision]);
+    const ClientOptions options =
+        ParseClientOptions(device->options[kClientOptions]);
+    ChipDevice::Open(*device, Client::Of(Library::Load(path), options),
+                     precision);
+  });
+}
+
+constexpr TpPlugin kPlugin = {
+    .struct_size = sizeof(TpPlugin),
+    .abi_version = TP_ABI_VERSION,
+    .kind = "pjrt",
+    .flags = TP_DEVICE_THREAD_SAFE,
+    .options = kOptions,
+    .count_devices = [](int32_t*) { return NeedsLibrary(); },
+    .open = Open,
+    .options_add_devices = true};
+
+}  // namespace
+}  // namespace tp::tpu
+
+TpError* tp_plugin_entry(const TpRuntime* runtime, const TpPlugin** plugin) {
+  tp::api = runtime;
+  *plugin = &tp::tpu::kPlugin;
+  return nullptr;
+}

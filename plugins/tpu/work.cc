@@ -1,0 +1,73 @@
+#include "plugins/tpu/work.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace tp::tpu {
+
+Work::Work(Owned<pjrt::Event> done)
+    : library_(*done.get_deleter().library), done_(std::move(done)) {}
+
+Work::Work(Owned<pjrt::Buffer> report, std::shared_ptr<const Module> module)
+    : library_(*report.get_deleter().library),
+      report_buffer_(std::move(report)),
+      module_(std::move(module)) {
+  const auto read =
+      library_.Call(pjrt::Buffer_ToHostBuffer{.src = report_buffer_.get(),
+                                              .dst = &report_,
+                                              .dst_size = sizeof report_});
+  done_ = library_.Own(read.event);
+}
+
+bool Work::IsDone() const {
+  return library_.Call(pjrt::Event_IsReady{done_.get()}).is_ready;
+}
+
+const std::optional<Error>& Work::Outcome() {
+  std::call_once(awaited_, [&] {
+    try {
+      library_.Await(done_);
+      if (module_ != nullptr) module_->Check(report_);
+    } catch (const Error& error) {
+      failure_ = error;
+    }
+  });
+  return failure_;
+}
+
+void Doubts::Inherit(const Doubts& other) {
+  for (const std::shared_ptr<Work>& work : other.works_) {
+    if (failed_) return;
+    if (std::ranges::find(works_, work) != works_.end()) continue;
+    const bool done = work->IsDone();
+    failed_ = done && work->Outcome();
+    if (!done || failed_) works_.push_back(work);
+  }
+}
+
+void Doubts::Resolve() const {
+  for (const std::shared_ptr<Work>& work : works_) {
+    if (const auto& failure = work->Outcome()) throw Error(*failure);
+  }
+}
+
+void Backlog::Add(std::shared_ptr<Work> work) {
+  const std::lock_guard lock(mutex_);
+  works_.push_back(std::move(work));
+  DropFinished();
+}
+
+void Backlog::Drain() {
+  std::unique_lock lock(mutex_);
+  const std::deque<std::shared_ptr<Work>> earlier = works_;
+  lock.unlock();
+  for (const std::shared_ptr<Work>& work : earlier) work->Outcome();
+  lock.lock();
+  DropFinished();
+}
+
+void Backlog::DropFinished() {
+  while (!works_.empty() && works_.front()->IsDone()) works_.pop_front();
+}
+
+}  // namespace tp::tpu
