@@ -1,9 +1,10 @@
-"""Finds the plugins that are installed as Python packages.
+"""Finds the plugins, and the TPU plugin's library, that are installed as Python packages.
 
 An entry point of the group `tensorplug.plugins` is named for a kind, and its value
 is a package whose folder holds tensorplug_KIND.so.
 """
 
+import os
 import warnings
 from importlib.metadata import EntryPoint, entry_points
 from importlib.util import find_spec
@@ -37,8 +38,16 @@ def folders() -> list[Path]:
     return found
 
 
+def announce_libtpu() -> None:
+    """Sets TPU_LIBRARY_PATH as importing the libtpu wheel would, without running its code."""
+    spec = find_spec("libtpu")
+    if spec and spec.origin and not os.environ.get("TPU_LIBRARY_PATH"):
+        os.environ["TPU_LIBRARY_PATH"] = str(Path(spec.origin).with_name("libtpu.so"))
+
+
 def register_folders() -> None:
-    """Lets the runtime search the plugins' folders."""
+    """Lets the runtime search the plugins' folders, and the TPU plugin find its library."""
+    announce_libtpu()
     for folder in folders():
         if folder not in _registered:
             _core.add_plugin_dir(folder)

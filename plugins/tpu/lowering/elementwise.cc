@@ -104,8 +104,8 @@ Division Divide(const Node& n) {
   return (Is(n[0].dtype, kFloats) ? DivideFloats : DivideIntegers)(n[0], n[1]);
 }
 
-// XLA's power of integers reads only the low bits of the exponent. Modulo 2^k,
-// a power of an even number is 0 from the kth on, so those bits will not do.
+// XLA's power of integers reads only the low bits of the exponent, which goes
+// wrong once the result wraps.
 Value Pow(const Node& n) {
   if (!Is(n[0].dtype, kIntegers)) return Map("power", n[0], n[1]);
   if (Is(n[1].dtype, kSigned)) {
