@@ -9,9 +9,13 @@
 #include <absl/strings/ascii.h>
 #include <absl/strings/match.h>
 
+#include <algorithm>
 #include <bit>
+#include <string>
+#include <string_view>
+#include <vector>
 
-#include "core/ops/expr.h"
+#include "core/ops/backward.h"
 #include "core/ops/rules.h"
 
 namespace tensorplug {
@@ -172,6 +176,47 @@ Expr Alone(const Scope& s) {
   return s.call.device->composite() ? Declined() : s.Fresh(s.input(0));
 }
 
+Attr Level(const Scope& s) { return s.call.attrs.back(); }
+
+// The cotangent of a reduction's input, given on every member that of the whole
+// result. For a mean, it is divided already.
+Expr Unreduce(const Backward& b, const Expr& total, const Attr& op) {
+  const auto reduce = [&](const Expr& x, const Attr& how) {
+    return b.Run<"all_reduce">({x}, {how, Level(b)});
+  };
+  const std::string_view name = op.string;
+  if (name == "sum" || name == "mean") return total;
+  const Expr x = b.own();
+  if (name != "prod") {
+    const Expr chosen = b.Cast(x == reduce(x, op), x.dtype());
+    return total * (chosen / reduce(chosen, "sum"));
+  }
+  // The product of the others, without dividing by a zero. Another's zero stays
+  // a factor, so that second derivatives hold too.
+  const Expr zero = x == 0;
+  const Expr factor = b.Where(zero, 1, x);
+  const Expr zeros = b.Cast(zero, kInt64);
+  const Expr other_zeros = reduce(zeros, "sum") - zeros;
+  const Expr vanishing = b.Where(zero, x, 0);
+  const Expr rest = b.Where(
+      other_zeros == 0, 1,
+      b.Where(other_zeros == 1, reduce(vanishing, "sum") - vanishing, 0));
+  return total * b.Conj(reduce(factor, op) / factor * rest);
+}
+
+// Applies a transpose, with the call's attributes, to the cotangent.
+template <OpName Name>
+Expr Transposed(const Backward& b) {
+  const Op& op = BuiltIn<Name>();
+  std::vector<Expr> inputs = {b.cotangent()};
+  if (op.signature.inputs.size() == 2) inputs.push_back(b.ZerosLike(b.own()));
+  return b.RunAll(op, inputs, b.call.attrs)[0];
+}
+
+// The second input of a `_like` op only has a shape.
+template <OpName Name>
+constexpr Derivative kTranspose = {Transposed<Name>, kReadsNothing, 0b10};
+
 constexpr auto kSummable = static_cast<Category>(kOrdered | kComplexes);
 
 constexpr Row kRows[] = {
@@ -182,6 +227,16 @@ constexpr Row kRows[] = {
      .dtype = ReductionDtype<0>,
      .shape = SharedShape,
      .decompose = Alone,
+     .derivative = {[](const Backward& b) {
+                      const bool mean =
+                          std::string_view(b.attr(0).string) == "mean";
+                      return Unreduce(b,
+                                      b.Run<"all_reduce">(
+                                          {b.cotangent()},
+                                          {mean ? "mean" : "sum", Level(b)}),
+                                      b.attr(0));
+                    },
+                    kReadsOwnInput},
      .flags = TP_OP_COLLECTIVE},
     {.signature = "all_gather(x, /, axis: int = 0, *, level: int = None)",
      .doc = "Gives every component all the parts, joined along an axis.",
@@ -191,6 +246,7 @@ constexpr Row kRows[] = {
            return Concat(call, 0);
          },
      .decompose = Alone,
+     .derivative = kTranspose<"reduce_scatter_like">,
      .flags = TP_OP_COLLECTIVE},
     {.signature = "reduce_scatter(x, /, axis: int = 0, op: str = 'sum', *, "
                   "level: int = None)",
@@ -199,6 +255,16 @@ constexpr Row kRows[] = {
      .dtype = ReductionDtype<1>,
      .shape = ScatteredShape,
      .decompose = Alone,
+     .derivative = {[](const Backward& b) {
+                      const Expr whole = b.Run<"all_gather">(
+                          {b.cotangent()}, {b.attr(0), Level(b)});
+                      if (std::string_view(b.attr(1).string) != "mean")
+                        return Unreduce(b, whole, b.attr(1));
+                      const Expr one = b.Run<"ones">({}, {Ints(), kFloat32});
+                      return whole /
+                             b.Run<"all_reduce">({one}, {"sum", Level(b)});
+                    },
+                    kReadsOwnInput},
      .flags = TP_OP_COLLECTIVE},
     {.signature = "all_to_all(x, /, split_axis: int = 0, concat_axis: int = 0, "
                   "*, level: int = None)",
@@ -210,6 +276,7 @@ constexpr Row kRows[] = {
            return Concat(call, 1);
          },
      .decompose = Alone,
+     .derivative = kTranspose<"all_to_all_like">,
      .flags = TP_OP_COLLECTIVE},
     {.signature = "broadcast_from(x, /, root: int = 0, *, level: int = None)",
      .doc = "Gives every component the part of component root.",
@@ -219,6 +286,7 @@ constexpr Row kRows[] = {
            return CanonicalRoot(call);
          },
      .decompose = Alone,
+     .derivative = kTranspose<"reduce_to_like">,
      .flags = TP_OP_COLLECTIVE},
     {.signature = "component_index(*, level: int = None)",
      .doc = "Gives every component its own index, as an int64.",
@@ -241,6 +309,7 @@ constexpr Row kRows[] = {
      .dtype = LikeFirst,
      .shape = LikeShape<1>,
      .decompose = Alone,
+     .derivative = kTranspose<"all_gather">,
      .flags = TP_OP_COLLECTIVE},
     {.signature = "all_to_all_like(x, like, /, split_axis: int, "
                   "concat_axis: int, *, level: int = None)",
@@ -249,6 +318,7 @@ constexpr Row kRows[] = {
      .dtype = LikeFirst,
      .shape = LikeShape<2>,
      .decompose = Alone,
+     .derivative = kTranspose<"all_to_all">,
      .flags = TP_OP_COLLECTIVE},
     {.signature = "reduce_to_like(x, like, /, root: int, *, level: int = None)",
      .doc = "The sum of the parts of x on component root, and elsewhere zeros "
@@ -257,6 +327,7 @@ constexpr Row kRows[] = {
      .dtype = LikeFirst,
      .shape = LikeShape<0>,
      .decompose = Alone,
+     .derivative = kTranspose<"broadcast_from">,
      .flags = TP_OP_COLLECTIVE},
 };
 

@@ -1,17 +1,37 @@
-// The kernels that combine the parts of a tensor.
+// The kernels that mix the parts of a tensor.
 
 #ifndef TENSORPLUG_PLUGINS_PARALLEL_COLLECTIVES_H_
 #define TENSORPLUG_PLUGINS_PARALLEL_COLLECTIVES_H_
 
-#include "plugins/parallel/components.h"
+#include "plugins/parallel/huddle.h"
 
 namespace tensorplug::parallel {
 
-// Combines the parts in order on component 0, and copies the result to the
-// others, so that all get the same bits on every run. Nested parallel devices
-// take part with all their components.
-void AllReduce(Components& components, const TpContext* context,
-               const TpCall* call);
+// A collective op on one device.
+class Collective {
+ public:
+  using Algorithm = void (*)(const Huddle&);
+  static Algorithm Find(const TpOp& op);  // Null for another's op.
+
+  // `network` is null unless the device spans processes.
+  Collective(Algorithm algorithm, Components& components, const Mesh& mesh,
+             Network* network)
+      : algorithm_(algorithm),
+        components_(components),
+        mesh_(mesh),
+        network_(network) {}
+
+  void Run(const TpContext* context, const TpCall* call) const;
+
+ private:
+  Parts Compute(const Scope& scope, const TpCall& call) const;
+  void Meet(Huddle& huddle) const;
+
+  const Algorithm algorithm_;
+  Components& components_;
+  const Mesh& mesh_;
+  Network* const network_;
+};
 
 }  // namespace tensorplug::parallel
 

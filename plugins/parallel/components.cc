@@ -1,53 +1,121 @@
 #include "plugins/parallel/components.h"
 
 #include <algorithm>
+#include <atomic>
+#include <charconv>
+#include <cmath>
 #include <exception>
+#include <forward_list>
 #include <string>
+#include <string_view>
 
 namespace tensorplug::parallel {
 namespace {
 
-// Below this many elements, read and written, an op takes a few microseconds.
-constexpr int64_t kHandOffElements = 16384;
+double ParseTimeout(const char* option) {
+  if (option == nullptr) return 0;
+  const std::string_view text = option;
+  double seconds = 0;
+  const char* end = std::from_chars(text.begin(), text.end(), seconds).ptr;
+  if (end != text.end() || !std::isfinite(seconds) || seconds <= 0) {
+    throw tp::Error(TP_INVALID_ARGUMENT,
+                    "timeout must be a positive number of seconds, not `" +
+                        std::string(text) + "`");
+  }
+  return seconds;
+}
+
+bool MayStall(const TpDevice& device) {
+  return std::any_of(
+      device.components, device.components + device.num_components,
+      [](const TpDevice* component) {
+        const std::string_view kind = component->kind;
+        return kind == "parallel" ? MayStall(*component) : kind != "cpu";
+      });
+}
+
+// A call that can outlive the hook that it was given to. It has no slots.
+struct OwnedCall {
+  explicit OwnedCall(const TpCall& original)
+      : call(original),
+        inputs(original.inputs, original.inputs + original.num_inputs),
+        attrs(original.attrs, original.attrs + original.num_attrs),
+        results(original.num_results) {
+    for (TpAttr& attr : attrs) {
+      if (attr.kind == TP_STRING) {
+        attr.string = strings.emplace_front(attr.string).c_str();
+      } else if (attr.kind == TP_INTS) {
+        const tp::Ints list = tp::IntsOf(attr);
+        attr.ints.data = lists.emplace_front(list.begin(), list.end()).data();
+      }
+    }
+    call.inputs = tp::Lend(inputs).data;
+    call.attrs = attrs.data();
+    call.results = nullptr;
+  }
+
+  TpCall call;
+  std::vector<tp::Tensor> inputs;
+  std::vector<TpAttr> attrs;
+  std::forward_list<std::string> strings;
+  std::forward_list<std::vector<int64_t>> lists;
+  std::vector<Parts> results;
+};
 
 }  // namespace
 
-void Tuple::Fill(TpTensor* slot) && {
-  for (int32_t axis = 0; axis < slot->rank; ++axis) {
-    const int64_t dim = parts.front()->shape[axis];
-    const auto agrees = [&](const tp::Tensor& part) {
-      return part->shape[axis] == dim;
-    };
-    if (std::all_of(parts.begin(), parts.end(), agrees))
-      slot->shape[axis] = dim;
+Components::Components(TpDevice& device)
+    : device_(device),
+      timeout_(ParseTimeout(device.options[0])),
+      may_stall_(MayStall(device)),
+      cpus_(AvailableCpus()),
+      workers_(std::min<size_t>(device.num_components, cpus_) - 1) {
+  for (size_t i = 0; i < device.num_components; ++i) {
+    places_.emplace_back(device.components[i], device.first_component + i);
   }
-  slot->payload = new Tuple(std::move(*this));
 }
 
-Components::Components(const TpDevice& device)
-    : devices_(device.components, device.num_components),
-      cpus_(AvailableCpus()),
-      workers_(std::min<size_t>(size(), cpus_) - 1) {}
+int64_t Components::Work(const TpCall& call) const {
+  const auto elements = [&](const TpTensor* tensor) -> int64_t {
+    int64_t count = tp_num_elements(tensor);
+    if (count == TP_UNKNOWN_DIM && tensor->payload != nullptr) {
+      for (size_t i = 0; i < size(); ++i) {
+        const int64_t part = tp_num_elements(PartOf(tensor, i).get());
+        count = std::max(count, part == TP_UNKNOWN_DIM ? kHandOffWork : part);
+      }
+    }
+    return std::clamp<int64_t>(count, 0, INT32_MAX);
+  };
+  if (call.op != nullptr && (call.op->flags & TP_OP_VIEW) != 0) return 0;
+  int64_t work = 0;
+  for (const TpTensor* input : std::span(call.inputs, call.num_inputs)) {
+    if (input != nullptr) work += elements(input);
+  }
+  for (const TpTensor* slot : std::span(call.results, call.num_results)) {
+    work += elements(slot);
+  }
+  return work;
+}
 
-std::vector<tp::Tensor> Components::Map(const TpContext* context,
-                                        int64_t elements, const Step& step) {
-  const auto budget =
-      static_cast<size_t>(context->threads > 0 ? context->threads : cpus_);
-  const size_t lanes =
-      elements < kHandOffElements ? 1 : std::min(size(), budget);
-  const TpContext share = {.struct_size = sizeof share,
-                           .parent = context,
-                           .threads = static_cast<int32_t>(budget / lanes)};
+void Components::Spread(const Scope& scope, size_t count,
+                        const std::function<void(size_t, const Scope&)>& step) {
+  const int threads = scope.context->threads;
+  const auto budget = static_cast<size_t>(threads > 0 ? threads : cpus_);
+  const size_t lanes = std::min({count, size(), budget});
+  const TpContext context = {.struct_size = sizeof context,
+                             .parent = scope.context,
+                             .threads = static_cast<int32_t>(budget / lanes)};
+  const Scope share = {&context, scope.progress};
 
-  std::vector<tp::Tensor> parts(size());
-  std::vector<std::exception_ptr> failures(size());
+  std::vector<std::exception_ptr> failures(count);
   std::atomic<size_t> next = 0;
   const auto work = [&](size_t /*lane*/) {
-    for (size_t i = next++; i < size(); i = next++) {
+    for (size_t i = next++; i < count; i = next++) {
       try {
-        parts[i] = step(i, &share);
+        step(i, share);
       } catch (...) {
         failures[i] = std::current_exception();
+        next = count;
       }
     }
   };
@@ -56,17 +124,58 @@ std::vector<tp::Tensor> Components::Map(const TpContext* context,
   } else {
     workers_.Run(lanes, std::cref(work));
   }
+  for (const std::exception_ptr& failure : failures) {
+    if (failure) std::rethrow_exception(failure);
+  }
+}
 
-  for (size_t i = 0; i < size(); ++i) {
-    try {
-      if (failures[i]) std::rethrow_exception(failures[i]);
-    } catch (const tp::Error& error) {
-      throw tp::Error(error.code(), "component " + std::to_string(i) + " (" +
-                                        devices_[i]->name +
-                                        "): " + error.what());
+void Components::Attend(const TpContext* context, int64_t work,
+                        Watchdog::Job job, const TpOp* op) {
+  if (!NeedsWatching(context, work)) {
+    job({context});
+    return;
+  }
+  watchdog_.Run(context, timeout_, op,
+                [alive = tp::Device(&device_),
+                 job = std::move(job)](const Scope& scope) { job(scope); });
+}
+
+void Components::ExecuteWatched(const TpContext* context, const TpCall& call,
+                                int64_t work, Kernel kernel,
+                                std::span<Parts> results) {
+  const auto owned = std::make_shared<OwnedCall>(call);
+  Attend(
+      context, work,
+      [owned, kernel = std::move(kernel)](const Scope& scope) {
+        kernel(scope, owned->call, owned->results);
+      },
+      call.op);
+  std::ranges::move(owned->results, results.begin());
+}
+
+void Components::Wait(const TpContext* context, const TpTensor* tensor) {
+  Attend(context, 0, [this, held = tp::Tensor(tensor)](const Scope& scope) {
+    Map(scope, 0, [&](size_t i, const TpContext* share) {
+      tp::Check(tp::api->wait(share, places_[i].device,
+                              held ? PartOf(held.get(), i).get() : nullptr));
+    });
+  });
+}
+
+void Components::Fill(TpTensor* slot, Parts parts) const {
+  const bool all_here = device_.total_components == size();
+  for (int32_t axis = 0; axis < slot->rank; ++axis) {
+    if (slot->shape[axis] != TP_UNKNOWN_DIM) continue;
+    const int64_t dim = parts[0]->shape[axis];
+    const auto agrees = [&](const tp::Tensor& part) {
+      return part->shape[axis] == dim;
+    };
+    if (all_here ? std::all_of(parts.get(), parts.get() + size(), agrees)
+                 : (slot->varies & 1) == 0) {
+      slot->shape[axis] = dim;
     }
   }
-  return parts;
+  slot->payload = parts.release();
 }
 
 }  // namespace tensorplug::parallel

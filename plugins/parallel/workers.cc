@@ -4,58 +4,23 @@
 #include <sched.h>
 
 #include <algorithm>
-#include <chrono>
-#include <condition_variable>
 #include <memory>
-#include <mutex>
 #include <system_error>
 #include <thread>
 #include <vector>
 
+#include "plugins/parallel/wakeup.h"
+
 namespace tensorplug::parallel {
 namespace {
 
-// Waking a thread takes some 15 us, and a model's ops follow each other sooner
-// than this.
-constexpr std::chrono::microseconds kSpinTime(200);
-
-// How many forks lie between this process and the one that loaded the plugin.
 int generation = 0;
 [[maybe_unused]] const int fork_handler =
     pthread_atfork(nullptr, nullptr, [] { ++generation; });
 
-// Lets threads wait for a condition on atomics, spinning before they sleep.
-class Signal {
- public:
-  template <typename Condition>
-  void Await(Condition condition) {
-    const auto deadline = std::chrono::steady_clock::now() + kSpinTime;
-    while (!condition()) {
-      if (std::chrono::steady_clock::now() > deadline) {
-        std::unique_lock lock(mutex_);
-        ++sleepers_;
-        wake_.wait(lock, condition);
-        --sleepers_;
-        return;
-      }
-      std::this_thread::yield();
-    }
-  }
-
-  // Call after making the condition true.
-  void Notify() {
-    if (sleepers_ == 0) return;
-    const std::lock_guard lock(mutex_);
-    wake_.notify_all();
-  }
-
- private:
-  std::mutex mutex_;
-  std::condition_variable wake_;
-  std::atomic<int> sleepers_ = 0;
-};
-
 }  // namespace
+
+int ForkGeneration() { return generation; }
 
 int AvailableCpus() {
   cpu_set_t mask;
@@ -122,8 +87,8 @@ class Workers::Team {
   std::atomic<size_t> unfinished_ = 0;
   std::atomic<bool> busy_ = false;
   std::atomic<bool> stopping_ = false;
-  Signal posted_;
-  Signal finished_;
+  Wakeup posted_;
+  Wakeup finished_;
   std::vector<std::thread> threads_;
 };
 

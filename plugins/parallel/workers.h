@@ -7,6 +7,9 @@
 
 namespace tensorplug::parallel {
 
+// How many forks lie between this process and the one that loaded the plugin.
+int ForkGeneration();
+
 // The CPUs in this process's affinity mask.
 int AvailableCpus();
 

@@ -16,7 +16,10 @@ def _on_host(value: object) -> Tensor:
 
 
 def pack(parts: Sequence[object], /, *, device: Device | str) -> Tensor:
-    """Moves one part to each component of `device` and joins them into one tensor."""
+    """Moves one part to each component of `device` and joins them into one tensor.
+
+    On a device that spans processes, each gives the parts of its own components.
+    """
     if not isinstance(parts, (list, tuple)):
         raise TypeError(f"pack: expected a list or tuple of parts, got {type(parts).__name__}")
     return _core.pack([_on_host(part) for part in parts], device)
@@ -36,5 +39,11 @@ def shard(x: object, /, *, device: Device | str, axis: int = 0) -> Tensor:
 
 
 def unshard(x: Tensor, /, *, axis: int = 0) -> Tensor:
-    """Concatenates the parts of `x` along `axis`, on the first component."""
+    """Concatenates the parts of `x` along `axis`, on the first component in this process."""
     return _core.unshard(x, axis)
+
+
+def component_index(device: Device | str, /, *, level: int | None = None) -> Tensor:
+    """Gives each component of `device` its own index, on all levels of a mesh or on one."""
+    index: Tensor = _core.op("component_index")(level=level, device=device)
+    return index

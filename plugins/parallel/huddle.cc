@@ -1,0 +1,244 @@
+#include "plugins/parallel/huddle.h"
+
+#include <algorithm>
+#include <limits>
+#include <string>
+#include <utility>
+
+namespace tensorplug::parallel {
+namespace {
+
+using tp::Tensor;
+
+// Combines terms in the order given, on the device of the first. Halves are
+// combined in float32.
+class Accumulator {
+ public:
+  Accumulator(const TpContext* context, std::string_view reduction)
+      : context_(context), reduction_(reduction) {}
+
+  void Add(const Tensor& term) {
+    dtype_ = term->dtype;
+    if (!total) {
+      const bool half = dtype_ == tp::kFloat16 || dtype_ == tp::kBfloat16;
+      total = Cast(term, half ? tp::kDtypeOf<float> : dtype_);
+      return;
+    }
+    // The first term is still held by its owner, and so is not overwritten.
+    const TpTensor* inputs[] = {total.get(), term.get()};
+    Tensor next;
+    const TpCall call = {.struct_size = sizeof call,
+                         .op = Combiner(),
+                         .inputs = inputs,
+                         .num_inputs = 2,
+                         .results = next.out(),
+                         .num_results = 1,
+                         .donated = 1};
+    tp::Check(tp::api->run(context_, &call));
+    total = std::move(next);
+  }
+
+  // `count` is the number of terms in `total`.
+  Tensor Finish(size_t count) {
+    static const tp::Op divide("divide");
+    if (reduction_ == "mean") {
+      total = divide({total, static_cast<int64_t>(count)}, {}, {}, context_);
+    }
+    return Cast(total, dtype_);
+  }
+
+  Tensor total;
+
+ private:
+  const TpOp* Combiner() const {
+    static const tp::Op add("add");
+    static const tp::Op multiply("multiply");
+    static const tp::Op minimum("minimum");
+    static const tp::Op maximum("maximum");
+    return (reduction_ == "prod"  ? multiply
+            : reduction_ == "min" ? minimum
+            : reduction_ == "max" ? maximum
+                                  : add)
+        .get();
+  }
+
+  Tensor Cast(const Tensor& x, DLDataType dtype) const {
+    static const tp::Op astype("astype");
+    return x->dtype == dtype ? x : astype({x}, {dtype}, {}, context_);
+  }
+
+  const TpContext* const context_;
+  const std::string_view reduction_;
+  DLDataType dtype_{};
+};
+
+Tensor Concat(const TpContext* context, const std::vector<Tensor>& pieces,
+              int64_t axis) {
+  static const tp::Op concat("concat");
+  return pieces.size() == 1 ? pieces[0] : concat(pieces, {axis}, {}, context);
+}
+
+Shape ToShape(tp::Ints dims) { return {dims.begin(), dims.end()}; }
+
+}  // namespace
+
+tp::Ints Huddle::shape(size_t member, Input input) const {
+  if (network == nullptr) return part(member, input).shape();
+  const auto rank = static_cast<size_t>(call.inputs[0]->rank);
+  return shapes.subspan((member * inputs.size() + input) * rank, rank);
+}
+
+void Huddle::GiveAll(const Tensor& value) const {
+  for (size_t member = begin(); member < end(); ++member) {
+    result(member) = value;
+  }
+}
+
+void Huddle::CheckShapes(int64_t free_axis) const {
+  const tp::Ints first = shape(0);
+  for (size_t member = 1; member < size(); ++member) {
+    const tp::Ints other = shape(member);
+    for (int64_t axis = 0; axis < std::ssize(first); ++axis) {
+      if (axis == free_axis || other[axis] == first[axis]) continue;
+      throw tp::Error(TP_INVALID_ARGUMENT,
+                      "the components differ in shape, on axis " +
+                          std::to_string(axis) + ": part 0 is " +
+                          ShapeText(first) + " and part " +
+                          std::to_string(member) + " is " + ShapeText(other));
+    }
+  }
+}
+
+Tensor Huddle::Reduce(std::string_view reduction) const {
+  CheckShapes();
+  const Place& root = place(begin());
+  Accumulator sum(scope.context, reduction);
+  for (size_t member = begin(); member < end(); ++member) {
+    const Tensor term = scope.On(
+        place(member), [&] { return scope.Move(part(member), root.device); });
+    scope.On(root, [&] { sum.Add(term); });
+  }
+  if (network != nullptr) {
+    sum.total = network->Reduce(scope.context, sum.total,
+                                reduction == "mean" ? "sum" : reduction);
+  }
+  return scope.On(root, [&] { return sum.Finish(size()); });
+}
+
+Tensor Huddle::Gather(int64_t axis) const {
+  CheckShapes(axis);
+  const Place& root = place(begin());
+  std::vector<Tensor> pieces;
+  for (size_t member = 0; member < size(); ++member) {
+    pieces.push_back(part(begin() + member % group.leaves.size()));
+  }
+  if (network != nullptr) {
+    std::vector<Shape> incoming;
+    for (size_t from = 0; from < size(); ++from) {
+      incoming.push_back(ToShape(shape(from)));
+    }
+    pieces = network->Exchange(scope.context, pieces, incoming);
+  }
+  for (size_t from = 0; from < size(); ++from) {
+    scope.On(network != nullptr ? root : place(from),
+             [&] { pieces[from] = scope.Move(pieces[from], root.device); });
+  }
+  return scope.On(root, [&] { return Concat(scope.context, pieces, axis); });
+}
+
+Tensor Huddle::Broadcast(size_t root) const {
+  if (network == nullptr) return part(root);
+  const size_t here = group.leaves.size();
+  return network->Broadcast(scope.context, part(begin() + root % here),
+                            ToShape(shape(root)), root / here);
+}
+
+void Huddle::ReduceScatter(std::string_view reduction, int64_t axis,
+                           const Lengths& lengths) const {
+  // In one process, this takes a step for each member and not for each pair.
+  if (network == nullptr) {
+    std::vector<Tensor> pieces = Split(Reduce(reduction), 0, axis, lengths);
+    for (size_t to = 0; to < size(); ++to) result(to) = std::move(pieces[to]);
+    return;
+  }
+  CheckShapes();
+  Exchange(axis, lengths,
+           [&](const TpContext* context, const std::vector<Tensor>& pieces) {
+             Accumulator sum(context, reduction);
+             for (const Tensor& piece : pieces) sum.Add(piece);
+             return sum.Finish(pieces.size());
+           });
+}
+
+void Huddle::AllToAll(int64_t split_axis, int64_t concat_axis,
+                      const Lengths& lengths) const {
+  CheckShapes(concat_axis);
+  Exchange(split_axis, lengths,
+           [&](const TpContext* context, const std::vector<Tensor>& pieces) {
+             return Concat(context, pieces, concat_axis);
+           });
+}
+
+std::vector<Tensor> Huddle::Split(const Tensor& x, size_t from, int64_t axis,
+                                  const Lengths& lengths) const {
+  static const tp::Op slice("slice");
+  Shape start(axis + 1, 0);
+  Shape stop(axis + 1, std::numeric_limits<int64_t>::max());
+  const Shape step(axis + 1, 1);
+  std::vector<Tensor> pieces;
+  scope.On(place(from), [&] {
+    for (size_t to = 0; to < size(); ++to) {
+      stop[axis] = start[axis] + lengths(from, to);
+      pieces.push_back(slice({x}, {start, stop, step}, {}, scope.context));
+      start[axis] = stop[axis];
+    }
+    if (stop[axis] == x->shape[axis]) return;
+    throw tp::Error(TP_INVALID_ARGUMENT,
+                    "axis " + std::to_string(axis) + " of shape " +
+                        ShapeText(x.shape()) + " does not have the length " +
+                        std::to_string(stop[axis]) + " that like asks for");
+  });
+  return pieces;
+}
+
+void Huddle::Exchange(int64_t axis, const Lengths& lengths,
+                      const Merge& merge) const {
+  // The piece from local member `from` to `to` is at `to * here + from`.
+  const size_t here = group.leaves.size();
+  std::vector<Tensor> pieces(size() * here);
+  for (size_t from = 0; from < here; ++from) {
+    std::vector<Tensor> own =
+        Split(part(begin() + from), begin() + from, axis, lengths);
+    for (size_t to = 0; to < size(); ++to) {
+      pieces[to * here + from] = std::move(own[to]);
+    }
+  }
+  // Each process sends a block of them, which takes the place of one's own.
+  const auto index = [&](size_t from, size_t local_to) {
+    return (from - from % here + local_to) * here + from % here;
+  };
+  if (network != nullptr) {
+    std::vector<Shape> incoming(pieces.size());
+    for (size_t from = 0; from < size(); ++from) {
+      for (size_t to = 0; to < here; ++to) {
+        Shape& dims = incoming[index(from, to)] = ToShape(shape(from));
+        dims[axis] = lengths(from, begin() + to);
+      }
+    }
+    pieces = network->Exchange(scope.context, pieces, incoming);
+  }
+  const int64_t work = tp_num_elements(part(begin()).get());
+  components.ForEach(scope, here, work, [&](size_t to, const Scope& share) {
+    const Place& target = place(begin() + to);
+    std::vector<Tensor> received(size());
+    for (size_t from = 0; from < size(); ++from) {
+      share.On(network != nullptr ? target : place(from), [&] {
+        received[from] = share.Move(pieces[index(from, to)], target.device);
+      });
+    }
+    result(begin() + to) =
+        share.On(target, [&] { return merge(share.context, received); });
+  });
+}
+
+}  // namespace tensorplug::parallel

@@ -1,0 +1,31 @@
+#ifndef TENSORPLUG_PLUGINS_PARALLEL_PROGRAM_H_
+#define TENSORPLUG_PLUGINS_PARALLEL_PROGRAM_H_
+
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "plugins/parallel/components.h"
+
+namespace tensorplug::parallel {
+
+// A stretch of a program between collectives, which each component compiles and
+// runs for itself.
+class Program {
+ public:
+  Program(Components& components, const TpProgram& piece);
+
+  void Run(const TpContext* context, const TpCall* call) const;
+  void Text(const TpContext* context, TpSink sink) const;
+
+ private:
+  Components& components_;
+  // One for each component. A run that was given up may still be using them.
+  std::shared_ptr<std::vector<std::shared_ptr<TpFunction>>> functions_;
+  int64_t work_ = 0;
+  bool replaces_ = false;
+};
+
+}  // namespace tensorplug::parallel
+
+#endif  // TENSORPLUG_PLUGINS_PARALLEL_PROGRAM_H_

@@ -1,0 +1,56 @@
+#include "plugins/parallel/scope.h"
+
+#include <algorithm>
+#include <string_view>
+
+namespace tensorplug::parallel {
+
+Place::Place(TpDevice* device, size_t index, const std::string& outer)
+    : device(device),
+      label((outer.empty() ? "" : outer + ": ") + "component " +
+            std::to_string(index) + " (" + device->name + ")") {}
+
+void Progress::Enter(const Place& place) {
+  const std::lock_guard lock(mutex_);
+  if (given_up_) throw tp::Error(TP_CANCELLED, "cancelled");
+  places_.push_back(&place);
+}
+
+void Progress::Leave(const Place& place) {
+  const std::lock_guard lock(mutex_);
+  places_.erase(std::ranges::find(places_, &place));
+}
+
+std::string Progress::GiveUp() {
+  const std::lock_guard lock(mutex_);
+  given_up_ = true;
+  std::ranges::sort(places_);
+  std::string names;
+  const Place* last = nullptr;
+  for (const Place* place : places_) {
+    if (place != last) names += (last != nullptr ? " and " : "") + place->label;
+    last = place;
+  }
+  return names.empty() ? "the components" : names;
+}
+
+tp::Tensor Scope::Move(const tp::Tensor& x, TpDevice* device) const {
+  if (x->device == device) return x;
+  tp::Tensor moved;
+  tp::Check(tp::api->transfer(context, x.get(), device, TP_COPY_IF_NEEDED,
+                              moved.out()));
+  return moved;
+}
+
+tp::Error Scope::Blame(const Place& place, const tp::Error& error) const {
+  std::string_view message = error.what();
+  // Such a job has a context of its own, so the runtime names the op again.
+  if (progress != nullptr && progress->op != nullptr) {
+    const std::string repeated =
+        std::string(progress->op->name) + " on " + place.device->name + ": ";
+    if (message.starts_with(repeated)) message.remove_prefix(repeated.size());
+  }
+  return {error.code(), place.label + ": " + std::string(message)};
+}
+
+}  // namespace tensorplug::parallel
