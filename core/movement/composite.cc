@@ -238,6 +238,9 @@ StatusOr<TensorRef> Unshard(const Context& context, Tensor& tensor,
     TP_RETURN_IF_ERROR(CollectLeaves(context, *gathered, leaves));
     return Transfer(context, *leaves[0], leaves[0]->home(), TP_COPY_ALWAYS);
   }
+  // The leaves are read directly, so this is where the device can time out.
+  const Status waited = tensor.home().Call(&TpHooks::wait, &context, &tensor);
+  if (!IsDeclined(waited)) TP_RETURN_IF_ERROR(waited);
   TP_RETURN_IF_ERROR(CollectLeaves(context, tensor, leaves));
 
   // A device with no concat kernel is spared the trips of a fallback.

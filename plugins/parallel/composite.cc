@@ -41,8 +41,8 @@ std::string Indented(const std::string& text, size_t spaces) {
 
 }  // namespace
 
-Composite::Composite(TpDevice& device, Network* network)
-    : components_(device), mesh_(components_), network_(network) {
+Composite::Composite(TpDevice& device, std::unique_ptr<Network> network)
+    : components_(device), mesh_(components_), network_(std::move(network)) {
   const std::span devices(device.components, device.num_components);
   for (const TpDevice* component : devices) {
     twins_.push_back(std::ranges::find(devices, component) - devices.begin());
@@ -168,7 +168,8 @@ TpKernel Composite::FindKernel(const TpOp* op, DLDataType /*operands*/,
   }
   const Collective::Algorithm algorithm = Collective::Find(*op);
   if (algorithm == nullptr) return nullptr;
-  *state = &collectives_.emplace_front(algorithm, components_, mesh_, network_);
+  *state = &collectives_.emplace_front(algorithm, components_, mesh_,
+                                       network_.get());
   return tp::Hook<&Collective::Run>;
 }
 

@@ -2,6 +2,7 @@
 #define TENSORPLUG_PLUGINS_PARALLEL_COMPOSITE_H_
 
 #include <forward_list>
+#include <memory>
 #include <vector>
 
 #include "plugins/parallel/collectives.h"
@@ -18,7 +19,8 @@ class Composite {
   static constexpr const char* kOptions[] = {"timeout", nullptr};
 
   // `network` reaches the components in other processes, if there are any.
-  explicit Composite(TpDevice& device, Network* network = nullptr);
+  explicit Composite(TpDevice& device,
+                     std::unique_ptr<Network> network = nullptr);
 
   void CopyToDevice(const TpContext* context, const void* host,
                     TpTensor* result);
@@ -49,7 +51,7 @@ class Composite {
 
   Components components_;
   const Mesh mesh_;
-  Network* const network_;
+  const std::unique_ptr<Network> network_;
   std::vector<size_t> twins_;  // Of each component, the first on its device.
   std::vector<DLDataType> dtypes_;
   // Only FindKernel adds to it, and the runtime calls that under a lock.

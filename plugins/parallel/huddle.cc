@@ -75,7 +75,11 @@ class Accumulator {
 Tensor Concat(const TpContext* context, const std::vector<Tensor>& pieces,
               int64_t axis) {
   static const tp::Op concat("concat");
-  return pieces.size() == 1 ? pieces[0] : concat(pieces, {axis}, {}, context);
+  const auto adds = [&](const Tensor& x) { return x->shape[axis] > 0; };
+  if (std::ranges::count_if(pieces, adds) == 1) {
+    return *std::ranges::find_if(pieces, adds);
+  }
+  return concat(pieces, {axis}, {}, context);
 }
 
 Shape ToShape(tp::Ints dims) { return {dims.begin(), dims.end()}; }

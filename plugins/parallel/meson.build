@@ -23,3 +23,15 @@ plugin_recipes += {
     'link_with': composite,
   },
 }
+
+mpi = dependency('mpi', language: 'c', required: false)
+if mpi.found()
+  plugin_recipes += {
+    'mpi': {
+      'sources': files('mpi/mpi.cc', 'mpi/reduction.cc', 'mpi/world.cc'),
+      'cpp_args': ['-DMPICH_SKIP_MPICXX', '-DOMPI_SKIP_MPICXX'],
+      'dependencies': composite_deps + [mpi.as_system()],
+      'link_with': composite,
+    },
+  }
+endif

@@ -14,7 +14,7 @@ Program::Program(Components& components, const TpProgram& piece)
       functions_(std::make_shared<std::vector<std::shared_ptr<TpFunction>>>()) {
   for (size_t i = 0; i < components.size(); ++i) {
     TpFunction* function = nullptr;
-    tp::Check(api->function_of(&piece, &function));
+    tp::Check(api->function_of(&piece, components[i].device, &function));
     functions_->emplace_back(function, api->function_free);
   }
   for (const TpValue* value : std::span(piece.values, piece.num_values)) {

@@ -1,0 +1,33 @@
+#ifndef TENSORPLUG_PLUGINS_PARALLEL_MPI_REDUCTION_H_
+#define TENSORPLUG_PLUGINS_PARALLEL_MPI_REDUCTION_H_
+
+#include <mpi.h>
+
+#include <string_view>
+
+#include "tensorplug/types.h"
+
+namespace tensorplug::parallel {
+
+// MPI's form of a sum, prod, min or max, for any dtype that has one but the
+// halves.
+class Reduction {
+ public:
+  Reduction(std::string_view name, DLDataType dtype);
+  Reduction(const Reduction&) = delete;
+  Reduction& operator=(const Reduction&) = delete;
+  ~Reduction();
+
+  MPI_Datatype type = MPI_DATATYPE_NULL;
+  MPI_Op op = MPI_OP_NULL;
+
+ private:
+  template <typename T>
+  bool Choose(std::string_view name, DLDataType dtype, MPI_Datatype candidate);
+
+  bool own_op_ = false;
+};
+
+}  // namespace tensorplug::parallel
+
+#endif  // TENSORPLUG_PLUGINS_PARALLEL_MPI_REDUCTION_H_
