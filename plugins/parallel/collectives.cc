@@ -137,11 +137,22 @@ constexpr std::pair<std::string_view, Collective::Algorithm> kAlgorithms[] = {
     {"reduce_to_like", ReduceToLike},
 };
 
-// All that the processes must agree on, as in "all_gather(2-d int8, axis=0)".
+// As in "int8[2, ?]".
+std::string TypeText(const TpTensor& x) {
+  std::string dims;
+  for (const int64_t dim : tp::ShapeOf(x)) {
+    dims += dims.empty() ? "" : ", ";
+    dims += dim == TP_UNKNOWN_DIM ? "?" : std::to_string(dim);
+  }
+  return api->dtype_name(x.dtype) + ("[" + dims + "]");
+}
+
+// All that the processes must agree on, as in "all_gather(int8[?], axis=0)".
 std::string Purpose(const Huddle& h) {
-  const TpTensor& x = *h.call.inputs[0];
-  std::string text = std::string(h.call.op->name) + "(" +
-                     std::to_string(x.rank) + "-d " + api->dtype_name(x.dtype);
+  std::string text = h.call.op->name;
+  for (size_t i = 0; i < h.call.num_inputs; ++i) {
+    text += (i == 0 ? "(" : ", ") + TypeText(*h.call.inputs[i]);
+  }
   for (const TpParam* param :
        std::span(h.call.op->params, h.call.op->num_params)) {
     if (param->kind >= TP_OPERAND) continue;

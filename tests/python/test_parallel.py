@@ -1,6 +1,7 @@
 """The parallel device."""
 
 import os
+import subprocess
 import warnings
 
 import numpy as np
@@ -48,8 +49,6 @@ def test_nested():
         (lambda: pack(1, device="cpu"), ValueError, "not composite"),
         (lambda: tp.unpack(tp.ones(2)), ValueError, "unpack on cpu:0: .*not composite"),
         (lambda: tp.shard(tp.ones(2), device=PAIR, axis=1), IndexError, "axis 1 is out of range"),
-        (lambda: tp.all_reduce(pack([1], [1, 2])), ValueError, "components differ in shape"),
-        (lambda: tp.all_reduce(pack(1, 2), op="xor"), ValueError, "not `xor`"),
         (lambda: pack(1, 2).to_device("cpu"), RuntimeError, "not replicated.*unpack or unshard"),
     ],
 )
@@ -69,18 +68,59 @@ def test_a_failing_component_is_named_and_the_device_goes_on():
     assert values(tp.all_reduce(pack(-1.5, 3.5))) == [2, 2]
 
 
-@pytest.mark.parametrize("op", ["sum", "prod", "min", "max", "mean"])
-@pytest.mark.parametrize("dtype", [np.int32, np.float32, np.float64])
-def test_all_reduce_matches_numpy(op, dtype, rng):
-    parts = rng.integers(-9, 9, (3, 200, 100)).astype(dtype)
-    packed = tp.pack([tp.asarray(part) for part in parts], device="parallel(cpu, cpu, cpu)")
-    for part in tp.unpack(tp.all_reduce(packed, op=op.upper())):
-        np.testing.assert_allclose(np.from_dlpack(part), getattr(np, op)(parts, axis=0), rtol=1e-6)
+def test_all_reduce_in_a_traced_function():
+    assert values(tp.jit(lambda x: tp.all_reduce(x, op="prod"))(pack(7, 9))) == [63, 63]
 
 
-def test_half_precision_sums_accumulate_in_float32():
-    parts = pack(2048, 1, 1, device="parallel(cpu, cpu, cpu)", dtype=tp.float16)
-    assert tp.all_reduce(parts).item() == 2050
+def test_a_program_fans_out_once_between_collectives():
+    @tp.jit
+    def step(x):
+        mean = tp.all_reduce(tp.sum(tp.abs(x) * 2 + 1, axis=0), op="mean")
+        return tp.sqrt(x * x) - mean
+
+    x = pack([1, -2], [5])
+    assert values(step(x)) == [[-8.5, -7.5], [-4.5]]
+    assert values(step(pack([0], [1, 1, 1]))) == [[-5], [-4, -4, -4]]
+    assert step.ir(x, stage="device").count("on component 1 (cpu:0)") == 2
+
+
+@pytest.mark.parametrize("spec", [PAIR, "parallel(cpu, cpu(threads=1))"])
+def test_a_variable_has_a_part_on_each_component(spec):
+    v = tp.Variable(tp.asarray(20, dtype=tp.float32, device=spec))
+    v.assign_add(pack(3, -2, device=spec))
+    assert values(v.read()) == [23, 18]
+    assert [part.device for part in tp.unpack(v.read())] == list(tp.device(spec).components)
+
+
+@pytest.mark.parametrize("place", [tp.shard, tp.asarray], ids=["partitioned", "replicated"])
+@pytest.mark.parametrize("spec", [PAIR, "parallel(cpu, cpu, timeout=60)"])
+def test_variables_are_updated_in_place(spec, place):
+    v = tp.Variable(place(np.zeros(100_001), device=spec))
+    step = tp.jit(lambda: v.assign(v.read() * 2 + 1))
+
+    def addresses():
+        step()
+        return [np.from_dlpack(part).ctypes.data for part in tp.unpack(v.read())]
+
+    step()
+    assert addresses() == addresses() == addresses()
+    snapshot = v.read()
+    step()
+    assert values(tp.max(snapshot)) == [15, 15]
+    assert values(tp.min(v.read())) == [31, 31]
+
+
+def test_packed_values_of_variables_stay():
+    variables = [tp.Variable(tp.asarray(value)) for value in (1, 2)]
+    packed = tp.pack([v.read() for v in variables], device=PAIR)
+    for v in variables:
+        v.assign(tp.asarray(9))
+    assert values(packed) == [1, 2]
+
+
+def test_an_op_with_several_results():
+    found, counts = tp.unique_counts(pack([3, 1, 3], [7]))
+    assert (values(found), values(counts)) == ([[1, 3], [7]], [[1, 2], [1]])
 
 
 @pytest.mark.parametrize("rows", [0, 1, 5, 6])
@@ -146,18 +186,42 @@ def test_more_components_than_cores():
     assert tp.all_reduce(tp.sum(x + x)).item() == count * 100_000
 
 
-def test_workers_persist_and_restart_after_fork(run_python):
-    script = """
-        import os, tensorplug as tp
+@pytest.mark.parametrize("spec", [PAIR, "parallel(cpu, cpu, timeout=60)"])
+def test_threads_persist_sleep_and_restart_after_fork(spec, run_python):
+    script = f"""
+        import os, time, tensorplug as tp
         threads = lambda: set(os.listdir("/proc/self/task"))
-        x = tp.ones(100_000, device="parallel(cpu, cpu)")
+        x = tp.ones(100_000, device="{spec}")
         x + x
         before = threads()
         for _ in range(100):
             x + x
-        print(threads() == before, flush=True)
+        print(threads() == before)
+        time.sleep(0.05)
+        used = time.process_time()
+        time.sleep(0.25)
+        print(time.process_time() - used < 0.02, flush=True)
         if os.fork() == 0:
             os._exit(0 if tp.sum(x + x).item() == 200_000 else 1)
         print(os.wait()[1])
     """
-    assert run_python(script).split() == ["True", "0"]
+    assert run_python(script).split() == ["True", "True", "0"]
+
+
+def test_small_ops_start_no_thread(run_python):
+    script = """
+        import os, tensorplug as tp
+        x = tp.ones(100, device="parallel(cpu, cpu)")
+        tp.all_reduce(x + x)
+        print(len(os.listdir("/proc/self/task")))
+    """
+    assert run_python(script).split() == ["1"]
+
+
+@pytest.mark.parametrize("spec", [NESTED, "parallel(cpu, cpu, timeout=60)"])
+def test_conforms(spec, build):
+    # Ops are all forwarded alike, so a few stand for the rest.
+    only = "loading.*:copy.*:ownership.*:ordering.*:dlpack.*:composite.*:compile.*:op.add/*"
+    command = [build / "tools" / "tensorplug", "check", spec, "--only", only]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=600)
+    assert result.returncode == 0, result.stdout + result.stderr

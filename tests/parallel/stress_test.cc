@@ -1,0 +1,184 @@
+// The parallel device under several callers, failures and stalls. These tests
+// are meant for the sanitizers.
+
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <chrono>
+#include <functional>
+#include <memory>
+#include <string>
+#include <thread>
+#include <vector>
+
+#include "tensorplug/runtime.hpp"
+
+namespace tp {
+namespace {
+
+using std::chrono::milliseconds;
+using testing::Each;
+using testing::HasSubstr;
+using testing::ThrowsMessage;
+
+// Enough to be handed to the workers.
+constexpr int64_t kLarge = 20000;
+constexpr int kCallers = 4;
+constexpr int kRounds = 25;
+
+Tensor Full(int64_t length, float value, const Device& device = {}) {
+  return Tensor::FromVector(std::vector<float>(length, value), {length},
+                            device);
+}
+
+std::vector<float> Values(const Tensor& x) { return x.ToVector<float>(); }
+
+void OnThreads(const std::function<void(int caller, int round)>& body) {
+  std::vector<std::jthread> threads;
+  threads.reserve(kCallers);
+  for (int caller = 0; caller < kCallers; ++caller) {
+    threads.emplace_back([&, caller] {
+      for (int round = 0; round < kRounds; ++round) {
+        EXPECT_NO_THROW(body(caller, round));
+      }
+    });
+  }
+}
+
+struct Mesh {
+  const char* spec;
+  float leaves;
+};
+
+class Stress : public testing::TestWithParam<Mesh> {
+ protected:
+  const Device device_{GetParam().spec};
+  const float leaves_ = GetParam().leaves;
+};
+
+TEST_P(Stress, CallersShareTheCollectives) {
+  const Tensor shared = Full(kLarge, 1, device_);
+  OnThreads([&](int caller, int round) {
+    const Tensor x =
+        round % 2 == 0 ? shared + caller : Full(7, 1, device_) + caller;
+    const auto own = static_cast<float>(caller + 1);
+    EXPECT_THAT(Values(Op("all_reduce")({x})), Each(own * leaves_));
+    EXPECT_THAT(Values(Op("all_gather")({Op("reduce_scatter")({x})})),
+                Each(own * leaves_));
+    EXPECT_THAT(Values(Unshard(Op("all_to_all")({x}))), Each(own));
+    EXPECT_THAT(Values(Op("broadcast_from")({x}, {-1})), Each(own));
+  });
+}
+
+TEST_P(Stress, CallersShareAProgram) {
+  const Tensor x = Shard(Full(kLarge * 6, 1), device_);
+  const TpType type = TypeOf(*x.get());
+  TpRecorder* trace = nullptr;
+  Tensor arg;
+  Check(api->trace_begin(&type, 1, {}, &trace, arg.out()));
+  const TpContext tracing = {.struct_size = sizeof tracing, .recorder = trace};
+  Tensor y = Op("add")({arg, arg}, {}, {}, &tracing);
+  for (const char* name : {"sum", "all_reduce", "negative"}) {
+    y = Op(name)({y}, {}, {}, &tracing);
+  }
+  TpFunction* function = nullptr;
+  Check(api->trace_end(nullptr, trace, Lend({&y, 1}), &function));
+  api->recorder_free(trace);
+
+  OnThreads([&](int caller, int /*round*/) {
+    const Tensor input = x * caller;
+    Tensor result;
+    Check(api->call(nullptr, function, Lend({&input, 1}), result.out(), 1));
+    EXPECT_THAT(Values(result), Each(-12.0F * kLarge * caller));
+  });
+  api->function_free(function);
+}
+
+INSTANTIATE_TEST_SUITE_P(
+    Meshes, Stress,
+    testing::Values(Mesh{"parallel(cpu, cpu)", 2},
+                    Mesh{"parallel(cpu, cpu(threads=1), cpu, cpu, cpu, cpu)",
+                         6},
+                    Mesh{"parallel(parallel(cpu, cpu), cpu)", 3},
+                    Mesh{"parallel(cpu, cpu, timeout=100)", 2}),
+    [](const auto& info) { return std::to_string(info.index); });
+
+TEST(Lifetime, DevicesOpenAndCloseUnderLoad) {
+  OnThreads([](int caller, int /*round*/) {
+    const Tensor x =
+        Full(kLarge, 1,
+             Device(caller % 2 == 0 ? "parallel(cpu, cpu, cpu)"
+                                    : "parallel(cpu, timeout=99)"));
+    EXPECT_THAT(Values(x + x), Each(2));
+  });
+}
+
+class Wayward : public testing::Test {
+ protected:
+  Wayward() { LoadPlugin(WAYWARD_PLUGIN); }
+
+  // Component 1 reads `order`.
+  static Tensor Negate(const Device& device, float order, int64_t length = 1,
+                       const TpContext* context = nullptr) {
+    return Op("negative")(
+        {Pack({Full(length, 1), Full(length, order)}, device)}, {}, {},
+        context);
+  }
+};
+
+TEST_F(Wayward, AFailureIsTheCallersOwn) {
+  for (const char* spec :
+       {"parallel(cpu, wayward)", "parallel(cpu, wayward, timeout=100)"}) {
+    const Device device(spec);
+    OnThreads([&](int caller, int round) {
+      const int64_t length = round % 2 == 0 ? kLarge : 1;
+      if ((caller + round) % 3 == 0) {
+        EXPECT_THAT([&] { Negate(device, 13, length); },
+                    ThrowsMessage<Error>(
+                        HasSubstr(":0: component 1 (wayward:0): unlucky")));
+      } else {
+        EXPECT_THAT(Values(Op("all_reduce")({Negate(device, 2, length)})),
+                    Each(-3));
+      }
+    });
+  }
+}
+
+TEST_F(Wayward, AStalledJobOutlivesItsCallAndItsDevice) {
+  {
+    const Device device("parallel(cpu, wayward, timeout=0.5)");
+    EXPECT_THAT([&] { Negate(device, 1500, kLarge); },
+                ThrowsMessage<Error>(HasSubstr(
+                    "after 0.5 s waiting for component 1 (wayward:0)")));
+  }
+  // The job now ends, and closes the device from its own thread.
+  std::this_thread::sleep_for(milliseconds(1300));
+  const Device again("parallel(cpu, wayward, timeout=0.5)");
+  EXPECT_THAT(Values(Op("all_reduce")({Negate(again, 2)})), Each(-3));
+}
+
+TEST_F(Wayward, InterruptionsRaceWithTheEndOfTheWork) {
+  const Device device("parallel(cpu, wayward)");
+  const TpContext impatient = {.struct_size = sizeof impatient,
+                               .interrupted = [] {
+                                 std::this_thread::sleep_for(milliseconds(70));
+                                 return true;
+                               }};
+  std::vector<std::jthread> threads;
+  for (int delay = 100; delay < 116; ++delay) {
+    threads.emplace_back([&, delay] {
+      try {
+        const Tensor y = Negate(device, delay, kLarge, &impatient);
+        EXPECT_THAT(Values(Unpack(y)[1]), Each(-delay));
+      } catch (const Error& error) {
+        EXPECT_EQ(error.code(), TP_CANCELLED);
+      }
+      EXPECT_THAT(Values(Op("all_reduce")({Negate(device, 2)})), Each(-3));
+    });
+  }
+  threads.clear();
+  std::this_thread::sleep_for(milliseconds(100));
+}
+
+}  // namespace
+}  // namespace tp

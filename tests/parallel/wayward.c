@@ -1,0 +1,74 @@
+// A device that misbehaves on request. Its one kernel, `negative` of float32,
+// fails if the first element is 13, and if that is 100 or more, first sleeps
+// for as many milliseconds.
+
+#define _POSIX_C_SOURCE 200809L
+
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+#include "tensorplug/plugin.h"
+
+static const TpRuntime* tp;
+
+static TpError* CopyToDevice(void* state, const TpContext* context,
+                             const void* host, TpTensor* result) {
+  const size_t size = tp_num_bytes(result);
+  if (size == 0) return NULL;
+  result->payload = malloc(size);
+  if (result->payload == NULL) return tp->error(TP_RESOURCE_EXHAUSTED, "full");
+  memcpy(result->payload, host, size);
+  return NULL;
+}
+
+static TpError* CopyFromDevice(void* state, const TpContext* context,
+                               const TpTensor* tensor, void* host) {
+  if (tensor->payload != NULL) {
+    memcpy(host, tensor->payload, tp_num_bytes(tensor));
+  }
+  return NULL;
+}
+
+static void Deallocate(void* state, void* payload) { free(payload); }
+
+static TpError* Negative(void* state, const TpContext* context,
+                         const TpCall* call) {
+  const float* x = call->inputs[0]->payload;
+  if (x == NULL) return NULL;
+  if (x[0] == 13) return tp->error(TP_UNAVAILABLE, "unlucky");
+  if (x[0] >= 100) {
+    const long ms = (long)x[0];
+    struct timespec left = {ms / 1000, ms % 1000 * 1000000};
+    while (nanosleep(&left, &left) != 0) {
+    }
+  }
+  TpTensor* result = call->results[0];
+  TpError* error = CopyToDevice(state, context, x, result);
+  for (int64_t i = 0; error == NULL && i < tp_num_elements(result); ++i) {
+    ((float*)result->payload)[i] = -x[i];
+  }
+  return error;
+}
+
+static TpKernel FindKernel(void* state, const TpOp* op, DLDataType operands,
+                           DLDataType result, void** kernel_state) {
+  const bool float32 = operands.code == kDLFloat && operands.bits == 32;
+  return float32 && strcmp(op->name, "negative") == 0 ? Negative : NULL;
+}
+
+TpError* tp_plugin_entry(const TpRuntime* runtime, const TpPlugin** plugin) {
+  static const TpHooks kHooks = {.struct_size = sizeof(TpHooks),
+                                 .copy_to_device = CopyToDevice,
+                                 .copy_from_device = CopyFromDevice,
+                                 .deallocate = Deallocate,
+                                 .find_kernel = FindKernel};
+  static const TpPlugin kPlugin = {.struct_size = sizeof(TpPlugin),
+                                   .abi_version = TP_ABI_VERSION,
+                                   .kind = "wayward",
+                                   .hooks = &kHooks,
+                                   .flags = TP_DEVICE_THREAD_SAFE};
+  tp = runtime;
+  *plugin = &kPlugin;
+  return NULL;
+}
