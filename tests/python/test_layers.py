@@ -13,6 +13,7 @@ LAYERS = {
     "core": ("interop/dlpack/",),
     "plugins/cpu": (),
     "plugins/parallel": (),
+    "plugins/tpu": (),
     "interop/dlpack": (),
     "interop/python": (),
     "tests/conformance": (),
@@ -43,7 +44,7 @@ def test_the_library_exports_one_symbol(build):
     assert symbols(build / "libtensorplug.so", "defined") == ["tp_runtime"]
 
 
-@pytest.mark.parametrize("kind", ["cpu", "parallel"])
+@pytest.mark.parametrize("kind", ["cpu", "mpi", "parallel", "pjrt", "tpu"])
 def test_a_plugin_exports_one_symbol_and_imports_none_of_ours(kind, build):
     plugin = build / f"tensorplug_{kind}.so"
     assert symbols(plugin, "defined") == ["tp_plugin_entry"]

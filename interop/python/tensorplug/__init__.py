@@ -5,7 +5,7 @@ the runtime's op table, as does the stub that describes this module.
 """
 
 from tensorplug import _core, _ops, _standard, nn
-from tensorplug._composite import pack, shard, unpack, unshard
+from tensorplug._composite import component_index, pack, shard, unpack, unshard
 from tensorplug._conversion import asarray, astype, result_type
 from tensorplug._core import Device, DType, Tensor, Variable, from_dlpack
 from tensorplug._core import __version__ as __version__
@@ -23,6 +23,7 @@ __all__ = [
     "Variable",
     "asarray",
     "astype",
+    "component_index",
     "device",
     "devices",
     "fallback",
