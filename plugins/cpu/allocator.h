@@ -89,6 +89,20 @@ class Scratch {
   Block* block_;
 };
 
+// Temporary memory that lies in the object itself if it is small.
+template <int64_t kBytes>
+class SmallScratch {
+ public:
+  SmallScratch(Allocator& allocator, int64_t bytes)
+      : large_(allocator, bytes > kBytes ? bytes : 0, 1) {}
+
+  std::byte* data() { return large_.data() ? large_.data() : small_.data(); }
+
+ private:
+  alignas(Allocator::kAlignment) std::array<std::byte, kBytes> small_;
+  Scratch large_;
+};
+
 }  // namespace tp::cpu
 
 #endif  // PLUGINS_CPU_ALLOCATOR_H_

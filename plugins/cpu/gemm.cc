@@ -20,6 +20,12 @@ int64_t EvenPart(int64_t total, int64_t limit) {
   return total <= limit ? total : DivideUp(total, DivideUp(total, limit));
 }
 
+// Two middling strips are faster than a full one and a thin one.
+int64_t StripRows(int64_t left) {
+  if (left >= 2 * kStripRows) return kStripRows;
+  return left > kStripRows ? (left + 1) / 2 : left;
+}
+
 }  // namespace
 
 Gemm::Gemm(const Loops& loops, const ProductLoops& product, int64_t size,
@@ -39,21 +45,76 @@ int64_t Gemm::workspace_bytes() const {
   return (block_columns_ + kBandRows) * block_depth_ * size_;
 }
 
-void Gemm::Multiply(Matrix a, Matrix b, std::byte* c, int64_t c_stride,
-                    int64_t rows, int64_t columns, std::byte* workspace) const {
+int64_t Gemm::PanelOffset(int64_t k, int64_t column, int64_t columns) const {
+  const int64_t width = product_.panel_width;
+  return (k * DivideUp(columns, width) * width +
+          column * std::min(block_depth_, depth_ - k)) *
+         size_;
+}
+
+template <typename BlockOf>
+void Gemm::MultiplyBlocks(Matrix a, Target c, std::byte* workspace,
+                          const Epilogue& finish,
+                          const BlockOf& block_of) const {
   std::byte* band = workspace + block_columns_ * block_depth_ * size_;
-  for (int64_t column = 0; column < columns; column += block_columns_) {
+  for (int64_t column = 0; column < c.columns; column += block_columns_) {
     for (int64_t k = 0; k < depth_; k += block_depth_) {
-      const Strip strip = {
-          .b = workspace,
-          .c = c + column * size_,
-          .c_stride = c_stride,
-          .depth = std::min(block_depth_, depth_ - k),
-          .columns = std::min(block_columns_, columns - column),
-          .accumulate = k > 0};
-      PackPanels(b.From(k, column, size_), strip.depth, strip.columns,
-                 workspace);
-      MultiplyBlock(a.From(0, k, size_), rows, strip, band);
+      Strip strip = {.c = c.data + column * size_,
+                     .c_stride = c.stride,
+                     .depth = std::min(block_depth_, depth_ - k),
+                     .columns = std::min(block_columns_, c.columns - column),
+                     .accumulate = k > 0};
+      strip.b = block_of(k, column, strip);
+      const bool last = k + strip.depth == depth_;
+      MultiplyBlock(a.From(0, k, size_), c.rows, strip, band,
+                    last && finish ? &finish : nullptr);
+    }
+  }
+}
+
+void Gemm::Multiply(Matrix a, Matrix b, Target c, std::byte* workspace,
+                    const Epilogue& finish) const {
+  MultiplyBlocks(a, c, workspace, finish,
+                 [&](int64_t k, int64_t column, const Strip& strip) {
+                   PackPanels(b.From(k, column, size_), strip.depth,
+                              strip.columns, workspace);
+                   return workspace;
+                 });
+}
+
+void Gemm::Multiply(Matrix a, Panels b, Target c, std::byte* workspace,
+                    const Epilogue& finish) const {
+  MultiplyBlocks(a, c, workspace, finish,
+                 [&](int64_t k, int64_t column, const Strip&) {
+                   return b.data + PanelOffset(k, b.first + column, b.columns);
+                 });
+}
+
+void Gemm::Stream(Matrix a, Panels b, Target c) const {
+  const int64_t width = product_.panel_width;
+  const int64_t strips = DivideUp(c.rows, kStripRows);
+  const auto panel = [&](int64_t k, int64_t column) {
+    return b.data + PanelOffset(k, b.first + column, b.columns);
+  };
+  Strip strip = {.a_stride = a.row_stride,
+                 .c_stride = c.stride,
+                 .ahead_step = DivideUp(width * size_, strips)};
+  for (int64_t k = 0; k < depth_; k += block_depth_) {
+    strip.depth = std::min(block_depth_, depth_ - k);
+    strip.accumulate = k > 0;
+    for (int64_t column = 0; column < c.columns; column += width) {
+      strip.b = panel(k, column);
+      strip.columns = std::min(width, c.columns - column);
+      strip.ahead = column + width < c.columns ? panel(k, column + width)
+                    : k + strip.depth < depth_ ? panel(k + strip.depth, 0)
+                                               : nullptr;
+      for (int64_t row = 0; row < c.rows; row += strip.rows) {
+        strip.rows = StripRows(c.rows - row);
+        strip.a = a.From(row, k, size_).data;
+        strip.c = c.data + (row * c.stride + column) * size_;
+        product_.packed(strip);
+        if (strip.ahead) strip.ahead += strip.ahead_step * strip.depth;
+      }
     }
   }
 }
@@ -89,8 +150,8 @@ void Gemm::PackPanels(Matrix b, int64_t depth, int64_t columns,
   }
 }
 
-void Gemm::MultiplyBlock(Matrix a, int64_t rows, Strip strip,
-                         std::byte* band) const {
+void Gemm::MultiplyBlock(Matrix a, int64_t rows, Strip strip, std::byte* band,
+                         const Epilogue* finish) const {
   auto* c = static_cast<std::byte*>(strip.c);
   const bool in_place = a.column_stride == 1 || strip.depth == 1;
   // A small `a` is likely to be in the cache already.
@@ -104,15 +165,15 @@ void Gemm::MultiplyBlock(Matrix a, int64_t rows, Strip strip,
     }
     strip.a_stride = dense.row_stride;
     for (int64_t row = 0; row < count; row += strip.rows) {
-      // Two middling strips are faster than a full one and a thin one.
-      const int64_t left = count - row;
-      strip.rows =
-          left < 2 * kStripRows ? EvenPart(left, kStripRows) : kStripRows;
+      strip.rows = StripRows(count - row);
       strip.next_rows =
           streams ? std::min(rows - first - row - strip.rows, kStripRows) : 0;
       strip.a = dense.From(row, 0, size_).data;
       strip.c = c + (first + row) * strip.c_stride * size_;
       product_.packed(strip);
+    }
+    if (finish != nullptr) {
+      (*finish)(c + first * strip.c_stride * size_, count, strip.columns);
     }
   }
 }

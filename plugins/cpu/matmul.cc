@@ -1,9 +1,10 @@
-// matmul: broadcasts the batch and shares the products among threads.
+#include "plugins/cpu/matmul.h"
 
 #include <algorithm>
 #include <array>
 #include <cstdint>
 #include <cstring>
+#include <optional>
 
 #include "plugins/cpu/gemm.h"
 #include "plugins/cpu/kernel.h"
@@ -20,6 +21,8 @@ constexpr int64_t kProductsPerElement = 8;
 struct Products {
   const Matrices& a;
   const Matrices& b;
+  const std::byte* panels;  // If it is set, only this holds b.
+  const Epilogue& finish;
   std::byte* c;
   int64_t rows;
   int64_t depth;
@@ -30,7 +33,7 @@ struct Products {
 // Handles a vector on either side, if its loops can read both as they lie.
 bool MultiplyVectors(const Launch& launch, const ProductLoops& loops,
                      const Products& p) {
-  if (p.rows > 1 && p.columns > 1) return false;
+  if (p.panels != nullptr || (p.rows > 1 && p.columns > 1)) return false;
   const auto operands = [&](int64_t i) -> std::array<Matrix, 2> {
     if (p.rows == 1) return {p.a[i], p.b[i]};
     return {p.b[i].Transposed(), p.a[i].Transposed()};
@@ -60,9 +63,37 @@ bool MultiplyVectors(const Launch& launch, const ProductLoops& loops,
                        .rows = 1,
                        .depth = p.depth,
                        .columns = columns});
+                 if (p.finish) p.finish(p.c + begin * p.size, 1, columns);
                  begin += columns;
                }
              });
+  return true;
+}
+
+// Handles a few dense rows times packed panels. Each thread streams one share
+// of the columns.
+bool MultiplyStreaming(const Launch& launch, const ProductLoops& loops,
+                       const Products& p) {
+  constexpr int64_t kMaxRows = 24 * kStripRows;
+  if (p.panels == nullptr || p.a.count() > 1 || p.rows > kMaxRows ||
+      p.a[0].column_stride != 1) {
+    return false;
+  }
+  const Gemm gemm(launch.loops, loops, p.size, p.depth, p.columns);
+  const int64_t width = loops.panel_width;
+  const int64_t panels = DivideUp(p.columns, width);
+  const int64_t cost = p.rows * width * p.depth / kProductsPerElement;
+  const int64_t shares =
+      std::clamp<int64_t>(panels / GrainFor(cost), 1, launch.threads);
+  launch.For(shares, 1, [&](int64_t begin, int64_t end) {
+    const int64_t first = panels * begin / shares * width;
+    const int64_t columns =
+        std::min(panels * end / shares * width, p.columns) - first;
+    std::byte* c = p.c + first * p.size;
+    gemm.Stream(p.a[0], {p.panels, p.columns, first},
+                {c, p.columns, p.rows, columns});
+    if (p.finish) p.finish(c, p.rows, columns);
+  });
   return true;
 }
 
@@ -90,10 +121,18 @@ void MultiplyMatrices(const Launch& launch, const ProductLoops& loops,
       const int64_t column = task / tall % wide * width;
       const int64_t row = task % tall * band_rows;
       const int64_t run = std::min(tall - task % tall, end - task);
-      gemm.Multiply(p.a[i].From(row, 0, p.size), p.b[i].From(0, column, p.size),
-                    p.c + ((i * p.rows + row) * p.columns + column) * p.size,
-                    p.columns, std::min(run * band_rows, p.rows - row),
-                    std::min(width, p.columns - column), workspace.data());
+      const Matrix a = p.a[i].From(row, 0, p.size);
+      const Target c = {
+          p.c + ((i * p.rows + row) * p.columns + column) * p.size, p.columns,
+          std::min(run * band_rows, p.rows - row),
+          std::min(width, p.columns - column)};
+      if (p.panels != nullptr) {
+        gemm.Multiply(a, Panels{p.panels, p.columns, column}, c,
+                      workspace.data(), p.finish);
+      } else {
+        gemm.Multiply(a, p.b[i].From(0, column, p.size), c, workspace.data(),
+                      p.finish);
+      }
       task += run;
     }
   };
@@ -105,17 +144,26 @@ void Matmul(const Launch& launch, const ProductLoops& loops,
   TpTensor& slot = *call.results[0];
   const StagedResult result(launch, slot);
   if (result.data() == nullptr) return;
-  const StagedInput x1(launch, *call.inputs[0]);
-  const StagedInput x2(launch, *call.inputs[1]);
-  const int64_t size = SizeOf(x1->dtype);
-  const int64_t depth = x1->shape[x1->rank - 1];
-  if (depth == 0) {
+  if (tp_num_elements(call.inputs[0]) == 0) {
     std::memset(DataOf(slot), 0, tp_num_bytes(&slot));
     return;
   }
+  Multiply(launch, loops, *call.inputs[0], *call.inputs[1], ShapeOf(slot),
+           result.data());
+  result.Finish();
+}
+
+}  // namespace
+
+void Multiply(const Launch& launch, const ProductLoops& loops,
+              const TpTensor& x1, const TpTensor& x2, Ints shape,
+              std::byte* out, const std::byte* panels, const Epilogue& finish) {
+  const StagedInput left(launch, x1);
+  std::optional<StagedInput> staged;
+  TpTensor right = panels != nullptr ? x2 : *staged.emplace(launch, x2);
+  const int64_t depth = x1.shape[x1.rank - 1];
 
   // A vector is a row on the left and a column on the right.
-  TpTensor right = *x2;
   std::array<int64_t, 2> column_shape = {depth, 1};
   const std::array<int64_t, 2> column_strides = {right.strides[0], 0};
   if (right.rank == 1) {
@@ -123,26 +171,26 @@ void Matmul(const Launch& launch, const ProductLoops& loops,
     right.shape = column_shape.data();
     right.strides = column_strides.data();
   }
-  const Ints batch = ShapeOf(slot).first(std::max({x1->rank, x2->rank, 2}) - 2);
-  Matrices a(*x1, batch);
+  const Ints batch = shape.first(std::max({x1.rank, x2.rank, 2}) - 2);
+  Matrices a(*left, batch);
   const Matrices b(right, batch);
-  int64_t rows = x1->rank > 1 ? x1->shape[x1->rank - 2] : 1;
+  int64_t rows = x1.rank > 1 ? x1.shape[x1.rank - 2] : 1;
   // A linear layer is one tall product, which packs the weights less often.
   if (b.are_one() && a.Stack(rows)) rows *= b.count();
   const Products products = {.a = a,
                              .b = b,
-                             .c = result.data(),
+                             .panels = panels,
+                             .finish = finish,
+                             .c = out,
                              .rows = rows,
                              .depth = depth,
                              .columns = right.shape[right.rank - 1],
-                             .size = size};
-  if (!MultiplyVectors(launch, loops, products)) {
+                             .size = SizeOf(left->dtype)};
+  if (!MultiplyVectors(launch, loops, products) &&
+      !MultiplyStreaming(launch, loops, products)) {
     MultiplyMatrices(launch, loops, products);
   }
-  result.Finish();
 }
-
-}  // namespace
 
 Kernel FindMatmul(const KernelQuery& query) {
   const ProductLoops loops =

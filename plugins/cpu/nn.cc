@@ -174,9 +174,10 @@ void Attention(const Launch& launch, const ProductLoops& product,
       if (depth == 0) {
         std::fill_n(scores.data<float>(), rows * keys, 0.0F);
       } else {
-        compare.Multiply(q[head].From(first, 0, kFloatSize),
-                         k[head].Transposed(), scores.data(), keys, rows,
-                         mask.Visible(first + rows - 1), workspace.data());
+        compare.Multiply(
+            q[head].From(first, 0, kFloatSize), k[head].Transposed(),
+            {scores.data(), keys, rows, mask.Visible(first + rows - 1)},
+            workspace.data());
       }
       const Matrix allowed = mask.OfHead(head);
       for (int64_t i = 0; i < rows; ++i) {
@@ -189,8 +190,9 @@ void Attention(const Launch& launch, const ProductLoops& product,
       }
       mix.Multiply(
           {scores.data(), keys, 1}, v[head],
-          result.data() + (head * queries + first) * width * kFloatSize, width,
-          rows, width, workspace.data());
+          {result.data() + (head * queries + first) * width * kFloatSize, width,
+           rows, width},
+          workspace.data());
     }
   };
   launch.For(q.count() * bands, GrainFor(8 * band * keys), body);

@@ -8,12 +8,16 @@
 #include <array>
 #include <atomic>
 #include <charconv>
+#include <memory>
 #include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
 
 #include "plugins/cpu/allocator.h"
+#include "plugins/cpu/compile/executable.h"
+#include "plugins/cpu/compile/graph.h"
+#include "plugins/cpu/compile/weights.h"
 #include "plugins/cpu/copy.h"
 #include "plugins/cpu/kernel.h"
 #include "plugins/cpu/loops.h"
@@ -98,6 +102,18 @@ class CpuDevice {
     return Hook<&BoundKernel::Run>;
   }
 
+  void Supports(const TpCall* call) const {
+    if (!CanLower(loops_, *call)) {
+      throw Error(TP_DECLINED, "the CPU has no kernel for it");
+    }
+  }
+
+  void Compile(const TpContext* context, const TpProgram* program,
+               TpExecutable* result) {
+    Install(std::make_unique<BoundExecutable>(*this, context, *program),
+            result);
+  }
+
   void ImportDlpack(const TpContext*, DLManagedTensorVersioned* managed,
                     TpTensor* result) {
     result->payload = Allocator::Import(managed);
@@ -125,6 +141,23 @@ class CpuDevice {
     const BoundKernel* next = nullptr;
   };
 
+  struct BoundExecutable {
+    BoundExecutable(CpuDevice& device, const TpContext* context,
+                    const TpProgram& program)
+        : device(device),
+          executable(device.LaunchFor(context), device.weights_, program) {}
+
+    void Run(const TpContext* context, const TpCall* call) const {
+      executable.Run(device.LaunchFor(context), *call);
+    }
+    void Text(const TpContext*, TpSink sink) const {
+      sink.write(sink.state, executable.Text().c_str());
+    }
+
+    CpuDevice& device;
+    const Executable executable;
+  };
+
   Launch LaunchFor(const TpContext* context) {
     while (context != nullptr && context->threads <= 0) {
       context = context->parent;
@@ -136,6 +169,7 @@ class CpuDevice {
   Allocator allocator_;
   ThreadPool pool_;
   const Loops loops_;
+  WeightCache weights_;
   std::atomic<const BoundKernel*> kernels_ = nullptr;  // All that were found.
 };
 

@@ -38,7 +38,7 @@ class Product {
 
   // kRows x kWidth of the result. With six rows its sums take twelve of the
   // sixteen registers that AVX2 has, and keep two multipliers busy.
-  template <int kRows>
+  template <int kRows, bool kFetches>
   HWY_INLINE static void Panel(const Strip& strip, const T* b, T* c,
                                int64_t c_stride) {
     const T* a = static_cast<const T*>(strip.a);
@@ -50,8 +50,13 @@ class Product {
       left[row] = right[row] = hn::Zero(kTag);
       hwy::Prefetch(c + row * c_stride + kWidth - 1);
     }
+    const std::byte* ahead = strip.ahead;
 #pragma GCC unroll 4
     for (int64_t k = 0; k < strip.depth; ++k) {
+      if constexpr (kFetches) {
+        __builtin_prefetch(ahead, 0, 2);  // Into the second-level cache.
+        ahead += strip.ahead_step;
+      }
       const Vector b_left = hn::LoadU(kTag, b + k * kWidth);
       const Vector b_right = hn::LoadU(kTag, b + k * kWidth + kLanes);
 #pragma GCC unroll 6
@@ -73,7 +78,7 @@ class Product {
     }
   }
 
-  template <int kRows>
+  template <int kRows, bool kFetches>
   static void Panels(const Strip& strip) {
     for (int64_t column = 0; column < strip.columns; column += kWidth) {
       const T* b = static_cast<const T*>(strip.b) + column * strip.depth;
@@ -87,8 +92,8 @@ class Product {
         edge.fill(0);
         CopyRows(edge.data(), kWidth, c, strip.c_stride, kRows, used);
       }
-      Panel<kRows>(strip, b, whole ? c : edge.data(),
-                   whole ? strip.c_stride : kWidth);
+      Panel<kRows, kFetches>(strip, b, whole ? c : edge.data(),
+                             whole ? strip.c_stride : kWidth);
       if (!whole) CopyRows(c, strip.c_stride, edge.data(), kWidth, kRows, used);
     }
   }
@@ -110,10 +115,14 @@ class Product {
     }
   }
 
+  template <bool kFetches>
+  static constexpr std::array<ProductLoops::Loop, kStripRows> kByRows = {
+      Panels<1, kFetches>, Panels<2, kFetches>, Panels<3, kFetches>,
+      Panels<4, kFetches>, Panels<5, kFetches>, Panels<6, kFetches>};
+
   static void Packed(const Strip& strip) {
-    static constexpr std::array<ProductLoops::Loop, kStripRows> kByRows = {
-        Panels<1>, Panels<2>, Panels<3>, Panels<4>, Panels<5>, Panels<6>};
-    kByRows[strip.rows - 1](strip);
+    const auto& loops = strip.ahead != nullptr ? kByRows<true> : kByRows<false>;
+    loops[strip.rows - 1](strip);
   }
 
   static void Pack(void* out, const void* b, int64_t b_stride, int64_t depth,

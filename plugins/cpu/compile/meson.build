@@ -1,1 +1,11 @@
-cpu_sources += files()
+cpu_sources += files(
+  'executable.cc',
+  'fusion.cc',
+  'graph.cc',
+  'loop.cc',
+  'operand.cc',
+  'plan.cc',
+  'steps.cc',
+  'text.cc',
+  'weights.cc',
+)

@@ -1,0 +1,206 @@
+// Nodes are visited from last to first, and each joins the earliest group that
+// reads it, if it can. A group runs where its last node stood, so every other
+// reader comes later and no cycle can form.
+
+#include "plugins/cpu/compile/fusion.h"
+
+#include <algorithm>
+
+namespace tp::cpu {
+namespace {
+
+// How a buffer is read by the nodes visited so far.
+struct Demand {
+  int32_t group = kNone;  // The earliest. The next two are about its reads.
+  bool in_order = true;   // They take the elements as they would be made.
+  int64_t spread = 1;     // Some take each element so many times in a row.
+  bool escapes = false;   // Another group reads it too.
+};
+
+class Fusion {
+ public:
+  explicit Fusion(const Graph& graph)
+      : graph_(graph),
+        demands_(graph.buffers.size()),
+        follows_fold_(graph.buffers.size()),
+        made_by_(graph.buffers.size(), kNone),
+        read_at_(graph.buffers.size(), kNone) {}
+
+  std::vector<Group> Run() {
+    for (const Node& node : graph_.nodes) {
+      follows_fold_[node.output()] =
+          node.kind == Node::kFold ||
+          (node.kind == Node::kMap &&
+           std::ranges::any_of(node.inputs, [&](const Operand& x) {
+             return follows_fold_[x.buffer] && Repeats(x) == 1;
+           }));
+    }
+    for (size_t i = graph_.nodes.size(); i-- > 0;) {
+      Place(static_cast<int32_t>(i));
+    }
+    for (size_t i = 0; i < groups_.size(); ++i) {
+      Complete(static_cast<int32_t>(i));
+    }
+    std::ranges::reverse(groups_);
+    return std::move(groups_);
+  }
+
+ private:
+  int64_t Repeats(const Operand& x) const {
+    return x.Repeats(graph_.buffers[x.buffer].count);
+  }
+
+  static bool IsTiled(const Node& node) {
+    return node.kind == Node::kMap || node.kind == Node::kFold;
+  }
+
+  void Place(int32_t index) {
+    const Node& node = graph_.nodes[index];
+    int32_t group = demands_[node.output()].group;
+    if (group == kNone || !Join(node, group)) {
+      group = static_cast<int32_t>(groups_.size());
+      groups_.push_back({.kind = node.kind,
+                         .rows = graph_.buffers[node.output()].count,
+                         .length = std::max<int64_t>(node.length, 1)});
+      updates_.push_back(false);
+    }
+    groups_[group].nodes.push_back(index);
+    for (const Operand& output : node.outputs) made_by_[output.buffer] = group;
+    if (graph_.Replaced(node.output()) != kNone) updates_[group] = true;
+    for (const Operand& x : node.inputs) {
+      if (!x.is_absent()) Want(x, group, IsTiled(node) ? Repeats(x) : 0);
+    }
+  }
+
+  void Want(const Operand& x, int32_t group, int64_t repeats) {
+    Demand& demand = demands_[x.buffer];
+    if (group > demand.group) {
+      demand = {.group = group, .escapes = demand.group != kNone};
+    }
+    if (group < demand.group) {
+      demand.escapes = true;
+    } else if (repeats > 1 && demand.spread == 1) {
+      demand.spread = repeats;
+    } else if (repeats != 1 && repeats != demand.spread) {
+      demand.in_order = false;
+    }
+  }
+
+  // Fits the group to the node, if that can be done.
+  bool Join(const Node& node, int32_t index) {
+    Group& group = groups_[index];
+    const Demand& demand = demands_[node.output()];
+    if (!demand.in_order || group.nodes.size() >= kMaxFusedNodes) return false;
+    // A loop of maps cannot fail, which lets it update variables in place.
+    const bool open = group.kind == Node::kMap && !updates_[index];
+    if (node.kind == Node::kProduct) {
+      if (!open || demand.spread > 1) return false;
+      group.kind = Node::kProduct;
+      return true;
+    }
+    if (!IsTiled(node)) return false;
+    if (node.kind == Node::kMap && demand.spread == 1) return true;
+
+    // The node has one element for each row.
+    const int64_t rows = graph_.buffers[node.output()].count;
+    const int64_t length = std::max(node.length, demand.spread);
+    if (node.kind == Node::kFold && demand.spread > 1 &&
+        demand.spread != node.length) {
+      return false;
+    }
+    if (group.kind == Node::kFold) {
+      return group.rows == rows && group.length == length;
+    }
+    if (!open || length > kMaxRow || !follows_fold_[node.output()]) {
+      return false;
+    }
+    group.kind = Node::kFold;
+    group.rows = rows;
+    group.length = length;
+    return true;
+  }
+
+  // Puts a group's nodes in order, and lists what it reads and writes.
+  void Complete(int32_t index) {
+    Group& group = groups_[index];
+    std::ranges::reverse(group.nodes);
+    // Other maps of the loop may have stood before its product.
+    const auto product = std::ranges::find_if(group.nodes, [&](int32_t i) {
+      return graph_.nodes[i].kind == Node::kProduct;
+    });
+    if (product != group.nodes.end()) {
+      std::rotate(group.nodes.begin(), product, product + 1);
+    }
+    for (const int32_t i : group.nodes) {
+      const Node& node = graph_.nodes[i];
+      for (const Operand& x : node.inputs) {
+        if (x.is_absent() || made_by_[x.buffer] == index) continue;
+        const bool in_step =
+            (IsTiled(node) && group.kind != Node::kProduct) ||
+            (node.kind == Node::kCopy && &x == node.inputs.data());
+        AddRead(group, x.buffer,
+                in_step && Repeats(x) == 1 ? i : Group::Read::kNever);
+      }
+      for (const Operand& output : node.outputs) {
+        if (!IsTiled(node) || IsNeededLater(output.buffer)) {
+          group.writes.push_back({output.buffer, i});
+        }
+      }
+    }
+    for (const Group::Read& read : group.reads) read_at_[read.buffer] = kNone;
+    if (group.kind == Node::kProduct) FindProductHome(group);
+  }
+
+  bool IsNeededLater(int32_t buffer) const {
+    const Demand& demand = demands_[buffer];
+    return demand.escapes || demand.group != made_by_[buffer] ||
+           graph_.buffers[buffer].home == Buffer::kResult;
+  }
+
+  void AddRead(Group& group, int32_t buffer, int32_t free_from) {
+    int32_t& position = read_at_[buffer];
+    if (position == kNone) {
+      position = static_cast<int32_t>(group.reads.size());
+      group.reads.push_back({buffer, free_from});
+    }
+    Group::Read& read = group.reads[position];
+    read.free_from = std::max(read.free_from, free_from);
+  }
+
+  void FindProductHome(Group& group) const {
+    Group::Read product = {group.writes[0].buffer, kNone};
+    if (IsNeededLater(product.buffer)) return;
+    for (const int32_t i : group.nodes) {
+      for (const Operand& x : graph_.nodes[i].inputs) {
+        if (x.buffer == product.buffer) product.free_from = i;
+      }
+    }
+    if (Group::MayOverwrite(graph_, group.writes.back(), product)) {
+      group.product_home = group.writes.back().buffer;
+      group.writes.erase(group.writes.begin());
+    }
+  }
+
+  const Graph& graph_;
+  std::vector<Group> groups_;  // The last to run comes first.
+  std::vector<bool> updates_;  // Whether a group's output replaces an argument.
+  // The rest are by buffer.
+  std::vector<Demand> demands_;
+  std::vector<bool> follows_fold_;
+  std::vector<int32_t> made_by_;
+  std::vector<int32_t> read_at_;  // Among the reads of the current group.
+};
+
+}  // namespace
+
+bool Group::MayOverwrite(const Graph& graph, const Write& write,
+                         const Read& read) {
+  const Buffer& output = graph.buffers[write.buffer];
+  const Buffer& input = graph.buffers[read.buffer];
+  return read.free_from <= write.node && output.count == input.count &&
+         output.dtype.bits == input.dtype.bits;
+}
+
+std::vector<Group> Fuse(const Graph& graph) { return Fusion(graph).Run(); }
+
+}  // namespace tp::cpu

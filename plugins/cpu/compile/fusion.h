@@ -1,0 +1,55 @@
+// Which nodes run together, a tile at a time.
+
+#ifndef PLUGINS_CPU_COMPILE_FUSION_H_
+#define PLUGINS_CPU_COMPILE_FUSION_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <limits>
+#include <vector>
+
+#include "plugins/cpu/compile/graph.h"
+
+namespace tp::cpu {
+
+// Bounds the room that a loop needs for its tiles.
+inline constexpr size_t kMaxFusedNodes = 48;
+
+// One step of a run: a kernel, a copy, or a loop of maps. A loop may also hold
+// folds, or else start with one product. Each value in it has `rows` elements,
+// or `length` times as many.
+struct Group {
+  // A buffer that an earlier step filled.
+  struct Read {
+    static constexpr int32_t kNever = std::numeric_limits<int32_t>::max();
+
+    int32_t buffer;
+    // From this node on, an output of like size may be written over it.
+    int32_t free_from;
+  };
+  // A buffer that must be in memory. The others exist only as tiles.
+  struct Write {
+    int32_t buffer;
+    int32_t node;
+  };
+
+  // Of a group whose other fields are set.
+  static bool MayOverwrite(const Graph& graph, const Write& write,
+                           const Read& read);
+
+  Node::Kind kind;  // kMap, kFold or kProduct for the three kinds of loop.
+  std::vector<int32_t> nodes;
+  int64_t rows = 0;
+  int64_t length = 1;
+  std::vector<Read> reads;
+  std::vector<Write> writes;
+  // A write that the product may be computed in, or kNone.
+  int32_t product_home = kNone;
+};
+
+// Each group comes after those that it reads.
+std::vector<Group> Fuse(const Graph& graph);
+
+}  // namespace tp::cpu
+
+#endif  // PLUGINS_CPU_COMPILE_FUSION_H_

@@ -1,0 +1,379 @@
+#include "plugins/cpu/compile/graph.h"
+
+#include <algorithm>
+#include <cstring>
+#include <map>
+#include <optional>
+#include <span>
+#include <string>
+#include <tuple>
+#include <utility>
+
+namespace tp::cpu {
+namespace {
+
+// What these ops give has the elements of their input, in the same order.
+constexpr std::array<std::string_view, 3> kReshapes = {"reshape", "expand_dims",
+                                                       "squeeze"};
+// The other ops that need no kernel here.
+constexpr std::array<std::string_view, 4> kMoves = {
+    "permute_dims", "broadcast_to", "slice", "update"};
+
+// The reductions that are one fold, and its name.
+constexpr std::array<std::pair<std::string_view, std::string_view>, 5> kFolds =
+    {{{"sum", "add"},
+      {"mean", "add"},
+      {"prod", "multiply"},
+      {"max", "maximum"},
+      {"min", "minimum"}}};
+
+bool IsAmong(std::string_view name, std::span<const std::string_view> names) {
+  return std::ranges::find(names, name) != names.end();
+}
+
+// The dtype by which the runtime would ask for this op's kernel.
+// `dtype_of(i)` is that of input i, if it is present.
+template <typename DtypeOf>
+DLDataType OperandsOf(const TpOp& op, DLDataType result, DtypeOf dtype_of) {
+  for (const TpParam* param : std::span(op.params, op.num_params)) {
+    if (param->kind != TP_OPERAND && param->kind != TP_OPERANDS) continue;
+    if (const auto dtype = dtype_of(param->position)) return *dtype;
+  }
+  return result;
+}
+
+// Whether a copy by blocks is faster than reading it a row at a time.
+bool IsTransposed(const Operand& x) {
+  View view = x.At(nullptr);
+  if (view.rank() < 2 || view.count() < 256) return false;
+  const int64_t stride = view.PopAxis().stride;
+  return stride != 0 && stride != view.size() && view.has_dense_rows();
+}
+
+// A length at which to cut a row that is too long for a tile, or 0.
+int64_t PieceOf(int64_t length) {
+  for (int64_t piece = 1024; piece >= 128; --piece) {
+    if (length % piece == 0) return piece;
+  }
+  return 0;
+}
+
+class Lowering {
+ public:
+  Lowering(const Loops& loops, Graph& graph)
+      : loops_(loops),
+        graph_(graph),
+        program_(graph.program),
+        values_(program_.num_values) {}
+
+  void Run() {
+    for (size_t i = 0; i < program_.num_values; ++i) {
+      const TpValue& value = *program_.values[i];
+      if (i < program_.num_args) {
+        values_[i] = Argument(value, static_cast<int32_t>(i));
+      } else if (value.literal != nullptr) {
+        values_[i] = NewLiteral(value.dtype, value.literal);
+      }
+    }
+    std::vector<const TpNode*> sources(program_.num_values);
+    for (const TpNode* node : std::span(program_.nodes, program_.num_nodes)) {
+      source_ = node;
+      std::fill_n(sources.begin() + node->result, node->op->num_results, node);
+      LowerNode();
+    }
+    for (size_t i = 0; i < program_.num_results; ++i) {
+      source_ = sources[program_.results[i]];
+      MakeResult(values_[program_.results[i]], static_cast<int32_t>(i));
+    }
+  }
+
+ private:
+  Operand Argument(const TpValue& value, int32_t index) {
+    Operand argument = graph_.NewBuffer(value.dtype, ShapeOf(value));
+    graph_.buffers.back().home = Buffer::kArgument;
+    graph_.buffers.back().index = index;
+    if (value.constant != nullptr) {
+      std::copy_n(value.constant->strides, value.shape.size,
+                  argument.strides.begin());
+    }
+    return argument;
+  }
+
+  Operand NewLiteral(DLDataType dtype, const void* element) {
+    Operand literal = graph_.NewBuffer(dtype, {});
+    graph_.buffers.back().home = Buffer::kLiteral;
+    graph_.buffers.back().index = static_cast<int32_t>(graph_.literals.size());
+    std::memcpy(graph_.literals.emplace_back().data(), element, SizeOf(dtype));
+    return literal;
+  }
+
+  void MakeResult(const Operand& value, int32_t index) {
+    const bool own = BufferOf(value).home == Buffer::kTemporary &&
+                     value.Repeats(BufferOf(value).count) == 1;
+    Buffer& buffer = graph_.buffers[own ? value.buffer : Copy(value).buffer];
+    buffer.home = Buffer::kResult;
+    buffer.index = index;
+  }
+
+  const Buffer& BufferOf(const Operand& x) const {
+    return graph_.buffers[x.buffer];
+  }
+
+  void LowerNode() {
+    std::vector<Operand> inputs;
+    inputs.reserve(source_->num_inputs);
+    for (const int32_t i : std::span(source_->inputs, source_->num_inputs)) {
+      inputs.push_back(i != TP_NO_VALUE ? values_[i] : Operand());
+    }
+    const TpValue& result = *program_.values[source_->result];
+    const auto dtype_of = [&](size_t i) -> std::optional<DLDataType> {
+      if (i >= inputs.size() || inputs[i].is_absent()) return std::nullopt;
+      return inputs[i].dtype;
+    };
+    const KernelQuery query = {loops_, source_->op->name,
+                               OperandsOf(*source_->op, result.dtype, dtype_of),
+                               result.dtype};
+    const Ints shape = ShapeOf(result);
+    std::optional<Operand> value = Move(query, inputs, shape);
+    const auto is_plain = [](const Operand& x) {
+      return !x.is_absent() && x.count() > 0;
+    };
+    if (!inputs.empty() && std::ranges::all_of(inputs, is_plain)) {
+      if (!value) value = Product(query, inputs, shape);
+      if (!value) value = Reduction(query, inputs[0], shape);
+      if (!value) value = Elementwise(query, inputs, shape);
+    }
+    if (value) {
+      values_[source_->result] = *std::move(value);
+    } else {
+      CallKernel(query, std::move(inputs));
+    }
+  }
+
+  // Adds a node, and returns its output.
+  Operand Add(Node node, DLDataType dtype, Ints shape) {
+    node.source = source_;
+    node.outputs = {graph_.NewBuffer(dtype, shape)};
+    return graph_.nodes.emplace_back(std::move(node)).outputs[0];
+  }
+
+  Operand Copy(const Operand& x) {
+    return Add({.kind = Node::kCopy, .name = "copy", .inputs = {x}}, x.dtype,
+               x.shape);
+  }
+
+  // The ops that only rearrange elements.
+  std::optional<Operand> Move(const KernelQuery& query,
+                              std::span<const Operand> inputs, Ints shape) {
+    const auto ints = [&](size_t i) { return IntsOf(source_->attrs[i]); };
+    if (IsAmong(query.op, kReshapes)) {
+      if (auto view = inputs[0].Reshaped(shape)) return view;
+      return Copy(inputs[0]).Reshaped(shape);
+    }
+    if (query.op == "permute_dims") return inputs[0].Permuted(ints(0));
+    if (query.op == "broadcast_to") return inputs[0].Broadcast(shape);
+    if (query.op == "slice") return inputs[0].Sliced(ints(0), ints(2), shape);
+    if (query.op == "update") return Update(inputs[0], inputs[1]);
+    if (query.op == "copy" ||
+        (query.op == "astype" && query.operands == query.result)) {
+      // Nothing changes a value, so a copy only serves to make it dense.
+      const View view = inputs[0].At(nullptr);
+      return view.is_dense() || view.is_constant() ? inputs[0]
+                                                   : Copy(inputs[0]);
+    }
+    return std::nullopt;
+  }
+
+  Operand Update(const Operand& x, const Operand& value) {
+    const Ints start = IntsOf(source_->attrs[0]);
+    const Ints stop = IntsOf(source_->attrs[1]);
+    const Ints step = IntsOf(source_->attrs[2]);
+    std::vector<int64_t> shape(x.shape.size());
+    for (size_t i = 0; i < shape.size(); ++i) {
+      // A negative stop lies before the first element.
+      const int64_t span = std::max<int64_t>(stop[i], -1) - start[i];
+      shape[i] = DivideUp(std::abs(span), std::abs(step[i]));
+    }
+    Operand result = Copy(x);
+    Node& node = graph_.nodes.back();
+    node.name = "update";
+    node.inputs.push_back(value.Broadcast(shape));
+    node.region = result.Sliced(start, step, shape);
+    return result;
+  }
+
+  // The inputs have one shape. A map of literals is done here and now.
+  Operand Map(std::string_view name, MapLoop loop, std::vector<Operand> inputs,
+              DLDataType dtype) {
+    const std::vector<int64_t> shape = inputs[0].shape;
+    std::array<const void*, kMaxMapInputs> known{};
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      if (const Buffer& buffer = BufferOf(inputs[i]);
+          buffer.home == Buffer::kLiteral) {
+        known[i] = graph_.literals[buffer.index].data();
+      } else {
+        return Add({.kind = Node::kMap,
+                    .name = name,
+                    .inputs = std::move(inputs),
+                    .map = loop},
+                   dtype, shape);
+      }
+    }
+    Literal element;
+    loop(element.data(), known.data(), 1);
+    return NewLiteral(dtype, element.data()).Broadcast(shape);
+  }
+
+  Operand Convert(MapLoop loop, const Operand& x, DLDataType dtype) {
+    return loop != nullptr ? Map(CastTo(dtype), loop, {x}, dtype) : x;
+  }
+
+  std::optional<Operand> Elementwise(const KernelQuery& query,
+                                     std::vector<Operand> inputs, Ints shape) {
+    if (inputs.size() > kMaxMapInputs) return std::nullopt;
+    const MapStages stages = FindMapStages(query, source_->attrs);
+    if (stages.loop == nullptr) return std::nullopt;
+    for (Operand& x : inputs) {
+      if (IsTransposed(x)) x = Copy(x);
+      x = Convert(stages.widen, x, kFloat32).Broadcast(shape);
+    }
+    const DLDataType dtype = stages.narrow ? stages.wide : query.result;
+    const std::string_view name =
+        query.op == "astype" ? CastTo(dtype) : query.op;
+    return Convert(stages.narrow,
+                   Map(name, stages.loop, std::move(inputs), dtype),
+                   query.result);
+  }
+
+  // The length of the dense rows that the node reduces, or 0.
+  int64_t RowLength(const Operand& x) const {
+    const Ints axes = IntsOf(source_->attrs[0]);
+    int64_t length = 1;
+    for (int64_t axis = 0; axis < std::ssize(x.shape); ++axis) {
+      if (std::ranges::find(axes, axis) != axes.end()) {
+        length *= x.shape[axis];
+      } else if (length > 1 && x.shape[axis] > 1) {
+        return 0;
+      }
+    }
+    return length > 1 && x.At(nullptr).has_dense_rows() ? length : 0;
+  }
+
+  std::optional<Operand> Reduction(const KernelQuery& query, Operand x,
+                                   Ints shape) {
+    const auto* entry = std::ranges::find(
+        kFolds, query.op, [](auto& pair) { return pair.first; });
+    if (entry == kFolds.end() || x.dtype != query.result) return std::nullopt;
+    const DLDataType wide = ComputeDtype(x.dtype);
+    const FoldLoop loop = loops_.fold.Find(entry->second, wide);
+    const int64_t length = RowLength(x);
+    if (loop == nullptr || length == 0) return std::nullopt;
+    std::vector<int64_t> pieces;
+    for (pieces = {length}; pieces.back() > kMaxRow;) {
+      const int64_t piece = PieceOf(pieces.back());
+      if (piece == 0) return std::nullopt;
+      pieces.push_back(std::exchange(pieces.back(), piece) / piece);
+    }
+    const bool mean = query.op == "mean";
+    const MapLoop divide = loops_.map.Find("divide", wide);
+    const MapLoop from_int64 = loops_.Cast(kDtypeOf<int64_t>, wide);
+    if (mean && (divide == nullptr || from_int64 == nullptr)) {
+      return std::nullopt;
+    }
+
+    x = Convert(loops_.Widen(x.dtype), x, wide);
+    for (const int64_t piece : pieces) {
+      const int64_t rows = x.count() / piece;
+      x = Add({.kind = Node::kFold,
+               .name = mean ? "sum" : query.op,
+               .inputs = {x},
+               .fold = loop,
+               .length = piece},
+              wide, rows == CountOf(shape) ? shape : Ints(&rows, 1));
+    }
+    if (mean) {
+      const Operand divisor =
+          Convert(from_int64, NewLiteral(kDtypeOf<int64_t>, &length), wide);
+      x = Map("divide", divide, {x, divisor.Broadcast(shape)}, wide);
+    }
+    return Convert(loops_.Narrow(query.result), x, query.result);
+  }
+
+  std::optional<Operand> Product(const KernelQuery& query,
+                                 const std::vector<Operand>& inputs,
+                                 Ints shape) {
+    const DLDataType wide = ComputeDtype(query.result);
+    if (query.op != "matmul" ||
+        loops_.product.Find(query.op, wide).packed == nullptr) {
+      return std::nullopt;
+    }
+    const Operand product =
+        Add({.kind = Node::kProduct, .name = query.op, .inputs = inputs}, wide,
+            shape);
+    return Convert(loops_.Narrow(query.result), product, query.result);
+  }
+
+  void CallKernel(const KernelQuery& query, std::vector<Operand> inputs) {
+    auto& kernel =
+        kernels_[{source_->op, query.operands.code, query.operands.bits,
+                  query.result.code, query.result.bits}];
+    if (kernel == nullptr) kernel = std::make_shared<Kernel>(FindKernel(query));
+    if (!*kernel) {
+      throw Error(TP_DECLINED, std::string(source_->origin) + ": no kernel");
+    }
+    Node node = {.kind = Node::kKernel,
+                 .name = query.op,
+                 .source = source_,
+                 .inputs = std::move(inputs),
+                 .kernel = kernel};
+    for (size_t i = 0; i < source_->op->num_results; ++i) {
+      const TpValue& result = *program_.values[source_->result + i];
+      node.outputs.push_back(graph_.NewBuffer(result.dtype, ShapeOf(result)));
+      values_[source_->result + i] = node.outputs.back();
+    }
+    graph_.nodes.push_back(std::move(node));
+  }
+
+  const Loops& loops_;
+  Graph& graph_;
+  const TpProgram& program_;
+  std::vector<Operand> values_;
+  const TpNode* source_ = nullptr;  // The node that is being lowered.
+  std::map<std::tuple<const TpOp*, int, int, int, int>,
+           std::shared_ptr<const Kernel>>
+      kernels_;
+};
+
+}  // namespace
+
+Operand Graph::NewBuffer(DLDataType dtype, Ints shape) {
+  buffers.push_back({dtype, CountOf(shape)});
+  return Operand::Dense(static_cast<int32_t>(buffers.size() - 1), dtype, shape);
+}
+
+int32_t Graph::Replaced(int32_t buffer) const {
+  const Buffer& result = buffers[buffer];
+  return result.home == Buffer::kResult ? program.replaces[result.index]
+                                        : kNone;
+}
+
+bool CanLower(const Loops& loops, const TpCall& call) {
+  const std::string_view op = call.op->name;
+  if (IsAmong(op, kReshapes) || IsAmong(op, kMoves)) return true;
+  const auto dtype_of = [&](size_t i) -> std::optional<DLDataType> {
+    if (i >= call.num_inputs || call.inputs[i] == nullptr) return std::nullopt;
+    return call.inputs[i]->dtype;
+  };
+  const DLDataType result = call.results[0]->dtype;
+  return FindKernel({loops, op, OperandsOf(*call.op, result, dtype_of),
+                     result}) != nullptr;
+}
+
+Graph Lower(const Loops& loops, const TpProgram& program) {
+  Graph graph = {program};
+  graph.nodes.reserve(program.num_nodes);
+  Lowering(loops, graph).Run();
+  return graph;
+}
+
+}  // namespace tp::cpu

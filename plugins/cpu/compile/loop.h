@@ -1,0 +1,68 @@
+// The maps and folds of a group, applied to one tile after another. They are
+// the loops of the eager kernels, and a tile passes between them in the
+// first-level cache.
+
+#ifndef PLUGINS_CPU_COMPILE_LOOP_H_
+#define PLUGINS_CPU_COMPILE_LOOP_H_
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+#include "plugins/cpu/compile/plan.h"
+#include "plugins/cpu/kernel.h"
+
+namespace tp::cpu {
+
+class Loop {
+ public:
+  Loop(const Plan& plan, const Group& group);
+
+  // Allocates only if the group has folds.
+  void Run(const Launch& launch, Frame frame) const;
+
+  // Of a group with no folds: computes `runs` runs of `count` elements that are
+  // `stride` apart, on this thread.
+  void RunBlock(Frame frame, int64_t first, int64_t runs, int64_t count,
+                int64_t stride) const;
+
+  bool empty() const { return code_.empty(); }
+  // In elements of the largest values.
+  int64_t tile_length() const { return tile_rows_ * length_; }
+
+ private:
+  class Builder;
+  class Runner;
+
+  // Gives one tile of one value.
+  struct Instruction {
+    enum Kind : uint8_t { kLoad, kMap, kFold, kSpread };
+
+    Kind kind;
+    bool dense = false;  // Of a load.
+    uint8_t num_inputs = 0;
+    std::array<uint8_t, kMaxMapInputs> inputs{};  // Earlier instructions.
+    int32_t slot = kNone;  // Room for the tile, unless it goes to `place`.
+    int64_t size;          // Of an element.
+    int64_t per_row;       // Its elements in a row of the loop.
+    Place place;
+    MapLoop map = nullptr;
+    FoldLoop fold = nullptr;
+    const Operand* source = nullptr;  // Of a load.
+    // Of a load whose elements recur, which keeps its tile for the next time.
+    int64_t period = 0;
+  };
+
+  std::vector<Instruction> code_;
+  int64_t rows_;
+  int64_t length_;
+  int64_t tile_rows_ = 0;
+  int64_t grain_ = 0;
+  int64_t slots_ = 0;
+  int64_t slot_bytes_ = 0;
+};
+
+}  // namespace tp::cpu
+
+#endif  // PLUGINS_CPU_COMPILE_LOOP_H_

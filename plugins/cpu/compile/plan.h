@@ -1,0 +1,53 @@
+// When each group runs, and where each buffer lies.
+
+#ifndef PLUGINS_CPU_COMPILE_PLAN_H_
+#define PLUGINS_CPU_COMPILE_PLAN_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+#include "plugins/cpu/compile/fusion.h"
+#include "plugins/cpu/compile/graph.h"
+
+namespace tp::cpu {
+
+// The addresses of one run: the arena, the literals, each argument and then
+// each result.
+using Frame = std::byte* const*;
+inline constexpr int32_t kArenaBase = 0;
+inline constexpr int32_t kLiteralBase = 1;
+inline constexpr int32_t kArgumentBase = 2;
+
+// An address, relative to one in the frame.
+struct Place {
+  std::byte* In(Frame frame) const { return frame[base] + offset; }
+
+  int32_t base = kNone;  // kNone for a buffer that exists only as tiles.
+  int64_t offset = 0;    // In bytes.
+};
+
+// The steps that overwrite an argument come last, and cannot fail. A result
+// that cannot wait so long goes to the arena, and is copied at the very end.
+struct Plan {
+  explicit Plan(Graph lowered);
+
+  // Of the operand's first element.
+  Place PlaceOf(const Operand& x) const {
+    const Place& start = places[x.buffer];
+    return {start.base, start.offset + x.offset * SizeOf(x.dtype)};
+  }
+  const char* OriginOf(const Group& step) const {
+    return graph.nodes[step.nodes[0]].source->origin;
+  }
+
+  Graph graph;
+  std::vector<Group> steps;
+  size_t first_overwrite = 0;  // No step before it writes to an argument.
+  std::vector<Place> places;   // By buffer.
+  int64_t arena_bytes = 0;
+};
+
+}  // namespace tp::cpu
+
+#endif  // PLUGINS_CPU_COMPILE_PLAN_H_

@@ -1,0 +1,116 @@
+#include "plugins/cpu/compile/steps.h"
+
+#include <cstdint>
+#include <new>
+#include <utility>
+
+#include "plugins/cpu/compile/loop.h"
+#include "plugins/cpu/copy.h"
+#include "plugins/cpu/matmul.h"
+
+namespace tp::cpu {
+namespace {
+
+Step CopyStep(const Plan& plan, const Node& node) {
+  return [&](const Launch& launch, Frame frame) {
+    const auto view = [&](const Operand& x) {
+      return x.At(plan.PlaceOf(x).In(frame));
+    };
+    const View from = view(node.inputs[0]);
+    const View to = view(node.outputs[0]);
+    // The plan may have put the output over the input.
+    if (to.count() > 0 && from.data() != to.data()) Copy(launch, from, to);
+    if (node.inputs.size() > 1 && node.region.count() > 0) {
+      Copy(launch, view(node.inputs[1]), view(node.region));
+    }
+  };
+}
+
+Step ProductStep(const Loops& loops, const Plan& plan, const Group& group,
+                 const Weights& weights) {
+  const Node& node = plan.graph.nodes[group.nodes[0]];
+  return [&, weights, epilogue = Loop(plan, group),
+          product = loops.product.Find("matmul", node.outputs[0].dtype)](
+             const Launch& launch, Frame frame) {
+    const auto address = [&](const Operand& x) {
+      return plan.PlaceOf(x).In(frame);
+    };
+    const BoundOperand a(node.inputs[0], address(node.inputs[0]));
+    const BoundOperand b(node.inputs[1], address(node.inputs[1]));
+    const Operand& c = node.outputs[0];
+    std::byte* out = address(c);
+    const int64_t stride = b.tensor.rank > 1 ? c.shape.back() : 1;
+    const auto finish = [&](std::byte* block, int64_t rows, int64_t columns) {
+      epilogue.RunBlock(frame, (block - out) / SizeOf(c.dtype), rows, columns,
+                        stride);
+    };
+    Multiply(launch, product, a.tensor, b.tensor, c.shape, out, weights.get(),
+             epilogue.empty() ? Epilogue() : std::cref(finish));
+  };
+}
+
+// Launch::Allocate gives the kernel the payloads that its slots have already.
+Step KernelStep(const Plan& plan, const Node& node) {
+  return [&](const Launch& launch, Frame frame) {
+    const size_t count = node.inputs.size() + node.outputs.size();
+    SmallScratch<1024> room(launch.allocator,
+                            count * (sizeof(BoundOperand) + sizeof(void*)));
+    auto* bound = reinterpret_cast<BoundOperand*>(room.data());
+    auto* tensors = reinterpret_cast<TpTensor**>(bound + count);
+    size_t i = 0;
+    for (const auto* operands : {&node.inputs, &node.outputs}) {
+      for (const Operand& x : *operands) {
+        tensors[i++] =
+            x.is_absent()
+                ? nullptr
+                : &(new (bound++) BoundOperand(x, plan.PlaceOf(x).In(frame)))
+                       ->tensor;
+      }
+    }
+    (*node.kernel)(launch, {.struct_size = sizeof(TpCall),
+                            .op = node.source->op,
+                            .inputs = tensors,
+                            .num_inputs = node.inputs.size(),
+                            .attrs = node.source->attrs,
+                            .num_attrs = node.source->num_attrs,
+                            .results = tensors + node.inputs.size(),
+                            .num_results = node.outputs.size()});
+    while (i-- > node.inputs.size()) {
+      const void* payload = tensors[i]->payload;
+      if ((--bound)->block.data != DataOf(*tensors[i]) && payload != nullptr) {
+        throw Error(TP_INTERNAL, "the kernel replaced a planned payload");
+      }
+    }
+  };
+}
+
+}  // namespace
+
+BoundOperand::BoundOperand(const Operand& x, std::byte* data)
+    : block{.data = data},
+      tensor{.struct_size = sizeof(TpTensor),
+             .payload = x.count() > 0 ? &block : nullptr,
+             .dtype = x.dtype,
+             .rank = static_cast<int32_t>(x.shape.size()),
+             // Only a shape that depends on the data is ever written.
+             .shape = const_cast<int64_t*>(x.shape.data()),
+             .strides = x.strides.data()} {}
+
+Step MakeStep(const Loops& loops, const Plan& plan, const Group& group,
+              const Weights& weights) {
+  const Node& first = plan.graph.nodes[group.nodes[0]];
+  switch (group.kind) {
+    case Node::kCopy:
+      return CopyStep(plan, first);
+    case Node::kProduct:
+      return ProductStep(loops, plan, group, weights);
+    case Node::kKernel:
+      return KernelStep(plan, first);
+    default:
+      return [loop = Loop(plan, group)](const Launch& launch, Frame frame) {
+        loop.Run(launch, frame);
+      };
+  }
+}
+
+}  // namespace tp::cpu

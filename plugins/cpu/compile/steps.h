@@ -1,0 +1,35 @@
+// The groups of a plan, ready to run.
+
+#ifndef PLUGINS_CPU_COMPILE_STEPS_H_
+#define PLUGINS_CPU_COMPILE_STEPS_H_
+
+#include <cstddef>
+#include <functional>
+
+#include "plugins/cpu/allocator.h"
+#include "plugins/cpu/compile/plan.h"
+#include "plugins/cpu/compile/weights.h"
+#include "plugins/cpu/kernel.h"
+
+namespace tp::cpu {
+
+// An operand as a kernel takes it, with its first element at `data`.
+struct BoundOperand {
+  BoundOperand(const Operand& x, std::byte* data);
+  BoundOperand(const BoundOperand&) = delete;
+  BoundOperand& operator=(const BoundOperand&) = delete;
+
+  Block block;
+  TpTensor tensor;
+};
+
+// Keeps no state between runs, so that they may be concurrent.
+using Step = std::function<void(const Launch&, Frame)>;
+
+// The step refers to `plan`.
+Step MakeStep(const Loops& loops, const Plan& plan, const Group& group,
+              const Weights& weights);
+
+}  // namespace tp::cpu
+
+#endif  // PLUGINS_CPU_COMPILE_STEPS_H_

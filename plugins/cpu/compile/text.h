@@ -1,0 +1,19 @@
+// A plan as people read it.
+
+#ifndef PLUGINS_CPU_COMPILE_TEXT_H_
+#define PLUGINS_CPU_COMPILE_TEXT_H_
+
+#include <span>
+#include <string>
+
+#include "plugins/cpu/compile/plan.h"
+#include "plugins/cpu/compile/weights.h"
+
+namespace tp::cpu {
+
+// `weights` is by step.
+std::string Describe(const Plan& plan, std::span<const Weights> weights);
+
+}  // namespace tp::cpu
+
+#endif  // PLUGINS_CPU_COMPILE_TEXT_H_

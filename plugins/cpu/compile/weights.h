@@ -1,0 +1,43 @@
+// Constant right operands of matmul, packed when a program is compiled.
+
+#ifndef PLUGINS_CPU_COMPILE_WEIGHTS_H_
+#define PLUGINS_CPU_COMPILE_WEIGHTS_H_
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "plugins/cpu/compile/plan.h"
+#include "plugins/cpu/kernel.h"
+
+namespace tp::cpu {
+
+// The data of Panels.
+using Weights = std::shared_ptr<const std::byte>;
+
+// Lets the programs of a device share their panels, as those do that one model
+// gives for several shapes of input. It keeps none alive.
+class WeightCache {
+ public:
+  // A matrix in memory: its address, dtype, shape and strides.
+  using Key = std::array<int64_t, 7>;
+
+  // For each step, its packed right operand or null.
+  std::vector<Weights> Pack(const Launch& launch, const Plan& plan);
+
+ private:
+  Weights Find(const Key& key);
+  void Keep(const std::map<Key, Weights>& packed);
+
+  // Never waited for, as a fork may leave it held. Sharing can be done without.
+  std::mutex mutex_;
+  std::map<Key, Weights::weak_type> entries_;
+};
+
+}  // namespace tp::cpu
+
+#endif  // PLUGINS_CPU_COMPILE_WEIGHTS_H_
