@@ -9,6 +9,7 @@
 #endif
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <cstdint>
 #include <functional>
@@ -84,13 +85,93 @@ T Extreme(const T* in, int64_t count) {
                               : hn::MinOfLanes(kTag, pick(a, b)));
 }
 
+// Of a row of one vector or more. Its last vector overlaps the others, which
+// spares a scalar tail. Max may drop a NaN, but the sum spreads it anyway.
+inline void SoftmaxOfVectors(float* out, const float* in, int64_t count) {
+  // Up to this length, a sum in each lane is as exact as Sum is.
+  constexpr int64_t kShortRow = 64 * kFloatLanes;
+  const auto load = [](const float* from)
+                        HWY_ATTR { return hn::LoadU(kFloatTag, from); };
+  const int64_t last = count - kFloatLanes;
+  Floats largest = load(in + last);
+  Floats other = load(in);
+  int64_t i = kFloatLanes;
+  for (; i + kFloatLanes < last; i += 2 * kFloatLanes) {
+    largest = hn::Max(largest, load(in + i));
+    other = hn::Max(other, load(in + i + kFloatLanes));
+  }
+  if (i < last) other = hn::Max(other, load(in + i));
+  largest = hn::MaxOfLanes(kFloatTag, hn::Max(largest, other));
+
+  const Floats tail = BoundedExp(load(in + last) - largest);
+  Floats total = hn::IfThenZeroElse(
+      hn::FirstN(kFloatTag, -count & (kFloatLanes - 1)), tail);
+#pragma GCC unroll 2
+  for (i = 0; i < last; i += kFloatLanes) {
+    const Floats power = BoundedExp(load(in + i) - largest);
+    hn::StoreU(power, kFloatTag, out + i);
+    total += power;
+  }
+  if (count > kShortRow) {
+    hn::StoreU(tail, kFloatTag, out + last);
+    total = Splat(Sum(out, count));
+  } else {
+    total = hn::SumOfLanes(kFloatTag, total);
+  }
+  const Floats scale = Splat(1) / total;
+  for (i = 0; i < last; i += kFloatLanes) {
+    hn::StoreU(load(out + i) * scale, kFloatTag, out + i);
+  }
+  hn::StoreU(tail * scale, kFloatTag, out + last);
+}
+
 inline void Softmax(float* out, const float* in, int64_t count) {
-  const Floats largest = Splat(Extreme<float, true>(in, count));
-  Transform(out, in, count,
-            [&](Floats x) HWY_ATTR { return BoundedExp(x - largest); });
-  const float scale = 1 / Sum(out, count);
+  if (count >= kFloatLanes) return SoftmaxOfVectors(out, in, count);
+  std::array<float, kFloatLanes> lanes;
+  for (int64_t i = 0; i < kFloatLanes; ++i) {
+    lanes[i] = i < count ? in[i] : -kInfinity;
+  }
+  SoftmaxOfVectors(lanes.data(), lanes.data(), kFloatLanes);
+  for (int64_t i = 0; i < kFloatLanes; ++i) {
+    if (i < count) out[i] = lanes[i];
+  }
+}
+
+inline void SoftmaxColumns(float* out, const float* in, int64_t stride,
+                           int64_t rows, int64_t columns) {
+  constexpr int64_t kWidth = 512;
+  std::array<float, kWidth> factors;  // At first, the largest elements.
+  std::array<double, kWidth> totals;
+  for (; columns > 0; columns -= kWidth, in += kWidth, out += kWidth) {
+    const int64_t count = std::min(columns, kWidth);
+    std::copy_n(in, count, factors.begin());
+    std::fill_n(totals.begin(), count, 0);
+    for (int64_t row = 1; row < rows; ++row) {
+      const float* x = in + row * stride;
 #pragma omp simd
-  for (int64_t i = 0; i < count; ++i) out[i] *= scale;
+      for (int64_t i = 0; i < count; ++i) {
+        factors[i] = factors[i] < x[i] ? x[i] : factors[i];
+      }
+    }
+    for (int64_t row = 0; row < rows; ++row) {
+      const float* x = in + row * stride;
+      float* y = out + row * stride;
+#pragma omp simd
+      for (int64_t i = 0; i < count; ++i) y[i] = x[i] - factors[i];
+      Transform(y, y, count, [](Floats z) HWY_ATTR { return BoundedExp(z); });
+#pragma omp simd
+      for (int64_t i = 0; i < count; ++i) totals[i] += y[i];
+    }
+#pragma omp simd
+    for (int64_t i = 0; i < count; ++i) {
+      factors[i] = 1 / static_cast<float>(totals[i]);
+    }
+    for (int64_t row = 0; row < rows; ++row) {
+      float* y = out + row * stride;
+#pragma omp simd
+      for (int64_t i = 0; i < count; ++i) y[i] *= factors[i];
+    }
+  }
 }
 
 inline void Attend(float* scores, const uint8_t* mask, int64_t count,
