@@ -1,7 +1,129 @@
+// The C functions of tapes.
+
+#include <memory>
+#include <span>
+
 #include "core/abi/guard.h"
+#include "core/base/growable.h"
+#include "core/gradient/forward.h"
+#include "core/gradient/reverse.h"
 
 namespace tensorplug {
+namespace {
 
-void AddGradientFunctions(TpRuntime&) {}
+// Null for a recorder of another kind.
+template <typename Kind>
+Kind* As(TpRecorder* recorder) {
+  return dynamic_cast<Kind*>(Recorder::From(recorder));
+}
+
+Status TapeNew(uint32_t flags, TpRecorder** tape) {
+  TP_REQUIRE(tape);
+  if (flags == TP_TAPE_FORWARD) {
+    *tape = new ForwardTape;
+  } else if ((flags & ~(TP_TAPE_PERSISTENT | TP_TAPE_WATCH_VARIABLES)) == 0) {
+    *tape = new ReverseTape(flags);
+  } else {
+    return Invalid(
+        "tape_new: flags {:#x} are unknown or, with "
+        "TP_TAPE_FORWARD, do not go together",
+        flags);
+  }
+  return OkStatus();
+}
+
+Status Watch(const Context& context, TpRecorder* tape, const TpTensor* tensor,
+             const TpTensor* tangent) {
+  TP_REQUIRE(tape);
+  TP_ASSIGN_OR_RETURN(Tensor * watched, OnDevice(tensor));
+  if (auto* forward = As<ForwardTape>(tape)) {
+    TP_REQUIRE(tangent);
+    return forward->Watch(context, *watched, *Tensor::From(tangent));
+  }
+  auto* reverse = As<ReverseTape>(tape);
+  if (reverse == nullptr) return Invalid("the recorder is not a tape");
+  if (tangent != nullptr) return Invalid("a tangent is for forward mode only");
+  return reverse->Watch(context, *watched);
+}
+
+Status Gradient(const Context& context, TpRecorder* tape,
+                const TpGradient* request) {
+  TP_REQUIRE(tape);
+  TP_REQUIRE(request);
+  auto* reverse = As<ReverseTape>(tape);
+  if (reverse == nullptr) return Invalid("needs a tape in reverse mode");
+  const TpGradient given = KnownFields(request);
+  ReverseTape::Request checked;
+  TP_ASSIGN_OR_RETURN(checked.targets, OnDevices(given.targets));
+  TP_ASSIGN_OR_RETURN(checked.sources, OnDevices(given.sources));
+  if (given.seeds != nullptr) checked.seeds = {given.seeds, given.targets.size};
+  if (given.num_variables > 0) TP_REQUIRE(given.variables);
+  checked.variables = {given.variables, given.num_variables};
+  for (const TpVariable* variable : checked.variables) TP_REQUIRE(variable);
+  if (given.sources.size + given.num_variables > 0) TP_REQUIRE(given.results);
+
+  TP_ASSIGN_OR_RETURN(Tensors gradients, reverse->Gradient(context, checked));
+  const ContextWithout others(context, *reverse);
+  for (TensorRef& gradient : gradients) {
+    TP_ASSIGN_OR_RETURN(gradient, Unshared(others.get(), std::move(gradient)));
+  }
+  for (size_t i = 0; i < gradients.size(); ++i) {
+    given.results[i] = gradients[i].release();
+  }
+  return OkStatus();
+}
+
+Status Tangent(const Context& context, TpRecorder* tape, const TpTensor* tensor,
+               TpTensor** result) {
+  TP_REQUIRE(tape);
+  TP_REQUIRE(result);
+  auto* forward = As<ForwardTape>(tape);
+  if (forward == nullptr) return Invalid("needs a tape in forward mode");
+  TP_ASSIGN_OR_RETURN(Tensor * value, OnDevice(tensor));
+  TP_ASSIGN_OR_RETURN(TensorRef tangent, forward->Tangent(context, *value));
+  const ContextWithout others(context, *forward);
+  TP_ASSIGN_OR_RETURN(tangent, Unshared(others.get(), std::move(tangent)));
+  *result = tangent.release();
+  return OkStatus();
+}
+
+Status WithDerivative(const Context& context, TpCallback backward,
+                      TpTensors inputs, TpTensors outputs, TpTensor** results) {
+  const Ref<Callback> callback = Callback::Adopt(backward);
+  TP_REQUIRE(backward.call);
+  TP_ASSIGN_OR_RETURN(const auto given, OnDevices(inputs));
+  TP_ASSIGN_OR_RETURN(const auto made, OnDevices(outputs));
+  if (made.empty()) return OkStatus();
+  TP_REQUIRE(results);
+  std::vector<const TpTensor*> all(given.begin(), given.end());
+  all.insert(all.end(), made.begin(), made.end());
+  TP_ASSIGN_OR_RETURN(Tensors same, Act(context, Action::kWithDerivative,
+                                        Tensor::From(made[0])->home(), all,
+                                        std::ssize(given), callback.get()));
+  for (TensorRef& tensor : same) *results++ = tensor.release();
+  return OkStatus();
+}
+
+// Gives `Function` the caller's recorders, and its errors a subject.
+template <OpName Subject, auto Function, typename... Args>
+Status Recording(const TpContext* context, Args... args) {
+  return Prefixed(Subject.text,
+                  Function(Context(context, Context::Recorded{}), args...));
+}
+
+template <OpName Subject, auto Function, typename... Args>
+TpError* Entry(const TpContext* context, Args... args) noexcept {
+  return Guarded<Recording<Subject, Function, Args...>>(context, args...);
+}
+
+}  // namespace
+
+void AddGradientFunctions(TpRuntime& table) {
+  table.tape_new = Guarded<TapeNew>;
+  table.watch = Entry<"watch", Watch>;
+  table.gradient = Entry<"gradient", Gradient>;
+  table.tangent = Entry<"tangent", Tangent>;
+  table.with_derivative = Entry<"with_derivative", WithDerivative>;
+}
 
 }  // namespace tensorplug

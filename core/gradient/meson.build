@@ -1,1 +1,7 @@
-core_sources += files()
+core_sources += files(
+  'forward.cc',
+  'ledger.cc',
+  'movement.cc',
+  'pullback.cc',
+  'reverse.cc',
+)

@@ -1,0 +1,202 @@
+"""Compares whole Jacobians with central differences."""
+
+from __future__ import annotations
+
+from tensorplug import _core, _tree
+from tensorplug._composite import pack, unpack
+from tensorplug._conversion import asarray
+from tensorplug._core import Tensor
+from tensorplug._gradients import GradientTape, check_call, is_inexact, jvp
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterator, Sequence
+    from typing import Any
+
+MAX_ENTRIES = 2**24
+
+_STEP = 2.0**-20
+# An entry counts as no smaller than this much of the values in its row, whose rounding
+# errors its difference quotient has.
+_FLOOR = 1e-3
+# The most that is put down to the error of a difference quotient. More is a kink or a jump.
+_MOST_NOISE = 1e-7
+
+_FLOAT, _COMPLEX = _core.dtypes["float64"], _core.dtypes["complex128"]
+
+
+class JacobianEntry:
+    """The derivative of one element of the results with respect to one of the arguments."""
+
+    def __init__(
+        self, mode: str, output: str, input: str, analytic: float, numeric: float, error: float
+    ) -> None:
+        self.mode = mode
+        self.output = output
+        self.input = input
+        self.analytic = analytic
+        self.numeric = numeric
+        self.error = error
+
+    def __repr__(self) -> str:
+        return (
+            f"the derivative of {self.output} with respect to {self.input} is "
+            f"{self.analytic:.9g} in {self.mode} mode and {self.numeric:.9g} by central "
+            f"differences, a relative error of {self.error:.2g}"
+        )
+
+
+def check_gradients(
+    function: Callable[..., Any], args: Sequence[Any], /, *, tolerance: float = 1e-5
+) -> JacobianEntry | None:
+    """Compares the Jacobian of `function` at `args`, in both modes, with central differences.
+
+    Arguments that hold floats or complex numbers are widened to 64 bits on their own device.
+    Returns the entry with the greatest relative error, or None if the Jacobian is empty.
+    Raises AssertionError with that entry if its error is above `tolerance`.
+    """
+    import tensorplug as tp
+
+    check_call("check_gradients", function, args)
+    if not tolerance >= 0:
+        raise ValueError(f"check_gradients: tolerance must be 0 or more, not {tolerance}")
+    leaves, structure = _tree.flatten(tuple(args), "check_gradients")
+    inputs = {i: wide for i, leaf in enumerate(leaves) if (wide := _widened(leaf)) is not None}
+    if not inputs:
+        raise TypeError("check_gradients: no argument holds floats or complex numbers")
+
+    def outputs_at(vector: Tensor) -> dict[int, Tensor]:
+        reader = _Reader(vector)
+        given = [reader.like(inputs[i]) if i in inputs else leaf for i, leaf in enumerate(leaves)]
+        return _outputs(function(*_tree.unflatten(structure, given)))
+
+    def flat(vector: Tensor) -> Tensor:
+        return _flattened(outputs_at(vector))
+
+    x = _flattened(inputs)
+    outputs = outputs_at(x)
+    y = _flattened(outputs)
+    if x.size * y.size > MAX_ENTRIES:
+        raise ValueError(
+            f"check_gradients: a Jacobian of {y.size} by {x.size} is past the limit of "
+            f"{MAX_ENTRIES} entries"
+        )
+    if x.size * y.size == 0:
+        return None
+
+    steps = tp.maximum(abs(x), 1) * _STEP
+    numeric, coarse = _differences(flat, x, steps), _differences(flat, x, 2 * steps)
+    noise = tp.minimum(4 * tp.max(abs(numeric - coarse), axis=1, keepdims=True), _MOST_NOISE)
+    floor = tp.maximum(tp.max(abs(numeric), axis=1, keepdims=True), abs(y)[:, None] * _STEP / steps)
+    entries = []
+    for mode, analytic in ("reverse", _rows(flat, x)), ("forward", _columns(flat, x)):
+        gap = tp.maximum(abs(analytic - numeric) - noise, 0)
+        scale = tp.maximum(tp.maximum(abs(analytic), abs(numeric)), floor * _FLOOR)
+        errors = tp.where(gap == 0, 0.0, gap / scale)
+        errors = tp.where(tp.isnan(errors), float("inf"), errors)
+        at = divmod(int(tp.argmax(errors)), x.size)
+        names = _name("output", outputs, at[0]), _name("input", inputs, at[1])
+        values = (float(matrix[at]) for matrix in (analytic, numeric, errors))
+        entries.append(JacobianEntry(mode, *names, *values))
+    worst = max(entries, key=lambda entry: entry.error)
+    if worst.error > tolerance:
+        raise AssertionError(f"check_gradients: {worst}")
+    return worst
+
+
+def _basis(like: Tensor) -> Iterator[Tensor]:
+    indices = _core.op("arange")(like.size, device="cpu")
+    return (asarray(indices == i, dtype=_FLOAT) for i in range(like.size))
+
+
+def _differences(flat: Callable[[Tensor], Tensor], x: Tensor, steps: Tensor) -> Tensor:
+    columns = [flat(x + unit * steps) - flat(x - unit * steps) for unit in _basis(x)]
+    return _core.op("stack")(columns, axis=1) / ((x + steps) - (x - steps))
+
+
+def _columns(flat: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+    return _core.op("stack")([jvp(flat, (x,), (unit,))[1] for unit in _basis(x)], axis=1)
+
+
+def _rows(flat: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+    with GradientTape(persistent=True) as tape:
+        tape.watch(x)
+        y = flat(x)
+    rows = [tape.gradient(y, x, unit) for unit in _basis(y)]
+    return _core.op("stack")([_core.op("zeros_like")(x) if row is None else row for row in rows])
+
+
+def _widened(leaf: object) -> Tensor | None:
+    if not isinstance(leaf, (Tensor, float, complex)) and not hasattr(leaf, "__array__"):
+        return None
+    tensor = asarray(leaf)
+    if not is_inexact(tensor):
+        return None
+    wide = _COMPLEX if tensor.dtype.name.startswith("complex") else _FLOAT
+    if wide not in tensor.device.dtypes:
+        raise TypeError(f"check_gradients: needs {wide}, which {tensor.device} does not hold")
+    return asarray(tensor, dtype=wide)
+
+
+def _outputs(result: object) -> dict[int, Tensor]:
+    leaves = enumerate(_tree.flatten(result, "check_gradients")[0])
+    outputs = {i: leaf for i, leaf in leaves if isinstance(leaf, Tensor) and is_inexact(leaf)}
+    if not outputs:
+        raise TypeError("check_gradients: no result is a tensor of floats or complex numbers")
+    for i, output in outputs.items():
+        if output.dtype not in (_FLOAT, _COMPLEX):
+            raise TypeError(
+                f"check_gradients: output {i} is {output.dtype} for 64-bit arguments, which is "
+                "too coarse for central differences"
+            )
+    return outputs
+
+
+def _pieces(tensor: Tensor, where: str = "") -> Iterator[tuple[str, Tensor]]:
+    """The real tensors that hold its independent values, and what to call them."""
+    if not _core.is_replicated(tensor):
+        for i, part in enumerate(unpack(tensor)):
+            yield from _pieces(part, f"{where} on component {i}")
+    elif tensor.dtype is _COMPLEX:
+        for part in "real", "imag":
+            yield f"{where} ({part})", _core.op(part)(tensor.to_device("cpu"))
+    else:
+        yield where, tensor.to_device("cpu")
+
+
+def _flattened(tensors: dict[int, Tensor]) -> Tensor:
+    pieces = [piece for tensor in tensors.values() for _, piece in _pieces(tensor)]
+    return _core.op("concat")([_core.op("reshape")(piece, (-1,)) for piece in pieces])
+
+
+class _Reader:
+    """Undoes `_flattened`, a tensor at a time."""
+
+    def __init__(self, vector: Tensor) -> None:
+        self._rest = vector
+
+    def like(self, model: Tensor) -> Tensor:
+        if not _core.is_replicated(model):
+            return pack([self.like(part) for part in unpack(model)], device=model.device)
+        values = self._take(model)
+        if model.dtype is _COMPLEX:
+            values = values + 1j * self._take(model)
+        return asarray(values, device=model.device, copy=True)
+
+    def _take(self, model: Tensor) -> Tensor:
+        values, self._rest = self._rest[: model.size], self._rest[model.size :]
+        return _core.op("reshape")(values, model.shape)
+
+
+def _name(kind: str, tensors: dict[int, Tensor], place: int) -> str:
+    for number, tensor in tensors.items():
+        for where, piece in _pieces(tensor):
+            if place >= piece.size:
+                place -= piece.size
+                continue
+            index: list[int] = []
+            for dim in reversed(piece.shape):
+                place, last = divmod(place, dim)
+                index.insert(0, last)
+            return f"{kind} {number}{index or ''}{where}"
+    raise IndexError(place)

@@ -1,0 +1,191 @@
+// Tapes through gradient.hpp, and what the C functions refuse.
+
+#include "tensorplug/gradient.hpp"
+
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <cmath>
+#include <string>
+#include <thread>
+#include <vector>
+
+namespace tp {
+namespace {
+
+using testing::ElementsAre;
+using testing::HasSubstr;
+
+Tensor Of(const std::vector<double>& values) {
+  return Tensor::FromVector(values, {std::ssize(values)});
+}
+
+std::vector<double> Values(const Tensor& tensor) {
+  return tensor.ToVector<double>();
+}
+
+template <typename Function>
+std::string Refusal(Function function) {
+  try {
+    function();
+  } catch (const Error& error) {
+    return error.what();
+  }
+  return "no error";
+}
+
+TEST(Tape, GivesGradientsOfTensorsAndVariables) {
+  const Tensor x = Of({1, 2});
+  const Tensor unused = Of({0});
+  const Variable w(Of({3, 4}));
+  Tape tape;
+  tape.Watch(x);
+  tape.Watch(unused);
+  const Tensor y = tape.Record([&] { return w.Read() * x * w.Read(); });
+  const Tensors found =
+      tape.Gradient({y}, {x, unused}, {w.get()}, {Of({1, 10})});
+  EXPECT_THAT(Values(found[0]), ElementsAre(9, 160));
+  EXPECT_FALSE(found[1]);
+  EXPECT_THAT(Values(found[2]), ElementsAre(6, 160));
+}
+
+TEST(Tape, IgnoresVariablesUnlessAsked) {
+  const Variable w(Of({3}));
+  Tape tape(0);
+  const Tensor y = tape.Record([&] { return w.Read() * 2; });
+  EXPECT_FALSE(tape.Gradient({y}, {}, {w.get()})[0]);
+}
+
+TEST(Tape, NestsInAJittedFunction) {
+  const Jit hessian_times([](const Tensors& args) {
+    const Tensor& x = args[0];
+    Tape forward(TP_TAPE_FORWARD);
+    forward.Watch(x, args[1]);
+    return Tensors{forward.Tangent(forward.Record([&] {
+      Tape reverse;
+      reverse.Watch(x);
+      return reverse.Gradient({reverse.Record([&] { return x * x * x; })},
+                              {x})[0];
+    }))};
+  });
+  EXPECT_THAT(Values(hessian_times({Of({1, 2}), Of({1, 10})})[0]),
+              ElementsAre(6, 120));
+}
+
+TEST(Tape, UsesAGivenDerivative) {
+  const Tensor x = Of({2});
+  Tape tape;
+  tape.Watch(x);
+  const Tensors y = tape.Record([&] {
+    const auto backward = [](const Tensors& given) {
+      return Tensors{given[0] * (given[1] + given[2] * 10)};
+    };
+    return WithDerivative(backward, {x}, {x * 3});
+  });
+  EXPECT_THAT(Values(tape.Gradient(y, {x})[0]), ElementsAre(62));
+}
+
+TEST(Tape, NeitherRunsNorFreesALongChainByRecursion) {
+  constexpr int kLength = 100000;
+  const Tensor x = Of({1});
+  const Tensor factor = Of({1.00001});
+  Tape tape(TP_TAPE_PERSISTENT);
+  tape.Watch(x);
+  const Tensor y = tape.Record([&] {
+    Tensor product = x;
+    for (int i = 0; i < kLength; ++i) product = product * factor;
+    return product;
+  });
+  EXPECT_NEAR(Values(tape.Gradient({y}, {x})[0])[0], std::pow(1.00001, kLength),
+              1e-9);
+}
+
+TEST(Tape, OfEachThreadSeesOnlyItsOwnOps) {
+  const Tensor x = Of({1});
+  std::vector<std::jthread> threads;
+  threads.reserve(4);
+  for (int factor = 1; factor <= 4; ++factor) {
+    threads.emplace_back([&x, factor] {
+      for (int i = 0; i < 100; ++i) {
+        Tape tape;
+        tape.Watch(x);
+        const Tensor y = tape.Record([&] { return x * factor; });
+        EXPECT_THAT(Values(tape.Gradient({y}, {x})[0]), ElementsAre(factor));
+      }
+    });
+  }
+}
+
+TEST(RegisteredOp, IsDifferentiatedThroughItsDecomposition) {
+  TpOpRow row{};
+  row.struct_size = sizeof row;
+  row.signature = "test.square(x)";
+  row.decompose = [](const TpContext* context, const TpCall* call) {
+    return Guard([&] {
+      const ContextScope scope(context);
+      const Tensor x(call->inputs[0]);
+      call->results[0] = (x * x).release();
+    });
+  };
+  const TpOp* op = nullptr;
+  Check(api->register_op(&row, &op));
+  const Tensor x = Of({3});
+  Tape tape;
+  tape.Watch(x);
+  const Tensor y = tape.Record([&] { return Op(op->name)({x}); });
+  EXPECT_THAT(Values(tape.Gradient({y}, {x})[0]), ElementsAre(6));
+}
+
+TEST(RegisteredOp, IsBlamedForAWrongShape) {
+  TpOpRow row{};
+  row.struct_size = sizeof row;
+  row.signature = "test.misshapen(x)";
+  row.decompose = [](const TpContext*, const TpCall* call) -> TpError* {
+    call->results[0] = api->retain(call->inputs[0]);
+    return nullptr;
+  };
+  row.derivative = [](const TpContext*, const TpCall*, const TpTensor*, size_t,
+                      TpTensor** result) -> TpError* {
+    *result = Of({1, 2, 3}).release();
+    return nullptr;
+  };
+  const TpOp* op = nullptr;
+  Check(api->register_op(&row, &op));
+  const Tensor x = Of({1, 2});
+  Tape tape;
+  tape.Watch(x);
+  const Tensor y = tape.Record([&] { return Op(op->name)({x}); });
+  EXPECT_EQ(Refusal([&] { tape.Gradient({y}, {x}); }),
+            "gradient: the derivative of test.misshapen for input 0: expected "
+            "shape (2,), but got (3,)");
+}
+
+TEST(Tape, RefusesMisuse) {
+  const Tensor x = Of({1});
+  Tape reverse;
+  Tape forward(TP_TAPE_FORWARD);
+  EXPECT_THAT(Refusal([] { Tape(TP_TAPE_FORWARD | TP_TAPE_PERSISTENT); }),
+              HasSubstr("do not go together"));
+  EXPECT_EQ(Refusal([&] { reverse.Watch({}); }),
+            "watch: argument `tensor` is null");
+  EXPECT_THAT(Refusal([&] { reverse.Watch(1.0); }), HasSubstr("host scalar"));
+  EXPECT_EQ(Refusal([&] { reverse.Watch(x, x); }),
+            "watch: a tangent is for forward mode only");
+  EXPECT_EQ(Refusal([&] { forward.Watch(x); }),
+            "watch: argument `tangent` is null");
+  EXPECT_THAT(Refusal([&] { forward.Watch(x, 1.0); }),
+              HasSubstr("but got a host scalar"));
+  EXPECT_EQ(Refusal([&] { forward.Gradient({x}, {x}); }),
+            "gradient: needs a tape in reverse mode");
+  EXPECT_EQ(Refusal([&] { reverse.Tangent(x); }),
+            "tangent: needs a tape in forward mode");
+  EXPECT_EQ(Refusal([&] { reverse.Gradient({x}, {}, {nullptr}); }),
+            "gradient: argument `variable` is null");
+  EXPECT_EQ(Refusal([] { Check(api->gradient(nullptr, nullptr, nullptr)); }),
+            "gradient: argument `tape` is null");
+  EXPECT_THAT(Refusal([&] { reverse.Gradient({x}, {x}, {}, {x, x}); }),
+              HasSubstr("one seed for each target"));
+}
+
+}  // namespace
+}  // namespace tp
