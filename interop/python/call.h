@@ -55,6 +55,7 @@ void Invoke(bool brief, Body&& body) {
           PyEval_RestoreThread(static_cast<PyThreadState*>(state));
         },
         thread);
+    RethrowInterruption(error);
   }
   if (error != nullptr) [[unlikely]] {
     RethrowFromCallback(error);

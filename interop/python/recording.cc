@@ -1,5 +1,7 @@
 #include "interop/python/recording.h"
 
+#include <unistd.h>
+
 #include <exception>
 #include <list>
 #include <string>
@@ -28,10 +30,26 @@ struct Scope {
 
 thread_local Scope* current = nullptr;
 
+// What a signal's handler raised during the thread's call.
+thread_local std::exception_ptr interruption;
+
+// Only that one runs Python's signal handlers.
+bool IsMainThread() { return gettid() == getpid(); }
+
+bool IsInterrupted() {
+  if (!IsMainThread()) return false;
+  const Gil gil;
+  if (!interruption && PyErr_CheckSignals() < 0) {
+    interruption = std::make_exception_ptr(nb::python_error());
+  }
+  return static_cast<bool>(interruption);
+}
+
 Scope& CurrentScope() {
   Scope* scope = current;
   if (scope == nullptr) [[unlikely]] {
     thread_local Scope own;
+    if (IsMainThread()) own.context.interrupted = IsInterrupted;
     scope = current = &own;
   }
   return *scope;
@@ -121,6 +139,12 @@ TpCallback ToCallback(nb::object function) {
 
 TpCallback LendCallback(nb::handle function) {
   return {.call = CallBack, .state = function.ptr()};
+}
+
+void RethrowInterruption(TpError* error) {
+  if (!interruption) return;
+  api->error_free(error);
+  std::rethrow_exception(std::exchange(interruption, nullptr));
 }
 
 void RethrowFromCallback(TpError* error) {

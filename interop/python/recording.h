@@ -24,6 +24,10 @@ TpCallback ToCallback(nb::object function);
 // The same, for a function that outlives every call of it.
 TpCallback LendCallback(nb::handle function);
 
+// Throws what a signal's handler raised while the thread's last call waited, if
+// anything. It then frees that call's `error`, which may be null.
+void RethrowInterruption(TpError* error);
+
 // Throws what a callback raised on this thread, if that is what `error` stands
 // for. It then frees `error`.
 void RethrowFromCallback(TpError* error);

@@ -210,6 +210,8 @@ class _Layout:
         """Equal for trees that a function cannot tell apart but by their tensors."""
         statics = []
         for place, value in self.statics:
+            if type(value) is TensorSpec:
+                raise TypeError("jit: a TensorSpec has no values to run on; pass it to ir")
             try:
                 digest = hash(value)
             except TypeError:
