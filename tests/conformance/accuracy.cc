@@ -4,6 +4,8 @@
 
 #include <algorithm>
 #include <cmath>
+#include <compare>
+#include <complex>
 #include <string_view>
 #include <utility>
 
@@ -12,11 +14,25 @@
 namespace tp::conformance {
 namespace {
 
+constexpr int kFactorizes = kNeedsDiagonal | kFiniteInputs | kNormwise;
+
+// The first match counts. A name that ends in a dot matches a whole family.
 constexpr std::pair<std::string_view, int> kTraits[] = {
+    {"abs", kRoundsComplex},
     {"arange", kAbsoluteBelowOne},
     {"clip", kEitherZero},
+    {"cumulative_sum", kSumsTerms},
     {"empty", kUnspecified},
     {"empty_like", kUnspecified},
+    {"fft.", kFiniteInputs | kNormwise},
+    {"linalg.diagonal", 0},
+    {"linalg.eig", kFactorizes | kEitherPhase | kAnyOrder},
+    {"linalg.eigh", kFactorizes | kEitherPhase},
+    {"linalg.eigvals", kFactorizes | kEitherPhase | kAnyOrder},
+    {"linalg.qr", kFactorizes | kEitherPhase},
+    {"linalg.svd", kFactorizes | kEitherPhase},
+    {"linalg.tensordot", kSumsTerms},
+    {"linalg.", kFactorizes},
     {"linspace", kAbsoluteBelowOne},
     {"logaddexp", kAbsoluteBelowOne},
     {"matmul", kSumsTerms},
@@ -25,20 +41,59 @@ constexpr std::pair<std::string_view, int> kTraits[] = {
     {"mean", kSumsTerms},
     {"min", kEitherZero},
     {"minimum", kEitherZero},
+    {"multiply", kRoundsComplex},
     {"nextafter", kOwnPrecision},
     {"nn.attention", kAbsoluteBelowOne | kFiniteInputs},
     {"nn.gelu", kAbsoluteBelowOne},
     {"nn.layer_norm", kAbsoluteBelowOne | kNeedsSpread},
     {"nn.relu", kEitherZero},
     {"nn.softmax", kIgnoresShift},
-    {"sign", kEitherZero},
+    {"nn.", 0},
+    {"searchsorted", kSortedInput},
+    {"sign", kEitherZero | kRoundsComplex},
+    {"sort", kEitherZero},
+    {"square", kRoundsComplex},
     {"std", kAbsoluteBelowOne | kIgnoresShift},
     {"sum", kSumsTerms},
     {"var", kAbsoluteBelowOne | kIgnoresShift},
+    {"vecdot", kSumsTerms},
 };
 
+// Of float64 or complex128.
+std::complex<double> At(const Array& wide, size_t i) {
+  const std::span<const double> parts = wide.doubles();
+  if (wide.dtype == kFloat64) return parts[i];
+  return {parts[2 * i], parts[2 * i + 1]};
+}
+
+// In the same dtype, which is float64 or complex128.
+Array Magnitudes(const Array& wide) {
+  Array result(wide.dtype, wide.shape);
+  const size_t parts = wide.item_size() / sizeof(double);
+  for (size_t i = 0; i < wide.size(); ++i) {
+    result.doubles()[i * parts] = std::abs(At(wide, i));
+  }
+  return result;
+}
+
+// Without what the op leaves open.
+Array Canonical(const TpOp& op, const Array& result) {
+  if (!Has(op, kEitherPhase)) return result;
+  const Array wide = Cast(result, Widest(result.dtype));
+  Array magnitudes(kFloat64, wide.shape);
+  for (size_t i = 0; i < wide.size(); ++i) {
+    magnitudes.doubles()[i] = std::abs(At(wide, i));
+  }
+  if (Has(op, kAnyOrder)) {
+    std::ranges::sort(magnitudes.doubles(), [](double a, double b) {
+      return std::is_lt(std::strong_order(a, b));
+    });
+  }
+  return Cast(magnitudes, PartOf(result.dtype));
+}
+
 // The op on the reference, with inputs that are widened and perhaps unsigned.
-Array Evaluate(const Arguments& arguments, bool magnitudes) {
+std::vector<Array> Evaluate(const Arguments& arguments, bool magnitudes) {
   Arguments wide = {arguments.op, {}, arguments.attrs};
   for (TpAttr& attr : wide.attrs) {
     // An exact op rounds to its dtype once, as the comparison would.
@@ -54,13 +109,15 @@ Array Evaluate(const Arguments& arguments, bool magnitudes) {
       continue;
     }
     Array values = widen ? Cast(*input, Widest(input->dtype)) : *input;
-    if (magnitudes && IsInexact(values.dtype)) {
-      for (double& value : values.doubles()) value = std::abs(value);
-    }
+    if (magnitudes && IsInexact(values.dtype)) values = Magnitudes(values);
     inputs.push_back(Upload(values, Reference()));
   }
-  const Array result = Download(Apply(wide, inputs, Reference()));
-  return Cast(result, Widest(result.dtype));
+  std::vector<Array> results;
+  for (const Tensor& result : Apply(wide, inputs, Reference())) {
+    results.push_back(Canonical(*arguments.op,
+                                Cast(Download(result), Widest(result->dtype))));
+  }
+  return results;
 }
 
 }  // namespace
@@ -68,56 +125,77 @@ Array Evaluate(const Arguments& arguments, bool magnitudes) {
 bool Has(const TpOp& op, Trait trait) {
   const std::string_view name = op.name;
   for (const auto& [listed, traits] : kTraits) {
-    if (listed == name) return (traits & trait) != 0;
+    if (listed.ends_with('.') ? name.starts_with(listed) : listed == name) {
+      return (traits & trait) != 0;
+    }
   }
   // Of a vendor's op nothing is known, so it may cancel.
-  return trait == kAbsoluteBelowOne && !name.starts_with("nn.") &&
-         name.find('.') != std::string_view::npos;
+  return trait == kAbsoluteBelowOne && name.find('.') != std::string_view::npos;
 }
 
-Tensor Apply(const Arguments& arguments, const std::vector<Tensor>& inputs,
-             const Device& device, const TpContext* context, uint64_t donated) {
-  std::vector<const TpTensor*> raw(inputs.size());
-  std::ranges::transform(inputs, raw.begin(), &Tensor::get);
-  Tensor result;
+std::vector<Tensor> Apply(const Arguments& arguments,
+                          const std::vector<Tensor>& inputs,
+                          const Device& device, const TpContext* context,
+                          uint64_t donated) {
+  std::vector<Tensor> results(arguments.op->num_results);
   const TpCall call = {.struct_size = sizeof(TpCall),
                        .op = arguments.op,
                        .device = device.get(),
-                       .inputs = raw.data(),
-                       .num_inputs = raw.size(),
+                       .inputs = Lend(inputs).data,
+                       .num_inputs = inputs.size(),
                        .attrs = arguments.attrs.data(),
                        .num_attrs = arguments.attrs.size(),
-                       .results = result.out(),
-                       .num_results = 1,
+                       .results = Out(results),
+                       .num_results = results.size(),
                        .donated = donated};
   Check(api->run(context, &call));
-  return result;
+  return results;
 }
 
-std::optional<Expectation> Expectation::Of(const Arguments& arguments) {
+std::vector<Expectation> Expectation::Of(const Arguments& arguments) {
+  std::vector<Expectation> all;
   try {
-    return Expectation(arguments, Evaluate(arguments, false));
+    for (Array& exact : Evaluate(arguments, false)) {
+      all.push_back({arguments, all.size(), std::move(exact)});
+    }
   } catch (const Error&) {
-    return std::nullopt;
+    return {};
   }
+  return all;
 }
 
-Expectation::Expectation(const Arguments& arguments, Array exact)
-    : arguments_(&arguments), exact_(std::move(exact)) {
-  if (Has(*arguments.op, kSumsTerms) && IsInexact(exact_.dtype)) {
-    magnitudes_ = Evaluate(arguments, true);
-  }
-}
+Expectation::Expectation(const Arguments& arguments, size_t result, Array exact)
+    : arguments_(&arguments), result_(result), exact_(std::move(exact)) {}
 
 int Expectation::Tolerance(DLDataType dtype) const {
-  const int tolerance = arguments_->op->tolerance * arguments_->slack;
+  constexpr int kComplexProduct = 4;
+  int tolerance = arguments_->op->tolerance;
+  if (Has(*arguments_->op, kRoundsComplex) &&
+      arguments_->inputs[0].value_or(exact_).dtype.code == kDLComplex) {
+    tolerance = std::max(tolerance, kComplexProduct);
+  }
+  tolerance *= arguments_->slack;
   // In the widest precision the reference may err as far as the device.
   return PartOf(dtype) == kFloat64 ? 2 * tolerance : tolerance;
 }
 
-std::optional<size_t> Expectation::FirstMismatch(const Array& found) const {
+std::vector<double> Expectation::Scales(const FloatLimits& limits) const {
+  const TpOp& op = *arguments_->op;
+  const Array basis =
+      Has(op, kSumsTerms) ? Evaluate(*arguments_, true)[result_] : exact_;
+  const double least = Has(op, kAbsoluteBelowOne) ? 1 : limits.least_normal;
+  std::vector<double> scales(basis.size());
+  for (size_t i = 0; i < scales.size(); ++i) {
+    scales[i] = std::max(std::abs(At(basis, i)), least);
+  }
+  if (Has(op, kNormwise)) std::ranges::fill(scales, std::ranges::max(scales));
+  return scales;
+}
+
+std::optional<size_t> Expectation::FirstMismatch(const Array& result) const {
   const TpOp& op = *arguments_->op;
   if (Has(op, kUnspecified)) return std::nullopt;
+  const Array found = Canonical(op, result);
   const Array rounded = Cast(exact_, found.dtype);
   if (rounded == found) return std::nullopt;
   if (!IsInexact(found.dtype)) {
@@ -127,11 +205,19 @@ std::optional<size_t> Expectation::FirstMismatch(const Array& found) const {
 
   const FloatLimits limits = LimitsOf(found.dtype);
   const double tolerance = Tolerance(found.dtype) * limits.epsilon;
-  const double least = Has(op, kAbsoluteBelowOne) ? 1 : limits.least_normal;
+  const std::vector<double> scales = Scales(limits);
   const bool either_zero = tolerance > 0 || Has(op, kEitherZero);
   const Array wide_found = Cast(found, exact_.dtype);
   const Array wide_rounded = Cast(rounded, exact_.dtype);
+  const size_t parts = exact_.item_size() / sizeof(double);
+  const auto is_finite = [&](const Array& array, size_t i) {
+    return std::isfinite(std::abs(At(array, i / parts)));
+  };
   const auto is_close = [&](size_t i) {
+    // Which part of a complex number is infinite or NaN is open.
+    if (parts == 2 && tolerance > 0 && !is_finite(wide_rounded, i)) {
+      return !is_finite(wide_found, i);
+    }
     const double got = wide_found.doubles()[i];
     const double want = wide_rounded.doubles()[i];
     if (std::isnan(want)) return std::isnan(got);
@@ -140,12 +226,9 @@ std::optional<size_t> Expectation::FirstMismatch(const Array& found) const {
     }
     if (got == 0 && std::abs(want) < limits.least_normal) return true;
     const double exact = exact_.doubles()[i];
-    const double scale =
-        std::abs(magnitudes_ ? magnitudes_->doubles()[i] : exact);
     return std::isfinite(exact) &&
-           std::abs(got - exact) <= tolerance * std::max(scale, least);
+           std::abs(got - exact) <= tolerance * scales[i / parts];
   };
-  const size_t parts = exact_.item_size() / sizeof(double);
   for (size_t i = 0; i < exact_.doubles().size(); ++i) {
     if (!is_close(i)) return i / parts;
   }
@@ -153,9 +236,12 @@ std::optional<size_t> Expectation::FirstMismatch(const Array& found) const {
 }
 
 std::string Expectation::Remark(const Array& found, size_t index) const {
+  const TpOp& op = *arguments_->op;
   std::string remark;
+  if (op.num_results > 1) remark = fmt::format(" of result {}", result_);
+  if (Has(op, kEitherPhase)) remark += ", in magnitude";
   if (IsInexact(found.dtype) && Tolerance(found.dtype) > 0) {
-    remark = fmt::format(", within {} epsilons", Tolerance(found.dtype));
+    remark += fmt::format(", within {} epsilons", Tolerance(found.dtype));
   }
   std::vector<std::string> operands;
   for (const std::optional<Array>& input : arguments_->inputs) {
@@ -168,7 +254,8 @@ std::string Expectation::Remark(const Array& found, size_t index) const {
 
 void Expectation::Reject(const Rule& rule, const Array& found,
                          size_t index) const {
-  Differs(rule, Cast(exact_, found.dtype), found, index, Remark(found, index));
+  const Array shown = Canonical(*arguments_->op, found);
+  Differs(rule, Cast(exact_, shown.dtype), shown, index, Remark(shown, index));
 }
 
 }  // namespace tp::conformance

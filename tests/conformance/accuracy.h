@@ -13,7 +13,7 @@
 namespace tp::conformance {
 
 // Where an op departs from being accurate relative to each exact result.
-enum Trait : uint8_t {
+enum Trait : uint16_t {
   // Its terms cancel, so errors are relative to the op on their magnitudes.
   kSumsTerms = 1 << 0,
   // It cancels in other ways, so errors are relative to no less than 1.
@@ -26,6 +26,14 @@ enum Trait : uint8_t {
   // Adding a constant to its input changes nothing, but defeats a naive
   // formula.
   kIgnoresShift = 1 << 7,
+  // It is correctly rounded for real numbers, but cannot be for complex ones.
+  kRoundsComplex = 1 << 8,
+  kSortedInput = 1 << 9,  // Its first input must be sorted.
+  // Its first input must be a well-conditioned, positive definite matrix.
+  kNeedsDiagonal = 1 << 10,
+  kNormwise = 1 << 11,     // Errors are relative to the greatest magnitude.
+  kEitherPhase = 1 << 12,  // Only the magnitudes are defined,
+  kAnyOrder = 1 << 13,     // and not even their order.
 };
 
 bool Has(const TpOp& op, Trait trait);
@@ -39,14 +47,18 @@ struct Arguments {
 };
 
 // Runs the op of `arguments` on tensors instead of its arrays.
-Tensor Apply(const Arguments& arguments, const std::vector<Tensor>& inputs,
-             const Device& device, const TpContext* context = nullptr,
-             uint64_t donated = 0);
+std::vector<Tensor> Apply(const Arguments& arguments,
+                          const std::vector<Tensor>& inputs,
+                          const Device& device,
+                          const TpContext* context = nullptr,
+                          uint64_t donated = 0);
 
+// Of one result.
 class Expectation {
  public:
-  // Empty if the op refuses the arguments, which must outlive the result.
-  static std::optional<Expectation> Of(const Arguments& arguments);
+  // One for each result, or none if the op refuses the arguments, which must
+  // outlive them.
+  static std::vector<Expectation> Of(const Arguments& arguments);
 
   // In the widest precision.
   const Array& exact() const { return exact_; }
@@ -57,15 +69,17 @@ class Expectation {
                            size_t index) const;
 
  private:
-  Expectation(const Arguments& arguments, Array exact);
+  Expectation(const Arguments& arguments, size_t result, Array exact);
 
   // In epsilons of `dtype`.
   int Tolerance(DLDataType dtype) const;
+  // What the error of each element is relative to.
+  std::vector<double> Scales(const FloatLimits& limits) const;
   std::string Remark(const Array& found, size_t index) const;
 
   const Arguments* arguments_;
+  size_t result_;
   Array exact_;
-  std::optional<Array> magnitudes_;
 };
 
 }  // namespace tp::conformance

@@ -47,6 +47,7 @@ std::span<const Case> DlpackCases();
 std::span<const Case> LoadingCases();
 std::span<const Case> OrderingCases();
 std::span<const Case> OwnershipCases();
+std::span<const Case> ProgramCases();
 
 }  // namespace tp::conformance
 

@@ -121,12 +121,71 @@ void PassesContext(Subject& subject) {
   }
 }
 
+// The subject and the plugin's devices with the following ordinals.
+std::vector<Device> Peers(const Subject& subject) {
+  constexpr size_t kMostPeers = 4;
+  const std::string name = subject.device()->name;
+  std::vector<Device> peers = {subject.device()};
+  try {
+    while (peers.size() < kMostPeers) {
+      peers.emplace_back(fmt::format("{}:{}", name.substr(0, name.rfind(':')),
+                                     peers.back()->ordinal + 1));
+    }
+  } catch (const Error&) {
+    if (peers.size() == 1) throw Unsupported("the plugin has no next device");
+  }
+  return peers;
+}
+
+void PeerCollective(Subject& subject) {
+  if (subject.hooks().collective == nullptr) {
+    throw Unsupported("the device has no collective hook");
+  }
+  const std::vector<Device> peers = Peers(subject);
+  bool any = false;
+  for (const auto& [reduction, combine] :
+       {std::pair{"sum", "add"}, {"max", "maximum"}, {"min", "minimum"}}) {
+    for (const int64_t length : {1, 65537}) {
+      Step(fmt::format("all_reduce op='{}' of {} elements on {} devices",
+                       reduction, length, peers.size()));
+      std::vector<Array> parts;
+      std::vector<Tensor> inputs;
+      Tensor expected;
+      for (const Device& peer : peers) {
+        parts.push_back(subject.Numbers({length}, parts.size()));
+        inputs.push_back(Upload(parts.back(), peer));
+        const Tensor part = Upload(parts.back(), Reference());
+        expected = expected ? Op(combine)({expected, part}) : part;
+      }
+      std::vector<Tensor> results(peers.size());
+      const TpAttr attrs[] = {Attr(reduction), Attr()};
+      const TpCall call = {.struct_size = sizeof call,
+                           .op = Op("all_reduce").get(),
+                           .inputs = Lend(inputs).data,
+                           .num_inputs = inputs.size(),
+                           .attrs = attrs,
+                           .num_attrs = std::size(attrs),
+                           .results = Out(results),
+                           .num_results = results.size()};
+      bool done = false;
+      Check(api->collective(nullptr, &call, &done));
+      for (size_t i = 0; done && i < peers.size(); ++i) {
+        ExpectSame(kPeerCollective, Download(expected), Download(results[i]));
+        ExpectSame(kInputsUnchanged, parts[i], Download(inputs[i]));
+      }
+      any = any || done;
+    }
+  }
+  if (!any) throw Unsupported("the collective hook declines");
+}
+
 constexpr Case kCases[] = {
     {"composite.pack", kPackUnpack, PackUnpack},
     {"composite.replicate", kPackUnpack, Replicate},
     {"composite.per_component", kPerComponent, PerComponent},
     {"composite.all_reduce", kCollectives, AllReduce},
     {"composite.context", kPassesContext, PassesContext},
+    {"composite.collective_hook", kPeerCollective, PeerCollective},
 };
 
 }  // namespace

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <forward_list>
+#include <memory>
 #include <mutex>
 #include <unordered_set>
 #include <utility>
@@ -16,6 +17,11 @@ namespace {
 struct BoundKernel {
   TpKernel run;
   void* state;
+};
+
+struct Executable {
+  TpExecutable own;
+  const TpProgram* program;
 };
 
 // Memory that is lent to the subject. The record outlives the loan, so that a
@@ -51,7 +57,7 @@ Account* AccountOf(const TpDevice* device) {
 }
 
 void Record(const TpTensor& slot) {
-  if (slot.payload == nullptr) return;
+  if (slot.payload == nullptr || AccountOf(slot.device) == nullptr) return;
   Account& account = *AccountOf(slot.device);
   const std::lock_guard lock(account.mutex);
   account.payloads.insert(slot.payload);
@@ -94,26 +100,85 @@ TpError* Fill(const char* name, Hook TpHooks::* hook, void* state,
   return error;
 }
 
-TpError* RunKernel(void* state, const TpContext* context, const TpCall* call) {
-  const auto& kernel = *static_cast<const BoundKernel*>(state);
+// Each payload once, and none that an input has.
+void RecordResults(const TpCall& call) {
+  for (size_t i = 0; i < call.num_results; ++i) {
+    const auto shares = [&](const TpTensor* other) {
+      return other != nullptr && other->device == call.results[i]->device &&
+             other->payload == call.results[i]->payload;
+    };
+    if (std::none_of(call.inputs, call.inputs + call.num_inputs, shares) &&
+        std::none_of(call.results, call.results + i, shares)) {
+      Record(*call.results[i]);
+    }
+  }
+}
+
+// Calls a kernel or an executable, which `has_op` if ledger.op is in it.
+TpError* Compute(const char* name, BoundKernel kernel, bool has_op,
+                 const TpContext* context, const TpCall* call) {
   const Longer<TpCall> longer(*call);
   TpError* error =
-      Forward("a kernel", call->device, kernel.run, kernel.state, context,
+      Forward(name, call->device, kernel.run, kernel.state, context,
               ledger.longer_structs ? &longer.known : call);
   if (call->device != ledger.subject) {
     if (AllowsFallback(context)) ++ledger.unrestricted_calls;
-  } else if (call->op == ledger.op &&
-             (error == nullptr || error->code != TP_DECLINED)) {
+  } else if (has_op && (error == nullptr || error->code != TP_DECLINED)) {
     ++ledger.native_calls;
+    if (call->op != nullptr) ++ledger.kernel_calls;
   }
-  for (const TpTensor* slot : std::span(call->results, call->num_results)) {
-    const auto shares = [&](const TpTensor* input) {
-      return input != nullptr && input->payload == slot->payload;
+  RecordResults(*call);
+  return error;
+}
+
+TpError* RunKernel(void* state, const TpContext* context, const TpCall* call) {
+  return Compute("a kernel", *static_cast<const BoundKernel*>(state),
+                 call->op == ledger.op, context, call);
+}
+
+TpError* RunExecutable(void* state, const TpContext* context,
+                       const TpCall* call) {
+  const auto& [own, program] = *static_cast<const Executable*>(state);
+  const bool has_op = std::ranges::any_of(
+      std::span(program->nodes, program->num_nodes),
+      [](const TpNode* node) { return node->op == ledger.op; });
+  return Compute("an executable", {own.run, own.state}, has_op, context, call);
+}
+
+TpError* Compile(Account& account, void* state, const TpContext* context,
+                 const TpProgram* program, TpExecutable* result) {
+  const InHook running("compile");
+  TpError* error = account.own.compile(state, context, program, result);
+  if (error != nullptr || result->run == nullptr) return error;
+  result->state = new Executable{*result, program};
+  result->run = RunExecutable;
+  if (result->text != nullptr) {
+    result->text = [](void* self, const TpContext* context, TpSink sink) {
+      const TpExecutable& own = static_cast<Executable*>(self)->own;
+      const InHook running("an executable's text");
+      return own.text(own.state, context, sink);
     };
-    if (std::none_of(call->inputs, call->inputs + call->num_inputs, shares)) {
-      Record(*slot);
-    }
   }
+  result->release = [](void* self) {
+    const std::unique_ptr<Executable> watched(static_cast<Executable*>(self));
+    const InHook running("an executable's release");
+    if (watched->own.release != nullptr) {
+      watched->own.release(watched->own.state);
+    }
+  };
+  return nullptr;
+}
+
+TpError* Supports(Account& account, void* state, const TpCall* call) {
+  const InHook running("supports");
+  return account.own.supports(state, call);
+}
+
+TpError* Collective(void* state, const TpContext* context, const TpCall* call) {
+  const InHook running("collective");
+  TpError* error =
+      AccountOf(call->inputs[0]->device)->own.collective(state, context, call);
+  RecordResults(*call);
   return error;
 }
 
@@ -210,6 +275,10 @@ constexpr TpHooks kWatchers = {
     .copy_from_peer = CopyFromPeer,
     .import_dlpack = ImportDlpack,
     .pack = Pack,
+    .supports =
+        [](auto... args) { return Supports(TheAccounts()[I], args...); },
+    .compile = [](auto... args) { return Compile(TheAccounts()[I], args...); },
+    .collective = Collective,
     .close = [](void* state) { Close(TheAccounts()[I], state); }};
 
 template <size_t... I>
@@ -232,7 +301,8 @@ void Ledger::Watch(TpDevice* device) {
   };
   replace(&TpHooks::copy_to_device, &TpHooks::copy_from_device,
           &TpHooks::deallocate, &TpHooks::find_kernel, &TpHooks::copy_from_peer,
-          &TpHooks::import_dlpack, &TpHooks::pack);
+          &TpHooks::import_dlpack, &TpHooks::pack, &TpHooks::supports,
+          &TpHooks::compile, &TpHooks::collective);
   hooks.close = watchers.close;
   std::for_each_n(device->components, device->num_components, Watch);
 }

@@ -29,8 +29,10 @@ struct Ledger {
 
   std::atomic<int64_t> live_payloads = 0;  // On all the devices watched.
   std::atomic<int64_t> closes = 0;         // Of the subject.
-  // Calls of the subject's kernel for `op` that it did not decline.
+  // Calls that the subject did not decline: of its kernel for `op`, and of its
+  // executables with that op.
   std::atomic<int64_t> native_calls = 0;
+  std::atomic<int64_t> kernel_calls = 0;  // The former alone.
   // Kernels of other devices whose context allowed them to fall back.
   std::atomic<int64_t> unrestricted_calls = 0;
   // Calls of an import's deleter by the subject, beyond the first.

@@ -13,6 +13,7 @@ check_tool = executable(
     'ops.cc',
     'ordering.cc',
     'ownership.cc',
+    'programs.cc',
     'report.cc',
     'subject.cc',
     'suite.cc',

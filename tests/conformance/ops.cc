@@ -3,10 +3,12 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <cstring>
 #include <optional>
 #include <set>
 #include <utility>
 
+#include "tensorplug/jit.hpp"
 #include "tests/conformance/case.h"
 #include "tests/conformance/ledger.h"
 #include "tests/conformance/trial.h"
@@ -17,6 +19,7 @@ namespace {
 
 // The plain trial comes first, so a variation that fails is at fault itself.
 const Rule& RuleOf(const Trial& trial) {
+  if (trial.jitted) return kProgramValues;
   if (trial.donated != 0) return kDonation;
   if (trial.first_layout) return kStrides;
   return trial.fill >= Fill::kOneNan ? kSpecialValues : kValues;
@@ -39,21 +42,36 @@ std::vector<Tensor> UploadInputs(const Subject& subject, const Trial& trial,
   return inputs;
 }
 
+Tensors ApplyJitted(const Subject& subject, const Arguments& arguments,
+                    const Tensors& inputs) {
+  Tensors present = inputs;
+  std::erase_if(present, [](const Tensor& input) { return !input; });
+  const Jit jit([&](const Tensors& args) {
+    Tensors traced = inputs;
+    auto next = args.begin();
+    for (Tensor& input : traced) {
+      if (input) input = *next++;
+    }
+    return Apply(arguments, traced, subject.device(), current_context);
+  });
+  return jit(present, &kNoFallback);
+}
+
 // Empty if the device leaves the call to the CPU or cannot hold its result.
-Tensor RunOnDevice(const Subject& subject, const Trial& trial,
-                   const Arguments& arguments,
-                   const std::vector<Tensor>& inputs) {
+Tensors RunOnDevice(const Subject& subject, const Trial& trial,
+                    const Arguments& arguments, const Tensors& inputs) {
   try {
+    if (trial.jitted) return ApplyJitted(subject, arguments, inputs);
     return Apply(arguments, inputs, subject.device(), &kNoFallback,
                  trial.donated);
   } catch (const Error& error) {
     // These are the runtime's words; a kernel may fail with the same codes.
-    const std::string_view message = error.what();
-    if (message.ends_with("falling back to the CPU is forbidden") ||
-        message.find("the device does not hold") != std::string_view::npos) {
-      return {};
+    for (const char* words : {"falling back to the CPU is forbidden",
+                              "the device does not hold"}) {
+      if (std::strstr(error.what(), words) != nullptr) return {};
     }
-    throw Violation(kFillsSlot, "a result", error.what());
+    throw Violation(trial.jitted ? kProgramValues : kFillsSlot, "a result",
+                    error.what());
   }
 }
 
@@ -72,27 +90,44 @@ void VerifyResult(const Subject& subject, const Trial& trial,
 }
 
 // False if the device did not run it.
-bool Attempt(const Subject& subject, const Trial& trial) {
-  const Arguments arguments = trial.Make();
-  if (!CanHold(subject, arguments)) return false;
-  const std::optional<Expectation> expected = Expectation::Of(arguments);
-  if (!expected) return false;
+bool Verify(const Subject& subject, const Trial& trial,
+            const Arguments& arguments,
+            const std::vector<Expectation>& expected) {
   Step(trial.Text(arguments));
   try {
-    const std::vector<Tensor> inputs = UploadInputs(subject, trial, arguments);
-    const Tensor result = RunOnDevice(subject, trial, arguments, inputs);
-    if (result) VerifyResult(subject, trial, *expected, result);
+    const Tensors inputs = UploadInputs(subject, trial, arguments);
+    const Tensors results = RunOnDevice(subject, trial, arguments, inputs);
+    for (size_t i = 0; i < results.size(); ++i) {
+      VerifyResult(subject, trial, expected[i], results[i]);
+    }
     const size_t written = (trial.op->flags & TP_OP_PURE) != 0 ? 0 : 1;
     for (size_t i = written; i < inputs.size(); ++i) {
       if (trial.Donates(i)) continue;
       if (const std::optional<Array>& input = arguments.inputs[i]) {
-        ExpectSame(kInputsUnchanged, *input, Download(inputs[i]));
+        ExpectSame(trial.jitted ? kProgramMemory : kInputsUnchanged, *input,
+                   Download(inputs[i]));
       }
     }
-    return static_cast<bool>(result);
+    return !results.empty();
   } catch (const Error& error) {
     throw Violation(RuleOf(trial), "a result", error.what());
   }
+}
+
+// Where a kernel took the call, the device's compiler has yet to be tried.
+bool Attempt(const Subject& subject, Trial trial) {
+  const Arguments arguments = trial.Make();
+  if (!CanHold(subject, arguments)) return false;
+  const std::vector<Expectation> expected = Expectation::Of(arguments);
+  if (expected.empty()) return false;
+  const int64_t kernel_calls = ledger.kernel_calls;
+  const bool ran = Verify(subject, trial, arguments, expected);
+  trial.jitted = ledger.kernel_calls != kernel_calls &&
+                 subject.hooks().compile != nullptr && trial.donated == 0 &&
+                 !trial.first_layout && (trial.op->flags & TP_OP_PURE) != 0 &&
+                 (trial.Size() <= kSmall || trial.Size() % 4 == 1);
+  if (trial.jitted) Verify(subject, trial, arguments, expected);
+  return ran;
 }
 
 // The trial with every dimension of length `from` cut to `to`.
@@ -170,7 +205,8 @@ void ExpectNoScratchLeak(const Subject& subject, Trial trial) {
   constexpr int kRounds = 4;
   trial.fill = Fill::kPositive;
   const Arguments arguments = trial.Make();
-  if (!CanHold(subject, arguments) || !Expectation::Of(arguments)) return;
+  if (!CanHold(subject, arguments) || Expectation::Of(arguments).empty())
+    return;
   Step(trial.Text(arguments));
   try {
     const std::vector<Tensor> inputs = UploadInputs(subject, trial, arguments);

@@ -56,7 +56,15 @@ inline constexpr Rule
     kPackUnpack = {"9.1", "unpack gives the parts that were packed."},
     kPerComponent = {"9.2", "An op applies to each component's own part."},
     kCollectives = {"9.3", "A collective combines all the components."},
-    kPassesContext = {"9.4", "A hook passes its context on to the runtime."};
+    kPassesContext = {"9.4", "A hook passes its context on to the runtime."},
+    kPeerCollective = {"9.5", "The collective hook gives every device the combined value."},
+
+    kCompiles = {"10.1", "supports and compile take a program, or decline with a reason."},
+    kProgramValues = {"10.2", "Every run of a program gives the results of its ops."},
+    kProgramMemory = {"10.3", "A run changes no earlier result, and no argument that it does not replace."},
+    kReplaces = {"10.4", "Replacing an argument does not change the results."},
+    kProgramErrors = {"10.5", "A failed run names its node, and admits to what it overwrote."},
+    kProgramText = {"10.6", "An executable's text is UTF-8."};
 // clang-format on
 
 }  // namespace tp::conformance

@@ -138,6 +138,18 @@ uint64_t IntegerAt(const Source& source, size_t i, DLDataType dtype) {
   return small;
 }
 
+// Makes small matrices positive definite, with their eigenvalues well apart.
+void RaiseDiagonal(Array& wide) {
+  if (wide.shape.size() < 2) return;
+  const size_t columns = wide.shape.back();
+  const size_t rows = wide.shape[wide.shape.size() - 2];
+  const size_t parts = wide.item_size() / sizeof(double);
+  for (size_t i = 0; i < wide.size(); ++i) {
+    const size_t row = i / columns % rows;
+    if (row == i % columns) wide.doubles()[i * parts] += 16.0 * (row + 1.0);
+  }
+}
+
 Array Values(const Trial& trial, size_t input, const Shape& shape) {
   const TpKind kind = ParamAt(*trial.op, true, input).kind;
   const DLDataType dtype = trial.dtype;
@@ -149,6 +161,7 @@ Array Values(const Trial& trial, size_t input, const Shape& shape) {
     Array wide(Widest(dtype), shape);
     size_t i = 0;
     for (double& value : wide.doubles()) value = FloatAt(source, i++, limits);
+    if (input == 0 && Has(*trial.op, kNeedsDiagonal)) RaiseDiagonal(wide);
     return Cast(wide, dtype);
   }
   Array array(kind == TP_INDICES ? kDtypeOf<int64_t> : dtype, shape);
@@ -231,8 +244,8 @@ bool IsAboutDtype(const Trial& trial) {
   if (requested || IsInexact(trial.dtype) || trial.Size() > kSmall) return true;
   // An op on floats gets its integers converted by the runtime.
   const Arguments arguments = trial.Make();
-  const std::optional<Expectation> expected = Expectation::Of(arguments);
-  return !expected || !IsInexact(expected->exact().dtype);
+  const std::vector<Expectation> expected = Expectation::Of(arguments);
+  return expected.empty() || !IsInexact(expected[0].exact().dtype);
 }
 
 }  // namespace
@@ -257,7 +270,10 @@ Layout Trial::LayoutOf(size_t input) const {
   const Layout layout = kLayouts[(*first_layout + input) % kLayouts.size()];
   const bool constant = layout == Layout::kRepeated &&
                         shapes[input].value_or(Shape()).size() == 1;
-  return constant && Has(*op, kNeedsSpread) ? Layout::kDense : layout;
+  const bool ill_conditioned =
+      (constant && Has(*op, kNeedsSpread)) ||
+      (layout == Layout::kRepeated && Has(*op, kNeedsDiagonal));
+  return ill_conditioned ? Layout::kDense : layout;
 }
 
 Arguments Trial::Make() const {
@@ -269,6 +285,10 @@ Arguments Trial::Make() const {
       arguments.inputs.back() = Fitted(Values(*this, i, *shape), LayoutOf(i));
     }
   }
+  if (Has(*op, kSortedInput) && dtype.code != kDLComplex) {
+    std::optional<Array>& first = arguments.inputs[0];
+    if (first) first = Download(Op("sort")({Upload(*first, Reference())}));
+  }
   return arguments;
 }
 
@@ -279,6 +299,7 @@ std::string Trial::Text(const Arguments& arguments) const {
     text +=
         fmt::format(" {}={}", ParamAt(*op, false, i).name, AttrText(attrs[i]));
   }
+  if (jitted) text += ", as a program";
   for (size_t i = 0; i < shapes.size(); ++i) {
     const std::optional<Array>& input = arguments.inputs[i];
     if (!input) continue;
@@ -297,7 +318,7 @@ std::vector<Trial> Samples(const TpOp& op, DLDataType dtype) {
     Trial trial = FromSample(op, dtype, *sample);
     if (!IsAboutDtype(trial)) continue;
     any_small = any_small || (trial.Size() <= kSmall &&
-                              Expectation::Of(trial.Make()).has_value());
+                              !Expectation::Of(trial.Make()).empty());
     trials.push_back(std::move(trial));
   }
   if (!any_small) return {};

@@ -47,6 +47,7 @@ struct Trial {
   std::optional<size_t> first_layout;
   uint64_t donated = 0;  // As in TpCall.
   size_t skip = 0;       // The values start this far into their sequence.
+  bool jitted = false;
 };
 
 // Samples with more elements are about indexing, and get fewer variations.

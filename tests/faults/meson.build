@@ -4,7 +4,9 @@ fault_arguments = {
   'include_directories': include_directories('../..'),
   'gnu_symbol_visibility': 'hidden',
 }
+compiler_fixture = shared_module('tensorplug_compiler', 'compiler.cc', kwargs: fault_arguments)
 faults = [
+  compiler_fixture,
   shared_module('tensorplug_faulty', 'faulty.c', 'queue.c', kwargs: fault_arguments),
   shared_module('tensorplug_pair', 'pair.c', kwargs: fault_arguments),
 ]

@@ -32,6 +32,10 @@ def pair(fault):
     return f"pair(cpu, cpu, fault={fault})"
 
 
+def compiler(fault):
+    return f"compiler(fault={fault})"
+
+
 # The device, the case that catches its fault, the rule, and words of the report.
 FAULTS = [
     (entry("missing_hook"), "loading.open", "1.1", "deallocate is missing"),
@@ -95,6 +99,18 @@ FAULTS = [
     (pair("first_part_only"), "composite.per_component", "9.2", "parts"),
     (pair("forwarded_collective"), "composite.all_reduce", "9.3", "parts"),
     (pair("dropped_context"), "composite.context", "9.4", "a call that allows it"),
+    (compiler("reduced_to_root"), "composite.collective_hook", "9.5", "op='sum'"),
+    (compiler("silent_refusal"), "program.supports", "10.1", 'code 100: ""'),
+    (compiler("failed_refusal"), "program.supports", "10.1", "code 12"),
+    (compiler("failed_compile"), "program.chain", "10.1", "out of registers"),
+    (compiler("lost_literal"), "program.chain", "10.2", "the program"),
+    (compiler("frozen_arguments"), "program.random", "10.2", "the program"),
+    (compiler("scratch_argument"), "program.chain", "10.3", "the program"),
+    (compiler("early_overwrite"), "program.replaces", "10.4", "the program"),
+    (compiler("hidden_loss"), "program.failure", "10.5", "at element 0"),
+    (compiler("lost_origin"), "program.failure", "10.5", "a trap"),
+    (compiler("latin_1"), "program.text", "10.6", r"\xb5"),
+    (compiler("kept_constant"), "program.constants", "3.2", "still alive"),
 ]
 
 
@@ -122,13 +138,15 @@ def test_every_rule_has_a_fault_a_section_and_a_citation():
     rules = numbers(r'"(\d+\.\d+)"', "tests/conformance/rules.h")
     assert {rule for _, _, rule, _ in FAULTS} == rules
     assert numbers(r"^\| (\d+\.\d+) \|", "docs/abi.md") == rules
-    assert numbers(r"\b(\d+\.\d+)\b", "api/tensorplug/plugin.h") == rules
+    cited = [numbers(r"\b\d+\.\d+\b", f"api/tensorplug/{name}.h") for name in ("plugin", "program")]
+    assert set.union(*cited) == rules
 
 
 @pytest.mark.parametrize(
     "arguments",
     [
         ["faulty"],
+        ["compiler", "--only=-op.*"],
         [faulty("small_memory"), "--only", "copy.large"],
         [str(BUILT / "tensorplug_faulty.so"), "pair(cpu, faulty)", "--only", "copy.large"],
         [str(BUILT / "tensorplug_pair.so"), "--only", "-op.*"],
@@ -162,6 +180,14 @@ def test_the_table_says_how_each_op_runs():
     assert "native         1 in float32: add\n" in output
     assert "decomposed     1 positive\n" in output
     assert "fallback       1 exp\n" in output
+
+
+def test_an_op_that_is_only_compiled_counts_as_native():
+    status, output = check("compiler", "--only", "op.add/float32:op.square/float32:op.sin/float32")
+    assert "native         1 add\n" in output
+    assert "decomposed     1 square\n" in output
+    assert "fallback       1 sin\n" in output
+    assert status == 0
 
 
 def test_a_plugins_own_ops_get_cases():

@@ -1,0 +1,330 @@
+// The compile hook, on programs of several ops. The op cases try each op alone.
+
+#include <fmt/core.h>
+
+#include <future>
+#include <string>
+#include <vector>
+
+#include "tensorplug/jit.hpp"
+#include "tests/conformance/case.h"
+#include "tests/conformance/layout.h"
+#include "tests/conformance/subject.h"
+#include "tests/conformance/text.h"
+#include "tests/conformance/worker.h"
+
+namespace tp::conformance {
+namespace {
+
+// Sums of this many products of numbers up to 7 are exact in every float.
+constexpr int64_t kSide = 5;
+// Longer than any tile, with a tail.
+constexpr int64_t kLong = 65537;
+
+void RequireCompile(const Subject& subject) {
+  if (subject.hooks().compile == nullptr) {
+    throw Unsupported("the device does not compile");
+  }
+}
+
+std::string IrOf(const Jit& jit, const Tensors& args, TpStage stage) {
+  std::vector<TpType> types;
+  types.reserve(args.size());
+  for (const Tensor& arg : args) types.push_back(TypeOf(*arg.get()));
+  return jit.Ir(types, stage);
+}
+
+Tensors UploadAll(const std::vector<Array>& arrays, const Device& device) {
+  Tensors tensors;
+  for (const Array& array : arrays) tensors.push_back(Upload(array, device));
+  return tensors;
+}
+
+// Compiles first, so that an error there is not blamed on a run.
+void Compile(const Jit& jit, const Tensors& args) {
+  Step("the program\n" + IrOf(jit, args, TP_STAGE_OPTIMIZED));
+  try {
+    IrOf(jit, args, TP_STAGE_DEVICE);
+  } catch (const Error& error) {
+    throw Violation(kCompiles, "an executable, or TP_DECLINED", error.what());
+  }
+}
+
+// Runs `body` jitted on the subject and op by op on the reference, with three
+// sets of arguments. `make` gives the body for either device.
+void ExpectAgrees(const Subject& subject,
+                  const std::function<Body(const Device&)>& make,
+                  const std::vector<Shape>& shapes) {
+  const Jit jit(make(subject.device()));
+  const Body reference = make(Reference());
+  std::vector<std::pair<Array, Tensor>> earlier;
+  for (uint64_t run = 0; run < 3; ++run) {
+    std::vector<Array> arrays;
+    Tensors args;
+    for (const Shape& shape : shapes) {
+      arrays.push_back(subject.Numbers(shape, 10 * run + arrays.size()));
+      const bool offset = run == 1 && subject.Declares(TP_DEVICE_STRIDED);
+      args.push_back(UploadAs(arrays.back(),
+                              offset ? Layout::kOffset : Layout::kDense,
+                              subject.device()));
+    }
+    if (run == 0) Compile(jit, args);
+    const Tensors found = jit(args);
+    const Tensors expected = reference(UploadAll(arrays, Reference()));
+    for (size_t i = 0; i < args.size(); ++i) {
+      ExpectSame(kProgramMemory, arrays[i], Download(args[i]));
+    }
+    for (const auto& [values, result] : earlier) {
+      ExpectSame(kProgramMemory, values, Download(result));
+    }
+    for (size_t i = 0; i < found.size(); ++i) {
+      earlier.emplace_back(Download(expected[i]), found[i]);
+      ExpectSame(kProgramValues, earlier.back().first, Download(found[i]));
+    }
+  }
+}
+
+void ExpectAgrees(const Subject& subject, const Body& body,
+                  const std::vector<Shape>& shapes) {
+  ExpectAgrees(subject, [&](const Device&) { return body; }, shapes);
+}
+
+Body Chain(const Op& combine) {
+  return [combine](const Tensors& args) -> Tensors {
+    const Tensor first = combine({args[0], args[1]});
+    return {combine({combine({first, 2}), args[0]}), first};
+  };
+}
+
+void Chains(Subject& subject) {
+  RequireCompile(subject);
+  const Body chain = Chain(subject.Combine());
+  for (const Shape& shape : {Shape{7}, Shape{}, Shape{0, 3}, Shape{kLong}}) {
+    ExpectAgrees(subject, chain, {shape, shape});
+  }
+  ExpectAgrees(subject, chain, {{3, 1, 17}, {5, 1}});
+}
+
+// Only `supports` is asked, since nothing runs.
+void Refusals(Subject& subject) {
+  RequireCompile(subject);
+  if (subject.hooks().supports == nullptr) {
+    throw Unsupported("the device has no supports hook");
+  }
+  static const TpOp* const kStranger = [] {
+    const TpOpRow row = {.struct_size = sizeof row,
+                         .signature = "kit.stranger(x)",
+                         .doc = "An op that no device knows."};
+    const TpOp* op = nullptr;
+    Check(api->register_op(&row, &op));
+    return op;
+  }();
+  Step("supports, asked about an op that no device knows");
+  const Tensor x = Upload(subject.Numbers({7}), subject.device());
+  const TpTensor* input = x.get();
+  TpTensor slot = *input;
+  slot.payload = nullptr;
+  TpTensor* result = &slot;
+  const TpCall call = {.struct_size = sizeof call,
+                       .op = kStranger,
+                       .device = subject.device().get(),
+                       .inputs = &input,
+                       .num_inputs = 1,
+                       .results = &result,
+                       .num_results = 1};
+  try {
+    const InHook running("supports");
+    Check(subject.hooks().supports(subject.device()->state, &call));
+  } catch (const Error& error) {
+    if (error.code() == TP_DECLINED && *error.what() != '\0') return;
+    throw Violation(kCompiles, "TP_DECLINED with a reason",
+                    fmt::format("code {}: \"{}\"",
+                                static_cast<int>(error.code()), error.what()));
+  }
+}
+
+void Constants(Subject& subject) {
+  RequireCompile(subject);
+  const Op combine = subject.Combine();
+  for (const Layout layout : kLayouts) {
+    if (layout != Layout::kDense && !subject.Declares(TP_DEVICE_STRIDED)) break;
+    const Array values = Fitted(subject.Numbers({kSide, kSide}, 99), layout);
+    const auto make = [&](const Device& device) -> Body {
+      return [&, constant = UploadAs(values, layout, device)](
+                 const Tensors& args) -> Tensors {
+        const Tensor combined = combine({args[0], constant});
+        if (!IsInexact(values.dtype)) return {combined};
+        return {combined, Op("matmul")({args[0], constant})};
+      };
+    };
+    ExpectAgrees(subject, make, {{kSide, kSide}});
+  }
+}
+
+// Every value is a square of whole numbers from 0 to 7.
+Tensors RandomProgram(uint64_t seed, Tensors values) {
+  constexpr int kSteps = 12;
+  uint64_t draws = 0;
+  const auto draw = [&](size_t bound) { return Hash(seed, draws++) % bound; };
+  const Op maximum("maximum");
+  const auto step = [&](const Tensor& a, const Tensor& b) {
+    switch (draw(7)) {
+      case 0:
+        return a * b;
+      case 1:
+        return maximum({a, b}) - b;
+      case 2:
+        return a * 2;
+      case 3:
+        return Op("matmul")({a, b});
+      case 4:
+        return Op("permute_dims")({a}, {Shape{1, 0}});
+      case 5:
+        return Op("sum")({a}, {draw(2), Attr(), true}) + b;
+      default:
+        return a + b;
+    }
+  };
+  for (int i = 0; i < kSteps; ++i) {
+    const Tensor a = values[values.size() - 1 - draw(2)];
+    const Tensor b = values[draw(values.size())];
+    // Folds the large ones back, so that the values stay varied.
+    const Tensor x = Op("minimum")({step(a, b), 12});
+    values.push_back(maximum({x - 5, 5 - x}));
+  }
+  return {values.back(), values[draw(values.size())]};
+}
+
+void Random(Subject& subject) {
+  RequireCompile(subject);
+  if (!IsInexact(subject.dtype())) {
+    throw Unsupported("the device holds no floats");
+  }
+  for (uint64_t seed = 0; seed < 8; ++seed) {
+    ExpectAgrees(subject,
+                 [&](const Tensors& args) { return RandomProgram(seed, args); },
+                 {{kSide, kSide}, {kSide, kSide}});
+  }
+}
+
+// Each new value is known before the last use of the old one.
+void Replacements(Subject& subject) {
+  RequireCompile(subject);
+  const Op combine = subject.Combine();
+  for (const int64_t length : {int64_t{7}, kLong}) {
+    const auto run = [&](const Device& device) {
+      Variable a(Upload(subject.Numbers({length}, 1), device));
+      Variable b(Upload(subject.Numbers({length}, 2), device));
+      const Body body = [&](const Tensors& args) -> Tensors {
+        const Tensor old = a.Read();
+        a.Assign(combine({b.Read(), args[0]}));
+        b.Assign(combine({old, 1}));
+        return {combine({old, args[0]})};
+      };
+      const Jit jit(body);
+      const Tensors args = {Upload(subject.Numbers({length}, 3), device)};
+      const bool jitted = &device == &subject.device();
+      if (jitted) Compile(jit, args);
+      Tensors seen = {a.Read()};
+      for (int i = 0; i < 3; ++i) {
+        seen.push_back((jitted ? jit(args) : body(args))[0]);
+      }
+      seen.insert(seen.end(), {a.Read(), b.Read()});
+      return seen;
+    };
+    const Tensors expected = run(Reference());
+    const Tensors found = run(subject.device());
+    for (size_t i = 0; i < found.size(); ++i) {
+      ExpectSame(kReplaces, Download(expected[i]), Download(found[i]));
+    }
+  }
+}
+
+void Failure(Subject& subject) {
+  RequireCompile(subject);
+  if (!subject.Holds(kDtypeOf<int64_t>)) {
+    throw Unsupported("the device holds no indices");
+  }
+  const Op combine = subject.Combine();
+  const Array before = subject.Numbers({7});
+  Variable variable(Upload(before, subject.device()));
+  const Jit jit([&](const Tensors& args) -> Tensors {
+    const Tensor next = combine({variable.Read(), 1});
+    variable.Assign(next);
+    return {Op("take")({next, args[0]})};
+  });
+  const Tensors args = {
+      Tensor::FromVector<int64_t>({7}, {1}, subject.device())};
+  Compile(jit, args);
+  bool submitted = false;
+  try {
+    const Tensor result = jit(args)[0];
+    submitted = true;
+    Download(result);
+    throw Violation(kProgramErrors, "an error for index 7 of 7", "success");
+  } catch (const Error& error) {
+    if (std::string_view(error.what()).find("take") == std::string_view::npos) {
+      throw Violation(kProgramErrors, "a message with the node's origin, take",
+                      error.what());
+    }
+  }
+  // Variables take their values when a call is submitted.
+  if (!submitted) {
+    try {
+      ExpectSame(kProgramErrors, before, Download(variable.Read()));
+    } catch (const Error& error) {
+      if (error.code() != TP_DATA_LOSS) throw;
+    }
+  }
+  subject.Drain();
+  subject.ExpectWorks(kProgramErrors);
+}
+
+void Text(Subject& subject) {
+  RequireCompile(subject);
+  const Jit jit(Chain(subject.Combine()));
+  const Tensor x = Upload(subject.Numbers({7}), subject.device());
+  Compile(jit, {x, x});
+  const std::string text = IrOf(jit, {x, x}, TP_STAGE_DEVICE);
+  if (!IsUtf8(text)) throw Violation(kProgramText, "UTF-8", text);
+}
+
+void Threads(Subject& subject) {
+  RequireCompile(subject);
+  const Body chain = Chain(subject.Combine());
+  const Jit jit(chain);
+  const auto work = [&](uint64_t seed) {
+    const std::vector<Array> arrays = {subject.Numbers({kLong}, seed),
+                                       subject.Numbers({kLong}, seed + 10)};
+    const Array expected = Download(chain(UploadAll(arrays, Reference()))[0]);
+    const Tensors args = UploadAll(arrays, subject.device());
+    for (int round = 0; round < 8; ++round) {
+      ExpectSame(kThreads, expected, Download(jit(args)[0]));
+    }
+  };
+  ExpectAgrees(subject, chain, {{kLong}, {kLong}});
+  work(0);
+  Step("one program, run from 4 threads at once");
+  std::vector<std::future<void>> callers;
+  for (uint64_t seed = 1; seed <= 4; ++seed) {
+    callers.push_back(std::async(std::launch::async, work, seed));
+  }
+  for (std::future<void>& caller : callers) caller.get();
+}
+
+constexpr Case kCases[] = {
+    {"program.supports", kCompiles, Refusals},
+    {"program.chain", kProgramValues, Chains},
+    {"program.constants", kProgramValues, Constants},
+    {"program.random", kProgramValues, Random},
+    {"program.replaces", kReplaces, Replacements},
+    {"program.failure", kProgramErrors, Failure},
+    {"program.text", kProgramText, Text},
+    {"program.threads", kThreads, Threads},
+};
+
+}  // namespace
+
+std::span<const Case> ProgramCases() { return kCases; }
+
+}  // namespace tp::conformance
