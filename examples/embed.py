@@ -54,6 +54,8 @@ class Embedder:
             for name, array in load_file(folder / "model.safetensors").items()
             if name.endswith(("weight", "bias"))
         }
+        # One program for each shape of batch, with the weights as its constants.
+        self.compiled = tp.jit(self.forward)
 
     def embed(self, sentences: Sequence[str], batch_size: int = 32) -> NDArray[np.float32]:
         """One row for each sentence. Shows progress if that takes a while."""
@@ -75,7 +77,7 @@ class Embedder:
         ids_parts, mask_parts = (
             tp.shard(tp.from_dlpack(array), device=self.device, axis=0) for array in (ids, mask)
         )
-        embeddings = tp.unshard(self.forward(ids_parts, mask_parts, ids.shape[1]), axis=0)
+        embeddings = tp.unshard(self.compiled(ids_parts, mask_parts, ids.shape[1]), axis=0)
         return np.from_dlpack(embeddings.to_device("cpu")).astype(np.float32, copy=False)
 
     def forward(self, ids: tp.Tensor, mask: tp.Tensor, tokens: int) -> tp.Tensor:

@@ -1,8 +1,10 @@
-// A device that wraps any other and logs its ops and copies, one to a line.
+// A device that wraps any other and logs its ops, programs and copies, one to a
+// line.
 //
 //   logging(cpu)                     to stderr
 //   logging(tpu:1, file="ops.log")   appended to a file
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
 #include <cstdio>
@@ -11,6 +13,7 @@
 #include <string>
 #include <system_error>
 #include <tensorplug/plugin.hpp>
+#include <utility>
 #include <vector>
 
 namespace {
@@ -43,6 +46,14 @@ std::string TypeOf(const TpTensor* tensor) {
     text += dim == TP_UNKNOWN_DIM ? "?" : std::to_string(dim);
   }
   return text + ']';
+}
+
+std::string TypesOf(const TpTensor* const* tensors, size_t count) {
+  std::string text;
+  for (size_t i = 0; i < count; ++i) {
+    text += (i > 0 ? ", " : "") + TypeOf(tensors[i]);
+  }
+  return text;
 }
 
 class LoggingDevice {
@@ -103,34 +114,74 @@ class LoggingDevice {
     return tp::Hook<&LoggingDevice::Forward>;
   }
 
+  // The wrapped device partitions a program for itself, too.
+  void Supports(const TpCall*) {}
+
+  void Compile(const TpContext*, const TpProgram* program,
+               TpExecutable* result) {
+    std::string name;
+    for (const TpNode* node : std::span(program->nodes, program->num_nodes)) {
+      name += name.empty() ? "program[" : " ";
+      name += node->op->name;
+    }
+    auto compiled = std::make_unique<Compiled>(*this, name + ']');
+    tp::Check(tp::api->function_of(program, inner_, &compiled->function));
+    tp::Install(std::move(compiled), result);
+  }
+
  private:
   struct Closer {
     void operator()(std::FILE* file) const { std::fclose(file); }
   };
 
-  void Forward(const TpContext* context, const TpCall* call) {
-    std::vector<const TpTensor*> inputs;
-    std::string types;
-    for (const TpTensor* input : std::span(call->inputs, call->num_inputs)) {
-      if (!inputs.empty()) types += ", ";
-      types += TypeOf(input);
-      inputs.push_back(Unwrap(input));
-    }
-    Log(call->op->name + ("(" + types + ") -> ") + TypeOf(call->results[0]));
+  struct Compiled {
+    ~Compiled() { tp::api->function_free(function); }
 
-    tp::Tensor result;
-    const TpCall forwarded = {.struct_size = sizeof(TpCall),
-                              .op = call->op,
-                              .device = inner_,
-                              .inputs = inputs.data(),
-                              .num_inputs = inputs.size(),
-                              .attrs = call->attrs,
-                              .num_attrs = call->num_attrs,
-                              .results = result.out(),
-                              .num_results = 1,
-                              .donated = call->donated};
-    tp::Check(tp::api->run(context, &forwarded));
-    Wrap(result, call->results[0]);
+    void Run(const TpContext* context, const TpCall* call) const {
+      device.Relay(name, *call, [&](const TpCall& inner) {
+        return tp::api->call(context, function,
+                             {inner.inputs, inner.num_inputs}, inner.results,
+                             inner.num_results);
+      });
+    }
+
+    void Text(const TpContext* context, TpSink sink) const {
+      tp::Check(tp::api->function_text(context, function, TP_STAGE_DEVICE,
+                                       TP_FORMAT_TEXT, sink));
+    }
+
+    const LoggingDevice& device;
+    std::string name;
+    TpFunction* function = nullptr;
+  };
+
+  void Forward(const TpContext* context, const TpCall* call) {
+    Relay(call->op->name, *call,
+          [&](const TpCall& inner) { return tp::api->run(context, &inner); });
+  }
+
+  // Logs a call, has `run` make it on the wrapped device and fills its slots.
+  template <typename Run>
+  void Relay(const std::string& name, const TpCall& call, Run run) const {
+    Log(name + '(' + TypesOf(call.inputs, call.num_inputs) + ") -> " +
+        TypesOf(call.results, call.num_results));
+    std::vector<const TpTensor*> inputs(call.num_inputs);
+    std::transform(call.inputs, call.inputs + call.num_inputs, inputs.begin(),
+                   Unwrap);
+    std::vector<tp::Tensor> results(call.num_results);
+    tp::Check(run({.struct_size = sizeof(TpCall),
+                   .op = call.op,
+                   .device = inner_,
+                   .inputs = inputs.data(),
+                   .num_inputs = inputs.size(),
+                   .attrs = call.attrs,
+                   .num_attrs = call.num_attrs,
+                   .results = tp::Out(results),
+                   .num_results = results.size(),
+                   .donated = call.donated}));
+    for (size_t i = 0; i < results.size(); ++i) {
+      Wrap(results[i], call.results[i]);
+    }
   }
 
   // Called before the work and flushed, so that after a crash the last line

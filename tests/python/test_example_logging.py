@@ -46,6 +46,21 @@ def test_write_reaches_neither_source_nor_view(log):
     assert view.tolist() == [[0, 0], [0, 0]]
 
 
+def test_forwards_a_program_whole(device, log):
+    x = tp.asarray([1.0, 2.0], device=f'logging({device}, file="{log}")')
+    assert tp.jit(lambda x: x * x + 1)(x).tolist() == [2, 5]
+    assert f"{device}: program[multiply add](float64[2]) -> float64[2]" in log.read_text()
+
+
+def test_a_variable_lives_on_the_wrapper(log):
+    device = tp.device(f'logging(cpu, file="{log}")')
+    variable = tp.Variable(1.0, device=device)
+    variable.assign(111)
+    assert (variable.read().item(), variable.read().device) == (111, device)
+    tp.jit(lambda: variable.assign_add(1))()
+    assert variable.read().item() == 112
+
+
 def test_file_that_cannot_be_opened(tmp_path):
     with pytest.raises(ValueError, match=r"cannot open .*No such file"):
         tp.device(f'logging(cpu, file="{tmp_path}/missing/ops.log")')
