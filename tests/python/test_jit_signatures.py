@@ -1,0 +1,205 @@
+"""What tp.jit takes and returns, when it traces again, and how long it keeps things."""
+
+import collections
+import copy
+import dataclasses
+import gc
+import inspect
+import math
+import pickle
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import tensorplug as tp
+
+Pair = collections.namedtuple("Pair", ["left", "right"])
+
+
+def counted(function):
+    """The jitted function, and a list that grows with each trace."""
+    traces = []
+
+    def traced(*args, **kwargs):
+        traces.append(None)
+        return function(*args, **kwargs)
+
+    return tp.jit(traced), traces
+
+
+@tp.jit
+def double(x, /, *, times=2):
+    """Doubles."""
+    return x * times
+
+
+@dataclasses.dataclass
+class Layer:
+    scale: float
+    traces: int = 0
+
+    @tp.jit
+    def apply(self, x):
+        self.traces += 1
+        return x * self.scale
+
+
+def test_traces_once_for_each_shape_dtype_and_device():
+    f, traces = counted(lambda x: x + x)
+    tensors = [tp.ones(2), tp.ones(3), tp.ones(2, dtype=tp.int8)]
+    for x in [*tensors, tp.ones(2, device="parallel(cpu, cpu)")] * 2:
+        y = f(x)
+        assert (y.tolist(), y.dtype, y.device) == ([2] * len(x), x.dtype, x.device)
+    assert f(tp.arange(4.0)[::-2]).tolist() == [6, 2]
+    assert len(traces) == 4
+
+
+def test_keeps_the_64_programs_that_were_used_last():
+    f, traces = counted(tp.negative)
+    for length in [*range(64), 0, 64, 0, 2]:
+        f(tp.ones(length))
+    assert len(traces) == 65
+    f(tp.ones(1))
+    assert len(traces) == 66
+
+
+def test_arguments_and_results_nest():
+    def swap(tree, *, extra):
+        pair = tree["pair"]
+        ordered = collections.OrderedDict(z=extra[0], a="text")
+        return {"pair": Pair(pair.right, [pair.left + 1]), 3: (None, ordered, ())}
+
+    f, traces = counted(swap)
+    for value in (1.0, 5.0):
+        x = tp.asarray(value)
+        result = f({"pair": Pair(x, x * 2)}, extra=[x * 3])
+        expected = (None, collections.OrderedDict(z=value * 3, a="text"), ())
+        assert result == {"pair": (value * 2, [value + 1]), 3: expected}
+        assert type(result["pair"]) is Pair
+        assert type(result[3][1]) is collections.OrderedDict
+    assert len(traces) == 1
+
+
+def test_a_function_may_take_and_return_nothing_or_many():
+    assert tp.jit(lambda: None)() is None
+    assert tp.jit(lambda: tp.arange(3))().tolist() == [0, 1, 2]
+    f, traces = counted(lambda *xs: [x + 1 for x in xs])
+    for _ in range(2):
+        assert [int(y) for y in f(*map(tp.asarray, range(200)))] == list(range(1, 201))
+    assert len(traces) == 1
+
+
+def test_values_that_a_function_can_tell_apart_get_their_own_traces():
+    f, traces = counted(lambda x, static: repr(static))
+    statics = [1, 1.0, True, 0.0, -0.0, 0j, -0j, np.float32(0), -np.float32(0), "1", None]
+    statics += [(1,), [1], (True,), {1: 2}, {True: 2}, {"a": 1, "b": 2}, {"b": 2, "a": 1}]
+    for static in statics * 2:
+        assert f(tp.ones(1), static) == repr(static)
+    assert len(traces) == len(statics)
+    assert [f(tp.ones(1), math.inf - math.inf) for _ in range(2)] == ["nan"] * 2
+    assert len(traces) == len(statics) + 1
+
+
+def test_positional_tensors_are_not_confused_with_nested_ones():
+    f = tp.jit(lambda *args, **kwargs: (len(args), list(kwargs)))
+    x = tp.ones(1)
+    calls = [f(x, x), f([x, x]), f(x, y=x), f(x, x, ()), f(x, x)]
+    assert calls == [(2, []), (1, []), (1, ["y"]), (3, []), (2, [])]
+
+
+def test_numpy_arrays_are_tensors():
+    f, traces = counted(lambda x: tp.sum(x))
+    assert [int(f(x)) for x in (np.arange(3), np.arange(6)[::2], tp.arange(3))] == [3, 6, 3]
+    assert len(traces) == 1
+    assert tp.jit(lambda: tp.jit(lambda x: isinstance(x, tp.Tensor))(np.ones(1)))()
+
+
+def test_bad_arguments_are_named():
+    with pytest.raises(TypeError, match="jit: expected a function, got int"):
+        tp.jit(3)
+    with pytest.raises(TypeError, match="holds a set, which is neither a tensor nor hashable"):
+        double(tp.ones(1), times={2})
+    loop = []
+    loop += [loop, loop]
+    with pytest.raises(ValueError, match="nest more than 64 deep"):
+        double(loop)
+    with pytest.raises(ValueError, match="nest more than 64 deep"):
+        tp.jit(lambda: loop)()
+
+
+def test_it_looks_like_its_function():
+    assert (double.__name__, double.__doc__) == ("double", "Doubles.")
+    assert str(inspect.signature(double)) == "(x, /, *, times=2)"
+    assert str(inspect.signature(Layer(1).apply)) == "(x)"
+    assert repr(double).startswith("tensorplug.jit(<function double")
+    assert pickle.loads(pickle.dumps(double)) is double
+    assert pickle.loads(pickle.dumps(tp.jit(abs)))(tp.asarray(-1)) == 1
+
+
+def test_each_instance_has_its_own_programs_and_is_not_kept_alive():
+    x = tp.asarray(1.0)
+    first, second = Layer(2), Layer(3)
+    assert [float(layer.apply(x)) for layer in (first, second, first)] == [2, 3, 2]
+    assert first.traces == 1
+    assert "multiply" in first.apply.ir(x)
+    clone = copy.copy(first)
+    clone.scale = 5
+    assert float(clone.apply(x)) == 5
+    reference = weakref.ref(first)
+    del first
+    assert reference() is None
+    assert [float(Layer(scale).apply(x)) for scale in range(5)] == list(range(5))
+
+
+def test_a_method_of_a_namedtuple_takes_it_as_an_argument():
+    class Sum(Pair):
+        __slots__ = ()
+
+        @tp.jit
+        def total(self):
+            return self.left + self.right
+
+    assert [int(Sum(tp.asarray(i), tp.asarray(1)).total()) for i in range(2)] == [1, 2]
+
+
+def test_cycles_are_collected():
+    class Model:
+        def __init__(self):
+            self.step = tp.jit(self.forward)
+
+        def forward(self, x, static):
+            tp.host_call(self.note, x)
+            return x, self
+
+        def note(self, x):
+            self.seen = float(x)
+
+    model = Model()
+    model.step(tp.asarray(1.0), model)
+    gc.collect()
+    model.step(tp.asarray(2.0), model)
+    assert model.seen == 2
+    reference = weakref.ref(model)
+    del model
+    gc.collect()
+    assert reference() is None
+
+
+def test_threads_trace_run_and_evict_at_once():
+    f = tp.jit(lambda x, k=1: tp.sum(x) * k)
+
+    def work(seed):
+        for length in np.random.default_rng(seed).integers(0, 50, 150).tolist():
+            assert float(f(tp.ones(length))) == length
+            assert float(f(tp.ones(length), 2)) == 2 * length
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(work, range(4)))
+
+
+def test_another_threads_ops_are_not_traced():
+    with ThreadPoolExecutor(1) as pool:
+        f = tp.jit(lambda x: x * pool.submit(lambda: float(tp.sum(tp.ones(3)))).result())
+        assert float(f(tp.asarray(2.0))) == 6
