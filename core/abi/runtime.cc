@@ -16,6 +16,7 @@
 #include "core/movement/print.h"
 #include "core/movement/transfer.h"
 #include "core/ops/registered.h"
+#include "core/program/trace.h"
 #include "core/record/actions.h"
 #include "core/record/record.h"
 #include "core/tensor/scalar.h"
@@ -126,7 +127,11 @@ Status FromHost(const TpContext* given, TpDevice* device, DLDataType dtype,
     TP_RETURN_IF_ERROR(CheckSize(dims, dtype));
     TP_RETURN_IF_ERROR(CheckDims(dims));
     if (!Contains(dims, 0)) TP_REQUIRE(data);
-    return Upload(Context(given), *home, dtype, dims, data);
+    TP_ASSIGN_OR_RETURN(TensorRef tensor,
+                        Upload(Context(given), *home, dtype, dims, data));
+    const Context recorded(given, kRecorded);
+    if (Trace* trace = Recorders(recorded).trace()) trace->AddOwn(*tensor);
+    return tensor;
   };
   return Deliver("from_host", home, upload(), result);
 }

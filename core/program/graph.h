@@ -26,6 +26,7 @@ struct Value {
   // A captured tensor, or a host scalar that the device could not hold.
   TensorRef constant;
   Element literal{};
+  bool own = false;  // Of a constant that the traced function made.
 };
 
 // An op or an action.

@@ -20,21 +20,13 @@ TensorRef StandIn(const Type& type) {
 // The result of a view op, with the strides and the storage that it would have
 // eagerly, so that a write through it has the same reach.
 StatusOr<TensorRef> TracedView(const Call& call) {
-  Tensor& input = call.input(0);
   if (call.op->row.view == nullptr || !call.device->strided() ||
-      input.device != call.device || !IsKnown(input.dims())) {
+      call.inputs[0]->device != call.device || !IsKnown(call.input(0).dims())) {
     return Declined();
   }
-  TensorRef parent(&input);
-  if (!input.traced()) {
-    parent = StandIn(Type::Of(input));
-    parent->SetStrides(input.steps());
-    parent->flags |= input.flags;
-  }
-  Call copy(*call.op);
-  CopyBound(call, copy);
-  copy.inputs[0] = parent.get();
-  return call.op->row.view(copy);
+  TP_ASSIGN_OR_RETURN(TensorRef view, call.op->row.view(call));
+  view->flags |= TP_TENSOR_TRACED;  // Its parent may be a captured tensor.
+  return view;
 }
 
 std::string Reason(const Context& context, const Call& call,
@@ -100,6 +92,14 @@ StatusOr<ValueId> Trace::ValueOf(const Tensor& tensor) {
 TensorRef Trace::AddArgument(const Type& type) {
   graph_.inputs.push_back(AddValue({Value::kInput, type}));
   return Name(graph_.inputs.back());
+}
+
+void Trace::AddOwn(Tensor& tensor) {
+  // The program keeps a view, since a write will mark the tensor as traced.
+  by_id_[tensor.id()] = AddValue({.kind = Value::kConstant,
+                                  .type = Type::Of(tensor),
+                                  .constant = tensor.View(tensor.dims()),
+                                  .own = true});
 }
 
 TensorRef Trace::AddLiteral(Device& device, const Element& element) {
@@ -214,7 +214,10 @@ Status Trace::Write(Variable& variable, const Tensor& value) {
 Status Trace::CheckOwns(const Tensor& tensor) {
   TP_ASSIGN_OR_RETURN(const ValueId id, ValueOf(tensor));
   const Value::Kind kind = graph_.values[id].kind;
-  if (kind != Value::kInput && kind != Value::kConstant) return OkStatus();
+  if (graph_.values[id].own ||
+      (kind != Value::kInput && kind != Value::kConstant)) {
+    return OkStatus();
+  }
   return Fail(TP_FAILED_PRECONDITION,
               "a traced function cannot write to {}; write to a copy, or use "
               "a variable",

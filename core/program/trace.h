@@ -56,6 +56,8 @@ class Trace : public Recorder {
       : Recorder(true), locator_(locator), lowers_(lowers) {}
 
   TensorRef AddArgument(const Type& type);
+  // For a tensor that the function made from host data, and so may write to.
+  void AddOwn(Tensor& tensor);
   TensorRef AddLiteral(Device& device, const Element& element);
   // The call is bound.
   StatusOr<Tensors> AddOp(const Context& context, const Call& call);

@@ -44,12 +44,7 @@ StatusOr<TensorRef> WriteBack(const Context& context, const ViewOrigin& origin,
 void RememberView(const Call& call, Tensor& result) {
   if (call.op->row.view == nullptr || !call.device->strided()) return;
   Tensor& parent = call.input(0);
-  // A trace stands in for a captured parent, so they share no storage.
-  if (parent.is_scalar() || &result.storage() == &result ||
-      (parent.traced() == result.traced() &&
-       &result.storage() != &parent.storage())) {
-    return;
-  }
+  if (&result.storage() != &parent.storage()) return;
   result.SetOrigin(std::make_unique<ViewOrigin>(
       ViewOrigin{TensorRef(&parent), call.op, Attrs(call.attrs), parent.id(),
                  result.version()}));
@@ -114,6 +109,7 @@ StatusOr<TensorRef> RecordWrite(const Context& context,
   }
   for (size_t i = 0; i < lineage.size(); ++i) {
     Tensor& written = *Tensor::From(lineage[i]);
+    if (trace != nullptr) written.flags |= TP_TENSOR_TRACED;
     written.Become(*values[i]);
     recorders.TellWrite(written);
     if (ViewOrigin* origin = written.origin()) {
