@@ -69,7 +69,8 @@ std::string ElementText(DLDataType dtype, const char* address) {
   return text;
 }
 
-// Lays a CPU tensor out in nested brackets, with all cells equally wide.
+// Lays a CPU tensor out in nested brackets, with all cells equally wide and
+// the points of real numbers one above the other.
 class Grid {
  public:
   using Cell = std::function<std::string(const char* address)>;
@@ -80,7 +81,7 @@ class Grid {
         shortened_(tp_num_elements(&tensor) > kMostElements) {}
 
   std::string Text(const char* origin) {
-    for (int pass = 0; pass < 2; ++pass) {  // The first finds the width.
+    for (int pass = 0; pass < 3; ++pass) {  // Two find the widths.
       text_.clear();
       cells_ = 0;
       Append(origin, 0);
@@ -91,7 +92,12 @@ class Grid {
  private:
   void Append(const char* address, int32_t axis) {
     if (axis == tensor_.rank) {
-      const std::string cell = cell_(address);
+      std::string cell = cell_(address);
+      if (const size_t point = cell.find('.');
+          point != std::string::npos && !cell.ends_with('j')) {
+        fraction_ = std::max(fraction_, cell.size() - point);
+        cell.resize(point + fraction_, ' ');
+      }
       width_ = std::max(width_, cell.size());
       text_.append(width_ - cell.size(), ' ') += cell;
       ++cells_;
@@ -128,6 +134,7 @@ class Grid {
   const Cell cell_;
   const bool shortened_;
   size_t width_ = 0;
+  size_t fraction_ = 0;  // The most characters from a point on.
   size_t cells_ = 0;
   std::string text_;
 };

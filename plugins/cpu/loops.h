@@ -65,7 +65,7 @@ struct ProductLoops {
   // `b` is a series of dense depth x panel_width panels, the last one padded.
   Loop packed;
 
-  // The rest are optional. This one makes whole panels from dense rows.
+  // The rest are optional. This one makes the panels from dense rows.
   void (*pack)(void* out, const void* b, int64_t b_stride, int64_t depth,
                int64_t columns);
   // For one row, where packing would cost more than the product:
@@ -83,6 +83,9 @@ struct RowLoops {
                  float scale);
   void (*layer_norm)(float* out, const float* in, const float* weight,
                      const float* bias, int64_t count, float eps);
+  // The softmax of each column of rows that are `stride` apart on both sides.
+  void (*softmax_columns)(float* out, const float* in, int64_t stride,
+                          int64_t rows, int64_t columns);
 };
 
 // Loops by name and dtype. Searched when a kernel is made, never as it runs.

@@ -183,7 +183,7 @@ void Install(Loops& loops) {
   SetFold<kMinimum>(loops, "minimum", kBools + kWhole);
   SetFloatLoops<float>(loops);
   SetFloatLoops<double>(loops);
-  loops.rows = {Softmax, Attend, LayerNorm};
+  loops.rows = {Softmax, Attend, LayerNorm, SoftmaxColumns};
   loops.transpose32 = Transpose32;
 }
 

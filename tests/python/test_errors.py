@@ -10,7 +10,7 @@ CASES = [
     (lambda x: x @ x, ValueError, r"matmul.*\(2, 3\) and \(2, 3\)"),
     (lambda x: tp.reshape(x, (4,)), ValueError, r"reshape.*\(4,\)"),
     (lambda x: tp.concat([]), ValueError, "concat"),
-    (lambda x: tp.concat([x, x], axis=None), TypeError, "concat.*axis.*None"),
+    (lambda x: tp.stack([x, x], axis=None), TypeError, "stack.*axis.*None"),
     (lambda x: tp.zeros((-2,), device=x.device), ValueError, "zeros.*-2"),
     (lambda x: tp.zeros((1,) * 65, device=x.device), ValueError, "zeros.*64"),
     (lambda x: x & x, TypeError, "bitwise_and.*float32"),

@@ -96,7 +96,19 @@ def test_exact_unary(cpu, rng, name):
 def test_exact_binary(cpu, rng, name):
     for dtype in EXACT_BINARY[name]:
         a, b = pairs(rng, dtype)
-        assert_same(call(cpu, name, a, b), in_float32(name, a, b), dtype)
+        expected = in_float32(name, a, b)
+        if name == "floor_divide" and dtype in FLOATS:  # As the standard has it.
+            expected = np.where(np.isinf(a) | np.isinf(b), a / b, expected)
+        assert_same(call(cpu, name, a, b), expected, dtype)
+
+
+@pytest.mark.parametrize("name", ["equal", "not_equal", "less", "greater_equal"])
+def test_signed_and_unsigned_compare_exactly(cpu, name):
+    signed = np.array([[-(2**63)], [-1], [2**53], [2**63 - 2], [2**63 - 1]])
+    unsigned = np.array([0, 2**53 + 1, 2**63 - 1, 2**63, 2**64 - 1], np.uint64)
+    scalars = [(signed, 2**63), (unsigned, -1), (signed.astype(np.int8), 2**64 - 1)]
+    for a, b in [(signed, unsigned), (unsigned, signed), *scalars]:
+        assert_same(call(cpu, name, a, b), getattr(np, name)(a, b), (a, b))
 
 
 @pytest.mark.parametrize("name", ["maximum", "minimum", "nextafter"])

@@ -28,12 +28,14 @@ def test_import_and_a_first_op_load_no_other_module(run_python):
 
 @pytest.mark.parametrize("module", [tp, tp.nn])
 def test_public_names_are_listed_and_documented(module):
-    assert sorted(module.__all__) == [name for name in dir(module) if not name.startswith("_")]
-    assert all(getattr(module, name).__doc__ for name in module.__all__)
+    listed = sorted(name for name in module.__all__ if not name.startswith("__"))
+    assert listed == [name for name in dir(module) if not name.startswith("_")]
+    assert all(getattr(module, name).__doc__ for name in module.__all__ if name != "newaxis")
 
 
 def test_building_blocks_are_reached_only_by_name():
     assert not {"assign", "put", "select", "slice", "softmax"} & set(tp.__all__)
+    assert not {"complex", "scatter_add", "sum_like"} & set(tp.__all__)
     assert tp.op("select")(tp.asarray([4, 5]), 0, -1).item() == 5
     assert tp.op("nn.softmax") is tp.nn.softmax
 

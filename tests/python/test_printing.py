@@ -14,6 +14,7 @@ import tensorplug as tp
         (np.array([-128, 5], np.int8), "[-128,    5]"),
         (np.array([2**64 - 1], np.uint64), "[18446744073709551615]"),
         (np.array([-np.nan, -np.inf, 1e20]), "[  nan,  -inf, 1e+20]"),
+        (np.array([[10, 0.25], [-0.5, np.inf]]), "[[10.  ,  0.25],\n        [-0.5 ,   inf]]"),
         (np.array([0.1], np.float16), "[0.09998]"),
         (np.array([1 - 2j], np.complex64), "[1.-2.j]"),
         (np.zeros((2, 0)), "[]"),

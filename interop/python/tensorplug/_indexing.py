@@ -10,15 +10,15 @@ from math import prod
 from typing import NamedTuple
 
 from tensorplug import _core
+from tensorplug._assembly import length_of
 from tensorplug._conversion import asarray
 from tensorplug._core import Tensor
 
-_any, _arange, _astype, _flatnonzero, _moveaxis, _put, _reshape, _stack, _take = map(
-    _core.op,
-    ("any", "arange", "astype", "flatnonzero", "moveaxis", "put", "reshape", "stack", "take"),
+_any, _astype, _flatnonzero, _moveaxis, _put, _reshape, _stack, _take = map(
+    _core.op, ("any", "astype", "flatnonzero", "moveaxis", "put", "reshape", "stack", "take")
 )
+_arange_like, _reshape_like, _where = map(_core.op, ("arange_like", "reshape_like", "where"))
 _BOOL, _INT64 = _core.dtypes["bool"], _core.dtypes["int64"]
-_UNKNOWN = "index: the dimensions differ between the components; unpack the tensor"
 
 
 class _Index(NamedTuple):
@@ -45,16 +45,15 @@ class _Selection:
         self.index = _linear_index(view, indices)
         if self._moved_axes != self._axes:
             view = _moveaxis(view, self._axes, self._moved_axes)
-        self._moved_shape = shape = view.shape
+        self._moved = view
         if len(self._axes) > 1:
-            merged = (*shape[: self.axis], _size(shape[self.axis : end]), *shape[end:])
-            view = _reshape_to(view, merged)
+            view = _merge(view, self.axis, end)
         self.merged = view
 
     def unmerge(self, merged: Tensor) -> Tensor:
         """Gives a tensor like `self.merged` the shape of x[basic]."""
         if len(self._axes) > 1:
-            merged = _reshape_to(merged, self._moved_shape)
+            merged = _reshape_like(merged, self._moved)
         if self._moved_axes != self._axes:
             merged = _moveaxis(merged, self._moved_axes, self._axes)
         return merged
@@ -66,16 +65,27 @@ def read(x: Tensor, key: object) -> Tensor:
 
 
 def write(x: Tensor, key: object, value: object) -> None:
-    selection = _Selection(x, key)
     if not isinstance(value, Tensor):
         value = asarray(value, dtype=x.dtype, device=x.device)
     if value.dtype is not x.dtype:
         value = _astype(value, x.dtype)
+    if value.ndim == 0 and _masks_leading_axes(key, x):
+        # No shape depends on the mask's values, so a program need not stop for them.
+        assert isinstance(key, Tensor)
+        x[...] = _where(key[(..., *[None] * (x.ndim - key.ndim))], value, x)
+        return
+    selection = _Selection(x, key)
     rank = selection.merged.ndim - 1 + selection.index.ndim
     while value.ndim > rank and value.shape[0] == 1:
         value = value[0]
     updated = _put(selection.merged, selection.index, value, selection.axis)
     x[selection.basic] = selection.unmerge(updated)
+
+
+def _masks_leading_axes(key: object, x: Tensor) -> bool:
+    if not isinstance(key, Tensor) or key.dtype is not _BOOL:
+        return False
+    return None not in key.shape and key.shape == x.shape[: key.ndim]
 
 
 def _parse(item: object, x: Tensor) -> object:
@@ -136,11 +146,9 @@ def _linear_index(view: Tensor, indices: list[_Index]) -> Tensor:
         return arrays[0]
     linear: Tensor | None = None
     for array, index in zip(arrays, indices, strict=True):
-        size = _size(view.shape[index.axes.start : index.axes.stop])
-        if size is None:
-            raise ValueError(_UNKNOWN)
+        size = prod(length_of(view, axis) for axis in index.axes)
         if index.array.dtype is not _BOOL:
-            array = _checked(array, index.axes.start, _arange(size, device=view.device))
+            array = _checked(array, index.axes.start, _arange_like(view, index.axes.start))
         try:
             linear = array if linear is None else linear * size + array
         except ValueError as error:
@@ -167,16 +175,15 @@ def _positions(view: Tensor, index: _Index) -> Tensor:
             _stack([mask, _any(view, axis=others)])
         except ValueError as error:
             raise IndexError(message) from error
-    elif mask.shape != shape:
+    elif any(dim not in (0, length) for dim, length in zip(mask.shape, shape, strict=True)):
         raise IndexError(message)
     return _flatnonzero(mask)
 
 
-def _size(shape: tuple[int | None, ...]) -> int | None:
-    return None if None in shape else prod(dim for dim in shape if dim is not None)
-
-
-def _reshape_to(x: Tensor, shape: tuple[int | None, ...]) -> Tensor:
+def _merge(x: Tensor, begin: int, end: int) -> Tensor:
+    """Makes one axis of those from `begin` to `end`."""
+    dims = x.shape[begin:end]
+    shape = (*x.shape[:begin], None if None in dims else prod(dims), *x.shape[end:])
     if shape.count(None) > 1:
-        raise ValueError(_UNKNOWN)
+        raise ValueError("index: two dimensions differ between the components; unpack the tensor")
     return _reshape(x, [-1 if dim is None else dim for dim in shape])

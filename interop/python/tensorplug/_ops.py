@@ -10,7 +10,6 @@ if TYPE_CHECKING:
 
 # Subscripts, decompositions and derivatives are made of these.
 _UNLISTED = {"assign", "complex", "flatnonzero", "put", "scatter_add", "select", "slice", "update"}
-_UNLISTED.add("astype")
 # The other ops that take a shape from a tensor serve only derivatives.
 _LISTED_LIKES = {"empty_like", "full_like", "ones_like", "zeros_like"}
 

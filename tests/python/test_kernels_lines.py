@@ -1,0 +1,102 @@
+"""Sorts, searches, running totals and scatter_add against NumPy."""
+
+import numpy as np
+import pytest
+
+from kernel_cases import (
+    FLOATS,
+    INTEGERS,
+    REALS,
+    assert_close,
+    assert_same,
+    call,
+    quietly,
+    random,
+    sample,
+    special_values,
+    widened,
+)
+
+pytestmark = quietly
+
+CPU = "cpu(threads=3)"
+COMPLEXES = [np.dtype(np.complex64), np.dtype(np.complex128)]
+SHAPES = [(0,), (1,), (3, 0), (7,), (5, 13), (3, 4, 5), (300, 130)]
+
+
+def with_ties(rng, count, dtype):
+    if dtype in COMPLEXES:
+        parts = rng.choice([0, -0.0, 1, -1, np.inf, np.nan], (count, 2))
+        return parts.view(complex)[:, 0].astype(dtype)
+    return rng.choice(np.concatenate([special_values(dtype), random(rng, 9, dtype)]), count)
+
+
+@pytest.mark.parametrize("dtype", REALS + COMPLEXES, ids=str)
+def test_sorts_are_stable_in_any_layout(rng, dtype):
+    for x in [with_ties(rng, 500, dtype), *(sample(rng, shape, dtype) for shape in SHAPES)]:
+        for axis in range(x.ndim):
+            up = np.argsort(widened(x), axis, stable=True)
+            backwards = np.argsort(np.flip(widened(x), axis), axis, stable=True)
+            down = x.shape[axis] - 1 - np.flip(backwards, axis)
+            for order, descending in [(up, False), (down, True)]:
+                how = {"axis": axis, "descending": descending}
+                assert_same(call(CPU, "argsort", x, **how), order, how)
+                assert_same(call(CPU, "sort", x, **how), np.take_along_axis(x, order, axis), how)
+
+
+@pytest.mark.parametrize("dtype", REALS + COMPLEXES, ids=str)
+def test_searchsorted_and_isin(rng, dtype):
+    for length in [0, 1, 20]:
+        table, wanted = with_ties(rng, length, dtype), with_ties(rng, 3000, dtype).reshape(3, -1).T
+        order = np.argsort(widened(table))
+        for side in ["left", "right"]:
+            expected = np.searchsorted(widened(table[order]), widened(wanted), side)
+            assert_same(call(CPU, "searchsorted", table[order], wanted, side=side), expected)
+            assert_same(call(CPU, "searchsorted", table, wanted, side=side, sorter=order), expected)
+        among = (wanted[..., None] == table).any(-1)
+        for invert in [False, True]:
+            assert_same(call(CPU, "isin", wanted, table, invert=invert), among != invert)
+
+
+def test_lookups_between_signed_and_unsigned_are_exact():
+    signed, unsigned = np.array([-1, 2**62, 2**62 + 1]), np.array([2**62 + 1, 2**64 - 1], np.uint64)
+    assert call(CPU, "isin", signed, unsigned).tolist() == [False, False, True]
+    assert call(CPU, "searchsorted", signed, unsigned).tolist() == [2, 3]
+    assert call(CPU, "searchsorted", np.array([1, 2], np.int8), 300) == 2
+
+
+@pytest.mark.parametrize("name", ["cumulative_sum", "cumulative_prod"])
+@pytest.mark.parametrize("dtype", REALS, ids=str)
+def test_running_totals(rng, name, dtype):
+    for shape in SHAPES[:-1] if dtype in FLOATS and name.endswith("prod") else SHAPES:
+        x = sample(rng, shape, dtype)
+        for axis in range(x.ndim):
+            how = {"axis": axis, "include_initial": bool(rng.integers(2))}
+            found, exact = call(CPU, name, x, **how), getattr(np, name)(widened(x), **how)
+            if dtype in FLOATS:
+                scale = getattr(np, name)(abs(widened(x)), **how)
+                assert_close(found, exact, dtype, 1, scale, how)
+            else:
+                assert_same(found, exact, how)
+
+
+def test_long_running_sums_stay_accurate():
+    x = np.full(1 << 22, 0.1, np.float32)
+    assert_close(call(CPU, "cumulative_sum", x), np.cumsum(widened(x)), x.dtype, 1)
+    assert call(CPU, "cumulative_sum", np.ones(8192, np.float16))[-1] == 8192
+
+
+@pytest.mark.parametrize("dtype", INTEGERS[:1] + FLOATS + COMPLEXES, ids=str)
+def test_scatter_add_accumulates(rng, dtype):
+    for shape, axis, count in [((7,), 0, 30), ((3, 4, 5), 1, 6), ((3, 2500), 0, 5), ((4, 0), 0, 2)]:
+        x, indices = sample(rng, shape, dtype), rng.integers(-3, 3, count)
+        values = sample(rng, (*shape[:axis], count, *shape[axis + 1 :]), dtype)
+        exact = widened(x).copy()
+        np.add.at(exact, (*[slice(None)] * axis, indices), widened(values))
+        found = call(CPU, "scatter_add", x, indices, values, axis)
+        if dtype in FLOATS:
+            assert_close(found, exact, dtype, 4, count, shape)
+        else:
+            assert_same(found, exact, shape)
+    ones = call(CPU, "scatter_add", np.zeros(1, np.float16), np.zeros(4096, int), 1)
+    assert ones.tolist() == [4096]
