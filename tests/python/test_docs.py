@@ -14,7 +14,11 @@ def test_the_demo_checks_out(run_python):
     assert "taken without a copy: True" in output
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/parallel.md", "docs/python.md"])
+@pytest.mark.parametrize(
+    "page",
+    ["README.md"]
+    + [f"docs/{name}.md" for name in ("array_api", "gradients", "parallel", "programs", "python")],
+)
 def test_programs_run(page, run_python):
     programs = re.findall(r"```python\n(import .*?)```", (ROOT / page).read_text(), re.DOTALL)
     assert programs

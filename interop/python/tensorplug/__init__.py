@@ -4,12 +4,14 @@ The functions follow the Python array API standard. Those that are ops come from
 the runtime's op table, as does the stub that describes this module.
 """
 
-from tensorplug import _core, _ops, _standard, nn
+from tensorplug import _core, _ops, _standard, nn, random
 from tensorplug._composite import component_index, pack, shard, unpack, unshard
 from tensorplug._conversion import asarray, astype, result_type
 from tensorplug._core import Device, DType, Tensor, Variable, from_dlpack
 from tensorplug._core import __version__ as __version__
 from tensorplug._devices import device, devices, load_plugin
+from tensorplug._gradient_check import check_gradients
+from tensorplug._gradients import GradientTape, grad, jvp, value_and_grad, with_derivative
 from tensorplug._jit import TensorSpec, host_call, jit
 from tensorplug._ops import op
 from tensorplug._scopes import fallback, fallback_counts, profile
@@ -18,28 +20,35 @@ from tensorplug._standard import *  # noqa: F403
 __all__ = [
     "DType",
     "Device",
+    "GradientTape",
     "Tensor",
     "TensorSpec",
     "Variable",
     "asarray",
     "astype",
     "component_index",
+    "check_gradients",
     "device",
     "devices",
     "fallback",
     "fallback_counts",
     "from_dlpack",
+    "grad",
     "host_call",
     "jit",
+    "jvp",
     "load_plugin",
     "nn",
     "op",
     "pack",
     "profile",
+    "random",
     "result_type",
     "shard",
     "unpack",
     "unshard",
+    "value_and_grad",
+    "with_derivative",
 ]
 __all__ += _standard.__all__
 

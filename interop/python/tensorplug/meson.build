@@ -29,6 +29,8 @@ foreach file : [
   '_core.pyi',
   '_devices.py',
   '_entry_points.py',
+  '_gradient_check.py',
+  '_gradients.py',
   '_indexing.py',
   '_inspection.py',
   '_jit.py',
@@ -45,6 +47,7 @@ foreach file : [
   'linalg.py',
   'nn.py',
   'py.typed',
+  'random.py',
 ]
   python_package += import('fs').copyfile(file)
   python.install_sources(file, subdir: 'tensorplug')
