@@ -44,6 +44,7 @@ struct Case {
 std::span<const Case> CompositeCases();
 std::span<const Case> CopyCases();
 std::span<const Case> DlpackCases();
+std::span<const Case> GradientCases();
 std::span<const Case> LoadingCases();
 std::span<const Case> OrderingCases();
 std::span<const Case> OwnershipCases();

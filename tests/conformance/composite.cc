@@ -168,7 +168,10 @@ void PeerCollective(Subject& subject) {
                            .results = Out(results),
                            .num_results = results.size()};
       bool done = false;
-      Check(api->collective(nullptr, &call, &done));
+      {
+        const InHook running("collective");
+        Check(api->collective(nullptr, &call, &done));
+      }
       for (size_t i = 0; done && i < peers.size(); ++i) {
         ExpectSame(kPeerCollective, Download(expected), Download(results[i]));
         ExpectSame(kInputsUnchanged, parts[i], Download(inputs[i]));

@@ -57,7 +57,7 @@ Account* AccountOf(const TpDevice* device) {
 }
 
 void Record(const TpTensor& slot) {
-  if (slot.payload == nullptr || AccountOf(slot.device) == nullptr) return;
+  if (slot.payload == nullptr) return;
   Account& account = *AccountOf(slot.device);
   const std::lock_guard lock(account.mutex);
   account.payloads.insert(slot.payload);
@@ -104,8 +104,7 @@ TpError* Fill(const char* name, Hook TpHooks::* hook, void* state,
 void RecordResults(const TpCall& call) {
   for (size_t i = 0; i < call.num_results; ++i) {
     const auto shares = [&](const TpTensor* other) {
-      return other != nullptr && other->device == call.results[i]->device &&
-             other->payload == call.results[i]->payload;
+      return other != nullptr && other->payload == call.results[i]->payload;
     };
     if (std::none_of(call.inputs, call.inputs + call.num_inputs, shares) &&
         std::none_of(call.results, call.results + i, shares)) {
@@ -172,14 +171,6 @@ TpError* Compile(Account& account, void* state, const TpContext* context,
 TpError* Supports(Account& account, void* state, const TpCall* call) {
   const InHook running("supports");
   return account.own.supports(state, call);
-}
-
-TpError* Collective(void* state, const TpContext* context, const TpCall* call) {
-  const InHook running("collective");
-  TpError* error =
-      AccountOf(call->inputs[0]->device)->own.collective(state, context, call);
-  RecordResults(*call);
-  return error;
 }
 
 TpError* CopyToDevice(void* state, const TpContext* context, const void* host,
@@ -278,7 +269,6 @@ constexpr TpHooks kWatchers = {
     .supports =
         [](auto... args) { return Supports(TheAccounts()[I], args...); },
     .compile = [](auto... args) { return Compile(TheAccounts()[I], args...); },
-    .collective = Collective,
     .close = [](void* state) { Close(TheAccounts()[I], state); }};
 
 template <size_t... I>
@@ -302,7 +292,7 @@ void Ledger::Watch(TpDevice* device) {
   replace(&TpHooks::copy_to_device, &TpHooks::copy_from_device,
           &TpHooks::deallocate, &TpHooks::find_kernel, &TpHooks::copy_from_peer,
           &TpHooks::import_dlpack, &TpHooks::pack, &TpHooks::supports,
-          &TpHooks::compile, &TpHooks::collective);
+          &TpHooks::compile);
   hooks.close = watchers.close;
   std::for_each_n(device->components, device->num_components, Watch);
 }

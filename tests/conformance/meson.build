@@ -6,6 +6,7 @@ check_tool = executable(
     'composite.cc',
     'copies.cc',
     'dlpack.cc',
+    'gradients.cc',
     'layout.cc',
     'ledger.cc',
     'loading.cc',

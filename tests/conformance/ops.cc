@@ -66,8 +66,8 @@ Tensors RunOnDevice(const Subject& subject, const Trial& trial,
                  trial.donated);
   } catch (const Error& error) {
     // These are the runtime's words; a kernel may fail with the same codes.
-    for (const char* words : {"falling back to the CPU is forbidden",
-                              "the device does not hold"}) {
+    for (const char* words :
+         {"falling back to the CPU is forbidden", "the device does not hold"}) {
       if (std::strstr(error.what(), words) != nullptr) return {};
     }
     throw Violation(trial.jitted ? kProgramValues : kFillsSlot, "a result",

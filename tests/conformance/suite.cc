@@ -17,7 +17,7 @@ std::vector<const Case*> FixedCases() {
   std::vector<const Case*> cases;
   for (const auto group :
        {LoadingCases, CopyCases, OwnershipCases, OrderingCases, DlpackCases,
-        CompositeCases, ProgramCases}) {
+        CompositeCases, ProgramCases, GradientCases}) {
     for (const Case& each : group()) cases.push_back(&each);
   }
   return cases;
