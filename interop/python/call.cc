@@ -33,6 +33,9 @@ bool IsBrief(const TpCall& call) {
   if (!python::IsBrief({call.inputs, call.num_inputs})) {
     return IsFreeView(call.op) && IsCpu(call.inputs[0]->device);
   }
+  static const TpOp* const kRepeat = FindOp("repeat");
+  static const TpOp* const kTile = FindOp("tile");
+  if (call.op == kRepeat || call.op == kTile) return false;
   // Each index may bring a slice as large as the whole input.
   static const TpOp* const kTake = FindOp("take");
   return call.op != kTake ||
