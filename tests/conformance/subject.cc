@@ -75,6 +75,9 @@ bool Eventually(const std::function<bool()>& done,
 
 void Subject::Open() {
   if (device_.get() != nullptr) return;
+  if (forbidden_) {
+    throw Unsupported("the device spans processes, so it opens in only one");
+  }
   const std::string kind = target_.file.empty() ? "" : Load(target_.file);
   Step(target_.spec.empty() ? kind : target_.spec);
   try {

@@ -32,6 +32,7 @@ class Subject {
 
   // Loads the plugin and opens the device, unless that was done.
   void Open();
+  void ForbidOpening() { forbidden_ = true; }
   void Close() { device_ = {}; }
 
   const Target& target() const { return target_; }
@@ -72,6 +73,7 @@ class Subject {
   const Target& target_;
   std::string plugin_file_;
   Device device_;
+  bool forbidden_ = false;
 };
 
 }  // namespace tp::conformance

@@ -44,6 +44,12 @@ Suite::Suite(Target target, std::chrono::duration<double> patience)
       subject_(target_),
       worker_([this](const std::string& name) { return Serve(name); },
               patience),
+      spare_(
+          [this](const std::string& name) {
+            subject_.ForbidOpening();
+            return Serve(name);
+          },
+          patience),
       case_names_{std::string(kOpenCase)} {
   opening_ = worker_.Ask(case_names_.front());
   if (opening_.verdict == Verdict::kUnsupported) {
@@ -53,18 +59,29 @@ Suite::Suite(Target target, std::chrono::duration<double> patience)
   std::istringstream survey(std::exchange(opening_.text, ""));
   std::getline(survey, device_name_);
   std::getline(survey, target_.file);
+  survey >> spans_ >> std::ws;
   for (std::string name; std::getline(survey, name);) {
     case_names_.push_back(name);
   }
+}
+
+Suite::~Suite() {
+  if (spans_) worker_.Dismiss();
 }
 
 Outcome Suite::Run(const std::string& name) {
   if (name == kOpenCase) return opening_;
   const Case* fixed = FixedCase(name);
   const bool fresh = fixed != nullptr && fixed->fresh;
-  if (fresh) worker_.Stop();
-  Outcome outcome = worker_.Ask(name);
-  if (fresh) worker_.Stop();
+  if (left_job_) {
+    return {Verdict::kUnsupported,
+            "a failure took this process out of its job"};
+  }
+  Worker& worker = fresh && spans_ ? spare_ : worker_;
+  if (fresh) worker.Stop();
+  Outcome outcome = worker.Ask(name);
+  if (fresh) worker.Stop();
+  left_job_ = spans_ && !fresh && outcome.verdict == Verdict::kFailed;
   return outcome;
 }
 
@@ -85,7 +102,8 @@ std::string Suite::Serve(const std::string& name) {
   return "";
 }
 
-// One line each: the device, its plugin's file, and the other cases.
+// One line each: the device, its plugin's file, whether it spans processes, and
+// the other cases.
 std::string Suite::Survey() {
   subject_.Open();
   if (!target_.file.empty()) {
@@ -98,6 +116,9 @@ std::string Suite::Survey() {
   std::ostringstream survey;
   survey << subject_.device()->name << '\n'
          << (target_.file.empty() ? subject_.plugin_file() : target_.file)
+         << '\n'
+         << (subject_.device()->total_components !=
+             subject_.device()->num_components)
          << '\n';
   for (const Case* each : FixedCases()) survey << each->name << '\n';
   for (const std::string& name : OpCaseNames(subject_)) survey << name << '\n';

@@ -21,6 +21,7 @@ class Suite {
   // Runs kOpenCase. If that fails, it is the only case. Throws if the target
   // names a file that its device does not use.
   Suite(Target target, std::chrono::duration<double> patience);
+  ~Suite();
 
   bool opened() const { return opening_.verdict == Verdict::kPassed; }
   // The canonical spec, once it opened.
@@ -37,6 +38,11 @@ class Suite {
   Target target_;
   Subject subject_;
   Worker worker_;
+  // For the cases that need a fresh process, if `worker_` must be kept.
+  Worker spare_;
+  // The device spans processes, whose job only `worker_` can join, and once.
+  bool spans_ = false;
+  bool left_job_ = false;
   Outcome opening_;
   std::string device_name_;
   std::vector<std::string> case_names_;

@@ -15,6 +15,7 @@
 #include <atomic>
 #include <csignal>
 #include <cstdio>
+#include <cstdlib>
 #include <cstring>
 #include <new>
 #include <optional>
@@ -142,6 +143,13 @@ int Worker::Stop() {
   return status;
 }
 
+void Worker::Dismiss() {
+  if (child_ == 0) return;
+  shutdown(socket_, SHUT_WR);
+  AwaitReply();
+  Stop();
+}
+
 void Worker::Start() {
   std::array<int, 2> ends{};
   OrThrow(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()),
@@ -175,7 +183,7 @@ void Worker::Serve(int socket) {
     const int digit = '0' + static_cast<int>(outcome.verdict);
     Send(socket, static_cast<char>(digit) + outcome.text);
   }
-  _exit(0);
+  std::exit(0);
 }
 
 bool Worker::AwaitReply() const {

@@ -38,6 +38,8 @@ class Worker {
   Outcome Ask(const std::string& request);
   // Ends the child, if there is one, and returns its wait status.
   int Stop();
+  // Likewise, but first lets it run its exit handlers.
+  void Dismiss();
 
  private:
   void Start();
