@@ -190,8 +190,8 @@ class Variable:
 class Program:
     def text(self, stage: int, format: int, /) -> str: ...
 
-# A program, its key, what rebuilds its result, and the functions of its host calls.
-Entry: TypeAlias = tuple[Program, object, object, object]
+# The fields are in programs/jitted.cc.
+Entry: TypeAlias = tuple[Program, object, object, object, object, object]
 _Result = TypeVar("_Result", covariant=True)
 
 @final
