@@ -72,6 +72,8 @@ struct ProductLoops {
   // `b` has dense rows, or dense columns, that are b_stride apart.
   Loop by_rows;
   Loop by_columns;
+  // For any number of rows and a `b` of dense rows that is too small to pack.
+  Loop unpacked;
 };
 
 // The rows of model ops, in float32. `out` may be `in`.
