@@ -71,8 +71,7 @@ Expr Deviations(const Scope& s) {
 // Divides what was reduced from the real `x` by its count less the correction.
 Expr OverFreedom(const Scope& s, const Expr& reduced, const Expr& x,
                  const Attr& keepdims) {
-  const Expr count =
-      s.Run<"full_like">({reduced, s.Count(x, s.attr(0), keepdims)});
+  const Expr count = s.ZerosLike(reduced) + s.Count(x, s.attr(0), keepdims);
   return reduced / s.Run<"maximum">({count - s.attr(1).f, 0});
 }
 

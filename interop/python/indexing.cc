@@ -256,6 +256,15 @@ PyObject* Iterate(PyObject* self) {
   });
 }
 
+PyObject* Reversed(PyObject* self, PyObject* /*unused*/) {
+  return Slot([&] {
+    Require(Length(self) >= 0);
+    const nb::object backwards =
+        Own(PySlice_New(nullptr, nullptr, nb::int_(-1).ptr()));
+    return Own(Iterate(Own(GetItem(self, backwards.ptr())).ptr()));
+  });
+}
+
 // As in NumPy, about the elements rather than the rows.
 int Contains(PyObject* self, PyObject* value) {
   return Slot([&] {
@@ -273,6 +282,8 @@ void AddIndexing(TypeParts& parts) {
   parts.AddSlot(Py_mp_ass_subscript, SetItem);
   parts.AddSlot(Py_mp_length, Length);
   parts.AddSlot(Py_tp_iter, Iterate);
+  parts.AddMethod("__reversed__", Reversed, METH_NOARGS,
+                  "__reversed__($self, /)\n--\n\nreversed(self)");
   parts.AddSlot(Py_sq_contains, Contains);
 }
 

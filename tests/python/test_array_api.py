@@ -261,5 +261,6 @@ def test_options_are_read_as_people_type_them():
     assert tp.isdtype(tp.float16, " Real  floating")
 
 
-def test_a_huge_order_of_differences_ends_at_once():
+def test_huge_counts_and_offsets_end_at_once():
+    assert tp.eye(1, k=-(2**70)).tolist() == [[0]]
     assert tp.diff(tp.ones(3), n=2**62).shape == (0,)

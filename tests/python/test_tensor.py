@@ -166,6 +166,7 @@ def test_conversions_that_would_lose_values_are_errors():
 
 
 def test_iteration(device):
+    assert [row.item() for row in reversed(tp.arange(3, device=device))] == [2, 1, 0]
     x = tp.asarray([[1, 2], [3, 4]], device=device)
     assert [row.tolist() for row in x] == [[1, 2], [3, 4]]
     assert list(x[:0]) == []

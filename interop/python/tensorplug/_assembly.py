@@ -110,6 +110,21 @@ def repeat(x: Operand, repeats: Operand, /, *, axis: SupportsIndex | None = None
     return _op("take")(x, _op("searchsorted")(ends, places, side="right"), axis=axis)
 
 
+def eye(
+    n_rows: SupportsIndex,
+    n_cols: SupportsIndex | None = None,
+    /,
+    *,
+    k: int = 0,
+    dtype: DType | None = None,
+    device: Device | str | None = None,
+) -> Tensor:
+    """Returns a matrix with ones on diagonal `k`, however far out, and zeros elsewhere."""
+    if isinstance(k, int):
+        k = max(-(2**63), min(k, 2**63 - 1))
+    return _op("eye")(n_rows, n_cols, k=k, dtype=dtype, device=device)
+
+
 def linspace(
     start: complex,
     stop: complex,
