@@ -12,9 +12,6 @@
 namespace tensorplug::linalg {
 namespace {
 
-// The decompositions hand such a dimension to reshape, for it to infer.
-static_assert(TP_UNKNOWN_DIM == -1);
-
 Dims Joined(Dims first, Ints second) {
   first.insert(first.end(), second.begin(), second.end());
   return first;
@@ -38,6 +35,7 @@ Dims OtherLengths(const Tensor& x, Ints axes) {
   return Lengths(x, OtherAxes(x, axes));
 }
 
+// TP_UNKNOWN_DIM is -1, which reshape infers.
 int64_t Product(Ints dims) {
   if (!IsKnown(dims)) return TP_UNKNOWN_DIM;
   return std::reduce(dims.begin(), dims.end(), int64_t{1}, std::multiplies());

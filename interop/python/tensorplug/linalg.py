@@ -276,7 +276,7 @@ def vector_norm(
     An ord of inf or -inf gives the greatest or least magnitude, and 0 counts the non-zeros.
     """
     x = _inexact(x)
-    sizes = _op("abs")(_wide(x))
+    sizes = _wide(x) if ord == 2 and not _is_complex(x) else _op("abs")(_wide(x))
     if ord == math.inf:
         norm = _greatest(sizes, axis, keepdims)
     elif ord == -math.inf:

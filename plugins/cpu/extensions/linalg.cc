@@ -3,14 +3,15 @@
 // size of their workspace down.
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <complex>
 #include <cstdint>
 #include <limits>
+#include <numbers>
 #include <span>
 #include <string>
 #include <string_view>
-#include <type_traits>
 #include <vector>
 
 #include "plugins/cpu/extensions/extensions.h"
@@ -178,8 +179,12 @@ void Solve(const Problem& p) {
   }
 }
 
-// det, or slogdet. The logarithms are summed so that no partial product
-// overflows, and in extended precision so that det loses nothing by it.
+// Of a number that is not zero.
+double Sign(double x) { return std::isnan(x) ? x : std::copysign(1, x); }
+Complex Sign(Complex x) { return x / std::abs(x); }
+
+// det, or slogdet. Exponents are summed apart, so that no partial product
+// overflows.
 template <typename T>
 void Determinant(const Problem& p) {
   const int64_t n = p.x.rows();
@@ -188,20 +193,21 @@ void Determinant(const Problem& p) {
   for (int64_t i = 0; i < p.x.count(); ++i) {
     const bool singular = FactorLu(p, i, lu, pivots) != 0;
     T sign = singular ? 0 : 1;
-    long double log = singular ? -std::numeric_limits<double>::infinity() : 0;
+    double fraction = singular ? 0 : 1;
+    int exponent = 0;
     for (int64_t j = 0; !singular && j < n; ++j) {
-      const double magnitude = std::abs(lu(j, j));
-      const T unit = std::isinf(magnitude) && std::is_same_v<T, double>
-                         ? std::copysign(1.0, std::real(lu(j, j)))
-                         : lu(j, j) / magnitude;
-      sign *= pivots(j) == j + 1 ? unit : -unit;
-      log += std::log(static_cast<long double>(magnitude));
+      sign *= Sign(pivots(j) == j + 1 ? lu(j, j) : -lu(j, j));
+      int own = 0;
+      int carried = 0;
+      fraction *= std::frexp(std::abs(lu(j, j)), &own);
+      fraction = std::frexp(fraction, &carried);
+      exponent += own + carried;
     }
     if (p.results.size() == 1) {
-      sign *= static_cast<double>(std::exp(log));
+      sign *= std::ldexp(fraction, exponent);
     } else {
-      const auto rounded = static_cast<double>(log);
-      p.results[1].Write(i, &rounded);
+      const double log = std::log(fraction) + exponent * std::numbers::ln2;
+      p.results[1].Write(i, &log);
     }
     p.results[0].Write(i, &sign);
   }
@@ -344,7 +350,7 @@ struct Factorisation {
 };
 
 template <typename T>
-constexpr Factorisation kFactorisations[] = {
+constexpr auto kFactorisations = std::to_array<Factorisation>({
     {"linalg.cholesky", Cholesky<T>, kMostElements},
     {"linalg.solve", Solve<T>, kMostElements},
     {"linalg.det", Determinant<T>, kMostElements},
@@ -356,7 +362,7 @@ constexpr Factorisation kFactorisations[] = {
     {"linalg.eigvalsh", Eigh<T>, kMostSpectralElements},
     {"linalg.eig", Eig<T>, kMostSpectralElements},
     {"linalg.eigvals", Eig<T>, kMostSpectralElements},
-};
+});
 
 }  // namespace
 
