@@ -33,6 +33,11 @@ def eigenvectors(xp, x):
     return (v * w[..., None, :]) @ xp.conj(v).mT
 
 
+def projection(xp, vectors):
+    """Onto the vectors after the third, which only complete a basis."""
+    return vectors[..., 3:] @ xp.conj(vectors[..., 3:]).mT
+
+
 def plain(name, **keywords):
     module, function = name.split(".")
     return lambda xp, *inputs: getattr(getattr(xp, module), function)(*inputs, **keywords)
@@ -54,9 +59,13 @@ CASES = {
     "r tall": (lambda xp, x: xp.linalg.qr(x).R, TALL),
     "q wide": (lambda xp, x: xp.linalg.qr(x).Q, WIDE),
     "r wide": (lambda xp, x: xp.linalg.qr(x).R, WIDE),
+    "q complete": (lambda xp, x: projection(xp, xp.linalg.qr(x, mode="complete").Q), (5, 3)),
+    "r complete": (lambda xp, x: xp.linalg.qr(x, mode="complete").R, TALL),
     "svd square": (singular_vectors, SQUARE),
     "svd tall": (singular_vectors, TALL),
     "svd wide": (singular_vectors, WIDE),
+    "svd full tall": (lambda xp, x: projection(xp, xp.linalg.svd(x).U), (5, 3)),
+    "svd full wide": (lambda xp, x: projection(xp, xp.linalg.svd(x).Vh.mT), (3, 5)),
     "svd values": (lambda xp, x: xp.linalg.svd(x).S, TALL),
     "svdvals": (plain("linalg.svdvals"), WIDE),
     "eigh": (hermitian_eigenvectors, SQUARE),
@@ -142,7 +151,7 @@ def test_derivatives(case, dtype, rng, device):
 def test_second_derivatives(case, rng):
     function, (a,) = arguments(rng, case, np.float64)
     direction = random(rng, a.shape, np.float64)
-    gradient = tp.grad(lambda x: tp.sum(function(tp, x) ** 2))
+    gradient = tp.grad(lambda x: tp.sum(function(tp, x) ** 4))
     _, found = tp.jvp(gradient, (tp.asarray(a),), (tp.asarray(direction),))
     expected = slope(lambda a: host(gradient(tp.asarray(a))), [a], [direction])
     np.testing.assert_allclose(found, expected, atol=1e-6 * abs(expected).max())
@@ -154,16 +163,16 @@ def test_values_have_a_derivative_where_they_repeat():
         np.testing.assert_allclose(gradient, np.eye(3))
 
 
-@pytest.mark.parametrize(
-    ("function", "cause"),
-    [
-        (lambda x: tp.linalg.svd(x).U, "only with full_matrices=False"),
-        (lambda x: tp.linalg.qr(x, mode="complete").Q, "complete factors of a tall matrix"),
-    ],
-)
-def test_arbitrary_vectors_have_no_derivative(function, cause):
-    with pytest.raises(TypeError, match=cause):
-        tp.grad(lambda x: tp.sum(function(x)))(tp.eye(3, 2))
+def test_components_of_different_shapes(rng):
+    def loss(x):
+        spectrum = tp.sum(tp.abs(tp.fft.rfft(x, n=5)))
+        return spectrum + tp.sum(tp.linalg.svd(x).S) + tp.sum(tp.linalg.pinv(x, rtol=0))
+
+    x = tp.shard(tp.asarray(rng.standard_normal((9, 3))), device="parallel(cpu, cpu)", axis=0)
+    for found, part in zip(tp.unpack(tp.grad(loss)(x)), tp.unpack(x), strict=True):
+        np.testing.assert_allclose(found, tp.grad(loss)(part))
+    with pytest.raises(TypeError, match="whose shape differs between components"):
+        tp.grad(lambda x: tp.sum(tp.linalg.svd(x).U))(x)
 
 
 def test_a_singular_matrix_under_jit():

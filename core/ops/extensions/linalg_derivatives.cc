@@ -53,6 +53,29 @@ Expr ThroughLogDet(const Backward& b, const Expr& g) {
   return m.Row(m.Column(g)) * m.H(b.Run<"linalg.inv">({b.own()}));
 }
 
+// Orthonormal columns, and their cotangent.
+struct Basis {
+  Expr vectors;
+  Expr cotangent;
+};
+
+// The first `count` vectors. Any others only complete the basis, so they are
+// taken to turn no more than they must to stay orthogonal to those.
+Basis Leading(const Algebra& m, const Basis& all, int64_t count) {
+  if (!all.vectors.present() || Columns(all.vectors) == count) return all;
+  const int64_t axis = all.vectors.rank() - 1;
+  const Expr first = Between(m.b, all.vectors, axis, 0, count);
+  const Expr turn = m.Dot(m.H(Between(m.b, all.cotangent, axis, count)), first);
+  return {first, Between(m.b, all.cotangent, axis, 0, count) -
+                     m.Dot(Between(m.b, all.vectors, axis, count), turn)};
+}
+
+Status RefuseUnknownSides() {
+  return Fail(TP_UNIMPLEMENTED,
+              "has no derivative for matrices whose shape differs between "
+              "components");
+}
+
 // For a square `r`.
 Expr ThroughQr(const Algebra& m, const Expr& q, const Expr& r, const Expr& gq,
                const Expr& gr) {
@@ -113,13 +136,14 @@ Expr QrDerivative(const Backward& b) {
   const Algebra m{b};
   const Expr q = b.result(0);
   const Expr r = b.result(1);
-  if (!HasKnownSides(r) || Rows(r) > Columns(r)) {
-    return Fail(TP_UNIMPLEMENTED,
-                "has no derivative for the complete factors of a tall matrix, "
-                "nor for matrices whose shape differs between components");
-  }
-  if (Rows(r) == Columns(r)) {
-    return ThroughQr(m, q, r, b.cotangent(0), b.cotangent(1));
+  if (!HasKnownSides(r)) return RefuseUnknownSides();
+  if (Rows(r) >= Columns(r)) {
+    const auto top = [&](const Expr& x) {
+      return Between(b, x, r.rank() - 2, 0, Columns(r));
+    };
+    const Basis thin = Leading(m, {q, b.cotangent(0)}, Columns(r));
+    return ThroughQr(m, thin.vectors, top(r), thin.cotangent,
+                     top(b.cotangent(1)));
   }
   // The square part of x decides q. The rest of r is q^H times the rest of x.
   const auto square = [&](const Expr& x) {
@@ -137,23 +161,22 @@ Expr QrDerivative(const Backward& b) {
 Expr SvdDerivative(const Backward& b) {
   const Algebra m{b};
   const Expr x = b.own();
-  const bool may_be_tall = !HasKnownSides(x) || Rows(x) > Columns(x);
-  const bool may_be_wide = !HasKnownSides(x) || Rows(x) < Columns(x);
+  const bool known = HasKnownSides(x);
   const bool vectors = b.has_cotangent(0) || b.has_cotangent(2);
-  if (b.attr(0).i != 0 && (may_be_tall || may_be_wide)) {
-    if (!vectors) return ThroughSingularValues(b, b.cotangent(1));
-    return Fail(TP_UNIMPLEMENTED,
-                "U and Vh of a matrix that is not square have a derivative "
-                "only with full_matrices=False");
+  if (b.attr(0).i != 0 && !known) {
+    if (vectors) return RefuseUnknownSides();
+    return ThroughSingularValues(b, b.cotangent(1));
   }
-  const Expr u = b.result(0);
   const Expr s = b.result(1);
-  const Expr vh = b.result(2);
+  const auto [u, gu] = Leading(m, {b.result(0), b.cotangent(0)}, Columns(s));
+  const auto [v, gv] =
+      Leading(m, {m.H(b.result(2)), m.H(b.cotangent(2))}, Columns(s));
+  const Expr vh = m.H(v);
   Expr g = Recomposed(m, u, b.cotangent(1), vh);
   if (!vectors) return g;
 
-  const Expr left = m.Dot(m.H(u), b.cotangent(0));
-  const Expr right = m.Dot(vh, m.H(b.cotangent(2)));
+  const Expr left = m.Dot(m.H(u), gu);
+  const Expr right = m.Dot(vh, gv);
   Expr core = (m.Skew(left) * m.Row(s) + m.Column(s) * m.Skew(right)) *
               m.InverseGaps(s * s);
   if (IsComplex(x)) {
@@ -161,11 +184,11 @@ Expr SvdDerivative(const Backward& b) {
   }
   g = g + m.Dot(m.Dot(u, core), vh);
   // What lies outside the span of the vectors.
-  if (may_be_tall && b.has_cotangent(0)) {
-    g = g + m.Dot((b.cotangent(0) - m.Dot(u, left)) / m.Row(s), vh);
+  if (b.has_cotangent(0) && (!known || Rows(x) > Columns(x))) {
+    g = g + m.Dot((gu - m.Dot(u, left)) / m.Row(s), vh);
   }
-  if (may_be_wide && b.has_cotangent(2)) {
-    g = g + m.Dot(u / m.Row(s), b.cotangent(2) - m.Dot(m.H(right), vh));
+  if (b.has_cotangent(2) && (!known || Rows(x) < Columns(x))) {
+    g = g + m.Dot(u / m.Row(s), m.H(gv - m.Dot(v, right)));
   }
   return g;
 }

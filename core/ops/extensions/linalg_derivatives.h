@@ -2,6 +2,7 @@
 //
 // Those of eigenvectors and singular vectors need distinct eigenvalues or
 // singular values, and a loss that does not depend on a complex vector's phase.
+// Of vectors that only complete a basis, it may depend on just the span.
 
 #ifndef TENSORPLUG_CORE_OPS_EXTENSIONS_LINALG_DERIVATIVES_H_
 #define TENSORPLUG_CORE_OPS_EXTENSIONS_LINALG_DERIVATIVES_H_
