@@ -136,12 +136,10 @@ void Gemm::Pack(Matrix from, int64_t rows, int64_t columns, std::byte* out,
 void Gemm::PackPanels(Matrix b, int64_t depth, int64_t columns,
                       std::byte* out) const {
   const int64_t width = product_.panel_width;
-  int64_t column = 0;
   if (b.column_stride == 1 && product_.pack != nullptr) {
-    column = columns / width * width;
-    product_.pack(out, b.data, b.row_stride, depth, column);
+    return product_.pack(out, b.data, b.row_stride, depth, columns);
   }
-  for (; column < columns; column += width) {
+  for (int64_t column = 0; column < columns; column += width) {
     std::byte* panel = out + column * depth * size_;
     const int64_t used = std::min(width, columns - column);
     // Stale bytes could be subnormal, and so slow.
@@ -171,9 +169,9 @@ void Gemm::MultiplyBlock(Matrix a, int64_t rows, Strip strip, std::byte* band,
       strip.a = dense.From(row, 0, size_).data;
       strip.c = c + (first + row) * strip.c_stride * size_;
       product_.packed(strip);
-    }
-    if (finish != nullptr) {
-      (*finish)(c + first * strip.c_stride * size_, count, strip.columns);
+      if (finish != nullptr) {
+        (*finish)(static_cast<std::byte*>(strip.c), strip.rows, strip.columns);
+      }
     }
   }
 }

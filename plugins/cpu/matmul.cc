@@ -6,6 +6,7 @@
 #include <cstring>
 #include <optional>
 
+#include "plugins/cpu/copy.h"
 #include "plugins/cpu/gemm.h"
 #include "plugins/cpu/kernel.h"
 #include "plugins/cpu/staging.h"
@@ -70,6 +71,38 @@ bool MultiplyVectors(const Launch& launch, const ProductLoops& loops,
   return true;
 }
 
+// Handles matrices that are narrower than a panel and small, if they have dense
+// rows.
+bool MultiplySmall(const Launch& launch, const ProductLoops& loops,
+                   const Products& p) {
+  constexpr int64_t kMaxSide = 32;
+  if (p.panels != nullptr || loops.unpacked == nullptr ||
+      p.columns >= loops.panel_width || std::max(p.rows, p.depth) > kMaxSide ||
+      p.a[0].column_stride != 1 || p.b[0].column_stride != 1) {
+    return false;
+  }
+  const int64_t count = p.rows * p.columns;
+  const int64_t cost = kMaxSide + count * p.depth / kProductsPerElement;
+  launch.For(p.a.count(), GrainFor(cost), [&](int64_t begin, int64_t end) {
+    Strip strip = {.a_stride = p.a[0].row_stride,
+                   .b_stride = p.b[0].row_stride,
+                   .c_stride = p.columns,
+                   .rows = p.rows,
+                   .depth = p.depth,
+                   .columns = p.columns};
+    for (int64_t i = begin; i < end; ++i) {
+      strip.a = p.a[i].data;
+      strip.b = p.b[i].data;
+      strip.c = p.c + i * count * p.size;
+      loops.unpacked(strip);
+    }
+    if (p.finish) {
+      p.finish(p.c + begin * count * p.size, (end - begin) * p.rows, p.columns);
+    }
+  });
+  return true;
+}
+
 // Handles a few dense rows times packed panels. Each thread streams one share
 // of the columns.
 bool MultiplyStreaming(const Launch& launch, const ProductLoops& loops,
@@ -97,6 +130,42 @@ bool MultiplyStreaming(const Launch& launch, const ProductLoops& loops,
   return true;
 }
 
+// Handles a few rows times a transposed matrix, as the transpose of b' a'. That
+// packs the small operand, and reads the large one where it lies.
+bool MultiplySwapped(const Launch& launch, const ProductLoops& loops,
+                     const Products& p) {
+  // Each band of columns packs `a` anew.
+  const int64_t width =
+      kStripRows *
+      std::clamp<int64_t>(DivideUp(p.columns, launch.threads * kStripRows), 16,
+                          64);
+  const int64_t padded =
+      DivideUp(p.rows, loops.panel_width) * loops.panel_width;
+  if (p.panels != nullptr || p.a.count() > 1 || p.b[0].row_stride != 1 ||
+      p.rows > 32 || 8 * (padded - p.rows) > padded || p.columns < 8 * p.rows) {
+    return false;
+  }
+  const Gemm gemm(launch.loops, loops, p.size, p.depth, p.rows);
+  const int64_t bands = DivideUp(p.columns, width);
+  const int64_t cost = width * p.rows * p.depth / kProductsPerElement;
+  launch.For(bands, GrainFor(cost), [&](int64_t band, int64_t end) {
+    const Scratch workspace(launch.allocator, gemm.workspace_bytes(), 1);
+    const Scratch swapped(launch.allocator, width * p.rows, p.size);
+    for (; band < end; ++band) {
+      const int64_t columns = std::min(width, p.columns - band * width);
+      std::byte* c = p.c + band * width * p.size;
+      gemm.Multiply(p.b[0].From(0, band * width, p.size).Transposed(),
+                    p.a[0].Transposed(),
+                    {swapped.data(), p.rows, columns, p.rows},
+                    workspace.data());
+      Transpose(launch.loops, c, p.columns * p.size, swapped.data(),
+                p.rows * p.size, columns, p.rows, p.size);
+      if (p.finish) p.finish(c, p.rows, columns);
+    }
+  });
+  return true;
+}
+
 // Threads take ranges of strips, numbered by product, then block of columns,
 // then row. Each packs for itself, so none waits for another.
 void MultiplyMatrices(const Launch& launch, const ProductLoops& loops,
@@ -114,6 +183,16 @@ void MultiplyMatrices(const Launch& launch, const ProductLoops& loops,
   const int64_t wide = DivideUp(p.columns, width);
   const int64_t cost = band_rows * width * p.depth / kProductsPerElement;
 
+  // Rows that are not dense would be copied anew for each block of columns.
+  const bool copies = wide > 2 && p.a.count() == 1 && p.a[0].column_stride != 1;
+  const Scratch dense(launch.allocator, copies ? p.rows * p.depth : 0, p.size);
+  if (copies) {
+    View from(const_cast<std::byte*>(p.a[0].data), p.size);
+    from.Append(p.rows, p.a[0].row_stride);
+    from.Append(p.depth, p.a[0].column_stride);
+    Copy(launch, from, dense.data());
+  }
+
   const auto body = [&](int64_t task, int64_t end) {
     const Scratch workspace(launch.allocator, gemm.workspace_bytes(), 1);
     while (task < end) {
@@ -121,7 +200,8 @@ void MultiplyMatrices(const Launch& launch, const ProductLoops& loops,
       const int64_t column = task / tall % wide * width;
       const int64_t row = task % tall * band_rows;
       const int64_t run = std::min(tall - task % tall, end - task);
-      const Matrix a = p.a[i].From(row, 0, p.size);
+      const Matrix a = (copies ? Matrix{dense.data(), p.depth, 1} : p.a[i])
+                           .From(row, 0, p.size);
       const Target c = {
           p.c + ((i * p.rows + row) * p.columns + column) * p.size, p.columns,
           std::min(run * band_rows, p.rows - row),
@@ -186,10 +266,11 @@ void Multiply(const Launch& launch, const ProductLoops& loops,
                              .depth = depth,
                              .columns = right.shape[right.rank - 1],
                              .size = SizeOf(left->dtype)};
-  if (!MultiplyVectors(launch, loops, products) &&
-      !MultiplyStreaming(launch, loops, products)) {
-    MultiplyMatrices(launch, loops, products);
+  for (const auto special :
+       {MultiplyVectors, MultiplySmall, MultiplyStreaming, MultiplySwapped}) {
+    if (special(launch, loops, products)) return;
   }
+  MultiplyMatrices(launch, loops, products);
 }
 
 Kernel FindMatmul(const KernelQuery& query) {

@@ -60,9 +60,40 @@ void MapRows(const Launch& launch, const TpCall& call, int64_t axis,
   if (donated != nullptr) result.payload = donated;
 }
 
+// Handles dense floats along an axis whose neighbours fill a few vectors.
+bool SoftmaxColumns(const Launch& launch, const TpCall& call, int64_t axis) {
+  constexpr int64_t kMinColumns = 16;
+  const TpTensor& x = *call.inputs[0];
+  TpTensor& result = *call.results[0];
+  const int64_t rows = x.shape[axis];
+  const int64_t columns = result.strides[axis];
+  if (columns < kMinColumns || x.dtype != kFloat32 || !IsDense(x) ||
+      !IsAligned(DataOf(x), kFloatSize)) {
+    return false;
+  }
+  if (Block* donated = DonatedBlock(call, 0)) result.payload = donated;
+  auto* out = reinterpret_cast<float*>(launch.Allocate(result));
+  const auto* in = reinterpret_cast<const float*>(DataOf(x));
+  const int64_t grain = DivideUp(GrainFor(2 * rows), 128) * 128;
+  const auto body = [&](int64_t begin, int64_t end) {
+    while (begin < end) {
+      const int64_t column = begin % columns;
+      const int64_t count = std::min(columns - column, end - begin);
+      const int64_t first = (begin - column) * rows + column;
+      launch.loops.rows.softmax_columns(out + first, in + first, columns, rows,
+                                        count);
+      begin += count;
+    }
+  };
+  launch.For(tp_num_elements(&x) / rows, grain, body);
+  return true;
+}
+
 void Softmax(const Launch& launch, const TpCall& call) {
+  const int64_t axis = call.attrs[0].i;
   if (tp_num_elements(call.results[0]) == 0) return;
-  MapRows(launch, call, call.attrs[0].i, launch.loops.rows.softmax);
+  if (SoftmaxColumns(launch, call, axis)) return;
+  MapRows(launch, call, axis, launch.loops.rows.softmax);
 }
 
 // An optional input as `length` dense floats, in `room` if need be.
@@ -195,7 +226,7 @@ void Attention(const Launch& launch, const ProductLoops& product,
           workspace.data());
     }
   };
-  launch.For(q.count() * bands, GrainFor(8 * band * keys), body);
+  launch.For(q.count() * bands, GrainFor(16 * band * keys), body);
   result.Finish();
 }
 

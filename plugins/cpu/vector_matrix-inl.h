@@ -27,7 +27,7 @@ template <typename T>
 class Product {
  public:
   static ProductLoops Loops() {
-    return {kWidth, Packed, Pack, ByRows, ByColumns};
+    return {kWidth, Packed, Pack, ByRows, ByColumns, Unpacked<>};
   }
 
  private:
@@ -107,11 +107,19 @@ class Product {
       hwy::Prefetch(a + k);
   }
 
+  // Fewer than kWidth columns, in pieces whose sizes the compiler knows.
   HWY_NOINLINE static void CopyRows(T* out, int64_t out_stride, const T* in,
-                                    int64_t in_stride, int rows,
+                                    int64_t in_stride, int64_t rows,
                                     int64_t columns) {
-    for (int row = 0; row < rows; ++row) {
-      std::copy_n(in + row * in_stride, columns, out + row * out_stride);
+#pragma GCC unroll 8
+    for (int64_t piece = kLanes; piece > 0; piece /= 2) {
+      if ((columns & piece) == 0) continue;
+      for (int64_t row = 0; row < rows; ++row) {
+        std::memcpy(out + row * out_stride, in + row * in_stride,
+                    piece * sizeof(T));
+      }
+      in += piece;
+      out += piece;
     }
   }
 
@@ -129,9 +137,10 @@ class Product {
                    int64_t columns) {
     // A few rows at a time, so that both sides move in runs.
     constexpr int64_t kRows = 8;
+    const int64_t whole = columns / kWidth * kWidth;
     for (int64_t first = 0; first < depth; first += kRows) {
       const int64_t end = std::min(first + kRows, depth);
-      for (int64_t column = 0; column < columns; column += kWidth) {
+      for (int64_t column = 0; column < whole; column += kWidth) {
         for (int64_t k = first; k < end; ++k) {
           const T* from = static_cast<const T*>(b) + k * b_stride + column;
           T* to = static_cast<T*>(out) + column * depth + k * kWidth;
@@ -139,6 +148,47 @@ class Product {
           hn::StoreU(hn::LoadU(kTag, from + kLanes), kTag, to + kLanes);
         }
       }
+    }
+    if (whole == columns) return;
+    T* edge = static_cast<T*>(out) + whole * depth;
+    std::fill_n(edge, depth * kWidth, T{0});
+    CopyRows(edge, kWidth, static_cast<const T*>(b) + whole, b_stride, depth,
+             columns - whole);
+  }
+
+  // Takes the columns in vectors of kCount, then of half as many, and so on.
+  // Where rows run out, the last one is computed again.
+  template <int64_t kCount = kLanes>
+  static void Unpacked(const Strip& strip) {
+    constexpr hn::CappedTag<T, kCount> kPart;
+    constexpr int kRows = 4;
+    const T* a = static_cast<const T*>(strip.a);
+    const T* b = static_cast<const T*>(strip.b);
+    T* c = static_cast<T*>(strip.c);
+    int64_t column = kCount < kLanes ? strip.columns & -(2 * kCount) : 0;
+    for (; column + kCount <= strip.columns; column += kCount) {
+      for (int64_t first = 0; first < strip.rows; first += kRows) {
+        const auto row = [&](int i) {
+          return std::min(first + i, strip.rows - 1);
+        };
+        std::array<hn::Vec<decltype(kPart)>, kRows> sums;
+        sums.fill(hn::Zero(kPart));
+        for (int64_t k = 0; k < strip.depth; ++k) {
+          const auto y = hn::LoadU(kPart, b + k * strip.b_stride + column);
+#pragma GCC unroll 4
+          for (int i = 0; i < kRows; ++i) {
+            const auto x = hn::Set(kPart, a[row(i) * strip.a_stride + k]);
+            sums[i] = hn::MulAdd(x, y, sums[i]);
+          }
+        }
+#pragma GCC unroll 4
+        for (int i = 0; i < kRows; ++i) {
+          hn::StoreU(sums[i], kPart, c + row(i) * strip.c_stride + column);
+        }
+      }
+    }
+    if constexpr (kCount > 1) {
+      if (column < strip.columns) Unpacked<kCount / 2>(strip);
     }
   }
 

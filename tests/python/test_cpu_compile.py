@@ -99,7 +99,7 @@ def test_the_text_shows_loops_and_memory():
     expected = """\
 steps: 3, arena: 128 bytes, packed weights: 128 bytes
 blocks of 16 elements:
-  v0: float32[2, 8] = matmul(arg0, packed arg1 as [4, 8] by [1, 4]) -> arena[0:64]
+  v0: float32[2, 8] = matmul(arg1, packed arg0 as [4, 8] by [1, 4]) -> arena[0:64]
   v1: float32[2, 8] = add(v0, arg2 as [2, 8] by [0, 1])
   v2: float32[2, 8] = nn.relu(v1) -> arena[0:64]
 v3: float32[2, 8] = nn.softmax(v2) -> arena[64:128]
@@ -249,7 +249,7 @@ def test_other_ops_run_through_their_kernels(cpu, rng):
         put = tp.op("put")(x, indices, taken * 2, axis=0)
         joined = tp.concat([put, *(x * i for i in range(20)), tp.zeros_like(x), x[:0]])
         attended = tp.nn.attention(x, joined, joined, causal=True)
-        q, r = tp.linalg.qr(x.mT @ x)
+        q, r = tp.op("linalg.qr")(x.mT @ x)
         ramp = tp.arange(6, dtype=tp.float32, device=cpu)
         return tp.nn.layer_norm(attended, None, ramp), tp.argmax(joined, axis=1), q @ r, r
 
@@ -320,7 +320,7 @@ def test_random_programs(cpu, rng):
 
 
 HAZARDS = {
-    "swap": lambda a, b: (b, a),
+    "swap": lambda a, b: (b * 1, a * 1),
     "old values after new": lambda a, b: (a + b, a - b),
     "new value after old": lambda a, b: (a * 2, a * 2 + b + a),
     "transposed": lambda a, b: (a.T + b, b[::-1] - 1),

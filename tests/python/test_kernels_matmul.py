@@ -64,6 +64,10 @@ def test_large(cpu, rng, dtype):
         for left in (a, a.T.copy().T):
             for right in (b, b.T.copy().T):
                 check(cpu, left, right)
+    for rows in (15, 16, 32):
+        check(cpu, sample(rng, (rows, 600), dtype), random(rng, (401, 600), dtype).T)
+    check(cpu, random(rng, (70, 100), dtype).T, random(rng, (70, 3000), dtype))
+    check(cpu, random(rng, (3000, 5, 3), dtype), random(rng, (3000, 3, 7), dtype))
     check(cpu, random(rng, (5, 50, 64), dtype), random(rng, (96, 64), dtype).T)
     check(cpu, sample(rng, (40, 20, 33), dtype), sample(rng, (40, 33, 17), dtype))
 
@@ -73,6 +77,8 @@ def test_every_edge_of_the_microkernel(cpu, rng, dtype):
     for m in range(1, 14):
         for n in [1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 32, 33]:
             check(cpu, random(rng, (m, 11), dtype), random(rng, (n, 11), dtype).T)
+            for depth in (11, 40):
+                check(cpu, random(rng, (m, depth), dtype), random(rng, (depth, n), dtype))
 
 
 def test_special_values_reach_only_their_row_and_column(cpu, rng):

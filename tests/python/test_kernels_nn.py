@@ -47,6 +47,14 @@ def test_softmax_of_special_values(cpu, dtype):
     x[0], x[1], x[2, 1:], x[3, 18], x[4, 4], x[5, ::2] = 3e4, -np.inf, -np.inf, np.nan, np.inf, -3e4
     x = x.astype(dtype)
     assert_close(call(cpu, "nn.softmax", x), softmax(widened(x)), dtype, 4)
+    columns = np.tile(x, (3, 1)).T.copy()
+    assert_close(call(cpu, "nn.softmax", columns, 0), softmax(widened(columns), 0), dtype, 4)
+
+
+def test_softmax_of_every_short_length_and_down_columns(cpu, rng, dtype):
+    for shape in [*((2, n) for n in range(1, 70)), (3, 70, 601), (1, 5000, 16)]:
+        x = random(rng, shape, dtype)
+        assert_close(call(cpu, "nn.softmax", x, 1), softmax(widened(x), 1), dtype, 32, case=shape)
 
 
 def test_layer_norm(cpu, rng, dtype):

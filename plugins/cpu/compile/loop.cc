@@ -15,6 +15,8 @@ namespace {
 constexpr int64_t kRoomBytes = int64_t{24} << 10;
 // Longer tiles would spare few calls, and leave memory idle for longer.
 constexpr int64_t kMaxSlotBytes = 2048;
+// A buffer of this size is unlikely to be in the nearer caches.
+constexpr int64_t kStreamBytes = int64_t{2} << 20;
 constexpr int64_t kLine = Allocator::kAlignment;
 constexpr size_t kMaxInstructions = kMaxFusedNodes * (1 + kMaxMapInputs);
 static_assert(kMaxInstructions <= 256 &&
@@ -104,6 +106,24 @@ class Loop::Builder {
     loop_.grain_ = GrainFor(cost) * loop_.tile_rows_;
   }
 
+  // The processor fetches ahead only while a stream is being read, so memory
+  // would be idle for all the other instructions.
+  void FindStreams() {
+    const int64_t turns = std::ranges::count_if(
+        code_,
+        [](const Instruction& x) { return x.kind != Instruction::kLoad; });
+    for (const Instruction& x : code_) {
+      const int64_t row_bytes = x.size * x.per_row;
+      if (turns > 1 && (x.dense || x.slot == kNone) &&
+          row_bytes * loop_.rows_ >= kStreamBytes) {
+        const int64_t lines =
+            DivideUp(std::min(row_bytes * loop_.tile_rows_, kRoomBytes / 4),
+                     turns * kLine);
+        loop_.streams_.push_back({x.place, row_bytes, lines});
+      }
+    }
+  }
+
  private:
   static std::span<const uint8_t> InputsOf(const Instruction& instruction) {
     return std::span(instruction.inputs).first(instruction.num_inputs);
@@ -180,6 +200,7 @@ class Loop::Runner {
 
   void RunTile(int64_t row, int64_t rows) {
     size_t i = 0;
+    int64_t turn = 0;
     for (const Instruction& instruction : loop_.code_) {
       const int64_t begin = row * instruction.per_row;
       const int64_t count = rows * instruction.per_row;
@@ -190,10 +211,21 @@ class Loop::Runner {
       if (instruction.kind == Instruction::kLoad) {
         Load(i, begin, count, out);
       } else {
+        Prefetch(row + rows, turn++);
         Compute(instruction, rows, count, out);
         tiles_[i] = out;
       }
       ++i;
+    }
+  }
+
+  // Left on its own, GCC finds that this has no effect and drops the call.
+  [[gnu::always_inline]] void Prefetch(int64_t row, int64_t turn) const {
+    for (const auto& [place, row_bytes, lines] : loop_.streams_) {
+      const std::byte* tile = place.In(frame_) + row * row_bytes;
+      for (int64_t line = turn * lines; line < (turn + 1) * lines; ++line) {
+        __builtin_prefetch(tile + line * kLine, 0, 2);
+      }
     }
   }
 
@@ -251,6 +283,8 @@ Loop::Loop(const Plan& plan, const Group& group)
   if (empty()) return;
   builder.AssignSlots();
   builder.ChooseTile();
+  // An epilogue does not go through memory in order.
+  if (group.kind != Node::kProduct) builder.FindStreams();
 }
 
 void Loop::Run(const Launch& launch, Frame frame) const {

@@ -54,7 +54,16 @@ class Loop {
     int64_t period = 0;
   };
 
+  // A large buffer. Each computing instruction prefetches a few lines of its
+  // next tile.
+  struct Stream {
+    Place place;
+    int64_t row_bytes;
+    int64_t lines;
+  };
+
   std::vector<Instruction> code_;
+  std::vector<Stream> streams_;
   int64_t rows_;
   int64_t length_;
   int64_t tile_rows_ = 0;
