@@ -1,0 +1,55 @@
+"""Eager float32 matmul beside NumPy, PyTorch and JAX."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+import torch
+from harness import Case
+
+import tensorplug as tp
+
+# The batch, rows, depth and columns, and which operand is transposed in memory.
+PRODUCTS = [
+    ((), 1024, 1024, 1024, ""),
+    ((), 128, 384, 1536, ""),
+    ((), 128, 384, 1536, "a"),
+    ((), 128, 384, 1536, "b"),
+    ((), 16, 384, 1536, "b"),
+    ((), 1, 768, 3072, ""),
+    ((), 1, 768, 3072, "b"),
+    ((), 64, 64, 64, ""),
+    ((256,), 32, 32, 32, ""),
+    ((1000,), 8, 8, 8, ""),
+]
+
+
+def matrices(shape: tuple[int, ...], transposed: bool) -> Any:
+    values = np.random.default_rng(0).standard_normal(shape, np.float32)
+    return values.mT.copy().mT if transposed else values
+
+
+def cases() -> Iterator[Case]:
+    for batch, rows, depth, columns, transposed in PRODUCTS:
+        a = matrices((*batch, rows, depth), transposed == "a")
+        b = matrices((*batch, depth, columns), transposed == "b")
+        operands = {
+            library: (convert(a), convert(b))
+            for library, convert in [
+                ("ours", tp.from_dlpack),
+                ("numpy", np.asarray),
+                ("torch", torch.from_numpy),
+                # JAX has no strides, so it gets dense copies.
+                ("jax", jnp.asarray),
+            ]
+        }
+        np.testing.assert_allclose(tp.matmul(*operands["ours"]), a @ b, atol=1e-3)
+        name = "matmul " + " x ".join(map(str, (*batch, rows, depth, columns)))
+        peers = {
+            "NumPy": "numpy[0] @ numpy[1]",
+            "PyTorch": "torch[0] @ torch[1]",
+            "JAX": "(jax[0] @ jax[1]).block_until_ready()",
+        }
+        name += f", {transposed} transposed" if transposed else ""
+        yield Case(name, 1.05, "ours[0] @ ours[1]", peers, operands, threaded=True)
