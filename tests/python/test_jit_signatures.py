@@ -7,6 +7,7 @@ import gc
 import inspect
 import math
 import pickle
+import sys
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -107,6 +108,31 @@ def test_positional_tensors_are_not_confused_with_nested_ones():
     x = tp.ones(1)
     calls = [f(x, x), f([x, x]), f(x, y=x), f(x, x, ()), f(x, x)]
     assert calls == [(2, []), (1, []), (1, ["y"]), (3, []), (2, [])]
+
+
+def test_a_call_like_an_earlier_one_runs_no_python_code():
+    f = tp.jit(lambda tree, v, *, scale: (tree["a"] * scale, tree["b"].right[39] + v.read()))
+    x, v = tp.asarray(2.0), tp.Variable(1.0)
+    tree = {"a": x, "b": Pair(None, [x] * 40)}
+    f(tree, v, scale=0.5)
+    events = []
+    sys.setprofile(lambda frame, event, _: events.append(event))
+    result = f(tree, v, scale=0.5)
+    sys.setprofile(None)
+    assert result == (1, 3)
+    assert "call" not in events
+
+
+def test_containers_that_change_between_calls_are_looked_at_again():
+    f = tp.jit(lambda tree: [(key, value) for key, value in tree.items()])
+    for tree in ({"a": 1, "b": [2]}, collections.OrderedDict(a=1, b=[2])):
+        assert f(tree) == [("a", 1), ("b", [2])]
+        tree["b"].append(3)
+        assert f(tree) == [("a", 1), ("b", [2, 3])]
+        tree["a"] = tree.pop("a")
+        assert f(tree) == [("b", [2, 3]), ("a", 1)]
+    tree.move_to_end("b")
+    assert f(tree) == [("a", 1), ("b", [2, 3])]
 
 
 def test_numpy_arrays_are_tensors():

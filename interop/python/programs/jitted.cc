@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "interop/python/call.h"
+#include "interop/python/programs/matcher.h"
 #include "interop/python/programs/program.h"
 #include "interop/python/tensor.h"
 
@@ -17,8 +18,13 @@ namespace {
 // A cache is a list of tuples with these fields, the last one used first.
 enum Field {
   kProgram,
-  kKey,      // None if the arguments are positional tensors.
+  kKey,
+  // The patterns of the positional arguments, a tuple, and of the others, a
+  // dict.
+  kArguments,
+  kKeywords,
   kRebuild,  // Makes the result from a list of tensors; None if it is one.
+  kHostFunctions,  // Only kept alive.
 };
 
 PyObject* Get(nb::handle entry, Field field) {
@@ -29,16 +35,13 @@ Program& ProgramOf(nb::handle entry) {
   return *nb::inst_ptr<Program>(Get(entry, kProgram));
 }
 
-// Gives an empty handle on a miss. Comparing keys other than None may run
-// Python code, during which other threads may change the list.
-nb::object Find(PyObject* cache, PyObject* key, TpTensors args) {
+// Gives an empty handle on a miss. If `fits` runs Python code, other threads
+// may change the list meanwhile.
+template <typename Predicate>
+nb::object Find(PyObject* cache, Predicate fits) {
   for (Py_ssize_t i = 0; i < PyList_GET_SIZE(cache); ++i) {
     nb::object entry = nb::borrow(PyList_GET_ITEM(cache, i));
-    if (!ProgramOf(entry).Accepts(args)) continue;
-    const nb::handle other = Get(entry, kKey);
-    if (!other.is(key) && (key == Py_None || !other.equal(nb::handle(key)))) {
-      continue;
-    }
+    if (!fits(entry)) continue;
     if (i > 0 && i < PyList_GET_SIZE(cache)) {
       PyObject** items = PySequence_Fast_ITEMS(cache);
       std::rotate(items, items + i, items + i + 1);
@@ -77,15 +80,17 @@ JittedObject& Self(PyObject* self) {
 PyObject* Call(PyObject* self, PyObject* const* args, size_t flagged_count,
                PyObject* keywords) {
   return Slot([&] {
-    constexpr size_t kMaxFlat = 32;
-    const size_t count = PyVectorcall_NARGS(flagged_count);
-    if (keywords == nullptr && count <= kMaxFlat &&
-        std::all_of(args, args + count, IsTensor) && !IsRecording()) {
-      const TpTensor* tensors[kMaxFlat];
-      std::transform(args, args + count, tensors, Peek);
-      const nb::object entry =
-          Find(Self(self).cache, Py_None, {tensors, count});
-      if (entry.is_valid()) return RunEntry(entry, {tensors, count});
+    if (!IsRecording()) {
+      Matcher matcher;
+      const nb::object entry = Find(Self(self).cache, [&](nb::handle cached) {
+        return matcher.Matches({Get(cached, kArguments), Get(cached, kKeywords),
+                                Get(cached, kProgram)},
+                               {args, static_cast<size_t>(
+                                          PyVectorcall_NARGS(flagged_count))},
+                               keywords) &&
+               ProgramOf(cached).Accepts(matcher.tensors());
+      });
+      if (entry.is_valid()) return RunEntry(entry, matcher.tensors());
     }
     return Own(
         PyObject_Vectorcall(Self(self).tracer, args, flagged_count, keywords));
@@ -180,14 +185,15 @@ void BindJitted(nb::module_& module) {
                       .slots = parts.slots.data()};
   module.attr("Jitted") = Own(PyType_FromSpec(&spec));
 
-  module.def(
-      "find_entry",
-      [](const nb::list& cache, nb::handle key, const nb::list& args) {
-        const nb::object entry =
-            Find(cache.ptr(), key.ptr(), Lend(ToTensors(args, "jit")));
-        return entry.is_valid() ? entry : nb::none();
-      },
-      nb::arg(), nb::arg().none(), nb::arg());
+  module.def("find_entry", [](const nb::list& cache, nb::handle key,
+                              const nb::list& args) {
+    const std::vector<Tensor> tensors = ToTensors(args, "jit");
+    const nb::object entry = Find(cache.ptr(), [&](nb::handle cached) {
+      return ProgramOf(cached).Accepts(Lend(tensors)) &&
+             key.equal(nb::handle(Get(cached, kKey)));
+    });
+    return entry.is_valid() ? entry : nb::none();
+  });
   module.def("run_entry", [](const nb::tuple& entry, const nb::list& args) {
     return RunEntry(entry, Lend(ToTensors(args, "jit")));
   });

@@ -1,5 +1,5 @@
-// What tensorplug.jit returns. It is a plain CPython type, so that a call whose
-// arguments are all tensors runs no Python code; tensorplug._jit does the rest.
+// What tensorplug.jit returns. It is a plain CPython type, so that a call like
+// an earlier one runs no Python code; tensorplug._jit does the rest.
 
 #ifndef TENSORPLUG_INTEROP_PYTHON_PROGRAMS_JITTED_H_
 #define TENSORPLUG_INTEROP_PYTHON_PROGRAMS_JITTED_H_

@@ -1,1 +1,1 @@
-binding_sources += files('bind.cc', 'jitted.cc', 'program.cc', 'variable.cc')
+binding_sources += files('bind.cc', 'jitted.cc', 'matcher.cc', 'program.cc', 'variable.cc')

@@ -125,8 +125,7 @@ class Tracer:
         if _core.is_recording():
             args, kwargs = layout(tensors)
             return self._function(*args, **kwargs)
-        flat = not kwargs and all(child is None for child in layout.structure[2][0][2])
-        key = None if flat and len(tensors) == len(args) else layout.key()
+        key = layout.key()
         entry = _core.find_entry(self._cache, key, tensors)
         if entry is None:
             entry = self._trace(tensors, layout, key)
@@ -176,7 +175,7 @@ class Tracer:
         return f"tensorplug.jit({self._function!r})"
 
     def _trace(self, specs: list[Any], layout: _Layout, key: object) -> _core.Entry:
-        rebuild = None
+        rebuild: object = None
 
         def body(traced: list[Tensor]) -> list[Tensor]:
             nonlocal rebuild
@@ -185,10 +184,14 @@ class Tracer:
             if isinstance(result, Tensor):
                 return [result]
             tensors, rebuild = _split(result, "jit", Tensor)
+            if type(result) is tuple and all(isinstance(item, Tensor) for item in result):
+                rebuild = tuple
             return tensors
 
         program, host_functions = _core.trace(specs, body, _PACKAGE_FOLDER)
-        return program, key, rebuild, host_functions
+        # The patterns, in which the program itself marks the place of each tensor.
+        arguments, keywords = layout([program] * len(specs))
+        return program, key, arguments, keywords, rebuild, host_functions
 
 
 class _Layout:
@@ -200,7 +203,7 @@ class _Layout:
         self.structure = structure
         self.statics = statics  # Each with its place among the leaves.
 
-    def __call__(self, tensors: list[Tensor]) -> Any:
+    def __call__(self, tensors: list[Any]) -> Any:
         leaves = list(tensors)
         for place, value in self.statics:
             leaves.insert(place, value)
