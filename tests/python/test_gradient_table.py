@@ -185,7 +185,8 @@ def cases(name, is_complex):
             if not any(np.isnan(np.asarray(tp.astype(r, tp.complex128))).any() for r in results):
                 break
         wide = all(result.dtype in (tp.float64, tp.complex128) for result in results)
-        if results and wide and inexact(tuple(x for x in inputs if x is not None)):
+        small = size(result.shape for result in results) <= 4 * MOST_ELEMENTS
+        if results and wide and small and inexact(tuple(x for x in inputs if x is not None)):
             yield function, inputs
 
 

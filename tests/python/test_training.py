@@ -8,6 +8,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import test_mpi
+import test_pjrt
 
 import tensorplug as tp
 
@@ -65,6 +67,17 @@ def check(result, expected):
 @pytest.mark.parametrize("spec", ["cpu", "parallel(cpu, cpu)", "parallel(cpu, cpu, cpu)"])
 def test_trains_as_pytorch_does(spec, expected):
     check(train("--device", spec), expected)
+
+
+def test_trains_on_xla(expected):
+    check(train("--device", test_pjrt.spec()), expected)
+
+
+def test_trains_under_mpirun(expected, tmp_path):
+    path = tmp_path / "digits.safetensors"
+    options = ["--losses", "--device", "mpi(cpu)", "--checkpoint", path]
+    check(test_mpi.mpirun(sys.executable, TRAIN, *options), expected)
+    assert list(tmp_path.iterdir()) == [path]
 
 
 def test_resumes_on_another_device(expected, tmp_path):

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 MAX_ENTRIES = 2**24
+MAX_SIDE = 2**15
 
 _STEP = 2.0**-20
 # An entry counts as no smaller than this much of the values in its row, whose rounding
@@ -21,6 +22,8 @@ _STEP = 2.0**-20
 _FLOOR = 1e-3
 # The most that is put down to the error of a difference quotient. More is a kink or a jump.
 _MOST_NOISE = 1e-7
+# What terms as large as any entry may leave where they cancel.
+_ROUNDING = 1e-15
 
 _FLOAT, _COMPLEX = _core.dtypes["float64"], _core.dtypes["complex128"]
 
@@ -76,18 +79,19 @@ def check_gradients(
     x = _flattened(inputs)
     outputs = outputs_at(x)
     y = _flattened(outputs)
-    if x.size * y.size > MAX_ENTRIES:
+    if x.size * y.size > MAX_ENTRIES or max(x.size, y.size) > MAX_SIDE:
         raise ValueError(
             f"check_gradients: a Jacobian of {y.size} by {x.size} is past the limit of "
-            f"{MAX_ENTRIES} entries"
+            f"{MAX_ENTRIES} entries, or of {MAX_SIDE} rows or columns"
         )
     if x.size * y.size == 0:
         return None
 
     steps = tp.maximum(abs(x), 1) * _STEP
     numeric, coarse = _differences(flat, x, steps), _differences(flat, x, 2 * steps)
-    noise = tp.minimum(4 * tp.max(abs(numeric - coarse), axis=1, keepdims=True), _MOST_NOISE)
-    floor = tp.maximum(tp.max(abs(numeric), axis=1, keepdims=True), abs(y)[:, None] * _STEP / steps)
+    largest = _row_maxima(numeric)
+    noise = tp.minimum(4 * _row_maxima(numeric - coarse), _MOST_NOISE) + _ROUNDING * tp.max(largest)
+    floor = tp.maximum(largest, abs(y)[:, None] * _STEP / steps)
     entries = []
     for mode, analytic in ("reverse", _rows(flat, x)), ("forward", _columns(flat, x)):
         gap = tp.maximum(abs(analytic - numeric) - noise, 0)
@@ -102,6 +106,11 @@ def check_gradients(
     if worst.error > tolerance:
         raise AssertionError(f"check_gradients: {worst}")
     return worst
+
+
+def _row_maxima(matrix: Tensor) -> Tensor:
+    finite = _core.op("where")(_core.op("isfinite")(matrix), abs(matrix), 0)
+    return _core.op("max")(finite, axis=1, keepdims=True)
 
 
 def _basis(like: Tensor) -> Iterator[Tensor]:
