@@ -31,6 +31,12 @@ def test_it_describes_itself(device):
     assert repr(v) == f"Variable({v.read()!r})"
 
 
+@pytest.mark.parametrize("use", [np.asarray, tp.asarray, tp.exp, lambda v: tp.ones(1) * v])
+def test_it_is_not_an_operand(use):
+    with pytest.raises(TypeError, match=r"use its read\(\)"):
+        use(tp.Variable(1.0))
+
+
 def test_values_are_converted_and_broadcast(device, wrap):
     v = tp.Variable(tp.zeros((2, 2), dtype=tp.float32, device=device))
 

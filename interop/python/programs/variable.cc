@@ -115,6 +115,12 @@ void BindVariable(nb::module_& module) {
           "device",
           [](const VariableObject& self) { return Wrap(self.cell->device); },
           "The device that holds it.")
+      // NumPy would otherwise make an array of one object.
+      .def("__array__",
+           [](nb::handle, const nb::args&, const nb::kwargs&) {
+             Raise(PyExc_TypeError,
+                   "a Variable is not an array; use its read()");
+           })
       .def("__repr__", Repr)
       .attr("__module__") = "tensorplug";
 }
