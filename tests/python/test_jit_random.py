@@ -4,9 +4,9 @@ from functools import partial
 
 import numpy as np
 import pytest
-from random_programs import Program, inputs
 
 import tensorplug as tp
+from random_programs import Program, inputs
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*falls back to the CPU")
 

@@ -1,5 +1,6 @@
 """Variables on every kind of device, eagerly and in programs."""
 
+import copy
 import threading
 
 import numpy as np
@@ -35,6 +36,13 @@ def test_it_describes_itself(device):
 def test_it_is_not_an_operand(use):
     with pytest.raises(TypeError, match=r"use its read\(\)"):
         use(tp.Variable(1.0))
+
+
+def test_a_copy_is_a_variable_of_its_own(device):
+    v = tp.Variable([1, 2], device=device)
+    clone = copy.deepcopy(v)
+    v.assign(0)
+    assert (clone.read().tolist(), clone.device) == ([1, 2], device)
 
 
 def test_values_are_converted_and_broadcast(device, wrap):
@@ -159,10 +167,9 @@ def test_a_failed_call_updates_no_variable_or_says_so(device, failure):
         try:
             found = v.read().tolist()
         except RuntimeError as error:
-            assert "out of" in str(error)
+            found = str(error)
             v.assign(before)
-        else:
-            assert found == before
+        assert found == before or "out of" in found
     step(tp.asarray([1], device=device))
     assert a.read().tolist() == [2, 3]
 

@@ -121,6 +121,11 @@ void BindVariable(nb::module_& module) {
              Raise(PyExc_TypeError,
                    "a Variable is not an array; use its read()");
            })
+      .def("__reduce__",
+           [](const VariableObject& self) {
+             return nb::make_tuple(nb::type<VariableObject>(),
+                                   nb::make_tuple(Read(self)));
+           })
       .def("__repr__", Repr)
       .attr("__module__") = "tensorplug";
 }
