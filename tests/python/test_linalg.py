@@ -365,6 +365,24 @@ def test_lapack_is_loaded_at_first_use_and_survives_a_fork(run_python):
     assert output.split() == ["False", "False", "301", "True", "301"]
 
 
+def test_a_broken_lapack_fails_only_the_factorisations(run_python, tmp_path):
+    (tmp_path / "liblapacke.so.3").touch()
+    output = run_python(
+        """
+        import tensorplug as tp
+
+        try:
+            tp.linalg.det(tp.eye(2))
+        except RuntimeError as error:
+            print(error)
+        print(tp.fft.rfft(tp.linalg.diagonal(tp.eye(2))).tolist())
+        """,
+        LD_LIBRARY_PATH=str(tmp_path),
+    )
+    assert "linalg.det on cpu:0: needs LAPACKE (on Debian, install liblapacke)" in output
+    assert "[(2+0j), 0j]" in output
+
+
 @pytest.mark.peers
 @pytest.mark.parametrize("order", [1, -1], ids=["first", "last"])
 def test_beside_the_lapacks_of_other_libraries(run_python, order):
