@@ -4,6 +4,8 @@ Usage: scikit_learn.py [SPEC], as in `scikit_learn.py minimal` with that plugin
 on TENSORPLUG_PATH.
 """
 
+# mypy: disable-error-code="import-untyped"
+
 import os
 import sys
 import warnings
