@@ -355,9 +355,6 @@ void BindValues(nb::module_& module) {
              nb::arg().none());
   module.def("from_bytes", FromBytes);
   module.def("to_bytes", ToBytes);
-  module.def("is_replicated", [](nb::handle tensor) {
-    return ToTensor(tensor, "pickle")->varies == 0;
-  });
 }
 
 }  // namespace tp::python

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cstdint>
+#include <cstring>
 #include <string>
 #include <vector>
 
@@ -49,6 +51,17 @@ View AxesOf(const TpTensor& tensor, int64_t begin, int64_t end) {
   return view;
 }
 
+// out[i] = line[indices[first + i]], for elements of kSize bytes.
+template <int64_t kSize>
+void Pick(std::byte* out, const std::byte* line, int64_t stride,
+          const Indices& indices, int64_t first, int64_t count) {
+  for (int64_t i = 0; i < count; ++i) {
+    std::memcpy(out + i * kSize, line + indices[first + i] * stride, kSize);
+  }
+}
+// By the logarithm of the size.
+constexpr std::array kPicks = {Pick<1>, Pick<2>, Pick<4>, Pick<8>, Pick<16>};
+
 void Take(const Launch& launch, const TpCall& call) {
   const TpTensor& x = *call.inputs[0];
   const int64_t axis = call.attrs[0].i;
@@ -64,10 +77,18 @@ void Take(const Launch& launch, const TpCall& call) {
     View slice = inner;
     while (begin < end) {
       std::byte* base = outer.Address(begin / indices.count());
-      for (int64_t i = begin % indices.count();
-           i < indices.count() && begin < end; ++i, ++begin) {
-        slice.Rebase(base + indices[i] * stride);
-        slice.Gather(0, slice.count(), out + begin * slice.count() * size);
+      const int64_t first = begin % indices.count();
+      const int64_t count = std::min(indices.count() - first, end - begin);
+      std::byte* to = out + begin * slice.count() * size;
+      begin += count;
+      if (slice.count() == 1) {
+        kPicks[std::countr_zero<uint64_t>(size)](to, base, stride, indices,
+                                                 first, count);
+        continue;
+      }
+      for (int64_t i = 0; i < count; ++i) {
+        slice.Rebase(base + indices[first + i] * stride);
+        slice.Gather(0, slice.count(), to + i * slice.count() * size);
       }
     }
   });

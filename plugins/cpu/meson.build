@@ -1,4 +1,9 @@
-cpu_deps = [api_dep, dependency('libhwy', version: '>=1.0.3'), dependency('threads')]
+cpu_deps = [
+  api_dep,
+  dependency('libhwy', version: '>=1.0.3'),
+  dependency('libhwy-contrib'),
+  dependency('threads'),
+]
 cpu_includes = include_directories('../..')
 
 # None of these changes a value: they keep products from being fused behind our

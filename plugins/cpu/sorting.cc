@@ -3,6 +3,8 @@
 // They compare unsigned keys that have the elements' order, so that one sort
 // serves all real dtypes. NaN is greatest, and the two zeros are equal.
 
+#include <hwy/contrib/sort/vqsort.h>
+
 #include <algorithm>
 #include <bit>
 #include <cmath>
@@ -32,7 +34,7 @@ uint64_t KeyOf(T x) {
   if constexpr (std::is_floating_point_v<T>) {
     if (std::isnan(x)) return UINT64_MAX;
     const auto bits = std::bit_cast<uint64_t>(x == 0 ? 0.0 : x);
-    return x < 0 ? ~bits : bits | kSignBit;
+    return bits ^ (kSignBit | -(bits >> 63));  // Negatives run backwards.
   } else {
     return static_cast<uint64_t>(x) ^ (std::is_signed_v<T> ? kSignBit : 0);
   }
@@ -58,16 +60,36 @@ LongKey KeyOf(std::complex<T> z) {
   return {nans, KeyOf(z.real()), KeyOf(z.imag())};
 }
 
-// The index breaks ties, which makes any sort stable.
+// The index breaks ties, which makes any sort stable. With a key of 64 bits it
+// is laid out as one integer of 128.
 template <typename Key>
-using Entry = std::pair<Key, int64_t>;
+struct alignas(16) Entry {
+  bool operator<(const Entry& other) const {
+    return key != other.key ? key < other.key : index < other.index;
+  }
+
+  int64_t index;
+  Key key;
+};
+
+template <typename Key>
+void SortEntries(const hwy::Sorter& vector_sort,
+                 std::span<Entry<Key>> entries) {
+  // Starting the vector sort costs as much as sorting so many without it.
+  constexpr size_t kFew = 64;
+  if (sizeof(Entry<Key>) != sizeof(hwy::uint128_t) || entries.size() < kFew) {
+    return std::sort(entries.begin(), entries.end());
+  }
+  vector_sort(reinterpret_cast<hwy::uint128_t*>(entries.data()), entries.size(),
+              hwy::SortAscending());
+}
 
 template <typename T>
 void ReadKeys(std::span<Entry<decltype(KeyOf(T()))>> entries, const void* line,
               int64_t stride, bool descending) {
   for (int64_t i = 0; i < std::ssize(entries); ++i) {
     const auto key = KeyOf(Element<T>(line, i * stride));
-    entries[i] = {descending ? ~key : key, i};
+    entries[i] = {i, descending ? ~key : key};
   }
 }
 
@@ -82,16 +104,17 @@ struct Sorter {
     const Lines to(*call.results[0], axis);
     const int64_t size = to.starts.size();
     const auto sort = [&](int64_t line, int64_t end) {
+      const hwy::Sorter vector_sort;
       const Scratch room(launch.allocator, to.length, sizeof(Entry<Key>));
       const std::span entries(room.data<Entry<Key>>(), to.length);
       for (; line < end; ++line) {
         read_keys(entries, keys.starts.Address(line), keys.stride,
                   call.attrs[1].i != 0);
-        std::sort(entries.begin(), entries.end());
+        SortEntries(vector_sort, entries);
         const std::byte* in = from.starts.Address(line);
         std::byte* out = to.starts.Address(line);
         for (int64_t i = 0; i < to.length; ++i) {
-          const int64_t& index = entries[i].second;
+          const int64_t& index = entries[i].index;
           const void* value = &index;
           if (!gives_indices) value = in + index * from.stride * size;
           std::memcpy(out + i * to.stride * size, value, size);
@@ -109,15 +132,12 @@ template <typename T>
 int64_t Bisect(const Lines& sorted, const void* element, bool right) {
   const auto wanted = KeyOf(Element<T>(element, 0));
   int64_t low = 0;
-  for (int64_t high = sorted.length; low < high;) {
-    const int64_t middle = low + (high - low) / 2;
-    const auto key =
-        KeyOf(Element<T>(sorted.starts.data(), middle * sorted.stride));
-    if (right ? key <= wanted : key < wanted) {
-      low = middle + 1;
-    } else {
-      high = middle;
-    }
+  // Written without a branch, since none could be predicted.
+  for (int64_t count = sorted.length; count > 0; count /= 2) {
+    const auto key = KeyOf(
+        Element<T>(sorted.starts.data(), (low + count / 2) * sorted.stride));
+    const bool before = right ? key <= wanted : key < wanted;
+    low += before * (count - count / 2);
   }
   return low;
 }

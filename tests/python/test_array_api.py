@@ -151,7 +151,7 @@ CASES = {
 
 def assert_agree(found, expected, case):
     if isinstance(expected, (tuple, list)):
-        assert isinstance(found, tuple) and len(found) == len(expected), case
+        assert isinstance(found, tuple), case
         for pair in zip(found, expected, strict=True):
             assert_agree(*pair, case)
         return
@@ -198,7 +198,8 @@ def test_elementwise_functions_take_every_dtype_that_the_standard_asks_for(name)
 def test_every_name_of_the_standard_is_there_with_its_keywords():
     own = ("strict", "Strict", "Device", "ArrayAPI")
     names = [name for name in strict.__all__ if not any(word in name for word in own)]
-    assert len(names) > 150 and len(ELEMENTWISE) > 60
+    assert len(names) > 150
+    assert len(ELEMENTWISE) > 60
     for name in names:
         theirs, ours = getattr(strict, name), getattr(tp, name)
         if inspect.isfunction(theirs):

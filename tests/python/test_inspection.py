@@ -43,7 +43,8 @@ def test_kinds():
         expected = [name for name in NAMES if np.isdtype(np.dtype(name), kind)]
         assert [name for name in NAMES if tp.isdtype(getattr(tp, name), kind)] == expected
         assert list(INFO.dtypes(kind=kind)) == expected
-    assert tp.isdtype(tp.int8, (tp.bool, tp.int8)) and not tp.isdtype(tp.int8, tp.int16)
+    assert tp.isdtype(tp.int8, (tp.bool, tp.int8))
+    assert not tp.isdtype(tp.int8, tp.int16)
     with pytest.raises(ValueError, match="'float' is none of the kinds"):
         tp.isdtype(tp.float32, "float")
 

@@ -21,7 +21,7 @@ pytestmark = quietly
 
 CPU = "cpu(threads=3)"
 COMPLEXES = [np.dtype(np.complex64), np.dtype(np.complex128)]
-SHAPES = [(0,), (1,), (3, 0), (7,), (5, 13), (3, 4, 5), (300, 130)]
+SHAPES = [(0,), (1,), (3, 0), (7,), (5, 13), (3, 4, 5), (300, 130), (5000,)]
 
 
 def with_ties(rng, count, dtype):
@@ -68,7 +68,7 @@ def test_lookups_between_signed_and_unsigned_are_exact():
 @pytest.mark.parametrize("name", ["cumulative_sum", "cumulative_prod"])
 @pytest.mark.parametrize("dtype", REALS, ids=str)
 def test_running_totals(rng, name, dtype):
-    for shape in SHAPES[:-1] if dtype in FLOATS and name.endswith("prod") else SHAPES:
+    for shape in SHAPES[:-2] if dtype in FLOATS and name.endswith("prod") else SHAPES:
         x = sample(rng, shape, dtype)
         for axis in range(x.ndim):
             how = {"axis": axis, "include_initial": bool(rng.integers(2))}

@@ -77,7 +77,7 @@ def isdtype(dtype: DType, kind: DType | str | tuple[DType | str, ...]) -> bool:
     """
     _checked("isdtype", dtype)
     if isinstance(kind, tuple):
-        return any([isdtype(dtype, one) for one in kind])
+        return sum(isdtype(dtype, one) for one in kind) > 0  # Unlike `any`, it checks them all.
     if not isinstance(kind, str):
         return dtype is _checked("isdtype", kind)
     prefixes = _KINDS.get(" ".join(kind.lower().split()))
