@@ -27,7 +27,7 @@ Status NewVariable(const TpContext* given, const TpTensor* value,
   TP_REQUIRE(variable);
   TP_ASSIGN_OR_RETURN(Tensor * first, OnDevice(value));
   return Deliver("variable", first->device,
-                 Variable::New(Context(given), *first), variable);
+                 Variable::New(Context(given, kRecorded), *first), variable);
 }
 
 Status ReadVariable(const TpContext* given, TpVariable* variable,

@@ -23,12 +23,14 @@ StatusOr<TensorRef> Secluded(const Context& context, TensorRef value) {
 }  // namespace
 
 StatusOr<Ref<Variable>> Variable::New(const Context& context, Tensor& value) {
-  if (value.traced()) {
+  if (Recorders(context).trace() != nullptr) {
     return Fail(TP_FAILED_PRECONDITION,
-                "its first value is traced; make the variable outside the "
-                "traced function");
+                "it would be made once, not at each call; make the variable "
+                "outside the traced function");
   }
-  TP_ASSIGN_OR_RETURN(TensorRef own, Secluded(context, TensorRef(&value)));
+  TP_RETURN_IF_ERROR(CheckNotTraced(value));
+  TP_ASSIGN_OR_RETURN(TensorRef own,
+                      Secluded(Context(&context), TensorRef(&value)));
   return Ref<Variable>::Adopt(new Variable(std::move(own)));
 }
 
@@ -86,6 +88,10 @@ StatusOr<TensorRef> Variable::NewValue(const Context& context, Trace* trace,
                                        Tensor& given, bool add) {
   Device& home = *type_.device;
   TP_RETURN_IF_ERROR(CheckBroadcastsTo(given.dims(), type_.shape));
+  if (add && CategoryOf(given.dtype) > CategoryOf(dtype)) {
+    return Fail(TP_UNIMPLEMENTED, "cannot add {} to a variable of {}",
+                DtypeName(given.dtype), DtypeName(dtype));
+  }
   TP_ASSIGN_OR_RETURN(TensorRef value, Convert(context, given, home, dtype));
   const bool known = IsKnown(type_.shape) && IsKnown(value->dims());
   if (!add && known) {
