@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import tensorplug as tp
+import test_mpi
 
 PAIR = "parallel(cpu, cpu)"
 TRIO = "parallel(cpu, cpu, cpu)"
@@ -149,3 +150,17 @@ def test_copies_between_devices(copyonly, rng):
         return tp.shard(total, device=PAIR), total.to_device("cpu(threads=1)")
 
     tp.check_gradients(f, (rng.normal(size=3), rng.normal(size=3)))
+
+
+def test_across_processes():
+    test_mpi.succeed("""
+        x, d = np.arange(3.0), own(rank + 1, np.float64)
+
+        def moves(x):
+            squares = tp.unshard(tp.shard(x, device="mpi(cpu)") ** 2 * d)
+            return tp.sum(squares) + tp.sum(tp.all_reduce(x.to_device("mpi(cpu)") * d))
+
+        for gradient in tp.grad(moves), tp.jit(tp.grad(moves)):
+            assert gradient(x).tolist() == [3, 5, 11]
+        assert float(tp.jvp(moves, (x,), (np.ones(3),))[1]) == 19
+    """)

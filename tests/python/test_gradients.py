@@ -42,6 +42,26 @@ def test_tape_watches_variables_and_what_it_is_told():
     assert found["rest"] == (None, None, None)
 
 
+def test_a_tape_around_a_program_sees_its_variables():
+    v, calls = tp.Variable(3.0), tp.Variable(0)
+
+    @tp.jit
+    def f(x):
+        calls.assign_add(1)
+        return v.read() * v.read() * x
+
+    f(tp.asarray(1.0))
+    with tp.GradientTape() as tape:
+        y = f(tp.asarray(2.0))
+    dv, none = tape.gradient(y, [v, calls])
+    assert (float(dv), none, int(calls.read())) == (12, None, 2)
+
+
+def test_a_cpu_scalar_that_follows_other_inputs(device):
+    gradient = tp.grad(lambda s: tp.sum(s * array(1, 2, device=device)))(tp.asarray(5.0))
+    assert (gradient.device, float(gradient)) == (tp.device("cpu"), 3)
+
+
 def test_only_a_persistent_tape_serves_twice():
     x = array(3)
     with tp.GradientTape(persistent=True) as kept, tp.GradientTape() as once:

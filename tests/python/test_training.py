@@ -8,10 +8,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import test_mpi
-import test_pjrt
 
 import tensorplug as tp
+import test_mpi
+import test_pjrt
 
 pytestmark = pytest.mark.peers
 
