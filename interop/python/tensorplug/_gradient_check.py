@@ -5,7 +5,7 @@ from __future__ import annotations
 from tensorplug import _core, _tree
 from tensorplug._composite import pack, unpack
 from tensorplug._conversion import asarray
-from tensorplug._core import Tensor
+from tensorplug._core import Tensor, op
 from tensorplug._gradients import GradientTape, check_call, is_inexact, jvp
 
 TYPE_CHECKING = False
@@ -25,6 +25,7 @@ _MOST_NOISE = 1e-7
 # What terms as large as any entry may leave where they cancel.
 _ROUNDING = 1e-15
 
+_maximum, _stack, _where = op("maximum"), op("stack"), op("where")
 _FLOAT, _COMPLEX = _core.dtypes["float64"], _core.dtypes["complex128"]
 
 
@@ -58,8 +59,6 @@ def check_gradients(
     Returns the entry with the greatest relative error, or None if the Jacobian is empty.
     Raises AssertionError with that entry if its error is above `tolerance`.
     """
-    import tensorplug as tp
-
     check_call("check_gradients", function, args)
     if not tolerance >= 0:
         raise ValueError(f"check_gradients: tolerance must be 0 or more, not {tolerance}")
@@ -87,18 +86,20 @@ def check_gradients(
     if x.size * y.size == 0:
         return None
 
-    steps = tp.maximum(abs(x), 1) * _STEP
+    steps = _maximum(abs(x), 1) * _STEP
     numeric, coarse = _differences(flat, x, steps), _differences(flat, x, 2 * steps)
     largest = _row_maxima(numeric)
-    noise = tp.minimum(4 * _row_maxima(numeric - coarse), _MOST_NOISE) + _ROUNDING * tp.max(largest)
-    floor = tp.maximum(largest, abs(y)[:, None] * _STEP / steps)
+    noise = op("minimum")(4 * _row_maxima(numeric - coarse), _MOST_NOISE) + _ROUNDING * op("max")(
+        largest
+    )
+    floor = _maximum(largest, abs(y)[:, None] * _STEP / steps)
     entries = []
     for mode, analytic in ("reverse", _rows(flat, x)), ("forward", _columns(flat, x)):
-        gap = tp.maximum(abs(analytic - numeric) - noise, 0)
-        scale = tp.maximum(tp.maximum(abs(analytic), abs(numeric)), floor * _FLOOR)
-        errors = tp.where(gap == 0, 0.0, gap / scale)
-        errors = tp.where(tp.isnan(errors), float("inf"), errors)
-        at = divmod(int(tp.argmax(errors)), x.size)
+        gap = _maximum(abs(analytic - numeric) - noise, 0)
+        scale = _maximum(_maximum(abs(analytic), abs(numeric)), floor * _FLOOR)
+        errors = _where(gap == 0, 0.0, gap / scale)
+        errors = _where(op("isnan")(errors), float("inf"), errors)
+        at = divmod(int(op("argmax")(errors)), x.size)
         names = _name("output", outputs, at[0]), _name("input", inputs, at[1])
         values = (float(matrix[at]) for matrix in (analytic, numeric, errors))
         entries.append(JacobianEntry(mode, *names, *values))
@@ -109,22 +110,22 @@ def check_gradients(
 
 
 def _row_maxima(matrix: Tensor) -> Tensor:
-    finite = _core.op("where")(_core.op("isfinite")(matrix), abs(matrix), 0)
-    return _core.op("max")(finite, axis=1, keepdims=True)
+    finite = _where(op("isfinite")(matrix), abs(matrix), 0)
+    return op("max")(finite, axis=1, keepdims=True)
 
 
 def _basis(like: Tensor) -> Iterator[Tensor]:
-    indices = _core.op("arange")(like.size, device="cpu")
+    indices = op("arange")(like.size, device="cpu")
     return (asarray(indices == i, dtype=_FLOAT) for i in range(like.size))
 
 
 def _differences(flat: Callable[[Tensor], Tensor], x: Tensor, steps: Tensor) -> Tensor:
     columns = [flat(x + unit * steps) - flat(x - unit * steps) for unit in _basis(x)]
-    return _core.op("stack")(columns, axis=1) / ((x + steps) - (x - steps))
+    return _stack(columns, axis=1) / ((x + steps) - (x - steps))
 
 
 def _columns(flat: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
-    return _core.op("stack")([jvp(flat, (x,), (unit,))[1] for unit in _basis(x)], axis=1)
+    return _stack([jvp(flat, (x,), (unit,))[1] for unit in _basis(x)], axis=1)
 
 
 def _rows(flat: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
@@ -132,7 +133,7 @@ def _rows(flat: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
         tape.watch(x)
         y = flat(x)
     rows = [tape.gradient(y, x, unit) for unit in _basis(y)]
-    return _core.op("stack")([_core.op("zeros_like")(x) if row is None else row for row in rows])
+    return _stack([op("zeros_like")(x) if row is None else row for row in rows])
 
 
 def _widened(leaf: object) -> Tensor | None:
@@ -167,15 +168,15 @@ def _pieces(tensor: Tensor, where: str = "") -> Iterator[tuple[str, Tensor]]:
         for i, part in enumerate(unpack(tensor)):
             yield from _pieces(part, f"{where} on component {i}")
     elif tensor.dtype is _COMPLEX:
-        for part in "real", "imag":
-            yield f"{where} ({part})", _core.op(part)(tensor.to_device("cpu"))
+        for name in "real", "imag":
+            yield f"{where} ({name})", op(name)(tensor.to_device("cpu"))
     else:
         yield where, tensor.to_device("cpu")
 
 
 def _flattened(tensors: dict[int, Tensor]) -> Tensor:
     pieces = [piece for tensor in tensors.values() for _, piece in _pieces(tensor)]
-    return _core.op("concat")([_core.op("reshape")(piece, (-1,)) for piece in pieces])
+    return op("concat")([op("reshape")(piece, (-1,)) for piece in pieces])
 
 
 class _Reader:
@@ -194,7 +195,7 @@ class _Reader:
 
     def _take(self, model: Tensor) -> Tensor:
         values, self._rest = self._rest[: model.size], self._rest[model.size :]
-        return _core.op("reshape")(values, model.shape)
+        return op("reshape")(values, model.shape)
 
 
 def _name(kind: str, tensors: dict[int, Tensor], place: int) -> str:
