@@ -17,7 +17,10 @@ def test_the_demo_checks_out(run_python):
 @pytest.mark.parametrize(
     "page",
     ["README.md"]
-    + [f"docs/{name}.md" for name in ("array_api", "gradients", "parallel", "programs", "python")],
+    + [
+        f"docs/{name}.md"
+        for name in ("array_api", "extensions", "gradients", "parallel", "programs", "python")
+    ],
 )
 def test_programs_run(page, run_python):
     programs = re.findall(r"```python\n(import .*?)```", (ROOT / page).read_text(), re.DOTALL)

@@ -57,7 +57,11 @@ endforeach
 alias_target('python-modules', python_package)
 
 stubs = []
-foreach module, stub : {'tensorplug': '__init__.pyi', 'tensorplug.nn': 'nn.pyi'}
+foreach module, stub : {
+  'tensorplug': '__init__.pyi',
+  'tensorplug.nn': 'nn.pyi',
+  'tensorplug.random': 'random.pyi',
+}
   stubs += custom_target(
     output: stub,
     command: [python, write_stub, module, '@OUTPUT@'],
