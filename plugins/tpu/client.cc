@@ -59,7 +59,7 @@ Client::Client(const Library& library, const ClientOptions& options)
       handle(Create(library, options)),
       platform(PlatformOf(library, handle)),
       chips(FindChips()),
-      compiler(library, handle, Fingerprint(options)) {}
+      compiler(library, handle, platform, Fingerprint(options)) {}
 
 std::deque<Chip> Client::FindChips() {
   const auto list = library.Call(pjrt::Client_AddressableDevices{handle});

@@ -42,6 +42,16 @@ std::string CompileOptions(std::span<const int> chips) {
   return Field(kBuildOptions, build + Field(kAssignment, assignment));
 }
 
+// The field of those options that turns off a backend's fast min and max, which
+// lose NaN.
+std::string FlagsFor(const std::string& platform) {
+  enum { kOverrides = 7, kName = 1, kValue = 2, kBool = 2 };
+  if (platform != "cpu" && platform != "cuda" && platform != "rocm") return "";
+  const std::string flag = fmt::format("xla_{}_enable_fast_min_max",
+                                       platform == "cpu" ? "cpu" : "gpu");
+  return Field(kOverrides, Field(kName, flag) + Field(kValue, Field(kBool, 0)));
+}
+
 // Completes and calls either of the two functions that compile.
 template <typename Function>
 auto Build(const Library& library, Function function, const std::string& code,
@@ -63,13 +73,14 @@ auto Build(const Library& library, Function function, const std::string& code,
 }  // namespace
 
 Compiler::Compiler(const Library& library, pjrt::Client* client,
-                   std::string fingerprint)
+                   const std::string& platform, std::string fingerprint)
     : library_(library),
       client_(client),
+      flags_(FlagsFor(platform)),
       fingerprint_(std::move(fingerprint)) {}
 
 Loaded Compiler::Compile(const std::string& code, std::span<const int> chips) {
-  const std::string options = CompileOptions(chips);
+  const std::string options = CompileOptions(chips) + flags_;
   std::string key = fingerprint_ + options + code;
   if (Loaded loaded = Recall(key)) return loaded;
   Loaded loaded = Restore(key);

@@ -22,7 +22,7 @@ class Compiler {
  public:
   // `fingerprint` tells this client from any that cannot run its executables.
   Compiler(const Library& library, pjrt::Client* client,
-           std::string fingerprint);
+           const std::string& platform, std::string fingerprint);
 
   // With a replica on each of `chips`, or else to run on any one chip.
   Loaded Compile(const std::string& code, std::span<const int> chips = {});
@@ -37,6 +37,7 @@ class Compiler {
 
   const Library& library_;
   pjrt::Client* const client_;
+  const std::string flags_;
   const std::string fingerprint_;
   DiskCache disk_;
   std::mutex mutex_;

@@ -49,6 +49,41 @@ Value Logarithm(const Node& n) {
   return Complex(real, Imag(y) / scale);
 }
 
+// XLA's halves x on the way, which flushes the least normal numbers to zero.
+Value Asin(const Node& n) {
+  const Value& x = n[0];
+  if (Is(x.dtype, kComplexes)) return Map("chlo.asin", x);
+  return Map("atan2", x, Map("sqrt", (Like(x, 1) - x) * (x + 1)));
+}
+
+// exp(|x|) / 2, without overflow on the way. XLA's sinh and cosh subtract log(2)
+// from x instead, and the exponential magnifies that rounding.
+Value HalfExp(const Value& x) {
+  const Value root = Map("exponential", Abs(x) * 0.5);
+  return root * 0.5 * root;
+}
+
+Value Sinh(const Node& n) {
+  const Value& x = n[0];
+  if (Is(x.dtype, kComplexes)) return Map("chlo.sinh", x);
+  const Value t = Map("exponential_minus_one", Abs(x));
+  return CopySign(Select(Abs(x) < 20, (t + t / (t + 1)) * 0.5, HalfExp(x)), x);
+}
+
+Value Cosh(const Node& n) {
+  const Value& x = n[0];
+  if (Is(x.dtype, kComplexes)) return Map("chlo.cosh", x);
+  const Value half = HalfExp(x);
+  return half + Like(x, 0.25) / half;
+}
+
+// XLA's stops just short of 1, so that x * (1 + erf(x)) would not fall to zero.
+Value Erf(const Node& n) {
+  const Value& x = n[0];
+  return Select(Abs(x) > (x.dtype == kFloat64 ? 6 : 4), Map("sign", x),
+                Map("chlo.erf", x));
+}
+
 Value Hypot(const Node& n) {
   const Value a = Abs(n[0]);
   const Value b = Abs(n[1]);
@@ -194,16 +229,16 @@ constexpr Row kRows[] = {
     Function("sin", kInexact, "sine"),
     Function("cos", kInexact, "cosine"),
     Function("tan", kInexact, "chlo.tan"),
-    Function("asin", kInexact, "chlo.asin"),
+    Formula("asin", kInexact, Asin),
     Function("acos", kInexact, "chlo.acos"),
     Function("atan", kInexact, "chlo.atan"),
-    Function("sinh", kInexact, "chlo.sinh"),
-    Function("cosh", kInexact, "chlo.cosh"),
+    Formula("sinh", kInexact, Sinh),
+    Formula("cosh", kInexact, Cosh),
     Function("tanh", kInexact, "tanh"),
     Function("asinh", kInexact, "chlo.asinh"),
     Function("acosh", kInexact, "chlo.acosh"),
     Function("atanh", kInexact, "chlo.atanh"),
-    Function("erf", kFloats, "chlo.erf"),
+    Formula("erf", kFloats, Erf),
     Function("atan2", kFloats, "atan2"),
     Formula("hypot", kFloats, Hypot),
     Formula("logaddexp", kFloats, LogAddExp),
