@@ -18,6 +18,7 @@ pjrt_client = static_library(
   'library.cc',
   'lowering/builder.cc',
   'lowering/elementwise.cc',
+  'lowering/functions.cc',
   'lowering/indexing.cc',
   'lowering/lower.cc',
   'lowering/reductions.cc',

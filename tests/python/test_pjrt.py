@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import tensorplug as tp
+from test_embedding import embed, expected  # noqa: F401
 
 pytestmark = pytest.mark.peers
 
@@ -18,6 +19,20 @@ ON_THE_HOST = {"flatnonzero"} | {
     f"linalg.{name}"
     for name in "cholesky det eig eigh eigvals eigvalsh qr slogdet solve svd svdvals".split()
 }
+
+# Cases of the kit for the branches of the lowering that float32 does not take.
+SPELLED_OUT = [
+    f"op.{op}/{dtype}"
+    for dtype, ops in {
+        "bool": "add argmin astype matmul min put",
+        "int8": "argmax bitwise_left_shift bitwise_right_shift floor_divide max pow remainder",
+        "uint64": "abs argsort floor_divide min sign",
+        "bfloat16": "astype copysign matmul scatter_add sum",
+        "float64": "cosh erf",
+        "complex64": "abs astype log10 matmul real round",
+    }.items()
+    for op in ops.split()
+]
 
 
 def spec(chip=0, options=""):
@@ -90,12 +105,12 @@ def test_a_late_error_names_the_first_faulty_line(xla):
 
 def test_the_last_write_wins(xla, rng):
     indices, values = rng.integers(-50, 50, 5000), rng.normal(size=(5000, 3))
-    expected = np.zeros((50, 3))
+    wanted = np.zeros((50, 3))
     for index, value in zip(indices, values, strict=True):
-        expected[index] = value
+        wanted[index] = value
     found = tp.zeros((50, 3), device=xla)
     found[tp.asarray(indices, device=xla)] = tp.asarray(values, device=xla)
-    np.testing.assert_array_equal(np.asarray(found), expected)
+    np.testing.assert_array_equal(np.asarray(found), wanted)
 
 
 def test_users_text_stays_a_comment_and_out_of_the_code(xla):
@@ -151,9 +166,28 @@ def test_all_reduce_over_four_chips(op, dtype, rng):
     parts = rng.integers(0, 5, (4, 3, 7)).astype(dtype)
     if parts.dtype.kind == "f":
         parts[range(4), 0, range(4)] = np.nan
-    expected = getattr(np, op)(parts, axis=0)
+    wanted = getattr(np, op)(parts, axis=0)
     for found in all_reduce(f"parallel({', '.join(map(spec, (2, 0, 3, 1)))})", parts, op):
-        np.testing.assert_array_equal(found, expected.astype(found.dtype))
+        np.testing.assert_array_equal(found, wanted.astype(found.dtype))
+
+
+def test_all_reduce_is_an_xla_collective(tmp_path, run_python):
+    script = f"""
+        import tensorplug as tp
+        d = tp.device('parallel({spec(0)}, {spec(1)})')
+        print(int(tp.jit(lambda x: tp.all_reduce(x + 1) * 2)(tp.component_index(d))))
+    """
+    assert run_python(script, TENSORPLUG_PJRT_CACHE=str(tmp_path)) == "6\n"
+    assert sum(b'"stablehlo.all_reduce"' in path.read_bytes() for path in tmp_path.iterdir()) == 1
+    assert run_python(script, TENSORPLUG_PJRT_CACHE=str(tmp_path)) == "6\n"
+
+
+def test_all_reduce_passes_a_late_error_on(xla):
+    device = tp.device(f"parallel({spec(0)}, {spec(1)})")
+    x = tp.arange(1, device=device)
+    with pytest.raises(IndexError, match="index 1 is out of range"):
+        int(tp.all_reduce(tp.take(x, tp.component_index(device))))
+    assert int(tp.all_reduce(x[0] + 1)) == 2
 
 
 def test_all_reduce_over_what_xla_cannot_join(rng):
@@ -178,6 +212,11 @@ def test_collectives_from_several_threads_do_not_cross():
     for thread in threads:
         thread.join()
     assert found == {0: {4}, 3: {16}, 1: {8}}
+
+
+def test_the_jitted_model_matches_pytorch_without_fallback(expected, tmp_path):  # noqa: F811
+    found, _ = embed(tmp_path, "--device", spec(), "--no-fallback")
+    np.testing.assert_allclose(found, expected, atol=1e-4, rtol=0)
 
 
 @pytest.mark.parametrize("jax_first", [True, False])
@@ -248,3 +287,16 @@ def check(build, *arguments):
     result = subprocess.run(command, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout + result.stderr
     return result.stdout
+
+
+def test_the_kit_passes_and_every_primitive_is_lowered(build):
+    """A whole run takes many minutes of compiling, so each op is tried in one dtype."""
+    cases = check(build, "--list").split()
+    dtypes = {}
+    for op, dtype in (case.split("/") for case in cases if case.startswith("op.")):
+        dtypes.setdefault(op, []).append(dtype)
+    chosen = [case for case in cases if not case.startswith("op.")]
+    chosen += [f"{op}/{'float32' if 'float32' in own else own[-1]}" for op, own in dtypes.items()]
+    report = check(build, "--only", ":".join(chosen + SPELLED_OUT))
+    falling_back = re.search(r"^fallback +\d+(.*?)^(?:\S|$)", report, re.DOTALL | re.MULTILINE)
+    assert set(falling_back[1].split()) == ON_THE_HOST

@@ -1,5 +1,5 @@
-// A PJRT library that stands in for libtpu and for XLA's CUDA library. It stores
-// buffers, computes nothing, and aborts where a real one may misbehave.
+// A PJRT library that stands in for libtpu and for XLA's CUDA library. It
+// stores buffers, computes nothing, and aborts where a real one may misbehave.
 //
 // DOUBLE_PLATFORM  what it claims to be; "tpu" by default
 // DOUBLE_MINOR     its version of the API
@@ -105,8 +105,7 @@ struct Table : Api {
   Error* (*functions[128])(void*);
 };
 
-#define SERVE(Function, ...) \
-  table.Serve<Function>([](Function& a) __VA_ARGS__)
+#define SERVE(Function, ...) table.Serve<Function>([](Function & a) __VA_ARGS__)
 
 void ServeClient(Table& table) {
   SERVE(Error_Destroy, { delete a.error; });
@@ -207,26 +206,30 @@ void ServeBuffers(Table& table) {
 
 // Programs have one result. A run is accepted, and fails later.
 void ServePrograms(Table& table) {
-  SERVE(Client_Compile, ->Error* {
-    Insist(a.compile_options_size > 0, "there are compile options");
-    Log(std::string_view(a.program->fields.code, a.program->fields.code_size));
-    if (Has("refuses")) return new Error(kUnimplemented, "not on this chip");
-    a.executable = new LoadedExecutable;
-    return nullptr;
-  });
+  SERVE(
+      Client_Compile, ->Error * {
+        Insist(a.compile_options_size > 0, "there are compile options");
+        Log(std::string_view(a.program->fields.code,
+                             a.program->fields.code_size));
+        if (Has("refuses"))
+          return new Error(kUnimplemented, "not on this chip");
+        a.executable = new LoadedExecutable;
+        return nullptr;
+      });
   SERVE(LoadedExecutable_Destroy, { delete a.executable; });
-  SERVE(LoadedExecutable_Execute, ->Error* {
-    if (Has("loses")) {
-      for (size_t i = 0; i < a.num_args; ++i) {
-        a.argument_lists[0][i]->deleted = true;
-      }
-      return new Error(kExhausted, "no memory is left");
-    }
-    a.output_lists[0][0] = new Buffer;
-    a.output_lists[0][0]->failed = true;
-    a.device_complete_events[0] = new Event(true);
-    return nullptr;
-  });
+  SERVE(
+      LoadedExecutable_Execute, ->Error * {
+        if (Has("loses")) {
+          for (size_t i = 0; i < a.num_args; ++i) {
+            a.argument_lists[0][i]->deleted = true;
+          }
+          return new Error(kExhausted, "no memory is left");
+        }
+        a.output_lists[0][0] = new Buffer;
+        a.output_lists[0][0]->failed = true;
+        a.device_complete_events[0] = new Event(true);
+        return nullptr;
+      });
   SERVE(TopologyDescription_Create, {
     Log("topology ", std::string_view(a.topology_name, a.topology_name_size));
   });
@@ -267,7 +270,8 @@ extern "C" int DoubleLiveObjects() { return live; }
 
 extern "C" const Api* GetPjrtApi() {
   static Table table;
-  table.struct_size = Has("short") ? sizeof(Api) + 11 * sizeof(void*) : sizeof table;
+  table.struct_size =
+      Has("short") ? sizeof(Api) + 11 * sizeof(void*) : sizeof table;
   table.extension_start = Platform() == "cuda" ? &kStreams.base : nullptr;
   table.pjrt_api_version.minor_version =
       std::stoi(std::string(Setting("DOUBLE_MINOR", "115")));

@@ -1,29 +1,10 @@
 // Ops on each element alone. Where StableHLO leaves a case open, or settles it
 // otherwise than NumPy, the row spells it out.
 
-#include <cmath>
-#include <numbers>
-
 #include "plugins/tpu/lowering/rows.h"
 
 namespace tp::tpu {
 namespace {
-
-Value Abs(const Value& x) {
-  if (Is(x.dtype, kUnsigned)) return x;
-  return Emit("abs", {x}, {PartOf(x.dtype), x.shape});
-}
-
-Value IsInf(const Value& x) { return Abs(x) == HUGE_VAL; }
-
-Value SignBit(const Value& x) {
-  return Emit("bitcast_convert", {x}, {{kDLInt, x.dtype.bits, 1}, x.shape}) < 0;
-}
-
-Value CopySign(const Value& magnitude, const Value& sign) {
-  const Value positive = Abs(magnitude);
-  return Select(SignBit(sign), -positive, positive);
-}
 
 Value Sign(const Node& n) {
   if (Is(n[0].dtype, kUnsigned)) return n[0] != 0;
@@ -37,68 +18,6 @@ Value Round(const Node& n) {
   if (!Is(n[0].dtype, kComplexes)) return round(n[0]);
   const Value real = round(Real(n[0]));
   return Complex(real, round(Imag(n[0])));
-}
-
-// Part by part, since a complex product makes NaN of an infinite logarithm.
-template <int kBase>
-Value Logarithm(const Node& n) {
-  const double scale = std::log(kBase);
-  const Value y = Map("log", n[0]);
-  if (!Is(y.dtype, kComplexes)) return y / scale;
-  const Value real = Real(y) / scale;
-  return Complex(real, Imag(y) / scale);
-}
-
-// XLA's halves x on the way, which flushes the least normal numbers to zero.
-Value Asin(const Node& n) {
-  const Value& x = n[0];
-  if (Is(x.dtype, kComplexes)) return Map("chlo.asin", x);
-  return Map("atan2", x, Map("sqrt", (Like(x, 1) - x) * (x + 1)));
-}
-
-// exp(|x|) / 2, without overflow on the way. XLA's sinh and cosh subtract log(2)
-// from x instead, and the exponential magnifies that rounding.
-Value HalfExp(const Value& x) {
-  const Value root = Map("exponential", Abs(x) * 0.5);
-  return root * 0.5 * root;
-}
-
-Value Sinh(const Node& n) {
-  const Value& x = n[0];
-  if (Is(x.dtype, kComplexes)) return Map("chlo.sinh", x);
-  const Value t = Map("exponential_minus_one", Abs(x));
-  return CopySign(Select(Abs(x) < 20, (t + t / (t + 1)) * 0.5, HalfExp(x)), x);
-}
-
-Value Cosh(const Node& n) {
-  const Value& x = n[0];
-  if (Is(x.dtype, kComplexes)) return Map("chlo.cosh", x);
-  const Value half = HalfExp(x);
-  return half + Like(x, 0.25) / half;
-}
-
-// XLA's stops just short of 1, so that x * (1 + erf(x)) would not fall to zero.
-Value Erf(const Node& n) {
-  const Value& x = n[0];
-  return Select(Abs(x) > (x.dtype == kFloat64 ? 6 : 4), Map("sign", x),
-                Map("chlo.erf", x));
-}
-
-Value Hypot(const Node& n) {
-  const Value a = Abs(n[0]);
-  const Value b = Abs(n[1]);
-  const Value larger = Map("maximum", a, b);
-  const Value ratio = Map("minimum", a, b) / larger;
-  const Value y = larger * Map("sqrt", ratio * ratio + 1);
-  return Select(IsInf(a) | IsInf(b), Like(y, HUGE_VAL),
-                Select(larger == 0, larger, y));
-}
-
-Value LogAddExp(const Node& n) {
-  const Value rest = Map("log_plus_one", Map("exponential", -Abs(n[0] - n[1])));
-  // Equal infinities have no difference.
-  return Map("maximum", n[0], n[1]) +
-         Select(n[0] == n[1], Like(rest, std::numbers::ln2), rest);
 }
 
 struct Division {
@@ -172,20 +91,6 @@ Value ShiftRight(const Node& n) {
   return Shift("shift_right_arithmetic", n, -Convert(n[0] < 0, n[0].dtype));
 }
 
-constexpr Row Same(std::string_view op, Kinds accepts, std::string_view as) {
-  return {op, accepts, nullptr, as};
-}
-
-constexpr Row Function(std::string_view op, Kinds accepts,
-                       std::string_view as) {
-  return {op, accepts, nullptr, as, true};
-}
-
-constexpr Row Formula(std::string_view op, Kinds accepts,
-                      Value (*lower)(const Node&)) {
-  return {op, accepts, lower, {}, true};
-}
-
 constexpr Row kRows[] = {
     {"copy", kAnyDtype, [](const Node& n) { return n[0]; }},
     {"astype", kAnyDtype, [](const Node& n) { return n[0]; }},
@@ -218,30 +123,6 @@ constexpr Row kRows[] = {
     Formula("remainder", kReals,
             [](const Node& n) { return Divide(n).remainder; }),
     Formula("pow", kNumbers, Pow),
-
-    Function("sqrt", kInexact, "sqrt"),
-    Function("exp", kInexact, "exponential"),
-    Function("expm1", kInexact, "exponential_minus_one"),
-    Function("log", kInexact, "log"),
-    Function("log1p", kInexact, "log_plus_one"),
-    Formula("log2", kInexact, Logarithm<2>),
-    Formula("log10", kInexact, Logarithm<10>),
-    Function("sin", kInexact, "sine"),
-    Function("cos", kInexact, "cosine"),
-    Function("tan", kInexact, "chlo.tan"),
-    Formula("asin", kInexact, Asin),
-    Function("acos", kInexact, "chlo.acos"),
-    Function("atan", kInexact, "chlo.atan"),
-    Formula("sinh", kInexact, Sinh),
-    Formula("cosh", kInexact, Cosh),
-    Function("tanh", kInexact, "tanh"),
-    Function("asinh", kInexact, "chlo.asinh"),
-    Function("acosh", kInexact, "chlo.acosh"),
-    Function("atanh", kInexact, "chlo.atanh"),
-    Formula("erf", kFloats, Erf),
-    Function("atan2", kFloats, "atan2"),
-    Formula("hypot", kFloats, Hypot),
-    Formula("logaddexp", kFloats, LogAddExp),
 
     Same("bitwise_and", kBits, "and"),
     Same("bitwise_or", kBits, "or"),

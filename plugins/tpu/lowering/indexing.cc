@@ -196,10 +196,7 @@ constexpr Row kRows[] = {
     {"update", kAnyDtype, Update},
     {"take", kAnyDtype, Take},
     {"put", kAnyDtype, Put},
-    {.op = "scatter_add",
-     .accepts = kArithmetic,
-     .lower = ScatterAdd,
-     .widens = true},
+    Formula("scatter_add", kArithmetic, ScatterAdd),
     {"argsort", kOrdered, Argsort},
     {"searchsorted", kOrdered, SearchSorted},
 };

@@ -19,7 +19,8 @@ Type TypeFrom(const auto& tensor) {
 }
 
 const Row& RowOf(const TpOp& op) {
-  for (const auto rows : {ElementwiseRows(), IndexingRows(), ReductionRows()}) {
+  for (const auto rows :
+       {ElementwiseRows(), FunctionRows(), IndexingRows(), ReductionRows()}) {
     const auto row = std::ranges::find(rows, op.name, &Row::op);
     if (row != rows.end()) return *row;
   }

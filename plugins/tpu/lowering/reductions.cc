@@ -64,6 +64,9 @@ Value Accumulate(std::string_view op, const Node& n) {
 }
 
 Value Matmul(const Node& n) {
+  if (n.target.is_tpu && Is(n[0].dtype, kIntegers) && n[0].dtype.bits == 64) {
+    throw Error(TP_DECLINED, "a TPU has no product of 64-bit integer matrices");
+  }
   // Bools are counted.
   const DLDataType dtype = n[0].dtype == kBool ? kInt32 : n[0].dtype;
   Value a = Convert(n[0], dtype);
@@ -119,16 +122,13 @@ Value Fourier(std::string_view kind, const Node& n) {
   return Transpose(y, swap);
 }
 
-constexpr Row Summing(std::string_view op, Value (*lower)(const Node&)) {
-  return {.op = op, .accepts = kArithmetic, .lower = lower, .widens = true};
-}
-
 constexpr Row kRows[] = {
-    Summing("sum", [](const Node& n) { return Along("add", n); }),
-    Summing("prod", [](const Node& n) { return Along("multiply", n); }),
-    Summing("cumulative_sum",
+    Formula("sum", kArithmetic, [](const Node& n) { return Along("add", n); }),
+    Formula("prod", kArithmetic,
+            [](const Node& n) { return Along("multiply", n); }),
+    Formula("cumulative_sum", kArithmetic,
             [](const Node& n) { return Accumulate("add", n); }),
-    Summing("cumulative_prod",
+    Formula("cumulative_prod", kArithmetic,
             [](const Node& n) { return Accumulate("multiply", n); }),
     {"max", kOrdered, [](const Node& n) { return Along("maximum", n); }},
     {"min", kOrdered, [](const Node& n) { return Along("minimum", n); }},

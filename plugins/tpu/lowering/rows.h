@@ -38,7 +38,22 @@ struct Row {
   bool widens = false;
 };
 
+constexpr Row Same(std::string_view op, Kinds accepts, std::string_view as) {
+  return {op, accepts, nullptr, as};
+}
+
+constexpr Row Function(std::string_view op, Kinds accepts,
+                       std::string_view as) {
+  return {op, accepts, nullptr, as, true};
+}
+
+constexpr Row Formula(std::string_view op, Kinds accepts,
+                      Value (*lower)(const Node&)) {
+  return {op, accepts, lower, {}, true};
+}
+
 std::span<const Row> ElementwiseRows();
+std::span<const Row> FunctionRows();
 std::span<const Row> IndexingRows();
 std::span<const Row> ReductionRows();
 

@@ -264,6 +264,22 @@ Value Complex(const Value& real, const Value& imag) {
 
 Value IsNan(const Value& x) { return Compare("NE", x, x); }
 
+Value Abs(const Value& x) {
+  if (Is(x.dtype, kUnsigned)) return x;
+  return Emit("abs", {x}, {PartOf(x.dtype), x.shape});
+}
+
+Value IsInf(const Value& x) { return Abs(x) == HUGE_VAL; }
+
+Value SignBit(const Value& x) {
+  return Emit("bitcast_convert", {x}, {{kDLInt, x.dtype.bits, 1}, x.shape}) < 0;
+}
+
+Value CopySign(const Value& magnitude, const Value& sign) {
+  const Value positive = Abs(magnitude);
+  return Select(SignBit(sign), -positive, positive);
+}
+
 std::string Combiner(std::string_view op, const Value& like) {
   return like.builder->Region(
       {like.dtype, like.dtype},

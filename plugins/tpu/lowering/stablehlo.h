@@ -94,7 +94,11 @@ Value Widen(const Value& x);
 Value Real(const Value& x);
 Value Imag(const Value& x);
 Value Complex(const Value& real, const Value& imag);
+Value Abs(const Value& x);
 Value IsNan(const Value& x);
+Value IsInf(const Value& x);
+Value SignBit(const Value& x);
+Value CopySign(const Value& magnitude, const Value& sign);
 
 #define TP_VALUE_OPERATOR(symbol, function, name)        \
   Value operator symbol(const Value& a, const auto& b) { \
