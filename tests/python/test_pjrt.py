@@ -241,7 +241,9 @@ class TestDiskCache:
         """Compiles one program in a new process, and returns the inode of each entry."""
 
         def run(lines_before=0, **environment):
-            script = "\n" * lines_before + "import tensorplug as tp; f = tp.jit(lambda x: x * x + 1)\n"
+            script = (
+                "\n" * lines_before + "import tensorplug as tp; f = tp.jit(lambda x: x * x + 1)\n"
+            )
             script += f"print(int(f(tp.asarray(3, device={spec(lines_before)!r}))))"
             settings = {"XDG_CACHE_HOME": str(tmp_path), "TENSORPLUG_PJRT_CACHE": ""}
             assert run_python(script, **{**settings, **environment}) == "10\n"

@@ -108,7 +108,10 @@ def test_the_wheel_is_found_without_running_its_code(machine, tmp_path, monkeypa
 @pytest.mark.parametrize(
     ("environment", "message"),
     [
-        ({"TPU_LIBRARY_PATH": "/no/libtpu.so"}, "No such file or directory; install tensorplug[tpu]"),
+        (
+            {"TPU_LIBRARY_PATH": "/no/libtpu.so"},
+            "No such file or directory; install tensorplug[tpu]",
+        ),
         ({"TPU_LIBRARY_PATH": "libm.so.6"}, "libm.so.6 is not a PJRT library"),
         ({"DOUBLE_MINOR": "35"}, "has PJRT API 0.35, and this plugin needs 0.57"),
         ({"DOUBLE_PLATFORM": "cpu"}, "is for the platform cpu, which is no TPU"),

@@ -12,21 +12,35 @@ namespace {
 // Past this, exp(-x) is lost beside exp(x) in every dtype.
 constexpr int kLarge = 20;
 
+// XLA uses its float64 approximation of log1p below the range that it was made
+// for, also within a complex logarithm. There the plain way is accurate.
+Value Mended(const Value& logarithm, const Value& of) {
+  if (of.dtype == kFloat64) {
+    return Select(logarithm < -0.25, Map("log", of), logarithm);
+  }
+  const Value real = Real(logarithm);
+  return Complex(Select(real < -0.125, Map("log", Abs(of)), real),
+                 Imag(logarithm));
+}
+
+Value Log(const Value& x) {
+  const Value y = Map("log", x);
+  return x.dtype.bits == 128 ? Mended(y, x) : y;
+}
+
+Value Log1p(const Value& x) {
+  const Value y = Map("log_plus_one", x);
+  return PartOf(x.dtype) == kFloat64 ? Mended(y, x + 1) : y;
+}
+
 // Part by part, since a complex product makes NaN of an infinite logarithm.
 template <int kBase>
 Value Logarithm(const Node& n) {
   const double scale = std::log(kBase);
-  const Value y = Map("log", n[0]);
+  const Value y = Log(n[0]);
   if (!Is(y.dtype, kComplexes)) return y / scale;
   const Value real = Real(y) / scale;
   return Complex(real, Imag(y) / scale);
-}
-
-// XLA's approximation in float64 is used past the range that it was made for.
-Value Log1p(const Value& x) {
-  Value y = Map("log_plus_one", x);
-  if (x.dtype != kFloat64) return y;
-  return Select(x < -0.25, Map("log", x + 1), y);
 }
 
 Value Atanh(const Value& x) {
@@ -139,7 +153,7 @@ constexpr Row kRows[] = {
     Function("sqrt", kInexact, "sqrt"),
     Function("exp", kInexact, "exponential"),
     Function("expm1", kInexact, "exponential_minus_one"),
-    Function("log", kInexact, "log"),
+    Formula("log", kInexact, Unary<Log>),
     Formula("log1p", kInexact, Unary<Log1p>),
     Formula("log2", kInexact, Logarithm<2>),
     Formula("log10", kInexact, Logarithm<10>),
