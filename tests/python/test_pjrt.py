@@ -17,7 +17,19 @@ pytestmark = pytest.mark.peers
 # They raise errors that depend on the values, or the shape of their result does.
 ON_THE_HOST = {"flatnonzero"} | {
     f"linalg.{name}"
-    for name in "cholesky det eig eigh eigvals eigvalsh qr slogdet solve svd svdvals".split()
+    for name in [
+        "cholesky",
+        "det",
+        "eig",
+        "eigh",
+        "eigvals",
+        "eigvalsh",
+        "qr",
+        "slogdet",
+        "solve",
+        "svd",
+        "svdvals",
+    ]
 }
 
 # Cases of the kit for the branches of the lowering that float32 does not take.
