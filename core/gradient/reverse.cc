@@ -124,14 +124,16 @@ class ReverseTape::Pass {
     }
     for (; !nodes.empty(); nodes.pop_back()) {
       const Node& node = *nodes.back();
-      if (!AnyIn(node.result_ids, wanted) || !AnyIn(node.input_ids, live_)) {
-        continue;
-      }
+      if (!AnyIn(node.result_ids, wanted)) continue;
       for (const uint64_t id : node.input_ids) {
-        if (live_.contains(id)) wanted.insert(id);
+        if (id != 0) wanted.insert(id);
       }
+      // Off the path too, so that a gradient does not depend on which others
+      // are asked for.
       if (node.differs) replicas = Replicas::kApart;
-      path_.push_back(std::move(nodes.back()));
+      if (AnyIn(node.input_ids, live_)) {
+        path_.push_back(std::move(nodes.back()));
+      }
     }
   }
 

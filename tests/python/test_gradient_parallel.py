@@ -76,6 +76,14 @@ def test_a_source_on_the_device_gets_its_components_shares():
     assert float(tp.grad(lambda w: (w * w).to_device("cpu"))(w)) == 4
 
 
+def test_a_gradient_does_not_depend_on_which_others_are_asked_for():
+    w, d = tp.asarray(2.0, device=PAIR), tp.pack([3.0, 4.0], device=PAIR)
+    with tp.GradientTape(persistent=True) as tape:
+        tape.watch([w, d])
+        loss = tp.all_reduce(d) + w * w
+    assert values(tape.gradient(loss, w)) == values(tape.gradient(loss, [w, d])[0]) == [2, 2]
+
+
 COLLECTIVES = {
     **{
         f"all_reduce {op}": lambda p, op=op: tp.all_reduce(tp.sum(p, axis=0), op=op)
