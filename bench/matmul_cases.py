@@ -35,14 +35,10 @@ def cases() -> Iterator[Case]:
         a = matrices((*batch, rows, depth), transposed == "a")
         b = matrices((*batch, depth, columns), transposed == "b")
         operands = {
-            library: (convert(a), convert(b))
-            for library, convert in [
-                ("ours", tp.from_dlpack),
-                ("numpy", np.asarray),
-                ("torch", torch.from_numpy),
-                # JAX has no strides, so it gets dense copies.
-                ("jax", jnp.asarray),
-            ]
+            "ours": (tp.from_dlpack(a), tp.from_dlpack(b)),
+            "numpy": (a, b),
+            "torch": (torch.from_numpy(a), torch.from_numpy(b)),
+            "jax": (jnp.asarray(a), jnp.asarray(b)),  # Dense copies: JAX has no strides.
         }
         np.testing.assert_allclose(tp.matmul(*operands["ours"]), a @ b, atol=1e-3)
         name = "matmul " + " x ".join(map(str, (*batch, rows, depth, columns)))
