@@ -73,6 +73,8 @@ def test_a_bad_value_is_named_and_changes_nothing(device, wrap):
             wrap(write)(tp.ones(3, dtype=tp.int64, device=device))
         with pytest.raises(TypeError, match="expected a tensor or a number, got str"):
             wrap(write)("1")
+    with pytest.raises(TypeError, match="cannot add float64 to a variable of int64"):
+        wrap(v.assign_add)(1.5)
     assert v.read().tolist() == [1, 2]
 
 
@@ -134,6 +136,11 @@ def test_as_an_argument_it_is_keyed_by_identity():
     for pair in [(a, b), (a, a), (a, b)]:
         add(*pair)
     assert (int(a.read()), int(b.read()), len(traces)) == (5, 6, 2)
+
+
+def test_it_cannot_be_made_inside_a_traced_function():
+    with pytest.raises(RuntimeError, match="make the variable outside the traced function"):
+        tp.jit(lambda: tp.Variable(1.0))()
 
 
 def test_tracing_alone_changes_nothing():
