@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from types import ModuleType
 
+CLASSES = ("Device", "DType", "Tensor")  # Those that HEADER imports.
 HEADER = """\
 import builtins
 from collections.abc import Sequence
@@ -51,6 +52,9 @@ def lines(module: ModuleType) -> Iterator[str]:
             yield f"from {module.__name__} import {name} as {name}"
         elif value is None or isinstance(value, (float, str)):
             yield f"{name}: {None if value is None else type(value).__name__}"
+        elif isinstance(value, type) and value is getattr(core, name, None):
+            if name not in CLASSES:  # Its __module__ is the package's.
+                yield f"from tensorplug._core import {name} as {name}"
         elif value.__module__ != module.__name__:
             yield f"from {value.__module__} import {name} as {name}"
 
