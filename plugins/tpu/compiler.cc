@@ -56,9 +56,9 @@ std::string FlagsFor(const std::string& platform) {
 template <typename Function>
 auto Build(const Library& library, Function function, const std::string& code,
            const std::string& options) {
-  constexpr std::string_view kFormat = "mlir";
+  const std::string format = "mlir";
   const pjrt::Framed<pjrt::Program> program = {
-      .fields = {code.data(), code.size(), kFormat.data(), kFormat.size()}};
+      .fields = {code.data(), code.size(), format.data(), format.size()}};
   function.program = &program;
   function.compile_options = options.data();
   function.compile_options_size = options.size();

@@ -60,7 +60,7 @@ Value Float(Builder& builder, DLDataType dtype, double value);
 Value Zeros(Builder& builder, const Type& type);
 Value Iota(Builder& builder, Type type, int64_t axis);
 
-inline const Value& Like(const Value&, const Value& value) { return value; }
+inline Value Like(const Value&, const Value& value) { return value; }
 Value Like(const Value& x, std::integral auto value) {
   return Integer(*x.builder, x.dtype, value);
 }
