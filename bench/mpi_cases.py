@@ -53,7 +53,8 @@ def cases() -> Iterator[Case]:
     with subprocess.Popen(command, env=os.environ | SETTINGS, stdin=pipe, stdout=pipe) as job:
 
         def request(way: bytes) -> None:
-            assert job.stdin and job.stdout
+            assert job.stdin
+            assert job.stdout
             job.stdin.write(way + b"\n")
             job.stdin.flush()
             if not job.stdout.readline():

@@ -132,14 +132,15 @@ Tensor Huddle::Reduce(std::string_view reduction) const {
 Tensor Huddle::Gather(int64_t axis) const {
   CheckShapes(axis);
   const Place& root = place(begin());
-  std::vector<Tensor> pieces;
+  // The parts that are here, once for each process.
+  std::vector<Tensor> pieces(size());
   for (size_t member = 0; member < size(); ++member) {
-    pieces.push_back(part(begin() + member % group.leaves.size()));
+    pieces[member] = part(begin() + member % group.leaves.size());
   }
   if (network != nullptr) {
-    std::vector<Shape> incoming;
+    std::vector<Shape> incoming(size());
     for (size_t from = 0; from < size(); ++from) {
-      incoming.push_back(ToShape(shape(from)));
+      incoming[from] = ToShape(shape(from));
     }
     pieces = network->Exchange(scope.context, pieces, incoming);
   }

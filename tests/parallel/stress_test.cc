@@ -5,8 +5,9 @@
 #include <gtest/gtest.h>
 
 #include <chrono>
+#include <cmath>
+#include <cstring>
 #include <functional>
-#include <memory>
 #include <string>
 #include <thread>
 #include <vector>
@@ -17,7 +18,6 @@ namespace tp {
 namespace {
 
 using std::chrono::milliseconds;
-using testing::Each;
 using testing::HasSubstr;
 using testing::ThrowsMessage;
 
@@ -31,7 +31,13 @@ Tensor Full(int64_t length, float value, const Device& device = {}) {
                             device);
 }
 
-std::vector<float> Values(const Tensor& x) { return x.ToVector<float>(); }
+// The value that all elements have, or else NaN.
+float Uniform(const Tensor& x) {
+  const std::vector<float> values = x.ToVector<float>();
+  const size_t bytes = (values.size() - 1) * sizeof(float);
+  const void* first = values.data();
+  return std::memcmp(first, values.data() + 1, bytes) == 0 ? values[0] : NAN;
+}
 
 void OnThreads(const std::function<void(int caller, int round)>& body) {
   std::vector<std::jthread> threads;
@@ -62,11 +68,11 @@ TEST_P(Stress, CallersShareTheCollectives) {
     const Tensor x =
         round % 2 == 0 ? shared + caller : Full(7, 1, device_) + caller;
     const auto own = static_cast<float>(caller + 1);
-    EXPECT_THAT(Values(Op("all_reduce")({x})), Each(own * leaves_));
-    EXPECT_THAT(Values(Op("all_gather")({Op("reduce_scatter")({x})})),
-                Each(own * leaves_));
-    EXPECT_THAT(Values(Unshard(Op("all_to_all")({x}))), Each(own));
-    EXPECT_THAT(Values(Op("broadcast_from")({x}, {-1})), Each(own));
+    EXPECT_EQ(Uniform(Op("all_reduce")({x})), own * leaves_);
+    EXPECT_EQ(Uniform(Op("all_gather")({Op("reduce_scatter")({x})})),
+              own * leaves_);
+    EXPECT_EQ(Uniform(Unshard(Op("all_to_all")({x}))), own);
+    EXPECT_EQ(Uniform(Op("broadcast_from")({x}, {-1})), own);
   });
 }
 
@@ -89,7 +95,7 @@ TEST_P(Stress, CallersShareAProgram) {
     const Tensor input = x * caller;
     Tensor result;
     Check(api->call(nullptr, function, Lend({&input, 1}), result.out(), 1));
-    EXPECT_THAT(Values(result), Each(-12.0F * kLarge * caller));
+    EXPECT_EQ(Uniform(result), -12.0F * kLarge * caller);
   });
   api->function_free(function);
 }
@@ -109,7 +115,7 @@ TEST(Lifetime, DevicesOpenAndCloseUnderLoad) {
         Full(kLarge, 1,
              Device(caller % 2 == 0 ? "parallel(cpu, cpu, cpu)"
                                     : "parallel(cpu, timeout=99)"));
-    EXPECT_THAT(Values(x + x), Each(2));
+    EXPECT_EQ(Uniform(x + x), 2);
   });
 }
 
@@ -137,8 +143,7 @@ TEST_F(Wayward, AFailureIsTheCallersOwn) {
                     ThrowsMessage<Error>(
                         HasSubstr(":0: component 1 (wayward:0): unlucky")));
       } else {
-        EXPECT_THAT(Values(Op("all_reduce")({Negate(device, 2, length)})),
-                    Each(-3));
+        EXPECT_EQ(Uniform(Op("all_reduce")({Negate(device, 2, length)})), -3);
       }
     });
   }
@@ -154,7 +159,7 @@ TEST_F(Wayward, AStalledJobOutlivesItsCallAndItsDevice) {
   // The job now ends, and closes the device from its own thread.
   std::this_thread::sleep_for(milliseconds(1300));
   const Device again("parallel(cpu, wayward, timeout=0.5)");
-  EXPECT_THAT(Values(Op("all_reduce")({Negate(again, 2)})), Each(-3));
+  EXPECT_EQ(Uniform(Op("all_reduce")({Negate(again, 2)})), -3);
 }
 
 TEST_F(Wayward, InterruptionsRaceWithTheEndOfTheWork) {
@@ -169,11 +174,11 @@ TEST_F(Wayward, InterruptionsRaceWithTheEndOfTheWork) {
     threads.emplace_back([&, delay] {
       try {
         const Tensor y = Negate(device, delay, kLarge, &impatient);
-        EXPECT_THAT(Values(Unpack(y)[1]), Each(-delay));
+        EXPECT_EQ(Uniform(Unpack(y)[1]), -delay);
       } catch (const Error& error) {
         EXPECT_EQ(error.code(), TP_CANCELLED);
       }
-      EXPECT_THAT(Values(Op("all_reduce")({Negate(device, 2)})), Each(-3));
+      EXPECT_EQ(Uniform(Op("all_reduce")({Negate(device, 2)})), -3);
     });
   }
   threads.clear();

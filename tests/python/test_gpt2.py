@@ -6,9 +6,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from test_mpi import mpirun
 
 import tensorplug as tp
+from test_mpi import mpirun
 
 pytestmark = pytest.mark.peers
 

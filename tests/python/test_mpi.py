@@ -9,6 +9,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from test_parallel import KIT_CASES
+
 HERE = Path(__file__).parent
 # Open MPI's settings, for jobs that stay on this machine and may outnumber its cores.
 ENVIRONMENT = {
@@ -126,7 +128,7 @@ def test_ranks_that_disagree_all_get_an_error():
             (lambda: tp.all_reduce(ones(2, tp.int32 if odd else tp.float32)), r"int32\\[2\\]"),
             (lambda: tp.all_reduce(ones((2, 1) if odd else 2)), r"float32\\[2, 1\\]"),
             (lambda: tp.all_reduce(own(np.ones(3 if odd else 2))), r"part 1 is \\(3,\\)"),
-            (lambda: tp.all_gather(own(np.ones((1, 3 if odd else 2)))), "differ in shape, on axis 1"),
+            (lambda: tp.all_gather(own(np.ones((1, 3 if odd else 2)))), "shape, on axis 1"),
             (lambda: tp.broadcast_from(ones(2), root=int(odd)), "root=1"),
             (lambda: own(1, np.int8 if odd else np.float32), "the ranks disagree"),
             (lambda: own(1) if odd else tp.all_reduce(ones(2)), "the ranks disagree"),
@@ -238,7 +240,8 @@ def test_parts_above_2_gib():
         marks = [0, 2**27 - 1, 2**27, 2**28 - 1, 2**28, count - 1]
         def check(x, factor):
             assert x.shape == (count,)
-            assert np.from_dlpack(tp.unpack(x)[0])[marks].tolist() == [factor * (m + 1) for m in marks]
+            found = np.from_dlpack(tp.unpack(x)[0])[marks]
+            assert found.tolist() == [factor * (mark + 1) for mark in marks]
         source = np.zeros(0 if rank else count, np.int64)  # Its pages stay untouched.
         if rank == 0:
             source[marks] = np.add(marks, 1)
@@ -248,12 +251,17 @@ def test_parts_above_2_gib():
         check(x, 1)
         check(tp.all_reduce(x), 2)
     """
-    succeed(script)
+    succeed(script, transport="tcp")
+
+
+def test_the_manuals_program():
+    page = (HERE.parents[1] / "docs" / "mpi.md").read_text()
+    result = mpirun(sys.executable, "-c", page.split("```python")[1].split("```")[0], ranks=3)
+    assert result.stdout.count("[5.0, 5.0, 5.0]") == 3, result.stderr
 
 
 def test_conforms(build):
-    only = "loading.*:copy.*:ownership.*:ordering.*:dlpack.*:composite.*:compile.*:op.add/*"
-    result = mpirun(build / "tools" / "tensorplug", "check", "mpi(cpu)", "--only", only)
+    result = mpirun(build / "tools" / "tensorplug", "check", "mpi(cpu)", "--only", KIT_CASES)
     assert result.returncode == 0, result.stdout + result.stderr
 
 

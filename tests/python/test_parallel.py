@@ -11,6 +11,10 @@ import tensorplug as tp
 
 PAIR = "parallel(cpu, cpu)"
 NESTED = "parallel(parallel(cpu, cpu), cpu)"
+# Ops are all forwarded alike, so one dtype stands for the rest.
+KIT_CASES = (
+    "loading.*:copy.*:strides.*:ownership.*:time.*:dlpack.*:composite.*:program.*:op.*/float32"
+)
 
 
 def pack(*parts, device=PAIR, dtype=tp.float32):
@@ -220,8 +224,6 @@ def test_small_ops_start_no_thread(run_python):
 
 @pytest.mark.parametrize("spec", [NESTED, "parallel(cpu, cpu, timeout=60)"])
 def test_conforms(spec, build):
-    # Ops are all forwarded alike, so a few stand for the rest.
-    only = "loading.*:copy.*:ownership.*:ordering.*:dlpack.*:composite.*:compile.*:op.add/*"
-    command = [build / "tools" / "tensorplug", "check", spec, "--only", only]
+    command = [build / "tools" / "tensorplug", "check", spec, "--only", KIT_CASES]
     result = subprocess.run(command, capture_output=True, text=True, timeout=600)
     assert result.returncode == 0, result.stdout + result.stderr
