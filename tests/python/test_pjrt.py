@@ -24,6 +24,7 @@ ON_THE_HOST = {"flatnonzero"} | {
         "eigh",
         "eigvals",
         "eigvalsh",
+        "inv",
         "qr",
         "slogdet",
         "solve",
