@@ -16,6 +16,7 @@ from safetensors.numpy import load_file
 import tensorplug as tp
 
 EXAMPLE = runpy.run_path(str(Path(__file__).parents[1] / "examples" / "embed.py"))
+ONNX_MODEL = "Xenova/all-MiniLM-L6-v2"  # An export of the same weights.
 
 
 def jax_model(folder: Path) -> tuple[Callable[..., Any], dict[str, Any]]:
@@ -61,25 +62,43 @@ def tokens(batch: int, length: int) -> tuple[Any, Any]:
     return ids, np.ones(ids.shape, bool)
 
 
-def steady_cases(folder: Path) -> Iterator[Case]:
+def steady_cases(folder: Path, batch: int, length: int, target: float) -> Iterator[Case]:
+    import onnxruntime
     import torch
+    from huggingface_hub import hf_hub_download
     from transformers import AutoModel, logging
 
     logging.set_verbosity_error()
+    ids, mask = tokens(batch, length)
     model = AutoModel.from_pretrained(folder, add_pooling_layer=False)
-    ids, mask = tokens(32, 64)
     torch_ids, torch_mask = torch.from_numpy(ids), torch.from_numpy(mask)
+    forward, weights = jax_model(folder)
+    compiled = jax.jit(forward)
+    session = onnxruntime.InferenceSession(hf_hub_download(ONNX_MODEL, "onnx/model.onnx"))
+    feed = {"input_ids": ids, "attention_mask": mask.astype(np.int64), "token_type_ids": ids * 0}
 
-    def pytorch() -> torch.Tensor:
+    def pytorch() -> Any:
         with torch.inference_mode():
             states = model(torch_ids, torch_mask).last_hidden_state
             return torch.nn.functional.normalize((states * torch_mask[..., None]).sum(1))
 
-    for spec in ("cpu", "parallel(cpu, cpu)"):
+    def onnx() -> Any:
+        total = (session.run(None, feed)[0] * mask[..., None]).sum(1)
+        return total / np.linalg.norm(total, axis=1, keepdims=True)
+
+    def ours_on(spec: str) -> Callable[[], Any]:
         ours = partial(EXAMPLE["Embedder"](folder, tp.device(spec)).embed_tokens, ids, mask)
-        np.testing.assert_allclose(ours(), pytorch().numpy(), atol=1e-4)
-        name = f"MiniLM, 32 x 64 tokens, on {spec}"
-        yield Case(name, 1.25, ours, {"PyTorch eager": pytorch}, threaded=True)
+        for peer in (pytorch, onnx):
+            np.testing.assert_allclose(ours(), peer(), atol=1e-4)
+        return ours
+
+    name, ours = f"MiniLM, {batch} x {length} tokens", ours_on("cpu")
+    peers = {"PyTorch eager": pytorch, "jax.jit": lambda: np.asarray(compiled(weights, ids, mask))}
+    yield Case(name, target, ours, peers, threaded=True)
+    yield Case(name, 1.0, ours, {"ONNX Runtime": onnx}, threaded=True)
+    if batch > 1:
+        spec = "parallel(cpu, cpu)"
+        yield Case(f"{name}, on {spec}", 1.25, ours_on(spec), peers, threaded=True)
 
 
 def first_call_case(folder: Path) -> Case:
@@ -101,5 +120,6 @@ def first_call_case(folder: Path) -> Case:
 
 def cases() -> Iterator[Case]:
     folder = EXAMPLE["find_model"](EXAMPLE["MODEL"])
-    yield from steady_cases(folder)
+    yield from steady_cases(folder, 32, 64, 0.8)
+    yield from steady_cases(folder, 1, 16, 0.6)
     yield first_call_case(folder)
