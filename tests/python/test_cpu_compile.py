@@ -256,6 +256,15 @@ def test_other_ops_run_through_their_kernels(cpu, rng):
     check_near(mixed, *on(cpu, random(rng, (9, 6), F32), np.array([4, -1, 0])))
 
 
+def test_a_search_with_a_sorter_is_compiled_in_parts(rng):
+    def search(x, wanted):
+        return tp.searchsorted(x, wanted, sorter=tp.argsort(x))
+
+    x, wanted = rng.random(9), rng.random(5)
+    ((found, _),) = both(search, *on("cpu", x, wanted))
+    np.testing.assert_array_equal(found, np.searchsorted(np.sort(x), wanted))
+
+
 def test_updates_of_slices(rng):
     def updated(x, row):
         y = x + 1

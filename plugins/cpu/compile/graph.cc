@@ -360,6 +360,8 @@ int32_t Graph::Replaced(int32_t buffer) const {
 bool CanLower(const Loops& loops, const TpCall& call) {
   const std::string_view op = call.op->name;
   if (IsAmong(op, kReshapes) || IsAmong(op, kMoves)) return true;
+  // Its kernel declines a sorter, which a step of a program may not do.
+  if (op == "searchsorted" && call.inputs[2] != nullptr) return false;
   const auto dtype_of = [&](size_t i) -> std::optional<DLDataType> {
     if (i >= call.num_inputs || call.inputs[i] == nullptr) return std::nullopt;
     return call.inputs[i]->dtype;
