@@ -6,6 +6,7 @@ from pathlib import Path
 import tensorplug as tp
 
 PAGE = Path(__file__).parents[2] / "docs" / "ops.md"
+NAMESPACES = {"", "fft", "linalg", "nn", "random"}  # Other tests register plugins' ops.
 HEADER = "| op | result |\n|---|---|\n"
 
 
@@ -21,7 +22,7 @@ def row(name):
 
 
 def current_page():
-    built_in = [name for name in tp._core.op_names() if "." not in name.removeprefix("nn.")]
+    built_in = [name for name in tp._core.op_names() if name.rpartition(".")[0] in NAMESPACES]
     return PAGE.read_text().partition(HEADER)[0] + HEADER + "".join(map(row, built_in))
 
 
