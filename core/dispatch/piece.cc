@@ -1,6 +1,8 @@
 #include "core/dispatch/piece.h"
 
 #include <algorithm>
+#include <cstdint>
+#include <utility>
 
 #include "core/base/profile.h"
 #include "core/dispatch/convert.h"
@@ -108,18 +110,33 @@ Status Piece::Compile(const Context& context) {
 
 bool Piece::SettlePayloads(std::span<const TpTensor* const> args,
                            std::span<TpTensor* const> slots) const {
-  bool rightful = true;
+  // Sorted, each payload's first holder is an argument or its earliest slot.
+  absl::InlinedVector<std::pair<uintptr_t, size_t>, 16> holders;
+  const auto tensor = [&](size_t i) {
+    return Tensor::From(i < args.size() ? args[i] : slots[i - args.size()]);
+  };
+  const auto add = [&](size_t i) {
+    holders.emplace_back(reinterpret_cast<uintptr_t>(tensor(i)->payload), i);
+  };
   for (size_t i = 0; i < slots.size(); ++i) {
-    Tensor& slot = *Tensor::From(slots[i]);
-    if (slot.payload == nullptr) continue;
-    const auto shares = [&](const TpTensor* other) {
-      if (other->payload != slot.payload) return false;
-      slot.ShareWith(*Tensor::From(other));
-      return true;
-    };
-    if (replaces_[i] != TP_NO_VALUE && shares(args[replaces_[i]])) continue;
-    if (std::any_of(args.begin(), args.end(), shares) ||
-        std::any_of(slots.data(), &slots[i], shares)) {
+    if (slots[i]->payload == nullptr) continue;
+    if (replaces_[i] != TP_NO_VALUE &&
+        args[replaces_[i]]->payload == slots[i]->payload) {
+      Tensor::From(slots[i])->ShareWith(*tensor(replaces_[i]));
+    } else {
+      add(args.size() + i);
+    }
+  }
+  if (holders.empty()) return true;
+  for (size_t i = 0; i < args.size(); ++i) add(i);
+  std::sort(holders.begin(), holders.end());
+
+  bool rightful = true;
+  for (size_t i = 1, first = 0; i < holders.size(); ++i) {
+    if (holders[i].first != holders[first].first) {
+      first = i;
+    } else if (holders[i].second >= args.size()) {
+      tensor(holders[i].second)->ShareWith(*tensor(holders[first].second));
       rightful &= !device_.strided();
     }
   }

@@ -93,7 +93,19 @@ Status Function::Inline(const Context& context, Args args,
 Status Function::CallWithVariables(const Context& context, const Plan& plan,
                                    Plan::Run run) const {
   absl::InlinedVector<std::unique_lock<std::recursive_mutex>, 32> locks;
-  for (const auto& entry : variables_) locks.emplace_back(entry.first->mutex());
+  for (const auto& entry : variables_) {
+    locks.emplace_back(entry.first->mutex(), std::defer_lock);
+  }
+  // It waits with no lock held, since the program that it waits for may be in a
+  // host call that reads another of these variables.
+  const auto is_taken = [](auto& lock) { return !lock && !lock.try_lock(); };
+  for (auto awaited = locks.begin(); awaited != locks.end();
+       awaited = std::ranges::find_if(locks, is_taken)) {
+    for (auto& lock : locks) {
+      if (lock) lock.unlock();
+    }
+    awaited->lock();
+  }
 
   // A value that may be overwritten is only borrowed, so that nothing else
   // holds it. No user's code then runs that could replace it.

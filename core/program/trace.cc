@@ -138,8 +138,9 @@ StatusOr<Tensors> Trace::AddNode(const Call& call, std::vector<Type> types) {
 
 StatusOr<TensorRef> Trace::AddDecomposed(const Context& context,
                                          const Call& call) {
-  if (call.op->row.decompose == nullptr || !call.device->compiles() ||
-      !CanHoldInputs(call)) {
+  // `update` decomposes into a write, which is traced as `update` again.
+  if (call.op->row.decompose == nullptr || call.op == &BuiltIn<"update">() ||
+      !call.device->compiles() || !CanHoldInputs(call)) {
     return Declined();
   }
   const auto before = std::ssize(graph_.nodes);

@@ -300,3 +300,13 @@ def test_a_hundred_thousand_ops_fit_a_small_stack(spec, run_python):
         threading.Thread(target=main).start()
     """
     assert run_python(script) == "[50001.0, 50001.0] 50000\n"
+
+
+def test_a_result_whose_shape_depends_on_the_data_can_be_written_to():
+    @tp.jit
+    def f(x):
+        y = x[x > 4]
+        y[0] = 1
+        return y
+
+    assert f(tp.arange(8.0)).tolist() == [1, 6, 7]

@@ -233,3 +233,32 @@ def test_packed_values_outlast_assignments(wrap):
     packed = wrap(lambda: tp.pack([a.read(), b.read()], device="parallel(cpu, cpu)"))()
     wrap(lambda: (a.assign(3), b.assign_add(4)))()
     assert parts(packed) == [1, 2]
+
+
+def test_a_host_call_may_read_a_variable_that_a_waiting_program_needs(run_python):
+    script = """
+        import threading, time
+        import tensorplug as tp
+
+        def race(a, b):
+            entered = threading.Event()
+
+            def peek():
+                entered.set()
+                time.sleep(0.2)
+                b.read()
+
+            writer = tp.jit(lambda: (a.assign_add(1.0), tp.host_call(peek)))
+            reader = tp.jit(lambda: a.read() + b.read())
+            reader()
+            thread = threading.Thread(target=writer)
+            thread.start()
+            entered.wait()
+            print(float(reader()))
+            thread.join()
+
+        pair = tp.Variable(0.0), tp.Variable(0.0)
+        race(*pair)
+        race(*reversed(pair))
+    """
+    assert run_python(script) == "1.0\n2.0\n"
