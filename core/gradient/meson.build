@@ -1,7 +1,2 @@
-core_sources += files(
-  'forward.cc',
-  'ledger.cc',
-  'movement.cc',
-  'pullback.cc',
-  'reverse.cc',
-)
+core_sources += files('forward.cc', 'ledger.cc', 'movement.cc', 'pullback.cc',
+                      'reverse.cc', )

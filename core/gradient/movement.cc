@@ -1,8 +1,11 @@
 #include "core/gradient/movement.h"
 
 #include <algorithm>
+#include <bit>
+#include <utility>
 
 #include "core/dispatch/dispatch.h"
+#include "core/ops/collective.h"
 
 namespace tensorplug {
 namespace {
@@ -88,10 +91,10 @@ bool IsMovement(const Call& call) {
 }
 
 bool SeesComponents(const Call& call) {
-  const bool moves_parts =
-      IsMovement(call) && ActionOf(*call.op) != Action::kTransfer;
-  return (moves_parts || (call.op->flags & TP_OP_COLLECTIVE) != 0) &&
-         call.device->composite();
+  const std::optional<Action> action = ActionOf(*call.op);
+  const bool sees = action ? action != Action::kTransfer
+                           : (call.op->flags & TP_OP_COLLECTIVE) != 0;
+  return sees && call.device->composite();
 }
 
 StatusOr<Tensors> MoveBack(const Context& context, const Call& call,
@@ -150,6 +153,24 @@ StatusOr<TensorRef> Shared(const Context& context, TensorRef cotangent,
                         Shares(context, device, varies, cotangent->dtype, 1));
   }
   return Apply<"multiply">(context, device, {cotangent.get(), share.get()});
+}
+
+StatusOr<TensorRef> Whole(const Context& context, TensorRef cotangent,
+                          uint32_t varies) {
+  Device& device = cotangent->home();
+  if (!device.composite()) return cotangent;
+  if (varies == 0) {
+    return Apply<"all_reduce">(context, device, {cotangent.get()});
+  }
+  const uint32_t replicated = LevelBits(device) & ~varies;
+  for (int64_t level = 0; std::cmp_less(level, std::bit_width(replicated));
+       ++level) {
+    if ((replicated >> level & 1) == 0) continue;
+    TP_ASSIGN_OR_RETURN(cotangent,
+                        Apply<"all_reduce">(context, device, {cotangent.get()},
+                                            {"sum", level}));
+  }
+  return cotangent;
 }
 
 }  // namespace tensorplug

@@ -9,7 +9,8 @@ namespace tensorplug {
 
 bool IsMovement(const Call& call);
 
-// Whether the call tells a device's components apart, or mixes them.
+// Whether the call or its derivative may tell a device's components apart, or
+// mix them.
 bool SeesComponents(const Call& call);
 
 // PullBack, for a movement.
@@ -26,6 +27,10 @@ StatusOr<Tensors> MoveAlong(const Context& context, const Call& call,
 // replicated, so that it counts once there.
 StatusOr<TensorRef> Shared(const Context& context, TensorRef cotangent,
                            uint32_t varies);
+
+// Adds up the components' shares of a cotangent at those levels.
+StatusOr<TensorRef> Whole(const Context& context, TensorRef cotangent,
+                          uint32_t varies);
 
 }  // namespace tensorplug
 

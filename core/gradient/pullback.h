@@ -31,6 +31,7 @@ enum class Replicas {
   // value is their sum.
   kApart,
   // Nothing differs between the components, and each has the whole cotangent.
+  // It gives the same gradients without a collective.
   kAsOne,
 };
 

@@ -64,6 +64,23 @@ StatusOr<TensorRef> Seed(const Context& context, const Tensor& target,
   return s->Run<"ones">({}, {target.dims(), target.dtype}).value();
 }
 
+// How the terms of the loss differ between the components of `device`.
+uint32_t VariesOn(const Device& device, const ReverseTape::Request& request) {
+  uint32_t varies = 0;
+  for (const ReverseTape::List list : {request.targets, request.seeds}) {
+    for (const TpTensor* term : list) {
+      if (term != nullptr && term->device == &device) varies |= term->varies;
+    }
+  }
+  return varies;
+}
+
+// What a gradient is taken with respect to.
+struct Source {
+  Ids ids;  // The values whose cotangents add up to it.
+  uint32_t varies = 0;
+};
+
 }  // namespace
 
 struct ReverseTape::Node {
@@ -128,12 +145,9 @@ class ReverseTape::Pass {
       for (const uint64_t id : node.input_ids) {
         if (id != 0) wanted.insert(id);
       }
-      // Off the path too, so that a gradient does not depend on which others
-      // are asked for.
+      if (!AnyIn(node.input_ids, live_)) continue;
       if (node.differs) replicas = Replicas::kApart;
-      if (AnyIn(node.input_ids, live_)) {
-        path_.push_back(std::move(nodes.back()));
-      }
+      path_.push_back(std::move(nodes.back()));
     }
   }
 
@@ -255,6 +269,7 @@ Status ReverseTape::RecordRead(const Context& /*outer*/, Variable& variable,
   Reads& reads = reads_[&variable];
   reads.variable = Ref<Variable>(&variable);
   reads.ids.push_back(value.id());
+  reads.varies |= value.varies;
   return OkStatus();
 }
 
@@ -263,23 +278,26 @@ void ReverseTape::RecordWrite(Tensor& written) { ledger_.Update(written); }
 StatusOr<Tensors> ReverseTape::Gradient(const Context& context,
                                         const Request& request) {
   if (spent_) return Spent();
-  // The values whose cotangents add up to each gradient.
-  std::vector<Ids> terms;
-  IdSet sources;
+  std::vector<Source> sources;
   for (const TpTensor* source : request.sources) {
-    terms.push_back({ledger_.FindSource(*Tensor::From(source))});
+    sources.push_back(
+        {{ledger_.FindSource(*Tensor::From(source))}, source->varies});
   }
   for (const TpVariable* variable : request.variables) {
-    Ids& ids = terms.emplace_back();
+    auto& [ids, varies] = sources.emplace_back();
     if (const auto found = reads_.find(variable); found != reads_.end()) {
       ids.assign(found->second.ids.begin(), found->second.ids.end());
+      varies = found->second.varies;
     }
   }
-  for (const Ids& ids : terms) sources.insert(ids.begin(), ids.end());
-  sources.erase(0);
+  IdSet source_ids;
+  for (const Source& source : sources) {
+    source_ids.insert(source.ids.begin(), source.ids.end());
+  }
+  source_ids.erase(0);
 
   const ContextWithout others(context, *this);
-  Pass pass(others.get(), std::move(sources));
+  Pass pass(others.get(), std::move(source_ids));
   Ids targets;
   Tensors seeds(request.targets.size());
   std::vector<uint32_t> varies(seeds.size());
@@ -304,10 +322,11 @@ StatusOr<Tensors> ReverseTape::Gradient(const Context& context,
     reads_.clear();
     pass.Select(std::exchange(nodes_, {}), std::move(wanted));
   }
+  const bool in_shares = pass.replicas == Replicas::kApart && !request.by_parts;
   for (size_t i = 0; i < seeds.size(); ++i) {
     TensorRef seed = std::move(seeds[i]);
     if (!pass.Reaches(targets[i])) continue;
-    if (pass.replicas == Replicas::kApart && !request.by_parts) {
+    if (in_shares) {
       TP_ASSIGN_OR_RETURN(seed,
                           Shared(others.get(), std::move(seed), varies[i]));
     }
@@ -316,12 +335,15 @@ StatusOr<Tensors> ReverseTape::Gradient(const Context& context,
   TP_RETURN_IF_ERROR(pass.Run());
 
   Tensors gradients;
-  for (const Ids& ids : terms) {
+  for (const Source& source : sources) {
     TensorRef& total = gradients.emplace_back();
-    for (const uint64_t id : ids) {
+    for (const uint64_t id : source.ids) {
       TP_ASSIGN_OR_RETURN(total,
                           Sum(others.get(), std::move(total), pass.Take(id)));
     }
+    if (!total || !in_shares) continue;
+    const uint32_t apart = source.varies | VariesOn(total->home(), request);
+    TP_ASSIGN_OR_RETURN(total, Whole(others.get(), std::move(total), apart));
   }
   return gradients;
 }

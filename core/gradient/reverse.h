@@ -35,7 +35,9 @@ class ReverseTape final : public Tape {
 
   Status Watch(const Context& context, Tensor& tensor);
   // A gradient, or null, for each source and then for each variable. They may
-  // share memory with each other and with the seeds.
+  // share memory with each other and with the seeds. At a level where a source
+  // and the targets are replicated, each component gets the whole gradient, and
+  // elsewhere that of its own part.
   StatusOr<Tensors> Gradient(const Context& context, const Request& request);
 
   bool Tracks(const Tensor& tensor) const override;
@@ -52,6 +54,7 @@ class ReverseTape final : public Tape {
   struct Reads {
     Ref<Variable> variable;
     std::vector<uint64_t> ids;
+    uint32_t varies = 0;  // As any of them does.
   };
 
   const uint32_t flags_;

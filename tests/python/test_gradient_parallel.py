@@ -67,21 +67,47 @@ def test_a_loss_counts_once_on_each_level_where_it_is_replicated():
         assert float(gradient(1.0)) == 6
 
 
-def test_a_source_on_the_device_gets_its_components_shares():
-    w, d = tp.asarray(2.0, device=PAIR), tp.pack([3.0, 4.0], device=PAIR)
-    assert values(tp.grad(lambda w: tp.all_reduce(w * d))(w)) == [3, 4]
-    assert values(tp.grad(lambda w: tp.all_reduce(w * d) + w * w)(w)) == [5, 6]
-    # Where nothing tells the components apart, they act as one.
-    assert float(tp.grad(lambda w: w * w)(w)) == 4
-    assert float(tp.grad(lambda w: (w * w).to_device("cpu"))(w)) == 4
+@eager_and_jitted
+@pytest.mark.parametrize("spec", ["cpu", PAIR, TRIO, LOPSIDED, GRID])
+def test_a_replicated_source_gets_the_whole_gradient_of_a_replicated_loss(spec, wrap):
+    w = tp.asarray(2.0, device=spec)
+    d = tp.astype(tp.component_index(spec) == 0, tp.float64) * 3
+    scaled = tp.with_derivative(lambda w: tp.all_reduce(w * d), lambda g, *_: tp.all_reduce(g) * d)
+    for loss, expected in [
+        (lambda w: w * w, 4),
+        (lambda w: (w * w).to_device("cpu"), 4),
+        (lambda w: w * w + 0 * tp.all_reduce(w), 4),
+        (lambda w: tp.all_reduce(w * d), 3),
+        (lambda w: tp.all_reduce(w * d) + w * w, 7),
+        (lambda w: tp.sum(tp.unshard((w * d)[None])), 3),
+        (scaled, 3),
+        (tp.grad(lambda w: tp.all_reduce(w * d) * w * w), 36),
+    ]:
+        assert float(wrap(tp.grad(loss))(w)) == pytest.approx(expected)
+    gradient = tp.grad(lambda v: tp.all_reduce(v.read() * d) + v.read() ** 2)
+    variable = tp.Variable(w)
+    assert float(wrap(lambda: gradient(variable))()) == pytest.approx(7)
 
 
-def test_a_gradient_does_not_depend_on_which_others_are_asked_for():
+@eager_and_jitted
+def test_where_the_source_or_the_loss_differs_each_component_gets_its_own(wrap):
     w, d = tp.asarray(2.0, device=PAIR), tp.pack([3.0, 4.0], device=PAIR)
-    with tp.GradientTape(persistent=True) as tape:
-        tape.watch([w, d])
-        loss = tp.all_reduce(d) + w * w
-    assert values(tape.gradient(loss, w)) == values(tape.gradient(loss, [w, d])[0]) == [2, 2]
+    assert values(wrap(tp.grad(lambda w: w * d))(w)) == [3, 4]
+    assert values(wrap(tp.grad(lambda p: tp.all_reduce(p * p)))(d)) == [6, 8]
+
+    w, d = tp.asarray(2.0, device=GRID), tp.astype(tp.component_index(GRID), tp.float64)
+    for level, expected in (0, [[2, 4], [2, 4]]), (1, [[1, 1], [5, 5]]):
+        gradient = tp.grad(lambda w, level=level: tp.all_reduce(w * d, level=level))
+        assert values(wrap(gradient)(w)) == expected
+
+
+def test_a_gradient_does_not_depend_on_what_else_is_watched_or_asked_for():
+    w, d = tp.asarray(2.0, device=PAIR), tp.pack([3.0, 4.0], device=PAIR)
+    for watched in [w], [w, d]:
+        with tp.GradientTape(persistent=True) as tape:
+            tape.watch(watched)
+            loss = tp.all_reduce(d) + w * w
+        assert values(tape.gradient(loss, w)) == values(tape.gradient(loss, [w, d])[0]) == [4, 4]
 
 
 COLLECTIVES = {
@@ -171,4 +197,6 @@ def test_across_processes():
         for gradient in tp.grad(moves), tp.jit(tp.grad(moves)):
             assert gradient(x).tolist() == [3, 5, 11]
         assert float(tp.jvp(moves, (x,), (np.ones(3),))[1]) == 19
+        w = tp.asarray(2.0, device="mpi(cpu)")
+        assert float(tp.grad(lambda w: tp.all_reduce(w * d) + w * w)(w)) == 7
     """)
