@@ -303,6 +303,9 @@ def test_a_tape_is_for_one_thread_at_a_time():
     [
         (lambda: tp.grad(3), TypeError, "grad: expected a function, got int"),
         (lambda: tp.grad(tp.sin)(3), TypeError, "only floats and complex .*, not int64"),
+        (lambda: tp.grad(lambda v: v.read() * 1.0)(tp.Variable(3)), TypeError, "not int64"),
+        (lambda: tp.grad(np.sum)(array(1, 2)), TypeError, "not a host float64; no derivative"),
+        (lambda: tp.grad(lambda x: float(x * x))(1.0), TypeError, "not a host float; no deriv"),
         (lambda: tp.grad(tp.sin)("x"), TypeError, "with respect to a str"),
         (lambda: tp.grad(tp.sin)(array(1, 2)), TypeError, r"scalar, not float64 of shape \(2,\)"),
         (lambda: tp.grad(lambda x: (x, x))(1.0), TypeError, "scalar, not tuple"),

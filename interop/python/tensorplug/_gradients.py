@@ -222,11 +222,15 @@ def _source(caller: str, value: object) -> Tensor:
     if isinstance(value, (str, bytes)) or callable(value):
         raise TypeError(f"{caller}: cannot differentiate with respect to a {type(value).__name__}")
     tensor = asarray(value)
-    if not is_inexact(tensor):
-        raise TypeError(
-            f"{caller}: only floats and complex numbers have derivatives, not {tensor.dtype}"
-        )
+    _check_inexact(caller, tensor)
     return _slice(tensor, (), (), ())
+
+
+def _check_inexact(caller: str, source: Tensor | Variable) -> None:
+    if not is_inexact(source):
+        raise TypeError(
+            f"{caller}: only floats and complex numbers have derivatives, not {source.dtype}"
+        )
 
 
 def _gradients(
@@ -241,10 +245,13 @@ def _loss(caller: str, value: object, has_aux: bool) -> Tensor:
         if not isinstance(value, (tuple, list)) or len(value) != 2:
             raise TypeError(f"{caller}: with has_aux, the function must return a pair")
         value = value[0]
-    if isinstance(value, float):
-        value = asarray(value)
     if not isinstance(value, Tensor):
         got = type(value).__name__
+        if hasattr(value, "__float__"):
+            raise TypeError(
+                f"{caller}: the function must return a tensor, not a host {got}; no derivative "
+                "flows through float(), math or NumPy, so use tensorplug's functions"
+            )
     elif value.ndim != 0 or not is_inexact(value) or value.dtype.name.startswith("complex"):
         got = f"{value.dtype} of shape {value.shape}"
     else:
@@ -276,7 +283,9 @@ def _differentiated(
         leaves, structure = _tree.flatten(chosen, caller)
         tape = _core.Tape(variables=any(isinstance(leaf, Variable) for leaf in leaves))
         for i, leaf in enumerate(leaves):
-            if leaf is not None and not isinstance(leaf, Variable):
+            if isinstance(leaf, Variable):
+                _check_inexact(caller, leaf)
+            elif leaf is not None:
                 leaves[i] = _source(caller, leaf)
                 tape.watch(leaves[i], None)
         chosen = _tree.unflatten(structure, leaves)
