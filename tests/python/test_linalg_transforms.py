@@ -180,3 +180,9 @@ def test_a_singular_matrix_under_jit():
     with pytest.raises(tp.linalg.LinAlgError, match="the matrix is singular"):
         inverse(tp.ones((2, 2)))
     assert inverse(tp.eye(2)).tolist() == [[1, 0], [0, 1]]
+
+
+@pytest.mark.parametrize("ord", [0.5, 1, 2, 3])
+def test_the_gradient_of_a_norm_is_zero_at_zero(ord):
+    gradient = tp.grad(lambda x: tp.sum(tp.linalg.vector_norm(x, axis=1, ord=ord)))
+    np.testing.assert_allclose(gradient(np.array([[0.0, 0], [0, -3]])), [[0, 0], [0, -1]])

@@ -268,6 +268,15 @@ def _greatest(x: Tensor, axis: _Axes | None, keepdims: bool = False) -> Tensor:
     return _op("sum" if x.size == 0 else "max")(x, axis=axis, keepdims=keepdims)
 
 
+def _power(x: Tensor, exponent: float) -> Tensor:
+    """Of some magnitudes. At 0, where a root's slope is infinite, its derivative is 0."""
+    if not 0 < exponent < 1:
+        return x**exponent
+    zero = x == 0
+    safe = _op("where")(zero, 1, x)
+    return _op("where")(zero, 0, _op("sqrt")(safe) if exponent == 0.5 else safe**exponent)
+
+
 def vector_norm(
     x: Tensor, /, *, axis: _Axes | None = None, keepdims: bool = False, ord: float = 2
 ) -> Tensor:
@@ -286,9 +295,10 @@ def vector_norm(
     elif ord == 1:
         norm = _op("sum")(sizes, axis=axis, keepdims=keepdims)
     elif ord == 2:
-        norm = _op("sqrt")(_op("sum")(_op("square")(sizes), axis=axis, keepdims=keepdims))
+        norm = _power(_op("sum")(_op("square")(sizes), axis=axis, keepdims=keepdims), 0.5)
     else:
-        norm = _op("sum")(sizes ** float(ord), axis=axis, keepdims=keepdims) ** (1 / float(ord))
+        total = _op("sum")(_power(sizes, float(ord)), axis=axis, keepdims=keepdims)
+        norm = _power(total, 1 / float(ord))
     return _narrow(norm, x.dtype)
 
 
