@@ -114,6 +114,13 @@ def test_getting_on_and_off():
         for _ in range(2):
             step(own(rank))
         assert v.read().item() == 10
+
+        def loss(w):
+            there = w.to_device("mpi(cpu)")
+            return tp.all_reduce((there * there + 1) * own(rank == 1)).to_device("cpu")
+        assert tp.grad(loss)(tp.asarray(1, dtype=tp.float32)).item() == 2
+        squares = lambda x: tp.sum(tp.unshard(tp.shard(x, device="mpi(cpu)") ** 2))
+        assert tp.grad(squares)(tp.asarray(array)).tolist() == (array * 2).tolist()
     """
     succeed(script, ranks=3)
 
