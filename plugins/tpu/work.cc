@@ -64,10 +64,13 @@ void Backlog::Drain() {
   for (const std::shared_ptr<Work>& work : earlier) work->Outcome();
   lock.lock();
   DropFinished();
+  if (const auto failure = std::exchange(failure_, {})) throw Error(*failure);
 }
 
 void Backlog::DropFinished() {
-  while (!works_.empty() && works_.front()->IsDone()) works_.pop_front();
+  for (; !works_.empty() && works_.front()->IsDone(); works_.pop_front()) {
+    if (!failure_) failure_ = works_.front()->Outcome();
+  }
 }
 
 }  // namespace tp::tpu

@@ -59,7 +59,8 @@ class Doubts {
 class Backlog {
  public:
   void Add(std::shared_ptr<Work> work);
-  // Waits for what was added before. Failures are left to the results.
+  // Waits for what was added before, and throws the first failure since the
+  // last call.
   void Drain();
 
  private:
@@ -67,6 +68,7 @@ class Backlog {
 
   std::mutex mutex_;
   std::deque<std::shared_ptr<Work>> works_;
+  std::optional<Error> failure_;  // Of work that was dropped.
 };
 
 }  // namespace tp::tpu

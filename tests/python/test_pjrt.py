@@ -48,10 +48,12 @@ SPELLED_OUT = [
 ]
 
 
+def library():
+    return distribution("xla-cpu-pjrt").locate_file("xla_plugins/xla_cpu_pjrt/xla_cpu_pjrt.so")
+
+
 def spec(chip=0, options=""):
-    wheel = distribution("xla-cpu-pjrt")
-    library = wheel.locate_file("xla_plugins/xla_cpu_pjrt/xla_cpu_pjrt.so")
-    return f'pjrt(library="{library}"{options}):{chip}'
+    return f'pjrt(library="{library()}"{options}):{chip}'
 
 
 @pytest.fixture
@@ -114,6 +116,39 @@ def test_a_late_error_names_the_first_faulty_line(xla):
         y = tp.jit(lookups)(x, tp.asarray(i, device=xla), tp.asarray(j, device=xla))
         with pytest.raises(error, match=message):
             int(y)
+
+
+def test_synchronize_raises_the_first_late_error_once():
+    # A client of its own has no failures of other tests.
+    device = tp.device(spec(0, ', options="cpu_device_count=1"'))
+    x = tp.arange(3, device=device)
+    for index in (0, 7, 8, 1):
+        tp.take(x, tp.asarray([index], device=device))
+    with pytest.raises(IndexError, match="index 7 is out of range"):
+        device.synchronize()
+    device.synchronize()
+    assert int(tp.sum(x)) == 3
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize(("log", "base"), [(tp.log2, 2), (tp.log10, 10)])
+def test_the_logarithm_of_a_power_of_the_base_is_exact(xla, log, base, dtype):
+    exponents = range(-10, 23)
+    x = np.array([base**k for k in exponents] + [0, np.inf, -1], dtype)
+    found = np.asarray(log(tp.asarray(x, device=xla)))
+    np.testing.assert_array_equal(found, [*exponents, -np.inf, np.inf, np.nan])
+
+
+def test_tpu_refuses_the_cpu_library(tmp_path, run_python):
+    (tmp_path / "chip").mkdir()
+    (tmp_path / "chip" / "vendor").write_text("0x1ae0\n")
+    (tmp_path / "chip" / "device").write_text("0x0063\n")
+    script = """
+        import pytest, tensorplug as tp
+        with pytest.raises(RuntimeError, match="is for the platform cpu, which is no TPU"):
+            tp.device("tpu")
+    """
+    run_python(script, TENSORPLUG_PCI_BUS=str(tmp_path), TPU_LIBRARY_PATH=str(library()))
 
 
 def test_the_last_write_wins(xla, rng):

@@ -152,6 +152,7 @@ def test_buffers_come_and_go(machine):
         print(failure(lambda: x.__dlpack__(max_version=(1, 0))))
         print(failure(lambda: np.asarray(-x)))
         del x, y
+        assert "the core halted" in failure(tp.device("tpu:0").synchronize)
         for chip in ("tpu:0", "tpu:1"):
             tp.device(chip).synchronize()
         executables = 1

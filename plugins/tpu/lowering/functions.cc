@@ -33,12 +33,17 @@ Value Log1p(const Value& x) {
   return PartOf(x.dtype) == kFloat64 ? Mended(y, x + 1) : y;
 }
 
-// Part by part, since a complex product makes NaN of an infinite logarithm.
 template <int kBase>
 Value Logarithm(const Node& n) {
   const double scale = std::log(kBase);
   const Value y = Log(n[0]);
-  if (!Is(y.dtype, kComplexes)) return y / scale;
+  if (!Is(y.dtype, kComplexes)) {
+    // At a power of the base, the quotient can fall just short of the exponent.
+    const Value near = y / scale;
+    const Value whole = Map("round_nearest_even", near);
+    return Select(Map("power", Like(y, kBase), whole) == n[0], whole, near);
+  }
+  // Part by part, since a complex product makes NaN of an infinite logarithm.
   const Value real = Real(y) / scale;
   return Complex(real, Imag(y) / scale);
 }
