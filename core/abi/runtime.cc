@@ -312,10 +312,21 @@ Status FromDlpack(const TpContext* given, DLManagedTensorVersioned* managed,
   dlpack::Managed owner(managed);
   TP_REQUIRE(result);
   TP_RETURN_IF_ERROR(CheckCopyMode(copy));
-  return Deliver(
-      "from_dlpack", device,
-      Import(Context(given), std::move(owner), Device::From(device), copy),
-      result);
+  const auto import = [&]() -> StatusOr<TensorRef> {
+    const Context context(given);
+    TP_ASSIGN_OR_RETURN(TensorRef tensor, Import(context, std::move(owner),
+                                                 Device::From(device), copy));
+    const Context recorded(given, kRecorded);
+    Trace* trace = Recorders(recorded).trace();
+    if (trace == nullptr || copy == TP_COPY_NEVER) return tensor;
+    // Its owner may refill the array before the program has run.
+    if (tensor->is_foreign()) {
+      TP_ASSIGN_OR_RETURN(tensor, Duplicate(context, *tensor));
+    }
+    if (tensor->CanDonate()) trace->AddOwn(*tensor);
+    return tensor;
+  };
+  return Deliver("from_dlpack", device, import(), result);
 }
 
 Status FromLegacyDlpack(const TpContext* given, DLManagedTensor* managed,

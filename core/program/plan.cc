@@ -107,8 +107,9 @@ Status Plan::Execute(const Context& context, const Run& run) const {
   }
   for (size_t i = 0; i < outputs_.size(); ++i) {
     TensorRef& output = run.outputs[i];
-    if (!output->home().strided() || run.overwrote[i] ||
-        (output->IsPrivate() && output->flags == 0)) [[likely]] {
+    if (run.overwrote[i] ||
+        (output->home().strided() ? output->IsPrivate() && output->flags == 0
+                                  : !output->is_foreign())) [[likely]] {
       continue;
     }
     TP_ASSIGN_OR_RETURN(output, Duplicate(context, *output));

@@ -31,8 +31,8 @@ class Plan {
   bool IsCurrent() const;
   bool calls_host() const { return calls_host_; }
 
-  // On a strided device, no output shares memory with anything else, unless it
-  // replaces an input.
+  // No write to anything else can reach an output, unless that replaces an
+  // input.
   Status Execute(const Context& context, const Run& run) const;
 
   // What each device says of its pieces.

@@ -95,6 +95,10 @@ StatusOr<Type> Type::From(const TpType& type) {
   TP_RETURN_IF_ERROR(CheckSize(shape, type.dtype));
   const auto valid = [](int64_t dim) { return dim >= TP_UNKNOWN_DIM; };
   if (!device->composite() || !std::all_of(shape.begin(), shape.end(), valid)) {
+    if (Contains(shape, TP_UNKNOWN_DIM)) {
+      return Invalid("shape {} must be known in full on {}", ShapeText(shape),
+                     device->name);
+    }
     TP_RETURN_IF_ERROR(CheckDims(shape));
   }
   return Type{Ref<Device>(device), type.dtype, ToDims(shape),

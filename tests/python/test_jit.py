@@ -302,11 +302,24 @@ def test_a_hundred_thousand_ops_fit_a_small_stack(spec, run_python):
     assert run_python(script) == "[50001.0, 50001.0] 50000\n"
 
 
-def test_a_result_whose_shape_depends_on_the_data_can_be_written_to():
+def test_a_write_to_a_tensor_whose_shape_depends_on_the_data(device):
     @tp.jit
-    def f(x):
-        y = x[x > 4]
-        y[0] = 1
-        return y
+    def marked(x):
+        large = x[x > 3]
+        large[0] = -1
+        return large
 
-    assert f(tp.arange(8.0)).tolist() == [1, 6, 7]
+    assert marked(tp.arange(7, device=device)).tolist() == [-1, 5, 6]
+
+
+@pytest.mark.parametrize("convert", [lambda a: a, tp.asarray, lambda a: tp.asarray(a, copy=True)])
+def test_an_array_may_be_refilled_while_tracing(convert):
+    @tp.jit
+    def total(x):
+        scratch = np.zeros(2)
+        for i in (1, 10, 100):
+            scratch[:] = i
+            x = x + convert(scratch)
+        return x
+
+    assert total(tp.zeros(2)).tolist() == [111, 111]
