@@ -218,10 +218,19 @@ void Collective::Meet(Huddle& huddle) const {
       own.insert(own.end(), shape.begin(), shape.end());
     }
   }
-  // A component that stalls does so here, where it holds no other process up
-  // beyond that one's patience.
-  components_.Wait(context, huddle.call.inputs[0]);
-  network_->Meet({context, components_.timeout()}, Purpose(huddle), own,
+  const std::string purpose = Purpose(huddle);
+  // A component that stalls does so here, before the first group meets, where
+  // it holds no other process up beyond that one's patience.
+  try {
+    if (huddle.group.leaves[0] == 0) {
+      components_.Wait(context, huddle.call.inputs[0]);
+    }
+  } catch (const tp::Error& error) {
+    // Or the others would pair this call with the next one of this process.
+    network_->Excuse({context, components_.timeout()}, purpose, own, error);
+    throw;
+  }
+  network_->Meet({context, components_.timeout()}, purpose, own,
                  [&](tp::Ints shapes) {
                    huddle.network = network_;
                    huddle.shapes = shapes;

@@ -155,10 +155,20 @@ void Components::ExecuteWatched(const TpContext* context, const TpCall& call,
 
 void Components::Wait(const TpContext* context, const TpTensor* tensor) {
   Attend(context, 0, [this, held = tp::Tensor(tensor)](const Scope& scope) {
-    Map(scope, 0, [&](size_t i, const TpContext* share) {
-      tp::Check(tp::api->wait(share, places_[i].device,
-                              held ? PartOf(held.get(), i).get() : nullptr));
-    });
+    std::exception_ptr first;
+    for (size_t i = 0; i < size(); ++i) {
+      try {
+        scope.On(places_[i], [&] {
+          tp::Check(
+              tp::api->wait(scope.context, places_[i].device,
+                            held ? PartOf(held.get(), i).get() : nullptr));
+        });
+      } catch (const tp::Error&) {
+        if (held) throw;
+        if (!first) first = std::current_exception();
+      }
+    }
+    if (first) std::rethrow_exception(first);
   });
 }
 

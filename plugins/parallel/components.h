@@ -117,7 +117,8 @@ class Components {
     }
   }
 
-  // For the work behind `tensor`, or for all if it is null.
+  // For the work behind `tensor`, or if it is null for all the work of every
+  // component, even after one has failed.
   void Wait(const TpContext* context, const TpTensor* tensor);
 
   // Also sets the dimensions on which all parts are known to agree.

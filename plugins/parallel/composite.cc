@@ -177,8 +177,14 @@ void Composite::Pack(const TpContext* context, const TpTensor* const* parts,
                      TpTensor* result) {
   if (network_ != nullptr) {
     const tp::Ints own = tp::ShapeOf(*parts[0]);
-    const std::string purpose = "pack or shard(" + std::to_string(own.size()) +
-                                "-d " + api->dtype_name(result->dtype) + ")";
+    std::string purpose = "pack or shard(" + std::to_string(own.size()) +
+                          "-d " + api->dtype_name(result->dtype);
+    // Each process takes its word on the inner levels for that of all.
+    for (size_t level = 1; level < mesh_.depth(); ++level) {
+      if ((result->varies >> level & 1) != 0) continue;
+      purpose += ", replicated on level " + std::to_string(level);
+    }
+    purpose += ")";
     network_->Meet({context, components_.timeout()}, purpose, own,
                    [&](tp::Ints all) {
                      std::ranges::copy(own, result->shape);

@@ -38,6 +38,7 @@ class Mesh {
 
   const Place& leaf(size_t i) const { return leaves_[i]; }
   size_t num_leaves() const { return leaves_.size(); }
+  size_t depth() const { return groups_.size() - 1; }
   // Equal for meshes of one shape, as in "((..).)".
   const std::string& layout() const { return layout_; }
   // `level` is the canonical attribute.

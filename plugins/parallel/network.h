@@ -26,6 +26,10 @@ class Network {
   virtual void Meet(Patience patience, const std::string& purpose,
                     tp::Ints facts,
                     const std::function<void(tp::Ints)>& body) = 0;
+  // Takes the place of Meet in a process that has failed on its way there: the
+  // others get `error`, and it does not wait for them.
+  virtual void Excuse(Patience patience, const std::string& purpose,
+                      tp::Ints facts, const tp::Error& error) = 0;
 
   // These take tensors on any plain device, and give them on the host.
 

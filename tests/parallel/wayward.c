@@ -1,9 +1,11 @@
 // A device that misbehaves on request. Its one kernel, `negative` of float32,
 // fails if the first element is 13, and if that is 100 or more, first sleeps
-// for as many milliseconds.
+// for as many milliseconds. A wait for a float32 tensor does likewise. If the
+// element is 14, `negative` succeeds, and one later wait for the device fails.
 
 #define _POSIX_C_SOURCE 200809L
 
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
@@ -11,6 +13,7 @@
 #include "tensorplug/plugin.h"
 
 static const TpRuntime* tp;
+static atomic_int late_failures;
 
 static TpError* CopyToDevice(void* state, const TpContext* context,
                              const void* host, TpTensor* result) {
@@ -32,29 +35,50 @@ static TpError* CopyFromDevice(void* state, const TpContext* context,
 
 static void Deallocate(void* state, void* payload) { free(payload); }
 
-static TpError* Negative(void* state, const TpContext* context,
-                         const TpCall* call) {
-  const float* x = call->inputs[0]->payload;
-  if (x == NULL) return NULL;
-  if (x[0] == 13) return tp->error(TP_UNAVAILABLE, "unlucky");
-  if (x[0] >= 100) {
-    const long ms = (long)x[0];
+static TpError* Obey(float order) {
+  if (order == 13) return tp->error(TP_UNAVAILABLE, "unlucky");
+  if (order >= 100) {
+    const long ms = (long)order;
     struct timespec left = {ms / 1000, ms % 1000 * 1000000};
     while (nanosleep(&left, &left) != 0) {
     }
   }
+  return NULL;
+}
+
+static TpError* Negative(void* state, const TpContext* context,
+                         const TpCall* call) {
+  const float* x = call->inputs[0]->payload;
+  if (x == NULL) return NULL;
+  if (x[0] == 14) ++late_failures;
   TpTensor* result = call->results[0];
-  TpError* error = CopyToDevice(state, context, x, result);
+  TpError* error = Obey(x[0]);
+  if (error == NULL) error = CopyToDevice(state, context, x, result);
   for (int64_t i = 0; error == NULL && i < tp_num_elements(result); ++i) {
     ((float*)result->payload)[i] = -x[i];
   }
   return error;
 }
 
+static bool IsFloat32(DLDataType dtype) {
+  return dtype.code == kDLFloat && dtype.bits == 32;
+}
+
+static TpError* Wait(void* state, const TpContext* context,
+                     const TpTensor* tensor) {
+  if (tensor != NULL) {
+    const float* x = tensor->payload;
+    return x != NULL && IsFloat32(tensor->dtype) ? Obey(x[0]) : NULL;
+  }
+  if (late_failures == 0) return NULL;
+  --late_failures;
+  return tp->error(TP_UNAVAILABLE, "unlucky after all");
+}
+
 static TpKernel FindKernel(void* state, const TpOp* op, DLDataType operands,
                            DLDataType result, void** kernel_state) {
-  const bool float32 = operands.code == kDLFloat && operands.bits == 32;
-  return float32 && strcmp(op->name, "negative") == 0 ? Negative : NULL;
+  return IsFloat32(operands) && strcmp(op->name, "negative") == 0 ? Negative
+                                                                  : NULL;
 }
 
 TpError* tp_plugin_entry(const TpRuntime* runtime, const TpPlugin** plugin) {
@@ -62,7 +86,8 @@ TpError* tp_plugin_entry(const TpRuntime* runtime, const TpPlugin** plugin) {
                                  .copy_to_device = CopyToDevice,
                                  .copy_from_device = CopyFromDevice,
                                  .deallocate = Deallocate,
-                                 .find_kernel = FindKernel};
+                                 .find_kernel = FindKernel,
+                                 .wait = Wait};
   static const TpPlugin kPlugin = {.struct_size = sizeof(TpPlugin),
                                    .abi_version = TP_ABI_VERSION,
                                    .kind = "wayward",

@@ -164,6 +164,34 @@ def test_a_rank_that_fails_within_a_collective_tells_the_others():
     succeed(script)
 
 
+def test_a_component_that_fails_or_stalls_leaves_the_ranks_in_step(build):
+    script = f"""
+        tp.load_plugin("{build}/tests/parallel/tensorplug_wayward.so")
+        hasty = "mpi(wayward, timeout=0.3)" if rank else "mpi(cpu)"
+        for spec, order, error, message in [
+            ("mpi(wayward)", 13, RuntimeError, "unlucky"),
+            (hasty, 3_600_000, TimeoutError, "timed out"),
+        ]:
+            # Unlike `own`, this does not wait for the other rank.
+            x = tp.asarray(np.float32(order if rank else 1), device=spec)
+            with pytest.raises(error, match=("" if rank else "rank 1: .*") + message):
+                tp.all_reduce(x)
+            works()
+    """
+    succeed(script)
+
+
+def test_ranks_must_agree_on_what_is_replicated_within_them():
+    script = """
+        inner = "parallel(cpu, cpu)"
+        part = tp.pack([1.0, 2.0], device=inner) if rank else tp.asarray(1.0, device=inner)
+        with pytest.raises(ValueError, match="the ranks disagree.*replicated on level 1"):
+            tp.pack([part], device=f"mpi({inner})")
+        works()
+    """
+    succeed(script)
+
+
 def test_a_late_rank_is_named_and_ctrl_c_ends_the_wait(tmp_path):
     script = f"""
         signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -9,6 +9,7 @@ import tensorplug as tp
 
 STALL = 20_000  # In milliseconds; see tests/parallel/wayward.c.
 FAIL = 13
+FAIL_LATE = 14
 
 
 @pytest.fixture(scope="module")
@@ -30,6 +31,14 @@ def test_a_failure_before_a_collective(wayward, options, size):
         tp.all_reduce(-pack(1, FAIL, device=device, size=size))
     assert str(failure.value) == f"negative on {device}: component 1 (wayward:0): unlucky"
     assert tp.all_reduce(-pack(1, 2, device=device, size=size))[0].item() == -3
+
+
+def test_synchronize_waits_for_the_components_after_one_that_failed(wayward):
+    device = tp.device("parallel(cpu, wayward, wayward)")
+    tp.negative(pack(1, FAIL_LATE, FAIL_LATE, device=device))
+    with pytest.raises(RuntimeError, match=r"component 1 .*: unlucky after all"):
+        device.synchronize()
+    device.synchronize()
 
 
 def test_a_failure_in_a_program_names_its_line(wayward):
@@ -63,6 +72,20 @@ def test_a_stalled_component_is_named(wayward, size, jitted):
         step(pack(1, 2, STALL, device=device, size=size))
     assert tp.all_reduce(step(pack(1, 2, 3, device=device))).item() == -6
     assert time.monotonic() - start < STALL / 2000
+
+
+@pytest.mark.filterwarnings("ignore:.*falls back")
+def test_an_update_that_is_given_up_loses_the_variable(wayward):
+    device = "parallel(cpu, wayward, timeout=0.5)"
+    v = tp.Variable(pack(10, 20, device=device))
+    step = tp.jit(lambda x: v.assign_add(-x))
+    with pytest.raises(RuntimeError, match=r"after 0.5 s waiting for component 1"):
+        step(pack(1, STALL, device=device))
+    with pytest.raises(RuntimeError, match="assign it again"):
+        v.read()
+    v.assign(pack(10, 20, device=device))
+    step(pack(1, 2, device=device))
+    assert tp.unshard(v.read()).tolist() == [9, 18]
 
 
 @pytest.mark.parametrize("timeout", ["0", "-1", "soon", "1s", "nan", "inf"])

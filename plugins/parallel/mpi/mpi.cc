@@ -110,6 +110,11 @@ class MpiNetwork : public Network {
     world_.Meet(patience, purpose, facts, body);
   }
 
+  void Excuse(Patience patience, const std::string& purpose, tp::Ints facts,
+              const tp::Error& error) override {
+    world_.Excuse(patience, purpose, facts, error);
+  }
+
   Tensor Reduce(const TpContext* context, const Tensor& x,
                 std::string_view name) override {
     const Tensor staged = Stage(context, x);

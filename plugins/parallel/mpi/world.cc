@@ -17,6 +17,12 @@ using std::chrono_literals::operator""ms;
 // In the first round a message is a purpose, a null and the facts, or else
 // empty, from a rank that is leaving. In the second it is empty from one that
 // is ready, or else a TpCode in one byte and the reason.
+std::string Greeting(const std::string& purpose, tp::Ints facts) {
+  return purpose + '\0' +
+         std::string(reinterpret_cast<const char*>(facts.data()),
+                     facts.size_bytes());
+}
+
 std::string Refusal(TpCode code, std::string_view reason) {
   return static_cast<char>(code) + std::string(reason);
 }
@@ -102,8 +108,7 @@ World::World() : generation_(ForkGeneration()) {
       this);
 }
 
-void World::Meet(Patience patience, const std::string& purpose, tp::Ints facts,
-                 const std::function<void(tp::Ints)>& body) {
+std::unique_lock<std::timed_mutex> World::TakeTurn(Patience& patience) {
   std::unique_lock lock(mutex_, std::defer_lock);
   while (!lock.try_lock_until(std::chrono::system_clock::now() +
                               Patience::kInterval)) {
@@ -116,12 +121,15 @@ void World::Meet(Patience patience, const std::string& purpose, tp::Ints facts,
     throw tp::Error(TP_FAILED_PRECONDITION,
                     "MPI was started for one thread, and this is another");
   }
+  return lock;
+}
 
+void World::Meet(Patience patience, const std::string& purpose, tp::Ints facts,
+                 const std::function<void(tp::Ints)>& body) {
+  const auto turn = TakeTurn(patience);
   const std::string head = purpose + '\0';
   const size_t bytes = facts.size_bytes();
-  const Messages messages = Round(
-      head + std::string(reinterpret_cast<const char*>(facts.data()), bytes),
-      &patience);
+  const Messages messages = Round(Greeting(purpose, facts), &patience);
   voted_ = false;
   try {
     std::vector<int64_t> all(facts.size() * size_);
@@ -149,6 +157,16 @@ void World::Meet(Patience patience, const std::string& purpose, tp::Ints facts,
     throw;
   }
   if (!voted_) Ready();
+}
+
+void World::Excuse(Patience patience, const std::string& purpose,
+                   tp::Ints facts, const tp::Error& error) {
+  const auto turn = TakeTurn(patience);
+  Send(Greeting(purpose, facts));
+  Send(Refusal(error.code(), error.what()));
+  for (int peer = 0; peer < size_; ++peer) {
+    if (peer != rank_) stale_[peer] += 2;
+  }
 }
 
 MPI_Comm World::Ready() {

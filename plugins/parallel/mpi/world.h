@@ -32,9 +32,11 @@ class World {
   int rank() const { return rank_; }
   int size() const { return size_; }
 
-  // See Network::Meet.
+  // See Network.
   void Meet(Patience patience, const std::string& purpose, tp::Ints facts,
             const std::function<void(tp::Ints)>& body);
+  void Excuse(Patience patience, const std::string& purpose, tp::Ints facts,
+              const tp::Error& error);
   // For the body of a meeting: waits until every rank is ready for one
   // collective operation on this communicator, or throws.
   MPI_Comm Ready();
@@ -48,6 +50,8 @@ class World {
 
   World();
 
+  // Makes it this thread's turn to call MPI, if it may.
+  std::unique_lock<std::timed_mutex> TakeTurn(Patience& patience);
   void Send(std::string message);
   // Takes in what has arrived; true once that is all, and all was sent.
   bool Poll(Messages& messages);
