@@ -1,5 +1,6 @@
 #include "core/movement/print.h"
 
+#include <absl/strings/numbers.h>
 #include <absl/strings/str_replace.h>
 
 #include <algorithm>
@@ -18,7 +19,6 @@ namespace {
 constexpr int64_t kMostElements = 1000;
 constexpr int64_t kEdgeItems = 3;
 constexpr int kDigits = 8;
-constexpr int kSmallFloatDigits = 4;
 constexpr size_t kLineWidth = 72;
 // Many axes would multiply even those ends past all use.
 constexpr size_t kMostCells = 10000;
@@ -139,15 +139,31 @@ class Grid {
   std::string text_;
 };
 
-// A float of 16 or 8 bits, which only the CPU device can decode.
-StatusOr<float> Widened(const Context& context, Device& cpu, DLDataType dtype,
+// One element as `to`. Only the CPU device knows the floats of 16 and 8 bits.
+Status Convert(const Context& context, Device& cpu, DLDataType from,
+               const void* in, DLDataType to, void* out) {
+  TP_ASSIGN_OR_RETURN(const TensorRef x, Upload(context, cpu, from, {}, in));
+  TP_ASSIGN_OR_RETURN(const TensorRef converted,
+                      Apply<"astype">(context, cpu, {x.get()}, {to}));
+  return Download(context, *converted, out);
+}
+
+// A short decimal that rounds to such a float. Short whole numbers stay exact.
+StatusOr<float> Decimal(const Context& context, Device& cpu, DLDataType dtype,
                         const char* address) {
-  TP_ASSIGN_OR_RETURN(const TensorRef small,
-                      Upload(context, cpu, dtype, {}, address));
-  TP_ASSIGN_OR_RETURN(const TensorRef wide,
-                      Apply<"astype">(context, cpu, {small.get()}, {kFloat32}));
   float value = 0;
-  TP_RETURN_IF_ERROR(Download(context, *wide, &value));
+  TP_RETURN_IF_ERROR(Convert(context, cpu, dtype, address, kFloat32, &value));
+  if (value == std::trunc(value) && std::abs(value) < 1e5) return value;
+  // Fewer would identify a float8 too, but would show 1.125 as 1.1.
+  for (int digits = dtype.bits == 8 ? 4 : 3; digits <= 5; ++digits) {
+    float decimal = 0;
+    if (!absl::SimpleAtof(fmt::format("{:.{}g}", value, digits), &decimal)) {
+      break;
+    }
+    uint16_t bits = 0;
+    TP_RETURN_IF_ERROR(Convert(context, cpu, kFloat32, &decimal, dtype, &bits));
+    if (std::memcmp(&bits, address, ItemSize(dtype)) == 0) return decimal;
+  }
   return value;
 }
 
@@ -161,9 +177,9 @@ StatusOr<std::string> Values(const Context& context, Tensor& tensor) {
   const auto cell = [&](const char* address) {
     if (CategoryOf(dtype) < kFloats || dtype.bits > 16)
       return ElementText(dtype, address);
-    const StatusOr<float> value = Widened(context, *cpu, dtype, address);
+    const StatusOr<float> value = Decimal(context, *cpu, dtype, address);
     status.Update(value.status());
-    return FloatText(value.value_or(0), kSmallFloatDigits);
+    return FloatText(value.value_or(0), kDigits);
   };
   std::string text = Grid(*host, cell).Text(origin);
   TP_RETURN_IF_ERROR(status);
