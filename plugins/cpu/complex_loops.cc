@@ -4,6 +4,7 @@
 #include "plugins/cpu/complex_loops.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <complex>
 #include <cstdint>
@@ -68,15 +69,18 @@ Double Power(Double base, Double exponent) {
   constexpr double kMostFactors = 100;
   const double n = exponent.real();
   if (exponent == 0.0) return 1;
+  if (exponent == 1.0) return base;
   if (base == 0.0 && n > 0) return 0;
   if (exponent != std::trunc(n) || std::abs(n) > kMostFactors ||
       !IsFinite(base)) {
     return std::pow(base, exponent);
   }
-  Double power = 1;
-  for (int bits = static_cast<int>(std::abs(n)); bits != 0; bits >>= 1) {
-    if ((bits & 1) != 0) power *= base;
-    base *= base;
+  // It starts from the base, since 1 times an infinity has a NaN part.
+  Double power = base;
+  const auto bits = static_cast<unsigned>(std::abs(n));
+  for (unsigned bit = std::bit_floor(bits) / 2; bit != 0; bit /= 2) {
+    power *= power;
+    if ((bits & bit) != 0) power *= base;
   }
   return n < 0 ? 1.0 / power : power;
 }

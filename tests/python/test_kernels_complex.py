@@ -68,6 +68,12 @@ def test_whole_powers_are_exact(dtype):
     assert call(CPU, "pow", base, exponent).tolist() == [-1, -4, 1, 0, -0.25]
 
 
+def test_whole_powers_overflow_as_products_do(dtype):
+    base = np.array([np.finfo(dtype).max, np.inf], dtype)
+    assert call(CPU, "pow", base, np.ones(2, dtype)).tolist() == base.tolist()
+    assert call(CPU, "pow", base[:1], np.full(1, 2, dtype)).tolist() == [np.inf]
+
+
 def test_abs_and_sign_do_not_overflow(dtype):
     big = np.finfo(dtype).max
     x = np.array([3 + 4j, 0, complex(big / 2, big / 2), complex(big, -big)], dtype)
