@@ -262,6 +262,11 @@ def test_options_are_read_as_people_type_them():
     assert tp.isdtype(tp.float16, " Real  floating")
 
 
+@pytest.mark.parametrize("stop", [np.complex64(2j), np.array(2j), tp.asarray(2j)])
+def test_linspace_keeps_the_imaginary_part_of_any_scalar(stop):
+    assert tp.linspace(0, stop, 3).tolist() == [0, 1j, 2j]
+
+
 def test_huge_counts_and_offsets_end_at_once():
     assert tp.eye(1, k=-(2**70)).tolist() == [[0]]
     assert tp.diff(tp.ones(3), n=2**62).shape == (0,)

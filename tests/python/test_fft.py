@@ -117,6 +117,7 @@ def test_norm_as_people_type_it():
     x = tp.ones(3)
     assert tp.fft.fft(x, norm=" Forward")[0].item() == 1
     assert tp.fft.hfft(x, norm="FORWARD ")[0].item() == 1
+    assert tp.fft.fft(x, norm=None)[0].item() == tp.fft.rfftn(x, norm=None)[0].item() == 3
     assert tp.fft.hfft(x, norm=None)[0].item() == 4
 
 

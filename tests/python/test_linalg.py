@@ -165,6 +165,22 @@ def test_pinv_and_rank(make, dtype, device):
     check(linalg.pinv(x * 0), np.zeros((4, 3)), dtype)
 
 
+@pytest.mark.parametrize("dtype", [tp.float16, tp.bfloat16])
+def test_large_halves_keep_their_rank(rng, dtype):
+    diagonal = tp.eye(128, dtype=dtype) * tp.asarray([1, 0.125] * 64, dtype=dtype)
+    assert linalg.matrix_rank(diagonal).item() == 128
+    assert linalg.diagonal(linalg.pinv(diagonal)).tolist() == [1, 8] * 64
+    product = rng.normal(size=(128, 5)) @ rng.normal(size=(5, 128))
+    assert linalg.matrix_rank(tp.asarray(product, dtype=dtype)).item() == 5
+
+
+def test_host_operands_follow_the_tensor(device):
+    x = tp.asarray([1.0, 2.0], device=device)
+    assert host(linalg.outer(x, [1, 3])).tolist() == [[1, 3], [2, 6]]
+    assert host(linalg.outer(np.array([1, 3]), x)).tolist() == [[1, 2], [3, 6]]
+    assert host(linalg.matrix_rank(x[None], rtol=np.float32(0.1))) == 1
+
+
 @every_dtype
 def test_norms(make, dtype):
     x, a = make((2, 3, 4), dtype)

@@ -24,7 +24,7 @@ def length_of(x: Tensor, axis: int, /) -> int | Tensor:
     return _op("sum")(_op("ones_like")(_op("arange_like")(x, axis)))
 
 
-def _together(arrays: Sequence[Operand]) -> list[Tensor]:
+def together(arrays: Sequence[Operand]) -> list[Tensor]:
     """Converts what is no tensor yet, onto the device of the first that is."""
     device = next((x.device for x in arrays if isinstance(x, Tensor)), None)
     return [x if isinstance(x, Tensor) else asarray(x, device=device) for x in arrays]
@@ -45,7 +45,7 @@ def broadcast_shapes(*shapes: tuple[int | None, ...]) -> tuple[int | None, ...]:
 
 def broadcast_arrays(*arrays: Operand) -> tuple[Tensor, ...]:
     """Returns the arrays, each broadcast to the shape that they all broadcast to."""
-    tensors = _together(arrays)
+    tensors = together(arrays)
     shape = broadcast_shapes(*(x.shape for x in tensors))
     if None not in shape:
         return tuple(x if x.shape == shape else _op("broadcast_to")(x, shape) for x in tensors)
@@ -69,7 +69,7 @@ def meshgrid(*arrays: Operand, indexing: str = "xy") -> tuple[Tensor, ...]:
         axes[:2] = reversed(axes[:2])
     lines = [
         _op("reshape")(x, [-1 if other == axis else 1 for other in range(len(axes))])
-        for x, axis in zip(_together(arrays), axes, strict=True)
+        for x, axis in zip(together(arrays), axes, strict=True)
     ]
     return tuple(map(_op("copy"), broadcast_arrays(*lines)))
 
@@ -82,7 +82,7 @@ def unstack(x: Operand, /, *, axis: SupportsIndex = 0) -> tuple[Tensor, ...]:
 def concat(arrays: Sequence[Operand], /, *, axis: SupportsIndex | None = 0) -> Tensor:
     """Joins the arrays along an axis that they have, or flattened if `axis` is None."""
     if axis is None and isinstance(arrays, (list, tuple)):
-        return _op("concat")([_op("reshape")(x, -1) for x in _together(arrays)])
+        return _op("concat")([_op("reshape")(x, -1) for x in together(arrays)])
     return _op("concat")(arrays, axis=axis)
 
 
@@ -94,7 +94,7 @@ def repeat(x: Operand, repeats: Operand, /, *, axis: SupportsIndex | None = None
     """
     if isinstance(repeats, int):
         return _op("repeat")(x, repeats, axis=axis)
-    x, counts = _together([x, repeats])
+    x, counts = together([x, repeats])
     if axis is None:
         x, axis = _op("reshape")(x, -1), 0
     if not isdtype(counts.dtype, "integral") and counts.size != 0:
@@ -125,6 +125,11 @@ def eye(
     return _op("eye")(n_rows, n_cols, k=k, dtype=dtype, device=device)
 
 
+def _is_complex(number: object) -> bool:
+    """Of a Python number, or of a scalar of any library."""
+    return isinstance(number, complex) or "complex" in str(getattr(number, "dtype", ""))
+
+
 def linspace(
     start: complex,
     stop: complex,
@@ -137,7 +142,7 @@ def linspace(
 ) -> Tensor:
     """Returns `num` evenly spaced values from `start` to `stop`, which may be complex."""
     if dtype is None:
-        is_complex = isinstance(start, complex) or isinstance(stop, complex)
+        is_complex = _is_complex(start) or _is_complex(stop)
     else:
         is_complex = isdtype(dtype, "complex floating")
     if not is_complex:

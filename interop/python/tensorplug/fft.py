@@ -31,7 +31,14 @@ __all__ = [
     "rfftn",
 ]
 
-_fft, _ifft, _rfft, _irfft = (_op(f"fft.{name}") for name in ("fft", "ifft", "rfft", "irfft"))
+
+def _transform(name: str) -> Callable[..., Tensor]:
+    """The op, except that NumPy's norm=None means the default."""
+    op = _op(f"fft.{name}")
+    return lambda x, norm, **keywords: op(x, norm="backward" if norm is None else norm, **keywords)
+
+
+_fft, _ifft, _rfft, _irfft = map(_transform, ("fft", "ifft", "rfft", "irfft"))
 
 
 def fft(x: Tensor, /, *, n: int | None = None, axis: int = -1, norm: str = "backward") -> Tensor:

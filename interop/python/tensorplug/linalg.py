@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from tensorplug import matmul, matrix_transpose, vecdot
+from tensorplug._assembly import together
 from tensorplug._conversion import asarray, astype, result_type
 from tensorplug._core import DType, LinAlgError, Tensor, dtypes
 from tensorplug._core import op as _op
@@ -183,14 +184,22 @@ def _significant(s: Tensor, x: Tensor, rtol: float | Tensor | None) -> Tensor:
     if rtol is None:
         if None in x.shape[-2:]:
             raise ValueError(f"give rtol, since the components differ in shape: {x.shape}")
-        rtol = max(x.shape[-2:]) * float(finfo(x.dtype).eps)
+        rtol = max(x.shape[-2:]) * finfo(s.dtype).eps
+        if _is_half(x.dtype):
+            # Rounding x moved s by no more than this. max(M, N) * eps would soon reach 1.
+            rtol = max(rtol, math.sqrt(min(x.shape[-2:])) * finfo(x.dtype).eps / 2)
     if isinstance(rtol, int | float):
         return s > s[..., :1] * rtol
-    return s > s[..., :1] * asarray(rtol)[..., None]
+    s, tolerances = together([s, rtol])
+    return s > s[..., :1] * tolerances[..., None]
 
 
 def matrix_rank(x: Tensor, /, *, rtol: float | Tensor | None = None) -> Tensor:
-    """How many singular values exceed rtol times the greatest. rtol defaults to max(M, N) * eps."""
+    """How many singular values exceed rtol times the greatest.
+
+    rtol defaults to max(M, N) * eps. Halves take float32's eps there, or if it is
+    greater, sqrt(min(M, N)) * eps / 2 with their own.
+    """
     x = _inexact(x)
     return _op("sum")(_significant(svdvals(_wide(x)), x, rtol), axis=-1)
 
@@ -245,7 +254,7 @@ def tensordot(x1: Tensor, x2: Tensor, /, *, axes: int | tuple[_Axes, _Axes] = 2)
 
 def outer(x1: Tensor, x2: Tensor, /) -> Tensor:
     """The matrix of the products x1[i] * x2[j] of two vectors."""
-    x1, x2 = asarray(x1), asarray(x2)
+    x1, x2 = together([x1, x2])
     if x1.ndim != 1 or x2.ndim != 1:
         raise ValueError(f"linalg.outer: needs two vectors, not shapes {x1.shape} and {x2.shape}")
     return x1[:, None] * x2
@@ -253,7 +262,7 @@ def outer(x1: Tensor, x2: Tensor, /) -> Tensor:
 
 def cross(x1: Tensor, x2: Tensor, /, *, axis: int = -1) -> Tensor:
     """The cross products of vectors of 3 elements, with the other axes broadcast."""
-    x1, x2 = asarray(x1), asarray(x2)
+    x1, x2 = together([x1, x2])
     a, b = (_op("moveaxis")(_wide(x), axis, -1) for x in (x1, x2))
     if a.shape[-1] != 3 or b.shape[-1] != 3:
         raise ValueError(
