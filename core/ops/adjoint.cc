@@ -46,7 +46,8 @@ constexpr Row ShapedLike(const char* signature, const char* doc, Rule shape,
             return s.Fresh((s.*Forward)(s.input(0), s.input(1)));
           },
           .derivative = {[](const Backward& b) {
-                           return (b.*Adjoint)(b.cotangent(), b.own());
+                           const Scope& s = b;
+                           return (s.*Adjoint)(b.cotangent(), b.own());
                          },
                          kReadsNothing, 0b10},
           .samples = samples,

@@ -32,7 +32,7 @@ std::string AttrText(const TpAttr& attr) {
     case TP_DTYPE:
       return DtypeName(attr.dtype);
     default:
-      return "'" + Escaped(attr.string) + "'";
+      return fmt::format("'{}'", Escaped(attr.string));
   }
 }
 
@@ -88,7 +88,8 @@ class Wording {
     const std::vector<const TpParam*>& params = node.op->signature.attrs;
     for (size_t i = 0; i < params.size(); ++i) {
       if (node.attrs[i].kind == TP_NONE) continue;
-      args.push_back(params[i]->name + ("=" + AttrText(node.attrs[i])));
+      args.push_back(
+          fmt::format("{}={}", params[i]->name, AttrText(node.attrs[i])));
     }
     if (node.op == &OpOf(Action::kShard) ||
         node.op == &OpOf(Action::kUnshard)) {
