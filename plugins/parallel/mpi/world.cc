@@ -12,7 +12,7 @@
 namespace tensorplug::parallel {
 namespace {
 
-using std::chrono_literals::operator""ms;
+using std::chrono::milliseconds;
 
 // In the first round a message is a purpose, a null and the facts, or else
 // empty, from a rank that is leaving. In the second it is empty from one that
@@ -29,10 +29,11 @@ std::string Refusal(TpCode code, std::string_view reason) {
 
 // Yields at first, and then sleeps for a small part of the time waited so far.
 void Pause(Clock::duration waited) {
-  if (waited < 5ms) {
+  if (waited < milliseconds(5)) {
     std::this_thread::yield();
   } else {
-    std::this_thread::sleep_for(std::min<Clock::duration>(waited / 32, 2ms));
+    std::this_thread::sleep_for(
+        std::min<Clock::duration>(waited / 32, milliseconds(2)));
   }
 }
 
