@@ -132,12 +132,14 @@ typedef struct TpHooks {
   // kernel, but only the dtypes and shapes of its tensors may be read. Must not
   // block.
   // Default, with `compile`: programs run op by op.
+  // Rule 10.1.
   TpError* (*supports)(void* state, const TpCall* call);
 
   // Compiles a program of ops that `supports` took, or declines. `program` and
   // its constants stay valid until the executable is released, and the
   // executable may run on several threads at once if the device's hooks may.
   // An op that has no kernel runs as a program of its own, which is cached.
+  // Rules 10.1 and 10.2.
   TpError* (*compile)(void* state, const TpContext* context,
                       const TpProgram* program, TpExecutable* result);
 
@@ -145,6 +147,7 @@ typedef struct TpHooks {
   // and slot `i` are on the `i`th of them, all with one shape, and `state` is
   // the first one's. Only asked of thread-safe devices.
   // Default: the composite device does it with copies.
+  // Rule 9.5.
   TpError* (*collective)(void* state, const TpContext* context,
                          const TpCall* call);
 

@@ -64,11 +64,14 @@ typedef struct TpExecutable {
   //
   // `donated` is 0: TpProgram.replaces says instead what may be overwritten. A
   // run that fails after it did overwrite something returns TP_DATA_LOSS.
+  // Rules 10.2, 10.3, 10.4 and 10.5.
   TpError* (*run)(void* state, const TpContext* context, const TpCall* call);
   void* state;
   // Optional. Writes the device's own form of the program, for people.
+  // Rule 10.6.
   TpError* (*text)(void* state, const TpContext* context, TpSink sink);
   // Optional. Called last, and before the device closes.
+  // Rule 3.2.
   void (*release)(void* state);
 } TpExecutable;
 

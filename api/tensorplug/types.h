@@ -232,7 +232,7 @@ typedef enum TpKind {
   TP_STRING = 6,
   TP_NUMBER = 7,  // Of parameters only: a TP_INT or a TP_FLOAT.
   // Inputs.
-  TP_OPERAND = 16,   // Kernels see all the operands of a call in one dtype.
+  TP_OPERAND = 16,   // Kernels see, in one dtype, all whose values are read.
   TP_OPERANDS = 17,  // One or more: all of the call's inputs.
   TP_MASK = 18,      // Kernels see bool.
   TP_INDICES = 19,   // Kernels see int64.
