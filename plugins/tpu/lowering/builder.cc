@@ -44,7 +44,7 @@ std::string List(Ints values) {
 }
 
 Value Builder::Fresh(Type type) {
-  return {std::move(type), this, std::to_string(count_++).insert(0, 1, '%')};
+  return {std::move(type), this, fmt::format("%{}", count_++)};
 }
 
 Value Builder::Argument(Type type) {
