@@ -124,7 +124,7 @@ Expr ProdBackward(const Backward& b) {
 Expr ExtremeBackward(const Backward& b) {
   const Expr x = b.own();
   const Expr g = WideCotangent(b);
-  const Expr chosen = (x == Kept(b, b.result())) | (x != x);
+  const Expr chosen = (x == Kept(b, b.result())) | b.Run<"isnan">({x});
   return b.Where(chosen,
                  g / b.Run<"sum">({chosen}, {b.attr(0), g.dtype(), true}), 0);
 }

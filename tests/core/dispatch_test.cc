@@ -309,18 +309,21 @@ TEST(Table, EverySampleRunsOnTheCpu) {
         if (sample->shapes[k].kind != TP_NONE) {
           owners[k] = tp::Op("ones")({}, {sample->shapes[k], dtype});
         }
+        // A matrix of ones is singular.
+        if (k == 0 && std::string_view(op->name).starts_with("linalg.") &&
+            owners[k]->rank >= 2) {
+          const tp::Ints plane = owners[k].shape().last(2);
+          owners[k] =
+              owners[k] * tp::Op("eye")({}, {plane[0], plane[1], 0, dtype});
+        }
         inputs.push_back(owners[k].get());
       }
-      tp::Tensor result;
-      const TpCall call = {sizeof call,
-                           op,
-                           nullptr,
-                           inputs.data(),
-                           inputs.size(),
-                           sample->attrs,
-                           sample->num_attrs,
-                           result.out(),
-                           1};
+      std::vector<tp::Tensor> results(op->num_results);
+      const TpCall call = {sizeof call,       op,
+                           nullptr,           inputs.data(),
+                           inputs.size(),     sample->attrs,
+                           sample->num_attrs, tp::Out(results),
+                           results.size()};
       EXPECT_EQ(ErrorOf([&] { tp::Check(tp::api->run(nullptr, &call)); }),
                 "no error");
     }

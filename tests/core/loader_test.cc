@@ -51,8 +51,8 @@ TEST(Loader, TakesHookTablesThatAreShorterOrLonger) {
 }
 
 TEST(Loader, TakesPluginTablesThatAreShorterOrLonger) {
-  for (const int slots : {-1, 1}) {
-    // Without `open`, the last slot, the hooks get no state.
+  for (const int slots : {-2, -1, 1}) {
+    // Without `open`, the last slot but one, the hooks get no state.
     FakePlugin& fake = FakePlugin::New();
     fake.hooks.copy_to_device = [](void*, const TpContext*, const void* host,
                                    TpTensor* result) -> TpError* {
@@ -64,7 +64,7 @@ TEST(Loader, TakesPluginTablesThatAreShorterOrLonger) {
     fake.hooks.close = nullptr;
     const tp::Device device(
         tp::LoadPlugin(fake.Write(Resized(fake.table, slots))));
-    EXPECT_EQ(device->state == nullptr, slots < 0);
+    EXPECT_EQ(device->state == nullptr, slots == -2);
     ExpectWorking(device);
   }
 }

@@ -265,7 +265,7 @@ def test_graphviz_keeps_a_files_name_as_text():
         (lambda f: f.ir(tp.ones(1), stage="final"), "stage must be one of traced, optimized"),
         (lambda f: f.ir(tp.ones(1), format="svg"), "format must be one of text, graphviz"),
         (lambda f: f.ir(tp.ones(1), stage="device", format="graphviz"), "only as text"),
-        (lambda f: f.ir(tp.TensorSpec([None], tp.int8)), "dimension"),
+        (lambda f: f.ir(tp.TensorSpec([None], tp.int8)), "must be known in full"),
         (lambda f: f.ir(tp.TensorSpec([1] * 65, tp.int8)), "64"),
         (lambda f: f(tp.TensorSpec(1, tp.int8)), "a TensorSpec has no values"),
         (lambda _: tp.TensorSpec((2, -1), tp.int8), r"a dimension of \(2, -1\) is out of range"),
