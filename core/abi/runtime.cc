@@ -36,6 +36,12 @@ auto OrNull(Body body) noexcept -> decltype(body()) {
 
 constexpr Context::Recorded kRecorded;
 
+// Null if the call is not being traced.
+Trace* TraceOf(const TpContext* given) {
+  if (Context::FirstRecording(given) == nullptr) return nullptr;
+  return Recorders(Context(given, kRecorded)).trace();
+}
+
 Status CheckCopyMode(TpCopy copy) {
   if (static_cast<unsigned>(copy) <= TP_COPY_NEVER) return OkStatus();
   return Invalid("{} is not a TpCopy", static_cast<int>(copy));
@@ -129,8 +135,7 @@ Status FromHost(const TpContext* given, TpDevice* device, DLDataType dtype,
     if (!Contains(dims, 0)) TP_REQUIRE(data);
     TP_ASSIGN_OR_RETURN(TensorRef tensor,
                         Upload(Context(given), *home, dtype, dims, data));
-    const Context recorded(given, kRecorded);
-    if (Trace* trace = Recorders(recorded).trace()) trace->AddOwn(*tensor);
+    if (Trace* trace = TraceOf(given)) trace->AddOwn(*tensor);
     return tensor;
   };
   return Deliver("from_host", home, upload(), result);
@@ -316,8 +321,7 @@ Status FromDlpack(const TpContext* given, DLManagedTensorVersioned* managed,
     const Context context(given);
     TP_ASSIGN_OR_RETURN(TensorRef tensor, Import(context, std::move(owner),
                                                  Device::From(device), copy));
-    const Context recorded(given, kRecorded);
-    Trace* trace = Recorders(recorded).trace();
+    Trace* trace = TraceOf(given);
     if (trace == nullptr || copy == TP_COPY_NEVER) return tensor;
     // Its owner may refill the array before the program has run.
     if (tensor->is_foreign()) {
