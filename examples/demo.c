@@ -38,7 +38,7 @@ static TpTensor* Apply(const char* op, TpTensor* a, TpTensor* b,
                        const TpAttr* attr) {
   TpTensor* result;
   const TpCall call = {.struct_size = sizeof call,
-                       .op = tp->find_op(op),
+                       .op = tp->op_find(op),
                        .inputs = (const TpTensor*[]){a, b},
                        .num_inputs = b != NULL ? 2 : 1,
                        .attrs = attr,
@@ -63,7 +63,7 @@ int main(void) {
   for (int i = 0; i < kInputs * kHidden; ++i) weights[i] = cosf((float)i);
 
   TpDevice* device;
-  Check(tp->open("parallel(cpu, cpu)", &device));
+  Check(tp->device_open("parallel(cpu, cpu)", &device));
   DLManagedTensorVersioned loans[2];
   TpTensor* x = Borrow(&loans[0], batch, (int64_t[]){kRows, kInputs}, NULL);
   TpTensor* w =
@@ -102,6 +102,6 @@ int main(void) {
   tp->release(parts[1]);
   tp->release(y);
   tp->release(x);
-  tp->close(device);
+  tp->device_release(device);
   return wrong != 0;
 }

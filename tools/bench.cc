@@ -178,7 +178,7 @@ double TimeOp(const Case& test, const tp::Device& device) {
 // On all devices, since the components of one fall back for themselves.
 int64_t CountFallbacks() {
   int64_t total = 0;
-  tp::Check(tp::api->list_fallbacks(
+  tp::Check(tp::api->fallback_list(
       [](void* state, const char*, const char*, int64_t count) {
         *static_cast<int64_t*>(state) += count;
       },
@@ -227,7 +227,7 @@ std::string SpecFor(const std::string& target) {
       target.ends_with(".so") || target.find('/') < target.find('(');
   if (!is_file) return target;
   std::string spec = tp::LoadPlugin(target);
-  tp::Check(tp::api->list_plugins(
+  tp::Check(tp::api->plugin_list(
       [](void* state, const TpPluginInfo* info) {
         std::string& spec = *static_cast<std::string*>(state);
         if (spec != info->kind || info->min_components == 0) return;
@@ -250,7 +250,7 @@ int Bench(Arguments arguments) {
   }
   if (cases.empty()) cases = StandardCases();
   // The table marks the fallbacks that these warnings are about.
-  tp::api->set_warning_sink({[](void*, const char*) {}, nullptr});
+  tp::api->warning_redirect({[](void*, const char*) {}, nullptr});
 
   size_t width = 0;
   for (const Case& test : cases) width = std::max(width, Label(test).size());

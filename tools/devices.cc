@@ -35,7 +35,7 @@ struct Listing {
 int Devices(Arguments arguments) {
   if (!arguments.empty()) throw UsageError("it takes no arguments");
   Listing listing;
-  tp::Check(tp::api->list_plugins(
+  tp::Check(tp::api->plugin_list(
       [](void* state, const TpPluginInfo* info) {
         static_cast<Listing*>(state)->Add(*info);
       },

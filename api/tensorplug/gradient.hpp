@@ -30,7 +30,7 @@ class Tape {
   // `tangent` is for TP_TAPE_FORWARD.
   void Watch(const Tensor& tensor, const Tensor& tangent = {},
              const TpContext* context = current_context) {
-    Check(api->watch(context, get(), tensor.get(), tangent.get()));
+    Check(api->tape_watch(context, get(), tensor.get(), tangent.get()));
   }
 
   // Calls `body`, with the tape in current_context, and returns its result.
@@ -63,7 +63,7 @@ class Tape {
         .variables = variables.data(),
         .num_variables = variables.size(),
         .results = Out(results)};
-    Check(api->gradient(context, get(), &request));
+    Check(api->tape_gradient(context, get(), &request));
     return results;
   }
 
@@ -71,7 +71,7 @@ class Tape {
   Tensor Tangent(const Tensor& tensor,
                  const TpContext* context = current_context) {
     Tensor result;
-    Check(api->tangent(context, get(), tensor.get(), result.out()));
+    Check(api->tape_tangent(context, get(), tensor.get(), result.out()));
     return result;
   }
 

@@ -20,6 +20,8 @@
 
 #include "tensorplug/runtime.h"
 
+// A template, so that it gives way to another library's.
+template <typename = void>
 constexpr bool operator==(DLDataType a, DLDataType b) {
   return a.code == b.code && a.bits == b.bits && a.lanes == b.lanes;
 }
@@ -128,7 +130,7 @@ class Device {
  public:
   Device() = default;
   explicit Device(const std::string& spec) {
-    Check(api->open(spec.c_str(), &device_));
+    Check(api->device_open(spec.c_str(), &device_));
   }
   explicit Device(TpDevice* borrowed) : device_(borrowed) {
     if (device_ != nullptr) api->device_retain(device_);
@@ -141,7 +143,7 @@ class Device {
     return *this;
   }
   ~Device() {
-    if (device_ != nullptr) api->close(device_);
+    if (device_ != nullptr) api->device_release(device_);
   }
 
   TpDevice* get() const { return device_; }
@@ -253,7 +255,7 @@ inline TpTensor** Out(std::span<Tensor> empty) {
 // An op. Keep one to avoid looking its name up again.
 class Op {
  public:
-  explicit Op(const std::string& name) : op_(api->find_op(name.c_str())) {
+  explicit Op(const std::string& name) : op_(api->op_find(name.c_str())) {
     if (op_ == nullptr) throw Error(TP_NOT_FOUND, "no op is named " + name);
   }
 

@@ -110,8 +110,8 @@ class Jit {
     }
     const std::shared_ptr<Program> program = ProgramFor(args, context);
     Tensors results(program->num_results);
-    Check(api->call(context, program->function, Lend(args), Out(results),
-                    results.size()));
+    Check(api->function_call(context, program->function, Lend(args),
+                             Out(results), results.size()));
     return results;
   }
 
@@ -163,7 +163,7 @@ class Jit {
     {
       const std::lock_guard lock(mutex_);
       for (auto it = programs_.begin(); it != programs_.end(); ++it) {
-        if (!api->accepts((*it)->function, Lend(args))) continue;
+        if (!api->function_accepts((*it)->function, Lend(args))) continue;
         programs_.splice(programs_.begin(), programs_, it);
         return *it;
       }

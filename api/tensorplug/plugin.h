@@ -157,7 +157,7 @@ typedef struct TpHooks {
   TpError* (*memory)(void* state, TpMemory* memory);
 
   // Finishes queued work and frees `state`. Called last, once the device was
-  // closed and its payloads were deallocated; never at process exit.
+  // released and its payloads were deallocated; never at process exit.
   // Default: nothing.
   // Rule 1.5.
   void (*close)(void* state);
@@ -175,6 +175,9 @@ typedef struct TpPlugin {
 
   // What a spec may hold; the runtime refuses anything else.
   const char* const* options;  // Lower-case names, then null. May be null.
+  // Set if options can name devices that count_devices does not know of. For a
+  // spec with options that hook is then skipped, and `open` checks the ordinal.
+  bool options_add_devices;
   size_t min_components;
   size_t max_components;
 
@@ -188,10 +191,6 @@ typedef struct TpPlugin {
   // Default: a device with null state.
   // Rule 1.5.
   TpError* (*open)(TpDevice* device);
-
-  // Set if options can name devices that count_devices does not know of. For a
-  // spec with options that hook is then skipped, and `open` checks the ordinal.
-  bool options_add_devices;
 } TpPlugin;
 
 // The plugin's only symbol, called once. Keeps `runtime`, and stores a pointer

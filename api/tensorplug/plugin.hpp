@@ -39,16 +39,16 @@ TpError* Guard(Body&& body) noexcept {
       body();
       return nullptr;
     } else {
-      return body() ? nullptr : api->error(TP_DECLINED, "declined");
+      return body() ? nullptr : api->error_new(TP_DECLINED, "declined");
     }
   } catch (const Error& error) {
-    return api->error(error.code(), "%s", error.what());
+    return api->error_new(error.code(), "%s", error.what());
   } catch (const std::bad_alloc&) {
-    return api->error(TP_RESOURCE_EXHAUSTED, "out of host memory");
+    return api->error_new(TP_RESOURCE_EXHAUSTED, "out of host memory");
   } catch (const std::exception& error) {
-    return api->error(TP_INTERNAL, "%s", error.what());
+    return api->error_new(TP_INTERNAL, "%s", error.what());
   } catch (...) {
-    return api->error(TP_INTERNAL, "an exception of unknown type");
+    return api->error_new(TP_INTERNAL, "an exception of unknown type");
   }
 }
 
@@ -134,10 +134,12 @@ constexpr TpHooks HooksOf() {
 }
 
 // The body of tp_plugin_entry. Completes `description` with its size, its
-// version, and the hooks of class D.
+// version, and the hooks of class D. It is hidden, or else two plugins whose
+// classes have one name would share a table.
 template <typename D>
-TpError* Entry(const TpRuntime* runtime, const TpPlugin** plugin,
-               const TpPlugin& description) {
+[[gnu::visibility("hidden")]] TpError* Entry(const TpRuntime* runtime,
+                                             const TpPlugin** plugin,
+                                             const TpPlugin& description) {
   static constexpr TpHooks kHooks = HooksOf<D>();
   static TpPlugin table;
   api = runtime;

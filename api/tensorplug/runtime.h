@@ -2,7 +2,7 @@
 //
 //   const TpRuntime* tp = tp_runtime(TP_ABI_VERSION);
 //   TpDevice* cpu;
-//   TpError* error = tp->open("cpu", &cpu);
+//   TpError* error = tp->device_open("cpu", &cpu);
 //
 // Every function may be called from any thread. None aborts the process, and
 // the runtime tears nothing down at exit. types.h has the rules for errors and
@@ -19,13 +19,13 @@ extern "C" {
 #endif
 
 // Whether a result may share memory with its source.
-typedef enum TpCopy {
+typedef enum TpCopy TP_INT32 {
   TP_COPY_IF_NEEDED = 0,
   TP_COPY_ALWAYS = 1,
   TP_COPY_NEVER = 2,  // An error if it cannot share.
 } TpCopy;
 
-typedef enum TpPrint {
+typedef enum TpPrint TP_INT32 {
   TP_PRINT_ALL = 0,      // The summary, then shape, dtype and device.
   TP_PRINT_SUMMARY = 1,  // What the summarize hook says.
   TP_PRINT_VALUES = 2,   // The values, copied to the host; skips the hook.
@@ -96,20 +96,20 @@ typedef struct TpLocator {
   void* state;
 } TpLocator;
 
-typedef enum TpStage {
+typedef enum TpStage TP_INT32 {
   TP_STAGE_TRACED = 0,
   TP_STAGE_OPTIMIZED = 1,    // Without identities and unused ops.
   TP_STAGE_PARTITIONED = 2,  // Cut into pieces, with the reasons.
   TP_STAGE_DEVICE = 3,       // What each device made of its pieces.
 } TpStage;
 
-typedef enum TpFormat {
+typedef enum TpFormat TP_INT32 {
   TP_FORMAT_TEXT = 0,
   TP_FORMAT_GRAPHVIZ = 1,  // Not for TP_STAGE_DEVICE.
 } TpFormat;
 
 enum {
-  // `gradient` may be called more than once, so saved values are kept.
+  // tape_gradient may be called more than once, so saved values are kept.
   TP_TAPE_PERSISTENT = 1 << 0,
   // It watches every variable that is read under it.
   TP_TAPE_WATCH_VARIABLES = 1 << 1,
@@ -154,43 +154,45 @@ typedef struct TpOpRow {
                          TpTensor** result);
 } TpOpRow;
 
+// A function that works on tensors has a plain name. Any other starts with what
+// it works on. `release` drops one of many references, and `free` the only one.
 typedef struct TpRuntime {
   // These three keep their place in every major version.
   size_t struct_size;
   uint32_t abi_version;
   // Makes an error as printf would. Never returns null.
-  TpError* (*error)(TpCode code, const char* format, ...)
+  TpError* (*error_new)(TpCode code, const char* format, ...)
       __attribute__((format(printf, 2, 3)));
 
   void (*error_free)(TpError* error);
   // Where warnings go, one to a call and on any thread, instead of stderr.
-  void (*set_warning_sink)(TpSink sink);
+  void (*warning_redirect)(TpSink sink);
 
   // ----- Plugins. Kind `k` is the file tensorplug_k.so, loaded at its first
   // use from the folders in TENSORPLUG_PATH, the library's own folder,
-  // or those given to add_plugin_dir, in that order.
+  // or those given to plugin_add_dir, in that order.
 
   // Loads a file, once however it is named. `kind` may be null.
-  TpError* (*load_plugin)(const char* path, const char** kind);
-  TpError* (*add_plugin_dir)(const char* path);
+  TpError* (*plugin_load)(const char* path, const char** kind);
+  TpError* (*plugin_add_dir)(const char* path);
   // Loads every plugin that can be found and reports on each.
-  TpError* (*list_plugins)(void (*visit)(void* state, const TpPluginInfo* info),
-                           void* state);
+  TpError* (*plugin_list)(void (*visit)(void* state, const TpPluginInfo* info),
+                          void* state);
 
   // ----- Devices.
 
   // Opens a spec such as "cpu", "tpu:3" or "parallel(cpu, cpu(threads=1))".
   // Null opens the default device: TENSORPLUG_DEVICE, or else "cpu".
-  TpError* (*open)(const char* spec, TpDevice** device);
+  TpError* (*device_open)(const char* spec, TpDevice** device);
   void (*device_retain)(TpDevice* device);
-  // Undoes one `open` or `device_retain`. The device is torn down once it is
-  // closed as often and its last tensor is gone.
-  void (*close)(TpDevice* device);
+  // Undoes one device_open or device_retain. The device is torn down once it
+  // is released as often and its last tensor is gone. Null is ignored.
+  void (*device_release)(TpDevice* device);
   // Waits for the work behind `tensor`, or for all the work of `device` if
   // `tensor` is null, and returns any failure of that work.
   TpError* (*wait)(const TpContext* context, TpDevice* device,
                    const TpTensor* tensor);
-  TpError* (*memory)(TpDevice* device, TpMemory* memory);
+  TpError* (*device_memory)(TpDevice* device, TpMemory* memory);
 
   // ----- Dtypes.
 
@@ -198,7 +200,7 @@ typedef struct TpRuntime {
   const char* (*dtype_name)(DLDataType dtype);
   // The dtypes that tensors can have, in turn; false past the last.
   bool (*dtype_at)(size_t index, DLDataType* dtype);
-  TpError* (*promote)(DLDataType a, DLDataType b, DLDataType* result);
+  TpError* (*dtype_promote)(DLDataType a, DLDataType b, DLDataType* result);
 
   // ----- Tensors. A null `device` is the default device.
 
@@ -225,19 +227,19 @@ typedef struct TpRuntime {
 
   // ----- Ops.
 
-  const TpOp* (*find_op)(const char* name);  // Null if there is none.
+  const TpOp* (*op_find)(const char* name);  // Null if there is none.
   const TpOp* (*op_at)(size_t index);        // Null past the last.
   const TpSample* (*op_sample)(const TpOp* op, size_t index);  // Likewise.
-  TpError* (*register_op)(const TpOpRow* row, const TpOp** op);
+  TpError* (*op_register)(const TpOpRow* row, const TpOp** op);
   // Checks and promotes the inputs, then tries the device's kernel, a compiled
   // program of that one op, the op's decomposition if all of it stays on the
   // device, and last the CPU, copying there and back. That fallback is counted,
   // and the context can forbid it.
   TpError* (*run)(const TpContext* context, const TpCall* call);
   // Reports the fallbacks since the process began.
-  TpError* (*list_fallbacks)(void (*visit)(void* state, const char* op,
-                                           const char* device, int64_t count),
-                             void* state);
+  TpError* (*fallback_list)(void (*visit)(void* state, const char* op,
+                                          const char* device, int64_t count),
+                            void* state);
 
   // ----- Composite devices.
 
@@ -293,12 +295,13 @@ typedef struct TpRuntime {
                           TpFunction** function);
   // Whether the arguments, and the variables that it reads, have the types that
   // the function was traced for.
-  bool (*accepts)(const TpFunction* function, TpTensors args);
+  bool (*function_accepts)(const TpFunction* function, TpTensors args);
   // Runs a function; under a recorder, op by op. Its writes to variables take
   // effect together. If it fails they keep their values, or else reading one is
   // an error until it is assigned again.
-  TpError* (*call)(const TpContext* context, TpFunction* function,
-                   TpTensors args, TpTensor** results, size_t num_results);
+  TpError* (*function_call)(const TpContext* context, TpFunction* function,
+                            TpTensors args, TpTensor** results,
+                            size_t num_results);
   // A function of a piece is shown as it last ran, if it has.
   TpError* (*function_text)(const TpContext* context, TpFunction* function,
                             TpStage stage, TpFormat format, TpSink sink);
@@ -313,14 +316,14 @@ typedef struct TpRuntime {
 
   TpError* (*tape_new)(uint32_t flags, TpRecorder** tape);  // TP_TAPE_*.
   // `tangent` is for forward mode, and otherwise null.
-  TpError* (*watch)(const TpContext* context, TpRecorder* tape,
-                    const TpTensor* tensor, const TpTensor* tangent);
+  TpError* (*tape_watch)(const TpContext* context, TpRecorder* tape,
+                         const TpTensor* tensor, const TpTensor* tangent);
   // Runs ordinary ops, which the other recorders of `context` see.
-  TpError* (*gradient)(const TpContext* context, TpRecorder* tape,
-                       const TpGradient* request);
+  TpError* (*tape_gradient)(const TpContext* context, TpRecorder* tape,
+                            const TpGradient* request);
   // In forward mode. Stores null if the tensor depends on nothing watched.
-  TpError* (*tangent)(const TpContext* context, TpRecorder* tape,
-                      const TpTensor* tensor, TpTensor** result);
+  TpError* (*tape_tangent)(const TpContext* context, TpRecorder* tape,
+                           const TpTensor* tensor, TpTensor** result);
   // Gives `outputs` again, as results whose derivative with respect to `inputs`
   // is `backward`. That gets a cotangent for each result, then the inputs, then
   // the results, and gives a cotangent, or null, for each input. It must be
@@ -334,8 +337,8 @@ typedef struct TpRuntime {
   // Opens the device on which memory of `where` would be imported: the CPU for
   // host memory, and otherwise the open device that reports `where`. kDLExtDev
   // is refused, since it could be any plugin's.
-  TpError* (*open_dlpack)(DLDevice where, TpDevice** device);
-  // Takes `managed` over. A null `device` is as open_dlpack chooses.
+  TpError* (*device_open_dlpack)(DLDevice where, TpDevice** device);
+  // Takes `managed` over. A null `device` is as device_open_dlpack chooses.
   TpError* (*from_dlpack)(const TpContext* context,
                           DLManagedTensorVersioned* managed, TpDevice* device,
                           TpCopy copy, TpTensor** result);

@@ -28,7 +28,7 @@ namespace internal {
 // Returns the plugin's kind.
 inline std::string LoadPlugin(const std::string& path) {
   const char* kind = nullptr;
-  Check(api->load_plugin(path.c_str(), &kind));
+  Check(api->plugin_load(path.c_str(), &kind));
   return kind;
 }
 

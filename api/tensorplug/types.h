@@ -6,6 +6,7 @@
 // Growth     A struct that starts with `struct_size` may gain fields at its
 //            end. Whoever allocates one sets that field to `sizeof` the struct
 //            and zeroes what it does not use. Nobody but the runtime checks it.
+//            Other structs never change. Enums and flags may gain values.
 // Errors     A function that can fail returns a TpError*, null on success. The
 //            receiver frees it or returns it on. A failed call has no results.
 // Ownership  Arguments are borrowed for the call and results belong to the
@@ -37,6 +38,13 @@ extern "C" {
 
 #define TP_EXPORT __attribute__((visibility("default")))
 
+// Lets an enum hold the values that later versions add.
+#ifdef __cplusplus
+#define TP_INT32 : int32_t
+#else
+#define TP_INT32
+#endif
+
 #define TP_MAX_RANK 64
 
 // A dimension that differs between the components of a composite device or, in
@@ -46,7 +54,7 @@ extern "C" {
 // ---------------------------------------------------------------- Errors ----
 
 // The canonical codes of Abseil, gRPC and PJRT, and one of our own.
-typedef enum TpCode {
+typedef enum TpCode TP_INT32 {
   TP_CANCELLED = 1,
   TP_UNKNOWN = 2,
   TP_INVALID_ARGUMENT = 3,
@@ -68,7 +76,7 @@ typedef enum TpCode {
   TP_DECLINED = 100,
 } TpCode;
 
-// Made by TpRuntime.error and freed by TpRuntime.error_free.
+// Made by TpRuntime.error_new and freed by TpRuntime.error_free.
 typedef struct TpError {
   TpCode code;
   const char* message;
@@ -82,7 +90,7 @@ typedef struct TpSink {
 
 // -------------------------------------------------------------- Contexts ----
 
-typedef enum TpFallback {
+typedef enum TpFallback TP_INT32 {
   TP_FALLBACK_INHERIT = 0,  // Allowed, if no parent says otherwise.
   TP_FALLBACK_ALLOW = 1,
   TP_FALLBACK_FORBID = 2,
@@ -221,7 +229,7 @@ typedef struct TpMemory {
 // ------------------------------------------------------------------- Ops ----
 
 // What a parameter of an op takes, and what an attribute holds.
-typedef enum TpKind {
+typedef enum TpKind TP_INT32 {
   TP_NONE = 0,  // An attribute that is left to its default.
   // Attributes.
   TP_BOOL = 1,
@@ -267,9 +275,8 @@ typedef struct TpParam {
 enum {
   TP_OP_PURE = 1 << 0,        // It has no effect but its results.
   TP_OP_VIEW = 1 << 1,        // On a strided device it needs no kernel.
-  TP_OP_DECOMPOSES = 1 << 2,  // It can be rewritten as other ops.
-  TP_OP_CREATES = 1 << 3,     // Front ends give it a `device` argument.
-  TP_OP_COLLECTIVE = 1 << 4,  // It mixes the components of a composite device.
+  TP_OP_CREATES = 1 << 2,     // Front ends give it a `device` argument.
+  TP_OP_COLLECTIVE = 1 << 3,  // It mixes the components of a composite device.
 };
 
 // A row of the op table, valid for the life of the process. An op's name,

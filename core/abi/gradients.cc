@@ -120,9 +120,9 @@ TpError* Entry(const TpContext* context, Args... args) noexcept {
 
 void AddGradientFunctions(TpRuntime& table) {
   table.tape_new = Guarded<TapeNew>;
-  table.watch = Entry<"watch", Watch>;
-  table.gradient = Entry<"gradient", Gradient>;
-  table.tangent = Entry<"tangent", Tangent>;
+  table.tape_watch = Entry<"watch", Watch>;
+  table.tape_gradient = Entry<"gradient", Gradient>;
+  table.tape_tangent = Entry<"tangent", Tangent>;
   table.with_derivative = Entry<"with_derivative", WithDerivative>;
 }
 

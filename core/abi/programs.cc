@@ -151,11 +151,11 @@ void AddProgramFunctions(TpRuntime& table) {
     delete Recorder::From(recorder);
   };
   table.function_of = Guarded<FunctionOf>;
-  table.accepts = [](const TpFunction* function, TpTensors args) {
+  table.function_accepts = [](const TpFunction* function, TpTensors args) {
     return function != nullptr && (args.data != nullptr || args.size == 0) &&
            function->Accepts({args.data, args.size});
   };
-  table.call = Guarded<CallFunction>;
+  table.function_call = Guarded<CallFunction>;
   table.function_text = Guarded<FunctionText>;
   table.function_free = [](TpFunction* function) { delete function; };
   table.host_call = Guarded<HostCall>;

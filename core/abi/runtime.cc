@@ -201,7 +201,7 @@ Status Register(const TpOpRow* row, const TpOp** op) {
   TP_REQUIRE(row);
   const StatusOr<const Op*> added = RegisterOp(KnownFields(row));
   if (added.ok() && op != nullptr) *op = *added;
-  return Prefixed("register_op", added.status());
+  return Prefixed("op_register", added.status());
 }
 
 Status Run(const TpContext* given, const TpCall* request) {
@@ -369,26 +369,26 @@ Status StopProfileInto(TpSink sink) {
 constexpr TpRuntime kBasics = {
     .struct_size = sizeof(TpRuntime),
     .abi_version = TP_ABI_VERSION,
-    .error = NewError,
+    .error_new = NewError,
     .error_free = FreeError,
-    .set_warning_sink = SetWarningSink,
-    .load_plugin = Guarded<LoadPluginFile>,
-    .add_plugin_dir = Guarded<AddDir>,
-    .list_plugins = Guarded<ListPlugins>,
-    .open = Guarded<Open>,
+    .warning_redirect = SetWarningSink,
+    .plugin_load = Guarded<LoadPluginFile>,
+    .plugin_add_dir = Guarded<AddDir>,
+    .plugin_list = Guarded<ListPlugins>,
+    .device_open = Guarded<Open>,
     .device_retain =
         [](TpDevice* device) {
           if (device != nullptr) Device::From(device)->Retain();
         },
-    .close =
+    .device_release =
         [](TpDevice* device) {
           if (device != nullptr) Device::From(device)->Release();
         },
     .wait = Guarded<Wait>,
-    .memory = Guarded<Memory>,
+    .device_memory = Guarded<Memory>,
     .dtype_name = DtypeName,
     .dtype_at = DtypeAt,
-    .promote = Guarded<PromoteDtypes>,
+    .dtype_promote = Guarded<PromoteDtypes>,
     .from_host = Guarded<FromHost>,
     .to_host = Guarded<ToHost>,
     .scalar = Guarded<Scalar>,
@@ -401,7 +401,7 @@ constexpr TpRuntime kBasics = {
           if (tensor != nullptr) Tensor::From(tensor)->Release();
         },
     .print = Guarded<PrintTo>,
-    .find_op = [](const char* name) -> const TpOp* {
+    .op_find = [](const char* name) -> const TpOp* {
       return OrNull([&] { return FindOp(name != nullptr ? name : ""); });
     },
     .op_at = [](size_t index) -> const TpOp* {
@@ -413,15 +413,15 @@ constexpr TpRuntime kBasics = {
             return op != nullptr ? OpSample(Op::From(op), index) : nullptr;
           });
         },
-    .register_op = Guarded<Register>,
+    .op_register = Guarded<Register>,
     .run = Guarded<Run>,
-    .list_fallbacks = Guarded<ListFallbacks>,
+    .fallback_list = Guarded<ListFallbacks>,
     .pack = Guarded<PackOn>,
     .unpack = Guarded<UnpackInto>,
     .shard = Guarded<ShardOn>,
     .unshard = Guarded<UnshardFrom>,
     .collective = Guarded<Collective>,
-    .open_dlpack = Guarded<OpenDlpack>,
+    .device_open_dlpack = Guarded<OpenDlpack>,
     .from_dlpack = Guarded<FromDlpack>,
     .from_dlpack_legacy = Guarded<FromLegacyDlpack>,
     .to_dlpack = Guarded<ToDlpack<DLManagedTensorVersioned>>,

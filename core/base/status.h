@@ -63,7 +63,7 @@ Status Prefixed(std::string_view subject, const Status& status);
 Status ToStatus(TpError* error);
 TpError* ToError(const Status& status) noexcept;
 
-// TpRuntime.error and TpRuntime.error_free.
+// TpRuntime.error_new and TpRuntime.error_free.
 [[gnu::format(printf, 2, 3)]] TpError* NewError(TpCode code, const char* format,
                                                 ...) noexcept;
 void FreeError(TpError* error) noexcept;

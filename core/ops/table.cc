@@ -46,7 +46,6 @@ struct OpTable {
     uint32_t flags = row.flags;
     if (!row.writes) flags |= TP_OP_PURE;
     if (row.view != nullptr) flags |= TP_OP_VIEW;
-    if (row.decompose != nullptr) flags |= TP_OP_DECOMPOSES;
     const TpOp exposed = {.struct_size = sizeof(TpOp),
                           .name = signature.name,
                           .doc = row.doc,

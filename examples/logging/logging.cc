@@ -139,9 +139,9 @@ class LoggingDevice {
 
     void Run(const TpContext* context, const TpCall* call) const {
       device.Relay(name, *call, [&](const TpCall& inner) {
-        return tp::api->call(context, function,
-                             {inner.inputs, inner.num_inputs}, inner.results,
-                             inner.num_results);
+        return tp::api->function_call(context, function,
+                                      {inner.inputs, inner.num_inputs},
+                                      inner.results, inner.num_results);
       });
     }
 

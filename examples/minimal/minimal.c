@@ -14,7 +14,8 @@ static TpError* Allocate(TpTensor* result) {
   if (size == 0) return NULL;
   result->payload = malloc(size);
   if (result->payload != NULL) return NULL;
-  return tp->error(TP_RESOURCE_EXHAUSTED, "cannot allocate %zu bytes", size);
+  return tp->error_new(TP_RESOURCE_EXHAUSTED, "cannot allocate %zu bytes",
+                       size);
 }
 
 static TpError* CopyToDevice(void* state, const TpContext* context,

@@ -50,7 +50,7 @@ nb::dict FallbackCounts() {
     int64_t count;
   };
   std::vector<Row> rows;
-  Check(api->list_fallbacks(
+  Check(api->fallback_list(
       [](void* state, const char* op, const char* device, int64_t count) {
         static_cast<std::vector<Row>*>(state)->push_back({op, device, count});
       },

@@ -25,7 +25,7 @@ auto& opened = *new std::unordered_map<std::string, TpDevice*>;
 // Entry points are slow to read, so only a miss consults them.
 TpDevice* Open(const char* spec) {
   TpDevice* device = nullptr;
-  const auto open = [&] { return api->open(spec, &device); };
+  const auto open = [&] { return api->device_open(spec, &device); };
   try {
     Invoke(false, open);
   } catch (const Error& error) {
@@ -45,7 +45,7 @@ nb::list ListSpecs() {
           std::string(info->kind) + ":" + std::to_string(i));
     }
   };
-  Invoke(false, [&] { return api->list_plugins(visit, &specs); });
+  Invoke(false, [&] { return api->plugin_list(visit, &specs); });
   nb::list result;
   for (const std::string& spec : specs) result.append(spec);
   return result;
@@ -53,7 +53,7 @@ nb::list ListSpecs() {
 
 nb::dict Memory(const DeviceObject& self) {
   TpMemory memory = {.struct_size = sizeof memory};
-  Invoke(false, [&] { return api->memory(self.device, &memory); });
+  Invoke(false, [&] { return api->device_memory(self.device, &memory); });
   const auto figure = [](int64_t bytes) {
     return bytes < 0 ? nb::none() : nb::cast(bytes);
   };
@@ -180,7 +180,7 @@ void BindDevices(nb::module_& module) {
   module.def("add_plugin_dir", [](nb::handle path) {
     const nb::bytes encoded = EncodePath(path);
     const char* folder = encoded.c_str();
-    Invoke(false, [&] { return api->add_plugin_dir(folder); });
+    Invoke(false, [&] { return api->plugin_add_dir(folder); });
   });
   module.def(
       "load_plugin",
@@ -188,7 +188,7 @@ void BindDevices(nb::module_& module) {
         const nb::bytes encoded = EncodePath(path);
         const char* file = encoded.c_str();
         const char* kind = nullptr;
-        Invoke(false, [&] { return api->load_plugin(file, &kind); });
+        Invoke(false, [&] { return api->plugin_load(file, &kind); });
         return kind;
       },
       nb::arg().none());

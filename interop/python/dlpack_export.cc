@@ -144,7 +144,7 @@ int Allocate(DLTensor* prototype, DLManagedTensorVersioned** out,
       throw Error(TP_INVALID_ARGUMENT, "the prototype has no valid shape");
     }
     Device device;
-    Check(api->open_dlpack(prototype->device, device.out()));
+    Check(api->device_open_dlpack(prototype->device, device.out()));
     const Ints shape(prototype->shape, prototype->ndim);
     const TpExport how = {.struct_size = sizeof how, .stream = device->stream};
     *out = ToDlpack(Op("empty")({}, {shape, prototype->dtype}, device), &how)
@@ -186,7 +186,8 @@ int WorkStream(DLDeviceType type, int32_t id, void** stream) {
     *stream = nullptr;
     if (type == kDLExtDev) return 0;
     Device device;
-    Exchanging([&] { Check(api->open_dlpack({type, id}, device.out())); });
+    Exchanging(
+        [&] { Check(api->device_open_dlpack({type, id}, device.out())); });
     *stream = reinterpret_cast<void*>(device->stream);
     return 0;
   });

@@ -250,7 +250,8 @@ void AddressDevice(PyObject* source, const TpDevice* device, TpCopy copy,
   if (device == nullptr || device->dl_device.device_type != where.device_type ||
       device->dl_device.device_id != where.device_id) {
     try {
-      Invoke(false, [&] { return api->open_dlpack(where, owner.out()); });
+      Invoke(false,
+             [&] { return api->device_open_dlpack(where, owner.out()); });
     } catch (const Error& error) {
       if (device == nullptr || copy == TP_COPY_NEVER) {
         Raise(PyExc_BufferError, error.what());

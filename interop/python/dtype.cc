@@ -20,7 +20,7 @@ std::vector<std::pair<DLDataType, PyObject*>> objects;
 
 DLDataType Promote(DLDataType a, DLDataType b) {
   DLDataType result;
-  Check(api->promote(a, b, &result));
+  Check(api->dtype_promote(a, b, &result));
   return result;
 }
 

@@ -116,7 +116,7 @@ void BindErrors(nb::module_& module) {
           SetPythonError();
         }
       });
-  api->set_warning_sink({QueueWarning, nullptr});
+  api->warning_redirect({QueueWarning, nullptr});
 }
 
 }  // namespace tp::python

@@ -94,7 +94,7 @@ TpError* CallBack(void* function, const TpContext* context, TpTensors inputs,
     const nb::python_error exception;
     raised = {std::make_exception_ptr(exception),
               "the function raised " + TypeName(exception.value())};
-    error = api->error(TP_UNKNOWN, "%s", raised.message.c_str());
+    error = api->error_new(TP_UNKNOWN, "%s", raised.message.c_str());
   }
   current = outer;
   return error;

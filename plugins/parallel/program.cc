@@ -40,9 +40,9 @@ void Program::Run(const TpContext* context, const TpCall* call) const {
     components.FanOut(
         scope, own, work, results,
         [&](size_t i, const TpContext* share, const TpCall& inner) {
-          TpError* error = api->call(share, (*functions)[i].get(),
-                                     {inner.inputs, inner.num_inputs},
-                                     inner.results, inner.num_results);
+          TpError* error = api->function_call(share, (*functions)[i].get(),
+                                              {inner.inputs, inner.num_inputs},
+                                              inner.results, inner.num_results);
           if (error == nullptr || error->code == TP_DATA_LOSS) *spoiled = true;
           return error;
         });

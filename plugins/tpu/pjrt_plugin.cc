@@ -10,8 +10,9 @@ enum { kLibrary, kClientOptions, kPrecision };
 constexpr const char* kOptions[] = {"library", "options", "precision", nullptr};
 
 TpError* NeedsLibrary() {
-  return api->error(TP_INVALID_ARGUMENT,
-                    "name a PJRT library, as in pjrt(library=\"/path/to.so\")");
+  return api->error_new(
+      TP_INVALID_ARGUMENT,
+      "name a PJRT library, as in pjrt(library=\"/path/to.so\")");
 }
 
 TpError* Open(TpDevice* device) {
@@ -32,9 +33,9 @@ constexpr TpPlugin kPlugin = {
     .kind = "pjrt",
     .flags = TP_DEVICE_THREAD_SAFE,
     .options = kOptions,
+    .options_add_devices = true,
     .count_devices = [](int32_t*) { return NeedsLibrary(); },
-    .open = Open,
-    .options_add_devices = true};
+    .open = Open};
 
 }  // namespace
 }  // namespace tp::tpu

@@ -33,9 +33,9 @@ constexpr TpPlugin kPlugin = {.struct_size = sizeof(TpPlugin),
                               .kind = "tpu",
                               .flags = TP_DEVICE_THREAD_SAFE,
                               .options = kOptions,
+                              .options_add_devices = true,
                               .count_devices = Count,
-                              .open = Open,
-                              .options_add_devices = true};
+                              .open = Open};
 
 }  // namespace
 }  // namespace tp::tpu

@@ -69,7 +69,7 @@ TpError* PlannedFailure(const TpDevice* device) {
     return nullptr;
   }
   if (ledger.calls_until_failure.fetch_sub(1) != 0) return nullptr;
-  return api->error(TP_RESOURCE_EXHAUSTED, "a failure planned by the kit");
+  return api->error_new(TP_RESOURCE_EXHAUSTED, "a failure planned by the kit");
 }
 
 bool AllowsFallback(const TpContext* context) {

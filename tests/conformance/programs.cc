@@ -116,7 +116,7 @@ void Refusals(Subject& subject) {
                          .signature = "kit.stranger(x)",
                          .doc = "An op that no device knows."};
     const TpOp* op = nullptr;
-    Check(api->register_op(&row, &op));
+    Check(api->op_register(&row, &op));
     return op;
   }();
   Step("supports, asked about an op that no device knows");

@@ -37,7 +37,7 @@ Device OpenKind(const std::string& kind) {
       const std::string& kind;
       size_t components = 0;
     } query{kind};
-    Check(api->list_plugins(
+    Check(api->plugin_list(
         [](void* state, const TpPluginInfo* info) {
           auto& query = *static_cast<Query*>(state);
           if (info->error == nullptr && info->kind == query.kind) {
@@ -194,7 +194,7 @@ int64_t Subject::MemoryInUse() const {
   Drain();
   TpMemory memory = {.struct_size = sizeof memory};
   const InHook running("memory");
-  Check(api->memory(device_.get(), &memory));
+  Check(api->device_memory(device_.get(), &memory));
   return memory.in_use;
 }
 

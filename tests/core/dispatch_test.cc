@@ -55,7 +55,7 @@ TEST(CustomDevice, PrintsItsSummaryThenShapeDtypeAndDevice) {
   FakePlugin& fake = FakePlugin::New();
   fake.hooks.summarize = [](void*, const TpContext*, const TpTensor* tensor,
                             TpSink sink) -> TpError* {
-    if (tensor->shape[0] == 1) return tp::api->error(TP_DATA_LOSS, "burnt");
+    if (tensor->shape[0] == 1) return tp::api->error_new(TP_DATA_LOSS, "burnt");
     sink.write(sink.state, "in bank 3");
     return nullptr;
   };
@@ -71,7 +71,7 @@ TEST(CustomDevice, ARefusedCopyGivesTheDevicesOwnMessage) {
   FakePlugin& fake = FakePlugin::New();
   fake.hooks.copy_from_device = [](void*, const TpContext*, const TpTensor*,
                                    void*) {
-    return tp::api->error(TP_PERMISSION_DENIED, "sealed %d%%", 100);
+    return tp::api->error_new(TP_PERMISSION_DENIED, "sealed %d%%", 100);
   };
   const tp::Tensor x = Vector({1}, fake.Load());
   EXPECT_EQ(ErrorOf([&] { x.To(tp::Device("cpu")); }),
@@ -122,9 +122,9 @@ TEST(Fallback, CanBeForbidden) {
 TEST(Fallback, WarnsOnceForEachOpAndDevice) {
   const tp::Tensor x = Vector({1}, FakePlugin::New().Load());
   std::string warnings;
-  tp::api->set_warning_sink(tp::SinkTo(warnings));
+  tp::api->warning_redirect(tp::SinkTo(warnings));
   x + x + x;
-  tp::api->set_warning_sink({});
+  tp::api->warning_redirect({});
   EXPECT_EQ(warnings, std::string("add on ") + x->device->name +
                           " falls back to the CPU: no kernel for float32");
 }
@@ -161,7 +161,7 @@ TEST(Decomposition, ServesARegisteredOpOnEveryDevice) {
         });
       }};
   const TpOp* op = nullptr;
-  tp::Check(tp::api->register_op(&row, &op));
+  tp::Check(tp::api->op_register(&row, &op));
   EXPECT_EQ(tp::api->op_sample(op, 0)->attrs[0].i, 3);
   for (const auto& device :
        {tp::Device("cpu"), tp::Device("parallel(cpu, cpu)"),
@@ -169,15 +169,15 @@ TEST(Decomposition, ServesARegisteredOpOnEveryDevice) {
     const tp::Tensor x = Vector({1, 2}, device);
     EXPECT_EQ(tp::Op("acme.axpy")({x, x}).ToVector<float>(), (Floats{3, 6}));
   }
-  EXPECT_EQ(ErrorOf([&] { tp::Check(tp::api->register_op(&row, nullptr)); }),
-            "register_op: op acme.axpy already exists");
+  EXPECT_EQ(ErrorOf([&] { tp::Check(tp::api->op_register(&row, nullptr)); }),
+            "op_register: op acme.axpy already exists");
 }
 
 tp::Tensor AddDonating(const tp::Tensor& a, const tp::Tensor& b) {
   const TpTensor* inputs[] = {a.get(), b.get()};
   tp::Tensor sum;
   const TpCall call = {.struct_size = sizeof call,
-                       .op = tp::api->find_op("add"),
+                       .op = tp::api->op_find("add"),
                        .inputs = inputs,
                        .num_inputs = 2,
                        .results = sum.out(),

@@ -86,7 +86,8 @@ TpKernel FakePlugin::FindKernel(void* state, const TpOp* op, DLDataType,
 TpError* AddKernel(void*, const TpContext*, const TpCall* call) {
   const TpTensor* a = call->inputs[0];
   const TpTensor* b = call->inputs[1];
-  if (a->rank != b->rank) return tp::api->error(TP_DECLINED, "no broadcasting");
+  if (a->rank != b->rank)
+    return tp::api->error_new(TP_DECLINED, "no broadcasting");
   TpTensor* sum = call->results[0];
   sum->payload =
       (call->donated & 1) != 0 ? a->payload : std::malloc(tp_num_bytes(sum));
@@ -109,7 +110,7 @@ std::string ErrorOf(const std::function<void()>& body) {
 int64_t Fallbacks(const std::string& op, const tp::Device& device) {
   using Counts = std::map<std::pair<std::string, std::string>, int64_t>;
   Counts counts;
-  tp::Check(tp::api->list_fallbacks(
+  tp::Check(tp::api->fallback_list(
       [](void* state, const char* name, const char* where, int64_t count) {
         (*static_cast<Counts*>(state))[{name, where}] = count;
       },

@@ -97,7 +97,7 @@ TEST(Loader, NamesAMissingRequiredHook) {
 
 template <typename... Args>
 TpError* Decline(Args...) {
-  return tp::api->error(TP_DECLINED, "no");
+  return tp::api->error_new(TP_DECLINED, "no");
 }
 
 TEST(Loader, NamesARequiredHookThatDeclines) {
@@ -140,7 +140,7 @@ TEST(Loader, GivesOptionalHooksTheirDefaultWhenNullOrDeclining) {
     EXPECT_EQ(x.ToVector<float>(), Floats{3});
     EXPECT_EQ(tp::api->wait(nullptr, device.get(), x.get()), nullptr);
     TpMemory memory = {sizeof memory};
-    tp::Check(tp::api->memory(device.get(), &memory));
+    tp::Check(tp::api->device_memory(device.get(), &memory));
     EXPECT_EQ(memory.in_use, -1);
     EXPECT_THAT(ErrorOf([&] { tp::ToDlpack(x); }), HasSubstr("no DLPack form"));
     EXPECT_THAT(ErrorOf([&] { tp::Pack({x}, device); }),

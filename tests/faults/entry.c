@@ -15,7 +15,8 @@ static TpError* CopyToDevice(void* state, const TpContext* context,
   const size_t size = tp_num_bytes(result);
   if (size == 0) return NULL;
   result->payload = malloc(size);
-  if (result->payload == NULL) return tp->error(TP_RESOURCE_EXHAUSTED, "full");
+  if (result->payload == NULL)
+    return tp->error_new(TP_RESOURCE_EXHAUSTED, "full");
   memcpy(result->payload, host, size);
   return NULL;
 }
@@ -34,7 +35,7 @@ static TpError* Unreachable(void* state, TpMemory* memory) { abort(); }
 static TpError* Square(const TpContext* context, const TpCall* call) {
   const TpTensor* twice[] = {call->inputs[0], call->inputs[0]};
   return tp->run(context, &(TpCall){.struct_size = sizeof(TpCall),
-                                    .op = tp->find_op("multiply"),
+                                    .op = tp->op_find("multiply"),
                                     .inputs = twice,
                                     .num_inputs = 2,
                                     .results = call->results,
@@ -69,14 +70,14 @@ TpError* tp_plugin_entry(const TpRuntime* runtime, const TpPlugin** plugin) {
                                  .samples = "[3]",
                                  .decompose = Square};
     const TpOp* op = NULL;
-    return tp->register_op(&kRow, &op);
+    return tp->op_register(&kRow, &op);
   }
   if (Is("crash")) abort();
   if (Is("missing_hook")) hooks.known.deallocate = NULL;
   if (Is("future_abi")) table.abi_version = TP_ABI(2, 0);
   if (Is("echoed_abi")) table.abi_version = runtime->abi_version;
   if (Is("size_check") && runtime->struct_size != sizeof *runtime) {
-    return tp->error(TP_FAILED_PRECONDITION, "TpRuntime has changed");
+    return tp->error_new(TP_FAILED_PRECONDITION, "TpRuntime has changed");
   }
 #ifdef LINKED
   tp = tp_runtime(TP_ABI_VERSION);

@@ -34,7 +34,8 @@ static TpError* FillSlot(Device* device, TpTensor* slot) {
   slot->payload = fits ? Allocate(device, size) : NULL;
   if (slot->payload != NULL) return NULL;
   if (Has(device, "unchecked_malloc")) return NULL;
-  return tp->error(TP_RESOURCE_EXHAUSTED, "cannot allocate %zu bytes", size);
+  return tp->error_new(TP_RESOURCE_EXHAUSTED, "cannot allocate %zu bytes",
+                       size);
 }
 
 static TpError* Finish(Device* device, const TpTensor* tensor) {
@@ -42,7 +43,8 @@ static TpError* Finish(Device* device, const TpTensor* tensor) {
   const bool failed =
       (tensor != NULL && ((Buffer*)tensor->payload)->poisoned) ||
       (device->failed && Has(device, "sticky_error"));
-  return failed ? tp->error(TP_OUT_OF_RANGE, "an index is out of range") : NULL;
+  return failed ? tp->error_new(TP_OUT_OF_RANGE, "an index is out of range")
+                : NULL;
 }
 
 // -------------------------------------------------------------- Kernels ----
@@ -154,7 +156,7 @@ static TpError* Launch(Device* device, const TpCall* call) {
   TpTensor* slot = call->results[0];
   Job job = {.element = ElementOf(call->op, slot->dtype)};
   if (job.element == Take && call->inputs[0]->rank != 1) {
-    return tp->error(TP_DECLINED, "only from a vector");
+    return tp->error_new(TP_DECLINED, "only from a vector");
   }
   const size_t writes = (call->op->flags & TP_OP_PURE) == 0;
   for (size_t i = writes; i < call->num_inputs; ++i) {
@@ -187,12 +189,13 @@ static TpError* Kernel(void* state, const TpContext* context,
   Device* device = Lock(state);
   Misbehave(device, call);
   if (Has(device, "size_check") && call->struct_size != sizeof *call) {
-    return Unlock(device, tp->error(TP_INTERNAL, "TpCall has changed"));
+    return Unlock(device, tp->error_new(TP_INTERNAL, "TpCall has changed"));
   }
   if ((Has(device, "thread_bound") &&
        !pthread_equal(pthread_self(), opening_thread)) ||
       (Has(device, "process_bound") && getpid() != opening_process)) {
-    return Unlock(device, tp->error(TP_INTERNAL, "no current driver context"));
+    return Unlock(device,
+                  tp->error_new(TP_INTERNAL, "no current driver context"));
   }
   return Unlock(device, Launch(device, call));
 }
@@ -271,7 +274,7 @@ static TpError* Wait(void* state, const TpContext* context,
 
 static TpError* CopyFromPeer(void* state, const TpContext* context,
                              const TpTensor* source, TpTensor* result) {
-  if (!Has(state, "dense_peer")) return tp->error(TP_DECLINED, "no link");
+  if (!Has(state, "dense_peer")) return tp->error_new(TP_DECLINED, "no link");
   DLManagedTensorVersioned* managed = NULL;
   TpError* error = tp->to_dlpack(context, source, NULL, &managed);
   if (error != NULL) return error;
@@ -324,7 +327,7 @@ static TpError* Open(TpDevice* opened) {
                      .mutex = PTHREAD_MUTEX_INITIALIZER};
   if (Has(device, "opens_once") && openings++ > 0) {
     free(device);
-    return tp->error(TP_UNAVAILABLE, "the device is busy");
+    return tp->error_new(TP_UNAVAILABLE, "the device is busy");
   }
   if (Has(device, "exit_crash")) atexit(abort);
   if (Has(device, "unknown_flag")) opened->flags |= 1U << 31;

@@ -18,7 +18,7 @@ static TpError* binary(const TpContext* context, const char* op,
                        TpTensor** result) {
   const TpTensor* inputs[] = {a, b};
   const TpCall call = {.struct_size = sizeof call,
-                       .op = tp->find_op(op),
+                       .op = tp->op_find(op),
                        .inputs = inputs,
                        .num_inputs = 2,
                        .results = result,
@@ -62,7 +62,7 @@ int main(void) {
                        .decompose = add,
                        .derivative = as_product};
   const TpOp* op = NULL;
-  check(tp->register_op(&row, &op));
+  check(tp->op_register(&row, &op));
 
   TpContext forward = {.struct_size = sizeof forward};
   TpContext reverse = {.struct_size = sizeof reverse, .parent = &forward};
@@ -70,8 +70,8 @@ int main(void) {
   check(tp->tape_new(0, &reverse.recorder));
   TpTensor* x = number(3);
   TpTensor* direction = number(10);
-  check(tp->watch(NULL, forward.recorder, x, direction));
-  check(tp->watch(&forward, reverse.recorder, x, NULL));
+  check(tp->tape_watch(NULL, forward.recorder, x, direction));
+  check(tp->tape_watch(&forward, reverse.recorder, x, NULL));
   TpTensor* y = NULL;
   check(binary(&reverse, "test.odd", x, x, &y));
 
@@ -82,11 +82,11 @@ int main(void) {
                               .targets = {&target, 1},
                               .sources = {&source, 1},
                               .results = &slope};
-  check(tp->gradient(&forward, reverse.recorder, &request));
+  check(tp->tape_gradient(&forward, reverse.recorder, &request));
   TpTensor* tangent = NULL;
-  check(tp->tangent(NULL, forward.recorder, y, &tangent));
+  check(tp->tape_tangent(NULL, forward.recorder, y, &tangent));
   expect("the tangent", tangent, 60);
-  check(tp->tangent(NULL, forward.recorder, slope, &tangent));
+  check(tp->tape_tangent(NULL, forward.recorder, slope, &tangent));
   expect("the gradient's tangent", tangent, 20);
   expect("the gradient", slope, 6);
   expect("the value", y, 6);

@@ -128,7 +128,7 @@ TEST(RegisteredOp, IsDifferentiatedThroughItsDecomposition) {
     });
   };
   const TpOp* op = nullptr;
-  Check(api->register_op(&row, &op));
+  Check(api->op_register(&row, &op));
   const Tensor x = Of({3});
   Tape tape;
   tape.Watch(x);
@@ -150,7 +150,7 @@ TEST(RegisteredOp, IsBlamedForAWrongShape) {
     return nullptr;
   };
   const TpOp* op = nullptr;
-  Check(api->register_op(&row, &op));
+  Check(api->op_register(&row, &op));
   const Tensor x = Of({1, 2});
   Tape tape;
   tape.Watch(x);
@@ -181,8 +181,9 @@ TEST(Tape, RefusesMisuse) {
             "tangent: needs a tape in forward mode");
   EXPECT_EQ(Refusal([&] { reverse.Gradient({x}, {}, {nullptr}); }),
             "gradient: argument `variable` is null");
-  EXPECT_EQ(Refusal([] { Check(api->gradient(nullptr, nullptr, nullptr)); }),
-            "gradient: argument `tape` is null");
+  EXPECT_EQ(
+      Refusal([] { Check(api->tape_gradient(nullptr, nullptr, nullptr)); }),
+      "gradient: argument `tape` is null");
   EXPECT_THAT(Refusal([&] { reverse.Gradient({x}, {x}, {}, {x, x}); }),
               HasSubstr("one seed for each target"));
 }

@@ -94,7 +94,8 @@ TEST_P(Stress, CallersShareAProgram) {
   OnThreads([&](int caller, int /*round*/) {
     const Tensor input = x * caller;
     Tensor result;
-    Check(api->call(nullptr, function, Lend({&input, 1}), result.out(), 1));
+    Check(api->function_call(nullptr, function, Lend({&input, 1}), result.out(),
+                             1));
     EXPECT_EQ(Uniform(result), -12.0F * kLarge * caller);
   });
   api->function_free(function);

@@ -20,7 +20,8 @@ static TpError* CopyToDevice(void* state, const TpContext* context,
   const size_t size = tp_num_bytes(result);
   if (size == 0) return NULL;
   result->payload = malloc(size);
-  if (result->payload == NULL) return tp->error(TP_RESOURCE_EXHAUSTED, "full");
+  if (result->payload == NULL)
+    return tp->error_new(TP_RESOURCE_EXHAUSTED, "full");
   memcpy(result->payload, host, size);
   return NULL;
 }
@@ -36,7 +37,7 @@ static TpError* CopyFromDevice(void* state, const TpContext* context,
 static void Deallocate(void* state, void* payload) { free(payload); }
 
 static TpError* Obey(float order) {
-  if (order == 13) return tp->error(TP_UNAVAILABLE, "unlucky");
+  if (order == 13) return tp->error_new(TP_UNAVAILABLE, "unlucky");
   if (order >= 100) {
     const long ms = (long)order;
     struct timespec left = {ms / 1000, ms % 1000 * 1000000};
@@ -72,7 +73,7 @@ static TpError* Wait(void* state, const TpContext* context,
   }
   if (late_failures == 0) return NULL;
   --late_failures;
-  return tp->error(TP_UNAVAILABLE, "unlucky after all");
+  return tp->error_new(TP_UNAVAILABLE, "unlucky after all");
 }
 
 static TpKernel FindKernel(void* state, const TpOp* op, DLDataType operands,

@@ -34,7 +34,7 @@ TEST(CApi, TracesShowsAndCallsAFunction) {
   const TpTensor* inputs[] = {arg, arg};
   TpTensor* square = nullptr;
   const TpCall call = {.struct_size = sizeof call,
-                       .op = api->find_op("multiply"),
+                       .op = api->op_find("multiply"),
                        .inputs = inputs,
                        .num_inputs = 2,
                        .results = &square,
@@ -54,14 +54,14 @@ TEST(CApi, TracesShowsAndCallsAFunction) {
   EXPECT_THAT(text, HasSubstr("model.c:7"));
   const Tensors right = {Vector({2, 3})};
   const Tensors wrong = {Vector({2})};
-  EXPECT_TRUE(api->accepts(function, tp::Lend(right)));
-  EXPECT_FALSE(api->accepts(function, tp::Lend(wrong)));
-  EXPECT_FALSE(api->accepts(function, {}));
+  EXPECT_TRUE(api->function_accepts(function, tp::Lend(right)));
+  EXPECT_FALSE(api->function_accepts(function, tp::Lend(wrong)));
+  EXPECT_FALSE(api->function_accepts(function, {}));
   Tensors results(2);
   const auto run = [&](const Tensors& args, size_t num_results) {
     return ErrorOf([&] {
-      tp::Check(api->call(nullptr, function, tp::Lend(args), tp::Out(results),
-                          num_results));
+      tp::Check(api->function_call(nullptr, function, tp::Lend(args),
+                                   tp::Out(results), num_results));
     });
   };
   EXPECT_THAT(run(wrong, 1), HasSubstr("float32[2]"));
@@ -150,7 +150,7 @@ TEST(Partition, AProgramThatIsDeclinedRunsOpByOp) {
   };
   fake.hooks.compile = [](void*, const TpContext*, const TpProgram*,
                           TpExecutable*) {
-    return api->error(TP_DECLINED, "not today");
+    return api->error_new(TP_DECLINED, "not today");
   };
   const tp::Jit jit([](const Tensors& args) -> Tensors {
     return {args[0] + args[0] + args[0]};
@@ -170,7 +170,7 @@ TpError* MeetAndAdd(void* state, const TpContext* context, const TpCall* call) {
   changed.notify_all();
   if (!changed.wait_for(lock, std::chrono::seconds(20),
                         [&] { return arrivals >= complete; })) {
-    return api->error(TP_DEADLINE_EXCEEDED, "nobody else came");
+    return api->error_new(TP_DEADLINE_EXCEEDED, "nobody else came");
   }
   return AddKernel(state, context, call);
 }

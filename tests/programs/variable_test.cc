@@ -103,7 +103,7 @@ tp::Device Failing() {
       if (kCode == TP_DATA_LOSS && replaced != TP_NO_VALUE) {
         *static_cast<float*>(call->inputs[replaced]->payload) = -1;
       }
-      return api->error(kCode, "the power failed");
+      return api->error_new(kCode, "the power failed");
     };
     return nullptr;
   };

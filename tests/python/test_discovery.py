@@ -46,7 +46,7 @@ def test_broken_plugins_harm_no_other(cli, make_plugin, run_python, tmp_path):
     (tmp_path / "tensorplug_empty.so").touch()
     (tmp_path / "tensorplug_cut.so").write_bytes(good.read_bytes()[:5000])
     make_plugin("unresolved", "missing();", "void missing(void);")
-    make_plugin("failing", 'return tp->error(TP_UNAVAILABLE, "no driver");')
+    make_plugin("failing", 'return tp->error_new(TP_UNAVAILABLE, "no driver");')
     for stale in ("a", "misnamed", "z"):
         (tmp_path / f"tensorplug_{stale}.so").write_bytes(good.read_bytes())
 
@@ -80,7 +80,7 @@ def test_the_working_directory_is_never_searched(search_path, cli, make_plugin, 
 
 def test_two_plugins_each_see_their_own_symbol(cli, make_plugin, tmp_path):
     for kind in ("one", "two"):
-        entry = 'return tp->error(TP_UNKNOWN, "I am %s", who());'
+        entry = 'return tp->error_new(TP_UNKNOWN, "I am %s", who());'
         make_plugin(kind, entry, f'const char* who(void) {{ return "{kind}"; }}\n')
     listing = cli("devices", TENSORPLUG_PATH=str(tmp_path)).stdout
     assert "tensorplug_one.so: I am one" in listing

@@ -80,7 +80,7 @@ class Table:
         names = ["struct_size", "abi_version", *re.findall(r"^  \w[^(]*\(\*(\w+)\)", body, re.M)]
         names = [name for name in names if name != "visit"]
         slots = dict(zip(names, runtime(1 << 16)[: len(names)], strict=True))
-        self.find_op = ctypes.CFUNCTYPE(ctypes.POINTER(Op), ctypes.c_char_p)(slots["find_op"])
+        self.find_op = ctypes.CFUNCTYPE(ctypes.POINTER(Op), ctypes.c_char_p)(slots["op_find"])
         self.dtype_name = ctypes.CFUNCTYPE(ctypes.c_char_p, ctypes.c_uint32)(slots["dtype_name"])
         self.op_sample = ctypes.CFUNCTYPE(
             ctypes.POINTER(Sample), ctypes.POINTER(Op), ctypes.c_size_t

@@ -34,7 +34,7 @@ static TpError* Open(TpDevice* device) {
 
 static TpError* Combine(const TpContext* context, const TpCall* call) {
   TpCall inner = *call;
-  inner.op = tp->find_op(call->attrs[0].string);
+  inner.op = tp->op_find(call->attrs[0].string);
   inner.num_attrs = 0;
   return tp->run(context, &inner);
 }
@@ -46,7 +46,7 @@ TpError* tp_plugin_entry(const TpRuntime* runtime, const TpPlugin** plugin) {
                                "Applies a binary op.", .decompose = Combine};
   tp = runtime;
   *plugin = &kPlugin;
-  return tp->register_op(&kRow, NULL);
+  return tp->op_register(&kRow, NULL);
 }
 """
 

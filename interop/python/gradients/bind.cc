@@ -57,7 +57,7 @@ class Tape {
     const Tensor tensor = ToTensor(value, "watch");
     const Tensor tangent = OrNull(direction, "watch");
     Invoke(!tangent, [&] {
-      return api->watch(Context(), tape_, tensor.get(), tangent.get());
+      return api->tape_watch(Context(), tape_, tensor.get(), tangent.get());
     });
     watched_[value.ptr()] = {nb::borrow(value), tensor};
   }
@@ -90,7 +90,8 @@ class Tape {
                                 .variables = variables.data(),
                                 .num_variables = variables.size(),
                                 .results = Out(gradients)};
-    Invoke(false, [&] { return api->gradient(Context(), tape_, &request); });
+    Invoke(false,
+           [&] { return api->tape_gradient(Context(), tape_, &request); });
     nb::list in_order;
     size_t next[] = {0, sources.size()};
     for (const nb::handle source : wanted) {
@@ -105,7 +106,7 @@ class Tape {
     const Tensor tensor = ToTensor(value, "tangent");
     Tensor tangent;
     Invoke(false, [&] {
-      return api->tangent(Context(), tape_, tensor.get(), tangent.out());
+      return api->tape_tangent(Context(), tape_, tensor.get(), tangent.out());
     });
     return OrNone(std::move(tangent));
   }

@@ -159,7 +159,8 @@ nb::list HostCall(nb::handle function, const nb::list& inputs,
 
 void Program::Run(TpTensors args, TpTensor** results) {
   const auto call = [&] {
-    return api->call(Context(), function_.get(), args, results, num_results_);
+    return api->function_call(Context(), function_.get(), args, results,
+                              num_results_);
   };
   if (small_ && compiled_) {
     Invoke(true, call);

@@ -17,7 +17,7 @@ class Program {
       : function_(function), num_results_(num_results), small_(small) {}
 
   bool Accepts(TpTensors args) const {
-    return api->accepts(function_.get(), args);
+    return api->function_accepts(function_.get(), args);
   }
   size_t num_results() const { return num_results_; }
   // The arguments may be borrowed from Python objects.
