@@ -1,5 +1,6 @@
-"""Times our way of doing something beside the peers', interleaved in one process."""
+"""Measures our way of doing something beside the peers', interleaved in one process."""
 
+import os
 import statistics
 import time
 import timeit
@@ -7,52 +8,129 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-ROUNDS = 15
 ROUND_SECONDS = 0.02
-# Long enough for one library's spinning threads to sleep before the next is timed.
-SETTLE_SECONDS = 0.25
+# A peer that starts out this many times as slow as another is not timed further.
+OUT_OF_THE_RACE = 3
+
+
+@dataclass(frozen=True)
+class Gauge:
+    """Work that takes its own measure, and returns it."""
+
+    read: Callable[[], float]
+
 
 # A statement avoids the cost of a Python call, which matters below a microsecond.
-Work = str | Callable[[], object]
+Work = str | Callable[[], object] | Gauge
+
+
+@dataclass(frozen=True)
+class Limit:
+    """The same arithmetic or memory traffic and nothing else. The fastest of `ways` counts."""
+
+    ways: Mapping[str, Work]
+    amount: float
+    unit: str  # Of 10^9 times the amount, each second.
+    target: float = 0  # The least share of it that ours should reach.
+    suffices: float | None = None  # A share that excuses a missed ratio.
 
 
 @dataclass(frozen=True)
 class Case:
-    """`ours` should take at most `target` times as long as the fastest of `peers`."""
+    """`ours` should take at most `target` times as much as the best of `peers`."""
 
     name: str
     target: float
     ours: Work
     peers: Mapping[str, Work]
     names: dict[str, Any] = field(default_factory=dict)  # For statements.
-    threaded: bool = False
+    limit: Limit | None = None
+    check: Callable[[], None] | None = None  # Of our result, before it is timed.
+    unit: str = "s"
+    rounds: int = 15
 
 
-def measure(case: Case) -> dict[str, float]:
-    """The median seconds for one run of each contender; ours is under "tensorplug"."""
-    contenders = {"tensorplug": case.ours, **case.peers}
-    timers = {name: timeit.Timer(work, globals=case.names) for name, work in contenders.items()}
-    repeats = {name: calibrate(timer) for name, timer in timers.items()}
-    samples: dict[str, list[float]] = {name: [] for name in timers}
-    for _ in range(ROUNDS):
-        for name, timer in timers.items():
-            if case.threaded:
-                time.sleep(SETTLE_SECONDS)
-            samples[name].append(timer.timeit(repeats[name]) / repeats[name])
-    return {name: statistics.median(times) for name, times in samples.items()}
+@dataclass(frozen=True)
+class Result:
+    """The medians of a case."""
+
+    name: str
+    threads: int
+    unit: str
+    ours: float
+    peer: str
+    theirs: float
+    target: float
+    met: bool
+    share: float | None = None
+    limit: str = ""
+
+    @property
+    def ratio(self) -> float:
+        return self.ours / self.theirs
 
 
-def calibrate(timer: timeit.Timer) -> int:
-    """Warms the work up, and finds how many runs fill a round."""
-    timer.timeit(2)
+def threads() -> int:
+    return len(os.sched_getaffinity(0))
+
+
+def settle() -> None:
+    """Waits until no library's threads spin, so that they do not slow the next."""
+    for _ in range(200):
+        start = time.process_time()
+        time.sleep(0.005)
+        if time.process_time() - start < 0.0005:
+            return
+
+
+def sampler(work: Work, names: dict[str, Any]) -> Callable[[], float]:
+    """Warms the work up, and returns what takes one sample of it."""
+    if isinstance(work, Gauge):
+        return work.read
+    timer = timeit.Timer(work, globals=names)
+    timer.timeit(1)
     repeats = 1
     while timer.timeit(repeats) < ROUND_SECONDS:
         repeats *= 2
-    return repeats
+
+    def sample() -> float:
+        settle()
+        timer.timeit(repeats // 2)  # Wakes the threads, and fills the caches again.
+        return timer.timeit(repeats) / repeats
+
+    return sample
 
 
-def duration(seconds: float) -> str:
-    for unit, scale in (("ns", 1e9), ("us", 1e6), ("ms", 1e3)):
-        if seconds * scale < 1000:
-            return f"{seconds * scale:.0f} {unit}"
-    return f"{seconds:.2f} s"
+def race(
+    teams: list[Mapping[str, Work]], names: dict[str, Any], rounds: int
+) -> list[tuple[str, float]]:
+    """Has all take turns, and returns the name and the median of each team's best."""
+    running = [{name: sampler(work, names) for name, work in team.items()} for team in teams]
+    samples: list[dict[str, list[float]]] = [{name: [] for name in team} for team in teams]
+    for done in range(rounds):
+        for team, taken in zip(running, samples, strict=True):
+            for name, sample in team.items():
+                taken[name].append(sample())
+            if done == 2:
+                cut = OUT_OF_THE_RACE * min(map(max, taken.values()))
+                for name in [name for name in team if min(taken[name]) > cut]:
+                    del team[name], taken[name]
+    medians = [{name: statistics.median(each) for name, each in t.items()} for t in samples]
+    return [min(team.items(), key=lambda item: item[1]) for team in medians]
+
+
+def measure(case: Case) -> Result:
+    if case.check:
+        case.check()
+    limit = case.limit
+    teams = [{"ours": case.ours}, case.peers, *([limit.ways] if limit else [])]
+    (_, ours), (peer, theirs), *least = race(teams, case.names, case.rounds)
+    met, share, rate = ours <= case.target * theirs, None, ""
+    if limit:
+        seconds = least[0][1]
+        share, rate = seconds / ours, f"{limit.amount / seconds / 1e9:.0f} {limit.unit}"
+        excused = limit.suffices is not None and share >= limit.suffices
+        met = (met or excused) and share >= limit.target
+    return Result(
+        case.name, threads(), case.unit, ours, peer, theirs, case.target, met, share, rate
+    )

@@ -1,3 +1,13 @@
+# What the benchmarks call through ctypes, for this very machine.
+shared_module(
+  'bench_loops',
+  'add_from_c.c',
+  'limits.c',
+  c_args: cc.get_supported_arguments('-march=native', '-ffp-contract=fast'),
+  dependencies: [tensorplug_dep, dependency('openmp', required: false, disabler: true)],
+  name_prefix: '',
+)
+
 # Built on request, as `ninja bench/matmul_libraries`. On Debian it needs
 # libopenblas-dev, libblis-dev, libdnnl-dev and libxsmm-dev.
 matmul_libraries = [

@@ -3,18 +3,15 @@
 It sets the peers' device counts, and so must be the first to use them in its process.
 """
 
-import ctypes
-import subprocess
-import tempfile
 from collections.abc import Callable, Iterator
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
 import tensorflow as tf
 from harness import Case, Work, measure
+from limits import LOOPS
 from tensorflow.python.distribute.parallel_device.parallel_device import ParallelDevice
 
 import tensorplug as tp
@@ -82,30 +79,21 @@ def peer_cases() -> Iterator[Case]:
         peers["TensorFlow"] = tensorflow_peer(
             parts, partial(tensorflow_all_reduce, key=size) if reduces else add, expected
         )
-        yield Case(f"{name} on 2 components", target, statement, peers, names, threaded=True)
+        yield Case(f"{name} on 2 components", target, statement, peers, names)
 
 
 def scaling_case() -> Case:
     """The loop is sized to take as long on one thread as the product does."""
-    with tempfile.TemporaryDirectory() as folder:
-        source, library = Path(__file__).with_name("parallel_fma.c"), f"{folder}/fma.so"
-        flags = ["-O2", "-march=native", "-fopenmp", "-shared", "-fPIC"]
-        subprocess.run(["cc", *flags, source, "-o", library], check=True)
-        loop = ctypes.CDLL(library).fma_loop
-    loop.argtypes = [ctypes.c_int, ctypes.c_long]
-
     matrix = np.random.default_rng(0).standard_normal((512, 512), np.float32)
     one = tp.asarray(matrix, device="cpu(threads=1)", copy=True)
     two = tp.pack([matrix, matrix], device="parallel(cpu(threads=1), cpu(threads=1))")
-    rounds = 1 << 19
-    alone = measure(Case("", 1, lambda: one @ one, {"loop": partial(loop, 1, rounds)}))
-    rounds = round(rounds * alone["tensorplug"] / alone["loop"])
-    peers = {"FMA loop": partial(loop, 2, rounds)}
-    return Case("512 x 512 matmul on each of 2", 1 / 0.9, lambda: two @ two, peers, threaded=True)
+    flops = 2 * 512**3
+    alone = measure(Case("", 1, lambda: one @ one, {"": partial(LOOPS.multiply_add, 1, flops)}))
+    peers = {"FMA loop": partial(LOOPS.multiply_add, 2, round(2 * flops * alone.ratio))}
+    return Case("512 x 512 matmul on each of 2", 1 / 0.9, lambda: two @ two, peers)
 
 
 def growth_cases() -> Iterator[Case]:
-
     def ones(count: int) -> tp.Tensor:
         return tp.pack([np.ones(4)] * count, device=f"parallel({', '.join(['cpu'] * count)})")
 

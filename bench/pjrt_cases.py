@@ -8,15 +8,15 @@ from typing import Any
 import jax
 import numpy as np
 from harness import Case
-from model_cases import EXAMPLE, jax_model, tokens
+from minilm import embedder, jax_model, model_folder, tokens
 
 import tensorplug as tp
 
 
 def cases() -> Iterator[Case]:
     library = distribution("xla-cpu-pjrt").locate_file("xla_plugins/xla_cpu_pjrt/xla_cpu_pjrt.so")
-    folder = EXAMPLE["find_model"](EXAMPLE["MODEL"])
-    embedder = EXAMPLE["Embedder"](folder, tp.device(f'pjrt(library="{library}")'))
+    folder = model_folder()
+    model = embedder(folder, f'pjrt(library="{library}")')
     forward, weights = jax_model(folder)
     jitted = jax.jit(forward)
 
@@ -25,8 +25,8 @@ def cases() -> Iterator[Case]:
 
     for batch, length in ((32, 64), (1, 16)):
         inputs = tokens(batch, length)
-        ours, peer = partial(embedder.embed_tokens, *inputs), partial(theirs, *inputs)
+        ours, peer = partial(model.embed_tokens, *inputs), partial(theirs, *inputs)
         with tp.fallback(False):
             np.testing.assert_allclose(ours(), peer(), atol=1e-4)
         name = f"MiniLM, {batch} x {length} tokens, on XLA's CPU library"
-        yield Case(name, 1.1, ours, {"jax.jit": peer}, threaded=True)
+        yield Case(name, 1.1, ours, {"jax.jit": peer})

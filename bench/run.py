@@ -1,43 +1,88 @@
-"""Prints our time over the fastest peer's, for the cases of every *_cases.py in this folder."""
+"""Prints our time over the best peer's, for the cases of every *_cases.py in this folder.
+
+Such a file has a function `cases`, and may set MEAN_TARGET for the geometric mean of its ratios.
+"""
 
 import argparse
 import importlib
 import multiprocessing
+import os
+import re
 from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
-from harness import duration, measure
+import report
+from harness import Result, measure
 
-GROUPS = sorted(
-    path.stem.removesuffix("_cases") for path in Path(__file__).parent.glob("*_cases.py")
-)
+# Each group, and whether it runs on one thread, on all, or both.
+GROUPS = {
+    "overhead": ["all"],
+    "dlpack": ["all"],
+    "matmul": ["1", "all"],
+    "stream": ["1", "all"],
+    "model": ["1", "all"],
+    "footprint": ["1", "all"],
+    "program": ["all"],
+    "fusion": ["all"],
+    "training": ["all"],
+    "pjrt": ["all"],
+    "parallel": ["all"],
+    "mpi": ["all"],
+}
 
 
-def run_group(group: str) -> None:
-    for case in importlib.import_module(f"{group}_cases").cases():
-        times = measure(case)
-        ours = times.pop("tensorplug")
-        peer = min(times, key=times.__getitem__)
-        ratio = ours / times[peer]
-        print(
-            f"{case.name:50}{duration(ours):>8}  {f'{duration(times[peer])} {peer}':26}"
-            f"{ratio:5.2f}  {case.target:.2f}{'' if ratio <= case.target else '  missed'}",
-            flush=True,
-        )
+def run_group(group: str, options: argparse.Namespace) -> list[Result]:
+    module = importlib.import_module(f"{group}_cases")
+    results = []
+    for case in module.cases():
+        if options.match.search(case.name):
+            results.append(measure(replace(case, rounds=options.rounds or case.rounds)))
+            print(report.line(results[-1]), flush=True)
+    if results and hasattr(module, "MEAN_TARGET"):
+        print(report.mean_line(results, module.MEAN_TARGET), flush=True)
+    return results
+
+
+def in_new_process(group: str, threads: str, options: argparse.Namespace) -> list[Result]:
+    """Every library sizes its pool as it starts, by the cores that the process may use."""
+    cores = os.sched_getaffinity(0)
+    given = cores if threads == "all" else {max(cores)}
+    context = multiprocessing.get_context("spawn")
+    with ProcessPoolExecutor(1, context, os.sched_setaffinity, (0, given)) as process:
+        return process.submit(run_group, group, options).result()
+
+
+def pattern(text: str) -> re.Pattern[str]:
+    try:
+        return re.compile(text, re.IGNORECASE)
+    except re.error as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("groups", nargs="*", help=f"any of {', '.join(GROUPS)}; all by default")
-    groups = parser.parse_args().groups or GROUPS
-    if unknown := set(groups) - set(GROUPS):
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("groups", nargs="*", type=str.lower, help=f"of {', '.join(GROUPS)}")
+    parser.add_argument("--match", type=pattern, default="", help="only work with such a name")
+    parser.add_argument("--threads", type=str.lower, choices=["1", "all"], help="only on so many")
+    parser.add_argument("--rounds", type=int, choices=range(1, 100), metavar="N")
+    chart = Path(os.environ["TENSORPLUG_BUILD"], "performance.svg")
+    parser.add_argument("--chart", type=Path, default=chart, help=f"by default {chart}")
+    options = parser.parse_args()
+    if unknown := set(options.groups) - set(GROUPS):
         parser.error(f"no such group: {', '.join(sorted(unknown))}")
 
-    print(f"{'work':50}{'ours':>8}  {'fastest peer':26}{'ratio':>5}  target", flush=True)
-    # A group may need to configure a peer before that starts, so each has a process of its own.
-    for group in groups:
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-            process.submit(run_group, group).result()
+    print(report.HEADING.rstrip(), flush=True)
+    groups: dict[str, list[Result]] = {}
+    for group in options.groups or GROUPS:
+        for threads in GROUPS[group]:
+            if options.threads in (None, threads):
+                for result in in_new_process(group, threads, options):
+                    groups.setdefault(group, []).append(result)
+    if not groups:
+        parser.error("no work matches")
+    report.draw(groups, options.chart)
+    print(f"The chart is in {options.chart}")
 
 
 if __name__ == "__main__":

@@ -1,0 +1,50 @@
+"""How far resident memory grows while the embedding model runs on 32 x 64 tokens.
+
+This file is also the process in which one library is measured.
+"""
+
+import re
+import subprocess
+import sys
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+from harness import Case, Gauge
+from minilm import Model, embedder, model_folder, pytorch_model, tokens
+
+
+def resident(field: str) -> int:
+    status = Path("/proc/self/status").read_text()
+    return 1024 * int(re.findall(rf"{field}:\s*(\d+) kB", status)[0])
+
+
+def growth(model: Model) -> int:
+    """The peak during a first large call, once a small one has loaded and packed the weights."""
+    model(*tokens(1, 16))
+    batch = tokens(32, 64)
+    Path("/proc/self/clear_refs").write_text("5")  # Starts the peak afresh.
+    before = resident("VmRSS")
+    model(*batch)
+    return resident("VmHWM") - before
+
+
+def in_new_process(library: str) -> float:
+    return float(subprocess.check_output([sys.executable, __file__, library]))
+
+
+def packed_bytes() -> int:
+    program = embedder(model_folder(), "cpu").compiled.ir(*tokens(32, 64), 64, stage="device")
+    return sum(map(int, re.findall(r"packed weights: (\d+) bytes", program)))
+
+
+def cases() -> Iterator[Case]:
+    name = f"MiniLM's memory growth, beyond {packed_bytes() / 2**20:.0f} MiB packed"
+    ours, pytorch = (Gauge(partial(in_new_process, each)) for each in ("tensorplug", "torch"))
+    yield Case(name, 1.0, ours, {"PyTorch eager": pytorch}, unit="B", rounds=3)
+
+
+if __name__ == "__main__":
+    folder = model_folder()
+    ours = sys.argv[1] == "tensorplug"
+    print(growth(embedder(folder, "cpu").embed_tokens if ours else pytorch_model(folder)))
