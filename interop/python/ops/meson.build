@@ -1,0 +1,7 @@
+binding_sources += files(
+  '../arguments.cc',
+  '../indexing.cc',
+  '../op_function.cc',
+  '../operand.cc',
+  '../operators.cc',
+)

@@ -1,0 +1,4 @@
+binding_sources += files(
+  '../composite.cc',
+  '../values.cc',
+)
