@@ -99,10 +99,4 @@ bool IsDense(const DLTensor& tensor) {
   return true;
 }
 
-bool IsHost(DLDevice device) {
-  constexpr int kTpuHost = 20;  // Named in dlpack.h from 1.4 on.
-  return device.device_type == kDLCPU || device.device_type == kDLCUDAHost ||
-         device.device_type == kDLROCMHost || device.device_type == kTpuHost;
-}
-
 }  // namespace tensorplug::dlpack

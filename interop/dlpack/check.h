@@ -18,7 +18,11 @@ std::optional<std::string> FindProblem(const DLManagedTensorVersioned& managed);
 bool IsDense(const DLTensor& tensor);
 
 // Whether the CPU can read memory there with no more ado.
-bool IsHost(DLDevice device);
+inline bool IsHost(DLDevice device) {
+  constexpr int kTpuHost = 20;  // Named in dlpack.h from 1.4 on.
+  return device.device_type == kDLCPU || device.device_type == kDLCUDAHost ||
+         device.device_type == kDLROCMHost || device.device_type == kTpuHost;
+}
 
 }  // namespace tensorplug::dlpack
 

@@ -15,7 +15,7 @@ LAYERS = {
     "plugins/parallel": (),
     "plugins/tpu": (),
     "interop/dlpack": (),
-    "interop/python": (),
+    "interop/python": ("interop/dlpack/",),
     "tests/conformance": (),
     "tools": (),
     "examples": (),
