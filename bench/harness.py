@@ -19,6 +19,10 @@ class Gauge:
 
     read: Callable[[], float]
 
+    def sample(self) -> float:
+        settle()
+        return self.read()
+
 
 # A statement avoids the cost of a Python call, which matters below a microsecond.
 Work = str | Callable[[], object] | Gauge
@@ -86,7 +90,7 @@ def settle() -> None:
 def sampler(work: Work, names: dict[str, Any]) -> Callable[[], float]:
     """Warms the work up, and returns what takes one sample of it."""
     if isinstance(work, Gauge):
-        return work.read
+        return work.sample
     timer = timeit.Timer(work, globals=names)
     timer.timeit(1)
     repeats = 1

@@ -1,5 +1,5 @@
 // Loops that do nothing but multiply and add, or nothing but read and write:
-// the most that a kernel can get from this machine.
+// the most that a kernel can get from one core of this machine.
 
 #include <stdint.h>
 
@@ -27,31 +27,25 @@ enum {
 // Keeps the compiler from knowing a loop's start or dropping its result.
 static volatile Vector unknown;
 
-void multiply_add(int threads, int64_t flops) {
-  const int64_t rounds = flops / (2 * kLanes * kChains) / threads;
-#pragma omp parallel num_threads(threads)
-  {
-    Vector sums[kChains];
-    for (int i = 0; i < kChains; ++i) sums[i] = unknown + (float)i;
-    for (int64_t round = 0; round < rounds; ++round) {
+void multiply_add(int64_t flops) {
+  Vector sums[kChains];
+  for (int i = 0; i < kChains; ++i) sums[i] = unknown + (float)i;
+  for (; flops > 0; flops -= 2 * kLanes * kChains) {
 #pragma GCC unroll 12
-      for (int i = 0; i < kChains; ++i) sums[i] = sums[i] * 0.5F + 1.5F;
-    }
-    for (int i = 1; i < kChains; ++i) sums[0] += sums[i];
-    unknown = sums[0];
+    for (int i = 0; i < kChains; ++i) sums[i] = sums[i] * 0.5F + 1.5F;
   }
+  for (int i = 1; i < kChains; ++i) sums[0] += sums[i];
+  unknown = sums[0];
 }
 
-// Reads `inputs` arrays and writes `outputs`, side by side. They lie `bytes`
-// apart from `memory` on, which is aligned to 64 bytes.
-void stream(int threads, Vector* memory, int64_t bytes, int inputs, int outputs,
-            int past_cache) {
+// Reads `inputs` arrays of `bytes` each and writes `outputs`, side by side and
+// `times` over. They follow each other from `memory`, which is aligned.
+void stream(Vector* memory, int64_t bytes, int inputs, int outputs,
+            int past_cache, int times) {
   const int64_t length = bytes / (int64_t)sizeof(Vector);
-#pragma omp parallel num_threads(threads)
-  {
-    Vector sums[kStep] = {0};
-#pragma omp for schedule(static) nowait
-    for (int64_t at = 0; at <= length - kStep; at += kStep) {
+  Vector sums[kStep] = {0};
+  while (times-- > 0) {
+    for (int64_t at = 0; at + kStep <= length; at += kStep) {
       Vector* array = memory + at;
       for (int k = 0; k < inputs; ++k, array += length) {
         for (int i = 0; i < kStep; ++i) sums[i] += array[i];
@@ -64,7 +58,7 @@ void stream(int threads, Vector* memory, int64_t bytes, int inputs, int outputs,
         }
       }
     }
-    for (int i = 1; i < kStep; ++i) sums[0] += sums[i];
-    unknown = sums[0];
   }
+  for (int i = 1; i < kStep; ++i) sums[0] += sums[i];
+  unknown = sums[0];
 }

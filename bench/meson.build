@@ -4,7 +4,7 @@ shared_module(
   'add_from_c.c',
   'limits.c',
   c_args: cc.get_supported_arguments('-march=native', '-ffp-contract=fast'),
-  dependencies: [tensorplug_dep, dependency('openmp', required: false, disabler: true)],
+  dependencies: tensorplug_dep,
   name_prefix: '',
 )
 

@@ -8,10 +8,10 @@ from functools import partial
 from typing import Any
 
 import jax
+import limits
 import numpy as np
 import tensorflow as tf
 from harness import Case, Work, measure
-from limits import LOOPS
 from tensorflow.python.distribute.parallel_device.parallel_device import ParallelDevice
 
 import tensorplug as tp
@@ -88,8 +88,8 @@ def scaling_case() -> Case:
     one = tp.asarray(matrix, device="cpu(threads=1)", copy=True)
     two = tp.pack([matrix, matrix], device="parallel(cpu(threads=1), cpu(threads=1))")
     flops = 2 * 512**3
-    alone = measure(Case("", 1, lambda: one @ one, {"": partial(LOOPS.multiply_add, 1, flops)}))
-    peers = {"FMA loop": partial(LOOPS.multiply_add, 2, round(2 * flops * alone.ratio))}
+    alone = measure(Case("", 1, lambda: one @ one, {"": limits.multiply_adds(flops, cores=1)}))
+    peers = {"FMA loop": limits.multiply_adds(2 * flops * alone.ratio, cores=2)}
     return Case("512 x 512 matmul on each of 2", 1 / 0.9, lambda: two @ two, peers)
 
 
