@@ -1,7 +1,5 @@
 project(
   'tensorplug',
-  'c',
-  'cpp',
   version: '0.1.0',
   meson_version: '>=1.0.0',
   default_options: [
@@ -9,32 +7,16 @@ project(
     'c_std=c11',
     'cpp_std=c++20',
     'libdir=lib',
-    'pkgconfig.relocatable=true',
     'warning_level=2',
   ],
 )
 
+python = import('python').find_installation(pure: false, required: false)
+subdir('packaging')
+
 # Hook tables name only the fields that they set, and hooks use only some arguments.
 add_project_arguments('-Wno-missing-field-initializers', language: ['c', 'cpp'])
 add_project_arguments('-Wno-unused-parameter', language: 'c')
-
-python = import('python').find_installation(pure: false, required: false)
-
-# A wheel holds a whole prefix inside the Python package.
-root = get_option('wheel') ? python.get_install_dir() / 'tensorplug' : ''
-bindir = root / (get_option('wheel') ? 'bin' : get_option('bindir'))
-libdir = root / (get_option('wheel') ? 'lib' : get_option('libdir'))
-includedir = root / (get_option('wheel') ? 'include' : get_option('includedir'))
-
-# Relative paths keep an installation relocatable.
-bin_rpath = '$ORIGIN/../' + (get_option('wheel') ? 'lib' : get_option('libdir'))
-lib_to_include = '../include'
-if not get_option('wheel')
-  lib_to_include = get_option('includedir')
-  foreach _ : get_option('libdir').split('/')
-    lib_to_include = '..' / lib_to_include
-  endforeach
-endif
 
 subdir('api')
 subdir('interop/dlpack')
@@ -48,8 +30,7 @@ libtensorplug = shared_library(
   gnu_symbol_visibility: 'inlineshidden',
   link_args: '-Wl,--version-script=' + meson.current_source_dir() / 'core/exports.map',
   link_depends: 'core/exports.map',
-  # A wheel cannot hold the links of a versioned library.
-  kwargs: get_option('wheel') ? {} : {'soversion': '1'},
+  soversion: '1',
   install: true,
   install_dir: libdir,
 )
@@ -61,7 +42,9 @@ subdir('plugins/cpu')
 subdir('plugins/parallel')
 subdir('plugins/tpu')
 
-plugins = []
+plugins = [
+  shared_module('tensorplug-lapack', kwargs: lapack_recipe, install: true, install_dir: libdir),
+]
 foreach kind, recipe : plugin_recipes
   plugins += shared_module(
     'tensorplug_' + kind,
@@ -77,13 +60,6 @@ foreach kind, recipe : plugin_recipes
     install_dir: libdir,
   )
 endforeach
-
-import('pkgconfig').generate(
-  name: 'tensorplug',
-  description: 'A plugin-based device abstraction layer',
-  libraries: ['-L${libdir}', '-ltensorplug'],
-  install_dir: libdir / 'pkgconfig',
-)
 
 subdir('tests/conformance')
 subdir('tools')

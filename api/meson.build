@@ -1,5 +1,3 @@
-cc = meson.get_compiler('c')
-
 # Debian's dlpack.h predates versioned tensors, so each candidate is checked.
 dlpack_candidates = [get_option('dlpack_include')]
 if get_option('dlpack_include') == ''

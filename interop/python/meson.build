@@ -1,25 +1,33 @@
 python_package = []
 
 wanted = get_option('python')
-wanted = wanted.require(python.found(), error_message: 'no Python interpreter was found')
-if not wanted.allowed()
+if wanted.disabled() or not python.found()
   subdir_done()
 endif
 
-python_dep = python.dependency(version: '>=3.10', required: wanted)
+python_dep = python.dependency(version: '>=3.10', required: false)
 nanobind = run_command(
   python,
   '-c', 'import nanobind, os; print(os.path.dirname(nanobind.source_dir()))',
   check: false,
 )
-wanted = wanted.require(
-  python_dep.found() and nanobind.returncode() == 0,
-  error_message: 'it needs the headers of Python 3.10 or newer and `pip install nanobind`',
-)
-if not wanted.allowed()
-  message('Skipping the Python package: it needs the headers of Python and nanobind')
+needs = 'the headers of Python 3.10 or newer (Debian: python3-dev) and `pip install nanobind`'
+usable = python_dep.found() and nanobind.returncode() == 0
+if not wanted.require(usable, error_message: 'it needs ' + needs).allowed()
+  message('Skipping the Python package: it needs', needs)
   subdir_done()
 endif
+
+package_dir = python.get_install_dir() / 'tensorplug'
+package_to_bin = run_command(relative_path, package_dir, bindir, check: true).stdout().strip()
+package_to_lib = run_command(relative_path, package_dir, libdir, check: true).stdout().strip()
+package_rpath = '$ORIGIN' / package_to_lib
+
+# Not flags, so that a wheel and a plain build compile the other files alike.
+build_facts = configuration_data()
+build_facts.set_quoted('TP_VERSION', meson.project_version())
+build_facts.set_quoted('TP_TOOL_PATH', package_to_bin / 'tensorplug')
+configure_file(output: 'build_facts.h', configuration: build_facts)
 
 # Flags rather than include_directories, which refuses a virtual environment inside the source tree.
 nanobind_dir = nanobind.stdout().strip()

@@ -16,7 +16,11 @@
 #define POCKETFFT_CACHE_SIZE 0
 // Otherwise it calls aligned_alloc with sizes that C11 and ASan forbid.
 #define _LIBCPP_HAS_NO_ALIGNED_ALLOCATION
-#include <gemmi/third_party/pocketfft_hdronly.h>
+#if __has_include(<pocketfft_hdronly.h>)
+#include <pocketfft_hdronly.h>
+#else
+#include <gemmi/third_party/pocketfft_hdronly.h>  // Debian's only copy.
+#endif
 
 namespace tp::cpu {
 namespace {

@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 #include <semaphore.h>
 
+#include <filesystem>
 #include <new>
 #include <string>
 
@@ -19,17 +20,29 @@ sem_t* Turns() {
   return &turns;
 }
 
+void* Found(void* result) {
+  if (result != nullptr) return result;
+  throw Error(TP_FAILED_PRECONDITION,
+              std::string("needs LAPACKE (on Debian, install liblapacke): ") +
+                  dlerror());
+}
+
+// Opens what lapack_link.c builds, which lies beside this plugin.
+void* OpenLibrary() {
+  Dl_info plugin{};
+  dladdr(reinterpret_cast<void*>(&OpenLibrary), &plugin);
+  std::filesystem::path path = plugin.dli_fname;
+  path.replace_filename("libtensorplug-lapack.so");
+  return Found(dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL));
+}
+
 }  // namespace
 
 void* Symbol(const char* name) {
-  void* library = dlopen("liblapacke.so.3", RTLD_NOW | RTLD_LOCAL);
-  void* symbol = library != nullptr ? dlsym(library, name) : nullptr;
-  if (symbol == nullptr) {
-    throw Error(TP_FAILED_PRECONDITION,
-                std::string("needs LAPACKE (on Debian, install liblapacke): ") +
-                    dlerror());
-  }
-  return symbol;
+  void* library = OpenLibrary();
+  const std::string prefix =
+      static_cast<const char*>(Found(dlsym(library, "tp_lapack_prefix")));
+  return Found(dlsym(library, (prefix + name).c_str()));
 }
 
 int Checked(const char* name, int info) {

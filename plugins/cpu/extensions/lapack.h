@@ -1,5 +1,5 @@
-// The system's LAPACK. It is loaded at the first use, since OpenBLAS takes
-// longer to start than all of tensorplug, and privately, since NumPy, SciPy and
+// Calls into LAPACK. It is loaded at the first use, since OpenBLAS takes longer
+// to start than all of tensorplug, and privately, since NumPy, SciPy and
 // PyTorch each bring their own.
 
 #ifndef PLUGINS_CPU_EXTENSIONS_LAPACK_H_

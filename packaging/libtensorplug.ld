@@ -1,0 +1,1 @@
+INPUT(libtensorplug.so.1)
