@@ -51,28 +51,10 @@ libnanobind = static_library(
 )
 
 binding_includes = include_directories('../..')
-binding_sources = files(
-  'arguments.cc',
-  'buffer.cc',
-  'call.cc',
-  'composite.cc',
-  'device.cc',
-  'dlpack_export.cc',
-  'dlpack_import.cc',
-  'dtype.cc',
-  'errors.cc',
-  'indexing.cc',
-  'module.cc',
-  'op_function.cc',
-  'operand.cc',
-  'operators.cc',
-  'parameters.cc',
-  'recording.cc',
-  'tensor.cc',
-  'values.cc',
-)
-subdir('gradients')
-subdir('programs')
+binding_sources = files('module.cc')
+foreach folder : ['base', 'dlpack', 'ops', 'recording', 'tensor']
+  subdir(folder)
+endforeach
 write_stub = files('write_stub.py')
 
 subdir('tensorplug')
