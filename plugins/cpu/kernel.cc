@@ -6,8 +6,8 @@ namespace tp::cpu {
 
 Kernel FindKernel(const KernelQuery& query) {
   for (const auto find :
-       {FindCopy, FindIndexing, FindMatmul, FindNn, FindReduction, FindScan,
-        FindSorting, FindExtension, FindElementwise}) {
+       {FindAttention, FindCopy, FindIndexing, FindMatmul, FindNn,
+        FindReduction, FindScan, FindSorting, FindExtension, FindElementwise}) {
     if (Kernel kernel = find(query)) return kernel;
   }
   return nullptr;

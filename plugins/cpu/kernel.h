@@ -93,6 +93,7 @@ struct MapStages {
 MapStages FindMapStages(const KernelQuery& query, const TpAttr* attrs);
 
 // One for each family of ops. They return null for what they do not have.
+Kernel FindAttention(const KernelQuery& query);
 Kernel FindCopy(const KernelQuery& query);
 Kernel FindElementwise(const KernelQuery& query);
 Kernel FindExtension(const KernelQuery& query);

@@ -76,6 +76,8 @@ struct ProductLoops {
   Loop unpacked;
 };
 
+struct GemmLoops;  // In gemm_loops.h.
+
 // The rows of model ops, in float32. `out` may be `in`.
 struct RowLoops {
   void (*softmax)(float* out, const float* in, int64_t count);
@@ -140,12 +142,14 @@ struct Loops {
   LoopTable<FoldLoop> fold;  // Named for the map loop that they repeat.
   LoopTable<SearchLoop> search;
   LoopTable<ProductLoops> product;
+  LoopTable<const GemmLoops*> gemm;
   RowLoops rows{};                      // Null in scalar code.
   TransposeLoop transpose32 = nullptr;  // Likewise. For 4-byte elements.
 };
 
 // Plain C++ and libm, for every op and dtype that the device computes.
 Loops ScalarLoops();
+void SetScalarProducts(Loops& loops);  // The part of them for matmul.
 
 struct InstructionSet {
   const char* name;

@@ -14,6 +14,7 @@ cpu_args = ['-ffp-contract=off', '-fno-math-errno', '-fno-trapping-math']
 cpu_scalar = static_library(
   'cpu_scalar',
   'complex_loops.cc',
+  'gemm_scalar.cc',
   'scalar_loops.cc',
   cpp_args: cpu_args + ['-fno-tree-vectorize', '-fno-tree-slp-vectorize'],
   dependencies: api_dep,
@@ -24,6 +25,7 @@ cpu_scalar = static_library(
 
 cpu_sources = files(
   'allocator.cc',
+  'attention.cc',
   'copy.cc',
   'elementwise.cc',
   'gemm.cc',
@@ -38,6 +40,7 @@ cpu_sources = files(
   'staging.cc',
   'thread_pool.cc',
   'vector_loops.cc',
+  'vector_matrix.cc',
   'view.cc',
 )
 subdir('compile')

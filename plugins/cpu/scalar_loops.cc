@@ -38,29 +38,6 @@ int64_t Search(void* best, const void* in, int64_t count) {
   return position;
 }
 
-constexpr int64_t kPanelWidth = 4;
-
-template <typename T>
-void MultiplyPacked(const Strip& strip) {
-  for (int64_t row = 0; row < strip.rows; ++row) {
-    T* c = static_cast<T*>(strip.c) + row * strip.c_stride;
-    for (int64_t first = 0; first < strip.columns; first += kPanelWidth) {
-      std::array<T, kPanelWidth> sums{};
-      for (int64_t k = 0; k < strip.depth; ++k) {
-        const T a = Element<T>(strip.a, row * strip.a_stride + k);
-        const int64_t b = first * strip.depth + k * kPanelWidth;
-        for (int64_t j = 0; j < kPanelWidth; ++j) {
-          sums[j] = kAdd(sums[j], kMultiply(a, Element<T>(strip.b, b + j)));
-        }
-      }
-      for (int64_t j = 0; j < std::min(kPanelWidth, strip.columns - first);
-           ++j) {
-        c[first + j] = strip.accumulate ? kAdd(c[first + j], sums[j]) : sums[j];
-      }
-    }
-  }
-}
-
 template <auto& F, typename... T>
 void SetMap(Loops& loops, std::string_view name, Types<T...>) {
   (loops.map.Set(name, kDtypeOf<T>, Map<F, T>), ...);
@@ -191,11 +168,9 @@ void SetCasts(Loops& loops, Types<To...>) {
 }
 
 template <typename... T>
-void SetSearchesAndProducts(Loops& loops, Types<T...>) {
+void SetSearches(Loops& loops, Types<T...>) {
   (loops.search.Set("argmax", kDtypeOf<T>, Search<true, T>), ...);
   (loops.search.Set("argmin", kDtypeOf<T>, Search<false, T>), ...);
-  (loops.product.Set("matmul", kDtypeOf<T>, {kPanelWidth, MultiplyPacked<T>}),
-   ...);
 }
 
 void SetWideComparisons(Loops& loops) {
@@ -224,7 +199,8 @@ Loops ScalarLoops() {
   SetCasts(loops, kReals);
   SetComplexLoops(loops);
   SetWideComparisons(loops);
-  SetSearchesAndProducts(loops, kReals);
+  SetSearches(loops, kReals);
+  SetScalarProducts(loops);
   SetSelects(loops, kUnsigned + Types<std::array<uint64_t, 2>>());
   return loops;
 }

@@ -11,11 +11,8 @@
 #include "plugins/cpu/arithmetic.h"
 #include "plugins/cpu/loops.h"
 #include "plugins/cpu/minifloat.h"
+#include "plugins/cpu/vector_targets.h"
 
-// Each further target would add build time for little speed, and the loops
-// need vectors whose size is known when they are compiled.
-#define TP_VECTOR_TARGETS (HWY_AVX3 | HWY_AVX2 | HWY_SSE4 | HWY_NEON)
-#define HWY_DISABLED_TARGETS (~(TP_VECTOR_TARGETS | HWY_EMU128 | HWY_SCALAR))
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "plugins/cpu/vector_loops.cc"
 #include "hwy/foreach_target.h"
@@ -24,8 +21,8 @@
 #if HWY_TARGET & TP_VECTOR_TARGETS
 
 #include "plugins/cpu/vector_math-inl.h"
-#include "plugins/cpu/vector_matrix-inl.h"
 #include "plugins/cpu/vector_rows-inl.h"
+#include "plugins/cpu/vector_transpose-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace tp::cpu::HWY_NAMESPACE {
@@ -128,10 +125,11 @@ void SetFloatLoops(Loops& loops) {
   loops.fold.Set("add", kDtypeOf<T>, FoldFloats<T, Sum<T>>);
   loops.fold.Set("maximum", kDtypeOf<T>, FoldFloats<T, Extreme<T, true>>);
   loops.fold.Set("minimum", kDtypeOf<T>, FoldFloats<T, Extreme<T, false>>);
-  loops.product.Set("matmul", kDtypeOf<T>, Product<T>::Loops());
 }
 
 }  // namespace
+
+void InstallProducts(Loops& loops);  // In vector_matrix.cc.
 
 void Install(Loops& loops) {
   // The dtypes of images, indices and activations.
@@ -185,6 +183,7 @@ void Install(Loops& loops) {
   SetFloatLoops<double>(loops);
   loops.rows = {Softmax, Attend, LayerNorm, SoftmaxColumns};
   loops.transpose32 = Transpose32;
+  InstallProducts(loops);
 }
 
 }  // namespace tp::cpu::HWY_NAMESPACE
