@@ -68,7 +68,7 @@ def test_only_a_persistent_tape_serves_twice():
         kept.watch(x)
         once.watch(x)
         y = x * x
-    assert kept.gradient([y, y], x, [[1], [10]]).tolist() == [66]
+    assert kept.gradient([y, y], x, seeds=[[1], [10]]).tolist() == [66]
     assert kept.gradient(y, x).tolist() == once.gradient(y, x).tolist() == [6]
     with pytest.raises(RuntimeError, match="make it persistent"):
         once.gradient(y, x)
@@ -105,7 +105,7 @@ def test_gradients_share_no_memory():
         tape.watch([x, y])
         z = x + y
         total = tp.sum(z)
-    for dx, dy in tape.gradient(z, [x, y], seed), tape.gradient(total, [x, y]):
+    for dx, dy in tape.gradient(z, [x, y], seeds=seed), tape.gradient(total, [x, y]):
         np.from_dlpack(dx)[0] = 7
         assert (dx.tolist(), dy.tolist(), seed.tolist()) == ([7, 1], [1, 1], [1, 1])
 

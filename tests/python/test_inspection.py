@@ -76,3 +76,9 @@ def test_the_most_dimensions():
     assert tp.ones((1,) * most).ndim == most
     with pytest.raises(ValueError, match=str(most)):
         tp.ones((1,) * (most + 1))
+
+
+@pytest.mark.parametrize("name", ["fft", "linalg", "nn", "random"])
+def test_a_submodule_shows_only_its_own_names(name):
+    module = getattr(tp, name)
+    assert [name for name in dir(module) if not name.startswith("_")] == sorted(module.__all__)

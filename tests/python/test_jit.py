@@ -8,8 +8,6 @@ import pytest
 
 import tensorplug as tp
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*falls back to the CPU")
-
 
 @pytest.fixture
 def compiler(build):
@@ -231,7 +229,7 @@ def test_ir_at_each_stage_from_tensors_or_specs(device):
         return tp.exp(tp.reshape(x, x.shape)) * scale
 
     x = tp.ones((2, 3), dtype=tp.float32, device=device)
-    spec = tp.TensorSpec([2, 3], tp.float32, device)
+    spec = tp.TensorSpec([2, 3], tp.float32, device=device)
     texts = {}
     for stage in ("traced", "optimized", "partitioned", "device"):
         texts[stage] = f.ir(spec, scale=2, stage=stage)
@@ -248,7 +246,7 @@ def test_ir_needs_no_memory_and_runs_nothing():
     huge = tp.TensorSpec((1 << 20, 1 << 20), tp.float32)
     assert "float32[1048576]" in f.ir(huge, stage="partitioned")
     assert f.ir(huge, stage="device")
-    assert "float32[?]" in f.ir(tp.TensorSpec((None, 2), tp.float32, "parallel(cpu, cpu)"))
+    assert "float32[?]" in f.ir(tp.TensorSpec((None, 2), tp.float32, device="parallel(cpu, cpu)"))
 
 
 def test_graphviz_keeps_a_files_name_as_text():

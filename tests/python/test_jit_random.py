@@ -8,8 +8,6 @@ import pytest
 import tensorplug as tp
 from random_programs import Program, inputs
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*falls back to the CPU")
-
 SEEDS = range(60)
 
 

@@ -213,6 +213,44 @@ def test_cycles_are_collected():
     assert reference() is None
 
 
+class Logger:
+    @tp.jit
+    def step(self, x):
+        self.traces = getattr(self, "traces", 0) + 1
+        tp.host_call(self.note, x)
+
+    @tp.jit
+    def chain(self):
+        return self
+
+    def note(self, x):
+        self.seen = float(x)
+
+
+@pytest.mark.parametrize("call", [lambda model: model.step(tp.asarray(1.0)), lambda m: m.chain()])
+def test_an_instance_that_its_own_program_refers_to_is_collected(call):
+    model = Logger()
+    call(model)
+    reference = weakref.ref(model)
+    del model
+    gc.collect()
+    assert reference() is None
+
+
+@pytest.mark.parametrize(
+    "duplicate", [copy.copy, copy.deepcopy, lambda model: pickle.loads(pickle.dumps(model))]
+)
+def test_a_duplicate_of_such_an_instance_has_programs_of_its_own(duplicate):
+    model = Logger()
+    model.step(tp.asarray(1.0))
+    twin = duplicate(model)
+    for _ in range(2):
+        gc.collect()
+        model.step(tp.asarray(2.0))
+        twin.step(tp.asarray(3.0))
+    assert (model.seen, model.traces, twin.seen, twin.traces) == (2, 1, 3, 2)
+
+
 def test_threads_trace_run_and_evict_at_once():
     f = tp.jit(lambda x, k=1: tp.sum(x) * k)
 

@@ -6,8 +6,6 @@ import pytest
 
 import tensorplug as tp
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*falls back to the CPU")
-
 
 def spans(path):
     events = json.loads(path.read_text())["traceEvents"]
@@ -41,3 +39,8 @@ def test_one_profile_runs_at_a_time(tmp_path):
     ):
         pass
     assert spans(tmp_path / "outer.json") == []
+
+
+def test_a_number_is_not_taken_for_a_file_descriptor():
+    with pytest.raises(TypeError, match="PathLike"):
+        tp.profile(1)

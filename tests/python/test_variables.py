@@ -8,8 +8,6 @@ import pytest
 
 import tensorplug as tp
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*falls back to the CPU")
-
 
 @pytest.fixture(params=["cpu", "parallel(cpu, cpu)", "copyonly", "compiler"])
 def device(request, build, copyonly):

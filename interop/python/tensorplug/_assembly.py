@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
-from tensorplug import _core
 from tensorplug._conversion import asarray
 from tensorplug._core import Device, DType, Tensor
-from tensorplug._inspection import isdtype
+from tensorplug._dtypes import (
+    BOOL,
+    COMPLEX,
+    INTEGRAL,
+    check_dtype,
+)
+from tensorplug._ops import ops
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -14,14 +19,12 @@ if TYPE_CHECKING:
 
     from tensorplug._core import Operand
 
-_op = _core.op
-
 
 def length_of(x: Tensor, axis: int, /) -> int | Tensor:
     """Returns a dimension, as a tensor if it differs between components."""
     if x.shape[axis] is not None:
         return x.shape[axis]
-    return _op("sum")(_op("ones_like")(_op("arange_like")(x, axis)))
+    return ops.sum(ops.ones_like(ops.arange_like(x, axis)))
 
 
 def together(arrays: Sequence[Operand]) -> list[Tensor]:
@@ -48,11 +51,11 @@ def broadcast_arrays(*arrays: Operand) -> tuple[Tensor, ...]:
     tensors = together(arrays)
     shape = broadcast_shapes(*(x.shape for x in tensors))
     if None not in shape:
-        return tuple(x if x.shape == shape else _op("broadcast_to")(x, shape) for x in tensors)
-    like, *others = (_op("zeros_like")(x, dtype=_core.dtypes["bool"]) for x in tensors)
+        return tuple(x if x.shape == shape else ops.broadcast_to(x, shape) for x in tensors)
+    like, *others = (ops.zeros_like(x, dtype=BOOL) for x in tensors)
     for other in others:
         like = like | other
-    return tuple(_op("broadcast_like")(x, like) for x in tensors)
+    return tuple(ops.broadcast_like(x, like) for x in tensors)
 
 
 def meshgrid(*arrays: Operand, indexing: str = "xy") -> tuple[Tensor, ...]:
@@ -68,22 +71,22 @@ def meshgrid(*arrays: Operand, indexing: str = "xy") -> tuple[Tensor, ...]:
     if order == "xy":
         axes[:2] = reversed(axes[:2])
     lines = [
-        _op("reshape")(x, [-1 if other == axis else 1 for other in range(len(axes))])
+        ops.reshape(x, [-1 if other == axis else 1 for other in range(len(axes))])
         for x, axis in zip(together(arrays), axes, strict=True)
     ]
-    return tuple(map(_op("copy"), broadcast_arrays(*lines)))
+    return tuple(map(ops.copy, broadcast_arrays(*lines)))
 
 
 def unstack(x: Operand, /, *, axis: SupportsIndex = 0) -> tuple[Tensor, ...]:
     """Returns the slices of `x` along an axis, which they lack."""
-    return tuple(_op("moveaxis")(x, axis, 0))
+    return tuple(ops.moveaxis(x, axis, 0))
 
 
 def concat(arrays: Sequence[Operand], /, *, axis: SupportsIndex | None = 0) -> Tensor:
     """Joins the arrays along an axis that they have, or flattened if `axis` is None."""
     if axis is None and isinstance(arrays, (list, tuple)):
-        return _op("concat")([_op("reshape")(x, -1) for x in together(arrays)])
-    return _op("concat")(arrays, axis=axis)
+        return ops.concat([ops.reshape(x, -1) for x in together(arrays)])
+    return ops.concat(arrays, axis=axis)
 
 
 def repeat(x: Operand, repeats: Operand, /, *, axis: SupportsIndex | None = None) -> Tensor:
@@ -93,21 +96,43 @@ def repeat(x: Operand, repeats: Operand, /, *, axis: SupportsIndex | None = None
     the shape of the result, so its values are read.
     """
     if isinstance(repeats, int):
-        return _op("repeat")(x, repeats, axis=axis)
+        return ops.repeat(x, repeats, axis=axis)
     x, counts = together([x, repeats])
     if axis is None:
-        x, axis = _op("reshape")(x, -1), 0
-    if not isdtype(counts.dtype, "integral") and counts.size != 0:
+        x, axis = ops.reshape(x, -1), 0
+    if counts.dtype not in INTEGRAL and counts.size != 0:
         raise TypeError(f"repeat: repeats must be integers, not {counts.dtype}")
-    positions = _op("arange_like")(x, axis)
+    positions = ops.arange_like(x, axis)
     if counts.shape not in ((), (1,), positions.shape):
         raise ValueError(f"repeat: repeats of shape {counts.shape} do not fit {positions.shape}")
-    counts = _op("broadcast_like")(asarray(counts, dtype=positions.dtype), positions)
-    ends = _op("cumulative_sum")(counts)
-    if _op("any")((counts | ends) < 0):
+    counts = ops.broadcast_like(asarray(counts, dtype=positions.dtype), positions)
+    ends = ops.cumulative_sum(counts)
+    if ops.any((counts | ends) < 0):
         raise ValueError("repeat: repeats must not be negative, nor add up to 2**63")
-    places = _op("arange")(int(_op("sum")(counts)), device=x.device)
-    return _op("take")(x, _op("searchsorted")(ends, places, side="right"), axis=axis)
+    places = ops.arange(int(ops.sum(counts)), device=x.device)
+    return ops.take(x, ops.searchsorted(ends, places, side="right"), axis=axis)
+
+
+def tensordot(
+    x1: Operand,
+    x2: Operand,
+    /,
+    *,
+    axes: int | tuple[int | Sequence[int], int | Sequence[int]] = 2,
+) -> Tensor:
+    """The sum of products over pairs of axes. The other axes of x1 come before those of x2.
+
+    axes is a number, to pair that many last axes of x1 with the first of x2, or
+    the axes of x1 and those of x2.
+    """
+    if isinstance(axes, (tuple, list)):
+        if len(axes) != 2:
+            raise ValueError(f"tensordot: axes must be a number or a pair, not {axes}")
+        return ops.linalg_tensordot(x1, x2, *axes)
+    x1, x2 = together([x1, x2])
+    if not 0 <= axes <= x1.ndim:
+        raise ValueError(f"tensordot: axes must be from 0 to the rank, {x1.ndim}, not {axes}")
+    return ops.linalg_tensordot(x1, x2, range(-axes, 0), range(axes))
 
 
 def eye(
@@ -122,7 +147,7 @@ def eye(
     """Returns a matrix with ones on diagonal `k`, however far out, and zeros elsewhere."""
     if isinstance(k, int):
         k = max(-(2**63), min(k, 2**63 - 1))
-    return _op("eye")(n_rows, n_cols, k=k, dtype=dtype, device=device)
+    return ops.eye(n_rows, n_cols, k=k, dtype=dtype, device=device)
 
 
 def _is_complex(number: object) -> bool:
@@ -144,12 +169,12 @@ def linspace(
     if dtype is None:
         is_complex = _is_complex(start) or _is_complex(stop)
     else:
-        is_complex = isdtype(dtype, "complex floating")
+        is_complex = check_dtype("linspace", dtype) in COMPLEX
     if not is_complex:
-        return _op("linspace")(start, stop, num, dtype=dtype, device=device, endpoint=endpoint)
+        return ops.linspace(start, stop, num, dtype=dtype, device=device, endpoint=endpoint)
     start, stop = complex(start), complex(stop)
     parts = (
-        _op("linspace")(first, last, num, device=device, endpoint=endpoint)
+        ops.linspace(first, last, num, device=device, endpoint=endpoint)
         for first, last in ((start.real, stop.real), (start.imag, stop.imag))
     )
-    return asarray(_op("complex")(*parts), dtype=dtype)
+    return asarray(ops.complex(*parts), dtype=dtype)

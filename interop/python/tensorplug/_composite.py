@@ -5,6 +5,7 @@ from __future__ import annotations
 from tensorplug import _core
 from tensorplug._conversion import asarray
 from tensorplug._core import Device, Tensor
+from tensorplug._ops import ops
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -45,5 +46,4 @@ def unshard(x: Tensor, /, *, axis: int = 0) -> Tensor:
 
 def component_index(device: Device | str, /, *, level: int | None = None) -> Tensor:
     """Gives each component of `device` its own index, on all levels of a mesh or on one."""
-    index: Tensor = _core.op("component_index")(level=level, device=device)
-    return index
+    return ops.component_index(level=level, device=device)

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from tensorplug import _core
 from tensorplug._core import Device, DType, Tensor
-
-_astype = _core.op("astype")
-_stack = _core.op("stack")
+from tensorplug._dtypes import check_dtype
+from tensorplug._ops import ops
 
 
 def asarray(
@@ -35,7 +34,7 @@ def asarray(
         assert isinstance(obj, (list, tuple))
         if device is None:
             device = next((item.device for item in obj if isinstance(item, Tensor)), None)
-        return _stack([asarray(item, dtype=dtype, device=device) for item in obj])
+        return ops.stack([asarray(item, dtype=dtype, device=device) for item in obj])
     shared = _share(obj, device, copy)
     if device is None and shared.device.kind == "cpu":
         device = _core.device(None)
@@ -48,14 +47,7 @@ def astype(
     """Casts to `dtype`. If `copy` is False and nothing changes, returns `x` itself."""
     if not isinstance(x, Tensor):
         raise TypeError(f"astype: expected a tensor, got {type(x).__name__}")
-    if dtype is None:
-        raise TypeError("astype: expected a dtype such as tensorplug.float32, got None")
-    return _convert("astype", x, dtype, device, True if copy else None)
-
-
-def result_type(*arrays_and_dtypes: Tensor | DType | complex) -> DType:
-    """Returns the dtype that tensors, dtypes and Python numbers promote to."""
-    return _core.result_type(arrays_and_dtypes)
+    return _convert("astype", x, check_dtype("astype", dtype), device, True if copy else None)
 
 
 def _share(obj: object, device: Device | str | None, copy: bool | None) -> Tensor:
@@ -88,13 +80,12 @@ def _convert(
         if target is x.device and not copy:
             return x
         return _core.transfer(x, target, copy)
-    if not isinstance(dtype, DType):
-        raise TypeError(f"{caller}: expected a dtype such as tensorplug.float32, got {dtype!r}")
+    check_dtype(caller, dtype)
     if copy is False:
         raise ValueError(f"{caller}: converting {x.dtype} to {dtype} needs a copy")
     if target is x.device:
-        return _astype(x, dtype)
+        return ops.astype(x, dtype)
     # The target need not hold the old dtype, nor the source the new one.
     if dtype not in x.device.dtypes:
         x = x.to_device("cpu")
-    return _astype(x, dtype).to_device(target)
+    return ops.astype(x, dtype).to_device(target)

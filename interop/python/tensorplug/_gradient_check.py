@@ -5,8 +5,10 @@ from __future__ import annotations
 from tensorplug import _core, _tree
 from tensorplug._composite import pack, unpack
 from tensorplug._conversion import asarray
-from tensorplug._core import Tensor, op
-from tensorplug._gradients import GradientTape, check_call, is_inexact, jvp
+from tensorplug._core import Tensor
+from tensorplug._dtypes import COMPLEX, INEXACT
+from tensorplug._gradients import GradientTape, check_call, jvp
+from tensorplug._ops import ops
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -25,8 +27,7 @@ _MOST_NOISE = 1e-7
 # What terms as large as any entry may leave where they cancel.
 _ROUNDING = 1e-15
 
-_maximum, _stack, _where = op("maximum"), op("stack"), op("where")
-_FLOAT, _COMPLEX = _core.dtypes["float64"], _core.dtypes["complex128"]
+_FLOAT64, _COMPLEX128 = _core.dtypes["float64"], _core.dtypes["complex128"]
 
 
 class JacobianEntry:
@@ -86,20 +87,19 @@ def check_gradients(
     if x.size * y.size == 0:
         return None
 
-    steps = _maximum(abs(x), 1) * _STEP
+    steps = ops.maximum(abs(x), 1) * _STEP
     numeric, coarse = _differences(flat, x, steps), _differences(flat, x, 2 * steps)
     largest = _row_maxima(numeric)
-    noise = op("minimum")(4 * _row_maxima(numeric - coarse), _MOST_NOISE) + _ROUNDING * op("max")(
-        largest
-    )
-    floor = _maximum(largest, abs(y)[:, None] * _STEP / steps)
+    noise = ops.minimum(4 * _row_maxima(numeric - coarse), _MOST_NOISE)
+    noise = noise + _ROUNDING * ops.max(largest)
+    floor = ops.maximum(largest, abs(y)[:, None] * _STEP / steps)
     entries = []
     for mode, analytic in ("reverse", _rows(flat, x)), ("forward", _columns(flat, x)):
-        gap = _maximum(abs(analytic - numeric) - noise, 0)
-        scale = _maximum(_maximum(abs(analytic), abs(numeric)), floor * _FLOOR)
-        errors = _where(gap == 0, 0.0, gap / scale)
-        errors = _where(op("isnan")(errors), float("inf"), errors)
-        at = divmod(int(op("argmax")(errors)), x.size)
+        gap = ops.maximum(abs(analytic - numeric) - noise, 0)
+        scale = ops.maximum(ops.maximum(abs(analytic), abs(numeric)), floor * _FLOOR)
+        errors = ops.where(gap == 0, 0.0, gap / scale)
+        errors = ops.where(ops.isnan(errors), float("inf"), errors)
+        at = divmod(int(ops.argmax(errors)), x.size)
         names = _name("output", outputs, at[0]), _name("input", inputs, at[1])
         values = (float(matrix[at]) for matrix in (analytic, numeric, errors))
         entries.append(JacobianEntry(mode, *names, *values))
@@ -110,39 +110,39 @@ def check_gradients(
 
 
 def _row_maxima(matrix: Tensor) -> Tensor:
-    finite = _where(op("isfinite")(matrix), abs(matrix), 0)
-    return op("max")(finite, axis=1, keepdims=True)
+    finite = ops.where(ops.isfinite(matrix), abs(matrix), 0)
+    return ops.max(finite, axis=1, keepdims=True)
 
 
 def _basis(like: Tensor) -> Iterator[Tensor]:
-    indices = op("arange")(like.size, device="cpu")
-    return (asarray(indices == i, dtype=_FLOAT) for i in range(like.size))
+    indices = ops.arange(like.size, device="cpu")
+    return (asarray(indices == i, dtype=_FLOAT64) for i in range(like.size))
 
 
 def _differences(flat: Callable[[Tensor], Tensor], x: Tensor, steps: Tensor) -> Tensor:
     columns = [flat(x + unit * steps) - flat(x - unit * steps) for unit in _basis(x)]
-    return _stack(columns, axis=1) / ((x + steps) - (x - steps))
+    return ops.stack(columns, axis=1) / ((x + steps) - (x - steps))
 
 
 def _columns(flat: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
-    return _stack([jvp(flat, (x,), (unit,))[1] for unit in _basis(x)], axis=1)
+    return ops.stack([jvp(flat, (x,), (unit,))[1] for unit in _basis(x)], axis=1)
 
 
 def _rows(flat: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
     with GradientTape(persistent=True) as tape:
         tape.watch(x)
         y = flat(x)
-    rows = [tape.gradient(y, x, unit) for unit in _basis(y)]
-    return _stack([op("zeros_like")(x) if row is None else row for row in rows])
+    rows = [tape.gradient(y, x, seeds=unit) for unit in _basis(y)]
+    return ops.stack([ops.zeros_like(x) if row is None else row for row in rows])
 
 
 def _widened(leaf: object) -> Tensor | None:
     if not isinstance(leaf, (Tensor, float, complex)) and not hasattr(leaf, "__array__"):
         return None
     tensor = asarray(leaf)
-    if not is_inexact(tensor):
+    if tensor.dtype not in INEXACT:
         return None
-    wide = _COMPLEX if tensor.dtype.name.startswith("complex") else _FLOAT
+    wide = _COMPLEX128 if tensor.dtype in COMPLEX else _FLOAT64
     if wide not in tensor.device.dtypes:
         raise TypeError(f"check_gradients: needs {wide}, which {tensor.device} does not hold")
     return asarray(tensor, dtype=wide)
@@ -150,11 +150,11 @@ def _widened(leaf: object) -> Tensor | None:
 
 def _outputs(result: object) -> dict[int, Tensor]:
     leaves = enumerate(_tree.flatten(result, "check_gradients")[0])
-    outputs = {i: leaf for i, leaf in leaves if isinstance(leaf, Tensor) and is_inexact(leaf)}
+    outputs = {i: leaf for i, leaf in leaves if isinstance(leaf, Tensor) and leaf.dtype in INEXACT}
     if not outputs:
         raise TypeError("check_gradients: no result is a tensor of floats or complex numbers")
     for i, output in outputs.items():
-        if output.dtype not in (_FLOAT, _COMPLEX):
+        if output.dtype not in (_FLOAT64, _COMPLEX128):
             raise TypeError(
                 f"check_gradients: output {i} is {output.dtype} for 64-bit arguments, which is "
                 "too coarse for central differences"
@@ -167,16 +167,16 @@ def _pieces(tensor: Tensor, where: str = "") -> Iterator[tuple[str, Tensor]]:
     if not _core.is_replicated(tensor):
         for i, part in enumerate(unpack(tensor)):
             yield from _pieces(part, f"{where} on component {i}")
-    elif tensor.dtype is _COMPLEX:
-        for name in "real", "imag":
-            yield f"{where} ({name})", op(name)(tensor.to_device("cpu"))
+    elif tensor.dtype is _COMPLEX128:
+        for part in ops.real, ops.imag:
+            yield f"{where} ({part.__name__})", part(tensor.to_device("cpu"))
     else:
         yield where, tensor.to_device("cpu")
 
 
 def _flattened(tensors: dict[int, Tensor]) -> Tensor:
     pieces = [piece for tensor in tensors.values() for _, piece in _pieces(tensor)]
-    return op("concat")([op("reshape")(piece, (-1,)) for piece in pieces])
+    return ops.concat([ops.reshape(piece, (-1,)) for piece in pieces])
 
 
 class _Reader:
@@ -189,13 +189,13 @@ class _Reader:
         if not _core.is_replicated(model):
             return pack([self.like(part) for part in unpack(model)], device=model.device)
         values = self._take(model)
-        if model.dtype is _COMPLEX:
+        if model.dtype is _COMPLEX128:
             values = values + 1j * self._take(model)
         return asarray(values, device=model.device, copy=True)
 
     def _take(self, model: Tensor) -> Tensor:
         values, self._rest = self._rest[: model.size], self._rest[model.size :]
-        return op("reshape")(values, model.shape)
+        return ops.reshape(values, model.shape)
 
 
 def _name(kind: str, tensors: dict[int, Tensor], place: int) -> str:

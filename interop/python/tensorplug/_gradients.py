@@ -5,15 +5,13 @@ from __future__ import annotations
 from tensorplug import _core, _tree
 from tensorplug._conversion import asarray
 from tensorplug._core import Tensor, Variable
+from tensorplug._dtypes import INEXACT, REAL_FLOATING
+from tensorplug._ops import ops
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
     from typing import Any
-
-_slice = _core.op("slice")
-_stop_gradient = _core.op("stop_gradient")
-_zeros_like = _core.op("zeros_like")
 
 
 class GradientTape:
@@ -22,7 +20,7 @@ class GradientTape:
     Unless it is `persistent`, it gives gradients once and frees what it saved as it does.
     """
 
-    def __init__(self, persistent: bool = False) -> None:
+    def __init__(self, *, persistent: bool = False) -> None:
         self._tape = _core.Tape(persistent=bool(persistent), variables=True)
 
     def __enter__(self) -> GradientTape:
@@ -38,7 +36,7 @@ class GradientTape:
             if leaf is not None and not isinstance(leaf, Variable):
                 self._tape.watch(leaf, None)
 
-    def gradient(self, targets: object, sources: object, seeds: object = None) -> Any:
+    def gradient(self, targets: object, sources: object, /, *, seeds: object = None) -> Any:
         """Returns the gradient of the sum of `targets`, nested as `sources` is.
 
         A source is a tensor or a variable; its gradient is None if no target depends on it.
@@ -100,7 +98,7 @@ def jvp(
         if not isinstance(output, Tensor):
             return None
         tangent = tape.tangent(output)
-        return _zeros_like(output) if tangent is None else tangent
+        return ops.zeros_like(output) if tangent is None else tangent
 
     outputs, nesting = _tree.flatten(result, "jvp")
     return result, _tree.unflatten(nesting, [tangent_of(output) for output in outputs])
@@ -120,9 +118,9 @@ def with_derivative(
     def call(*args: Any, **kwargs: Any) -> Any:
         if not _core.is_recording():
             return function(*args, **kwargs)
-        inputs, given = _Frame.split((args, kwargs))
-        stopped = given.fill([_stop_gradient(tensor) for tensor in inputs])[0]
-        outputs, made = _Frame.split(function(*stopped, **kwargs))
+        inputs, given = _take_tensors((args, kwargs))
+        stopped = given.fill([ops.stop_gradient(tensor) for tensor in inputs])[0]
+        outputs, made = _take_tensors(function(*stopped, **kwargs))
         positional = _tree.flatten(args, "with_derivative")[1]
         count = len(outputs)
 
@@ -153,31 +151,8 @@ def check_call(caller: str, function: object, args: object = ()) -> None:
         )
 
 
-def is_inexact(tensor: Tensor | Variable) -> bool:
-    """Whether it holds floats or complex numbers."""
-    return tensor.dtype.name.startswith(("float", "bfloat", "complex"))
-
-
-class _Frame:
-    """A container with its tensors taken out."""
-
-    def __init__(self, structure: _tree.Structure, leaves: list[Any]) -> None:
-        self.structure = structure
-        self.places = [i for i, leaf in enumerate(leaves) if isinstance(leaf, Tensor)]
-        self.rest = [None if isinstance(leaf, Tensor) else leaf for leaf in leaves]
-
-    @staticmethod
-    def split(tree: object) -> tuple[list[Tensor], _Frame]:
-        leaves, structure = _tree.flatten(tree, "with_derivative")
-        frame = _Frame(structure, leaves)
-        return [leaves[i] for i in frame.places], frame
-
-    def fill(self, tensors: list[Tensor]) -> Any:
-        """Puts the first of `tensors` in their places."""
-        leaves = list(self.rest)
-        for i, tensor in zip(self.places, tensors, strict=False):
-            leaves[i] = tensor
-        return _tree.unflatten(self.structure, leaves)
+def _take_tensors(tree: object) -> tuple[list[Tensor], _tree.Frame]:
+    return _tree.take_out(Tensor, *_tree.flatten(tree, "with_derivative"))
 
 
 def _leaves_or_none(structure: _tree.Structure, cotangents: object) -> list[Any]:
@@ -193,15 +168,11 @@ def _leaves_or_none(structure: _tree.Structure, cotangents: object) -> list[Any]
         leaf
         for part, given in zip(parts, cotangents, strict=True)
         for leaf in (
-            [None] * _count_leaves(part)
+            [None] * _tree.count_leaves(part)
             if given is None
             else _tree.leaves_like(part, given, "with_derivative")
         )
     ]
-
-
-def _count_leaves(structure: _tree.Structure) -> int:
-    return 1 if structure is None else sum(map(_count_leaves, structure[2]))
 
 
 def _named_after(function: Callable[..., Any], wrapper: Callable[..., Any]) -> Callable[..., Any]:
@@ -223,11 +194,11 @@ def _source(caller: str, value: object) -> Tensor:
         raise TypeError(f"{caller}: cannot differentiate with respect to a {type(value).__name__}")
     tensor = asarray(value)
     _check_inexact(caller, tensor)
-    return _slice(tensor, (), (), ())
+    return ops.slice(tensor, (), (), ())
 
 
 def _check_inexact(caller: str, source: Tensor | Variable) -> None:
-    if not is_inexact(source):
+    if source.dtype not in INEXACT:
         raise TypeError(
             f"{caller}: only floats and complex numbers have derivatives, not {source.dtype}"
         )
@@ -252,7 +223,7 @@ def _loss(caller: str, value: object, has_aux: bool) -> Tensor:
                 f"{caller}: the function must return a tensor, not a host {got}; no derivative "
                 "flows through float(), math or NumPy, so use tensorplug's functions"
             )
-    elif value.ndim != 0 or not is_inexact(value) or value.dtype.name.startswith("complex"):
+    elif value.ndim != 0 or value.dtype not in REAL_FLOATING:
         got = f"{value.dtype} of shape {value.shape}"
     else:
         return value
@@ -294,7 +265,7 @@ def _differentiated(
         found = _gradients(tape, [_loss(caller, value, has_aux)], [None], leaves)
         for i, leaf in enumerate(leaves):
             if found[i] is None and leaf is not None:
-                found[i] = _zeros_like(leaf.read() if isinstance(leaf, Variable) else leaf)
+                found[i] = ops.zeros_like(leaf.read() if isinstance(leaf, Variable) else leaf)
         gradients = tuple(_tree.unflatten(structure, found).values())
         return select(value, gradients if several else gradients[0])
 

@@ -9,16 +9,11 @@ from __future__ import annotations
 from math import prod
 from typing import NamedTuple
 
-from tensorplug import _core
 from tensorplug._assembly import length_of
 from tensorplug._conversion import asarray
 from tensorplug._core import Tensor
-
-_any, _astype, _flatnonzero, _moveaxis, _put, _reshape, _stack, _take = map(
-    _core.op, ("any", "astype", "flatnonzero", "moveaxis", "put", "reshape", "stack", "take")
-)
-_arange_like, _reshape_like, _where = map(_core.op, ("arange_like", "reshape_like", "where"))
-_BOOL, _INT64 = _core.dtypes["bool"], _core.dtypes["int64"]
+from tensorplug._dtypes import BOOL, INT64, INTEGRAL
+from tensorplug._ops import ops
 
 
 class _Index(NamedTuple):
@@ -44,7 +39,7 @@ class _Selection:
 
         self.index = _linear_index(view, indices)
         if self._moved_axes != self._axes:
-            view = _moveaxis(view, self._axes, self._moved_axes)
+            view = ops.moveaxis(view, self._axes, self._moved_axes)
         self._moved = view
         if len(self._axes) > 1:
             view = _merge(view, self.axis, end)
@@ -53,37 +48,37 @@ class _Selection:
     def unmerge(self, merged: Tensor) -> Tensor:
         """Gives a tensor like `self.merged` the shape of x[basic]."""
         if len(self._axes) > 1:
-            merged = _reshape_like(merged, self._moved)
+            merged = ops.reshape_like(merged, self._moved)
         if self._moved_axes != self._axes:
-            merged = _moveaxis(merged, self._moved_axes, self._axes)
+            merged = ops.moveaxis(merged, self._moved_axes, self._axes)
         return merged
 
 
 def read(x: Tensor, key: object) -> Tensor:
     selection = _Selection(x, key)
-    return _take(selection.merged, selection.index, axis=selection.axis)
+    return ops.take(selection.merged, selection.index, axis=selection.axis)
 
 
 def write(x: Tensor, key: object, value: object) -> None:
     if not isinstance(value, Tensor):
         value = asarray(value, dtype=x.dtype, device=x.device)
     if value.dtype is not x.dtype:
-        value = _astype(value, x.dtype)
+        value = ops.astype(value, x.dtype)
     if value.ndim == 0 and _masks_leading_axes(key, x):
         # No shape depends on the mask's values, so a program need not stop for them.
         assert isinstance(key, Tensor)
-        x[...] = _where(key[(..., *[None] * (x.ndim - key.ndim))], value, x)
+        x[...] = ops.where(key[(..., *[None] * (x.ndim - key.ndim))], value, x)
         return
     selection = _Selection(x, key)
     rank = selection.merged.ndim - 1 + selection.index.ndim
     while value.ndim > rank and value.shape[0] == 1:
         value = value[0]
-    updated = _put(selection.merged, selection.index, value, selection.axis)
+    updated = ops.put(selection.merged, selection.index, value, axis=selection.axis)
     x[selection.basic] = selection.unmerge(updated)
 
 
 def _masks_leading_axes(key: object, x: Tensor) -> bool:
-    if not isinstance(key, Tensor) or key.dtype is not _BOOL:
+    if not isinstance(key, Tensor) or key.dtype is not BOOL:
         return False
     return None not in key.shape and key.shape == x.shape[: key.ndim]
 
@@ -99,17 +94,17 @@ def _parse(item: object, x: Tensor) -> object:
             array = asarray(item, device=x.device)
         except (TypeError, OverflowError) as error:
             raise IndexError(f"index: cannot index with this {type(item).__name__}") from error
-    if array.dtype is _BOOL or array.dtype.name.startswith(("int", "uint")):
+    if array.dtype is BOOL or array.dtype in INTEGRAL:
         return array
     if isinstance(item, (list, tuple)) and array.size == 0:
-        return _astype(array, _INT64)
+        return ops.astype(array, INT64)
     raise IndexError(f"index: indices must be integers or booleans, got {array.dtype}")
 
 
 def _width(item: object) -> int:
     """The number of axes that an item of a key stands for."""
     if isinstance(item, Tensor):
-        return item.ndim if item.dtype is _BOOL else 1
+        return item.ndim if item.dtype is BOOL else 1
     return int(isinstance(item, slice))
 
 
@@ -140,15 +135,15 @@ def _split(items: list[object], rank: int) -> tuple[tuple[slice | None, ...], li
 def _linear_index(view: Tensor, indices: list[_Index]) -> Tensor:
     """Returns the positions that the arrays select, counted over all their axes."""
     arrays = [
-        _positions(view, index) if index.array.dtype is _BOOL else index.array for index in indices
+        _positions(view, index) if index.array.dtype is BOOL else index.array for index in indices
     ]
     if len(arrays) == 1:
         return arrays[0]
     linear: Tensor | None = None
     for array, index in zip(arrays, indices, strict=True):
         size = prod(length_of(view, axis) for axis in index.axes)
-        if index.array.dtype is not _BOOL:
-            array = _checked(array, index.axes.start, _arange_like(view, index.axes.start))
+        if index.array.dtype is not BOOL:
+            array = _checked(array, index.axes.start, ops.arange_like(view, index.axes.start))
         try:
             linear = array if linear is None else linear * size + array
         except ValueError as error:
@@ -160,7 +155,7 @@ def _linear_index(view: Tensor, indices: list[_Index]) -> Tensor:
 
 def _checked(array: Tensor, axis: int, counting: Tensor) -> Tensor:
     """Wraps negative indices and checks the bounds on the device, which names `axis`."""
-    return _take(counting[(None,) * axis], array, axis=axis)[(0,) * axis]
+    return ops.take(counting[(None,) * axis], array, axis=axis)[(0,) * axis]
 
 
 def _positions(view: Tensor, index: _Index) -> Tensor:
@@ -172,12 +167,12 @@ def _positions(view: Tensor, index: _Index) -> Tensor:
         # Only the components know the shapes, and `stack` has each compare them.
         others = [axis for axis in range(view.ndim) if axis not in axes]
         try:
-            _stack([mask, _any(view, axis=others)])
+            ops.stack([mask, ops.any(view, axis=others)])
         except ValueError as error:
             raise IndexError(message) from error
     elif any(dim not in (0, length) for dim, length in zip(mask.shape, shape, strict=True)):
         raise IndexError(message)
-    return _flatnonzero(mask)
+    return ops.flatnonzero(mask)
 
 
 def _merge(x: Tensor, begin: int, end: int) -> Tensor:
@@ -186,4 +181,4 @@ def _merge(x: Tensor, begin: int, end: int) -> Tensor:
     shape = (*x.shape[:begin], None if None in dims else prod(dims), *x.shape[end:])
     if shape.count(None) > 1:
         raise ValueError("index: two dimensions differ between the components; unpack the tensor")
-    return _reshape(x, [-1 if dim is None else dim for dim in shape])
+    return ops.reshape(x, [-1 if dim is None else dim for dim in shape])

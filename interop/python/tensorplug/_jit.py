@@ -7,12 +7,13 @@ import sys
 
 from tensorplug import _core, _tree
 from tensorplug._conversion import asarray
-from tensorplug._core import Device, DType, Tensor
+from tensorplug._core import Tensor
+from tensorplug._host_call import TensorSpec
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Sequence
-    from typing import Any, SupportsIndex, TypeVar
+    from collections.abc import Callable
+    from typing import Any, TypeVar
 
     Result = TypeVar("Result")
 
@@ -35,100 +36,44 @@ def jit(function: Callable[..., Result], /) -> _core.Jitted[Result]:
 
     if not callable(function):
         raise TypeError(f"jit: expected a function, got {type(function).__name__}")
-    cache: list[_core.Entry] = []
-    jitted: _core.Jitted[Result] = _core.Jitted(Tracer(function, cache), cache)
+    cache = _Cache()
+    jitted: _core.Jitted[Result] = _core.Jitted(_Tracer(function, cache), cache)
     functools.update_wrapper(jitted, function, updated=())
     return jitted
 
 
-class TensorSpec:
-    """The shape, dtype and device of a tensor, for `ir` and `host_call`.
+class _Cache(list["_core.Entry"]):
+    """The programs of a function, or of one instance's method, the last one used first."""
 
-    A dimension is None if it differs between the components of the device.
-    """
-
-    __slots__ = ("device", "dtype", "shape")
-
-    def __init__(
-        self,
-        shape: SupportsIndex | Sequence[SupportsIndex | None],
-        dtype: DType,
-        device: Device | str | None = None,
-    ) -> None:
-        from operator import index
-
-        dims: Any = shape if hasattr(shape, "__iter__") else (shape,)
-        try:
-            self.shape = tuple(None if dim is None else index(dim) for dim in dims)
-        except TypeError:
-            raise TypeError(f"TensorSpec: expected a shape of integers, got {shape!r}") from None
-        if any(dim is not None and not 0 <= dim < 2**63 for dim in self.shape):
-            raise ValueError(f"TensorSpec: a dimension of {self.shape} is out of range")
-        if not isinstance(dtype, DType):
-            raise TypeError(
-                f"TensorSpec: expected a dtype such as tensorplug.float32, got {dtype!r}"
-            )
-        self.dtype = dtype
-        self.device = None if device is None else _core.device(device)
-
-    def __repr__(self) -> str:
-        return f"tensorplug.TensorSpec({self.shape}, {self.dtype!r}, {self.device!r})"
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        """A deep copy or a pickle of an instance that holds it has no programs."""
+        return tuple, ()
 
 
-def host_call(function: Callable[..., object], /, *args: object, returns: object = None) -> Any:
-    """Calls `function(*args)` on the host: at once, or at every run of a jitted function.
-
-    It gets a CPU copy of each tensor. `returns` states what it gives back: None, or
-    TensorSpecs and tensors, alone or nested, whose types the results have. A spec with no
-    device stands for that of the first tensor in `args`.
-    """
-    if not callable(function):
-        raise TypeError(f"host_call: expected a function, got {type(function).__name__}")
-    tensors, layout = _split(args, "host_call", Tensor)
-    stated, structure = ([], None) if returns is None else _tree.flatten(returns, "host_call")
-    specs = []
-    for spec in stated:
-        if not isinstance(spec, (Tensor, TensorSpec)):
-            raise TypeError(
-                f"host_call: returns must hold TensorSpecs or tensors, not {type(spec).__name__}"
-            )
-        device = spec.device or (tensors[0].device if tensors else None)
-        specs.append(TensorSpec(spec.shape, spec.dtype, device))
-    has_results = returns is not None
-
-    def run(inputs: list[Tensor]) -> list[Tensor]:
-        result = function(*layout(inputs))
-        values = _tree.leaves_like(structure, result, "host_call") if has_results else []
-        # An array keeps its dtype, so that a wrong one is reported and not cast.
-        return [
-            asarray(value, dtype=None if hasattr(value, "dtype") else spec.dtype, device="cpu")
-            for value, spec in zip(values, specs, strict=True)
-        ]
-
-    results = _core.host_call(run, tensors, specs)
-    return _tree.unflatten(structure, results) if has_results else None
-
-
-class Tracer:
+class _Tracer:
     """The part of a jitted function that is written in Python."""
 
-    __slots__ = ("_cache", "_function", "_instances")
+    __slots__ = ("_cache", "_function", "_instances", "_unbound")
 
-    def __init__(self, function: Callable[..., Any], cache: list[_core.Entry]) -> None:
+    def __init__(
+        self, function: Callable[..., Any], cache: _Cache, unbound: _Tracer | None = None
+    ) -> None:
         self._function = function
         self._cache = cache
-        # Of a method, by the id of each instance: a weak reference to it, and its cache.
-        self._instances: dict[int, tuple[object, list[_core.Entry]]] = {}
+        self._unbound = unbound  # The class's, if `function` is an instance's method.
+        # Of a method, by the id of each instance: a weak reference to it, and its cache or,
+        # once the instance holds that, a weak reference to that too.
+        self._instances: dict[int, tuple[object, _Cache | Callable[[], _Cache | None]]] = {}
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        tensors, layout = _split((args, kwargs), "jit", Tensor, arrays=True)
+        tensors, frame = _take_arguments(Tensor, args, kwargs, "jit")
         if _core.is_recording():
-            args, kwargs = layout(tensors)
+            args, kwargs = frame.fill(tensors)
             return self._function(*args, **kwargs)
-        key = layout.key()
+        key = _key_of(frame)
         entry = _core.find_entry(self._cache, key, tensors)
         if entry is None:
-            entry = self._trace(tensors, layout, key)
+            entry = self._trace(tensors, frame, key)
             self._cache.insert(0, entry)
             del self._cache[MAX_PROGRAMS:]
         return _core.run_entry(entry, tensors)
@@ -142,8 +87,8 @@ class Tracer:
         "partitioned" or "device", and `format` is "text" or "graphviz".
         """
         choices = _choose("stage", stage, _STAGES), _choose("format", format, _FORMATS)
-        specs, layout = _split((args, kwargs), "ir", (Tensor, TensorSpec), arrays=True)
-        return self._trace(specs, layout, None)[0].text(*choices)
+        specs, frame = _take_arguments((Tensor, TensorSpec), args, kwargs, "ir")
+        return self._trace(specs, frame, None)[0].text(*choices)
 
     def bind(self, jitted: _core.Jitted[Any], instance: object) -> object:
         """Makes a method. Each instance has its own programs, which go when it does."""
@@ -151,15 +96,17 @@ class Tracer:
         import weakref
 
         instances, number = self._instances, id(instance)
-        if number not in instances:
+        held = instances.get(number, (None, None))[1]
+        cache = held() if callable(held) else held
+        if cache is None:
             try:
                 reference = weakref.ref(instance, lambda _: instances.pop(number, None))
             except TypeError:
                 return types.MethodType(jitted, instance)
-            instances.setdefault(number, (reference, []))
-        cache = instances[number][1]
+            cache = _Cache()
+            instances[number] = reference, cache
         method = types.MethodType(self._function, instance)
-        bound: _core.Jitted[Any] = _core.Jitted(Tracer(method, cache), cache)
+        bound: _core.Jitted[Any] = _core.Jitted(_Tracer(method, cache, self), cache)
         bound.__dict__.update(jitted.__dict__, __wrapped__=method)
         return bound
 
@@ -174,76 +121,72 @@ class Tracer:
     def __repr__(self) -> str:
         return f"tensorplug.jit({self._function!r})"
 
-    def _trace(self, specs: list[Any], layout: _Layout, key: object) -> _core.Entry:
+    def _trace(self, specs: list[Any], frame: _tree.Frame, key: object) -> _core.Entry:
         rebuild: object = None
+        statics = frame.rest.copy()
 
         def body(traced: list[Tensor]) -> list[Tensor]:
             nonlocal rebuild
-            args, kwargs = layout(traced)
+            args, kwargs = frame.fill(traced)
             result = self._function(*args, **kwargs)
             if isinstance(result, Tensor):
                 return [result]
-            tensors, rebuild = _split(result, "jit", Tensor)
-            if type(result) is tuple and all(isinstance(item, Tensor) for item in result):
-                rebuild = tuple
+            tensors, returned = _tree.take_out(Tensor, *_tree.flatten(result, "jit"))
+            is_flat = type(result) is tuple and all(isinstance(item, Tensor) for item in result)
+            rebuild = tuple if is_flat else returned.fill
+            statics.extend(returned.rest)
             return tensors
 
         program, host_functions = _core.trace(specs, body, _PACKAGE_FOLDER)
+        if self._unbound is not None:
+            instance = self._function.__self__  # type: ignore[attr-defined]
+            if host_functions or any(value is instance for value in statics):
+                self._unbound._hand_over(self._cache, instance)
         # The patterns, in which the program itself marks the place of each tensor.
-        arguments, keywords = layout([program] * len(specs))
+        arguments, keywords = frame.fill([program] * len(specs))
         return program, key, arguments, keywords, rebuild, host_functions
 
+    def _hand_over(self, cache: _Cache, instance: object) -> None:
+        """Has an instance hold programs that may refer to it, so that both can be collected."""
+        import weakref
 
-class _Layout:
-    """A tree without its tensors. Calling it puts others in their places."""
-
-    __slots__ = ("statics", "structure")
-
-    def __init__(self, structure: Any, statics: list[tuple[int, Any]]) -> None:
-        self.structure = structure
-        self.statics = statics  # Each with its place among the leaves.
-
-    def __call__(self, tensors: list[Any]) -> Any:
-        leaves = list(tensors)
-        for place, value in self.statics:
-            leaves.insert(place, value)
-        return _tree.unflatten(self.structure, leaves)
-
-    def key(self) -> object:
-        """Equal for trees that a function cannot tell apart but by their tensors."""
-        statics = []
-        for place, value in self.statics:
-            if type(value) is TensorSpec:
-                raise TypeError("jit: a TensorSpec has no values to run on; pass it to ir")
-            try:
-                digest = hash(value)
-            except TypeError:
-                raise TypeError(
-                    f"jit: an argument holds a {type(value).__name__}, which is neither a tensor "
-                    "nor hashable; pass its contents in lists, tuples or dicts"
-                ) from None
-            # == takes -0.0 for 0.0, and no NaN for another. The attribute marks NumPy's scalars.
-            if isinstance(value, (float, complex)) or hasattr(value, "__array_interface__"):
-                statics.append((place, type(value), 0, repr(value)))
-            else:
-                statics.append((place, type(value), digest, value))
-        return statics, self.structure
+        if isinstance(getattr(instance, "__dict__", None), dict):
+            vars(instance)[f"_tensorplug_programs_{id(self):x}"] = cache
+            self._instances[id(instance)] = self._instances[id(instance)][0], weakref.ref(cache)
 
 
-def _split(
-    tree: object, caller: str, kinds: type | tuple[type, ...], arrays: bool = False
-) -> tuple[list[Any], _Layout]:
-    """Takes out the leaves of `kinds` and, if `arrays`, other libraries' arrays as tensors."""
-    leaves, structure = _tree.flatten(tree, caller)
-    tensors, statics = [], []
+def _take_arguments(
+    kinds: type | tuple[type, ...], args: object, kwargs: object, caller: str
+) -> tuple[list[Any], _tree.Frame]:
+    """Takes out the arguments of `kinds`, and other libraries' arrays as tensors."""
+    leaves, structure = _tree.flatten((args, kwargs), caller)
     for place, leaf in enumerate(leaves):
-        if isinstance(leaf, kinds):
-            tensors.append(leaf)
-        elif arrays and hasattr(type(leaf), "__dlpack__"):
-            tensors.append(asarray(leaf))
+        if type(leaf) is not Tensor and hasattr(type(leaf), "__dlpack__"):
+            leaves[place] = asarray(leaf)
+    return _tree.take_out(kinds, leaves, structure)
+
+
+def _key_of(arguments: _tree.Frame) -> object:
+    """Equal for calls that a function cannot tell apart but by their tensors."""
+    statics = []
+    for place, value in enumerate(arguments.rest):
+        if value is None:
+            continue
+        if type(value) is TensorSpec:
+            raise TypeError("jit: a TensorSpec has no values to run on; pass it to ir")
+        try:
+            digest = hash(value)
+        except TypeError:
+            raise TypeError(
+                f"jit: an argument holds a {type(value).__name__}, which is neither a tensor "
+                "nor hashable; pass its contents in lists, tuples or dicts"
+            ) from None
+        # == takes -0.0 for 0.0, and no NaN for another. The attribute marks NumPy's scalars.
+        if isinstance(value, (float, complex)) or hasattr(value, "__array_interface__"):
+            statics.append((place, type(value), 0, repr(value)))
         else:
-            statics.append((place, leaf))
-    return tensors, _Layout(structure, statics)
+            statics.append((place, type(value), digest, value))
+    return arguments.places, statics, arguments.structure
 
 
 def _choose(name: str, value: object, choices: tuple[str, ...]) -> int:

@@ -1,4 +1,4 @@
-"""The named results of the set functions. Imported by their first call, as `typing` is slow."""
+"""The standard's named results. Imported only once one is needed, as `typing` is slow."""
 
 from typing import NamedTuple
 
@@ -20,3 +20,24 @@ class UniqueCountsResult(NamedTuple):
 class UniqueInverseResult(NamedTuple):
     values: Tensor
     inverse_indices: Tensor
+
+
+class EigResult(NamedTuple):
+    eigenvalues: Tensor
+    eigenvectors: Tensor
+
+
+class QRResult(NamedTuple):
+    Q: Tensor
+    R: Tensor
+
+
+class SlogdetResult(NamedTuple):
+    sign: Tensor
+    logabsdet: Tensor
+
+
+class SVDResult(NamedTuple):
+    U: Tensor
+    S: Tensor
+    Vh: Tensor

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-from tensorplug import _core
+import os
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from os import PathLike
+from tensorplug import _core
 
 
 class fallback:
@@ -32,8 +30,8 @@ def fallback_counts() -> dict[tuple[str, str], int]:
 class profile:
     """Records the ops, copies and fallbacks of every thread in a file that Perfetto opens."""
 
-    def __init__(self, path: str | PathLike[str], /) -> None:
-        self._path = path
+    def __init__(self, path: str | os.PathLike[str], /) -> None:
+        self._path = os.fspath(path)
 
     def __enter__(self) -> None:
         # First, so that a refusal leaves the file of the running profile alone.

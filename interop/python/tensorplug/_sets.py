@@ -2,26 +2,24 @@
 
 from __future__ import annotations
 
-from tensorplug import _core
 from tensorplug._assembly import length_of
 from tensorplug._conversion import asarray
 from tensorplug._core import Tensor
+from tensorplug._dtypes import BOOL, INT64
+from tensorplug._ops import ops
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from tensorplug._core import Operand
     from tensorplug._results import UniqueAllResult, UniqueCountsResult, UniqueInverseResult
 
-_op = _core.op
-_BOOL, _INT64 = _core.dtypes["bool"], _core.dtypes["int64"]
-
 
 def nonzero(x: Operand, /) -> tuple[Tensor, ...]:
     """Returns the indices of the elements that are not zero, as one vector for each axis."""
-    mask = asarray(x, dtype=_BOOL)
+    mask = asarray(x, dtype=BOOL)
     if mask.ndim == 0:
         raise ValueError("nonzero: needs rank 1 or more, but got shape ()")
-    rest = _op("flatnonzero")(mask)
+    rest = ops.flatnonzero(mask)
     indices = []
     for axis in range(mask.ndim - 1, 0, -1):
         length = length_of(mask, axis)
@@ -35,24 +33,24 @@ class _Runs:
 
     def __init__(self, x: Operand) -> None:
         self._x = asarray(x)
-        flat = _op("reshape")(self._x, -1)
-        self._order = _op("argsort")(flat)
-        ordered = _op("take")(flat, self._order)
-        leader = _op("ones_like")(ordered[:1], dtype=_BOOL)
-        self._begins = _op("concat")([leader, ordered[1:] != ordered[:-1]])
-        self._starts = _op("flatnonzero")(self._begins)
-        self.values = _op("take")(ordered, self._starts)
+        flat = ops.reshape(self._x, -1)
+        self._order = ops.argsort(flat)
+        ordered = ops.take(flat, self._order)
+        leader = ops.ones_like(ordered[:1], dtype=BOOL)
+        self._begins = ops.concat([leader, ordered[1:] != ordered[:-1]])
+        self._starts = ops.flatnonzero(self._begins)
+        self.values = ops.take(ordered, self._starts)
 
     def indices(self) -> Tensor:
-        return _op("take")(self._order, self._starts)
+        return ops.take(self._order, self._starts)
 
     def inverse_indices(self) -> Tensor:
-        runs = _op("cumulative_sum")(self._begins) - 1
-        like = _op("zeros_like")(self._x, dtype=_INT64)
-        return _op("reshape_like")(_op("put")(runs, self._order, runs), like)
+        runs = ops.cumulative_sum(self._begins) - 1
+        like = ops.zeros_like(self._x, dtype=INT64)
+        return ops.reshape_like(ops.put(runs, self._order, runs), like)
 
     def counts(self) -> Tensor:
-        return _op("diff")(self._starts, append=length_of(self._order, 0))
+        return ops.diff(self._starts, append=length_of(self._order, 0))
 
 
 def unique_values(x: Operand, /) -> Tensor:

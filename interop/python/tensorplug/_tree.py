@@ -54,6 +54,42 @@ def leaves_like(structure: Structure, tree: Any, caller: str) -> list[Any]:
     ]
 
 
+def count_leaves(structure: Structure) -> int:
+    """Returns how many leaves a tree of that structure has."""
+    return 1 if structure is None else sum(map(count_leaves, structure[2]))
+
+
+class Frame:
+    """A tree with its leaves of some kinds, usually tensors, taken out."""
+
+    __slots__ = ("places", "rest", "structure")
+
+    def __init__(self, structure: Structure, places: list[int], rest: list[Any]) -> None:
+        self.structure = structure
+        self.places = places  # Among the leaves.
+        self.rest = rest  # The leaves, with None in those places.
+
+    def fill(self, values: list[Any]) -> Any:
+        """Returns the tree with the first of `values` in the places."""
+        leaves = self.rest.copy()
+        for place, value in zip(self.places, values, strict=False):
+            leaves[place] = value
+        return unflatten(self.structure, leaves)
+
+
+def take_out(
+    kinds: type | tuple[type, ...], leaves: list[Any], structure: Structure
+) -> tuple[list[Any], Frame]:
+    """Parts what `flatten` gave into the leaves of `kinds` and all else."""
+    taken, places, rest = [], [], leaves.copy()
+    for place, leaf in enumerate(leaves):
+        if isinstance(leaf, kinds):
+            taken.append(leaf)
+            places.append(place)
+            rest[place] = None
+    return taken, Frame(structure, places, rest)
+
+
 def _flatten(tree: Any, leaves: list[Any], room: int, caller: str) -> Structure:
     kind = type(tree)
     if kind is tuple or kind is list or (isinstance(tree, tuple) and hasattr(kind, "_make")):

@@ -6,13 +6,22 @@ norm says which direction is divided by its length: "backward", "forward", or
 integers in the default float.
 """
 
-import operator
-from collections.abc import Callable, Sequence
-
-from tensorplug._conversion import asarray, astype
-from tensorplug._core import Device, DType, Tensor
-from tensorplug._core import op as _op
-from tensorplug._inspection import isdtype
+from tensorplug._fft import (
+    fft,
+    fftfreq,
+    fftn,
+    fftshift,
+    hfft,
+    ifft,
+    ifftn,
+    ifftshift,
+    ihfft,
+    irfft,
+    irfftn,
+    rfft,
+    rfftfreq,
+    rfftn,
+)
 
 __all__ = [
     "fft",
@@ -30,194 +39,3 @@ __all__ = [
     "rfftfreq",
     "rfftn",
 ]
-
-
-def _transform(name: str) -> Callable[..., Tensor]:
-    """The op, except that NumPy's norm=None means the default."""
-    op = _op(f"fft.{name}")
-    return lambda x, norm, **keywords: op(x, norm="backward" if norm is None else norm, **keywords)
-
-
-_fft, _ifft, _rfft, _irfft = map(_transform, ("fft", "ifft", "rfft", "irfft"))
-
-
-def fft(x: Tensor, /, *, n: int | None = None, axis: int = -1, norm: str = "backward") -> Tensor:
-    """The discrete Fourier transform along an axis."""
-    return _fft(x, n=n, axis=axis, norm=norm)
-
-
-def ifft(x: Tensor, /, *, n: int | None = None, axis: int = -1, norm: str = "backward") -> Tensor:
-    """The inverse of fft."""
-    return _ifft(x, n=n, axis=axis, norm=norm)
-
-
-def rfft(x: Tensor, /, *, n: int | None = None, axis: int = -1, norm: str = "backward") -> Tensor:
-    """The first n // 2 + 1 terms of the fft of a real signal."""
-    return _rfft(x, n=n, axis=axis, norm=norm)
-
-
-def irfft(x: Tensor, /, *, n: int | None = None, axis: int = -1, norm: str = "backward") -> Tensor:
-    """The real signal whose rfft is x. For m terms, n defaults to 2 * (m - 1)."""
-    return _irfft(x, n=n, axis=axis, norm=norm)
-
-
-def _mirrored(norm: str | None) -> str | None:
-    """The norm that gives the opposite transform the same scale."""
-    name = "backward" if norm is None else str(norm).strip().lower()
-    return {"backward": "forward", "forward": "backward"}.get(name, norm)
-
-
-def hfft(x: Tensor, /, *, n: int | None = None, axis: int = -1, norm: str = "backward") -> Tensor:
-    """The real spectrum of a Hermitian signal, of which x is the first half."""
-    return _irfft(_op("conj")(x), n=n, axis=axis, norm=_mirrored(norm))
-
-
-def ihfft(x: Tensor, /, *, n: int | None = None, axis: int = -1, norm: str = "backward") -> Tensor:
-    """The inverse of hfft."""
-    return _op("conj")(_rfft(x, n=n, axis=axis, norm=_mirrored(norm)))
-
-
-def _steps(
-    x: Tensor, s: Sequence[int] | None, axes: Sequence[int] | None
-) -> list[tuple[int | None, int]]:
-    """The n and the axis of each one-dimensional transform."""
-    if axes is None:
-        axes = range(-(x.ndim if s is None else len(s)), 0)
-    if s is None:
-        return [(None, axis) for axis in axes]
-    if len(s) != len(axes):
-        raise ValueError(f"s has {len(s)} lengths, but there are {len(axes)} axes")
-    # -1 keeps an axis as it is. Should that be out of range, the transform says so.
-    return [
-        (x.shape[axis] if n == -1 and -x.ndim <= axis < x.ndim else n, axis)
-        for n, axis in zip(s, axes, strict=True)
-    ]
-
-
-def _series(
-    transform: Callable[..., Tensor], x: Tensor, steps: list[tuple[int | None, int]], norm: str
-) -> Tensor:
-    for n, axis in steps:
-        x = transform(x, n=n, axis=axis, norm=norm)
-    return x
-
-
-def _complex_series(
-    transform: Callable[..., Tensor],
-    x: Tensor,
-    s: Sequence[int] | None,
-    axes: Sequence[int] | None,
-    norm: str,
-) -> Tensor:
-    x = asarray(x)
-    if steps := _steps(x, s, axes):
-        return _series(transform, x, steps, norm)
-    # The transform of a single point is that point, as a new complex tensor.
-    return transform(x[..., None], norm=norm)[..., 0]
-
-
-def _real_steps(
-    x: Tensor, s: Sequence[int] | None, axes: Sequence[int] | None
-) -> list[tuple[int | None, int]]:
-    if steps := _steps(asarray(x), s, axes):
-        return steps
-    raise ValueError("a transform of a real signal needs at least one axis")
-
-
-def fftn(
-    x: Tensor,
-    /,
-    *,
-    s: Sequence[int] | None = None,
-    axes: Sequence[int] | None = None,
-    norm: str = "backward",
-) -> Tensor:
-    """The fft along each of the axes, or along all."""
-    return _complex_series(_fft, x, s, axes, norm)
-
-
-def ifftn(
-    x: Tensor,
-    /,
-    *,
-    s: Sequence[int] | None = None,
-    axes: Sequence[int] | None = None,
-    norm: str = "backward",
-) -> Tensor:
-    """The inverse of fftn."""
-    return _complex_series(_ifft, x, s, axes, norm)
-
-
-def rfftn(
-    x: Tensor,
-    /,
-    *,
-    s: Sequence[int] | None = None,
-    axes: Sequence[int] | None = None,
-    norm: str = "backward",
-) -> Tensor:
-    """The rfft along the last of the axes, and then the fft along the others."""
-    *others, (n, axis) = _real_steps(x, s, axes)
-    return _series(_fft, _rfft(x, n=n, axis=axis, norm=norm), others, norm)
-
-
-def irfftn(
-    x: Tensor,
-    /,
-    *,
-    s: Sequence[int] | None = None,
-    axes: Sequence[int] | None = None,
-    norm: str = "backward",
-) -> Tensor:
-    """The inverse of rfftn. s holds the lengths of the result."""
-    *others, (n, axis) = _real_steps(x, s, axes)
-    return _irfft(_series(_ifft, x, others, norm), n=n, axis=axis, norm=norm)
-
-
-def _frequencies(
-    n: int, d: float, dtype: DType | None, device: Device | str | None, *, signed: bool
-) -> Tensor:
-    if operator.index(n) < 1:
-        raise ValueError(f"needs a signal of 1 point or more, not {n}")
-    if dtype is not None and not isdtype(dtype, "real floating"):
-        raise TypeError(f"frequencies are real floats, not {dtype.name}")
-    cycles = _op("arange")(n if signed else n // 2 + 1, device=device)
-    if signed:
-        cycles = (cycles + n // 2) % n - n // 2
-    frequencies = cycles / float(n * d)
-    return frequencies if dtype is None else astype(frequencies, dtype, copy=False)
-
-
-def fftfreq(
-    n: int, /, *, d: float = 1.0, dtype: DType | None = None, device: Device | str | None = None
-) -> Tensor:
-    """The frequency of each term of the fft of n points that are d apart."""
-    return _frequencies(n, d, dtype, device, signed=True)
-
-
-def rfftfreq(
-    n: int, /, *, d: float = 1.0, dtype: DType | None = None, device: Device | str | None = None
-) -> Tensor:
-    """The frequency of each term of the rfft of n points that are d apart."""
-    return _frequencies(n, d, dtype, device, signed=False)
-
-
-def _shift(x: Tensor, axes: int | Sequence[int] | None, direction: int) -> Tensor:
-    x = asarray(x)
-    if axes is None:
-        axes = range(x.ndim)
-    chosen = tuple(axes) if isinstance(axes, Sequence) else (axes,)
-    lengths = [x.shape[axis] for axis in chosen]
-    if None in lengths:
-        raise ValueError(f"cannot shift an axis whose length differs between components: {x.shape}")
-    return _op("roll")(x, tuple(direction * (n // 2) for n in lengths), axis=chosen)
-
-
-def fftshift(x: Tensor, /, *, axes: int | Sequence[int] | None = None) -> Tensor:
-    """Moves the term of frequency zero to the middle of the axes, or of all."""
-    return _shift(x, axes, 1)
-
-
-def ifftshift(x: Tensor, /, *, axes: int | Sequence[int] | None = None) -> Tensor:
-    """The inverse of fftshift."""
-    return _shift(x, axes, -1)
