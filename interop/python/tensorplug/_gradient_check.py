@@ -168,8 +168,8 @@ def _pieces(tensor: Tensor, where: str = "") -> Iterator[tuple[str, Tensor]]:
         for i, part in enumerate(unpack(tensor)):
             yield from _pieces(part, f"{where} on component {i}")
     elif tensor.dtype is _COMPLEX128:
-        for part in ops.real, ops.imag:
-            yield f"{where} ({part.__name__})", part(tensor.to_device("cpu"))
+        for name, take in ("real", ops.real), ("imag", ops.imag):
+            yield f"{where} ({name})", take(tensor.to_device("cpu"))
     else:
         yield where, tensor.to_device("cpu")
 
