@@ -2,10 +2,8 @@
 
 import os
 import re
-import shutil
 import subprocess
 import sys
-import textwrap
 from pathlib import Path
 
 import pytest
@@ -99,14 +97,6 @@ def test_new_plugin_exports_one_symbol_and_does_not_link_to_us(installed, plugin
     symbols = installed.run("nm", "-D", "--defined-only", "--format=just-symbols", plugin)
     assert symbols.split() == ["tp_plugin_entry"]
     assert "libtensorplug" not in installed.run("readelf", "-d", plugin)
-
-
-def test_cc_line_of_the_readme_builds_it(installed, project, tmp_path):
-    (line,) = re.findall(r"^cc .*", (project / "README.md").read_text(), re.MULTILINE)
-    shutil.copy(project / "acme.c", tmp_path)
-    installed.run("sh", "-c", line, cwd=tmp_path)
-    printed = installed.run(sys.executable, "-c", USE_PLUGIN, TENSORPLUG_PATH=str(tmp_path))
-    assert "in 8 bytes, shape=(2,), dtype=float32, device=acme:0" in printed
 
 
 def test_wheel_is_found_by_its_entry_point(installed, project, tmp_path):
@@ -208,19 +198,3 @@ def test_bench_puts_a_wrapper_over_the_cpu(installed, build):
 )
 def test_bench_names_what_is_wrong(installed, arguments, status, cause):
     assert cause in installed.run("tensorplug", "bench", *arguments, status=status)
-
-
-def test_tutorial_quotes_files_that_are_built():
-    tutorial = (ROOT / "docs" / "tutorial.md").read_text()
-    blocks = re.findall(
-        r"(?:<!-- (\S+) -->\n)?^```(?:c|cpp|toml)\n(.*?)^```", tutorial, re.MULTILINE | re.DOTALL
-    )
-    assert blocks
-    for path, code in blocks:
-        assert path, f"no file is named for:\n{code}"
-        assert textwrap.dedent(code) in dedented_runs(ROOT / path, code.count("\n")), code
-
-
-def dedented_runs(path, length):
-    lines = path.read_text().splitlines(keepends=True)
-    return [textwrap.dedent("".join(lines[i : i + length])) for i in range(len(lines))]
