@@ -1,0 +1,54 @@
+# `./dev release-check`: the checks that are too long for CI. Each step is a function check_NAME.
+
+release_steps=(packages newest fuzz soak)
+
+install_release_tools() { install_debs bubblewrap clang-19 cmake git libclang-rt-19-dev; }
+
+check_packages() { python_test tests/release; }
+
+# Clang, and the newest of each library. Optimising would double the time.
+check_newest() {
+  local prefix=$build/newest-libraries
+  if ! command -v micromamba >/dev/null; then
+    echo "This step takes the newest libraries from conda-forge: put micromamba on PATH." >&2
+    return 1
+  fi
+  micromamba create --quiet --yes --prefix "$prefix" --override-channels --channel conda-forge \
+    dlpack fmt libabseil libhwy
+  # They need their own C++ runtime, which is newer than the system's.
+  export CC="ccache clang-19" CXX="ccache clang++-19" LDFLAGS=-L$prefix/lib LD_LIBRARY_PATH=$prefix/lib
+  rm -rf "$build/newest"
+  configure "$build/newest" -Dpython=enabled -Doptimization=0 -Db_ndebug=false \
+    -Dpkg_config_path="$prefix/lib/pkgconfig" -Ddlpack_include="$prefix/include"
+  meson compile -C "$build/newest"
+  PYTHONPATH=$build/newest/interop/python python examples/demo.py
+  meson_test "$build/newest" --timeout-multiplier 5
+}
+
+check_fuzz() {
+  CC="ccache clang-19" CXX="ccache clang++-19" \
+    configure_sanitized "$build/fuzz" address,undefined -Dpython=disabled \
+    -Dc_args=-fsanitize=fuzzer-no-link -Dcpp_args=-fsanitize=fuzzer-no-link
+  meson_test "$build/fuzz" --suite fuzz --timeout-multiplier 0 \
+    --test-args="-max_total_time=${TENSORPLUG_FUZZ_SECONDS:-60}"
+}
+
+check_soak() {
+  meson_test "$build" soak --no-rebuild --verbose --timeout-multiplier 0 \
+    --test-args="${TENSORPLUG_SOAK_SECONDS:-600}"
+}
+
+run_release_check() {
+  local name
+  (($#)) || set -- "${release_steps[@]}"
+  for name; do
+    [[ " ${release_steps[*]} " == *" $name "* ]] || refuse "release-check has no step \`$name\`"
+  done
+  install_release_tools
+  prepare full wheel
+  # This also fills the cache from which the packages are built.
+  meson compile -C "$build"
+  begin_steps
+  for name; do beside "$name" step "$name" "check_$name"; done
+  end_steps
+}

@@ -1,0 +1,65 @@
+# Installs what is missing, and sets up build folders.
+
+venv=${TENSORPLUG_VENV:-${XDG_CACHE_HOME:-$HOME/.cache}/tensorplug/venv}
+build=$(realpath -m "${TENSORPLUG_BUILD:-$root/build}")
+export TENSORPLUG_BUILD=$build PATH=$build/tools:$venv/bin:$PATH JAX_PLATFORMS=cpu
+export PYTHONPATH=$build/interop/python${PYTHONPATH:+:$PYTHONPATH}
+# Lets ccache serve a clone in another folder.
+export CCACHE_BASEDIR=$root CCACHE_NOHASHDIR=1
+
+install_debs() {
+  local missing=() sudo=()
+  if ! command -v dpkg-query >/dev/null; then
+    echo "Not Debian or Ubuntu; assuming the equivalents of: $*" >&2
+    return
+  fi
+  for package; do
+    [[ $(dpkg-query -Wf '${db:Status-Status}\n' "$package" 2>/dev/null) == installed* ]] ||
+      missing+=("$package")
+  done
+  ((${#missing[@]})) || return 0
+  echo "Installing ${missing[*]}"
+  ((EUID == 0)) || sudo=(sudo)
+  "${sudo[@]}" apt-get update -qq
+  "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive \
+    apt-get install -y -qq --no-install-recommends "${missing[@]}"
+}
+
+install_requirements() {
+  [[ -x $venv/bin/pip ]] || python3 -m venv --clear "$venv"
+  for name; do
+    cmp -s "$root/requirements/$name.txt" "$venv/$name.txt" && continue
+    echo "Installing requirements/$name.txt into $venv"
+    "$venv/bin/pip" install --quiet -r "$root/requirements/$name.txt"
+    cp "$root/requirements/$name.txt" "$venv/$name.txt"
+  done
+}
+
+# A folder that was set up otherwise, as by plain Meson, is set up afresh.
+configure() {
+  local folder=$1 wipe=()
+  shift
+  [[ $(cat "$folder/dev-settings" 2>/dev/null) == "$venv $*" ]] && return
+  [[ -f $folder/build.ninja ]] && wipe=(--wipe)
+  meson setup "${wipe[@]}" "$folder" "$root" "$@"
+  echo "$venv $*" >"$folder/dev-settings"
+}
+
+# configure_sanitized FOLDER SANITIZERS OPTION...
+configure_sanitized() {
+  configure "$1" -Db_sanitize="$2" -Db_lundef=false -Db_ndebug=false -Doptimization=1 "${@:3}"
+}
+
+prepare() {
+  install_debs ccache g++ libabsl-dev libfmt-dev libgmock-dev libgtest-dev libhwy-dev \
+    gemmi-dev liblapacke-dev libopenmpi-dev openmpi-bin \
+    meson ocl-icd-opencl-dev patchelf pkg-config pocl-opencl-icd python3-dev python3-venv
+  install_requirements base "$@"
+  configure "$build" -Dpython=enabled
+}
+
+# What users need, without the tests.
+build_product() {
+  prepare "$@"
+  meson compile -C "$build" product
+}
