@@ -6,11 +6,8 @@
 #include <utility>
 #include <vector>
 
-namespace tensorplug::parallel {
+namespace tp::parallel {
 namespace {
-
-using tp::api;
-using tp::Tensor;
 
 // Leaves an all_reduce to the components' own plugin, if that takes it.
 bool Delegate(const Huddle& h) {
@@ -22,17 +19,17 @@ bool Delegate(const Huddle& h) {
   std::vector<Tensor> parts(h.size());
   std::vector<Tensor> results(h.size());
   for (size_t i = 0; i < h.size(); ++i) parts[i] = h.part(i);
-  const TpAttr attrs[] = {h.call.attrs[0], tp::Attr()};
+  const TpAttr attrs[] = {h.call.attrs[0], Attr()};
   const TpCall call = {.struct_size = sizeof call,
                        .op = h.call.op,
-                       .inputs = tp::Lend(parts).data,
+                       .inputs = Lend(parts).data,
                        .num_inputs = parts.size(),
                        .attrs = attrs,
                        .num_attrs = std::size(attrs),
-                       .results = tp::Out(results),
+                       .results = Out(results),
                        .num_results = results.size()};
   bool done = false;
-  tp::Check(api->collective(h.scope.context, &call, &done));
+  Check(api->collective(h.scope.context, &call, &done));
   for (size_t i = 0; i < h.size(); ++i) h.result(i) = std::move(results[i]);
   return done;
 }
@@ -41,9 +38,9 @@ size_t Root(const Huddle& h) {
   const auto size = static_cast<int64_t>(h.size());
   const int64_t root = h.attr(0);
   if (root < -size || root >= size) {
-    throw tp::Error(TP_OUT_OF_RANGE, "root " + std::to_string(root) +
-                                         " is out of range for a group of " +
-                                         std::to_string(size));
+    throw Error(TP_OUT_OF_RANGE, "root " + std::to_string(root) +
+                                     " is out of range for a group of " +
+                                     std::to_string(size));
   }
   return root < 0 ? root + size : root;
 }
@@ -75,21 +72,21 @@ void ComponentIndex(const Huddle& h) {
   for (size_t member = h.begin(); member < h.end(); ++member) {
     const auto index = static_cast<int64_t>(member);
     h.scope.On(h.place(member), [&] {
-      tp::Check(api->from_host(h.scope.context, h.place(member).device,
-                               tp::kDtypeOf<int64_t>, {}, &index,
-                               h.result(member).out()));
+      Check(api->from_host(h.scope.context, h.place(member).device,
+                           kDtypeOf<int64_t>, {}, &index,
+                           h.result(member).out()));
     });
   }
 }
 
 void CheckLike(const Huddle& h) {
   for (size_t member = h.begin(); member < h.end(); ++member) {
-    const tp::Ints found = h.result(member).shape();
-    const tp::Ints wanted = h.shape(member, Huddle::kLike);
+    const Ints found = h.result(member).shape();
+    const Ints wanted = h.shape(member, Huddle::kLike);
     if (std::ranges::equal(found, wanted)) continue;
-    throw tp::Error(TP_INVALID_ARGUMENT,
-                    h.place(member).label + " gets shape " + ShapeText(found) +
-                        ", but its part of like is " + ShapeText(wanted));
+    throw Error(TP_INVALID_ARGUMENT,
+                h.place(member).label + " gets shape " + ShapeText(found) +
+                    ", but its part of like is " + ShapeText(wanted));
   }
 }
 
@@ -112,7 +109,7 @@ void AllToAllLike(const Huddle& h) {
 }
 
 void ReduceToLike(const Huddle& h) {
-  static const tp::Op zeros_like("zeros_like");
+  static const Op zeros_like("zeros_like");
   const size_t root = Root(h);
   h.GiveAll(h.Reduce("sum"));
   for (size_t member = h.begin(); member < h.end(); ++member) {
@@ -125,22 +122,31 @@ void ReduceToLike(const Huddle& h) {
   CheckLike(h);
 }
 
-constexpr std::pair<std::string_view, Collective::Algorithm> kAlgorithms[] = {
-    {"all_reduce", AllReduce},
-    {"all_gather", AllGather},
-    {"broadcast_from", BroadcastFrom},
-    {"reduce_scatter", ReduceScatter},
-    {"all_to_all", AllToAll},
-    {"component_index", ComponentIndex},
-    {"reduce_scatter_like", ReduceScatterLike},
-    {"all_to_all_like", AllToAllLike},
-    {"reduce_to_like", ReduceToLike},
+template <Collectives::Algorithm kAlgorithm>
+void RunKernel(Collectives& collectives, const TpContext* context,
+               const TpCall* call) {
+  collectives.Run(kAlgorithm, context, *call);
+}
+
+template <Collectives::Algorithm kAlgorithm>
+constexpr TpKernel kKernel = Hook<&RunKernel<kAlgorithm>>;
+
+constexpr std::pair<std::string_view, TpKernel> kKernels[] = {
+    {"all_reduce", kKernel<AllReduce>},
+    {"all_gather", kKernel<AllGather>},
+    {"broadcast_from", kKernel<BroadcastFrom>},
+    {"reduce_scatter", kKernel<ReduceScatter>},
+    {"all_to_all", kKernel<AllToAll>},
+    {"component_index", kKernel<ComponentIndex>},
+    {"reduce_scatter_like", kKernel<ReduceScatterLike>},
+    {"all_to_all_like", kKernel<AllToAllLike>},
+    {"reduce_to_like", kKernel<ReduceToLike>},
 };
 
 // As in "int8[2, ?]".
 std::string TypeText(const TpTensor& x) {
   std::string dims;
-  for (const int64_t dim : tp::ShapeOf(x)) {
+  for (const int64_t dim : ShapeOf(x)) {
     dims += dims.empty() ? "" : ", ";
     dims += dim == TP_UNKNOWN_DIM ? "?" : std::to_string(dim);
   }
@@ -169,28 +175,30 @@ std::string Purpose(const Huddle& h) {
 
 }  // namespace
 
-Collective::Algorithm Collective::Find(const TpOp& op) {
-  for (const auto& [name, algorithm] : kAlgorithms) {
-    if (name == op.name) return algorithm;
+TpKernel Collectives::Find(const TpOp& op) {
+  for (const auto& [name, kernel] : kKernels) {
+    if (name == op.name) return kernel;
   }
   return nullptr;
 }
 
-void Collective::Run(const TpContext* context, const TpCall* call) const {
-  const Group& group = mesh_.GroupsOn(call->attrs[call->num_attrs - 1])[0];
+void Collectives::Run(Algorithm algorithm, const TpContext* context,
+                      const TpCall& call) const {
+  const Group& group = mesh_.GroupsOn(call.attrs[call.num_attrs - 1])[0];
   if (group.size() == group.leaves.size()) {
-    components_.Execute(
-        context, *call, components_.Work(*call),
-        [this](const Scope& scope, const TpCall& own, std::span<Parts> out) {
-          out[0] = Compute(scope, own);
-        });
+    components_.Execute(context, call, components_.Work(call),
+                        [this, algorithm](const Scope& scope, const TpCall& own,
+                                          std::span<Parts> out) {
+                          out[0] = Compute(algorithm, scope, own);
+                        });
   } else {
     // Only the wait for the other processes can be given up.
-    components_.Fill(call->results[0], Compute({context}, *call));
+    components_.Fill(call.results[0], Compute(algorithm, {context}, call));
   }
 }
 
-Parts Collective::Compute(const Scope& scope, const TpCall& call) const {
+Parts Collectives::Compute(Algorithm algorithm, const Scope& scope,
+                           const TpCall& call) const {
   std::vector<Tensor> inputs[2];
   for (size_t i = 0; i < call.num_inputs; ++i) {
     inputs[i] = mesh_.Flatten(scope.context, call.inputs[i]);
@@ -201,20 +209,20 @@ Parts Collective::Compute(const Scope& scope, const TpCall& call) const {
                      group,  call,        {inputs, call.num_inputs},
                      results};
     if (group.size() == group.leaves.size() || call.num_inputs == 0) {
-      algorithm_(huddle);
+      algorithm(huddle);
     } else {
-      Meet(huddle);
+      Meet(algorithm, huddle);
     }
   }
   return mesh_.Assemble(scope, results);
 }
 
-void Collective::Meet(Huddle& huddle) const {
+void Collectives::Meet(Algorithm algorithm, Huddle& huddle) const {
   const TpContext* context = huddle.scope.context;
   std::vector<int64_t> own;
   for (const size_t leaf : huddle.group.leaves) {
     for (const std::vector<Tensor>& input : huddle.inputs) {
-      const tp::Ints shape = input[leaf].shape();
+      const Ints shape = input[leaf].shape();
       own.insert(own.end(), shape.begin(), shape.end());
     }
   }
@@ -225,17 +233,17 @@ void Collective::Meet(Huddle& huddle) const {
     if (huddle.group.leaves[0] == 0) {
       components_.Wait(context, huddle.call.inputs[0]);
     }
-  } catch (const tp::Error& error) {
+  } catch (const Error& error) {
     // Or the others would pair this call with the next one of this process.
     network_->Excuse({context, components_.timeout()}, purpose, own, error);
     throw;
   }
   network_->Meet({context, components_.timeout()}, purpose, own,
-                 [&](tp::Ints shapes) {
+                 [&](Ints shapes) {
                    huddle.network = network_;
                    huddle.shapes = shapes;
-                   algorithm_(huddle);
+                   algorithm(huddle);
                  });
 }
 
-}  // namespace tensorplug::parallel
+}  // namespace tp::parallel

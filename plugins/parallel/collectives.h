@@ -5,34 +5,32 @@
 
 #include "plugins/parallel/huddle.h"
 
-namespace tensorplug::parallel {
+namespace tp::parallel {
 
-// A collective op on one device.
-class Collective {
+// The collective ops of one device, and the state of their kernels.
+class Collectives {
  public:
   using Algorithm = void (*)(const Huddle&);
-  static Algorithm Find(const TpOp& op);  // Null for another's op.
+
+  static TpKernel Find(const TpOp& op);  // Null for another's op.
 
   // `network` is null unless the device spans processes.
-  Collective(Algorithm algorithm, Components& components, const Mesh& mesh,
-             Network* network)
-      : algorithm_(algorithm),
-        components_(components),
-        mesh_(mesh),
-        network_(network) {}
+  Collectives(Components& components, const Mesh& mesh, Network* network)
+      : components_(components), mesh_(mesh), network_(network) {}
 
-  void Run(const TpContext* context, const TpCall* call) const;
+  void Run(Algorithm algorithm, const TpContext* context,
+           const TpCall& call) const;
 
  private:
-  Parts Compute(const Scope& scope, const TpCall& call) const;
-  void Meet(Huddle& huddle) const;
+  Parts Compute(Algorithm algorithm, const Scope& scope,
+                const TpCall& call) const;
+  void Meet(Algorithm algorithm, Huddle& huddle) const;
 
-  const Algorithm algorithm_;
   Components& components_;
   const Mesh& mesh_;
   Network* const network_;
 };
 
-}  // namespace tensorplug::parallel
+}  // namespace tp::parallel
 
 #endif  // TENSORPLUG_PLUGINS_PARALLEL_COLLECTIVES_H_

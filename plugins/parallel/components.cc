@@ -9,7 +9,7 @@
 #include <string>
 #include <string_view>
 
-namespace tensorplug::parallel {
+namespace tp::parallel {
 namespace {
 
 double ParseTimeout(const char* option) {
@@ -18,9 +18,9 @@ double ParseTimeout(const char* option) {
   double seconds = 0;
   const char* end = std::from_chars(text.begin(), text.end(), seconds).ptr;
   if (end != text.end() || !std::isfinite(seconds) || seconds <= 0) {
-    throw tp::Error(TP_INVALID_ARGUMENT,
-                    "timeout must be a positive number of seconds, not `" +
-                        std::string(text) + "`");
+    throw Error(TP_INVALID_ARGUMENT,
+                "timeout must be a positive number of seconds, not `" +
+                    std::string(text) + "`");
   }
   return seconds;
 }
@@ -45,17 +45,17 @@ struct OwnedCall {
       if (attr.kind == TP_STRING) {
         attr.string = strings.emplace_front(attr.string).c_str();
       } else if (attr.kind == TP_INTS) {
-        const tp::Ints list = tp::IntsOf(attr);
+        const Ints list = IntsOf(attr);
         attr.ints.data = lists.emplace_front(list.begin(), list.end()).data();
       }
     }
-    call.inputs = tp::Lend(inputs).data;
+    call.inputs = Lend(inputs).data;
     call.attrs = attrs.data();
     call.results = nullptr;
   }
 
   TpCall call;
-  std::vector<tp::Tensor> inputs;
+  std::vector<Tensor> inputs;
   std::vector<TpAttr> attrs;
   std::forward_list<std::string> strings;
   std::forward_list<std::vector<int64_t>> lists;
@@ -136,7 +136,7 @@ void Components::Attend(const TpContext* context, int64_t work,
     return;
   }
   watchdog_.Run(context, timeout_, op,
-                [alive = tp::Device(&device_),
+                [alive = Device(&device_),
                  job = std::move(job)](const Scope& scope) { job(scope); });
 }
 
@@ -154,16 +154,15 @@ void Components::ExecuteWatched(const TpContext* context, const TpCall& call,
 }
 
 void Components::Wait(const TpContext* context, const TpTensor* tensor) {
-  Attend(context, 0, [this, held = tp::Tensor(tensor)](const Scope& scope) {
+  Attend(context, 0, [this, held = Tensor(tensor)](const Scope& scope) {
     std::exception_ptr first;
     for (size_t i = 0; i < size(); ++i) {
       try {
         scope.On(places_[i], [&] {
-          tp::Check(
-              tp::api->wait(scope.context, places_[i].device,
-                            held ? PartOf(held.get(), i).get() : nullptr));
+          Check(api->wait(scope.context, places_[i].device,
+                          held ? PartOf(held.get(), i).get() : nullptr));
         });
-      } catch (const tp::Error&) {
+      } catch (const Error&) {
         if (held) throw;
         if (!first) first = std::current_exception();
       }
@@ -177,7 +176,7 @@ void Components::Fill(TpTensor* slot, Parts parts) const {
   for (int32_t axis = 0; axis < slot->rank; ++axis) {
     if (slot->shape[axis] != TP_UNKNOWN_DIM) continue;
     const int64_t dim = parts[0]->shape[axis];
-    const auto agrees = [&](const tp::Tensor& part) {
+    const auto agrees = [&](const Tensor& part) {
       return part->shape[axis] == dim;
     };
     if (all_here ? std::all_of(parts.get(), parts.get() + size(), agrees)
@@ -188,4 +187,4 @@ void Components::Fill(TpTensor* slot, Parts parts) const {
   slot->payload = parts.release();
 }
 
-}  // namespace tensorplug::parallel
+}  // namespace tp::parallel

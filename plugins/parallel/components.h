@@ -12,14 +12,14 @@
 #include "plugins/parallel/watchdog.h"
 #include "plugins/parallel/workers.h"
 
-namespace tensorplug::parallel {
+namespace tp::parallel {
 
 // The payload of a tensor: a part for each component in this process. Parts may
 // share memory, so one is written to only if it is donated.
-using Parts = std::unique_ptr<tp::Tensor[]>;
+using Parts = std::unique_ptr<Tensor[]>;
 
-inline const tp::Tensor& PartOf(const TpTensor* tensor, size_t i) {
-  return static_cast<const tp::Tensor*>(tensor->payload)[i];
+inline const Tensor& PartOf(const TpTensor* tensor, size_t i) {
+  return static_cast<const Tensor*>(tensor->payload)[i];
 }
 
 inline bool IsComposite(const TpDevice& device) {
@@ -40,7 +40,7 @@ class Components {
   const Place& operator[](size_t i) const { return places_[i]; }
   TpDevice& device() const { return device_; }
   double timeout() const { return timeout_; }
-  Parts NewParts() const { return std::make_unique<tp::Tensor[]>(size()); }
+  Parts NewParts() const { return std::make_unique<Tensor[]>(size()); }
 
   // The work of a call is the elements that a component reads and writes.
   int64_t Work(const TpCall& call) const;
@@ -83,7 +83,7 @@ class Components {
       inner.device = places_[i].device;
       inner.inputs = inputs.data;
       inner.results = outputs.data;
-      tp::Check(run(i, context, inner));
+      Check(run(i, context, inner));
       for (size_t k = 0; k < results.size(); ++k) {
         *results[k][i].out() = outputs.data[k];
       }
@@ -155,6 +155,6 @@ class Components {
   Watchdog watchdog_;
 };
 
-}  // namespace tensorplug::parallel
+}  // namespace tp::parallel
 
 #endif  // TENSORPLUG_PLUGINS_PARALLEL_COMPONENTS_H_

@@ -8,12 +8,8 @@
 
 #include "plugins/parallel/program.h"
 
-namespace tensorplug::parallel {
+namespace tp::parallel {
 namespace {
-
-using tp::api;
-using tp::Check;
-using tp::Tensor;
 
 void RunOp(Components& components, const TpContext* context,
            const TpCall* call) {
@@ -56,7 +52,7 @@ Composite::Composite(TpDevice& device, std::unique_ptr<Network> network)
     if (std::ranges::all_of(devices, holds)) dtypes_.push_back(dtype);
   }
   if (dtypes_.empty()) {
-    throw tp::Error(TP_INVALID_ARGUMENT, "the components share no dtype");
+    throw Error(TP_INVALID_ARGUMENT, "the components share no dtype");
   }
   device.dtypes = dtypes_.data();
   device.num_dtypes = dtypes_.size();
@@ -107,7 +103,7 @@ void Composite::CopyToDevice(const TpContext* context, const void* host,
 void Composite::CopyFromPeer(const TpContext* context, const TpTensor* source,
                              TpTensor* result) {
   if (tp_num_elements(source) == TP_UNKNOWN_DIM) {
-    throw tp::Error(TP_DECLINED, "the source has no one shape");
+    throw Error(TP_DECLINED, "the source has no one shape");
   }
   Replicate(context, result,
             [held = Tensor(source)](const TpContext* share, TpDevice* device,
@@ -120,16 +116,16 @@ void Composite::CopyFromPeer(const TpContext* context, const TpTensor* source,
 void Composite::CopyFromDevice(const TpContext* context, const TpTensor* tensor,
                                void* host) {
   if (tensor->varies != 0) {
-    throw tp::Error(TP_FAILED_PRECONDITION,
-                    "the tensor is not replicated, so it has no one value; "
-                    "use unpack or unshard");
+    throw Error(TP_FAILED_PRECONDITION,
+                "the tensor is not replicated, so it has no one value; "
+                "use unpack or unshard");
   }
   const auto leaf =
       std::make_shared<Tensor>(FirstLeaf(context, PartOf(tensor, 0)));
   if (components_.NeedsWatching(context, 0)) {
     components_.Attend(context, 0, [this, leaf](const Scope& scope) {
       scope.On(mesh_.leaf(0),
-               [&] { *leaf = scope.Move(*leaf, tp::Device("cpu").get()); });
+               [&] { *leaf = scope.Move(*leaf, Device("cpu").get()); });
     });
   }
   Scope{context}.On(mesh_.leaf(0), [&] {
@@ -164,19 +160,16 @@ TpKernel Composite::FindKernel(const TpOp* op, DLDataType /*operands*/,
                                DLDataType /*result*/, void** state) {
   if ((op->flags & TP_OP_COLLECTIVE) == 0) {
     *state = &components_;
-    return tp::Hook<&RunOp>;
+    return Hook<&RunOp>;
   }
-  const Collective::Algorithm algorithm = Collective::Find(*op);
-  if (algorithm == nullptr) return nullptr;
-  *state = &collectives_.emplace_front(algorithm, components_, mesh_,
-                                       network_.get());
-  return tp::Hook<&Collective::Run>;
+  *state = &collectives_;
+  return Collectives::Find(*op);
 }
 
 void Composite::Pack(const TpContext* context, const TpTensor* const* parts,
                      TpTensor* result) {
   if (network_ != nullptr) {
-    const tp::Ints own = tp::ShapeOf(*parts[0]);
+    const Ints own = ShapeOf(*parts[0]);
     std::string purpose = "pack or shard(" + std::to_string(own.size()) +
                           "-d " + api->dtype_name(result->dtype);
     // Each process takes its word on the inner levels for that of all.
@@ -186,7 +179,7 @@ void Composite::Pack(const TpContext* context, const TpTensor* const* parts,
     }
     purpose += ")";
     network_->Meet({context, components_.timeout()}, purpose, own,
-                   [&](tp::Ints all) {
+                   [&](Ints all) {
                      std::ranges::copy(own, result->shape);
                      for (size_t i = 0; i < all.size(); ++i) {
                        const size_t axis = i % own.size();
@@ -209,13 +202,13 @@ void Composite::Unpack(const TpContext* /*context*/, const TpTensor* tensor,
 
 void Composite::Supports(const TpCall* call) {
   if ((call->op->flags & TP_OP_COLLECTIVE) != 0) {
-    throw tp::Error(TP_DECLINED, "the components meet for a collective");
+    throw Error(TP_DECLINED, "the components meet for a collective");
   }
 }
 
 void Composite::Compile(const TpContext* /*context*/, const TpProgram* program,
                         TpExecutable* result) {
-  tp::Install(std::make_unique<Program>(components_, *program), result);
+  Install(std::make_unique<Program>(components_, *program), result);
 }
 
-}  // namespace tensorplug::parallel
+}  // namespace tp::parallel

@@ -1,7 +1,6 @@
 #ifndef TENSORPLUG_PLUGINS_PARALLEL_COMPOSITE_H_
 #define TENSORPLUG_PLUGINS_PARALLEL_COMPOSITE_H_
 
-#include <forward_list>
 #include <memory>
 #include <vector>
 
@@ -10,7 +9,7 @@
 #include "plugins/parallel/mesh.h"
 #include "plugins/parallel/network.h"
 
-namespace tensorplug::parallel {
+namespace tp::parallel {
 
 // The hooks of the parallel and mpi devices: a tensor is a tuple with one part
 // on each component, and an op applies to every part.
@@ -28,7 +27,7 @@ class Composite {
                     TpTensor* result);
   void CopyFromDevice(const TpContext* context, const TpTensor* tensor,
                       void* host);
-  void Deallocate(void* payload) { delete[] static_cast<tp::Tensor*>(payload); }
+  void Deallocate(void* payload) { delete[] static_cast<Tensor*>(payload); }
   void Summarize(const TpContext* context, const TpTensor* tensor, TpSink sink);
   TpKernel FindKernel(const TpOp* op, DLDataType operands, DLDataType result,
                       void** state);
@@ -52,12 +51,11 @@ class Composite {
   Components components_;
   const Mesh mesh_;
   const std::unique_ptr<Network> network_;
+  Collectives collectives_{components_, mesh_, network_.get()};
   std::vector<size_t> twins_;  // Of each component, the first on its device.
   std::vector<DLDataType> dtypes_;
-  // Only FindKernel adds to it, and the runtime calls that under a lock.
-  std::forward_list<parallel::Collective> collectives_;
 };
 
-}  // namespace tensorplug::parallel
+}  // namespace tp::parallel
 
 #endif  // TENSORPLUG_PLUGINS_PARALLEL_COMPOSITE_H_

@@ -5,76 +5,14 @@
 #include <string>
 #include <utility>
 
-namespace tensorplug::parallel {
+#include "plugins/parallel/accumulator.h"
+
+namespace tp::parallel {
 namespace {
-
-using tp::Tensor;
-
-// Combines terms in the order given, on the device of the first. Halves are
-// combined in float32.
-class Accumulator {
- public:
-  Accumulator(const TpContext* context, std::string_view reduction)
-      : context_(context), reduction_(reduction) {}
-
-  void Add(const Tensor& term) {
-    dtype_ = term->dtype;
-    if (!total) {
-      const bool half = dtype_ == tp::kFloat16 || dtype_ == tp::kBfloat16;
-      total = Cast(term, half ? tp::kDtypeOf<float> : dtype_);
-      return;
-    }
-    // The first term is still held by its owner, and so is not overwritten.
-    const TpTensor* inputs[] = {total.get(), term.get()};
-    Tensor next;
-    const TpCall call = {.struct_size = sizeof call,
-                         .op = Combiner(),
-                         .inputs = inputs,
-                         .num_inputs = 2,
-                         .results = next.out(),
-                         .num_results = 1,
-                         .donated = 1};
-    tp::Check(tp::api->run(context_, &call));
-    total = std::move(next);
-  }
-
-  // `count` is the number of terms in `total`.
-  Tensor Finish(size_t count) {
-    static const tp::Op divide("divide");
-    if (reduction_ == "mean") {
-      total = divide({total, static_cast<int64_t>(count)}, {}, {}, context_);
-    }
-    return Cast(total, dtype_);
-  }
-
-  Tensor total;
-
- private:
-  const TpOp* Combiner() const {
-    static const tp::Op add("add");
-    static const tp::Op multiply("multiply");
-    static const tp::Op minimum("minimum");
-    static const tp::Op maximum("maximum");
-    return (reduction_ == "prod"  ? multiply
-            : reduction_ == "min" ? minimum
-            : reduction_ == "max" ? maximum
-                                  : add)
-        .get();
-  }
-
-  Tensor Cast(const Tensor& x, DLDataType dtype) const {
-    static const tp::Op astype("astype");
-    return x->dtype == dtype ? x : astype({x}, {dtype}, {}, context_);
-  }
-
-  const TpContext* const context_;
-  const std::string_view reduction_;
-  DLDataType dtype_{};
-};
 
 Tensor Concat(const TpContext* context, const std::vector<Tensor>& pieces,
               int64_t axis) {
-  static const tp::Op concat("concat");
+  static const Op concat("concat");
   const auto adds = [&](const Tensor& x) { return x->shape[axis] > 0; };
   if (std::ranges::count_if(pieces, adds) == 1) {
     return *std::ranges::find_if(pieces, adds);
@@ -82,11 +20,19 @@ Tensor Concat(const TpContext* context, const std::vector<Tensor>& pieces,
   return concat(pieces, {axis}, {}, context);
 }
 
-Shape ToShape(tp::Ints dims) { return {dims.begin(), dims.end()}; }
+Shape ToShape(Ints dims) { return {dims.begin(), dims.end()}; }
+
+void CheckLength(Ints shape, int64_t axis, int64_t length) {
+  if (shape[axis] == length) return;
+  throw Error(TP_INVALID_ARGUMENT,
+              "axis " + std::to_string(axis) + " of shape " + ShapeText(shape) +
+                  " does not have the length " + std::to_string(length) +
+                  " that like asks for");
+}
 
 }  // namespace
 
-tp::Ints Huddle::shape(size_t member, Input input) const {
+Ints Huddle::shape(size_t member, Input input) const {
   if (network == nullptr) return part(member, input).shape();
   const auto rank = static_cast<size_t>(call.inputs[0]->rank);
   return shapes.subspan((member * inputs.size() + input) * rank, rank);
@@ -99,16 +45,16 @@ void Huddle::GiveAll(const Tensor& value) const {
 }
 
 void Huddle::CheckShapes(int64_t free_axis) const {
-  const tp::Ints first = shape(0);
+  const Ints first = shape(0);
   for (size_t member = 1; member < size(); ++member) {
-    const tp::Ints other = shape(member);
+    const Ints other = shape(member);
     for (int64_t axis = 0; axis < std::ssize(first); ++axis) {
       if (axis == free_axis || other[axis] == first[axis]) continue;
-      throw tp::Error(TP_INVALID_ARGUMENT,
-                      "the components differ in shape, on axis " +
-                          std::to_string(axis) + ": part 0 is " +
-                          ShapeText(first) + " and part " +
-                          std::to_string(member) + " is " + ShapeText(other));
+      throw Error(TP_INVALID_ARGUMENT,
+                  "the components differ in shape, on axis " +
+                      std::to_string(axis) + ": part 0 is " + ShapeText(first) +
+                      " and part " + std::to_string(member) + " is " +
+                      ShapeText(other));
     }
   }
 }
@@ -161,11 +107,7 @@ Tensor Huddle::Broadcast(size_t root) const {
 void Huddle::ReduceScatter(std::string_view reduction, int64_t axis,
                            const Lengths& lengths) const {
   // In one process, this takes a step for each member and not for each pair.
-  if (network == nullptr) {
-    std::vector<Tensor> pieces = Split(Reduce(reduction), 0, axis, lengths);
-    for (size_t to = 0; to < size(); ++to) result(to) = std::move(pieces[to]);
-    return;
-  }
+  if (network == nullptr) return Scatter(Reduce(reduction), axis, lengths);
   CheckShapes();
   Exchange(axis, lengths,
            [&](const TpContext* context, const std::vector<Tensor>& pieces) {
@@ -178,15 +120,73 @@ void Huddle::ReduceScatter(std::string_view reduction, int64_t axis,
 void Huddle::AllToAll(int64_t split_axis, int64_t concat_axis,
                       const Lengths& lengths) const {
   CheckShapes(concat_axis);
-  Exchange(split_axis, lengths,
-           [&](const TpContext* context, const std::vector<Tensor>& pieces) {
-             return Concat(context, pieces, concat_axis);
-           });
+  if (!HasManySmallPieces()) {
+    Exchange(split_axis, lengths,
+             [&](const TpContext* context, const std::vector<Tensor>& pieces) {
+               return Concat(context, pieces, concat_axis);
+             });
+  } else if (split_axis != concat_axis) {
+    Scatter(Gather(concat_axis), split_axis, lengths);
+  } else {
+    Shuffle(split_axis, lengths);
+  }
+}
+
+// If so, copying everything to the first member and out again costs less than
+// an op for each pair of members.
+bool Huddle::HasManySmallPieces() const {
+  constexpr size_t kFewMembers = 4;
+  constexpr size_t kSmallPiece = 64;  // In elements.
+  if (network != nullptr || size() <= kFewMembers ||
+      std::string_view(place(0).device->kind) != "cpu") {
+    return false;
+  }
+  double elements = 0;
+  for (size_t member = 0; member < size(); ++member) {
+    double own = 1;
+    // Even an empty part has positions along its other axes.
+    for (const int64_t dim : shape(member)) own *= std::max<int64_t>(dim, 1);
+    elements += own;
+  }
+  return elements <= kSmallPiece * size() * size();
+}
+
+void Huddle::Shuffle(int64_t axis, const Lengths& lengths) const {
+  static const Op take("take");
+  // For each member, the positions in the gathered parts that it gets.
+  std::vector<Shape> positions(size());
+  int64_t next = 0;
+  for (size_t from = 0; from < size(); ++from) {
+    const int64_t start = next;
+    const int64_t end = start + shape(from)[axis];
+    for (size_t to = 0; to < size(); ++to) {
+      const int64_t first = std::exchange(next, next + lengths(from, to));
+      for (int64_t i = first; i < std::min(next, end); ++i)
+        positions[to].push_back(i);
+    }
+    scope.On(place(from),
+             [&] { CheckLength(shape(from), axis, next - start); });
+  }
+  const Tensor all = Gather(axis);
+  const Device root(all->device);
+  scope.On(place(0), [&] {
+    for (size_t to = 0; to < size(); ++to) {
+      const Tensor indices = Tensor::FromVector(
+          positions[to], {std::ssize(positions[to])}, root, scope.context);
+      result(to) = take({all, indices}, {axis}, {}, scope.context);
+    }
+  });
+}
+
+void Huddle::Scatter(const Tensor& x, int64_t axis,
+                     const Lengths& lengths) const {
+  std::vector<Tensor> pieces = Split(x, 0, axis, lengths);
+  for (size_t to = 0; to < size(); ++to) result(to) = std::move(pieces[to]);
 }
 
 std::vector<Tensor> Huddle::Split(const Tensor& x, size_t from, int64_t axis,
                                   const Lengths& lengths) const {
-  static const tp::Op slice("slice");
+  static const Op slice("slice");
   Shape start(axis + 1, 0);
   Shape stop(axis + 1, std::numeric_limits<int64_t>::max());
   const Shape step(axis + 1, 1);
@@ -197,11 +197,7 @@ std::vector<Tensor> Huddle::Split(const Tensor& x, size_t from, int64_t axis,
       pieces.push_back(slice({x}, {start, stop, step}, {}, scope.context));
       start[axis] = stop[axis];
     }
-    if (stop[axis] == x->shape[axis]) return;
-    throw tp::Error(TP_INVALID_ARGUMENT,
-                    "axis " + std::to_string(axis) + " of shape " +
-                        ShapeText(x.shape()) + " does not have the length " +
-                        std::to_string(stop[axis]) + " that like asks for");
+    CheckLength(x.shape(), axis, stop[axis]);
   });
   return pieces;
 }
@@ -246,4 +242,4 @@ void Huddle::Exchange(int64_t axis, const Lengths& lengths,
   });
 }
 
-}  // namespace tensorplug::parallel
+}  // namespace tp::parallel

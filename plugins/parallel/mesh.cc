@@ -5,15 +5,23 @@
 #include <numeric>
 #include <utility>
 
-namespace tensorplug::parallel {
+namespace tp::parallel {
 namespace {
 
-using tp::api;
-using tp::Tensor;
+constexpr size_t kMostLeaves = 4096;
+
+size_t CountLeaves(const TpDevice& device) {
+  size_t count = 0;
+  for (const TpDevice* part :
+       std::span(device.components, device.num_components)) {
+    count += IsComposite(*part) ? CountLeaves(*part) : 1;
+  }
+  return count;
+}
 
 std::vector<Tensor> Unpack(const TpContext* context, const Tensor& tensor) {
   std::vector<Tensor> parts(tensor->device->num_components);
-  tp::Check(api->unpack(context, tensor.get(), tp::Out(parts), parts.size()));
+  Check(api->unpack(context, tensor.get(), Out(parts), parts.size()));
   return parts;
 }
 
@@ -37,8 +45,8 @@ Tensor Pack(const TpContext* context, TpDevice* device, const Tensor*& next) {
     parts.push_back(Pack(context, device->components[i], next));
   }
   Tensor packed;
-  tp::Check(api->pack(context, device, tp::Lend(parts).data, parts.size(),
-                      packed.out()));
+  Check(
+      api->pack(context, device, Lend(parts).data, parts.size(), packed.out()));
   return packed;
 }
 
@@ -83,6 +91,12 @@ int64_t Group::Share(size_t member, int64_t length) const {
 
 Mesh::Mesh(Components& components) : components_(components) {
   const TpDevice& device = components.device();
+  if (const size_t count = CountLeaves(device); count > kMostLeaves) {
+    throw Error(TP_INVALID_ARGUMENT,
+                "it has " + std::to_string(count) +
+                    " plain components in all, past the limit of " +
+                    std::to_string(kMostLeaves));
+  }
   std::vector<Path> paths;
   for (size_t i = 0; i < components.size(); ++i) {
     first_leaves_.push_back(leaves_.size());
@@ -108,7 +122,7 @@ void Mesh::Walk(const Place& place, const Path& path,
                 std::vector<Path>& paths) {
   const TpDevice& device = *place.device;
   if (device.total_components != device.num_components) {
-    throw tp::Error(
+    throw Error(
         TP_INVALID_ARGUMENT,
         place.label + " spans processes, so it must be the outermost device");
   }
@@ -159,4 +173,4 @@ Tensor FirstLeaf(const TpContext* context, Tensor tensor) {
   return tensor;
 }
 
-}  // namespace tensorplug::parallel
+}  // namespace tp::parallel

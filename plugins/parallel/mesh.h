@@ -11,7 +11,7 @@
 
 #include "plugins/parallel/components.h"
 
-namespace tensorplug::parallel {
+namespace tp::parallel {
 
 // The way down to a leaf: on each level, which of how many components.
 struct Turn {
@@ -46,10 +46,10 @@ class Mesh {
     return groups_[level.kind == TP_NONE ? 0 : level.i + 1];
   }
 
-  std::vector<tp::Tensor> Flatten(const TpContext* context,
-                                  const TpTensor* tensor) const;
+  std::vector<Tensor> Flatten(const TpContext* context,
+                              const TpTensor* tensor) const;
   // Makes a tensor's parts of one tensor for each leaf, wherever those are.
-  Parts Assemble(const Scope& scope, std::span<const tp::Tensor> leaves) const;
+  Parts Assemble(const Scope& scope, std::span<const Tensor> leaves) const;
 
  private:
   void Walk(const Place& place, const Path& path, std::vector<Path>& paths);
@@ -62,8 +62,8 @@ class Mesh {
 };
 
 // The part on the first plain device below that of `tensor`.
-tp::Tensor FirstLeaf(const TpContext* context, tp::Tensor tensor);
+Tensor FirstLeaf(const TpContext* context, Tensor tensor);
 
-}  // namespace tensorplug::parallel
+}  // namespace tp::parallel
 
 #endif  // TENSORPLUG_PLUGINS_PARALLEL_MESH_H_

@@ -1,6 +1,7 @@
 composite_deps = [api_dep, dependency('threads')]
 composite = static_library(
   'composite',
+  'accumulator.cc',
   'collectives.cc',
   'components.cc',
   'composite.cc',

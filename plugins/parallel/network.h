@@ -10,7 +10,7 @@
 
 #include "plugins/parallel/watchdog.h"
 
-namespace tensorplug::parallel {
+namespace tp::parallel {
 
 using Shape = std::vector<int64_t>;
 
@@ -23,31 +23,30 @@ class Network {
   // `purpose`, and gives `body` everybody's `facts`, in order. The body may
   // then call one of the functions below, once. If it fails before that in any
   // process, it does in all, and the next meeting works.
-  virtual void Meet(Patience patience, const std::string& purpose,
-                    tp::Ints facts,
-                    const std::function<void(tp::Ints)>& body) = 0;
+  virtual void Meet(Patience patience, const std::string& purpose, Ints facts,
+                    const std::function<void(Ints)>& body) = 0;
   // Takes the place of Meet in a process that has failed on its way there: the
   // others get `error`, and it does not wait for them.
-  virtual void Excuse(Patience patience, const std::string& purpose,
-                      tp::Ints facts, const tp::Error& error) = 0;
+  virtual void Excuse(Patience patience, const std::string& purpose, Ints facts,
+                      const Error& error) = 0;
 
   // These take tensors on any plain device, and give them on the host.
 
   // `reduction` is sum, prod, min or max.
-  virtual tp::Tensor Reduce(const TpContext* context, const tp::Tensor& x,
-                            std::string_view reduction) = 0;
+  virtual Tensor Reduce(const TpContext* context, const Tensor& x,
+                        std::string_view reduction) = 0;
   // Elsewhere than in process `root`, `x` only supplies the dtype.
-  virtual tp::Tensor Broadcast(const TpContext* context, const tp::Tensor& x,
-                               const Shape& shape, size_t root) = 0;
+  virtual Tensor Broadcast(const TpContext* context, const Tensor& x,
+                           const Shape& shape, size_t root) = 0;
   // Both lists have a run of one length for each process, in order, and so has
   // the result.
-  virtual std::vector<tp::Tensor> Exchange(const TpContext* context,
-                                           std::span<const tp::Tensor> outgoing,
-                                           std::span<const Shape> incoming) = 0;
+  virtual std::vector<Tensor> Exchange(const TpContext* context,
+                                       std::span<const Tensor> outgoing,
+                                       std::span<const Shape> incoming) = 0;
 };
 
 // As Python prints a tuple.
-inline std::string ShapeText(tp::Ints shape) {
+inline std::string ShapeText(Ints shape) {
   std::string text;
   for (const int64_t dim : shape) {
     text += (text.empty() ? "" : ", ") + std::to_string(dim);
@@ -55,6 +54,6 @@ inline std::string ShapeText(tp::Ints shape) {
   return "(" + text + (shape.size() == 1 ? ",)" : ")");
 }
 
-}  // namespace tensorplug::parallel
+}  // namespace tp::parallel
 
 #endif  // TENSORPLUG_PLUGINS_PARALLEL_NETWORK_H_

@@ -3,7 +3,7 @@
 #include "plugins/parallel/composite.h"
 
 TpError* tp_plugin_entry(const TpRuntime* runtime, const TpPlugin** plugin) {
-  using tensorplug::parallel::Composite;
+  using tp::parallel::Composite;
   return tp::Entry<Composite>(
       runtime, plugin,
       {.kind = "parallel",

@@ -3,16 +3,27 @@
 #include <algorithm>
 #include <string_view>
 
-namespace tensorplug::parallel {
+namespace tp::parallel {
+namespace {
+
+// A nested device's name holds those of all its components.
+std::string Abridged(std::string_view name) {
+  size_t size = 200;
+  if (name.size() <= size) return std::string(name);
+  while (size > 0 && (name[size] & 0xc0) == 0x80) --size;  // Within UTF-8.
+  return std::string(name.substr(0, size)) + "...";
+}
+
+}  // namespace
 
 Place::Place(TpDevice* device, size_t index, const std::string& outer)
     : device(device),
       label((outer.empty() ? "" : outer + ": ") + "component " +
-            std::to_string(index) + " (" + device->name + ")") {}
+            std::to_string(index) + " (" + Abridged(device->name) + ")") {}
 
 void Progress::Enter(const Place& place) {
   const std::lock_guard lock(mutex_);
-  if (given_up_) throw tp::Error(TP_CANCELLED, "cancelled");
+  if (given_up_) throw Error(TP_CANCELLED, "cancelled");
   places_.push_back(&place);
 }
 
@@ -34,15 +45,15 @@ std::string Progress::GiveUp() {
   return names.empty() ? "the components" : names;
 }
 
-tp::Tensor Scope::Move(const tp::Tensor& x, TpDevice* device) const {
+Tensor Scope::Move(const Tensor& x, TpDevice* device) const {
   if (x->device == device) return x;
-  tp::Tensor moved;
-  tp::Check(tp::api->transfer(context, x.get(), device, TP_COPY_IF_NEEDED,
-                              moved.out()));
+  Tensor moved;
+  Check(
+      api->transfer(context, x.get(), device, TP_COPY_IF_NEEDED, moved.out()));
   return moved;
 }
 
-tp::Error Scope::Blame(const Place& place, const tp::Error& error) const {
+Error Scope::Blame(const Place& place, const Error& error) const {
   std::string_view message = error.what();
   // Such a job has a context of its own, so the runtime names the op again.
   if (progress != nullptr && progress->op != nullptr) {
@@ -53,4 +64,4 @@ tp::Error Scope::Blame(const Place& place, const tp::Error& error) const {
   return {error.code(), place.label + ": " + std::string(message)};
 }
 
-}  // namespace tensorplug::parallel
+}  // namespace tp::parallel

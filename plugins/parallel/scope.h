@@ -10,7 +10,7 @@
 
 #include "tensorplug/plugin.hpp"
 
-namespace tensorplug::parallel {
+namespace tp::parallel {
 
 // A component, or a component of one.
 struct Place {
@@ -48,13 +48,13 @@ struct Scope {
     const Visit visit(progress, place);
     try {
       return body();
-    } catch (const tp::Error& error) {
+    } catch (const Error& error) {
       throw Blame(place, error);
     }
   }
 
   // `x` on that device, in the same memory if they can share it.
-  tp::Tensor Move(const tp::Tensor& x, TpDevice* device) const;
+  Tensor Move(const Tensor& x, TpDevice* device) const;
 
   const TpContext* context;
   Progress* progress = nullptr;
@@ -73,9 +73,9 @@ struct Scope {
     const Place& place;
   };
 
-  tp::Error Blame(const Place& place, const tp::Error& error) const;
+  Error Blame(const Place& place, const Error& error) const;
 };
 
-}  // namespace tensorplug::parallel
+}  // namespace tp::parallel
 
 #endif  // TENSORPLUG_PLUGINS_PARALLEL_SCOPE_H_

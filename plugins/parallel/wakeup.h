@@ -7,7 +7,7 @@
 #include <mutex>
 #include <thread>
 
-namespace tensorplug::parallel {
+namespace tp::parallel {
 
 using Clock = std::chrono::steady_clock;
 
@@ -61,6 +61,6 @@ class Wakeup {
   std::atomic<int> sleepers_ = 0;
 };
 
-}  // namespace tensorplug::parallel
+}  // namespace tp::parallel
 
 #endif  // TENSORPLUG_PLUGINS_PARALLEL_WAKEUP_H_

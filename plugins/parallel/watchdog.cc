@@ -3,13 +3,16 @@
 #include <exception>
 #include <optional>
 #include <sstream>
+#include <system_error>
 #include <thread>
 #include <utility>
 
 #include "plugins/parallel/workers.h"
 
-namespace tensorplug::parallel {
+namespace tp::parallel {
 namespace {
+
+constexpr int kMostStragglers = 256;
 
 // What a helper's thread and its caller share.
 struct Desk {
@@ -35,6 +38,7 @@ struct Desk {
   std::optional<Progress> progress;
   Watchdog::Job job;
   std::exception_ptr failure;
+  std::shared_ptr<const void> straggler;
 };
 
 }  // namespace
@@ -44,12 +48,12 @@ void Patience::Check(const std::function<std::string()>& give_up) {
   if (timeout_ > 0 && now - start_ > std::chrono::duration<double>(timeout_)) {
     std::ostringstream message;
     message << "timed out after " << timeout_ << " s waiting for " << give_up();
-    throw tp::Error(TP_DEADLINE_EXCEEDED, message.str());
+    throw Error(TP_DEADLINE_EXCEEDED, message.str());
   }
   if (context_->interrupted == nullptr || now - asked_ < kInterval) return;
   asked_ = now;
   if (context_->interrupted()) {
-    throw tp::Error(TP_CANCELLED, "interrupted while waiting for " + give_up());
+    throw Error(TP_CANCELLED, "interrupted while waiting for " + give_up());
   }
 }
 
@@ -58,7 +62,12 @@ void Patience::Check(const std::function<std::string()>& give_up) {
 class Watchdog::Helper {
  public:
   Helper() {
-    std::thread([desk = desk_] { desk->Serve(); }).detach();
+    try {
+      std::thread([desk = desk_] { desk->Serve(); }).detach();
+    } catch (const std::system_error& error) {
+      throw Error(TP_RESOURCE_EXHAUSTED,
+                  std::string("cannot start a thread: ") + error.what());
+    }
   }
   ~Helper() {
     desk_->state = Desk::kDismissed;
@@ -68,9 +77,11 @@ class Watchdog::Helper {
   // One from before a fork has no thread, and its locks may be held.
   bool alive() const { return generation_ == ForkGeneration(); }
 
-  // Returns the job's failure, and throws on giving up.
+  // Returns the job's failure. On giving up it throws, and the job keeps
+  // `straggler`.
   std::exception_ptr Run(const TpContext* context, double timeout,
-                         const TpOp* op, Job job) {
+                         const TpOp* op, Job job,
+                         const std::shared_ptr<const void>& straggler) {
     Desk& desk = *desk_;
     desk.context = {.struct_size = sizeof(TpContext),
                     .threads = context->threads,
@@ -82,7 +93,10 @@ class Watchdog::Helper {
     desk.wakeup.Notify();
     while (!desk.wakeup.AwaitFor(Patience::kInterval,
                                  [&] { return desk.state == Desk::kDone; })) {
-      patience.Check([&] { return progress.GiveUp(); });
+      patience.Check([&] {
+        desk.straggler = straggler;
+        return progress.GiveUp();
+      });
     }
     desk.job = nullptr;
     return std::exchange(desk.failure, nullptr);
@@ -101,9 +115,15 @@ Watchdog::~Watchdog() {
 
 void Watchdog::Run(const TpContext* context, double timeout, const TpOp* op,
                    Job job) {
+  if (stragglers_.use_count() > kMostStragglers) {
+    throw Error(TP_UNAVAILABLE,
+                "the calls that were given up and have not yet ended have "
+                "reached the limit of " +
+                    std::to_string(kMostStragglers));
+  }
   std::unique_ptr<Helper> helper = Hire();
   const std::exception_ptr failure =
-      helper->Run(context, timeout, op, std::move(job));
+      helper->Run(context, timeout, op, std::move(job), stragglers_);
   Keep(std::move(helper));
   if (failure) std::rethrow_exception(failure);
 }
@@ -125,4 +145,4 @@ void Watchdog::Keep(std::unique_ptr<Helper> helper) {
   }
 }
 
-}  // namespace tensorplug::parallel
+}  // namespace tp::parallel

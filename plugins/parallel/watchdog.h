@@ -14,7 +14,7 @@
 #include "plugins/parallel/scope.h"
 #include "plugins/parallel/wakeup.h"
 
-namespace tensorplug::parallel {
+namespace tp::parallel {
 
 // Says when a call that began to wait at its construction must give up.
 class Patience {
@@ -47,6 +47,7 @@ class Watchdog {
 
   // Runs `job` on another thread and passes on its error. If the wait is given
   // up, the job starts on no further component, and its thread ends with it.
+  // Refuses while too many such threads are left.
   void Run(const TpContext* context, double timeout, const TpOp* op, Job job);
 
  private:
@@ -57,8 +58,10 @@ class Watchdog {
 
   // No lock, which a fork could leave held.
   std::array<std::atomic<Helper*>, 8> idle_{};
+  // Each job that was given up holds a reference until it ends.
+  const std::shared_ptr<const void> stragglers_ = std::make_shared<char>();
 };
 
-}  // namespace tensorplug::parallel
+}  // namespace tp::parallel
 
 #endif  // TENSORPLUG_PLUGINS_PARALLEL_WATCHDOG_H_

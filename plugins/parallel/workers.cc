@@ -4,14 +4,14 @@
 #include <sched.h>
 
 #include <algorithm>
+#include <exception>
 #include <memory>
-#include <system_error>
 #include <thread>
 #include <vector>
 
 #include "plugins/parallel/wakeup.h"
 
-namespace tensorplug::parallel {
+namespace tp::parallel {
 namespace {
 
 int generation = 0;
@@ -36,7 +36,7 @@ class Workers::Team {
       while (threads_.size() < num_threads) {
         threads_.emplace_back([this] { Serve(); });
       }
-    } catch (const std::system_error&) {
+    } catch (const std::exception&) {
       return;  // The threads that did start, or the caller, do the work.
     }
   }
@@ -109,4 +109,4 @@ Workers::Team& Workers::CurrentTeam() {
                                                           : *team;
 }
 
-}  // namespace tensorplug::parallel
+}  // namespace tp::parallel

@@ -5,7 +5,7 @@
 #include <cstddef>
 #include <functional>
 
-namespace tensorplug::parallel {
+namespace tp::parallel {
 
 // How many forks lie between this process and the one that loaded the plugin.
 int ForkGeneration();
@@ -38,6 +38,6 @@ class Workers {
   std::atomic<Team*> team_ = nullptr;
 };
 
-}  // namespace tensorplug::parallel
+}  // namespace tp::parallel
 
 #endif  // TENSORPLUG_PLUGINS_PARALLEL_WORKERS_H_

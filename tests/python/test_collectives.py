@@ -1,6 +1,7 @@
 """The collectives, held against NumPy. test_mpi.py runs the same checks on every rank."""
 
 import itertools
+import json
 import warnings
 
 import ml_dtypes
@@ -272,6 +273,22 @@ def test_large_parts_give_the_same_bits_in_order(rng):
     )
 
 
+@pytest.mark.parametrize("split", [0, 1])
+def test_all_to_all_of_small_parts_joins_them_only_once(split, tmp_path):
+    count = 32
+    model = Model(f"parallel({', '.join(['cpu'] * count)})")
+    parts = model.arrays((count + 3, count + 5))
+    x = model.pack(parts)
+    with tp.profile(tmp_path / "trace.json"):
+        found = tp.all_to_all(x, split_axis=split, concat_axis=1)
+    model.expect(
+        found,
+        [np.concatenate([share(part, path, split) for part in parts], 1) for path in model.paths],
+    )
+    events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
+    assert [event["name"] for event in events].count("concat") == 1
+
+
 def test_levels_add_up_to_a_replicated_tensor():
     x = tp.component_index(SQUARE)
     assert tp.all_reduce(tp.all_reduce(x, level=-1), level=0).item() == 6
@@ -305,6 +322,13 @@ def uneven():
             lambda: tp.op("reduce_scatter_like")(tp.all_gather(uneven())[1:], uneven(), 0),
             ValueError,
             "does not have the length 3",
+        ),
+        (
+            lambda: tp.op("all_to_all_like")(
+                tp.ones(2, device=RAGGED), tp.ones(3, device=RAGGED), 0, 0
+            ),
+            ValueError,
+            r"axis 0 of shape \(2,\) does not have the length 6",
         ),
     ],
 )

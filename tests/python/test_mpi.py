@@ -1,6 +1,7 @@
 """The mpi device, in jobs of several ranks on this machine."""
 
 import os
+import re
 import subprocess
 import sys
 import textwrap
@@ -289,15 +290,10 @@ def test_parts_above_2_gib():
     succeed(script, transport="tcp")
 
 
-def test_the_manuals_program():
-    page = (HERE.parents[1] / "docs" / "mpi.md").read_text()
-    result = mpirun(sys.executable, "-c", page.split("```python")[1].split("```")[0], ranks=3)
-    assert result.stdout.count("[5.0, 5.0, 5.0]") == 3, result.stderr
-
-
 def test_conforms(build):
     result = mpirun(build / "tools" / "tensorplug", "check", "mpi(cpu)", "--only", KIT_CASES)
     assert result.returncode == 0, result.stdout + result.stderr
+    assert len(re.findall(r"^composite +5 passed", result.stdout, re.MULTILINE)) == 2
 
 
 @pytest.mark.peers

@@ -12,9 +12,8 @@ import tensorplug as tp
 PAIR = "parallel(cpu, cpu)"
 NESTED = "parallel(parallel(cpu, cpu), cpu)"
 # Ops are all forwarded alike, so one dtype stands for the rest.
-KIT_CASES = (
-    "loading.*:copy.*:strides.*:ownership.*:time.*:dlpack.*:composite.*:program.*:op.*/float32"
-)
+# All of the kit, with its ops in float32 alone.
+KIT_CASES = "-op.*/float64:op.*/*float16:op.*/*int*:op.*/bool:op.*/complex*"
 
 
 def pack(*parts, device=PAIR, dtype=tp.float32):
@@ -220,6 +219,17 @@ def test_small_ops_start_no_thread(run_python):
         print(len(os.listdir("/proc/self/task")))
     """
     assert run_python(script).split() == ["1"]
+
+
+def test_the_plain_components_of_a_mesh_are_limited():
+    row = f"parallel({', '.join(['cpu'] * 1024)})"
+    rows = ", ".join([row] * 4)
+    mesh = tp.device(f"parallel({rows})")
+    assert tp.all_reduce(tp.component_index(mesh)).item() == sum(range(4096))
+    with pytest.raises(ValueError, match="4097 plain components in all, past the limit of 4096"):
+        tp.device(f"parallel({rows}, cpu)")
+    with pytest.raises(IndexError, match=r"component 0 \(parallel\(cpu:0, .{184}\.\.\.\): "):
+        tp.take(tp.ones(1, device=mesh), tp.asarray([1], device=mesh))
 
 
 @pytest.mark.parametrize("spec", [NESTED, "parallel(cpu, cpu, timeout=60)"])

@@ -75,17 +75,44 @@ def test_a_stalled_component_is_named(wayward, size, jitted):
 
 
 @pytest.mark.filterwarnings("ignore:.*falls back")
-def test_an_update_that_is_given_up_loses_the_variable(wayward):
-    device = "parallel(cpu, wayward, timeout=0.5)"
-    v = tp.Variable(pack(10, 20, device=device))
+@pytest.mark.parametrize("nested", [False, True])
+def test_an_update_that_is_given_up_loses_the_variable(wayward, nested):
+    inner = "parallel(cpu, wayward, timeout=0.5)"
+    device = f"parallel({inner})" if nested else inner
+
+    def parts(*orders):
+        x = pack(*orders, device=inner)
+        return tp.pack([x], device=device) if nested else x
+
+    v = tp.Variable(parts(10, 20))
     step = tp.jit(lambda x: v.assign_add(-x))
     with pytest.raises(RuntimeError, match=r"after 0.5 s waiting for component 1"):
-        step(pack(1, STALL, device=device))
+        step(parts(1, STALL))
     with pytest.raises(RuntimeError, match="assign it again"):
         v.read()
-    v.assign(pack(10, 20, device=device))
-    step(pack(1, 2, device=device))
+    v.assign(parts(10, 20))
+    step(parts(1, 2))
     assert tp.unshard(v.read()).tolist() == [9, 18]
+
+
+def test_calls_that_were_given_up_are_limited(wayward, run_python):
+    script = f"""
+        from concurrent.futures import ThreadPoolExecutor
+        import numpy as np, tensorplug as tp
+        tp.load_plugin("{wayward}")
+        stuck = tp.pack([np.float32([3_600_000])], device="parallel(wayward, timeout=0.05)")
+        def attempt(_):
+            try:
+                -stuck
+            except (TimeoutError, RuntimeError) as error:
+                return str(error)
+        with ThreadPoolExecutor(16) as pool:
+            errors = list(pool.map(attempt, range(400)))
+        print(sum("timed out" in error for error in errors), errors[-1])
+    """
+    count, refusal = run_python(script).split(maxsplit=1)
+    assert int(count) >= 256
+    assert "have not yet ended have reached the limit of 256" in refusal
 
 
 @pytest.mark.parametrize("timeout", ["0", "-1", "soon", "1s", "nan", "inf"])

@@ -13,11 +13,9 @@
 #include "plugins/parallel/mpi/reduction.h"
 #include "plugins/parallel/mpi/world.h"
 
-namespace tensorplug::parallel {
+namespace tp::parallel {
 namespace {
 
-using tp::api;
-using tp::Tensor;
 using Bytes = std::span<std::byte>;
 
 // MPI counts in `int`.
@@ -42,7 +40,7 @@ bool IsDense(const Tensor& x) {
 // Valid for as long as `x`, which is dense and on the host.
 Bytes BytesOf(const TpContext* context, const Tensor& x) {
   DLManagedTensorVersioned* managed = nullptr;
-  tp::Check(api->to_dlpack(context, x.get(), nullptr, &managed));
+  Check(api->to_dlpack(context, x.get(), nullptr, &managed));
   const DLTensor memory = managed->dl_tensor;
   managed->deleter(managed);
   return {static_cast<std::byte*>(memory.data) + memory.byte_offset,
@@ -99,19 +97,19 @@ class MpiNetwork : public Network {
  public:
   explicit MpiNetwork(TpDevice& device)
       : host_(std::string_view(device.components[0]->kind) == "cpu"
-                  ? tp::Device(device.components[0])
-                  : tp::Device("cpu")) {
+                  ? Device(device.components[0])
+                  : Device("cpu")) {
     device.total_components = world_.size();
     device.first_component = world_.rank();
   }
 
-  void Meet(Patience patience, const std::string& purpose, tp::Ints facts,
-            const std::function<void(tp::Ints)>& body) override {
+  void Meet(Patience patience, const std::string& purpose, Ints facts,
+            const std::function<void(Ints)>& body) override {
     world_.Meet(patience, purpose, facts, body);
   }
 
-  void Excuse(Patience patience, const std::string& purpose, tp::Ints facts,
-              const tp::Error& error) override {
+  void Excuse(Patience patience, const std::string& purpose, Ints facts,
+              const Error& error) override {
     world_.Excuse(patience, purpose, facts, error);
   }
 
@@ -180,14 +178,14 @@ class MpiNetwork : public Network {
     return IsDense(moved) ? moved : moved.To(host_, TP_COPY_ALWAYS, context);
   }
 
-  Tensor Allocate(const TpContext* context, tp::Ints shape,
+  Tensor Allocate(const TpContext* context, Ints shape,
                   DLDataType dtype) const {
-    static const tp::Op empty("empty");
+    static const Op empty("empty");
     return empty({}, {shape, dtype}, host_, context);
   }
 
   World& world_ = World::Get();
-  const tp::Device host_;
+  const Device host_;
 };
 
 class Mpi : public Composite {
@@ -197,10 +195,10 @@ class Mpi : public Composite {
 };
 
 }  // namespace
-}  // namespace tensorplug::parallel
+}  // namespace tp::parallel
 
 TpError* tp_plugin_entry(const TpRuntime* runtime, const TpPlugin** plugin) {
-  using tensorplug::parallel::Mpi;
+  using tp::parallel::Mpi;
   return tp::Entry<Mpi>(runtime, plugin,
                         {.kind = "mpi",
                          .flags = TP_DEVICE_THREAD_SAFE,

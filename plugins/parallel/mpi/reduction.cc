@@ -6,7 +6,7 @@
 
 #include "plugins/parallel/mpi/world.h"
 
-namespace tensorplug::parallel {
+namespace tp::parallel {
 namespace {
 
 constexpr auto kSum = [](auto a, auto b) { return a + b; };
@@ -35,7 +35,7 @@ void Fold(void* earlier, void* later, int* count, MPI_Datatype* /*type*/) {
 template <typename T>
 bool Reduction::Choose(std::string_view name, DLDataType dtype,
                        MPI_Datatype candidate) {
-  if (dtype != tp::kDtypeOf<T>) return false;
+  if (dtype != kDtypeOf<T>) return false;
   type = candidate;
   if (sizeof(T) >= 4 && (name == "sum" || name == "prod")) return true;
   CheckMpi(MPI_Op_create(name == "min"   ? Fold<T, kMin>
@@ -64,8 +64,8 @@ Reduction::Reduction(std::string_view name, DLDataType dtype)
                Choose<uint16_t>(name, dtype, MPI_UINT16_T) ||
                Choose<uint32_t>(name, dtype, MPI_UINT32_T) ||
                Choose<uint64_t>(name, dtype, MPI_UINT64_T))) {
-    throw tp::Error(TP_UNIMPLEMENTED, std::string("MPI cannot reduce ") +
-                                          tp::api->dtype_name(dtype));
+    throw Error(TP_UNIMPLEMENTED,
+                std::string("MPI cannot reduce ") + api->dtype_name(dtype));
   }
 }
 
@@ -73,4 +73,4 @@ Reduction::~Reduction() {
   if (own_op_) MPI_Op_free(&op);
 }
 
-}  // namespace tensorplug::parallel
+}  // namespace tp::parallel

@@ -7,7 +7,7 @@
 
 #include "tensorplug/types.h"
 
-namespace tensorplug::parallel {
+namespace tp::parallel {
 
 // MPI's form of a sum, prod, min or max, for any dtype that has one but the
 // halves.
@@ -28,6 +28,6 @@ class Reduction {
   bool own_op_ = false;
 };
 
-}  // namespace tensorplug::parallel
+}  // namespace tp::parallel
 
 #endif  // TENSORPLUG_PLUGINS_PARALLEL_MPI_REDUCTION_H_

@@ -9,7 +9,7 @@
 
 #include "plugins/parallel/workers.h"
 
-namespace tensorplug::parallel {
+namespace tp::parallel {
 namespace {
 
 using std::chrono::milliseconds;
@@ -17,7 +17,7 @@ using std::chrono::milliseconds;
 // In the first round a message is a purpose, a null and the facts, or else
 // empty, from a rank that is leaving. In the second it is empty from one that
 // is ready, or else a TpCode in one byte and the reason.
-std::string Greeting(const std::string& purpose, tp::Ints facts) {
+std::string Greeting(const std::string& purpose, Ints facts) {
   return purpose + '\0' +
          std::string(reinterpret_cast<const char*>(facts.data()),
                      facts.size_bytes());
@@ -46,7 +46,7 @@ bool Finalized() {
 }
 
 void CheckRunning(bool finalized) {
-  if (finalized) throw tp::Error(TP_FAILED_PRECONDITION, "MPI was finalized");
+  if (finalized) throw Error(TP_FAILED_PRECONDITION, "MPI was finalized");
 }
 
 }  // namespace
@@ -56,14 +56,14 @@ void CheckMpi(int code) {
   char text[MPI_MAX_ERROR_STRING] = "";
   int length = 0;
   MPI_Error_string(code, text, &length);
-  throw tp::Error(TP_INTERNAL, std::string("MPI failed: ") + text);
+  throw Error(TP_INTERNAL, std::string("MPI failed: ") + text);
 }
 
 World& World::Get() {
   static World& world = *new World;
   if (world.generation_ != ForkGeneration()) {
-    throw tp::Error(TP_FAILED_PRECONDITION,
-                    "MPI was started before this process forked");
+    throw Error(TP_FAILED_PRECONDITION,
+                "MPI was started before this process forked");
   }
   return world;
 }
@@ -90,8 +90,7 @@ World::World() : generation_(ForkGeneration()) {
   CheckMpi(MPI_Comm_create_keyval(
       MPI_COMM_NULL_COPY_FN,
       [](MPI_Comm /*comm*/, int /*key*/, void* world, void* /*extra*/) {
-        tp::api->error_free(
-            tp::Guard([&] { static_cast<World*>(world)->Leave(); }));
+        api->error_free(Guard([&] { static_cast<World*>(world)->Leave(); }));
         return MPI_SUCCESS;
       },
       &key, nullptr));
@@ -119,14 +118,14 @@ std::unique_lock<std::timed_mutex> World::TakeTurn(Patience& patience) {
   int main_thread = 1;
   if (!any_thread_) CheckMpi(MPI_Is_thread_main(&main_thread));
   if (main_thread == 0) {
-    throw tp::Error(TP_FAILED_PRECONDITION,
-                    "MPI was started for one thread, and this is another");
+    throw Error(TP_FAILED_PRECONDITION,
+                "MPI was started for one thread, and this is another");
   }
   return lock;
 }
 
-void World::Meet(Patience patience, const std::string& purpose, tp::Ints facts,
-                 const std::function<void(tp::Ints)>& body) {
+void World::Meet(Patience patience, const std::string& purpose, Ints facts,
+                 const std::function<void(Ints)>& body) {
   const auto turn = TakeTurn(patience);
   const std::string head = purpose + '\0';
   const size_t bytes = facts.size_bytes();
@@ -137,13 +136,13 @@ void World::Meet(Patience patience, const std::string& purpose, tp::Ints facts,
     for (size_t rank = 0; rank < messages.size(); ++rank) {
       const std::string message = messages[rank].value_or("");
       if (message.empty()) {
-        throw tp::Error(TP_ABORTED, Rank(rank) + " has exited");
+        throw Error(TP_ABORTED, Rank(rank) + " has exited");
       }
       if (!message.starts_with(head) || message.size() != head.size() + bytes) {
-        throw tp::Error(TP_INVALID_ARGUMENT,
-                        "the ranks disagree: " + Rank(rank_) + " calls " +
-                            purpose + ", but " + Rank(rank) + " calls " +
-                            message.substr(0, message.find('\0')));
+        throw Error(TP_INVALID_ARGUMENT,
+                    "the ranks disagree: " + Rank(rank_) + " calls " + purpose +
+                        ", but " + Rank(rank) + " calls " +
+                        message.substr(0, message.find('\0')));
       }
       std::copy_n(message.data() + head.size(), bytes,
                   reinterpret_cast<char*>(all.data()) + rank * bytes);
@@ -152,7 +151,7 @@ void World::Meet(Patience patience, const std::string& purpose, tp::Ints facts,
   } catch (...) {
     if (!voted_) {
       const std::unique_ptr<TpError, void (*)(TpError*)> error(
-          tp::Guard([] { throw; }), tp::api->error_free);
+          Guard([] { throw; }), api->error_free);
       Round(Refusal(error->code, error->message));
     }
     throw;
@@ -160,8 +159,8 @@ void World::Meet(Patience patience, const std::string& purpose, tp::Ints facts,
   if (!voted_) Ready();
 }
 
-void World::Excuse(Patience patience, const std::string& purpose,
-                   tp::Ints facts, const tp::Error& error) {
+void World::Excuse(Patience patience, const std::string& purpose, Ints facts,
+                   const Error& error) {
   const auto turn = TakeTurn(patience);
   Send(Greeting(purpose, facts));
   Send(Refusal(error.code(), error.what()));
@@ -176,15 +175,15 @@ MPI_Comm World::Ready() {
   for (size_t rank = 0; rank < votes.size(); ++rank) {
     const std::string vote = votes[rank].value_or("");
     if (vote.empty()) continue;
-    throw tp::Error(static_cast<TpCode>(vote[0]),
-                    Rank(rank) + ": " + vote.substr(1));
+    throw Error(static_cast<TpCode>(vote[0]),
+                Rank(rank) + ": " + vote.substr(1));
   }
   return comm_;
 }
 
 void World::Send(std::string message) {
   Outgoing& out = outbox_.emplace_back(Outgoing{
-      std::move(message), {static_cast<size_t>(size_), MPI_REQUEST_NULL}});
+      std::move(message), std::vector<MPI_Request>(size_, MPI_REQUEST_NULL)});
   for (int peer = 0; peer < size_; ++peer) {
     if (peer == rank_) continue;
     CheckMpi(MPI_Isend(out.message.data(), static_cast<int>(out.message.size()),
@@ -254,4 +253,4 @@ void World::Leave() {
   }
 }
 
-}  // namespace tensorplug::parallel
+}  // namespace tp::parallel

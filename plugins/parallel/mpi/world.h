@@ -19,7 +19,7 @@
 
 #include "plugins/parallel/watchdog.h"
 
-namespace tensorplug::parallel {
+namespace tp::parallel {
 
 // Throws unless `code` is MPI_SUCCESS.
 void CheckMpi(int code);
@@ -33,10 +33,10 @@ class World {
   int size() const { return size_; }
 
   // See Network.
-  void Meet(Patience patience, const std::string& purpose, tp::Ints facts,
-            const std::function<void(tp::Ints)>& body);
-  void Excuse(Patience patience, const std::string& purpose, tp::Ints facts,
-              const tp::Error& error);
+  void Meet(Patience patience, const std::string& purpose, Ints facts,
+            const std::function<void(Ints)>& body);
+  void Excuse(Patience patience, const std::string& purpose, Ints facts,
+              const Error& error);
   // For the body of a meeting: waits until every rank is ready for one
   // collective operation on this communicator, or throws.
   MPI_Comm Ready();
@@ -75,6 +75,6 @@ class World {
   std::vector<int> stale_;  // By rank: messages to come that nobody waits for.
 };
 
-}  // namespace tensorplug::parallel
+}  // namespace tp::parallel
 
 #endif  // TENSORPLUG_PLUGINS_PARALLEL_MPI_WORLD_H_
