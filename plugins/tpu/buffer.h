@@ -1,7 +1,7 @@
 // The payload of a tensor: a PJRT buffer, and the ways into and out of one.
 
-#ifndef PLUGINS_TPU_BUFFER_H_
-#define PLUGINS_TPU_BUFFER_H_
+#ifndef TENSORPLUG_PLUGINS_TPU_BUFFER_H_
+#define TENSORPLUG_PLUGINS_TPU_BUFFER_H_
 
 #include <memory>
 #include <mutex>
@@ -65,4 +65,4 @@ class Buffer {
 
 }  // namespace tp::tpu
 
-#endif  // PLUGINS_TPU_BUFFER_H_
+#endif  // TENSORPLUG_PLUGINS_TPU_BUFFER_H_

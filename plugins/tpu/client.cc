@@ -1,15 +1,17 @@
 #include "plugins/tpu/client.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <sys/stat.h>
 
-#include <cstdlib>
 #include <fstream>
 #include <map>
 #include <utility>
 
 namespace tp::tpu {
 namespace {
+
+// Each has threads and memory of its own, and is never destroyed.
+constexpr size_t kMostClients = 64;
 
 pjrt::Client* Create(const Library& library, const ClientOptions& options) {
   const std::vector<pjrt::NamedValue> values = NamedValues(options);
@@ -49,9 +51,17 @@ Client& Client::Of(const Library& library, ClientOptions options) {
   if (library.Extension(pjrt::Extension_Type_Gpu_Custom_Call) != nullptr) {
     options.emplace("preallocate", "false");
   }
-  Client*& client = clients[{&library, options}];
-  if (client == nullptr) client = new Client(library, options);
-  return *client;
+  const Key key = {&library, options};
+  if (const auto found = clients.find(key); found != clients.end())
+    return *found->second;
+  if (clients.size() == kMostClients) {
+    throw Error(
+        TP_RESOURCE_EXHAUSTED,
+        fmt::format("each library and set of options takes a client for the "
+                    "life of the process, and the limit of {} is reached",
+                    kMostClients));
+  }
+  return *clients.emplace(key, new Client(library, options)).first->second;
 }
 
 Client::Client(const Library& library, const ClientOptions& options)
@@ -86,8 +96,7 @@ std::string Client::Fingerprint(const ClientOptions& options) const {
     text += fmt::format("{}={}\n", name, value);
   }
   for (const char* name : {"XLA_FLAGS", "LIBTPU_INIT_ARGS"}) {
-    const char* value = std::getenv(name);
-    text += fmt::format("{}={}\n", name, value != nullptr ? value : "");
+    text += fmt::format("{}={}\n", name, Setting(name));
   }
   return text;
 }

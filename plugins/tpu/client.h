@@ -1,8 +1,8 @@
 // A library's client and its chips. Like the library they last as long as the
 // process, since a TPU runtime cannot be relied on to start twice.
 
-#ifndef PLUGINS_TPU_CLIENT_H_
-#define PLUGINS_TPU_CLIENT_H_
+#ifndef TENSORPLUG_PLUGINS_TPU_CLIENT_H_
+#define TENSORPLUG_PLUGINS_TPU_CLIENT_H_
 
 #include <deque>
 #include <string>
@@ -49,4 +49,4 @@ class Client {
 
 }  // namespace tp::tpu
 
-#endif  // PLUGINS_TPU_CLIENT_H_
+#endif  // TENSORPLUG_PLUGINS_TPU_CLIENT_H_

@@ -1,9 +1,11 @@
 #include "plugins/tpu/compiler.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <optional>
+
+#include "plugins/tpu/compile_options.h"
 
 namespace tp::tpu {
 namespace {
@@ -11,46 +13,6 @@ namespace {
 // The runtime holds the executables that are in use. These are for a second
 // chip or a second trace, which mostly follow the first at once.
 constexpr size_t kRemembered = 256;
-
-// Protobuf's wire format.
-std::string Varint(uint64_t value) {
-  std::string bytes;
-  for (; value >= 0x80; value >>= 7) bytes += static_cast<char>(value | 0x80);
-  return bytes + static_cast<char>(value);
-}
-std::string Field(int number, int64_t value) {
-  return Varint(number << 3) + Varint(value);
-}
-std::string Field(int number, const std::string& message) {
-  return Varint(number << 3 | 2) + Varint(message.size()) + message;
-}
-
-// An xla.CompileOptionsProto.
-std::string CompileOptions(std::span<const int> chips) {
-  enum { kBuildOptions = 3, kPortable = 4 };
-  enum { kOrdinal = 1, kReplicas = 4, kPartitions = 5, kAssignment = 9 };
-  enum { kReplicaCount = 1, kComputationCount = 2, kComputation = 3, kIds = 1 };
-  const int64_t replicas = std::max<int64_t>(std::ssize(chips), 1);
-  const std::string build =
-      Field(kOrdinal, -1) + Field(kReplicas, replicas) + Field(kPartitions, 1);
-  if (chips.empty()) return Field(kBuildOptions, build) + Field(kPortable, 1);
-  std::string ids;
-  for (const int id : chips) ids += Varint(id);
-  const std::string assignment = Field(kReplicaCount, replicas) +
-                                 Field(kComputationCount, 1) +
-                                 Field(kComputation, Field(kIds, ids));
-  return Field(kBuildOptions, build + Field(kAssignment, assignment));
-}
-
-// The field of those options that turns off a backend's fast min and max, which
-// lose NaN.
-std::string FlagsFor(const std::string& platform) {
-  enum { kOverrides = 7, kName = 1, kValue = 2, kBool = 2 };
-  if (platform != "cpu" && platform != "cuda" && platform != "rocm") return "";
-  const std::string flag = fmt::format("xla_{}_enable_fast_min_max",
-                                       platform == "cpu" ? "cpu" : "gpu");
-  return Field(kOverrides, Field(kName, flag) + Field(kValue, Field(kBool, 0)));
-}
 
 // Completes and calls either of the two functions that compile.
 template <typename Function>
@@ -73,14 +35,14 @@ auto Build(const Library& library, Function function, const std::string& code,
 }  // namespace
 
 Compiler::Compiler(const Library& library, pjrt::Client* client,
-                   const std::string& platform, std::string fingerprint)
+                   std::string platform, std::string fingerprint)
     : library_(library),
       client_(client),
-      flags_(FlagsFor(platform)),
+      platform_(std::move(platform)),
       fingerprint_(std::move(fingerprint)) {}
 
 Loaded Compiler::Compile(const std::string& code, std::span<const int> chips) {
-  const std::string options = CompileOptions(chips) + flags_;
+  const std::string options = CompileOptions(platform_, chips);
   std::string key = fingerprint_ + options + code;
   if (Loaded loaded = Recall(key)) return loaded;
   Loaded loaded = Restore(key);
@@ -137,7 +99,7 @@ void Compiler::Save(const std::string& key, const Loaded& loaded) {
 Owned<pjrt::Executable> CompileAhead(
     const Owned<pjrt::TopologyDescription>& topology, const std::string& code) {
   return Build(*topology.get_deleter().library, pjrt::Compile{topology.get()},
-               code, CompileOptions({}));
+               code, CompileOptions("tpu"));
 }
 
 std::string MemoryComment(const Owned<pjrt::Executable>& executable) {

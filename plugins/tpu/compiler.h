@@ -1,7 +1,7 @@
 // From StableHLO to executables, through the caches in memory and on disk.
 
-#ifndef PLUGINS_TPU_COMPILER_H_
-#define PLUGINS_TPU_COMPILER_H_
+#ifndef TENSORPLUG_PLUGINS_TPU_COMPILER_H_
+#define TENSORPLUG_PLUGINS_TPU_COMPILER_H_
 
 #include <list>
 #include <memory>
@@ -21,8 +21,8 @@ using Loaded = std::shared_ptr<pjrt::LoadedExecutable>;
 class Compiler {
  public:
   // `fingerprint` tells this client from any that cannot run its executables.
-  Compiler(const Library& library, pjrt::Client* client,
-           const std::string& platform, std::string fingerprint);
+  Compiler(const Library& library, pjrt::Client* client, std::string platform,
+           std::string fingerprint);
 
   // With a replica on each of `chips`, or else to run on any one chip.
   Loaded Compile(const std::string& code, std::span<const int> chips = {});
@@ -37,7 +37,7 @@ class Compiler {
 
   const Library& library_;
   pjrt::Client* const client_;
-  const std::string flags_;
+  const std::string platform_;
   const std::string fingerprint_;
   DiskCache disk_;
   std::mutex mutex_;
@@ -54,4 +54,4 @@ std::string MemoryComment(const Owned<pjrt::Executable>& executable);
 
 }  // namespace tp::tpu
 
-#endif  // PLUGINS_TPU_COMPILER_H_
+#endif  // TENSORPLUG_PLUGINS_TPU_COMPILER_H_

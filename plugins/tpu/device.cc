@@ -1,6 +1,6 @@
 #include "plugins/tpu/device.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <memory>
 #include <string_view>

@@ -1,7 +1,7 @@
 // A chip as a tensorplug device. The methods are the hooks of plugin.h.
 
-#ifndef PLUGINS_TPU_DEVICE_H_
-#define PLUGINS_TPU_DEVICE_H_
+#ifndef TENSORPLUG_PLUGINS_TPU_DEVICE_H_
+#define TENSORPLUG_PLUGINS_TPU_DEVICE_H_
 
 #include "plugins/tpu/client.h"
 #include "plugins/tpu/lowering/lower.h"
@@ -42,4 +42,4 @@ class ChipDevice {
 
 }  // namespace tp::tpu
 
-#endif  // PLUGINS_TPU_DEVICE_H_
+#endif  // TENSORPLUG_PLUGINS_TPU_DEVICE_H_

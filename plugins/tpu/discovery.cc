@@ -1,9 +1,8 @@
 #include "plugins/tpu/discovery.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
-#include <cstdlib>
 #include <filesystem>
 #include <fstream>
 #include <string>
@@ -17,11 +16,6 @@ constexpr unsigned kGoogle = 0x1ae0;
 // Google's network and disk controllers have the same vendor.
 constexpr unsigned kChips[] = {0x27, 0x56, 0x5e, 0x62, 0x63,
                                0x6f, 0x76, 0x7c, 0x83};
-
-std::string Setting(const char* name, const char* otherwise) {
-  const char* value = secure_getenv(name);
-  return value != nullptr && *value != '\0' ? value : otherwise;
-}
 
 unsigned ReadId(const fs::path& file) {
   unsigned id = 0;
@@ -41,7 +35,9 @@ bool HasChip(const fs::path& bus) {
 }  // namespace
 
 Client& TpuClient() {
-  const std::string bus = Setting("TENSORPLUG_PCI_BUS", "/sys/bus/pci/devices");
+  // The variable is for tests, which make a bus up.
+  const std::string bus =
+      Setting("TENSORPLUG_TEST_PCI_BUS", "/sys/bus/pci/devices");
   if (!HasChip(bus)) {
     throw Error(TP_UNAVAILABLE,
                 fmt::format("there is no TPU chip in {}; "

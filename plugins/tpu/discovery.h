@@ -1,7 +1,7 @@
 // Finds TPU chips and libtpu.
 
-#ifndef PLUGINS_TPU_DISCOVERY_H_
-#define PLUGINS_TPU_DISCOVERY_H_
+#ifndef TENSORPLUG_PLUGINS_TPU_DISCOVERY_H_
+#define TENSORPLUG_PLUGINS_TPU_DISCOVERY_H_
 
 #include <string_view>
 
@@ -19,4 +19,4 @@ void CheckIsTpu(const Library& library, std::string_view platform);
 
 }  // namespace tp::tpu
 
-#endif  // PLUGINS_TPU_DISCOVERY_H_
+#endif  // TENSORPLUG_PLUGINS_TPU_DISCOVERY_H_

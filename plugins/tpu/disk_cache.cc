@@ -1,9 +1,12 @@
-// A file is a checksum, the key and the value. Since it holds the whole key,
-// its name need only be a short hash.
+// A file is a line with the format's version, a line with a checksum and the
+// key's size, the key and the value. Since it holds the whole key, its name
+// need only be a short hash. The name has the version too, so that releases can
+// share a folder: each ignores the others' entries, except to trim them.
 
 #include "plugins/tpu/disk_cache.h"
 
-#include <fmt/core.h>
+#include <fcntl.h>
+#include <fmt/format.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -22,6 +25,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
+constexpr int kVersion = 1;
 constexpr uintmax_t kLimit = uintmax_t{1} << 30;
 // Starts the name of every file that is ours to delete, finished or not.
 constexpr std::string_view kPrefix = "executable-";
@@ -36,24 +40,20 @@ size_t Hash(std::string_view bytes) {
 }
 
 std::string Heading(std::string_view key, std::string_view value) {
-  return fmt::format("{:016x} {:016x}\n{}", Hash(value), key.size(), key);
+  return fmt::format("tensorplug pjrt cache {}\n{:016x} {:016x}\n{}", kVersion,
+                     Hash(value), key.size(), key);
 }
 
 bool IsPrivate(const struct stat& file) {
   return file.st_uid == geteuid() && (file.st_mode & (S_IWGRP | S_IWOTH)) == 0;
 }
 
-fs::path Variable(const char* name) {
-  const char* value = secure_getenv(name);
-  return value != nullptr ? value : "";
-}
-
 fs::path ChosenFolder() {
-  if (fs::path own = Variable("TENSORPLUG_PJRT_CACHE"); !own.empty()) {
+  if (fs::path own = Setting("TENSORPLUG_PJRT_CACHE"); !own.empty()) {
     return Normalized(own.native()) == "off" ? "" : own;
   }
-  fs::path root = Variable("XDG_CACHE_HOME");
-  if (!root.is_absolute()) root = Variable("HOME") / ".cache";
+  fs::path root = Setting("XDG_CACHE_HOME");
+  if (!root.is_absolute()) root = fs::path(Setting("HOME")) / ".cache";
   return root.is_absolute() ? root / "tensorplug" / "pjrt" : "";
 }
 
@@ -75,7 +75,7 @@ fs::path PrivateFolder() {
 DiskCache::DiskCache() : folder_(PrivateFolder()) {}
 
 fs::path DiskCache::PathOf(std::string_view key) const {
-  return folder_ / fmt::format("{}{:016x}", kPrefix, Hash(key));
+  return folder_ / fmt::format("{}{}-{:016x}", kPrefix, kVersion, Hash(key));
 }
 
 std::optional<std::string> DiskCache::Read(std::string_view key) const {
@@ -100,9 +100,12 @@ void DiskCache::Write(std::string_view key, std::string_view value) {
   if (!enabled() || bytes.size() > kLimit / 2) return;
   const fs::path path = PathOf(key);
   std::string draft = path.native() + "-XXXXXX";
-  const File file(fdopen(mkstemp(draft.data()), "wb"));
-  if (file == nullptr) return;
-  if (std::fwrite(bytes.data(), bytes.size(), 1, file.get()) != 1 ||
+  const int descriptor = mkostemp(draft.data(), O_CLOEXEC);
+  if (descriptor < 0) return;
+  const File file(fdopen(descriptor, "wb"));
+  if (file == nullptr) close(descriptor);
+  if (file == nullptr ||
+      std::fwrite(bytes.data(), bytes.size(), 1, file.get()) != 1 ||
       std::fflush(file.get()) != 0 ||
       std::rename(draft.c_str(), path.c_str()) != 0) {
     std::remove(draft.c_str());

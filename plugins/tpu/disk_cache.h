@@ -2,8 +2,8 @@
 // and a folder that nobody but the user can write to are used. Nothing here
 // fails: an entry that cannot be read or written is a miss.
 
-#ifndef PLUGINS_TPU_DISK_CACHE_H_
-#define PLUGINS_TPU_DISK_CACHE_H_
+#ifndef TENSORPLUG_PLUGINS_TPU_DISK_CACHE_H_
+#define TENSORPLUG_PLUGINS_TPU_DISK_CACHE_H_
 
 #include <cstdint>
 #include <filesystem>
@@ -35,4 +35,4 @@ class DiskCache {
 
 }  // namespace tp::tpu
 
-#endif  // PLUGINS_TPU_DISK_CACHE_H_
+#endif  // TENSORPLUG_PLUGINS_TPU_DISK_CACHE_H_

@@ -1,7 +1,7 @@
 // The dtypes that XLA has, under their three names.
 
-#ifndef PLUGINS_TPU_DTYPES_H_
-#define PLUGINS_TPU_DTYPES_H_
+#ifndef TENSORPLUG_PLUGINS_TPU_DTYPES_H_
+#define TENSORPLUG_PLUGINS_TPU_DTYPES_H_
 
 #include <algorithm>
 #include <iterator>
@@ -49,4 +49,4 @@ inline const Dtype& Describe(DLDataType dtype) {
 
 }  // namespace tp::tpu
 
-#endif  // PLUGINS_TPU_DTYPES_H_
+#endif  // TENSORPLUG_PLUGINS_TPU_DTYPES_H_

@@ -1,9 +1,10 @@
 #include "plugins/tpu/executable.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <mutex>
+#include <new>
 #include <span>
 #include <utility>
 
@@ -62,6 +63,9 @@ void Executable::Run(const TpContext*, const TpCall* call) const {
   } catch (const Error& error) {
     if (!LostArguments(*call)) throw;
     throw Error(TP_DATA_LOSS, error.what());
+  } catch (const std::bad_alloc&) {
+    if (!LostArguments(*call)) throw;
+    throw Error(TP_DATA_LOSS, "out of host memory");
   }
 }
 

@@ -1,7 +1,7 @@
 // Runs compiled programs: a piece on one chip, or a collective on several.
 
-#ifndef PLUGINS_TPU_EXECUTABLE_H_
-#define PLUGINS_TPU_EXECUTABLE_H_
+#ifndef TENSORPLUG_PLUGINS_TPU_EXECUTABLE_H_
+#define TENSORPLUG_PLUGINS_TPU_EXECUTABLE_H_
 
 #include <memory>
 #include <vector>
@@ -34,4 +34,4 @@ bool AllReduce(const TpCall& call);
 
 }  // namespace tp::tpu
 
-#endif  // PLUGINS_TPU_EXECUTABLE_H_
+#endif  // TENSORPLUG_PLUGINS_TPU_EXECUTABLE_H_

@@ -1,8 +1,8 @@
 // A loaded PJRT library: calls that throw its errors, and owners of its
 // objects.
 
-#ifndef PLUGINS_TPU_LIBRARY_H_
-#define PLUGINS_TPU_LIBRARY_H_
+#ifndef TENSORPLUG_PLUGINS_TPU_LIBRARY_H_
+#define TENSORPLUG_PLUGINS_TPU_LIBRARY_H_
 
 #include <sys/types.h>
 
@@ -91,4 +91,4 @@ class Library {
 
 }  // namespace tp::tpu
 
-#endif  // PLUGINS_TPU_LIBRARY_H_
+#endif  // TENSORPLUG_PLUGINS_TPU_LIBRARY_H_

@@ -11,6 +11,7 @@ pjrt_client = static_library(
   'pjrt_client',
   'buffer.cc',
   'client.cc',
+  'compile_options.cc',
   'compiler.cc',
   'device.cc',
   'disk_cache.cc',

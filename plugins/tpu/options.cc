@@ -3,7 +3,9 @@
 #include <absl/strings/ascii.h>
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_split.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
+
+#include <cstdlib>
 
 #include "tensorplug/handles.hpp"
 
@@ -16,13 +18,18 @@ std::string Normalized(std::string_view text) {
   return word;
 }
 
+std::string Setting(const char* name, const char* otherwise) {
+  const char* value = secure_getenv(name);
+  return value != nullptr && *value != '\0' ? value : otherwise;
+}
+
 const char* ParsePrecision(const char* option) {
-  if (option == nullptr) return "HIGHEST";
-  for (const char* known : {"HIGHEST", "HIGH", "DEFAULT"}) {
-    if (Normalized(option) == Normalized(known)) return known;
-  }
+  const std::string word = option != nullptr ? Normalized(option) : "highest";
+  if (word == "highest") return "HIGHEST";
+  if (word == "high") return "HIGH";
+  if (word == "medium") return "DEFAULT";
   throw Error(TP_INVALID_ARGUMENT,
-              fmt::format("precision must be highest, high or default, not "
+              fmt::format("precision must be highest, high or medium, not "
                           "`{:.40}`",
                           option));
 }

@@ -1,7 +1,7 @@
-// What the options of a spec mean.
+// What the options of a spec and the environment's variables mean.
 
-#ifndef PLUGINS_TPU_OPTIONS_H_
-#define PLUGINS_TPU_OPTIONS_H_
+#ifndef TENSORPLUG_PLUGINS_TPU_OPTIONS_H_
+#define TENSORPLUG_PLUGINS_TPU_OPTIONS_H_
 
 #include <map>
 #include <string>
@@ -14,6 +14,9 @@ namespace tp::tpu {
 
 // In lower case, and without spaces.
 std::string Normalized(std::string_view text);
+
+// An environment variable, or `otherwise` if it is unset or empty.
+std::string Setting(const char* name, const char* otherwise = "");
 
 // StableHLO's name for a `precision` option, which may be null.
 const char* ParsePrecision(const char* option);
@@ -31,4 +34,4 @@ void CheckOrdinal(int32_t ordinal, size_t count, std::string_view owner);
 
 }  // namespace tp::tpu
 
-#endif  // PLUGINS_TPU_OPTIONS_H_
+#endif  // TENSORPLUG_PLUGINS_TPU_OPTIONS_H_

@@ -7,8 +7,8 @@
 // Names are PJRT's without the prefix, so that tests/python/test_pjrt_api.py
 // can hold every declaration against OpenXLA's header.
 
-#ifndef PLUGINS_TPU_PJRT_API_H_
-#define PLUGINS_TPU_PJRT_API_H_
+#ifndef TENSORPLUG_PLUGINS_TPU_PJRT_API_H_
+#define TENSORPLUG_PLUGINS_TPU_PJRT_API_H_
 
 #include <cstddef>
 #include <cstdint>
@@ -451,4 +451,4 @@ struct Compile {
 
 }  // namespace tp::pjrt
 
-#endif  // PLUGINS_TPU_PJRT_API_H_
+#endif  // TENSORPLUG_PLUGINS_TPU_PJRT_API_H_

@@ -1,5 +1,8 @@
 // The `pjrt` kind: the devices of any PJRT library.
 
+#include <filesystem>
+#include <system_error>
+
 #include "plugins/tpu/device.h"
 #include "tensorplug/plugin.hpp"
 
@@ -15,10 +18,24 @@ TpError* NeedsLibrary() {
       "name a PJRT library, as in pjrt(library=\"/path/to.so\")");
 }
 
+// Only `tpu` looks for a chip first, without which libtpu spends minutes asking
+// a metadata server; and the two kinds would each start it.
+void RefuseLibtpu(const std::filesystem::path& path) {
+  std::error_code missing;
+  for (const auto& file : {path, std::filesystem::canonical(path, missing)}) {
+    if (!file.filename().native().starts_with("libtpu")) continue;
+    throw Error(
+        TP_INVALID_ARGUMENT,
+        path.native() +
+            " is libtpu; open it as tpu, with TPU_LIBRARY_PATH set to it");
+  }
+}
+
 TpError* Open(TpDevice* device) {
   const char* path = device->options[kLibrary];
   if (path == nullptr || *path == '\0') return NeedsLibrary();
   return Guard([&] {
+    RefuseLibtpu(path);
     const char* precision = ParsePrecision(device->options[kPrecision]);
     const ClientOptions options =
         ParseClientOptions(device->options[kClientOptions]);

@@ -1,6 +1,6 @@
 #include "plugins/tpu/topology.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cstdlib>
 #include <memory>

@@ -2,8 +2,8 @@
 // shapes and no values: programs compile for the real chip, and running one
 // does nothing. So a model of any size goes through on a small machine.
 
-#ifndef PLUGINS_TPU_TOPOLOGY_H_
-#define PLUGINS_TPU_TOPOLOGY_H_
+#ifndef TENSORPLUG_PLUGINS_TPU_TOPOLOGY_H_
+#define TENSORPLUG_PLUGINS_TPU_TOPOLOGY_H_
 
 #include "tensorplug/plugin.h"
 
@@ -14,4 +14,4 @@ void OpenTopology(TpDevice& device, const char* name, const char* precision);
 
 }  // namespace tp::tpu
 
-#endif  // PLUGINS_TPU_TOPOLOGY_H_
+#endif  // TENSORPLUG_PLUGINS_TPU_TOPOLOGY_H_

@@ -19,6 +19,10 @@ Work::Work(Owned<pjrt::Buffer> report, std::shared_ptr<const Module> module)
   done_ = library_.Own(read.event);
 }
 
+Work::~Work() {
+  if (module_ != nullptr) library_.Try(pjrt::Event_Await{done_.get()});
+}
+
 bool Work::IsDone() const {
   return library_.Call(pjrt::Event_IsReady{done_.get()}).is_ready;
 }

@@ -5,8 +5,8 @@
 // read back without waiting. Whatever is computed from its results carries the
 // work along until the report is known to be clean.
 
-#ifndef PLUGINS_TPU_WORK_H_
-#define PLUGINS_TPU_WORK_H_
+#ifndef TENSORPLUG_PLUGINS_TPU_WORK_H_
+#define TENSORPLUG_PLUGINS_TPU_WORK_H_
 
 #include <cstdint>
 #include <deque>
@@ -23,9 +23,10 @@ namespace tp::tpu {
 class Work {
  public:
   explicit Work(Owned<pjrt::Event> done);
-  // Starts to read a report. The object must then outlive that transfer, as it
-  // does in a Backlog.
+  // Starts to read a report.
   Work(Owned<pjrt::Buffer> report, std::shared_ptr<const Module> module);
+  // Waits for that transfer, which a Backlog spares it.
+  ~Work();
 
   bool IsDone() const;
   // Blocks until it is done, and returns its failure.
@@ -73,4 +74,4 @@ class Backlog {
 
 }  // namespace tp::tpu
 
-#endif  // PLUGINS_TPU_WORK_H_
+#endif  // TENSORPLUG_PLUGINS_TPU_WORK_H_

@@ -148,7 +148,7 @@ def test_tpu_refuses_the_cpu_library(tmp_path, run_python):
         with pytest.raises(RuntimeError, match="is for the platform cpu, which is no TPU"):
             tp.device("tpu")
     """
-    run_python(script, TENSORPLUG_PCI_BUS=str(tmp_path), TPU_LIBRARY_PATH=str(library()))
+    run_python(script, TENSORPLUG_TEST_PCI_BUS=str(tmp_path), TPU_LIBRARY_PATH=str(library()))
 
 
 def test_the_last_write_wins(xla, rng):
@@ -314,6 +314,19 @@ class TestDiskCache:
             path.chmod(mode)
             with path.open() as old:
                 assert run()[path] != os.fstat(old.fileno()).st_ino
+
+    def test_an_entry_of_another_version_is_ignored(self, run):
+        ((path, _),) = run().items()
+        assert path.name.startswith("executable-1-")
+        version, rest = path.read_bytes().split(b"\n", 1)
+        assert version == b"tensorplug pjrt cache 1"
+        later = b"tensorplug pjrt cache 2\n" + rest
+        neighbour = path.with_name(path.name.replace("-1-", "-2-"))
+        for file in (path, neighbour):
+            file.write_bytes(later)
+        run()
+        assert path.read_bytes().startswith(version)
+        assert neighbour.read_bytes() == later
 
     def test_a_folder_that_others_can_write_to_is_not_used(self, run, folder):
         assert run(TENSORPLUG_PJRT_CACHE=" Off") == {}

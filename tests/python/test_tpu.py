@@ -33,7 +33,7 @@ class Machine:
         self.plug("0x8086", V5E)
         self.plug(GOOGLE, GOOGLE_NIC)
         self.environment = {
-            "TENSORPLUG_PCI_BUS": str(self.bus),
+            "TENSORPLUG_TEST_PCI_BUS": str(self.bus),
             "TPU_LIBRARY_PATH": str(double),
             "TPU_SKIP_MDS_QUERY": "",
             "DOUBLE_LOG": str(self.log_file),
@@ -71,7 +71,7 @@ def machine(bare):
 def test_without_a_chip_the_library_is_never_loaded(bare):
     assert f"cannot open tpu:0: there is no TPU chip in {bare.bus}" in bare.refusal("tpu:0")
     assert "no TPU chip" in bare.refusal("tpu(precision=high)")
-    assert "no TPU chip" in bare.refusal("tpu", TENSORPLUG_PCI_BUS="/no/such/bus")
+    assert "no TPU chip" in bare.refusal("tpu", TENSORPLUG_TEST_PCI_BUS="/no/such/bus")
     assert "tpu" not in bare.run("print(tp.devices())")
     assert bare.log == ""
 
@@ -131,7 +131,7 @@ def test_an_unfit_library_is_refused_each_time(machine, environment, message):
         ("pjrt(precision=high)", "name a PJRT library"),
         ('pjrt(library="/no/such.so")', "/no/such.so: cannot open shared object file"),
         (f'pjrt(library="{__file__}")', "invalid ELF header"),
-        ('pjrt(library="x", precision=low)', "precision must be highest, high or default"),
+        ('pjrt(library="x", precision=low)', "precision must be highest, high or medium"),
         ('pjrt(library="x", options="a=1, b")', "a list of name=value, but has `b`"),
         ('pjrt(library="x", options="a=1, A=2")', "options has a twice"),
         ('tpu(topology=" ")', "topology must be a name"),
@@ -139,6 +139,24 @@ def test_an_unfit_library_is_refused_each_time(machine, environment, message):
 )
 def test_a_bad_spec_names_its_fault(bare, spec, message):
     assert message in bare.refusal(spec)
+
+
+def test_pjrt_leaves_libtpu_to_tpu(machine, tmp_path):
+    shutil.copy(machine.double, tmp_path / "libtpu.so")
+    (tmp_path / "link.so").symlink_to("libtpu.so")
+    for name in ("libtpu.so", "link.so"):
+        assert "is libtpu; open it as tpu" in machine.refusal(f'pjrt(library="{tmp_path / name}")')
+    assert machine.log == ""
+
+
+def test_clients_are_limited(bare):
+    output = bare.run(f"""
+        spec = 'pjrt(library="{bare.double}", options="n=%d")'
+        for n in [*range(64), 0]:
+            tp.device(spec % n)
+        print(failure(lambda: tp.device(spec % 64)))
+    """)
+    assert "the limit of 64 is reached" in output
 
 
 def test_buffers_come_and_go(machine):
@@ -175,7 +193,7 @@ def test_dtypes_that_a_tpu_lacks_are_refused_by_name(machine):
 
 
 @pytest.mark.parametrize(
-    ("spec", "precision"), [("tpu", "HIGHEST"), ("tpu(precision=default)", "DEFAULT")]
+    ("spec", "precision"), [("tpu", "HIGHEST"), ("tpu(precision=medium)", "DEFAULT")]
 )
 def test_products_ask_for_their_precision(machine, spec, precision):
     machine.run(f"x = tp.asarray(np.eye(2, dtype='f4'), device={spec!r}); x @ x")
@@ -220,7 +238,7 @@ def test_a_topology_compiles_with_no_chip_and_no_memory(bare):
         device = tp.device('tpu(topology=" V5e:2x2")')
         weights = tp.zeros((2**20, 2**20), device=device)
         f = tp.jit(lambda x: x @ weights)
-        print(f.ir(tp.TensorSpec((8, 2**20), tp.float32, device), stage="device"))
+        print(f.ir(tp.TensorSpec((8, 2**20), tp.float32, device=device), stage="device"))
         y = f(tp.ones((8, 2**20), device=device))
         print(y.shape, failure(lambda: np.asarray(y)))
         print(failure(lambda: tp.device('tpu(topology="v5e:2x2"):2')))

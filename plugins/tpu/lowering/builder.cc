@@ -1,6 +1,7 @@
 #include "plugins/tpu/lowering/builder.h"
 
-#include <fmt/core.h>
+#include <absl/strings/str_join.h>
+#include <fmt/format.h>
 
 #include <numeric>
 #include <utility>
@@ -13,12 +14,9 @@ namespace {
 
 template <typename Range, typename Text>
 std::string Join(const Range& items, Text text) {
-  std::string joined;
-  for (const auto& item : items) {
-    joined += joined.empty() ? "" : ", ";
-    joined += std::invoke(text, item);
-  }
-  return joined;
+  return absl::StrJoin(items, ", ", [&](std::string* out, const auto& item) {
+    *out += std::invoke(text, item);
+  });
 }
 
 std::string TypeText(const Type& type) {
@@ -39,9 +37,7 @@ int64_t Type::size() const {
                      std::multiplies<uint64_t>());
 }
 
-std::string List(Ints values) {
-  return Join(values, [](int64_t value) { return std::to_string(value); });
-}
+std::string List(Ints values) { return absl::StrJoin(values, ", "); }
 
 Value Builder::Fresh(Type type) {
   return {std::move(type), this, fmt::format("%{}", count_++)};
@@ -112,7 +108,7 @@ Module Builder::Finish(Values results, const int32_t* replaces) && {
   Emit("func.return", results, {});
   const std::string heading =
       fmt::format("func.func @main({}) -> ({}) {{\n",
-                  Join(parameters, std::identity()), Join(results, TypeText));
+                  absl::StrJoin(parameters, ", "), Join(results, TypeText));
   module_.code = heading + body_ + "}\n";
   for (Module::Note& note : module_.notes) note.offset += heading.size();
   return std::move(module_);

@@ -1,8 +1,8 @@
 // Writes one function in MLIR's generic form, which changes least between
 // versions of StableHLO.
 
-#ifndef PLUGINS_TPU_LOWERING_BUILDER_H_
-#define PLUGINS_TPU_LOWERING_BUILDER_H_
+#ifndef TENSORPLUG_PLUGINS_TPU_LOWERING_BUILDER_H_
+#define TENSORPLUG_PLUGINS_TPU_LOWERING_BUILDER_H_
 
 #include <functional>
 #include <string>
@@ -71,4 +71,4 @@ class Builder {
 
 }  // namespace tp::tpu
 
-#endif  // PLUGINS_TPU_LOWERING_BUILDER_H_
+#endif  // TENSORPLUG_PLUGINS_TPU_LOWERING_BUILDER_H_

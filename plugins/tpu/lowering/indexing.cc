@@ -1,6 +1,6 @@
 // Ops that move elements, or find their places.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <bit>
@@ -48,13 +48,6 @@ Value Cut(const Node& n) {
                  window.reversed);
 }
 
-// A value that is written may have more axes than its place, all of length 1.
-Value Fit(const Value& value, const Shape& shape) {
-  const int64_t extra = std::max<int64_t>(value.rank() - std::ssize(shape), 0);
-  return BroadcastTo(
-      Reshape(value, {value.shape.begin() + extra, value.shape.end()}), shape);
-}
-
 Value Update(const Node& n) {
   const Window window(n);
   if (std::ranges::count(window.shape, 0) > 0) return n[0];
@@ -97,24 +90,6 @@ Value Take(const Node& n) {
   const Value positions = Positions(n);
   if (n[0].size() == 0) return Zeros(n.builder, n.result);
   return Gather(n[0], positions, n.attrs[0].i);
-}
-
-// Combines `values` into the slices of x at `positions`, skipping any that is
-// off the axis.
-Value Scatter(const Value& x, const Value& positions, const Value& values,
-              int64_t axis, const std::string& combiner) {
-  Shape shape = x.shape;
-  shape.insert(shape.erase(shape.begin() + axis), positions.shape.begin(),
-               positions.shape.end());
-  Shape others = Axes(std::ssize(shape));
-  others.erase(others.begin() + axis, others.begin() + axis + positions.rank());
-  return Emit("scatter", {x, positions, Fit(values, shape)}, x,
-              fmt::format("scatter_dimension_numbers = #stablehlo.scatter<"
-                          "update_window_dims = [{0}], inserted_window_dims = "
-                          "[{1}], scatter_dims_to_operand_dims = [{1}], "
-                          "index_vector_dim = {2}>",
-                          List(others), axis, positions.rank()),
-              combiner);
 }
 
 // A scatter writes in no fixed order, so all but the last write to each place

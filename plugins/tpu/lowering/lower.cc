@@ -1,7 +1,7 @@
 #include "plugins/tpu/lowering/lower.h"
 
 #include <absl/strings/escaping.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cmath>

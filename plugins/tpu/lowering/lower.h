@@ -1,7 +1,7 @@
 // From our programs to StableHLO text.
 
-#ifndef PLUGINS_TPU_LOWERING_LOWER_H_
-#define PLUGINS_TPU_LOWERING_LOWER_H_
+#ifndef TENSORPLUG_PLUGINS_TPU_LOWERING_LOWER_H_
+#define TENSORPLUG_PLUGINS_TPU_LOWERING_LOWER_H_
 
 #include <cstdint>
 #include <string>
@@ -61,4 +61,4 @@ std::string LowerAllReduce(const TpCall& call);
 
 }  // namespace tp::tpu
 
-#endif  // PLUGINS_TPU_LOWERING_LOWER_H_
+#endif  // TENSORPLUG_PLUGINS_TPU_LOWERING_LOWER_H_

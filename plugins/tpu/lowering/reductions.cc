@@ -1,6 +1,6 @@
 // Ops that combine the elements along an axis.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cmath>

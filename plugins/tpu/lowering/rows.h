@@ -1,8 +1,8 @@
 // The table of lowerings, a file for each family of ops. An op with no row is
 // declined, and the runtime decomposes it or runs it on the CPU.
 
-#ifndef PLUGINS_TPU_LOWERING_ROWS_H_
-#define PLUGINS_TPU_LOWERING_ROWS_H_
+#ifndef TENSORPLUG_PLUGINS_TPU_LOWERING_ROWS_H_
+#define TENSORPLUG_PLUGINS_TPU_LOWERING_ROWS_H_
 
 #include <span>
 #include <string_view>
@@ -59,4 +59,4 @@ std::span<const Row> ReductionRows();
 
 }  // namespace tp::tpu
 
-#endif  // PLUGINS_TPU_LOWERING_ROWS_H_
+#endif  // TENSORPLUG_PLUGINS_TPU_LOWERING_ROWS_H_

@@ -1,6 +1,6 @@
 #include "plugins/tpu/lowering/stablehlo.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cmath>
@@ -70,6 +70,19 @@ Value Together(std::string_view op, const Values& inputs, DLDataType dtype,
   for (const Value& input : inputs) full.push_back(BroadcastTo(input, shape));
   return Emit(op, full, {dtype, shape}, attrs);
 }
+
+// The slices of x at some indices along an axis, as one tensor.
+struct Slices {
+  Slices(const Value& x, const Value& indices, int64_t axis) : shape(x.shape) {
+    shape.insert(shape.erase(shape.begin() + axis), indices.shape.begin(),
+                 indices.shape.end());
+    others = Axes(std::ssize(shape));
+    others.erase(others.begin() + axis, others.begin() + axis + indices.rank());
+  }
+
+  Shape shape;
+  Shape others;  // The axes that do not come from the indices.
+};
 
 }  // namespace
 
@@ -147,6 +160,12 @@ Value BroadcastTo(const Value& x, Shape shape) {
               Array("broadcast_dimensions", axes));
 }
 
+Value Fit(const Value& value, const Shape& shape) {
+  const int64_t extra = std::max<int64_t>(value.rank() - std::ssize(shape), 0);
+  return BroadcastTo(
+      Reshape(value, {value.shape.begin() + extra, value.shape.end()}), shape);
+}
+
 Value Reshape(const Value& x, Shape shape) {
   if (x.shape == shape) return x;
   return Emit("reshape", {x}, {x.dtype, std::move(shape)});
@@ -199,18 +218,26 @@ Value Concat(const Values& parts, int64_t axis) {
 Value Gather(const Value& x, const Value& indices, int64_t axis) {
   Shape sizes = x.shape;
   sizes[axis] = 1;
-  Shape shape = x.shape;
-  shape.insert(shape.erase(shape.begin() + axis), indices.shape.begin(),
-               indices.shape.end());
-  Shape others = Axes(std::ssize(shape));
-  others.erase(others.begin() + axis, others.begin() + axis + indices.rank());
+  const Slices slices(x, indices, axis);
   return Emit(
-      "gather", {x, indices}, {x.dtype, shape},
+      "gather", {x, indices}, {x.dtype, slices.shape},
       fmt::format("dimension_numbers = #stablehlo.gather<offset_dims = "
                   "[{0}], collapsed_slice_dims = [{1}], start_index_map "
                   "= [{1}], index_vector_dim = {2}>, {3}",
-                  List(others), axis, indices.rank(),
+                  List(slices.others), axis, indices.rank(),
                   Array("slice_sizes", sizes)));
+}
+
+Value Scatter(const Value& x, const Value& indices, const Value& values,
+              int64_t axis, std::string_view combiner) {
+  const Slices slices(x, indices, axis);
+  return Emit("scatter", {x, indices, Fit(values, slices.shape)}, x,
+              fmt::format("scatter_dimension_numbers = #stablehlo.scatter<"
+                          "update_window_dims = [{0}], inserted_window_dims = "
+                          "[{1}], scatter_dims_to_operand_dims = [{1}], "
+                          "index_vector_dim = {2}>",
+                          List(slices.others), axis, indices.rank()),
+              combiner);
 }
 
 Value Map(std::string_view op, const Value& x) { return Emit(op, {x}, x); }

@@ -2,8 +2,8 @@
 // does, and take a number for a scalar of the other operand's dtype. An op that
 // would change nothing is left out.
 
-#ifndef PLUGINS_TPU_LOWERING_STABLEHLO_H_
-#define PLUGINS_TPU_LOWERING_STABLEHLO_H_
+#ifndef TENSORPLUG_PLUGINS_TPU_LOWERING_STABLEHLO_H_
+#define TENSORPLUG_PLUGINS_TPU_LOWERING_STABLEHLO_H_
 
 #include <concepts>
 #include <string>
@@ -72,6 +72,8 @@ inline Value Like(const Value& x, double value) {
 
 Shape Broadcast(Ints a, Ints b);
 Value BroadcastTo(const Value& x, Shape shape);
+// Likewise for a value that is written, which may have more axes of length 1.
+Value Fit(const Value& value, const Shape& shape);
 Value Reshape(const Value& x, Shape shape);
 Value Transpose(const Value& x, Ints axes);
 Value Reverse(const Value& x, Ints axes);
@@ -81,6 +83,9 @@ Value Pad(const Value& x, Ints before, Ints between, Shape shape);
 Value Concat(const Values& parts, int64_t axis);
 // The slices of x at `indices`, which are clamped to the axis.
 Value Gather(const Value& x, const Value& indices, int64_t axis);
+// Combines `values` into those slices, skipping any that is off the axis.
+Value Scatter(const Value& x, const Value& indices, const Value& values,
+              int64_t axis, std::string_view combiner);
 
 // ----- Elements.
 
@@ -131,4 +136,4 @@ Value Reduce(std::string_view op, const Value& x, Ints axes);
 
 }  // namespace tp::tpu
 
-#endif  // PLUGINS_TPU_LOWERING_STABLEHLO_H_
+#endif  // TENSORPLUG_PLUGINS_TPU_LOWERING_STABLEHLO_H_
