@@ -1,6 +1,7 @@
 #include "tests/conformance/accuracy.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <cmath>
@@ -8,8 +9,6 @@
 #include <complex>
 #include <string_view>
 #include <utility>
-
-#include "tests/conformance/text.h"
 
 namespace tp::conformance {
 namespace {
@@ -249,7 +248,8 @@ std::string Expectation::Remark(const Array& found, size_t index) const {
     operands.push_back(ElementText(*input, index));
   }
   if (operands.empty() || found.size() == 1) return remark;
-  return fmt::format("{}, where the inputs have {}", remark, Join(operands));
+  return fmt::format("{}, where the inputs have {}", remark,
+                     fmt::join(operands, ", "));
 }
 
 void Expectation::Reject(const Rule& rule, const Array& found,

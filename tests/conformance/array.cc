@@ -1,6 +1,7 @@
 #include "tests/conformance/array.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <bit>
@@ -11,7 +12,6 @@
 #include <utility>
 
 #include "tests/conformance/case.h"
-#include "tests/conformance/text.h"
 
 namespace tp::conformance {
 namespace {
@@ -126,9 +126,7 @@ int64_t CountOf(const Shape& shape) {
 }
 
 std::string ShapeText(Ints shape) {
-  std::vector<std::string> dims;
-  for (const int64_t dim : shape) dims.push_back(std::to_string(dim));
-  return fmt::format("[{}]", Join(dims));
+  return fmt::format("[{}]", fmt::join(shape, ", "));
 }
 
 std::string TypeText(const Array& array) {
@@ -164,7 +162,7 @@ std::string ArrayText(const Array& array) {
     }
     values.push_back(ElementText(array, i));
   }
-  return fmt::format("{} {{{}}}", TypeText(array), Join(values));
+  return fmt::format("{} {{{}}}", TypeText(array), fmt::join(values, ", "));
 }
 
 void Differs(const Rule& rule, const Array& expected, const Array& found,

@@ -1,13 +1,13 @@
 // Devices over other devices.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 
 #include "tests/conformance/case.h"
 #include "tests/conformance/ledger.h"
+#include "tests/conformance/logbook.h"
 #include "tests/conformance/subject.h"
-#include "tests/conformance/worker.h"
 
 namespace tp::conformance {
 namespace {

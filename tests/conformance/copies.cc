@@ -1,15 +1,15 @@
 // Copies to and from the host and between devices, and summaries.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 
 #include "tests/conformance/case.h"
 #include "tests/conformance/fenced.h"
 #include "tests/conformance/layout.h"
+#include "tests/conformance/logbook.h"
 #include "tests/conformance/subject.h"
 #include "tests/conformance/text.h"
-#include "tests/conformance/worker.h"
 
 namespace tp::conformance {
 namespace {

@@ -1,6 +1,6 @@
 // Sharing memory through DLPack.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <atomic>
 #include <memory>
@@ -8,8 +8,8 @@
 #include "tests/conformance/case.h"
 #include "tests/conformance/layout.h"
 #include "tests/conformance/ledger.h"
+#include "tests/conformance/logbook.h"
 #include "tests/conformance/subject.h"
-#include "tests/conformance/worker.h"
 
 namespace tp::conformance {
 namespace {

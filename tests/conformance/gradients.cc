@@ -7,8 +7,8 @@
 
 #include "tensorplug/gradient.hpp"
 #include "tests/conformance/case.h"
+#include "tests/conformance/logbook.h"
 #include "tests/conformance/subject.h"
-#include "tests/conformance/worker.h"
 
 namespace tp::conformance {
 namespace {
@@ -60,8 +60,9 @@ void ExpectGradients(const Subject& subject, const Rule& rule,
     const auto [least, greatest] = std::ranges::minmax(expected.doubles());
     const double bound = kTolerance * std::max(-least, greatest);
     for (size_t i = 0; i < expected.size(); ++i) {
-      if (std::abs(found.doubles()[i] - expected.doubles()[i]) <= bound)
+      if (std::abs(found.doubles()[i] - expected.doubles()[i]) <= bound) {
         continue;
+      }
       Differs(rule, expected, found, i);
     }
   }

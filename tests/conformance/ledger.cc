@@ -9,7 +9,7 @@
 #include <utility>
 
 #include "tensorplug/runtime.hpp"
-#include "tests/conformance/worker.h"
+#include "tests/conformance/logbook.h"
 
 namespace tp::conformance {
 namespace {

@@ -1,23 +1,20 @@
 // Loading, versions, and a device's life from open to close.
 
 #include <dlfcn.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <link.h>
-#include <sys/prctl.h>
 #include <sys/wait.h>
-#include <unistd.h>
 
-#include <csignal>
 #include <cstddef>
 #include <cstdlib>
 #include <filesystem>
 #include <fstream>
 #include <sstream>
-#include <system_error>
 
 #include "tests/conformance/case.h"
 #include "tests/conformance/fenced.h"
 #include "tests/conformance/ledger.h"
+#include "tests/conformance/logbook.h"
 #include "tests/conformance/subject.h"
 #include "tests/conformance/worker.h"
 
@@ -166,12 +163,7 @@ void Reopen(Subject& subject) {
 // destructors and exit handlers run.
 void Exit(Subject& subject) {
   constexpr int kNoTensor = 77;
-  const pid_t child = fork();
-  if (child < 0) {
-    throw std::system_error(errno, std::generic_category(), "fork");
-  }
-  if (child == 0) {
-    prctl(PR_SET_PDEATHSIG, SIGKILL);
+  const int status = InChild([&] {
     try {
       subject.Open();
       Step("exit(0), with the device open and a tensor alive");
@@ -180,11 +172,9 @@ void Exit(Subject& subject) {
       exiting = true;
       std::exit(0);
     } catch (const std::exception&) {
-      _exit(kNoTensor);
+      return kNoTensor;
     }
-  }
-  int status = 0;
-  waitpid(child, &status, 0);
+  });
   if (WIFEXITED(status) && WEXITSTATUS(status) == kNoTensor) {
     throw Unsupported("the device made no tensor");
   }

@@ -1,111 +1,24 @@
-// `tensorplug check`: the command line, and the cases as GoogleTest tests.
+// `tensorplug check`: the cases as GoogleTest tests.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <gtest/gtest.h>
 
-#include <charconv>
+#include <cerrno>
+#include <chrono>
 #include <cstdio>
 #include <cstring>
 #include <fstream>
-#include <memory>
-#include <span>
 #include <stdexcept>
 #include <string>
-#include <string_view>
 #include <utility>
 
+#include "tests/conformance/options.h"
 #include "tests/conformance/report.h"
 #include "tests/conformance/suite.h"
 #include "tests/conformance/text.h"
 
 namespace tp::conformance {
 namespace {
-
-constexpr const char* kUsage =
-    R"(usage: tensorplug check [OPTIONS] PLUGIN.so | SPEC | PLUGIN.so SPEC
-
-Tests a device against the rules of the plugin ABI, and every op that it runs
-against the CPU. Exits with 0 only if it conforms.
-
-  --only PATTERNS    run the cases that match, such as 'op.add/*:copy.*';
-                     patterns after a '-' are left out
-  --list             name the cases instead of running them
-  --junit FILE       also write the results as JUnit XML
-  --timeout SECONDS  how long one step may take before it is a hang (30)
-  --max-failures N   stop after so many failed cases (100)
-)";
-
-struct Options {
-  Target target;
-  std::string only = "*";
-  std::string junit;
-  int timeout = 30;
-  int max_failures = 100;
-  bool list = false;
-  bool help = false;
-};
-
-int PositiveNumber(std::string_view option, std::string_view text) {
-  int number = 0;
-  const char* begin = std::to_address(text.begin());
-  const char* end = begin + text.size();
-  if (std::from_chars(begin, end, number).ptr != end || number < 1) {
-    throw std::invalid_argument(fmt::format(
-        "{} takes a positive whole number, not '{}'", option, text));
-  }
-  return number;
-}
-
-void AddTarget(std::string_view word, Target& target) {
-  const bool is_file = word.find('(') == std::string_view::npos
-                           ? word.find_first_of("./") != std::string_view::npos
-                           : word.ends_with(".so");
-  std::string& place = is_file ? target.file : target.spec;
-  if (!place.empty()) {
-    throw std::invalid_argument(fmt::format(
-        "checks one device at a time, but got '{}' and '{}'", place, word));
-  }
-  place = word;
-}
-
-Options ParseOptions(std::span<char*> words) {
-  Options options;
-  for (size_t i = 0; i < words.size(); ++i) {
-    const std::string_view word = words[i];
-    const std::string_view option = word.substr(0, word.find('='));
-    const auto value = [&]() -> std::string_view {
-      if (option != word) return word.substr(option.size() + 1);
-      if (++i < words.size()) return words[i];
-      throw std::invalid_argument(fmt::format("{} needs a value", option));
-    };
-    if (!word.starts_with('-')) {
-      AddTarget(word, options.target);
-    } else if (word == "--help" || word == "-h") {
-      options.help = true;
-    } else if (word == "--list") {
-      options.list = true;
-    } else if (option == "--only") {
-      options.only = value();
-    } else if (option == "--junit") {
-      options.junit = value();
-      if (options.junit.ends_with(".so")) {
-        throw std::invalid_argument(fmt::format(
-            "--junit would overwrite '{}'; name an XML file", options.junit));
-      }
-    } else if (option == "--timeout") {
-      options.timeout = PositiveNumber(option, value());
-    } else if (option == "--max-failures") {
-      options.max_failures = PositiveNumber(option, value());
-    } else {
-      throw std::invalid_argument(fmt::format("unknown option {}", word));
-    }
-  }
-  if (!options.help && options.target.file.empty() &&
-      options.target.spec.empty()) {
-    throw std::invalid_argument("name a plugin's file or a device's spec");
-  }
-  return options;
-}
 
 // What the tests of one run share.
 struct Shared {
@@ -178,7 +91,7 @@ int CheckTarget(const Options& options) {
     GTEST_FLAG_SET(output, "xml:" + options.junit);
   }
   Report report;
-  Suite suite(options.target, std::chrono::seconds(options.timeout));
+  Suite suite(options.target, std::chrono::duration<double>(options.timeout));
   const Shared shared = {options, suite, report};
 
   GTEST_FLAG_SET(filter, suite.opened() ? options.only : "*");

@@ -1,6 +1,6 @@
 #include "tests/conformance/ops.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cstring>
@@ -11,8 +11,8 @@
 #include "tensorplug/jit.hpp"
 #include "tests/conformance/case.h"
 #include "tests/conformance/ledger.h"
+#include "tests/conformance/logbook.h"
 #include "tests/conformance/trial.h"
-#include "tests/conformance/worker.h"
 
 namespace tp::conformance {
 namespace {
@@ -205,8 +205,9 @@ void ExpectNoScratchLeak(const Subject& subject, Trial trial) {
   constexpr int kRounds = 4;
   trial.fill = Fill::kPositive;
   const Arguments arguments = trial.Make();
-  if (!CanHold(subject, arguments) || Expectation::Of(arguments).empty())
+  if (!CanHold(subject, arguments) || Expectation::Of(arguments).empty()) {
     return;
+  }
   Step(trial.Text(arguments));
   try {
     const std::vector<Tensor> inputs = UploadInputs(subject, trial, arguments);

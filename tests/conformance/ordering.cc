@@ -1,18 +1,14 @@
 // Time and threads: queued work, late failures, concurrent calls and fork.
 
-#include <fmt/core.h>
-#include <sys/prctl.h>
-#include <sys/wait.h>
-#include <unistd.h>
+#include <fmt/format.h>
 
 #include <chrono>
-#include <csignal>
 #include <cstdio>
 #include <future>
 #include <latch>
-#include <system_error>
 
 #include "tests/conformance/case.h"
+#include "tests/conformance/logbook.h"
 #include "tests/conformance/subject.h"
 #include "tests/conformance/worker.h"
 
@@ -168,23 +164,17 @@ void Fork(Subject& subject) {
   const Array expected = Download(subject.Work(Reference(), 0, kLong));
   const Tensor old = subject.Work(subject.device(), 0, kLong);
   subject.Drain();
-  const pid_t child = fork();
-  if (child < 0)
-    throw std::system_error(errno, std::generic_category(), "fork");
-  if (child == 0) {
-    prctl(PR_SET_PDEATHSIG, SIGKILL);
+  const int status = InChild([&] {
     try {
       ExpectSame(kFork, expected, Download(old));
       ExpectSame(kFork, expected,
                  Download(subject.Work(subject.device(), 0, kLong)));
+      return 0;
     } catch (const std::exception& error) {
       std::puts(error.what());
-      _exit(1);
+      return 1;
     }
-    _exit(0);
-  }
-  int status = 0;
-  waitpid(child, &status, 0);
+  });
   if (status != 0) {
     throw Violation(kFork, "the same results as in the parent",
                     "the child ended with " + DescribeEnd(status));

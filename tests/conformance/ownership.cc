@@ -1,12 +1,12 @@
 // Who frees what, when all goes well and when it does not. Every case is also
 // checked for payloads that outlive it.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "tests/conformance/case.h"
 #include "tests/conformance/ledger.h"
+#include "tests/conformance/logbook.h"
 #include "tests/conformance/subject.h"
-#include "tests/conformance/worker.h"
 
 namespace tp::conformance {
 namespace {

@@ -1,6 +1,6 @@
 // The compile hook, on programs of several ops. The op cases try each op alone.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <future>
 #include <string>
@@ -9,9 +9,9 @@
 #include "tensorplug/jit.hpp"
 #include "tests/conformance/case.h"
 #include "tests/conformance/layout.h"
+#include "tests/conformance/logbook.h"
 #include "tests/conformance/subject.h"
 #include "tests/conformance/text.h"
-#include "tests/conformance/worker.h"
 
 namespace tp::conformance {
 namespace {

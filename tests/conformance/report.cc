@@ -1,6 +1,7 @@
 #include "tests/conformance/report.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <unistd.h>
 
 #include <cstdio>
@@ -134,9 +135,8 @@ void Report::End(bool partial) {
     PrintOpTable();
   }
   if (!failures_.empty()) {
-    std::string names;
-    for (const std::string& name : failures_) names += " " + name;
-    fmt::print("\nFailed: {}\n", Wrapped(names.substr(1), 8));
+    const std::string names = fmt::to_string(fmt::join(failures_, " "));
+    fmt::print("\nFailed: {}\n", Wrapped(names, 8));
   }
   const std::chrono::duration<double> time =
       std::chrono::steady_clock::now() - start_;

@@ -1,7 +1,8 @@
 #include "tests/conformance/subject.h"
 
 #include <dlfcn.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <malloc.h>
 
 #include <algorithm>
@@ -11,8 +12,7 @@
 
 #include "tests/conformance/case.h"
 #include "tests/conformance/ledger.h"
-#include "tests/conformance/text.h"
-#include "tests/conformance/worker.h"
+#include "tests/conformance/logbook.h"
 
 // Defined where a sanitizer has replaced malloc.
 extern "C" [[gnu::weak]] size_t __sanitizer_get_current_allocated_bytes();
@@ -47,7 +47,7 @@ Device OpenKind(const std::string& kind) {
         &query));
     if (query.components == 0) throw;
     const std::vector<std::string> cpus(query.components, "cpu");
-    return Device(fmt::format("{}({})", kind, Join(cpus)));
+    return Device(fmt::format("{}({})", kind, fmt::join(cpus, ", ")));
   }
 }
 

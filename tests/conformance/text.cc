@@ -1,6 +1,6 @@
 #include "tests/conformance/text.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <array>
@@ -29,14 +29,6 @@ size_t CharacterLength(std::string_view text) {
 }
 
 }  // namespace
-
-std::string Join(const std::vector<std::string>& items) {
-  std::string text;
-  for (const std::string& item : items) {
-    text.append(text.empty() ? "" : ", ").append(item);
-  }
-  return text;
-}
 
 bool IsUtf8(std::string_view text) {
   while (!text.empty() && CharacterLength(text) > 0) {

@@ -5,12 +5,8 @@
 
 #include <string>
 #include <string_view>
-#include <vector>
 
 namespace tp::conformance {
-
-// With commas.
-std::string Join(const std::vector<std::string>& items);
 
 bool IsUtf8(std::string_view text);
 

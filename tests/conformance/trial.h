@@ -9,22 +9,10 @@
 #include <vector>
 
 #include "tests/conformance/accuracy.h"
+#include "tests/conformance/fill.h"
 #include "tests/conformance/layout.h"
 
 namespace tp::conformance {
-
-// The values of a trial's operands.
-enum class Fill : uint8_t {
-  kSigned,    // Small, of either sign.
-  kPositive,  // Small, for ops that refuse others or give NaN.
-  kWide,      // Of many magnitudes.
-  kShifted,   // Small, around a large mean. Only for real floats.
-  // The rest are special. These three are kSigned but for one element.
-  kOneNan,
-  kOneGreatest,  // Infinity, or the greatest integer.
-  kOneLeast,
-  kAllPairs,  // Every pair of special values.
-};
 
 // A recipe for one call. The same recipe always gives the same values.
 struct Trial {
@@ -49,9 +37,6 @@ struct Trial {
   size_t skip = 0;       // The values start this far into their sequence.
   bool jitted = false;
 };
-
-// Samples with more elements are about indexing, and get fewer variations.
-inline constexpr int64_t kSmall = 4096;
 
 // One plain trial for each of the op's samples that is defined for `dtype`,
 // smallest first.

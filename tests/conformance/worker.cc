@@ -1,7 +1,7 @@
 #include "tests/conformance/worker.h"
 
 #include <fcntl.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <poll.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
@@ -12,17 +12,18 @@
 
 #include <algorithm>
 #include <array>
-#include <atomic>
+#include <cerrno>
 #include <csignal>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
-#include <new>
 #include <optional>
+#include <string_view>
 #include <system_error>
 #include <utility>
 
 #include "tests/conformance/case.h"
+#include "tests/conformance/logbook.h"
 
 // Cases ask for more memory than there is, and fork beside threads. A sanitizer
 // would take either for a fault.
@@ -36,38 +37,17 @@ extern "C" const char* __tsan_default_options() {
 namespace tp::conformance {
 namespace {
 
-// What the child is doing, in memory that the parent can read after its death.
-// The pointers are to constants, which a fork leaves where they are.
-struct Logbook {
-  std::atomic<uint64_t> steps;
-  std::atomic<const char*> hook;
-  std::atomic<const Rule*> blame;
-  std::array<char, 2048> input;
-};
-
 template <typename T>
 T OrThrow(T result, const char* call) {
   if (result < 0) throw std::system_error(errno, std::generic_category(), call);
   return result;
 }
 
-Logbook& TheLogbook() {
-  static Logbook* const logbook = [] {
-    void* page = mmap(nullptr, sizeof(Logbook), PROT_READ | PROT_WRITE,
-                      MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-    if (page == MAP_FAILED) throw std::bad_alloc();
-    return new (page) Logbook{};
-  }();
-  return *logbook;
-}
-
-// The hook that this thread is in; the logbook has that of the latest thread.
-thread_local const char* current_hook = nullptr;
-thread_local const Rule* current_blame = &kNoCrash;
-
-void Publish() {
-  TheLogbook().hook.store(current_hook, std::memory_order_relaxed);
-  TheLogbook().blame.store(current_blame, std::memory_order_relaxed);
+int Reap(pid_t child) {
+  int status = 0;
+  while (waitpid(child, &status, 0) < 0 && errno == EINTR) {
+  }
+  return status;
 }
 
 // A message ends in a null byte. If the peer is gone, Receive finds that out.
@@ -96,14 +76,14 @@ std::optional<std::string> Receive(int socket) {
 Outcome Failure(const Violation& violation) {
   std::string text = fmt::format("rule {}: {}\n", violation.rule().number,
                                  violation.rule().text);
-  if (const char* input = TheLogbook().input.data(); *input != '\0') {
+  if (const char* input = Logbook::Get().input.data(); *input != '\0') {
     text += fmt::format("input:    {}\n", input);
   }
   return {Verdict::kFailed, text + violation.what()};
 }
 
 std::string Whereabouts() {
-  const char* hook = TheLogbook().hook;
+  const char* hook = Logbook::Get().hook;
   return hook != nullptr ? fmt::format(" in {}", hook) : "";
 }
 
@@ -137,8 +117,7 @@ Outcome Worker::Ask(const std::string& request) {
 int Worker::Stop() {
   if (child_ == 0) return 0;
   kill(child_, SIGKILL);
-  int status = 0;
-  waitpid(std::exchange(child_, 0), &status, 0);
+  const int status = Reap(std::exchange(child_, 0));
   close(socket_);
   return status;
 }
@@ -154,7 +133,7 @@ void Worker::Start() {
   std::array<int, 2> ends{};
   OrThrow(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()),
           "socketpair");
-  Publish();
+  Logbook::Get().ForgetHook();
   std::fflush(nullptr);
   child_ = OrThrow(fork(), "fork");
   close(ends[child_ == 0 ? 0 : 1]);
@@ -189,11 +168,11 @@ void Worker::Serve(int socket) {
 bool Worker::AwaitReply() const {
   using Clock = std::chrono::steady_clock;
   constexpr int kPollMilliseconds = 50;
-  uint64_t steps = TheLogbook().steps;
+  uint64_t steps = Logbook::Get().steps;
   for (auto last_step = Clock::now(); Clock::now() - last_step < patience_;) {
     pollfd reply = {.fd = socket_, .events = POLLIN};
     if (poll(&reply, 1, kPollMilliseconds) > 0) return true;
-    if (const uint64_t now = TheLogbook().steps; now != steps) {
+    if (const uint64_t now = Logbook::Get().steps; now != steps) {
       steps = now;
       last_step = Clock::now();
     }
@@ -213,7 +192,7 @@ Outcome Worker::Exchange(const std::string& request) {
     return {static_cast<Verdict>(reply->front() - '0'), reply->substr(1)};
   }
   const std::string end = DescribeEnd(Stop());
-  return Failure({*TheLogbook().blame, "an answer",
+  return Failure({*Logbook::Get().blame, "an answer",
                   fmt::format("the process ended{}: {}", Whereabouts(), end)});
 }
 
@@ -233,24 +212,13 @@ std::string Worker::OutputTail() const {
   return text;
 }
 
-void Step(std::string_view input) {
-  Logbook& logbook = TheLogbook();
-  const size_t size =
-      input.copy(logbook.input.data(), logbook.input.size() - 1);
-  logbook.input[size] = '\0';
-  ++logbook.steps;
-}
-
-InHook::InHook(const char* name, const Rule& blame)
-    : outer_name_(std::exchange(current_hook, name)),
-      outer_blame_(std::exchange(current_blame, &blame)) {
-  Publish();
-}
-
-InHook::~InHook() {
-  current_hook = outer_name_;
-  current_blame = outer_blame_;
-  Publish();
+int InChild(const std::function<int()>& body) {
+  const pid_t child = OrThrow(fork(), "fork");
+  if (child == 0) {
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    _exit(body());
+  }
+  return Reap(child);
 }
 
 std::string DescribeEnd(int wait_status) {

@@ -9,9 +9,6 @@
 #include <cstdint>
 #include <functional>
 #include <string>
-#include <string_view>
-
-#include "tests/conformance/rules.h"
 
 namespace tp::conformance {
 
@@ -55,23 +52,9 @@ class Worker {
   pid_t child_ = 0;
 };
 
-// In the child: says what the plugin is about to be given, for the report of a
-// failure, and that the child is not hanging.
-void Step(std::string_view input);
-
-// In the child: marks a hook as running, for the report of a crash or a hang.
-class InHook {
- public:
-  // `name` must be a literal. `blame` is the rule that a crash there breaks.
-  explicit InHook(const char* name, const Rule& blame = kNoCrash);
-  InHook(const InHook&) = delete;
-  InHook& operator=(const InHook&) = delete;
-  ~InHook();
-
- private:
-  const char* outer_name_;
-  const Rule* outer_blame_;
-};
+// Runs `body` in a fork of this process, which then exits with its result, and
+// returns the wait status.
+int InChild(const std::function<int()>& body);
 
 // "signal 11 (Segmentation fault)" or "exit status 3", say.
 std::string DescribeEnd(int wait_status);

@@ -4,31 +4,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "tensorplug/plugin.h"
-
-static const TpRuntime* tp;
+#include "tests/fixtures/heap.h"
 
 static bool Is(const char* variant) { return strcmp(VARIANT, variant) == 0; }
-
-static TpError* CopyToDevice(void* state, const TpContext* context,
-                             const void* host, TpTensor* result) {
-  const size_t size = tp_num_bytes(result);
-  if (size == 0) return NULL;
-  result->payload = malloc(size);
-  if (result->payload == NULL)
-    return tp->error_new(TP_RESOURCE_EXHAUSTED, "full");
-  memcpy(result->payload, host, size);
-  return NULL;
-}
-
-static TpError* CopyFromDevice(void* state, const TpContext* context,
-                               const TpTensor* tensor, void* host) {
-  const size_t size = tp_num_bytes(tensor);
-  if (size > 0) memcpy(host, tensor->payload, size);
-  return NULL;
-}
-
-static void Deallocate(void* state, void* payload) { free(payload); }
 
 static TpError* Unreachable(void* state, TpMemory* memory) { abort(); }
 

@@ -7,7 +7,7 @@ fault_arguments = {
 compiler_fixture = shared_module('tensorplug_compiler', 'compiler.cc', kwargs: fault_arguments)
 faults = [
   compiler_fixture,
-  shared_module('tensorplug_faulty', 'faulty.c', 'queue.c', kwargs: fault_arguments),
+  shared_module('tensorplug_faulty', 'elements.c', 'faulty.c', 'queue.c', kwargs: fault_arguments),
   shared_module('tensorplug_pair', 'pair.c', kwargs: fault_arguments),
 ]
 foreach variant : [

@@ -56,8 +56,9 @@ static void Deallocate(void* state, void* payload) {
 static TpError* Forward(void* state, const TpContext* context,
                         const TpCall* call) {
   const TpDevice* device = state;
-  if (call->num_inputs > kMaxInputs)
-    return tp->error_new(TP_DECLINED, "too many");
+  if (call->num_inputs > kMaxInputs || call->num_results > 1) {
+    return tp->error_new(TP_DECLINED, "too many inputs or results");
+  }
   if (Has(device, "dropped_context")) context = NULL;
   TpTensor* slot = call->results[0];
   TpTensor** parts = NewParts(slot);

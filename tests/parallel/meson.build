@@ -1,4 +1,10 @@
-wayward = shared_module('tensorplug_wayward', 'wayward.c', name_prefix: '', dependencies: api_dep)
+wayward = shared_module(
+  'tensorplug_wayward',
+  'wayward.c',
+  name_prefix: '',
+  dependencies: api_dep,
+  include_directories: include_directories('../..'),
+)
 
 parallel_test = executable(
   'parallel_test',

@@ -6,35 +6,12 @@
 #define _POSIX_C_SOURCE 200809L
 
 #include <stdatomic.h>
-#include <stdlib.h>
 #include <string.h>
 #include <time.h>
 
-#include "tensorplug/plugin.h"
+#include "tests/fixtures/heap.h"
 
-static const TpRuntime* tp;
 static atomic_int late_failures;
-
-static TpError* CopyToDevice(void* state, const TpContext* context,
-                             const void* host, TpTensor* result) {
-  const size_t size = tp_num_bytes(result);
-  if (size == 0) return NULL;
-  result->payload = malloc(size);
-  if (result->payload == NULL)
-    return tp->error_new(TP_RESOURCE_EXHAUSTED, "full");
-  memcpy(result->payload, host, size);
-  return NULL;
-}
-
-static TpError* CopyFromDevice(void* state, const TpContext* context,
-                               const TpTensor* tensor, void* host) {
-  if (tensor->payload != NULL) {
-    memcpy(host, tensor->payload, tp_num_bytes(tensor));
-  }
-  return NULL;
-}
-
-static void Deallocate(void* state, void* payload) { free(payload); }
 
 static TpError* Obey(float order) {
   if (order == 13) return tp->error_new(TP_UNAVAILABLE, "unlucky");

@@ -152,6 +152,7 @@ def test_every_rule_has_a_fault_a_section_and_a_citation():
         [faulty("small_memory"), "--only", "copy.large"],
         [str(BUILT / "tensorplug_faulty.so"), "pair(cpu, faulty)", "--only", "copy.large"],
         [str(BUILT / "tensorplug_pair.so"), "--only", "-op.*"],
+        ["pair(cpu, cpu)", "--only", "op.linalg.svd/float32:op.add/float32"],
         ["pair(faulty, cpu)", "--only", "composite.*:ownership.*"],
         [entry("shorter_hooks"), "--only=-op.*"],
         [entry("longer_hooks"), "--only=-op.*"],
@@ -197,7 +198,7 @@ def test_a_plugins_own_ops_get_cases():
 
 
 def test_only_a_whole_run_certifies():
-    status, output = check("faulty", "--only", "copy.large:copy.round_trip")
+    status, output = check("faulty", "--only", "Copy.Large, copy.round_trip", "--timeout=60.5")
     assert "the 2 selected cases passed" in output
     assert "conforms" not in output
     assert status == 0
@@ -230,7 +231,10 @@ def test_junit_keeps_a_plugins_output_as_text(tmp_path):
         ([], 2, "name a plugin's file or a device's spec"),
         (["cpu", "--fast"], 2, "unknown option --fast"),
         (["cpu", "--only"], 2, "--only needs a value"),
-        (["cpu", "--timeout", "soon"], 2, "takes a positive whole number, not 'soon'"),
+        (["cpu", "--timeout", "soon"], 2, "takes a positive number, not 'soon'"),
+        (["cpu", "--timeout", "nan"], 2, "takes a positive number, not 'nan'"),
+        (["cpu", "--max-failures", "1.5"], 2, "takes a positive whole number, not '1.5'"),
+        (["cpu", "--list", "--junit", os.devnull], 2, "--list runs no case"),
         (["cpu", "faulty"], 2, "one device at a time"),
         (["faulty", "--only", "nothing"], 2, "no case matches 'nothing'"),
         (["cpu", "--junit", str(BUILT)], 2, "Is a directory"),
