@@ -16,7 +16,7 @@ endif
 
 shared_module(
   'tensorplug_opencl',
-  ['kernels.cc', 'plugin.cc', 'program.cc', 'queue.cc'],
+  ['exit.cc', 'kernels.cc', 'plugin.cc', 'program.cc', 'queue.cc'],
   name_prefix: '',
   dependencies: [headers, dependency('OpenCL')],
   gnu_symbol_visibility: 'inlineshidden',

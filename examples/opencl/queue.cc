@@ -1,7 +1,5 @@
 #include "queue.h"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <utility>
 #include <vector>
@@ -59,18 +57,6 @@ bool IsOver(cl_event event) {
                  &status, nullptr);
   return status <= CL_COMPLETE;
 }
-
-// A driver may still be compiling when `exit` destroys its compiler's globals.
-// The main thread's own variables go before those, so this one can wait first.
-struct LastLaunch {
-  ~LastLaunch() {
-    cl_event last = event.get();
-    if (last != nullptr && gettid() == process) clWaitForEvents(1, &last);
-  }
-
-  const pid_t process = getpid();
-  Handle<cl_event> event;
-};
 
 }  // namespace
 
@@ -185,8 +171,7 @@ void Queue::Launch(Program& program, Loop loop) {
     if (buffer != nullptr) buffer->used = event;
   }
   BufferOf(*loop.tensors[0])->written = event;
-  thread_local LastLaunch last_launch;
-  last_launch.event = event;
+  FinishAtExit::Arm();
   Check(clFlush(get()), "submit work");
 }
 

@@ -7,6 +7,7 @@
 #include <list>
 #include <memory>
 
+#include "exit.h"
 #include "handle.h"
 #include "program.h"
 
@@ -60,6 +61,7 @@ class Queue {
   cl_device_id device_;
   Handle<cl_context> context_;
   Handle<cl_command_queue> queue_;
+  FinishAtExit finish_at_exit_{get()};
   int64_t bytes_in_use_ = 0;
   // Imports that were freed while queued work still used them.
   std::list<std::unique_ptr<Buffer>> retired_;

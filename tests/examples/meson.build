@@ -16,6 +16,7 @@ if opencl_dep.found()
   examples += {
     'opencl': {
       'sources': files(
+        folder / 'opencl/exit.cc',
         folder / 'opencl/kernels.cc',
         folder / 'opencl/plugin.cc',
         folder / 'opencl/program.cc',

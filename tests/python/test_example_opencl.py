@@ -162,14 +162,17 @@ def test_buffer_of_another_context_is_refused(peer, values):
         tp.from_dlpack(offer(stranger.buffer(values), (8,)))
 
 
-def test_process_may_exit_with_work_queued(plugin, run_python, tmp_path):
+@pytest.mark.parametrize("launch", ["work()", "threading.Thread(target=work).start()"])
+def test_process_may_exit_with_work_queued(plugin, run_python, tmp_path, launch):
     script = f"""
-        import tensorplug as tp
-        x = tp.ones(1 << 20, dtype=tp.float32, device=tp.load_plugin({str(plugin)!r}))
-        print(tp.tanh(x).shape)
+        import threading, numpy as np, tensorplug as tp
+        x = tp.asarray(np.ones(1 << 20, "f4"), device=tp.load_plugin({str(plugin)!r}))
+        work = lambda: print(tp.tanh(x).shape)
+        {launch}
     """
     # An empty cache leaves the driver compiling as the process ends.
     assert run_python(script, POCL_CACHE_DIR=str(tmp_path)) == "(1048576,)\n"
+    assert list(tmp_path.rglob("run.so")), "the process did not wait for the compiler"
 
 
 @pytest.mark.peers

@@ -1,0 +1,28 @@
+// A driver may still be compiling a queued kernel, on a thread of its own, when
+// `exit` destroys its compiler's globals.
+
+#ifndef EXAMPLES_OPENCL_EXIT_H_
+#define EXAMPLES_OPENCL_EXIT_H_
+
+#include "handle.h"
+
+namespace opencl {
+
+// While it lives, the process finishes the queue's work before it exits.
+class FinishAtExit {
+ public:
+  explicit FinishAtExit(cl_command_queue queue);
+  FinishAtExit(const FinishAtExit&) = delete;
+  FinishAtExit& operator=(const FinishAtExit&) = delete;
+  ~FinishAtExit();
+
+  // If this is the main thread, has it wait before any global is destroyed.
+  static void Arm();
+
+ private:
+  cl_command_queue queue_;
+};
+
+}  // namespace opencl
+
+#endif  // EXAMPLES_OPENCL_EXIT_H_
