@@ -26,7 +26,7 @@ def main() -> None:
     # The counts below say the same in one line.
     warnings.filterwarnings("ignore", ".* falls back to the CPU")
     sklearn.set_config(array_api_dispatch=True)
-    device = sys.argv[1] if len(sys.argv) > 1 else "cpu"
+    device = sys.argv[1] if len(sys.argv) > 1 else None
     x, y = (tp.asarray(array, device=device) for array in load_iris(return_X_y=True))
 
     model = make_pipeline(PCA(2, svd_solver="full"), LinearDiscriminantAnalysis())

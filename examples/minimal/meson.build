@@ -25,5 +25,5 @@ shared_module(
   dependencies: headers,
   gnu_symbol_visibility: 'hidden',
   install: true,
-  install_dir: python.get_install_dir() / 'tensorplug_minimal',
+  install_dir: python.get_install_dir() / 'tensorplug_minimal_plugin',
 )
