@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <atomic>
 #include <cstdlib>
 #include <mutex>
 #include <set>
@@ -15,16 +16,9 @@ struct Queues {
   std::set<cl_command_queue> open;
 };
 
-void FinishAll();
-
-// The handler is for a main thread that never came here. It runs before the
-// globals that the driver has now, but after any that it makes later.
+// Never destroyed, since it is used at exit.
 Queues& TheQueues() {
-  static Queues* const queues = [] {
-    auto* made = new Queues;
-    std::atexit(FinishAll);
-    return made;
-  }();
+  static auto* const queues = new Queues;
   return *queues;
 }
 
@@ -35,17 +29,24 @@ void FinishAll() {
   for (cl_command_queue queue : queues.open) clFinish(queue);
 }
 
-// A thread's own variables go before all globals.
-struct Finisher {
-  ~Finisher() {
-    if (gettid() == getpid()) FinishAll();
+// The main thread's own variables go before all globals, so one of them waits.
+// False if that thread has not come here yet.
+bool ArmMainThread() {
+  struct Finisher {
+    ~Finisher() { FinishAll(); }
+  };
+  static std::atomic<bool> armed = false;
+  if (!armed && gettid() == getpid()) {
+    thread_local const Finisher finisher;
+    armed = true;
   }
-};
+  return armed;
+}
 
 }  // namespace
 
 FinishAtExit::FinishAtExit(cl_command_queue queue) : queue_(queue) {
-  Arm();
+  ArmMainThread();
   const std::lock_guard lock(TheQueues().mutex);
   TheQueues().open.insert(queue);
 }
@@ -55,6 +56,12 @@ FinishAtExit::~FinishAtExit() {
   TheQueues().open.erase(queue_);
 }
 
-void FinishAtExit::Arm() { thread_local const Finisher finisher; }
+void FinishAtExit::Launched(bool first) const {
+  if (ArmMainThread() || !first) return;
+  // A handler only runs before the globals that are older than itself, so the
+  // compiler must first make those that it needs.
+  clFinish(queue_);
+  std::atexit(FinishAll);
+}
 
 }  // namespace opencl

@@ -16,8 +16,8 @@ class FinishAtExit {
   FinishAtExit& operator=(const FinishAtExit&) = delete;
   ~FinishAtExit();
 
-  // If this is the main thread, has it wait before any global is destroyed.
-  static void Arm();
+  // Call after queueing a kernel; `first` if that one never ran before.
+  void Launched(bool first) const;
 
  private:
   cl_command_queue queue_;

@@ -37,6 +37,7 @@ class Program {
 
   // Compiles at the first call, since most programs are never run.
   cl_kernel Kernel(cl_context context, cl_device_id device);
+  bool built() const { return kernel_ != nullptr; }
 
  private:
   std::string macros_;

@@ -156,6 +156,7 @@ void Queue::Launch(Program& program, Loop loop) {
   std::vector<Axis> axes = loop.outer;
   axes.insert(axes.end(), loop.inner.begin(), loop.inner.end());
   const auto layout = NewMemory(axes.size() * sizeof(Axis), axes.data());
+  const bool first = !program.built();
   cl_kernel kernel = program.Kernel(context_.get(), device_);
   SetArguments(kernel, memory[0], memory[1], memory[2], memory[3], origin,
                layout.get(), static_cast<cl_int>(loop.outer.size()),
@@ -171,8 +172,8 @@ void Queue::Launch(Program& program, Loop loop) {
     if (buffer != nullptr) buffer->used = event;
   }
   BufferOf(*loop.tensors[0])->written = event;
-  FinishAtExit::Arm();
   Check(clFlush(get()), "submit work");
+  finish_at_exit_.Launched(first);
 }
 
 void Queue::Read(const TpContext* context, const TpTensor& tensor, void* host) {

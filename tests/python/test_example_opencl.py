@@ -162,12 +162,15 @@ def test_buffer_of_another_context_is_refused(peer, values):
         tp.from_dlpack(offer(stranger.buffer(values), (8,)))
 
 
-@pytest.mark.parametrize("launch", ["work()", "threading.Thread(target=work).start()"])
+@pytest.mark.parametrize(
+    "launch", ["work()", "held = tp.device('opencl'); other.start()", "other.start()"]
+)
 def test_process_may_exit_with_work_queued(plugin, run_python, tmp_path, launch):
     script = f"""
         import threading, numpy as np, tensorplug as tp
-        x = tp.asarray(np.ones(1 << 20, "f4"), device=tp.load_plugin({str(plugin)!r}))
-        work = lambda: print(tp.tanh(x).shape)
+        tp.load_plugin({str(plugin)!r})
+        work = lambda: print(tp.tanh(tp.asarray(np.ones(1 << 20, "f4"), device="opencl")).shape)
+        other = threading.Thread(target=work)
         {launch}
     """
     # An empty cache leaves the driver compiling as the process ends.
