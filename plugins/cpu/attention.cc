@@ -54,9 +54,9 @@ class Mask {
 
 // A task takes one band of one head's queries from scores to output, so the
 // scores stay in cache and the whole matrix of them never exists.
-void Attention(const Launch& launch, const ProductLoops& product,
+void Attention(const Launch& launch, const GemmLoops& product,
                const TpCall& call) {
-  constexpr int64_t kBandRows = 16 * kStripRows;
+  constexpr int64_t kBandRows = 16 * kTileRows;
   TpTensor& slot = *call.results[0];
   const StagedResult result(launch, slot);
   if (result.data() == nullptr) return;
@@ -78,11 +78,13 @@ void Attention(const Launch& launch, const ProductLoops& product,
   const Matrices v(*staged_v, batch);
   const Mask mask(call, batch, keys);
   const auto scale = static_cast<float>(call.attrs[0].f);
-  const Gemm compare(launch.loops, product, kFloatSize,
-                     std::max<int64_t>(depth, 1), keys);
-  const Gemm mix(launch.loops, product, kFloatSize, keys, width);
   const int64_t band = std::min(queries, kBandRows);
   const int64_t bands = DivideUp(queries, band);
+  const Gemm compare(launch.loops, product,
+                     {band, std::max<int64_t>(depth, 1), keys}, q[0],
+                     k[0].Transposed());
+  const Gemm mix(launch.loops, product, {band, keys, width}, {nullptr, keys, 1},
+                 v[0]);
 
   const auto body = [&](int64_t task, int64_t end) {
     const Scratch scores(launch.allocator, keys, band * kFloatSize);
@@ -128,9 +130,9 @@ Kernel FindAttention(const KernelQuery& query) {
       query.loops.rows.attend == nullptr) {
     return nullptr;
   }
-  return [product = query.loops.product.Find("matmul", kFloat32)](
+  return [product = query.loops.gemm.Find("matmul", kFloat32)](
              const Launch& launch, const TpCall& call) {
-    Attention(launch, product, call);
+    Attention(launch, *product, call);
   };
 }
 

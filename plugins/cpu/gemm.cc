@@ -1,177 +1,302 @@
 #include "plugins/cpu/gemm.h"
 
 #include <algorithm>
-#include <cstring>
+#include <cstdlib>
+#include <utility>
 
-#include "plugins/cpu/copy.h"
+#include "plugins/cpu/allocator.h"
+#include "plugins/cpu/view.h"
 
 namespace tp::cpu {
 namespace {
 
-// A strip of `a` then fills under half of a 32 KiB first-level cache, and a
-// block of `b` half of a 512 KiB second-level one.
-constexpr int64_t kDepthBytes = 2048;
-constexpr int64_t kBlockBytes = int64_t{256} << 10;
-// The rows of `a` that are copied at once if they are not dense.
-constexpr int64_t kBandRows = 8 * kStripRows;
+constexpr int64_t kLine = Allocator::kAlignment;
+// What can be counted on to stay in the first-level cache.
+constexpr int64_t kNearBytes = int64_t{16} << 10;
+// Rows that are no further apart spread well over the sets of that cache.
+constexpr int64_t kNearStrideBytes = 512;
+// The rows that it holds at any stride: its associativity.
+constexpr int64_t kWays = 8;
+// An operand of fewer elements does not repay a copy of the other, or of the
+// result.
+constexpr int64_t kLarge = 4096;
+// The longest side of a result that is called thin.
+constexpr int64_t kThin = 32;
+// Packing `b` does not pay for so few rows.
+constexpr int64_t kFewRows = 2 * kTileRows;
 
-// The length of the fewest equal parts of `total` that are at most `limit`.
-int64_t EvenPart(int64_t total, int64_t limit) {
-  return total <= limit ? total : DivideUp(total, DivideUp(total, limit));
+// The strides of an axis of length 1 are arbitrary.
+bool HasDenseRows(Matrix m, int64_t columns) {
+  return m.column_stride == 1 || columns == 1;
 }
 
-// Two middling strips are faster than a full one and a thin one.
-int64_t StripRows(int64_t left) {
-  if (left >= 2 * kStripRows) return kStripRows;
-  return left > kStripRows ? (left + 1) / 2 : left;
+// Whether dot products beat outer ones, for a product with no more rows than
+// columns. They use every lane, but end with a sum across the lanes.
+bool SuitsDots(const GemmLoops& gemm, Extents e, Matrix a, Matrix b,
+               bool swapped) {
+  const int64_t width = gemm.panel_width;
+  if (gemm.dots == nullptr || b.row_stride != 1 || 2 * e.depth < width ||
+      e.rows * (e.depth + 4 * width) >= width * e.depth) {
+    return false;
+  }
+  const bool large = e.columns * e.depth >= kLarge;
+  if (a.column_stride != 1) return large && e.columns >= 4 * e.rows;
+  return large || !swapped || e.rows == 1;
 }
+
+// Whether to compute b' a', so that a large operand need not be transposed.
+bool SuitsSwapping(const GemmLoops& gemm, Extents e, Matrix a, Matrix b) {
+  const auto [thin, wide] = std::minmax(e.rows, e.columns);
+  if (thin == 1) return e.rows > 1 && a.row_stride == 1;
+  if (thin > kThin || e.depth <= 2 * kWays || wide * e.depth < kLarge) {
+    return false;
+  }
+  if (e.rows > e.columns) return a.row_stride == 1 && wide >= 2 * thin;
+  // The rows become columns, and must then nearly fill their vectors.
+  const int64_t idle = RoundUp(thin, gemm.panel_width / 2) - thin;
+  return b.row_stride == 1 && wide >= 8 * thin && 8 * idle <= thin;
+}
+
+// Calls a loop for the tiles of each of a batch of products. Of the three
+// directions in which they repeat, the longest is left to the loop.
+void RunTiles(GemmLoops::Loop loop, const Tiles& whole, int64_t height,
+              int64_t width, int64_t size, const Series& batch) {
+  const int64_t b_step = width * whole.b_column_stride * size;
+  ForStrips(whole, height, size, [&](const Tiles& strip, const Series& down) {
+    ForPanels(strip, width, b_step, size,
+              [&](Tiles tiles, const Series& across) {
+                const Series* outer = &batch;
+                const Series* middle = &down;
+                const Series* inner = &across;
+                if (middle->count > inner->count) std::swap(middle, inner);
+                if (outer->count > inner->count) std::swap(outer, inner);
+                tiles.series = *inner;
+                for (int64_t i = 0; i < outer->count; ++i) {
+                  for (int64_t j = 0; j < middle->count; ++j) {
+                    loop(tiles);
+                    Advance(tiles, *middle, 1);
+                  }
+                  Advance(tiles, *middle, -middle->count);
+                  Advance(tiles, *outer, 1);
+                }
+              });
+  });
+}
+
+// Makes b' a' of a b.
+void SwapOperands(Matrix& a, Matrix& b) {
+  a = std::exchange(b, a.Transposed()).Transposed();
+}
+
+// The depth at which each lane has summed 512 products.
+int64_t LongestDot(const GemmLoops& gemm) { return 256 * gemm.panel_width; }
 
 }  // namespace
 
-Gemm::Gemm(const Loops& loops, const ProductLoops& product, int64_t size,
-           int64_t depth, int64_t columns)
-    : loops_(loops),
-      product_(product),
-      size_(size),
-      depth_(depth),
-      block_depth_(EvenPart(depth, kDepthBytes / size)),
-      block_columns_(
-          product.panel_width *
-          EvenPart(DivideUp(columns, product.panel_width),
-                   kBlockBytes / (block_depth_ * product.panel_width * size))) {
-}
-
-int64_t Gemm::workspace_bytes() const {
-  return (block_columns_ + kBandRows) * block_depth_ * size_;
-}
-
-int64_t Gemm::PanelOffset(int64_t k, int64_t column, int64_t columns) const {
-  const int64_t width = product_.panel_width;
-  return (k * DivideUp(columns, width) * width +
-          column * std::min(block_depth_, depth_ - k)) *
-         size_;
-}
-
-template <typename BlockOf>
-void Gemm::MultiplyBlocks(Matrix a, Target c, std::byte* workspace,
-                          const Epilogue& finish,
-                          const BlockOf& block_of) const {
-  std::byte* band = workspace + block_columns_ * block_depth_ * size_;
-  for (int64_t column = 0; column < c.columns; column += block_columns_) {
-    for (int64_t k = 0; k < depth_; k += block_depth_) {
-      Strip strip = {.c = c.data + column * size_,
-                     .c_stride = c.stride,
-                     .depth = std::min(block_depth_, depth_ - k),
-                     .columns = std::min(block_columns_, c.columns - column),
-                     .accumulate = k > 0};
-      strip.b = block_of(k, column, strip);
-      const bool last = k + strip.depth == depth_;
-      MultiplyBlock(a.From(0, k, size_), c.rows, strip, band,
-                    last && finish ? &finish : nullptr);
-    }
+Gemm::Plan Gemm::Choose(const GemmLoops& gemm, Extents whole, Matrix a,
+                        Matrix b) {
+  const int64_t size = gemm.size;
+  const Extents turned = {whole.columns, whole.depth, whole.rows};
+  if (whole.rows <= whole.columns && SuitsDots(gemm, whole, a, b, false)) {
+    return {Method::kDots, false, whole, PanelGemm::kDepthBytes,
+            a.column_stride != 1};
   }
+  if (whole.rows > whole.columns &&
+      SuitsDots(gemm, turned, b.Transposed(), a.Transposed(), true)) {
+    return {Method::kDots, true, turned, PanelGemm::kDepthBytes,
+            b.row_stride != 1};
+  }
+
+  const bool swapped = SuitsSwapping(gemm, whole, a, b);
+  if (swapped) SwapOperands(a, b);
+  const Extents e = swapped ? turned : whole;
+  const auto plan = [&](Method method, int64_t depth_bytes) {
+    return Plan{method, swapped, e, depth_bytes};
+  };
+  const bool dense = HasDenseRows(b, e.columns);
+  const bool near =
+      std::max(std::abs(b.row_stride), e.columns) * size <= kNearStrideBytes;
+  const bool large = e.depth * e.columns >= kLarge;
+  // The sums of up to three rows are too few to hide the latency of a step, but
+  // those of short tiles overlap.
+  if (dense && large && e.rows <= kFewRows && e.depth > 2 * kWays &&
+      (!near || e.rows <= 3)) {
+    return plan(Method::kSweep, (near ? 2 : 1) * kWays * size);
+  }
+  const bool a_fits =
+      e.depth <= kWays || std::abs(a.column_stride) * size <= kNearStrideBytes;
+  const bool b_fits =
+      dense ? e.rows <= kFewRows ||
+                  (near && (e.rows <= 2 * kThin ||
+                            e.depth * e.columns * size <= kNearBytes))
+            : e.columns <= 4 && e.rows <= kTileRows;  // Column by column.
+  if (a_fits && b_fits) return plan(Method::kInPlace, PanelGemm::kDepthBytes);
+  // With few rows, packing is much of the work, and is fastest on wide blocks.
+  const int64_t depth_bytes =
+      dense && e.rows <= 3 * kThin
+          ? std::clamp(PanelGemm::kBlockBytes / e.columns, 96 * size,
+                       PanelGemm::kDepthBytes)
+          : PanelGemm::kDepthBytes;
+  return plan(Method::kPacked, depth_bytes);
+}
+
+Gemm::Gemm(const Loops& loops, const GemmLoops& gemm, Extents whole, Matrix a,
+           Matrix b)
+    : loops_(loops),
+      gemm_(gemm),
+      whole_(whole),
+      plan_(Choose(gemm, whole, a, b)),
+      panels_(loops, gemm, whole.depth, plan_.extents.columns,
+              plan_.depth_bytes) {
+  const auto [rows, depth, columns] = plan_.extents;
+  const int64_t size = gemm.size;
+  if (plan_.method == Method::kPacked) work_bytes_ = panels_.workspace_bytes();
+  if (plan_.copies_a)
+    work_bytes_ = rows * std::min(depth, LongestDot(gemm)) * size;
+
+  // A sweep goes over its sums again and again, and the rows of the result
+  // might compete with those of `b` for one set of the cache.
+  const auto [thin, wide] = std::minmax(whole.rows, whole.columns);
+  if (thin > 1 && (plan_.swapped || plan_.method == Method::kSweep)) {
+    stage_length_ = std::min(wide, RoundUp(8 * kNearBytes / (thin * size), 96));
+    const int64_t lines =
+        DivideUp(std::min(columns, stage_length_) * size, kLine) | 1;
+    stage_stride_ = lines * kLine / size;
+    stage_bytes_ = std::min(rows, stage_length_) * lines * kLine;
+  }
+}
+
+int64_t Gemm::best_columns() const {
+  return plan_.method == Method::kPacked && !plan_.swapped
+             ? panels_.block_columns()
+             : whole_.columns;
 }
 
 void Gemm::Multiply(Matrix a, Matrix b, Target c, std::byte* workspace,
                     const Epilogue& finish) const {
-  MultiplyBlocks(a, c, workspace, finish,
-                 [&](int64_t k, int64_t column, const Strip& strip) {
-                   PackPanels(b.From(k, column, size_), strip.depth,
-                              strip.columns, workspace);
-                   return workspace;
-                 });
+  if (stage_length_ > 0) return MultiplyStaged(a, b, c, workspace, finish);
+  if (plan_.method == Method::kPacked && !plan_.swapped) {
+    return panels_.Multiply(a, b, c, workspace, finish);
+  }
+  const int64_t size = gemm_.size;
+  // A band of `a` stays in cache from one panel of `b` to the next.
+  const int64_t band =
+      plan_.swapped || c.rows <= 2 * kThin
+          ? c.rows
+          : kTileRows * std::max<int64_t>(kNearBytes / kTileRows / size /
+                                              (whole_.depth + whole_.columns),
+                                          kWays);
+  for (int64_t row = 0; row < c.rows; row += band) {
+    const Target block = {c.data + row * c.stride * size, c.stride,
+                          std::min(band, c.rows - row), c.columns};
+    Compute(a.From(row, 0, size), b, block, {}, workspace);
+    if (finish) finish(block);
+  }
 }
 
-void Gemm::Multiply(Matrix a, Panels b, Target c, std::byte* workspace,
-                    const Epilogue& finish) const {
-  MultiplyBlocks(a, c, workspace, finish,
-                 [&](int64_t k, int64_t column, const Strip&) {
-                   return b.data + PanelOffset(k, b.first + column, b.columns);
-                 });
+void Gemm::MultiplyEach(Matrix a, Matrix b, Target c, Series series,
+                        std::byte* workspace, const Epilogue& finish) const {
+  const auto [rows, depth, columns] = whole_;
+  // Small products go together, a tile of each in turn.
+  const bool together = series.count > 1 && workspace_bytes() == 0;
+  const int64_t bytes =
+      ((rows + columns) * depth + rows * columns) * gemm_.size;
+  const int64_t most = together ? std::max<int64_t>(kNearBytes / bytes, 1) : 1;
+  for (int64_t left = series.count; left > 0; left -= most) {
+    if (most == 1) {
+      Multiply(a, b, c, workspace, finish);
+    } else {
+      series.count = std::min(left, most);
+      Compute(a, b, c, series, workspace);
+      if (finish) finish({c.data, c.stride, series.count * rows, columns});
+    }
+    a.data += most * series.a_step;
+    b.data += most * series.b_step;
+    c.data += most * series.c_step;
+  }
 }
 
-void Gemm::Stream(Matrix a, Panels b, Target c) const {
-  const int64_t width = product_.panel_width;
-  const int64_t strips = DivideUp(c.rows, kStripRows);
-  const auto panel = [&](int64_t k, int64_t column) {
-    return b.data + PanelOffset(k, b.first + column, b.columns);
-  };
-  Strip strip = {.a_stride = a.row_stride,
-                 .c_stride = c.stride,
-                 .ahead_step = DivideUp(width * size_, strips)};
-  for (int64_t k = 0; k < depth_; k += block_depth_) {
-    strip.depth = std::min(block_depth_, depth_ - k);
-    strip.accumulate = k > 0;
-    for (int64_t column = 0; column < c.columns; column += width) {
-      strip.b = panel(k, column);
-      strip.columns = std::min(width, c.columns - column);
-      strip.ahead = column + width < c.columns ? panel(k, column + width)
-                    : k + strip.depth < depth_ ? panel(k + strip.depth, 0)
-                                               : nullptr;
-      for (int64_t row = 0; row < c.rows; row += strip.rows) {
-        strip.rows = StripRows(c.rows - row);
-        strip.a = a.From(row, k, size_).data;
-        strip.c = c.data + (row * c.stride + column) * size_;
-        product_.packed(strip);
-        if (strip.ahead) strip.ahead += strip.ahead_step * strip.depth;
-      }
+void Gemm::MultiplyStaged(Matrix a, Matrix b, Target c, std::byte* workspace,
+                          const Epilogue& finish) const {
+  const int64_t size = gemm_.size;
+  const Matrix stage = {workspace, stage_stride_, 1};
+  for (int64_t row = 0; row < c.rows; row += stage_length_) {
+    for (int64_t column = 0; column < c.columns; column += stage_length_) {
+      const Target block = {c.data + (row * c.stride + column) * size, c.stride,
+                            std::min(stage_length_, c.rows - row),
+                            std::min(stage_length_, c.columns - column)};
+      Compute(a.From(row, 0, size), b.From(0, column, size),
+              {workspace, stage_stride_, block.rows, block.columns}, {},
+              workspace + stage_bytes_);
+      CopyMatrix(loops_, plan_.swapped ? stage.Transposed() : stage, block,
+                 size);
+      if (finish) finish(block);
     }
   }
 }
 
-void Gemm::Pack(Matrix from, int64_t rows, int64_t columns, std::byte* out,
-                int64_t out_stride) const {
-  if (from.row_stride == 1 && from.column_stride != 1) {
-    const Matrix dense = from.Transposed();
-    return Transpose(loops_, out, out_stride * size_, dense.data,
-                     dense.row_stride * size_, columns, rows, size_);
+void Gemm::Compute(Matrix a, Matrix b, Target c, Series batch,
+                   std::byte* workspace) const {
+  if (plan_.swapped) {
+    SwapOperands(a, b);
+    std::swap(c.rows, c.columns);
+    std::swap(batch.a_step, batch.b_step);
   }
-  for (int64_t row = 0; row < rows; ++row) {
-    CopyRun(out + row * out_stride * size_, size_,
-            from.From(row, 0, size_).data, from.column_stride * size_, columns,
-            size_);
-  }
-}
-
-void Gemm::PackPanels(Matrix b, int64_t depth, int64_t columns,
-                      std::byte* out) const {
-  const int64_t width = product_.panel_width;
-  if (b.column_stride == 1 && product_.pack != nullptr) {
-    return product_.pack(out, b.data, b.row_stride, depth, columns);
-  }
-  for (int64_t column = 0; column < columns; column += width) {
-    std::byte* panel = out + column * depth * size_;
-    const int64_t used = std::min(width, columns - column);
-    // Stale bytes could be subnormal, and so slow.
-    if (used < width) std::memset(panel, 0, depth * width * size_);
-    Pack(b.From(0, column, size_), depth, used, panel, width);
+  switch (plan_.method) {
+    case Method::kPacked:
+      return panels_.Multiply(a, b, c, workspace, {});
+    case Method::kDots:
+      return ComputeDots(a, b, c, batch, workspace);
+    default:
+      return ComputeOuter(a, b, c, batch);
   }
 }
 
-void Gemm::MultiplyBlock(Matrix a, int64_t rows, Strip strip, std::byte* band,
-                         const Epilogue* finish) const {
-  auto* c = static_cast<std::byte*>(strip.c);
-  const bool in_place = a.column_stride == 1 || strip.depth == 1;
-  // A small `a` is likely to be in the cache already.
-  const bool streams = in_place && rows * depth_ * size_ > kBlockBytes;
-  for (int64_t first = 0; first < rows; first += kBandRows) {
-    const int64_t count = std::min(kBandRows, rows - first);
-    Matrix dense = a.From(first, 0, size_);
-    if (!in_place) {
-      Pack(dense, count, strip.depth, band, strip.depth);
-      dense = {band, strip.depth, 1};
+void Gemm::ComputeOuter(Matrix a, Matrix b, Target c,
+                        const Series& batch) const {
+  const int64_t size = gemm_.size;
+  const int64_t width = b.column_stride == 1 ? gemm_.panel_width : 1;
+  const int64_t block = panels_.block_depth();
+  // Blocks of a narrow `b` are too small for a call each.
+  const int64_t row_bytes = std::max(std::abs(b.row_stride), c.columns) * size;
+  const int64_t most = batch.count == 1 && block < whole_.depth
+                           ? kNearBytes / (block * row_bytes)
+                           : 1;
+  Series along = {.a_step = block * a.column_stride * size,
+                  .b_step = block * b.row_stride * size};
+  for (int64_t k = 0; k < whole_.depth; k += along.count * block) {
+    const int64_t left = whole_.depth - k;
+    along.count =
+        k > 0 && most > 1 ? std::clamp<int64_t>(left / block, 1, most) : 1;
+    RunTiles(gemm_.outer,
+             TilesOf(a.From(0, k, size), b.From(k, 0, size), c,
+                     std::min(block, left), k > 0),
+             kTileRows, width, size, along.count > 1 ? along : batch);
+  }
+}
+
+void Gemm::ComputeDots(Matrix a, Matrix b, Target c, const Series& batch,
+                       std::byte* workspace) const {
+  const int64_t size = gemm_.size;
+  for (int64_t k = 0, depth = 0; k < whole_.depth; k += depth) {
+    depth = whole_.depth - k;
+    if (depth > LongestDot(gemm_)) depth = LongestDot(gemm_) / 2;
+    Matrix left = a.From(0, k, size);
+    if (plan_.copies_a) {
+      CopyMatrix(loops_, left, {workspace, depth, c.rows, depth}, size);
+      left = {workspace, depth, 1};
     }
-    strip.a_stride = dense.row_stride;
-    for (int64_t row = 0; row < count; row += strip.rows) {
-      strip.rows = StripRows(count - row);
-      strip.next_rows =
-          streams ? std::min(rows - first - row - strip.rows, kStripRows) : 0;
-      strip.a = dense.From(row, 0, size_).data;
-      strip.c = c + (first + row) * strip.c_stride * size_;
-      product_.packed(strip);
-      if (finish != nullptr) {
-        (*finish)(static_cast<std::byte*>(strip.c), strip.rows, strip.columns);
-      }
+    // These columns stay in cache from one strip to the next.
+    const int64_t band =
+        c.rows <= kDotRows
+            ? c.columns
+            : RoundUp(DivideUp(kNearBytes, depth * size), kDotColumns);
+    for (int64_t column = 0; column < c.columns; column += band) {
+      const Target sums = {c.data + column * size, c.stride, c.rows,
+                           std::min(band, c.columns - column)};
+      RunTiles(plan_.extents.columns == 1 ? gemm_.dot : gemm_.dots,
+               TilesOf(left, b.From(k, column, size), sums, depth, k > 0),
+               kDotRows, kDotColumns, size, batch);
     }
   }
 }

@@ -1,82 +1,80 @@
-// The product of two matrices on one thread, blocked for the caches.
+// The product of two matrices on one thread, by the method that suits their
+// shapes and strides.
 
 #ifndef PLUGINS_CPU_GEMM_H_
 #define PLUGINS_CPU_GEMM_H_
 
 #include <cstddef>
 #include <cstdint>
-#include <functional>
 
-#include "plugins/cpu/kernel.h"
+#include "plugins/cpu/gemm_loops.h"
+#include "plugins/cpu/gemm_panels.h"
+#include "plugins/cpu/gemm_parts.h"
+#include "plugins/cpu/loops.h"
 #include "plugins/cpu/staging.h"
 
 namespace tp::cpu {
 
-// If it is set, gets each block of a result once, while that is in cache.
-using Epilogue =
-    std::function<void(std::byte* block, int64_t rows, int64_t columns)>;
-
-// The rows of a result, which are dense and `stride` elements apart.
-struct Target {
-  std::byte* data;
-  int64_t stride;
-  int64_t rows;
-  int64_t columns;
-};
-
-// A right operand that was packed beforehand, from column `first` on. It holds
-// all the panels of one block of depth, then those of the next.
-struct Panels {
-  const std::byte* data;
-  int64_t columns;  // In all.
-  int64_t first;    // The start of a panel.
-};
-
-// A block of `b` is packed into panels that stay in the second-level cache,
-// and `a` goes past it a strip at a time, from where it lies. An element of the
-// result does not depend on how the product is cut into rows and columns.
+// The method is chosen for a whole product. So an element of the result does
+// not depend on how threads then cut that into rows and columns.
 class Gemm {
  public:
-  // For products of this depth, which is not 0, and at most so many columns.
-  Gemm(const Loops& loops, const ProductLoops& product, int64_t size,
-       int64_t depth, int64_t columns);
+  // For operands with the strides of `a` and `b`, and a dense result.
+  Gemm(const Loops& loops, const GemmLoops& gemm, Extents whole, Matrix a,
+       Matrix b);
 
-  // The columns that are packed at once: the best width for a thread's share.
-  int64_t block_columns() const { return block_columns_; }
-  int64_t block_depth() const { return block_depth_; }
-  int64_t workspace_bytes() const;
+  // The columns for which `a` is read once: the best width for a thread's part.
+  int64_t best_columns() const;
+  // Whether the parts should have as many rows as they can.
+  bool wants_tall_parts() const { return plan_.swapped; }
+  // Whether it would copy rows of `a` that are not dense more than twice.
+  bool wants_dense_rows() const { return 2 * best_columns() < whole_.columns; }
+  int64_t workspace_bytes() const { return stage_bytes_ + work_bytes_; }
 
-  // c = a b.
+  // c = a b, for any rows and columns of the whole.
   void Multiply(Matrix a, Matrix b, Target c, std::byte* workspace,
                 const Epilogue& finish = {}) const;
-  void Multiply(Matrix a, Panels b, Target c, std::byte* workspace,
-                const Epilogue& finish) const;
-  // The same for a few dense rows, which take less time than `b` takes to come
-  // from memory. Each panel is fetched while the one before is in use.
-  void Stream(Matrix a, Panels b, Target c) const;
-
-  // Packs at most one block of depth.
-  void PackPanels(Matrix b, int64_t depth, int64_t columns,
-                  std::byte* out) const;
-  // Where a panel starts among those of a matrix with so many `columns`.
-  int64_t PanelOffset(int64_t k, int64_t column, int64_t columns) const;
+  // The same for a series of whole products with adjacent results.
+  void MultiplyEach(Matrix a, Matrix b, Target c, Series series,
+                    std::byte* workspace, const Epilogue& finish) const;
 
  private:
-  void Pack(Matrix from, int64_t rows, int64_t columns, std::byte* out,
-            int64_t out_stride) const;
-  // `block_of(k, column, strip)` gives the panels for a strip.
-  template <typename BlockOf>
-  void MultiplyBlocks(Matrix a, Target c, std::byte* workspace,
-                      const Epilogue& finish, const BlockOf& block_of) const;
-  void MultiplyBlock(Matrix a, int64_t rows, Strip strip, std::byte* band,
-                     const Epilogue* finish) const;
+  enum class Method {
+    kDots,     // A few rows, and a `b` that is dense in depth.
+    kSweep,    // A few rows, and a large `b` of dense rows, read once in order.
+    kInPlace,  // Operands that the caches hold as they lie.
+    kPacked,   // The rest.
+  };
+  struct Plan {
+    Method method;
+    bool swapped;  // It computes the transpose of b' a'.
+    // The rest are of the product that is computed.
+    Extents extents;
+    int64_t depth_bytes;  // The most in a block. kDots has its own.
+    bool copies_a;        // Of kDots.
+  };
+
+  static Plan Choose(const GemmLoops& gemm, Extents whole, Matrix a, Matrix b);
+  void MultiplyStaged(Matrix a, Matrix b, Target c, std::byte* workspace,
+                      const Epilogue& finish) const;
+  // If the plan is swapped, this leaves the transpose of the result at `c`.
+  void Compute(Matrix a, Matrix b, Target c, Series batch,
+               std::byte* workspace) const;
+  void ComputeOuter(Matrix a, Matrix b, Target c, const Series& batch) const;
+  void ComputeDots(Matrix a, Matrix b, Target c, const Series& batch,
+                   std::byte* workspace) const;
 
   const Loops& loops_;
-  ProductLoops product_;
-  int64_t size_;
-  int64_t depth_;
-  int64_t block_depth_;
-  int64_t block_columns_;
+  const GemmLoops& gemm_;
+  Extents whole_;
+  Plan plan_;
+  PanelGemm panels_;
+  // If the result passes through the workspace: so much of its long side at a
+  // time, in rows that are so many elements apart.
+  int64_t stage_length_ = 0;
+  int64_t stage_stride_ = 0;
+  int64_t stage_bytes_ = 0;
+  int64_t work_bytes_ = 0;
 };
 
 }  // namespace tp::cpu

@@ -1,10 +1,10 @@
 // The loops of matmul in plain C++, for every real dtype.
 
-#include <algorithm>
 #include <array>
 #include <cstdint>
 
 #include "plugins/cpu/arithmetic.h"
+#include "plugins/cpu/gemm_loops.h"
 #include "plugins/cpu/loops.h"
 
 namespace tp::cpu {
@@ -12,31 +12,52 @@ namespace {
 
 constexpr int64_t kPanelWidth = 4;
 
+template <typename T, int64_t kColumns>
+void MultiplyRow(const Tiles& tiles, const void* a, const void* b, T* c) {
+  std::array<T, kColumns> sums{};
+  for (int64_t k = 0; k < tiles.depth; ++k) {
+    const T x = Element<T>(a, k * tiles.a_column_stride);
+    for (int64_t j = 0; j < kColumns; ++j) {
+      const T y = Element<T>(b, k * tiles.b_row_stride + j);
+      sums[j] = kAdd(sums[j], kMultiply(x, y));
+    }
+  }
+  for (int64_t j = 0; j < kColumns; ++j) {
+    c[j] = tiles.accumulate ? kAdd(c[j], sums[j]) : sums[j];
+  }
+}
+
 template <typename T>
-void MultiplyPacked(const Strip& strip) {
-  for (int64_t row = 0; row < strip.rows; ++row) {
-    T* c = static_cast<T*>(strip.c) + row * strip.c_stride;
-    for (int64_t first = 0; first < strip.columns; first += kPanelWidth) {
-      std::array<T, kPanelWidth> sums{};
-      for (int64_t k = 0; k < strip.depth; ++k) {
-        const T a = Element<T>(strip.a, row * strip.a_stride + k);
-        const int64_t b = first * strip.depth + k * kPanelWidth;
-        for (int64_t j = 0; j < kPanelWidth; ++j) {
-          sums[j] = kAdd(sums[j], kMultiply(a, Element<T>(strip.b, b + j)));
-        }
+void Outer(const Tiles& tiles) {
+  const Series& series = tiles.series;
+  for (int64_t i = 0; i < series.count; ++i) {
+    const auto* a = reinterpret_cast<const T*>(tiles.a + i * series.a_step);
+    const auto* b = reinterpret_cast<const T*>(tiles.b + i * series.b_step);
+    auto* c = reinterpret_cast<T*>(tiles.c + i * series.c_step);
+    for (int64_t row = 0; row < tiles.rows; ++row) {
+      const T* x = a + row * tiles.a_row_stride;
+      T* sums = c + row * tiles.c_stride;
+      if (tiles.columns == kPanelWidth) {
+        MultiplyRow<T, kPanelWidth>(tiles, x, b, sums);
+        continue;
       }
-      for (int64_t j = 0; j < std::min(kPanelWidth, strip.columns - first);
-           ++j) {
-        c[first + j] = strip.accumulate ? kAdd(c[first + j], sums[j]) : sums[j];
+      for (int64_t j = 0; j < tiles.columns; ++j) {
+        MultiplyRow<T, 1>(tiles, x, b + j, sums + j);
       }
     }
   }
 }
 
+template <typename T>
+constexpr GemmLoops kLoops = {
+    .size = sizeof(T),
+    .panel_width = kPanelWidth,
+    .outer = Outer<T>,
+    .packed = [](const Tiles& tiles, const Ahead&) { Outer<T>(tiles); }};
+
 template <typename... T>
 void Set(Loops& loops, Types<T...>) {
-  (loops.product.Set("matmul", kDtypeOf<T>, {kPanelWidth, MultiplyPacked<T>}),
-   ...);
+  (loops.gemm.Set("matmul", kDtypeOf<T>, &kLoops<T>), ...);
 }
 
 }  // namespace

@@ -303,8 +303,7 @@ class Lowering {
                                  const std::vector<Operand>& inputs,
                                  Ints shape) {
     const DLDataType wide = ComputeDtype(query.result);
-    if (query.op != "matmul" ||
-        loops_.product.Find(query.op, wide).packed == nullptr) {
+    if (query.op != "matmul" || loops_.gemm.Find(query.op, wide) == nullptr) {
       return std::nullopt;
     }
     const Operand product =

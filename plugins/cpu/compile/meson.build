@@ -1,4 +1,5 @@
 cpu_sources += files(
+  '../gemm_panels.cc',
   'executable.cc',
   'fusion.cc',
   'graph.cc',

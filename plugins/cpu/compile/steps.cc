@@ -30,7 +30,7 @@ Step ProductStep(const Loops& loops, const Plan& plan, const Group& group,
                  const Weights& weights) {
   const Node& node = plan.graph.nodes[group.nodes[0]];
   return [&, weights, epilogue = Loop(plan, group),
-          product = loops.product.Find("matmul", node.outputs[0].dtype)](
+          product = loops.gemm.Find("matmul", node.outputs[0].dtype)](
              const Launch& launch, Frame frame) {
     const auto address = [&](const Operand& x) {
       return plan.PlaceOf(x).In(frame);
@@ -39,12 +39,11 @@ Step ProductStep(const Loops& loops, const Plan& plan, const Group& group,
     const BoundOperand b(node.inputs[1], address(node.inputs[1]));
     const Operand& c = node.outputs[0];
     std::byte* out = address(c);
-    const int64_t stride = b.tensor.rank > 1 ? c.shape.back() : 1;
-    const auto finish = [&](std::byte* block, int64_t rows, int64_t columns) {
-      epilogue.RunBlock(frame, (block - out) / SizeOf(c.dtype), rows, columns,
-                        stride);
+    const auto finish = [&](const Target& block) {
+      epilogue.RunBlock(frame, (block.data - out) / SizeOf(c.dtype), block.rows,
+                        block.columns, block.stride);
     };
-    Multiply(launch, product, a.tensor, b.tensor, c.shape, out, weights.get(),
+    Multiply(launch, *product, a.tensor, b.tensor, c.shape, out, weights.get(),
              epilogue.empty() ? Epilogue() : std::cref(finish));
   };
 }

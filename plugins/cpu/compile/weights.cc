@@ -6,7 +6,7 @@
 #include <optional>
 
 #include "plugins/cpu/compile/steps.h"
-#include "plugins/cpu/gemm.h"
+#include "plugins/cpu/gemm_panels.h"
 #include "plugins/cpu/staging.h"
 
 namespace tp::cpu {
@@ -28,7 +28,9 @@ class Constant {
     // A product with a vector reads the matrix once, as fast where it lies.
     const bool by_vector = node.inputs[0].count() == b.shape[0] &&
                            ComputeDtype(b.dtype) == b.dtype;
-    if (tensor == nullptr || by_vector || b.shape[1] == 1) return std::nullopt;
+    // A few long columns would fill little of a panel.
+    const bool thin = b.shape[1] == 1 || (b.shape[1] < 8 && b.shape[0] >= 64);
+    if (tensor == nullptr || by_vector || thin) return std::nullopt;
     return Constant(b, DataOf(*tensor) + b.offset * SizeOf(b.dtype));
   }
 
@@ -43,10 +45,8 @@ class Constant {
   }
 
   int64_t PackedBytes(const Loops& loops) const {
-    constexpr int64_t kLine = Allocator::kAlignment;
-    const int64_t width = ProductOf(loops).panel_width;
-    const int64_t columns = DivideUp(b_->shape[1], width) * width;
-    return DivideUp(b_->shape[0] * columns * size(), kLine) * kLine;
+    return RoundUp(GemmOf(loops).PackedBytes(b_->shape[0], b_->shape[1]),
+                   Allocator::kAlignment);
   }
 
   void Pack(const Launch& launch, std::byte* out) const {
@@ -71,8 +71,9 @@ class Constant {
   Constant(const Operand& b, std::byte* data) : b_(&b), data_(data) {}
 
   int64_t size() const { return SizeOf(ComputeDtype(b_->dtype)); }
-  ProductLoops ProductOf(const Loops& loops) const {
-    return loops.product.Find("matmul", ComputeDtype(b_->dtype));
+  PanelGemm GemmOf(const Loops& loops) const {
+    return {loops, *loops.gemm.Find("matmul", ComputeDtype(b_->dtype)),
+            b_->shape[0], b_->shape[1]};
   }
 
   // Calls visit(offset, bytes, pack) for each block of the panels, where
@@ -84,8 +85,7 @@ class Constant {
     const Matrix b = Matrices(*staged, {})[0];
     const int64_t depth = b_->shape[0];
     const int64_t columns = b_->shape[1];
-    const ProductLoops product = ProductOf(launch.loops);
-    const Gemm gemm(launch.loops, product, size(), depth, columns);
+    const PanelGemm gemm = GemmOf(launch.loops);
     const int64_t wide = DivideUp(columns, gemm.block_columns());
     const auto body = [&](int64_t block, int64_t end) {
       for (; block < end; ++block) {
@@ -93,9 +93,9 @@ class Constant {
         const int64_t column = block % wide * gemm.block_columns();
         const int64_t rows = std::min(gemm.block_depth(), depth - k);
         const int64_t used = std::min(gemm.block_columns(), columns - column);
-        visit(gemm.PanelOffset(k, column, columns),
-              gemm.PanelOffset(rows, 0, used), [&](std::byte* out) {
-                gemm.PackPanels(b.From(k, column, size()), rows, used, out);
+        visit(gemm.Offset(k, column), gemm.PackedBytes(rows, used),
+              [&](std::byte* out) {
+                gemm.Pack(b.From(k, column, size()), rows, used, out);
               });
       }
     };
