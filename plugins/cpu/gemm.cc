@@ -127,14 +127,14 @@ Gemm::Plan Gemm::Choose(const GemmLoops& gemm, Extents whole, Matrix a,
       e.depth <= kWays || std::abs(a.column_stride) * size <= kNearStrideBytes;
   const bool b_fits =
       dense ? e.rows <= kFewRows ||
-                  (near && (e.rows <= 2 * kThin ||
+                  (near && (e.rows <= kThin ||
                             e.depth * e.columns * size <= kNearBytes))
             : e.columns <= 4 && e.rows <= kTileRows;  // Column by column.
   if (a_fits && b_fits) return plan(Method::kInPlace, PanelGemm::kDepthBytes);
   // With few rows, packing is much of the work, and is fastest on wide blocks.
   const int64_t depth_bytes =
       dense && e.rows <= 3 * kThin
-          ? std::clamp(PanelGemm::kBlockBytes / e.columns, 96 * size,
+          ? std::clamp(PanelGemm::kBlockBytes / e.columns, 128 * size,
                        PanelGemm::kDepthBytes)
           : PanelGemm::kDepthBytes;
   return plan(Method::kPacked, depth_bytes);
@@ -158,7 +158,9 @@ Gemm::Gemm(const Loops& loops, const GemmLoops& gemm, Extents whole, Matrix a,
   // might compete with those of `b` for one set of the cache.
   const auto [thin, wide] = std::minmax(whole.rows, whole.columns);
   if (thin > 1 && (plan_.swapped || plan_.method == Method::kSweep)) {
-    stage_length_ = std::min(wide, RoundUp(8 * kNearBytes / (thin * size), 96));
+    // The other methods copy the thin operand anew each time.
+    const int64_t room = (plan_.method == Method::kSweep ? 2 : 8) * kNearBytes;
+    stage_length_ = std::min(wide, RoundUp(room / (thin * size), 96));
     const int64_t lines =
         DivideUp(std::min(columns, stage_length_) * size, kLine) | 1;
     stage_stride_ = lines * kLine / size;

@@ -27,10 +27,11 @@ void CopyMatrix(const Loops& loops, Matrix from, Target to, int64_t size);
 // and `a` goes past it a strip at a time, from where it lies.
 class PanelGemm {
  public:
-  // A strip of `a` then fills under half of a 32 KiB first-level cache, and a
-  // block of `b` half of a 512 KiB second-level one.
-  static constexpr int64_t kDepthBytes = 2048;
-  static constexpr int64_t kBlockBytes = int64_t{256} << 10;
+  // A strip of `a` then stays in a 32 KiB first-level cache as a panel goes
+  // through it, and a block of `b` fills under half of a 512 KiB second-level
+  // one.
+  static constexpr int64_t kDepthBytes = 1536;
+  static constexpr int64_t kBlockBytes = int64_t{192} << 10;
 
   // For a `b` of depth x columns, or any of its columns. The depth of a block,
   // which is at most `depth_bytes`, decides how the sums are rounded.
