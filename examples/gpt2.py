@@ -5,7 +5,7 @@
 
 Each component holds some attention heads, some hidden units and some of the
 vocabulary, so a layer takes two all-reduces. Decoding is greedy.
-Needs numpy, safetensors, tokenizers and huggingface_hub.
+Needs embed.py and its packages.
 """
 
 import argparse
@@ -15,6 +15,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
+from embed import find_model
 from numpy.typing import NDArray
 from safetensors.numpy import load_file
 from tokenizers import Tokenizer
@@ -22,22 +23,9 @@ from tokenizers import Tokenizer
 import tensorplug as tp
 
 MODEL = "distilbert/distilgpt2"
-FILES = ["config.json", "model.safetensors", "tokenizer.json"]
 
 # The keys and values of the tokens so far, by layer, for this component's heads.
 Cache = dict[str, tuple[tp.Tensor, tp.Tensor]]
-
-
-def find_model(name: str) -> Path:
-    """A folder as it is, or else the hub's model of that name."""
-    folder = Path(name)
-    if not folder.is_dir():
-        from huggingface_hub import snapshot_download
-
-        folder = Path(snapshot_download(name, allow_patterns=FILES))
-    if missing := [file for file in FILES if not (folder / file).is_file()]:
-        raise ValueError(f"{name} lacks {', '.join(missing)}")
-    return folder
 
 
 class Gpt2:

@@ -38,7 +38,8 @@ def expected():
 @pytest.mark.parametrize(
     "spec", ["parallel(cpu, cpu)", "parallel(parallel(cpu, cpu, cpu, cpu), cpu)"]
 )
-def test_the_same_greedy_tokens(spec, expected):
+def test_the_same_greedy_tokens(spec, expected, monkeypatch):
+    monkeypatch.syspath_prepend(SCRIPT.parent)
     ids, logits, tokens, _ = expected
     example = runpy.run_path(str(SCRIPT))
     model = example["Gpt2"](example["find_model"](MODEL), tp.device(spec))
