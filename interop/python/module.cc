@@ -1,22 +1,9 @@
 // tensorplug._core: the binding, on the public API alone.
 
-#include <utility>
+#include "interop/python/module.h"
 
-#include "interop/python/buffer.h"
-#include "interop/python/call.h"
-#include "interop/python/composite.h"
-#include "interop/python/device.h"
-#include "interop/python/dlpack_export.h"
-#include "interop/python/dlpack_import.h"
-#include "interop/python/dtype.h"
-#include "interop/python/errors.h"
-#include "interop/python/gradients/bind.h"
-#include "interop/python/indexing.h"
-#include "interop/python/op_function.h"
-#include "interop/python/operators.h"
-#include "interop/python/programs/bind.h"
-#include "interop/python/tensor.h"
-#include "interop/python/values.h"
+#include "interop/python/base/type_parts.h"
+#include "interop/python/build_facts.h"
 
 namespace tp::python {
 namespace {
@@ -29,7 +16,7 @@ void Bind(nb::module_& module) {
   BindErrors(module);
   BindDtypes(module);
   BindDevices(module);
-  BindCalls(module);
+  BindScopes(module);
 
   TypeParts parts;
   AddOperators(parts);
@@ -37,23 +24,18 @@ void Bind(nb::module_& module) {
   AddValueReaders(parts);
   AddDlpackExport(parts);
   AddBufferExport(parts);
-  BindTensor(module, std::move(parts));
+  BindTensor(module, parts);
   BindExchangeTable();
 
   BindOpFunctions(module);
-  BindValues(module);
-  BindComposites(module);
-  BindPrograms(module);
-  BindGradients(module);
-  BindDlpackImport(module);
+  BindFromValues(module);
+  BindMovement(module);
+  BindFromDlpack(module);
   BindBufferImport(module);
-  module.def(
-      "transfer",
-      [](nb::handle tensor, nb::handle device, nb::handle copy) {
-        return Wrap(Transfer(ToTensor(tensor, "transfer"), ToDevice(device),
-                             ToCopy(copy)));
-      },
-      nb::arg(), nb::arg().none(), nb::arg().none());
+  BindVariable(module);
+  BindTracing(module);
+  BindJitted(module);
+  BindTapes(module);
 }
 
 }  // namespace

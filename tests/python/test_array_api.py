@@ -231,6 +231,11 @@ def test_uneven_shards_give_what_each_part_would(rng):
     [
         (lambda x: tp.broadcast_shapes((2,), (3,)), ValueError, r"\(2,\) and \(3,\)"),
         (lambda x: tp.broadcast_shapes((2.5,)), TypeError, "integer"),
+        (lambda x: tp.broadcast_shapes(2, (2,)), TypeError, "must be a tuple"),
+        (lambda x: tp.fft.fftshift(x, axes=2), IndexError, r"axes \(2,\) are out of range"),
+        (lambda x: tp.linalg.vector_norm(x, ord="fro"), TypeError, "ord must be a number"),
+        (lambda x: tp.tensordot(x, x, axes=(0, 0, 0)), ValueError, "a number or a pair"),
+        (lambda x: tp.jit(tp.repeat)(x[0], tp.asarray([1, 0, 2])), TypeError, "repeat: .* jit"),
         (lambda x: tp.cumulative_sum(x), ValueError, "an axis is needed"),
         (lambda x: tp.diff(x, n=-1), ValueError, "n must not be negative"),
         (lambda x: tp.diff(x, append=x.T), ValueError, r"cannot join shape \(3, 2\)"),

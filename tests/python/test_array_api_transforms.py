@@ -61,6 +61,7 @@ STATIC = {
     "meshgrid": lambda x: tp.meshgrid(x[0], x[:, 0])[1],
     "prod": lambda x: tp.prod(x, axis=0),
     "repeat": lambda x: tp.repeat(x, 2, axis=1),
+    "repeat by a NumPy integer": lambda x: tp.repeat(x, np.int64(2)),
     "roll": lambda x: tp.roll(x, 5),
     "sort": lambda x: tp.sort(x, axis=0),
     "std": lambda x: tp.std(x, axis=0, correction=1),

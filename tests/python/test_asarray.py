@@ -63,6 +63,15 @@ def test_a_list_that_holds_itself():
         tp.asarray(loop)
 
 
+@pytest.mark.parametrize("depth", [50, 64])
+def test_lists_that_stand_for_more_numbers_than_memory_holds(depth):
+    nest = 0
+    for _ in range(depth):
+        nest = [nest, nest]
+    with pytest.raises(MemoryError):
+        tp.asarray(nest)
+
+
 @pytest.mark.parametrize(
     "value", [None, "12", {1}, [None], np.array(["a"]), np.datetime64(1, "s"), np.longdouble(1)]
 )
@@ -86,6 +95,8 @@ def test_copy_argument(copyonly):
     for source, change in [([1], {}), (a, {"dtype": tp.int8}), (a, {"device": copyonly})]:
         with pytest.raises(ValueError, match="copy"):
             tp.asarray(source, copy=False, **change)
+        with pytest.raises(TypeError, match="copy must be True, False or None, not 0"):
+            tp.asarray(source, copy=0)
 
 
 def test_arrays_that_dlpack_cannot_describe_are_copied():

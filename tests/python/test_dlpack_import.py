@@ -198,6 +198,12 @@ class StreamOnly(Producer):
         return self.capsule
 
 
+class NeedsStream(Producer):
+    def __dlpack__(self, stream):
+        assert stream is None
+        return self.capsule
+
+
 class NoKeywords(Producer):
     __dlpack_device__ = property()  # Absent.
 
@@ -205,7 +211,7 @@ class NoKeywords(Producer):
         return self.capsule
 
 
-@pytest.mark.parametrize("kind", [StreamOnly, NoKeywords])
+@pytest.mark.parametrize("kind", [StreamOnly, NeedsStream, NoKeywords])
 @pytest.mark.parametrize("copy", [None, False, True])
 def test_older_producers(kind, copy):
     producer = kind(ints(), (2,), version=None)

@@ -1,6 +1,7 @@
 """Tapes, grad and jvp."""
 
 import collections
+import gc
 import threading
 
 import numpy as np
@@ -199,6 +200,15 @@ def test_a_given_derivative_leaves_the_rest_automatic():
         y = f([a, b], 7, (a, b), shift=c)["y"]
     da, db, dc, dw = tape.gradient(y, [a, b, c, w])
     assert (float(da), db, float(dc), float(dw)) == (700, None, 1, 6)
+
+
+def test_a_given_derivative_outlasts_a_collection_while_tracing():
+    def loss(x):
+        y = tp.with_derivative(tp.sin, lambda g, *_: g * 3)(x)
+        gc.collect()
+        return y
+
+    assert float(tp.jit(tp.grad(loss))(tp.asarray(1.0))) == 3
 
 
 def test_a_failing_derivative_raises_its_own_exception():

@@ -119,6 +119,13 @@ def test_the_line_is_the_users_even_where_the_package_calls_the_op():
     assert here(-1) in text
 
 
+def test_the_name_of_a_file_does_not_decide_the_class_of_an_error():
+    power = eval(compile("lambda x: x**x", "linalg.py", "eval"))
+    with pytest.raises(ValueError, match=r"pow at linalg\.py") as caught:
+        tp.jit(power)(tp.asarray([-1]))
+    assert caught.type is ValueError
+
+
 def test_a_failed_trace_leaves_nothing_behind():
     f = tp.jit(lambda x, y: x + y)
     for _ in range(2):

@@ -155,6 +155,13 @@ def test_bad_arguments_are_named():
         tp.jit(lambda: loop)()
 
 
+@pytest.mark.parametrize("hide", [Layer, lambda x: collections.defaultdict(int, a=x)])
+def test_a_result_may_not_hide_its_tensors(hide):
+    with pytest.raises(TypeError, match="the result holds tensors in a"):
+        tp.jit(lambda x: [hide(x + 1)])(tp.ones(1))
+    assert tp.jit(lambda: hide(1))() == hide(1)
+
+
 def test_it_looks_like_its_function():
     assert (double.__name__, double.__doc__) == ("double", "Doubles.")
     assert str(inspect.signature(double)) == "(x, /, *, times=2)"
@@ -223,11 +230,17 @@ class Logger:
     def chain(self):
         return self
 
+    @tp.jit
+    def derive(self, x):
+        return tp.with_derivative(tp.sin, lambda *_: self)(x)
+
     def note(self, x):
         self.seen = float(x)
 
 
-@pytest.mark.parametrize("call", [lambda model: model.step(tp.asarray(1.0)), lambda m: m.chain()])
+@pytest.mark.parametrize(
+    "call", [lambda m: m.step(tp.ones(())), lambda m: m.chain(), lambda m: m.derive(tp.ones(1))]
+)
 def test_an_instance_that_its_own_program_refers_to_is_collected(call):
     model = Logger()
     call(model)

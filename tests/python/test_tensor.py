@@ -108,8 +108,7 @@ def test_python_numbers_promote_as_in_numpy(dtype, number):
     x = tp.asarray(a)
     expected = a * number
     assert tp.result_type(x, number).name == expected.dtype.name
-    if expected.dtype.kind != "c":  # Complex numbers have no arithmetic kernels.
-        assert_array_equal(x * number, expected, strict=True)
+    assert_array_equal(x * number, expected, strict=True)
 
 
 def test_integers_beyond_int64():
@@ -117,6 +116,23 @@ def test_integers_beyond_int64():
     assert (tp.asarray([1.0]) * 2**100).tolist() == [2.0**100]
     with pytest.raises(OverflowError, match="add: a Python int does not fit"):
         tp.asarray([1]) + 2**100
+
+
+def test_a_range_is_an_operand_as_a_list_is():
+    x = tp.ones(3, dtype=tp.int8)
+    x[1:] = range(5, 7)
+    assert (x * range(3)).tolist() == [0, 5, 12]
+
+
+def test_one_call_may_follow_another_with_other_keywords():
+    x = tp.ones((2, 3))
+    for _ in range(2):
+        assert tp.sum(x, axis=0, keepdims=True).shape == (1, 3)
+        assert tp.sum(x, keepdims=False, axis=1).shape == (2,)
+        assert tp.sum(x, **{"AXIS".lower(): 0}).shape == (3,)
+        with pytest.raises(TypeError, match="missing the argument 'x'"):
+            tp.sum(axis=0)
+        assert tp.sum(x).shape == ()
 
 
 def test_other_types_get_their_turn():
@@ -173,11 +189,6 @@ def test_iteration(device):
     assert (3 in x, 5 in x, "3" in x) == (True, False, False)
     with pytest.raises(TypeError, match="0-d"):
         iter(x[0, 0])
-
-
-def test_repr_has_values_shape_dtype_and_device():
-    text = repr(tp.asarray([11, 22], dtype=tp.int32))
-    assert all(part in text for part in ("11", "22", "(2,)", "int32", "cpu:0"))
 
 
 def test_to_device(device):

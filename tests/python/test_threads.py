@@ -41,9 +41,17 @@ def test_long_work_releases_the_gil():
     assert lets_another_thread_run(lambda: tp.asarray(square, copy=True))
 
 
+def test_so_does_long_work_on_small_inputs():
+    one, matrix = tp.asarray(1.0), tp.eye(64)
+    assert lets_another_thread_run(lambda: tp.full((1000, 1000), one))
+    assert lets_another_thread_run(lambda: tp.linalg.svd(matrix))
+    row = matrix[0]
+    assert lets_another_thread_run(lambda: tp.fft.fft(row, n=1 << 16))
+
+
 def test_small_cpu_ops_and_views_keep_the_gil():
     small, large = tp.ones(4), tp.ones((1000, 1000))
-    assert not lets_another_thread_run(lambda: (small + small, large[0], large.T))
+    assert not lets_another_thread_run(lambda: (small + small, large[0], large.T, tp.zeros(4)))
 
 
 def test_threads_share_tensors(device):

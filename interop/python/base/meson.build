@@ -1,9 +1,10 @@
 binding_sources += files(
-  '../call.cc',
-  '../device.cc',
-  '../dtype.cc',
-  '../errors.cc',
-  '../parameters.cc',
-  '../recording.cc',
-  '../tensor.cc',
+  'context.cc',
+  'device.cc',
+  'dtype.cc',
+  'errors.cc',
+  'invoke.cc',
+  'parameters.cc',
+  'tensor.cc',
+  'type_parts.cc',
 )

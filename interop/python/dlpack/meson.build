@@ -1,5 +1,8 @@
 binding_sources += files(
-  '../buffer.cc',
-  '../dlpack_export.cc',
-  '../dlpack_import.cc',
+  'buffer.cc',
+  'exchange_table.cc',
+  'export.cc',
+  'from_dlpack.cc',
+  'import.cc',
+  'protocol.cc',
 )

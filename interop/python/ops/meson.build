@@ -1,7 +1,9 @@
 binding_sources += files(
-  '../arguments.cc',
-  '../indexing.cc',
-  '../op_function.cc',
-  '../operand.cc',
-  '../operators.cc',
+  'arguments.cc',
+  'function.cc',
+  'indexing.cc',
+  'operand.cc',
+  'operators.cc',
+  'run.cc',
+  'scopes.cc',
 )

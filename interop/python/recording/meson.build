@@ -1,8 +1,8 @@
 binding_sources += files(
-  '../gradients/bind.cc',
-  '../programs/bind.cc',
-  '../programs/jitted.cc',
-  '../programs/matcher.cc',
-  '../programs/program.cc',
-  '../programs/variable.cc',
+  'callback.cc',
+  'jitted.cc',
+  'matcher.cc',
+  'program.cc',
+  'tape.cc',
+  'variable.cc',
 )

@@ -1,4 +1,7 @@
 binding_sources += files(
-  '../composite.cc',
-  '../values.cc',
+  'codec.cc',
+  'from_values.cc',
+  'movement.cc',
+  'to_values.cc',
+  'type.cc',
 )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from tensorplug import _core
 from tensorplug._conversion import asarray
 from tensorplug._core import Device, DType, Tensor
 from tensorplug._dtypes import (
@@ -35,6 +36,8 @@ def together(arrays: Sequence[Operand]) -> list[Tensor]:
 
 def broadcast_shapes(*shapes: tuple[int | None, ...]) -> tuple[int | None, ...]:
     """Returns the shape that all of `shapes` broadcast to. An unknown dimension stays None."""
+    if not all(hasattr(shape, "__len__") for shape in shapes):
+        raise TypeError(f"broadcast_shapes: each shape must be a tuple, but got {shapes}")
     result: list[int | None] = []
     for axis in range(-max(map(len, shapes), default=0), 0):
         dims = {shape[axis] for shape in shapes if len(shape) >= -axis} - {1}
@@ -95,7 +98,8 @@ def repeat(x: Operand, repeats: Operand, /, *, axis: SupportsIndex | None = None
     `repeats` is one count, or an array with a count for each element. An array decides
     the shape of the result, so its values are read.
     """
-    if isinstance(repeats, int):
+    is_numpy_scalar = not isinstance(repeats, Tensor) and getattr(repeats, "ndim", None) == 0
+    if isinstance(repeats, int) or is_numpy_scalar:
         return ops.repeat(x, repeats, axis=axis)
     x, counts = together([x, repeats])
     if axis is None:
@@ -107,6 +111,8 @@ def repeat(x: Operand, repeats: Operand, /, *, axis: SupportsIndex | None = None
         raise ValueError(f"repeat: repeats of shape {counts.shape} do not fit {positions.shape}")
     counts = ops.broadcast_like(asarray(counts, dtype=positions.dtype), positions)
     ends = ops.cumulative_sum(counts)
+    if _core.is_traced(ends):
+        raise TypeError("repeat: an array of counts decides the shape, so under jit pass an int")
     if ops.any((counts | ends) < 0):
         raise ValueError("repeat: repeats must not be negative, nor add up to 2**63")
     places = ops.arange(int(ops.sum(counts)), device=x.device)

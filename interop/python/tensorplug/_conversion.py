@@ -23,6 +23,8 @@ def asarray(
     data goes to the default device. Memory is shared where it can be, unless `copy`
     is True; if `copy` is False, a copy is a ValueError.
     """
+    if copy is not None and not isinstance(copy, bool):
+        raise TypeError(f"asarray: copy must be True, False or None, not {copy!r}")
     if isinstance(obj, Tensor):
         return _convert("asarray", obj, dtype, device, copy)
     if isinstance(obj, (int, float, complex, list, tuple, range)):

@@ -4,7 +4,7 @@ import operator
 from collections.abc import Callable, Sequence
 
 from tensorplug._conversion import asarray, astype
-from tensorplug._core import Device, DType, Op, Tensor
+from tensorplug._core import Device, DType, Op, OutOfRangeError, Tensor
 from tensorplug._dtypes import (
     REAL_FLOATING,
     check_dtype,
@@ -188,6 +188,8 @@ def _shift(x: Tensor, axes: int | Sequence[int] | None, direction: int) -> Tenso
     if axes is None:
         axes = range(x.ndim)
     chosen = tuple(axes) if isinstance(axes, Sequence) else (axes,)
+    if not all(-x.ndim <= axis < x.ndim for axis in chosen):
+        raise OutOfRangeError(f"fftshift: axes {chosen} are out of range for rank {x.ndim}")
     lengths = [x.shape[axis] for axis in chosen]
     if None in lengths:
         raise ValueError(f"cannot shift an axis whose length differs between components: {x.shape}")

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+
 from tensorplug import _core, _tree
 from tensorplug._conversion import asarray
 from tensorplug._core import Tensor, Variable
@@ -138,7 +140,7 @@ def with_derivative(
 
         return made.fill(_core.with_derivative(pull_back, inputs + outputs, outputs))
 
-    return _named_after(function, call)
+    return functools.update_wrapper(call, function, updated=())
 
 
 def check_call(caller: str, function: object, args: object = ()) -> None:
@@ -173,12 +175,6 @@ def _leaves_or_none(structure: _tree.Structure, cotangents: object) -> list[Any]
             else _tree.leaves_like(part, given, "with_derivative")
         )
     ]
-
-
-def _named_after(function: Callable[..., Any], wrapper: Callable[..., Any]) -> Callable[..., Any]:
-    import functools
-
-    return functools.update_wrapper(wrapper, function, updated=())
 
 
 def _beside(value: object, peer: object) -> Tensor | None:
@@ -269,4 +265,4 @@ def _differentiated(
         gradients = tuple(_tree.unflatten(structure, found).values())
         return select(value, gradients if several else gradients[0])
 
-    return _named_after(function, call)
+    return functools.update_wrapper(call, function, updated=())

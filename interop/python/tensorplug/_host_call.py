@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from operator import index
+
 from tensorplug import _core, _tree
 from tensorplug._conversion import asarray
 from tensorplug._core import Device, DType, Tensor
@@ -28,8 +30,6 @@ class TensorSpec:
         *,
         device: Device | str | None = None,
     ) -> None:
-        from operator import index
-
         dims: Any = shape if hasattr(shape, "__iter__") else (shape,)
         try:
             self.shape = tuple(None if dim is None else index(dim) for dim in dims)

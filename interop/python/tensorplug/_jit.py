@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import sys
+import types
+import weakref
 
 from tensorplug import _core, _tree
 from tensorplug._conversion import asarray
@@ -12,7 +15,7 @@ from tensorplug._host_call import TensorSpec
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Iterable
     from typing import Any, TypeVar
 
     Result = TypeVar("Result")
@@ -32,8 +35,6 @@ def jit(function: Callable[..., Result], /) -> _core.Jitted[Result]:
     array among the arguments, how they nest in lists, tuples and dicts, and the value
     of everything else. The result's `ir` method shows the program.
     """
-    import functools
-
     if not callable(function):
         raise TypeError(f"jit: expected a function, got {type(function).__name__}")
     cache = _Cache()
@@ -92,9 +93,6 @@ class _Tracer:
 
     def bind(self, jitted: _core.Jitted[Any], instance: object) -> object:
         """Makes a method. Each instance has its own programs, which go when it does."""
-        import types
-        import weakref
-
         instances, number = self._instances, id(instance)
         held = instances.get(number, (None, None))[1]
         cache = held() if callable(held) else held
@@ -134,22 +132,21 @@ class _Tracer:
             tensors, returned = _tree.take_out(Tensor, *_tree.flatten(result, "jit"))
             is_flat = type(result) is tuple and all(isinstance(item, Tensor) for item in result)
             rebuild = tuple if is_flat else returned.fill
+            _refuse_hidden_tensors(returned.rest)
             statics.extend(returned.rest)
             return tensors
 
-        program, host_functions = _core.trace(specs, body, _PACKAGE_FOLDER)
+        program, functions = _core.trace(specs, body, _PACKAGE_FOLDER)
         if self._unbound is not None:
             instance = self._function.__self__  # type: ignore[attr-defined]
-            if host_functions or any(value is instance for value in statics):
+            if functions or any(value is instance for value in statics):
                 self._unbound._hand_over(self._cache, instance)
         # The patterns, in which the program itself marks the place of each tensor.
         arguments, keywords = frame.fill([program] * len(specs))
-        return program, key, arguments, keywords, rebuild, host_functions
+        return program, key, arguments, keywords, rebuild, functions
 
     def _hand_over(self, cache: _Cache, instance: object) -> None:
         """Has an instance hold programs that may refer to it, so that both can be collected."""
-        import weakref
-
         if isinstance(getattr(instance, "__dict__", None), dict):
             vars(instance)[f"_tensorplug_programs_{id(self):x}"] = cache
             self._instances[id(instance)] = self._instances[id(instance)][0], weakref.ref(cache)
@@ -187,6 +184,22 @@ def _key_of(arguments: _tree.Frame) -> object:
         else:
             statics.append((place, type(value), digest, value))
     return arguments.places, statics, arguments.structure
+
+
+def _refuse_hidden_tensors(results: list[object]) -> None:
+    """Traced tensors in a container of another kind would come back without values."""
+    for result in results:
+        items: Iterable[object]
+        if isinstance(result, (dict, list, tuple)):
+            items = result.values() if isinstance(result, dict) else result
+        else:
+            fields = getattr(result, "__dataclass_fields__", ())
+            items = [getattr(result, name, None) for name in fields]
+        if any(map(_core.is_traced, items)):
+            raise TypeError(
+                f"jit: the result holds tensors in a {type(result).__name__}; return them in "
+                "lists, tuples, namedtuples or dicts"
+            )
 
 
 def _choose(name: str, value: object, choices: tuple[str, ...]) -> int:

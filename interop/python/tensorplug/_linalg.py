@@ -224,6 +224,8 @@ def vector_norm(
 
     An ord of inf or -inf gives the greatest or least magnitude, and 0 counts the non-zeros.
     """
+    if ord is None or isinstance(ord, str):
+        raise TypeError(f"linalg.vector_norm: ord must be a number, not {ord!r}")
     x = _inexact(x)
     sizes = _wide(x) if ord == 2 and x.dtype not in COMPLEX else ops.abs(_wide(x))
     if ord == math.inf:

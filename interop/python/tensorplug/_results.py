@@ -1,4 +1,4 @@
-"""The standard's named results. Imported only once one is needed, as `typing` is slow."""
+"""The standard's named results."""
 
 from typing import NamedTuple
 

@@ -12,7 +12,7 @@ class fallback:
 
     def __init__(self, allowed: bool, /) -> None:
         if not isinstance(allowed, bool):
-            raise TypeError(f"fallback: expected a bool, got {type(allowed).__name__}")
+            raise TypeError(f"fallback: expected a bool, got {allowed!r}")
         self._allowed = allowed
 
     def __enter__(self) -> None:

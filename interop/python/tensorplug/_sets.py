@@ -7,11 +7,11 @@ from tensorplug._conversion import asarray
 from tensorplug._core import Tensor
 from tensorplug._dtypes import BOOL, INT64
 from tensorplug._ops import ops
+from tensorplug._results import UniqueAllResult, UniqueCountsResult, UniqueInverseResult
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from tensorplug._core import Operand
-    from tensorplug._results import UniqueAllResult, UniqueCountsResult, UniqueInverseResult
 
 
 def nonzero(x: Operand, /) -> tuple[Tensor, ...]:
@@ -60,23 +60,17 @@ def unique_values(x: Operand, /) -> Tensor:
 
 def unique_counts(x: Operand, /) -> UniqueCountsResult:
     """Returns `unique_values`, and how often each occurs."""
-    from tensorplug._results import UniqueCountsResult
-
     runs = _Runs(x)
     return UniqueCountsResult(runs.values, runs.counts())
 
 
 def unique_inverse(x: Operand, /) -> UniqueInverseResult:
     """Returns `unique_values`, and the place among them of each element of `x`."""
-    from tensorplug._results import UniqueInverseResult
-
     runs = _Runs(x)
     return UniqueInverseResult(runs.values, runs.inverse_indices())
 
 
 def unique_all(x: Operand, /) -> UniqueAllResult:
     """Returns `unique_values`, the flat index where each first occurs, the inverse and counts."""
-    from tensorplug._results import UniqueAllResult
-
     runs = _Runs(x)
     return UniqueAllResult(runs.values, runs.indices(), runs.inverse_indices(), runs.counts())

@@ -1,22 +1,16 @@
 # The package is assembled in this folder of the build, from where it can be imported.
-package_dir = python.get_install_dir() / 'tensorplug'
-wheel = get_option('wheel')
-prefix = get_option('prefix')
-
 python_package += python.extension_module(
   '_core',
   binding_sources,
-  cpp_args: [
-    '-DTP_VERSION="@0@"'.format(meson.project_version()),
-    '-DTP_TOOL_PATH="@0@"'.format((wheel ? 'bin' : prefix / bindir) / 'tensorplug'),
-  ],
+  # Otherwise nanobind asks whether it has the GIL at each change of a reference count.
+  cpp_args: '-DNDEBUG',
   dependencies: [nanobind_dep, tensorplug_dep],
   gnu_symbol_visibility: 'inlineshidden',
   include_directories: binding_includes,
   link_args: '-Wl,--gc-sections',
   link_with: libnanobind,
   install: true,
-  install_rpath: wheel ? '$ORIGIN/lib' : prefix / libdir,
+  install_rpath: package_rpath,
   subdir: 'tensorplug',
 )
 

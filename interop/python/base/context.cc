@@ -1,0 +1,91 @@
+#include "interop/python/base/context.h"
+
+#include <unistd.h>
+
+#include <exception>
+#include <utility>
+
+#include "interop/python/base/gil.h"
+
+namespace tp::python {
+namespace {
+
+thread_local Scope* current = nullptr;
+
+// What a signal's handler raised during the thread's call.
+thread_local std::exception_ptr interruption;
+
+// Only that one runs Python's signal handlers.
+bool IsMainThread() { return gettid() == getpid(); }
+
+bool IsInterrupted() {
+  if (!IsMainThread()) return false;
+  const Gil gil;
+  if (!interruption && PyErr_CheckSignals() < 0) {
+    interruption = std::make_exception_ptr(nb::python_error());
+  }
+  return static_cast<bool>(interruption);
+}
+
+[[gnu::cold]] Scope& FirstScope() {
+  thread_local Scope own(nullptr);
+  if (IsMainThread()) own.context()->interrupted = IsInterrupted;
+  current = &own;
+  return own;
+}
+
+Scope& CurrentScope() {
+  Scope* scope = current;
+  return scope != nullptr ? *scope : FirstScope();
+}
+
+}  // namespace
+
+Scope::Scope(const TpContext* base)
+    : base_(base),
+      outer_(std::exchange(current, this)),
+      context_{.struct_size = sizeof(TpContext), .parent = base} {}
+
+Scope::~Scope() { current = outer_; }
+
+void Scope::Open(TpRecorder* recorder) {
+  links_.push_back({.struct_size = sizeof(TpContext), .recorder = recorder});
+  Link();
+}
+
+bool Scope::Close(TpRecorder* recorder) {
+  const size_t closed = links_.remove_if(
+      [&](const TpContext& link) { return link.recorder == recorder; });
+  Link();
+  return closed != 0;
+}
+
+void Scope::Link() {
+  const TpContext* parent = base_;
+  for (TpContext& link : links_) link.parent = std::exchange(parent, &link);
+  context_.parent = parent;
+}
+
+TpContext* Context() { return CurrentScope().context(); }
+
+void OpenRecorder(TpRecorder* recorder) { CurrentScope().Open(recorder); }
+
+bool CloseRecorder(TpRecorder* recorder) {
+  return CurrentScope().Close(recorder);
+}
+
+bool IsRecording() {
+  for (const TpContext* link = Context()->parent; link != nullptr;
+       link = link->parent) {
+    if (link->recorder != nullptr) return true;
+  }
+  return false;
+}
+
+void RethrowInterruption(TpError* error) {
+  if (!interruption) return;
+  api->error_free(error);
+  std::rethrow_exception(std::exchange(interruption, nullptr));
+}
+
+}  // namespace tp::python

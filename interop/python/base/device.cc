@@ -1,0 +1,195 @@
+#include "interop/python/base/device.h"
+
+#include <nanobind/stl/string.h>
+
+#include <algorithm>
+#include <span>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "interop/python/base/dtype.h"
+#include "interop/python/base/invoke.h"
+#include "interop/python/module.h"
+
+namespace tp::python {
+namespace {
+
+struct DeviceObject {
+  TpDevice* device;
+};
+
+// Guarded by the GIL. Nothing is removed, so identity is equality.
+auto& objects = *new std::unordered_map<TpDevice*, PyObject*>;
+auto& opened = *new std::unordered_map<std::string, TpDevice*>;
+
+// Entry points are slow to read, so only a miss consults them.
+TpDevice* Open(const char* spec) {
+  TpDevice* device = nullptr;
+  const auto open = [&] { return api->device_open(spec, &device); };
+  try {
+    Invoke(false, open);
+  } catch (const Error& error) {
+    if (error.code() != TP_NOT_FOUND) throw;
+    CallPackage("tensorplug._entry_points", "register_folders");
+    Invoke(false, open);
+  }
+  if (std::strcmp(device->name, "cpu:0") == 0) plain_cpu = device;
+  return device;
+}
+
+nb::list ListSpecs() {
+  std::vector<std::string> specs;
+  const auto visit = [](void* state, const TpPluginInfo* info) {
+    if (info->error != nullptr || info->min_components > 0) return;
+    for (int32_t i = 0; i < info->num_devices; ++i) {
+      static_cast<std::vector<std::string>*>(state)->push_back(
+          std::string(info->kind) + ":" + std::to_string(i));
+    }
+  };
+  Invoke(false, [&] { return api->plugin_list(visit, &specs); });
+  nb::list result;
+  for (const std::string& spec : specs) result.append(spec);
+  return result;
+}
+
+nb::dict Memory(const DeviceObject& self) {
+  TpMemory memory = {.struct_size = sizeof memory};
+  Invoke(false, [&] { return api->device_memory(self.device, &memory); });
+  const auto figure = [](int64_t bytes) {
+    return bytes < 0 ? nb::none() : nb::cast(bytes);
+  };
+  nb::dict figures;
+  figures["in_use"] = figure(memory.in_use);
+  figures["cached"] = figure(memory.cached);
+  figures["limit"] = figure(memory.limit);
+  return figures;
+}
+
+nb::tuple Components(const DeviceObject& self) {
+  nb::list components;
+  for (TpDevice* component :
+       std::span(self.device->components, self.device->num_components)) {
+    components.append(Wrap(component));
+  }
+  return nb::tuple(components);
+}
+
+nb::tuple Dtypes(const DeviceObject& self) {
+  nb::list dtypes;
+  DLDataType dtype;
+  for (size_t i = 0; api->dtype_at(i, &dtype); ++i) {
+    if (Holds(*self.device, dtype)) dtypes.append(Wrap(dtype));
+  }
+  return nb::tuple(dtypes);
+}
+
+// The bytes of a str, bytes or os.PathLike, checked to hold no null.
+nb::bytes EncodePath(nb::handle path) {
+  PyObject* encoded = nullptr;
+  Require(PyUnicode_FSConverter(path.ptr(), static_cast<void*>(&encoded)) != 0);
+  return nb::steal<nb::bytes>(encoded);
+}
+
+}  // namespace
+
+bool Holds(const TpDevice& device, DLDataType dtype) {
+  return device.dtypes == nullptr ||
+         std::any_of(device.dtypes, device.dtypes + device.num_dtypes,
+                     [&](DLDataType held) { return held == dtype; });
+}
+
+TpDevice* Cpu() { return plain_cpu != nullptr ? plain_cpu : Open("cpu"); }
+
+// Opening releases the GIL, so a guarded static could deadlock with a thread
+// that waits for the guard while it holds the GIL.
+TpDevice* DefaultDevice() {
+  static TpDevice* device = nullptr;
+  if (device == nullptr) device = Open(nullptr);
+  return device;
+}
+
+nb::object Wrap(TpDevice* device) {
+  auto found = objects.find(device);
+  if (found == objects.end()) {
+    nb::object object = nb::cast(DeviceObject{device});
+    api->device_retain(device);
+    found = objects.emplace(device, object.release().ptr()).first;
+  }
+  return nb::borrow(found->second);
+}
+
+TpDevice* ToDevice(nb::handle value) {
+  if (value.is_none()) return DefaultDevice();
+  if (nb::isinstance<DeviceObject>(value)) {
+    return nb::inst_ptr<DeviceObject>(value)->device;
+  }
+  if (!PyUnicode_Check(value.ptr())) {
+    Raise(PyExc_TypeError,
+          "expected a device or a spec such as 'cpu', got " + TypeName(value));
+  }
+  const std::string spec = EncodePath(value).c_str();
+  if (const auto found = opened.find(spec); found != opened.end()) {
+    return found->second;
+  }
+  TpDevice* device = Open(spec.c_str());
+  opened.emplace(spec, device);
+  return device;
+}
+
+void BindDevices(nb::module_& module) {
+  nb::class_<DeviceObject>(
+      module, "Device", nb::is_final(),
+      "An open device. Its str is its canonical spec, such as 'cpu:0'.")
+      .def_prop_ro(
+          "kind", [](const DeviceObject& self) { return self.device->kind; },
+          "The kind of its plugin, such as 'cpu'.")
+      .def_prop_ro("components", Components,
+                   "The devices that it is made of or wraps.")
+      .def_prop_ro("dtypes", Dtypes, "The dtypes that it can hold.")
+      .def("memory", Memory,
+           "Returns the bytes 'in_use', 'cached' and 'limit'; None if unknown.")
+      .def(
+          "synchronize",
+          [](const DeviceObject& self) {
+            Invoke(false,
+                   [&] { return api->wait(Context(), self.device, nullptr); });
+          },
+          "Waits for all its queued work.")
+      .def("__str__",
+           [](const DeviceObject& self) { return self.device->name; })
+      .def("__reduce__",
+           [](const DeviceObject& self) {
+             return nb::make_tuple(
+                 nb::module_::import_("tensorplug").attr("device"),
+                 nb::make_tuple(self.device->name));
+           })
+      .def(
+          "__repr__",
+          [](const DeviceObject& self) {
+            return nb::str("tensorplug.device({!r})").format(self.device->name);
+          })
+      .attr("__module__") = "tensorplug";
+
+  module.def(
+      "device", [](nb::handle spec) { return Wrap(ToDevice(spec)); },
+      nb::arg().none());
+  module.def("list_specs", ListSpecs);
+  module.def("add_plugin_dir", [](nb::handle path) {
+    const nb::bytes encoded = EncodePath(path);
+    const char* folder = encoded.c_str();
+    Invoke(false, [&] { return api->plugin_add_dir(folder); });
+  });
+  module.def(
+      "load_plugin",
+      [](nb::handle path) {
+        const nb::bytes encoded = EncodePath(path);
+        const char* file = encoded.c_str();
+        const char* kind = nullptr;
+        Invoke(false, [&] { return api->plugin_load(file, &kind); });
+        return kind;
+      },
+      nb::arg().none());
+}
+
+}  // namespace tp::python

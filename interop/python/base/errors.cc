@@ -1,0 +1,133 @@
+#include "interop/python/base/errors.h"
+
+#include <atomic>
+#include <cstring>
+#include <memory>
+#include <new>
+#include <string_view>
+#include <vector>
+
+#include "interop/python/module.h"
+
+namespace tp::python {
+namespace {
+
+PyObject* out_of_range_error = nullptr;
+PyObject* linalg_error = nullptr;
+
+// Warnings arrive on any thread, without the GIL. A list with no lock cannot be
+// left locked by a fork.
+struct Warning {
+  std::string text;
+  Warning* older;
+};
+std::atomic<Warning*> newest_warning = nullptr;
+
+void QueueWarning(void* /*state*/, const char* text) noexcept {
+  try {
+    auto* warning = new Warning{text, newest_warning.load()};
+    while (!newest_warning.compare_exchange_weak(warning->older, warning)) {
+    }
+  } catch (const std::bad_alloc&) {
+    return;
+  }
+}
+
+// A message starts with the op, or with where it ran and a colon.
+bool IsOfLinalg(std::string_view message) {
+  return message.starts_with("linalg.") ||
+         message.find(": linalg.") != std::string_view::npos;
+}
+
+PyObject* ClassOf(const Error& error) {
+  switch (error.code()) {
+    case TP_INVALID_ARGUMENT:
+      return IsOfLinalg(error.what()) ? linalg_error : PyExc_ValueError;
+    case TP_NOT_FOUND:
+      return PyExc_ValueError;
+    case TP_UNIMPLEMENTED:
+      return PyExc_TypeError;
+    case TP_OUT_OF_RANGE:
+      return out_of_range_error;
+    case TP_RESOURCE_EXHAUSTED:
+      return PyExc_MemoryError;
+    case TP_DEADLINE_EXCEEDED:
+      return PyExc_TimeoutError;
+    default:
+      return PyExc_RuntimeError;
+  }
+}
+
+PyObject* AddClass(nb::module_& module, const char* name, nb::handle bases,
+                   const char* doc) {
+  nb::object type =
+      Own(PyErr_NewExceptionWithDoc(name, doc, bases.ptr(), nullptr));
+  module.attr(std::strrchr(name, '.') + 1) = type;
+  return type.release().ptr();
+}
+
+// "%s" replaces invalid UTF-8, which a plugin's message may hold.
+void Set(PyObject* type, const char* message) {
+  PyErr_Format(type, "%s", message);
+}
+
+}  // namespace
+
+void Raise(PyObject* type, const std::string& message) {
+  Set(type, message.c_str());
+  throw nb::python_error();
+}
+
+void IssueWarnings() {
+  if (newest_warning.load(std::memory_order_relaxed) == nullptr) [[likely]] {
+    return;
+  }
+  std::vector<std::unique_ptr<Warning>> warnings;
+  for (Warning* warning = newest_warning.exchange(nullptr); warning != nullptr;
+       warning = warning->older) {
+    warnings.emplace(warnings.begin(), warning);
+  }
+  for (const auto& warning : warnings) {
+    Require(PyErr_WarnFormat(PyExc_RuntimeWarning, 1, "%s",
+                             warning->text.c_str()) == 0);
+  }
+}
+
+void SetPythonError() noexcept {
+  try {
+    throw;
+  } catch (nb::python_error& error) {
+    error.restore();
+  } catch (const Error& error) {
+    Set(ClassOf(error), error.what());
+  } catch (const std::bad_alloc&) {
+    PyErr_NoMemory();
+  } catch (const std::exception& error) {
+    Set(PyExc_RuntimeError, error.what());
+  }
+}
+
+void BindErrors(nb::module_& module) {
+  const nb::tuple bases =
+      nb::make_tuple(nb::handle(PyExc_IndexError), nb::handle(PyExc_ValueError),
+                     nb::handle(PyExc_OverflowError));
+  out_of_range_error =
+      AddClass(module, "tensorplug._core.OutOfRangeError", bases,
+               "An index, an axis or a scalar is out of range.");
+  linalg_error =
+      AddClass(module, "tensorplug.linalg.LinAlgError", PyExc_ValueError,
+               "A matrix is singular, is not positive definite, or has the "
+               "wrong shape.");
+
+  nb::register_exception_translator(
+      [](const std::exception_ptr& exception, void* /*payload*/) {
+        try {
+          std::rethrow_exception(exception);
+        } catch (const Error&) {
+          SetPythonError();
+        }
+      });
+  api->warning_redirect({QueueWarning, nullptr});
+}
+
+}  // namespace tp::python

@@ -1,0 +1,85 @@
+#include "interop/python/base/tensor.h"
+
+#include <array>
+#include <cstddef>
+#include <utility>
+
+namespace tp::python {
+namespace {
+
+// Objects for reuse, guarded by the GIL. Most tensors are temporaries.
+std::array<TensorObject*, 16> spare_objects;
+size_t num_spare_objects = 0;
+
+}  // namespace
+
+Tensor ToTensor(nb::handle value, const char* caller) {
+  if (!IsTensor(value)) {
+    Raise(PyExc_TypeError,
+          std::string(caller) + ": expected a tensor, got " + TypeName(value));
+  }
+  return Tensor(Peek(value));
+}
+
+nb::object Wrap(Tensor tensor) {
+  TensorObject* object = nullptr;
+  if (num_spare_objects > 0) {
+    object = spare_objects[--num_spare_objects];
+    PyObject_Init(&object->base, tensor_type);
+  } else {
+    object = PyObject_New(TensorObject, tensor_type);
+    Require(object != nullptr);
+  }
+  object->tensor = tensor.release();
+  object->weak_references = nullptr;
+  return nb::steal(&object->base);
+}
+
+void Rebind(nb::handle object, Tensor tensor) {
+  api->release(std::exchange(
+      reinterpret_cast<TensorObject*>(object.ptr())->tensor, tensor.release()));
+}
+
+std::vector<Tensor> ToTensors(nb::handle values, const char* caller) {
+  std::vector<Tensor> tensors;
+  for (const nb::handle value : values) {
+    tensors.push_back(ToTensor(value, caller));
+  }
+  return tensors;
+}
+
+nb::list WrapAll(std::span<Tensor> tensors) {
+  nb::list objects;
+  for (Tensor& tensor : tensors) objects.append(Wrap(std::move(tensor)));
+  return objects;
+}
+
+void DeallocateTensor(PyObject* self) {
+  auto* object = reinterpret_cast<TensorObject*>(self);
+  if (object->weak_references != nullptr) PyObject_ClearWeakRefs(self);
+  KeepingError([&] { api->release(object->tensor); });
+  if (num_spare_objects < spare_objects.size()) {
+    spare_objects[num_spare_objects++] = object;
+  } else {
+    PyObject_Free(self);
+  }
+  Py_DECREF(tensor_type);
+}
+
+nb::object WrapDim(int64_t dim) {
+  return dim == TP_UNKNOWN_DIM ? nb::none() : Own(PyLong_FromLongLong(dim));
+}
+
+nb::object WrapShape(Ints shape) {
+  nb::object dims = Own(PyTuple_New(std::ssize(shape)));
+  for (size_t i = 0; i < shape.size(); ++i) {
+    PyTuple_SET_ITEM(dims.ptr(), i, WrapDim(shape[i]).release().ptr());
+  }
+  return dims;
+}
+
+std::string ShapeText(const TpTensor& tensor) {
+  return nb::repr(WrapShape(ShapeOf(tensor))).c_str();
+}
+
+}  // namespace tp::python

@@ -1,0 +1,133 @@
+#include "interop/python/dlpack/protocol.h"
+
+#include <array>
+
+#include "interop/python/base/invoke.h"
+#include "interop/python/dlpack/capsule.h"
+#include "interop/python/dlpack/import.h"
+
+namespace tp::python {
+namespace {
+
+// The arguments of __dlpack__ that are not null.
+struct Request {
+  nb::object stream;  // Null for host memory.
+  nb::object dl_device;
+  PyObject* copy = nullptr;
+};
+
+// Older producers know fewer keywords, and the import makes up for those.
+nb::object AskMethod(PyObject* source, const Request& request) {
+  static PyObject* const kMethod = Intern("__dlpack__");
+  // From the oldest to the newest.
+  static const std::array kKeywords = {Intern("stream"), Intern("max_version"),
+                                       Intern("dl_device"), Intern("copy")};
+  // Some producers have no default for the stream.
+  const std::array values = {
+      request.stream.is_valid() ? request.stream.ptr() : Py_None, OurVersion(),
+      request.dl_device.ptr(), request.copy};
+  std::array<PyObject*, 1 + values.size()> args = {source};
+  std::array<PyObject*, values.size()> names{};
+  size_t count = 0;
+  for (size_t i = 0; i < values.size(); ++i) {
+    if (values[i] == nullptr) continue;
+    names[count] = kKeywords[i];
+    args[++count] = values[i];
+  }
+  for (;; --count) {
+    // This reads only the first `count` names.
+    const nb::object keywords =
+        Own(PyTuple_Pack(count, names[0], names[1], names[2], names[3]));
+    PyObject* capsule = PyObject_VectorcallMethod(
+        kMethod, args.data(), 1, count > 0 ? keywords.ptr() : nullptr);
+    if (capsule != nullptr) return nb::steal(capsule);
+    Require(count > 0 && PyErr_ExceptionMatches(PyExc_TypeError) != 0);
+    PyErr_Clear();
+  }
+}
+
+// Says how memory on the producer's device is to reach us.
+void AddressDevice(PyObject* source, const TpDevice* device, TpCopy copy,
+                   Request& request) {
+  static PyObject* const kMethod = Intern("__dlpack_device__");
+  if (PyObject_HasAttr(source, kMethod) == 0) return;
+  const DLDevice where =
+      ToDlDevice(Own(PyObject_CallMethodNoArgs(source, kMethod)).ptr(),
+                 "from_dlpack", "the result of __dlpack_device__");
+  if (IsHost(where)) return;
+
+  Device owner;
+  if (device == nullptr || device->dl_device.device_type != where.device_type ||
+      device->dl_device.device_id != where.device_id) {
+    try {
+      Invoke(false,
+             [&] { return api->device_open_dlpack(where, owner.out()); });
+    } catch (const Error& error) {
+      if (device == nullptr || copy == TP_COPY_NEVER) {
+        Raise(PyExc_BufferError, error.what());
+      }
+      // No plugin can address it, so the producer must copy it to the host.
+      request.dl_device = nb::make_tuple(static_cast<int>(kDLCPU), 0);
+      return;
+    }
+    device = owner.get();
+  }
+  if (device->stream != 0 || where.device_type == kDLROCM) {
+    request.stream = nb::int_(device->stream);
+  } else {
+    // CUDA's default stream is called 1.
+    request.stream = IsCuda(where) ? nb::cast(1) : nb::none();
+  }
+}
+
+bool HoldsCopy(PyObject* capsule) {
+  const char* name = CapsuleName<DLManagedTensorVersioned>::kFresh;
+  if (PyCapsule_IsValid(capsule, name) == 0) return false;
+  const auto* managed = static_cast<DLManagedTensorVersioned*>(
+      PyCapsule_GetPointer(capsule, name));
+  return managed->version.major == DLPACK_MAJOR_VERSION &&
+         (managed->flags & DLPACK_FLAG_BITMASK_IS_COPIED) != 0;
+}
+
+}  // namespace
+
+PyObject* OurVersion() {
+  static PyObject* const kVersion =
+      nb::make_tuple(DLPACK_MAJOR_VERSION, DLPACK_MINOR_VERSION)
+          .release()
+          .ptr();
+  return kVersion;
+}
+
+Tensor ImportByMethod(PyObject* source, TpDevice* device, TpCopy copy) {
+  Request request;
+  AddressDevice(source, device, copy, request);
+  if (copy == TP_COPY_NEVER) request.copy = Py_False;
+  bool answered = false;
+  const auto ask_and_import = [&] {
+    const nb::object capsule = AskMethod(source, request);
+    answered = true;
+    if (copy == TP_COPY_NEVER && HoldsCopy(capsule.ptr())) {
+      RefuseImport("the producer made a copy, which is forbidden");
+    }
+    return ImportCapsule(capsule.ptr(), device, copy);
+  };
+  try {
+    // A copy is ours to make where possible: aligned, and on the right device.
+    return ask_and_import();
+  } catch (nb::python_error& refusal) {
+    // The CPU takes any legal layout, but another device may need a dense one.
+    if (copy == TP_COPY_NEVER || !refusal.matches(PyExc_BufferError) ||
+        (answered && !request.stream.is_valid())) {
+      throw;
+    }
+    request.copy = Py_True;
+    try {
+      return ask_and_import();
+    } catch (nb::python_error& again) {
+      throw again.matches(PyExc_Exception) ? refusal : again;
+    }
+  }
+}
+
+}  // namespace tp::python

@@ -1,1 +1,0 @@
-binding_sources += files('bind.cc')

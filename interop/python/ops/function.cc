@@ -1,0 +1,170 @@
+// The Python function of a row of the op table.
+
+#include <cstddef>
+#include <cstring>
+#include <memory>
+#include <span>
+#include <string>
+#include <unordered_map>
+#include <utility>
+#include <vector>
+
+#include "interop/python/base/dtype.h"
+#include "interop/python/base/invoke.h"
+#include "interop/python/base/tensor.h"
+#include "interop/python/base/type_parts.h"
+#include "interop/python/module.h"
+#include "interop/python/ops/arguments.h"
+#include "interop/python/ops/run.h"
+
+namespace tp::python {
+namespace {
+
+// Made once for each op and never freed.
+struct OpFunction {
+  explicit OpFunction(const char* name) : run(name), parameters(run.op()) {}
+  Runner run;
+  Parameters parameters;
+};
+
+struct OpObject {
+  PyObject base;
+  vectorcallfunc call;
+  const OpFunction* function;
+};
+
+PyTypeObject* op_type = nullptr;
+
+const OpFunction& Self(PyObject* self) {
+  return *reinterpret_cast<OpObject*>(self)->function;
+}
+
+PyObject* Call(PyObject* self, PyObject* const* args, size_t count,
+               PyObject* keywords) {
+  return Slot([&]() -> nb::object {
+    const Runner& run = Self(self).run;
+    const Arguments arguments(run.op(), Self(self).parameters, args,
+                              PyVectorcall_NARGS(count), keywords);
+    TpCall call = arguments.ToCall();
+    const auto finish = [&](Tensor result) {
+      if (arguments.device() == nullptr) return Wrap(std::move(result));
+      return Wrap(Transfer(result, arguments.device()));
+    };
+    if (call.num_results == 1) [[likely]] {
+      Tensor result;
+      call.results = result.out();
+      run(call);
+      return finish(std::move(result));
+    }
+    std::vector<Tensor> results(call.num_results);
+    call.results = Out(results);
+    run(call);
+    nb::list wrapped;
+    for (Tensor& result : results) wrapped.append(finish(std::move(result)));
+    return nb::tuple(wrapped);
+  });
+}
+
+nb::object WrapDefault(const TpAttr& attr) {
+  switch (attr.kind) {
+    case TP_BOOL:
+      return nb::bool_(attr.i != 0);
+    case TP_INT:
+      return nb::int_(attr.i);
+    case TP_FLOAT:
+      return nb::float_(attr.f);
+    case TP_INTS: {
+      nb::list values;
+      for (const int64_t value : IntsOf(attr)) values.append(value);
+      return nb::tuple(values);
+    }
+    case TP_DTYPE:
+      return Wrap(attr.dtype);
+    case TP_STRING:
+      return nb::str(attr.string);
+    default:
+      return nb::none();
+  }
+}
+
+nb::object FullName(const TpOp& op) { return nb::str(op.name); }
+nb::object Name(const TpOp& op) {
+  const char* dot = std::strrchr(op.name, '.');
+  return nb::str(dot != nullptr ? dot + 1 : op.name);
+}
+nb::object Doc(const TpOp& op) {
+  return nb::str(op.doc != nullptr ? op.doc : "");
+}
+nb::object Signature(const TpOp& op) {
+  nb::list params;
+  for (const TpParam* param : std::span(op.params, op.num_params)) {
+    params.append(nb::make_tuple(param->name, static_cast<int>(param->kind),
+                                 param->flags,
+                                 WrapDefault(param->default_value)));
+  }
+  return CallPackage("tensorplug._signatures", "signature", params,
+                     (op.flags & TP_OP_CREATES) != 0, op.num_results);
+}
+
+template <nb::object (*Get)(const TpOp&)>
+PyObject* Property(PyObject* self, void* /*closure*/) {
+  return Slot([&] { return Get(Self(self).run.op()); });
+}
+
+PyObject* Repr(PyObject* self) {
+  return PyUnicode_FromFormat("<tensorplug op %s>", Self(self).run.op().name);
+}
+
+// Being a descriptor makes `help` and `inspect` treat it as a function.
+PyObject* Get(PyObject* self, PyObject* /*instance*/, PyObject* /*type*/) {
+  return Py_NewRef(self);
+}
+
+PyObject* Reduce(PyObject* self, PyObject* /*unused*/) {
+  return Slot([&] {
+    return nb::make_tuple(nb::module_::import_("tensorplug").attr("op"),
+                          nb::make_tuple(Self(self).run.op().name));
+  });
+}
+
+nb::object FunctionOf(const char* name) {
+  static auto& objects = *new std::unordered_map<std::string, PyObject*>;
+  if (!objects.contains(name)) {
+    auto function = std::make_unique<OpFunction>(name);
+    OpObject* object = PyObject_New(OpObject, op_type);
+    Require(object != nullptr);
+    object->call = Call;
+    object->function = function.release();
+    objects[name] = &object->base;
+  }
+  return nb::borrow(objects[name]);
+}
+
+}  // namespace
+
+void BindOpFunctions(nb::module_& module) {
+  TypeParts parts;
+  parts.AddSlot(Py_tp_call, PyVectorcall_Call);
+  parts.AddSlot(Py_tp_repr, Repr);
+  parts.AddSlot(Py_tp_descr_get, Get);
+  parts.AddProperty("__name__", Property<Name>);
+  parts.AddProperty("__qualname__", Property<FullName>);
+  parts.AddProperty("__doc__", Property<Doc>);
+  parts.AddProperty("__signature__", Property<Signature>);
+  parts.AddMethod("__reduce__", Reduce, METH_NOARGS);
+  parts.AddOffset("__vectorcalloffset__", offsetof(OpObject, call));
+  op_type = parts.Finish(
+      module, "tensorplug._core.Op", sizeof(OpObject),
+      Py_TPFLAGS_HAVE_VECTORCALL | Py_TPFLAGS_DISALLOW_INSTANTIATION);
+
+  module.def("op", FunctionOf);
+  module.def("op_names", [] {
+    nb::list names;
+    for (size_t i = 0; const TpOp* op = api->op_at(i); ++i) {
+      names.append(op->name);
+    }
+    return names;
+  });
+}
+
+}  // namespace tp::python

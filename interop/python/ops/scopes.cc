@@ -1,0 +1,55 @@
+// What tensorplug.fallback and tensorplug.profile are made of.
+
+#include <string>
+#include <vector>
+
+#include "interop/python/base/invoke.h"
+#include "interop/python/module.h"
+
+namespace tp::python {
+namespace {
+
+nb::dict FallbackCounts() {
+  struct Row {
+    std::string op;
+    std::string device;
+    int64_t count;
+  };
+  std::vector<Row> rows;
+  Check(api->fallback_list(
+      [](void* state, const char* op, const char* device, int64_t count) {
+        static_cast<std::vector<Row>*>(state)->push_back({op, device, count});
+      },
+      &rows));
+  nb::dict counts;
+  for (const Row& row : rows) {
+    counts[nb::make_tuple(row.op.c_str(), row.device.c_str())] = row.count;
+  }
+  return counts;
+}
+
+}  // namespace
+
+void BindScopes(nb::module_& module) {
+  thread_local std::vector<TpFallback> outer;
+  module.def("push_fallback", [](bool allowed) {
+    outer.push_back(Context()->fallback);
+    Context()->fallback = allowed ? TP_FALLBACK_ALLOW : TP_FALLBACK_FORBID;
+  });
+  module.def("pop_fallback", [] {
+    if (outer.empty()) {
+      Raise(PyExc_RuntimeError, "fallback: the block began on another thread");
+    }
+    Context()->fallback = outer.back();
+    outer.pop_back();
+  });
+  module.def("fallback_counts", FallbackCounts);
+  module.def("profile_start", [] { Check(api->profile_start()); });
+  module.def("profile_stop", [] {
+    std::string trace;
+    Invoke(false, [&] { return api->profile_stop(SinkTo(trace)); });
+    return nb::bytes(trace.data(), trace.size());
+  });
+}
+
+}  // namespace tp::python

@@ -1,1 +1,0 @@
-binding_sources += files('bind.cc', 'jitted.cc', 'matcher.cc', 'program.cc', 'variable.cc')
