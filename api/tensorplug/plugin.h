@@ -70,15 +70,17 @@ typedef struct TpHooks {
   TpError* (*summarize)(void* state, const TpContext* context,
                         const TpTensor* tensor, TpSink sink);
 
-  // Returns the kernel for an op, or null. `operands` is the dtype of its
-  // operands (of its result if it has none) and `result` that of its first
-  // result. `kernel_state` starts as `state`; whatever is stored there is the
-  // kernel's first argument, and the device frees it on closing. The answer is
-  // cached. Must not block.
+  // Sets `kernel` for an op, or leaves it null or declines if there is none.
+  // `operands` is the dtype of its operands (of its result if it has none) and
+  // `result` that of its first result. `kernel_state` starts as `state`;
+  // whatever is stored there is the kernel's first argument, and the device
+  // frees it on closing. The answer is cached. An error is not, and fails the
+  // call that asked. Must not block.
   // Default: every op decomposes or falls back.
   // Rule 5.1.
-  TpKernel (*find_kernel)(void* state, const TpOp* op, DLDataType operands,
-                          DLDataType result, void** kernel_state);
+  TpError* (*find_kernel)(void* state, const TpOp* op, DLDataType operands,
+                          DLDataType result, TpKernel* kernel,
+                          void** kernel_state);
 
   // Blocks until the work behind `tensor` is done, or all work if it is null.
   // Default: hooks finish their work before they return.

@@ -107,13 +107,12 @@ constexpr TpHooks HooksOf() {
   hooks.close = [](void* state) noexcept { delete static_cast<D*>(state); };
   if constexpr (requires { &D::FindKernel; }) {
     hooks.find_kernel = [](void* state, const TpOp* op, DLDataType operands,
-                           DLDataType result, void** kernel_state) noexcept {
-      TpKernel kernel = nullptr;
-      api->error_free(Guard([&] {
-        kernel = static_cast<D*>(state)->FindKernel(op, operands, result,
-                                                    kernel_state);
-      }));
-      return kernel;
+                           DLDataType result, TpKernel* kernel,
+                           void** kernel_state) noexcept {
+      return Guard([&] {
+        *kernel = static_cast<D*>(state)->FindKernel(op, operands, result,
+                                                     kernel_state);
+      });
     };
   }
 #define TP_OPTIONAL_HOOK(hook, Method) \

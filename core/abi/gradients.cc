@@ -1,7 +1,7 @@
 // The C functions of tapes.
 
-#include <memory>
-#include <span>
+#include <utility>
+#include <vector>
 
 #include "core/abi/guard.h"
 #include "core/base/growable.h"
@@ -32,8 +32,8 @@ Status TapeNew(uint32_t flags, TpRecorder** tape) {
   return OkStatus();
 }
 
-Status Watch(const Context& context, TpRecorder* tape, const TpTensor* tensor,
-             const TpTensor* tangent) {
+Status TapeWatch(const Context& context, TpRecorder* tape,
+                 const TpTensor* tensor, const TpTensor* tangent) {
   TP_REQUIRE(tape);
   TP_ASSIGN_OR_RETURN(Tensor * watched, OnDevice(tensor));
   if (auto* forward = As<ForwardTape>(tape)) {
@@ -46,8 +46,8 @@ Status Watch(const Context& context, TpRecorder* tape, const TpTensor* tensor,
   return reverse->Watch(context, *watched);
 }
 
-Status Gradient(const Context& context, TpRecorder* tape,
-                const TpGradient* request) {
+Status TapeGradient(const Context& context, TpRecorder* tape,
+                    const TpGradient* request) {
   TP_REQUIRE(tape);
   TP_REQUIRE(request);
   auto* reverse = As<ReverseTape>(tape);
@@ -73,8 +73,8 @@ Status Gradient(const Context& context, TpRecorder* tape,
   return OkStatus();
 }
 
-Status Tangent(const Context& context, TpRecorder* tape, const TpTensor* tensor,
-               TpTensor** result) {
+Status TapeTangent(const Context& context, TpRecorder* tape,
+                   const TpTensor* tensor, TpTensor** result) {
   TP_REQUIRE(tape);
   TP_REQUIRE(result);
   auto* forward = As<ForwardTape>(tape);
@@ -107,8 +107,7 @@ Status WithDerivative(const Context& context, TpCallback backward,
 // Gives `Function` the caller's recorders, and its errors a subject.
 template <OpName Subject, auto Function, typename... Args>
 Status Recording(const TpContext* context, Args... args) {
-  return Prefixed(Subject.text,
-                  Function(Context(context, Context::Recorded{}), args...));
+  return Prefixed(Subject.text, Function(Context(context, kRecorded), args...));
 }
 
 template <OpName Subject, auto Function, typename... Args>
@@ -120,9 +119,9 @@ TpError* Entry(const TpContext* context, Args... args) noexcept {
 
 void AddGradientFunctions(TpRuntime& table) {
   table.tape_new = Guarded<TapeNew>;
-  table.tape_watch = Entry<"watch", Watch>;
-  table.tape_gradient = Entry<"gradient", Gradient>;
-  table.tape_tangent = Entry<"tangent", Tangent>;
+  table.tape_watch = Entry<"watch", TapeWatch>;
+  table.tape_gradient = Entry<"gradient", TapeGradient>;
+  table.tape_tangent = Entry<"tangent", TapeTangent>;
   table.with_derivative = Entry<"with_derivative", WithDerivative>;
 }
 

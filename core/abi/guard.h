@@ -9,6 +9,9 @@
 #include <span>
 #include <vector>
 
+#include <string_view>
+#include <type_traits>
+#include "core/base/context.h"
 #include "core/tensor/tensor.h"
 #include "tensorplug/runtime.h"
 
@@ -18,8 +21,14 @@
 namespace tensorplug {
 
 // Each sets its subject's part of the table.
-void AddGradientFunctions(TpRuntime& table);
+void AddDeviceFunctions(TpRuntime& table);
+void AddTensorFunctions(TpRuntime& table);
+void AddOpFunctions(TpRuntime& table);
 void AddProgramFunctions(TpRuntime& table);
+void AddGradientFunctions(TpRuntime& table);
+void AddDlpackFunctions(TpRuntime& table);
+
+inline constexpr Context::Recorded kRecorded;
 
 // Makes a C function of one that returns a Status.
 template <auto Function, typename... Args>
@@ -28,7 +37,7 @@ TpError* Guarded(Args... args) noexcept {
     const Status status = Function(args...);
     return status.ok() ? nullptr : ToError(status);
   } catch (const std::bad_alloc&) {
-    return NewError(TP_RESOURCE_EXHAUSTED, "out of host memory");
+    return ToError(OutOfMemory());
   } catch (const std::exception& error) {
     return NewError(TP_INTERNAL, "%s", error.what());
   } catch (...) {
@@ -43,16 +52,23 @@ inline Status About(std::string_view action, const TpDevice* device,
   return Prefixed(fmt::format("{} on {}", action, device->name), status);
 }
 
+// Hands what was made to the caller, or else says what the error is about.
 template <typename Owner, typename Raw>
 Status Deliver(std::string_view action, const TpDevice* device,
                StatusOr<Owner> made, Raw** result) {
   if (!made.ok()) return About(action, device, made.status());
-  if constexpr (std::is_same_v<Owner, std::vector<TensorRef>>) {
+  if constexpr (std::is_same_v<Owner, Tensors>) {
     for (TensorRef& tensor : *made) *result++ = tensor.release();
   } else {
     *result = made->release();
   }
   return OkStatus();
+}
+
+// For an enum whose values run from 0 to `last`.
+inline Status CheckEnum(const char* type, int32_t value, int32_t last) {
+  if (value >= 0 && value <= last) return OkStatus();
+  return Invalid("{} is not a {}", value, type);
 }
 
 inline StatusOr<Tensor*> OnDevice(const TpTensor* tensor) {
@@ -63,7 +79,7 @@ inline StatusOr<Tensor*> OnDevice(const TpTensor* tensor) {
   return Tensor::From(tensor);
 }
 
-inline StatusOr<std::span<const TpTensor* const>> OnDevices(TpTensors tensors) {
+inline StatusOr<Args> OnDevices(TpTensors tensors) {
   if (tensors.size > 0) TP_REQUIRE(tensors.data);
   for (size_t i = 0; i < tensors.size; ++i) {
     TP_RETURN_IF_ERROR(OnDevice(tensors.data[i]).status());

@@ -5,13 +5,12 @@
 #include "core/abi/guard.h"
 #include "core/device/registry.h"
 #include "core/program/function.h"
+#include "core/program/piece_function.h"
 #include "core/program/trace.h"
 #include "core/program/variable.h"
 
 namespace tensorplug {
 namespace {
-
-constexpr Context::Recorded kRecorded;
 
 StatusOr<std::vector<Type>> TypesOf(const TpType* types, size_t count) {
   if (count > 0) TP_REQUIRE(types);
@@ -22,7 +21,7 @@ StatusOr<std::vector<Type>> TypesOf(const TpType* types, size_t count) {
   return checked;
 }
 
-Status NewVariable(const TpContext* given, const TpTensor* value,
+Status VariableNew(const TpContext* given, const TpTensor* value,
                    TpVariable** variable) {
   TP_REQUIRE(variable);
   TP_ASSIGN_OR_RETURN(Tensor * first, OnDevice(value));
@@ -30,7 +29,7 @@ Status NewVariable(const TpContext* given, const TpTensor* value,
                  Variable::New(Context(given, kRecorded), *first), variable);
 }
 
-Status ReadVariable(const TpContext* given, TpVariable* variable,
+Status VariableRead(const TpContext* given, TpVariable* variable,
                     TpTensor** result) {
   TP_REQUIRE(variable);
   TP_REQUIRE(result);
@@ -39,7 +38,7 @@ Status ReadVariable(const TpContext* given, TpVariable* variable,
                  result);
 }
 
-Status AssignVariable(const TpContext* given, TpVariable* variable,
+Status VariableAssign(const TpContext* given, TpVariable* variable,
                       const TpTensor* value, bool add) {
   TP_REQUIRE(variable);
   TP_REQUIRE(value);
@@ -48,7 +47,7 @@ Status AssignVariable(const TpContext* given, TpVariable* variable,
                                                 *Tensor::From(value), add));
 }
 
-Status BeginTrace(const TpType* types, size_t num_args, TpLocator locator,
+Status TraceBegin(const TpType* types, size_t num_args, TpLocator locator,
                   TpRecorder** trace, TpTensor** args) {
   TP_REQUIRE(trace);
   if (num_args > 0) TP_REQUIRE(args);
@@ -64,7 +63,7 @@ Status BeginTrace(const TpType* types, size_t num_args, TpLocator locator,
   return OkStatus();
 }
 
-Status EndTrace(const TpContext* given, TpRecorder* recorder, TpTensors results,
+Status TraceEnd(const TpContext* given, TpRecorder* recorder, TpTensors results,
                 TpFunction** function) {
   TP_REQUIRE(recorder);
   TP_REQUIRE(function);
@@ -74,7 +73,7 @@ Status EndTrace(const TpContext* given, TpRecorder* recorder, TpTensors results,
     }
     Trace& trace = *static_cast<Trace*>(recorder);
     const Context context(given);
-    const Trace::Within within(context, trace);
+    const ContextWith within(context, trace);
     TP_ASSIGN_OR_RETURN(const Args returned, OnDevices(results));
     Tensors outputs;
     for (const TpTensor* result : returned) {
@@ -92,11 +91,13 @@ Status FunctionOf(const TpProgram* piece, TpDevice* device,
   TP_REQUIRE(piece);
   TP_REQUIRE(function);
   TP_ASSIGN_OR_RETURN(Device * home, OrDefault(device));
-  *function = new PieceFunction(*piece, *home);
+  StatusOr<PieceGraph> graph = ReadPiece(*piece, *home);
+  TP_RETURN_IF_ERROR(Prefixed("function_of", graph.status()));
+  *function = new PieceFunction(*std::move(graph));
   return OkStatus();
 }
 
-Status CallFunction(const TpContext* given, TpFunction* function,
+Status FunctionCall(const TpContext* given, TpFunction* function,
                     TpTensors args, TpTensor** results, size_t num_results) {
   TP_REQUIRE(function);
   if (args.size > 0) TP_REQUIRE(args.data);
@@ -109,10 +110,8 @@ Status FunctionText(const TpContext* given, TpFunction* function, TpStage stage,
                     TpFormat format, TpSink sink) {
   TP_REQUIRE(function);
   TP_REQUIRE(sink.write);
-  if (static_cast<unsigned>(stage) > TP_STAGE_DEVICE ||
-      static_cast<unsigned>(format) > TP_FORMAT_GRAPHVIZ) {
-    return Invalid("function_text: there is no such stage or format");
-  }
+  TP_RETURN_IF_ERROR(CheckEnum("TpStage", stage, TP_STAGE_DEVICE));
+  TP_RETURN_IF_ERROR(CheckEnum("TpFormat", format, TP_FORMAT_GRAPHVIZ));
   TP_ASSIGN_OR_RETURN(const std::string text,
                       function->Text(Context(given), stage, format));
   sink.write(sink.state, text.c_str());
@@ -139,14 +138,14 @@ Status HostCall(const TpContext* given, TpCallback function, TpTensors inputs,
 }  // namespace
 
 void AddProgramFunctions(TpRuntime& table) {
-  table.variable_new = Guarded<NewVariable>;
-  table.variable_read = Guarded<ReadVariable>;
-  table.variable_assign = Guarded<AssignVariable>;
+  table.variable_new = Guarded<VariableNew>;
+  table.variable_read = Guarded<VariableRead>;
+  table.variable_assign = Guarded<VariableAssign>;
   table.variable_release = [](TpVariable* variable) {
     if (variable != nullptr) Variable::From(variable)->Release();
   };
-  table.trace_begin = Guarded<BeginTrace>;
-  table.trace_end = Guarded<EndTrace>;
+  table.trace_begin = Guarded<TraceBegin>;
+  table.trace_end = Guarded<TraceEnd>;
   table.recorder_free = [](TpRecorder* recorder) {
     delete Recorder::From(recorder);
   };
@@ -155,7 +154,7 @@ void AddProgramFunctions(TpRuntime& table) {
     return function != nullptr && (args.data != nullptr || args.size == 0) &&
            function->Accepts({args.data, args.size});
   };
-  table.function_call = Guarded<CallFunction>;
+  table.function_call = Guarded<FunctionCall>;
   table.function_text = Guarded<FunctionText>;
   table.function_free = [](TpFunction* function) { delete function; };
   table.host_call = Guarded<HostCall>;

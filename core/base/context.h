@@ -1,6 +1,7 @@
 #ifndef TENSORPLUG_CORE_BASE_CONTEXT_H_
 #define TENSORPLUG_CORE_BASE_CONTEXT_H_
 
+#include "core/base/growable.h"
 #include "tensorplug/types.h"
 
 namespace tensorplug {
@@ -10,11 +11,12 @@ namespace tensorplug {
 struct Context : TpContext {
   explicit Context(const TpContext* given)
       : TpContext{.struct_size = sizeof(TpContext), .reserved = this} {
-    for (const TpContext* link = given; link != nullptr; link = link->parent) {
-      if (threads <= 0) threads = link->threads;
-      if (fallback == TP_FALLBACK_INHERIT) fallback = link->fallback;
-      if (interrupted == nullptr) interrupted = link->interrupted;
-      if (const auto* ours = static_cast<const Context*>(link->reserved)) {
+    for (const TpContext* link = given; link != nullptr;
+         link = KnownField(*link, &TpContext::parent)) {
+      Inherit(*link, &TpContext::fallback);
+      Inherit(*link, &TpContext::interrupted);
+      if (threads <= 0) threads = KnownField(*link, &TpContext::threads);
+      if (const Context* ours = Behind(*link)) {
         op = ours->op;
         rehearsing = ours->rehearsing;
         break;
@@ -33,10 +35,10 @@ struct Context : TpContext {
 
   // The first link from `link` up that names a recorder, or null.
   static const TpContext* FirstRecording(const TpContext* link) {
-    for (; link != nullptr && link->recorder == nullptr; link = link->parent) {
-      if (link->reserved != nullptr) {
-        return static_cast<const Context*>(link->reserved)->recording;
-      }
+    for (;
+         link != nullptr && KnownField(*link, &TpContext::recorder) == nullptr;
+         link = KnownField(*link, &TpContext::parent)) {
+      if (const Context* ours = Behind(*link)) return ours->recording;
     }
     return link;
   }
@@ -49,6 +51,17 @@ struct Context : TpContext {
   // Ops only check that they would stay on their device, and give tensors that
   // have no payload.
   bool rehearsing = false;
+
+ private:
+  // Null for a caller's own link.
+  static const Context* Behind(const TpContext& link) {
+    return static_cast<const Context*>(KnownField(link, &TpContext::reserved));
+  }
+
+  template <typename Field>
+  void Inherit(const TpContext& link, Field TpContext::* field) {
+    if (this->*field == Field{}) this->*field = KnownField(link, field);
+  }
 };
 
 }  // namespace tensorplug

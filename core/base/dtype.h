@@ -31,7 +31,12 @@ enum Category : uint8_t {
   kBits = kBools | kIntegers,
   kNumbers = kIntegers | kFloats,
   kOrdered = kBools | kNumbers,
-  kAnyDtype = kOrdered | kComplexes | kCarried,
+  kInexact = kFloats | kComplexes,
+  kNumeric = kNumbers | kComplexes,
+  kComputed = kOrdered | kComplexes,
+  // A comparison may make its operands int128, which is otherwise carried.
+  kComparable = kOrdered | kCarried,
+  kAnyDtype = kComputed | kCarried,
 };
 
 // Of a dtype that tensors can have.
@@ -50,6 +55,18 @@ constexpr Category CategoryOf(DLDataType dtype) {
     default:
       return kCarried;
   }
+}
+
+// The dtype of each part of a complex dtype, and any other as it is.
+constexpr DLDataType RealDtype(DLDataType dtype) {
+  if (CategoryOf(dtype) != kComplexes) return dtype;
+  return dtype == kComplex64 ? kFloat32 : kFloat64;
+}
+
+// The least complex dtype that holds a float, and any other as it is.
+constexpr DLDataType ComplexDtype(DLDataType dtype) {
+  if (CategoryOf(dtype) != kFloats) return dtype;
+  return dtype.bits == 64 ? kComplex128 : kComplex64;
 }
 
 constexpr int64_t ItemSize(DLDataType dtype) { return dtype.bits / 8; }

@@ -1,3 +1,5 @@
+// Reading the structs that start with `struct_size`.
+
 #ifndef TENSORPLUG_CORE_BASE_GROWABLE_H_
 #define TENSORPLUG_CORE_BASE_GROWABLE_H_
 
@@ -19,6 +21,15 @@ T KnownFields(const T* theirs) {
   }
   ours.struct_size = sizeof ours;
   return ours;
+}
+
+// One field of KnownFields(&theirs), without the copy.
+template <typename T, typename Field>
+Field KnownField(const T& theirs, Field T::* field) {
+  const auto end = reinterpret_cast<const char*>(&(theirs.*field) + 1) -
+                   reinterpret_cast<const char*>(&theirs);
+  return static_cast<size_t>(end) <= theirs.struct_size ? theirs.*field
+                                                        : Field{};
 }
 
 }  // namespace tensorplug

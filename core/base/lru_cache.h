@@ -25,8 +25,11 @@ class LruCache {
   // Returns the value that had to go, if any did.
   Value Insert(std::string key, Value value) {
     if (Find(key) != nullptr) return value;
-    entries_.emplace_front(std::move(key), std::move(value));
-    index_[entries_.front().first] = entries_.begin();
+    // Apart until it is indexed, in case there is no memory for that.
+    Entries entry;
+    entry.emplace_front(std::move(key), std::move(value));
+    index_[entry.front().first] = entry.begin();
+    entries_.splice(entries_.begin(), entry);
     if (entries_.size() <= capacity_) return {};
     Value evicted = std::move(entries_.back().second);
     index_.erase(entries_.back().first);

@@ -9,6 +9,7 @@
 #include <new>
 #include <vector>
 
+#include <utility>
 #include "core/base/global_lock.h"
 
 namespace tensorplug {

@@ -17,6 +17,16 @@ std::string Text(Ints values, const char* minus_one) {
   return text + (values.size() == 1 ? ",)" : ")");
 }
 
+template <typename Overflows>
+Status Grow(int64_t& dim, int64_t by, Overflows overflows) {
+  if (dim == TP_UNKNOWN_DIM || by == TP_UNKNOWN_DIM) {
+    dim = TP_UNKNOWN_DIM;
+  } else if (overflows()) {
+    return Fail(TP_RESOURCE_EXHAUSTED, "the result is longer than 2^63");
+  }
+  return OkStatus();
+}
+
 }  // namespace
 
 std::string ShapeText(Ints shape) { return Text(shape, "None"); }
@@ -48,6 +58,16 @@ Status CheckSize(Ints shape, DLDataType dtype) {
     }
   }
   return OkStatus();
+}
+
+Status Lengthen(int64_t& dim, int64_t more) {
+  return Grow(dim, more,
+              [&] { return __builtin_add_overflow(dim, more, &dim); });
+}
+
+Status Multiply(int64_t& dim, int64_t times) {
+  return Grow(dim, times,
+              [&] { return __builtin_mul_overflow(dim, times, &dim); });
 }
 
 Status BroadcastWith(Dims& shape, Ints other) {
@@ -110,8 +130,14 @@ Dims AllAxes(int64_t rank) {
   return axes;
 }
 
-bool Contains(Ints axes, int64_t axis) {
-  return std::find(axes.begin(), axes.end(), axis) != axes.end();
+Dims InverseOf(Ints axes) {
+  Dims inverse(axes.size());
+  for (int64_t i = 0; i < std::ssize(axes); ++i) inverse[axes[i]] = i;
+  return inverse;
+}
+
+bool Contains(Ints values, int64_t value) {
+  return std::find(values.begin(), values.end(), value) != values.end();
 }
 
 }  // namespace tensorplug

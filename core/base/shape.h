@@ -8,6 +8,7 @@
 #include <cstdint>
 #include <string>
 
+#include <limits>
 #include "core/base/status.h"
 #include "tensorplug/handles.hpp"
 
@@ -38,6 +39,11 @@ Status CheckDims(Ints shape);
 // Refuses more than TP_MAX_RANK axes, and byte counts past int64.
 Status CheckSize(Ints shape, DLDataType dtype);
 
+// Grow a dimension, which stays unknown if either side is, and refuse one past
+// int64.
+Status Lengthen(int64_t& dim, int64_t more);
+Status Multiply(int64_t& dim, int64_t times);
+
 // Widens `shape` so that `other` broadcasts to it.
 Status BroadcastWith(Dims& shape, Ints other);
 Status CheckBroadcastsTo(Ints shape, Ints target);
@@ -49,7 +55,25 @@ StatusOr<Dims> NormalizeAxes(Ints axes, int64_t rank);
 
 // 0, 1, ..., rank - 1.
 Dims AllAxes(int64_t rank);
-bool Contains(Ints axes, int64_t axis);
+// The permutation that undoes `axes`.
+Dims InverseOf(Ints axes);
+bool Contains(Ints values, int64_t value);
+
+// As the stop of a slice: the end of the axis, however long it is.
+inline constexpr int64_t kEnd = std::numeric_limits<int64_t>::max();
+
+// The attributes with which `slice` and `update` take [first:last] of one axis.
+struct AxisRange {
+  AxisRange(int64_t axis, int64_t first, int64_t last)
+      : start(axis + 1, 0), stop(axis + 1, kEnd), step(axis + 1, 1) {
+    start.back() = first;
+    stop.back() = last;
+  }
+
+  Dims start;
+  Dims stop;
+  Dims step;
+};
 
 }  // namespace tensorplug
 

@@ -9,17 +9,21 @@
 namespace tensorplug {
 namespace {
 
-// Stands in when there is no memory for the real error.
+// These stand in when there is no memory for the real error. That a value was
+// overwritten must be told even then.
 TpError out_of_memory = {TP_RESOURCE_EXHAUSTED, "out of host memory"};
+TpError data_loss = {TP_DATA_LOSS, "out of host memory"};
+
+const Status* Kept(const TpError& error) {
+  return new Status(static_cast<absl::StatusCode>(error.code), error.message);
+}
+
+const Status* const out_of_memory_status = Kept(out_of_memory);
+const Status* const data_loss_status = Kept(data_loss);
 
 }  // namespace
 
-Status FormatStatus(TpCode code, fmt::string_view format,
-                    fmt::format_args args) {
-  return {static_cast<absl::StatusCode>(code), fmt::vformat(format, args)};
-}
-
-Status Declined() { return {static_cast<absl::StatusCode>(TP_DECLINED), ""}; }
+Status OutOfMemory() noexcept { return *out_of_memory_status; }
 
 Status Prefixed(std::string_view subject, const Status& status) {
   if (status.ok()) return status;
@@ -27,14 +31,17 @@ Status Prefixed(std::string_view subject, const Status& status) {
               std::string(status.message()));
 }
 
-Status ToStatus(TpError* error) {
+Status ToStatus(TpError* error) noexcept {
   if (error == nullptr) return OkStatus();
   const std::unique_ptr<TpError, decltype(&FreeError)> owner(error, FreeError);
-  if (error->code == TP_DECLINED)
-    return Fail(TP_DECLINED, "{}", error->message);
-  const bool canonical =
-      error->code >= TP_CANCELLED && error->code <= TP_UNAUTHENTICATED;
-  return Fail(canonical ? error->code : TP_UNKNOWN, "{}", error->message);
+  const TpCode code = error->code;
+  const bool known = code == TP_DECLINED ||
+                     (code >= TP_CANCELLED && code <= TP_UNAUTHENTICATED);
+  try {
+    return Fail(known ? code : TP_UNKNOWN, "{}", error->message);
+  } catch (const std::bad_alloc&) {
+    return code == TP_DATA_LOSS ? *data_loss_status : OutOfMemory();
+  }
 }
 
 TpError* ToError(const Status& status) noexcept {
@@ -45,20 +52,24 @@ TpError* ToError(const Status& status) noexcept {
 }
 
 TpError* NewError(TpCode code, const char* format, ...) noexcept {
+  if (format == nullptr) return NewError(code, "the error has no message");
   char* message = nullptr;
   va_list args;
   va_start(args, format);
-  const int length = vasprintf(&message, format != nullptr ? format : "", args);
+  const int length = vasprintf(&message, format, args);
   va_end(args);
-  if (length < 0) return &out_of_memory;
+  TpError* stand_in = code == TP_DATA_LOSS ? &data_loss : &out_of_memory;
+  if (length < 0) return stand_in;
   auto* error = new (std::nothrow) TpError{code, message};
   if (error != nullptr) return error;
   std::free(message);
-  return &out_of_memory;
+  return stand_in;
 }
 
 void FreeError(TpError* error) noexcept {
-  if (error == nullptr || error == &out_of_memory) return;
+  if (error == nullptr || error == &out_of_memory || error == &data_loss) {
+    return;
+  }
   std::free(const_cast<char*>(error->message));
   delete error;
 }

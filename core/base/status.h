@@ -36,13 +36,11 @@ using absl::OkStatus;
 using absl::Status;
 using absl::StatusOr;
 
-[[gnu::cold]] Status FormatStatus(TpCode code, fmt::string_view format,
-                                  fmt::format_args args);
-
 template <typename... Args>
-Status Fail(TpCode code, fmt::format_string<const Args&...> format,
-            const Args&... args) {
-  return FormatStatus(code, format, fmt::make_format_args(args...));
+[[gnu::cold, gnu::noinline]] Status Fail(
+    TpCode code, fmt::format_string<const Args&...> format,
+    const Args&... args) {
+  return {static_cast<absl::StatusCode>(code), fmt::format(format, args...)};
 }
 
 template <typename... Args>
@@ -51,16 +49,27 @@ Status Invalid(fmt::format_string<const Args&...> format, const Args&... args) {
 }
 
 // What a hook that declined, or is absent, comes to.
-Status Declined();
+inline Status Declined() {
+  return {static_cast<absl::StatusCode>(TP_DECLINED), ""};
+}
 inline bool IsDeclined(const Status& status) {
   return !status.ok() && status.raw_code() == TP_DECLINED;
 }
 
+// For an optional hook with nothing to give back, where declining does no harm.
+inline Status UnlessDeclined(Status status) {
+  return IsDeclined(status) ? OkStatus() : std::move(status);
+}
+
+// Takes no memory to make.
+Status OutOfMemory() noexcept;
+
 // The same code, with the message "`subject`: message". OK stays OK.
 Status Prefixed(std::string_view subject, const Status& status);
 
-// Frees `error`.
-Status ToStatus(TpError* error);
+// Frees `error`. It throws nothing, since whoever called the hook that failed
+// has yet to settle who owns the payloads.
+Status ToStatus(TpError* error) noexcept;
 TpError* ToError(const Status& status) noexcept;
 
 // TpRuntime.error_new and TpRuntime.error_free.

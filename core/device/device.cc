@@ -92,8 +92,7 @@ Status Device::BindOptions(const Plugin& plugin) {
 
 Status Device::Open(const Plugin& plugin) {
   if (plugin.open != nullptr) {
-    const Status opened = ToStatus(plugin.open(this));
-    if (!IsDeclined(opened)) TP_RETURN_IF_ERROR(opened);
+    TP_RETURN_IF_ERROR(UnlessDeclined(ToStatus(plugin.open(this))));
   }
   hooks_ = KnownFields(hooks);
   hooks = &hooks_;
@@ -108,6 +107,13 @@ Status Device::Open(const Plugin& plugin) {
     return Invalid(
         "a composite device has both pack and unpack, has components, and is "
         "not strided");
+  }
+  if (total_components < num_components ||
+      first_component > total_components - num_components) {
+    return Invalid(
+        "{} components from first_component {} on do not lie within "
+        "total_components {}",
+        num_components, first_component, total_components);
   }
   return CheckRequiredHooks(hooks_);
 }
@@ -144,27 +150,23 @@ void Device::WhenFree(Chore* chore) {
   }
 }
 
-Kernel Device::FindKernel(const TpOp& op, size_t op_index, DLDataType operands,
-                          DLDataType result) {
-  if (hooks_.find_kernel == nullptr || forked_) return {};
-  std::atomic<const CachedKernel*>& head = kernels_[op_index];
-  const auto look_up = [&] {
-    const CachedKernel* entry = head.load(std::memory_order_acquire);
-    while (entry != nullptr &&
-           (entry->operands != operands || entry->result != result)) {
-      entry = entry->next;
-    }
-    return entry;
-  };
-  if (const CachedKernel* entry = look_up()) [[likely]] {
-    return entry->kernel;
-  }
+StatusOr<Kernel> Device::AskForKernel(const TpOp& op, size_t op_index,
+                                      DLDataType operands, DLDataType result) {
+  if (hooks_.find_kernel == nullptr) return Kernel();
+  TP_RETURN_IF_ERROR(CheckUsable());
   const std::lock_guard guard(lock_);
-  if (const CachedKernel* entry = look_up()) return entry->kernel;
-  Kernel kernel = {.state = state};
-  kernel.run = hooks_.find_kernel(state, &op, operands, result, &kernel.state);
-  head.store(new CachedKernel{operands, result, kernel, head.load()},
-             std::memory_order_release);
+  if (const Kernel* known = KnownKernel(op_index, operands, &result)) {
+    return *known;
+  }
+  auto entry = std::make_unique<CachedKernel>(
+      CachedKernel{operands, {.state = state, .result = result}});
+  Kernel& kernel = entry->kernel;
+  const Status status = ToStatus(hooks_.find_kernel(
+      state, &op, operands, result, &kernel.run, &kernel.state));
+  TP_RETURN_IF_ERROR(UnlessDeclined(status));
+  if (!status.ok()) kernel.run = nullptr;
+  entry->next = kernels_[op_index].load();
+  kernels_[op_index].store(entry.release(), std::memory_order_release);
   return kernel;
 }
 

@@ -29,6 +29,7 @@ class Piece;
 struct Kernel {
   TpKernel run = nullptr;
   void* state = nullptr;
+  DLDataType result{};  // The dtype that it was asked for.
 };
 
 // An open device: the only way to its hooks. Each open handle and each tensor
@@ -94,9 +95,28 @@ class Device : public TpDevice {
     if (!forked_) hooks_.deallocate(state, payload);
   }
 
-  // Asks the plugin the first time; takes no lock afterwards.
-  Kernel FindKernel(const TpOp& op, size_t op_index, DLDataType operands,
-                    DLDataType result);
+  // Asks the plugin until it has answered; takes no lock afterwards.
+  StatusOr<Kernel> FindKernel(const TpOp& op, size_t op_index,
+                              DLDataType operands, DLDataType result) {
+    const Kernel* known = KnownKernel(op_index, operands, &result);
+    if (known != nullptr) [[likely]] {
+      return *known;
+    }
+    return AskForKernel(op, op_index, operands, result);
+  }
+  // The plugin's answer, or null if it has given none. A null `result` stands
+  // for any.
+  const Kernel* KnownKernel(size_t op_index, DLDataType operands,
+                            const DLDataType* result) const {
+    const CachedKernel* entry =
+        kernels_[op_index].load(std::memory_order_acquire);
+    while (entry != nullptr &&
+           (entry->operands != operands ||
+            (result != nullptr && entry->kernel.result != *result))) {
+      entry = entry->next;
+    }
+    return entry != nullptr ? &entry->kernel : nullptr;
+  }
 
   // Guarded by Table::kRecords.
   LruCache<std::shared_ptr<const Piece>>& programs() { return programs_; }
@@ -107,7 +127,6 @@ class Device : public TpDevice {
  private:
   struct CachedKernel {
     DLDataType operands;
-    DLDataType result;
     Kernel kernel;
     const CachedKernel* next;
   };
@@ -118,6 +137,8 @@ class Device : public TpDevice {
   bool thread_safe() const { return (flags & TP_DEVICE_THREAD_SAFE) != 0; }
   Status BindOptions(const Plugin& plugin);
   Status Open(const Plugin& plugin);
+  StatusOr<Kernel> AskForKernel(const TpOp& op, size_t op_index,
+                                DLDataType operands, DLDataType result);
   Status ForkError() const;
   void TearDown();
 

@@ -8,6 +8,8 @@
 #include <fstream>
 #include <map>
 
+#include <algorithm>
+#include <utility>
 #include "core/base/global_lock.h"
 #include "core/base/growable.h"
 #include "core/base/scanner.h"
@@ -65,7 +67,8 @@ Status CheckVersion(uint32_t needed) {
                   : "set abi_version to TP_ABI_VERSION and rebuild the plugin");
 }
 
-StatusOr<Plugin> Enter(void* library, const std::string& path) {
+// There is no second call of the entry, so success needs no memory after it.
+StatusOr<Plugin> Enter(void* library, std::string path) {
   const auto entry = reinterpret_cast<decltype(&tp_plugin_entry)>(
       dlsym(library, "tp_plugin_entry"));
   if (entry == nullptr) {
@@ -78,7 +81,7 @@ StatusOr<Plugin> Enter(void* library, const std::string& path) {
   if (table == nullptr) return Invalid("tp_plugin_entry gave no table");
   if (table->struct_size == 0) return Invalid("TpPlugin.struct_size is 0");
 
-  Plugin plugin = {KnownFields(table), path};
+  Plugin plugin = {KnownFields(table), std::move(path)};
   TP_RETURN_IF_ERROR(CheckVersion(plugin.abi_version));
   if (plugin.kind == nullptr || !IsName(plugin.kind)) {
     return Invalid(
@@ -121,9 +124,10 @@ StatusOr<const Plugin*> Load(const std::string& given,
     if (reason.starts_with(prefix)) reason.remove_prefix(prefix.size());
     return Invalid("{}", reason);
   }
+  std::string name = path;
   const auto [entry, first] = Entered().try_emplace(
       library, Fail(TP_FAILED_PRECONDITION, "its entry did not return"));
-  if (first) entry->second = Enter(library, path);
+  if (first) entry->second = Enter(library, std::move(name));
   TP_RETURN_IF_ERROR(entry->second.status());
   return Claim(*entry->second, kind);
 }

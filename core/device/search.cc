@@ -90,21 +90,22 @@ Status AddPluginDir(const std::string& path) {
 StatusOr<const Plugin*> FindPlugin(const std::string& kind) {
   const auto lock = Lock(Table::kPlugins);
   if (const Plugin* plugin = LoadedPlugin(kind)) return plugin;
+  const std::string name = fmt::format("{}{}{}", kPrefix, kind, kSuffix);
   Status first_failure;
-  std::set<std::string> kinds;
-  for (const PluginFile& file : PluginFiles()) {
-    kinds.insert(file.kind);
-    if (file.kind != kind) continue;
-    StatusOr<const Plugin*> plugin = LoadPlugin(file.path, file.kind);
+  for (const fs::path dir : SearchPath()) {
+    std::error_code error;
+    if (!fs::exists(fs::symlink_status(dir / name, error))) continue;
+    StatusOr<const Plugin*> plugin = LoadPlugin(dir / name, kind);
     if (plugin.ok()) return plugin;
     first_failure.Update(plugin.status());
   }
   TP_RETURN_IF_ERROR(first_failure);
+  std::set<std::string> kinds;
+  for (const PluginFile& file : PluginFiles()) kinds.insert(file.kind);
   for (const Plugin* plugin : LoadedPlugins()) kinds.insert(plugin->kind);
   return Fail(TP_NOT_FOUND,
-              "no plugin of kind {}: {}{}{} is not in {}; the kinds there are: "
-              "{}",
-              kind, kPrefix, kind, kSuffix, absl::StrJoin(SearchPath(), ":"),
+              "no plugin of kind {}: {} is not in {}; the kinds there are: {}",
+              kind, name, absl::StrJoin(SearchPath(), ":"),
               kinds.empty() ? "none" : absl::StrJoin(kinds, ", "));
 }
 

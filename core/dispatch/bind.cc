@@ -12,8 +12,8 @@ Status BindInputs(Call& call) {
   if (signature.variadic) {
     if (call.inputs.empty()) return Invalid("needs at least one tensor");
   } else if (call.inputs.size() > signature.inputs.size()) {
-    return Invalid("takes {} inputs, not {}", signature.inputs.size(),
-                   call.inputs.size());
+    return Invalid("takes {} input{}, not {}", signature.inputs.size(),
+                   signature.inputs.size() == 1 ? "" : "s", call.inputs.size());
   } else if (call.inputs.size() < signature.inputs.size()) {
     call.inputs.resize(signature.inputs.size());
   }
@@ -45,32 +45,23 @@ Status BindAttr(const TpParam& param, TpAttr& attr, int64_t& list) {
     attr = param.default_value;
     if (attr.kind == TP_NONE) return OkStatus();
   }
-  if (attr.kind == TP_INT && param.kind == TP_FLOAT) {
-    attr = tp::Attr(static_cast<double>(attr.i));
-  } else if (attr.kind == TP_INT && param.kind == TP_INTS) {
-    list = attr.i;
-    attr = tp::Attr(Ints(&list, 1));
-  }
-  if (param.kind == TP_NUMBER ? attr.kind != TP_INT && attr.kind != TP_FLOAT
-                              : attr.kind != param.kind) {
-    return Fail(TP_UNIMPLEMENTED, "{} must be {}, not {}", param.name,
-                KindName(param.kind), KindName(attr.kind));
+  if (attr.kind != param.kind) {
+    TP_RETURN_IF_ERROR(CheckKind(param, attr.kind));
+    if (param.kind == TP_FLOAT) attr = tp::Attr(static_cast<double>(attr.i));
+    if (param.kind == TP_INTS) {
+      list = attr.i;
+      attr = tp::Attr(Ints(&list, 1));
+    }
   }
   if (attr.kind == TP_BOOL) attr.i = attr.i != 0 ? 1 : 0;
-  if (attr.kind == TP_DTYPE) return CheckDtype(attr.dtype);
-  if ((attr.kind == TP_STRING && attr.string == nullptr) ||
-      (attr.kind == TP_INTS && attr.ints.data == nullptr &&
-       attr.ints.size > 0)) {
-    return Invalid("{} is a null pointer", param.name);
-  }
-  return OkStatus();
+  return CheckAttr(param, attr);
 }
 
 Status BindAttrs(Call& call) {
   const std::vector<const TpParam*>& params = call.op->signature.attrs;
   if (call.attrs.size() > params.size()) {
-    return Invalid("takes {} attributes, not {}", params.size(),
-                   call.attrs.size());
+    return Invalid("takes {} attribute{}, not {}", params.size(),
+                   params.size() == 1 ? "" : "s", call.attrs.size());
   }
   if (params.empty()) return OkStatus();
   call.attrs.resize(params.size());
@@ -107,16 +98,14 @@ Status Place(Call& call) {
   return OkStatus();
 }
 
-// zeros_like and its kin read only the shape of their first input.
 uint32_t Varies(const Call& call) {
-  std::span inputs(call.inputs.data(), call.inputs.size());
-  if ((call.op->flags & TP_OP_CREATES) != 0 &&
-      call.op->params[0]->kind == TP_OPERAND && IsKnown(ShapeOf(*inputs[0]))) {
-    inputs = inputs.subspan(1);
-  }
   uint32_t varies = 0;
-  for (const TpTensor* input : inputs) {
-    if (input != nullptr) varies |= input->varies;
+  for (size_t i = 0; i < call.inputs.size(); ++i) {
+    const TpTensor* input = call.inputs[i];
+    if (input != nullptr &&
+        !(call.op->GivesOnlyShape(i) && IsKnown(ShapeOf(*input)))) {
+      varies |= input->varies;
+    }
   }
   return varies;
 }

@@ -9,8 +9,7 @@
 
 namespace tensorplug {
 
-StatusOr<std::vector<TensorRef>> RunCollective(const Context& context,
-                                               TpCall call) {
+StatusOr<Tensors> RunCollective(const Context& context, TpCall call) {
   const std::span inputs(call.inputs, call.num_inputs);
   const Tensor& first = *Tensor::From(inputs[0]);
   Device& device = first.home();
@@ -24,7 +23,7 @@ StatusOr<std::vector<TensorRef>> RunCollective(const Context& context,
   bound.attrs.assign(call.attrs, call.attrs + call.num_attrs);
   TP_RETURN_IF_ERROR(Bind(bound));
 
-  std::vector<TensorRef> results;
+  Tensors results;
   std::vector<TpTensor*> slots;
   for (const TpTensor* input : inputs) {
     TP_RETURN_IF_ERROR(CheckNotTraced(*input));

@@ -11,8 +11,7 @@
 namespace tensorplug {
 
 // As TpRuntime.collective, but it declines. Every input is on a device.
-StatusOr<std::vector<TensorRef>> RunCollective(const Context& context,
-                                               TpCall call);
+StatusOr<Tensors> RunCollective(const Context& context, TpCall call);
 
 }  // namespace tensorplug
 

@@ -6,14 +6,6 @@
 
 namespace tensorplug {
 
-bool GivesOnlyShape(const Call& call, size_t i) {
-  const TpParam& param = call.op->input_param(i);
-  return !call.input(i).is_scalar() &&
-         (std::string_view(param.name) == "like" ||
-          ((call.op->flags & TP_OP_CREATES) != 0 &&
-           &param == call.op->params[0]));
-}
-
 StatusOr<TensorRef> Convert(const Context& context, Tensor& input,
                             Device& device, DLDataType dtype) {
   if (context.rehearsing && input.device != &device) {

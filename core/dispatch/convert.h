@@ -11,8 +11,6 @@ namespace tensorplug {
 // Owns the inputs that were made for a call.
 using Temporaries = absl::InlinedVector<TensorRef, 4>;
 
-bool GivesOnlyShape(const Call& call, size_t i);
-
 inline DLDataType WantedDtype(const Call& call, size_t i) {
   switch (call.op->input_param(i).kind) {
     case TP_MASK:
@@ -20,11 +18,9 @@ inline DLDataType WantedDtype(const Call& call, size_t i) {
     case TP_INDICES:
       return kInt64;
     default:
-      return call.inputs[i] == nullptr ||
-                     call.inputs[i]->dtype == call.operands ||
-                     !GivesOnlyShape(call, i)
-                 ? call.operands
-                 : call.inputs[i]->dtype;
+      return call.op->GivesOnlyShape(i) && !call.input(i).is_scalar()
+                 ? call.input(i).dtype
+                 : call.operands;
   }
 }
 

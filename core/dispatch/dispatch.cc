@@ -20,15 +20,22 @@ StatusOr<TensorRef> View(const Context& context, Call& call) {
   return dense->View(call.shape);
 }
 
-// Whether the decomposition, conversions included, stays on the device.
-bool Rehearse(const Context& context, const Call& call) {
+using Way = StatusOr<TensorRef>(const Context&, Call&, Temporaries&);
+
+// Whether `way` gets through a copy of the call without leaving the device.
+bool Rehearse(Way way, const Context& context, const Call& call) {
   Context rehearsal(&context);
   rehearsal.rehearsing = true;
   Call copy(*call.op);
   CopyBound(call, copy);
   Temporaries temporaries;
-  return ConvertInputs(rehearsal, copy, temporaries).ok() &&
-         call.op->row.decompose({rehearsal, copy, Dispatch}).value().ok();
+  return way(rehearsal, copy, temporaries).ok();
+}
+
+StatusOr<TensorRef> RunInParts(const Context& context, Call& call,
+                               Temporaries& temporaries) {
+  TP_RETURN_IF_ERROR(ConvertInputs(context, call, temporaries));
+  return Decompose(context, call);
 }
 
 // Declines if the device has no way to run the op.
@@ -41,7 +48,8 @@ StatusOr<TensorRef> RunOnDevice(const Context& context, Call& call,
     TP_RETURN_IF_ERROR(ConvertInputs(context, call, temporaries));
     return View(context, call);
   }
-  if (const Kernel kernel = KernelFor(call); kernel.run != nullptr) {
+  TP_ASSIGN_OR_RETURN(const Kernel kernel, KernelFor(call));
+  if (kernel.run != nullptr) {
     TP_RETURN_IF_ERROR(ConvertInputs(context, call, temporaries));
     StatusOr<TensorRef> result = RunKernel(context, kernel, call);
     if (!IsDeclined(result.status())) return result;
@@ -52,13 +60,12 @@ StatusOr<TensorRef> RunOnDevice(const Context& context, Call& call,
     if (!IsDeclined(result.status())) return result;
   }
   // The CPU has nowhere to fall back to, so it need not rehearse.
-  if (row.decompose == nullptr ||
-      !(device.is_cpu() || context.rehearsing || Rehearse(context, call))) {
+  if (row.decompose == nullptr || !(device.is_cpu() || context.rehearsing ||
+                                    Rehearse(RunInParts, context, call))) {
     return Declined();
   }
-  TP_RETURN_IF_ERROR(ConvertInputs(context, call, temporaries));
   const Span span("decomposition", call.op->name, device);
-  return row.decompose({context, call, Dispatch}).value();
+  return RunInParts(context, call, temporaries);
 }
 
 // The kernel gets the slice to write to as its input 0, and no bounds.
@@ -79,8 +86,7 @@ StatusOr<TensorRef> Write(const Context& context, Call& call) {
   call.shape = ToDims(region->dims());
   for (TpAttr& bounds : call.attrs) bounds = tp::Attr(Ints());
   if (!context.rehearsing) target.CountWrite();
-  Temporaries temporaries;
-  const Status status = RunOnDevice(context, call, temporaries).status();
+  const Status status = TryOnDevice(context, call).status();
   if (IsDeclined(status)) {
     return Fail(TP_UNIMPLEMENTED,
                 "a strided device must write in place, but this one has no "
@@ -117,13 +123,17 @@ void CopyBound(const Call& from, Call& to) {
   to.more = from.more;
 }
 
-bool StaysOnDevice(const Context& context, const Call& call) {
-  Context rehearsal(&context);
-  rehearsal.rehearsing = true;
-  Call copy(*call.op);
-  CopyBound(call, copy);
+StatusOr<TensorRef> Decompose(const Context& context, const Call& call) {
+  return call.op->row.decompose({context, call, Dispatch}).value();
+}
+
+StatusOr<TensorRef> TryOnDevice(const Context& context, Call& call) {
   Temporaries temporaries;
-  return RunOnDevice(rehearsal, copy, temporaries).ok();
+  return RunOnDevice(context, call, temporaries);
+}
+
+bool StaysOnDevice(const Context& context, const Call& call) {
+  return Rehearse(RunOnDevice, context, call);
 }
 
 Status CheckWritable(const Tensor& target) {

@@ -18,6 +18,12 @@ StatusOr<TensorRef> Dispatch(const Context& context, Call& call);
 // The rest are for a call that is bound already. This one may change it, and
 // its context has no recorders.
 StatusOr<TensorRef> Execute(const Context& context, Call& call);
+// Likewise for a pure op, but it declines rather than fall back.
+StatusOr<TensorRef> TryOnDevice(const Context& context, Call& call);
+
+// Dispatches the parts of an op that has a decomposition, or declines. The
+// inputs are converted.
+StatusOr<TensorRef> Decompose(const Context& context, const Call& call);
 
 // The attributes of `to` go on pointing into `from`.
 void CopyBound(const Call& from, Call& to);

@@ -39,7 +39,7 @@ void CountAndWarn(const Call& call) {
 
 StatusOr<TensorRef> RunOnHost(const Context& context, Call& call) {
   TP_ASSIGN_OR_RETURN(call.device, HostDevice());
-  std::vector<TensorRef> copies;
+  Tensors copies;
   call.donated = 0;
   for (size_t i = 0; i < call.inputs.size(); ++i) {
     if (call.inputs[i] == nullptr || call.input(i).is_scalar()) continue;

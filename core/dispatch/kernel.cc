@@ -10,14 +10,14 @@ namespace {
 bool IsSet(uint64_t bits, size_t i) { return i < 64 && (bits >> i & 1) != 0; }
 
 // Of the inputs that the caller gave up, those that nothing else can see.
-uint64_t Donations(const Call& call) {
-  if (call.donated == 0 || call.op->row.writes) return 0;
+uint64_t Donations(const TpCall& call) {
+  if (call.donated == 0 || (call.op->flags & TP_OP_PURE) == 0) return 0;
+  const Args inputs(call.inputs, call.num_inputs);
   uint64_t donations = 0;
-  for (size_t i = 0; i < call.inputs.size(); ++i) {
-    const TpTensor* input = call.inputs[i];
-    if (IsSet(call.donated, i) && input != nullptr &&
-        call.input(i).CanDonate() &&
-        std::count(call.inputs.begin(), call.inputs.end(), input) == 1) {
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (IsSet(call.donated, i) && inputs[i] != nullptr &&
+        Tensor::From(inputs[i])->CanDonate() &&
+        std::ranges::count(inputs, inputs[i]) == 1) {
       donations |= uint64_t{1} << i;
     }
   }
@@ -26,11 +26,11 @@ uint64_t Donations(const Call& call) {
 
 // If the kernel gave the slot an input's payload, makes the two share it.
 // False if it had no right to.
-bool SettlePayload(const Call& call, uint64_t donations, Tensor& slot) {
-  for (size_t i = 0; slot.payload != nullptr && i < call.inputs.size(); ++i) {
+bool SettlePayload(const TpCall& call, Tensor& slot) {
+  for (size_t i = 0; slot.payload != nullptr && i < call.num_inputs; ++i) {
     if (call.inputs[i] != nullptr && call.inputs[i]->payload == slot.payload) {
-      slot.ShareWith(call.input(i));
-      return IsSet(donations, i) || !call.device->strided();
+      slot.ShareWith(*Tensor::From(call.inputs[i]));
+      return IsSet(call.donated, i) || !slot.home().strided();
     }
   }
   return true;
@@ -38,7 +38,23 @@ bool SettlePayload(const Call& call, uint64_t donations, Tensor& slot) {
 
 }  // namespace
 
-StatusOr<TensorRef> RunKernel(const Context& context, Kernel kernel,
+Status CallKernel(const Context& context, const Kernel& kernel, TpCall& call) {
+  Device& device = *Device::From(call.device);
+  call.donated = Donations(call);
+  const Span span("op", call.op->name, device);
+  Status status = device.Invoke(kernel.run, kernel.state, &context, &call);
+  bool rightful = true;
+  for (TpTensor* slot : std::span(call.results, call.num_results)) {
+    rightful &= SettlePayload(call, *Tensor::From(slot));
+  }
+  if (!rightful && status.ok() && (call.op->flags & TP_OP_PURE) != 0) {
+    status = Blame(device, "kernel",
+                   "returned the payload of an input that was not donated");
+  }
+  return status;
+}
+
+StatusOr<TensorRef> RunKernel(const Context& context, const Kernel& kernel,
                               Call& call) {
   Device& device = *call.device;
   TensorRef first = Tensor::Slot(device, call.dtype, call.shape);
@@ -52,22 +68,10 @@ StatusOr<TensorRef> RunKernel(const Context& context, Kernel kernel,
   if (context.rehearsing) return first;
 
   TpCall exposed = call.Exposed(slots.data());
-  exposed.donated = Donations(call);
   Context inner(&context);
   inner.op = call.op;
-  const Span span("op", call.op->name, device);
-  const Status status =
-      device.Invoke(kernel.run, kernel.state, &inner, &exposed);
-  bool rightful = true;
-  for (TpTensor* slot : slots) {
-    rightful &= SettlePayload(call, exposed.donated, *Tensor::From(slot));
-  }
-  TP_RETURN_IF_ERROR(status);
+  TP_RETURN_IF_ERROR(CallKernel(inner, kernel, exposed));
   if (call.op->row.writes) return first;
-  if (!rightful) {
-    return Blame(device, "kernel",
-                 "returned the payload of an input that was not donated");
-  }
   TP_RETURN_IF_ERROR(CheckFilled(*first, call.dtype, call.shape, "kernel"));
   for (const Result& result : call.more) {
     TP_RETURN_IF_ERROR(

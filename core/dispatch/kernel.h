@@ -8,14 +8,18 @@
 
 namespace tensorplug {
 
-inline Kernel KernelFor(const Call& call) {
+inline StatusOr<Kernel> KernelFor(const Call& call) {
   return call.device->FindKernel(*call.op, call.op->index, call.operands,
                                  call.dtype);
 }
 
+// Calls the kernel on a canonical call with slots, and leaves each payload with
+// one owner. `call.donated` starts as the caller's. The slots are not checked.
+Status CallKernel(const Context& context, const Kernel& kernel, TpCall& call);
+
 // The call's inputs are on its device and converted. Declines if the kernel
 // does.
-StatusOr<TensorRef> RunKernel(const Context& context, Kernel kernel,
+StatusOr<TensorRef> RunKernel(const Context& context, const Kernel& kernel,
                               Call& call);
 
 }  // namespace tensorplug

@@ -18,7 +18,7 @@ Status Supports(const Call& call) {
   if (!device.compiles()) return decline("the device compiles nothing");
   if (!CanHoldInputs(call)) return decline("the device lacks an input's dtype");
 
-  std::vector<TensorRef> held;
+  Tensors held;
   const auto stand_in = [&](DLDataType dtype, Ints shape) {
     return held.emplace_back(Tensor::Slot(device, dtype, shape)).get();
   };
@@ -108,10 +108,9 @@ Status Piece::Compile(const Context& context) {
                              : Blame(device_, "compile", "set no `run`");
 }
 
-bool Piece::SettlePayloads(std::span<const TpTensor* const> args,
-                           std::span<TpTensor* const> slots) const {
+bool Piece::SettlePayloads(Args args, std::span<TpTensor* const> slots,
+                           Holders& holders) const {
   // Sorted, each payload's first holder is an argument or its earliest slot.
-  absl::InlinedVector<std::pair<uintptr_t, size_t>, 16> holders;
   const auto tensor = [&](size_t i) {
     return Tensor::From(i < args.size() ? args[i] : slots[i - args.size()]);
   };
@@ -146,7 +145,7 @@ bool Piece::SettlePayloads(std::span<const TpTensor* const> args,
 Status Piece::Run(const Context& context, std::span<const TpTensor*> args,
                   std::span<TensorRef> results) const {
   absl::InlinedVector<const TpTensor*, 8> inputs(args.begin(), args.end());
-  std::vector<TensorRef> copies;
+  Tensors copies;
   for (size_t i = 0; i < args.size(); ++i) {
     Tensor& arg = *Tensor::From(args[i]);
     const Value& value = values_[i];
@@ -166,6 +165,8 @@ Status Piece::Run(const Context& context, std::span<const TpTensor*> args,
     results[i]->varies = varies_[i];
     slots.push_back(results[i].get());
   }
+  Holders holders;
+  holders.reserve(args.size() + slots.size());
 
   const TpCall call = {.struct_size = sizeof(TpCall),
                        .device = &device_,
@@ -178,7 +179,7 @@ Status Piece::Run(const Context& context, std::span<const TpTensor*> args,
                   device_);
   const Status status =
       device_.Invoke(executable_.run, executable_.state, &context, &call);
-  const bool rightful = SettlePayloads(inputs, slots);
+  const bool rightful = SettlePayloads(inputs, slots, holders);
   if (!status.ok() || !rightful) [[unlikely]] {
     if (IsDeclined(status)) return Blame(device_, "executable", "declined");
     TP_RETURN_IF_ERROR(status);

@@ -42,8 +42,6 @@ class Piece {
              std::span<TensorRef> results) const;
   StatusOr<std::string> Text(const Context& context) const;
 
-  std::span<const int32_t> replaces() const { return replaces_; }
-
  private:
   struct Value {
     TpValue exposed;
@@ -55,11 +53,14 @@ class Piece {
     std::vector<int32_t> inputs;
     Attrs attrs;
   };
+  // A payload, and the index of an argument or else a slot that has it.
+  using Holders = absl::InlinedVector<std::pair<uintptr_t, size_t>, 16>;
 
   // Makes slots share the payloads that they have in common with an argument
-  // or each other. False if one had no right to.
-  bool SettlePayloads(std::span<const TpTensor* const> args,
-                      std::span<TpTensor* const> slots) const;
+  // or each other. False if one had no right to. `holders` has room for all of
+  // them, since a payload with two owners would be deallocated twice.
+  bool SettlePayloads(Args args, std::span<TpTensor* const> slots,
+                      Holders& holders) const;
 
   Device& device_;
   std::deque<Value> values_;

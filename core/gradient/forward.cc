@@ -13,9 +13,8 @@ StatusOr<Tensors> PushForward(const Context& outer, const Call& call,
                               Tensors tangents) {
   if (IsMovement(call)) return MoveAlong(outer, call, std::move(tangents));
   ReverseTape tape(0);
-  const TpContext link = {
-      .struct_size = sizeof link, .parent = &outer, .recorder = &tape};
-  const Context inner(&link, Context::Recorded{});
+  const ContextWith taped(outer, tape);
+  const Context& inner = taped.get();
 
   Tensors points(results.size());
   std::vector<const TpTensor*> sources;
@@ -61,8 +60,8 @@ Status ForwardTape::Watch(const Context& context, Tensor& tensor,
   StatusOr<TensorRef> fit = Fitted(others.get(), tangent, tensor);
   TP_RETURN_IF_ERROR(Prefixed("the tangent", fit.status()));
   TP_ASSIGN_OR_RETURN(TensorRef own, Unshared(others.get(), *std::move(fit)));
-  ledger_.Watch(tensor);
   tangents_[tensor.id()] = std::move(own);
+  ledger_.Watch(tensor);
   return OkStatus();
 }
 
@@ -103,12 +102,12 @@ Status ForwardTape::Record(const Context& outer, const Call& call,
     Tensor& result = *results[i];
     if (!IsDifferentiable(result.dtype)) continue;
     if (pushed.ok() && !(*pushed)[i]) continue;
-    ledger_.Track(result);
     if (pushed.ok()) {
       tangents_[result.id()] = (*pushed)[i];
     } else {
       failures_[result.id()] = pushed.status();
     }
+    ledger_.Track(result);
   }
   return OkStatus();
 }

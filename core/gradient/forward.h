@@ -5,6 +5,7 @@
 
 #include <span>
 
+#include <unordered_map>
 #include "core/gradient/ledger.h"
 #include "core/record/recorder.h"
 
@@ -28,9 +29,9 @@ class ForwardTape final : public Tape {
   StatusOr<TensorRef> Held(const TpTensor* tensor) const;
 
   Ledger ledger_;
-  absl::flat_hash_map<uint64_t, TensorRef> tangents_;
+  std::unordered_map<uint64_t, TensorRef> tangents_;
   // Why a value has none. That is no error until someone asks for it.
-  absl::flat_hash_map<uint64_t, Status> failures_;
+  std::unordered_map<uint64_t, Status> failures_;
 };
 
 }  // namespace tensorplug

@@ -43,9 +43,7 @@ void Ledger::Update(Tensor& written) {
 
 Status RefreshUnder(const Context& context, Tape& tape, Tensor& tensor) {
   const ContextWithout others(context, tape);
-  const TpContext link = {
-      .struct_size = sizeof link, .parent = &others.get(), .recorder = &tape};
-  return Refresh(Context(&link, Context::Recorded{}), tensor);
+  return Refresh(ContextWith(others.get(), tape).get(), tensor);
 }
 
 }  // namespace tensorplug

@@ -3,10 +3,9 @@
 #ifndef TENSORPLUG_CORE_GRADIENT_LEDGER_H_
 #define TENSORPLUG_CORE_GRADIENT_LEDGER_H_
 
-#include <absl/container/flat_hash_map.h>
-
 #include <cstdint>
 
+#include <unordered_map>
 #include "core/record/recorder.h"
 
 namespace tensorplug {
@@ -34,10 +33,10 @@ class Ledger {
     uint64_t id;
   };
 
-  absl::flat_hash_map<uint64_t, uint32_t> versions_;
-  absl::flat_hash_map<const Tensor*, Held> watched_;
+  std::unordered_map<uint64_t, uint32_t> versions_;
+  std::unordered_map<const Tensor*, Held> watched_;
   // By storage: the last tracked value that was written there.
-  absl::flat_hash_map<const Tensor*, Held> written_;
+  std::unordered_map<const Tensor*, Held> written_;
 };
 
 // Refresh, seen by `tape` even if `context` no longer names it.

@@ -4,17 +4,15 @@
 #include <bit>
 #include <utility>
 
+#include "core/device/mesh.h"
 #include "core/dispatch/dispatch.h"
-#include "core/ops/collective.h"
 
 namespace tensorplug {
 namespace {
 
 StatusOr<Tensors> ActOn(const Context& context, Action action, Device& device,
                         std::span<const TensorRef> inputs, int64_t attr = 0) {
-  std::vector<const TpTensor*> raw;
-  for (const TensorRef& input : inputs) raw.push_back(input.get());
-  return Act(context, action, device, raw, attr);
+  return Act(context, action, device, Borrow(inputs), attr);
 }
 
 StatusOr<TensorRef> ActOnOne(const Context& context, Action action,

@@ -130,7 +130,8 @@ bool DependsOn(const Call& call, size_t i) {
   if (ActionOf(*call.op) == Action::kWithDerivative) {
     return std::cmp_less(i, call.attrs[0].i);
   }
-  return (call.op->row.derivative.ignored >> std::min<size_t>(i, 7) & 1) == 0;
+  return !call.op->GivesOnlyShape(i) &&
+         (call.op->row.derivative.ignored >> std::min<size_t>(i, 7) & 1) == 0;
 }
 
 bool ReadsInput(const Call& call, size_t i, bool is_wanted, size_t num_wanted) {

@@ -12,7 +12,7 @@
 namespace tensorplug {
 
 constexpr bool IsDifferentiable(DLDataType dtype) {
-  return (CategoryOf(dtype) & (kFloats | kComplexes)) != 0;
+  return (CategoryOf(dtype) & kInexact) != 0;
 }
 bool AnyDifferentiable(std::span<const TensorRef> tensors);
 Status CheckDifferentiable(const Tensor& tensor);

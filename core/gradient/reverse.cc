@@ -1,9 +1,9 @@
 #include "core/gradient/reverse.h"
 
-#include <absl/container/flat_hash_set.h>
-
 #include <algorithm>
 
+#include <unordered_map>
+#include <unordered_set>
 #include "core/base/attrs.h"
 #include "core/dispatch/dispatch.h"
 #include "core/gradient/movement.h"
@@ -12,7 +12,7 @@ namespace tensorplug {
 namespace {
 
 using Ids = absl::InlinedVector<uint64_t, 3>;
-using IdSet = absl::flat_hash_set<uint64_t>;
+using IdSet = std::unordered_set<uint64_t>;
 using Indices = absl::InlinedVector<size_t, 3>;
 
 // A value that a derivative will read, as it was then.
@@ -67,7 +67,7 @@ StatusOr<TensorRef> Seed(const Context& context, const Tensor& target,
 // How the terms of the loss differ between the components of `device`.
 uint32_t VariesOn(const Device& device, const ReverseTape::Request& request) {
   uint32_t varies = 0;
-  for (const ReverseTape::List list : {request.targets, request.seeds}) {
+  for (const Args list : {request.targets, request.seeds}) {
     for (const TpTensor* term : list) {
       if (term != nullptr && term->device == &device) varies |= term->varies;
     }
@@ -206,7 +206,7 @@ class ReverseTape::Pass {
   const IdSet sources_;
   IdSet live_;  // The sources, and what depends on them.
   std::vector<std::shared_ptr<const Node>> path_;  // The last call first.
-  absl::flat_hash_map<uint64_t, TensorRef> cotangents_;
+  std::unordered_map<uint64_t, TensorRef> cotangents_;
 };
 
 ReverseTape::ReverseTape(uint32_t flags) : flags_(flags) {}

@@ -8,6 +8,7 @@
 #include <span>
 #include <vector>
 
+#include <unordered_map>
 #include "core/gradient/ledger.h"
 #include "core/gradient/pullback.h"
 #include "core/program/variable.h"
@@ -17,12 +18,10 @@ namespace tensorplug {
 
 class ReverseTape final : public Tape {
  public:
-  using List = std::span<const TpTensor* const>;
-
   struct Request {
-    List targets;
-    List seeds;  // Empty, or one for each target. Null stands for ones.
-    List sources;
+    Args targets;
+    Args seeds;  // Empty, or one for each target. Null stands for ones.
+    Args sources;
     std::span<TpVariable* const> variables;
     // Each part of a tensor on a composite device is a value of its own, so a
     // replicated target counts once for each component.
@@ -62,7 +61,7 @@ class ReverseTape final : public Tape {
   Ledger ledger_;
   // In order, and linked only by ids, so that nothing recurses.
   std::vector<std::shared_ptr<const Node>> nodes_;
-  absl::flat_hash_map<const TpVariable*, Reads> reads_;
+  std::unordered_map<const TpVariable*, Reads> reads_;
 };
 
 }  // namespace tensorplug

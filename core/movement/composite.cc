@@ -1,12 +1,12 @@
 #include "core/movement/composite.h"
 
 #include <algorithm>
-#include <limits>
 
+#include "core/device/mesh.h"
 #include "core/device/registry.h"
+#include "core/dispatch/bind.h"
 #include "core/dispatch/dispatch.h"
 #include "core/movement/transfer.h"
-#include "core/ops/collective.h"
 
 namespace tensorplug {
 namespace {
@@ -30,10 +30,8 @@ uint32_t PartVaries(const Tensor& tensor, const Device& component) {
 
 // Joins parts that are on their components and that nobody else can write to.
 StatusOr<TensorRef> Join(const Context& context, Device& device,
-                         const std::vector<TensorRef>& parts) {
-  std::vector<const TpTensor*> raw;
-  raw.reserve(parts.size());
-  for (const TensorRef& part : parts) raw.push_back(part.get());
+                         const Tensors& parts) {
+  const std::vector<const TpTensor*> raw = Borrow(parts);
   TP_ASSIGN_OR_RETURN(const Type type, PackedType(device, raw));
   TensorRef slot = Tensor::Slot(device, type.dtype, type.shape);
   slot->varies = type.varies;
@@ -45,7 +43,7 @@ StatusOr<TensorRef> Join(const Context& context, Device& device,
   return slot;
 }
 
-Status CheckParts(std::span<const TpTensor* const> parts) {
+Status CheckParts(Args parts) {
   for (size_t i = 0; i < parts.size(); ++i) {
     if (parts[i] == nullptr) return Invalid("part {} is missing", i);
     if (parts[i]->dtype != parts[0]->dtype) {
@@ -73,13 +71,9 @@ StatusOr<TensorRef> Scatter(const Context& context, Tensor& tensor,
     const auto i = static_cast<int64_t>(device.first_component + local);
     return i * (length / count) + std::min(i, length % count);
   };
-  Dims start(axis + 1, 0);
-  Dims stop(axis + 1, std::numeric_limits<int64_t>::max());
-  const Dims step(axis + 1, 1);
-  std::vector<TensorRef> parts;
+  Tensors parts;
   for (size_t i = 0; i < device.num_components; ++i) {
-    start[axis] = bound(i);
-    stop[axis] = bound(i + 1);
+    const auto [start, stop, step] = AxisRange(axis, bound(i), bound(i + 1));
     TP_ASSIGN_OR_RETURN(const TensorRef slice,
                         Apply<"slice">(context, tensor.home(), {&tensor},
                                        {Ints(start), Ints(stop), Ints(step)}));
@@ -90,8 +84,7 @@ StatusOr<TensorRef> Scatter(const Context& context, Tensor& tensor,
   return Join(context, device, parts);
 }
 
-Status CollectLeaves(const Context& context, Tensor& tensor,
-                     std::vector<TensorRef>& leaves) {
+Status CollectLeaves(const Context& context, Tensor& tensor, Tensors& leaves) {
   if (!tensor.home().composite()) {
     leaves.emplace_back(&tensor);
     return OkStatus();
@@ -103,10 +96,33 @@ Status CollectLeaves(const Context& context, Tensor& tensor,
   return OkStatus();
 }
 
+// The result is on the device of the first leaf. If that would fall back, the
+// leaves go straight to the host instead.
+StatusOr<TensorRef> Concatenate(const Context& context, const Tensors& leaves,
+                                int64_t axis) {
+  Device& target = leaves.front()->home();
+  Tensors inputs;
+  for (const TensorRef& leaf : leaves) {
+    inputs.push_back(Tensor::Slot(target, leaf->dtype, leaf->dims()));
+  }
+  Call call(BuiltIn<"concat">());
+  for (const TensorRef& input : inputs) call.inputs.push_back(input.get());
+  call.attrs = {tp::Attr(axis)};
+  TP_RETURN_IF_ERROR(Bind(call));
+  if (!StaysOnDevice(context, call)) {
+    TP_ASSIGN_OR_RETURN(call.device, HostDevice());
+  }
+  for (size_t i = 0; i < leaves.size(); ++i) {
+    TP_ASSIGN_OR_RETURN(inputs[i], Transfer(context, *leaves[i], *call.device));
+    call.inputs[i] = inputs[i].get();
+  }
+  TP_ASSIGN_OR_RETURN(const TensorRef joined, Execute(context, call));
+  return Transfer(context, *joined, target);
+}
+
 }  // namespace
 
-StatusOr<Type> PackedType(Device& device,
-                          std::span<const TpTensor* const> parts) {
+StatusOr<Type> PackedType(Device& device, Args parts) {
   if (!device.composite()) return NotComposite();
   if (parts.size() != device.num_components) {
     return Invalid("needs {} part{}, one for each component{}, but got {}",
@@ -161,20 +177,15 @@ StatusOr<Type> UnshardedType(const Tensor& tensor, int64_t axis) {
   Device* leaf = &tensor.home();
   while (leaf->composite()) leaf = &leaf->component(0);
   Type type = {Ref<Device>(leaf), tensor.dtype, ToDims(tensor.dims())};
-  int64_t& length = type.shape[axis];
-  if (length != TP_UNKNOWN_DIM &&
-      __builtin_mul_overflow(length, CountMembers(tensor.home(), kAllLevels),
-                             &length)) {
-    return Fail(TP_RESOURCE_EXHAUSTED, "the result is longer than 2^63");
-  }
+  TP_RETURN_IF_ERROR(
+      Multiply(type.shape[axis], CountMembers(tensor.home(), kAllLevels)));
   TP_RETURN_IF_ERROR(CheckSize(type.shape, type.dtype));
   return type;
 }
 
-StatusOr<TensorRef> Pack(const Context& context, Device& device,
-                         std::span<const TpTensor* const> parts) {
+StatusOr<TensorRef> Pack(const Context& context, Device& device, Args parts) {
   TP_RETURN_IF_ERROR(PackedType(device, parts).status());
-  std::vector<TensorRef> copies;
+  Tensors copies;
   for (size_t i = 0; i < parts.size(); ++i) {
     // Nothing can write to the tensor of a composite device.
     Device& component = device.component(i);
@@ -187,11 +198,10 @@ StatusOr<TensorRef> Pack(const Context& context, Device& device,
   return Join(context, device, copies);
 }
 
-StatusOr<std::vector<TensorRef>> Unpack(const Context& context,
-                                        const Tensor& tensor) {
+StatusOr<Tensors> Unpack(const Context& context, const Tensor& tensor) {
   Device& device = tensor.home();
   std::vector<TpTensor*> raw(device.num_components);
-  std::vector<TensorRef> parts(raw.size());
+  Tensors parts(raw.size());
   const Status status =
       device.Call(&TpHooks::unpack, &context, &tensor, raw.data());
   for (size_t i = 0; i < raw.size(); ++i) {
@@ -206,8 +216,7 @@ StatusOr<std::vector<TensorRef>> Unpack(const Context& context,
       return Blame(device, "unpack",
                    "gave a part of the wrong device, dtype or rank");
     }
-    part = part->View(part->dims(), part->steps());
-    part->flags |= TP_TENSOR_COPY_ON_WRITE;
+    part = part->Alias(TP_TENSOR_COPY_ON_WRITE);
     part->varies = PartVaries(tensor, part->home());
   }
   return parts;
@@ -230,7 +239,7 @@ StatusOr<TensorRef> Unshard(const Context& context, Tensor& tensor,
                             int64_t axis) {
   TP_ASSIGN_OR_RETURN(axis, NormalizeAxis(axis, tensor.rank));
   if (!tensor.home().composite()) return TensorRef(&tensor);
-  std::vector<TensorRef> leaves;
+  Tensors leaves;
   if (SpansProcesses(tensor.home())) {
     TP_ASSIGN_OR_RETURN(
         const TensorRef gathered,
@@ -239,25 +248,10 @@ StatusOr<TensorRef> Unshard(const Context& context, Tensor& tensor,
     return Transfer(context, *leaves[0], leaves[0]->home(), TP_COPY_ALWAYS);
   }
   // The leaves are read directly, so this is where the device can time out.
-  const Status waited = tensor.home().Call(&TpHooks::wait, &context, &tensor);
-  if (!IsDeclined(waited)) TP_RETURN_IF_ERROR(waited);
+  TP_RETURN_IF_ERROR(
+      UnlessDeclined(tensor.home().Call(&TpHooks::wait, &context, &tensor)));
   TP_RETURN_IF_ERROR(CollectLeaves(context, tensor, leaves));
-
-  // A device with no concat kernel is spared the trips of a fallback.
-  Device& target = leaves.front()->home();
-  Call call(BuiltIn<"concat">());
-  call.device = &target;
-  if (target.FindKernel(*call.op, call.op->index, tensor.dtype, tensor.dtype)
-          .run == nullptr) {
-    TP_ASSIGN_OR_RETURN(call.device, HostDevice());
-  }
-  for (TensorRef& leaf : leaves) {
-    TP_ASSIGN_OR_RETURN(leaf, Transfer(context, *leaf, *call.device));
-    call.inputs.push_back(leaf.get());
-  }
-  call.attrs = {tp::Attr(axis)};
-  TP_ASSIGN_OR_RETURN(const TensorRef joined, Dispatch(context, call));
-  return Transfer(context, *joined, target);
+  return Concatenate(context, leaves, axis);
 }
 
 }  // namespace tensorplug

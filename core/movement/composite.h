@@ -7,15 +7,13 @@
 #include <vector>
 
 #include "core/base/context.h"
-#include "core/record/actions.h"
 #include "core/tensor/tensor.h"
+#include "core/tensor/type.h"
 
 namespace tensorplug {
 
-StatusOr<TensorRef> Pack(const Context& context, Device& device,
-                         std::span<const TpTensor* const> parts);
-StatusOr<std::vector<TensorRef>> Unpack(const Context& context,
-                                        const Tensor& tensor);
+StatusOr<TensorRef> Pack(const Context& context, Device& device, Args parts);
+StatusOr<Tensors> Unpack(const Context& context, const Tensor& tensor);
 
 StatusOr<TensorRef> Shard(const Context& context, Tensor& tensor,
                           Device& device, int64_t axis);
@@ -24,8 +22,7 @@ StatusOr<TensorRef> Unshard(const Context& context, Tensor& tensor,
 
 // The types of their results, after the same checks but without any data. A
 // dimension that is unknown here may be known in the result.
-StatusOr<Type> PackedType(Device& device,
-                          std::span<const TpTensor* const> parts);
+StatusOr<Type> PackedType(Device& device, Args parts);
 StatusOr<std::vector<Type>> UnpackedTypes(const Tensor& tensor);
 StatusOr<Type> ShardedType(const Tensor& tensor, Device& device, int64_t axis);
 StatusOr<Type> UnshardedType(const Tensor& tensor, int64_t axis);

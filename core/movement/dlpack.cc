@@ -159,8 +159,8 @@ StatusOr<Managed> Describe(const Context& context, Tensor& tensor,
   // Whoever reads host memory is in no stream that could be made to wait.
   if (tensor.device->hooks->wait != nullptr && stream != -1 &&
       dlpack::IsHost(tensor.device->dl_device)) {
-    const Status done = tensor.home().Call(&TpHooks::wait, &context, &tensor);
-    if (!IsDeclined(done)) TP_RETURN_IF_ERROR(done);
+    TP_RETURN_IF_ERROR(
+        UnlessDeclined(tensor.home().Call(&TpHooks::wait, &context, &tensor)));
   }
   if (Contains(tensor.dims(), 0)) {
     exported->dl_tensor.data = nullptr;

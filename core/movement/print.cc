@@ -175,8 +175,9 @@ StatusOr<std::string> Values(const Context& context, Tensor& tensor) {
   TP_ASSIGN_OR_RETURN(const char* origin, HostAddress(context, *host));
   Status status;
   const auto cell = [&](const char* address) {
-    if (CategoryOf(dtype) < kFloats || dtype.bits > 16)
+    if (CategoryOf(dtype) < kFloats || dtype.bits > 16) {
       return ElementText(dtype, address);
+    }
     const StatusOr<float> value = Decimal(context, *cpu, dtype, address);
     status.Update(value.status());
     return FloatText(value.value_or(0), kDigits);
@@ -199,7 +200,8 @@ StatusOr<std::string> Summary(const Context& context, Tensor& tensor) {
 }  // namespace
 
 std::string Print(const Context& context, Tensor& tensor, TpPrint what) {
-  const StatusOr<std::string> values = what == TP_PRINT_VALUES
+  const StatusOr<std::string> values = tensor.traced() ? std::string("<traced>")
+                                       : what == TP_PRINT_VALUES
                                            ? Values(context, tensor)
                                            : Summary(context, tensor);
   std::string text = values.ok()

@@ -63,11 +63,11 @@ StatusOr<TensorRef> CopyWithin(const Context& context, const Tensor& tensor) {
   Call call(BuiltIn<"copy">());
   call.inputs = {&tensor};
   TP_RETURN_IF_ERROR(Bind(call));
+  if (tensor.IsDense()) return TryOnDevice(context, call);
   // A program would first need the dense copy that is asked for here.
-  const bool native = tensor.IsDense() ? StaysOnDevice(context, call)
-                                       : KernelFor(call).run != nullptr;
-  if (!native) return Declined();
-  return Execute(context, call);
+  TP_ASSIGN_OR_RETURN(const Kernel kernel, KernelFor(call));
+  if (kernel.run == nullptr) return Declined();
+  return RunKernel(context, kernel, call);
 }
 
 }  // namespace

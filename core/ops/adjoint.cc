@@ -41,6 +41,7 @@ constexpr Row ShapedLike(const char* signature, const char* doc, Rule shape,
           .accepts = accepts,
           .dtype = LikeFirst,
           .shape = shape,
+          .shape_only = 0b10,
           .decompose = [](const Scope& s) -> Expr {
             if (!IsKnown(s.call.shape)) return Declined();
             return s.Fresh((s.*Forward)(s.input(0), s.input(1)));
@@ -49,7 +50,7 @@ constexpr Row ShapedLike(const char* signature, const char* doc, Rule shape,
                            const Scope& s = b;
                            return (s.*Adjoint)(b.cotangent(), b.own());
                          },
-                         kReadsNothing, 0b10},
+                         kReadsNothing},
           .samples = samples,
           .tolerance = tolerance};
 }
@@ -57,7 +58,7 @@ constexpr Row ShapedLike(const char* signature, const char* doc, Rule shape,
 constexpr Row kRows[] = {
     {.signature = "stop_gradient(x, /)",
      .doc = "The values of x, as a constant to every tape.",
-     .decompose = [](const Scope& s) { return s.Fresh(s.input(0)); },
+     .decompose = Unchanged,
      .derivative = kZeroDerivative,
      .samples = "[]; [0]; [5, 13]"},
     ShapedLike<&Scope::ReshapeLike, &Scope::ReshapeLike>(
@@ -74,18 +75,14 @@ constexpr Row kRows[] = {
         kNumeric, 16),
     {.signature = "arange_like(x, /, axis: int = 0)",
      .doc = "The indices along an axis of x.",
-     .dtype =
-         [](Call& call) {
-           call.operands = call.input(0).dtype;
-           call.dtype = kInt64;
-           return OkStatus();
-         },
+     .dtype = WithIndexResult<LikeFirst>,
      .shape =
          [](Call& call) {
            TP_RETURN_IF_ERROR(CanonicalAxis(call, 0, call.input(0).rank));
            call.shape = {call.input(0).shape[call.attrs[0].i]};
            return OkStatus();
          },
+     .shape_only = 0b1,
      .decompose =
          [](const Scope& s) { return s.Iota(s.call.shape[0], kInt64); },
      .derivative = kZeroDerivative,

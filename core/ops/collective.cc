@@ -4,52 +4,16 @@
 // The last attribute of each is the level. The rows that end in `_like` are the
 // transposes of the others, for parts of any sizes.
 
-#include "core/ops/collective.h"
-
-#include <absl/strings/ascii.h>
-#include <absl/strings/match.h>
-
-#include <algorithm>
 #include <bit>
-#include <string>
 #include <string_view>
 #include <vector>
 
+#include "core/device/mesh.h"
 #include "core/ops/backward.h"
 #include "core/ops/rules.h"
 
 namespace tensorplug {
 namespace {
-
-// What `measure` gives for every component, or TP_UNKNOWN_DIM.
-template <typename Measure>
-int64_t Agreed(const Device& device, Measure measure) {
-  const int64_t first = measure(device.component(0));
-  for (size_t i = 1; i < device.num_components; ++i) {
-    if (measure(device.component(i)) != first) return TP_UNKNOWN_DIM;
-  }
-  return first;
-}
-
-bool SameMesh(const Device& a, const Device& b) {
-  if (!a.composite() || !b.composite()) return a.composite() == b.composite();
-  if (a.num_components != b.num_components) return false;
-  for (size_t i = 0; i < a.num_components; ++i) {
-    if (!SameMesh(a.component(i), b.component(i))) return false;
-  }
-  return true;
-}
-
-// Whether the devices that lie side by side on `level` are laid out alike.
-bool IsAligned(const Device& device, int64_t level) {
-  for (size_t i = 0; device.composite() && i < device.num_components; ++i) {
-    if (level == 0 ? !SameMesh(device.component(0), device.component(i))
-                   : !IsAligned(device.component(i), level - 1)) {
-      return false;
-    }
-  }
-  return true;
-}
 
 int64_t LevelOf(const Call& call) {
   return call.attrs.back().kind == TP_NONE ? kAllLevels : call.attrs.back().i;
@@ -92,21 +56,15 @@ Status Across(Call& call, Members members) {
 // Canonical: attribute I, the reduction, is in lower case.
 template <size_t I>
 Status ReductionDtype(Call& call) {
-  const absl::string_view given =
-      absl::StripAsciiWhitespace(call.attrs[I].string);
-  for (const char* known : {"sum", "prod", "min", "max", "mean"}) {
-    if (!absl::EqualsIgnoreCase(given, known)) continue;
-    call.attrs[I] = Attr(known);
-    const std::string_view name = known;
-    TP_RETURN_IF_ERROR(name == "mean" ? Fractional(call) : Promoted(call));
-    if (CategoryOf(call.dtype) == kComplexes &&
-        (name == "min" || name == "max")) {
-      return Fail(TP_UNIMPLEMENTED, "complex numbers have no {}", name);
-    }
-    return OkStatus();
+  TP_RETURN_IF_ERROR(
+      CanonicalChoice(call, I, {"sum", "prod", "min", "max", "mean"}));
+  const std::string_view name = call.attrs[I].string;
+  TP_RETURN_IF_ERROR(name == "mean" ? Fractional(call) : Promoted(call));
+  if (CategoryOf(call.dtype) == kComplexes &&
+      (name == "min" || name == "max")) {
+    return Fail(TP_UNIMPLEMENTED, "complex numbers have no {}", name);
   }
-  return Invalid("op must be sum, prod, min, max or mean, not `{:.40}`",
-                 std::string(given));
+  return OkStatus();
 }
 
 // Splits the result along the axis in attribute `i`.
@@ -120,14 +78,8 @@ Status Split(Call& call, size_t i) {
 // Joins it along that axis.
 Status Concat(Call& call, size_t i) {
   TP_RETURN_IF_ERROR(CanonicalAxis(call, i, call.input(0).rank));
-  int64_t& length = call.shape[call.attrs[i].i];
-  const int64_t count = CountMembers(*call.device, LevelOf(call));
-  if (length == TP_UNKNOWN_DIM || count == TP_UNKNOWN_DIM) {
-    length = TP_UNKNOWN_DIM;
-  } else if (__builtin_mul_overflow(length, count, &length)) {
-    return Fail(TP_RESOURCE_EXHAUSTED, "the result is longer than 2^63");
-  }
-  return OkStatus();
+  return Multiply(call.shape[call.attrs[i].i],
+                  CountMembers(*call.device, LevelOf(call)));
 }
 
 // Canonical: attribute 0, the root, is counted from the start if it can be.
@@ -204,6 +156,23 @@ Expr Unreduce(const Backward& b, const Expr& total, const Attr& op) {
   return total * b.Conj(reduce(factor, op) / factor * rest);
 }
 
+Expr AllReduceBackward(const Backward& b) {
+  const bool mean = std::string_view(b.attr(0).string) == "mean";
+  const Expr total =
+      b.Run<"all_reduce">({b.cotangent()}, {mean ? "mean" : "sum", Level(b)});
+  return Unreduce(b, total, b.attr(0));
+}
+
+Expr ReduceScatterBackward(const Backward& b) {
+  const Expr whole =
+      b.Run<"all_gather">({b.cotangent()}, {b.attr(0), Level(b)});
+  if (std::string_view(b.attr(1).string) != "mean") {
+    return Unreduce(b, whole, b.attr(1));
+  }
+  const Expr one = b.Run<"ones">({}, {Ints(), kFloat32});
+  return whole / b.Run<"all_reduce">({one}, {"sum", Level(b)});
+}
+
 // Applies a transpose, with the call's attributes, to the cotangent.
 template <OpName Name>
 Expr Transposed(const Backward& b) {
@@ -213,30 +182,18 @@ Expr Transposed(const Backward& b) {
   return b.RunAll(op, inputs, b.call.attrs)[0];
 }
 
-// The second input of a `_like` op only has a shape.
 template <OpName Name>
-constexpr Derivative kTranspose = {Transposed<Name>, kReadsNothing, 0b10};
-
-constexpr auto kSummable = static_cast<Category>(kOrdered | kComplexes);
+constexpr Derivative kTranspose = {Transposed<Name>, kReadsNothing};
 
 constexpr Row kRows[] = {
     {.signature = "all_reduce(x, /, op: str = 'sum', *, level: int = None)",
      .doc = "Gives every component the sum, prod, min, max or mean of all the "
             "components' values.",
-     .accepts = kSummable,
+     .accepts = kComputed,
      .dtype = ReductionDtype<0>,
      .shape = SharedShape,
      .decompose = Alone,
-     .derivative = {[](const Backward& b) {
-                      const bool mean =
-                          std::string_view(b.attr(0).string) == "mean";
-                      return Unreduce(b,
-                                      b.Run<"all_reduce">(
-                                          {b.cotangent()},
-                                          {mean ? "mean" : "sum", Level(b)}),
-                                      b.attr(0));
-                    },
-                    kReadsOwnInput},
+     .derivative = {AllReduceBackward, kReadsOwnInput},
      .flags = TP_OP_COLLECTIVE},
     {.signature = "all_gather(x, /, axis: int = 0, *, level: int = None)",
      .doc = "Gives every component all the parts, joined along an axis.",
@@ -251,20 +208,11 @@ constexpr Row kRows[] = {
     {.signature = "reduce_scatter(x, /, axis: int = 0, op: str = 'sum', *, "
                   "level: int = None)",
      .doc = "The result of all_reduce, split over the components as by shard.",
-     .accepts = kSummable,
+     .accepts = kComputed,
      .dtype = ReductionDtype<1>,
      .shape = ScatteredShape,
      .decompose = Alone,
-     .derivative = {[](const Backward& b) {
-                      const Expr whole = b.Run<"all_gather">(
-                          {b.cotangent()}, {b.attr(0), Level(b)});
-                      if (std::string_view(b.attr(1).string) != "mean")
-                        return Unreduce(b, whole, b.attr(1));
-                      const Expr one = b.Run<"ones">({}, {Ints(), kFloat32});
-                      return whole /
-                             b.Run<"all_reduce">({one}, {"sum", Level(b)});
-                    },
-                    kReadsOwnInput},
+     .derivative = {ReduceScatterBackward, kReadsOwnInput},
      .flags = TP_OP_COLLECTIVE},
     {.signature = "all_to_all(x, /, split_axis: int = 0, concat_axis: int = 0, "
                   "*, level: int = None)",
@@ -305,9 +253,10 @@ constexpr Row kRows[] = {
          "reduce_scatter_like(x, like, /, axis: int, *, level: int = None)",
      .doc = "The sum of the parts of x, split into the shapes of those of "
             "like: the transpose of all_gather.",
-     .accepts = kSummable,
+     .accepts = kComputed,
      .dtype = LikeFirst,
      .shape = LikeShape<1>,
+     .shape_only = 0b10,
      .decompose = Alone,
      .derivative = kTranspose<"all_gather">,
      .flags = TP_OP_COLLECTIVE},
@@ -317,60 +266,23 @@ constexpr Row kRows[] = {
             "would take those of like from.",
      .dtype = LikeFirst,
      .shape = LikeShape<2>,
+     .shape_only = 0b10,
      .decompose = Alone,
      .derivative = kTranspose<"all_to_all">,
      .flags = TP_OP_COLLECTIVE},
     {.signature = "reduce_to_like(x, like, /, root: int, *, level: int = None)",
      .doc = "The sum of the parts of x on component root, and elsewhere zeros "
             "in the shape of like: the transpose of broadcast_from.",
-     .accepts = kSummable,
+     .accepts = kComputed,
      .dtype = LikeFirst,
      .shape = LikeShape<0>,
+     .shape_only = 0b10,
      .decompose = Alone,
      .derivative = kTranspose<"broadcast_from">,
      .flags = TP_OP_COLLECTIVE},
 };
 
 }  // namespace
-
-uint32_t LevelBits(const Device& device) {
-  if (!device.composite()) return 0;
-  uint32_t inner = 0;
-  for (size_t i = 0; i < device.num_components; ++i) {
-    inner |= LevelBits(device.component(i));
-  }
-  return inner << 1 | 1;
-}
-
-int64_t CountMembers(const Device& device, int64_t level) {
-  if (!device.composite()) return 1;
-  if (level > 0) {
-    return Agreed(device, [&](const Device& component) {
-      return CountMembers(component, level - 1);
-    });
-  }
-  const auto total = static_cast<int64_t>(device.total_components);
-  if (level == 0) return total;
-  int64_t here = 0;
-  for (size_t i = 0; i < device.num_components; ++i) {
-    here += CountMembers(device.component(i), kAllLevels);
-  }
-  // Every process has the same layout.
-  return here * total / static_cast<int64_t>(device.num_components);
-}
-
-int64_t PartLength(const Device& device, int64_t level, int64_t length) {
-  if (!device.composite() || length == TP_UNKNOWN_DIM) return length;
-  if (level <= 0) {
-    const auto total = static_cast<int64_t>(device.total_components);
-    if (length % total != 0) return TP_UNKNOWN_DIM;
-    length /= total;
-    if (level == 0) return length;
-  }
-  return Agreed(device, [&](const Device& component) {
-    return PartLength(component, std::max(level - 1, kAllLevels), length);
-  });
-}
 
 std::span<const Row> CollectiveRows() { return kRows; }
 

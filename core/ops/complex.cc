@@ -8,7 +8,7 @@ namespace {
 Status JoinedDtype(Call& call) {
   TP_RETURN_IF_ERROR(Floating(call));
   if (CategoryOf(call.operands) != kFloats) return OkStatus();
-  TP_ASSIGN_OR_RETURN(call.dtype, Promote(call.operands, kComplex64));
+  call.dtype = ComplexDtype(call.operands);
   call.operands = RealDtype(call.dtype);
   return OkStatus();
 }

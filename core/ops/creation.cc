@@ -3,46 +3,23 @@
 #include <cmath>
 #include <limits>
 
+#include <algorithm>
+#include <utility>
 #include "core/ops/backward.h"
 #include "core/ops/rules.h"
 
 namespace tensorplug {
 namespace {
 
-// The result has the dtype in attribute I, where None means `otherwise`.
-template <size_t I>
-Status DtypeOr(Call& call, DLDataType otherwise) {
-  if (call.attrs[I].kind == TP_NONE) call.attrs[I] = Attr(otherwise);
-  call.operands = call.dtype = call.attrs[I].dtype;
-  return OkStatus();
-}
-
-template <size_t I>
-Status DtypeOrFloat(Call& call) {
-  return DtypeOr<I>(call, call.device->default_float());
-}
-
 Status DtypeOrFill(Call& call) {
   TP_RETURN_IF_ERROR(Promoted(call));
-  return DtypeOr<1>(call, call.dtype);
+  return DtypeOr(call, 1, call.dtype);
 }
 
-// The input of a *_like op gives only a shape, so it is not converted.
 Status DtypeOrLike(Call& call) {
-  TP_RETURN_IF_ERROR(DtypeOr<0>(call, call.input(0).dtype));
+  TP_RETURN_IF_ERROR(DtypeOr(call, 0, call.input(0).dtype));
   call.operands = call.input(0).dtype;
   return OkStatus();
-}
-
-Status GivenShape(Call& call) {
-  call.shape = ToDims(IntsOf(call.attrs[0]));
-  return CheckDims(call.shape);
-}
-
-Status CheckFillValue(const Tensor& value) {
-  if (value.rank == 0) return OkStatus();
-  return Invalid("fill_value must be a scalar, but has shape {}",
-                 ShapeText(value.dims()));
 }
 
 Expr Filled(const Scope& s, const Expr& value) {
@@ -65,7 +42,7 @@ Status ArangeDtype(Call& call) {
   if (range[1].kind == TP_NONE) range[1] = std::exchange(range[0], Attr(0));
   const auto is_int = [](const TpAttr& x) { return x.kind == TP_INT; };
   if (std::all_of(range.begin(), range.end(), is_int)) {
-    return DtypeOr<3>(call, kInt64);
+    return DtypeOr(call, 3, kInt64);
   }
   for (TpAttr& number : range) number = Attr(AsFloat(number));
   return DtypeOrFloat<3>(call);
@@ -112,6 +89,13 @@ Expr Diagonals(const Scope& s, const Attr& k) {
   return s.Run<Comparison>({s.Iota(plane[1], kInt64) - rows, k.i});
 }
 
+Expr Eye(const Scope& s) { return s.Narrow(Diagonals<"equal">(s, s.attr(2))); }
+
+template <OpName Comparison>
+Expr Masked(const Scope& s) {
+  return s.Where(Diagonals<Comparison>(s, s.attr(0)), s.input(0), false);
+}
+
 template <OpName Comparison>
 constexpr Row Triangle(const char* signature, const char* doc) {
   return {.signature = signature,
@@ -121,11 +105,7 @@ constexpr Row Triangle(const char* signature, const char* doc) {
                 TP_RETURN_IF_ERROR(CheckRankAtLeast(call.input(0), 2));
                 return SameShape(call);
               },
-          .decompose =
-              [](const Scope& s) {
-                return s.Run<"where">(
-                    {Diagonals<Comparison>(s, s.attr(0)), s.input(0), false});
-              },
+          .decompose = UnlessEmpty<Masked<Comparison>>,
           .derivative = kSelfAdjoint,
           .samples = "[3, 4]; [2, 4, 3] k=-1; [0, 2] k=1; [258, 257]"};
 }
@@ -146,6 +126,7 @@ constexpr Row UniformLike(const char* signature, const char* doc) {
   return {.signature = signature,
           .doc = doc,
           .dtype = DtypeOrLike,
+          .shape_only = 0b1,
           .decompose = Constant<kValue>,
           .derivative = kZeroDerivative,
           .samples = "[]; [3, 5]; [2, 0]; [4] dtype=int32; [65537]",
@@ -164,7 +145,7 @@ constexpr Row kRows[] = {
      .dtype = DtypeOrFill,
      .shape =
          [](Call& call) {
-           TP_RETURN_IF_ERROR(CheckFillValue(call.input(0)));
+           TP_RETURN_IF_ERROR(CheckScalar(call, 0));
            return GivenShape(call);
          },
      .decompose = [](const Scope& s) { return Filled(s, s.input(0)); },
@@ -179,14 +160,15 @@ constexpr Row kRows[] = {
                    "Ones in the shape of x."),
     {.signature = "full_like(x, /, fill_value, *, dtype: dtype = None)",
      .doc = "fill_value in the shape of x.",
-     .dtype = [](Call& call) { return DtypeOr<0>(call, call.input(0).dtype); },
+     .dtype = [](Call& call) { return DtypeOr(call, 0, call.input(0).dtype); },
      .shape =
          [](Call& call) {
-           TP_RETURN_IF_ERROR(CheckFillValue(call.input(1)));
+           TP_RETURN_IF_ERROR(CheckScalar(call, 1));
            return SameShape(call);
          },
+     .shape_only = 0b01,
      .decompose = [](const Scope& s) { return Filled(s, s.input(1)); },
-     .derivative = {PassThrough, kReadsNothing, 0b01},
+     .derivative = kPassThrough,
      .samples = "[] []; [3, 5] []; [2, 0] []; [65537] []",
      .flags = TP_OP_CREATES},
     {.signature = "arange(start: number, /, stop: number = None, "
@@ -225,10 +207,7 @@ constexpr Row kRows[] = {
            call.shape = {call.attrs[0].i, call.attrs[1].i};
            return CheckDims(call.shape);
          },
-     .decompose =
-         [](const Scope& s) {
-           return s.Narrow(Diagonals<"equal">(s, s.attr(2)));
-         },
+     .decompose = UnlessEmpty<Eye>,
      .samples = "n_rows=3; n_rows=2 n_cols=5 k=1; n_rows=0",
      .flags = TP_OP_CREATES},
     Triangle<"less_equal">("tril(x, /, *, k: int = 0)",

@@ -27,7 +27,8 @@ struct Derivative {
   // is derived from it.
   Expr (*rule)(const Backward& b) = nullptr;
   Reads reads = kReadsAll;
-  // Bit i is set if the derivative with respect to input i is zero.
+  // Bit i is set if the derivative with respect to input i is zero. Bit 7
+  // stands for all later inputs too.
   uint8_t ignored = 0;
 };
 

@@ -78,7 +78,7 @@ Expr Scope::Where(const Expr& condition, const Expr& a, const Expr& b) const {
 }
 
 Expr Scope::Conj(const Expr& x) const {
-  return CategoryOf(x.dtype()) == kComplexes ? Run<"conj">({x}) : x;
+  return IsComplex(x) ? Run<"conj">({x}) : x;
 }
 
 Expr Scope::Adjoint(const Expr& x) const {
@@ -97,6 +97,13 @@ Expr Scope::WideInput(size_t i) const {
 
 Expr Scope::Fresh(const Expr& x) const {
   return call.device->strided() ? Run<"copy">({x}) : x;
+}
+
+Expr Scope::Between(const Expr& x, int64_t axis, int64_t start,
+                    int64_t stop) const {
+  const AxisRange range(axis, start, stop);
+  return Run<"slice">({x},
+                      {Ints(range.start), Ints(range.stop), Ints(range.step)});
 }
 
 Expr Scope::Iota(int64_t length, DLDataType dtype) const {

@@ -103,6 +103,10 @@ class Scope {
   Expr Narrow(const Expr& x) const { return Cast(x, call.dtype); }
   // `x` as a result that later writes can neither reach nor come from.
   Expr Fresh(const Expr& x) const;
+  // x[start:stop] along one axis.
+  Expr Between(const Expr& x, int64_t axis, int64_t start,
+               int64_t stop = kEnd) const;
+  Expr Flat(const Expr& x) const { return Run<"reshape">({x}, {-1}); }
   // 0, 1, ..., length - 1.
   Expr Iota(int64_t length, DLDataType dtype) const;
   // How many elements of `x` a reduction over `axes` takes in.
@@ -126,6 +130,21 @@ class Scope {
 
   Runner run_;
 };
+
+// The decomposition of an op that changes no value.
+inline Expr Unchanged(const Scope& s) { return s.Fresh(s.input(0)); }
+
+inline bool IsComplex(const Expr& x) {
+  return CategoryOf(x.dtype()) == kComplexes;
+}
+
+// For a decomposition whose steps may be vast, or many, though its result has
+// no elements.
+template <Expr (*Decompose)(const Scope&)>
+Expr UnlessEmpty(const Scope& s) {
+  if (!Contains(s.call.shape, 0) || !IsKnown(s.call.shape)) return Decompose(s);
+  return s.Run<"zeros">({}, {Ints(s.call.shape), s.call.dtype});
+}
 
 }  // namespace tensorplug
 

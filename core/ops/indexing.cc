@@ -1,15 +1,12 @@
 // Ops that read or replace parts of a tensor.
 
 #include <algorithm>
-#include <limits>
 
 #include "core/ops/backward.h"
 #include "core/ops/rules.h"
 
 namespace tensorplug {
 namespace {
-
-constexpr int64_t kEnd = std::numeric_limits<int64_t>::max();
 
 // Applies Python's rules to a slice of an axis, and returns its length.
 // Canonical: `start` is the first index taken, and `step` is 1 unless more than
@@ -109,29 +106,26 @@ Status SelectShape(Call& call) {
   return OkStatus();
 }
 
+StatusOr<TensorRef> SelectView(const Call& call) {
+  Tensor& x = call.input(0);
+  if (Contains(call.shape, 0)) return x.View(call.shape);
+  const int64_t axis = call.attrs[0].i;
+  Dims strides = ToDims(x.steps());
+  strides.erase(strides.begin() + axis);
+  return x.View(call.shape, strides, call.attrs[1].i * x.strides[axis]);
+}
+
 Expr Select(const Scope& s) {
-  const size_t axes = s.attr(0).i + 1;
   const int64_t index = s.attr(1).i;
-  Dims start(axes, 0);
-  Dims stop(axes, kEnd);
-  start.back() = index;
-  if (index != -1 && index != kEnd) stop.back() = index + 1;
-  const Expr row = s.Run<"slice">(
-      {s.input(0)}, {Ints(start), Ints(stop), Ints(Dims(axes, 1))});
-  return s.Run<"squeeze">({row}, {s.attr(0)});
+  const int64_t stop = index == -1 || index == kEnd ? kEnd : index + 1;
+  return s.Run<"squeeze">({s.Between(s.input(0), s.attr(0).i, index, stop)},
+                          {s.attr(0)});
 }
 
 Status TakeShape(Call& call) {
-  const Tensor& x = call.input(0);
-  if (call.attrs[0].kind == TP_NONE) {
-    if (x.rank != 1) {
-      return Invalid("an axis is needed for shape {}", ShapeText(x.dims()));
-    }
-    call.attrs[0] = Attr(0);
-  }
-  TP_RETURN_IF_ERROR(CanonicalAxis(call, 0, x.rank));
+  TP_RETURN_IF_ERROR(CanonicalAxisOrOnly(call, 0));
+  TP_RETURN_IF_ERROR(SameShape(call));
   const Ints indices = call.input(1).dims();
-  call.shape = ToDims(x.dims());
   const auto place = call.shape.erase(call.shape.begin() + call.attrs[0].i);
   call.shape.insert(place, indices.begin(), indices.end());
   return OkStatus();
@@ -174,7 +168,7 @@ Expr PutBackward(const Backward& b) {
   const Expr indices = b.input(1);
   if (b.wrt == 0) return b.Again({b.cotangent(), indices, 0});
   const int64_t axis = b.attr(0).i;
-  const Expr flat = b.Run<"reshape">({indices}, {-1});
+  const Expr flat = b.Flat(indices);
   const Expr turn = b.ReshapeLike(b.IotaLike(flat, 0), indices);
   const Expr last = b.Run<"put">({b.IotaLike(b.result(), axis), indices, turn});
   Dims trailing;
@@ -206,8 +200,8 @@ constexpr Row kRows[] = {
     {.signature = "select(x, /, axis: int, index: int)",
      .doc = "One index of an axis, which the result lacks.",
      .shape = SelectShape,
+     .view = SelectView,
      .decompose = Select,
-     .aliases = true,
      .samples = "[7] axis=0 index=-1; [3, 4, 5] axis=1 index=2; "
                 "[2, 65537] axis=0 index=1"},
     {.signature = "take(x, indices: indices, /, *, axis: int = None)",
@@ -217,7 +211,7 @@ constexpr Row kRows[] = {
      .derivative = {TakeBackward, kReadsIndices},
      .samples = "[7] [3]; [7] []; [5, 6] [2, 3] axis=0; [3, 4, 5] [6] axis=1; "
                 "[3, 4] [0] axis=-1; [65537] [9]; [4] [65537]"},
-    {.signature = "put(x, indices: indices, values, /, axis: int = None)",
+    {.signature = "put(x, indices: indices, values, /, *, axis: int = None)",
      .doc = "A copy of x with values in the places that take would read. Of "
             "repeated indices the last counts.",
      .dtype = LikeFirst,
@@ -225,7 +219,7 @@ constexpr Row kRows[] = {
      .derivative = {PutBackward, kReadsIndices},
      .samples = kPutSamples},
     {.signature =
-         "scatter_add(x, indices: indices, values, /, axis: int = None)",
+         "scatter_add(x, indices: indices, values, /, *, axis: int = None)",
      .doc = "A copy of x with values added to the places that take would "
             "read. Repeated indices accumulate.",
      .accepts = kNumeric,
@@ -236,12 +230,7 @@ constexpr Row kRows[] = {
      .tolerance = 16},
     {.signature = "flatnonzero(x: mask, /)",
      .doc = "The indices at which the flattened x is true.",
-     .dtype =
-         [](Call& call) {
-           call.operands = kBool;
-           call.dtype = kInt64;
-           return OkStatus();
-         },
+     .dtype = WithIndexResult<Logical>,
      .shape =
          [](Call& call) {
            call.shape = {TP_UNKNOWN_DIM};

@@ -9,9 +9,6 @@ namespace {
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
-// Comparison may make the operands int128, which is only carried elsewhere.
-constexpr auto kComparable = static_cast<Category>(kOrdered | kCarried);
-
 constexpr Row Logic(const char* signature, const char* doc, Category accepts,
                     Rule dtype = Promoted,
                     Expr (*decompose)(const Scope&) = nullptr) {

@@ -1,7 +1,6 @@
-// Ops that rearrange axes and join tensors.
+// Ops that rearrange axes. On a strided device all of them give views.
 
-#include <limits>
-#include <vector>
+#include <utility>
 
 #include "core/ops/backward.h"
 #include "core/ops/rules.h"
@@ -120,6 +119,35 @@ Dims Permuted(Ints values, Ints axes) {
   return permuted;
 }
 
+// The next three serve an op that gives axis Order(call)[i] of its input as
+// axis i.
+using AxisOrder = Dims (*)(const Call& call);
+
+template <AxisOrder Order>
+Status PermutedShape(Call& call) {
+  call.shape = Permuted(call.input(0).dims(), Order(call));
+  return OkStatus();
+}
+
+template <AxisOrder Order>
+StatusOr<TensorRef> PermutedView(const Call& call) {
+  Tensor& x = call.input(0);
+  return x.View(call.shape, Permuted(x.steps(), Order(call)));
+}
+
+template <AxisOrder Order>
+Expr AsPermutation(const Scope& s) {
+  return s.Run<"permute_dims">({s.input(0)}, {Ints(Order(s.call))});
+}
+
+Dims GivenAxes(const Call& call) { return ToDims(IntsOf(call.attrs[0])); }
+
+Dims TransposedAxes(const Call& call) {
+  Dims axes = AllAxes(call.input(0).rank);
+  std::swap(axes.end()[-1], axes.end()[-2]);
+  return axes;
+}
+
 Status PermuteShape(Call& call) {
   const Tensor& x = call.input(0);
   TP_ASSIGN_OR_RETURN(Dims axes, NormalizeAxes(IntsOf(call.attrs[0]), x.rank));
@@ -127,9 +155,8 @@ Status PermuteShape(Call& call) {
     return Invalid("axes {} do not list every axis of shape {}",
                    TupleText(axes), ShapeText(x.dims()));
   }
-  call.shape = Permuted(x.dims(), axes);
   call.SetInts(0, std::move(axes));
-  return OkStatus();
+  return PermutedShape<GivenAxes>(call);
 }
 
 Dims MovedAxes(const Call& call) {
@@ -155,8 +182,7 @@ Status MoveShape(Call& call) {
   if (call.attrs[0].ints.size != call.attrs[1].ints.size) {
     return Invalid("source and destination list different numbers of axes");
   }
-  call.shape = Permuted(x.dims(), MovedAxes(call));
-  return OkStatus();
+  return PermutedShape<MovedAxes>(call);
 }
 
 StatusOr<TensorRef> BroadcastView(const Call& call) {
@@ -171,8 +197,19 @@ StatusOr<TensorRef> BroadcastView(const Call& call) {
   return view;
 }
 
+StatusOr<TensorRef> FlipView(const Call& call) {
+  Tensor& x = call.input(0);
+  if (Contains(call.shape, 0)) return x.View(call.shape);
+  Dims strides = ToDims(x.steps());
+  int64_t shift = 0;
+  for (const int64_t axis : IntsOf(call.attrs[0])) {
+    shift += (x.shape[axis] - 1) * strides[axis];
+    if (x.shape[axis] > 1) strides[axis] *= -1;
+  }
+  return x.View(call.shape, strides, shift);
+}
+
 Expr Flip(const Scope& s) {
-  constexpr int64_t kEnd = std::numeric_limits<int64_t>::max();
   const size_t rank = s.call.shape.size();
   Dims start(rank, 0);
   Dims stop(rank, kEnd);
@@ -182,59 +219,6 @@ Expr Flip(const Scope& s) {
     stop[axis] = -kEnd;
   }
   return s.Run<"slice">({s.input(0)}, {Ints(start), Ints(stop), Ints(step)});
-}
-
-// Gives the call the shape that its inputs share, along all axes but `except`.
-Status CommonShape(Call& call, int64_t except) {
-  call.shape = ToDims(call.input(0).dims());
-  for (const TpTensor* input : call.inputs) {
-    bool same = std::ssize(call.shape) == input->rank;
-    for (int32_t axis = 0; same && axis < input->rank; ++axis) {
-      if (axis == except) continue;
-      same = Compatible(call.shape[axis], input->shape[axis]);
-      call.shape[axis] = std::max(call.shape[axis], input->shape[axis]);
-    }
-    if (!same) {
-      return Invalid("shapes {} and {} do not match",
-                     ShapeText(call.input(0).dims()),
-                     ShapeText(ShapeOf(*input)));
-    }
-  }
-  return OkStatus();
-}
-
-Status ConcatShape(Call& call) {
-  TP_RETURN_IF_ERROR(CanonicalAxis(call, 0, call.input(0).rank));
-  const int64_t axis = call.attrs[0].i;
-  TP_RETURN_IF_ERROR(CommonShape(call, axis));
-  int64_t& length = call.shape[axis] = 0;
-  for (const TpTensor* input : call.inputs) {
-    if (input->shape[axis] == TP_UNKNOWN_DIM) {
-      length = TP_UNKNOWN_DIM;
-      break;
-    }
-    if (__builtin_add_overflow(length, input->shape[axis], &length)) {
-      return Fail(TP_RESOURCE_EXHAUSTED, "the result is longer than 2^63");
-    }
-  }
-  return OkStatus();
-}
-
-Status StackShape(Call& call) {
-  TP_RETURN_IF_ERROR(CanonicalAxis(call, 0, call.input(0).rank + 1));
-  TP_RETURN_IF_ERROR(CommonShape(call, -1));
-  call.shape.insert(call.shape.begin() + call.attrs[0].i,
-                    std::ssize(call.inputs));
-  return OkStatus();
-}
-
-Expr Stack(const Scope& s) {
-  std::vector<Expr> layers;
-  layers.reserve(s.call.inputs.size());
-  for (size_t i = 0; i < s.call.inputs.size(); ++i) {
-    layers.push_back(s.Run<"expand_dims">({s.input(i)}, {s.attr(0)}));
-  }
-  return s.Run(BuiltIn<"concat">(), layers, {s.attr(0)});
 }
 
 Expr ReshapeBackward(const Backward& b) {
@@ -247,32 +231,8 @@ Expr UndoneBy(const Backward& b) {
 }
 
 Expr PermuteBackward(const Backward& b) {
-  const Ints axes = IntsOf(b.attr(0));
-  Dims inverse(axes.size());
-  for (int64_t i = 0; i < std::ssize(axes); ++i) inverse[axes[i]] = i;
+  const Dims inverse = InverseOf(IntsOf(b.call.attrs[0]));
   return b.Run<"permute_dims">({b.cotangent()}, {Ints(inverse)});
-}
-
-Expr ConcatBackward(const Backward& b) {
-  const int64_t axis = b.attr(0).i;
-  Dims start(axis + 1, 0);
-  Dims stop(axis + 1, std::numeric_limits<int64_t>::max());
-  bool known = b.own().dims()[axis] != TP_UNKNOWN_DIM;
-  for (size_t i = 0; known && i < b.wrt; ++i) {
-    known = b.call.input(i).shape[axis] != TP_UNKNOWN_DIM;
-    start[axis] += b.call.input(i).shape[axis];
-  }
-  if (known) {
-    stop[axis] = start[axis] + b.own().dims()[axis];
-    return b.Run<"slice">({b.cotangent()},
-                          {Ints(start), Ints(stop), Ints(Dims(axis + 1, 1))});
-  }
-  Expr places = b.IotaLike(b.own(), axis);
-  for (size_t i = 0; i < b.wrt; ++i) {
-    const Expr earlier = b.IotaLike(b.input(i), axis);
-    places = places + b.Run<"sum">({b.Run<"ones_like">({earlier})});
-  }
-  return b.Run<"take">({b.cotangent(), places}, {axis});
 }
 
 constexpr Row kRows[] = {
@@ -301,10 +261,7 @@ constexpr Row kRows[] = {
     {.signature = "permute_dims(x, /, axes: ints)",
      .doc = "x with its axes in the given order.",
      .shape = PermuteShape,
-     .view = [](const Call& call) -> StatusOr<TensorRef> {
-       Tensor& x = call.input(0);
-       return x.View(call.shape, Permuted(x.steps(), IntsOf(call.attrs[0])));
-     },
+     .view = PermutedView<GivenAxes>,
      .derivative = {PermuteBackward, kReadsNothing},
      .samples = "[] axes=[]; [5, 13] axes=[1, 0]; [2, 3, 4] axes=[2, 0, 1]; "
                 "[0, 3] axes=[1, 0]; [65537, 2] axes=[1, 0]"},
@@ -313,35 +270,23 @@ constexpr Row kRows[] = {
      .shape =
          [](Call& call) {
            TP_RETURN_IF_ERROR(CheckRankAtLeast(call.input(0), 2));
-           call.shape = ToDims(call.input(0).dims());
-           std::swap(call.shape.end()[-1], call.shape.end()[-2]);
-           return OkStatus();
+           return PermutedShape<TransposedAxes>(call);
          },
-     .decompose =
-         [](const Scope& s) {
-           Dims axes = AllAxes(s.call.input(0).rank);
-           std::swap(axes.end()[-1], axes.end()[-2]);
-           return s.Run<"permute_dims">({s.input(0)}, {Ints(axes)});
-         },
-     .aliases = true,
+     .view = PermutedView<TransposedAxes>,
+     .decompose = AsPermutation<TransposedAxes>,
      .samples = "[3, 5]; [2, 3, 4]; [0, 2]"},
     {.signature = "moveaxis(x, source: ints, destination: ints, /)",
      .doc = "x with some axes moved, and the others kept in order.",
      .shape = MoveShape,
-     .decompose =
-         [](const Scope& s) {
-           return s.Run<"permute_dims">({s.input(0)},
-                                        {Ints(MovedAxes(s.call))});
-         },
-     .aliases = true,
+     .view = PermutedView<MovedAxes>,
+     .decompose = AsPermutation<MovedAxes>,
      .samples = "[2, 3, 4] source=[0] destination=[-1]; "
                 "[2, 3, 4, 5] source=[3, 0] destination=[0, 2]"},
     {.signature = "broadcast_to(x, /, shape: ints)",
      .doc = "x repeated along new leading axes and along those of length 1.",
      .shape =
          [](Call& call) {
-           call.shape = ToDims(IntsOf(call.attrs[0]));
-           TP_RETURN_IF_ERROR(CheckDims(call.shape));
+           TP_RETURN_IF_ERROR(GivenShape(call));
            return CheckBroadcastsTo(call.input(0).dims(), call.shape);
          },
      .view = BroadcastView,
@@ -355,21 +300,9 @@ constexpr Row kRows[] = {
            TP_RETURN_IF_ERROR(CanonicalAxes(call, 0, call.input(0).rank));
            return SameShape(call);
          },
+     .view = FlipView,
      .decompose = Flip,
-     .aliases = true,
      .samples = "[]; [3, 5]; [2, 3, 4] axis=[-2]; [0, 3]; [65537]"},
-    {.signature = "concat(arrays: operands, /, *, axis: int = 0)",
-     .doc = "The arrays joined along an axis that they have.",
-     .shape = ConcatShape,
-     .derivative = {ConcatBackward, kReadsNothing},
-     .samples = "[3]; [2, 5] [3, 5]; [2, 1, 3] [2, 0, 3] [2, 4, 3] axis=1; "
-                "[3, 2] [3, 5] axis=-1; [0] [0]; [65535] [2]"},
-    {.signature = "stack(arrays: operands, /, *, axis: int = 0)",
-     .doc = "The arrays joined along a new axis.",
-     .shape = StackShape,
-     .decompose = Stack,
-     .samples = "[] []; [2, 5] [2, 5] [2, 5] axis=-1; [0] [0] axis=1; "
-                "[65537] [65537]"},
 };
 
 }  // namespace

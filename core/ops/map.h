@@ -27,13 +27,6 @@ constexpr Row Map(Row row) {
   return row;
 }
 
-// The decomposition of an op that changes no value.
-inline Expr Unchanged(const Scope& s) { return s.Fresh(s.input(0)); }
-
-inline bool IsComplex(const Expr& x) {
-  return CategoryOf(x.dtype()) == kComplexes;
-}
-
 }  // namespace tensorplug
 
 #endif  // TENSORPLUG_CORE_OPS_MAP_H_

@@ -4,6 +4,7 @@
 #include <limits>
 #include <numbers>
 
+#include <algorithm>
 #include "core/ops/backward.h"
 #include "core/ops/rules.h"
 
@@ -12,7 +13,7 @@ namespace {
 
 Expr Softmax(const Scope& s) {
   const Attr axis = s.attr(0);
-  if (s.call.shape[axis.i] == 0) return s.Fresh(s.input(0));
+  if (s.call.shape[axis.i] == 0) return Unchanged(s);
   const Expr x = s.WideInput(0);
   const Expr e = s.Run<"exp">({x - s.Run<"max">({x}, {axis, true})});
   return s.Narrow(e / s.Run<"sum">({e}, {axis, {}, true}));
@@ -110,18 +111,12 @@ Expr Attention(const Scope& s) {
   return s.Narrow(s.Run<"matmul">({weights, s.WideInput(2)}));
 }
 
-constexpr const char* kActivationSamples = "[]; [0]; [5, 13]; [65537]";
-
 constexpr Row kRows[] = {
     {.signature = "nn.softmax(x, /, axis: int = -1)",
      .doc = "exp(x), scaled to sum to 1 along an axis.",
      .accepts = kFloats,
-     .shape =
-         [](Call& call) {
-           TP_RETURN_IF_ERROR(CanonicalAxis(call, 0, call.input(0).rank));
-           return SameShape(call);
-         },
-     .decompose = Softmax,
+     .shape = SameShapeAlongAxis,
+     .decompose = UnlessEmpty<Softmax>,
      .derivative = {SoftmaxBackward, kReadsResults},
      .samples = "[1]; [5, 13]; [3, 4, 5] axis=1; [0, 3]; [3, 0]; [65537]; "
                 "[65537, 2]",
@@ -131,7 +126,7 @@ constexpr Row kRows[] = {
      .doc = "(x - mean) / sqrt(var + eps) * weight + bias, over the last axis.",
      .accepts = kFloats,
      .shape = LayerNormShape,
-     .decompose = LayerNorm,
+     .decompose = UnlessEmpty<LayerNorm>,
      .samples = "[7] None None; [5, 13] [13] [13]; [2, 3, 9] [9] None eps=0.5; "
                 "[4, 6] None [6]; [0, 3] [3] [3]; [65537] None None",
      .tolerance = 32},
@@ -148,7 +143,7 @@ constexpr Row kRows[] = {
      .decompose =
          [](const Scope& s) { return s.Run<"maximum">({s.input(0), 0}); },
      .derivative = {ReluBackward, kReadsResults},
-     .samples = kActivationSamples},
+     .samples = "[]; [0]; [5, 13]; [65537]"},
     {.signature = "nn.attention(q, k, v, mask: mask = None, "
                   "scale: float = None, causal: bool = False)",
      .doc = "softmax(q @ k.mT * scale) @ v on shapes (..., tokens, width); "
@@ -157,7 +152,7 @@ constexpr Row kRows[] = {
             "attends to nothing gives zeros.",
      .accepts = kFloats,
      .shape = AttentionShape,
-     .decompose = Attention,
+     .decompose = UnlessEmpty<Attention>,
      .samples = "[3, 4] [5, 4] [5, 2] None; "
                 "[2, 3, 7, 8] [2, 3, 7, 8] [2, 3, 7, 8] [2, 1, 1, 7]; "
                 "[2, 5, 4] [5, 4] [5, 3] None causal=True scale=0.25; "

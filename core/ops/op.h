@@ -20,7 +20,6 @@ namespace tensorplug {
 struct Op;
 class Expr;
 class Scope;
-
 class Callback;
 
 // The type of a result, and then the result itself.
@@ -39,6 +38,8 @@ struct Call {
   Tensor& input(size_t i) const { return *Tensor::From(inputs[i]); }
   // As a plugin sees it.
   TpCall Exposed(TpTensor** results) const;
+  // `first`, and then those that it takes out of `more`.
+  Tensors AllResults(TensorRef first);
   // Replaces one of the first three attributes with a list.
   void SetInts(size_t i, Dims values) {
     lists.at(i) = std::move(values);
@@ -83,12 +84,16 @@ struct Row {
   Category accepts = kAnyDtype;  // Of Call::operands.
   Rule dtype = Promoted;
   Rule shape = Broadcast;
+  // Bit i is set if input i gives only its shape and dtype. It is then not
+  // converted, has no derivative, and makes components differ only if that
+  // shape does.
+  uint8_t shape_only = 0;
   // The result as a view of input 0, which is on a strided device. Declines if
-  // it must be a dense copy instead.
+  // it must be a dense copy instead. Unless IsBasicView knows the op, it must
+  // decompose into views too.
   StatusOr<TensorRef> (*view)(const Call& call) = nullptr;
   // The result in terms of other ops. May decline.
   Expr (*decompose)(const Scope& s) = nullptr;
-  bool aliases = false;  // On a strided device, that gives a view of input 0.
   Derivative derivative;
   const char* samples = "";
   int32_t tolerance = 0;
@@ -106,11 +111,24 @@ struct Op : TpOp {
     return *signature.inputs[signature.variadic ? 0 : i];
   }
 
+  bool GivesOnlyShape(size_t i) const {
+    return i < 8 && (row.shape_only >> i & 1) != 0;
+  }
+
   Row row;
   size_t index;
   Signature signature;
+  // It has no attributes, and only promotes and broadcasts its inputs.
+  bool is_map = false;
   TpOpRow registered{};  // Of an op that a plugin or a program added.
 };
+
+inline Tensors Call::AllResults(TensorRef first) {
+  Tensors results;
+  results.push_back(std::move(first));
+  for (Result& result : more) results.push_back(std::move(result.tensor));
+  return results;
+}
 
 inline TpCall Call::Exposed(TpTensor** results) const {
   return {.struct_size = sizeof(TpCall),

@@ -64,22 +64,11 @@ constexpr Row Random(const char* signature, const char* doc,
   return {.signature = signature,
           .doc = doc,
           .accepts = kFloats,
-          .dtype =
-              [](Call& call) {
-                if (call.attrs[1].kind == TP_NONE) {
-                  call.attrs[1] = Attr(call.device->default_float());
-                }
-                call.operands = call.dtype = call.attrs[1].dtype;
-                return OkStatus();
-              },
+          .dtype = DtypeOrFloat<1>,
           .shape =
               [](Call& call) {
-                if (call.input(0).rank != 0) {
-                  return Invalid("seed must be a scalar, but has shape {}",
-                                 ShapeText(call.input(0).dims()));
-                }
-                call.shape = ToDims(IntsOf(call.attrs[0]));
-                return CheckDims(call.shape);
+                TP_RETURN_IF_ERROR(CheckScalar(call, 0));
+                return GivenShape(call);
               },
           .decompose = decompose,
           .samples =

@@ -3,13 +3,11 @@
 
 #include <algorithm>
 
+#include "core/ops/expr.h"
 #include "core/ops/rules.h"
-#include "core/ops/sequence.h"
 
 namespace tensorplug {
 namespace {
-
-Expr Flat(const Scope& s, const Expr& x) { return s.Run<"reshape">({x}, {-1}); }
 
 // For unknown dimensions, which only tapes decompose an op over: the components
 // apply the op to the indices of the axis, and those are taken.
@@ -44,27 +42,24 @@ Expr RollAxis(const Scope& s, const Expr& x, int64_t axis, int64_t shift) {
   const int64_t length = x.dims()[axis];
   if (length == TP_UNKNOWN_DIM) return ByIndices<"roll">(s, x, axis, shift);
   const int64_t cut = length > 0 ? -(shift % length) : 0;
-  return s.Run<"concat">(
-      {Between(s, x, axis, cut), Between(s, x, axis, 0, cut)}, {axis});
+  return s.Run<"concat">({s.Between(x, axis, cut), s.Between(x, axis, 0, cut)},
+                         {axis});
 }
 
 Expr Roll(const Scope& s) {
   const Ints shifts = IntsOf(s.call.attrs[0]);
   if (shifts.empty()) return s.Fresh(s.input(0));
   const bool flat = s.attr(1).kind == TP_NONE;
-  Expr x = flat ? Flat(s, s.input(0)) : s.input(0);
+  Expr x = flat ? s.Flat(s.input(0)) : s.input(0);
   for (size_t i = 0; i < shifts.size(); ++i) {
     x = RollAxis(s, x, flat ? 0 : IntsOf(s.attr(1))[i], shifts[i]);
   }
   return flat ? s.ReshapeLike(x, s.input(0)) : x;
 }
 
-Status Multiply(int64_t& dim, int64_t times) {
+Status Repeated(int64_t& dim, int64_t times) {
   if (times < 0) return Invalid("cannot repeat {} times", times);
-  if (dim != TP_UNKNOWN_DIM && __builtin_mul_overflow(dim, times, &dim)) {
-    return Fail(TP_RESOURCE_EXHAUSTED, "the result is longer than 2^63");
-  }
-  return OkStatus();
+  return Multiply(dim, times);
 }
 
 // Broadcasts along a new axis at `place`, and merges that with `axis`.
@@ -88,7 +83,7 @@ Status TileShape(Call& call) {
   times.insert(times.begin(), rank - times.size(), 1);
   call.shape.insert(call.shape.begin(), rank - call.shape.size(), 1);
   for (size_t i = 0; i < rank; ++i) {
-    TP_RETURN_IF_ERROR(Multiply(call.shape[i], times[i]));
+    TP_RETURN_IF_ERROR(Repeated(call.shape[i], times[i]));
   }
   call.SetInts(0, std::move(times));
   return OkStatus();
@@ -96,10 +91,6 @@ Status TileShape(Call& call) {
 
 Expr Tile(const Scope& s) {
   const Ints times = IntsOf(s.call.attrs[0]);
-  // Another axis could otherwise grow past all memory before one is emptied.
-  if (Contains(s.call.shape, 0) && IsKnown(s.call.shape)) {
-    return s.Run<"zeros">({}, {Ints(s.call.shape), s.call.dtype});
-  }
   const Dims added = AllAxes(std::ssize(times) - s.input(0).rank());
   Expr x = s.Run<"expand_dims">({s.input(0)}, {Ints(added)});
   bool fresh = false;
@@ -117,16 +108,16 @@ Status RepeatShape(Call& call) {
   const Tensor& x = call.input(0);
   if (call.attrs[1].kind == TP_NONE) {
     call.shape = {tp_num_elements(&x)};
-    return Multiply(call.shape[0], call.attrs[0].i);
+    return Repeated(call.shape[0], call.attrs[0].i);
   }
   TP_RETURN_IF_ERROR(CanonicalAxis(call, 1, x.rank));
   call.shape = ToDims(x.dims());
-  return Multiply(call.shape[call.attrs[1].i], call.attrs[0].i);
+  return Repeated(call.shape[call.attrs[1].i], call.attrs[0].i);
 }
 
 Expr Repeat(const Scope& s) {
   const bool flat = s.attr(1).kind == TP_NONE;
-  const Expr x = flat ? Flat(s, s.input(0)) : s.input(0);
+  const Expr x = flat ? s.Flat(s.input(0)) : s.input(0);
   const int64_t axis = flat ? 0 : s.attr(1).i;
   return IsKnown(x.dims()) ? Stretch(s, x, axis, axis + 1, s.attr(0).i)
                            : ByIndices<"repeat">(s, x, axis, s.attr(0).i);
@@ -154,8 +145,16 @@ Expr Length(const Scope& s, const Expr& x) {
   return s.Run<"sum">({s.Run<"ones_like">({x})});
 }
 
-// One `take` from the flattened input. Another, from the axis's own offsets,
-// first checks the indices and wraps the negative ones.
+// Checks the indices and wraps the negative ones. The offsets lie along `axis`,
+// so that an error names it.
+Expr OffsetsAt(const Scope& s, const Expr& offsets, int64_t axis) {
+  if (axis == 0) return s.Run<"take">({offsets, s.input(1)});
+  const Expr line = s.Run<"expand_dims">({offsets}, {Ints(AllAxes(axis))});
+  return s.ReshapeLike(s.Run<"take">({line, s.Flat(s.input(1))}, {axis}),
+                       s.input(1));
+}
+
+// One `take` from the flattened input.
 Expr TakeAlongAxis(const Scope& s) {
   const Expr x = s.input(0);
   if (x.rank() == 1) return s.Run<"take">({x, s.input(1)});
@@ -166,14 +165,14 @@ Expr TakeAlongAxis(const Scope& s) {
   for (int64_t axis = x.rank() - 1; axis >= 0; --axis) {
     const Expr iota = s.IotaLike(x, axis);
     if (axis == s.attr(0).i) {
-      along = s.Run<"take">({iota * stride, s.input(1)});
+      along = OffsetsAt(s, iota * stride, axis);
     } else {
       beside = beside + s.Run<"expand_dims">({iota * stride}, {Ints(trailing)});
     }
     trailing.push_back(std::ssize(trailing) + 1);
     if (axis > 0) stride = stride * Length(s, iota);
   }
-  return s.Run<"take">({Flat(s, x), along + beside});
+  return s.Run<"take">({s.Flat(x), along + beside});
 }
 
 constexpr Row kRows[] = {
@@ -187,7 +186,7 @@ constexpr Row kRows[] = {
     {.signature = "tile(x, repetitions: ints, /)",
      .doc = "x laid end to end so many times along each axis.",
      .shape = TileShape,
-     .decompose = Tile,
+     .decompose = UnlessEmpty<Tile>,
      .samples = "[7] repetitions=[2]; [3, 2] repetitions=[2, 1, 3]; "
                 "[] repetitions=[]; [2, 3] repetitions=[0]; "
                 "[2] repetitions=[32769]"},
@@ -202,7 +201,7 @@ constexpr Row kRows[] = {
      .doc = "From each line of x along an axis, the elements at the matching "
             "line of indices. A negative index counts from the end.",
      .shape = TakeAlongShape,
-     .decompose = TakeAlongAxis,
+     .decompose = UnlessEmpty<TakeAlongAxis>,
      .samples = "[7] [3]; [5, 6] [5, 1]; [3, 4, 5] [3, 2, 1] axis=1; "
                 "[2, 1] [3, 4] axis=0; [3, 4] [3, 0]; [32769, 2] [32769, 2]"},
 };

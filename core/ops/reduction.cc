@@ -2,7 +2,6 @@
 
 #include "core/ops/backward.h"
 #include "core/ops/rules.h"
-#include "core/ops/sequence.h"
 
 namespace tensorplug {
 namespace {
@@ -77,7 +76,7 @@ Expr OverFreedom(const Scope& s, const Expr& reduced, const Expr& x,
 
 Expr SquaredModulus(const Scope& s, const Expr& x) {
   const Expr square = x * s.Conj(x);
-  return CategoryOf(x.dtype()) == kComplexes ? s.Run<"real">({square}) : square;
+  return IsComplex(x) ? s.Run<"real">({square}) : square;
 }
 
 Expr WideVariance(const Scope& s) {
@@ -107,6 +106,17 @@ Expr MeanBackward(const Backward& b) {
   const Expr g = WideCotangent(b);
   const Expr count = b.Count(b.BroadcastLike(g, b.own()), b.attr(0), true);
   return b.BroadcastLike(b.Cast(g / count, b.cotangent().dtype()), b.own());
+}
+
+// For each element, the product of the others along `axis`. It divides by
+// nothing, so it holds where some are zero.
+Expr ProductOfOthers(const Scope& s, const Expr& x, int64_t axis) {
+  const auto flip = [&](const Expr& y) { return s.Run<"flip">({y}, {axis}); };
+  const auto of_earlier = [&](const Expr& factors) {
+    return s.Between(s.Run<"cumulative_prod">({factors}, {axis, {}, true}),
+                     axis, 0, -1);
+  };
+  return of_earlier(x) * flip(of_earlier(flip(x)));
 }
 
 // One axis after another, by the chain rule.

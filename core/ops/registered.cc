@@ -2,12 +2,17 @@
 
 #include <forward_list>
 
+#include <algorithm>
+#include <string>
 #include "core/base/global_lock.h"
 #include "core/base/scanner.h"
 #include "core/ops/backward.h"
 
 namespace tensorplug {
 namespace {
+
+constexpr size_t kMaxSignatureBytes = 4096;
+constexpr size_t kMaxSamplesBytes = 65536;
 
 Status Infer(Call& call) {
   const TpCall exposed = call.Exposed(nullptr);
@@ -56,16 +61,25 @@ Expr Differentiate(const Backward& b) {
   return {b, std::move(pulled)};
 }
 
+Status CheckLength(const char* what, std::string_view text, size_t limit) {
+  if (text.size() <= limit) return OkStatus();
+  return Invalid("the text of the {} is longer than the limit of {} bytes",
+                 what, limit);
+}
+
 Status CheckRow(const TpOpRow& row) {
   if (row.signature == nullptr) return Invalid("the signature is null");
+  TP_RETURN_IF_ERROR(
+      CheckLength("signature", row.signature, kMaxSignatureBytes));
   TP_ASSIGN_OR_RETURN(const Signature signature, ParseSignature(row.signature));
   const std::string_view name = signature.name;
   const size_t dot = name.find('.');
   if (dot == std::string_view::npos || !IsName(name.substr(0, dot)) ||
-      !IsName(name.substr(dot + 1)) || name.starts_with("nn.")) {
+      !IsName(name.substr(dot + 1))) {
     return Invalid("the name must be vendor.op in lower case, not `{}`", name);
   }
   if (row.samples == nullptr) return OkStatus();
+  TP_RETURN_IF_ERROR(CheckLength("samples", row.samples, kMaxSamplesBytes));
   return Prefixed("samples", ParseSamples(signature, row.samples).status());
 }
 

@@ -2,6 +2,10 @@
 
 #include <algorithm>
 
+#include <absl/strings/ascii.h>
+#include <absl/strings/match.h>
+#include <absl/strings/str_join.h>
+#include <string>
 #include "core/tensor/scalar.h"
 
 namespace tensorplug {
@@ -27,8 +31,9 @@ Status Promoted(Call& call) {
   DLDataType scalars{};
   for (size_t i = 0; i < call.inputs.size(); ++i) {
     const TpTensor* input = call.inputs[i];
-    if (input == nullptr || call.op->input_param(i).kind > TP_OPERANDS)
+    if (input == nullptr || call.op->input_param(i).kind > TP_OPERANDS) {
       continue;
+    }
     if (input->device == nullptr) {
       if (scalars.lanes == 0 ||
           CategoryOf(input->dtype) > CategoryOf(scalars)) {
@@ -99,13 +104,13 @@ Status LikeFirst(Call& call) {
 
 Status Accumulator(Call& call) {
   TP_RETURN_IF_ERROR(Promoted(call));
-  if (call.attrs[1].kind != TP_NONE) {
-    call.dtype = call.attrs[1].dtype;
-  } else if (CategoryOf(call.dtype) <= kIntegers) {
-    call.dtype = call.dtype.code == kDLUInt ? kUint64 : kInt64;
-  }
-  call.operands = call.dtype;
-  call.attrs[1] = tp::Attr(call.dtype);
+  if (CategoryOf(call.dtype) > kIntegers) return DtypeOr(call, 1, call.dtype);
+  return DtypeOr(call, 1, call.dtype.code == kDLUInt ? kUint64 : kInt64);
+}
+
+Status DtypeOr(Call& call, size_t i, DLDataType otherwise) {
+  if (call.attrs[i].kind == TP_NONE) call.attrs[i] = tp::Attr(otherwise);
+  call.operands = call.dtype = call.attrs[i].dtype;
   return OkStatus();
 }
 
@@ -114,7 +119,7 @@ Status Broadcast(Call& call) {
     if (input == nullptr) continue;
     if (call.shape.empty()) {
       for (const int64_t dim : ShapeOf(*input)) call.shape.push_back(dim);
-    } else {
+    } else if (input->rank != 0) {
       TP_RETURN_IF_ERROR(BroadcastWith(call.shape, ShapeOf(*input)));
     }
   }
@@ -126,8 +131,28 @@ Status SameShape(Call& call) {
   return OkStatus();
 }
 
+Status SameShapeAlongAxis(Call& call) {
+  TP_RETURN_IF_ERROR(CanonicalAxis(call, 0, call.input(0).rank));
+  return SameShape(call);
+}
+
+Status GivenShape(Call& call) {
+  call.shape = ToDims(IntsOf(call.attrs[0]));
+  return CheckDims(call.shape);
+}
+
 Status CanonicalAxis(Call& call, size_t i, int64_t rank) {
   TP_ASSIGN_OR_RETURN(call.attrs[i].i, NormalizeAxis(call.attrs[i].i, rank));
+  return OkStatus();
+}
+
+Status CanonicalAxisOrOnly(Call& call, size_t i) {
+  const Tensor& x = call.input(0);
+  if (call.attrs[i].kind != TP_NONE) return CanonicalAxis(call, i, x.rank);
+  if (x.rank != 1) {
+    return Invalid("an axis is needed for shape {}", ShapeText(x.dims()));
+  }
+  call.attrs[i] = tp::Attr(0);
   return OkStatus();
 }
 
@@ -140,6 +165,26 @@ Status CanonicalAxes(Call& call, size_t i, int64_t rank) {
   std::sort(axes.begin(), axes.end());
   call.SetInts(i, std::move(axes));
   return OkStatus();
+}
+
+Status CanonicalChoice(Call& call, size_t i,
+                       std::initializer_list<const char*> choices) {
+  const auto given = absl::StripAsciiWhitespace(call.attrs[i].string);
+  for (const char* choice : choices) {
+    if (!absl::EqualsIgnoreCase(given, choice)) continue;
+    call.attrs[i].string = choice;
+    return OkStatus();
+  }
+  const auto* last = choices.end() - 1;
+  return Invalid(
+      "{} must be {} or {}, not `{:.40}`", call.op->signature.attrs[i]->name,
+      absl::StrJoin(choices.begin(), last, ", "), *last, std::string(given));
+}
+
+Status CheckScalar(const Call& call, size_t i) {
+  if (call.input(i).rank == 0) return OkStatus();
+  return Invalid("{} must be a scalar, but has shape {}",
+                 call.op->input_param(i).name, ShapeText(call.input(i).dims()));
 }
 
 Status CheckRankAtLeast(const Tensor& x, int32_t rank) {

@@ -3,20 +3,10 @@
 #ifndef TENSORPLUG_CORE_OPS_RULES_H_
 #define TENSORPLUG_CORE_OPS_RULES_H_
 
+#include <initializer_list>
 #include "core/ops/op.h"
 
 namespace tensorplug {
-
-// Sets of dtypes that take in the complex ones.
-inline constexpr auto kInexact = static_cast<Category>(kFloats | kComplexes);
-inline constexpr auto kNumeric = static_cast<Category>(kNumbers | kComplexes);
-inline constexpr auto kComputed = static_cast<Category>(kOrdered | kComplexes);
-
-// The dtype of each part of a complex dtype, and any other as it is.
-constexpr DLDataType RealDtype(DLDataType dtype) {
-  if (CategoryOf(dtype) != kComplexes) return dtype;
-  return dtype == kComplex64 ? kFloat32 : kFloat64;
-}
 
 // Promoted, with bool and integers then widened to the smallest float that
 // NumPy would compute a function of them in.
@@ -35,6 +25,14 @@ Status LikeFirst(Call& call);
 // The dtype in attribute 1, or else 64 bits for bool and integers.
 Status Accumulator(Call& call);
 
+// The dtype in attribute `i`, where None means `otherwise`.
+Status DtypeOr(Call& call, size_t i, DLDataType otherwise);
+
+template <size_t I>
+Status DtypeOrFloat(Call& call) {
+  return DtypeOr(call, I, call.device->default_float());
+}
+
 template <Rule Operands>
 Status WithRealResult(Call& call) {
   TP_RETURN_IF_ERROR(Operands(call));
@@ -51,13 +49,24 @@ Status WithIndexResult(Call& call) {
 
 // The result has the shape of input 0.
 Status SameShape(Call& call);
+// Likewise, and attribute 0 is one of its axes.
+Status SameShapeAlongAxis(Call& call);
+// The result has the shape in attribute 0.
+Status GivenShape(Call& call);
 
 // Makes attribute `i` an axis of `rank`, counted from the start.
 Status CanonicalAxis(Call& call, size_t i, int64_t rank);
+// Likewise an axis of input 0, which may be None if that has only one.
+Status CanonicalAxisOrOnly(Call& call, size_t i);
 // Makes attribute `i` a sorted list of such axes; None stands for all.
 Status CanonicalAxes(Call& call, size_t i, int64_t rank);
+// Makes attribute `i` one of `choices`, whatever its letter case and spaces.
+Status CanonicalChoice(Call& call, size_t i,
+                       std::initializer_list<const char*> choices);
 
 Status CheckRankAtLeast(const Tensor& x, int32_t rank);
+// Refuses an input `i` that has any axis.
+Status CheckScalar(const Call& call, size_t i);
 
 }  // namespace tensorplug
 

@@ -1,4 +1,4 @@
-#include "core/ops/sequence.h"
+// Ops that run along an axis, in which each result depends on its neighbours.
 
 #include <algorithm>
 #include <vector>
@@ -9,26 +9,9 @@
 namespace tensorplug {
 namespace {
 
-// Adds to a dimension that may be unknown.
-Status Lengthen(int64_t& dim, int64_t more) {
-  if (dim == TP_UNKNOWN_DIM || more == TP_UNKNOWN_DIM) {
-    dim = TP_UNKNOWN_DIM;
-  } else if (__builtin_add_overflow(dim, more, &dim)) {
-    return Fail(TP_RESOURCE_EXHAUSTED, "the result is longer than 2^63");
-  }
-  return OkStatus();
-}
-
 Status ScanShape(Call& call) {
-  const Tensor& x = call.input(0);
-  if (call.attrs[0].kind == TP_NONE) {
-    if (x.rank != 1) {
-      return Invalid("an axis is needed for shape {}", ShapeText(x.dims()));
-    }
-    call.attrs[0] = Attr(0);
-  }
-  TP_RETURN_IF_ERROR(CanonicalAxis(call, 0, x.rank));
-  call.shape = ToDims(x.dims());
+  TP_RETURN_IF_ERROR(CanonicalAxisOrOnly(call, 0));
+  TP_RETURN_IF_ERROR(SameShape(call));
   return Lengthen(call.shape[call.attrs[0].i], call.attrs[2].i);
 }
 
@@ -61,7 +44,7 @@ Expr SumToEnd(const Backward& b, const Expr& x) {
 // The cotangent, without that of the initial value.
 Expr OfElements(const Backward& b) {
   if (b.attr(2).i == 0) return b.cotangent();
-  return Between(b, b.cotangent(), b.attr(0).i, 1);
+  return b.Between(b.cotangent(), b.attr(0).i, 1);
 }
 
 // An element before the first zero can be divided out of the products, that
@@ -106,9 +89,6 @@ Status DiffShape(Call& call) {
 
 Expr Diff(const Scope& s) {
   const int64_t axis = s.attr(0).i;
-  if (Contains(s.call.shape, 0) && IsKnown(s.call.shape)) {
-    return s.Run<"zeros">({}, {Ints(s.call.shape), s.call.dtype});
-  }
   std::vector<Expr> parts;
   for (const size_t i : {1, 0, 2}) {
     if (!s.has(i)) continue;
@@ -119,8 +99,8 @@ Expr Diff(const Scope& s) {
                ? s.Run(BuiltIn<"concat">(), parts, {axis})
                : parts[0];
   for (int64_t i = 0; i < s.attr(1).i && x.present(); ++i) {
-    const Expr later = Between(s, x, axis, 1);
-    const Expr earlier = Between(s, x, axis, 0, -1);
+    const Expr later = s.Between(x, axis, 1);
+    const Expr earlier = s.Between(x, axis, 0, -1);
     x = s.call.dtype == kBool ? later != earlier : later - earlier;
   }
   return x;
@@ -161,30 +141,12 @@ constexpr Row kRows[] = {
             "of x joined to prepend and append.",
      .accepts = kComputed,
      .shape = DiffShape,
-     .decompose = Diff,
+     .decompose = UnlessEmpty<Diff>,
      .samples = "[7]; [1]; [5, 13] axis=0; [3, 4] [3, 2] []; [4] None [2] n=0; "
                 "[65537]"},
 };
 
 }  // namespace
-
-Expr Between(const Scope& s, const Expr& x, int64_t axis, int64_t start,
-             int64_t stop) {
-  Dims starts(axis + 1, 0);
-  Dims stops(axis + 1, std::numeric_limits<int64_t>::max());
-  starts.back() = start;
-  stops.back() = stop;
-  return s.Run<"slice">({x},
-                        {Ints(starts), Ints(stops), Ints(Dims(axis + 1, 1))});
-}
-
-Expr ProductOfOthers(const Scope& s, const Expr& x, int64_t axis) {
-  const auto of_earlier = [&](const Expr& factors) {
-    return Between(s, s.Run<"cumulative_prod">({factors}, {axis, {}, true}),
-                   axis, 0, -1);
-  };
-  return of_earlier(x) * Flip(s, of_earlier(Flip(s, x, axis)), axis);
-}
 
 std::span<const Row> SequenceRows() { return kRows; }
 

@@ -18,6 +18,13 @@ constexpr std::pair<TpKind, const char*> kKindNames[] = {
     {TP_INDICES, "indices"},
 };
 
+const char* KindName(TpKind kind) {
+  for (const auto& [known, name] : kKindNames) {
+    if (known == kind) return name;
+  }
+  return "of no known kind";
+}
+
 template <typename T>
 std::optional<T> NumberIn(std::string_view word) {
   T value{};
@@ -89,6 +96,12 @@ Status ParseParam(Scanner& in, std::string_view name, uint32_t flags,
     TP_ASSIGN_OR_RETURN(param.default_value,
                         ParseLiteral(in, signature.literals));
   }
+  if (const TpKind given = param.default_value.kind; given != TP_NONE) {
+    if (param.kind >= TP_OPERAND) {
+      return Invalid("{} is an input, so its default can only be None", name);
+    }
+    TP_RETURN_IF_ERROR(CheckKind(param, given));
+  }
   auto& group = param.kind >= TP_OPERAND ? signature.inputs : signature.attrs;
   param.position = group.size();
   group.push_back(&param);
@@ -157,11 +170,25 @@ StatusOr<Samples> ParseSamples(const Signature& signature,
   return samples;
 }
 
-const char* KindName(TpKind kind) {
-  for (const auto& [known, name] : kKindNames) {
-    if (known == kind) return name;
+Status CheckKind(const TpParam& param, TpKind given) {
+  const bool fits = param.kind == TP_NUMBER
+                        ? given == TP_INT || given == TP_FLOAT
+                        : given == param.kind ||
+                              (given == TP_INT && (param.kind == TP_FLOAT ||
+                                                   param.kind == TP_INTS));
+  if (fits) return OkStatus();
+  return Fail(TP_UNIMPLEMENTED, "{} must be {}, not {}", param.name,
+              KindName(param.kind), KindName(given));
+}
+
+Status CheckAttr(const TpParam& param, const TpAttr& attr) {
+  if (attr.kind == TP_DTYPE) return CheckDtype(attr.dtype);
+  if ((attr.kind == TP_STRING && attr.string == nullptr) ||
+      (attr.kind == TP_INTS && attr.ints.data == nullptr &&
+       attr.ints.size > 0)) {
+    return Invalid("{} is a null pointer", param.name);
   }
-  return "of no known kind";
+  return OkStatus();
 }
 
 }  // namespace tensorplug

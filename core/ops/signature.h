@@ -52,8 +52,10 @@ StatusOr<Signature> ParseSignature(std::string_view text);
 StatusOr<Samples> ParseSamples(const Signature& signature,
                                std::string_view text);
 
-// How a signature spells `kind`.
-const char* KindName(TpKind kind);
+// Refuses a kind of attribute that callers may not give for `param`.
+Status CheckKind(const TpParam& param, TpKind given);
+// Refuses a null list or string, and a dtype that tensors cannot have.
+Status CheckAttr(const TpParam& param, const TpAttr& attr);
 
 }  // namespace tensorplug
 

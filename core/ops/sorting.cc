@@ -3,9 +3,6 @@
 // The order is NumPy's: NaN is greatest, the two zeros are equal, and complex
 // numbers go by the real part and then the imaginary.
 
-#include <absl/strings/ascii.h>
-#include <absl/strings/match.h>
-
 #include "core/ops/backward.h"
 #include "core/ops/rules.h"
 
@@ -15,11 +12,6 @@ namespace {
 constexpr const char* kSortSamples =
     "[7]; [0]; [5, 13]; [5, 13] axis=0 descending=True; [3, 4, 5] axis=1; "
     "[0, 3]; [65537]";
-
-Status SortShape(Call& call) {
-  TP_RETURN_IF_ERROR(CanonicalAxis(call, 0, call.input(0).rank));
-  return SameShape(call);
-}
 
 Expr Sort(const Scope& s) {
   const Expr order =
@@ -41,15 +33,7 @@ Status SearchShape(Call& call) {
                    ShapeText(ShapeOf(*sorter)), ShapeText(sorted.dims()));
   }
   call.shape = ToDims(call.input(1).dims());
-  for (const char* side : {"left", "right"}) {
-    if (absl::EqualsIgnoreCase(absl::StripAsciiWhitespace(call.attrs[0].string),
-                               side)) {
-      call.attrs[0].string = side;
-      return OkStatus();
-    }
-  }
-  return Invalid("side must be 'left' or 'right', not '{}'",
-                 call.attrs[0].string);
+  return CanonicalChoice(call, 0, {"left", "right"});
 }
 
 Expr WithSorter(const Scope& s) {
@@ -67,7 +51,7 @@ Expr IsIn(const Scope& s) {
   if (Contains(s.input(1).dims(), 0)) {
     return s.Run<"full">({invert}, {x.dims()});
   }
-  const Expr table = s.Run<"sort">({s.Run<"reshape">({s.input(1)}, {-1})});
+  const Expr table = s.Run<"sort">({s.Flat(s.input(1))});
   const Expr after = s.Run<"searchsorted">({table, x}, {"right"});
   const Expr candidate = s.Run<"take">({table, after - 1});
   return invert ? candidate != x : candidate == x;
@@ -78,7 +62,7 @@ constexpr Row kRows[] = {
                   "stable: bool = True)",
      .doc = "x sorted along an axis, with NaN as the greatest. It is always "
             "stable.",
-     .shape = SortShape,
+     .shape = SameShapeAlongAxis,
      .decompose = Sort,
      .samples = kSortSamples},
     {.signature = "argsort(x, /, *, axis: int = -1, descending: bool = False, "
@@ -86,7 +70,7 @@ constexpr Row kRows[] = {
      .doc = "The indices that sort x along an axis. Equal elements always keep "
             "their order.",
      .dtype = WithIndexResult<Promoted>,
-     .shape = SortShape,
+     .shape = SameShapeAlongAxis,
      .samples = kSortSamples},
     {.signature = "searchsorted(x1, x2, /, *, side: str = 'left', "
                   "sorter: indices = None)",

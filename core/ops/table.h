@@ -32,6 +32,11 @@ const Op& BuiltIn() {
   return op;
 }
 
+template <OpName... Names>
+bool IsAnyOf(const Op& op) {
+  return ((&op == &BuiltIn<Names>()) || ...);
+}
+
 }  // namespace tensorplug
 
 #endif  // TENSORPLUG_CORE_OPS_TABLE_H_

@@ -7,7 +7,6 @@
 
 #include "core/program/passes.h"
 #include "core/program/text.h"
-#include "core/program/trace.h"
 
 namespace tensorplug {
 namespace {
@@ -129,7 +128,7 @@ Status Function::CallWithVariables(const Context& context, const Plan& plan,
 
   run.inputs = inputs;
   const size_t first = traced_.num_results();
-  Status status = Fail(TP_RESOURCE_EXHAUSTED, "out of host memory");
+  Status status = OutOfMemory();  // Stays if the run throws.
   const absl::Cleanup commit = [&] {
     for (size_t i = 0; i < traced_.writes.size(); ++i) {
       if (status.ok()) {
@@ -160,7 +159,10 @@ Status Function::Call(const Context& context, Args args,
   if (!variables_.empty()) {
     TP_RETURN_IF_ERROR(CallWithVariables(context, *plan, run));
   } else if (Status status = plan->Execute(context, run); !status.ok()) {
-    if (std::ranges::count(overwrote, true) == 0) return status;
+    if (MayHaveOverwritten(status) ||
+        std::ranges::count(overwrote, true) == 0) {
+      return status;
+    }
     return Fail(TP_DATA_LOSS, "{}", std::string(status.message()));
   }
   for (size_t i = 0; i < results.size(); ++i) results[i] = outputs[i].release();
@@ -180,82 +182,6 @@ StatusOr<std::string> Function::Text(const Context& context, TpStage stage,
   if (stage != TP_STAGE_PARTITIONED) return Show(context, graph, {}, format);
   TP_ASSIGN_OR_RETURN(graph, Lower(context, graph));
   return Show(context, graph, Partition(graph), format);
-}
-
-PieceFunction::PieceFunction(const TpProgram& piece, Device& device)
-    : piece_(GraphOf(piece, device)) {
-  for (const TpValue* arg : std::span(piece.values, piece.num_args)) {
-    constant_.push_back(arg->constant != nullptr);
-  }
-}
-
-bool PieceFunction::Accepts(Args args) const {
-  const auto fits = [&](const TpTensor* arg, ValueId input) {
-    const Type& type = piece_.values[input].type;
-    return arg != nullptr && arg->device == type.device.get() &&
-           arg->dtype == type.dtype &&
-           std::ranges::equal(ShapeOf(*arg), type.shape, Compatible);
-  };
-  return std::ranges::equal(args, piece_.inputs, fits);
-}
-
-// With no arguments, it goes by the piece's own types.
-StatusOr<std::shared_ptr<Function>> PieceFunction::Specialize(
-    const Context& context, Args args) const {
-  Trace trace;
-  Tensors inputs;
-  for (size_t i = 0; i < constant_.size(); ++i) {
-    inputs.push_back(trace.AddArgument(args.empty() ? piece_.values[i].type
-                                                    : Type::Of(*args[i])));
-    if (!args.empty() && constant_[i]) {
-      inputs.back() = TensorRef(Tensor::From(args[i]));
-    }
-  }
-  const Trace::Within within(context, trace);
-  TP_ASSIGN_OR_RETURN(const Tensors outputs,
-                      Replay(within.get(), piece_, inputs));
-  TP_ASSIGN_OR_RETURN(Graph graph, trace.Finish(outputs));
-  graph.replaces = piece_.replaces;
-  return std::make_shared<Function>(std::move(graph));
-}
-
-StatusOr<std::shared_ptr<Function>> PieceFunction::FunctionFor(
-    const Context& context, Args args) {
-  absl::InlinedVector<int64_t, 64> words;
-  for (size_t i = 0; i < args.size(); ++i) {
-    const Tensor& arg = *Tensor::From(args[i]);
-    words.push_back(constant_[i] ? static_cast<int64_t>(arg.id()) : arg.varies);
-    words.insert(words.end(), arg.shape, arg.shape + arg.rank);
-  }
-  const std::string_view key(reinterpret_cast<const char*>(words.data()),
-                             words.size() * sizeof(int64_t));
-  const std::lock_guard lock(mutex_);
-  if (const auto* found = functions_.Find(key)) return last_ = *found;
-  TP_ASSIGN_OR_RETURN(last_, Specialize(context, args));
-  functions_.Insert(std::string(key), last_);
-  return last_;
-}
-
-Status PieceFunction::Call(const Context& context, Args args,
-                           std::span<TpTensor*> results) {
-  if (!Accepts(args)) {
-    return Invalid(
-        "the arguments do not have the number, device, dtypes and shapes that "
-        "the piece takes");
-  }
-  TP_ASSIGN_OR_RETURN(const auto function, FunctionFor(context, args));
-  return function->Call(context, args, results);
-}
-
-StatusOr<std::string> PieceFunction::Text(const Context& context, TpStage stage,
-                                          TpFormat format) {
-  std::unique_lock lock(mutex_);
-  std::shared_ptr<Function> function = last_;
-  lock.unlock();
-  if (function == nullptr) {
-    TP_ASSIGN_OR_RETURN(function, Specialize(context, {}));
-  }
-  return function->Text(context, stage, format);
 }
 
 }  // namespace tensorplug

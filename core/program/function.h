@@ -9,14 +9,7 @@
 #include <string>
 #include <vector>
 
-#include "core/base/lru_cache.h"
 #include "core/program/plan.h"
-
-namespace tensorplug {
-
-using Args = std::span<const TpTensor* const>;
-
-}  // namespace tensorplug
 
 // Opaque in the ABI.
 struct TpFunction {
@@ -61,33 +54,6 @@ class Function final : public TpFunction {
   std::vector<std::pair<Variable*, bool>> variables_;
   std::mutex mutex_;
   std::shared_ptr<const Plan> plan_;
-};
-
-// A piece that a plugin kept. It is traced anew for each set of shapes.
-class PieceFunction final : public TpFunction {
- public:
-  // For so many sets of shapes, the compiled programs are kept.
-  static constexpr size_t kMaxSignatures = 32;
-
-  PieceFunction(const TpProgram& piece, Device& device);
-
-  bool Accepts(Args args) const override;
-  Status Call(const Context& context, Args args,
-              std::span<TpTensor*> results) override;
-  StatusOr<std::string> Text(const Context& context, TpStage stage,
-                             TpFormat format) override;
-
- private:
-  StatusOr<std::shared_ptr<Function>> FunctionFor(const Context& context,
-                                                  Args args);
-  StatusOr<std::shared_ptr<Function>> Specialize(const Context& context,
-                                                 Args args) const;
-
-  const Graph piece_;
-  std::vector<bool> constant_;  // By argument.
-  std::mutex mutex_;
-  LruCache<std::shared_ptr<Function>> functions_{kMaxSignatures};
-  std::shared_ptr<Function> last_;
 };
 
 }  // namespace tensorplug

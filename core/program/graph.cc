@@ -1,7 +1,5 @@
 #include "core/program/graph.h"
 
-#include <cstring>
-
 #include "core/dispatch/dispatch.h"
 #include "core/program/trace.h"
 #include "core/record/record.h"
@@ -9,56 +7,21 @@
 namespace tensorplug {
 namespace {
 
-StatusOr<Tensors> ApplyOp(const Context& context, const Node& node,
-                          std::span<const TpTensor* const> inputs,
+StatusOr<Tensors> ApplyOp(const Context& context, const Node& node, Args inputs,
                           uint64_t donated) {
   Call call(*node.op);
   call.device = node.device;
   call.inputs.assign(inputs.begin(), inputs.end());
   call.attrs.assign(node.attrs.get().begin(), node.attrs.get().end());
   call.donated = donated;
-  Tensors results(1);
-  TP_ASSIGN_OR_RETURN(results[0], Dispatch(context, call));
-  for (Result& result : call.more) results.push_back(std::move(result.tensor));
-  return results;
+  TP_ASSIGN_OR_RETURN(TensorRef first, Dispatch(context, call));
+  return call.AllResults(std::move(first));
 }
 
 }  // namespace
 
-Graph GraphOf(const TpProgram& piece, Device& device) {
-  Graph graph;
-  for (const TpValue* given : std::span(piece.values, piece.num_values)) {
-    const auto index = static_cast<ValueId>(graph.values.size());
-    Value& value = graph.values.emplace_back(
-        Value{Value::kComputed,
-              {Ref<Device>(&device), given->dtype, ToDims(ShapeOf(*given))}});
-    if (graph.inputs.size() < piece.num_args) {
-      value.kind = Value::kInput;
-      graph.inputs.push_back(index);
-    } else if (given->literal != nullptr) {
-      value.kind = Value::kLiteral;
-      value.literal.dtype = given->dtype;
-      std::memcpy(value.literal.bytes, given->literal, ItemSize(given->dtype));
-    }
-  }
-  for (const TpNode* node : std::span(piece.nodes, piece.num_nodes)) {
-    graph.nodes.push_back(
-        {.op = &Op::From(node->op),
-         .device = &device,
-         .inputs = {node->inputs, node->inputs + node->num_inputs},
-         .attrs = Attrs({node->attrs, node->num_attrs}),
-         .result = node->result,
-         .num_results = static_cast<int32_t>(node->op->num_results),
-         .origin = std::make_shared<std::string>(node->origin)});
-  }
-  graph.outputs.assign(piece.results, piece.results + piece.num_results);
-  graph.replaces.assign(piece.replaces, piece.replaces + piece.num_results);
-  return graph;
-}
-
 StatusOr<Tensors> ApplyNode(const Context& context, const Node& node,
-                            std::span<const TpTensor* const> inputs,
-                            uint64_t donated) {
+                            Args inputs, uint64_t donated) {
   const std::optional<Action> action = ActionOf(*node.op);
   StatusOr<Tensors> results = action
                                   ? Act(context, *action, *node.device, inputs,

@@ -18,6 +18,9 @@ namespace tensorplug {
 // An index into Graph::values, or TP_NO_VALUE.
 using ValueId = int32_t;
 
+// A loop that was unrolled by mistake is refused before it fills the memory.
+inline constexpr size_t kMaxValues = size_t{1} << 20;
+
 struct Value {
   enum Kind : uint8_t { kInput, kConstant, kLiteral, kComputed };
 
@@ -62,14 +65,10 @@ struct Graph {
   std::vector<int32_t> replaces;
 };
 
-// A copy of a piece, for `device`. Its constants are ordinary arguments.
-Graph GraphOf(const TpProgram& piece, Device& device);
-
 // Applies one node to tensors, under the recorders of `context`. An error names
 // the node's origin.
 StatusOr<Tensors> ApplyNode(const Context& context, const Node& node,
-                            std::span<const TpTensor* const> inputs,
-                            uint64_t donated = 0);
+                            Args inputs, uint64_t donated = 0);
 
 // Applies them all, and returns the outputs. Variables are left to the caller.
 StatusOr<Tensors> Replay(const Context& context, const Graph& graph,

@@ -25,16 +25,16 @@ ValueId Identity(const Graph& graph, const Node& node) {
       from.shape != to.shape) {
     return TP_NO_VALUE;
   }
-  bool same = op == &BuiltIn<"copy">() || op == &BuiltIn<"astype">() ||
-              op == &BuiltIn<"positive">() ||
-              op == &BuiltIn<"stop_gradient">() || Is(node, Action::kTransfer);
+  bool same = IsAnyOf<"copy", "astype", "positive", "stop_gradient">(*op) ||
+              Is(node, Action::kTransfer);
   if (op == &BuiltIn<"permute_dims">()) {
     same = std::ranges::is_sorted(IntsOf(node.attrs[0]));
   } else if (update || op == &BuiltIn<"slice">()) {
     same = IsKnown(to.shape) &&
            std::ranges::all_of(IntsOf(node.attrs[2]),
                                [](int64_t step) { return step > 0; });
-  } else if ((op->flags & TP_OP_VIEW) != 0) {
+  } else if (IsAnyOf<"reshape", "expand_dims", "squeeze", "broadcast_to">(
+                 *op)) {
     same = IsKnown(to.shape);
   }
   return same ? input : TP_NO_VALUE;
@@ -114,9 +114,8 @@ class Scheduler {
     for (size_t i = 0; i < places_.size(); ++i) {
       const Node& node = graph_.nodes[i];
       Place& place = places_[i];
-      place.cheap = node.compiled &&
-                    (node.op->row.aliases ||
-                     (node.op->flags & (TP_OP_VIEW | TP_OP_CREATES)) != 0);
+      place.cheap =
+          node.compiled && (node.op->flags & (TP_OP_VIEW | TP_OP_CREATES)) != 0;
       ForEachProducer(i, [&](const Place& producer, int gap) {
         place.stage = std::max(place.stage, producer.stage + gap);
         place.cheap &= producer.cheap;
@@ -186,7 +185,7 @@ StatusOr<Graph> Lower(const Context& context, const Graph& graph) {
   for (const ValueId input : graph.inputs) {
     inputs.push_back(trace.AddArgument(graph.values[input].type));
   }
-  const Trace::Within within(context, trace);
+  const ContextWith within(context, trace);
   TP_ASSIGN_OR_RETURN(const Tensors outputs,
                       Replay(within.get(), graph, inputs));
   TP_ASSIGN_OR_RETURN(Graph lowered, trace.Finish(outputs));

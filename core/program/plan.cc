@@ -10,7 +10,7 @@ namespace tensorplug {
 // Borrows the inputs and the constants, and owns the rest.
 class Plan::Frame {
  public:
-  Frame(const Plan& plan, std::span<const TpTensor* const> inputs)
+  Frame(const Plan& plan, Args inputs)
       : tensors_(plan.num_registers_),
         borrowed_(inputs.size() + plan.constants_.size()) {
     const TpTensor** next = tensors_.data();
@@ -26,7 +26,11 @@ class Plan::Frame {
   const TpTensor* operator[](Register i) const {
     return i == TP_NO_VALUE ? nullptr : tensors_[i];
   }
-  void Set(size_t i, TensorRef tensor) { tensors_[i] = tensor.release(); }
+  void Set(std::span<const Register> registers, std::span<TensorRef> tensors) {
+    for (size_t i = 0; i < tensors.size(); ++i) {
+      tensors_[registers[i]] = tensors[i].release();
+    }
+  }
   void Free(size_t i) {
     TensorRef::Adopt(Tensor::From(std::exchange(tensors_[i], nullptr)));
   }
@@ -50,22 +54,17 @@ Status Plan::RunLane(const Context& context, const Lane& lane, Frame& frame,
     if (step.piece != nullptr) {
       absl::InlinedVector<TensorRef, 8> results(step.writes.size());
       const Status status = step.piece->Run(context, inputs, results);
-      if (!step.replacements.empty() &&
-          (status.ok() || absl::IsDataLoss(status))) {
+      if (!step.replacements.empty() && MayHaveOverwritten(status)) {
         for (const auto& [read, output] : step.replacements) {
           run.overwrote[output] = inputs[read] != nullptr;
         }
       }
       TP_RETURN_IF_ERROR(status);
-      for (size_t i = 0; i < results.size(); ++i) {
-        frame.Set(step.writes[i], std::move(results[i]));
-      }
+      frame.Set(step.writes, results);
     } else {
       TP_ASSIGN_OR_RETURN(Tensors results,
                           ApplyNode(context, *step.node, inputs, step.donated));
-      for (size_t i = 0; i < results.size(); ++i) {
-        frame.Set(step.writes[i], std::move(results[i]));
-      }
+      frame.Set(step.writes, results);
     }
     for (const Register dead : step.frees) frame.Free(dead);
   }

@@ -13,11 +13,18 @@
 
 namespace tensorplug {
 
+// Whether a run that ended so may have overwritten what it replaces. One that
+// was given up may still be going.
+inline bool MayHaveOverwritten(const Status& status) {
+  return status.ok() || absl::IsDataLoss(status) ||
+         absl::IsDeadlineExceeded(status) || absl::IsCancelled(status);
+}
+
 class Plan {
  public:
   // One run's view of the graph's inputs and outputs.
   struct Run {
-    std::span<const TpTensor* const> inputs;
+    Args inputs;
     std::span<TensorRef> outputs;
     // For each output: whether the input that it replaces has been overwritten.
     std::span<bool> overwrote;
@@ -67,7 +74,7 @@ class Plan {
                   const Run& run) const;
 
   Graph graph_;  // Pieces point into it, so it is destroyed after them.
-  std::vector<TensorRef> constants_;
+  Tensors constants_;
   std::vector<std::pair<Tensor*, uint32_t>> versions_;
   std::vector<Phase> phases_;
   std::vector<Register> outputs_;

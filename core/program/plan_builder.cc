@@ -1,10 +1,9 @@
 // Compiles the pieces of a partitioned graph, and works out what each step
 // reads, frees and may overwrite.
 
-#include <absl/container/flat_hash_map.h>
-
 #include <algorithm>
 
+#include <unordered_map>
 #include "core/movement/transfer.h"
 #include "core/program/passes.h"
 #include "core/program/plan.h"
@@ -180,7 +179,7 @@ class Plan::Builder {
     Step step = {.piece = std::make_unique<Piece>(*group.device),
                  .device = group.device};
     Piece& piece = *step.piece;
-    absl::flat_hash_map<ValueId, int32_t> local;
+    std::unordered_map<ValueId, int32_t> local;
     for (const Node* node : group.nodes) {
       for (int32_t i = 0; i < node->num_results; ++i) {
         local[node->result + i] = TP_NO_VALUE;

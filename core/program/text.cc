@@ -1,12 +1,12 @@
 #include "core/program/text.h"
 
-#include <absl/container/flat_hash_map.h>
 #include <absl/strings/escaping.h>
 #include <absl/strings/str_join.h>
 
 #include <algorithm>
 #include <vector>
 
+#include <unordered_map>
 #include "core/device/registry.h"
 #include "core/movement/print.h"
 #include "core/movement/transfer.h"
@@ -143,7 +143,7 @@ class Wording {
   std::vector<int32_t> numbers_;  // By value.
   int32_t next_ = 0;
   std::vector<Leaf> leaves_;
-  absl::flat_hash_map<const Variable*, size_t> variables_;
+  std::unordered_map<const Variable*, size_t> variables_;
 };
 
 // The node's origin and why it is not compiled, as far as they tell anything.
@@ -201,8 +201,9 @@ std::string AsGraphviz(const Graph& graph, Wording& wording,
         boxes.begin() + node.result, node.num_results,
         add_box(wording.Line(node) + "\n" + Note(node, true), node.inputs));
   };
-  for (const auto& leaf : wording.leaves())
+  for (const auto& leaf : wording.leaves()) {
     boxes[leaf.id] = add_box(leaf.line, {});
+  }
   for (const Stage& stage : stages) {
     for (const Group& group : stage) {
       text += fmt::format("  subgraph cluster_{} {{\n  label=\"{}\";\n", count,

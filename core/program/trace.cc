@@ -5,13 +5,9 @@
 #include "core/dispatch/convert.h"
 #include "core/dispatch/dispatch.h"
 #include "core/dispatch/piece.h"
-#include "core/ops/expr.h"
 
 namespace tensorplug {
 namespace {
-
-// Keeps every index well within a ValueId.
-constexpr size_t kMaxValues = size_t{1} << 24;
 
 TensorRef StandIn(const Type& type) {
   return Tensor::Traced(*type.device, type.dtype, type.shape, type.varies);
@@ -110,7 +106,8 @@ TensorRef Trace::AddLiteral(Device& device, const Element& element) {
 StatusOr<Tensors> Trace::AddNode(const Call& call, std::vector<Type> types) {
   if (finished_) return Fail(TP_FAILED_PRECONDITION, "the trace has ended");
   if (graph_.values.size() + types.size() > kMaxValues) {
-    return Fail(TP_RESOURCE_EXHAUSTED, "a program may have {} values at most",
+    return Fail(TP_RESOURCE_EXHAUSTED,
+                "the program has grown past the limit of {} values",
                 kMaxValues);
   }
   absl::InlinedVector<TpAttr, 5> attrs = call.attrs;
@@ -144,8 +141,7 @@ StatusOr<TensorRef> Trace::AddDecomposed(const Context& context,
     return Declined();
   }
   const auto before = std::ssize(graph_.nodes);
-  StatusOr<TensorRef> result =
-      call.op->row.decompose({context, call, Dispatch}).value();
+  StatusOr<TensorRef> result = Decompose(context, call);
   const auto parts = graph_.nodes.begin() + before;
   if (result.ok() && std::all_of(parts, graph_.nodes.end(),
                                  [](const Node& n) { return n.compiled; })) {
@@ -189,9 +185,11 @@ StatusOr<Tensors> Trace::AddAction(const Call& call) {
 }
 
 Trace::Cell& Trace::CellOf(Variable& variable) {
-  const auto [found, added] = cell_indices_.emplace(&variable, cells_.size());
-  if (added) cells_.push_back({Ref<Variable>(&variable)});
-  return cells_[found->second];
+  if (!cell_indices_.contains(&variable)) {
+    cells_.push_back({Ref<Variable>(&variable)});
+    cell_indices_[&variable] = cells_.size() - 1;
+  }
+  return cells_[cell_indices_[&variable]];
 }
 
 TensorRef Trace::Read(Variable& variable) {

@@ -3,12 +3,11 @@
 #ifndef TENSORPLUG_CORE_PROGRAM_TRACE_H_
 #define TENSORPLUG_CORE_PROGRAM_TRACE_H_
 
-#include <absl/container/flat_hash_map.h>
-
 #include <memory>
 #include <span>
 #include <string>
 
+#include <unordered_map>
 #include "core/program/graph.h"
 #include "core/record/recorder.h"
 
@@ -33,21 +32,6 @@ class Trace : public Recorder {
 
    private:
     Trace* const trace_;
-  };
-
-  // A context in which this trace is the only recorder.
-  class Within {
-   public:
-    Within(const Context& parent, Trace& trace)
-        : link_{.struct_size = sizeof link_,
-                .parent = &parent,
-                .recorder = &trace},
-          context_(&link_, Context::Recorded()) {}
-    const Context& get() const { return context_; }
-
-   private:
-    const TpContext link_;
-    const Context context_;
   };
 
   // A trace that `lowers` asks each op's device whether it compiles the op, and
@@ -94,10 +78,10 @@ class Trace : public Recorder {
   const bool lowers_;
   bool finished_ = false;
   Graph graph_;
-  absl::flat_hash_map<uint64_t, ValueId> by_id_;
+  std::unordered_map<uint64_t, ValueId> by_id_;
   std::vector<Cell> cells_;
-  absl::flat_hash_map<const Variable*, size_t> cell_indices_;
-  absl::flat_hash_map<std::string, Origin> origins_;
+  std::unordered_map<const Variable*, size_t> cell_indices_;
+  std::unordered_map<std::string, Origin> origins_;
   Origin origin_;
 };
 

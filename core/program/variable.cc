@@ -69,9 +69,7 @@ void Variable::Lose(const Status& cause) { value_ = cause; }
 StatusOr<TensorRef> Variable::Snapshot() {
   const std::lock_guard lock(mutex_);
   TP_ASSIGN_OR_RETURN(Tensor * value, Held());
-  TensorRef view = value->View(value->dims(), value->steps());
-  view->flags |= TP_TENSOR_COPY_ON_WRITE;
-  return view;
+  return value->Alias(TP_TENSOR_COPY_ON_WRITE);
 }
 
 StatusOr<TensorRef> Variable::Read(const Context& context) {
@@ -130,7 +128,7 @@ Status Variable::Assign(const Context& context, Tensor& value, bool add) {
   TP_RETURN_IF_ERROR(recorders.Admit(inputs));
   const Context plain(&context);
   if (Trace* trace = recorders.trace()) {
-    const Trace::Within within(plain, *trace);
+    const ContextWith within(plain, *trace);
     TP_ASSIGN_OR_RETURN(const TensorRef next,
                         NewValue(within.get(), trace, value, add));
     return trace->Write(*this, *next);

@@ -7,7 +7,7 @@
 #include <mutex>
 
 #include "core/base/context.h"
-#include "core/record/actions.h"
+#include "core/tensor/type.h"
 
 namespace tensorplug {
 

@@ -1,8 +1,5 @@
 #include "core/record/actions.h"
 
-#include <absl/strings/str_join.h>
-
-#include <algorithm>
 #include <array>
 
 #include "core/device/registry.h"
@@ -36,15 +33,13 @@ StatusOr<std::vector<T>> Only(StatusOr<T> result) {
 StatusOr<Tensors> CallOnHost(const Context& context, const Call& call) {
   TP_ASSIGN_OR_RETURN(Device * cpu, HostDevice());
   Tensors copies;
-  std::vector<const TpTensor*> inputs;
   for (size_t i = 0; i < call.inputs.size(); ++i) {
     TP_ASSIGN_OR_RETURN(copies.emplace_back(),
                         Transfer(context, call.input(i), *cpu, TP_COPY_ALWAYS));
-    inputs.push_back(copies.back().get());
   }
   const std::vector<Type>& types = call.callback->results;
   TP_ASSIGN_OR_RETURN(Tensors results,
-                      (*call.callback)(context, inputs, types.size()));
+                      (*call.callback)(context, Borrow(copies), types.size()));
   for (size_t i = 0; i < types.size(); ++i) {
     TensorRef& result = results[i];
     if (!result || result->dtype != types[i].dtype ||
@@ -64,8 +59,8 @@ StatusOr<Tensors> CallOnHost(const Context& context, const Call& call) {
 }
 
 // The outputs among the inputs of with_derivative.
-std::span<const TpTensor* const> Outputs(const Call& call) {
-  return std::span<const TpTensor* const>(call.inputs).subspan(call.attrs[0].i);
+Args Outputs(const Call& call) {
+  return Args(call.inputs).subspan(call.attrs[0].i);
 }
 
 }  // namespace
@@ -77,72 +72,6 @@ const Op& OpOf(Action action) {
 std::optional<Action> ActionOf(const Op& op) {
   if (op.row.signature != nullptr) return std::nullopt;
   return static_cast<Action>(&op - ActionOps().data());
-}
-
-Type Type::Of(const TpTensor& tensor) {
-  return {Ref<Device>(Device::From(tensor.device)), tensor.dtype,
-          ToDims(ShapeOf(tensor)), tensor.varies};
-}
-
-StatusOr<Type> Type::From(const TpType& type) {
-  if (type.shape.data == nullptr && type.shape.size > 0) {
-    return Invalid("a shape is a null pointer");
-  }
-  const Ints shape(type.shape.data, type.shape.size);
-  TP_ASSIGN_OR_RETURN(Device * device, OrDefault(type.device));
-  TP_RETURN_IF_ERROR(CheckDtype(type.dtype));
-  TP_RETURN_IF_ERROR(device->CheckHolds(type.dtype));
-  TP_RETURN_IF_ERROR(CheckSize(shape, type.dtype));
-  const auto valid = [](int64_t dim) { return dim >= TP_UNKNOWN_DIM; };
-  if (!device->composite() || !std::all_of(shape.begin(), shape.end(), valid)) {
-    if (Contains(shape, TP_UNKNOWN_DIM)) {
-      return Invalid("shape {} must be known in full on {}", ShapeText(shape),
-                     device->name);
-    }
-    TP_RETURN_IF_ERROR(CheckDims(shape));
-  }
-  return Type{Ref<Device>(device), type.dtype, ToDims(shape),
-              device->composite() ? type.varies : 0};
-}
-
-bool Type::Matches(const TpTensor& tensor) const {
-  return tensor.device == device.get() && tensor.dtype == dtype &&
-         tensor.varies == varies &&
-         std::equal(shape.begin(), shape.end(), tensor.shape,
-                    tensor.shape + tensor.rank);
-}
-
-std::string Type::Text() const {
-  const auto dim_text = [](std::string* text, int64_t dim) {
-    text->append(dim == TP_UNKNOWN_DIM ? "?" : std::to_string(dim));
-  };
-  return fmt::format("{}[{}]", DtypeName(dtype),
-                     absl::StrJoin(shape, ", ", dim_text));
-}
-
-void Callback::Release() {
-  if (--refs_ != 0) return;
-  if (callback_.release != nullptr) callback_.release(callback_.state);
-  delete this;
-}
-
-StatusOr<Tensors> Callback::operator()(const Context& context,
-                                       std::span<const TpTensor* const> inputs,
-                                       size_t num_results) const {
-  if (callback_.call == nullptr) return Invalid("the callback is null");
-  std::vector<TpTensor*> raw(num_results);
-  Tensors owned(num_results);
-  TpError* error =
-      callback_.call(callback_.state, &context, {inputs.data(), inputs.size()},
-                     raw.data(), num_results);
-  for (size_t i = 0; i < num_results; ++i) {
-    owned[i] = TensorRef::Adopt(Tensor::From(raw[i]));
-  }
-  const Status status = ToStatus(error);
-  if (IsDeclined(status))
-    return Fail(TP_UNIMPLEMENTED, "the callback declined");
-  TP_RETURN_IF_ERROR(status);
-  return owned;
 }
 
 StatusOr<Tensors> Perform(const Context& context, const Call& call) {
@@ -167,9 +96,7 @@ StatusOr<Tensors> Perform(const Context& context, const Call& call) {
   }
   Tensors results;
   for (const TpTensor* output : Outputs(call)) {
-    Tensor& same = *Tensor::From(output);
-    results.push_back(same.View(same.dims(), same.steps()));
-    results.back()->flags |= TP_TENSOR_COPY_ON_WRITE;
+    results.push_back(Tensor::From(output)->Alias(TP_TENSOR_COPY_ON_WRITE));
   }
   return results;
 }
@@ -206,8 +133,7 @@ StatusOr<std::vector<Type>> Predict(const Call& call) {
 }
 
 StatusOr<Tensors> Act(const Context& context, Action action, Device& device,
-                      std::span<const TpTensor* const> inputs, int64_t attr,
-                      Callback* callback) {
+                      Args inputs, int64_t attr, Callback* callback) {
   const Recorders recorders(context);
   TP_RETURN_IF_ERROR(recorders.Admit(inputs));
   // On a plain device these two at most move the tensor.

@@ -6,7 +6,6 @@
 #include "core/dispatch/convert.h"
 #include "core/dispatch/dispatch.h"
 #include "core/movement/transfer.h"
-#include "core/ops/expr.h"
 #include "core/program/trace.h"
 #include "core/record/actions.h"
 #include "core/record/writes.h"
@@ -14,11 +13,14 @@
 namespace tensorplug {
 namespace {
 
+// A tape's derivatives run under the tapes outside it, so each takes stack.
+constexpr size_t kMaxTapes = 64;
+
 const TpContext* Outside(const TpContext* link) {
   return Context::FirstRecording(link->parent);
 }
 
-bool Tracks(const Tape& tape, std::span<const TpTensor* const> inputs) {
+bool Tracks(const Tape& tape, Args inputs) {
   return std::any_of(inputs.begin(), inputs.end(), [&](const TpTensor* input) {
     return input != nullptr && input->device != nullptr &&
            tape.Tracks(*Tensor::From(input));
@@ -28,23 +30,21 @@ bool Tracks(const Tape& tape, std::span<const TpTensor* const> inputs) {
 StatusOr<Tensors> ExecuteAll(const Context& context, const Call& bound) {
   Call call(*bound.op);
   CopyBound(bound, call);
-  Tensors results(1);
-  TP_ASSIGN_OR_RETURN(results[0], Execute(Context(&context), call));
-  for (Result& result : call.more) results.push_back(std::move(result.tensor));
+  TP_ASSIGN_OR_RETURN(TensorRef first, Execute(Context(&context), call));
   // A decomposition may give back an input, but a result needs its own id.
-  if (std::count(bound.inputs.begin(), bound.inputs.end(), results[0].get())) {
-    results[0] = results[0]->View(results[0]->dims(), results[0]->steps());
-  }
-  return results;
+  if (std::ranges::count(bound.inputs, first.get()) != 0)
+    first = first->Alias();
+  return call.AllResults(std::move(first));
 }
 
 // Whether recorders are to see the op as the ops that it decomposes into.
 bool SeenInParts(const Call& call, bool tracked) {
   const Row& row = call.op->row;
   if (row.decompose == nullptr) return false;
-  if (row.aliases && call.device->strided()) return true;
+  if (row.view != nullptr && call.device->strided())
+    return !IsBasicView(*call.op);
   return tracked && row.derivative.rule == nullptr &&
-         (CategoryOf(call.dtype) & (kFloats | kComplexes)) != 0;
+         (CategoryOf(call.dtype) & kInexact) != 0;
 }
 
 }  // namespace
@@ -60,7 +60,15 @@ Recorders::Recorders(const Context& context) : context_(context) {
   }
 }
 
-Status Recorders::Admit(std::span<const TpTensor* const> inputs) const {
+Status Recorders::Admit(Args inputs) const {
+  if (tapes_.size() > kMaxTapes) {
+    return Invalid("tapes nest deeper than the limit of {}", kMaxTapes);
+  }
+  for (const TpContext* link : tapes_) {
+    if (std::ranges::count(tapes_, link->recorder, &TpContext::recorder) > 1) {
+      return Invalid("a tape is recording inside itself");
+    }
+  }
   for (const TpTensor* input : inputs) {
     if (input == nullptr) continue;
     if (trace_ == nullptr) TP_RETURN_IF_ERROR(CheckNotTraced(*input));
@@ -69,7 +77,7 @@ Status Recorders::Admit(std::span<const TpTensor* const> inputs) const {
   return OkStatus();
 }
 
-bool Recorders::Track(std::span<const TpTensor* const> inputs) const {
+bool Recorders::Track(Args inputs) const {
   return std::any_of(tapes_.begin(), tapes_.end(), [&](const TpContext* link) {
     return Tracks(*static_cast<Tape*>(link->recorder), inputs);
   });
@@ -131,8 +139,7 @@ StatusOr<TensorRef> Record(const Context& context, Call& call) {
   if ((trace != nullptr || tracked || in_parts) && CanHoldInputs(call)) {
     TP_RETURN_IF_ERROR(ConvertInputs(context, call, temporaries));
     if (in_parts) {
-      StatusOr<TensorRef> result =
-          call.op->row.decompose({context, call, Dispatch}).value();
+      StatusOr<TensorRef> result = Decompose(context, call);
       if (!IsDeclined(result.status())) return result;
     }
   }

@@ -20,9 +20,10 @@ class Recorders {
 
   Trace* trace() const { return trace_; }  // May be null.
 
-  // Brings the inputs' ids up to date, and refuses a traced one with no trace.
-  Status Admit(std::span<const TpTensor* const> inputs) const;
-  bool Track(std::span<const TpTensor* const> inputs) const;
+  // Brings the inputs' ids up to date. Refuses a traced one with no trace, and
+  // tapes that cannot record together.
+  Status Admit(Args inputs) const;
+  bool Track(Args inputs) const;
 
   Status Tell(const Call& call, std::span<const TensorRef> results) const;
   void TellWrite(Tensor& written) const;
@@ -36,6 +37,12 @@ class Recorders {
   Trace* trace_ = nullptr;
   absl::InlinedVector<const TpContext*, 4> tapes_;  // Innermost first.
 };
+
+// Null if calls with a caller's context are not being traced.
+inline Trace* TraceOf(const TpContext* given) {
+  if (Context::FirstRecording(given) == nullptr) return nullptr;
+  return Recorders(Context(given, Context::Recorded())).trace();
+}
 
 // In place of Execute, PlaceScalar and Transfer.
 StatusOr<TensorRef> Record(const Context& context, Call& call);

@@ -9,6 +9,7 @@
 
 #include <span>
 
+#include <vector>
 #include "core/base/context.h"
 #include "core/ops/op.h"
 
@@ -61,6 +62,21 @@ class Tape : public Recorder {
 // Gives `tensor` its current id under the recorders of `context`, if it is a
 // view whose parent has been written to. Calls do this for their inputs.
 Status Refresh(const Context& context, Tensor& tensor);
+
+// `parent`, with one more recorder inside its own.
+class ContextWith {
+ public:
+  ContextWith(const Context& parent, Recorder& recorder)
+      : link_{.struct_size = sizeof link_,
+              .parent = &parent,
+              .recorder = &recorder},
+        context_(&link_, Context::Recorded()) {}
+  const Context& get() const { return context_; }
+
+ private:
+  const TpContext link_;
+  const Context context_;
+};
 
 // `context` without one of its recorders.
 class ContextWithout {

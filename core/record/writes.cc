@@ -29,10 +29,7 @@ StatusOr<TensorRef> WriteBack(const Context& context, const ViewOrigin& origin,
                            {origin.attrs[0], origin.attrs[1], origin.attrs[2]});
   }
   if (origin.op == &BuiltIn<"permute_dims">()) {
-    Dims axes(parent.rank);
-    for (int32_t i = 0; i < parent.rank; ++i) {
-      axes[IntsOf(origin.attrs[0])[i]] = i;
-    }
+    const Dims axes = InverseOf(IntsOf(origin.attrs[0]));
     return Apply<"permute_dims">(context, device, {&value}, {Ints(axes)});
   }
   // The other views that can be written to keep the elements and their order.
@@ -40,6 +37,11 @@ StatusOr<TensorRef> WriteBack(const Context& context, const ViewOrigin& origin,
 }
 
 }  // namespace
+
+bool IsBasicView(const Op& op) {
+  return IsAnyOf<"slice", "permute_dims", "reshape", "expand_dims", "squeeze",
+                 "broadcast_to">(op);
+}
 
 void RememberView(const Call& call, Tensor& result) {
   if (call.op->row.view == nullptr || !call.device->strided()) return;
@@ -90,7 +92,7 @@ StatusOr<TensorRef> RecordWrite(const Context& context,
   }
 
   const Trace::Blaming blaming(trace, *call.op);
-  std::vector<TensorRef> values(1);
+  Tensors values(1);
   TP_ASSIGN_OR_RETURN(
       values[0],
       Apply<"update">(context, *call.device, {&target, call.inputs[1]},

@@ -11,6 +11,10 @@
 
 namespace tensorplug {
 
+// Whether a write can be followed back through the view op. Recorders see any
+// other view as those of these that it decomposes into.
+bool IsBasicView(const Op& op);
+
 // Notes where `result` came from, if the call made it as a view.
 void RememberView(const Call& call, Tensor& result);
 

@@ -52,6 +52,12 @@ TensorRef Tensor::View(Ints shape, Ints strides, int64_t shift) {
   return view;
 }
 
+TensorRef Tensor::Alias(uint32_t added) {
+  TensorRef alias = View(dims(), steps());
+  alias->flags |= added;
+  return alias;
+}
+
 TensorRef Tensor::Original() {
   Tensor* original = (owner_ != nullptr ? owner_ : this)->original_;
   if (original == nullptr) return TensorRef(this);
@@ -149,6 +155,12 @@ void Tensor::Free() {
   while (origin != nullptr && origin->parent->refs_.load() == 1) {
     origin.reset(std::exchange(origin->parent->origin_, nullptr));
   }
+}
+
+std::vector<const TpTensor*> Borrow(std::span<const TensorRef> tensors) {
+  std::vector<const TpTensor*> borrowed(tensors.size());
+  std::ranges::transform(tensors, borrowed.begin(), &TensorRef::get);
+  return borrowed;
 }
 
 Status TracedError() {

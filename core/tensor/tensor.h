@@ -5,6 +5,8 @@
 #include <cstdint>
 #include <memory>
 
+#include <span>
+#include <vector>
 #include "core/base/attrs.h"
 #include "core/base/ref.h"
 #include "core/base/shape.h"
@@ -14,6 +16,8 @@ namespace tensorplug {
 
 class Tensor;
 using TensorRef = Ref<Tensor>;
+using Tensors = std::vector<TensorRef>;
+using Args = std::span<const TpTensor* const>;  // Borrowed.
 
 struct ViewOrigin;
 
@@ -35,6 +39,8 @@ class Tensor : public TpTensor, private Chore {
   // Another tensor over the same payload, with the same flags. `strides` is
   // empty for a dense one, and `shift` is in elements.
   TensorRef View(Ints shape, Ints strides = {}, int64_t shift = 0);
+  // A view of all of it, with `added` among its flags.
+  TensorRef Alias(uint32_t added = 0);
 
   void Retain() { refs_.fetch_add(1, std::memory_order_relaxed); }
   void Release() {
@@ -110,8 +116,10 @@ struct ViewOrigin {
   uint32_t version;
 };
 
-// Refuses a tensor that stands for a value in a trace.
+std::vector<const TpTensor*> Borrow(std::span<const TensorRef> tensors);
+
 Status TracedError();
+// Refuses a tensor that stands for a value in a trace.
 inline Status CheckNotTraced(const TpTensor& tensor) {
   return (tensor.flags & TP_TENSOR_TRACED) == 0 ? OkStatus() : TracedError();
 }

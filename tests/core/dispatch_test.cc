@@ -272,7 +272,7 @@ TEST(Call, BadArgumentsNameTheOpAndTheCause) {
   EXPECT_EQ(error("add", {x, Vector({1, 2})}),
             "add on cpu:0: shapes (2, 3) and (2,) do not broadcast");
   EXPECT_EQ(error("add", {x}), "add: input x2 is missing");
-  EXPECT_EQ(error("abs", {x, x}), "abs: takes 1 inputs, not 2");
+  EXPECT_EQ(error("abs", {x, x}), "abs: takes 1 input, not 2");
   EXPECT_EQ(error("sum", {x}, {2}),
             "sum on cpu:0: axis 2 is out of range for rank 2");
   EXPECT_EQ(error("sum", {x}, {"rows"}), "sum: axis must be ints, not str");

@@ -74,11 +74,11 @@ const std::string& FakePlugin::Write(const void* given) {
 
 tp::Device FakePlugin::Load() { return tp::Device(tp::LoadPlugin(Write())); }
 
-TpKernel FakePlugin::FindKernel(void* state, const TpOp* op, DLDataType,
-                                DLDataType, void**) {
+TpError* FakePlugin::FindKernel(void* state, const TpOp* op, DLDataType,
+                                DLDataType, TpKernel* kernel, void**) {
   ++Of(state).kernel_queries;
-  for (const auto& [name, kernel] : Of(state).kernels) {
-    if (name == op->name) return kernel;
+  for (const auto& [name, known] : Of(state).kernels) {
+    if (name == op->name) *kernel = known;
   }
   return nullptr;
 }

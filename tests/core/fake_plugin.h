@@ -42,8 +42,9 @@ struct FakePlugin {
   std::vector<std::pair<std::string, TpKernel>> kernels;
   std::atomic<int> kernel_queries = 0;
 
-  static TpKernel FindKernel(void* state, const TpOp* op, DLDataType operands,
-                             DLDataType result, void** kernel_state);
+  static TpError* FindKernel(void* state, const TpOp* op, DLDataType operands,
+                             DLDataType result, TpKernel* kernel,
+                             void** kernel_state);
 };
 
 // An elementwise float32 kernel for FakePlugin, which declines to broadcast.

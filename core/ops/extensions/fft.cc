@@ -1,14 +1,9 @@
 // Fourier transforms along one axis. Those along several are series of these.
 
-#include <absl/strings/ascii.h>
-
-#include <limits>
 #include <string_view>
 
 #include "core/ops/backward.h"
-#include "core/ops/extensions/complex_dtype.h"
 #include "core/ops/rules.h"
-#include "core/ops/sequence.h"
 
 namespace tensorplug {
 namespace {
@@ -17,8 +12,6 @@ enum Attribute : size_t { kLength, kAxis, kNorm };
 
 // Which side, if any, is a real signal. The other is half of its spectrum.
 enum class Real : uint8_t { kNeither, kInput, kResult };
-
-constexpr int64_t kEnd = std::numeric_limits<int64_t>::max();
 
 template <Real kReal>
 Status TransformDtype(Call& call) {
@@ -33,31 +26,22 @@ Status TransformDtype(Call& call) {
   return OkStatus();
 }
 
-Status CanonicalNorm(Call& call) {
-  const std::string given = absl::AsciiStrToLower(
-      absl::StripAsciiWhitespace(call.attrs[kNorm].string));
-  for (const char* known : {"backward", "ortho", "forward"}) {
-    if (given == known) {
-      call.attrs[kNorm] = Attr(known);
-      return OkStatus();
-    }
-  }
-  return Invalid("norm must be backward, ortho or forward, not `{:.40}`",
-                 given);
-}
-
 // Canonical: n is the length of the signal, and norm is in lower case.
 template <Real kReal>
 Status TransformShape(Call& call) {
   TP_RETURN_IF_ERROR(CheckRankAtLeast(call.input(0), 1));
   TP_RETURN_IF_ERROR(CanonicalAxis(call, kAxis, call.input(0).rank));
-  TP_RETURN_IF_ERROR(CanonicalNorm(call));
+  TP_RETURN_IF_ERROR(
+      CanonicalChoice(call, kNorm, {"backward", "ortho", "forward"}));
   TP_RETURN_IF_ERROR(SameShape(call));
   int64_t& length = call.shape[call.attrs[kAxis].i];
   TpAttr& n = call.attrs[kLength];
   if (n.kind == TP_NONE) {
     if (length == TP_UNKNOWN_DIM) return OkStatus();
-    n = Attr(kReal == Real::kResult ? 2 * (length - 1) : length);
+    n = Attr(length);
+    if (kReal == Real::kResult && length > 0) {
+      TP_RETURN_IF_ERROR(Multiply(--n.i, 2));
+    }
   }
   if (n.i < 1) return Invalid("needs a signal of 1 point or more, not {}", n.i);
   length = kReal == Real::kInput ? n.i / 2 + 1 : n.i;
@@ -67,11 +51,7 @@ Status TransformShape(Call& call) {
 // A copy of `x` with `value` at [first:last] along the transform's axis.
 Expr Updated(const Scope& s, const Expr& x, int64_t first, int64_t last,
              const Expr& value) {
-  Dims start(s.attr(kAxis).i + 1, 0);
-  Dims stop(start.size(), kEnd);
-  const Dims step(start.size(), 1);
-  start.back() = first;
-  stop.back() = last;
+  const auto [start, stop, step] = AxisRange(s.attr(kAxis).i, first, last);
   return s.Run<"update">({x, value}, {Ints(start), Ints(stop), Ints(step)});
 }
 
@@ -98,7 +78,7 @@ Expr Resized(const Backward& b, const Expr& g) {
   const int64_t length = g.dims()[b.attr(kAxis).i];
   if (wanted == TP_UNKNOWN_DIM) return RefuseUnknownLength();
   if (wanted == length) return g;
-  if (wanted < length) return Between(b, g, b.attr(kAxis).i, 0, wanted);
+  if (wanted < length) return b.Between(g, b.attr(kAxis).i, 0, wanted);
   return Updated(b, b.Cast(b.ZerosLike(b.own()), g.dtype()), 0, length, g);
 }
 
@@ -117,7 +97,7 @@ Expr IrfftDerivative(const Backward& b) {
   const Attr n = b.attr(kLength);
   const int64_t last = n.kind != TP_NONE && n.i % 2 == 1 ? kEnd : -1;
   const Expr g = Reversed<"fft.rfft">(b, {});
-  const Expr mirrored = Between(b, g, b.attr(kAxis).i, 1, last);
+  const Expr mirrored = b.Between(g, b.attr(kAxis).i, 1, last);
   return Resized(b, Updated(b, g, 1, last, mirrored * 2));
 }
 

@@ -1,13 +1,9 @@
-// The linear algebra extension: factorisations of stacks of matrices, and the
-// few other ops that its functions are made of.
-
-#include <absl/strings/ascii.h>
+// The linear algebra extension: factorisations of stacks of matrices.
 
 #include <algorithm>
 
+#include <string_view>
 #include "core/ops/expr.h"
-#include "core/ops/extensions/complex_dtype.h"
-#include "core/ops/extensions/contraction.h"
 #include "core/ops/extensions/linalg_derivatives.h"
 #include "core/ops/rules.h"
 
@@ -93,13 +89,8 @@ Status SlogdetShape(Call& call) {
 
 // Canonical: mode is in lower case.
 Status QrShape(Call& call) {
-  const std::string mode =
-      absl::AsciiStrToLower(absl::StripAsciiWhitespace(call.attrs[0].string));
-  const bool complete = mode == "complete";
-  if (!complete && mode != "reduced") {
-    return Invalid("mode must be reduced or complete, not `{:.40}`", mode);
-  }
-  call.attrs[0] = Attr(complete ? "complete" : "reduced");
+  TP_RETURN_IF_ERROR(CanonicalChoice(call, 0, {"reduced", "complete"}));
+  const bool complete = std::string_view(call.attrs[0].string) == "complete";
   TP_ASSIGN_OR_RETURN(const Stack x, Stack::Of(call));
   const int64_t inner = complete ? x.rows : x.shorter();
   call.shape = x.Each({x.rows, inner});
@@ -150,32 +141,6 @@ constexpr const char* kMatrices = "[1, 1]; [3, 3]; [2, 5, 3]; [2, 4]; [0, 2]";
 constexpr int32_t kTolerance = 256;
 
 constexpr Row kRows[] = {
-    {.signature = "vecdot(x1, x2, /, *, axis: int = -1)",
-     .doc = "The sum of conj(x1) * x2 along an axis, with the others "
-            "broadcast.",
-     .accepts = kNumeric,
-     .shape = VecdotShape,
-     .decompose = Vecdot,
-     .samples = "[5] [5]; [2, 1, 3] [4, 3]; [3, 2] [4, 3, 1] axis=-2; "
-                "[2, 0] [0]; [65537] [65537]",
-     .tolerance = 32},
-    {.signature = "linalg.tensordot(x1, x2, /, axes1: ints, axes2: ints)",
-     .doc = "The sum of products over pairs of axes. The other axes of x1 come "
-            "before those of x2.",
-     .accepts = kComputed,
-     .shape = TensordotShape,
-     .decompose = Tensordot,
-     .samples = "[2] [3] axes1=[] axes2=[]; [2, 3, 4] [4, 5, 2] axes1=[2, 0] "
-                "axes2=[0, -1]; [3, 0] [0, 2] axes1=[1] axes2=[0]",
-     .tolerance = 32},
-    {.signature = "linalg.diagonal(x, /, *, offset: int = 0)",
-     .doc = "A diagonal of each matrix; a positive offset is above the main "
-            "one.",
-     .dtype = LikeFirst,
-     .shape = DiagonalShape,
-     .decompose = Diagonal,
-     .samples = "[3, 3]; [2, 3, 5] offset=1; [5, 2] offset=-2; "
-                "[2, 2] offset=7; [0, 3]"},
     {.signature = "linalg.cholesky(x, /)",
      .doc = "The lower triangular L with L @ L.mH == x. Only the lower "
             "triangle of x is read.",

@@ -2,12 +2,8 @@
 
 #include <vector>
 
-#include "core/ops/sequence.h"
-
 namespace tensorplug::linalg {
 namespace {
-
-bool IsComplex(const Expr& x) { return CategoryOf(x.dtype()) == kComplexes; }
 
 int64_t Rows(const Expr& x) { return x.dims()[x.rank() - 2]; }
 int64_t Columns(const Expr& x) { return x.dims().back(); }
@@ -64,10 +60,10 @@ struct Basis {
 Basis Leading(const Algebra& m, const Basis& all, int64_t count) {
   if (!all.vectors.present() || Columns(all.vectors) == count) return all;
   const int64_t axis = all.vectors.rank() - 1;
-  const Expr first = Between(m.b, all.vectors, axis, 0, count);
-  const Expr turn = m.Dot(m.H(Between(m.b, all.cotangent, axis, count)), first);
-  return {first, Between(m.b, all.cotangent, axis, 0, count) -
-                     m.Dot(Between(m.b, all.vectors, axis, count), turn)};
+  const Expr first = m.b.Between(all.vectors, axis, 0, count);
+  const Expr turn = m.Dot(m.H(m.b.Between(all.cotangent, axis, count)), first);
+  return {first, m.b.Between(all.cotangent, axis, 0, count) -
+                     m.Dot(m.b.Between(all.vectors, axis, count), turn)};
 }
 
 Status RefuseUnknownSides() {
@@ -139,7 +135,7 @@ Expr QrDerivative(const Backward& b) {
   if (!HasKnownSides(r)) return RefuseUnknownSides();
   if (Rows(r) >= Columns(r)) {
     const auto top = [&](const Expr& x) {
-      return Between(b, x, r.rank() - 2, 0, Columns(r));
+      return b.Between(x, r.rank() - 2, 0, Columns(r));
     };
     const Basis thin = Leading(m, {q, b.cotangent(0)}, Columns(r));
     return ThroughQr(m, thin.vectors, top(r), thin.cotangent,
@@ -147,10 +143,10 @@ Expr QrDerivative(const Backward& b) {
   }
   // The square part of x decides q. The rest of r is q^H times the rest of x.
   const auto square = [&](const Expr& x) {
-    return Between(b, x, r.rank() - 1, 0, Rows(r));
+    return b.Between(x, r.rank() - 1, 0, Rows(r));
   };
   const auto rest = [&](const Expr& x) {
-    return Between(b, x, r.rank() - 1, Rows(r));
+    return b.Between(x, r.rank() - 1, Rows(r));
   };
   const Expr gr = b.cotangent(1);
   const Expr gq = b.cotangent(0) + m.Dot(q, m.Dot(rest(r), m.H(rest(gr))));

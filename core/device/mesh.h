@@ -1,7 +1,7 @@
 // What the shape of a mesh, a tree of composite devices, says about types.
 
-#ifndef TENSORPLUG_CORE_OPS_COLLECTIVE_H_
-#define TENSORPLUG_CORE_OPS_COLLECTIVE_H_
+#ifndef TENSORPLUG_CORE_DEVICE_MESH_H_
+#define TENSORPLUG_CORE_DEVICE_MESH_H_
 
 #include <cstdint>
 
@@ -15,6 +15,9 @@ inline constexpr int64_t kAllLevels = -1;
 // The bits of TpTensor.varies that have a meaning on `device`.
 uint32_t LevelBits(const Device& device);
 
+// Whether the devices that lie side by side on `level` are laid out alike.
+bool IsAligned(const Device& device, int64_t level);
+
 // How many components a collective on `level` spans, or TP_UNKNOWN_DIM if that
 // differs from one place in the mesh to another.
 int64_t CountMembers(const Device& device, int64_t level);
@@ -24,4 +27,4 @@ int64_t PartLength(const Device& device, int64_t level, int64_t length);
 
 }  // namespace tensorplug
 
-#endif  // TENSORPLUG_CORE_OPS_COLLECTIVE_H_
+#endif  // TENSORPLUG_CORE_DEVICE_MESH_H_

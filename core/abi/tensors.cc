@@ -1,0 +1,160 @@
+// The C functions that make, move and show tensors.
+
+#include <string>
+#include "core/abi/guard.h"
+#include "core/device/registry.h"
+#include "core/movement/print.h"
+#include "core/movement/transfer.h"
+#include "core/program/trace.h"
+#include "core/record/actions.h"
+#include "core/record/record.h"
+#include "core/tensor/scalar.h"
+
+namespace tensorplug {
+namespace {
+
+Status DtypePromote(DLDataType a, DLDataType b, DLDataType* result) {
+  TP_REQUIRE(result);
+  TP_RETURN_IF_ERROR(CheckDtype(a));
+  TP_RETURN_IF_ERROR(CheckDtype(b));
+  TP_ASSIGN_OR_RETURN(*result, Promote(a, b));
+  return OkStatus();
+}
+
+Status FromHost(const TpContext* given, TpDevice* device, DLDataType dtype,
+                TpInts shape, const void* data, TpTensor** result) {
+  TP_REQUIRE(result);
+  if (shape.size > 0) TP_REQUIRE(shape.data);
+  TP_ASSIGN_OR_RETURN(Device * home, OrDefault(device));
+  const auto upload = [&]() -> StatusOr<TensorRef> {
+    const Ints dims(shape.data, shape.size);
+    TP_RETURN_IF_ERROR(CheckDtype(dtype));
+    TP_RETURN_IF_ERROR(CheckSize(dims, dtype));
+    TP_RETURN_IF_ERROR(CheckDims(dims));
+    if (!Contains(dims, 0)) TP_REQUIRE(data);
+    TP_ASSIGN_OR_RETURN(TensorRef tensor,
+                        Upload(Context(given), *home, dtype, dims, data));
+    if (Trace* trace = TraceOf(given)) trace->AddOwn(*tensor);
+    return tensor;
+  };
+  return Deliver("from_host", home, upload(), result);
+}
+
+Status ToHost(const TpContext* given, const TpTensor* tensor, void* data,
+              size_t size) {
+  TP_ASSIGN_OR_RETURN(const Tensor* source, OnDevice(tensor));
+  const auto download = [&] {
+    TP_RETURN_IF_ERROR(CheckNotTraced(*source));
+    TP_RETURN_IF_ERROR(CheckOneShape(*source));
+    if (size != tp_num_bytes(source)) {
+      return Invalid("the tensor has {} bytes, not {}", tp_num_bytes(source),
+                     size);
+    }
+    if (size > 0) TP_REQUIRE(data);
+    return Download(Context(given), *source, data);
+  };
+  return About("to_host", source->device, download());
+}
+
+Status Scalar(DLDataType dtype, const void* value, TpTensor** result) {
+  TP_REQUIRE(value);
+  TP_REQUIRE(result);
+  return Deliver("scalar", nullptr, MakeScalar(dtype, value), result);
+}
+
+Status TransferTo(const TpContext* given, const TpTensor* tensor,
+                  TpDevice* device, TpCopy copy, TpTensor** result) {
+  TP_REQUIRE(tensor);
+  TP_REQUIRE(result);
+  TP_RETURN_IF_ERROR(CheckEnum("TpCopy", copy, TP_COPY_NEVER));
+  TP_ASSIGN_OR_RETURN(Device * target, OrDefault(device));
+  auto moved = RecordTransfer(Context(given, kRecorded), *Tensor::From(tensor),
+                              *target, copy);
+  if (!moved.ok()) {
+    const char* source =
+        tensor->device != nullptr ? tensor->device->name : "the host";
+    return Prefixed(fmt::format("transfer from {} to {}", source, target->name),
+                    moved.status());
+  }
+  *result = moved->release();
+  return OkStatus();
+}
+
+Status PrintTo(const TpContext* given, const TpTensor* tensor, TpPrint what,
+               TpSink sink) {
+  TP_REQUIRE(tensor);
+  TP_REQUIRE(sink.write);
+  TP_RETURN_IF_ERROR(CheckEnum("TpPrint", what, TP_PRINT_VALUES));
+  const std::string text = Print(Context(given), *Tensor::From(tensor), what);
+  sink.write(sink.state, text.c_str());
+  return OkStatus();
+}
+
+Status PackOn(const TpContext* given, TpDevice* device,
+              const TpTensor* const* parts, size_t num_parts,
+              TpTensor** result) {
+  if (num_parts > 0) TP_REQUIRE(parts);
+  TP_REQUIRE(result);
+  TP_ASSIGN_OR_RETURN(Device * home, OrDefault(device));
+  return Deliver(
+      "pack", home,
+      Act(Context(given, kRecorded), Action::kPack, *home, {parts, num_parts}),
+      result);
+}
+
+Status UnpackInto(const TpContext* given, const TpTensor* tensor,
+                  TpTensor** parts, size_t num_parts) {
+  TP_ASSIGN_OR_RETURN(const Tensor* whole, OnDevice(tensor));
+  auto found = Act(Context(given, kRecorded), Action::kUnpack, whole->home(),
+                   {&tensor, 1});
+  if (found.ok() && (parts == nullptr || num_parts != found->size())) {
+    found = Invalid("the call must have room for {} parts", found->size());
+  }
+  return Deliver("unpack", whole->device, std::move(found), parts);
+}
+
+Status ShardOn(const TpContext* given, const TpTensor* tensor, TpDevice* device,
+               int64_t axis, TpTensor** result) {
+  TP_REQUIRE(result);
+  TP_RETURN_IF_ERROR(OnDevice(tensor).status());
+  TP_ASSIGN_OR_RETURN(Device * home, OrDefault(device));
+  return Deliver(
+      "shard", home,
+      Act(Context(given, kRecorded), Action::kShard, *home, {&tensor, 1}, axis),
+      result);
+}
+
+Status UnshardFrom(const TpContext* given, const TpTensor* tensor, int64_t axis,
+                   TpTensor** result) {
+  TP_REQUIRE(result);
+  TP_ASSIGN_OR_RETURN(const Tensor* parts, OnDevice(tensor));
+  return Deliver("unshard", parts->device,
+                 Act(Context(given, kRecorded), Action::kUnshard, parts->home(),
+                     {&tensor, 1}, axis),
+                 result);
+}
+
+}  // namespace
+
+void AddTensorFunctions(TpRuntime& table) {
+  table.dtype_name = DtypeName;
+  table.dtype_at = DtypeAt;
+  table.dtype_promote = Guarded<DtypePromote>;
+  table.from_host = Guarded<FromHost>;
+  table.to_host = Guarded<ToHost>;
+  table.scalar = Guarded<Scalar>;
+  table.transfer = Guarded<TransferTo>;
+  table.retain = [](const TpTensor* tensor) -> TpTensor* {
+    return TensorRef(Tensor::From(tensor)).release();
+  };
+  table.release = [](const TpTensor* tensor) {
+    if (tensor != nullptr) Tensor::From(tensor)->Release();
+  };
+  table.print = Guarded<PrintTo>;
+  table.pack = Guarded<PackOn>;
+  table.unpack = Guarded<UnpackInto>;
+  table.shard = Guarded<ShardOn>;
+  table.unshard = Guarded<UnshardFrom>;
+}
+
+}  // namespace tensorplug

@@ -1,1 +1,0 @@
-core_sources += files('contraction.cc', 'fft.cc', 'linalg.cc', 'linalg_derivatives.cc')
