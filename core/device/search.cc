@@ -2,11 +2,13 @@
 
 #include <absl/strings/str_join.h>
 #include <absl/strings/str_split.h>
+#include <dirent.h>
 #include <dlfcn.h>
 
 #include <algorithm>
 #include <cstdlib>
 #include <filesystem>
+#include <memory>
 #include <set>
 
 #include "core/base/global_lock.h"
@@ -60,8 +62,12 @@ struct PluginFile {
 std::vector<PluginFile> PluginFiles() {
   std::vector<PluginFile> files;
   for (const std::string& dir : SearchPath()) {
-    std::error_code error;
-    for (const fs::path& path : fs::directory_iterator(dir, error)) {
+    // libstdc++'s directory_iterator ends the process if memory runs out.
+    const std::unique_ptr<DIR, int (*)(DIR*)> listing(opendir(dir.c_str()),
+                                                      closedir);
+    if (listing == nullptr) continue;
+    while (const dirent* entry = readdir(listing.get())) {
+      const fs::path path = fs::path(dir) / entry->d_name;
       const std::string stem = path.stem();
       if (stem.starts_with(kPrefix) && path.extension() == kSuffix) {
         files.push_back({stem.substr(kPrefix.size()), path});
