@@ -83,10 +83,11 @@ static TpError* Add(void* state, const TpContext* context, const TpCall* call) {
 }
 
 // An op that gets no kernel here is decomposed, or else runs on the CPU.
-static TpKernel FindKernel(void* state, const TpOp* op, DLDataType operands,
-                           DLDataType result, void** kernel_state) {
+static TpError* FindKernel(void* state, const TpOp* op, DLDataType operands,
+                           DLDataType result, TpKernel* kernel,
+                           void** kernel_state) {
   if (operands.code != kDLFloat || operands.bits != 32) return NULL;
-  if (strcmp(op->name, "add") == 0) return Add;
+  if (strcmp(op->name, "add") == 0) *kernel = Add;
   return NULL;
 }
 

@@ -58,7 +58,7 @@ void Program::Run(const TpContext* context, const TpCall* call) const {
   try {
     components_.Execute(context, *call, work, kernel);
   } catch (const Error& error) {
-    if (!replaces_ || !(*spoiled || AdmitsLoss(error.code()))) throw;
+    if (!replaces_ || !*spoiled || AdmitsLoss(error.code())) throw;
     throw Loss(error);
   } catch (const std::exception& error) {
     // A watched run goes on without its caller.

@@ -223,17 +223,18 @@ TpError* ImportDlpack(void* state, const TpContext* context,
   return error;
 }
 
-TpKernel FindKernel(Account& account, void* state, const TpOp* op,
-                    DLDataType operands, DLDataType result,
+TpError* FindKernel(Account& account, void* state, const TpOp* op,
+                    DLDataType operands, DLDataType result, TpKernel* kernel,
                     void** kernel_state) {
   const InHook running("find_kernel");
-  const TpKernel kernel =
-      account.own.find_kernel(state, op, operands, result, kernel_state);
-  if (kernel == nullptr) return nullptr;
+  TpError* error = account.own.find_kernel(state, op, operands, result, kernel,
+                                           kernel_state);
+  if (error != nullptr || *kernel == nullptr) return error;
   const std::lock_guard lock(account.mutex);
-  account.kernels.push_front({kernel, *kernel_state});
+  account.kernels.push_front({*kernel, *kernel_state});
+  *kernel = RunKernel;
   *kernel_state = &account.kernels.front();
-  return RunKernel;
+  return nullptr;
 }
 
 void Deallocate(Account& account, void* state, void* payload) {

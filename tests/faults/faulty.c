@@ -125,11 +125,13 @@ static TpError* Kernel(void* state, const TpContext* context,
 
 // ---------------------------------------------------------------- Hooks ----
 
-static TpKernel FindKernel(void* state, const TpOp* op, DLDataType operands,
-                           DLDataType result, void** kernel_state) {
+static TpError* FindKernel(void* state, const TpOp* op, DLDataType operands,
+                           DLDataType result, TpKernel* kernel,
+                           void** kernel_state) {
   const Element element = ElementOf(op, result);
   if (element == NaiveSoftmax && !Has(state, "naive_softmax")) return NULL;
-  return element != NULL ? Kernel : NULL;
+  if (element != NULL) *kernel = Kernel;
+  return NULL;
 }
 
 static TpError* CopyToDevice(void* state, const TpContext* context,

@@ -84,10 +84,12 @@ static TpError* Forward(void* state, const TpContext* context,
   return NULL;
 }
 
-static TpKernel FindKernel(void* state, const TpOp* op, DLDataType operands,
-                           DLDataType result, void** kernel_state) {
+static TpError* FindKernel(void* state, const TpOp* op, DLDataType operands,
+                           DLDataType result, TpKernel* kernel,
+                           void** kernel_state) {
   const bool collective = (op->flags & TP_OP_COLLECTIVE) != 0;
-  return !collective || Has(state, "forwarded_collective") ? Forward : NULL;
+  if (!collective || Has(state, "forwarded_collective")) *kernel = Forward;
+  return NULL;
 }
 
 static TpError* Wait(void* state, const TpContext* context,

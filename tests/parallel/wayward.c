@@ -53,10 +53,13 @@ static TpError* Wait(void* state, const TpContext* context,
   return tp->error_new(TP_UNAVAILABLE, "unlucky after all");
 }
 
-static TpKernel FindKernel(void* state, const TpOp* op, DLDataType operands,
-                           DLDataType result, void** kernel_state) {
-  return IsFloat32(operands) && strcmp(op->name, "negative") == 0 ? Negative
-                                                                  : NULL;
+static TpError* FindKernel(void* state, const TpOp* op, DLDataType operands,
+                           DLDataType result, TpKernel* kernel,
+                           void** kernel_state) {
+  if (IsFloat32(operands) && strcmp(op->name, "negative") == 0) {
+    *kernel = Negative;
+  }
+  return NULL;
 }
 
 TpError* tp_plugin_entry(const TpRuntime* runtime, const TpPlugin** plugin) {

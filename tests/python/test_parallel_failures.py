@@ -86,7 +86,7 @@ def test_an_update_that_is_given_up_loses_the_variable(wayward, nested):
 
     v = tp.Variable(parts(10, 20))
     step = tp.jit(lambda x: v.assign_add(-x))
-    with pytest.raises(RuntimeError, match=r"after 0.5 s waiting for component 1"):
+    with pytest.raises(TimeoutError, match=r"after 0.5 s waiting for component 1"):
         step(parts(1, STALL))
     with pytest.raises(RuntimeError, match="assign it again"):
         v.read()
