@@ -38,12 +38,24 @@ def copyonly():
     return tp.device(tp.load_plugin(BUILD / "tests" / "fixtures" / "tensorplug_copyonly.so"))
 
 
+@pytest.fixture(scope="session")
+def compiler():
+    """A device with no kernels that compiles a few ops, such as add but not floor."""
+    return tp.device(tp.load_plugin(BUILD / "tests" / "faults" / "tensorplug_compiler.so"))
+
+
 @pytest.fixture(params=["cpu", "parallel(cpu, cpu)", "copyonly"])
 def device(request):
     """A strided device, a composite one, and one on which everything falls back."""
     if request.param == "copyonly":
         return request.getfixturevalue("copyonly")
     return tp.device(request.param)
+
+
+@pytest.fixture(params=[lambda function: function, tp.jit], ids=["eager", "jitted"])
+def wrap(request):
+    """Runs a test on plain functions and on jitted ones."""
+    return request.param
 
 
 @pytest.fixture

@@ -261,6 +261,16 @@ def test_bad_arguments(call, kind, message):
         call(tp.ones((2, 3)))
 
 
+def test_clip_keeps_the_dtype_of_x(device):
+    small = tp.asarray([0, 200], dtype=tp.uint8, device=device)
+    assert tp.clip(small, -1, 300).tolist() == [0, 200]
+    assert tp.clip(small, 5, 256).dtype == tp.uint8
+    with pytest.raises(OverflowError, match="300 does not fit in uint8"):
+        tp.clip(small, 300)
+    single = tp.clip(tp.astype(small, tp.float32), tp.asarray(1.0), tp.asarray(2.0))
+    assert (single.dtype, single.tolist()) == (tp.float32, [1, 2])
+
+
 def test_options_are_read_as_people_type_them():
     assert tp.searchsorted([1, 2], 1, side=" Right").item() == 1
     assert tp.meshgrid([1], [1, 2], indexing="IJ ")[0].shape == (1, 2)

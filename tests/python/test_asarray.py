@@ -119,7 +119,7 @@ def test_buffers_are_shared():
     del x
     source.append(4)
     assert tp.asarray((ctypes.c_double * 2 * 1)((1, 2))).tolist() == [[1, 2]]
-    with pytest.raises(Exception, match="read-only"):
+    with pytest.raises(ValueError, match="read-only"):
         tp.asarray(b"ab")[0] = 1
 
 

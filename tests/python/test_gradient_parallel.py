@@ -11,8 +11,6 @@ TRIO = "parallel(cpu, cpu, cpu)"
 LOPSIDED = "parallel(parallel(cpu, cpu), cpu)"
 GRID = "parallel(parallel(cpu, cpu), parallel(cpu, cpu))"
 
-eager_and_jitted = pytest.mark.parametrize("wrap", [lambda f: f, tp.jit], ids=["eager", "jit"])
-
 
 def values(tensor):
     if not tensor.device.components:
@@ -20,7 +18,6 @@ def values(tensor):
     return [values(part) for part in tp.unpack(tensor)]
 
 
-@eager_and_jitted
 @pytest.mark.parametrize("reduced", [True, False])
 def test_a_step_of_a_dense_layer(reduced, wrap):
     kernel, bias = (tp.Variable(tp.ones(shape, device=PAIR)) for shape in [(1, 5), (5,)])
@@ -38,7 +35,6 @@ def test_a_step_of_a_dense_layer(reduced, wrap):
     np.testing.assert_allclose(values(bias.read()), expected)
 
 
-@eager_and_jitted
 @pytest.mark.parametrize("spec", [PAIR, TRIO, LOPSIDED, GRID])
 def test_a_replicated_weight_counts_once_at_any_device_count(spec, wrap):
     d = tp.astype(tp.component_index(spec) == 1, tp.float64)
@@ -67,7 +63,6 @@ def test_a_loss_counts_once_on_each_level_where_it_is_replicated():
         assert float(gradient(1.0)) == 6
 
 
-@eager_and_jitted
 @pytest.mark.parametrize("spec", ["cpu", PAIR, TRIO, LOPSIDED, GRID])
 def test_a_replicated_source_gets_the_whole_gradient_of_a_replicated_loss(spec, wrap):
     w = tp.asarray(2.0, device=spec)
@@ -89,7 +84,6 @@ def test_a_replicated_source_gets_the_whole_gradient_of_a_replicated_loss(spec, 
     assert float(wrap(lambda: gradient(variable))()) == pytest.approx(7)
 
 
-@eager_and_jitted
 def test_where_the_source_or_the_loss_differs_each_component_gets_its_own(wrap):
     w, d = tp.asarray(2.0, device=PAIR), tp.pack([3.0, 4.0], device=PAIR)
     assert values(wrap(tp.grad(lambda w: w * d))(w)) == [3, 4]
@@ -124,7 +118,6 @@ COLLECTIVES = {
 }
 
 
-@eager_and_jitted
 @pytest.mark.parametrize(("spec", "rows"), [(PAIR, 4), (TRIO, 2), (LOPSIDED, 5)])
 @pytest.mark.parametrize("name", COLLECTIVES)
 def test_collectives(name, spec, rows, wrap, rng):
@@ -161,7 +154,6 @@ RAGGED = {
 }
 
 
-@eager_and_jitted
 @pytest.mark.parametrize("name", RAGGED)
 def test_components_may_differ_in_shape(name, wrap, rng):
     p = tp.pack([rng.normal(size=(2, 3)), rng.normal(size=(3, 3))], device=PAIR)

@@ -46,7 +46,6 @@ def into_a_constant(x):
 
 
 @pytest.mark.parametrize("function", [through_views, into_a_constant])
-@pytest.mark.parametrize("wrap", [lambda f: f, tp.jit])
 def test_writes_reach_every_view(function, wrap, rng):
     x = rng.normal(size=(3, 4))
     tp.check_gradients(wrap(function), (x,))
@@ -77,7 +76,6 @@ def test_a_source_is_its_value_when_watched(device):
     assert tape.gradient(y, x).tolist() == [0, 6]
 
 
-@pytest.mark.parametrize("wrap", [lambda f: f, tp.jit])
 def test_a_write_to_a_saved_value_is_an_error(wrap):
     def f(x):
         y = tp.exp(x)

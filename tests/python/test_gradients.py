@@ -175,7 +175,6 @@ def test_a_missing_derivative_names_the_op():
         assert float(mode(lambda x: [opaque(x), 2 * x][1])(1.0)) == 2
 
 
-@pytest.mark.parametrize("wrap", [lambda f: f, tp.jit])
 def test_a_function_can_be_given_a_derivative(wrap):
     exp = tp.with_derivative(
         lambda x: tp.host_call(np.exp, x, returns=x), lambda g, result, x: g * result

@@ -9,12 +9,6 @@ import pytest
 import tensorplug as tp
 
 
-@pytest.fixture
-def compiler(build):
-    """A device with no kernels that compiles a few ops, such as add but not floor."""
-    return tp.device(tp.load_plugin(build / "tests" / "faults" / "tensorplug_compiler.so"))
-
-
 @pytest.fixture(params=["cpu", "parallel(cpu, cpu)", "copyonly", "compiler"])
 def device(request, copyonly, compiler):
     return tp.device(request.param)
@@ -80,7 +74,8 @@ def test_writes_to_intermediates_work_as_they_do_eagerly(device):
     "read", [bool, float, int, np.asarray, np.from_dlpack, tp.Tensor.tolist, tp.Tensor.item]
 )
 def test_reading_a_traced_value_is_an_error(read, device):
-    with pytest.raises((RuntimeError, TypeError, ValueError, BufferError), match="traced"):
+    kind = BufferError if read in (np.asarray, np.from_dlpack) else RuntimeError
+    with pytest.raises(kind, match="traced"):
         tp.jit(lambda x: read(x + 1))(tp.asarray(1, device=device))
 
 
@@ -89,15 +84,15 @@ def test_a_traced_value_prints_and_cannot_outlive_its_trace():
     tp.jit(lambda x: leaked.extend([x + 1, repr(x)]))(tp.ones(2))
     assert "traced" in leaked[1]
     for use in (tp.negative, tp.jit(tp.negative), tp.jit(lambda _: leaked[0]), tp.Variable):
-        with pytest.raises((RuntimeError, ValueError), match="trace"):
+        with pytest.raises(RuntimeError, match="trace"):
             use(leaked[0])
 
 
 def test_writing_to_an_argument_or_a_captured_tensor_is_an_error(device):
     x, captured = tp.zeros(2, device=device), tp.zeros(2, device=device)
-    with pytest.raises((RuntimeError, ValueError), match="argument"):
+    with pytest.raises(RuntimeError, match="argument"):
         tp.jit(lambda x: x.__iadd__(1))(x)
-    with pytest.raises((RuntimeError, ValueError), match="captured"):
+    with pytest.raises(RuntimeError, match="captured"):
         tp.jit(lambda x: captured.__setitem__(0, x[0] + 1))(x)
     assert x.tolist() == captured.tolist() == [0, 0]
 

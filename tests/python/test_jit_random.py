@@ -44,8 +44,7 @@ def observe(seed, devices, wrap):
     ],
     ids=" ".join,
 )
-def test_jitted_equals_eager(specs, build, copyonly):
-    tp.load_plugin(build / "tests" / "faults" / "tensorplug_compiler.so")
+def test_jitted_equals_eager(specs, copyonly, compiler):
     devices = [tp.device(spec) for spec in specs]
     for seed in SEEDS:
         run = partial(observe, seed, devices)

@@ -19,16 +19,6 @@ def operands(name):
     return np.array([[7, 2], [3, 5]], dtype), np.array([[2, 2], [4, 1]], dtype)
 
 
-def test_clip_keeps_the_dtype_of_x(device):
-    small = tp.asarray([0, 200], dtype=tp.uint8, device=device)
-    assert tp.clip(small, -1, 300).tolist() == [0, 200]
-    assert tp.clip(small, 5, 256).dtype == tp.uint8
-    with pytest.raises(OverflowError, match="300 does not fit in uint8"):
-        tp.clip(small, 300)
-    single = tp.clip(tp.astype(small, tp.float32), tp.asarray(1.0), tp.asarray(2.0))
-    assert (single.dtype, single.tolist()) == (tp.float32, [1, 2])
-
-
 def test_attributes(device):
     x = tp.zeros((2, 3, 4), dtype=tp.int16, device=device)
     assert (x.shape, x.ndim, x.size, x.dtype, x.device) == ((2, 3, 4), 3, 24, tp.int16, device)
@@ -39,8 +29,8 @@ def test_attributes(device):
 def test_a_dimension_that_differs_is_none():
     x = tp.pack([np.ones((2, 3)), np.ones((1, 3))], device="parallel(cpu, cpu)")
     assert (x.shape, x.ndim, x.size) == ((None, 3), 2, None)
-    for use in (len, iter, tp.Tensor.tolist):
-        with pytest.raises(Exception, match="unpack"):
+    for use, kind in (len, TypeError), (iter, TypeError), (tp.Tensor.tolist, RuntimeError):
+        with pytest.raises(kind, match="unpack"):
             use(x)
 
 

@@ -84,7 +84,7 @@ def test_fallback_is_set_per_thread(copyonly):
     x = tp.ones(1, device=copyonly)
     with tp.fallback(False), ThreadPoolExecutor(1) as pool:
         assert pool.submit(tp.negative, x).result().tolist() == [-1]
-        with pytest.raises(Exception, match="negative"):
+        with pytest.raises(RuntimeError, match=r"negative.*forbidden"):
             tp.negative(x)
 
 

@@ -10,14 +10,8 @@ import tensorplug as tp
 
 
 @pytest.fixture(params=["cpu", "parallel(cpu, cpu)", "copyonly", "compiler"])
-def device(request, build, copyonly):
-    tp.load_plugin(build / "tests" / "faults" / "tensorplug_compiler.so")
+def device(request, copyonly, compiler):
     return tp.device(request.param)
-
-
-@pytest.fixture(params=[lambda function: function, tp.jit], ids=["eager", "jitted"])
-def wrap(request):
-    return request.param
 
 
 def parts(x):
@@ -216,7 +210,7 @@ def test_each_component_has_its_own_value(spec, wrap):
     wrap(v.assign_add)(tp.pack([3.0, -2.0], device=device))
     assert parts(v.read()) == parts(read()) == [23, 18]
     assert tuple(part.device for part in tp.unpack(v.read())) == device.components
-    with pytest.raises((RuntimeError, ValueError), match="unpack"):
+    with pytest.raises(RuntimeError, match="unpack"):
         float(read())
 
 
