@@ -248,7 +248,7 @@ def test_uneven_shards_give_what_each_part_would(rng):
         (lambda x: tp.repeat(x, 1.5), TypeError, "must be integers"),
         (lambda x: tp.roll(x, (1, 2, 3), axis=(0, 1)), ValueError, "differ in length"),
         (lambda x: tp.searchsorted(x, 1), ValueError, "one dimension"),
-        (lambda x: tp.searchsorted(x[0], 1, side="up"), ValueError, "'left' or 'right'"),
+        (lambda x: tp.searchsorted(x[0], 1, side="up"), ValueError, "left or right"),
         (lambda x: tp.searchsorted(x[0], 1, sorter=[0, 1, 3]), IndexError, "index 3"),
         (lambda x: tp.sort(x, axis=2), IndexError, "axis 2"),
         (lambda x: tp.take_along_axis(x, [[3], [0]]), IndexError, "index 3"),
