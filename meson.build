@@ -1,8 +1,9 @@
 project(
   'tensorplug',
-  version: '0.1.0',
+  version: '1.0.0',
   meson_version: '>=1.0.0',
   default_options: [
+    'b_ndebug=if-release',
     'buildtype=release',
     'c_std=c11',
     'cpp_std=c++20',
@@ -42,6 +43,10 @@ subdir('plugins/cpu')
 subdir('plugins/parallel')
 subdir('plugins/tpu')
 
+plugin_link_args = ['-Wl,--version-script=' + meson.current_source_dir() / 'plugins/exports.map']
+if get_option('b_lundef')  # Meson leaves modules out of that option.
+  plugin_link_args += '-Wl,--no-undefined'
+endif
 plugins = [
   shared_module('tensorplug-lapack', kwargs: lapack_recipe, install: true, install_dir: libdir),
 ]
@@ -51,10 +56,7 @@ foreach kind, recipe : plugin_recipes
     kwargs: recipe,
     name_prefix: '',
     gnu_symbol_visibility: 'inlineshidden',
-    link_args: [
-      '-Wl,--no-undefined',
-      '-Wl,--version-script=' + meson.current_source_dir() / 'plugins/exports.map',
-    ],
+    link_args: plugin_link_args,
     link_depends: 'plugins/exports.map',
     install: true,
     install_dir: libdir,

@@ -4,6 +4,8 @@
 #include <fmt/format.h>
 
 #include <filesystem>
+#include <stdexcept>
+#include <string>
 
 #include "tensorplug/runtime.h"
 #include "tools/commands.h"

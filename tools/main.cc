@@ -4,6 +4,7 @@
 
 #include <cstdio>
 #include <exception>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -30,16 +31,20 @@ constexpr Command kCommands[] = {
      "Time a device's copies and ops, or the given ops, beside the CPU's",
      Bench},
     {"config", "--cflags | --libs | --plugin-dir",
-     "Print what builds against this installation need", Config},
+     "Print the flags to build with, or the folder of the plugins", Config},
 };
 
 constexpr int kUsageStatus = 2;
 
+std::string Synopsis(const Command& command) {
+  return fmt::format("{}{}{}", command.name,
+                     command.arguments.empty() ? "" : " ", command.arguments);
+}
+
 void PrintUsage(std::FILE* out) {
   fmt::print(out, "Usage: tensorplug COMMAND\n");
   for (const Command& command : kCommands) {
-    fmt::print(out, "\n  {} {}\n      {}\n", command.name, command.arguments,
-               command.purpose);
+    fmt::print(out, "\n  {}\n      {}\n", Synopsis(command), command.purpose);
   }
 }
 
@@ -50,7 +55,7 @@ bool AsksForHelp(Arguments arguments) {
 
 int Run(const Command& command, Arguments arguments) {
   const std::string usage =
-      fmt::format("Usage: tensorplug {} {}\n", command.name, command.arguments);
+      fmt::format("Usage: tensorplug {}\n", Synopsis(command));
   if (!command.has_own_help && AsksForHelp(arguments)) {
     fmt::print("{}{}.\n", usage, command.purpose);
     return 0;

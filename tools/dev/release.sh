@@ -28,7 +28,7 @@ check_newest() {
 check_fuzz() {
   CC="ccache clang-19" CXX="ccache clang++-19" \
     configure_sanitized "$build/fuzz" address,undefined -Dpython=disabled \
-    -Dc_args=-fsanitize=fuzzer-no-link -Dcpp_args=-fsanitize=fuzzer-no-link
+    -Dc_args=-fsanitize=fuzzer-no-link -Dcpp_args='-fsanitize=fuzzer-no-link -Wno-pass-failed'
   meson_test "$build/fuzz" --suite fuzz --timeout-multiplier 0 \
     --test-args="-max_total_time=${TENSORPLUG_FUZZ_SECONDS:-60}"
 }
