@@ -15,13 +15,6 @@ using ::testing::ElementsAre;
 using ::testing::HasSubstr;
 using Shape = std::vector<int64_t>;
 
-FakePlugin& WithKernels(std::vector<std::pair<std::string, TpKernel>> kernels) {
-  FakePlugin& fake = FakePlugin::New();
-  fake.hooks.find_kernel = FakePlugin::FindKernel;
-  fake.kernels = std::move(kernels);
-  return fake;
-}
-
 TEST(CustomDevice, AnOpRunsWhereItsInputsAre) {
   FakePlugin& fake = WithKernels({{"add", AddKernel}});
   const tp::Device device = fake.Load();
@@ -173,53 +166,34 @@ TEST(Decomposition, ServesARegisteredOpOnEveryDevice) {
             "op_register: op acme.axpy already exists");
 }
 
-tp::Tensor AddDonating(const tp::Tensor& a, const tp::Tensor& b) {
-  const TpTensor* inputs[] = {a.get(), b.get()};
-  tp::Tensor sum;
-  const TpCall call = {.struct_size = sizeof call,
-                       .op = tp::api->op_find("add"),
-                       .inputs = inputs,
-                       .num_inputs = 2,
-                       .results = sum.out(),
-                       .num_results = 1,
-                       .donated = 1};
-  tp::Check(tp::api->run(nullptr, &call));
-  return sum;
+std::string RegisterError(const std::string& signature) {
+  const TpOpRow row = {.struct_size = sizeof row,
+                       .signature = signature.c_str()};
+  return ErrorOf([&] { tp::Check(tp::api->op_register(&row, nullptr)); });
 }
 
-TEST(Kernel, IsDonatedAnInputOnlyIfNothingElseHoldsIt) {
-  FakePlugin& fake = WithKernels({{"add", AddKernel}});
-  {
-    const tp::Tensor a = Vector({1}, fake.Load());
-    const tp::Tensor b = a + a;
-    EXPECT_NE(AddDonating(tp::Tensor(a.get()), b)->payload, a->payload);
-    EXPECT_NE(AddDonating(a, a)->payload, a->payload);
-    const tp::Tensor sum = AddDonating(a, b);
-    EXPECT_EQ(sum->payload, a->payload);
-    EXPECT_EQ(sum.ToVector<float>(), Floats{3});
+TEST(Registration, RefusesOurNamespacesAndDefaultsOfTheWrongKind) {
+  for (const std::string space : {"fft.", "linalg.", "nn.", "random."}) {
+    EXPECT_EQ(RegisterError(space + "mine(x)"),
+              "op_register: names that start with `" + space +
+                  "` are kept for built-in ops");
   }
-  EXPECT_EQ(fake.deallocations, 4);
+  EXPECT_EQ(RegisterError("acme.f(x, n: int = 'one')"),
+            "op_register: n must be int, not str");
+  EXPECT_EQ(RegisterError("acme.f(x = 1)"),
+            "op_register: x is an input, so its default can only be None");
+  EXPECT_EQ(RegisterError("lin.f(x, a: float = 1, axes: ints = 0)"),
+            "no error");
+  EXPECT_EQ(RegisterError("lin.g(x)"), "no error");
 }
 
-TEST(Kernel, IsBlamedForABadResult) {
-  FakePlugin& fake = WithKernels(
-      {{"abs",
-        [](void*, const TpContext*, const TpCall*) -> TpError* {
-          return nullptr;
-        }},
-       {"exp", [](void*, const TpContext*, const TpCall* call) -> TpError* {
-          call->results[0]->payload = std::malloc(1);
-          call->results[0]->shape[0] = 9;
-          return nullptr;
-        }}});
-  const tp::Tensor x = Vector({1}, fake.Load());
-  const std::string blame =
-      "the " + fake.kind + " plugin is at fault: its kernel ";
-  EXPECT_THAT(ErrorOf([&] { tp::Op("abs")({x}); }),
-              HasSubstr(blame + "set no payload"));
-  EXPECT_THAT(ErrorOf([&] { tp::Op("exp")({x}); }),
-              HasSubstr(blame + "gave shape (9,) for (1,)"));
-  EXPECT_EQ(fake.deallocations, 1);
+TEST(Registration, GivesNoMeaningToTheNameLike) {
+  ASSERT_EQ(RegisterError("acme.plus(x, like)"), "no error");
+  const tp::Device device = WithKernels({{"acme.plus", AddKernel}}).Load();
+  const auto like = tp::Tensor::FromVector<int8_t>({3, 4}, {2}, device);
+  EXPECT_EQ(
+      tp::Op("acme.plus")({Vector({1, 2}, device), like}).ToVector<float>(),
+      (Floats{4, 6}));
 }
 
 TEST(Threads, AReleaseDoesNotWaitForAHookThatIsRunning) {

@@ -8,6 +8,9 @@
 #include <string>
 #include <vector>
 
+#include <algorithm>
+#include <cstddef>
+#include <cstring>
 #include "tensorplug/plugin.hpp"
 #include "tensorplug/runtime.hpp"
 
@@ -47,11 +50,31 @@ struct FakePlugin {
                              void** kernel_state);
 };
 
+inline FakePlugin& WithKernels(
+    std::vector<std::pair<std::string, TpKernel>> kernels) {
+  FakePlugin& fake = FakePlugin::New();
+  fake.hooks.find_kernel = FakePlugin::FindKernel;
+  fake.kernels = std::move(kernels);
+  return fake;
+}
+
 // An elementwise float32 kernel for FakePlugin, which declines to broadcast.
 TpError* AddKernel(void* state, const TpContext* context, const TpCall* call);
 
 inline tp::Tensor Vector(const Floats& values, const tp::Device& device = {}) {
   return tp::Tensor::FromVector(values, {std::ssize(values)}, device);
+}
+
+// The struct as other headers would have it: so many words longer, and in a
+// block of just that size, so that ASan sees a read past it.
+template <typename Table>
+const Table* Resized(const Table& table, ptrdiff_t slots) {
+  static auto* const blocks = new std::vector<std::vector<char>>;
+  const size_t size = sizeof table + slots * sizeof(void*);
+  char* block = blocks->emplace_back(size, '\x55').data();
+  std::memcpy(block, &table, std::min(size, sizeof table));
+  std::memcpy(block, &size, sizeof size);
+  return reinterpret_cast<const Table*>(block);
 }
 
 // The message of the tp::Error that `body` throws.

@@ -5,7 +5,6 @@
 #include <unistd.h>
 
 #include <cstddef>
-#include <cstring>
 #include <filesystem>
 #include <thread>
 
@@ -30,17 +29,6 @@ void ExpectWorking(const tp::Device& device) {
   EXPECT_THAT(x.ToString(), HasSubstr("[1., 2.]"));
 }
 
-// The table in a block of just that size, so that ASan sees a read past it.
-template <typename Table>
-const Table* Resized(const Table& table, ptrdiff_t slots) {
-  static auto* const blocks = new std::vector<std::vector<char>>;
-  const size_t size = sizeof table + slots * sizeof(void*);
-  char* block = blocks->emplace_back(size, '\x55').data();
-  std::memcpy(block, &table, std::min(size, sizeof table));
-  std::memcpy(block, &size, sizeof size);
-  return reinterpret_cast<const Table*>(block);
-}
-
 TEST(Loader, TakesHookTablesThatAreShorterOrLonger) {
   for (const int slots : {-1, 1}) {
     FakePlugin& fake = FakePlugin::New();
@@ -52,7 +40,7 @@ TEST(Loader, TakesHookTablesThatAreShorterOrLonger) {
 
 TEST(Loader, TakesPluginTablesThatAreShorterOrLonger) {
   for (const int slots : {-2, -1, 1}) {
-    // Without `open`, the last slot but one, the hooks get no state.
+    // Without `open`, the last slot, the hooks get no state.
     FakePlugin& fake = FakePlugin::New();
     fake.hooks.copy_to_device = [](void*, const TpContext*, const void* host,
                                    TpTensor* result) -> TpError* {
@@ -64,7 +52,7 @@ TEST(Loader, TakesPluginTablesThatAreShorterOrLonger) {
     fake.hooks.close = nullptr;
     const tp::Device device(
         tp::LoadPlugin(fake.Write(Resized(fake.table, slots))));
-    EXPECT_EQ(device->state == nullptr, slots == -2);
+    EXPECT_EQ(device->state == nullptr, slots < 0);
     ExpectWorking(device);
   }
 }

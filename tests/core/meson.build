@@ -1,6 +1,6 @@
 core_test = executable(
   'core_test',
-  ['dispatch_test.cc', 'fake_plugin.cc', 'loader_test.cc'],
+  ['dispatch_test.cc', 'fake_plugin.cc', 'kernel_test.cc', 'loader_test.cc', 'structs_test.cc'],
   cpp_args: '-DRELAY_PLUGIN="@0@"'.format(fixtures['relay'].full_path()),
   dependencies: [
     tensorplug_dep,

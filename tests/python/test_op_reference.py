@@ -4,10 +4,11 @@ import inspect
 from pathlib import Path
 
 import tensorplug as tp
+from op_table import TABLE
 
 PAGE = Path(__file__).parents[2] / "docs" / "ops.md"
 NAMESPACES = {"", "fft", "linalg", "nn", "random"}  # Other tests register plugins' ops.
-HEADER = "| op | result |\n|---|---|\n"
+HEADER = "| op | result | tolerance |\n|---|---|---|\n"
 
 
 def row(name):
@@ -18,7 +19,8 @@ def row(name):
         if parameter.name != "device"
     ]
     doc = op.__doc__.replace("|", "\\|").replace("*", "\\*")
-    return f"| `{name}{inspect.Signature(parameters)}` | {doc} |\n"
+    tolerance = TABLE.find_op(name.encode()).contents.tolerance
+    return f"| `{name}{inspect.Signature(parameters)}` | {doc} | {tolerance} |\n"
 
 
 def current_page():
