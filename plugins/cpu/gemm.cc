@@ -35,7 +35,8 @@ bool HasDenseRows(Matrix m, int64_t columns) {
 bool SuitsDots(const GemmLoops& gemm, Extents e, Matrix a, Matrix b,
                bool swapped) {
   const int64_t width = gemm.panel_width;
-  if (gemm.dots == nullptr || b.row_stride != 1 || 2 * e.depth < width ||
+  if (gemm.dots == nullptr || b.row_stride != 1 || 2 * e.rows >= kThin ||
+      2 * e.depth < width ||
       e.rows * (e.depth + 4 * width) >= width * e.depth) {
     return false;
   }
@@ -192,7 +193,7 @@ void Gemm::Multiply(Matrix a, Matrix b, Target c, std::byte* workspace,
     const Target block = {c.data + row * c.stride * size, c.stride,
                           std::min(band, c.rows - row), c.columns};
     Compute(a.From(row, 0, size), b, block, {}, workspace);
-    if (finish) finish(block);
+    finish(block);
   }
 }
 
@@ -210,7 +211,7 @@ void Gemm::MultiplyEach(Matrix a, Matrix b, Target c, Series series,
     } else {
       series.count = std::min(left, most);
       Compute(a, b, c, series, workspace);
-      if (finish) finish({c.data, c.stride, series.count * rows, columns});
+      finish({c.data, c.stride, series.count * rows, columns});
     }
     a.data += most * series.a_step;
     b.data += most * series.b_step;
@@ -232,7 +233,7 @@ void Gemm::MultiplyStaged(Matrix a, Matrix b, Target c, std::byte* workspace,
               workspace + stage_bytes_);
       CopyMatrix(loops_, plan_.swapped ? stage.Transposed() : stage, block,
                  size);
-      if (finish) finish(block);
+      finish(block);
     }
   }
 }

@@ -4,6 +4,7 @@
 #ifndef PLUGINS_CPU_GEMM_LOOPS_H_
 #define PLUGINS_CPU_GEMM_LOOPS_H_
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 
@@ -43,6 +44,19 @@ struct Ahead {
   int64_t depth_step;
 };
 
+// Dense rows that are `stride` elements apart; those of a bias coincide.
+struct Addend {
+  const std::byte* data;
+  int64_t stride;
+};
+
+// What is added to a finished product, in this order.
+inline constexpr int kMaxAddends = 2;
+struct Addends {
+  int count = 0;
+  std::array<Addend, kMaxAddends> each;
+};
+
 inline constexpr int64_t kTileRows = 6;
 inline constexpr int64_t kDotRows = 3;
 inline constexpr int64_t kDotColumns = 4;
@@ -56,19 +70,22 @@ struct GemmLoops {
   int64_t panel_width;
   // Up to kTileRows x panel_width, summed in order. The rows of `b` are dense.
   Loop outer;
-  // The same sums, if the rows of `a` are dense and `b` is a panel: a dense
-  // matrix of panel_width columns, of which the tile may use fewer.
-  void (*packed)(const Tiles& tiles, const Ahead& ahead);
+  // c += other, for any number of rows and columns.
+  void (*add)(std::byte* c, int64_t c_stride, Addend other, int64_t rows,
+              int64_t columns);
 
-  // The rest are null in scalar code. Up to kDotRows x kDotColumns, if both
-  // operands are dense in depth, which is at least half of panel_width.
+  // The rest are null in scalar code. This one gives the sums of `outer` if the
+  // rows of `a` are dense and `b` is a whole panel, a dense matrix of
+  // panel_width columns. With addends, the tiles lie side by side.
+  void (*packed)(const Tiles& tiles, const Ahead& ahead,
+                 const Addends& addends);
+  // Up to kDotRows x kDotColumns, if both operands are dense in depth, which is
+  // at least half of panel_width.
   Loop dots;
   Loop dot;  // Likewise for 1 x 1, summed in an order of its own.
   // Makes whole panels of dense rows that are `b_stride` apart.
   void (*pack)(std::byte* out, const std::byte* b, int64_t b_stride,
                int64_t depth, int64_t panels);
-  // c += other.
-  void (*add)(std::byte* c, const std::byte* other, int64_t count);
 };
 
 }  // namespace tp::cpu

@@ -74,6 +74,7 @@ void PanelGemm::MultiplyBlocks(Matrix a, Target c, std::byte* workspace,
                                const BlockOf& block_of) const {
   const int64_t size = gemm_.size;
   std::byte* room = workspace + block_columns_ * block_depth_ * size;
+  const Epilogue none{};
   const bool dense = a.column_stride == 1 || depth_ == 1;
   // A small `a` is likely to be in the cache already.
   const bool streams = dense && c.rows * depth_ * size > kBlockBytes;
@@ -93,14 +94,14 @@ void PanelGemm::MultiplyBlocks(Matrix a, Target c, std::byte* workspace,
           band = {room, depth, 1};
         }
         MultiplyBand(TilesOf(band, b, sums, depth, k > 0), streams,
-                     finish && k + depth == depth_ ? &finish : nullptr);
+                     k + depth == depth_ ? finish : none);
       }
     }
   }
 }
 
 void PanelGemm::MultiplyBand(const Tiles& band, bool streams,
-                             const Epilogue* finish) const {
+                             const Epilogue& finish) const {
   const int64_t size = gemm_.size;
   const int64_t panel_bytes = band.depth * gemm_.panel_width * size;
   ForStrips(band, kTileRows, size, [&](Tiles strip, const Series& down) {
@@ -112,14 +113,26 @@ void PanelGemm::MultiplyBand(const Tiles& band, bool streams,
       ForPanels(strip, gemm_.panel_width, panel_bytes, size,
                 [&](Tiles& tiles, const Series& across) {
                   tiles.series = across;
-                  gemm_.packed(tiles, ahead);
+                  MultiplyTiles(tiles, ahead, finish);
                 });
-      if (finish != nullptr) {
-        (*finish)({strip.c, strip.c_stride, strip.rows, strip.columns});
+      if (finish.rest) {
+        finish.rest({strip.c, strip.c_stride, strip.rows, strip.columns});
       }
       Advance(strip, down, 1);
     }
   });
+}
+
+// Adds the addends too, and leaves the rest of `finish`.
+void PanelGemm::MultiplyTiles(const Tiles& tiles, const Ahead& ahead,
+                              const Epilogue& finish) const {
+  const Target block = {tiles.c, tiles.c_stride, tiles.rows,
+                        tiles.series.count * tiles.columns};
+  if (gemm_.packed != nullptr && tiles.columns == gemm_.panel_width) {
+    return gemm_.packed(tiles, ahead, finish.AddendsOf(block));
+  }
+  gemm_.outer(tiles);
+  finish.Add(block);
 }
 
 void PanelGemm::Multiply(Matrix a, Matrix b, Target c, std::byte* workspace,
@@ -161,7 +174,7 @@ void PanelGemm::Stream(Matrix a, Panels b, Target c) const {
                      step * depth, step};
       ForStrips(whole, kTileRows, size, [&](Tiles& tiles, const Series& down) {
         tiles.series = down;
-        gemm_.packed(tiles, ahead);
+        MultiplyTiles(tiles, ahead, {});
         ahead.data += down.count * ahead.tile_step;
       });
     }

@@ -64,7 +64,9 @@ class PanelGemm {
   void MultiplyBlocks(Matrix a, Target c, std::byte* workspace,
                       const Epilogue& finish, const BlockOf& block_of) const;
   void MultiplyBand(const Tiles& band, bool streams,
-                    const Epilogue* finish) const;
+                    const Epilogue& finish) const;
+  void MultiplyTiles(const Tiles& tiles, const Ahead& ahead,
+                     const Epilogue& finish) const;
 
   const Loops& loops_;
   const GemmLoops& gemm_;

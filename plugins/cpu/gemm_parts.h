@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <span>
 
 #include "plugins/cpu/gemm_loops.h"
 #include "plugins/cpu/staging.h"
@@ -28,8 +29,37 @@ struct Target {
   int64_t columns;
 };
 
-// If it is set, gets each block of a result once, while that is in cache.
-using Epilogue = std::function<void(const Target& block)>;
+// What is done once to each block of a result, while that is in cache.
+struct Epilogue {
+  // The addends from the block's first element on.
+  Addends AddendsOf(const Target& block) const {
+    Addends moved = addends;
+    for (Addend& x : std::span(moved.each).first(moved.count)) {
+      const int64_t first = (block.data - result) / gemm->size;
+      x.data +=
+          (first / block.stride * x.stride + first % block.stride) * gemm->size;
+    }
+    return moved;
+  }
+
+  void Add(const Target& block) const {
+    if (addends.count == 0) return;
+    const Addends moved = AddendsOf(block);
+    for (const Addend& x : std::span(moved.each).first(moved.count)) {
+      gemm->add(block.data, block.stride, x, block.rows, block.columns);
+    }
+  }
+
+  void operator()(const Target& block) const {
+    Add(block);
+    if (rest) rest(block);
+  }
+
+  const GemmLoops* gemm = nullptr;
+  const std::byte* result = nullptr;
+  Addends addends;  // They have the shape of all the result's rows.
+  std::function<void(const Target& block)> rest;  // After those, if it is set.
+};
 
 constexpr int64_t RoundUp(int64_t a, int64_t b) { return DivideUp(a, b) * b; }
 

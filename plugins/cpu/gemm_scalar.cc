@@ -49,11 +49,21 @@ void Outer(const Tiles& tiles) {
 }
 
 template <typename T>
-constexpr GemmLoops kLoops = {
-    .size = sizeof(T),
-    .panel_width = kPanelWidth,
-    .outer = Outer<T>,
-    .packed = [](const Tiles& tiles, const Ahead&) { Outer<T>(tiles); }};
+void Add(std::byte* c, int64_t c_stride, Addend other, int64_t rows,
+         int64_t columns) {
+  for (int64_t row = 0; row < rows; ++row) {
+    T* sums = reinterpret_cast<T*>(c) + row * c_stride;
+    for (int64_t j = 0; j < columns; ++j) {
+      sums[j] = kAdd(sums[j], Element<T>(other.data, row * other.stride + j));
+    }
+  }
+}
+
+template <typename T>
+constexpr GemmLoops kLoops = {.size = sizeof(T),
+                              .panel_width = kPanelWidth,
+                              .outer = Outer<T>,
+                              .add = Add<T>};
 
 template <typename... T>
 void Set(Loops& loops, Types<T...>) {

@@ -118,7 +118,7 @@ bool MultiplyDeep(const Launch& launch, const Products& p) {
   const Extents e = p.each;
   const int64_t count = e.rows * e.columns;
   if (e.depth < std::max(kMinDepth, 8 * (e.rows + e.columns)) ||
-      16 * count > kMaxSums || p.a.count() > 1 || p.loops.add == nullptr) {
+      16 * count > kMaxSums || p.a.count() > 1) {
     return false;
   }
   const int64_t length =
@@ -143,10 +143,10 @@ bool MultiplyDeep(const Launch& launch, const Products& p) {
     }
   });
   for (int64_t left = pieces; left > 1; left -= left / 2) {
-    p.loops.add(piece(0), piece(left - left / 2), left / 2 * count);
+    p.loops.add(piece(0), 0, {piece(left - left / 2)}, 1, left / 2 * count);
   }
   std::memcpy(p.c, piece(0), count * size);
-  if (p.finish) p.finish(p.Block(0, 0, 0, e.rows, e.columns));
+  p.finish(p.Block(0, 0, 0, e.rows, e.columns));
   return true;
 }
 
@@ -196,7 +196,7 @@ void MultiplyPacked(const Launch& launch, const Products& p,
         const Panels b = {panels, column};
         if (!streams) return gemm.Multiply(a, b, c, room, p.finish);
         gemm.Stream(a, b, c);
-        if (p.finish) p.finish(c);
+        p.finish(c);
       });
 }
 

@@ -71,15 +71,15 @@ class OuterSums {
     }
   }
 
-  HWY_INLINE void Store(T* c, int64_t c_stride, bool accumulate) {
-    if (accumulate) {
+  HWY_INLINE void AddRows(const T* rows, int64_t stride) {
 #pragma GCC unroll 6
-      for (int row = 0; row < kRows; ++row) {
-        const T* sums = c + row * c_stride;
-        left_[row] += hn::LoadU(kTag, sums);
-        if (kVectors > 1) right_[row] += hn::LoadU(kTag, sums + last_);
-      }
+    for (int row = 0; row < kRows; ++row, rows += stride) {
+      left_[row] += hn::LoadU(kTag, rows);
+      if (kVectors > 1) right_[row] += hn::LoadU(kTag, rows + last_);
     }
+  }
+
+  HWY_INLINE void Store(T* c, int64_t c_stride) const {
 #pragma GCC unroll 6
     for (int row = 0; row < kRows; ++row) {
       T* sums = c + row * c_stride;
@@ -109,20 +109,34 @@ void OuterTiles(const Tiles& given) {
     do {
       sums.Add(k * tiles.a_column_stride, at.b + k * tiles.b_row_stride);
     } while (++k < tiles.depth);
-    sums.Store(at.c, tiles.c_stride, tiles.accumulate);
+    if (tiles.accumulate) sums.AddRows(at.c, tiles.c_stride);
+    sums.Store(at.c, tiles.c_stride);
+  }
+}
+
+// Fetches the end of each row of a tile. Its start came with the tile before.
+template <int kRows, typename T>
+HWY_INLINE void PrefetchRows(const T* rows, int64_t stride) {
+#pragma GCC unroll 6
+  for (int row = 0; row < kRows; ++row) {
+    __builtin_prefetch(rows + row * stride + kWidth<T> - 1);
   }
 }
 
 // Where nearly all the time of a large product goes.
 template <typename T, int kRows>
-void PanelTiles(const Tiles& tiles, const Ahead& ahead) {
+void PanelTiles(const Tiles& tiles, const Ahead& ahead,
+                const Addends& addends) {
   constexpr int64_t kLead = 8 * kWidth<T>;
   for (int64_t i = 0; i < tiles.series.count; ++i) {
     const Corner<T> at(tiles, i);
     OuterSums<T, kRows, kLanes<T>, 2> sums(at.a, tiles.a_row_stride, kWidth<T>);
-#pragma GCC unroll 6
-    for (int row = 0; row < kRows; ++row) {
-      __builtin_prefetch(at.c + row * tiles.c_stride + kWidth<T> - 1);
+    const auto addend = [&](int j) {
+      return reinterpret_cast<const T*>(addends.each[j].data) + i * kWidth<T>;
+    };
+    PrefetchRows<kRows>(at.c, tiles.c_stride);
+    for (int j = 0; j < addends.count; ++j) {
+      PrefetchRows<kRows>(addend(j), addends.each[j].stride);
     }
     const std::byte* soon = ahead.data + i * ahead.tile_step;
     const int64_t step = ahead.depth_step;
@@ -134,7 +148,11 @@ void PanelTiles(const Tiles& tiles, const Ahead& ahead) {
       __builtin_prefetch(soon, 0, 2);  // Into the second-level cache.
       sums.Add(k, b);
     }
-    sums.Store(at.c, tiles.c_stride, tiles.accumulate);
+    if (tiles.accumulate) sums.AddRows(at.c, tiles.c_stride);
+    for (int j = 0; j < addends.count; ++j) {
+      sums.AddRows(addend(j), addends.each[j].stride);
+    }
+    sums.Store(at.c, tiles.c_stride);
   }
 }
 
@@ -160,12 +178,11 @@ void Outer(const Tiles& tiles) {
 }
 
 template <typename T>
-void Packed(const Tiles& tiles, const Ahead& ahead) {
+void Packed(const Tiles& tiles, const Ahead& ahead, const Addends& addends) {
   static constexpr std::array<decltype(GemmLoops::packed), kTileRows> kLoops = {
       PanelTiles<T, 1>, PanelTiles<T, 2>, PanelTiles<T, 3>,
       PanelTiles<T, 4>, PanelTiles<T, 5>, PanelTiles<T, 6>};
-  if (tiles.columns < kWidth<T>) return Outer<T>(tiles);
-  kLoops[tiles.rows - 1](tiles, ahead);
+  kLoops[tiles.rows - 1](tiles, ahead, addends);
 }
 
 // Adds the halves of a vector until 128 bits are left.
@@ -340,10 +357,13 @@ void Pack(std::byte* out, const std::byte* b, int64_t b_stride, int64_t depth,
 }
 
 template <typename T>
-void Add(std::byte* c, const std::byte* other, int64_t count) {
+void Add(std::byte* c, int64_t c_stride, Addend other, int64_t rows,
+         int64_t columns) {
+  for (int64_t row = 0; row < rows; ++row) {
+    T* sums = reinterpret_cast<T*>(c) + row * c_stride;
+    const T* x = reinterpret_cast<const T*>(other.data) + row * other.stride;
 #pragma omp simd
-  for (int64_t i = 0; i < count; ++i) {
-    reinterpret_cast<T*>(c)[i] += reinterpret_cast<const T*>(other)[i];
+    for (int64_t j = 0; j < columns; ++j) sums[j] += x[j];
   }
 }
 
@@ -351,11 +371,11 @@ template <typename T>
 constexpr GemmLoops kGemmLoops = {.size = sizeof(T),
                                   .panel_width = kWidth<T>,
                                   .outer = Outer<T>,
+                                  .add = Add<T>,
                                   .packed = Packed<T>,
                                   .dots = Dots<T>,
                                   .dot = Dot<T>,
-                                  .pack = Pack<T>,
-                                  .add = Add<T>};
+                                  .pack = Pack<T>};
 
 }  // namespace
 

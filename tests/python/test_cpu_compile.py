@@ -99,14 +99,14 @@ def test_the_text_shows_loops_and_memory():
     expected = """\
 steps: 3, arena: 128 bytes, packed weights: 128 bytes
 blocks of 16 elements:
-  v0: float32[2, 8] = matmul(arg1, packed arg0 as [4, 8] by [1, 4]) -> arena[0:64]
-  v1: float32[2, 8] = add(v0, arg2 as [2, 8] by [0, 1])
-  v2: float32[2, 8] = nn.relu(v1) -> arena[0:64]
-v3: float32[2, 8] = nn.softmax(v2) -> arena[64:128]
+  v0: float32[2, 8] = matmul(arg1, packed arg0 as [4, 8] by [1, 4])
+    + arg2 as [2, 8] by [0, 1] -> arena[0:64]
+  v1: float32[2, 8] = nn.relu(v0) -> arena[0:64]
+v2: float32[2, 8] = nn.softmax(v1) -> arena[64:128]
 loop over 2 rows of 8:
-  v4: float32[2, 1] = sum(v3)
-  v5: float32[2, 1] = divide(v4, 8)
-  v6: float32[2, 8] = subtract(v3, v5 as [2, 8] by [1, 0]) -> result0
+  v3: float32[2, 1] = sum(v2)
+  v4: float32[2, 1] = divide(v3, 8)
+  v5: float32[2, 8] = subtract(v2, v4 as [2, 8] by [1, 0]) -> result0
 """
     text = tp.jit(layer).ir(tp.ones((2, 4), dtype=tp.float32), stage="device")
     assert " ".join(expected.split()) in " ".join(text.split())
@@ -220,6 +220,36 @@ def test_matmul_with_packed_weights_and_an_epilogue(cpu, rng, left, columns):
         check(layer, x, residual, **options)
         check(layer, x, residual, w, **options)
         check(lambda x, w=w: (x * 2).mT.mT @ w if x.ndim > 1 else x @ w, x, **options)
+
+
+@pytest.mark.parametrize(
+    ("left", "columns"),
+    [((2, 101, 400), 170), ((13, 50), 70), ((3, 2, 7), 5), ((700, 90), 3), ((2, 5000), 9)],
+)
+def test_a_product_adds_a_bias_and_a_residual(cpu, rng, left, columns):
+    rows = left[:-1]
+    for dtype in (F32, np.dtype(np.float64), np.dtype(np.int32)):
+        # Small whole numbers have one sum, in any order.
+        shapes = [left, (left[-1], columns), (columns,), (*rows, columns + 3)]
+        arrays = [rng.integers(-9, 9, shape).astype(dtype) for shape in shapes]
+        bias = np.frombuffer(bytearray(1) + arrays[2].tobytes(), dtype, offset=1)
+        x, w, b, wide, misaligned = on(cpu, *arrays, bias)
+
+        def layer(x, wide, w=w, b=b, misaligned=misaligned):
+            residual = wide[..., 3:]
+            shared = x @ w + b
+            return (
+                residual + ((x + 1) @ w + b) + residual,
+                tp.reshape((x + 2) @ w, (-1,)) + tp.reshape(residual, (-1,)),
+                abs(((x + 3) @ w + misaligned) + (x + 4) @ w),
+                (x + 5) @ w + wide[..., :1],
+                (x + 6) @ w + tp.stack([residual, residual]),
+                shared + residual,
+                shared,
+            )
+
+        check_same(layer, x, wide)
+        check_same(layer, x, wide, w)
 
 
 def test_batched_and_transposed_products(cpu, rng):

@@ -1,5 +1,7 @@
 """matmul against NumPy."""
 
+import itertools
+
 import numpy as np
 import pytest
 
@@ -36,6 +38,28 @@ SHAPES = [
 ]
 # Past each size at which the work is blocked or shared among threads.
 LARGE = [(200, 70, 45), (13, 1100, 150), (7, 40, 2100), (1, 700, 301), (301, 700, 1), (1, 70001, 1)]
+# On each side of the sizes at which another method is chosen, or the result is made in parts.
+THIN = [
+    (2, 70, 4500),
+    (5, 4100, 450),
+    (12, 130, 801),
+    (24, 40, 1500),
+    (90, 300, 700),
+    (4500, 70, 2),
+    (1300, 150, 7),
+    (1100, 33, 31),
+    (1, 3000, 9),
+    (3, 900, 70),
+    (3000, 9, 1),
+    (8, 9001, 8),
+    (33, 5000, 40),
+]
+
+
+def layouts(rng, m, k, n, dtype):
+    """Operands with dense rows and with dense columns, in each combination."""
+    a, b = random(rng, (m, k), dtype), random(rng, (k, n), dtype)
+    return itertools.product((a, a.T.copy().T), (b, b.T.copy().T))
 
 
 def check(cpu, a, b):
@@ -60,10 +84,8 @@ def test_shapes_and_strides(cpu, rng, dtype):
 def test_large(cpu, rng, dtype):
     dtype = np.dtype(dtype)
     for m, k, n in LARGE:
-        a, b = random(rng, (m, k), dtype), random(rng, (k, n), dtype)
-        for left in (a, a.T.copy().T):
-            for right in (b, b.T.copy().T):
-                check(cpu, left, right)
+        for a, b in layouts(rng, m, k, n, dtype):
+            check(cpu, a, b)
     for rows in (15, 16, 32):
         check(cpu, sample(rng, (rows, 600), dtype), random(rng, (401, 600), dtype).T)
     check(cpu, random(rng, (70, 100), dtype).T, random(rng, (70, 3000), dtype))
@@ -81,16 +103,42 @@ def test_every_edge_of_the_microkernel(cpu, rng, dtype):
                 check(cpu, random(rng, (m, depth), dtype), random(rng, (depth, n), dtype))
 
 
-def test_special_values_reach_only_their_row_and_column(cpu, rng):
-    a, b = random(rng, (9, 20), np.float32), random(rng, (20, 21), np.float32)
-    a[2, 3], b[19, 20] = np.inf, np.nan
-    exact = (widened(a)[:, :, None] * widened(b)).sum(axis=1)
-    assert_close(call(cpu, "matmul", a, b), exact, a.dtype, 8, 20)
+@pytest.mark.parametrize("dtype", ["int32", "float32", "float64"])
+def test_thin_products(cpu, rng, dtype):
+    for shape in THIN:
+        for a, b in layouts(rng, *shape, np.dtype(dtype)):
+            check(cpu, a, b)
+        check(cpu, a[::-1, ::2], b[::2, ::-1])
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_batches_of_small_products(cpu, rng, dtype):
+    for m, k, n in itertools.product([1, 2, 7], [1, 3, 16, 41], [1, 3, 9, 18]):
+        a, b = random(rng, (3, 90, m, k), dtype), random(rng, (3, 90, k, n), dtype)
+        check(cpu, a, b)
+        check(cpu, a[:, ::-1], b.mT.copy().mT[:1])
+        check(cpu, a.mT.copy().mT[:, :, None], b[:, :1, None])
+
+
+def test_a_long_dot_product_is_summed_pairwise(cpu):
+    """No sum takes more than 512 terms in order, each with half an epsilon of error."""
+    x = np.full(4_000_003, 0.1, np.float32)
+    assert call(cpu, "matmul", x, x) == pytest.approx(widened(x) @ widened(x), rel=3e-5)
+
+
+@pytest.mark.parametrize("shape", [(9, 20, 21), (2, 43, 21), (1, 43, 1), (21, 301, 3)], ids=str)
+def test_special_values_reach_only_their_row_and_column(cpu, rng, shape):
+    for a, b in layouts(rng, *shape, np.float32):
+        a[-1, -4], b[-1, 0] = np.inf, np.nan if shape[2] > 1 else 1
+        exact = (widened(a)[:, :, None] * widened(b)).sum(axis=1)
+        assert_close(call(cpu, "matmul", a, b), exact, a.dtype, 8, shape[1])
 
 
 def test_threads_do_not_change_results(cpu, rng):
     alone = cpu.replace("threads=3", "threads=1")
-    for m, k, n in LARGE:
-        a, b = random(rng, (m, k), np.float32), random(rng, (k, n), np.float32)
-        for right in (b, b.T.copy().T):
-            assert_same(call(cpu, "matmul", a, right), call(alone, "matmul", a, right), (m, k, n))
+    for shape in LARGE + THIN:
+        for a, b in layouts(rng, *shape, np.float32):
+            assert_same(call(cpu, "matmul", a, b), call(alone, "matmul", a, b), shape)
+    for batch, m, k, n in [(500, 5, 40, 3), (2, 50, 200, 90), (5, 3, 300, 300)]:
+        a, b = random(rng, (batch, m, k), np.float32), random(rng, (batch, n, k), np.float32).mT
+        assert_same(call(cpu, "matmul", a, b), call(alone, "matmul", a, b), (batch, m, k, n))

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <new>
 
+#include "plugins/cpu/compile/addends.h"
 #include "plugins/cpu/compile/text.h"
 
 namespace tp::cpu {
@@ -33,7 +34,7 @@ bool IsReusable(const TpTensor& argument) {
 
 Executable::Executable(const Launch& launch, WeightCache& cache,
                        const TpProgram& program)
-    : plan_(Lower(launch.loops, program)),
+    : plan_(AbsorbAddends(Lower(launch.loops, program))),
       weights_(cache.Pack(launch, plan_)),
       result_origins_(program.num_results) {
   int64_t largest = 0;

@@ -40,7 +40,7 @@ struct Node {
   enum Kind {
     kMap,      // Its inputs are broadcast to its shape.
     kFold,     // Combines each run of `length` elements.
-    kProduct,  // A matmul, whose result is still in the compute dtype.
+    kProduct,  // A matmul plus any further inputs, in the compute dtype.
     kCopy,     // Of input 0, and then of any input 1 over `region`.
     kKernel,   // Any other op.
   };

@@ -17,8 +17,6 @@ constexpr int64_t kRoomBytes = int64_t{24} << 10;
 constexpr int64_t kMaxSlotBytes = 2048;
 // A buffer of this size is unlikely to be in the nearer caches.
 constexpr int64_t kStreamBytes = int64_t{2} << 20;
-// The longest run of an epilogue whose successor is prefetched.
-constexpr int64_t kMaxStrip = 1024;
 constexpr int64_t kLine = Allocator::kAlignment;
 constexpr size_t kMaxInstructions = kMaxFusedNodes * (1 + kMaxMapInputs);
 static_assert(kMaxInstructions <= 256 &&
@@ -193,17 +191,6 @@ class Loop::Runner {
     }
   }
 
-  // Left on its own, GCC finds that these have no effect and drops the calls.
-  [[gnu::always_inline]] void PrefetchInputs(int64_t row, int64_t rows) const {
-    for (const Instruction& load : loop_.code_) {
-      if (!load.dense) continue;
-      const std::byte* run = load.place.In(frame_) + row * load.size;
-      for (int64_t offset = 0; offset < rows * load.size; offset += kLine) {
-        __builtin_prefetch(run + offset, 0, 2);
-      }
-    }
-  }
-
  private:
   // The elements that the tile of a recurring load holds.
   struct Kept {
@@ -232,6 +219,7 @@ class Loop::Runner {
     }
   }
 
+  // Left on its own, GCC finds that this has no effect and drops the call.
   [[gnu::always_inline]] void Prefetch(int64_t row, int64_t turn) const {
     for (const auto& [place, row_bytes, lines] : loop_.streams_) {
       const std::byte* tile = place.In(frame_) + row * row_bytes;
@@ -311,12 +299,7 @@ void Loop::RunBlock(Frame frame, int64_t first, int64_t runs, int64_t count,
                     int64_t stride) const {
   if (count == stride) count *= std::exchange(runs, 1);
   Runner runner(*this, frame);
-  const int64_t next_block = runs > 1 ? runs * stride : count;
-  for (; runs > 0; --runs, first += stride) {
-    runner.Run(first, first + count);
-    // A short block is a strip, and the one below it comes next.
-    if (count <= kMaxStrip) runner.PrefetchInputs(first + next_block, count);
-  }
+  for (; runs > 0; --runs, first += stride) runner.Run(first, first + count);
 }
 
 }  // namespace tp::cpu

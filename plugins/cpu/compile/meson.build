@@ -1,5 +1,6 @@
 cpu_sources += files(
   '../gemm_panels.cc',
+  'addends.cc',
   'executable.cc',
   'fusion.cc',
   'graph.cc',

@@ -1,7 +1,10 @@
 #include "plugins/cpu/compile/steps.h"
 
+#include <array>
 #include <cstdint>
 #include <new>
+#include <optional>
+#include <span>
 #include <utility>
 
 #include "plugins/cpu/compile/loop.h"
@@ -26,6 +29,15 @@ Step CopyStep(const Plan& plan, const Node& node) {
   };
 }
 
+// The rows of `x`, which are moved to `copy` if they are misaligned.
+Addend Aligned(const Launch& launch, const Operand& x, std::byte* data,
+               std::optional<Scratch>& copy) {
+  if (IsAligned(data, SizeOf(x.dtype))) return {data, x.strides[0]};
+  copy.emplace(launch.allocator, x.count(), SizeOf(x.dtype));
+  Copy(launch, x.At(data), copy->data());
+  return {copy->data(), x.shape[1]};
+}
+
 Step ProductStep(const Loops& loops, const Plan& plan, const Group& group,
                  const Weights& weights) {
   const Node& node = plan.graph.nodes[group.nodes[0]];
@@ -39,12 +51,19 @@ Step ProductStep(const Loops& loops, const Plan& plan, const Group& group,
     const BoundOperand b(node.inputs[1], address(node.inputs[1]));
     const Operand& c = node.outputs[0];
     std::byte* out = address(c);
-    const auto finish = [&](const Target& block) {
-      epilogue.RunBlock(frame, (block.data - out) / SizeOf(c.dtype), block.rows,
+    const auto maps = [&](const Target& block) {
+      epilogue.RunBlock(frame, (block.data - out) / product->size, block.rows,
                         block.columns, block.stride);
     };
+    Epilogue finish = {.gemm = product, .result = out};
+    if (!epilogue.empty()) finish.rest = std::cref(maps);
+    std::array<std::optional<Scratch>, kMaxAddends> copies;
+    for (const Operand& x : std::span(node.inputs).subspan(2)) {
+      const int i = finish.addends.count++;
+      finish.addends.each[i] = Aligned(launch, x, address(x), copies[i]);
+    }
     Multiply(launch, *product, a.tensor, b.tensor, c.shape, out, weights.get(),
-             epilogue.empty() ? Epilogue() : std::cref(finish));
+             finish);
   };
 }
 

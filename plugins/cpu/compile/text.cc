@@ -89,11 +89,15 @@ class Writer {
       homes += (homes.empty() ? " -> " : ", ") + Home(x.buffer);
     }
     text_.append(" = ").append(node.name).append("(");
-    for (const Operand& x : node.inputs) {
-      if (&x != node.inputs.data()) text_ += packed ? ", packed " : ", ";
+    const std::span inputs = node.inputs;
+    const size_t count = node.kind == Node::kProduct ? 2 : inputs.size();
+    for (const Operand& x : inputs.first(count)) {
+      if (&x != inputs.data()) text_ += packed ? ", packed " : ", ";
       text_ += x.is_absent() ? "None" : Use(x);
     }
-    text_ += ")" + homes + "\n";
+    text_ += ")";
+    for (const Operand& x : inputs.subspan(count)) text_ += " + " + Use(x);
+    text_ += homes + "\n";
   }
 
   std::string Name(int32_t index) const {

@@ -1,0 +1,72 @@
+#include "plugins/cpu/compile/addends.h"
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "plugins/cpu/gemm_loops.h"
+
+namespace tp::cpu {
+namespace {
+
+// `x` as the rows of a product's result, if the product can add it.
+std::optional<Operand> AsAddend(const Node& product, const Operand& x) {
+  const Operand& result = product.outputs[0];
+  if (product.inputs.size() == 2 + kMaxAddends ||
+      product.inputs[1].shape.size() < 2) {
+    return std::nullopt;
+  }
+  const int64_t columns = result.shape.back();
+  auto rows = x.Reshaped(std::array{result.count() / columns, columns});
+  return rows && rows->strides[1] == 1 ? rows : std::nullopt;
+}
+
+}  // namespace
+
+Graph AbsorbAddends(Graph graph) {
+  // By buffer.
+  std::vector<int32_t> reads(graph.buffers.size());
+  std::vector<Node*> makers(graph.buffers.size());
+  for (const Node& node : graph.nodes) {
+    for (const Operand& x : node.inputs) {
+      if (!x.is_absent()) ++reads[x.buffer];
+    }
+  }
+  // The node of that kind which makes all of `x`, and for no one else.
+  const auto own_maker = [&](const Operand& x, Node::Kind kind) {
+    const Buffer& buffer = graph.buffers[x.buffer];
+    const bool own = buffer.home == Buffer::kTemporary &&
+                     reads[x.buffer] == 1 && x.Repeats(buffer.count) == 1;
+    Node* maker = makers[x.buffer];
+    return own && maker->kind == kind ? maker : nullptr;
+  };
+  const auto absorb = [&](Node& add, size_t side) {
+    const Operand& other = add.inputs[1 - side];
+    Node* product = own_maker(add.inputs[side], Node::kProduct);
+    // A map's result is better left to the epilogue, which need not store it.
+    if (product == nullptr || own_maker(other, Node::kMap) != nullptr)
+      return false;
+    auto addend = AsAddend(*product, other);
+    if (!addend) return false;
+    product->inputs.push_back(*std::move(addend));
+    product->outputs[0].buffer = add.output();
+    add = std::exchange(*product, {});
+    return true;
+  };
+  for (Node& node : graph.nodes) {
+    // A map that updates a variable can do so in place, and a product cannot.
+    if (node.kind == Node::kMap && node.name == "add" &&
+        graph.Replaced(node.output()) == kNone && !absorb(node, 0)) {
+      absorb(node, 1);
+    }
+    for (const Operand& x : node.outputs) makers[x.buffer] = &node;
+  }
+  std::erase_if(graph.nodes,
+                [](const Node& node) { return node.outputs.empty(); });
+  return graph;
+}
+
+}  // namespace tp::cpu
