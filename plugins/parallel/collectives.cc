@@ -115,8 +115,8 @@ void ReduceToLike(const Huddle& h) {
   for (size_t member = h.begin(); member < h.end(); ++member) {
     if (member == root) continue;
     h.result(member) = h.scope.On(h.place(member), [&] {
-      return zeros_like({h.part(member, Huddle::kLike)}, {}, {},
-                        h.scope.context);
+      return zeros_like({h.part(member, Huddle::kLike)},
+                        {h.part(member)->dtype}, {}, h.scope.context);
     });
   }
   CheckLike(h);

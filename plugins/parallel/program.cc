@@ -20,6 +20,7 @@ bool AdmitsLoss(TpCode code) {
 Program::Program(Components& components, const TpProgram& piece)
     : components_(components),
       functions_(std::make_shared<std::vector<std::shared_ptr<TpFunction>>>()) {
+  functions_->reserve(components.size());
   for (size_t i = 0; i < components.size(); ++i) {
     TpFunction* function = nullptr;
     Check(api->function_of(&piece, components[i].device, &function));

@@ -29,13 +29,13 @@ std::vector<pjrt::Buffer*> HandlesOfInputs(const TpCall& call) {
   return handles;
 }
 
+// Takes over what a call made. `owners` was sized before it, since a failure to
+// allocate here would leak the objects.
 template <typename T>
-std::vector<Owned<T>> OwnAll(const Library& library,
-                             const std::vector<T*>& objects) {
-  std::vector<Owned<T>> owned;
-  owned.reserve(objects.size());
-  for (T* object : objects) owned.push_back(library.Own(object));
-  return owned;
+void OwnAll(const Library& library, const std::vector<T*>& objects,
+            std::vector<Owned<T>>& owners) {
+  for (size_t i = 0; i < objects.size(); ++i)
+    owners[i] = library.Own(objects[i]);
 }
 
 // Makes each element a list of its own.
@@ -82,6 +82,7 @@ void Executable::Launch(const TpCall& call) const {
   const bool reports = !module_->requirements.empty();
   const std::vector<pjrt::Buffer*> inputs = HandlesOfInputs(call);
   std::vector<pjrt::Buffer*> outputs(call.num_results + (reports ? 1 : 0));
+  std::vector<Owned<pjrt::Buffer>> results(outputs.size());
   pjrt::Buffer* const* input_list = inputs.data();
   pjrt::Buffer** output_list = outputs.data();
   pjrt::Framed<pjrt::ExecuteOptions> options = {
@@ -96,7 +97,7 @@ void Executable::Launch(const TpCall& call) const {
                                               .output_lists = &output_list,
                                               .device_complete_events = &event,
                                               .execute_device = chip_.device});
-  std::vector<Owned<pjrt::Buffer>> results = OwnAll(library, outputs);
+  OwnAll(library, outputs, results);
   chip_.backlog.Add(std::make_shared<Work>(library.Own(event)));
   if (reports) {
     auto work = std::make_shared<Work>(std::move(results.back()), module_);
@@ -147,6 +148,8 @@ bool AllReduce(const TpCall& call) {
   std::vector<pjrt::Buffer*> inputs = HandlesOfInputs(call);
   std::vector<pjrt::Buffer*> outputs(count);
   std::vector<pjrt::Event*> events(count);
+  std::vector<Owned<pjrt::Buffer>> results(count);
+  std::vector<Owned<pjrt::Event>> done(count);
   pjrt::Framed<pjrt::ExecuteOptions> options;
   {
     // Every chip must meet the collectives in one order.
@@ -161,8 +164,8 @@ bool AllReduce(const TpCall& call) {
         .output_lists = Singletons(outputs).data(),
         .device_complete_events = events.data()});
   }
-  auto results = OwnAll(client.library, outputs);
-  auto done = OwnAll(client.library, events);
+  OwnAll(client.library, outputs, results);
+  OwnAll(client.library, events, done);
   for (size_t i = 0; i < count; ++i) {
     chip(i).backlog.Add(std::make_shared<Work>(std::move(done[i])));
     call.results[i]->payload =
