@@ -16,6 +16,10 @@ namespace {
 constexpr size_t kHugePage = size_t{2} << 20;
 // Beyond any address space, and far enough from overflow to round up.
 constexpr int64_t kMaxBytes = int64_t{1} << 60;
+constexpr int64_t kMaxCached = int64_t{256} << 20;
+// Blocks of up to this size are not counted against that, which spares a small
+// op two locked instructions. Their slots hold about 200 KiB.
+constexpr size_t kSmallBlock = 4096;
 constexpr auto kRelaxed = std::memory_order_relaxed;
 
 struct SizeClass {
@@ -31,6 +35,12 @@ constexpr SizeClass ClassOf(size_t bytes) {
   return {4 * shift + steps - 20, steps << shift};
 }
 
+constexpr size_t CapacityOf(size_t index) {
+  return (5 + (index + 3) % 4) << ((index + 15) / 4);
+}
+static_assert(CapacityOf(ClassOf(64).index) == 64 &&
+              CapacityOf(ClassOf(129).index) == 160);
+
 // Leaves room to start on a huge page. Pages never touched cost nothing.
 size_t MappedSize(size_t capacity) {
   return capacity + kHugePage + Allocator::kAlignment;
@@ -41,35 +51,52 @@ std::byte* AlignUp(void* address, size_t alignment) {
          (-reinterpret_cast<uintptr_t>(address) & (alignment - 1));
 }
 
-[[noreturn]] void ThrowExhausted(const std::string& bytes) {
-  throw Error(TP_RESOURCE_EXHAUSTED, "cannot allocate " + bytes + " bytes");
+[[noreturn, gnu::noinline]] void ThrowExhausted(int64_t count, int64_t size) {
+  int64_t bytes = 0;
+  const std::string amount =
+      __builtin_mul_overflow(count, size, &bytes)
+          ? std::to_string(count) + " x " + std::to_string(size)
+          : std::to_string(bytes);
+  throw Error(TP_RESOURCE_EXHAUSTED, "cannot allocate " + amount + " bytes");
 }
 
 }  // namespace
 
+inline Block* Allocator::Take(std::atomic<Block*>& slot) {
+  if (slot.load(kRelaxed) == nullptr) return nullptr;
+  Block* block = slot.exchange(nullptr, std::memory_order_acquire);
+  if (block != nullptr && block->capacity > kSmallBlock) {
+    large_cached_.fetch_sub(static_cast<int64_t>(block->capacity), kRelaxed);
+  }
+  return block;
+}
+
+inline bool Allocator::Keep(Block* block) {
+  for (std::atomic<Block*>& slot : bins_[ClassOf(block->capacity).index]) {
+    Block* empty = nullptr;
+    if (slot.load(kRelaxed) == nullptr &&
+        slot.compare_exchange_strong(empty, block, std::memory_order_release,
+                                     kRelaxed)) {
+      return true;
+    }
+  }
+  return false;
+}
+
 Block* Allocator::Allocate(int64_t count, int64_t size) {
   static_assert(ClassOf(kMaxBytes).index < kNumClasses);
   int64_t bytes = 0;
-  if (__builtin_mul_overflow(count, size, &bytes)) {
-    ThrowExhausted(std::to_string(count) + " x " + std::to_string(size));
+  if (__builtin_mul_overflow(count, size, &bytes) || bytes > kMaxBytes) {
+    ThrowExhausted(count, size);
   }
-  if (bytes > kMaxBytes) ThrowExhausted(std::to_string(bytes));
-
   const auto [index, capacity] = ClassOf(bytes);
-  Block* block = nullptr;
   for (std::atomic<Block*>& slot : bins_[index]) {
-    if (slot.load(kRelaxed) == nullptr) continue;
-    block = slot.exchange(nullptr, std::memory_order_acquire);
-    if (block != nullptr) break;
+    if (Block* block = Take(slot)) return block;
   }
-  if (block == nullptr) block = Obtain(capacity);
-  if (block == nullptr) {
-    Trim(0);
-    block = Obtain(capacity);
-    if (block == nullptr) ThrowExhausted(std::to_string(bytes));
-  }
-  in_use_.fetch_add(static_cast<int64_t>(capacity), kRelaxed);
-  return block;
+  if (Block* block = Obtain(capacity)) return block;
+  Trim(-1);
+  if (Block* block = Obtain(capacity)) return block;
+  ThrowExhausted(count, size);
 }
 
 Block* Allocator::Import(DLManagedTensorVersioned* managed) {
@@ -91,25 +118,31 @@ void Allocator::Free(Block* block) noexcept {
     return;
   }
   const auto capacity = static_cast<int64_t>(block->capacity);
-  const bool keep = capacity <= kMaxCached;
-  // Older blocks go first: the next op is likelier to ask for this size.
-  if (keep && cached() + capacity > kMaxCached) Trim(kMaxCached - capacity);
-  in_use_.fetch_sub(capacity, kRelaxed);
-  if (keep) {
-    for (std::atomic<Block*>& slot : bins_[ClassOf(capacity).index]) {
-      Block* empty = nullptr;
-      if (slot.load(kRelaxed) == nullptr &&
-          slot.compare_exchange_strong(empty, block, std::memory_order_release,
-                                       kRelaxed)) {
-        return;
-      }
+  if (block->capacity <= kSmallBlock) {
+    if (Keep(block)) return;
+  } else if (capacity <= kMaxCached) {
+    // Older blocks go first: the next op is likelier to ask for this size.
+    if (large_cached_.fetch_add(capacity, kRelaxed) + capacity > kMaxCached) {
+      Trim(kMaxCached);
     }
+    if (Keep(block)) return;
+    large_cached_.fetch_sub(capacity, kRelaxed);
   }
   Release(block);
 }
 
+int64_t Allocator::in_use() const {
+  return std::max<int64_t>(held_.load(kRelaxed) - cached(), 0);
+}
+
 int64_t Allocator::cached() const {
-  return std::max<int64_t>(held_.load(kRelaxed) - in_use(), 0);
+  size_t small = 0;
+  for (size_t index = 0; index <= ClassOf(kSmallBlock).index; ++index) {
+    for (const std::atomic<Block*>& slot : bins_[index]) {
+      if (slot.load(kRelaxed) != nullptr) small += CapacityOf(index);
+    }
+  }
+  return static_cast<int64_t>(small) + large_cached_.load(kRelaxed);
 }
 
 Block* Allocator::Obtain(size_t capacity) {
@@ -143,14 +176,13 @@ void Allocator::Release(Block* block) {
   }
 }
 
-void Allocator::Trim(int64_t most_cached) {
-  for (size_t turn = 0; turn < kNumClasses; ++turn) {
-    Bin& bin = bins_[next_trim_.fetch_add(1, kRelaxed) % kNumClasses];
-    for (std::atomic<Block*>& slot : bin) {
-      if (cached() <= most_cached) return;
-      if (slot.load(kRelaxed) == nullptr) continue;
-      Block* block = slot.exchange(nullptr, std::memory_order_acquire);
-      if (block != nullptr) Release(block);
+void Allocator::Trim(int64_t most) {
+  const size_t first = next_trim_.load(kRelaxed);
+  for (size_t turn = first; turn < first + kNumClasses; ++turn) {
+    next_trim_.store(turn + 1, kRelaxed);
+    for (std::atomic<Block*>& slot : bins_[turn % kNumClasses]) {
+      if (large_cached_.load(kRelaxed) <= most) return;
+      if (Block* block = Take(slot)) Release(block);
     }
   }
 }

@@ -35,12 +35,11 @@ inline std::byte* DataOf(const TpTensor& tensor) {
 class Allocator {
  public:
   static constexpr size_t kAlignment = 64;
-  static constexpr int64_t kMaxCached = int64_t{256} << 20;
 
   Allocator() = default;
   Allocator(const Allocator&) = delete;
   Allocator& operator=(const Allocator&) = delete;
-  ~Allocator() { Trim(0); }
+  ~Allocator() { Trim(-1); }
 
   // Room for `count` elements of `size` bytes, or TP_RESOURCE_EXHAUSTED.
   Block* Allocate(int64_t count, int64_t size);
@@ -48,7 +47,8 @@ class Allocator {
   static Block* Import(DLManagedTensorVersioned* managed);
   void Free(Block* block) noexcept;
 
-  int64_t in_use() const { return in_use_.load(std::memory_order_relaxed); }
+  // Estimates while other threads allocate.
+  int64_t in_use() const;
   int64_t cached() const;
 
  private:
@@ -56,13 +56,17 @@ class Allocator {
   static constexpr size_t kSlots = 8;
   struct alignas(kAlignment) Bin : std::array<std::atomic<Block*>, kSlots> {};
 
+  Block* Take(std::atomic<Block*>& slot);
+  bool Keep(Block* block);
   Block* Obtain(size_t capacity);
   void Release(Block* block);
-  void Trim(int64_t most_cached);
+  // Releases cached blocks until the large ones take `most` bytes, or all of
+  // them if that is negative.
+  void Trim(int64_t most);
 
   std::array<Bin, kNumClasses> bins_{};
-  std::atomic<int64_t> in_use_ = 0;
-  std::atomic<int64_t> held_ = 0;      // In use or cached.
+  std::atomic<int64_t> held_ = 0;  // In use or cached.
+  std::atomic<int64_t> large_cached_ = 0;
   std::atomic<size_t> next_trim_ = 0;  // Classes take turns to be evicted.
 };
 

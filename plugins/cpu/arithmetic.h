@@ -4,6 +4,7 @@
 #ifndef PLUGINS_CPU_ARITHMETIC_H_
 #define PLUGINS_CPU_ARITHMETIC_H_
 
+#include <algorithm>
 #include <cmath>
 #include <concepts>
 #include <cstdint>
@@ -209,6 +210,13 @@ inline constexpr auto kCast = []<typename From>(From x) -> To {
   if constexpr (std::is_floating_point_v<From> && std::is_integral_v<To> &&
                 !std::is_same_v<To, bool>) {
     using Limits = std::numeric_limits<To>;
+    if constexpr (Limits::digits <=
+                  std::min(31, std::numeric_limits<From>::digits)) {
+      // From holds both limits exactly, so this form needs no branch.
+      const From low = x > Limits::min() ? x : Limits::min();
+      const From clamped = low < Limits::max() ? low : Limits::max();
+      return static_cast<To>(static_cast<int32_t>(IsNan(x) ? 0 : clamped));
+    }
     if (x >= static_cast<From>(Limits::max())) return Limits::max();
     if (x <= static_cast<From>(Limits::min())) return Limits::min();
     if (IsNan(x)) return 0;

@@ -11,6 +11,10 @@
 
 namespace tp::cpu {
 
+// Whether elements are dense along an axis other than the last, so that Copy
+// is much faster than Gather.
+bool IsTransposed(const View& view);
+
 // Both sides have the same number of elements, and do not overlap.
 void Copy(const Launch& launch, const View& from, const View& to);
 

@@ -3,8 +3,13 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
+#include <numeric>
+#include <optional>
+#include <span>
 #include <string_view>
 
+#include "hwy/cache_control.h"
+#include "plugins/cpu/copy.h"
 #include "plugins/cpu/kernel.h"
 #include "plugins/cpu/view.h"
 
@@ -16,6 +21,70 @@ constexpr size_t kMaxInputs = 3;
 // Dense rows of this length are worth a call of the loop each, which saves
 // gathering them into a tile.
 constexpr int64_t kLongRow = 64;
+
+// A transposed input of so many elements is copied in blocks first.
+constexpr int64_t kMinTransposed = 4096;
+
+// One input, broadcast to the result's shape, as a series of tiles.
+class Feed {
+ public:
+  Feed(const View& view, MapLoop widen) : view_(view), widen_(widen) {}
+
+  // After how many elements it starts over, if that is within `limit`, or 1.
+  int64_t Period(int64_t limit) const {
+    const int64_t length = view_.last().length;
+    return view_.rank() == 2 && view_.axis(0).stride == 0 && length <= limit
+               ? length
+               : 1;
+  }
+
+  // The length of its rows, if tiles had better end with them.
+  int64_t LongRow(int64_t step) const {
+    const auto [length, stride] = view_.last();
+    const bool worth = stride == 0
+                           ? length >= step
+                           : stride == view_.size() && length >= kLongRow &&
+                                 Period(step / 4) == 1;
+    return worth ? length : view_.count();
+  }
+
+  // Notes whether tiles that start at one address are alike.
+  void Prepare(int64_t step, int64_t row) {
+    recurs_ = view_.last().stride == 0 ? view_.last().length >= row
+                                       : Period(step) > 1;
+  }
+
+  const void* Read(int64_t begin, int64_t count) {
+    if (!recurs_) return view_.Read(begin, count, tile_.data(), widen_);
+    const std::byte* start = view_.Address(begin);
+    if (start != start_ || count > count_) {
+      last_ = view_.Read(begin, count, tile_.data(), widen_);
+      start_ = start;
+      count_ = count;
+    }
+    return last_;
+  }
+
+ private:
+  Tile tile_;
+  const View& view_;
+  MapLoop widen_;
+  bool recurs_ = false;
+  // The tile that was read last.
+  const std::byte* last_ = nullptr;
+  const std::byte* start_ = nullptr;
+  int64_t count_ = 0;
+};
+
+// Whether a loop can read `input` from end to end as it lies.
+bool IsPlain(const TpTensor& input, int64_t count) {
+  int64_t dense = 1;
+  for (int axis = input.rank - 1; axis >= 0; --axis) {
+    if (input.strides[axis] != dense && input.shape[axis] != 1) return false;
+    dense *= input.shape[axis];
+  }
+  return dense == count && IsAligned(DataOf(input), SizeOf(input.dtype));
+}
 
 // Each input is widened, the loop is applied and its result is narrowed, one
 // tile at a time. The first and last steps may be null.
@@ -32,29 +101,24 @@ class Pipeline {
 
   explicit operator bool() const { return loop_ != nullptr; }
 
+  // Most calls are small and plain, and every instruction here counts for them.
   void operator()(const Launch& launch, const TpCall& call) const {
     TpTensor& result = *call.results[0];
-    const int64_t count = tp_num_elements(&result);
+    int64_t count = 1;
+    for (const int64_t length : ShapeOf(result)) count *= length;
     if (count == 0) return;
-    Block* donated = nullptr;
-    std::array<const void*, kMaxInputs> in{};
-    bool plain = count < 2 * kGrain && widen_ == nullptr && narrow_ == nullptr;
+    if (count >= 2 * kGrain || widen_ != nullptr || narrow_ != nullptr ||
+        call.donated != 0 || result.payload != nullptr) {
+      return Run(launch, call, count);
+    }
+    std::array<const void*, kMaxInputs> in;
     for (size_t i = 0; i < call.num_inputs; ++i) {
-      const TpTensor& input = *call.inputs[i];
-      if (donated == nullptr) donated = DonatedBlock(call, i);
-      in[i] = DataOf(input);
-      plain = plain && tp_num_elements(&input) == count && IsDense(input) &&
-              IsAligned(in[i], SizeOf(input.dtype));
+      if (!IsPlain(*call.inputs[i], count)) return Run(launch, call, count);
+      in[i] = DataOf(*call.inputs[i]);
     }
-    std::byte* out = donated ? donated->data : launch.Allocate(result);
-    if (plain) {
-      loop_(out, in.data(), count);
-    } else {
-      launch.For(count, kGrain, [&](int64_t begin, int64_t end) {
-        RunRange(call, begin, end, out);
-      });
-    }
-    if (donated != nullptr) result.payload = donated;
+    Block* block = launch.allocator.Allocate(count, SizeOf(result.dtype));
+    result.payload = block;
+    loop_(block->data, in.data(), count);
   }
 
   // Runs the last two steps on at most tile_length() elements.
@@ -70,38 +134,127 @@ class Pipeline {
   MapStages stages() const { return {widen_, loop_, narrow_, wide_}; }
 
  private:
-  void RunRange(const TpCall& call, int64_t begin, int64_t end,
-                std::byte* out) const {
+  using Views = std::array<View, kMaxInputs>;
+
+  [[gnu::noinline]] void Run(const Launch& launch, const TpCall& call,
+                             int64_t count) const {
+    TpTensor& result = *call.results[0];
+    const int64_t size = SizeOf(result.dtype);
+    Block* donated = nullptr;
+    bool plain = widen_ == nullptr && narrow_ == nullptr;
+    for (size_t i = 0; i < call.num_inputs; ++i) {
+      if (donated == nullptr) donated = DonatedBlock(call, i);
+      plain = plain && IsPlain(*call.inputs[i], count);
+    }
+    std::byte* out = donated ? donated->data : launch.Allocate(result);
+    // A result that is written over an input is in the cache by then.
+    const StreamLoop stream =
+        donated ? nullptr : launch.StreamFor(count * size);
+    if (plain) {
+      launch.For(count, kGrain, [&](int64_t begin, int64_t end) {
+        RunPlain(call, begin, end, out, stream);
+      });
+    } else {
+      RunInTiles(launch, call, out, stream);
+    }
+    if (donated != nullptr) result.payload = donated;
+  }
+
+  void RunPlain(const TpCall& call, int64_t begin, int64_t end, std::byte* out,
+                StreamLoop stream) const {
+    // All operands have one dtype, but the first input may be a mask.
+    const size_t last = call.num_inputs - 1;
+    const std::byte* a = DataOf(*call.inputs[0]);
+    const std::byte* b = DataOf(*call.inputs[std::min<size_t>(1, last)]);
+    const std::byte* c = DataOf(*call.inputs[last]);
+    const int64_t first_size = SizeOf(call.inputs[0]->dtype);
+    const int64_t other_size = SizeOf(call.inputs[last]->dtype);
+    const int64_t size = SizeOf(call.results[0]->dtype);
+    const auto run = [&](std::byte* to, int64_t at, int64_t count) {
+      const std::array<const void*, kMaxInputs> in = {
+          a + at * first_size, b + at * other_size, c + at * other_size};
+      loop_(to, in.data(), count);
+    };
+    if (stream == nullptr) return run(out + begin * size, begin, end - begin);
+
+    // One core reads memory faster in two places at once.
+    Tile tile;
+    const int64_t step = streamed_length();
+    const int64_t half = DivideUp(end - begin, 2 * step) * step;
+    for (int64_t first = begin; first < begin + half; first += step) {
+      for (int64_t at = first; at < end; at += half) {
+        const int64_t count = std::min(step, end - at);
+        run(tile.data(), at, count);
+        stream(out + at * size, tile.data(), count * size);
+      }
+    }
+    hwy::FlushStream();
+  }
+
+  // Tiles on their way past the caches are short, so that reading, computing
+  // and writing overlap.
+  int64_t streamed_length() const { return tile_length_ / 4; }
+
+  void RunInTiles(const Launch& launch, const TpCall& call, std::byte* out,
+                  StreamLoop stream) const {
     const TpTensor& result = *call.results[0];
     const auto view_of = [&](size_t i) {
       return i < call.num_inputs ? View(*call.inputs[i], ShapeOf(result))
                                  : View(nullptr, 1);
     };
-    const std::array<View, kMaxInputs> views = {view_of(0), view_of(1),
-                                                view_of(2)};
-    std::array<Tile, kMaxInputs> tiles;
-    std::array<const void*, kMaxInputs> in{};
-    // No tile crosses a multiple of this. Rows of all inputs end there.
+    Views views = {view_of(0), view_of(1), view_of(2)};
+    const int64_t count = views[0].count();
+    std::array<std::optional<Scratch>, kMaxInputs> copies;
+    for (size_t i = 0; i < call.num_inputs && count >= kMinTransposed; ++i) {
+      View& view = views[i];
+      if (!IsTransposed(view) || tp_num_elements(call.inputs[i]) < count) {
+        continue;
+      }
+      std::byte* copy =
+          copies[i].emplace(launch.allocator, count, view.size()).data();
+      Copy(launch, view, copy);
+      view = View(copy, view.size(), count);
+    }
+    launch.For(count, kGrain, [&](int64_t begin, int64_t end) {
+      RunRange(views, call.num_inputs, begin, end, out, SizeOf(result.dtype),
+               stream);
+    });
+  }
+
+  void RunRange(const Views& views, size_t inputs, int64_t begin, int64_t end,
+                std::byte* out, int64_t size, StreamLoop stream) const {
+    std::array<Feed, kMaxInputs> all = {
+        Feed(views[0], widen_), Feed(views[1], widen_), Feed(views[2], widen_)};
+    const std::span feeds = std::span(all).first(inputs);
+    // No tile crosses a multiple of `step` or of `row`.
+    int64_t step = stream != nullptr ? streamed_length() : tile_length_;
     int64_t row = views[0].count();
-    for (size_t i = 0; i < call.num_inputs; ++i) {
-      const View& view = views[i];
-      if (view.is_constant()) {
-        in[i] = view.Read(0, std::min(tile_length_, end - begin),
-                          tiles[i].data(), widen_);
-      } else if (view.has_dense_rows() && view.last().length >= kLongRow) {
-        row = std::min(row, view.last().length);
-      }
+    int64_t period = 1;
+    for (const Feed& feed : feeds) {
+      row = std::min(row, feed.LongRow(step));
+      period = std::max(period, feed.Period(step / 4));
     }
-    for (int64_t left = row - begin % row; begin < end;) {
-      const int64_t count = std::min({tile_length_, left, end - begin});
-      for (size_t i = 0; i < call.num_inputs; ++i) {
-        if (views[i].is_constant()) continue;
-        in[i] = views[i].Read(begin, count, tiles[i].data(), widen_);
-      }
-      RunTile(out + begin * SizeOf(result.dtype), in.data(), count);
+    for (Feed& feed : feeds) feed.Prepare(step, row);
+    if (const int64_t whole = std::lcm(period, 16); whole <= step) {
+      period = whole;  // Of vectors and cache lines too.
+    }
+    step = step / period * period;
+
+    Tile tile;
+    std::array<const void*, kMaxInputs> in{};
+    int64_t in_step = step - begin % step;
+    int64_t in_row = row - begin % row;
+    while (begin < end) {
+      const int64_t count = std::min({in_step, in_row, end - begin});
+      for (size_t i = 0; i < inputs; ++i) in[i] = all[i].Read(begin, count);
+      std::byte* to = out + begin * size;
+      RunTile(stream != nullptr ? tile.data() : to, in.data(), count);
+      if (stream != nullptr) stream(to, tile.data(), count * size);
       begin += count;
-      left = left == count ? row : left - count;
+      in_step = in_step == count ? step : in_step - count;
+      in_row = in_row == count ? row : in_row - count;
     }
+    if (stream != nullptr) hwy::FlushStream();
   }
 
   MapLoop widen_;

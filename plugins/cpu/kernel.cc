@@ -1,13 +1,11 @@
 #include "plugins/cpu/kernel.h"
 
-#include "plugins/cpu/lines.h"
-
 namespace tp::cpu {
 
 Kernel FindKernel(const KernelQuery& query) {
-  for (const auto find :
-       {FindAttention, FindCopy, FindIndexing, FindMatmul, FindNn,
-        FindReduction, FindScan, FindSorting, FindExtension, FindElementwise}) {
+  for (const auto find : {FindAttention, FindCopy, FindIndexing, FindMatmul,
+                          FindNn, FindReduction, FindScan, FindSearch,
+                          FindSorting, FindExtension, FindElementwise}) {
     if (Kernel kernel = find(query)) return kernel;
   }
   return nullptr;

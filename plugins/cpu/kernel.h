@@ -38,6 +38,12 @@ struct Launch {
 
   Launch OnOneThread() const { return {loops, allocator, pool, 1}; }
 
+  // The loop to write a result with if it is too large to stay in the caches,
+  // or null. That spares reading each line of it first.
+  StreamLoop StreamFor(int64_t bytes) const {
+    return bytes >= int64_t{16} << 20 ? loops.stream : nullptr;
+  }
+
   // Gives a slot its payload, unless a program has planned one for it. Returns
   // null if it has no elements.
   std::byte* Allocate(TpTensor& slot) const {
@@ -101,6 +107,9 @@ Kernel FindIndexing(const KernelQuery& query);
 Kernel FindMatmul(const KernelQuery& query);
 Kernel FindNn(const KernelQuery& query);
 Kernel FindReduction(const KernelQuery& query);
+Kernel FindScan(const KernelQuery& query);
+Kernel FindSearch(const KernelQuery& query);
+Kernel FindSorting(const KernelQuery& query);
 
 }  // namespace tp::cpu
 

@@ -1,11 +1,13 @@
-// Kernels that work along one axis: sorts, searches and running totals.
+// For kernels that work along one axis, such as sorts and running totals.
 
 #ifndef PLUGINS_CPU_LINES_H_
 #define PLUGINS_CPU_LINES_H_
 
+#include <cstddef>
 #include <cstdint>
+#include <cstdlib>
 
-#include "plugins/cpu/kernel.h"
+#include "plugins/cpu/allocator.h"
 #include "plugins/cpu/view.h"
 
 namespace tp::cpu {
@@ -24,14 +26,25 @@ struct Lines {
   Lines(const TpTensor& tensor, int64_t axis)
       : Lines(tensor, axis, DataOf(tensor), SizeOf(tensor.dtype)) {}
 
+  View Line(int64_t i) const {
+    View line(starts.Address(i), starts.size());
+    line.Append(length, stride);
+    return line;
+  }
+
+  // Whether to work on many lines at once rather than one at a time: they are
+  // short, or lie side by side.
+  bool are_best_abreast() const {
+    return starts.count() >= 16 &&
+           (length < 8 || (starts.last().length >= 4 &&
+                           std::abs(starts.last().stride) <
+                               std::abs(stride) * starts.size()));
+  }
+
   View starts;
   int64_t length;
   int64_t stride;  // In elements.
 };
-
-// They return null for what they do not have.
-Kernel FindScan(const KernelQuery& query);
-Kernel FindSorting(const KernelQuery& query);
 
 }  // namespace tp::cpu
 

@@ -5,6 +5,7 @@
 #ifndef PLUGINS_CPU_LOOPS_H_
 #define PLUGINS_CPU_LOOPS_H_
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <string_view>
@@ -29,67 +30,51 @@ using MapLoop = void (*)(void* out, const void* const* in, int64_t count);
 // Combines one or more elements into *out.
 using FoldLoop = void (*)(void* out, const void* in, int64_t count);
 
+// Folds each of `rows` runs that are `stride` bytes apart into out[row].
+using FoldRowsLoop = void (*)(void* out, const std::byte* in, int64_t stride,
+                              int64_t rows, int64_t count);
+
+// How many inputs the loops of Loops::merge take.
+inline constexpr int64_t kMergeInputs = 8;
+
 // Moves the first extreme element to *best if it beats what is there, and
 // returns its position, or -1.
 using SearchLoop = int64_t (*)(void* best, const void* in, int64_t count);
+
+// Where in[i] beats best[i], it takes its place, and where[i] becomes `row`.
+using TrackLoop = void (*)(void* best, int32_t* where, const void* in,
+                           int32_t row, int64_t count);
+
+// A memcpy whose stores bypass the caches. The thread must call
+// hwy::FlushStream() before another reads them.
+using StreamLoop = void (*)(std::byte* out, const std::byte* in, int64_t bytes);
 
 // out[j][i] = in[i][j], at any alignment. Strides are in bytes.
 using TransposeLoop = void (*)(std::byte* out, int64_t out_stride,
                                const std::byte* in, int64_t in_stride,
                                int64_t rows, int64_t columns);
 
-// c = a b, or c += a b, for a few rows. Strides are in elements.
-struct Strip {
-  const void* a;  // Its rows are dense.
-  int64_t a_stride;
-  const void* b;
-  int64_t b_stride;
-  void* c;  // Its rows are dense.
-  int64_t c_stride;
-  int64_t rows;       // At most kStripRows.
-  int64_t next_rows;  // Those after them in `a` that are worth prefetching.
-  int64_t depth;
-  int64_t columns;
-  bool accumulate;
-  // Memory that is worth prefetching, if any: so many bytes for each step in
-  // depth of the first panel.
-  const std::byte* ahead;
-  int64_t ahead_step;
-};
-inline constexpr int64_t kStripRows = 6;
-
-struct ProductLoops {
-  using Loop = void (*)(const Strip& strip);
-
-  int64_t panel_width;
-  // `b` is a series of dense depth x panel_width panels, the last one padded.
-  Loop packed;
-
-  // The rest are optional. This one makes the panels from dense rows.
-  void (*pack)(void* out, const void* b, int64_t b_stride, int64_t depth,
-               int64_t columns);
-  // For one row, where packing would cost more than the product:
-  // `b` has dense rows, or dense columns, that are b_stride apart.
-  Loop by_rows;
-  Loop by_columns;
-  // For any number of rows and a `b` of dense rows that is too small to pack.
-  Loop unpacked;
-};
-
 struct GemmLoops;  // In gemm_loops.h.
 
-// The rows of model ops, in float32. `out` may be `in`.
 struct RowLoops {
-  void (*softmax)(float* out, const float* in, int64_t count);
   // Scales the scores and takes the softmax of those that `mask` allows. The
   // rest become zero. A null mask allows all.
   void (*attend)(float* scores, const uint8_t* mask, int64_t count,
                  float scale);
-  void (*layer_norm)(float* out, const float* in, const float* weight,
-                     const float* bias, int64_t count, float eps);
-  // The softmax of each column of rows that are `stride` apart on both sides.
-  void (*softmax_columns)(float* out, const float* in, int64_t stride,
-                          int64_t rows, int64_t columns);
+};
+
+// Softmax and layer norm. `out` may be `in`.
+struct NormLoops {
+  static constexpr int64_t kPanelBytes = 128;
+
+  // These two take a dense matrix of rows of `count` elements.
+  void (*softmax)(void* out, const void* in, int64_t rows, int64_t count);
+  void (*layer_norm)(void* out, const void* in, int64_t rows, int64_t count,
+                     const void* weight, const void* bias, double eps);
+  // The softmax of each column of rows of kPanelBytes. Strides are in bytes.
+  // `room` holds a dense panel, and may be either of the others.
+  void (*softmax_panel)(std::byte* out, int64_t out_stride, const std::byte* in,
+                        int64_t in_stride, int64_t rows, std::byte* room);
 };
 
 // Loops by name and dtype. Searched when a kernel is made, never as it runs.
@@ -141,10 +126,16 @@ struct Loops {
   LoopTable<MapLoop> map;
   LoopTable<FoldLoop> fold;  // Named for the map loop that they repeat.
   LoopTable<SearchLoop> search;
-  LoopTable<ProductLoops> product;
   LoopTable<const GemmLoops*> gemm;
-  RowLoops rows{};                      // Null in scalar code.
-  TransposeLoop transpose32 = nullptr;  // Likewise. For 4-byte elements.
+
+  // Scalar code has none of the rest, and vector code not for every dtype.
+  LoopTable<FoldRowsLoop> fold_rows;
+  LoopTable<MapLoop> merge;  // Combines kMergeInputs inputs, as `map` does two.
+  LoopTable<TrackLoop> track;
+  LoopTable<NormLoops> norm;
+  RowLoops rows{};
+  std::array<TransposeLoop, 5> transpose{};  // By the logarithm of the size.
+  StreamLoop stream = nullptr;
 };
 
 // Plain C++ and libm, for every op and dtype that the device computes.

@@ -36,10 +36,13 @@ cpu_sources = files(
   'plugin.cc',
   'reduce.cc',
   'scan.cc',
+  'search.cc',
   'sorting.cc',
   'staging.cc',
   'thread_pool.cc',
+  'vector_folds.cc',
   'vector_loops.cc',
+  'vector_math.cc',
   'vector_matrix.cc',
   'view.cc',
 )

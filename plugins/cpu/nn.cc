@@ -1,136 +1,188 @@
-// nn.softmax and nn.layer_norm, in float32 vector code. Without that, and in
-// float64, the runtime decomposes them.
+// nn.softmax and nn.layer_norm. Without vector code, the runtime decomposes
+// them.
 
 #include <algorithm>
 #include <cstdint>
+#include <cstring>
 
+#include "hwy/cache_control.h"
 #include "plugins/cpu/kernel.h"
+#include "plugins/cpu/lines.h"
 #include "plugins/cpu/view.h"
 
 namespace tp::cpu {
 namespace {
 
-constexpr int64_t kFloatSize = sizeof(float);
+// The lines of the first input and of the result, which is not empty, as loops
+// see them: dense and in the compute dtype.
+struct Transfer {
+  Transfer(const Launch& launch, const TpCall& call, int64_t axis)
+      : donated(DonatedBlock(call, 0)),
+        from(*call.inputs[0], axis),
+        to(*call.results[0], axis,
+           donated ? donated->data : launch.Allocate(*call.results[0]),
+           from.starts.size()),
+        widen(launch.loops.Widen(call.inputs[0]->dtype)),
+        narrow(launch.loops.Narrow(call.inputs[0]->dtype)),
+        size(SizeOf(ComputeDtype(call.inputs[0]->dtype))) {}
 
-View WithAxisLast(const TpTensor& tensor, int64_t last) {
-  View view(DataOf(tensor), SizeOf(tensor.dtype));
-  for (int axis = 0; axis < tensor.rank; ++axis) {
-    if (axis != last) view.AppendAxis(tensor, axis);
+  // As View::Scatter, from the compute dtype.
+  void Write(const View& view, int64_t begin, int64_t count,
+             const std::byte* in) const {
+    if (narrow == nullptr) return view.Scatter(begin, count, in);
+    Tile tile;
+    const int64_t step = kTileBytes / view.size();
+    for (int64_t done = 0; done < count; done += step) {
+      const void* wide = in + done * size;
+      narrow(tile.data(), &wide, std::min(step, count - done));
+      view.Scatter(begin + done, std::min(step, count - done), tile.data());
+    }
   }
-  view.AppendAxis(tensor, last);
+
+  // Call it once nothing can fail.
+  void Finish(const TpCall& call) const {
+    if (donated != nullptr) call.results[0]->payload = donated;
+  }
+
+  Block* donated;
+  Lines from;
+  Lines to;
+  MapLoop widen;
+  MapLoop narrow;
+  int64_t size;
+};
+
+View OneAfterAnother(const Lines& lines) {
+  View view = lines.starts;
+  view.Append(lines.length, lines.stride);
   return view;
 }
 
-// Calls function(out, in, length) on each row along `axis` of the first input,
-// as dense floats. The result is not empty.
+// Calls function(out, in, rows, length) on a few lines at a time.
 template <typename Function>
-void MapRows(const Launch& launch, const TpCall& call, int64_t axis,
+void MapRows(const Launch& launch, const Transfer& transfer,
              const Function& function) {
-  const TpTensor& x = *call.inputs[0];
-  TpTensor& result = *call.results[0];
-  Block* donated = DonatedBlock(call, 0);
-  if (donated == nullptr) launch.Allocate(result);
-  const View from = WithAxisLast(x, axis);
-  const View to = donated != nullptr ? from : WithAxisLast(result, axis);
-  const MapLoop widen = launch.loops.Widen(x.dtype);
-  const MapLoop narrow = launch.loops.Narrow(x.dtype);
-  const int64_t length = x.shape[axis];
-  const bool direct = narrow == nullptr && to.is_dense();
+  const View from = OneAfterAnother(transfer.from);
+  const View to = OneAfterAnother(transfer.to);
+  const int64_t length = transfer.from.length;
+  const int64_t row_bytes = length * transfer.size;
+  const int64_t step = DivideUp(kTileBytes, row_bytes);
+  const bool dense = transfer.narrow == nullptr && to.is_dense();
+  const StreamLoop stream = dense && transfer.donated == nullptr
+                                ? launch.StreamFor(to.count() * to.size())
+                                : nullptr;
+  const bool direct = dense && stream == nullptr;
+  const auto body = [&](int64_t row, int64_t end) {
+    const Scratch room(launch.allocator, direct ? 0 : step, row_bytes);
+    for (; row < end; row += step) {
+      const int64_t rows = std::min(step, end - row);
+      const int64_t first = row * length;
+      std::byte* out = direct ? to.Address(first) : room.data();
+      function(out, from.Read(first, rows * length, out, transfer.widen), rows,
+               length);
+      if (stream != nullptr) {
+        stream(to.Address(first), out, rows * row_bytes);
+      } else if (!direct) {
+        transfer.Write(to, first, rows * length, out);
+      }
+    }
+    if (stream != nullptr) hwy::FlushStream();
+  };
+  launch.For(transfer.from.starts.count(), GrainFor(2 * length), body);
+}
 
-  const auto body = [&](int64_t begin, int64_t end) {
-    const Scratch row(launch.allocator, direct ? 0 : length, kFloatSize);
-    const Scratch rounded(launch.allocator, narrow ? length : 0, to.size());
-    for (int64_t first = begin * length; first < end * length;
-         first += length) {
-      std::byte* out = direct ? to.Address(first) : row.data();
-      const std::byte* in = from.Read(first, length, out, widen);
-      function(reinterpret_cast<float*>(out),
-               reinterpret_cast<const float*>(in), length);
-      if (direct) continue;
-      const void* wide = out;
-      if (narrow != nullptr) narrow(rounded.data(), &wide, length);
-      to.Scatter(first, length, narrow != nullptr ? rounded.data() : out);
+// Takes as many lines at once as a panel has columns.
+void SoftmaxAbreast(const Launch& launch, const NormLoops& loops,
+                    const Transfer& transfer) {
+  constexpr int64_t kPitch = NormLoops::kPanelBytes;
+  const Lines& from = transfer.from;
+  const Lines& to = transfer.to;
+  const int64_t width = kPitch / transfer.size;
+  const int64_t size = from.starts.size();
+  const auto body = [&](int64_t first, int64_t end) {
+    const Scratch room(launch.allocator, from.length, kPitch);
+    std::byte* panel = room.data();
+    View in = from.starts;
+    View out = to.starts;
+    for (; first < end; first += width) {
+      const int64_t count = std::min(width, end - first);
+      if (count == width && transfer.widen == nullptr &&
+          in.IsRun(first, count) && out.IsRun(first, count)) {
+        loops.softmax_panel(to.starts.Address(first), to.stride * size,
+                            from.starts.Address(first), from.stride * size,
+                            from.length, panel);
+        continue;
+      }
+      if (count < width) std::memset(panel, 0, from.length * kPitch);
+      for (int64_t i = 0; i < from.length; ++i) {
+        std::byte* row = panel + i * kPitch;
+        in.Rebase(from.starts.data() + i * from.stride * size);
+        const std::byte* found = in.Read(first, count, row, transfer.widen);
+        if (found != row) std::memcpy(row, found, count * size);
+      }
+      loops.softmax_panel(panel, kPitch, panel, kPitch, from.length, panel);
+      for (int64_t i = 0; i < to.length; ++i) {
+        out.Rebase(to.starts.data() + i * to.stride * size);
+        transfer.Write(out, first, count, panel + i * kPitch);
+      }
     }
   };
-  launch.For(from.count() / length, GrainFor(2 * length), body);
-  if (donated != nullptr) result.payload = donated;
+  launch.For(from.starts.count(), GrainFor(2 * width * from.length) * width,
+             body);
 }
 
-// Handles dense floats along an axis whose neighbours fill a few vectors.
-bool SoftmaxColumns(const Launch& launch, const TpCall& call, int64_t axis) {
-  constexpr int64_t kMinColumns = 16;
-  const TpTensor& x = *call.inputs[0];
-  TpTensor& result = *call.results[0];
-  const int64_t rows = x.shape[axis];
-  const int64_t columns = result.strides[axis];
-  if (columns < kMinColumns || x.dtype != kFloat32 || !IsDense(x) ||
-      !IsAligned(DataOf(x), kFloatSize)) {
-    return false;
+void Softmax(const Launch& launch, const NormLoops& loops, const TpCall& call) {
+  const Transfer transfer(launch, call, call.attrs[0].i);
+  if (transfer.from.are_best_abreast()) {
+    SoftmaxAbreast(launch, loops, transfer);
+  } else {
+    MapRows(launch, transfer, loops.softmax);
   }
-  if (Block* donated = DonatedBlock(call, 0)) result.payload = donated;
-  auto* out = reinterpret_cast<float*>(launch.Allocate(result));
-  const auto* in = reinterpret_cast<const float*>(DataOf(x));
-  const int64_t grain = DivideUp(GrainFor(2 * rows), 128) * 128;
-  const auto body = [&](int64_t begin, int64_t end) {
-    while (begin < end) {
-      const int64_t column = begin % columns;
-      const int64_t count = std::min(columns - column, end - begin);
-      const int64_t first = (begin - column) * rows + column;
-      launch.loops.rows.softmax_columns(out + first, in + first, columns, rows,
-                                        count);
-      begin += count;
-    }
-  };
-  launch.For(tp_num_elements(&x) / rows, grain, body);
-  return true;
+  transfer.Finish(call);
 }
 
-void Softmax(const Launch& launch, const TpCall& call) {
-  const int64_t axis = call.attrs[0].i;
-  if (tp_num_elements(call.results[0]) == 0) return;
-  if (SoftmaxColumns(launch, call, axis)) return;
-  MapRows(launch, call, axis, launch.loops.rows.softmax);
-}
-
-// An optional input as `length` dense floats, in `room` if need be.
-const float* RowOf(const Launch& launch, const TpCall& call, size_t index,
-                   int64_t length, float absent, float* room) {
-  const TpTensor* input =
-      index < call.num_inputs ? call.inputs[index] : nullptr;
-  if (input == nullptr) {
-    std::fill_n(room, length, absent);
-    return room;
+// An optional input as a row in the compute dtype, in `room` if need be.
+const void* RowOf(const TpCall& call, size_t index, const Transfer& transfer,
+                  float absent, std::byte* room) {
+  const int64_t length = transfer.from.length;
+  if (index < call.num_inputs && call.inputs[index] != nullptr) {
+    return View(*call.inputs[index], {&length, 1})
+        .Read(0, length, room, transfer.widen);
   }
-  return reinterpret_cast<const float*>(
-      View(*input, {&length, 1})
-          .Read(0, length, reinterpret_cast<std::byte*>(room),
-                launch.loops.Widen(input->dtype)));
+  if (transfer.size == sizeof(float)) {
+    std::fill_n(reinterpret_cast<float*>(room), length, absent);
+  } else {
+    std::fill_n(reinterpret_cast<double*>(room), length, absent);
+  }
+  return room;
 }
 
-void LayerNorm(const Launch& launch, const TpCall& call) {
-  if (tp_num_elements(call.results[0]) == 0) return;
-  const int64_t axis = call.inputs[0]->rank - 1;
-  const int64_t length = call.inputs[0]->shape[axis];
-  const Scratch scratch(launch.allocator, length, 2 * kFloatSize);
-  auto* room = scratch.data<float>();
-  const float* weight = RowOf(launch, call, 1, length, 1.0F, room);
-  const float* bias = RowOf(launch, call, 2, length, -0.0F, room + length);
-  const auto eps = static_cast<float>(call.attrs[0].f);
-  MapRows(launch, call, axis, [&](float* out, const float* in, int64_t count) {
-    launch.loops.rows.layer_norm(out, in, weight, bias, count, eps);
-  });
+void LayerNorm(const Launch& launch, const NormLoops& loops,
+               const TpCall& call) {
+  const Transfer transfer(launch, call, call.inputs[0]->rank - 1);
+  const int64_t row_bytes = transfer.from.length * transfer.size;
+  const Scratch room(launch.allocator, 2, row_bytes);
+  const void* weight = RowOf(call, 1, transfer, 1.0F, room.data());
+  const void* bias = RowOf(call, 2, transfer, -0.0F, room.data() + row_bytes);
+  MapRows(launch, transfer,
+          [&](void* out, const void* in, int64_t rows, int64_t count) {
+            loops.layer_norm(out, in, rows, count, weight, bias,
+                             call.attrs[0].f);
+          });
+  transfer.Finish(call);
 }
 
 }  // namespace
 
 Kernel FindNn(const KernelQuery& query) {
-  if (ComputeDtype(query.operands) != kFloat32 ||
-      query.loops.rows.softmax == nullptr) {
-    return nullptr;
-  }
-  if (query.op == "nn.softmax") return Softmax;
-  if (query.op == "nn.layer_norm") return LayerNorm;
-  return nullptr;
+  if (query.op != "nn.softmax" && query.op != "nn.layer_norm") return nullptr;
+  const NormLoops loops =
+      query.loops.norm.Find("nn", ComputeDtype(query.operands));
+  if (loops.softmax == nullptr) return nullptr;
+  return [loops, run = query.op == "nn.softmax" ? Softmax : LayerNorm](
+             const Launch& launch, const TpCall& call) {
+    if (tp_num_elements(call.results[0]) > 0) run(launch, loops, call);
+  };
 }
 
 }  // namespace tp::cpu

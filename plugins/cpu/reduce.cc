@@ -1,11 +1,12 @@
-// sum, prod, mean, max, min, argmax and argmin.
+// sum, prod, mean, max and min.
 //
-// The order in which elements are combined follows from the shape and strides
+// The order in which elements are combined follows from their layout
 // alone, so the number of threads never changes a result. It is pairwise, so
 // rounding errors grow with the logarithm of the length.
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cstdint>
 #include <cstdlib>
 #include <cstring>
@@ -17,13 +18,8 @@
 namespace tp::cpu {
 namespace {
 
-// The most that one task folds into a result: elements of a row, or rows.
-constexpr int64_t kRowChunk = int64_t{1} << 15;
-constexpr int64_t kColumnChunk = 512;
-// So many rows are combined one after another.
-constexpr int64_t kRowsInTurn = 16;
-
-struct alignas(16) Scalar : std::array<std::byte, 16> {};
+// About so many elements are folded by one task.
+constexpr int64_t kChunk = int64_t{1} << 15;
 
 // Result i combines all of `reduced`, rebased to element i of `kept`.
 struct Split {
@@ -50,126 +46,252 @@ Split SplitAxes(const TpTensor& x, Ints axes) {
   return split;
 }
 
-// Folds with one function, giving dense results of the compute dtype.
-class Folder {
+// The loops of one function, which give results of the compute dtype.
+struct FoldLoops {
+  FoldLoops(const Loops& loops, std::string_view function, DLDataType dtype)
+      : widen(loops.Widen(dtype)),
+        combine(loops.map.Find(function, ComputeDtype(dtype))),
+        merge(loops.merge.Find(function, ComputeDtype(dtype))),
+        fold(loops.fold.Find(function, ComputeDtype(dtype))),
+        fold_rows(loops.fold_rows.Find(function, ComputeDtype(dtype))),
+        size(SizeOf(ComputeDtype(dtype))) {}
+
+  MapLoop widen;
+  MapLoop combine;
+  MapLoop merge;
+  FoldLoop fold;
+  FoldRowsLoop fold_rows;
+  int64_t size;
+};
+
+// Folds one result at a time, or a few. Each chunk of the reduced elements
+// gives a row of partial results.
+class RowFolder {
  public:
-  Folder(const Loops& loops, std::string_view function, DLDataType dtype)
-      : widen_(loops.Widen(dtype)),
-        combine_(loops.map.Find(function, ComputeDtype(dtype))),
-        fold_(loops.fold.Find(function, ComputeDtype(dtype))),
-        size_(SizeOf(ComputeDtype(dtype))) {}
+  RowFolder(const FoldLoops& loops, const Split& split)
+      : loops_(loops), split_(split) {}
 
-  explicit operator bool() const { return fold_ != nullptr; }
+  int64_t chunks() const { return DivideUp(split_.reduced.count(), kChunk); }
 
-  // Neither view is empty.
-  void Run(const Launch& launch, const Split& split, std::byte* out) const {
-    const int64_t results = split.kept.count();
-    const bool by_columns = PrefersColumns(split);
-    const int64_t chunk = by_columns ? kColumnChunk : kRowChunk;
-    const int64_t chunks = DivideUp(split.reduced.count(), chunk);
-    if (chunks == 1) return RunChunks(launch, split, by_columns, chunk, out);
-
-    const Scratch partial(launch.allocator, chunks * results, size_);
-    RunChunks(launch, split, by_columns, chunk, partial.data());
-    Split rest = {View(partial.data(), size_, results),
-                  View(partial.data(), size_)};
-    rest.reduced.Append(chunks, results);
-    Folder wide = *this;
-    wide.widen_ = nullptr;
-    wide.Run(launch, rest, out);
+  void Run(const Launch& launch, std::byte* out) const {
+    const View& kept = split_.kept;
+    const int64_t length = split_.reduced.count();
+    const bool whole_rows = loops_.fold_rows != nullptr && chunks() == 1 &&
+                            kept.count() >= 4 &&
+                            IsRun(split_.reduced, 0, length);
+    const auto body = [&](int64_t task, int64_t end) {
+      View row = split_.reduced;
+      while (task < end) {
+        std::byte* to = out + task * loops_.size;
+        if (whole_rows) {
+          const auto [rows, stride] = kept.last();
+          const int64_t count = std::min(rows - task % rows, end - task);
+          loops_.fold_rows(to, kept.Address(task), stride, count, length);
+          task += count;
+        } else {
+          const int64_t begin = task / kept.count() * kChunk;
+          row.Rebase(kept.Address(task++ % kept.count()));
+          Fold(row, begin, std::min(begin + kChunk, length), to);
+        }
+      }
+    };
+    launch.For(chunks() * kept.count(), GrainFor(std::min(kChunk, length) / 2),
+               body);
   }
 
  private:
-  // Whether to compute a tile of results at once, rather than one at a time.
-  static bool PrefersColumns(const Split& split) {
+  bool IsRun(const View& row, int64_t begin, int64_t count) const {
+    return loops_.widen == nullptr && row.IsRun(begin, count);
+  }
+
+  void Fold(const View& row, int64_t begin, int64_t end, std::byte* out) const {
+    Tile tile;
+    const int64_t step = kTileBytes / loops_.size;
+    if (end - begin <= step || IsRun(row, begin, end - begin)) {
+      const int64_t count = end - begin;
+      return loops_.fold(out, row.Read(begin, count, tile.data(), loops_.widen),
+                         count);
+    }
+    std::array<Scalar, kChunk * sizeof(Scalar) / kTileBytes> room;
+    auto* partial = reinterpret_cast<std::byte*>(room.data());
+    int64_t tiles = 0;
+    for (; begin < end; begin += step, ++tiles) {
+      Fold(row, begin, std::min(begin + step, end),
+           partial + tiles * loops_.size);
+    }
+    loops_.fold(out, partial, tiles);
+  }
+
+  const FoldLoops& loops_;
+  const Split& split_;
+};
+
+// Folds a band of results at once, by combining rows of them. Each chunk of the
+// rows gives a row of partial results.
+class ColumnFolder {
+ public:
+  ColumnFolder(const FoldLoops& loops, const Split& split)
+      : loops_(loops), split_(split), narrow_(HasNarrowRows(split)) {
+    const View& kept = split.kept;
+    row_ =
+        narrow_ || kept.last().length >= 64 ? kept.last().length : kept.count();
+    // Memory is read faster in long runs, but gathering wants a tile.
+    const bool in_place = loops.widen == nullptr && kept.IsRun(0, row_);
+    width_ = std::min((in_place ? 4 : 1) * kTileBytes / loops.size, row_);
+    chunk_ = std::max(kChunk / width_, 4 * kRowsMerged);
+  }
+
+  static bool Suits(const Split& split) {
+    if (HasNarrowRows(split)) return true;
     if (split.kept.count() < 4) return false;
-    return split.reduced.count() < 16 ||
+    return split.reduced.count() < 8 ||
            (split.kept.last().length >= 4 &&
             std::abs(split.kept.last().stride) <
                 std::abs(split.reduced.last().stride));
   }
 
-  // Writes a row of results for each chunk of the reduced elements.
-  void RunChunks(const Launch& launch, const Split& split, bool by_columns,
-                 int64_t chunk, std::byte* out) const {
-    const int64_t results = split.kept.count();
-    const int64_t length = split.reduced.count();
-    // A task's results are one tile at most, and stay within a long row.
-    const int64_t row = by_columns && split.kept.last().length >= 64
-                            ? split.kept.last().length
-                            : results;
-    const int64_t width = by_columns ? std::min(kTileBytes / size_, row) : 1;
-    const int64_t per_row = DivideUp(row, width);
-    const int64_t per_chunk = results / row * per_row;
-    const int64_t grain = GrainFor(width * std::min(chunk, length) / 2);
-    launch.For(DivideUp(length, chunk) * per_chunk, grain,
-               [&](int64_t task, int64_t last_task) {
-                 View view = by_columns ? split.kept : split.reduced;
-                 for (; task < last_task; ++task) {
-                   const int64_t part = task / per_chunk;
-                   const int64_t begin = part * chunk;
-                   const int64_t end = std::min(begin + chunk, length);
-                   if (by_columns) {
-                     const int64_t column = task % per_row * width;
-                     const int64_t first =
-                         task % per_chunk / per_row * row + column;
-                     FoldColumns(split.reduced, begin, end, view, first,
-                                 std::min(width, row - column),
-                                 out + (part * results + first) * size_);
-                   } else {
-                     view.Rebase(split.kept.Address(task % per_chunk));
-                     FoldRow(view, begin, end, out + task * size_);
-                   }
-                 }
-               });
+  int64_t chunks() const { return DivideUp(split_.reduced.count(), chunk_); }
+
+  void Run(const Launch& launch, std::byte* out) const {
+    const int64_t results = split_.kept.count();
+    const int64_t length = split_.reduced.count();
+    const int64_t per_row = DivideUp(row_, width_);
+    const int64_t per_chunk = results / row_ * per_row;
+    const int64_t band_bytes = narrow_ ? kTileBytes : width_ * loops_.size;
+    const auto body = [&](int64_t task, int64_t last_task) {
+      const Scratch room(launch.allocator, kMostBands, band_bytes);
+      View columns = split_.kept;
+      for (; task < last_task; ++task) {
+        const int64_t part = task / per_chunk;
+        const int64_t begin = part * chunk_;
+        const int64_t end = std::min(begin + chunk_, length);
+        const int64_t column = task % per_row * width_;
+        const int64_t first = task % per_chunk / per_row * row_ + column;
+        std::byte* to = out + (part * results + first) * loops_.size;
+        if (narrow_) {
+          const int64_t skipped = begin * split_.reduced.last().stride;
+          FoldNarrow(split_.kept.Address(first) + skipped, end - begin, to,
+                     room.data());
+        } else {
+          const int64_t count = std::min(width_, row_ - column);
+          Fold({split_.reduced, columns, first, count, loops_.widen}, begin,
+               end, to, room.data());
+        }
+      }
+    };
+    launch.For(chunks() * per_chunk,
+               GrainFor(width_ * std::min(chunk_, length) / 2), body);
   }
 
-  void FoldRow(const View& row, int64_t begin, int64_t end,
-               std::byte* out) const {
-    Tile tile;
-    const int64_t step = kTileBytes / size_;
-    if (end - begin <= step) {
-      return fold_(out, row.Read(begin, end - begin, tile.data(), widen_),
-                   end - begin);
-    }
-    std::array<Scalar, kRowChunk * sizeof(Scalar) / kTileBytes> room;
-    auto* partial = reinterpret_cast<std::byte*>(room.data());
-    int64_t tiles = 0;
-    for (; begin < end; begin += step, ++tiles) {
-      const int64_t count = std::min(step, end - begin);
-      fold_(partial + tiles * size_,
-            row.Read(begin, count, tile.data(), widen_), count);
-    }
-    fold_(out, partial, tiles);
+ private:
+  // So many rows are combined one after another, two at a time or by `merge`.
+  static constexpr int64_t kRowsInTurn = 16;
+  static constexpr int64_t kRowsMerged = 1 + 8 * (kMergeInputs - 1);
+  // The room that Fold needs: a band for each halving of a chunk, and to spare.
+  static constexpr int64_t kMostBands = std::bit_width(uint64_t{kChunk});
+
+  // Row i is `count` elements of `columns` from `first`, once that is rebased
+  // to element i of `rows`.
+  struct Band {
+    const View& rows;
+    View& columns;
+    int64_t first;
+    int64_t count;
+    MapLoop widen;
+  };
+
+  // Whether many short, dense rows follow one another with no gap.
+  static bool HasNarrowRows(const Split& split) {
+    const int64_t width = split.kept.last().length;
+    return split.kept.has_dense_rows() && width > 1 && width <= 128 &&
+           split.reduced.rank() == 1 && split.reduced.count() >= 16 &&
+           split.reduced.last().stride == width * split.kept.size();
   }
 
-  // Combines rows [begin, end) for `count` results from `first`.
-  void FoldColumns(const View& rows, int64_t begin, int64_t end, View& columns,
-                   int64_t first, int64_t count, std::byte* out) const {
-    Tile tile;
-    std::array<const void*, 2> in = {out, tile.data()};
-    if (end - begin > kRowsInTurn) {
-      const int64_t middle = begin + (end - begin) / 2;
-      FoldColumns(rows, begin, middle, columns, first, count, out);
-      FoldColumns(rows, middle, end, columns, first, count, tile.data());
-      return combine_(out, in.data(), count);
+  // Takes groups of rows as wide rows, and then folds the group that is left.
+  void FoldNarrow(std::byte* in, int64_t count, std::byte* out,
+                  std::byte* room) const {
+    const auto fold = [&](std::byte* data, int64_t size, MapLoop widen,
+                          int64_t rows, int64_t width, std::byte* to) {
+      View starts(data, size);
+      starts.Append(rows, width);
+      View columns(data, size, width);
+      Fold({starts, columns, 0, width, widen}, 0, rows, to, room + kTileBytes);
+    };
+    const int64_t size = split_.kept.size();
+    const auto group = static_cast<int64_t>(std::bit_floor<uint64_t>(std::clamp(
+        count / kMergeInputs, int64_t{1}, kTileBytes / loops_.size / width_)));
+    fold(in, size, loops_.widen, count / group, group * width_, room);
+    if (const int64_t rest = count % group * width_; rest > 0) {
+      const std::array<const void*, 2> both = {
+          room, View(in, size, count * width_)
+                    .Read(count * width_ - rest, rest, room + kTileBytes,
+                          loops_.widen)};
+      loops_.combine(room, both.data(), rest);
     }
-    columns.Rebase(rows.Address(begin));
-    in[0] = columns.Read(first, count, out, widen_);
-    for (int64_t row = begin + 1; row < end; ++row) {
-      columns.Rebase(rows.Address(row));
-      in[1] = columns.Read(first, count, tile.data(), widen_);
-      combine_(out, in.data(), count);
+    fold(room, loops_.size, nullptr, group, width_, out);
+  }
+
+  // Combines rows [begin, end) of a band.
+  void Fold(const Band& band, int64_t begin, int64_t end, std::byte* out,
+            std::byte* room) const {
+    const auto& [rows, columns, first, count, widen] = band;
+    const bool merges = loops_.merge != nullptr && widen == nullptr &&
+                        columns.IsRun(first, count);
+    std::array<const void*, kMergeInputs> in = {out, room};
+    if (const int64_t leaf = merges ? kRowsMerged : kRowsInTurn;
+        end - begin > leaf) {
+      const int64_t middle = begin + DivideUp(end - begin, 2 * leaf) * leaf;
+      Fold(band, begin, middle, out, room);
+      Fold(band, middle, end, room, room + count * loops_.size);
+      return loops_.combine(out, in.data(), count);
+    }
+    columns.Rebase(rows.Address(begin++));
+    const int64_t offset = columns.Address(first) - columns.data();
+    in[0] = columns.Read(first, count, out, widen);
+    while (merges && end - begin >= kMergeInputs - 1) {
+      for (int64_t i = 1; i < kMergeInputs; ++i) {
+        in[i] = rows.Address(begin++) + offset;
+      }
+      loops_.merge(out, in.data(), count);
       in[0] = out;
     }
-    if (in[0] != out) std::memcpy(out, in[0], count * size_);
+    while (begin < end) {
+      columns.Rebase(rows.Address(begin++));
+      in[1] = columns.Read(first, count, room, widen);
+      loops_.combine(out, in.data(), count);
+      in[0] = out;
+    }
+    if (in[0] != out) std::memcpy(out, in[0], count * loops_.size);
   }
 
-  MapLoop widen_;
-  MapLoop combine_;
-  FoldLoop fold_;
-  int64_t size_;
+  const FoldLoops& loops_;
+  const Split& split_;
+  bool narrow_;
+  int64_t row_;  // No band crosses a multiple of this.
+  int64_t width_;
+  int64_t chunk_;
 };
+
+// Neither view is empty.
+void FoldSplit(const Launch& launch, const FoldLoops& loops, const Split& split,
+               std::byte* out) {
+  const auto run = [&](const auto& folder) {
+    if (folder.chunks() == 1) return folder.Run(launch, out);
+    const int64_t results = split.kept.count();
+    const Scratch partial(launch.allocator, folder.chunks() * results,
+                          loops.size);
+    folder.Run(launch, partial.data());
+    Split rest = {View(partial.data(), loops.size, results),
+                  View(partial.data(), loops.size)};
+    rest.reduced.Append(folder.chunks(), results);
+    FoldLoops wide = loops;
+    wide.widen = nullptr;
+    FoldSplit(launch, wide, rest, out);
+  };
+  if (ColumnFolder::Suits(split)) return run(ColumnFolder(loops, split));
+  run(RowFolder(loops, split));
+}
 
 struct Reduction {
   std::string_view op;
@@ -186,7 +308,7 @@ constexpr std::array<Reduction, 5> kReductions = {{{"sum", "add", 0},
 class Reducer {
  public:
   Reducer(const Loops& loops, const Reduction& reduction, DLDataType dtype)
-      : folder_(loops, reduction.function, dtype),
+      : loops_(loops, reduction.function, dtype),
         identity_(reduction.identity),
         size_(SizeOf(ComputeDtype(dtype))),
         from_int64_(loops.Cast(kDtypeOf<int64_t>, ComputeDtype(dtype))),
@@ -197,7 +319,7 @@ class Reducer {
     }
   }
 
-  explicit operator bool() const { return valid_ && folder_; }
+  explicit operator bool() const { return valid_ && loops_.fold != nullptr; }
 
   void operator()(const Launch& launch, const TpCall& call) const {
     std::byte* out = launch.Allocate(*call.results[0]);
@@ -209,7 +331,7 @@ class Reducer {
     if (split.reduced.count() == 0) {
       Fill(wide, results, identity_);
     } else {
-      folder_.Run(launch, split, wide);
+      FoldSplit(launch, loops_, split, wide);
     }
     if (divide_ != nullptr) Divide(wide, results, split.reduced.count());
     const void* in = wide;
@@ -234,7 +356,7 @@ class Reducer {
     }
   }
 
-  Folder folder_;
+  FoldLoops loops_;
   int64_t identity_;
   int64_t size_;
   MapLoop from_int64_;
@@ -243,72 +365,9 @@ class Reducer {
   bool valid_ = true;
 };
 
-// argmax or argmin.
-class Searcher {
- public:
-  Searcher(const Loops& loops, std::string_view op, DLDataType dtype)
-      : widen_(loops.Widen(dtype)),
-        fold_(loops.fold.Find(op == "argmax" ? "maximum" : "minimum",
-                              ComputeDtype(dtype))),
-        search_(loops.search.Find(op, ComputeDtype(dtype))),
-        size_(SizeOf(ComputeDtype(dtype))) {}
-
-  explicit operator bool() const { return search_ != nullptr; }
-
-  void operator()(const Launch& launch, const TpCall& call) const {
-    auto* out = reinterpret_cast<int64_t*>(launch.Allocate(*call.results[0]));
-    if (out == nullptr) return;
-    const TpTensor& x = *call.inputs[0];
-    const TpAttr& axis = call.attrs[0];
-    const Split split = axis.kind == TP_NONE
-                            ? Split{View(DataOf(x), SizeOf(x.dtype)), View(x)}
-                            : SplitAxes(x, {&axis.i, 1});
-    launch.For(split.kept.count(), GrainFor(split.reduced.count()),
-               [&](int64_t begin, int64_t end) {
-                 View row = split.reduced;
-                 for (int64_t i = begin; i < end; ++i) {
-                   row.Rebase(split.kept.Address(i));
-                   out[i] = SearchRow(row);
-                 }
-               });
-  }
-
- private:
-  int64_t SearchRow(const View& row) const {
-    Tile tile;
-    Scalar best;
-    int64_t position = 0;
-    const int64_t step = kTileBytes / size_;
-    for (int64_t begin = 0; begin < row.count(); begin += step) {
-      const int64_t count = std::min(step, row.count() - begin);
-      const std::byte* in = row.Read(begin, count, tile.data(), widen_);
-      if (begin == 0) {
-        std::memcpy(best.data(), in, size_);
-      } else {
-        // Folding is far faster than searching, and rules most tiles out.
-        Scalar extreme;
-        Scalar trial = best;
-        fold_(extreme.data(), in, count);
-        if (search_(trial.data(), extreme.data(), 1) < 0) continue;
-      }
-      position = begin + std::max<int64_t>(search_(best.data(), in, count), 0);
-    }
-    return position;
-  }
-
-  MapLoop widen_;
-  FoldLoop fold_;
-  SearchLoop search_;
-  int64_t size_;
-};
-
 }  // namespace
 
 Kernel FindReduction(const KernelQuery& query) {
-  if (const Searcher searcher(query.loops, query.op, query.operands);
-      searcher) {
-    return searcher;
-  }
   for (const Reduction& reduction : kReductions) {
     if (reduction.op != query.op || query.operands != query.result) continue;
     const Reducer reducer(query.loops, reduction, query.operands);

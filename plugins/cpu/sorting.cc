@@ -24,19 +24,36 @@
 namespace tp::cpu {
 namespace {
 
-constexpr uint64_t kSignBit = uint64_t{1} << 63;
-
 // How many cheap elements cost as much as placing one in the order.
 constexpr int64_t kComparisons = 32;
 
+// Starting the vector sort costs as much as sorting so many without it.
+constexpr size_t kFew = 32;
+
 template <typename T>
-uint64_t KeyOf(T x) {
+using ShortKey = std::conditional_t<sizeof(T) == 8, uint64_t, uint32_t>;
+template <typename T>
+constexpr ShortKey<T> kSignBit = ~(~ShortKey<T>{0} >> 1);
+
+template <typename T>
+ShortKey<T> KeyOf(T x) {
+  using Key = ShortKey<T>;
   if constexpr (std::is_floating_point_v<T>) {
-    if (std::isnan(x)) return UINT64_MAX;
-    const auto bits = std::bit_cast<uint64_t>(x == 0 ? 0.0 : x);
-    return bits ^ (kSignBit | -(bits >> 63));  // Negatives run backwards.
+    const auto bits = std::bit_cast<Key>(x == 0 ? 0 : x);
+    // Negatives run backwards.
+    return std::isnan(x) ? ~Key{0} : x < 0 ? ~bits : bits | kSignBit<T>;
   } else {
-    return static_cast<uint64_t>(x) ^ (std::is_signed_v<T> ? kSignBit : 0);
+    return static_cast<Key>(x) ^ (std::is_signed_v<T> ? kSignBit<T> : 0);
+  }
+}
+
+// The inverse of KeyOf, for all but NaN and -0.
+template <typename T>
+T ValueOf(ShortKey<T> key) {
+  if constexpr (std::is_floating_point_v<T>) {
+    return std::bit_cast<T>(key < kSignBit<T> ? ~key : key ^ kSignBit<T>);
+  } else {
+    return static_cast<T>(key ^ (std::is_signed_v<T> ? kSignBit<T> : 0));
   }
 }
 
@@ -60,73 +77,124 @@ LongKey KeyOf(std::complex<T> z) {
   return {nans, KeyOf(z.real()), KeyOf(z.imag())};
 }
 
-// The index breaks ties, which makes any sort stable. With a key of 64 bits it
-// is laid out as one integer of 128.
-template <typename Key>
-struct alignas(16) Entry {
+// The index breaks ties, which makes any sort stable. With a short key it is
+// laid out as one integer.
+template <typename Key, typename Index>
+struct alignas(2 * sizeof(Index)) Entry {
   bool operator<(const Entry& other) const {
     return key != other.key ? key < other.key : index < other.index;
   }
 
-  int64_t index;
+  Index index;
   Key key;
 };
 
-template <typename Key>
-void SortEntries(const hwy::Sorter& vector_sort,
-                 std::span<Entry<Key>> entries) {
-  // Starting the vector sort costs as much as sorting so many without it.
-  constexpr size_t kFew = 64;
-  if (sizeof(Entry<Key>) != sizeof(hwy::uint128_t) || entries.size() < kFew) {
-    return std::sort(entries.begin(), entries.end());
-  }
-  vector_sort(reinterpret_cast<hwy::uint128_t*>(entries.data()), entries.size(),
-              hwy::SortAscending());
-}
+// One thread's means of sorting lines of one length.
+class LineSorter {
+ public:
+  LineSorter(const Launch& launch, int64_t length, int64_t entry_size,
+             bool descending)
+      : room_(launch.allocator, length, entry_size),
+        length_(length),
+        descending_(descending) {}
 
-template <typename T>
-void ReadKeys(std::span<Entry<decltype(KeyOf(T()))>> entries, const void* line,
-              int64_t stride, bool descending) {
-  for (int64_t i = 0; i < std::ssize(entries); ++i) {
-    const auto key = KeyOf(Element<T>(line, i * stride));
-    entries[i] = {i, descending ? ~key : key};
+  // Sorts the keys alone, which is much faster. It does nothing and returns
+  // false if they do not tell all the elements apart.
+  template <typename T>
+  bool SortValues(T* out, int64_t out_stride, const void* in,
+                  int64_t in_stride) const {
+    const std::span keys(room_.data<ShortKey<T>>(), length_);
+    const ShortKey<T> flip = descending_ ? -1 : 0;
+    int lossy = 0;
+    for (int64_t i = 0; i < std::ssize(keys); ++i) {
+      const T x = Element<T>(in, i * in_stride);
+      keys[i] = KeyOf(x) ^ flip;
+      if constexpr (std::is_floating_point_v<T>) {
+        lossy |= std::isnan(x) | (std::bit_cast<ShortKey<T>>(x) == kSignBit<T>);
+      }
+    }
+    if (lossy != 0) return false;
+    Sort(keys);
+    for (int64_t i = 0; i < std::ssize(keys); ++i) {
+      out[i * out_stride] = ValueOf<T>(keys[i] ^ flip);
+    }
+    return true;
   }
-}
 
-template <typename Key>
-struct Sorter {
-  void operator()(const Launch& launch, const TpCall& call) const {
-    if (launch.Allocate(*call.results[0]) == nullptr) return;
-    const int64_t axis = call.attrs[0].i;
-    const StagedInput staged(launch, *call.inputs[0]);
-    const Lines keys(*staged, axis);
-    const Lines from(*call.inputs[0], axis);
-    const Lines to(*call.results[0], axis);
-    const int64_t size = to.starts.size();
-    const auto sort = [&](int64_t line, int64_t end) {
-      const hwy::Sorter vector_sort;
-      const Scratch room(launch.allocator, to.length, sizeof(Entry<Key>));
-      const std::span entries(room.data<Entry<Key>>(), to.length);
-      for (; line < end; ++line) {
-        read_keys(entries, keys.starts.Address(line), keys.stride,
-                  call.attrs[1].i != 0);
-        SortEntries(vector_sort, entries);
-        const std::byte* in = from.starts.Address(line);
-        std::byte* out = to.starts.Address(line);
-        for (int64_t i = 0; i < to.length; ++i) {
-          const int64_t& index = entries[i].index;
-          const void* value = &index;
-          if (!gives_indices) value = in + index * from.stride * size;
-          std::memcpy(out + i * to.stride * size, value, size);
+  // Calls place(i, index) if element `index` belongs at position i.
+  template <typename T, typename Key, typename Index, typename Place>
+  void SortIndices(const void* in, int64_t stride, const Place& place) const {
+    const std::span entries(room_.data<Entry<Key, Index>>(), length_);
+    for (int64_t i = 0; i < length_; ++i) {
+      const Key key = KeyOf(Element<T>(in, i * stride));
+      entries[i] = {static_cast<Index>(i), descending_ ? ~key : key};
+    }
+    Sort(entries);
+    for (int64_t i = 0; i < length_; ++i) place(i, entries[i].index);
+  }
+
+ private:
+  template <typename Item>
+  void Sort(std::span<Item> items) const {
+    using Integer =
+        std::conditional_t<sizeof(Item) == 16, hwy::uint128_t, ShortKey<Item>>;
+    if (sizeof(Item) != sizeof(Integer) || items.size() < kFew) {
+      return std::sort(items.begin(), items.end());
+    }
+    vector_sort_(reinterpret_cast<Integer*>(items.data()), items.size(),
+                 hwy::SortAscending());
+  }
+
+  hwy::Sorter vector_sort_;
+  Scratch room_;
+  int64_t length_;
+  bool descending_;
+};
+
+// sort or argsort, of elements whose compute dtype is T.
+template <typename T, typename Key = decltype(KeyOf(T()))>
+void Sort(const Launch& launch, const TpCall& call, bool gives_indices) {
+  using Index = std::conditional_t<sizeof(Key) == 4, uint32_t, uint64_t>;
+  const TpTensor& x = *call.inputs[0];
+  const int64_t axis = call.attrs[0].i;
+  if constexpr (sizeof(Key) == 4) {
+    if (x.shape[axis] > UINT32_MAX) {
+      return Sort<T, uint64_t>(launch, call, gives_indices);
+    }
+  }
+  if (launch.Allocate(*call.results[0]) == nullptr) return;
+  const StagedInput staged(launch, x);
+  const Lines keys(*staged, axis);
+  const Lines from(x, axis);
+  const Lines to(*call.results[0], axis);
+  const int64_t size = to.starts.size();
+  const auto sort = [&](int64_t line, int64_t end) {
+    const LineSorter sorter(launch, to.length, sizeof(Entry<Key, Index>),
+                            call.attrs[1].i != 0);
+    for (; line < end; ++line) {
+      const std::byte* in = from.starts.Address(line);
+      std::byte* out = to.starts.Address(line);
+      if constexpr (std::is_arithmetic_v<T> && sizeof(T) <= 8) {
+        if (!gives_indices && x.dtype == kDtypeOf<T> &&
+            sorter.SortValues(reinterpret_cast<T*>(out), to.stride,
+                              keys.starts.Address(line), keys.stride)) {
+          continue;
         }
       }
-    };
-    launch.For(to.starts.count(), GrainFor(kComparisons * to.length), sort);
-  }
-
-  void (*read_keys)(std::span<Entry<Key>>, const void*, int64_t, bool);
-  bool gives_indices;
-};
+      const auto place = [&](int64_t i, int64_t index) {
+        std::byte* at = out + i * to.stride * size;
+        if (gives_indices) {
+          std::memcpy(at, &index, sizeof index);
+        } else {
+          std::memcpy(at, in + index * from.stride * size, size);
+        }
+      };
+      sorter.SortIndices<T, Key, Index>(keys.starts.Address(line), keys.stride,
+                                        place);
+    }
+  };
+  launch.For(to.starts.count(), GrainFor(kComparisons * to.length), sort);
+}
 
 template <typename T>
 int64_t Bisect(const Lines& sorted, const void* element, bool right) {
@@ -165,7 +233,9 @@ struct Searcher {
 template <typename T>
 Kernel KernelOf(std::string_view op) {
   if (op == "searchsorted") return Searcher{Bisect<T>};
-  return Sorter<decltype(KeyOf(T()))>{ReadKeys<T>, op == "argsort"};
+  return [indices = op == "argsort"](const Launch& launch, const TpCall& call) {
+    Sort<T>(launch, call, indices);
+  };
 }
 
 template <typename... T>

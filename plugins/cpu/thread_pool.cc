@@ -40,31 +40,63 @@ bool SpinUntil(const Ready& ready) {
 }
 
 // One call of ThreadPool::Run. Lives on the caller's stack.
+//
+// Each thread starts on a share of its own, the same in every job, so it finds
+// in its cache what it wrote in the op before. Then it helps with the others.
 struct Job {
-  // Takes ranges until none is left. They shrink as the work runs out, so that
-  // there are few of them and yet the threads finish together.
-  void Work() noexcept {
-    int64_t begin = next.load(std::memory_order_relaxed);
-    while (begin < count) {
-      const int64_t grains = (count - begin) / grain / (2 * threads);
-      const int64_t end =
-          std::min(count, begin + std::max<int64_t>(grains, 1) * grain);
-      if (!next.compare_exchange_weak(begin, end)) continue;
-      try {
-        body(begin, end);
-      } catch (...) {
-        if (!failed.exchange(true)) error = std::current_exception();
-        next = count;
-      }
-      begin = next.load(std::memory_order_relaxed);
+  Job(ThreadPool::Body body, int64_t count, int64_t grain, int64_t threads)
+      : body(body),
+        grain(grain),
+        threads(threads),
+        num_shares(std::min<int64_t>(threads, shares.size())) {
+    const int64_t grains = (count + grain - 1) / grain;
+    const auto start = [&](int64_t i) {
+      return std::min(
+          count,
+          (grains / num_shares * i + std::min(i, grains % num_shares)) * grain);
+    };
+    for (int64_t i = 0; i < num_shares; ++i) {
+      shares[i].next.store(start(i), std::memory_order_relaxed);
+      shares[i].end = start(i + 1);
     }
   }
 
+  void Work(int64_t seat) noexcept {
+    try {
+      for (int64_t i = 0; i < num_shares; ++i) {
+        WorkOn(shares[(seat + i) % num_shares]);
+      }
+    } catch (...) {
+      if (!failed.exchange(true)) error = std::current_exception();
+      for (int64_t i = 0; i < num_shares; ++i) shares[i].next = shares[i].end;
+    }
+  }
+
+  struct alignas(64) Share {
+    std::atomic<int64_t> next;
+    int64_t end;
+  };
+
+  // Takes ranges until none is left. They shrink as the work runs out, so that
+  // there are few of them and yet the threads finish together.
+  void WorkOn(Share& share) const {
+    const int64_t parts = 1 + (threads + num_shares - 1) / num_shares;
+    int64_t begin = share.next.load(std::memory_order_relaxed);
+    while (begin < share.end) {
+      const int64_t grains = (share.end - begin) / grain / parts;
+      const int64_t end =
+          std::min(share.end, begin + std::max<int64_t>(grains, 1) * grain);
+      if (!share.next.compare_exchange_weak(begin, end)) continue;
+      body(begin, end);
+      begin = share.next.load(std::memory_order_relaxed);
+    }
+  }
+
+  std::array<Share, 32> shares;  // Further threads double up.
   ThreadPool::Body body;
-  int64_t count;
   int64_t grain;
   int64_t threads;
-  std::atomic<int64_t> next = 0;
+  int64_t num_shares;
   std::atomic<int> workers = 0;  // Those that may still touch this job.
   std::atomic<bool> failed = false;
   std::exception_ptr error = nullptr;
@@ -79,7 +111,7 @@ class alignas(64) Worker {
   }
 
   // Hands `job` to the worker if it is idle.
-  bool Offer(Job& job) {
+  bool Offer(Job& job, int64_t seat) {
     uintptr_t state = mailbox_.load(std::memory_order_relaxed);
     if (state != kIdle && state != kUnstarted) return false;
     if (!mailbox_.compare_exchange_strong(state, kBusy)) return false;
@@ -93,6 +125,7 @@ class alignas(64) Worker {
     }
     ++job.workers;
     job_ = &job;
+    seat_ = seat;
     Post(reinterpret_cast<uintptr_t>(&job));
     return true;
   }
@@ -133,7 +166,7 @@ class alignas(64) Worker {
       if (message == kStopped) return;
       if (!mailbox_.compare_exchange_strong(message, kBusy)) continue;
       Job& job = *job_;
-      job.Work();
+      job.Work(seat_);
       mailbox_ = kIdle;
       --job.workers;
     }
@@ -141,6 +174,7 @@ class alignas(64) Worker {
 
   std::atomic<uintptr_t> mailbox_ = kUnstarted;
   Job* job_ = nullptr;  // Belongs to whoever set the mailbox to kBusy.
+  int64_t seat_ = 0;    // Likewise.
   std::atomic<bool> asleep_ = false;
   std::mutex mutex_;
   std::condition_variable wake_;
@@ -184,15 +218,12 @@ ThreadPool::Crew& ThreadPool::CurrentCrew() {
 
 void ThreadPool::Run(int threads, int64_t count, int64_t grain, Body body) {
   std::vector<Worker>& workers = CurrentCrew().workers;
-  Job job{.body = body,
-          .count = count,
-          .grain = grain,
-          .threads = std::clamp<int64_t>(count / grain, 1, threads)};
+  Job job(body, count, grain, std::clamp<int64_t>(count / grain, 1, threads));
   size_t asked = 0;
   for (int64_t got = 1; got < job.threads && asked < workers.size(); ++asked) {
-    if (workers[asked].Offer(job)) ++got;
+    if (workers[asked].Offer(job, got)) ++got;
   }
-  job.Work();
+  job.Work(0);
   for (size_t i = 0; i < asked; ++i) workers[i].Withdraw(job);
   // What remains is one short range on each worker.
   while (!SpinUntil([&] { return job.workers == 0; })) {

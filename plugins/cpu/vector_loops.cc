@@ -1,11 +1,14 @@
-// The loops that have a vector form. Highway compiles this file once for each
-// instruction set, by including it again.
+// The vector loops of arithmetic, casts and copies, and the choice among the
+// instruction sets. Highway compiles this file once for each of them, by
+// including it again.
 
 #include <algorithm>
+#include <array>
+#include <bit>
+#include <cmath>
 #include <cstdint>
-#include <cstring>
-#include <functional>
 #include <string_view>
+#include <type_traits>
 #include <vector>
 
 #include "plugins/cpu/arithmetic.h"
@@ -20,9 +23,7 @@
 
 #if HWY_TARGET & TP_VECTOR_TARGETS
 
-#include "plugins/cpu/vector_math-inl.h"
-#include "plugins/cpu/vector_rows-inl.h"
-#include "plugins/cpu/vector_transpose-inl.h"
+#include "plugins/cpu/vector_copy-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace tp::cpu::HWY_NAMESPACE {
@@ -34,8 +35,19 @@ void Map(void* out, const void* const* in, int64_t count) {
   const void* first = in[0];
   const void* second = in[kLastInput<F, T>];
   auto* result = static_cast<decltype(Apply<F, T>(first, second, 0))*>(out);
+  // Unrolling doubles the time to compile, so only the busiest dtype gets it.
+  constexpr int64_t kBlock = 32;
+  const int64_t whole = std::is_same_v<T, float> ? count & -kBlock : 0;
+  for (int64_t block = 0; block < whole; block += kBlock) {
 #pragma omp simd
-  for (int64_t i = 0; i < count; ++i) result[i] = Apply<F, T>(first, second, i);
+    for (int64_t i = 0; i < kBlock; ++i) {
+      result[block + i] = Apply<F, T>(first, second, block + i);
+    }
+  }
+#pragma omp simd
+  for (int64_t i = whole; i < count; ++i) {
+    result[i] = Apply<F, T>(first, second, i);
+  }
 }
 
 template <typename T>
@@ -51,68 +63,104 @@ void Select(void* out, const void* const* in, int64_t count) {
   }
 }
 
-template <Floats (*F)(Floats)>
-void MapFloats(void* out, const void* const* in, int64_t count) {
-  Transform(static_cast<float*>(out), static_cast<const float*>(in[0]), count,
-            [](Floats x) HWY_ATTR { return F(x); });
+// Squares are common, and much cheaper than other powers.
+template <typename T>
+void Power(void* out, const void* const* in, int64_t count) {
+  const auto* exponents = static_cast<const T*>(in[1]);
+  int64_t others = 0;
+  for (int64_t i = 0; i < count; ++i) others |= exponents[i] != 2;
+  if (others != 0) return Map<kPow, T>(out, in, count);
+  const std::array<const void*, 2> factors = {in[0], in[0]};
+  Map<kMultiply, T>(out, factors.data(), count);
+}
+
+// Only AVX-512 and NEON convert between floats and 64-bit integers, but most
+// values fit 32 bits.
+template <typename To, typename From>
+void CastThroughInt32(void* result, const void* const* inputs, int64_t count) {
+  constexpr int64_t kBlock = 256;
+  for (int64_t done = 0; done < count; done += kBlock) {
+    const int64_t length = std::min(kBlock, count - done);
+    const From* in = static_cast<const From*>(inputs[0]) + done;
+    To* out = static_cast<To*>(result) + done;
+    std::conditional_t<sizeof(From) == 8, uint64_t, uint32_t> misfits = 0;
+    for (int64_t i = 0; i < length; ++i) {
+      if constexpr (std::is_integral_v<From>) {
+        misfits |= (Wrapping(in[i]) + (uint64_t{1} << 31)) >> 32;
+      } else {
+        misfits |= std::abs(in[i]) < From{0x1p31} ? 0 : -1;
+      }
+    }
+    if (misfits != 0) {
+      const void* block = in;
+      Map<kCast<To>, From>(out, &block, length);
+      continue;
+    }
+#pragma omp simd
+    for (int64_t i = 0; i < length; ++i) {
+      out[i] = static_cast<To>(static_cast<int32_t>(in[i]));
+    }
+  }
+}
+
+// A cast for which Highway has better instructions than the compiler finds.
+// kRest does the same to the elements that fill no vectors.
+template <typename To, typename From, MapLoop kRest>
+void Convert(void* out, const void* const* in, int64_t count) {
+  using Wider = std::conditional_t<(sizeof(To) > sizeof(From)), To, From>;
+  constexpr hn::Rebind<From, hn::ScalableTag<Wider>> kFrom;
+  constexpr hn::Rebind<To, hn::ScalableTag<Wider>> kTo;
+  constexpr int64_t kLanes = hn::MaxLanes(kTo);
+  const auto* from = static_cast<const From*>(in[0]);
+  auto* to = static_cast<To*>(out);
+  for (; count >= 4 * kLanes; count -= 4 * kLanes) {
+#pragma GCC unroll 4
+    for (int i = 0; i < 4; ++i, from += kLanes, to += kLanes) {
+      auto x = hn::LoadU(kFrom, from);
+      // Highway saturates, but leaves open what a NaN gives.
+      if constexpr (std::is_integral_v<To>)
+        x = hn::IfThenZeroElse(hn::IsNaN(x), x);
+      if constexpr (sizeof(To) > sizeof(From)) {
+        hn::StoreU(hn::PromoteTo(kTo, x), kTo, to);
+      } else if constexpr (sizeof(To) < sizeof(From)) {
+        hn::StoreU(hn::DemoteTo(kTo, x), kTo, to);
+      } else {
+        hn::StoreU(hn::ConvertTo(kTo, x), kTo, to);
+      }
+    }
+  }
+  const void* rest = from;
+  if (count > 0) kRest(to, &rest, count);
+}
+
+template <typename To, typename From>
+void SetConvert(Loops& loops) {
+  loops.map.Set(CastTo(kDtypeOf<To>), kDtypeOf<From>,
+                Convert<To, From, Map<kCast<To>, From>>);
 }
 
 // Only from AVX2 on does Highway convert in hardware. Its emulation truncates,
 // and knows no infinity.
 #if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3
-constexpr hn::Rebind<hwy::float16_t, FloatTag> kHalfTag;
-
-void WidenFloat16(void* out, const void* const* in, int64_t count) {
-  const auto* from = static_cast<const hwy::float16_t*>(in[0]);
-  auto* to = static_cast<float*>(out);
-  int64_t i = 0;
-  for (; i + kFloatLanes <= count; i += kFloatLanes) {
-    hn::StoreU(hn::PromoteTo(kFloatTag, hn::LoadU(kHalfTag, from + i)),
-               kFloatTag, to + i);
-  }
-  const void* rest = from + i;
-  Map<Float16::Widen, uint16_t>(to + i, &rest, count - i);
-}
-
-void NarrowFloat16(void* out, const void* const* in, int64_t count) {
-  const auto* from = static_cast<const float*>(in[0]);
-  auto* to = static_cast<hwy::float16_t*>(out);
-  int64_t i = 0;
-  for (; i + kFloatLanes <= count; i += kFloatLanes) {
-    hn::StoreU(hn::DemoteTo(kHalfTag, hn::LoadU(kFloatTag, from + i)), kHalfTag,
-               to + i);
-  }
-  const void* rest = from + i;
-  Map<Float16::Narrow, float>(to + i, &rest, count - i);
-}
+constexpr MapLoop kWidenFloat16 =
+    Convert<float, hwy::float16_t, Map<Float16::Widen, uint16_t>>;
+constexpr MapLoop kNarrowFloat16 =
+    Convert<hwy::float16_t, float, Map<Float16::Narrow, float>>;
 #else
-constexpr MapLoop WidenFloat16 = Map<Float16::Widen, uint16_t>;
-constexpr MapLoop NarrowFloat16 = Map<Float16::Narrow, float>;
+constexpr MapLoop kWidenFloat16 = Map<Float16::Widen, uint16_t>;
+constexpr MapLoop kNarrowFloat16 = Map<Float16::Narrow, float>;
 #endif
-
-// Integers may be combined in any order, so the compiler vectorises this too.
-template <auto& F, typename T>
-void FoldIntegers(void* out, const void* in, int64_t count) {
-  using Stored = std::conditional_t<std::is_same_v<T, bool>, uint8_t, T>;
-  const auto* values = static_cast<const Stored*>(in);
-  Stored total = values[0];
-  for (int64_t i = 1; i < count; ++i) total = F(total, values[i]);
-  *static_cast<T*>(out) = total;
-}
-
-template <typename T, T (*F)(const T*, int64_t)>
-void FoldFloats(void* out, const void* in, int64_t count) {
-  *static_cast<T*>(out) = F(static_cast<const T*>(in), count);
-}
 
 template <auto& F, typename... T>
 void SetMap(Loops& loops, std::string_view name, Types<T...>) {
   (loops.map.Set(name, kDtypeOf<T>, Map<F, T>), ...);
 }
 
+// For a function that treats the bits of all integers alike.
 template <auto& F, typename... T>
-void SetFold(Loops& loops, std::string_view name, Types<T...>) {
-  (loops.fold.Set(name, kDtypeOf<T>, FoldIntegers<F, T>), ...);
+void SetSignless(Loops& loops, std::string_view name, Types<T...> types) {
+  SetMap<F>(loops, name, types);
+  (loops.map.Set(name, kDtypeOf<std::make_signed_t<T>>, Map<F, T>), ...);
 }
 
 template <typename To, typename... From>
@@ -121,68 +169,98 @@ void SetCast(Loops& loops) {
 }
 
 template <typename T>
-void SetFloatLoops(Loops& loops) {
-  loops.fold.Set("add", kDtypeOf<T>, FoldFloats<T, Sum<T>>);
-  loops.fold.Set("maximum", kDtypeOf<T>, FoldFloats<T, Extreme<T, true>>);
-  loops.fold.Set("minimum", kDtypeOf<T>, FoldFloats<T, Extreme<T, false>>);
+void SetForFloat(Loops& loops) {
+  loops.map.Set("pow", kDtypeOf<T>, Power<T>);
+  loops.map.Set(CastTo(kDtypeOf<int64_t>), kDtypeOf<T>,
+                CastThroughInt32<int64_t, T>);
+  loops.map.Set(CastTo(kDtypeOf<T>), kDtypeOf<int64_t>,
+                CastThroughInt32<T, int64_t>);
+}
+
+template <typename T>
+void SetForSize(Loops& loops) {
+  loops.map.Set("where", kDtypeOf<T>, Select<T>);
+  loops.transpose[std::countr_zero(sizeof(T))] = Transposition<T>::Run;
+}
+
+void SetArithmetic(Loops& loops) {
+  SetSignless<kAdd>(loops, "add", kUnsigned);
+  SetSignless<kSubtract>(loops, "subtract", kUnsigned);
+  SetSignless<kMultiply>(loops, "multiply", kUnsigned);
+  SetSignless<kEqual>(loops, "equal", kUnsigned);
+  SetSignless<kNotEqual>(loops, "not_equal", kUnsigned);
+  SetSignless<kAnd>(loops, "bitwise_and", kUnsigned);
+  SetSignless<kOr>(loops, "bitwise_or", kUnsigned);
+  SetSignless<kXor>(loops, "bitwise_xor", kUnsigned);
+  SetMap<kAnd>(loops, "bitwise_and", kBools);
+  SetMap<kOr>(loops, "bitwise_or", kBools);
+  SetMap<kXor>(loops, "bitwise_xor", kBools);
+  SetMap<kInvert>(loops, "bitwise_invert", kBools);
+  SetMap<kAdd>(loops, "add", kFloats);
+  SetMap<kSubtract>(loops, "subtract", kFloats);
+  SetMap<kMultiply>(loops, "multiply", kFloats);
+  SetMap<kDivide>(loops, "divide", kFloats);
+  SetMap<kEqual>(loops, "equal", kFloats);
+  SetMap<kNotEqual>(loops, "not_equal", kFloats);
+  SetMap<kSqrt>(loops, "sqrt", kFloats);
+  SetMap<kRound>(loops, "round", kFloats);
+  SetMap<kFloor>(loops, "floor", kFloats);
+  SetMap<kCeil>(loops, "ceil", kFloats);
+  SetMap<kTrunc>(loops, "trunc", kFloats);
+  SetMap<kSign>(loops, "sign", kFloats);
+  SetMap<kRelu>(loops, "nn.relu", kFloats);
+  // The dtypes of images, sound, indices and activations.
+  constexpr auto kSigned = Types<int8_t, int16_t, int32_t, int64_t>() + kFloats;
+  constexpr auto kCommon = kSigned + Types<uint8_t>();
+  SetMap<kAbs>(loops, "abs", kSigned);
+  SetMap<kNegative>(loops, "negative", kSigned);
+  SetMap<kMaximum>(loops, "maximum", kBools + kCommon);
+  SetMap<kMinimum>(loops, "minimum", kBools + kCommon);
+  SetMap<kLess>(loops, "less", kCommon);
+  SetMap<kLessEqual>(loops, "less_equal", kCommon);
+}
+
+void SetCasts(Loops& loops) {
+  SetCast<float, bool, uint8_t, int8_t, int16_t, uint16_t>(loops);
+  SetCast<double, bool, uint8_t, int16_t>(loops);
+  SetCast<uint8_t, int32_t, int64_t, float, double>(loops);
+  SetCast<int8_t, float>(loops);
+  SetCast<int16_t, int32_t, float>(loops);
+  SetCast<int32_t, bool, uint8_t, int16_t, int64_t>(loops);
+  SetCast<int64_t, bool, uint8_t, int8_t, int16_t, int32_t>(loops);
+  SetCast<uint64_t, uint8_t, uint16_t, uint32_t>(loops);
+  SetCast<bool, uint8_t, int32_t, int64_t, float, double>(loops);
+  SetConvert<float, int32_t>(loops);
+  SetConvert<float, double>(loops);
+  SetConvert<double, int32_t>(loops);
+  SetConvert<double, float>(loops);
+  SetConvert<int32_t, float>(loops);
+  SetConvert<int32_t, double>(loops);
+  loops.map.Set(CastTo(kFloat32), kFloat16, kWidenFloat16);
+  loops.map.Set(CastTo(kFloat16), kFloat32, kNarrowFloat16);
+  loops.map.Set(CastTo(kFloat32), kBfloat16, Map<Bfloat16::Widen, uint16_t>);
+  loops.map.Set(CastTo(kBfloat16), kFloat32, Map<Bfloat16::Narrow, float>);
 }
 
 }  // namespace
 
-void InstallProducts(Loops& loops);  // In vector_matrix.cc.
+// In vector_folds.cc, vector_math.cc and vector_matrix.cc.
+void InstallFolds(Loops& loops);
+void InstallMath(Loops& loops);
+void InstallProducts(Loops& loops);
 
 void Install(Loops& loops) {
-  // The dtypes of images, indices and activations.
-  constexpr Types<uint8_t, int32_t, int64_t> kWhole;
-  constexpr auto kCommon = kWhole + kFloats;
-  SetMap<kAdd>(loops, "add", kCommon);
-  SetMap<kSubtract>(loops, "subtract", kCommon);
-  SetMap<kMultiply>(loops, "multiply", kCommon);
-  SetMap<kDivide>(loops, "divide", kFloats);
-  SetMap<kMaximum>(loops, "maximum", kCommon);
-  SetMap<kMinimum>(loops, "minimum", kCommon);
-  SetMap<kAbs>(loops, "abs", kFloats);
-  SetMap<kNegative>(loops, "negative", kFloats);
-  SetMap<kSqrt>(loops, "sqrt", kFloats);
-  SetMap<kRound>(loops, "round", kFloats);
-  SetMap<kFloor>(loops, "floor", kFloats);
-  SetMap<kRelu>(loops, "nn.relu", kFloats);
-  SetMap<kEqual>(loops, "equal", kCommon);
-  SetMap<kNotEqual>(loops, "not_equal", kCommon);
-  SetMap<kLess>(loops, "less", kCommon);
-  SetMap<kLessEqual>(loops, "less_equal", kCommon);
-  SetMap<kAnd>(loops, "bitwise_and", kBools + kWhole);
-  SetMap<kOr>(loops, "bitwise_or", kBools + kWhole);
-  SetMap<kXor>(loops, "bitwise_xor", kBools + kWhole);
-  SetMap<kInvert>(loops, "bitwise_invert", kBools);
-  loops.map.Set("where", kDtypeOf<uint32_t>, Select<uint32_t>);
-  loops.map.Set("where", kDtypeOf<uint64_t>, Select<uint64_t>);
-
-  loops.map.Set("exp", kFloat32, MapFloats<Exp>);
-  loops.map.Set("log", kFloat32, MapFloats<Log>);
-  loops.map.Set("tanh", kFloat32, MapFloats<Tanh>);
-  loops.map.Set("erf", kFloat32, MapFloats<Erf>);
-  loops.map.Set("nn.gelu", kFloat32, MapFloats<Gelu>);
-  loops.map.Set("nn.gelu approximate", kFloat32, MapFloats<GeluTanh>);
-
-  SetCast<float, bool, uint8_t, int8_t, int16_t, int32_t, int64_t, double>(
-      loops);
-  SetCast<double, int32_t, float>(loops);
-  SetCast<int32_t, int64_t, float>(loops);
-  SetCast<int64_t, bool, uint8_t, int32_t>(loops);
-  SetCast<bool, int64_t, float>(loops);
-  loops.map.Set(CastTo(kFloat32), kFloat16, WidenFloat16);
-  loops.map.Set(CastTo(kFloat16), kFloat32, NarrowFloat16);
-  loops.map.Set(CastTo(kFloat32), kBfloat16, Map<Bfloat16::Widen, uint16_t>);
-  loops.map.Set(CastTo(kBfloat16), kFloat32, Map<Bfloat16::Narrow, float>);
-
-  SetFold<kAdd>(loops, "add", Types<int64_t, uint64_t>());
-  SetFold<kMaximum>(loops, "maximum", kBools + kWhole);
-  SetFold<kMinimum>(loops, "minimum", kBools + kWhole);
-  SetFloatLoops<float>(loops);
-  SetFloatLoops<double>(loops);
-  loops.rows = {Softmax, Attend, LayerNorm, SoftmaxColumns};
-  loops.transpose32 = Transpose32;
+  SetArithmetic(loops);
+  SetCasts(loops);
+  SetForFloat<float>(loops);
+  SetForFloat<double>(loops);
+  SetForSize<uint8_t>(loops);
+  SetForSize<uint16_t>(loops);
+  SetForSize<uint32_t>(loops);
+  SetForSize<uint64_t>(loops);
+  loops.stream = StreamBytes;
+  InstallFolds(loops);
+  InstallMath(loops);
   InstallProducts(loops);
 }
 

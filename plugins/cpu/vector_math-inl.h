@@ -1,6 +1,6 @@
-// Transcendental functions on vectors of float32, right over the whole range,
-// special values included. The polynomials are minimax fits, lowest power
-// first.
+// Transcendental functions on vectors of float32 or float64, right over the
+// whole range, special values included, unless they say otherwise. The
+// polynomials are minimax or Chebyshev fits, lowest power first.
 
 // Compiled once for each instruction set, so the guard toggles.
 #if defined(PLUGINS_CPU_VECTOR_MATH_INL_H_) == defined(HWY_TARGET_TOGGLE)
@@ -10,13 +10,11 @@
 #define PLUGINS_CPU_VECTOR_MATH_INL_H_
 #endif
 
-#include <algorithm>
-#include <array>
 #include <cstdint>
 #include <limits>
 #include <numbers>
+#include <type_traits>
 
-#include "hwy/contrib/math/math-inl.h"
 #include "hwy/highway.h"
 #include "plugins/cpu/arithmetic.h"
 
@@ -25,150 +23,219 @@ namespace tp::cpu::HWY_NAMESPACE {
 
 namespace hn = hwy::HWY_NAMESPACE;
 
-using FloatTag = hn::ScalableTag<float>;
-using Floats = hn::Vec<FloatTag>;
-inline constexpr FloatTag kFloatTag;
-inline constexpr int64_t kFloatLanes = hn::MaxLanes(kFloatTag);
-inline constexpr float kInfinity = std::numeric_limits<float>::infinity();
+template <typename T>
+using VectorOf = hn::Vec<hn::ScalableTag<T>>;
+template <typename T>
+inline constexpr hn::ScalableTag<T> kTagOf;
+template <typename T>
+inline constexpr int64_t kLanesOf = hn::MaxLanes(kTagOf<T>);
 
-HWY_INLINE Floats Splat(float value) { return hn::Set(kFloatTag, value); }
+using Floats = VectorOf<float>;
+using Doubles = VectorOf<double>;
 
-template <typename... Rest>
-HWY_INLINE Floats Polynomial(Floats x, float first, Rest... rest) {
+// `single` for vectors of float32, and `other` for those of float64.
+template <typename V>
+constexpr double ByPrecision(double single, double other) {
+  return std::is_same_v<V, Floats> ? single : other;
+}
+
+template <typename V = Floats>
+HWY_INLINE V Splat(double value) {
+  return hn::Set(hn::DFromV<V>(), static_cast<hn::TFromV<V>>(value));
+}
+
+template <typename V, typename... Rest>
+HWY_INLINE V Polynomial(V x, double first, Rest... rest) {
   if constexpr (sizeof...(rest) == 0) {
-    return Splat(first);
+    return Splat<V>(first);
   } else {
-    return hn::MulAdd(Polynomial(x, rest...), x, Splat(first));
+    return hn::MulAdd(Polynomial(x, rest...), x, Splat<V>(first));
   }
 }
 
-// Unlike Min, this keeps a NaN on every instruction set.
-HWY_INLINE Floats AtMost(Floats x, float limit) {
-  return hn::IfThenElse(x > Splat(limit), Splat(limit), x);
+// Keeps a NaN, which Min does only on x86, and only as its second operand.
+template <typename V>
+HWY_INLINE V AtMost(V x, double limit) {
+  if constexpr (HWY_ARCH_X86) return hn::Min(Splat<V>(limit), x);
+  return hn::IfThenElse(x > Splat<V>(limit), Splat<V>(limit), x);
 }
 
-// e^x is mantissa * 2^exponent, for |x| < 2^20.
+// Adding this leaves the nearest integer in the low bits.
+template <typename V>
+inline constexpr double kRounder = ByPrecision<V>(0x1.8p23, 0x1.8p52);
+
+// e^x * 2^shift as e^rest * power, if that power of two is a normal number.
+template <typename V>
 struct Exponential {
-  HWY_INLINE explicit Exponential(Floats x) {
-    // Adding this leaves the nearest integer in the low bits.
-    const Floats rounder = Splat(0x1.8p23F);
-    const Floats sum =
-        hn::MulAdd(x, Splat(std::numbers::log2e_v<float>), rounder);
-    const Floats n = sum - rounder;
+  HWY_INLINE explicit Exponential(V x, V shift = Splat<V>(0)) {
+    const V rounder = Splat<V>(kRounder<V> + ByPrecision<V>(127, 1023)) + shift;
+    const V sum = hn::MulAdd(x, Splat<V>(std::numbers::log2e), rounder);
+    const V n = sum - rounder;
     // ln 2 in two parts, the first so short that its product is exact.
-    const Floats r = hn::NegMulAdd(n, Splat(1.4286068e-6F),
-                                   hn::NegMulAdd(n, Splat(0x1.62e4p-1F), x));
-    mantissa = Polynomial(r, 1.0F, 1.0F, 0.49999994F, 0.16666521F, 0.04166839F,
-                          0.008368735F, 0.0013814559F);
-    exponent = hn::BitCast(kIntTag, sum) - hn::BitCast(kIntTag, rounder);
+    constexpr double kHigh = ByPrecision<V>(0x1.62e4p-1, 0x1.62e42feep-1);
+    constexpr double kLow = ByPrecision<V>(1.4286068e-6, 0x1.a39ef35793c76p-33);
+    rest =
+        hn::NegMulAdd(n, Splat<V>(kLow), hn::NegMulAdd(n, Splat<V>(kHigh), x));
+    constexpr hn::DFromV<V> kTag;
+    constexpr hn::RebindToUnsigned<hn::DFromV<V>> kBits;
+    constexpr int kMantissa = std::numeric_limits<hn::TFromV<V>>::digits - 1;
+    power =
+        hn::BitCast(kTag, hn::ShiftLeft<kMantissa>(hn::BitCast(kBits, sum)));
   }
 
-  // Only for exponents of normal numbers.
-  HWY_INLINE Floats Normal() const { return mantissa * PowerOfTwo(exponent); }
-
-  // Two factors reach the subnormals and infinity.
-  HWY_INLINE Floats Any() const {
-    const Integers half = hn::ShiftRight<1>(exponent);
-    return mantissa * PowerOfTwo(half) * PowerOfTwo(exponent - half);
+  // (e^rest - 1 - rest) / rest^2.
+  HWY_INLINE V Curvature() const {
+    if constexpr (std::is_same_v<V, Floats>) {
+      return Polynomial(rest, 0.49999994, 0.16666521, 0.04166839, 0.008368735,
+                        0.0013814559);
+    } else {
+      return Polynomial(rest, 0.5, 0.1666666666666667, 0.04166666666666667,
+                        0.008333333333326136, 0.001388888888888375,
+                        0.00019841269874815834, 2.480158732554432e-05,
+                        2.7557255406285044e-06, 2.7557273647451087e-07,
+                        2.5105214474751413e-08, 2.0914685161418067e-09);
+    }
+  }
+  HWY_INLINE V Mantissa() const {
+    const V one = Splat<V>(1);
+    return hn::MulAdd(hn::MulAdd(Curvature(), rest, one), rest, one);
+  }
+  HWY_INLINE V Value() const { return Mantissa() * power; }
+  HWY_INLINE V LessOne() const {
+    return hn::MulAdd(hn::MulAdd(Curvature(), rest * rest, rest), power,
+                      power - Splat<V>(1));
   }
 
- private:
-  static constexpr hn::RebindToSigned<FloatTag> kIntTag{};
-  using Integers = hn::Vec<hn::RebindToSigned<FloatTag>>;
-
-  HWY_INLINE static Floats PowerOfTwo(Integers n) {
-    return hn::BitCast(kFloatTag, hn::ShiftLeft<23>(n + hn::Set(kIntTag, 127)));
-  }
-
-  Floats mantissa;
-  Integers exponent;
+  V rest;
+  V power;
 };
 
-// For x up to 89. What underflows is set aside first, as many processors are
-// slow to compute it, and masked attention scores all do.
-HWY_INLINE Floats BoundedExp(Floats x) {
-  const auto vanishes = x < Splat(-104);
-  return hn::IfThenZeroElse(vanishes,
-                            Exponential(hn::IfThenZeroElse(vanishes, x)).Any());
+// What RaisedExp multiplies by, so that nothing it gives is subnormal.
+inline constexpr double kRaised = 0x1p64;
+
+// e^x * kRaised, for x up to 40. What would underflow in any case is zero, as
+// many processors are slow to compute it, and masked attention scores all do.
+template <typename V>
+HWY_INLINE V RaisedExp(V x) {
+  return hn::IfThenZeroElse(x < Splat<V>(ByPrecision<V>(-104, -746)),
+                            Exponential<V>(x, Splat<V>(64)).Value());
 }
 
-HWY_INLINE Floats Exp(Floats x) { return BoundedExp(AtMost(x, 89)); }
-
-// Highway's is for positive finite numbers only.
-HWY_INLINE Floats Log(Floats x) {
-  const Floats zero = Splat(0);
-  const Floats special = hn::IfThenElse(
-      x == zero, Splat(-kInfinity),
-      hn::IfThenElse(x < zero, Splat(std::numeric_limits<float>::quiet_NaN()),
-                     x));
-  return hn::IfThenElse(hn::And(x > zero, x < Splat(kInfinity)),
-                        hn::Log(kFloatTag, x), special);
+template <typename V>
+HWY_INLINE V Exp(V x) {
+  x = AtMost(x, ByPrecision<V>(89, 710));
+  // A second factor reaches the subnormals and infinity.
+  const auto negative = x < Splat<V>(0);
+  const V shift = hn::IfThenElse(negative, Splat<V>(64), Splat<V>(-64));
+  const V shifted = hn::IfThenZeroElse(x < Splat<V>(ByPrecision<V>(-104, -746)),
+                                       Exponential<V>(x, shift).Value());
+  return shifted *
+         hn::IfThenElse(negative, Splat<V>(1 / kRaised), Splat<V>(kRaised));
 }
 
-HWY_INLINE Floats Tanh(Floats x) {
-  const Floats a = AtMost(hn::Abs(x), 10);
-  const Floats square = a * a;
-  const Floats near =
-      hn::MulAdd(Polynomial(square, -0.3333328F, 0.13331442F, -0.053739715F,
-                            0.020639088F, -0.0057049873F) *
-                     square,
-                 a, a);
-  const Floats far =
-      Splat(1) - Splat(2) / (Exponential(a + a).Normal() + Splat(1));
-  return hn::CopySignToAbs(hn::IfThenElse(a < Splat(0.625F), near, far), x);
+template <typename V>
+HWY_INLINE V Tanh(V x) {
+  const V a = AtMost(hn::Abs(x), ByPrecision<V>(10, 20));
+  const V square = a * a;
+  V slope;
+  if constexpr (std::is_same_v<V, Floats>) {
+    slope = Polynomial(square, -0.3333328, 0.13331442, -0.053739715,
+                       0.020639088, -0.0057049873);
+  } else {
+    slope = Polynomial(
+        square, -0.3333333333333333, 0.13333333333333042, -0.05396825396789636,
+        0.02186948851898143, -0.008863235102653483, 0.0035921217436959856,
+        -0.0014557753532096296, 0.0005896603606552671, -0.0002375896885211701,
+        9.256923588512029e-05, -3.119892666773484e-05, 6.484104982405464e-06);
+  }
+  const V near = hn::MulAdd(slope * square, a, a);
+  const Exponential<V> e(a + a);
+  const V one = Splat<V>(1);
+  const V far = one - Splat<V>(2) / hn::MulAdd(e.Mantissa(), e.power, one);
+  return hn::CopySignToAbs(hn::IfThenElse(a < Splat<V>(0.625), near, far), x);
 }
+
+// The sine and the cosine, for |x| < kMaxAngle.
+struct Angle {
+  static constexpr double kMaxAngle = 0x1p20;
+
+  HWY_INLINE explicit Angle(Doubles x) {
+    const auto of = [](double value) HWY_ATTR { return Splat<Doubles>(value); };
+    const Doubles a = hn::Abs(x);
+    const Doubles rounder = of(kRounder<Doubles>);
+    const Doubles sum = hn::MulAdd(a, of(2 * std::numbers::inv_pi), rounder);
+    const Doubles n = sum - rounder;
+    // Less n quarter turns, it is r + low. The first two products are exact.
+    const Doubles first = hn::NegMulAdd(n, of(0x1.921fb544p+0), a);
+    const Doubles second = n * of(0x1.0b4611a6p-34);
+    const Doubles high = first - second;
+    const Doubles third =
+        hn::NegMulAdd(n, of(0x1.3198a2e037073p-69), (first - high) - second);
+    const Doubles r = high + third;
+    const Doubles low = (high - r) + third;
+
+    const Doubles z = r * r;
+    const Doubles half = of(0.5) * z;
+    const Doubles most = of(1) - half;
+    const Doubles odd = Polynomial(
+        z, -0.16666666666666666, 0.008333333333333331, -0.0001984126984126506,
+        2.755731921933466e-06, -2.505210623088241e-08, 1.6058531370931902e-10,
+        -7.586682497157786e-13);
+    const Doubles even =
+        Polynomial(z, 0.041666666666666664, -0.0013888888888887395,
+                   2.480158729876295e-05, -2.755731727031051e-07,
+                   2.0876145972635077e-09, -1.1382611119025487e-11);
+    const Doubles s = r + hn::MulAdd(r * z, odd, low * most);
+    const Doubles c =
+        most +
+        hn::MulAdd(z * z, even, hn::NegMulAdd(r, low, (of(1) - most) - half));
+
+    constexpr hn::ScalableTag<uint64_t> kBits;
+    const auto quarters = hn::BitCast(kBits, sum);
+    const auto one = hn::Set(kBits, 1);
+    const auto sign_of = [&](auto turns) HWY_ATTR {
+      return hn::And(hn::BitCast(kTagOf<double>, hn::ShiftLeft<62>(turns)),
+                     of(-0.0));
+    };
+    const auto swapped =
+        hn::RebindMask(kTagOf<double>, hn::TestBit(quarters, one));
+    sine = hn::Xor(hn::IfThenElse(swapped, c, s),
+                   hn::Xor(sign_of(quarters), hn::Xor(x, a)));
+    cosine = hn::Xor(hn::IfThenElse(swapped, s, c), sign_of(quarters + one));
+  }
+
+  Doubles sine;
+  Doubles cosine;
+};
 
 HWY_INLINE Floats Erf(Floats x) {
   const Floats a = AtMost(hn::Abs(x), 4);
   const Floats near = hn::MulAdd(
-      Polynomial(a * a, 0.12837917F, -0.37612626F, 0.112835854F, -0.026853813F,
-                 0.005188329F, -0.00080102053F, 7.8538964e-05F),
+      Polynomial(a * a, 0.12837917, -0.37612626, 0.112835854, -0.026853813,
+                 0.005188329, -0.00080102053, 7.8538964e-05),
       a, a);
   const Floats log_erfc =
-      Polynomial(a - Splat(1), -1.8496056F, -2.6389668F, -0.8431183F,
-                 -0.041500688F, 0.009890893F, -0.0018261635F, 0.00018557407F);
-  const Floats far = Splat(1) - Exponential(log_erfc).Normal();
+      Polynomial(a - Splat(1), -1.8496056, -2.6389668, -0.8431183, -0.041500688,
+                 0.009890893, -0.0018261635, 0.00018557407);
+  const Floats far = Splat(1) - Exponential<Floats>(log_erfc).Value();
   return hn::CopySignToAbs(hn::IfThenElse(a < Splat(1), near, far), x);
 }
 
 // The normal distribution's tail beyond |x| is exp(-x^2 / 2) times a smooth
 // function of 1 / (1 + |x| / 4), which keeps its relative accuracy far out.
 HWY_INLINE Floats Gelu(Floats x) {
+  constexpr double kUnit = 1 / kRaised;
   const Floats t = Splat(4) / (hn::Abs(x) + Splat(4));
-  const Floats tail = BoundedExp(Splat(-0.5F) * x * x) * t *
-                      Polynomial(t, 0.09979283F, 0.09859324F, 0.1032181F,
-                                 0.034940835F, 0.19713587F, -0.1992154F,
-                                 0.2904705F, -0.15011087F, 0.02517484F);
+  const Floats tail =
+      RaisedExp(Splat(-0.5) * x * x) * t *
+      Polynomial(t, 0.09979283 * kUnit, 0.09859324 * kUnit, 0.1032181 * kUnit,
+                 0.034940835 * kUnit, 0.19713587 * kUnit, -0.1992154 * kUnit,
+                 0.2904705 * kUnit, -0.15011087 * kUnit, 0.02517484 * kUnit);
   return x * hn::IfThenElse(x < Splat(0), tail, Splat(1) - tail);
 }
 
 HWY_INLINE Floats GeluTanh(Floats x) {
-  const Floats slope = Polynomial(x * x, static_cast<float>(-kGeluLinear),
-                                  static_cast<float>(-kGeluCubic));
-  return x / (Splat(1) + Exp(x * slope));
-}
-
-// out[i] = f(in[i]). The tail goes through the same vector code, so a value's
-// result does not depend on its position.
-template <typename F>
-HWY_INLINE void Transform(float* out, const float* in, int64_t count,
-                          const F& f) {
-  int64_t i = 0;
-  for (; i + 2 * kFloatLanes <= count; i += 2 * kFloatLanes) {
-    const Floats first = f(hn::LoadU(kFloatTag, in + i));
-    const Floats second = f(hn::LoadU(kFloatTag, in + i + kFloatLanes));
-    hn::StoreU(first, kFloatTag, out + i);
-    hn::StoreU(second, kFloatTag, out + i + kFloatLanes);
-  }
-  for (; i < count; i += kFloatLanes) {
-    std::array<float, kFloatLanes> lanes;
-    for (int64_t j = 0; j < kFloatLanes; ++j)
-      lanes[j] = in[std::min(i + j, count - 1)];
-    hn::StoreU(f(hn::LoadU(kFloatTag, lanes.data())), kFloatTag, lanes.data());
-    for (int64_t j = 0; j < kFloatLanes; ++j) {
-      if (i + j < count) out[i + j] = lanes[j];
-    }
-  }
+  return x / (Splat(1) + Exp(x * Polynomial(x * x, -kGeluLinear, -kGeluCubic)));
 }
 
 }  // namespace tp::cpu::HWY_NAMESPACE

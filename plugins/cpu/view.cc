@@ -1,5 +1,6 @@
 #include "plugins/cpu/view.h"
 
+#include <bit>
 #include <cstdlib>
 #include <cstring>
 #include <utility>
@@ -9,39 +10,96 @@
 namespace tp::cpu {
 namespace {
 
+// Runs of up to so many bytes cost less than a call of memcpy does.
+constexpr int64_t kShortRun = 256;
+
+// A rectangle of elements. Strides are in bytes.
+template <typename Byte>
+struct Plane {
+  Byte* data;
+  int64_t row_stride;
+  int64_t column_stride;
+};
+using Source = Plane<const std::byte>;
+using Target = Plane<std::byte>;
+
 template <int64_t kSize>
-void CopyElements(std::byte* __restrict out, int64_t out_stride,
-                  const std::byte* __restrict in, int64_t in_stride,
-                  int64_t count) {
-  if (in_stride == 0 && out_stride == kSize) {  // Apart, so that it vectorises.
-    for (int64_t i = 0; i < count; ++i) std::memcpy(out + i * kSize, in, kSize);
-    return;
+void CopyElements(Target out, Source in, int64_t rows, int64_t columns) {
+  for (; rows > 0; --rows) {
+#pragma GCC unroll 4
+    for (int64_t i = 0; i < columns; ++i) {
+      std::memcpy(out.data + i * out.column_stride,
+                  in.data + i * in.column_stride, kSize);
+    }
+    out.data += out.row_stride;
+    in.data += in.row_stride;
   }
-  for (int64_t i = 0; i < count; ++i) {
-    std::memcpy(out + i * out_stride, in + i * in_stride, kSize);
+}
+
+// Writes dense rows in pieces of kPiece bytes, of which the last may overlap
+// the others. They repeat an element of kRepeated bytes, unless that is 0.
+template <int64_t kRepeated, int64_t kPiece = 64>
+void WriteRows(Target out, Source in, int64_t rows, int64_t bytes) {
+  if constexpr (kPiece > std::max<int64_t>(kRepeated, 1)) {
+    if (bytes < kPiece) {
+      return WriteRows<kRepeated, kPiece / 2>(out, in, rows, bytes);
+    }
   }
+  for (; rows > 0; --rows) {
+    std::array<std::byte, std::max<int64_t>(kRepeated, 1)> element;
+    std::memcpy(element.data(), in.data, element.size());
+    const auto write = [&](int64_t at) {
+      if constexpr (kRepeated == 0) {
+        std::memcpy(out.data + at, in.data + at, kPiece);
+      } else {
+        for (int64_t i = 0; i < kPiece; i += kRepeated) {
+          std::memcpy(out.data + at + i, element.data(), kRepeated);
+        }
+      }
+    };
+    write(0);
+    if constexpr (kPiece == 64) {
+      for (int64_t at = kPiece; at < bytes - kPiece; at += kPiece) write(at);
+    }
+    write(bytes - kPiece);
+    out.data += out.row_stride;
+    in.data += in.row_stride;
+  }
+}
+
+template <int64_t kSize>
+void CopyPlaneOf(Target out, Source in, int64_t rows, int64_t columns) {
+  const int64_t bytes = columns * kSize;
+  const bool dense = out.column_stride == kSize;
+  if (dense && in.column_stride == 0) {
+    WriteRows<kSize>(out, in, rows, bytes);
+  } else if (!dense || in.column_stride != kSize) {
+    CopyElements<kSize>(out, in, rows, columns);
+  } else if (bytes <= kShortRun) {
+    WriteRows<0>(out, in, rows, bytes);
+  } else {
+    for (int64_t row = 0; row < rows; ++row) {
+      std::memcpy(out.data + row * out.row_stride,
+                  in.data + row * in.row_stride, bytes);
+    }
+  }
+}
+
+// Writes in row-major order, so the last of coinciding elements wins.
+void CopyPlane(Target out, Source in, int64_t rows, int64_t columns,
+               int64_t size) {
+  static constexpr std::array kBySize = {CopyPlaneOf<1>, CopyPlaneOf<2>,
+                                         CopyPlaneOf<4>, CopyPlaneOf<8>,
+                                         CopyPlaneOf<16>};
+  kBySize[std::countr_zero<uint64_t>(size)](out, in, rows, columns);
 }
 
 }  // namespace
 
 void CopyRun(std::byte* out, int64_t out_stride, const std::byte* in,
              int64_t in_stride, int64_t count, int64_t size) {
-  if (out_stride == size && in_stride == size && count > 4) {
-    std::memcpy(out, in, count * size);
-    return;
-  }
-  switch (size) {
-    case 1:
-      return CopyElements<1>(out, out_stride, in, in_stride, count);
-    case 2:
-      return CopyElements<2>(out, out_stride, in, in_stride, count);
-    case 4:
-      return CopyElements<4>(out, out_stride, in, in_stride, count);
-    case 8:
-      return CopyElements<8>(out, out_stride, in, in_stride, count);
-    default:
-      return CopyElements<16>(out, out_stride, in, in_stride, count);
-  }
+  if (count == 0) return;
+  CopyPlane({out, 0, out_stride}, {in, 0, in_stride}, 1, count, size);
 }
 
 View::View(const TpTensor& tensor, Ints shape)
@@ -111,36 +169,43 @@ bool View::OverlapsItself() const {
 }
 
 template <typename Visit>
-void View::ForEachRun(int64_t begin, int64_t count, const Visit& visit) const {
+void View::ForEachPlane(int64_t begin, int64_t count,
+                        const Visit& visit) const {
   if (count == 0) return;
-  if (rank_ == 1) return visit(Address(begin), 0, count);
-  const auto [length, stride] = last();
-  const Axis& rows = axes_[rank_ - 2];
-  int64_t column = begin % length;
-  // Only a step past the last two axes needs Address, and its divisions.
+  if (rank_ == 1) return visit(Address(begin), 0, 1, count);
+  const int64_t length = last().length;
+  const int64_t rows = axes_[rank_ - 2].length;
   for (int64_t done = 0; done < count;) {
-    const int64_t first = begin + done - column;
-    std::byte* plane = Address(first);
-    const int64_t rows_left = rows.length - first / length % rows.length;
-    for (int64_t row = 0; row < rows_left && done < count; ++row) {
-      const int64_t run = std::min(length - column, count - done);
-      visit(plane + row * rows.stride + column * stride, done, run);
-      done += run;
-      column = 0;
-    }
+    const int64_t first = begin + done;
+    const int64_t columns = std::min(length - first % length, count - done);
+    const int64_t whole =
+        columns < length
+            ? 1
+            : std::min(rows - first / length % rows, (count - done) / length);
+    visit(Address(first), done, whole, columns);
+    done += whole * columns;
   }
 }
 
 void View::Gather(int64_t begin, int64_t count, std::byte* out) const {
-  ForEachRun(begin, count, [&](std::byte* run, int64_t done, int64_t length) {
-    CopyRun(out + done * size_, size_, run, last().stride, length, size_);
-  });
+  const int64_t row_stride = axes_[std::max(rank_ - 2, 0)].stride;
+  const auto visit = [&](std::byte* plane, int64_t done, int64_t rows,
+                         int64_t columns) {
+    CopyPlane({out + done * size_, columns * size_, size_},
+              {plane, row_stride, last().stride}, rows, columns, size_);
+  };
+  ForEachPlane(begin, count, visit);
 }
 
 void View::Scatter(int64_t begin, int64_t count, const std::byte* in) const {
-  ForEachRun(begin, count, [&](std::byte* run, int64_t done, int64_t length) {
-    CopyRun(run, last().stride, in + done * size_, size_, length, size_);
-  });
+  const int64_t row_stride = axes_[std::max(rank_ - 2, 0)].stride;
+  const auto visit = [&](std::byte* plane, int64_t done, int64_t rows,
+                         int64_t columns) {
+    CopyPlane({plane, row_stride, last().stride},
+              {in + done * size_, columns * size_, size_}, rows, columns,
+              size_);
+  };
+  ForEachPlane(begin, count, visit);
 }
 
 void View::Widen(int64_t begin, int64_t count, std::byte* out, MapLoop widen,

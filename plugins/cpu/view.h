@@ -18,6 +18,9 @@ namespace tp::cpu {
 inline constexpr int64_t kTileBytes = 4096;
 struct alignas(64) Tile : std::array<std::byte, kTileBytes> {};
 
+// Room for one element of any dtype.
+struct alignas(16) Scalar : std::array<std::byte, 16> {};
+
 constexpr int64_t DivideUp(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
 // Whether loops can read elements of `size` bytes at `data`.
@@ -78,6 +81,7 @@ class View {
   int64_t size() const { return size_; }
   int64_t count() const { return count_; }
   int rank() const { return rank_; }
+  const Axis& axis(int i) const { return axes_[i]; }
   const Axis& last() const { return axes_[rank_ - 1]; }
   bool has_dense_rows() const { return last().stride == size_; }
   bool is_dense() const { return rank_ == 1 && has_dense_rows(); }
@@ -102,14 +106,18 @@ class View {
   void Gather(int64_t begin, int64_t count, std::byte* out) const;
   void Scatter(int64_t begin, int64_t count, const std::byte* in) const;
 
+  // Whether a loop can take elements [begin, begin + count) where they are.
+  bool IsRun(int64_t begin, int64_t count) const {
+    return has_dense_rows() && IsAligned(data_, size_) &&
+           (rank_ == 1 || begin % last().length + count <= last().length);
+  }
+
   // Gives elements [begin, begin + count) as a loop needs them: where they are
   // if possible, and otherwise in `buffer`. With `widen`, they pass through
   // that loop into `buffer`.
   const std::byte* Read(int64_t begin, int64_t count, std::byte* buffer,
                         MapLoop widen = nullptr) const {
-    const bool in_place =
-        has_dense_rows() && IsAligned(data_, size_) &&
-        (rank_ == 1 || begin % last().length + count <= last().length);
+    const bool in_place = IsRun(begin, count);
     if (widen != nullptr) {
       Widen(begin, count, buffer, widen, in_place);
     } else if (in_place) {
@@ -121,9 +129,10 @@ class View {
   }
 
  private:
-  // Calls visit(address, done, count) on each piece of a row in the range.
+  // Calls visit(address, done, rows, columns) on each rectangle of the last two
+  // axes in the range.
   template <typename Visit>
-  void ForEachRun(int64_t begin, int64_t count, const Visit& visit) const;
+  void ForEachPlane(int64_t begin, int64_t count, const Visit& visit) const;
   void Widen(int64_t begin, int64_t count, std::byte* out, MapLoop widen,
              bool in_place) const;
 

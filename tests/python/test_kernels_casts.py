@@ -54,6 +54,16 @@ def test_every_pair(cpu, rng, source):
         assert_same(cast(cpu, x, target), expected, target)
 
 
+def test_64_bit_integers_that_just_fit_32_bits_or_just_do_not(cpu):
+    for edge in [2**31 - 128, 2**31 - 1, 2**31, -(2**31), -(2**31) - 1, -(2**31) - 256]:
+        whole = np.arange(-300, 300)
+        whole[400] = edge
+        for dtype in FLOATS[2:]:
+            x = whole.astype(dtype)
+            assert_same(cast(cpu, whole, dtype), x, edge)
+            assert_same(cast(cpu, x, np.int64), x.astype(np.int64), edge)
+
+
 def test_strides(cpu, rng):
     dtypes = [np.dtype(name) for name in ("int8", "int64", "float16", "float32", "complex128")]
     for shape in [(), (0, 2), (3, 5, 7), (70, 1031)]:

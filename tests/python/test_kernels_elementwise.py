@@ -61,6 +61,10 @@ SHAPES = [
     ((1500, 3), (1500, 1)),
     ((33, 2051), (33, 1)),
     ((65537,), (65537,)),
+    ((14_000, 3), (3,)),
+    ((170, 201), (201,)),
+    ((4, 700, 5), (4, 1, 5)),
+    ((90, 70), (90, 70)),
 ]
 
 erf = np.vectorize(math.erf, otypes=[float])
@@ -130,13 +134,49 @@ def test_approximate_unary(cpu, rng, name):
         assert_same(widened(found[exact == 0]), exact[exact == 0], dtype)
 
 
-@pytest.mark.parametrize("name", ["exp", "log", "tanh", "erf"])
-def test_vector_functions_over_all_of_float32(cpu, rng, name):
+@pytest.mark.parametrize("name", APPROXIMATE_UNARY)
+def test_functions_over_all_of_float32(cpu, rng, name):
     anywhere = rng.integers(0, 2**32, 50_000, np.uint32).view(np.float32)
     x = np.concatenate([anywhere, np.linspace(-110, 90, 30_001), np.linspace(-4, 4, 30_001)])
     x = x.astype(np.float32)
     exact = (erf if name == "erf" else getattr(np, name))(widened(x))
     assert_close(call(cpu, name, x), exact, x.dtype, 2)
+
+
+@pytest.mark.parametrize("name", ["exp", "log", "tanh", "sin", "cos"])
+def test_functions_over_all_of_float64(cpu, rng, name):
+    anywhere = rng.integers(0, 2**64, 20_000, np.uint64).view(np.float64)
+    near_zeros = rng.integers(-(2**20), 2**20, 20_000) * (np.pi / 2)
+    ranges = [np.linspace(-750, 712, 20_001), np.linspace(-4, 4, 20_001)]
+    x = np.concatenate([anywhere, near_zeros, *ranges])
+    exact = getattr(np, name)(x.astype(np.longdouble))
+    assert_close(call(cpu, name, x), exact, x.dtype, 2)
+
+
+@pytest.mark.parametrize("name", [*APPROXIMATE_UNARY, "nn.gelu"])
+def test_a_value_does_not_depend_on_its_neighbours(cpu, rng, name):
+    for dtype in FLOATS[2:]:
+        x = np.concatenate([rng.random(300).astype(dtype), special_values(dtype)])
+        order = rng.permutation(x.size)
+        assert_same(call(cpu, name, x[order]), call(cpu, name, x)[order], dtype)
+
+
+def test_squares_by_pow(cpu, rng):
+    for dtype in FLOATS[2:]:
+        x = values(rng, dtype)
+        assert_same(call(cpu, "pow", x, 2), x * x, dtype)
+
+
+def test_results_too_large_for_the_caches(cpu, rng):
+    x = rng.random((1025, 2051))
+    for other in [x, x[0], x[:, :1], np.array(3.0)]:
+        assert np.array_equal(call(cpu, "subtract", x, other), x - other), other.shape
+    narrow = x.reshape(-1, 7)
+    assert np.array_equal(call(cpu, "add", narrow, narrow[0]), narrow + narrow[0])
+    assert np.array_equal(call(cpu, "copy", x), x)
+    assert np.array_equal(call(cpu, "copy", x.T), x.T)
+    expected = np.exp(x) / np.exp(x).sum(1, keepdims=True)
+    assert np.allclose(call(cpu, "nn.softmax", x), expected, 1e-14, 0)
 
 
 @pytest.mark.parametrize("name", ["pow", "atan2", "hypot", "logaddexp"])

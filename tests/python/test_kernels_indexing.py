@@ -1,5 +1,7 @@
 """Ops that move elements, against NumPy."""
 
+import itertools
+
 import numpy as np
 import pytest
 
@@ -29,6 +31,17 @@ def test_copy(cpu, rng, dtype):
             found = call(cpu, "copy", view)
             assert_same(found, view, (shape, view.strides))
             assert not np.shares_memory(found, view)
+
+
+@for_each_size
+def test_transposes_of_every_small_shape(cpu, rng, dtype):
+    lengths = [2, 3, 4, 5, 8, 9, 15, 16, 17, 33, 70]
+    for shape in [*itertools.product(lengths, lengths), (1024, 70), (9000, 3), (3, 9000)]:
+        x = random(rng, shape, dtype)
+        assert_same(call(cpu, "copy", x.T), x.T, shape)
+    x = random(rng, (5, 3, 18, 35), dtype)
+    for order in itertools.permutations(range(4)):
+        assert_same(call(cpu, "copy", x.transpose(order)), x.transpose(order), order)
 
 
 @for_each_size

@@ -8,6 +8,7 @@ import pytest
 from kernel_cases import (
     FLOATS,
     assert_close,
+    assert_same,
     call,
     on_every_cpu,
     quietly,
@@ -52,9 +53,16 @@ def test_softmax_of_special_values(cpu, dtype):
 
 
 def test_softmax_of_every_short_length_and_down_columns(cpu, rng, dtype):
-    for shape in [*((2, n) for n in range(1, 70)), (3, 70, 601), (1, 5000, 16)]:
+    for shape in [*((2, n) for n in range(1, 70)), (3, 70, 601), (1, 5000, 16), (999, 3)]:
         x = random(rng, shape, dtype)
         assert_close(call(cpu, "nn.softmax", x, 1), softmax(widened(x), 1), dtype, 32, case=shape)
+
+
+def test_threads_do_not_change_results(cpu, rng, dtype):
+    alone = cpu.replace("threads=3", "threads=1")
+    x = random(rng, (301, 203), dtype)
+    for name, *rest in [("nn.softmax", 0), ("nn.softmax", 1), ("nn.layer_norm",)]:
+        assert_same(call(cpu, name, x, *rest), call(alone, name, x, *rest), name)
 
 
 def test_layer_norm(cpu, rng, dtype):

@@ -73,7 +73,7 @@ def test_moments(cpu, rng, dtype):
 
 @pytest.mark.parametrize("dtype", REALS, ids=str)
 def test_argmax_and_argmin(cpu, rng, dtype):
-    for shape in [*SMALL, (70_001,), (3, 5000), (5000, 7)]:
+    for shape in [*SMALL, (70_001,), (3, 5000), (5000, 7), (40, 1100), (3, 20, 70)]:
         x = sample(rng, shape, dtype)
         for name, axis in itertools.product(["argmax", "argmin"], [None, *range(x.ndim)]):
             expected = getattr(np, name)(widened(x), axis=axis)
@@ -92,6 +92,26 @@ def test_nan_is_found_in_any_position(cpu, rng, dtype):
                 assert_same(call(cpu, name, x, axis=axis), np.arange(length), (name, length))
 
 
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64", "int64"])
+def test_every_element_is_counted_once(cpu, rng, dtype):
+    lengths = [2, 3, 7, 8, 9, 16, 31, 33, 58, 129, 230]
+    larger = [(20_001, 3), (700, 5000), (9, 4101), (3, 300, 5)]
+    for shape in [*itertools.product(lengths, lengths), *larger]:
+        whole = rng.integers(-2, 3, shape)
+        for axis in range(len(shape)):
+            found = call(cpu, "sum", whole.astype(dtype), axis=axis)
+            assert np.array_equal(found, whole.sum(axis)), (shape, axis)
+
+
+@pytest.mark.parametrize("dtype", FLOATS, ids=str)
+def test_opposite_infinities_are_not_nan_to_extremes(cpu, rng, dtype):
+    x = rng.choice([-np.inf, 1, np.inf], (9, 100)).astype(dtype)
+    x[2, 50] = np.nan
+    for name, axis in itertools.product(["max", "min", "argmax", "argmin"], (0, 1)):
+        expected = getattr(np, name)(widened(x), axis)
+        assert_same(widened(call(cpu, name, x, axis=axis)), expected, (name, axis))
+
+
 @pytest.mark.parametrize("shape", [(1 << 22,), (1 << 20, 2), (1 << 18, 16)], ids=str)
 def test_long_sums_stay_accurate(cpu, shape):
     x = np.full(shape, 0.1, np.float32)
@@ -106,5 +126,7 @@ def test_halves_accumulate_in_float32(cpu):
 
 def test_threads_do_not_change_results(cpu, rng):
     alone = cpu.replace("threads=3", "threads=1")
-    for x, how in cases(rng, np.dtype(np.float32), [(300_001,), (3000, 101), (40, 60, 80)]):
+    for x, how in cases(
+        rng, np.dtype(np.float32), [(300_001,), (3000, 101), (40, 60, 80), (700, 301)]
+    ):
         assert_same(call(cpu, "sum", x, **how), call(alone, "sum", x, **how), how)
