@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <map>
 
+#include <new>
 #include "core/program/passes.h"
 #include "core/program/text.h"
 
@@ -16,6 +17,25 @@ std::string Described(const Type& type) {
                      !type.device->composite() ? ""
                      : type.varies == 0        ? ", replicated"
                                                : ", not replicated");
+}
+
+// For a program without variables. It overwrites only the arguments of a kept
+// piece, whose caller must hear of that even if memory has run out.
+Status CallAlone(const Context& context, const Plan& plan,
+                 const Plan::Run& run) {
+  Status status;
+  try {
+    status = plan.Execute(context, run);
+  } catch (const std::bad_alloc&) {
+    status = OutOfMemory();
+  }
+  if (MayHaveOverwritten(status) ||
+      std::ranges::count(run.overwrote, true) == 0) {
+    return status;
+  }
+  return ToStatus(NewError(TP_DATA_LOSS, "%.*s",
+                           static_cast<int>(status.message().size()),
+                           status.message().data()));
 }
 
 }  // namespace
@@ -156,15 +176,9 @@ Status Function::Call(const Context& context, Args args,
   absl::InlinedVector<TensorRef, 16> outputs(traced_.outputs.size());
   absl::InlinedVector<bool, 32> overwrote(outputs.size());
   const Plan::Run run = {args, outputs, overwrote};
-  if (!variables_.empty()) {
-    TP_RETURN_IF_ERROR(CallWithVariables(context, *plan, run));
-  } else if (Status status = plan->Execute(context, run); !status.ok()) {
-    if (MayHaveOverwritten(status) ||
-        std::ranges::count(overwrote, true) == 0) {
-      return status;
-    }
-    return Fail(TP_DATA_LOSS, "{}", std::string(status.message()));
-  }
+  TP_RETURN_IF_ERROR(variables_.empty()
+                         ? CallAlone(context, *plan, run)
+                         : CallWithVariables(context, *plan, run));
   for (size_t i = 0; i < results.size(); ++i) results[i] = outputs[i].release();
   return OkStatus();
 }
