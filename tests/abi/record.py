@@ -1,0 +1,62 @@
+"""The record of what is public, in record/. Run this file to add what is new in the build.
+
+A line that a release has recorded stays, so this refuses to drop or change one.
+"""
+
+import os
+import re
+import sys
+from pathlib import Path
+
+import interface
+
+FOLDER = Path(__file__).parent / "record"
+API = Path(__file__).parents[2] / "api"
+PARTS = {
+    "c": lambda build: interface.c_headers(API, build),
+    "cpp": lambda build: interface.cpp_headers(API, build),
+    "symbols": interface.symbols,
+    "tables": interface.tables,
+    "command": interface.command_line,
+    "python": lambda build: interface.python_package(),
+}
+
+
+def recorded(part):
+    return set((FOLDER / f"{part}.txt").read_text().splitlines())
+
+
+def extends(new, old):
+    """Whether a Python function only gained optional parameters, after those it had."""
+    added = new.removeprefix(old.removesuffix(")"))
+    optional = re.fullmatch(r"((, )?(\*|\w+=[^,]*))+\)", added)
+    return old.startswith("tp.") and old.endswith(")") and optional and added != new
+
+
+def breaks(before, now):
+    """What keeps code that was written for the lines `before` from working with those of `now`."""
+    found = [
+        f"gone or changed: {old}"
+        for old in sorted(before - now)
+        if not any(extends(new, old) for new in now - before)
+    ]
+    for new in sorted(now - before):
+        struct, is_field, _ = new.partition(" at ")
+        if is_field and any(old.startswith(f"{struct} at ") and old > new for old in before):
+            found.append(f"not at the end of its struct: {new}")
+    return found
+
+
+def main():
+    build = Path(os.environ["TENSORPLUG_BUILD"])
+    parts = {part: set(lines(build)) for part, lines in PARTS.items()}
+    if found := [each for part, now in parts.items() for each in breaks(recorded(part), now)]:
+        sys.exit("\n".join(found))
+    for part, now in parts.items():
+        for line in sorted(now - recorded(part)):
+            print("added:", line)
+        (FOLDER / f"{part}.txt").write_text("".join(f"{line}\n" for line in sorted(now)))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,193 @@
+// The C++ layer for programs and variables.
+//
+//   tp::Variable total(x);
+//   tp::Jit step([&](const tp::Tensors& args) -> tp::Tensors {
+//     total.AssignAdd(args[0] * 2);
+//     return {total.Read() + 1};
+//   });
+//   tp::Tensor y = step({x})[0];
+
+#ifndef TENSORPLUG_JIT_HPP_
+#define TENSORPLUG_JIT_HPP_
+
+#include <algorithm>
+#include <functional>
+#include <list>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "tensorplug/plugin.hpp"
+#include "tensorplug/runtime.hpp"
+
+namespace tp {
+
+using Tensors = std::vector<Tensor>;
+// Its calls are recorded through current_context.
+using Body = std::function<Tensors(const Tensors&)>;
+
+// A cell that holds a tensor. Any thread may use it.
+class Variable {
+ public:
+  explicit Variable(const Tensor& value,
+                    const TpContext* context = current_context) {
+    TpVariable* cell = nullptr;
+    Check(api->variable_new(context, value.get(), &cell));
+    cell_.reset(cell);
+  }
+
+  // No later write changes the result.
+  Tensor Read(const TpContext* context = current_context) const {
+    Tensor value;
+    Check(api->variable_read(context, get(), value.out()));
+    return value;
+  }
+  void Assign(const Tensor& value, const TpContext* context = current_context) {
+    Check(api->variable_assign(context, get(), value.get(), false));
+  }
+  void AssignAdd(const Tensor& value,
+                 const TpContext* context = current_context) {
+    Check(api->variable_assign(context, get(), value.get(), true));
+  }
+
+  TpVariable* get() const { return cell_.get(); }
+  const TpVariable* operator->() const { return get(); }
+
+ private:
+  std::unique_ptr<TpVariable, void (*)(TpVariable*)> cell_{
+      nullptr, api->variable_release};
+};
+
+// What `body` throws comes back as a tp::Error.
+inline TpCallback ToCallback(Body body) {
+  const auto call = [](void* state, const TpContext* context, TpTensors inputs,
+                       TpTensor** results, size_t num_results) {
+    return Guard([&] {
+      const ContextScope scope(context);
+      Tensors made = (*static_cast<Body*>(state))(
+          Tensors(inputs.data, inputs.data + inputs.size));
+      if (made.size() != num_results) {
+        throw Error(TP_INVALID_ARGUMENT,
+                    "expected " + std::to_string(num_results) +
+                        " results, got " + std::to_string(made.size()));
+      }
+      for (Tensor& result : made) *results++ = result.release();
+    });
+  };
+  return {call, new Body(std::move(body)),
+          [](void* state) { delete static_cast<Body*>(state); }};
+}
+
+// Runs `body` on CPU copies of `inputs`: at once, or at every run of the
+// program that is being traced. Its results have `types`.
+inline Tensors HostCall(Body body, const Tensors& inputs,
+                        const std::vector<TpType>& types = {},
+                        const TpContext* context = current_context) {
+  Tensors results(types.size());
+  Check(api->host_call(context, ToCallback(std::move(body)), Lend(inputs),
+                       types.data(), Out(results), results.size()));
+  return results;
+}
+
+// Runs a body as a compiled program, which is traced once for each signature:
+// the device, dtype and shape of each argument. Any thread may call it.
+class Jit {
+ public:
+  // Keeps the `capacity` programs that were used last.
+  explicit Jit(Body body, size_t capacity = 64)
+      : body_(std::move(body)), capacity_(capacity) {}
+
+  // Under a trace or a tape, this calls the body itself.
+  Tensors operator()(const Tensors& args,
+                     const TpContext* context = current_context) const {
+    for (const TpContext* link = context; link != nullptr;
+         link = link->parent) {
+      if (link->recorder == nullptr) continue;
+      const ContextScope scope(context);
+      return body_(args);
+    }
+    const std::shared_ptr<Program> program = ProgramFor(args, context);
+    Tensors results(program->num_results);
+    Check(api->function_call(context, program->function, Lend(args),
+                             Out(results), results.size()));
+    return results;
+  }
+
+  // The program for arguments of these types; see TypeOf.
+  std::string Ir(const std::vector<TpType>& types,
+                 TpStage stage = TP_STAGE_OPTIMIZED,
+                 TpFormat format = TP_FORMAT_TEXT,
+                 const TpContext* context = current_context) const {
+    std::string text;
+    Check(api->function_text(context, Trace(types, context)->function, stage,
+                             format, SinkTo(text)));
+    return text;
+  }
+
+ private:
+  struct Program {
+    ~Program() { api->function_free(function); }
+    TpFunction* function = nullptr;
+    size_t num_results = 0;
+  };
+
+  std::shared_ptr<Program> Trace(const std::vector<TpType>& types,
+                                 const TpContext* context) const {
+    TpContext child{};
+    child.struct_size = sizeof child;
+    child.parent = context;
+    Tensors args(types.size());
+    Check(api->trace_begin(types.data(), types.size(), {}, &child.recorder,
+                           Out(args)));
+    const std::unique_ptr<TpRecorder, void (*)(TpRecorder*)> trace(
+        child.recorder, api->recorder_free);
+    const ContextScope scope(&child);
+    const Tensors results = body_(args);
+    auto program = std::make_shared<Program>();
+    program->num_results = results.size();
+    Check(
+        api->trace_end(&child, trace.get(), Lend(results), &program->function));
+    return program;
+  }
+
+  // No code of the user's runs under the lock, not even a destructor.
+  std::shared_ptr<Program> ProgramFor(const Tensors& args,
+                                      const TpContext* context) const {
+    if (!std::ranges::all_of(
+            args, [](const Tensor& x) { return x && x->device != nullptr; })) {
+      throw Error(TP_INVALID_ARGUMENT,
+                  "jit: each argument must be a tensor on a device");
+    }
+    {
+      const std::lock_guard lock(mutex_);
+      for (auto it = programs_.begin(); it != programs_.end(); ++it) {
+        if (!api->function_accepts((*it)->function, Lend(args))) continue;
+        programs_.splice(programs_.begin(), programs_, it);
+        return *it;
+      }
+    }
+    std::vector<TpType> types;
+    types.reserve(args.size());
+    for (const Tensor& arg : args) types.push_back(TypeOf(*arg.get()));
+    std::shared_ptr<Program> program = Trace(types, context);
+    std::shared_ptr<Program> evicted;
+    const std::lock_guard lock(mutex_);
+    programs_.push_front(program);
+    if (programs_.size() > capacity_) {
+      evicted = std::move(programs_.back());
+      programs_.pop_back();
+    }
+    return program;
+  }
+
+  Body body_;
+  size_t capacity_;
+  mutable std::mutex mutex_;
+  mutable std::list<std::shared_ptr<Program>> programs_;  // Last used first.
+};
+
+}  // namespace tp
+
+#endif  // TENSORPLUG_JIT_HPP_

@@ -1,0 +1,322 @@
+// The data that programs, plugins and the runtime pass to each other.
+// Include runtime.h or plugin.h rather than this file.
+//
+// Rules that hold throughout the ABI:
+//
+// Growth     A struct that starts with `struct_size` may gain fields at its
+//            end. Whoever allocates one sets that field to `sizeof` the struct
+//            and zeroes what it does not use. Nobody but the runtime checks it.
+//            Other structs never change. Enums and flags may gain values.
+// Errors     A function that can fail returns a TpError*, null on success. The
+//            receiver frees it or returns it on. A failed call has no results.
+// Ownership  Arguments are borrowed for the call and results belong to the
+//            caller. Anything that comes with a deleter belongs to the receiver
+//            from that call on, even if the call fails.
+// Fields     Structs that the runtime allocates are read-only, except for the
+//            fields that a hook is asked to set.
+
+#ifndef TENSORPLUG_TYPES_H_
+#define TENSORPLUG_TYPES_H_
+
+#include <dlpack/dlpack.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#if !defined(DLPACK_MAJOR_VERSION) || DLPACK_MAJOR_VERSION != 1
+#error "tensorplug needs dlpack.h 1.x: use `tensorplug config --cflags`"
+#endif
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+// A runtime serves code built for its own major version and for any minor
+// version up to its own.
+#define TP_ABI(major, minor) ((uint32_t)(major) << 16 | (uint32_t)(minor))
+#define TP_ABI_VERSION TP_ABI(1, 0)
+
+#define TP_EXPORT __attribute__((visibility("default")))
+
+// Lets an enum hold the values that later versions add.
+#ifdef __cplusplus
+#define TP_INT32 : int32_t
+#else
+#define TP_INT32
+#endif
+
+#define TP_MAX_RANK 64
+
+// A dimension that differs between the components of a composite device or, in
+// a kernel's result slot, one that depends on the data.
+#define TP_UNKNOWN_DIM (-1)
+
+// ---------------------------------------------------------------- Errors ----
+
+// The canonical codes of Abseil, gRPC and PJRT, and one of our own.
+typedef enum TpCode TP_INT32 {
+  TP_CANCELLED = 1,
+  TP_UNKNOWN = 2,
+  TP_INVALID_ARGUMENT = 3,
+  TP_DEADLINE_EXCEEDED = 4,
+  TP_NOT_FOUND = 5,
+  TP_ALREADY_EXISTS = 6,
+  TP_PERMISSION_DENIED = 7,
+  TP_RESOURCE_EXHAUSTED = 8,
+  TP_FAILED_PRECONDITION = 9,
+  TP_ABORTED = 10,
+  TP_OUT_OF_RANGE = 11,   // An index, an axis or a scalar.
+  TP_UNIMPLEMENTED = 12,  // A dtype that the op or the device does not have.
+  TP_INTERNAL = 13,
+  TP_UNAVAILABLE = 14,
+  TP_DATA_LOSS = 15,
+  TP_UNAUTHENTICATED = 16,
+  // From an optional hook or a kernel: it did nothing, and the runtime goes on
+  // as if it were absent. The runtime itself never returns this code.
+  TP_DECLINED = 100,
+} TpCode;
+
+// Made by TpRuntime.error_new and freed by TpRuntime.error_free.
+typedef struct TpError {
+  TpCode code;
+  const char* message;
+} TpError;
+
+// Receives UTF-8 text, piece by piece.
+typedef struct TpSink {
+  void (*write)(void* state, const char* text);
+  void* state;
+} TpSink;
+
+// -------------------------------------------------------------- Contexts ----
+
+typedef enum TpFallback TP_INT32 {
+  TP_FALLBACK_INHERIT = 0,  // Allowed, if no parent says otherwise.
+  TP_FALLBACK_ALLOW = 1,
+  TP_FALLBACK_FORBID = 2,
+} TpFallback;
+
+// A trace or a tape. It sees the calls whose context, or a parent of it, names
+// it; but a trace hides the recorders of its parents.
+typedef struct TpRecorder TpRecorder;
+
+// The settings of a call; null means the defaults. A hook passes the context
+// that it was given to every runtime function that it calls, from any thread,
+// until it returns; such calls are never recorded. To change a setting, make a
+// child on the stack:
+//
+//   TpContext child = {sizeof child, .parent = context, .threads = 2};
+typedef struct TpContext {
+  size_t struct_size;
+  const struct TpContext* parent;  // Supplies the settings left zero here.
+  int32_t threads;  // The most threads to compute on; 0 leaves it open.
+  TpFallback fallback;
+  TpRecorder* recorder;  // Works inside those of the parents.
+  // A hook that waits may ask this now and then, on any thread, and gives up
+  // with TP_CANCELLED if it says so. Null if nothing interrupts the call.
+  bool (*interrupted)(void);
+  const void* reserved;  // The runtime's; null in a context of your own.
+} TpContext;
+
+// --------------------------------------------------------------- Devices ----
+
+enum {
+  // Its hooks may run on several threads at once. Otherwise the runtime runs
+  // them one at a time, on any thread; a hook may still re-enter its device.
+  TP_DEVICE_THREAD_SAFE = 1 << 0,
+  // Its hooks and kernels honour TpTensor.strides and TpTensor.offset, and it
+  // has a kernel for `assign`. Views then cost nothing and writes are in place.
+  // Otherwise its tensors are dense, row-major and never change.
+  TP_DEVICE_STRIDED = 1 << 1,
+  // It works in the child of a fork, restarting any threads. Otherwise a device
+  // opened before the fork only returns errors there.
+  TP_DEVICE_FORK_SAFE = 1 << 2,
+};
+
+// An open device. Equal specs give the same pointer.
+typedef struct TpDevice {
+  size_t struct_size;
+  const char* name;  // The canonical spec, such as "cpu(threads=1):0".
+  const char* kind;
+  int32_t ordinal;
+  // One value for each of TpPlugin.options, null where the spec gives none.
+  const char* const* options;
+  struct TpDevice* const* components;  // Open for as long as this device is.
+  size_t num_components;
+
+  // TpPlugin.open may set the rest. The runtime copies `hooks` and `dtypes`
+  // when it returns.
+  void* state;                  // The first argument of every hook.
+  const struct TpHooks* hooks;  // Starts as TpPlugin.hooks.
+  uint32_t flags;               // Starts as TpPlugin.flags.
+  const DLDataType* dtypes;     // What it can hold; null for every dtype.
+  size_t num_dtypes;
+  DLDevice dl_device;  // Starts as {kDLExtDev, ordinal}.
+  intptr_t stream;     // What DLPack producers are to order their work before.
+  // For a composite device that spans processes: how many components it has in
+  // all, and the place of `components` among them. Start as num_components, 0.
+  size_t total_components;
+  size_t first_component;
+} TpDevice;
+
+// --------------------------------------------------------------- Tensors ----
+
+enum {
+  // Imported as read-only: a write is an error.
+  TP_TENSOR_READ_ONLY = 1 << 0,
+  // Its memory stands for other values too, as after `unpack` or
+  // `broadcast_to`: a write gives a new tensor, and exports are read-only.
+  TP_TENSOR_COPY_ON_WRITE = 1 << 1,
+  // It stands for a value in a trace, and has no payload. Hooks never meet one.
+  TP_TENSOR_TRACED = 1 << 2,
+};
+
+typedef struct TpInts {
+  const int64_t* data;
+  size_t size;
+} TpInts;
+
+// A reference-counted tensor. Only the runtime allocates one.
+typedef struct TpTensor {
+  size_t struct_size;
+  TpDevice* device;  // Null for a host scalar (TpRuntime.scalar).
+  void* payload;     // The device's own; the runtime never looks behind it.
+  DLDataType dtype;
+  int32_t rank;
+  int64_t* shape;
+  // In elements. On a strided device they may be zero or negative.
+  const int64_t* strides;
+  // Bytes from the payload's origin to element 0; may be negative. Always 0
+  // unless the device is strided.
+  int64_t offset;
+  uint32_t flags;
+  // On a composite device, bit 0 is set if the components' parts may differ,
+  // bit 1 if their own components' may, and so on. 0 means replicated.
+  uint32_t varies;
+} TpTensor;
+
+// What a trace knows of a tensor.
+typedef struct TpType {
+  TpDevice* device;  // Null for the default device.
+  DLDataType dtype;
+  uint32_t varies;
+  TpInts shape;
+} TpType;
+
+// The number of elements, or TP_UNKNOWN_DIM.
+static inline int64_t tp_num_elements(const TpTensor* tensor) {
+  int64_t count = 1;
+  for (int32_t i = 0; i < tensor->rank; ++i) {
+    if (tensor->shape[i] == TP_UNKNOWN_DIM) return TP_UNKNOWN_DIM;
+    count *= tensor->shape[i];
+  }
+  return count;
+}
+
+// The size of the elements laid out densely. Every dimension must be known.
+static inline size_t tp_num_bytes(const TpTensor* tensor) {
+  return (size_t)tp_num_elements(tensor) * (tensor->dtype.bits / 8);
+}
+
+// Byte counts of a device's memory; -1 where unknown.
+typedef struct TpMemory {
+  size_t struct_size;
+  int64_t in_use;  // Held by live tensors.
+  int64_t cached;  // Kept for reuse.
+  int64_t limit;
+} TpMemory;
+
+// ------------------------------------------------------------------- Ops ----
+
+// What a parameter of an op takes, and what an attribute holds.
+typedef enum TpKind TP_INT32 {
+  TP_NONE = 0,  // An attribute that is left to its default.
+  // Attributes.
+  TP_BOOL = 1,
+  TP_INT = 2,
+  TP_FLOAT = 3,  // Callers may give a TP_INT.
+  TP_INTS = 4,   // Callers may give a single TP_INT.
+  TP_DTYPE = 5,
+  TP_STRING = 6,
+  TP_NUMBER = 7,  // Of parameters only: a TP_INT or a TP_FLOAT.
+  // Inputs.
+  TP_OPERAND = 16,   // Kernels see, in one dtype, all whose values are read.
+  TP_OPERANDS = 17,  // One or more: all of the call's inputs.
+  TP_MASK = 18,      // Kernels see bool.
+  TP_INDICES = 19,   // Kernels see int64.
+} TpKind;
+
+typedef struct TpAttr {
+  TpKind kind;
+  union {
+    int64_t i;  // TP_BOOL and TP_INT.
+    double f;
+    TpInts ints;
+    DLDataType dtype;
+    const char* string;
+  };
+} TpAttr;
+
+enum {
+  TP_PARAM_OPTIONAL = 1 << 0,  // An optional input may be null or left off.
+  TP_PARAM_POSITIONAL_ONLY = 1 << 1,
+  TP_PARAM_KEYWORD_ONLY = 1 << 2,
+};
+
+typedef struct TpParam {
+  size_t struct_size;
+  const char* name;
+  TpKind kind;
+  uint32_t flags;
+  size_t position;  // Among the call's inputs, or among its attributes.
+  TpAttr default_value;
+} TpParam;
+
+enum {
+  TP_OP_PURE = 1 << 0,        // It has no effect but its results.
+  TP_OP_VIEW = 1 << 1,        // On a strided device it needs no kernel.
+  TP_OP_CREATES = 1 << 2,     // Front ends give it a `device` argument.
+  TP_OP_COLLECTIVE = 1 << 3,  // It mixes the components of a composite device.
+};
+
+// A row of the op table, valid for the life of the process. An op's name,
+// parameters and meaning never change.
+typedef struct TpOp {
+  size_t struct_size;
+  const char* name;
+  const char* doc;
+  const TpParam* const* params;  // Inputs and attributes, as Python lists them.
+  size_t num_params;
+  size_t num_results;
+  uint32_t flags;
+  // How far a floating-point result may lie from the exact one, in units of its
+  // dtype's epsilon; 0 if it must be correctly rounded.
+  int32_t tolerance;
+} TpOp;
+
+// One application of an op. Programs pass it to TpRuntime.run, which passes a
+// checked and canonical one to a kernel.
+typedef struct TpCall {
+  size_t struct_size;
+  const TpOp* op;
+  // Where it runs. Null for the inputs' device or, if they have none, the
+  // default device.
+  TpDevice* device;
+  const TpTensor* const* inputs;
+  size_t num_inputs;
+  const TpAttr* attrs;  // By position. Callers may leave off the last ones.
+  size_t num_attrs;
+  // TpRuntime.run stores new references here. A kernel finds slots to fill.
+  TpTensor** results;
+  size_t num_results;
+  // Bit i is about input i. From a caller: its values will not be read again,
+  // though the caller still releases it. To a kernel: nothing else holds it and
+  // it is dense, so its payload may be overwritten and become a result's.
+  uint64_t donated;
+} TpCall;
+
+#ifdef __cplusplus
+}  // extern "C"
+#endif
+
+#endif  // TENSORPLUG_TYPES_H_
