@@ -23,10 +23,7 @@ class Installation:
     def __init__(self, root):
         (tool,) = root.glob("**/bin/tensorplug")
         (pc_file,) = root.glob("**/tensorplug.pc")
-        self.pkg_config = {
-            "PKG_CONFIG_PATH": str(pc_file.parent),
-            "PKG_CONFIG_SYSROOT_DIR": str(root),
-        }
+        self.pkg_config = {"PKG_CONFIG_PATH": str(pc_file.parent)}
         (package,) = root.glob("**/tensorplug/__init__.py")
         self.packages = package.parents[1]
         folders = [tool.parent, Path(sys.executable).parent, os.environ["PATH"]]
@@ -35,8 +32,6 @@ class Installation:
         } | {
             "PATH": os.pathsep.join(map(str, folders)),
             "PYTHONPATH": str(self.packages),
-            # The Python module looks for the library under the prefix, not under DESTDIR.
-            "LD_LIBRARY_PATH": str(pc_file.parents[1]),
         }
 
     def run(self, *command, cwd=None, status=0, **environment):
