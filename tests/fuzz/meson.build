@@ -1,0 +1,46 @@
+# A build with this flag, which only Clang has, drives the targets with libFuzzer.
+guided = '-fsanitize=fuzzer-no-link' in get_option('cpp_args')
+
+fuzz_support = static_library(
+  'fuzz_support',
+  ['arguments.cc', 'target.cc', guided ? [] : 'seeded.cc'],
+  cpp_args: '-DCOPYONLY_PLUGIN="@0@"'.format(fixtures['copyonly'].full_path()),
+  dependencies: api_dep,
+  include_directories: hardening_includes,
+  override_options: guided ? [] : ['optimization=0'],
+)
+
+foreach name, seeds : {'calls': 4000, 'piece': 4000, 'signature': 2000, 'spec': 1000}
+  fuzzer = executable(
+    'fuzz_' + name,
+    name + '.cc',
+    dependencies: outage_dep,
+    export_dynamic: true,
+    link_args: guided ? '-fsanitize=fuzzer' : [],
+    link_whole: fuzz_support,
+    override_options: guided ? [] : ['optimization=0'],
+  )
+  test(
+    'fuzz-' + name,
+    fuzzer,
+    args: guided ? ['-max_len=512', '-len_control=0', '-timeout=20'] : seeds.to_string(),
+    depends: [plugins, fixtures['copyonly']],
+    suite: 'fuzz',
+    timeout: 120,
+  )
+endforeach
+
+if not guided
+  test(
+    'fuzz-findings',
+    executable(
+      'findings_test',
+      'findings_test.cc',
+      dependencies: [tensorplug_dep, dependency('gmock', main: true)],
+      override_options: ['optimization=0'],
+    ),
+    depends: plugins,
+    protocol: 'gtest',
+    suite: 'fuzz',
+  )
+endif

@@ -1,0 +1,224 @@
+#include "tests/hardening/model.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+#include <span>
+
+namespace tp::hardening {
+namespace {
+
+using Values = std::vector<float>;
+
+constexpr int64_t kIn = 3;
+constexpr int64_t kOut = 2;
+constexpr float kRate = 1.0F / 64;
+constexpr size_t kProgramsKept = 4;
+
+void Expect(std::span<const float> actual, const Values& expected) {
+  const auto close = [](float a, float b) {
+    return std::abs(a - b) <= 1e-4F * (1 + std::abs(b));
+  };
+  if (!std::ranges::equal(actual, expected, close)) throw WrongValues();
+}
+
+void Expect(const Tensor& actual, const Values& expected) {
+  Expect(actual.ToVector<float>(), expected);
+}
+
+Values Forward(const Values& x, const Values& w) {
+  Values y(x.size() / kIn * kOut);
+  for (size_t i = 0; i < y.size(); ++i) {
+    for (size_t k = 0; k < kIn; ++k) {
+      y[i] += x[i / kOut * kIn + k] * w[k * kOut + i % kOut];
+    }
+    y[i] = std::tanh(y[i]);
+  }
+  return y;
+}
+
+// Of the sum of Forward, with respect to `w`.
+Values Gradient(const Values& x, const Values& w) {
+  const Values y = Forward(x, w);
+  Values gradient(w.size());
+  for (size_t i = 0; i < y.size(); ++i) {
+    for (size_t k = 0; k < kIn; ++k) {
+      gradient[k * kOut + i % kOut] +=
+          x[i / kOut * kIn + k] * (1 - y[i] * y[i]);
+    }
+  }
+  return gradient;
+}
+
+float Sum(const Values& values) {
+  return std::accumulate(values.begin(), values.end(), 0.0F);
+}
+
+Tensor Forward(const Tensor& x, const Tensor& w) {
+  return Op("tanh")({Op("matmul")({x, w})});
+}
+
+Tensor Sum(const Tensor& x) { return Op("sum")({x}); }
+
+// Another library's array, which counts as a leak until it is deleted.
+struct Foreign : DLManagedTensorVersioned {
+  Foreign(Values given, int64_t columns)
+      : DLManagedTensorVersioned{},
+        values(std::move(given)),
+        shape{std::ssize(values) / columns, columns} {
+    version = {DLPACK_MAJOR_VERSION, DLPACK_MINOR_VERSION};
+    deleter = [](DLManagedTensorVersioned* self) {
+      delete static_cast<Foreign*>(self);
+    };
+    dl_tensor = {.data = values.data(),
+                 .device = {kDLCPU, 0},
+                 .ndim = 2,
+                 .dtype = kDtypeOf<float>,
+                 .shape = shape.data()};
+  }
+
+  Values values;
+  std::array<int64_t, 2> shape;
+};
+
+}  // namespace
+
+const Device& Model::device() {
+  if (device_.get() == nullptr) device_ = Device(spec_);
+  return device_;
+}
+
+Values Model::Inputs() const {
+  Values x(rows * kIn);
+  for (size_t i = 0; i < x.size(); ++i)
+    x[i] = static_cast<float>(i % 7) / 4 - 1;
+  return x;
+}
+
+Tensor Model::OnDevice(const Values& values, int64_t columns) {
+  return Tensor::FromVector(values, {std::ssize(values) / columns, columns},
+                            device());
+}
+
+Variable& Model::CheckedVariable() {
+  if (!variable_) return variable_.emplace(OnDevice(weights_, kOut));
+  Tensor value;
+  if (TpError* error =
+          api->variable_read(current_context, variable_->get(), value.out())) {
+    if (error->code != TP_DATA_LOSS) Check(error);
+    api->error_free(error);
+    variable_->Assign(OnDevice(weights_, kOut));
+  } else {
+    Expect(value, weights_);
+  }
+  return *variable_;
+}
+
+void Model::Eager() {
+  const Device& home = device();
+  const Tensor x = FromDlpack(new Foreign(Inputs(), kIn), home);
+  const Tensor y = Forward(x, OnDevice(weights_, kOut));
+  Check(api->wait(current_context, nullptr, y.get()));
+  TpMemory memory = {.struct_size = sizeof memory};
+  Check(api->device_memory(home.get(), &memory));
+  y.ToString();
+
+  const TpExport how = {.struct_size = sizeof how, .device = {kDLCPU, 0}};
+  const DlpackPtr out = ToDlpack(y, &how);
+  const Values expected = Forward(Inputs(), weights_);
+  Expect({static_cast<float*>(out->dl_tensor.data), expected.size()}, expected);
+  Expect(Op("mean")({y.To(Device("cpu")).To(home, TP_COPY_ALWAYS)}),
+         {Sum(expected) / static_cast<float>(expected.size())});
+}
+
+void Model::Jitted() {
+  Variable& w = CheckedVariable();
+  if (!step_) {
+    const auto body = [&w](const Tensors& args) -> Tensors {
+      const Tensor y = Forward(args[0], w.Read());
+      w.Assign(w.Read() * -1);
+      return {y};
+    };
+    step_.emplace(body, kProgramsKept);
+  }
+  const Values expected = Forward(Inputs(), weights_);
+  const Tensor y = (*step_)({OnDevice(Inputs(), kIn)})[0];
+  for (float& weight : weights_) weight = -weight;
+  Expect(y, expected);
+  w.AssignAdd(Tensor(kRate));
+  for (float& weight : weights_) weight += kRate;
+  CheckedVariable();
+}
+
+void Model::Gradients() {
+  const Tensor x = OnDevice(Inputs(), kIn);
+  const Tensor w = OnDevice(weights_, kOut);
+  const Values expected = Gradient(Inputs(), weights_);
+  Tape reverse;
+  reverse.Watch(w);
+  const Tensor loss = reverse.Record([&] { return Sum(Forward(x, w)); });
+  Expect(reverse.Gradient({loss}, {w})[0], expected);
+
+  Tape forward(TP_TAPE_FORWARD);
+  forward.Watch(w, OnDevice(Values(weights_.size(), 1), kOut));
+  const Tensor product = forward.Record([&] { return w * w; });
+  Values doubled = weights_;
+  for (float& weight : doubled) weight *= 2;
+  Expect(forward.Tangent(product), doubled);
+}
+
+void Model::Training() {
+  Variable& w = CheckedVariable();
+  if (!training_) {
+    const auto body = [&w](const Tensors& args) -> Tensors {
+      const auto first = [](const Tensors& given) { return Tensors{given[0]}; };
+      const Tensors x = HostCall(first, args, {TypeOf(*args[0].get())});
+      Tape tape;
+      const Tensor loss = tape.Record([&] {
+        const Tensors y = {Forward(x[0], w.Read())};
+        return Sum(WithDerivative(first, y, y)[0]);
+      });
+      w.AssignAdd(tape.Gradient({loss}, {}, {w.get()})[0] * -kRate);
+      return {loss};
+    };
+    training_.emplace(body, kProgramsKept);
+  }
+  const Values expected = {Sum(Forward(Inputs(), weights_))};
+  const Values gradient = Gradient(Inputs(), weights_);
+  const Tensor loss = (*training_)({OnDevice(Inputs(), kIn)})[0];
+  for (size_t i = 0; i < gradient.size(); ++i) {
+    weights_[i] -= kRate * gradient[i];
+  }
+  Expect(loss, expected);
+  CheckedVariable();
+}
+
+void Model::Sharded() {
+  const Tensor whole = Tensor::FromVector(Inputs(), {rows, kIn}, Device("cpu"));
+  Tensor y = Forward(Shard(whole, device()), OnDevice(weights_, kOut));
+  if (device()->num_components > 0) y = Pack(Unpack(y), device());
+  const Values expected = Forward(Inputs(), weights_);
+  Expect(Unshard(y), expected);
+  Expect(Op("all_reduce")({Sum(y)}), {Sum(expected)});
+  const Jit gather([](const Tensors& args) -> Tensors {
+    return {Op("all_gather")({Op("positive")(args)})};
+  });
+  Expect(gather({y})[0], expected);
+  gather.Ir({TypeOf(*y.get())}, TP_STAGE_DEVICE);
+}
+
+void Model::Large() {
+  constexpr int64_t kCount = 600'000;
+  const Tensor ones = Op("ones")({}, {kCount, kDtypeOf<float>}, device());
+  Expect(Sum(ones + ones), {2 * kCount});
+}
+
+void AddFixtures() {
+  for (const char* folder : {TESTS_FOLDER "/faults", TESTS_FOLDER "/fixtures",
+                             TESTS_FOLDER "/hardening"}) {
+    Check(api->plugin_add_dir(folder));
+  }
+  api->warning_redirect({[](void*, const char*) {}});
+}
+
+}  // namespace tp::hardening

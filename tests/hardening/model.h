@@ -1,0 +1,71 @@
+// A tiny model, tanh(x @ w), run in each way that the runtime offers and
+// checked against plain loops.
+
+#ifndef TENSORPLUG_TESTS_HARDENING_MODEL_H_
+#define TENSORPLUG_TESTS_HARDENING_MODEL_H_
+
+#include <array>
+#include <cstdint>
+#include <exception>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "tensorplug/gradient.hpp"
+
+namespace tp::hardening {
+
+// Needs no memory, so that running out of it cannot hide a wrong result.
+struct WrongValues : std::exception {
+  const char* what() const noexcept override { return "wrong values"; }
+};
+
+// Each way throws WrongValues or the runtime's error, and can then be run
+// again. The first one opens the device.
+class Model {
+ public:
+  explicit Model(std::string spec) : spec_(std::move(spec)) {}
+
+  void Eager();      // DLPack in and out, and printing.
+  void Jitted();     // A step that writes a variable.
+  void Gradients();  // In both modes.
+  void Training();   // A jitted gradient step, with callbacks.
+  void Sharded();    // Parts and collectives.
+  void Large();      // Enough data for mapped memory and for threads.
+
+  int64_t rows = 4;  // Of x.
+
+ private:
+  using Values = std::vector<float>;
+
+  const Device& device();
+  Values Inputs() const;
+  Tensor OnDevice(const Values& values, int64_t columns);
+  // The variable, which must hold `weights_` unless it says that it lost them.
+  Variable& CheckedVariable();
+
+  const std::string spec_;
+  Device device_;
+  Values weights_ = {0.5F, -0.25F, 0.125F, 0.75F, -0.5F, 0.25F};
+  std::optional<Variable> variable_;
+  std::optional<Jit> step_;
+  std::optional<Jit> training_;
+};
+
+struct Way {
+  const char* name;
+  void (Model::*run)();
+};
+
+inline constexpr std::array kWays = {
+    Way{"eager", &Model::Eager},         Way{"jitted", &Model::Jitted},
+    Way{"gradients", &Model::Gradients}, Way{"training", &Model::Training},
+    Way{"sharded", &Model::Sharded},     Way{"large", &Model::Large}};
+
+// Makes the fixtures' kinds known, and silences the warnings about fallbacks.
+void AddFixtures();
+
+}  // namespace tp::hardening
+
+#endif  // TENSORPLUG_TESTS_HARDENING_MODEL_H_
