@@ -50,7 +50,9 @@ Stack::Stack(const Loops& loops, const TpTensor& tensor, Ints batch, int rank)
 }
 
 View Stack::Item(int64_t i) const {
-  View item(origins_.Address(i), origins_.size());
+  // Empty matrices have no memory to point into.
+  View item(rows_ > 0 && columns_ > 0 ? origins_.Address(i) : nullptr,
+            origins_.size());
   item.Append(columns_, column_stride_);
   item.Append(rows_, row_stride_);
   return item;
