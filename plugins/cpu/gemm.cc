@@ -11,6 +11,8 @@ namespace tp::cpu {
 namespace {
 
 constexpr int64_t kLine = Allocator::kAlignment;
+// The most terms that are added in order, which bounds the rounding error.
+constexpr int64_t kMaxTerms = 512;
 // What can be counted on to stay in the first-level cache.
 constexpr int64_t kNearBytes = int64_t{16} << 10;
 // Rows that are no further apart spread well over the sets of that cache.
@@ -24,11 +26,6 @@ constexpr int64_t kLarge = 4096;
 constexpr int64_t kThin = 32;
 // Packing `b` does not pay for so few rows.
 constexpr int64_t kFewRows = 2 * kTileRows;
-
-// The strides of an axis of length 1 are arbitrary.
-bool HasDenseRows(Matrix m, int64_t columns) {
-  return m.column_stride == 1 || columns == 1;
-}
 
 // Whether dot products beat outer ones, for a product with no more rows than
 // columns. They use every lane, but end with a sum across the lanes.
@@ -58,28 +55,31 @@ bool SuitsSwapping(const GemmLoops& gemm, Extents e, Matrix a, Matrix b) {
   return b.row_stride == 1 && wide >= 8 * thin && 8 * idle <= thin;
 }
 
-// Calls a loop for the tiles of each of a batch of products. Of the three
-// directions in which they repeat, the longest is left to the loop.
+// Calls a loop for the tiles of three nested series, and leaves the longest of
+// them to the loop.
+void RunSeries(GemmLoops::Loop loop, Tiles tiles, const Series* outer,
+               const Series* middle, const Series* inner) {
+  if (middle->count > inner->count) std::swap(middle, inner);
+  if (outer->count > inner->count) std::swap(outer, inner);
+  tiles.series = *inner;
+  for (int64_t i = 0; i < outer->count; ++i) {
+    for (int64_t j = 0; j < middle->count; ++j) {
+      loop(tiles);
+      Advance(tiles, *middle, 1);
+    }
+    Advance(tiles, *middle, -middle->count);
+    Advance(tiles, *outer, 1);
+  }
+}
+
+// Cuts each of a batch of products into tiles of at most height x width.
 void RunTiles(GemmLoops::Loop loop, const Tiles& whole, int64_t height,
               int64_t width, int64_t size, const Series& batch) {
   const int64_t b_step = width * whole.b_column_stride * size;
   ForStrips(whole, height, size, [&](const Tiles& strip, const Series& down) {
     ForPanels(strip, width, b_step, size,
-              [&](Tiles tiles, const Series& across) {
-                const Series* outer = &batch;
-                const Series* middle = &down;
-                const Series* inner = &across;
-                if (middle->count > inner->count) std::swap(middle, inner);
-                if (outer->count > inner->count) std::swap(outer, inner);
-                tiles.series = *inner;
-                for (int64_t i = 0; i < outer->count; ++i) {
-                  for (int64_t j = 0; j < middle->count; ++j) {
-                    loop(tiles);
-                    Advance(tiles, *middle, 1);
-                  }
-                  Advance(tiles, *middle, -middle->count);
-                  Advance(tiles, *outer, 1);
-                }
+              [&](const Tiles& tiles, const Series& across) {
+                RunSeries(loop, tiles, &batch, &down, &across);
               });
   });
 }
@@ -89,8 +89,10 @@ void SwapOperands(Matrix& a, Matrix& b) {
   a = std::exchange(b, a.Transposed()).Transposed();
 }
 
-// The depth at which each lane has summed 512 products.
-int64_t LongestDot(const GemmLoops& gemm) { return 256 * gemm.panel_width; }
+// Each lane takes its own terms.
+int64_t LongestDot(const GemmLoops& gemm) {
+  return kMaxTerms * gemm.panel_width / 2;
+}
 
 }  // namespace
 
@@ -114,7 +116,7 @@ Gemm::Plan Gemm::Choose(const GemmLoops& gemm, Extents whole, Matrix a,
   const auto plan = [&](Method method, int64_t depth_bytes) {
     return Plan{method, swapped, e, depth_bytes};
   };
-  const bool dense = HasDenseRows(b, e.columns);
+  const bool dense = b.column_stride == 1 || e.columns == 1;
   const bool near =
       std::max(std::abs(b.row_stride), e.columns) * size <= kNearStrideBytes;
   const bool large = e.depth * e.columns >= kLarge;
@@ -152,8 +154,9 @@ Gemm::Gemm(const Loops& loops, const GemmLoops& gemm, Extents whole, Matrix a,
   const auto [rows, depth, columns] = plan_.extents;
   const int64_t size = gemm.size;
   if (plan_.method == Method::kPacked) work_bytes_ = panels_.workspace_bytes();
-  if (plan_.copies_a)
+  if (plan_.copies_a) {
     work_bytes_ = rows * std::min(depth, LongestDot(gemm)) * size;
+  }
 
   // A sweep goes over its sums again and again, and the rows of the result
   // might compete with those of `b` for one set of the cache.
@@ -166,6 +169,10 @@ Gemm::Gemm(const Loops& loops, const GemmLoops& gemm, Extents whole, Matrix a,
         DivideUp(std::min(columns, stage_length_) * size, kLine) | 1;
     stage_stride_ = lines * kLine / size;
     stage_bytes_ = std::min(rows, stage_length_) * lines * kLine;
+  }
+  if (plan_.method == Method::kSweep &&
+      depth > kMaxTerms * panels_.block_depth()) {
+    work_bytes_ = thin > 1 ? stage_bytes_ : wide * size;
   }
 }
 
@@ -250,25 +257,39 @@ void Gemm::Compute(Matrix a, Matrix b, Target c, Series batch,
       return panels_.Multiply(a, b, c, workspace, {});
     case Method::kDots:
       return ComputeDots(a, b, c, batch, workspace);
-    default:
-      return ComputeOuter(a, b, c, batch);
+    case Method::kSweep:
+      return ComputeSweep(a, b, c, batch, workspace);
+    case Method::kInPlace:
+      return ComputeOuter(a, b, c, whole_.depth, batch);
   }
 }
 
-void Gemm::ComputeOuter(Matrix a, Matrix b, Target c,
+// Its blocks are so shallow that a deep product needs a second level of sums.
+void Gemm::ComputeSweep(Matrix a, Matrix b, Target c, const Series& batch,
+                        std::byte* workspace) const {
+  const int64_t most = kMaxTerms * panels_.block_depth();
+  ComputeOuter(a, b, c, std::min(most, whole_.depth), batch);
+  for (int64_t k = most; k < whole_.depth; k += most) {
+    ComputeOuter(a.From(0, k, gemm_.size), b.From(k, 0, gemm_.size),
+                 {workspace, c.stride, c.rows, c.columns},
+                 std::min(most, whole_.depth - k), batch);
+    gemm_.add(c.data, c.stride, {workspace, c.stride}, c.rows, c.columns);
+  }
+}
+
+void Gemm::ComputeOuter(Matrix a, Matrix b, Target c, int64_t depth,
                         const Series& batch) const {
   const int64_t size = gemm_.size;
   const int64_t width = b.column_stride == 1 ? gemm_.panel_width : 1;
   const int64_t block = panels_.block_depth();
   // Blocks of a narrow `b` are too small for a call each.
   const int64_t row_bytes = std::max(std::abs(b.row_stride), c.columns) * size;
-  const int64_t most = batch.count == 1 && block < whole_.depth
-                           ? kNearBytes / (block * row_bytes)
-                           : 1;
+  const int64_t most =
+      batch.count == 1 && block < depth ? kNearBytes / (block * row_bytes) : 1;
   Series along = {.a_step = block * a.column_stride * size,
                   .b_step = block * b.row_stride * size};
-  for (int64_t k = 0; k < whole_.depth; k += along.count * block) {
-    const int64_t left = whole_.depth - k;
+  for (int64_t k = 0; k < depth; k += along.count * block) {
+    const int64_t left = depth - k;
     along.count =
         k > 0 && most > 1 ? std::clamp<int64_t>(left / block, 1, most) : 1;
     RunTiles(gemm_.outer,

@@ -60,7 +60,10 @@ class Gemm {
   // If the plan is swapped, this leaves the transpose of the result at `c`.
   void Compute(Matrix a, Matrix b, Target c, Series batch,
                std::byte* workspace) const;
-  void ComputeOuter(Matrix a, Matrix b, Target c, const Series& batch) const;
+  void ComputeSweep(Matrix a, Matrix b, Target c, const Series& batch,
+                    std::byte* workspace) const;
+  void ComputeOuter(Matrix a, Matrix b, Target c, int64_t depth,
+                    const Series& batch) const;
   void ComputeDots(Matrix a, Matrix b, Target c, const Series& batch,
                    std::byte* workspace) const;
 

@@ -41,7 +41,8 @@ LARGE = [(200, 70, 45), (13, 1100, 150), (7, 40, 2100), (1, 700, 301), (301, 700
 # On each side of the sizes at which another method is chosen, or the result is made in parts.
 THIN = [
     (2, 70, 4500),
-    (5, 4100, 450),
+    (5, 4100, 520),
+    (1, 4100, 520),
     (12, 130, 801),
     (24, 40, 1500),
     (90, 300, 700),
@@ -103,7 +104,7 @@ def test_every_edge_of_the_microkernel(cpu, rng, dtype):
                 check(cpu, random(rng, (m, depth), dtype), random(rng, (depth, n), dtype))
 
 
-@pytest.mark.parametrize("dtype", ["int32", "float32", "float64"])
+@pytest.mark.parametrize("dtype", ["int16", "float32", "float64"])
 def test_thin_products(cpu, rng, dtype):
     for shape in THIN:
         for a, b in layouts(rng, *shape, np.dtype(dtype)):
