@@ -23,6 +23,20 @@ cpu_scalar = static_library(
   pic: true,
 )
 
+# Its loops are long chains of dependent steps, which GCC interleaves only if
+# asked to.
+cpu_math = static_library(
+  'cpu_math',
+  'vector_math.cc',
+  cpp_args: cpu_args + ['-fopenmp-simd'] + (
+    meson.get_compiler('cpp').get_id() == 'gcc' ? ['-fschedule-insns', '-fsched-pressure'] : []
+  ),
+  dependencies: cpu_deps,
+  include_directories: cpu_includes,
+  gnu_symbol_visibility: 'inlineshidden',
+  pic: true,
+)
+
 cpu_sources = files(
   'allocator.cc',
   'attention.cc',
@@ -42,7 +56,6 @@ cpu_sources = files(
   'thread_pool.cc',
   'vector_folds.cc',
   'vector_loops.cc',
-  'vector_math.cc',
   'vector_matrix.cc',
   'view.cc',
 )
@@ -55,6 +68,6 @@ plugin_recipes += {
     'cpp_args': cpu_args + ['-fopenmp-simd'],
     'dependencies': cpu_deps,
     'include_directories': cpu_includes,
-    'link_with': cpu_scalar,
+    'link_with': [cpu_math, cpu_scalar],
   },
 }

@@ -14,6 +14,7 @@
 #include "plugins/cpu/arithmetic.h"
 #include "plugins/cpu/loops.h"
 #include "plugins/cpu/minifloat.h"
+#include "plugins/cpu/vector_prefetch.h"
 #include "plugins/cpu/vector_targets.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -29,6 +30,9 @@ HWY_BEFORE_NAMESPACE();
 namespace tp::cpu::HWY_NAMESPACE {
 namespace {
 
+// Shorter runs are likely to be in the first-level cache.
+constexpr int64_t kBeyondCache = 4096;
+
 // The compiler vectorises simple functions as well as we could.
 template <auto& F, typename T>
 void Map(void* out, const void* const* in, int64_t count) {
@@ -39,6 +43,11 @@ void Map(void* out, const void* const* in, int64_t count) {
   constexpr int64_t kBlock = 32;
   const int64_t whole = std::is_same_v<T, float> ? count & -kBlock : 0;
   for (int64_t block = 0; block < whole; block += kBlock) {
+    if (count >= kBeyondCache) {
+      FetchAhead<kBlock * sizeof(T)>(static_cast<const T*>(first) + block);
+      FetchAhead<kBlock * sizeof(T)>(static_cast<const T*>(second) + block);
+      FetchAhead<kBlock * sizeof *result>(result + block);
+    }
 #pragma omp simd
     for (int64_t i = 0; i < kBlock; ++i) {
       result[block + i] = Apply<F, T>(first, second, block + i);
@@ -114,6 +123,8 @@ void Convert(void* out, const void* const* in, int64_t count) {
   const auto* from = static_cast<const From*>(in[0]);
   auto* to = static_cast<To*>(out);
   for (; count >= 4 * kLanes; count -= 4 * kLanes) {
+    FetchAhead<4 * kLanes * sizeof(From)>(from);
+    FetchAhead<4 * kLanes * sizeof(To)>(to);
 #pragma GCC unroll 4
     for (int i = 0; i < 4; ++i, from += kLanes, to += kLanes) {
       auto x = hn::LoadU(kFrom, from);

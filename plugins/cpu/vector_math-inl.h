@@ -64,6 +64,15 @@ HWY_INLINE V AtMost(V x, double limit) {
 template <typename V>
 inline constexpr double kRounder = ByPrecision<V>(0x1.8p23, 0x1.8p52);
 
+// The power of two whose biased exponent is the low bits of x << kShift.
+template <int kShift = 0, typename V>
+HWY_INLINE V ToExponent(V x) {
+  constexpr hn::RebindToUnsigned<hn::DFromV<V>> kBits;
+  constexpr int kMantissa = std::numeric_limits<hn::TFromV<V>>::digits - 1;
+  return hn::BitCast(hn::DFromV<V>(),
+                     hn::ShiftLeft<kMantissa + kShift>(hn::BitCast(kBits, x)));
+}
+
 // e^x * 2^shift as e^rest * power, if that power of two is a normal number.
 template <typename V>
 struct Exponential {
@@ -76,11 +85,7 @@ struct Exponential {
     constexpr double kLow = ByPrecision<V>(1.4286068e-6, 0x1.a39ef35793c76p-33);
     rest =
         hn::NegMulAdd(n, Splat<V>(kLow), hn::NegMulAdd(n, Splat<V>(kHigh), x));
-    constexpr hn::DFromV<V> kTag;
-    constexpr hn::RebindToUnsigned<hn::DFromV<V>> kBits;
-    constexpr int kMantissa = std::numeric_limits<hn::TFromV<V>>::digits - 1;
-    power =
-        hn::BitCast(kTag, hn::ShiftLeft<kMantissa>(hn::BitCast(kBits, sum)));
+    power = ToExponent(sum);
   }
 
   // (e^rest - 1 - rest) / rest^2.
@@ -133,26 +138,33 @@ HWY_INLINE V Exp(V x) {
          hn::IfThenElse(negative, Splat<V>(1 / kRaised), Splat<V>(kRaised));
 }
 
+// With |x| = n ln 2 + r, t = tanh(r) and h = 4^n / 2, it is
+// 1 - (1 - t) / (h + 1/2 + (h - 1/2) t), or just t if n is 0.
 template <typename V>
 HWY_INLINE V Tanh(V x) {
   const V a = AtMost(hn::Abs(x), ByPrecision<V>(10, 20));
-  const V square = a * a;
+  const V n = hn::Floor(a * Splat<V>(std::numbers::log2e));
+  const V r = hn::NegMulAdd(n, Splat<V>(std::numbers::ln2), a);
+  const V square = r * r;
   V slope;
   if constexpr (std::is_same_v<V, Floats>) {
-    slope = Polynomial(square, -0.3333328, 0.13331442, -0.053739715,
-                       0.020639088, -0.0057049873);
+    slope = Polynomial(square, -0.3333333, 0.13333257, -0.053949486, 0.02169802,
+                       -0.008136185, 0.0020812873);
   } else {
     slope = Polynomial(
-        square, -0.3333333333333333, 0.13333333333333042, -0.05396825396789636,
-        0.02186948851898143, -0.008863235102653483, 0.0035921217436959856,
-        -0.0014557753532096296, 0.0005896603606552671, -0.0002375896885211701,
-        9.256923588512029e-05, -3.119892666773484e-05, 6.484104982405464e-06);
+        square, -0.3333333333333333, 0.1333333333333321, -0.05396825396811063,
+        0.02186948852955819, -0.008863235371734364, 0.003592125772385587,
+        -0.0014558134936180761, 0.0005898974775690181, -0.00023857084245790055,
+        9.52451749412373e-05, -3.581833262178261e-05, 1.1057154210071849e-05,
+        -1.977563721175457e-06);
   }
-  const V near = hn::MulAdd(slope * square, a, a);
-  const Exponential<V> e(a + a);
+  const V t = hn::MulAdd(slope, square * r, r);
+  const V h =
+      ToExponent<1>(n + Splat<V>(kRounder<V> + ByPrecision<V>(63, 511)));
   const V one = Splat<V>(1);
-  const V far = one - Splat<V>(2) / hn::MulAdd(e.Mantissa(), e.power, one);
-  return hn::CopySignToAbs(hn::IfThenElse(a < Splat<V>(0.625), near, far), x);
+  const V half = Splat<V>(0.5);
+  const V far = one - (one - t) / hn::MulAdd(h - half, t, h + half);
+  return hn::CopySignToAbs(hn::IfThenElse(n < one, t, far), x);
 }
 
 // The sine and the cosine, for |x| < kMaxAngle.

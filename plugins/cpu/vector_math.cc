@@ -10,6 +10,7 @@
 #include <numbers>
 
 #include "plugins/cpu/loops.h"
+#include "plugins/cpu/vector_prefetch.h"
 #include "plugins/cpu/vector_targets.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -63,6 +64,7 @@ HWY_NOINLINE void MapFunction(void* result, const void* const* inputs,
   auto* out = static_cast<T*>(result);
   const auto* in = static_cast<const T*>(inputs[0]);
   for (; count >= kStep; count -= kStep, in += kStep, out += kStep) {
+    FetchAhead<kStep * sizeof(T)>(in);
     std::array<VectorOf<T>, kAbreast> x;
 #pragma GCC unroll 4
     for (int i = 0; i < kAbreast; ++i) {
