@@ -7,7 +7,6 @@
 #ifndef TENSORPLUG_CORE_DISPATCH_SHORTCUT_H_
 #define TENSORPLUG_CORE_DISPATCH_SHORTCUT_H_
 
-#include <algorithm>
 #include "core/dispatch/kernel.h"
 
 namespace tensorplug {
@@ -28,8 +27,12 @@ inline const Kernel* ShortcutFor(const Context& context, const TpCall& call) {
   for (const TpTensor* input : Args(call.inputs, call.num_inputs).subspan(1)) {
     if (input == nullptr || input->device != first->device ||
         input->dtype != first->dtype || input->varies != first->varies ||
-        !std::ranges::equal(ShapeOf(*input), ShapeOf(*first))) {
+        input->rank != first->rank) {
       return nullptr;
+    }
+    // For so few dimensions, a loop is faster than the memcmp of std::equal.
+    for (int32_t i = 0; i < first->rank; ++i) {
+      if (input->shape[i] != first->shape[i]) return nullptr;
     }
     flags |= input->flags;
   }
