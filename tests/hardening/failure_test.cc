@@ -81,7 +81,9 @@ int64_t Stride() {
 
 void Sweep(Site site, const char* spec, const Way& way, bool lasting) {
   AddFixtures();
-  std::invoke(way.run, Model(spec));  // Fills the caches of the process.
+  // These fill the caches of the process. A fallback opens the CPU for good.
+  Model("copyonly").Eager();
+  std::invoke(way.run, Model(spec));
   int64_t errors = 0;
   Outcome outcome = {.struck = true};
   for (int64_t nth = 0; outcome.struck; nth += Stride()) {
