@@ -84,6 +84,20 @@ void RunTiles(GemmLoops::Loop loop, const Tiles& whole, int64_t height,
   });
 }
 
+// Gives each tile of one strip a column from each quarter of `b`, since memory
+// is fastest in a few long streams. Returns the columns that it has covered.
+int64_t RunQuarters(const GemmLoops& gemm, Tiles tiles) {
+  const int64_t quarter = tiles.columns / kDotColumns;
+  tiles.series = {.count = quarter,
+                  .b_step = tiles.b_column_stride * gemm.size,
+                  .c_step = gemm.size};
+  tiles.columns = kDotColumns;
+  tiles.b_column_stride *= quarter;
+  tiles.c_column_stride = quarter;
+  gemm.dots(tiles);
+  return quarter * kDotColumns;
+}
+
 // Makes b' a' of a b.
 void SwapOperands(Matrix& a, Matrix& b) {
   a = std::exchange(b, a.Transposed()).Transposed();
@@ -310,12 +324,17 @@ void Gemm::ComputeDots(Matrix a, Matrix b, Target c, const Series& batch,
       CopyMatrix(loops_, left, {workspace, depth, c.rows, depth}, size);
       left = {workspace, depth, 1};
     }
+    int64_t column = 0;
+    if (c.rows <= kDotRows && batch.count == 1) {
+      column = RunQuarters(gemm_,
+                           TilesOf(left, b.From(k, 0, size), c, depth, k > 0));
+    }
     // These columns stay in cache from one strip to the next.
     const int64_t band =
         c.rows <= kDotRows
             ? c.columns
             : RoundUp(DivideUp(kNearBytes, depth * size), kDotColumns);
-    for (int64_t column = 0; column < c.columns; column += band) {
+    for (; column < c.columns; column += band) {
       const Target sums = {c.data + column * size, c.stride, c.rows,
                            std::min(band, c.columns - column)};
       RunTiles(plan_.extents.columns == 1 ? gemm_.dot : gemm_.dots,

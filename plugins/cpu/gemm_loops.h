@@ -19,7 +19,7 @@ struct Series {
 };
 
 // c = a b, or c += a b, for each of a series of tiles whose sums fit in
-// registers. Strides are in elements, and the rows of `c` are dense.
+// registers. Strides are in elements.
 struct Tiles {
   const std::byte* a;
   int64_t a_row_stride;
@@ -34,6 +34,7 @@ struct Tiles {
   int64_t columns;
   bool accumulate;
   Series series;
+  int64_t c_column_stride = 1;  // Only `dots` takes another.
 };
 
 // Memory that will soon be needed. Tile i prefetches the byte at

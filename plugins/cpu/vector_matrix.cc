@@ -271,7 +271,8 @@ class DotSums {
 #pragma GCC unroll 4
       for (int j = 0; j < kDotColumns; ++j) {
         if (j == tiles.columns) break;
-        out[j] = tiles.accumulate ? out[j] + dots[j] : dots[j];
+        T& sum = out[j * tiles.c_column_stride];
+        sum = tiles.accumulate ? sum + dots[j] : dots[j];
       }
     }
   }
