@@ -110,7 +110,8 @@ class LineSorter {
       const T x = Element<T>(in, i * in_stride);
       keys[i] = KeyOf(x) ^ flip;
       if constexpr (std::is_floating_point_v<T>) {
-        lossy |= std::isnan(x) | (std::bit_cast<ShortKey<T>>(x) == kSignBit<T>);
+        lossy |= std::isnan(x);
+        lossy |= std::bit_cast<ShortKey<T>>(x) == kSignBit<T>;
       }
     }
     if (lossy != 0) return false;

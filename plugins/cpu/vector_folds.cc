@@ -12,7 +12,6 @@
 
 #include "plugins/cpu/arithmetic.h"
 #include "plugins/cpu/loops.h"
-#include "plugins/cpu/vector_prefetch.h"
 #include "plugins/cpu/vector_targets.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -160,7 +159,6 @@ class FloatFold {
 #pragma GCC unroll 4
       for (int row = 0; row < kRows; ++row) {
         const T* from = in + row * stride + i;
-        FetchAhead<kStep * sizeof(T)>(from);
         const V a = hn::LoadU(kTag, from);
         const V b = hn::LoadU(kTag, from + kLanes);
         const V c = hn::LoadU(kTag, from + 2 * kLanes);
