@@ -93,7 +93,7 @@ def test_scatter_add_accumulates(rng, dtype):
         values = sample(rng, (*shape[:axis], count, *shape[axis + 1 :]), dtype)
         exact = widened(x).copy()
         np.add.at(exact, (*[slice(None)] * axis, indices), widened(values))
-        found = call(CPU, "scatter_add", x, indices, values, axis)
+        found = call(CPU, "scatter_add", x, indices, values, axis=axis)
         if dtype in FLOATS:
             assert_close(found, exact, dtype, 4, count, shape)
         else:
