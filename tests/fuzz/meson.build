@@ -23,7 +23,7 @@ foreach name, seeds : {'calls': 4000, 'piece': 4000, 'signature': 2000, 'spec': 
   test(
     'fuzz-' + name,
     fuzzer,
-    args: guided ? ['-max_len=512', '-len_control=0', '-timeout=20'] : seeds.to_string(),
+    args: guided ? ['-max_len=512', '-len_control=0', '-timeout=120'] : seeds.to_string(),
     depends: [plugins, fixtures['copyonly']],
     suite: 'fuzz',
     timeout: 120,

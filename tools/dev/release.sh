@@ -9,10 +9,6 @@ check_packages() { python_test tests/release; }
 # Clang, and the newest of each library. Optimising would double the time.
 check_newest() {
   local prefix=$build/newest-libraries
-  if ! command -v micromamba >/dev/null; then
-    echo "This step takes the newest libraries from conda-forge: put micromamba on PATH." >&2
-    return 1
-  fi
   micromamba create --quiet --yes --prefix "$prefix" --override-channels --channel conda-forge \
     dlpack fmt libabseil libhwy
   # They need their own C++ runtime, which is newer than the system's.
@@ -22,7 +18,9 @@ check_newest() {
     -Dpkg_config_path="$prefix/lib/pkgconfig" -Ddlpack_include="$prefix/include"
   meson compile -C "$build/newest"
   PYTHONPATH=$build/newest/interop/python python examples/demo.py
-  meson_test "$build/newest" --timeout-multiplier 5
+  meson_test "$build/newest" --no-suite conformance --timeout-multiplier 10
+  # The kit has a clock of its own, and this build is slow and shares the cores.
+  "$build/newest/tools/tensorplug" check cpu --timeout 600
 }
 
 check_fuzz() {
@@ -44,6 +42,9 @@ run_release_check() {
   for name; do
     [[ " ${release_steps[*]} " == *" $name "* ]] || refuse "release-check has no step \`$name\`"
   done
+  if [[ " $* " == *" newest "* ]] && ! command -v micromamba >/dev/null; then
+    refuse "the step \`newest\` takes its libraries from conda-forge: put micromamba on PATH"
+  fi
   install_release_tools
   prepare full wheel
   # This also fills the cache from which the packages are built.
