@@ -51,7 +51,7 @@ if missing != {}
   endforeach
   error(
     'The build needs @0@.'.format(', '.join(names)),
-    'On Debian or Ubuntu: sudo apt-get install', ' '.join(missing.keys()),
+    'On Debian 12, Ubuntu 24.04 or later: sudo apt-get install', ' '.join(missing.keys()),
   )
 endif
 
