@@ -96,7 +96,9 @@ class LineSorter {
              bool descending)
       : room_(launch.allocator, length, entry_size),
         length_(length),
-        descending_(descending) {}
+        descending_(descending),
+        // Scalar code is the reference, and the only one with no such loop.
+        scalar_(launch.loops.stream == nullptr) {}
 
   // Sorts the keys alone, which is much faster. It does nothing and returns
   // false if they do not tell all the elements apart.
@@ -139,7 +141,7 @@ class LineSorter {
   void Sort(std::span<Item> items) const {
     using Integer =
         std::conditional_t<sizeof(Item) == 16, hwy::uint128_t, ShortKey<Item>>;
-    if (sizeof(Item) != sizeof(Integer) || items.size() < kFew) {
+    if (sizeof(Item) != sizeof(Integer) || items.size() < kFew || scalar_) {
       return std::sort(items.begin(), items.end());
     }
     vector_sort_(reinterpret_cast<Integer*>(items.data()), items.size(),
@@ -150,6 +152,7 @@ class LineSorter {
   Scratch room_;
   int64_t length_;
   bool descending_;
+  bool scalar_;
 };
 
 // sort or argsort, of elements whose compute dtype is T.

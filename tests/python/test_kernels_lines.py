@@ -10,6 +10,7 @@ from kernel_cases import (
     assert_close,
     assert_same,
     call,
+    on_every_cpu,
     quietly,
     random,
     sample,
@@ -31,8 +32,9 @@ def with_ties(rng, count, dtype):
     return rng.choice(np.concatenate([special_values(dtype), random(rng, 9, dtype)]), count)
 
 
+@on_every_cpu
 @pytest.mark.parametrize("dtype", REALS + COMPLEXES, ids=str)
-def test_sorts_are_stable_in_any_layout(rng, dtype):
+def test_sorts_are_stable_in_any_layout(cpu, rng, dtype):
     for x in [with_ties(rng, 500, dtype), *(sample(rng, shape, dtype) for shape in SHAPES)]:
         for axis in range(x.ndim):
             up = np.argsort(widened(x), axis, stable=True)
@@ -40,8 +42,8 @@ def test_sorts_are_stable_in_any_layout(rng, dtype):
             down = x.shape[axis] - 1 - np.flip(backwards, axis)
             for order, descending in [(up, False), (down, True)]:
                 how = {"axis": axis, "descending": descending}
-                assert_same(call(CPU, "argsort", x, **how), order, how)
-                assert_same(call(CPU, "sort", x, **how), np.take_along_axis(x, order, axis), how)
+                assert_same(call(cpu, "argsort", x, **how), order, how)
+                assert_same(call(cpu, "sort", x, **how), np.take_along_axis(x, order, axis), how)
 
 
 @pytest.mark.parametrize("dtype", REALS + COMPLEXES, ids=str)
