@@ -6,6 +6,7 @@
 #include <numeric>
 #include <optional>
 #include <span>
+#include <string>
 #include <string_view>
 
 #include "hwy/cache_control.h"
@@ -99,6 +100,14 @@ class Pipeline {
         wide_(wide),
         tile_length_(kTileBytes / widest) {}
 
+  // One step alone. It may have a twin named "streamed NAME", which takes a
+  // result that starts on a cache line and writes it as a StreamLoop does.
+  Pipeline(const Loops& loops, std::string_view name, DLDataType dtype,
+           int64_t widest)
+      : Pipeline(nullptr, loops.map.Find(name, dtype), nullptr, widest) {
+    streamed_ = loops.map.Find(std::string("streamed ").append(name), dtype);
+  }
+
   explicit operator bool() const { return loop_ != nullptr; }
 
   // Most calls are small and plain, and every instruction here counts for them.
@@ -170,22 +179,26 @@ class Pipeline {
     const int64_t first_size = SizeOf(call.inputs[0]->dtype);
     const int64_t other_size = SizeOf(call.inputs[last]->dtype);
     const int64_t size = SizeOf(call.results[0]->dtype);
+    const bool direct = stream != nullptr && streamed_ != nullptr &&
+                        IsAligned(out + begin * size, Allocator::kAlignment);
     const auto run = [&](std::byte* to, int64_t at, int64_t count) {
       const std::array<const void*, kMaxInputs> in = {
           a + at * first_size, b + at * other_size, c + at * other_size};
-      loop_(to, in.data(), count);
+      (direct ? streamed_ : loop_)(to, in.data(), count);
     };
     if (stream == nullptr) return run(out + begin * size, begin, end - begin);
 
-    // One core reads memory faster in two places at once.
+    // One core reads memory faster in several places at once.
+    constexpr int64_t kStreams = 4;
+    constexpr int64_t kStep = 128;
     Tile tile;
-    const int64_t step = streamed_length();
-    const int64_t half = DivideUp(end - begin, 2 * step) * step;
-    for (int64_t first = begin; first < begin + half; first += step) {
-      for (int64_t at = first; at < end; at += half) {
-        const int64_t count = std::min(step, end - at);
-        run(tile.data(), at, count);
-        stream(out + at * size, tile.data(), count * size);
+    static_assert(kStep * sizeof(Scalar) <= kTileBytes);
+    const int64_t part = DivideUp(end - begin, kStreams * kStep) * kStep;
+    for (int64_t first = begin; first < begin + part; first += kStep) {
+      for (int64_t at = first; at < end; at += part) {
+        const int64_t count = std::min(kStep, end - at);
+        run(direct ? out + at * size : tile.data(), at, count);
+        if (!direct) stream(out + at * size, tile.data(), count * size);
       }
     }
     hwy::FlushStream();
@@ -259,6 +272,7 @@ class Pipeline {
 
   MapLoop widen_;
   MapLoop loop_;
+  MapLoop streamed_ = nullptr;
   MapLoop narrow_;
   DLDataType wide_;
   int64_t tile_length_;
@@ -266,8 +280,8 @@ class Pipeline {
 
 Pipeline Arithmetic(const KernelQuery& query, std::string_view name) {
   const Loops& loops = query.loops;
-  if (const MapLoop loop = loops.map.Find(name, query.operands)) {
-    return {nullptr, loop, nullptr, SizeOf(query.operands)};
+  if (loops.map.Find(name, query.operands) != nullptr) {
+    return {loops, name, query.operands, SizeOf(query.operands)};
   }
   const DLDataType compute = ComputeDtype(query.operands);
   return {loops.Widen(query.operands), loops.map.Find(name, compute),
@@ -278,9 +292,7 @@ Pipeline Arithmetic(const KernelQuery& query, std::string_view name) {
 // such a way that it is rounded once.
 Pipeline Conversion(const Loops& loops, DLDataType from, DLDataType to) {
   int64_t widest = std::max(SizeOf(from), SizeOf(to));
-  if (const MapLoop direct = loops.Cast(from, to)) {
-    return {nullptr, direct, nullptr, widest};
-  }
+  if (loops.Cast(from, to) != nullptr) return {loops, CastTo(to), from, widest};
   widest = std::max(widest, SizeOf(kFloat32));
   MapLoop widen = nullptr;
   if (loops.Cast(from, from) == nullptr) {

@@ -73,6 +73,11 @@ void MapRows(const Launch& launch, const Transfer& transfer,
                                 : nullptr;
   const bool direct = dense && stream == nullptr;
   const auto body = [&](int64_t row, int64_t end) {
+    if (stream != nullptr && from.IsRun(0, from.count())) {
+      // Given so many rows, the loops themselves write past the caches.
+      return function(to.Address(row * length), from.Address(row * length),
+                      end - row, length);
+    }
     const Scratch room(launch.allocator, direct ? 0 : step, row_bytes);
     for (; row < end; row += step) {
       const int64_t rows = std::min(step, end - row);

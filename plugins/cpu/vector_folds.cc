@@ -146,16 +146,13 @@ class FloatFold {
                                                    int64_t count) {
     V probe = hn::Zero(kTag);
     std::array<V, kRows> totals;
-    // The last vector may overlap the others.
-    const auto overlap = hn::FirstN(kTag, -count & (kLanes - 1));
 #pragma GCC unroll 4
     for (int row = 0; row < kRows; ++row) {
-      const V last = hn::LoadU(kTag, in + row * stride + count - kLanes);
-      totals[row] = kSums ? hn::IfThenZeroElse(overlap, last) : last;
-      probe += last;
+      totals[row] =
+          kSums ? hn::Set(kTag, -T{0}) : hn::LoadU(kTag, in + row * stride);
     }
     int64_t i = 0;
-    for (; i + kStep < count; i += kStep) {
+    for (; i + kStep <= count; i += kStep) {
 #pragma GCC unroll 4
       for (int row = 0; row < kRows; ++row) {
         const T* from = in + row * stride + i;
@@ -168,10 +165,15 @@ class FloatFold {
         probe += (a + b) + (c + d);
       }
     }
-    for (; i + kLanes < count; i += kLanes) {
+    // The last vector may overlap the others. To load it first would stall the
+    // loop, as the processor has not fetched it yet.
+    for (; i < count; i += kLanes) {
+      const int64_t at = std::min(i, count - kLanes);
+      const auto overlap = hn::FirstN(kTag, i - at);
 #pragma GCC unroll 4
       for (int row = 0; row < kRows; ++row) {
-        const V x = hn::LoadU(kTag, in + row * stride + i);
+        V x = hn::LoadU(kTag, in + row * stride + at);
+        if (kSums) x = hn::IfThenElse(overlap, hn::Set(kTag, -T{0}), x);
         totals[row] = Combine(totals[row], x);
         probe += x;
       }

@@ -114,7 +114,7 @@ void CastThroughInt32(void* result, const void* const* inputs, int64_t count) {
 
 // A cast for which Highway has better instructions than the compiler finds.
 // kRest does the same to the elements that fill no vectors.
-template <typename To, typename From, MapLoop kRest>
+template <typename To, typename From, MapLoop kRest, bool kStreamed = false>
 void Convert(void* out, const void* const* in, int64_t count) {
   using Wider = std::conditional_t<(sizeof(To) > sizeof(From)), To, From>;
   constexpr hn::Rebind<From, hn::ScalableTag<Wider>> kFrom;
@@ -122,9 +122,19 @@ void Convert(void* out, const void* const* in, int64_t count) {
   constexpr int64_t kLanes = hn::MaxLanes(kTo);
   const auto* from = static_cast<const From*>(in[0]);
   auto* to = static_cast<To*>(out);
+  const auto store = [&](auto y) HWY_ATTR {
+    constexpr hn::Repartition<uint8_t, decltype(kTo)> kBytes;
+    // No shorter store can bypass the caches.
+    if constexpr (kStreamed && kLanes * sizeof(To) >= 16) {
+      hn::Stream(hn::BitCast(kBytes, y), kBytes,
+                 reinterpret_cast<uint8_t*>(to));
+    } else {
+      hn::StoreU(y, kTo, to);
+    }
+  };
   for (; count >= 4 * kLanes; count -= 4 * kLanes) {
     FetchAhead<4 * kLanes * sizeof(From)>(from);
-    FetchAhead<4 * kLanes * sizeof(To)>(to);
+    if (!kStreamed) FetchAhead<4 * kLanes * sizeof(To)>(to);
 #pragma GCC unroll 4
     for (int i = 0; i < 4; ++i, from += kLanes, to += kLanes) {
       auto x = hn::LoadU(kFrom, from);
@@ -132,11 +142,11 @@ void Convert(void* out, const void* const* in, int64_t count) {
       if constexpr (std::is_integral_v<To>)
         x = hn::IfThenZeroElse(hn::IsNaN(x), x);
       if constexpr (sizeof(To) > sizeof(From)) {
-        hn::StoreU(hn::PromoteTo(kTo, x), kTo, to);
+        store(hn::PromoteTo(kTo, x));
       } else if constexpr (sizeof(To) < sizeof(From)) {
-        hn::StoreU(hn::DemoteTo(kTo, x), kTo, to);
+        store(hn::DemoteTo(kTo, x));
       } else {
-        hn::StoreU(hn::ConvertTo(kTo, x), kTo, to);
+        store(hn::ConvertTo(kTo, x));
       }
     }
   }
@@ -144,10 +154,39 @@ void Convert(void* out, const void* const* in, int64_t count) {
   if (count > 0) kRest(to, &rest, count);
 }
 
-template <typename To, typename From>
-void SetConvert(Loops& loops) {
-  loops.map.Set(CastTo(kDtypeOf<To>), kDtypeOf<From>,
-                Convert<To, From, Map<kCast<To>, From>>);
+template <typename To, typename... From>
+void SetConvert(Loops& loops, std::string_view streamed) {
+  (loops.map.Set(CastTo(kDtypeOf<To>), kDtypeOf<From>,
+                 Convert<To, From, Map<kCast<To>, From>>),
+   ...);
+  (loops.map.Set(streamed, kDtypeOf<From>,
+                 Convert<To, From, Map<kCast<To>, From>, true>),
+   ...);
+}
+
+// Highway clamps better than the compiler does, which packs better.
+void CastToBytes(void* out, const void* const* in, int64_t count) {
+  constexpr hn::ScalableTag<float> kTag;
+  constexpr int64_t kLanes = hn::MaxLanes(kTag);
+  constexpr int64_t kStep = 4 * kLanes;
+  const auto* from = static_cast<const float*>(in[0]);
+  auto* to = static_cast<uint8_t*>(out);
+  for (; count >= kStep; count -= kStep, from += kStep, to += kStep) {
+    FetchAhead<kStep * sizeof(float)>(from);
+    std::array<float, kStep> clamped;
+#pragma GCC unroll 4
+    for (int64_t i = 0; i < kStep; i += kLanes) {
+      const auto x = hn::LoadU(kTag, from + i);
+      const auto low = hn::Min(x, hn::Set(kTag, 255.0F));
+      hn::StoreU(hn::IfThenElseZero(x > hn::Zero(kTag), low), kTag,
+                 clamped.data() + i);
+    }
+#pragma omp simd
+    for (int64_t i = 0; i < kStep; ++i) {
+      to[i] = static_cast<uint8_t>(static_cast<int32_t>(clamped[i]));
+    }
+  }
+  for (int64_t i = 0; i < count; ++i) to[i] = kCast<uint8_t>(from[i]);
 }
 
 // Only from AVX2 on does Highway convert in hardware. Its emulation truncates,
@@ -157,9 +196,12 @@ constexpr MapLoop kWidenFloat16 =
     Convert<float, hwy::float16_t, Map<Float16::Widen, uint16_t>>;
 constexpr MapLoop kNarrowFloat16 =
     Convert<hwy::float16_t, float, Map<Float16::Narrow, float>>;
+constexpr MapLoop kStreamFloat16 =
+    Convert<hwy::float16_t, float, Map<Float16::Narrow, float>, true>;
 #else
 constexpr MapLoop kWidenFloat16 = Map<Float16::Widen, uint16_t>;
 constexpr MapLoop kNarrowFloat16 = Map<Float16::Narrow, float>;
+constexpr MapLoop kStreamFloat16 = nullptr;
 #endif
 
 template <auto& F, typename... T>
@@ -234,19 +276,18 @@ void SetArithmetic(Loops& loops) {
 void SetCasts(Loops& loops) {
   SetCast<float, bool, uint8_t, int8_t, int16_t, uint16_t>(loops);
   SetCast<double, bool, uint8_t, int16_t>(loops);
-  SetCast<uint8_t, int32_t, int64_t, float, double>(loops);
+  SetCast<uint8_t, int32_t, int64_t, double>(loops);
   SetCast<int8_t, float>(loops);
   SetCast<int16_t, int32_t, float>(loops);
   SetCast<int32_t, bool, uint8_t, int16_t, int64_t>(loops);
   SetCast<int64_t, bool, uint8_t, int8_t, int16_t, int32_t>(loops);
   SetCast<uint64_t, uint8_t, uint16_t, uint32_t>(loops);
   SetCast<bool, uint8_t, int32_t, int64_t, float, double>(loops);
-  SetConvert<float, int32_t>(loops);
-  SetConvert<float, double>(loops);
-  SetConvert<double, int32_t>(loops);
-  SetConvert<double, float>(loops);
-  SetConvert<int32_t, float>(loops);
-  SetConvert<int32_t, double>(loops);
+  SetConvert<float, int32_t, double>(loops, "streamed float32");
+  SetConvert<double, int32_t, float>(loops, "streamed float64");
+  SetConvert<int32_t, float, double>(loops, "streamed int32");
+  loops.map.Set(CastTo(kDtypeOf<uint8_t>), kFloat32, CastToBytes);
+  loops.map.Set("streamed float16", kFloat32, kStreamFloat16);
   loops.map.Set(CastTo(kFloat32), kFloat16, kWidenFloat16);
   loops.map.Set(CastTo(kFloat16), kFloat32, kNarrowFloat16);
   loops.map.Set(CastTo(kFloat32), kBfloat16, Map<Bfloat16::Widen, uint16_t>);

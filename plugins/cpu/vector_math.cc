@@ -56,7 +56,7 @@ HWY_NOINLINE void MapCarefully(T* out, const T* in, int64_t count) {
 
 // A value's result depends neither on its position nor on its neighbours. One
 // vector is a long chain of dependent steps, so kAbreast are computed together.
-template <typename F, typename T, int kAbreast = 4>
+template <typename F, typename T, int kAbreast = 4, bool kStreamed = false>
 HWY_NOINLINE void MapFunction(void* result, const void* const* inputs,
                               int64_t count) {
   constexpr int64_t kLanes = kLanesOf<T>;
@@ -83,10 +83,14 @@ HWY_NOINLINE void MapFunction(void* result, const void* const* inputs,
     }
 #pragma GCC unroll 4
     for (int i = 0; i < kAbreast; ++i) {
-      hn::StoreU(F::Of(x[i]), kTagOf<T>, out + i * kLanes);
+      if constexpr (kStreamed) {
+        hn::Stream(F::Of(x[i]), kTagOf<T>, out + i * kLanes);
+      } else {
+        hn::StoreU(F::Of(x[i]), kTagOf<T>, out + i * kLanes);
+      }
     }
   }
-  MapCarefully<F>(out, in, count);
+  if (count > 0) MapCarefully<F>(out, in, count);
 }
 
 // Computes float32 in float64, which all but rounds it correctly.
@@ -215,6 +219,10 @@ void SetForBothPrecisions(Loops& loops) {
 void InstallMath(Loops& loops) {
   SetForBothPrecisions<float>(loops);
   SetForBothPrecisions<double>(loops);
+  loops.map.Set("streamed exp", kFloat32,
+                MapFunction<ExpFunction, float, 4, true>);
+  loops.map.Set("streamed tanh", kFloat32,
+                MapFunction<Total<Tanh<Floats>>, float, 4, true>);
   loops.map.Set("erf", kFloat32, MapFunction<Total<Erf>, float, 2>);
   loops.map.Set("nn.gelu", kFloat32, MapFunction<Total<Gelu>, float>);
   loops.map.Set("nn.gelu approximate", kFloat32,

@@ -16,7 +16,9 @@
 #include <cstring>
 #include <functional>
 #include <limits>
+#include <utility>
 
+#include "hwy/cache_control.h"
 #include "hwy/highway.h"
 #include "plugins/cpu/loops.h"
 #include "plugins/cpu/vector_math-inl.h"
@@ -24,28 +26,80 @@
 HWY_BEFORE_NAMESPACE();
 namespace tp::cpu::HWY_NAMESPACE {
 
+// Keeps memory busy while some rows are passed over in the cache: a line at a
+// time, it fetches the next rows and writes the last ones past the caches.
+class Traffic {
+ public:
+  static constexpr int64_t kLine = 64;
+
+  explicit Traffic(const void* next)
+      : next_(reinterpret_cast<uintptr_t>(next)) {}
+  // `bytes` is a line at least.
+  Traffic(const void* next, void* out, const void* in, int64_t bytes)
+      : Traffic(next) {
+    const auto head = -reinterpret_cast<intptr_t>(out) & (kLine - 1);
+    std::memcpy(out, in, head);
+    out_ = static_cast<uint8_t*>(out) + head;
+    in_ = static_cast<const uint8_t*>(in) + head;
+    bytes_ = bytes - head;
+  }
+
+  // Moves on by the lines that kBytes fill, or by one.
+  template <int64_t kBytes>
+  HWY_INLINE void Step() {
+    constexpr hn::ScalableTag<uint8_t> kTag;
+    const uint8_t* in = in_;
+    uint8_t* out = out_;
+    const int64_t last = bytes_ - kLine;
+    int64_t at = done_;
+#pragma GCC unroll 4
+    for (int64_t moved = 0; moved < kBytes; moved += kLine, at += kLine) {
+      __builtin_prefetch(reinterpret_cast<const void*>(next_ + at), 0, 2);
+      if (at > last) continue;
+#pragma GCC unroll 4
+      for (size_t i = 0; i < kLine; i += hn::MaxLanes(kTag)) {
+        hn::Stream(hn::LoadU(kTag, in + at + i), kTag, out + at + i);
+      }
+    }
+    done_ = at;
+  }
+
+  // Writes whatever is left.
+  void Finish() {
+    while (done_ + kLine <= bytes_) Step<kLine>();
+    const int64_t whole = bytes_ / kLine * kLine;
+    if (whole < bytes_) std::memcpy(out_ + whole, in_ + whole, bytes_ - whole);
+  }
+
+ private:
+  uintptr_t next_;  // It may be past the end, as fetching cannot fault.
+  uint8_t* out_ = nullptr;
+  const uint8_t* in_ = nullptr;
+  int64_t bytes_ = 0;
+  int64_t done_ = 0;
+};
+
 // A row is passed over several times, of which only the first would keep memory
-// busy. So the longest pass fetches the next row, or the next panel.
+// busy. So the long passes move Traffic on, or fetch the next panel.
 template <typename T>
 class Norms {
  public:
   static NormLoops Loops() { return {Softmax, LayerNorm, SoftmaxPanel}; }
 
-  static void Softmax(void* result, const void* input, int64_t rows,
-                      int64_t count) {
-    auto* out = static_cast<T*>(result);
-    const auto* in = static_cast<const T*>(input);
-    for (; rows > 0; --rows, in += count, out += count) {
-      if (count >= kLanes) {
-        SoftmaxOfVectors(out, in, count);
-        continue;
-      }
-      std::array<T, kLanes> lanes;
-      lanes.fill(-std::numeric_limits<T>::infinity());
-      std::memcpy(lanes.data(), in, count * sizeof(T));
-      SoftmaxOfVectors(lanes.data(), lanes.data(), kLanes);
-      std::memcpy(out, lanes.data(), count * sizeof(T));
-    }
+  static void Softmax(void* out, const void* in, int64_t rows, int64_t count) {
+    InTiles(out, in, rows, count, SoftmaxOfRows);
+  }
+
+  static void LayerNorm(void* result, const void* input, int64_t all,
+                        int64_t count, const void* weight, const void* bias,
+                        double eps) {
+    InTiles(result, input, all, count,
+            [&](T* out, const T* in, int64_t rows, int64_t, Traffic& traffic)
+                HWY_ATTR {
+                  LayerNormOfRows(out, in, rows, count,
+                                  static_cast<const T*>(weight),
+                                  static_cast<const T*>(bias), eps, traffic);
+                });
   }
 
  private:
@@ -53,13 +107,56 @@ class Norms {
   static constexpr hn::ScalableTag<T> kTag{};
   static constexpr int64_t kLanes = kLanesOf<T>;
   static constexpr int64_t kStep = 4 * kLanes;
+  static constexpr int64_t kStepBytes = kStep * sizeof(T);
   // Up to this length, a sum in each lane is as exact as a pairwise one.
   static constexpr int64_t kBlock = 16 * kStep;
+  static constexpr int64_t kTile = 4096 / sizeof(T);
+
+  // A result of many tiles is written past the caches, each tile while the next
+  // is computed. They take turns in the room of the last two.
+  template <typename Function>
+  HWY_INLINE static void InTiles(void* result, const void* input, int64_t rows,
+                                 int64_t count, const Function& function) {
+    auto* out = static_cast<T*>(result);
+    const auto* in = static_cast<const T*>(input);
+    if (rows * count >= 16 * kTile && rows >= 4 && out != in) {
+      const int64_t step = (kTile + count - 1) / count;
+      const int64_t tile = step * count;
+      T* room = out + rows * count - tile;
+      T* other = room - tile;
+      Traffic traffic(in + tile);
+      for (; rows >= 3 * step; rows -= step, in += tile, out += tile) {
+        function(room, in, step, count, traffic);
+        traffic.Finish();
+        traffic = Traffic(in + 2 * tile, out, room, tile * sizeof(T));
+        std::swap(room, other);
+      }
+      traffic.Finish();
+      hwy::FlushStream();
+    }
+    Traffic traffic(in + rows * count);
+    function(out, in, rows, count, traffic);
+  }
+
+  static void SoftmaxOfRows(T* out, const T* in, int64_t rows, int64_t count,
+                            Traffic& traffic) {
+    for (; rows > 0; --rows, in += count, out += count) {
+      if (count >= kLanes) {
+        SoftmaxOfVectors(out, in, count, traffic);
+        continue;
+      }
+      std::array<T, kLanes> lanes;
+      lanes.fill(-std::numeric_limits<T>::infinity());
+      std::memcpy(lanes.data(), in, count * sizeof(T));
+      SoftmaxOfVectors(lanes.data(), lanes.data(), kLanes, traffic);
+      std::memcpy(out, lanes.data(), count * sizeof(T));
+    }
+  }
 
   HWY_INLINE static V Load(const T* from) { return hn::LoadU(kTag, from); }
 
   // Into the second-level cache. It cannot fault.
-  template <int64_t kBytes = kStep * sizeof(T)>
+  template <int64_t kBytes>
   HWY_INLINE static void Fetch(const void* from, int64_t offset) {
     for (int64_t i = 0; i < kBytes; i += 64) {
       const auto address = reinterpret_cast<uintptr_t>(from) + offset + i;
@@ -100,8 +197,8 @@ class Norms {
     return hn::MaxOfLanes(kTag, hn::Max(a, b));
   }
 
-  HWY_NOINLINE static void SoftmaxOfVectors(T* out, const T* in,
-                                            int64_t count) {
+  HWY_NOINLINE static void SoftmaxOfVectors(T* out, const T* in, int64_t count,
+                                            Traffic& traffic) {
     const V largest = Largest(in, count);
     const int64_t last = count - kLanes;
     const bool ragged = count % kLanes != 0;
@@ -111,12 +208,13 @@ class Norms {
     Total total = {hn::Zero(kTag), hn::Zero(kTag)};
     int64_t i = 0;
     for (; i + kStep <= whole; i += kStep) {
-      Fetch(in + i, count * sizeof(T));
       std::array<V, 4> x;
 #pragma GCC unroll 4
       for (int j = 0; j < 4; ++j) {
         x[j] = RaisedExp(Load(in + i + j * kLanes) - largest);
       }
+      // Loads would wait for stores just before them that are whole pages away.
+      traffic.Step<kStepBytes>();
 #pragma GCC unroll 4
       for (int j = 0; j < 4; ++j) hn::StoreU(x[j], kTag, out + i + j * kLanes);
       total.Add((x[0] + x[1]) + (x[2] + x[3]));
@@ -188,10 +286,9 @@ class Norms {
     T second;
   };
 
-  // `ahead` is the distance in bytes of what to fetch.
   template <bool kSquares>
   HWY_INLINE static Moments MomentsOf(const T* in, int64_t count, T origin,
-                                      int64_t ahead) {
+                                      Traffic& traffic) {
     Moments moments = {0, 0};
     if (count < kLanes) {
       for (int64_t i = 0; i < count; ++i) {
@@ -200,8 +297,9 @@ class Norms {
       }
       return moments;
     }
-    if (count > kBlock)
-      return MomentsOfHalves<kSquares>(in, count, origin, ahead);
+    if (count > kBlock) {
+      return MomentsOfHalves<kSquares>(in, count, origin, traffic);
+    }
     const auto load = [&](int64_t i) HWY_ATTR {
       return kSquares ? Load(in + i) - hn::Set(kTag, origin) : Load(in + i);
     };
@@ -209,7 +307,7 @@ class Norms {
     V second = first * first;
     int64_t i = 0;
     for (; i + kStep < count; i += kStep) {
-      if (kSquares) Fetch(in + i, ahead);
+      if (kSquares) traffic.Step<kStepBytes / 2>();
       const V a = load(i);
       const V b = load(i + kLanes);
       const V c = load(i + 2 * kLanes);
@@ -229,24 +327,21 @@ class Norms {
 
   template <bool kSquares>
   HWY_NOINLINE static Moments MomentsOfHalves(const T* in, int64_t count,
-                                              T origin, int64_t ahead) {
+                                              T origin, Traffic& traffic) {
     const int64_t half = count / 2 / kStep * kStep;
-    const Moments a = MomentsOf<kSquares>(in, half, origin, ahead);
+    const Moments a = MomentsOf<kSquares>(in, half, origin, traffic);
     const Moments b =
-        MomentsOf<kSquares>(in + half, count - half, origin, ahead);
+        MomentsOf<kSquares>(in + half, count - half, origin, traffic);
     return {a.first + b.first, a.second + b.second};
   }
 
   // Each step of a row waits for the one before, so a few rows take each step
   // together.
-  static void LayerNorm(void* result, const void* input, int64_t rows,
-                        int64_t count, const void* weights, const void* biases,
-                        double eps) {
+  HWY_NOINLINE static void LayerNormOfRows(T* out, const T* in, int64_t rows,
+                                           int64_t count, const T* weight,
+                                           const T* bias, double eps,
+                                           Traffic& traffic) {
     constexpr int64_t kRows = 8;
-    auto* out = static_cast<T*>(result);
-    const auto* in = static_cast<const T*>(input);
-    const auto* weight = static_cast<const T*>(weights);
-    const auto* bias = static_cast<const T*>(biases);
     const auto length = static_cast<T>(count);
     for (; rows > 0; rows -= kRows) {
       const int64_t group = std::min(rows, kRows);
@@ -255,25 +350,27 @@ class Norms {
       std::array<T, kRows> rests;
       std::array<T, kRows> scales;
       for (int64_t i = 0; i < group; ++i) {
-        means[i] = MomentsOf<false>(in + i * count, count, 0, 0).first / length;
+        means[i] =
+            MomentsOf<false>(in + i * count, count, 0, traffic).first / length;
       }
       for (int64_t i = 0; i < group; ++i) {
-        const auto [first, second] = MomentsOf<true>(
-            in + i * count, count, means[i], group * count * sizeof(T));
+        const auto [first, second] =
+            MomentsOf<true>(in + i * count, count, means[i], traffic);
         rests[i] = first / length;
         const T variance =
             std::max<T>(second / length - rests[i] * rests[i], 0);
         scales[i] = 1 / std::sqrt(variance + static_cast<T>(eps));
       }
       for (int64_t i = 0; i < group; ++i, in += count, out += count) {
-        Normalize(out, in, weight, bias, count, means[i], rests[i], scales[i]);
+        Normalize(out, in, weight, bias, count, means[i], rests[i], scales[i],
+                  traffic);
       }
     }
   }
 
   HWY_INLINE static void Normalize(T* out, const T* in, const T* weight,
                                    const T* bias, int64_t count, T mean, T rest,
-                                   T scale) {
+                                   T scale, Traffic& traffic) {
     const auto at = [&](auto tag, int64_t i) HWY_ATTR {
       const auto x =
           hn::LoadU(tag, in + i) - hn::Set(tag, mean) - hn::Set(tag, rest);
@@ -287,8 +384,15 @@ class Norms {
       return;
     }
     const V tail = at(kTag, count - kLanes);
+    int64_t i = 0;
+    for (; i + kStep < count; i += kStep) {
+      traffic.Step<kStepBytes / 2>();
 #pragma GCC unroll 4
-    for (int64_t i = 0; i + kLanes < count; i += kLanes) {
+      for (int64_t j = 0; j < kStep; j += kLanes) {
+        hn::StoreU(at(kTag, i + j), kTag, out + i + j);
+      }
+    }
+    for (; i + kLanes < count; i += kLanes) {
       hn::StoreU(at(kTag, i), kTag, out + i);
     }
     hn::StoreU(tail, kTag, out + count - kLanes);

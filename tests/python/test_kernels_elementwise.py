@@ -179,6 +179,28 @@ def test_results_too_large_for_the_caches(cpu, rng):
     assert np.allclose(call(cpu, "nn.softmax", x), expected, 1e-14, 0)
 
 
+def test_writing_past_the_caches_changes_no_value(cpu, rng):
+    def check(name, piece, size, *rest):
+        """The piece is repeated until the result takes more than 16 MiB."""
+        expected = call(cpu, name, piece, *rest)
+        times = (17 << 20) // (size * piece.size) | 1
+        found = call(cpu, name, np.concatenate([piece] * times), *rest)
+        assert (found.reshape(times, -1).view(np.uint8) == expected.ravel().view(np.uint8)).all()
+
+    x = 40 * rng.standard_normal(1001, np.float32)
+    x[:4] = np.inf, -np.inf, 3e9, -0.0
+    check("exp", x, 4)
+    check("tanh", x, 4)
+    for source in [x, x.astype(np.float64), x[3:].astype(np.int32)]:
+        for dtype in [tp.float16, tp.float32, tp.float64, tp.int32]:
+            check("astype", source, 2 if dtype == tp.float16 else 4, dtype)
+    for dtype in [np.float32, np.float64]:
+        for length in [9, 333, 4096, 40_001]:
+            rows = rng.standard_normal((3, length), dtype)
+            check("nn.softmax", rows, rows.itemsize)
+            check("nn.layer_norm", rows, rows.itemsize, rows[0], rows[1])
+
+
 @pytest.mark.parametrize("name", ["pow", "atan2", "hypot", "logaddexp"])
 def test_approximate_binary(cpu, rng, name):
     for dtype in FLOATS:
