@@ -11,6 +11,7 @@
 #include <memory>
 #include <mutex>
 #include <thread>
+#include <utility>
 #include <vector>
 
 #include "hwy/cache_control.h"
@@ -29,8 +30,10 @@ std::atomic<int> fork_count = 0;
 template <typename Ready>
 bool SpinUntil(const Ready& ready) {
   const auto deadline = std::chrono::steady_clock::now() + kSpinTime;
+  // Most waits are over in microseconds, and a system call would prolong them.
+  int spins = 512;
   do {
-    for (int i = 0; i < 64; ++i) {
+    for (int i = std::exchange(spins, 64); i > 0; --i) {
       if (ready()) return true;
       hwy::Pause();
     }
