@@ -110,6 +110,10 @@ int64_t LongestDot(const GemmLoops& gemm) {
 
 }  // namespace
 
+int64_t SpreadStride(int64_t columns, int64_t size) {
+  return (DivideUp(columns * size, kLine) | 1) * kLine / size;
+}
+
 Gemm::Plan Gemm::Choose(const GemmLoops& gemm, Extents whole, Matrix a,
                         Matrix b) {
   const int64_t size = gemm.size;
@@ -179,10 +183,8 @@ Gemm::Gemm(const Loops& loops, const GemmLoops& gemm, Extents whole, Matrix a,
     // The other methods copy the thin operand anew each time.
     const int64_t room = (plan_.method == Method::kSweep ? 2 : 8) * kNearBytes;
     stage_length_ = std::min(wide, RoundUp(room / (thin * size), 96));
-    const int64_t lines =
-        DivideUp(std::min(columns, stage_length_) * size, kLine) | 1;
-    stage_stride_ = lines * kLine / size;
-    stage_bytes_ = std::min(rows, stage_length_) * lines * kLine;
+    stage_stride_ = SpreadStride(std::min(columns, stage_length_), size);
+    stage_bytes_ = std::min(rows, stage_length_) * stage_stride_ * size;
   }
   if (plan_.method == Method::kSweep &&
       depth > kMaxTerms * panels_.block_depth()) {

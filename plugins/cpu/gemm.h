@@ -15,6 +15,10 @@
 
 namespace tp::cpu {
 
+// The elements from row to row, if rows of so many columns are to spread over
+// all the sets of a cache: an odd number of lines.
+int64_t SpreadStride(int64_t columns, int64_t size);
+
 // The method is chosen for a whole product. So an element of the result does
 // not depend on how threads then cut that into rows and columns.
 class Gemm {
@@ -27,8 +31,6 @@ class Gemm {
   int64_t best_columns() const;
   // Whether the parts should have as many rows as they can.
   bool wants_tall_parts() const { return plan_.swapped; }
-  // Whether it would copy rows of `a` that are not dense more than twice.
-  bool wants_dense_rows() const { return 2 * best_columns() < whole_.columns; }
   int64_t workspace_bytes() const { return stage_bytes_ + work_bytes_; }
 
   // c = a b, for any rows and columns of the whole.

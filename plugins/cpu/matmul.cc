@@ -6,7 +6,6 @@
 #include <cstring>
 #include <optional>
 
-#include "plugins/cpu/copy.h"
 #include "plugins/cpu/gemm.h"
 #include "plugins/cpu/gemm_panels.h"
 #include "plugins/cpu/kernel.h"
@@ -150,6 +149,19 @@ bool MultiplyDeep(const Launch& launch, const Products& p) {
   return true;
 }
 
+// Whether a large product is faster with a copy of `a`: if its rows are not
+// dense, or all fall into the same sets of the cache.
+bool SuitsCopying(const Gemm& gemm, Extents e, Matrix a, int64_t size) {
+  constexpr int64_t kWayBytes = 4096;
+  constexpr int64_t kMaxBytes = int64_t{16} << 20;
+  const int64_t passes = DivideUp(e.columns, gemm.best_columns());
+  if (a.column_stride != 1) return passes > 2;
+  return passes > 5 && a.row_stride != 0 &&
+         a.row_stride * size % kWayBytes == 0 &&
+         e.depth * size >= PanelGemm::kDepthBytes &&
+         e.rows <= kMaxBytes / size / e.depth;
+}
+
 void MultiplyMatrices(const Launch& launch, const Products& p) {
   if (MultiplyDeep(launch, p)) return;
   const auto [rows, depth, columns] = p.each;
@@ -157,20 +169,24 @@ void MultiplyMatrices(const Launch& launch, const Products& p) {
   const Matrix first = p.a[0];
   const Gemm gemm(launch.loops, p.loops, p.each, first, p.b[0]);
   const bool copies =
-      first.column_stride != 1 && p.a.count() == 1 && gemm.wants_dense_rows();
+      p.a.count() == 1 && SuitsCopying(gemm, p.each, first, size);
   const int64_t threads = ThreadsFor(launch, p);
   if (!copies && (threads == 1 || p.a.count() >= 4 * threads)) {
     return ShareProducts(launch, p, gemm);
   }
 
-  const Scratch dense(launch.allocator, copies ? rows * depth : 0, size);
+  const int64_t stride = SpreadStride(depth, size);
+  const Scratch dense(launch.allocator, copies ? rows * stride : 0, size);
   if (copies) {
-    View from(const_cast<std::byte*>(first.data), size);
-    from.Append(rows, first.row_stride);
-    from.Append(depth, first.column_stride);
-    Copy(launch, from, dense.data());
+    constexpr int64_t kMinRows = 64;  // A transposition reads runs so long.
+    launch.For(rows, RoundUp(GrainFor(depth), kMinRows),
+               [&](int64_t row, int64_t end) {
+                 std::byte* to = dense.data() + row * stride * size;
+                 CopyMatrix(launch.loops, first.From(row, 0, size),
+                            {to, stride, end - row, depth}, size);
+               });
   }
-  const Matrix copy = {dense.data(), depth, 1};
+  const Matrix copy = {dense.data(), stride, 1};
   ShareParts(
       launch, p,
       {gemm.best_columns(), gemm.wants_tall_parts(), gemm.workspace_bytes()},

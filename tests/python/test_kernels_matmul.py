@@ -121,6 +121,15 @@ def test_batches_of_small_products(cpu, rng, dtype):
         check(cpu, a.mT.copy().mT[:, :, None], b[:, :1, None])
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_rows_that_are_whole_pages_apart(cpu, rng, dtype):
+    """A wide product copies them, so that they do not compete for the cache."""
+    a, b = random(rng, (133, 1024), dtype)[:, 5:406], random(rng, (401, 1300), dtype)
+    for left in (a, a[::-1], a.T.copy().T):
+        check(cpu, left, b)
+    assert_same(call(cpu, "matmul", a, b), call(cpu, "matmul", a.copy(), b), dtype)
+
+
 def test_a_long_dot_product_is_summed_pairwise(cpu):
     """No sum takes more than 512 terms in order, each with half an epsilon of error."""
     x = np.full(4_000_003, 0.1, np.float32)
