@@ -29,6 +29,8 @@ template <typename T>
 constexpr int64_t kLanes = hn::MaxLanes(hn::ScalableTag<T>());
 template <typename T>
 constexpr int64_t kWidth = 2 * kLanes<T>;
+// The rows of `b` that a sweep takes at once, if they are far apart.
+constexpr int kSweepDepth = 8;
 
 // The first elements of tile `i` of a series.
 template <typename T>
@@ -97,6 +99,39 @@ class OuterSums {
   const T* a_[kRows];
   int64_t last_;
 };
+
+// A step of a sweep with one row of `a`, which stays in registers. With fewer
+// instructions to a line, more of `b` is on its way from memory at once.
+template <typename T>
+void SweepRow(const Tiles& given) {
+  const Tiles tiles = given;
+  const hn::ScalableTag<T> tag;
+  const Corner<T> at(tiles, 0);
+  hn::Vec<decltype(tag)> x[kSweepDepth];
+#pragma GCC unroll 8
+  for (int k = 0; k < kSweepDepth; ++k) {
+    x[k] = hn::Set(tag, at.a[k * tiles.a_column_stride]);
+  }
+  for (int64_t j = 0; j < tiles.series.count * kWidth<T>; j += kLanes<T>) {
+    auto sum = hn::Zero(tag);
+#pragma GCC unroll 8
+    for (int k = 0; k < kSweepDepth; ++k) {
+      const auto y = hn::LoadU(tag, at.b + k * tiles.b_row_stride + j);
+      sum = hn::MulAdd(x[k], y, sum);
+    }
+    hn::StoreU(sum + hn::LoadU(tag, at.c + j), tag, at.c + j);
+  }
+}
+
+// Whether the tiles are such a step: whole, and side by side.
+template <typename T>
+bool SuitsSweepRow(const Tiles& tiles) {
+  constexpr int64_t kStep = kWidth<T> * sizeof(T);
+  const Series& series = tiles.series;
+  return tiles.rows == 1 && tiles.depth == kSweepDepth && tiles.accumulate &&
+         tiles.columns == kWidth<T> && series.a_step == 0 &&
+         series.b_step == kStep && series.c_step == kStep;
+}
 
 template <typename T, int kRows, int64_t kCount, int kVectors>
 void OuterTiles(const Tiles& given) {
@@ -174,6 +209,7 @@ template <typename T>
 void Outer(const Tiles& tiles) {
   static constexpr auto kLoops =
       OuterLoops<T>(std::make_index_sequence<kTileRows * kWidth<T>>());
+  if (SuitsSweepRow<T>(tiles)) return SweepRow<T>(tiles);
   kLoops[(tiles.rows - 1) * kWidth<T> + tiles.columns - 1](tiles);
 }
 
