@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 #include <string>
+
 #include "core/abi/guard.h"
 #include "core/base/context.h"
 #include "core/base/profile.h"

@@ -1,9 +1,10 @@
 // The C functions for DLPack.
 
-#include "core/movement/dlpack.h"
 #include <type_traits>
+
 #include "core/abi/guard.h"
 #include "core/base/growable.h"
+#include "core/movement/dlpack.h"
 #include "core/movement/transfer.h"
 #include "core/program/trace.h"
 #include "core/record/record.h"

@@ -7,10 +7,10 @@
 #include <exception>
 #include <new>
 #include <span>
-#include <vector>
-
 #include <string_view>
 #include <type_traits>
+#include <vector>
+
 #include "core/base/context.h"
 #include "core/tensor/tensor.h"
 #include "tensorplug/runtime.h"

@@ -2,6 +2,7 @@
 
 #include <exception>
 #include <utility>
+
 #include "core/abi/guard.h"
 #include "core/base/growable.h"
 #include "core/dispatch/collective.h"

@@ -1,6 +1,7 @@
 // The C functions that make, move and show tensors.
 
 #include <string>
+
 #include "core/abi/guard.h"
 #include "core/device/registry.h"
 #include "core/movement/print.h"

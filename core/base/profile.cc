@@ -7,9 +7,9 @@
 #include <map>
 #include <memory>
 #include <new>
+#include <utility>
 #include <vector>
 
-#include <utility>
 #include "core/base/global_lock.h"
 
 namespace tensorplug {

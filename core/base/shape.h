@@ -6,9 +6,9 @@
 #include <absl/container/inlined_vector.h>
 
 #include <cstdint>
+#include <limits>
 #include <string>
 
-#include <limits>
 #include "core/base/status.h"
 #include "tensorplug/handles.hpp"
 

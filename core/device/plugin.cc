@@ -3,13 +3,13 @@
 #include <dlfcn.h>
 #include <link.h>
 
+#include <algorithm>
 #include <cstring>
 #include <filesystem>
 #include <fstream>
 #include <map>
-
-#include <algorithm>
 #include <utility>
+
 #include "core/base/global_lock.h"
 #include "core/base/growable.h"
 #include "core/base/scanner.h"

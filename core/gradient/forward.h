@@ -4,8 +4,8 @@
 #define TENSORPLUG_CORE_GRADIENT_FORWARD_H_
 
 #include <span>
-
 #include <unordered_map>
+
 #include "core/gradient/ledger.h"
 #include "core/record/recorder.h"
 

@@ -4,8 +4,8 @@
 #define TENSORPLUG_CORE_GRADIENT_LEDGER_H_
 
 #include <cstdint>
-
 #include <unordered_map>
+
 #include "core/record/recorder.h"
 
 namespace tensorplug {

@@ -1,9 +1,9 @@
 #include "core/gradient/reverse.h"
 
 #include <algorithm>
-
 #include <unordered_map>
 #include <unordered_set>
+
 #include "core/base/attrs.h"
 #include "core/dispatch/dispatch.h"
 #include "core/gradient/movement.h"

@@ -6,9 +6,9 @@
 
 #include <memory>
 #include <span>
+#include <unordered_map>
 #include <vector>
 
-#include <unordered_map>
 #include "core/gradient/ledger.h"
 #include "core/gradient/pullback.h"
 #include "core/program/variable.h"

@@ -1,10 +1,10 @@
 // Ops that make new tensors.
 
+#include <algorithm>
 #include <cmath>
 #include <limits>
-
-#include <algorithm>
 #include <utility>
+
 #include "core/ops/backward.h"
 #include "core/ops/rules.h"
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <vector>
+
 #include "core/ops/backward.h"
 #include "core/ops/rules.h"
 

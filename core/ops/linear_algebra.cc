@@ -4,6 +4,7 @@
 #include <functional>
 #include <numeric>
 #include <utility>
+
 #include "core/ops/backward.h"
 #include "core/ops/rules.h"
 

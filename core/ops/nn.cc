@@ -1,10 +1,10 @@
 // The layers of neural networks that are worth a kernel of their own.
 
+#include <algorithm>
 #include <cmath>
 #include <limits>
 #include <numbers>
 
-#include <algorithm>
 #include "core/ops/backward.h"
 #include "core/ops/rules.h"
 

@@ -1,9 +1,9 @@
 #include "core/ops/registered.h"
 
-#include <forward_list>
-
 #include <algorithm>
+#include <forward_list>
 #include <string>
+
 #include "core/base/global_lock.h"
 #include "core/base/scanner.h"
 #include "core/ops/backward.h"

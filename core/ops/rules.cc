@@ -1,11 +1,12 @@
 #include "core/ops/rules.h"
 
-#include <algorithm>
-
 #include <absl/strings/ascii.h>
 #include <absl/strings/match.h>
 #include <absl/strings/str_join.h>
+
+#include <algorithm>
 #include <string>
+
 #include "core/tensor/scalar.h"
 
 namespace tensorplug {

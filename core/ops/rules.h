@@ -4,6 +4,7 @@
 #define TENSORPLUG_CORE_OPS_RULES_H_
 
 #include <initializer_list>
+
 #include "core/ops/op.h"
 
 namespace tensorplug {

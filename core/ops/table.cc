@@ -1,11 +1,12 @@
 #include "core/ops/table.h"
 
+#include <absl/cleanup/cleanup.h>
+
 #include <deque>
 #include <map>
-
-#include <absl/cleanup/cleanup.h>
 #include <memory>
 #include <utility>
+
 #include "core/base/global_lock.h"
 
 namespace tensorplug {

@@ -4,8 +4,8 @@
 
 #include <algorithm>
 #include <map>
-
 #include <new>
+
 #include "core/program/passes.h"
 #include "core/program/text.h"
 

@@ -1,6 +1,7 @@
 #include "core/program/piece_function.h"
 
 #include <algorithm>
+
 #include "core/program/trace.h"
 
 namespace tensorplug {

@@ -7,6 +7,7 @@
 #include <mutex>
 #include <string>
 #include <utility>
+
 #include "core/base/lru_cache.h"
 #include "core/program/function.h"
 #include "core/program/piece_graph.h"

@@ -5,6 +5,7 @@
 #include <memory>
 #include <span>
 #include <string>
+
 #include "core/base/growable.h"
 
 namespace tensorplug {

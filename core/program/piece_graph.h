@@ -4,6 +4,7 @@
 #define TENSORPLUG_CORE_PROGRAM_PIECE_GRAPH_H_
 
 #include <vector>
+
 #include "core/program/graph.h"
 
 namespace tensorplug {

@@ -2,8 +2,8 @@
 // reads, frees and may overwrite.
 
 #include <algorithm>
-
 #include <unordered_map>
+
 #include "core/movement/transfer.h"
 #include "core/program/passes.h"
 #include "core/program/plan.h"

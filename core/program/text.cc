@@ -4,9 +4,9 @@
 #include <absl/strings/str_join.h>
 
 #include <algorithm>
+#include <unordered_map>
 #include <vector>
 
-#include <unordered_map>
 #include "core/device/registry.h"
 #include "core/movement/print.h"
 #include "core/movement/transfer.h"

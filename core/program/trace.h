@@ -6,8 +6,8 @@
 #include <memory>
 #include <span>
 #include <string>
-
 #include <unordered_map>
+
 #include "core/program/graph.h"
 #include "core/record/recorder.h"
 

@@ -5,6 +5,7 @@
 
 #include <atomic>
 #include <vector>
+
 #include "core/base/context.h"
 #include "core/tensor/type.h"
 

@@ -8,8 +8,8 @@
 #define TENSORPLUG_CORE_RECORD_RECORDER_H_
 
 #include <span>
-
 #include <vector>
+
 #include "core/base/context.h"
 #include "core/ops/op.h"
 

@@ -4,9 +4,9 @@
 #include <atomic>
 #include <cstdint>
 #include <memory>
-
 #include <span>
 #include <vector>
+
 #include "core/base/attrs.h"
 #include "core/base/ref.h"
 #include "core/base/shape.h"

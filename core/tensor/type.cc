@@ -1,7 +1,9 @@
 #include "core/tensor/type.h"
 
 #include <absl/strings/str_join.h>
+
 #include <algorithm>
+
 #include "core/device/registry.h"
 
 namespace tensorplug {

@@ -4,6 +4,7 @@
 #define TENSORPLUG_CORE_TENSOR_TYPE_H_
 
 #include <string>
+
 #include "core/tensor/tensor.h"
 
 namespace tensorplug {

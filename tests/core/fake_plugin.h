@@ -3,14 +3,14 @@
 #ifndef TENSORPLUG_TESTS_CORE_FAKE_PLUGIN_H_
 #define TENSORPLUG_TESTS_CORE_FAKE_PLUGIN_H_
 
+#include <algorithm>
 #include <atomic>
+#include <cstddef>
+#include <cstring>
 #include <functional>
 #include <string>
 #include <vector>
 
-#include <algorithm>
-#include <cstddef>
-#include <cstring>
 #include "tensorplug/plugin.hpp"
 #include "tensorplug/runtime.hpp"
 

@@ -1,8 +1,8 @@
 // The linear algebra extension: factorisations of stacks of matrices.
 
 #include <algorithm>
-
 #include <string_view>
+
 #include "core/ops/expr.h"
 #include "core/ops/extensions/linalg_derivatives.h"
 #include "core/ops/rules.h"
