@@ -2,8 +2,6 @@
 python_package += python.extension_module(
   '_core',
   binding_sources,
-  # Otherwise nanobind asks whether it has the GIL at each change of a reference count.
-  cpp_args: '-DNDEBUG',
   dependencies: [nanobind_dep, tensorplug_dep],
   gnu_symbol_visibility: 'inlineshidden',
   include_directories: binding_includes,
