@@ -49,6 +49,8 @@ def astype(
     """Casts to `dtype`. If `copy` is False and nothing changes, returns `x` itself."""
     if not isinstance(x, Tensor):
         raise TypeError(f"astype: expected a tensor, got {type(x).__name__}")
+    if device is None and isinstance(dtype, DType) and dtype is not x.dtype:
+        return ops.astype(x, dtype)  # The general way costs as much again as a small cast.
     return _convert("astype", x, check_dtype("astype", dtype), device, True if copy else None)
 
 
