@@ -182,6 +182,14 @@ def test_a_singular_matrix_under_jit():
     assert inverse(tp.eye(2)).tolist() == [[1, 0], [0, 1]]
 
 
+def test_the_derivative_of_det_at_a_singular_matrix():
+    singular = tp.ones((2, 2))
+    with pytest.raises(tp.linalg.LinAlgError, match="the matrix is singular"):
+        tp.grad(tp.linalg.det)(singular)
+    with pytest.raises(tp.linalg.LinAlgError, match="the matrix is singular"):
+        tp.jvp(tp.linalg.slogdet, (singular,), (singular,))
+
+
 @pytest.mark.parametrize("ord", [0.5, 1, 2, 3])
 def test_the_gradient_of_a_norm_is_zero_at_zero(ord):
     gradient = tp.grad(lambda x: tp.sum(tp.linalg.vector_norm(x, axis=1, ord=ord)))

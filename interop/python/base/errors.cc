@@ -33,10 +33,12 @@ void QueueWarning(void* /*state*/, const char* text) noexcept {
   }
 }
 
-// A message starts with the op, or with where it ran and a colon.
+// A message starts with the op, or with where it ran and a colon, or names the
+// op whose derivative failed.
 bool IsOfLinalg(std::string_view message) {
   return message.starts_with("linalg.") ||
-         message.find(": linalg.") != std::string_view::npos;
+         message.find(": linalg.") != std::string_view::npos ||
+         message.find("the derivative of linalg.") != std::string_view::npos;
 }
 
 PyObject* ClassOf(const Error& error) {
