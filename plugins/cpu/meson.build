@@ -43,6 +43,7 @@ cpu_sources = files(
   'copy.cc',
   'elementwise.cc',
   'gemm.cc',
+  'gemm_panels.cc',
   'indexing.cc',
   'kernel.cc',
   'matmul.cc',

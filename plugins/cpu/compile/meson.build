@@ -1,5 +1,4 @@
 cpu_sources += files(
-  '../gemm_panels.cc',
   'addends.cc',
   'executable.cc',
   'fusion.cc',
