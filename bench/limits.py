@@ -74,7 +74,7 @@ def traffic(read: int, written: int, target: float = 0, suffices: float | None =
     """A core may get more from several streams than from one, or by writing past the cache."""
     ways = {
         f"{split}, {past_cache}": Gauge(partial(streams, read, written, split, past_cache))
-        for split in ((1, 2) if written else (1, 4))
+        for split in ((1, 2, 4) if written else (2, 4, 8))
         for past_cache in {False, written > 0}
     }
     return Limit(ways, read + written, "GB/s", target, suffices)

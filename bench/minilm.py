@@ -30,6 +30,8 @@ def pytorch_model(folder: Path) -> Model:
     logging.set_verbosity_error()
     logging.disable_progress_bar()
     model = AutoModel.from_pretrained(folder, add_pooling_layer=False)
+    for weight in model.parameters():  # Or else a call would still be paging them in.
+        weight.data = weight.data.clone()
 
     def forward(ids: Any, mask: Any) -> Any:
         ids, mask = torch.from_numpy(ids), torch.from_numpy(mask)
