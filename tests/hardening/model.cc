@@ -102,16 +102,17 @@ Tensor Model::OnDevice(const Values& values, int64_t columns) {
 
 Variable& Model::CheckedVariable() {
   if (!variable_) return variable_.emplace(OnDevice(weights_, kOut));
+  Variable& variable = *variable_;
   Tensor value;
   if (TpError* error =
-          api->variable_read(current_context, variable_->get(), value.out())) {
+          api->variable_read(current_context, variable.get(), value.out())) {
     if (error->code != TP_DATA_LOSS) Check(error);
     api->error_free(error);
-    variable_->Assign(OnDevice(weights_, kOut));
+    variable.Assign(OnDevice(weights_, kOut));
   } else {
     Expect(value, weights_);
   }
-  return *variable_;
+  return variable;
 }
 
 void Model::Eager() {
