@@ -144,7 +144,8 @@ bool Piece::SettlePayloads(Args args, std::span<TpTensor* const> slots,
 
 Status Piece::Run(const Context& context, std::span<const TpTensor*> args,
                   std::span<TensorRef> results) const {
-  absl::InlinedVector<const TpTensor*, 8> inputs(args.begin(), args.end());
+  Args inputs = args;
+  std::vector<const TpTensor*> with_copies;
   Tensors copies;
   for (size_t i = 0; i < args.size(); ++i) {
     Tensor& arg = *Tensor::From(args[i]);
@@ -154,9 +155,11 @@ Status Piece::Run(const Context& context, std::span<const TpTensor*> args,
         [[likely]] {
       continue;
     }
+    if (copies.empty()) with_copies.assign(args.begin(), args.end());
+    inputs = with_copies;
     args[i] = nullptr;
     TP_ASSIGN_OR_RETURN(copies.emplace_back(), Duplicate(context, arg));
-    inputs[i] = copies.back().get();
+    with_copies[i] = copies.back().get();
   }
   absl::InlinedVector<TpTensor*, 8> slots;
   for (size_t i = 0; i < results.size(); ++i) {
@@ -179,7 +182,12 @@ Status Piece::Run(const Context& context, std::span<const TpTensor*> args,
                   device_);
   const Status status =
       device_.Invoke(executable_.run, executable_.state, &context, &call);
-  const bool rightful = SettlePayloads(inputs, slots, holders);
+  const auto shares_first = [&](const TpTensor* input) {
+    return input->payload == slots[0]->payload;
+  };
+  const bool rightful =
+      (slots.size() == 1 && std::ranges::none_of(inputs, shares_first)) ||
+      SettlePayloads(inputs, slots, holders);
   if (!status.ok() || !rightful) [[unlikely]] {
     if (IsDeclined(status)) return Blame(device_, "executable", "declined");
     TP_RETURN_IF_ERROR(status);

@@ -89,6 +89,7 @@ StatusOr<std::shared_ptr<const Plan>> Function::CurrentPlan(
   if (plan_ == nullptr || !plan_->IsCurrent()) [[unlikely]] {
     plan_ = nullptr;
     TP_ASSIGN_OR_RETURN(plan_, Plan::Compile(context, traced_));
+    if (plan_->is_always_current()) lasting_ = plan_.get();
   }
   return plan_;
 }
@@ -172,7 +173,12 @@ Status Function::Call(const Context& context, Args args,
   if (context.recording != nullptr) return Inline(context, args, results);
   for (const TpTensor* arg : args) TP_RETURN_IF_ERROR(CheckNotTraced(*arg));
 
-  TP_ASSIGN_OR_RETURN(const auto plan, CurrentPlan(context));
+  const Plan* plan = lasting_;
+  std::shared_ptr<const Plan> current;
+  if (plan == nullptr) {
+    TP_ASSIGN_OR_RETURN(current, CurrentPlan(context));
+    plan = current.get();
+  }
   absl::InlinedVector<TensorRef, 16> outputs(traced_.outputs.size());
   absl::InlinedVector<bool, 32> overwrote(outputs.size());
   const Plan::Run run = {args, outputs, overwrote};

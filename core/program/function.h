@@ -3,6 +3,7 @@
 #ifndef TENSORPLUG_CORE_PROGRAM_FUNCTION_H_
 #define TENSORPLUG_CORE_PROGRAM_FUNCTION_H_
 
+#include <atomic>
 #include <memory>
 #include <mutex>
 #include <span>
@@ -54,6 +55,9 @@ class Function final : public TpFunction {
   std::vector<std::pair<Variable*, bool>> variables_;
   std::mutex mutex_;
   std::shared_ptr<const Plan> plan_;
+  // `plan_`, once it is known never to be replaced. It is read without the
+  // lock.
+  std::atomic<const Plan*> lasting_ = nullptr;
 };
 
 }  // namespace tensorplug

@@ -46,6 +46,18 @@ bool Plan::IsCurrent() const {
   });
 }
 
+inline Status Plan::RunPiece(const Context& context, const Step& step,
+                             std::span<const TpTensor*> inputs,
+                             std::span<TensorRef> results, const Run& run) {
+  Status status = step.piece->Run(context, inputs, results);
+  if (!step.replacements.empty() && MayHaveOverwritten(status)) {
+    for (const auto& [read, output] : step.replacements) {
+      run.overwrote[output] = inputs[read] != nullptr;
+    }
+  }
+  return status;
+}
+
 Status Plan::RunLane(const Context& context, const Lane& lane, Frame& frame,
                      const Run& run) const {
   for (const Step& step : lane) {
@@ -53,13 +65,7 @@ Status Plan::RunLane(const Context& context, const Lane& lane, Frame& frame,
     for (const Register read : step.reads) inputs.push_back(frame[read]);
     if (step.piece != nullptr) {
       absl::InlinedVector<TensorRef, 8> results(step.writes.size());
-      const Status status = step.piece->Run(context, inputs, results);
-      if (!step.replacements.empty() && MayHaveOverwritten(status)) {
-        for (const auto& [read, output] : step.replacements) {
-          run.overwrote[output] = inputs[read] != nullptr;
-        }
-      }
-      TP_RETURN_IF_ERROR(status);
+      TP_RETURN_IF_ERROR(RunPiece(context, step, inputs, results, run));
       frame.Set(step.writes, results);
     } else {
       TP_ASSIGN_OR_RETURN(Tensors results,
@@ -94,16 +100,31 @@ Status Plan::RunPhase(const Context& context, const Phase& phase, Frame& frame,
   return status;
 }
 
-Status Plan::Execute(const Context& context, const Run& run) const {
-  {
-    Frame frame(*this, run.inputs);
-    for (const Phase& phase : phases_) {
-      TP_RETURN_IF_ERROR(RunPhase(context, phase, frame, run));
-    }
-    for (size_t i = 0; i < outputs_.size(); ++i) {
-      run.outputs[i] = TensorRef(Tensor::From(frame[outputs_[i]]));
-    }
+[[gnu::noinline]] Status Plan::RunPhases(const Context& context,
+                                         const Run& run) const {
+  Frame frame(*this, run.inputs);
+  for (const Phase& phase : phases_) {
+    TP_RETURN_IF_ERROR(RunPhase(context, phase, frame, run));
   }
+  for (size_t i = 0; i < outputs_.size(); ++i) {
+    run.outputs[i] = TensorRef(Tensor::From(frame[outputs_[i]]));
+  }
+  return OkStatus();
+}
+
+inline Status Plan::RunOnlyPiece(const Context& context, const Run& run) const {
+  absl::InlinedVector<const TpTensor*, 16> inputs;
+  const size_t given = run.inputs.size();
+  for (const size_t read : only_piece_->reads) {
+    inputs.push_back(read < given ? run.inputs[read]
+                                  : constants_[read - given].get());
+  }
+  return RunPiece(context, *only_piece_, inputs, run.outputs, run);
+}
+
+Status Plan::Execute(const Context& context, const Run& run) const {
+  TP_RETURN_IF_ERROR(only_piece_ != nullptr ? RunOnlyPiece(context, run)
+                                            : RunPhases(context, run));
   for (size_t i = 0; i < outputs_.size(); ++i) {
     TensorRef& output = run.outputs[i];
     if (run.overwrote[i] ||

@@ -36,6 +36,7 @@ class Plan {
   // False once a captured tensor was written to, since a device may have made
   // its own copy of it.
   bool IsCurrent() const;
+  bool is_always_current() const { return versions_.empty(); }
   bool calls_host() const { return calls_host_; }
 
   // No write to anything else can reach an output, unless that replaces an
@@ -68,16 +69,23 @@ class Plan {
   using Lane = std::vector<Step>;
   using Phase = std::vector<Lane>;  // Its lanes run side by side.
 
+  static Status RunPiece(const Context& context, const Step& step,
+                         std::span<const TpTensor*> inputs,
+                         std::span<TensorRef> results, const Run& run);
   Status RunLane(const Context& context, const Lane& lane, Frame& frame,
                  const Run& run) const;
   Status RunPhase(const Context& context, const Phase& phase, Frame& frame,
                   const Run& run) const;
+  Status RunPhases(const Context& context, const Run& run) const;
+  Status RunOnlyPiece(const Context& context, const Run& run) const;
 
   Graph graph_;  // Pieces point into it, so it is destroyed after them.
   Tensors constants_;
   std::vector<std::pair<Tensor*, uint32_t>> versions_;
   std::vector<Phase> phases_;
   std::vector<Register> outputs_;
+  // Set if one piece makes all the outputs, in order. It needs no frame.
+  const Step* only_piece_ = nullptr;
   size_t num_registers_ = 0;
   bool calls_host_ = false;
 };

@@ -279,6 +279,13 @@ StatusOr<std::shared_ptr<const Plan>> Plan::Compile(const Context& context,
   auto plan = std::make_shared<Plan>();
   TP_ASSIGN_OR_RETURN(plan->graph_, Lower(context, Optimize(traced)));
   TP_RETURN_IF_ERROR(Builder(context, *plan).Build());
+  if (plan->phases_.size() == 1 && plan->phases_[0].size() == 1) {
+    const Lane& lane = plan->phases_[0][0];
+    if (lane.size() == 1 && lane[0].piece != nullptr &&
+        lane[0].writes == plan->outputs_) {
+      plan->only_piece_ = lane.data();
+    }
+  }
   return plan;
 }
 

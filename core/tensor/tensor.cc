@@ -84,10 +84,9 @@ Tensor& Tensor::storage() {
 }
 
 bool Tensor::IsDense() const {
-  if (Contains(dims(), 0)) return true;
   int64_t expected = 1;
   for (int32_t i = rank - 1; i >= 0; --i) {
-    if (shape[i] > 1 && strides[i] != expected) return false;
+    if (shape[i] > 1 && strides[i] != expected) return Contains(dims(), 0);
     expected *= std::max<int64_t>(shape[i], 1);
   }
   return true;

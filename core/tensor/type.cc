@@ -3,6 +3,7 @@
 #include <absl/strings/str_join.h>
 
 #include <algorithm>
+#include <functional>
 
 #include "core/device/registry.h"
 
@@ -38,7 +39,8 @@ bool Type::Matches(const TpTensor& tensor) const {
   return tensor.device == device.get() && tensor.dtype == dtype &&
          tensor.varies == varies &&
          std::equal(shape.begin(), shape.end(), tensor.shape,
-                    tensor.shape + tensor.rank);
+                    tensor.shape + tensor.rank,
+                    std::equal_to());  // Spares a call of memcmp.
 }
 
 std::string Type::Text() const {
