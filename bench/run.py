@@ -17,7 +17,7 @@ from harness import Result, measure
 
 # Each group, and whether it runs on one thread, on all, or both.
 GROUPS = {
-    "overhead": ["all"],
+    "overhead": ["1", "all"],
     "dlpack": ["all"],
     "matmul": ["1", "all"],
     "stream": ["1", "all"],
