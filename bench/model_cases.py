@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 import onnxruntime
-from harness import Case, threads
+from harness import Case, Work, threads
 from huggingface_hub import hf_hub_download
 from minilm import embedder, jax_model, model_folder, pytorch_model, tokens
 
@@ -38,7 +38,10 @@ def steady_cases(folder: Path, batch: int, length: int, target: float) -> Iterat
         return ours
 
     name, ours = f"MiniLM, {batch} x {length} tokens", ours_on("cpu")
-    peers = {"PyTorch eager": pytorch, "jax.jit": lambda: np.asarray(compiled(weights, ids, mask))}
+    peers: dict[str, Work] = {
+        "PyTorch eager": pytorch,
+        "jax.jit": lambda: np.asarray(compiled(weights, ids, mask)),
+    }
     yield Case(name, target, ours, peers)
     yield Case(f"{name}, against ONNX Runtime", 1.0, ours, {"ONNX Runtime": onnx})
     if batch > 1 and threads() > 1:

@@ -6,7 +6,10 @@ from pathlib import Path
 
 from harness import Result
 
-SCALES = {"s": {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1}, "B": {"KiB": 2**10, "MiB": 2**20}}
+SCALES: dict[str, dict[str, float]] = {
+    "s": {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1},
+    "B": {"KiB": 2**10, "MiB": 2**20},
+}
 ROW = "{:52} {:>7} {:>9}  {:27} {:>5} {:>6}  {:18} {}"
 HEADING = ROW.format("work", "threads", "ours", "best peer", "ratio", "target", "share", "")
 
