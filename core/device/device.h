@@ -9,12 +9,12 @@
 #include <vector>
 
 #include "core/base/dtype.h"
-#include "core/base/lru_cache.h"
 #include "core/base/ref.h"
 #include "core/base/status.h"
 #include "core/device/hook_lock.h"
 #include "core/device/plugin.h"
 #include "core/device/spec.h"
+#include "support/lru_cache.h"
 
 namespace tensorplug {
 
@@ -119,7 +119,9 @@ class Device : public TpDevice {
   }
 
   // Guarded by Table::kRecords.
-  LruCache<std::shared_ptr<const Piece>>& programs() { return programs_; }
+  tp::support::LruCache<std::shared_ptr<const Piece>>& programs() {
+    return programs_;
+  }
 
   // In the child of a fork.
   void AfterFork();
@@ -152,7 +154,8 @@ class Device : public TpDevice {
   TpHooks hooks_{};
   bool forked_ = false;  // Opened before a fork that it cannot survive.
   std::array<std::atomic<const CachedKernel*>, kMaxOps> kernels_{};
-  LruCache<std::shared_ptr<const Piece>> programs_{kMaxOneOpPrograms};
+  tp::support::LruCache<std::shared_ptr<const Piece>> programs_{
+      kMaxOneOpPrograms};
   // Written by every thread that makes a tensor, so on a line of their own.
   alignas(64) std::atomic<int64_t> refs_ = 1;
   HookLock lock_;

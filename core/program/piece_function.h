@@ -8,9 +8,9 @@
 #include <string>
 #include <utility>
 
-#include "core/base/lru_cache.h"
 #include "core/program/function.h"
 #include "core/program/piece_graph.h"
+#include "support/lru_cache.h"
 
 namespace tensorplug {
 
@@ -36,7 +36,7 @@ class PieceFunction final : public TpFunction {
 
   const PieceGraph piece_;
   std::mutex mutex_;
-  LruCache<std::shared_ptr<Function>> functions_{kMaxSignatures};
+  tp::support::LruCache<std::shared_ptr<Function>> functions_{kMaxSignatures};
   std::shared_ptr<Function> last_;
 };
 

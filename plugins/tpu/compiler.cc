@@ -2,8 +2,8 @@
 
 #include <fmt/format.h>
 
-#include <algorithm>
 #include <optional>
+#include <utility>
 
 #include "plugins/tpu/compile_options.h"
 
@@ -39,7 +39,8 @@ Compiler::Compiler(const Library& library, pjrt::Client* client,
     : library_(library),
       client_(client),
       platform_(std::move(platform)),
-      fingerprint_(std::move(fingerprint)) {}
+      fingerprint_(std::move(fingerprint)),
+      recent_(kRemembered) {}
 
 Loaded Compiler::Compile(const std::string& code, std::span<const int> chips) {
   const std::string options = CompileOptions(platform_, chips);
@@ -62,17 +63,13 @@ Owned<pjrt::Executable> Compiler::Unloaded(const Loaded& loaded) const {
 
 Loaded Compiler::Recall(const std::string& key) {
   const std::lock_guard lock(mutex_);
-  const auto found =
-      std::ranges::find(recent_, key, &decltype(recent_)::value_type::first);
-  if (found == recent_.end()) return nullptr;
-  recent_.splice(recent_.begin(), recent_, found);
-  return found->second;
+  const Loaded* found = recent_.Find(key);
+  return found == nullptr ? nullptr : *found;
 }
 
 void Compiler::Remember(std::string key, Loaded loaded) {
   const std::lock_guard lock(mutex_);
-  recent_.emplace_front(std::move(key), std::move(loaded));
-  if (recent_.size() > kRemembered) recent_.pop_back();
+  recent_.Insert(std::move(key), std::move(loaded));
 }
 
 Loaded Compiler::Restore(const std::string& key) const {

@@ -3,15 +3,14 @@
 #ifndef TENSORPLUG_PLUGINS_TPU_COMPILER_H_
 #define TENSORPLUG_PLUGINS_TPU_COMPILER_H_
 
-#include <list>
 #include <memory>
 #include <mutex>
 #include <span>
 #include <string>
-#include <utility>
 
 #include "plugins/tpu/disk_cache.h"
 #include "plugins/tpu/library.h"
+#include "support/lru_cache.h"
 
 namespace tp::tpu {
 
@@ -41,7 +40,7 @@ class Compiler {
   const std::string fingerprint_;
   DiskCache disk_;
   std::mutex mutex_;
-  std::list<std::pair<std::string, Loaded>> recent_;  // The latest first.
+  support::LruCache<Loaded> recent_;
 };
 
 // For one chip of a topology that need not exist.

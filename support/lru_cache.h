@@ -1,5 +1,5 @@
-#ifndef TENSORPLUG_CORE_BASE_LRU_CACHE_H_
-#define TENSORPLUG_CORE_BASE_LRU_CACHE_H_
+#ifndef TENSORPLUG_SUPPORT_LRU_CACHE_H_
+#define TENSORPLUG_SUPPORT_LRU_CACHE_H_
 
 #include <list>
 #include <string>
@@ -7,14 +7,17 @@
 #include <unordered_map>
 #include <utility>
 
-namespace tensorplug {
+namespace tp::support {
 
-// Keeps the values of the most recently used keys. It has no lock of its own.
+// A map from strings to values that holds at most `capacity` entries, and evicts
+// the least recently used one to make room. It has no lock of its own. If an
+// insertion runs out of memory, it throws and leaves the cache as it was.
 template <typename Value>
 class LruCache {
  public:
   explicit LruCache(size_t capacity) : capacity_(capacity) {}
 
+  // Returns null if `key` is absent. A hit counts as a use.
   const Value* Find(std::string_view key) {
     const auto found = index_.find(key);
     if (found == index_.end()) return nullptr;
@@ -22,10 +25,11 @@ class LruCache {
     return &found->second->second;
   }
 
-  // Returns the value that had to go, if any did.
+  // Returns the evicted value, so that the caller can destroy it outside its
+  // lock: the oldest one, `value` itself if `key` is present, or else `Value{}`.
   Value Insert(std::string key, Value value) {
     if (Find(key) != nullptr) return value;
-    // Apart until it is indexed, in case there is no memory for that.
+    // The entry joins the list only once it is indexed, which may throw.
     Entries entry;
     entry.emplace_front(std::move(key), std::move(value));
     index_[entry.front().first] = entry.begin();
@@ -50,6 +54,6 @@ class LruCache {
   std::unordered_map<std::string_view, typename Entries::iterator> index_;
 };
 
-}  // namespace tensorplug
+}  // namespace tp::support
 
-#endif  // TENSORPLUG_CORE_BASE_LRU_CACHE_H_
+#endif  // TENSORPLUG_SUPPORT_LRU_CACHE_H_
