@@ -4,8 +4,9 @@
 // struct. Here a function is that struct, with its place in the table. A struct
 // stops at the last field that we use, and `Framed` supplies both ends.
 //
-// Names are PJRT's without the prefix, so that tests/python/test_pjrt_api.py
-// can hold every declaration against OpenXLA's header.
+// Names are PJRT's without the prefix, so that
+// tests/plugins/tpu/test_pjrt_api.py can hold every declaration against
+// OpenXLA's header.
 
 #ifndef TENSORPLUG_PLUGINS_TPU_PJRT_API_H_
 #define TENSORPLUG_PLUGINS_TPU_PJRT_API_H_

@@ -1,28 +1,34 @@
-core_test = executable(
-  'core_test',
-  ['dispatch_test.cc', 'fake_plugin.cc', 'kernel_test.cc', 'loader_test.cc', 'structs_test.cc'],
-  cpp_args: '-DRELAY_PLUGIN="@0@"'.format(fixtures['relay'].full_path()),
-  dependencies: [
-    tensorplug_dep,
-    dependency('dl'),
-    dependency('gmock', main: true),
-    dependency('threads'),
-  ],
-  include_directories: include_directories('../..'),
-  override_options: ['optimization=0'],
-)
-test(
-  'core',
-  core_test,
-  depends: [plugins, fixtures['relay']],
-  protocol: 'gtest',
-  suite: 'core',
-  timeout: 120,
-)
+foreach layer, sources : {
+  'abi': ['abi/structs_test.cc'],
+  'autodiff': ['autodiff/gradient_test.cc'],
+  'device': ['device/loader_test.cc'],
+  'execute': ['execute/dispatch_test.cc', 'execute/kernel_test.cc'],
+  'program': ['program/jit_test.cc', 'program/variable_test.cc'],
+}
+  test(
+    layer,
+    executable(
+      layer + '_test',
+      sources,
+      cpp_args: '-DCOMPILER_PLUGIN="@0@"'.format(fixtures['compiler'].full_path()),
+      dependencies: gmock_deps,
+      include_directories: test_includes,
+      link_with: fake_plugin,
+      override_options: ['optimization=0'],
+    ),
+    depends: [plugins, fixtures['compiler'], fixtures['relay']],
+    protocol: 'gtest',
+    suite: 'core',
+    timeout: 120,
+  )
+endforeach
 
-exit_test = executable(
-  'exit_test',
-  'exit_test.cc',
-  dependencies: [tensorplug_dep, dependency('threads')],
-)
-test('exit', exit_test, depends: plugins, suite: 'core')
+# These have a main function of their own.
+foreach name, source : {'exit': 'device/exit_test.cc', 'gradient_c': 'autodiff/gradient_test.c'}
+  test(
+    name,
+    executable(name + '_test', source, dependencies: [tensorplug_dep, dependency('threads')]),
+    depends: plugins,
+    suite: 'core',
+  )
+endforeach

@@ -1,12 +1,10 @@
 fault_arguments = {
   'name_prefix': '',
   'dependencies': [api_dep, dependency('threads'), cc.find_library('m', required: false)],
-  'include_directories': include_directories('../..'),
+  'include_directories': test_includes,
   'gnu_symbol_visibility': 'hidden',
 }
-compiler_fixture = shared_module('tensorplug_compiler', 'compiler.cc', kwargs: fault_arguments)
 faults = [
-  compiler_fixture,
   shared_module('tensorplug_faulty', 'elements.c', 'faulty.c', 'queue.c', kwargs: fault_arguments),
   shared_module('tensorplug_pair', 'pair.c', kwargs: fault_arguments),
 ]

@@ -6,7 +6,7 @@ fuzz_support = static_library(
   ['arguments.cc', 'target.cc', guided ? [] : 'seeded.cc'],
   cpp_args: '-DCOPYONLY_PLUGIN="@0@"'.format(fixtures['copyonly'].full_path()),
   dependencies: api_dep,
-  include_directories: hardening_includes,
+  include_directories: test_includes,
   override_options: guided ? [] : ['optimization=0'],
 )
 

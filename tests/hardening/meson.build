@@ -1,22 +1,21 @@
 sanitized = get_option('b_sanitize') != 'none'
-hardening_includes = include_directories('../..')
 
 # The fixtures below call into the program, so it is linked with `export_dynamic`.
 outage_dep = declare_dependency(
   dependencies: [tensorplug_dep, dependency('dl'), dependency('threads')],
-  include_directories: hardening_includes,
+  include_directories: test_includes,
   link_whole: static_library(
     'outage',
     'outage.cc',
     cpp_args: ['-fno-sanitize=all', '-fno-omit-frame-pointer'],
-    include_directories: hardening_includes,
+    include_directories: test_includes,
   ),
 )
 
-model_plugins = [plugins, fixtures['copyonly'], compiler_fixture]
+model_plugins = [plugins, fixtures['copyonly'], fixtures['compiler']]
 failing_plugins = []
 foreach kind, path : {
-  'compiler': compiler_fixture.full_path(),
+  'compiler': fixtures['compiler'].full_path(),
   'copyonly': fixtures['copyonly'].full_path(),
   'cpu': meson.project_build_root() / 'tensorplug_cpu.so',
   'parallel': meson.project_build_root() / 'tensorplug_parallel.so',
@@ -27,7 +26,7 @@ foreach kind, path : {
     cpp_args: ['-DINNER_PLUGIN="@0@"'.format(path), '-DFAILING_KIND="failing_@0@"'.format(kind)],
     dependencies: [api_dep, dependency('dl')],
     gnu_symbol_visibility: 'inlineshidden',
-    include_directories: hardening_includes,
+    include_directories: test_includes,
     name_prefix: '',
     override_options: ['optimization=0'],
   )
@@ -38,7 +37,7 @@ model = static_library(
   'model.cc',
   cpp_args: '-DTESTS_FOLDER="@0@"'.format(meson.project_build_root() / 'tests'),
   dependencies: api_dep,
-  include_directories: hardening_includes,
+  include_directories: test_includes,
   override_options: ['optimization=0'],
 )
 hardening_tests = {}

@@ -215,8 +215,8 @@ void Model::Large() {
 }
 
 void AddFixtures() {
-  for (const char* folder : {TESTS_FOLDER "/faults", TESTS_FOLDER "/fixtures",
-                             TESTS_FOLDER "/hardening"}) {
+  for (const char* folder :
+       {TESTS_FOLDER "/fixtures", TESTS_FOLDER "/hardening"}) {
     Check(api->plugin_add_dir(folder));
   }
   api->warning_redirect({[](void*, const char*) {}});

@@ -7,7 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from machine import BUILD, ROOT, SYSTEM_PATH, Machine, hiding
+from machine import SYSTEM_PATH, Machine, hiding
+from paths import BUILD, ROOT
 
 # What the wheel must bring along, or do without.
 LIBRARIES = ["absl_", "blas", "fmt", "gfortran", "gtest", "hwy", "lapack", "mpi", "openblas"]

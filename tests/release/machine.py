@@ -5,8 +5,6 @@ import subprocess
 from dataclasses import dataclass, field
 from pathlib import Path
 
-ROOT = Path(__file__).parents[2]
-BUILD = Path(os.environ.get("TENSORPLUG_BUILD", ROOT / "build"))
 SYSTEM_PATH = "/usr/bin:/bin"
 
 

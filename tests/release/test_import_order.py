@@ -4,7 +4,8 @@ import sys
 
 import pytest
 
-from machine import BUILD, Machine
+from machine import Machine
+from paths import BUILD
 
 # Each library works as soon as it is imported, and again when all are there.
 SCRIPT = """

@@ -8,7 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from machine import BUILD, ROOT, hiding
+from machine import hiding
+from paths import BUILD, ROOT
 
 EXTENSIONS = """
 import numpy as np, tensorplug as tp

@@ -9,7 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from machine import BUILD, ROOT, SYSTEM_PATH, Machine, hiding
+from machine import SYSTEM_PATH, Machine, hiding
+from paths import BUILD, ROOT
 
 PATH = f"{Path(sys.executable).parent}:{SYSTEM_PATH}"
 FFT = ROOT / "plugins" / "cpu" / "extensions" / "fft.cc"

@@ -17,7 +17,7 @@ asan_python_test() {
   TENSORPLUG_BUILD=$build/asan ASAN_OPTIONS=detect_leaks=0 \
     LD_PRELOAD="$(c++ -print-file-name=libasan.so) $(c++ -print-file-name=libstdc++.so)" \
     python_test -m "not peers" -k "not million" \
-    tests/python/test_dlpack_{import,export,streams,table}.py
+    tests/interop/dlpack/test_dlpack_{import,export,streams,table}.py
 }
 
 run_quick_tests() {

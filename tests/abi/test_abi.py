@@ -1,0 +1,173 @@
+"""Holds every later release to what 1.0 made public."""
+
+import pickle
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import tensorplug as tp
+import interface
+import record
+
+OLD = Path(__file__).parent / "v1.0"
+COMPILERS = {"gcc": ("gcc", "g++"), "clang": ("clang-19", "clang++-19")}
+# Of the ops, only the one for which `masked` has a kernel.
+CASES = "loading.*:copy.*:strides.*:ownership.*:time.*:dlpack.*:composite.*:program.*:gradient.*"
+CASES += ":op.bitwise_invert/*"
+
+
+def run(*command):
+    result = subprocess.run(command, capture_output=True, text=True, timeout=300)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout
+
+
+@pytest.mark.parametrize("part", record.PARTS)
+def test_the_build_is_as_recorded(part, build):
+    before, now = record.recorded(part), set(record.PARTS[part](build))
+    assert not record.breaks(before, now)
+    assert not now - before, "new and public for good: `./dev run python tests/abi/record.py`"
+
+
+def test_the_record_has_the_frozen_headers_and_more_only_in_a_later_version(build):
+    frozen = set(interface.c_headers(OLD / "include", build))
+    assert not record.breaks(frozen, record.recorded("c"))
+    if "TP_ABI_VERSION TP_ABI(1, 0)" in (record.API / "tensorplug" / "types.h").read_text():
+        assert frozen == record.recorded("c"), "raise the minor version in TP_ABI_VERSION"
+
+
+def edited_headers(folder, file, before, text):
+    shutil.copytree(OLD / "include", folder, dirs_exist_ok=True)
+    path = folder / "tensorplug" / file
+    assert path.read_text().count(before) == 1
+    path.write_text(path.read_text().replace(before, text + before))
+    return folder
+
+
+HOOK = "void (*added)(void* state);\n"
+EDITS = {
+    "a hook in the middle": ("plugin.h", "void (*deallocate)", HOOK, "deallocate"),
+    "a function in the middle": ("runtime.h", "TpTensor* (*retain)", HOOK, "retain"),
+    "another argument": ("plugin.h", "TpMemory* memory)", "int more, ", "TpHooks.*memory"),
+    "a field in padding": ("plugin.h", "const char* kind;", "int added;", "not at the end"),
+    "a longer fixed struct": ("types.h", "} TpSink;", HOOK, "TpSink is 16 bytes"),
+    "another value": ("types.h", "100,", "1 + ", "TP_DECLINED"),
+}
+
+
+@pytest.mark.parametrize(("file", "before", "text", "named"), EDITS.values(), ids=EDITS)
+def test_the_record_refuses(file, before, text, named, build, tmp_path):
+    frozen = set(interface.c_headers(OLD / "include", build))
+    edited = set(interface.c_headers(edited_headers(tmp_path, file, before, text), build))
+    assert re.search(named, "\n".join(record.breaks(frozen, edited)))
+
+
+def test_the_record_takes_a_hook_at_the_end(build, tmp_path):
+    frozen = set(interface.c_headers(OLD / "include", build))
+    edited = set(
+        interface.c_headers(edited_headers(tmp_path, "plugin.h", "} TpHooks;", HOOK), build)
+    )
+    assert len(edited - frozen) == 1
+    assert not record.breaks(frozen, edited)
+
+
+@pytest.mark.parametrize(
+    ("new", "fits"),
+    [
+        ("tp.f(x, axis=0, *, more=None)", True),
+        ("tp.f(x, axis=0, more)", False),
+        ("tp.f(x, more=1, axis=0)", False),
+        ("tp.f(x, axis=0, /)", False),
+        ("tp.f(x, axis=0.5)", False),
+    ],
+)
+def test_a_python_function_may_only_gain_optional_parameters(new, fits):
+    assert (not record.breaks({"tp.f(x, axis=0)"}, {new})) == fits
+
+
+def compile_old(compilers, headers, build, source, target, *flags):
+    compiler, standard = (compilers[0], "c11") if source.endswith(".c") else (compilers[1], "c++20")
+    includes = [f"-I{headers}", f"-isystem{build / 'api'}"]  # The second is for dlpack.h.
+    run(
+        compiler,
+        f"-std={standard}",
+        "-Wall",
+        "-Werror",
+        *includes,
+        OLD / source,
+        *flags,
+        "-o",
+        target,
+    )
+
+
+def compile_plugin(compilers, headers, build, source, folder):
+    target = folder / f"tensorplug_{Path(source).stem}.so"
+    compile_old(compilers, headers, build, source, target, "-shared", "-fPIC")
+    return target
+
+
+@pytest.fixture(
+    scope="module",
+    params=["gcc", pytest.param("clang", marks=pytest.mark.peers), "today's headers"],
+)
+def old_binaries(request, build, tmp_path_factory):
+    if request.param not in COMPILERS:
+        return build / "tests" / "abi"
+    folder = tmp_path_factory.mktemp(request.param)
+    how = COMPILERS[request.param], OLD / "include", build
+    for source in ("masked.c", "single.cc"):
+        compile_plugin(*how, source, folder)
+    for source in ("program.c", "program.cc"):
+        linking = f"-L{build}", "-ltensorplug", f"-Wl,-rpath,{build}"
+        compile_old(*how, source, folder / source.replace(".", "_"), *linking)
+    return folder
+
+
+@pytest.mark.parametrize("program", ["program_c", "program_cc"])
+def test_old_programs_run_with_old_plugins(program, old_binaries):
+    assert run(old_binaries / program, old_binaries) == "all is as in 1.0\n"
+
+
+@pytest.mark.parametrize(("kind", "spec"), [("masked", "masked:1"), ("single", "single(cpu)")])
+def test_old_plugins_conform(kind, spec, old_binaries, build):
+    plugin = old_binaries / f"tensorplug_{kind}.so"
+    run(build / "tools" / "tensorplug", "check", plugin, spec, "--only", CASES)
+
+
+def test_a_plugin_does_not_survive_a_hook_in_the_middle(build, tmp_path):
+    headers = edited_headers(tmp_path, *EDITS["a hook in the middle"][:3])
+    plugin = compile_plugin(COMPILERS["gcc"], headers, build, "masked.c", tmp_path)
+    with pytest.raises(AssertionError, match="deallocate"):
+        run(build / "tools" / "tensorplug", "check", plugin, "--max-failures", "1")
+
+
+def test_the_old_programs_call_every_function(build):
+    lines = interface.c_headers(OLD / "include", build)
+    functions = set(re.findall(r"TpRuntime at +\d+: (\w+), .*\(\*\)", "\n".join(lines)))
+    sources = (OLD / "program.c").read_text() + (OLD / "single.cc").read_text()
+    # The kit calls `collective`, which needs a plugin with that hook.
+    assert functions - set(re.findall(r"->(\w+)\(", sources)) == {"collective"}
+
+
+def test_the_old_python_program_runs(run_python):
+    assert run_python((OLD / "program.py").read_text()) == "all is as in 1.0\n"
+
+
+def test_old_pickles_open():
+    stored = pickle.loads((OLD / "stored.pickle").read_bytes())
+    values = np.arange(6).reshape(2, 3)
+    for name, tensor in stored["tensors"].items():
+        assert (tensor.dtype, tensor.device) == (getattr(tp, name), tp.device("cpu"))
+        expected = values != 0 if name == "bool" else values
+        np.testing.assert_array_equal(tp.astype(tensor, tp.complex128), expected)
+    assert len(stored["tensors"]) == 15
+    assert (stored["dtype"], stored["op"]) == (tp.bfloat16, tp.nn.relu)
+    assert stored["device"] == stored["sharded"].device == tp.device("parallel(cpu, cpu)")
+    assert [part.tolist() for part in tp.unpack(stored["sharded"])] == [[0, 1], [2]]
+    assert stored["replicated"].to_device("cpu").tolist() == [0, 1, 2]

@@ -1,0 +1,52 @@
+"""Runs a short form of the benchmark. It checks results and arithmetic, never a speed."""
+
+import importlib
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from paths import ROOT
+
+BENCH = ROOT / "bench"
+
+
+@pytest.fixture
+def harness(monkeypatch):
+    monkeypatch.syspath_prepend(BENCH)
+    return importlib.import_module("harness")
+
+
+@pytest.mark.parametrize(
+    ("ours", "suffices", "target", "met"),
+    [(4, None, 0, True), (5, None, 0, False), (5, 0.4, 0, True), (4, None, 0.6, False)],
+)
+def test_a_case_is_held_to_the_best_peer_and_the_limit(ours, suffices, target, met, harness):
+    def taking(seconds):
+        return harness.Gauge(lambda: seconds)
+
+    limit = harness.Limit({"a": taking(2), "b": taking(3)}, 8e9, "GB/s", target, suffices)
+    peers = {"slow": taking(9), "best": taking(2), "out of the race": taking(99)}
+    result = harness.measure(harness.Case("", 2, taking(ours), peers, limit=limit, rounds=4))
+    assert (result.peer, result.ratio, result.share) == ("best", ours / 2, 2 / ours)
+    assert (result.limit, result.met) == ("4 GB/s", met)
+
+
+@pytest.mark.peers
+def test_it_prints_a_table_and_draws_a_chart(tmp_path):
+    chart = tmp_path / "chart.svg"
+    work = ["from C", "import and", "1 x 768 x 3072$", "softmax, axis 0, 64 Ki", "add, 16 Mi"]
+    command = [sys.executable, BENCH / "run.py", "overhead", "matmul", "stream", "--rounds", "1"]
+    command += ["--threads", "all", "--match", "|".join(work), "--chart", chart]
+    table = subprocess.check_output(command, text=True, timeout=300)
+    for name in work:
+        assert re.search(rf"{name.rstrip('$')}.* \d\.\d\d +\d\.\d\d", table), table
+        assert name.rstrip("$") in chart.read_text()
+    assert re.search(r"add, 16 Mi.* \d+% of \d+ GB/s", table)
+    assert "geometric mean" in table
+
+
+def test_every_group_is_listed(harness):
+    groups = importlib.import_module("run").GROUPS
+    assert {f"{group}_cases.py" for group in groups} == {p.name for p in BENCH.glob("*_cases.py")}

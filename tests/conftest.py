@@ -1,0 +1,78 @@
+"""Shared fixtures. TENSORPLUG_BUILD names the build folder that is under test."""
+
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from paths import BUILD, ROOT
+
+os.environ["JAX_PLATFORMS"] = "cpu"
+# No test loads the real libtpu, or writes to the user's cache of executables.
+os.environ["TPU_LIBRARY_PATH"] = os.devnull
+os.environ["TENSORPLUG_PJRT_CACHE"] = "off"
+
+# Child processes import the same package and harness.
+FOLDERS = [str(BUILD / "interop" / "python"), str(ROOT / "tests" / "harness")]
+sys.path[:0] = FOLDERS
+os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [*FOLDERS, os.environ.get("PYTHONPATH")]))
+
+import tensorplug as tp  # noqa: E402
+
+
+@pytest.fixture(scope="session")
+def build():
+    return BUILD
+
+
+@pytest.fixture(scope="session")
+def copyonly():
+    """A device with private memory and only the three required hooks."""
+    return tp.device(tp.load_plugin(BUILD / "tests" / "fixtures" / "tensorplug_copyonly.so"))
+
+
+@pytest.fixture(scope="session")
+def compiler():
+    """A device with no kernels that compiles a few ops, such as add but not floor."""
+    return tp.device(tp.load_plugin(BUILD / "tests" / "fixtures" / "tensorplug_compiler.so"))
+
+
+@pytest.fixture(params=["cpu", "parallel(cpu, cpu)", "copyonly"])
+def device(request):
+    """A strided device, a composite one, and one on which everything falls back."""
+    if request.param == "copyonly":
+        return request.getfixturevalue("copyonly")
+    return tp.device(request.param)
+
+
+@pytest.fixture(params=[lambda function: function, tp.jit], ids=["eager", "jitted"])
+def wrap(request):
+    """Runs a test on plain functions and on jitted ones."""
+    return request.param
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+@pytest.fixture(scope="session")
+def run_python():
+    """Runs a script in a new interpreter, which must succeed, and returns its output."""
+
+    def run(script, **environment):
+        result = subprocess.run(
+            [sys.executable, "-c", textwrap.dedent(script)],
+            env={**os.environ, **environment},
+            capture_output=True,
+            text=True,
+            timeout=120,
+        )
+        assert result.returncode == 0, result.stderr
+        return result.stdout
+
+    return run

@@ -1,0 +1,255 @@
+// Loading plugins, naming devices, and how long both live.
+
+#include <gmock/gmock.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <cstddef>
+#include <filesystem>
+#include <thread>
+
+#include "tests/harness/fake_plugin.h"
+
+namespace tensorplug::testing {
+namespace {
+
+using ::testing::HasSubstr;
+
+std::string OpenError(const std::string& spec) {
+  return ErrorOf([&] { const tp::Device device(spec); });
+}
+
+std::string LoadError(FakePlugin& fake) {
+  return ErrorOf([&] { fake.Load(); });
+}
+
+void ExpectWorking(const tp::Device& device) {
+  const tp::Tensor x = Vector({1, 2}, device);
+  EXPECT_EQ((x + x).ToVector<float>(), (Floats{2, 4}));
+  EXPECT_THAT(x.ToString(), HasSubstr("[1., 2.]"));
+}
+
+TEST(Loader, TakesHookTablesThatAreShorterOrLonger) {
+  for (const int slots : {-1, 1}) {
+    FakePlugin& fake = FakePlugin::New();
+    fake.table.hooks = Resized(fake.hooks, slots);
+    ExpectWorking(fake.Load());
+    EXPECT_EQ(fake.closes, slots < 0 ? 0 : 1);
+  }
+}
+
+TEST(Loader, TakesPluginTablesThatAreShorterOrLonger) {
+  for (const int slots : {-2, -1, 1}) {
+    // Without `open`, the last slot, the hooks get no state.
+    FakePlugin& fake = FakePlugin::New();
+    fake.hooks.copy_to_device = [](void*, const TpContext*, const void* host,
+                                   TpTensor* result) -> TpError* {
+      const size_t size = tp_num_bytes(result);
+      result->payload = std::memcpy(std::malloc(size), host, size);
+      return nullptr;
+    };
+    fake.hooks.deallocate = [](void*, void* payload) { std::free(payload); };
+    fake.hooks.close = nullptr;
+    const tp::Device device(
+        tp::LoadPlugin(fake.Write(Resized(fake.table, slots))));
+    EXPECT_EQ(device->state == nullptr, slots < 0);
+    ExpectWorking(device);
+  }
+}
+
+TEST(Loader, RefusesANewerAbiWithThePathAndBothVersions) {
+  for (const auto& [version, text] :
+       {std::pair{TP_ABI(2, 0), "2.0"}, {TP_ABI(1, 999), "1.999"}}) {
+    FakePlugin& fake = FakePlugin::New();
+    fake.table.abi_version = version;
+    const std::string error = LoadError(fake);
+    EXPECT_EQ(error, fake.path + ": built for ABI " + text +
+                         ", and this runtime speaks 1.0; upgrade tensorplug or "
+                         "rebuild the plugin");
+    EXPECT_EQ(tp_runtime(version), nullptr);
+  }
+}
+
+TEST(Loader, NamesAMissingRequiredHook) {
+  for (const auto& [offset, name] :
+       {std::pair{offsetof(TpHooks, copy_to_device), "copy_to_device"},
+        {offsetof(TpHooks, copy_from_device), "copy_from_device"},
+        {offsetof(TpHooks, deallocate), "deallocate"}}) {
+    FakePlugin& fake = FakePlugin::New();
+    std::memset(reinterpret_cast<char*>(&fake.hooks) + offset, 0,
+                sizeof(void*));
+    EXPECT_THAT(LoadError(fake), HasSubstr(std::string("required hook ") +
+                                           name + " is missing"));
+  }
+}
+
+template <typename... Args>
+TpError* Decline(Args...) {
+  return tp::api->error_new(TP_DECLINED, "no");
+}
+
+TEST(Loader, NamesARequiredHookThatDeclines) {
+  FakePlugin& in = FakePlugin::New();
+  in.hooks.copy_to_device = Decline;
+  EXPECT_THAT(ErrorOf([&] { Vector({1}, in.Load()); }),
+              HasSubstr("its copy_to_device declined"));
+  FakePlugin& out = FakePlugin::New();
+  out.hooks.copy_from_device = Decline;
+  EXPECT_THAT(ErrorOf([&] { Vector({1}, out.Load()).ToVector<float>(); }),
+              HasSubstr("its copy_from_device declined"));
+}
+
+TEST(Loader, GivesOptionalHooksTheirDefaultWhenNullOrDeclining) {
+  for (const bool declining : {false, true}) {
+    FakePlugin& fake = FakePlugin::New();
+    fake.table.min_components = 1;
+    TpHooks& hooks = fake.hooks;
+    if (declining) {
+      fake.table.count_devices = Decline;
+      fake.kernels = {{"add", Decline}};
+      hooks.find_kernel = FakePlugin::FindKernel;
+      hooks.summarize = Decline;
+      hooks.wait = Decline;
+      hooks.copy_from_peer = Decline;
+      hooks.export_dlpack = Decline;
+      hooks.pack = Decline;
+      hooks.unpack = Decline;
+      hooks.memory = Decline;
+      hooks.import_dlpack = [](void*, const TpContext*,
+                               DLManagedTensorVersioned* managed, TpTensor*) {
+        managed->deleter(managed);
+        return Decline();
+      };
+    }
+    const tp::Device device(tp::LoadPlugin(fake.Write()) + "(cpu)");
+    ExpectWorking(device);
+    const tp::Tensor x =
+        tp::FromDlpack(tp::ToDlpack(Vector({3})).release(), device);
+    EXPECT_EQ(x.ToVector<float>(), Floats{3});
+    EXPECT_EQ(tp::api->wait(nullptr, device.get(), x.get()), nullptr);
+    TpMemory memory = {sizeof memory};
+    tp::Check(tp::api->device_memory(device.get(), &memory));
+    EXPECT_EQ(memory.in_use, -1);
+    EXPECT_THAT(ErrorOf([&] { tp::ToDlpack(x); }), HasSubstr("no DLPack form"));
+    EXPECT_THAT(ErrorOf([&] { tp::Pack({x}, device); }),
+                HasSubstr("not composite"));
+    EXPECT_THAT(ErrorOf([&] { tp::Unpack(x); }), HasSubstr("not composite"));
+  }
+}
+
+TEST(Loader, EntersAFileOnceByPathBySymlinkAndFromTwoThreads) {
+  FakePlugin& fake = FakePlugin::New();
+  const std::string link = fake.Write() + ".link";
+  std::filesystem::remove(link);
+  std::filesystem::create_symlink(fake.path, link);
+  std::thread other([&] { EXPECT_EQ(tp::LoadPlugin(link), fake.kind); });
+  EXPECT_EQ(tp::LoadPlugin(fake.path), fake.kind);
+  other.join();
+  EXPECT_EQ(fake.entries(), 1);
+}
+
+TEST(Loader, RefusesASecondFileOfOneKind) {
+  FakePlugin& first = FakePlugin::New();
+  const tp::Device device = first.Load();
+  FakePlugin& second = FakePlugin::New();
+  second.table.kind = first.table.kind;
+  const std::string error = LoadError(second);
+  EXPECT_EQ(error, second.path + ": kind " + first.kind +
+                       " is already provided by " + first.path);
+  ExpectWorking(device);
+}
+
+TEST(Spec, IsInternedHoweverItIsTyped) {
+  EXPECT_EQ(tp::Device("cpu"), tp::Device(" CPU ( ) : 0 "));
+  EXPECT_NE(tp::Device("cpu"), tp::Device("cpu(threads=1)"));
+  const tp::Device nested("Parallel( cpu(Threads = '1'),parallel(CPU:0,) )");
+  EXPECT_STREQ(nested->name, "parallel(cpu(threads=1):0, parallel(cpu:0):0):0");
+  EXPECT_EQ(nested, tp::Device(nested->name));
+}
+
+TEST(Spec, KeepsQuotedTextAsItIs) {
+  static const char* const kOptions[] = {"unset", "file", nullptr};
+  FakePlugin& fake = FakePlugin::New();
+  fake.table.options = kOptions;
+  const tp::Device device(tp::LoadPlugin(fake.Write()) +
+                          R"((file='/A b/"c",\\):'))");
+  EXPECT_EQ(device->options[0], nullptr);
+  EXPECT_STREQ(device->options[1], R"(/A b/"c",\):)");
+  EXPECT_EQ(device, tp::Device(device->name));
+}
+
+TEST(Spec, StaysTextInAProfile) {
+  static const char* const kOptions[] = {"note", nullptr};
+  FakePlugin& fake = FakePlugin::New();
+  fake.table.options = kOptions;
+  const tp::Device device(tp::LoadPlugin(fake.Write()) + "(note='a\n')");
+  std::string json;
+  tp::Check(tp::api->profile_start());
+  Vector({1}, device);
+  tp::Check(tp::api->profile_stop(tp::SinkTo(json)));
+  EXPECT_THAT(json, HasSubstr(R"json((note=\u0022a\u000a\u0022):0"})json"));
+}
+
+TEST(Spec, ErrorsNameTheCause) {
+  std::string deep;
+  for (int i = 0; i < 1000; ++i) deep += "parallel(";
+  const std::pair<std::string, std::string> cases[] = {
+      {"", "device spec ``: expected a name at the end"},
+      {"cpu:x", "expected a device number at `x`"},
+      {"cpu:-1", "expected a device number"},
+      {"cpu:99999999999", "expected a device number"},
+      {"cpu cpu", "expected the end at `cpu`"},
+      {"parallel(cpu", "expected ',' or ')' at the end"},
+      {"cpu(threads='1)", "a quote is not closed"},
+      {"cpu(threads=)", "expected a value for threads"},
+      {"cpu(threads=1, threads=2)", "option threads is given twice"},
+      {"../cpu", "expected a name"},
+      {"cpu:7", "cannot open cpu:7: the cpu plugin has 1 device"},
+      {"cpu(speed=1)", "unknown option speed; cpu takes threads"},
+      {"cpu(cpu)", "cpu takes no component devices, not 1"},
+      {"parallel", "parallel takes 1 to 1024 component devices, not 0"},
+      {"parallel(cpu, gpu)", "no plugin of kind gpu"},
+      {deep, "nest deeper than the limit of 16"},
+      {std::string(100000, 'a'), "longer than the limit of 65536 bytes"},
+  };
+  for (const auto& [spec, message] : cases) {
+    EXPECT_THAT(OpenError(spec), HasSubstr(message));
+  }
+}
+
+TEST(Lifetime, AnExportKeepsItsClosedDeviceUntilTheDeleterRuns) {
+  FakePlugin& fake = FakePlugin::New();
+  fake.hooks.export_dlpack = [](void*, const TpContext*, const TpTensor* tensor,
+                                intptr_t, DLTensor* result) -> TpError* {
+    result->data = tensor->payload;
+    return nullptr;
+  };
+  fake.hooks.close = [](void* state) {
+    EXPECT_EQ(FakePlugin::Of(state).deallocations, 1);
+    ++FakePlugin::Of(state).closes;
+  };
+  tp::DlpackPtr exported = tp::ToDlpack(Vector({1}, fake.Load()));
+  EXPECT_EQ(fake.deallocations + fake.closes, 0);
+  std::thread([&] { exported.reset(); }).join();
+  EXPECT_EQ(fake.deallocations, 1);
+  EXPECT_EQ(fake.closes, 1);
+}
+
+TEST(Lifetime, OnlyAForkSafeDeviceWorksInTheChild) {
+  const tp::Tensor unsafe = Vector({1}, FakePlugin::New().Load());
+  const tp::Tensor safe = Vector({1}, tp::Device("parallel(cpu, cpu)"));
+  const pid_t child = fork();
+  if (child == 0) {
+    const bool right =
+        (safe + 1).ToVector<float>() == Floats{2} &&
+        ErrorOf([&] { unsafe + 1; }).find("not fork-safe") != std::string::npos;
+    _exit(right ? 0 : 1);
+  }
+  int status = -1;
+  waitpid(child, &status, 0);
+  EXPECT_EQ(status, 0);
+  EXPECT_EQ((unsafe + 1).ToVector<float>(), Floats{2});
+}
+
+}  // namespace
+}  // namespace tensorplug::testing

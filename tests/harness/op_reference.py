@@ -1,0 +1,32 @@
+"""Makes the table in docs/ops.md from the op table. Run this file to rewrite the page."""
+
+import inspect
+
+import tensorplug as tp
+from op_table import TABLE
+from paths import ROOT
+
+PAGE = ROOT / "docs" / "ops.md"
+NAMESPACES = {"", "fft", "linalg", "nn", "random"}  # Other tests register plugins' ops.
+HEADER = "| op | result | tolerance |\n|---|---|---|\n"
+
+
+def row(name):
+    op = tp.op(name)
+    parameters = [
+        parameter.replace(annotation=inspect.Parameter.empty)
+        for parameter in inspect.signature(op).parameters.values()
+        if parameter.name != "device"
+    ]
+    doc = op.__doc__.replace("|", "\\|").replace("*", "\\*")
+    tolerance = TABLE.find_op(name.encode()).contents.tolerance
+    return f"| `{name}{inspect.Signature(parameters)}` | {doc} | {tolerance} |\n"
+
+
+def current_page():
+    built_in = [name for name in tp._core.op_names() if name.rpartition(".")[0] in NAMESPACES]
+    return PAGE.read_text().partition(HEADER)[0] + HEADER + "".join(map(row, built_in))
+
+
+if __name__ == "__main__":
+    PAGE.write_text(current_page())

@@ -1,0 +1,358 @@
+"""The pjrt kind on OpenXLA's real CPU library."""
+
+import os
+import re
+import subprocess
+import threading
+from importlib.metadata import distribution
+
+import numpy as np
+import pytest
+
+import tensorplug as tp
+from embedding import embed, pytorch_embeddings
+from xla_cpu import library, spec
+
+pytestmark = pytest.mark.peers
+
+# They raise errors that depend on the values, or the shape of their result does.
+ON_THE_HOST = {"flatnonzero"} | {
+    f"linalg.{name}"
+    for name in [
+        "cholesky",
+        "det",
+        "eig",
+        "eigh",
+        "eigvals",
+        "eigvalsh",
+        "inv",
+        "qr",
+        "slogdet",
+        "solve",
+        "svd",
+        "svdvals",
+    ]
+}
+
+# Cases of the kit for the branches of the lowering that float32 does not take.
+SPELLED_OUT = [
+    f"op.{op}/{dtype}"
+    for dtype, ops in {
+        "bool": "add argmin astype matmul min put",
+        "int8": "argmax bitwise_left_shift bitwise_right_shift floor_divide max pow remainder",
+        "uint64": "abs argsort floor_divide min sign",
+        "bfloat16": "astype copysign matmul scatter_add sum",
+        "float64": "cosh erf",
+        "complex64": "abs astype log10 matmul real round",
+    }.items()
+    for op in ops.split()
+]
+
+
+@pytest.fixture
+def xla():
+    with tp.fallback(False):
+        yield tp.device(spec())
+
+
+def aligned(values):
+    """A NumPy array at an address that XLA can use."""
+    return np.from_dlpack(tp.asarray(np.asarray(values), copy=True))
+
+
+def address(array):
+    return np.from_dlpack(array).ctypes.data
+
+
+def test_repr_shows_values_platform_and_chip():
+    assert "[1, 2] on cpu chip 3 (cpu)" in repr(tp.asarray([1, 2], device=spec(3)))
+
+
+def test_options_reach_the_client():
+    options = ', options="cpu_device_count=6"'
+    assert np.asarray(tp.arange(3, device=spec(5, options))).tolist() == [0, 1, 2]
+    with pytest.raises(ValueError, match="has 6 devices"):
+        tp.device(spec(6, options))
+
+
+def test_copies_between_chips_and_clients(xla, rng):
+    a = rng.normal(size=(5, 7))
+    x = tp.asarray(a, device=xla).mT
+    for target in (spec(1), spec(1, ", precision=high"), spec(0, ', options="cpu_device_count=6"')):
+        x = x.to_device(target)
+        np.testing.assert_array_equal(np.asarray(-x), -a.T)
+
+
+@pytest.mark.parametrize("index", [5, -6, 2**32, -(2**63)])
+def test_an_index_out_of_range_poisons_what_follows(xla, index):
+    x, i = tp.arange(5.0, device=xla), tp.asarray([0, index], device=xla)
+    for bad in (tp.take(x, i), tp.op("put")(x, i, 1.0)):
+        later = (tp.sum(bad) + 1).to_device(spec(1))
+        for read in (np.asarray, np.from_dlpack):
+            with pytest.raises((IndexError, BufferError), match=f"index {index} is out of range"):
+                read(later)
+    assert float(tp.sum(x)) == 10
+
+
+def test_a_late_error_names_the_first_faulty_line(xla):
+    def lookups(x, i, j):
+        first = tp.take(x, i)
+        return first + tp.take(x, j) ** first
+
+    line = lookups.__code__.co_firstlineno
+    x = tp.asarray([-1, 2, 3], device=xla)
+    for i, j, error, message in [
+        (7, 8, IndexError, rf"take at .*test_pjrt.py:{line + 1}: index 7 is out of range"),
+        (1, 8, IndexError, rf"take at .*test_pjrt.py:{line + 2}: index 8 is out of range"),
+        (0, 1, ValueError, "pow at .*cannot be raised to a negative power"),
+    ]:
+        y = tp.jit(lookups)(x, tp.asarray(i, device=xla), tp.asarray(j, device=xla))
+        with pytest.raises(error, match=message):
+            int(y)
+
+
+def test_synchronize_raises_the_first_late_error_once():
+    # A client of its own has no failures of other tests.
+    device = tp.device(spec(0, ', options="cpu_device_count=1"'))
+    x = tp.arange(3, device=device)
+    for index in (0, 7, 8, 1):
+        tp.take(x, tp.asarray([index], device=device))
+    with pytest.raises(IndexError, match="index 7 is out of range"):
+        device.synchronize()
+    device.synchronize()
+    assert int(tp.sum(x)) == 3
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize(("log", "base"), [(tp.log2, 2), (tp.log10, 10)])
+def test_the_logarithm_of_a_power_of_the_base_is_exact(xla, log, base, dtype):
+    exponents = range(-10, 23)
+    x = np.array([base**k for k in exponents] + [0, np.inf, -1], dtype)
+    found = np.asarray(log(tp.asarray(x, device=xla)))
+    np.testing.assert_array_equal(found, [*exponents, -np.inf, np.inf, np.nan])
+
+
+def test_tpu_refuses_the_cpu_library(tmp_path, run_python):
+    (tmp_path / "chip").mkdir()
+    (tmp_path / "chip" / "vendor").write_text("0x1ae0\n")
+    (tmp_path / "chip" / "device").write_text("0x0063\n")
+    script = """
+        import pytest, tensorplug as tp
+        with pytest.raises(RuntimeError, match="is for the platform cpu, which is no TPU"):
+            tp.device("tpu")
+    """
+    run_python(script, TENSORPLUG_TEST_PCI_BUS=str(tmp_path), TPU_LIBRARY_PATH=str(library()))
+
+
+def test_the_last_write_wins(xla, rng):
+    indices, values = rng.integers(-50, 50, 5000), rng.normal(size=(5000, 3))
+    wanted = np.zeros((50, 3))
+    for index, value in zip(indices, values, strict=True):
+        wanted[index] = value
+    found = tp.zeros((50, 3), device=xla)
+    found[tp.asarray(indices, device=xla)] = tp.asarray(values, device=xla)
+    np.testing.assert_array_equal(np.asarray(found), wanted)
+
+
+def test_users_text_stays_a_comment_and_out_of_the_code(xla):
+    name = '{0}"\n%9 = "bad.op"() : () -> ()\r.py'
+    f = tp.jit(eval(compile("lambda x, i: tp.take(x, i)", name, "eval")))
+    x, i = tp.arange(3, device=xla), tp.asarray([3], device=xla)
+    lines = f.ir(x, i, stage="device").splitlines()
+    shown = [line for line in lines if "bad.op" in line]
+    assert shown
+    assert all(line.lstrip().startswith("// take at") for line in shown)
+    with pytest.raises(IndexError, match=re.escape('{0}"')):
+        np.asarray(f(x, i))
+
+
+def test_a_step_is_one_executable_that_reuses_its_variables(xla):
+    w = tp.Variable(tp.ones(1000, device=xla))
+    step = tp.jit(lambda x: w.assign(w.read() * 0.5 + tp.nn.relu(x)))
+    x = tp.ones(1000, device=xla)
+    text = step.ir(x, stage="device")
+    assert text.count("func.func") == text.count("tf.aliasing_output") == 1
+    assert re.search(r"// memory: \d+ bytes = 16000 arguments \+ 0 results", text)
+    step(x)
+    place = address(w.read())
+    step(x)
+    assert address(w.read()) == place
+    held = np.from_dlpack(w.read())
+    step(x)
+    assert (held[0], float(w.read()[0])) == (1.75, 1.875)
+
+
+def test_dlpack_shares_both_ways_and_never_writes_to_an_import(xla):
+    a = aligned(np.arange(64.0))
+    x = tp.from_dlpack(a, device=xla, copy=False)
+    assert address(x) == a.ctypes.data
+    v = tp.Variable(x)
+    del x
+    tp.jit(lambda: v.assign_add(1.0))()
+    np.testing.assert_array_equal(np.asarray(v.read()), a + 1)
+    assert a[0] == 0
+    np.testing.assert_array_equal(np.asarray(tp.from_dlpack(a[1:], device=xla)), a[1:])
+    with pytest.raises(BufferError):
+        tp.from_dlpack(a[1:], device=xla, copy=False)
+
+
+def all_reduce(device, parts, op):
+    packed = tp.pack([tp.asarray(part) for part in parts], device=device)
+    return [np.asarray(part) for part in tp.unpack(tp.all_reduce(packed, op=op))]
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16", "int64", "uint8", "bool"])
+@pytest.mark.parametrize("op", ["sum", "prod", "min", "max", "mean"])
+def test_all_reduce_over_four_chips(op, dtype, rng):
+    parts = rng.integers(0, 5, (4, 3, 7)).astype(dtype)
+    if parts.dtype.kind == "f":
+        parts[range(4), 0, range(4)] = np.nan
+    wanted = getattr(np, op)(parts, axis=0)
+    for found in all_reduce(f"parallel({', '.join(map(spec, (2, 0, 3, 1)))})", parts, op):
+        np.testing.assert_array_equal(found, wanted.astype(found.dtype))
+
+
+def test_all_reduce_is_an_xla_collective(tmp_path, run_python):
+    script = f"""
+        import tensorplug as tp
+        d = tp.device('parallel({spec(0)}, {spec(1)})')
+        print(int(tp.jit(lambda x: tp.all_reduce(x + 1) * 2)(tp.component_index(d))))
+    """
+    assert run_python(script, TENSORPLUG_PJRT_CACHE=str(tmp_path)) == "6\n"
+    assert sum(b'"stablehlo.all_reduce"' in path.read_bytes() for path in tmp_path.iterdir()) == 1
+    assert run_python(script, TENSORPLUG_PJRT_CACHE=str(tmp_path)) == "6\n"
+
+
+def test_all_reduce_passes_a_late_error_on(xla):
+    device = tp.device(f"parallel({spec(0)}, {spec(1)})")
+    x = tp.arange(1, device=device)
+    with pytest.raises(IndexError, match="index 1 is out of range"):
+        int(tp.all_reduce(tp.take(x, tp.component_index(device))))
+    assert int(tp.all_reduce(x[0] + 1)) == 2
+
+
+def test_all_reduce_over_what_xla_cannot_join(rng):
+    parts = rng.normal(size=(2, 100))
+    for other in ("cpu", spec(), spec(0, ", precision=high")):
+        for found in all_reduce(f"parallel({other}, {spec()})", parts, "sum"):
+            np.testing.assert_array_equal(found, parts.sum(0))
+
+
+def test_collectives_from_several_threads_do_not_cross():
+    found = {}
+
+    def work(order):
+        device = f"parallel({', '.join(map(spec, order))})"
+        parts = np.full((4, 1000), order[0] + 1.0)
+        found[order[0]] = {all_reduce(device, parts, "sum")[2][-1] for _ in range(30)}
+
+    orders = [(0, 1, 2, 3), (3, 2, 1, 0), (1, 3, 0, 2)]
+    threads = [threading.Thread(target=work, args=(order,)) for order in orders]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    assert found == {0: {4}, 3: {16}, 1: {8}}
+
+
+def test_the_jitted_model_matches_pytorch_without_fallback(tmp_path):
+    found, _ = embed(tmp_path, "--device", spec(), "--no-fallback")
+    np.testing.assert_allclose(found, pytorch_embeddings(), atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("jax_first", [True, False])
+def test_beside_jax(jax_first, run_python):
+    steps = ["import jax; jax.numpy.ones(3).sum()", f"tp.ones(3, device={spec()!r})"]
+    output = run_python(f"""
+        import numpy as np, tensorplug as tp
+        {"; ".join(steps if jax_first else reversed(steps))}
+        x = tp.from_dlpack(jax.numpy.arange(64.0), device={spec()!r}, copy=False)
+        print(jax.dlpack.from_dlpack(x * 2).sum())
+    """)
+    assert output == "4032.0\n"
+
+
+class TestDiskCache:
+    @pytest.fixture
+    def folder(self, tmp_path):
+        return tmp_path / "tensorplug" / "pjrt"
+
+    @pytest.fixture
+    def run(self, tmp_path, folder, run_python):
+        """Compiles one program in a new process, and returns the inode of each entry."""
+
+        def run(lines_before=0, **environment):
+            script = (
+                "\n" * lines_before + "import tensorplug as tp; f = tp.jit(lambda x: x * x + 1)\n"
+            )
+            script += f"print(int(f(tp.asarray(3, device={spec(lines_before)!r}))))"
+            settings = {"XDG_CACHE_HOME": str(tmp_path), "TENSORPLUG_PJRT_CACHE": ""}
+            assert run_python(script, **{**settings, **environment}) == "10\n"
+            return {path: path.stat().st_ino for path in folder.glob("*")}
+
+        return run
+
+    def test_an_entry_is_private_and_serves_another_line_and_chip(self, run, folder):
+        entries = run()
+        assert [path.stat().st_mode & 0o777 for path in (folder, *entries)] == [0o700, 0o600]
+        assert run(lines_before=2) == entries
+        assert len(run(XLA_FLAGS="--xla_cpu_enable_fast_math=false")) == 2
+
+    def test_a_damaged_or_open_entry_is_recompiled(self, run):
+        ((path, _),) = run().items()
+        good = path.read_bytes()
+        flipped = good[:-200] + bytes([good[-200] ^ 1]) + good[-199:]
+        for content, mode in ((b"", 0o600), (good[:-1], 0o600), (flipped, 0o600), (good, 0o666)):
+            path.write_bytes(content)
+            path.chmod(mode)
+            with path.open() as old:
+                assert run()[path] != os.fstat(old.fileno()).st_ino
+
+    def test_an_entry_of_another_version_is_ignored(self, run):
+        ((path, _),) = run().items()
+        assert path.name.startswith("executable-1-")
+        version, rest = path.read_bytes().split(b"\n", 1)
+        assert version == b"tensorplug pjrt cache 1"
+        later = b"tensorplug pjrt cache 2\n" + rest
+        neighbour = path.with_name(path.name.replace("-1-", "-2-"))
+        for file in (path, neighbour):
+            file.write_bytes(later)
+        run()
+        assert path.read_bytes().startswith(version)
+        assert neighbour.read_bytes() == later
+
+    def test_a_folder_that_others_can_write_to_is_not_used(self, run, folder):
+        assert run(TENSORPLUG_PJRT_CACHE=" Off") == {}
+        folder.mkdir(parents=True)
+        folder.chmod(0o777)
+        assert run() == {}
+
+    def test_the_least_recently_used_go_first(self, run, folder):
+        folder.mkdir(0o700, parents=True)
+        for used, name in enumerate(["notes", "executable-old", "executable-new"]):
+            (folder / name).touch()
+            os.truncate(folder / name, 600 << 20)
+            os.utime(folder / name, (used, used))
+        names = {path.name for path in run()}
+        assert len(names) == 3
+        assert names > {"notes", "executable-new"}
+
+
+def check(build, *arguments):
+    command = [build / "tools" / "tensorplug", "check", spec(), "--timeout", "120", *arguments]
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout
+
+
+def test_the_kit_passes_and_every_primitive_is_lowered(build):
+    """A whole run takes many minutes of compiling, so each op is tried in one dtype."""
+    cases = check(build, "--list").split()
+    dtypes = {}
+    for op, dtype in (case.split("/") for case in cases if case.startswith("op.")):
+        dtypes.setdefault(op, []).append(dtype)
+    chosen = [case for case in cases if not case.startswith("op.")]
+    chosen += [f"{op}/{'float32' if 'float32' in own else own[-1]}" for op, own in dtypes.items()]
+    report = check(build, "--only", ":".join(chosen + SPELLED_OUT))
+    falling_back = re.search(r"^fallback +\d+(.*?)^(?:\S|$)", report, re.DOTALL | re.MULTILINE)
+    assert set(falling_back[1].split()) == ON_THE_HOST
