@@ -20,6 +20,7 @@ add_project_arguments('-Wno-missing-field-initializers', language: ['c', 'cpp'])
 add_project_arguments('-Wno-unused-parameter', language: 'c')
 
 subdir('api')
+subdir('support')
 subdir('interop/dlpack')
 subdir('core')
 

@@ -82,7 +82,7 @@ core_sources = dlpack_sources + files(
 
 # Debian's static Abseil cannot go into a shared object. Its hash tables are left out: one
 # that fails to grow is corrupt, and the runtime must survive running out of memory.
-core_deps = [api_dep, dependency('fmt'), dependency('threads'), dependency('dl')]
+core_deps = [api_dep, support_dep, dependency('fmt'), dependency('dl')]
 foreach part : ['cleanup', 'inlined_vector', 'status', 'statusor', 'strings']
   core_deps += dependency('absl_' + part, static: false)
 endforeach

@@ -11,7 +11,7 @@
 
 #include "plugins/cpu/allocator.h"
 #include "plugins/cpu/loops.h"
-#include "plugins/cpu/thread_pool.h"
+#include "support/thread_pool.h"
 #include "tensorplug/plugin.h"
 
 namespace tp::cpu {
@@ -26,11 +26,11 @@ constexpr int64_t GrainFor(int64_t elements) {
 
 // The device's resources, as far as one call may use them.
 struct Launch {
-  // As ThreadPool::Run.
+  // As ThreadPool::RunRanges.
   template <typename Body>
   void For(int64_t count, int64_t grain, const Body& body) const {
     if (threads > 1 && count >= 2 * grain) {
-      pool.Run(threads, count, grain, ThreadPool::Body(body));
+      pool.RunRanges(threads, count, grain, body);
     } else if (count > 0) {
       body(int64_t{0}, count);
     }
@@ -57,7 +57,7 @@ struct Launch {
 
   const Loops& loops;
   Allocator& allocator;
-  ThreadPool& pool;
+  support::ThreadPool& pool;
   int threads;
 };
 

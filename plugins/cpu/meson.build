@@ -1,8 +1,8 @@
 cpu_deps = [
   api_dep,
+  support_dep,
   dependency('libhwy', version: '>=1.0.3'),
   dependency('libhwy-contrib'),
-  dependency('threads'),
 ]
 cpu_includes = include_directories('../..')
 
@@ -54,7 +54,6 @@ cpu_sources = files(
   'search.cc',
   'sorting.cc',
   'staging.cc',
-  'thread_pool.cc',
   'vector_folds.cc',
   'vector_loops.cc',
   'vector_matrix.cc',

@@ -7,10 +7,9 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
-#include <charconv>
 #include <memory>
+#include <stdexcept>
 #include <string>
-#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -21,26 +20,22 @@
 #include "plugins/cpu/copy.h"
 #include "plugins/cpu/kernel.h"
 #include "plugins/cpu/loops.h"
-#include "plugins/cpu/thread_pool.h"
 #include "plugins/cpu/view.h"
+#include "support/cpus.h"
+#include "support/thread_pool.h"
 
 namespace tp::cpu {
 namespace {
 
 constexpr std::array<const char*, 3> kOptions = {"threads", "simd", nullptr};
-constexpr int kMaxThreads = 1024;
 
 int ChooseThreads(const char* option) {
-  if (option == nullptr) return std::min(AvailableCpus(), kMaxThreads);
-  const char* end = option + std::string_view(option).size();
-  int threads = 0;
-  if (std::from_chars(option, end, threads).ptr != end || threads < 1 ||
-      threads > kMaxThreads) {
-    throw Error(TP_INVALID_ARGUMENT,
-                "threads must be a whole number from 1 to " +
-                    std::to_string(kMaxThreads) + ", not '" + option + "'");
+  try {
+    return option == nullptr ? support::AvailableCpus()
+                             : support::ParseThreadCount("threads", option);
+  } catch (const std::invalid_argument& error) {
+    throw Error(TP_INVALID_ARGUMENT, error.what());
   }
-  return threads;
 }
 
 Loops ChooseLoops(const char* option) {
@@ -162,12 +157,12 @@ class CpuDevice {
     while (context != nullptr && context->threads <= 0) {
       context = context->parent;
     }
-    const int budget = context != nullptr ? context->threads : kMaxThreads;
+    const int budget = context != nullptr ? context->threads : pool_.threads();
     return {loops_, allocator_, pool_, std::min(budget, pool_.threads())};
   }
 
   Allocator allocator_;
-  ThreadPool pool_;
+  support::ThreadPool pool_;
   const Loops loops_;
   WeightCache weights_;
   std::atomic<const BoundKernel*> kernels_ = nullptr;  // All that were found.

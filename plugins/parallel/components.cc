@@ -1,13 +1,15 @@
 #include "plugins/parallel/components.h"
 
 #include <algorithm>
-#include <atomic>
 #include <charconv>
 #include <cmath>
 #include <exception>
 #include <forward_list>
+#include <stdexcept>
 #include <string>
 #include <string_view>
+
+#include "support/cpus.h"
 
 namespace tp::parallel {
 namespace {
@@ -23,6 +25,14 @@ double ParseTimeout(const char* option) {
                     std::string(text) + "`");
   }
   return seconds;
+}
+
+int CountCpus() {
+  try {
+    return support::AvailableCpus();
+  } catch (const std::invalid_argument& error) {
+    throw Error(TP_INVALID_ARGUMENT, error.what());
+  }
 }
 
 bool MayStall(const TpDevice& device) {
@@ -68,8 +78,8 @@ Components::Components(TpDevice& device)
     : device_(device),
       timeout_(ParseTimeout(device.options[0])),
       may_stall_(MayStall(device)),
-      cpus_(AvailableCpus()),
-      workers_(std::min<size_t>(device.num_components, cpus_) - 1) {
+      cpus_(CountCpus()),
+      pool_(std::min(static_cast<int>(device.num_components), cpus_)) {
   for (size_t i = 0; i < device.num_components; ++i) {
     places_.emplace_back(device.components[i], device.first_component + i);
   }
@@ -106,27 +116,8 @@ void Components::Spread(const Scope& scope, size_t count,
                              .parent = scope.context,
                              .threads = static_cast<int32_t>(budget / lanes)};
   const Scope share = {&context, scope.progress};
-
-  std::vector<std::exception_ptr> failures(count);
-  std::atomic<size_t> next = 0;
-  const auto work = [&](size_t /*lane*/) {
-    for (size_t i = next++; i < count; i = next++) {
-      try {
-        step(i, share);
-      } catch (...) {
-        failures[i] = std::current_exception();
-        next = count;
-      }
-    }
-  };
-  if (lanes == 1) {
-    work(0);
-  } else {
-    workers_.Run(lanes, std::cref(work));
-  }
-  for (const std::exception_ptr& failure : failures) {
-    if (failure) std::rethrow_exception(failure);
-  }
+  pool_.RunTasks(static_cast<int>(lanes), static_cast<int64_t>(count),
+                 [&](int64_t i) { step(i, share); });
 }
 
 void Components::Attend(const TpContext* context, int64_t work,

@@ -10,7 +10,7 @@
 
 #include "plugins/parallel/scope.h"
 #include "plugins/parallel/watchdog.h"
-#include "plugins/parallel/workers.h"
+#include "support/thread_pool.h"
 
 namespace tp::parallel {
 
@@ -151,7 +151,7 @@ class Components {
   const double timeout_;
   const bool may_stall_;  // Some device in it is not a CPU.
   const int cpus_;
-  Workers workers_;
+  support::ThreadPool pool_;
   Watchdog watchdog_;
 };
 

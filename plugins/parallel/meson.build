@@ -1,4 +1,4 @@
-composite_deps = [api_dep, dependency('threads')]
+composite_deps = [api_dep, support_dep]
 composite = static_library(
   'composite',
   'accumulator.cc',
@@ -10,7 +10,6 @@ composite = static_library(
   'program.cc',
   'scope.cc',
   'watchdog.cc',
-  'workers.cc',
   dependencies: composite_deps,
   gnu_symbol_visibility: 'inlineshidden',
   include_directories: include_directories('../..'),

@@ -7,7 +7,8 @@
 #include <thread>
 #include <utility>
 
-#include "plugins/parallel/workers.h"
+#include "support/fork_count.h"
+#include "support/wakeup.h"
 
 namespace tp::parallel {
 namespace {
@@ -33,7 +34,7 @@ struct Desk {
   }
 
   std::atomic<State> state = kDone;
-  Wakeup wakeup;
+  support::Wakeup wakeup{support::Spin::kYielding};
   TpContext context{};
   std::optional<Progress> progress;
   Watchdog::Job job;
@@ -75,7 +76,7 @@ class Watchdog::Helper {
   }
 
   // One from before a fork has no thread, and its locks may be held.
-  bool alive() const { return generation_ == ForkGeneration(); }
+  bool alive() const { return forks_ == support::ForkCount(); }
 
   // Returns the job's failure. On giving up it throws, and the job keeps
   // `straggler`.
@@ -103,7 +104,7 @@ class Watchdog::Helper {
   }
 
  private:
-  const int generation_ = ForkGeneration();
+  const int forks_ = support::ForkCount();
   const std::shared_ptr<Desk> desk_ = std::make_shared<Desk>();
 };
 

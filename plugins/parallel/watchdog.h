@@ -12,9 +12,10 @@
 #include <string>
 
 #include "plugins/parallel/scope.h"
-#include "plugins/parallel/wakeup.h"
 
 namespace tp::parallel {
+
+using Clock = std::chrono::steady_clock;
 
 // Says when a call that began to wait at its construction must give up.
 class Patience {

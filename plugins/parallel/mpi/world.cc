@@ -7,7 +7,7 @@
 #include <thread>
 #include <utility>
 
-#include "plugins/parallel/workers.h"
+#include "support/fork_count.h"
 
 namespace tp::parallel {
 namespace {
@@ -61,14 +61,14 @@ void CheckMpi(int code) {
 
 World& World::Get() {
   static World& world = *new World;
-  if (world.generation_ != ForkGeneration()) {
+  if (world.forks_ != support::ForkCount()) {
     throw Error(TP_FAILED_PRECONDITION,
                 "MPI was started before this process forked");
   }
   return world;
 }
 
-World::World() : generation_(ForkGeneration()) {
+World::World() : forks_(support::ForkCount()) {
   CheckRunning(Finalized());
   int started = 0;
   int threads = 0;
@@ -100,7 +100,7 @@ World::World() : generation_(ForkGeneration()) {
   on_exit(
       [](int status, void* state) {
         const World& world = *static_cast<World*>(state);
-        if (status == 0 && world.generation_ == ForkGeneration() &&
+        if (status == 0 && world.forks_ == support::ForkCount() &&
             !world.left_) {
           MPI_Finalize();
         }

@@ -62,7 +62,7 @@ class World {
   // Turns meetings down until every rank has come to leave.
   void Leave();
 
-  const int generation_;
+  const int forks_;  // The ForkCount of the process that started MPI.
   MPI_Comm comm_ = MPI_COMM_NULL;
   int rank_ = 0;
   int size_ = 1;

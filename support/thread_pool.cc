@@ -1,53 +1,24 @@
-#include "plugins/cpu/thread_pool.h"
-
-#include <pthread.h>
-#include <sched.h>
+#include "support/thread_pool.h"
 
 #include <algorithm>
 #include <array>
-#include <chrono>
-#include <condition_variable>
 #include <exception>
 #include <memory>
 #include <mutex>
 #include <thread>
-#include <utility>
 #include <vector>
 
-#include "hwy/cache_control.h"
+#include "support/fork_count.h"
+#include "support/wakeup.h"
 
-namespace tp::cpu {
-namespace {
-
-// Bridges the gap between two ops of an interpreted program. Waking a sleeper
-// costs some fifty times as much as handing work to a spinning thread.
-constexpr std::chrono::microseconds kSpinTime{200};
-
-// Raised in the child of each fork.
-std::atomic<int> fork_count = 0;
-
-// Spins until `ready` or for kSpinTime, and says which.
-template <typename Ready>
-bool SpinUntil(const Ready& ready) {
-  const auto deadline = std::chrono::steady_clock::now() + kSpinTime;
-  // Most waits are over in microseconds, and a system call would prolong them.
-  int spins = 512;
-  do {
-    for (int i = std::exchange(spins, 64); i > 0; --i) {
-      if (ready()) return true;
-      hwy::Pause();
-    }
-    std::this_thread::yield();  // The awaited thread may need this very CPU.
-  } while (std::chrono::steady_clock::now() < deadline);
-  return false;
-}
+namespace tp::support {
 
 // One call of ThreadPool::Run. Lives on the caller's stack.
 //
 // Each thread starts on a share of its own, the same in every job, so it finds
 // in its cache what it wrote in the op before. Then it helps with the others.
-struct Job {
-  Job(ThreadPool::Body body, int64_t count, int64_t grain, int64_t threads)
+struct ThreadPool::Job {
+  Job(BodyRef body, int64_t count, int64_t grain, int64_t threads)
       : body(body),
         grain(grain),
         threads(threads),
@@ -64,10 +35,10 @@ struct Job {
     }
   }
 
-  void Work(int64_t seat) noexcept {
+  void Work(int64_t first_share) noexcept {
     try {
       for (int64_t i = 0; i < num_shares; ++i) {
-        WorkOn(shares[(seat + i) % num_shares]);
+        WorkOn(shares[(first_share + i) % num_shares]);
       }
     } catch (...) {
       if (!failed.exchange(true)) error = std::current_exception();
@@ -96,7 +67,7 @@ struct Job {
   }
 
   std::array<Share, 32> shares;  // Further threads double up.
-  ThreadPool::Body body;
+  BodyRef body;
   int64_t grain;
   int64_t threads;
   int64_t num_shares;
@@ -105,7 +76,8 @@ struct Job {
   std::exception_ptr error = nullptr;
 };
 
-class alignas(64) Worker {
+// One thread, and the mailbox through which callers claim it.
+class alignas(64) ThreadPool::Worker {
  public:
   ~Worker() {
     if (!thread_.joinable()) return;
@@ -113,14 +85,15 @@ class alignas(64) Worker {
     thread_.join();
   }
 
-  // Hands `job` to the worker if it is idle.
-  bool Offer(Job& job, int64_t seat) {
+  // Hands `job` to the worker if it is idle. The worker notifies `finished`,
+  // which must be the same in every call, after each job.
+  bool Offer(Job& job, int64_t first_share, Wakeup& finished) {
     uintptr_t state = mailbox_.load(std::memory_order_relaxed);
     if (state != kIdle && state != kUnstarted) return false;
     if (!mailbox_.compare_exchange_strong(state, kBusy)) return false;
     if (state == kUnstarted) {
       try {
-        thread_ = std::thread(&Worker::Serve, this);
+        thread_ = std::thread([this, &finished] { Serve(finished); });
       } catch (const std::exception&) {
         mailbox_ = kUnstarted;
         return false;
@@ -128,7 +101,7 @@ class alignas(64) Worker {
     }
     ++job.workers;
     job_ = &job;
-    seat_ = seat;
+    first_share_ = first_share;
     Post(reinterpret_cast<uintptr_t>(&job));
     return true;
   }
@@ -148,90 +121,103 @@ class alignas(64) Worker {
 
   void Post(uintptr_t message) {
     mailbox_ = message;
-    if (asleep_.exchange(false)) {
-      const std::lock_guard lock(mutex_);
-      wake_.notify_one();
-    }
+    posted_.Notify();
   }
 
-  void Serve() {
-    uintptr_t message = kIdle;
-    const auto has_mail = [&] { return (message = mailbox_) > kBusy; };
+  void Serve(Wakeup& finished) {
     while (true) {
-      if (!SpinUntil(has_mail)) {
-        std::unique_lock lock(mutex_);
-        asleep_ = true;
-        // Woken too late for one job, it spins for the next.
-        wake_.wait(lock, [&] { return has_mail() || !asleep_; });
-        asleep_ = false;
-        continue;
-      }
+      uintptr_t message = kIdle;
+      posted_.Await([&] { return (message = mailbox_) > kBusy; });
       if (message == kStopped) return;
       if (!mailbox_.compare_exchange_strong(message, kBusy)) continue;
       Job& job = *job_;
-      job.Work(seat_);
+      job.Work(first_share_);
       mailbox_ = kIdle;
-      --job.workers;
+      --job.workers;  // From here on, the caller may destroy the job.
+      finished.Notify();
     }
   }
 
   std::atomic<uintptr_t> mailbox_ = kUnstarted;
-  Job* job_ = nullptr;  // Belongs to whoever set the mailbox to kBusy.
-  int64_t seat_ = 0;    // Likewise.
-  std::atomic<bool> asleep_ = false;
-  std::mutex mutex_;
-  std::condition_variable wake_;
+  // These two belong to whoever set the mailbox to kBusy.
+  Job* job_ = nullptr;
+  int64_t first_share_ = 0;
+  Wakeup posted_{Spin::kBusy};
   std::thread thread_;
 };
 
-}  // namespace
+// The workers of one process. The child of a fork abandons its parent's set.
+struct ThreadPool::WorkerSet {
+  explicit WorkerSet(int count) : workers(count) {}
 
-int AvailableCpus() {
-  std::array<cpu_set_t, 8> mask{};  // The kernel refuses one that is too short.
-  if (sched_getaffinity(0, sizeof mask, mask.data()) != 0) return 1;
-  return std::max(CPU_COUNT_S(sizeof mask, mask.data()), 1);
-}
+  bool alive() const { return forks == ForkCount(); }
 
-// The workers of one process. In the child of a fork their threads are gone and
-// their locks may be held, so the crew is abandoned rather than destroyed.
-struct ThreadPool::Crew {
-  int forks;
+  const int forks = ForkCount();
+  Wakeup finished{Spin::kBusy};  // Outlives the workers, which notify it.
   std::vector<Worker> workers;
 };
 
-ThreadPool::ThreadPool(int threads) : threads_(threads) {
-  [[maybe_unused]] static const int registered =
-      pthread_atfork(nullptr, nullptr, [] { ++fork_count; });
-}
-
 ThreadPool::~ThreadPool() {
-  const Crew* crew = crew_;
-  if (crew != nullptr && crew->forks == fork_count) delete crew;
+  const WorkerSet* set = workers_;
+  if (set != nullptr && set->alive()) delete set;
 }
 
-ThreadPool::Crew& ThreadPool::CurrentCrew() {
-  Crew* crew = crew_;
-  if (crew != nullptr && crew->forks == fork_count) return *crew;
-  auto fresh = std::make_unique<Crew>();
-  fresh->forks = fork_count;
-  fresh->workers = std::vector<Worker>(threads_ - 1);
-  return crew_.compare_exchange_strong(crew, fresh.get()) ? *fresh.release()
-                                                          : *crew;
+ThreadPool::WorkerSet& ThreadPool::CurrentWorkers() {
+  WorkerSet* set = workers_;
+  if (set != nullptr && set->alive()) return *set;
+  auto fresh = std::make_unique<WorkerSet>(threads_ - 1);
+  return workers_.compare_exchange_strong(set, fresh.get()) ? *fresh.release()
+                                                            : *set;
 }
 
-void ThreadPool::Run(int threads, int64_t count, int64_t grain, Body body) {
-  std::vector<Worker>& workers = CurrentCrew().workers;
+void ThreadPool::Run(int threads, int64_t count, int64_t grain, BodyRef body,
+                     bool may_block) {
+  WorkerSet& set = CurrentWorkers();
+  std::vector<Worker>& workers = set.workers;
   Job job(body, count, grain, std::clamp<int64_t>(count / grain, 1, threads));
   size_t asked = 0;
   for (int64_t got = 1; got < job.threads && asked < workers.size(); ++asked) {
-    if (workers[asked].Offer(job, got)) ++got;
+    if (workers[asked].Offer(job, got, set.finished)) ++got;
   }
   job.Work(0);
   for (size_t i = 0; i < asked; ++i) workers[i].Withdraw(job);
-  // What remains is one short range on each worker.
-  while (!SpinUntil([&] { return job.workers == 0; })) {
+  const auto done = [&] { return job.workers == 0; };
+  if (may_block) {
+    set.finished.Await(done);
+  } else {
+    // What remains is one short range on each worker.
+    while (!SpinUntil(Spin::kBusy, done)) {
+    }
   }
   if (job.error) std::rethrow_exception(job.error);
 }
 
-}  // namespace tp::cpu
+void ThreadPool::RunEach(int threads, int64_t count, BodyRef body) {
+  std::atomic<int64_t> next = 0;
+  std::mutex mutex;  // Guards the two below.
+  int64_t first_failed = count;
+  std::exception_ptr error;
+  // Each thread gets one range, in which it takes tasks until none is left.
+  const auto take_tasks = [&](int64_t /*begin*/, int64_t /*end*/) {
+    for (int64_t i = next++; i < count; i = next++) {
+      try {
+        body(i, i + 1);
+      } catch (...) {
+        next = count;
+        const std::lock_guard lock(mutex);
+        if (i > first_failed) continue;
+        first_failed = i;
+        error = std::current_exception();
+      }
+    }
+  };
+  const int64_t used = std::min<int64_t>({threads, threads_, count});
+  if (used > 1) {
+    Run(threads, used, 1, BodyRef(take_tasks), /*may_block=*/true);
+  } else {
+    take_tasks(0, 1);
+  }
+  if (error) std::rethrow_exception(error);
+}
+
+}  // namespace tp::support

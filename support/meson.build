@@ -1,0 +1,16 @@
+# Each library that uses this gets a hidden copy of its own, so they share no state.
+support = static_library(
+  'support',
+  'cpus.cc',
+  'fork_count.cc',
+  'thread_pool.cc',
+  dependencies: dependency('threads'),
+  gnu_symbol_visibility: 'inlineshidden',
+  include_directories: include_directories('..'),
+  pic: true,
+)
+support_dep = declare_dependency(
+  dependencies: dependency('threads'),
+  include_directories: include_directories('..'),
+  link_with: support,
+)
