@@ -1,6 +1,7 @@
 cpu_deps = [
   api_dep,
   support_dep,
+  dependency('dl'),
   dependency('libhwy', version: '>=1.0.3'),
   dependency('libhwy-contrib'),
 ]
@@ -13,9 +14,9 @@ cpu_args = ['-ffp-contract=off', '-fno-math-errno', '-fno-trapping-math']
 # The reference that vector code is checked against must hold none itself.
 cpu_scalar = static_library(
   'cpu_scalar',
-  'complex_loops.cc',
-  'gemm_scalar.cc',
-  'scalar_loops.cc',
+  'simd/scalar/complex_loops.cc',
+  'simd/scalar/gemm.cc',
+  'simd/scalar/loops.cc',
   cpp_args: cpu_args + ['-fno-tree-vectorize', '-fno-tree-slp-vectorize'],
   dependencies: api_dep,
   include_directories: cpu_includes,
@@ -27,7 +28,7 @@ cpu_scalar = static_library(
 # asked to.
 cpu_math = static_library(
   'cpu_math',
-  'vector_math.cc',
+  'simd/vector/math.cc',
   cpp_args: cpu_args + ['-fopenmp-simd'] + (
     meson.get_compiler('cpp').get_id() == 'gcc' ? ['-fschedule-insns', '-fsched-pressure'] : []
   ),
@@ -38,29 +39,47 @@ cpu_math = static_library(
 )
 
 cpu_sources = files(
-  'allocator.cc',
-  'attention.cc',
-  'copy.cc',
-  'elementwise.cc',
-  'gemm.cc',
-  'gemm_panels.cc',
-  'indexing.cc',
-  'kernel.cc',
-  'matmul.cc',
-  'nn.cc',
+  'compile/addends.cc',
+  'compile/executable.cc',
+  'compile/fusion.cc',
+  'compile/graph.cc',
+  'compile/loop.cc',
+  'compile/operand.cc',
+  'compile/plan.cc',
+  'compile/steps.cc',
+  'compile/text.cc',
+  'compile/weights.cc',
+  'device/allocator.cc',
+  'device/staging.cc',
+  'device/view.cc',
+  'gemm/gemm.cc',
+  'gemm/panels.cc',
+  'kernels/attention.cc',
+  'kernels/copy.cc',
+  'kernels/elementwise.cc',
+  'kernels/extensions/fft.cc',
+  'kernels/extensions/lapack.cc',
+  'kernels/extensions/linalg.cc',
+  'kernels/extensions/stack.cc',
+  'kernels/indexing.cc',
+  'kernels/kernel.cc',
+  'kernels/matmul.cc',
+  'kernels/nn.cc',
+  'kernels/reduce.cc',
+  'kernels/scan.cc',
+  'kernels/search.cc',
+  'kernels/sorting.cc',
   'plugin.cc',
-  'reduce.cc',
-  'scan.cc',
-  'search.cc',
-  'sorting.cc',
-  'staging.cc',
-  'vector_folds.cc',
-  'vector_loops.cc',
-  'vector_matrix.cc',
-  'view.cc',
+  'simd/vector/folds.cc',
+  'simd/vector/gemm.cc',
+  'simd/vector/loops.cc',
 )
-subdir('compile')
-subdir('extensions')
+
+lapack_recipe = {
+  'sources': files('kernels/extensions/lapack_link.c'),
+  'dependencies': dependency('lapacke'),
+  'link_args': '-Wl,--no-as-needed',
+}
 
 plugin_recipes += {
   'cpu': {

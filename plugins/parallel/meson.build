@@ -1,15 +1,16 @@
+# composite/ is the code that every kind here is built on.
 composite_deps = [api_dep, support_dep]
 composite = static_library(
   'composite',
-  'accumulator.cc',
-  'collectives.cc',
-  'components.cc',
-  'composite.cc',
-  'huddle.cc',
-  'mesh.cc',
-  'program.cc',
-  'scope.cc',
-  'watchdog.cc',
+  'composite/collectives/accumulator.cc',
+  'composite/collectives/collective_call.cc',
+  'composite/collectives/collectives.cc',
+  'composite/collectives/mesh.cc',
+  'composite/components.cc',
+  'composite/composite.cc',
+  'composite/program.cc',
+  'composite/scope.cc',
+  'composite/watchdog.cc',
   dependencies: composite_deps,
   gnu_symbol_visibility: 'inlineshidden',
   include_directories: include_directories('../..'),
@@ -18,7 +19,7 @@ composite = static_library(
 
 plugin_recipes += {
   'parallel': {
-    'sources': files('parallel.cc'),
+    'sources': files('parallel/plugin.cc'),
     'dependencies': composite_deps,
     'link_with': composite,
   },
@@ -28,7 +29,7 @@ mpi = dependency('mpi', language: 'c', required: false)
 if mpi.found()
   plugin_recipes += {
     'mpi': {
-      'sources': files('mpi/mpi.cc', 'mpi/reduction.cc', 'mpi/world.cc'),
+      'sources': files('mpi/plugin.cc', 'mpi/reduction.cc', 'mpi/world.cc'),
       'cpp_args': ['-DMPICH_SKIP_MPICXX', '-DOMPI_SKIP_MPICXX'],
       'dependencies': composite_deps + [mpi.as_system()],
       'link_with': composite,

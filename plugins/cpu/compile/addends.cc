@@ -7,7 +7,7 @@
 #include <utility>
 #include <vector>
 
-#include "plugins/cpu/gemm_loops.h"
+#include "plugins/cpu/simd/gemm_loops.h"
 
 namespace tp::cpu {
 namespace {

@@ -1,7 +1,7 @@
 // Lets a product add a bias and a residual while its sums are in registers.
 
-#ifndef PLUGINS_CPU_COMPILE_ADDENDS_H_
-#define PLUGINS_CPU_COMPILE_ADDENDS_H_
+#ifndef TENSORPLUG_PLUGINS_CPU_COMPILE_ADDENDS_H_
+#define TENSORPLUG_PLUGINS_CPU_COMPILE_ADDENDS_H_
 
 #include "plugins/cpu/compile/graph.h"
 
@@ -13,4 +13,4 @@ Graph AbsorbAddends(Graph graph);
 
 }  // namespace tp::cpu
 
-#endif  // PLUGINS_CPU_COMPILE_ADDENDS_H_
+#endif  // TENSORPLUG_PLUGINS_CPU_COMPILE_ADDENDS_H_

@@ -1,8 +1,8 @@
 // A compiled program. It is lowered to a graph, fused into groups, planned and
 // made into steps, in time that is linear in its length.
 
-#ifndef PLUGINS_CPU_COMPILE_EXECUTABLE_H_
-#define PLUGINS_CPU_COMPILE_EXECUTABLE_H_
+#ifndef TENSORPLUG_PLUGINS_CPU_COMPILE_EXECUTABLE_H_
+#define TENSORPLUG_PLUGINS_CPU_COMPILE_EXECUTABLE_H_
 
 #include <cstddef>
 #include <string>
@@ -11,7 +11,7 @@
 #include "plugins/cpu/compile/plan.h"
 #include "plugins/cpu/compile/steps.h"
 #include "plugins/cpu/compile/weights.h"
-#include "plugins/cpu/kernel.h"
+#include "plugins/cpu/kernels/kernel.h"
 
 namespace tp::cpu {
 
@@ -40,4 +40,4 @@ class Executable {
 
 }  // namespace tp::cpu
 
-#endif  // PLUGINS_CPU_COMPILE_EXECUTABLE_H_
+#endif  // TENSORPLUG_PLUGINS_CPU_COMPILE_EXECUTABLE_H_

@@ -1,7 +1,7 @@
 // Which nodes run together, a tile at a time.
 
-#ifndef PLUGINS_CPU_COMPILE_FUSION_H_
-#define PLUGINS_CPU_COMPILE_FUSION_H_
+#ifndef TENSORPLUG_PLUGINS_CPU_COMPILE_FUSION_H_
+#define TENSORPLUG_PLUGINS_CPU_COMPILE_FUSION_H_
 
 #include <cstddef>
 #include <cstdint>
@@ -52,4 +52,4 @@ std::vector<Group> Fuse(const Graph& graph);
 
 }  // namespace tp::cpu
 
-#endif  // PLUGINS_CPU_COMPILE_FUSION_H_
+#endif  // TENSORPLUG_PLUGINS_CPU_COMPILE_FUSION_H_

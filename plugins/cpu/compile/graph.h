@@ -1,8 +1,8 @@
 // A program in the device's own terms: buffers, and the nodes that fill them.
 // Views are gone, and each conversion of a half is a node of its own.
 
-#ifndef PLUGINS_CPU_COMPILE_GRAPH_H_
-#define PLUGINS_CPU_COMPILE_GRAPH_H_
+#ifndef TENSORPLUG_PLUGINS_CPU_COMPILE_GRAPH_H_
+#define TENSORPLUG_PLUGINS_CPU_COMPILE_GRAPH_H_
 
 #include <array>
 #include <cstddef>
@@ -12,8 +12,8 @@
 #include <vector>
 
 #include "plugins/cpu/compile/operand.h"
-#include "plugins/cpu/kernel.h"
-#include "plugins/cpu/loops.h"
+#include "plugins/cpu/kernels/kernel.h"
+#include "plugins/cpu/simd/loops.h"
 #include "tensorplug/plugin.h"
 
 namespace tp::cpu {
@@ -78,4 +78,4 @@ Graph Lower(const Loops& loops, const TpProgram& program);
 
 }  // namespace tp::cpu
 
-#endif  // PLUGINS_CPU_COMPILE_GRAPH_H_
+#endif  // TENSORPLUG_PLUGINS_CPU_COMPILE_GRAPH_H_

@@ -5,8 +5,8 @@
 #include <span>
 #include <utility>
 
-#include "plugins/cpu/allocator.h"
-#include "plugins/cpu/view.h"
+#include "plugins/cpu/device/allocator.h"
+#include "plugins/cpu/device/view.h"
 
 namespace tp::cpu {
 namespace {

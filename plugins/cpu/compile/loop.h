@@ -2,8 +2,8 @@
 // the loops of the eager kernels, and a tile passes between them in the
 // first-level cache.
 
-#ifndef PLUGINS_CPU_COMPILE_LOOP_H_
-#define PLUGINS_CPU_COMPILE_LOOP_H_
+#ifndef TENSORPLUG_PLUGINS_CPU_COMPILE_LOOP_H_
+#define TENSORPLUG_PLUGINS_CPU_COMPILE_LOOP_H_
 
 #include <array>
 #include <cstddef>
@@ -11,7 +11,7 @@
 #include <vector>
 
 #include "plugins/cpu/compile/plan.h"
-#include "plugins/cpu/kernel.h"
+#include "plugins/cpu/kernels/kernel.h"
 
 namespace tp::cpu {
 
@@ -74,4 +74,4 @@ class Loop {
 
 }  // namespace tp::cpu
 
-#endif  // PLUGINS_CPU_COMPILE_LOOP_H_
+#endif  // TENSORPLUG_PLUGINS_CPU_COMPILE_LOOP_H_

@@ -1,14 +1,14 @@
 // The values of a program as places in buffers. A view op only changes these.
 
-#ifndef PLUGINS_CPU_COMPILE_OPERAND_H_
-#define PLUGINS_CPU_COMPILE_OPERAND_H_
+#ifndef TENSORPLUG_PLUGINS_CPU_COMPILE_OPERAND_H_
+#define TENSORPLUG_PLUGINS_CPU_COMPILE_OPERAND_H_
 
 #include <cstddef>
 #include <cstdint>
 #include <optional>
 #include <vector>
 
-#include "plugins/cpu/view.h"
+#include "plugins/cpu/device/view.h"
 #include "tensorplug/handles.hpp"
 
 namespace tp::cpu {
@@ -49,4 +49,4 @@ struct Operand {
 
 }  // namespace tp::cpu
 
-#endif  // PLUGINS_CPU_COMPILE_OPERAND_H_
+#endif  // TENSORPLUG_PLUGINS_CPU_COMPILE_OPERAND_H_

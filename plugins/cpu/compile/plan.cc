@@ -7,7 +7,7 @@
 #include <string>
 #include <utility>
 
-#include "plugins/cpu/allocator.h"
+#include "plugins/cpu/device/allocator.h"
 
 namespace tp::cpu {
 namespace {

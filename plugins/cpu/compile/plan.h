@@ -1,7 +1,7 @@
 // When each group runs, and where each buffer lies.
 
-#ifndef PLUGINS_CPU_COMPILE_PLAN_H_
-#define PLUGINS_CPU_COMPILE_PLAN_H_
+#ifndef TENSORPLUG_PLUGINS_CPU_COMPILE_PLAN_H_
+#define TENSORPLUG_PLUGINS_CPU_COMPILE_PLAN_H_
 
 #include <cstddef>
 #include <cstdint>
@@ -50,4 +50,4 @@ struct Plan {
 
 }  // namespace tp::cpu
 
-#endif  // PLUGINS_CPU_COMPILE_PLAN_H_
+#endif  // TENSORPLUG_PLUGINS_CPU_COMPILE_PLAN_H_

@@ -8,8 +8,8 @@
 #include <utility>
 
 #include "plugins/cpu/compile/loop.h"
-#include "plugins/cpu/copy.h"
-#include "plugins/cpu/matmul.h"
+#include "plugins/cpu/kernels/copy.h"
+#include "plugins/cpu/kernels/matmul.h"
 
 namespace tp::cpu {
 namespace {

@@ -1,15 +1,15 @@
 // The groups of a plan, ready to run.
 
-#ifndef PLUGINS_CPU_COMPILE_STEPS_H_
-#define PLUGINS_CPU_COMPILE_STEPS_H_
+#ifndef TENSORPLUG_PLUGINS_CPU_COMPILE_STEPS_H_
+#define TENSORPLUG_PLUGINS_CPU_COMPILE_STEPS_H_
 
 #include <cstddef>
 #include <functional>
 
-#include "plugins/cpu/allocator.h"
+#include "plugins/cpu/device/allocator.h"
 #include "plugins/cpu/compile/plan.h"
 #include "plugins/cpu/compile/weights.h"
-#include "plugins/cpu/kernel.h"
+#include "plugins/cpu/kernels/kernel.h"
 
 namespace tp::cpu {
 
@@ -32,4 +32,4 @@ Step MakeStep(const Loops& loops, const Plan& plan, const Group& group,
 
 }  // namespace tp::cpu
 
-#endif  // PLUGINS_CPU_COMPILE_STEPS_H_
+#endif  // TENSORPLUG_PLUGINS_CPU_COMPILE_STEPS_H_

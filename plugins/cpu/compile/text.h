@@ -1,7 +1,7 @@
 // A plan as people read it.
 
-#ifndef PLUGINS_CPU_COMPILE_TEXT_H_
-#define PLUGINS_CPU_COMPILE_TEXT_H_
+#ifndef TENSORPLUG_PLUGINS_CPU_COMPILE_TEXT_H_
+#define TENSORPLUG_PLUGINS_CPU_COMPILE_TEXT_H_
 
 #include <span>
 #include <string>
@@ -16,4 +16,4 @@ std::string Describe(const Plan& plan, std::span<const Weights> weights);
 
 }  // namespace tp::cpu
 
-#endif  // PLUGINS_CPU_COMPILE_TEXT_H_
+#endif  // TENSORPLUG_PLUGINS_CPU_COMPILE_TEXT_H_

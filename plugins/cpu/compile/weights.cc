@@ -6,8 +6,8 @@
 #include <optional>
 
 #include "plugins/cpu/compile/steps.h"
-#include "plugins/cpu/gemm_panels.h"
-#include "plugins/cpu/staging.h"
+#include "plugins/cpu/gemm/panels.h"
+#include "plugins/cpu/device/staging.h"
 
 namespace tp::cpu {
 namespace {

@@ -1,7 +1,7 @@
 // Constant right operands of matmul, packed when a program is compiled.
 
-#ifndef PLUGINS_CPU_COMPILE_WEIGHTS_H_
-#define PLUGINS_CPU_COMPILE_WEIGHTS_H_
+#ifndef TENSORPLUG_PLUGINS_CPU_COMPILE_WEIGHTS_H_
+#define TENSORPLUG_PLUGINS_CPU_COMPILE_WEIGHTS_H_
 
 #include <array>
 #include <cstddef>
@@ -12,7 +12,7 @@
 #include <vector>
 
 #include "plugins/cpu/compile/plan.h"
-#include "plugins/cpu/kernel.h"
+#include "plugins/cpu/kernels/kernel.h"
 
 namespace tp::cpu {
 
@@ -40,4 +40,4 @@ class WeightCache {
 
 }  // namespace tp::cpu
 
-#endif  // PLUGINS_CPU_COMPILE_WEIGHTS_H_
+#endif  // TENSORPLUG_PLUGINS_CPU_COMPILE_WEIGHTS_H_

@@ -17,7 +17,7 @@
 #include <string>
 #include <vector>
 
-#include "plugins/parallel/watchdog.h"
+#include "plugins/parallel/composite/watchdog.h"
 
 namespace tp::parallel {
 

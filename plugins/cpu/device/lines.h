@@ -1,0 +1,51 @@
+// For kernels that work along one axis, such as sorts and running totals.
+
+#ifndef TENSORPLUG_PLUGINS_CPU_DEVICE_LINES_H_
+#define TENSORPLUG_PLUGINS_CPU_DEVICE_LINES_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <cstdlib>
+
+#include "plugins/cpu/device/allocator.h"
+#include "plugins/cpu/device/view.h"
+
+namespace tp::cpu {
+
+// A tensor as one line of elements along `axis` for each index of the others.
+struct Lines {
+  // `data` stands in for the tensor's own, with elements of `size` bytes.
+  Lines(const TpTensor& tensor, int64_t axis, std::byte* data, int64_t size)
+      : starts(data, size),
+        length(tensor.shape[axis]),
+        stride(length > 1 ? tensor.strides[axis] : 0) {
+    for (int64_t other = 0; other < tensor.rank; ++other) {
+      if (other != axis) starts.AppendAxis(tensor, other);
+    }
+  }
+  Lines(const TpTensor& tensor, int64_t axis)
+      : Lines(tensor, axis, DataOf(tensor), SizeOf(tensor.dtype)) {}
+
+  View Line(int64_t i) const {
+    View line(starts.Address(i), starts.size());
+    line.Append(length, stride);
+    return line;
+  }
+
+  // Whether to work on many lines at once rather than one at a time: they are
+  // short, or lie side by side.
+  bool are_best_abreast() const {
+    return starts.count() >= 16 &&
+           (length < 8 || (starts.last().length >= 4 &&
+                           std::abs(starts.last().stride) <
+                               std::abs(stride) * starts.size()));
+  }
+
+  View starts;
+  int64_t length;
+  int64_t stride;  // In elements.
+};
+
+}  // namespace tp::cpu
+
+#endif  // TENSORPLUG_PLUGINS_CPU_DEVICE_LINES_H_

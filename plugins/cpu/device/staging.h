@@ -1,0 +1,87 @@
+// Whole tensors in their compute dtype, for kernels that read each element many
+// times or write a row at once.
+
+#ifndef TENSORPLUG_PLUGINS_CPU_DEVICE_STAGING_H_
+#define TENSORPLUG_PLUGINS_CPU_DEVICE_STAGING_H_
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+
+#include "plugins/cpu/device/launch.h"
+#include "plugins/cpu/device/view.h"
+
+namespace tp::cpu {
+
+// A matrix of aligned elements. Strides are in elements.
+struct Matrix {
+  Matrix Transposed() const { return {data, column_stride, row_stride}; }
+  // The part that starts at an element of `size` bytes.
+  Matrix From(int64_t row, int64_t column, int64_t size) const {
+    return {data + (row * row_stride + column * column_stride) * size,
+            row_stride, column_stride};
+  }
+
+  const std::byte* data;
+  int64_t row_stride;
+  int64_t column_stride;
+};
+
+// The last two axes of a tensor, broadcast over batch dimensions.
+class Matrices {
+ public:
+  Matrices(const TpTensor& tensor, Ints batch);
+
+  Matrix operator[](int64_t i) const {
+    return {origins_.Address(i), row_stride_, column_stride_};
+  }
+  int64_t count() const { return origins_.count(); }
+  bool are_one() const { return origins_.is_constant(); }
+
+  // Makes them one tall matrix, if their `rows` rows each are evenly spaced.
+  bool Stack(int64_t rows);
+
+ private:
+  View origins_;
+  int64_t row_stride_;
+  int64_t column_stride_;
+};
+
+// An input, aligned and in its compute dtype. It is copied only if need be.
+class StagedInput {
+ public:
+  StagedInput(const Launch& launch, const TpTensor& input);
+
+  const TpTensor& operator*() const { return tensor_; }
+  const TpTensor* operator->() const { return &tensor_; }
+
+ private:
+  TpTensor tensor_;
+  Scratch copy_;
+  Block block_{};
+  std::array<int64_t, TP_MAX_RANK> strides_;
+};
+
+// Dense room for a result in its compute dtype. Allocates the slot.
+class StagedResult {
+ public:
+  StagedResult(const Launch& launch, TpTensor& slot);
+
+  template <typename T = std::byte>
+  T* data() const {
+    return wide_.data() != nullptr ? wide_.data<T>()
+                                   : reinterpret_cast<T*>(out_);
+  }
+  // Rounds the values into the slot, unless they are there already.
+  void Finish() const;
+
+ private:
+  const Launch& launch_;
+  const TpTensor& slot_;
+  std::byte* out_;
+  Scratch wide_;
+};
+
+}  // namespace tp::cpu
+
+#endif  // TENSORPLUG_PLUGINS_CPU_DEVICE_STAGING_H_

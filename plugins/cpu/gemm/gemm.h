@@ -1,0 +1,87 @@
+// The product of two matrices on one thread, by the method that suits their
+// shapes and strides.
+
+#ifndef TENSORPLUG_PLUGINS_CPU_GEMM_GEMM_H_
+#define TENSORPLUG_PLUGINS_CPU_GEMM_GEMM_H_
+
+#include <cstddef>
+#include <cstdint>
+
+#include "plugins/cpu/simd/gemm_loops.h"
+#include "plugins/cpu/gemm/panels.h"
+#include "plugins/cpu/gemm/parts.h"
+#include "plugins/cpu/simd/loops.h"
+#include "plugins/cpu/device/staging.h"
+
+namespace tp::cpu {
+
+// The elements from row to row, if rows of so many columns are to spread over
+// all the sets of a cache: an odd number of lines.
+int64_t SpreadStride(int64_t columns, int64_t size);
+
+// The method is chosen for a whole product. So an element of the result does
+// not depend on how threads then cut that into rows and columns.
+class Gemm {
+ public:
+  // For operands with the strides of `a` and `b`, and a dense result.
+  Gemm(const Loops& loops, const GemmLoops& gemm, Extents whole, Matrix a,
+       Matrix b);
+
+  // The columns for which `a` is read once: the best width for a thread's part.
+  int64_t best_columns() const;
+  // Whether the parts should have as many rows as they can.
+  bool wants_tall_parts() const { return plan_.swapped; }
+  int64_t workspace_bytes() const { return stage_bytes_ + work_bytes_; }
+
+  // c = a b, for any rows and columns of the whole.
+  void Multiply(Matrix a, Matrix b, Target c, std::byte* workspace,
+                const Epilogue& finish = {}) const;
+  // The same for a series of whole products with adjacent results.
+  void MultiplyEach(Matrix a, Matrix b, Target c, Series series,
+                    std::byte* workspace, const Epilogue& finish) const;
+
+ private:
+  enum class Method {
+    kDots,     // A few rows, and a `b` that is dense in depth.
+    kSweep,    // A few rows, and a large `b` of dense rows, read once in order.
+    kInPlace,  // Operands that the caches hold as they lie.
+    kPacked,   // The rest.
+  };
+  struct Plan {
+    Method method;
+    bool swapped;  // It computes the transpose of b' a'.
+    // The rest are of the product that is computed.
+    Extents extents;
+    int64_t depth_bytes;  // The most in a block. kDots has its own.
+    bool copies_a;        // Of kDots.
+  };
+
+  static Plan Choose(const GemmLoops& gemm, Extents whole, Matrix a, Matrix b);
+  void MultiplyStaged(Matrix a, Matrix b, Target c, std::byte* workspace,
+                      const Epilogue& finish) const;
+  // If the plan is swapped, this leaves the transpose of the result at `c`.
+  void Compute(Matrix a, Matrix b, Target c, Series batch,
+               std::byte* workspace) const;
+  void ComputeSweep(Matrix a, Matrix b, Target c, const Series& batch,
+                    std::byte* workspace) const;
+  void ComputeOuter(Matrix a, Matrix b, Target c, int64_t depth,
+                    const Series& batch) const;
+  void ComputeDots(Matrix a, Matrix b, Target c, const Series& batch,
+                   std::byte* workspace) const;
+
+  const Loops& loops_;
+  const GemmLoops& gemm_;
+  Extents whole_;
+  Plan plan_;
+  PanelGemm panels_;
+  // If the result passes through the workspace: so much of its long side at a
+  // time, in rows that are so many elements apart.
+  int64_t stage_length_ = 0;
+  int64_t stage_stride_ = 0;
+  int64_t stage_bytes_ = 0;
+  int64_t work_bytes_ = 0;
+};
+
+}  // namespace tp::cpu
+
+#endif  // TENSORPLUG_PLUGINS_CPU_GEMM_GEMM_H_

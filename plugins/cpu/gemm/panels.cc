@@ -1,0 +1,183 @@
+#include "plugins/cpu/gemm/panels.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "plugins/cpu/device/view.h"
+
+namespace tp::cpu {
+namespace {
+
+// The rows of `a` that are copied at once if they are not dense.
+constexpr int64_t kBandRows = 8 * kTileRows;
+
+}  // namespace
+
+void CopyMatrix(const Loops& loops, Matrix from, Target to, int64_t size) {
+  if (from.row_stride == 1 && from.column_stride != 1) {
+    return Transpose(loops, to.data, to.stride * size, from.data,
+                     from.column_stride * size, to.columns, to.rows, size);
+  }
+  for (int64_t row = 0; row < to.rows; ++row) {
+    CopyRun(to.data + row * to.stride * size, size,
+            from.From(row, 0, size).data, from.column_stride * size, to.columns,
+            size);
+  }
+}
+
+PanelGemm::PanelGemm(const Loops& loops, const GemmLoops& gemm, int64_t depth,
+                     int64_t columns, int64_t depth_bytes)
+    : loops_(loops),
+      gemm_(gemm),
+      depth_(depth),
+      columns_(columns),
+      block_depth_(EvenPart(depth, depth_bytes / gemm.size)),
+      block_columns_(gemm.panel_width *
+                     EvenPart(DivideUp(columns, gemm.panel_width),
+                              kBlockBytes / PackedBytes(block_depth_, 1))) {}
+
+int64_t PanelGemm::workspace_bytes() const {
+  return (block_columns_ + kBandRows) * block_depth_ * gemm_.size;
+}
+
+int64_t PanelGemm::PackedBytes(int64_t depth, int64_t columns) const {
+  return depth * RoundUp(columns, gemm_.panel_width) * gemm_.size;
+}
+
+int64_t PanelGemm::Offset(int64_t k, int64_t column) const {
+  return PackedBytes(k, columns_) +
+         column * std::min(block_depth_, depth_ - k) * gemm_.size;
+}
+
+void PanelGemm::Pack(Matrix b, int64_t depth, int64_t columns,
+                     std::byte* out) const {
+  const int64_t width = gemm_.panel_width;
+  const int64_t size = gemm_.size;
+  int64_t column = 0;
+  if (b.column_stride == 1 && gemm_.pack != nullptr) {
+    gemm_.pack(out, b.data, b.row_stride, depth, columns / width);
+    column = columns / width * width;
+  }
+  for (; column < columns; column += width) {
+    const Target panel = {out + column * depth * size, width, depth,
+                          std::min(width, columns - column)};
+    // Equal matrices then give equal bytes.
+    if (panel.columns < width) std::memset(panel.data, 0, depth * width * size);
+    CopyMatrix(loops_, b.From(0, column, size), panel, size);
+  }
+}
+
+template <typename BlockOf>
+void PanelGemm::MultiplyBlocks(Matrix a, Target c, std::byte* workspace,
+                               const Epilogue& finish,
+                               const BlockOf& block_of) const {
+  const int64_t size = gemm_.size;
+  std::byte* room = workspace + block_columns_ * block_depth_ * size;
+  const Epilogue none{};
+  const bool dense = a.column_stride == 1 || depth_ == 1;
+  // A small `a` is likely to be in the cache already.
+  const bool streams = dense && c.rows * depth_ * size > kBlockBytes;
+  for (int64_t column = 0; column < c.columns; column += block_columns_) {
+    const int64_t columns = std::min(block_columns_, c.columns - column);
+    for (int64_t k = 0; k < depth_; k += block_depth_) {
+      const int64_t depth = std::min(block_depth_, depth_ - k);
+      const Matrix b = {block_of(k, column, depth, columns), gemm_.panel_width,
+                        1};
+      const int64_t most = dense ? c.rows : kBandRows;
+      for (int64_t row = 0; row < c.rows; row += most) {
+        const Target sums = {c.data + (row * c.stride + column) * size,
+                             c.stride, std::min(most, c.rows - row), columns};
+        Matrix band = a.From(row, k, size);
+        if (!dense) {
+          CopyMatrix(loops_, band, {room, depth, sums.rows, depth}, size);
+          band = {room, depth, 1};
+        }
+        MultiplyBand(TilesOf(band, b, sums, depth, k > 0), streams,
+                     k + depth == depth_ ? finish : none);
+      }
+    }
+  }
+}
+
+void PanelGemm::MultiplyBand(const Tiles& band, bool streams,
+                             const Epilogue& finish) const {
+  const int64_t size = gemm_.size;
+  const int64_t panel_bytes = band.depth * gemm_.panel_width * size;
+  ForStrips(band, kTileRows, size, [&](Tiles strip, const Series& down) {
+    for (int64_t i = 0; i < down.count; ++i) {
+      // Each panel fetches one of the next rows.
+      const Ahead ahead = streams ? Ahead{strip.a + down.a_step,
+                                          strip.a_row_stride * size, size}
+                                  : Ahead{strip.a};
+      ForPanels(strip, gemm_.panel_width, panel_bytes, size,
+                [&](Tiles& tiles, const Series& across) {
+                  tiles.series = across;
+                  MultiplyTiles(tiles, ahead, finish);
+                });
+      if (finish.rest) {
+        finish.rest({strip.c, strip.c_stride, strip.rows, strip.columns});
+      }
+      Advance(strip, down, 1);
+    }
+  });
+}
+
+// Adds the addends too, and leaves the rest of `finish`.
+void PanelGemm::MultiplyTiles(const Tiles& tiles, const Ahead& ahead,
+                              const Epilogue& finish) const {
+  const Target block = {tiles.c, tiles.c_stride, tiles.rows,
+                        tiles.series.count * tiles.columns};
+  if (gemm_.packed != nullptr && tiles.columns == gemm_.panel_width) {
+    return gemm_.packed(tiles, ahead, finish.AddendsOf(block));
+  }
+  gemm_.outer(tiles);
+  finish.Add(block);
+}
+
+void PanelGemm::Multiply(Matrix a, Matrix b, Target c, std::byte* workspace,
+                         const Epilogue& finish) const {
+  MultiplyBlocks(
+      a, c, workspace, finish,
+      [&](int64_t k, int64_t column, int64_t depth, int64_t columns) {
+        Pack(b.From(k, column, gemm_.size), depth, columns, workspace);
+        return workspace;
+      });
+}
+
+void PanelGemm::Multiply(Matrix a, Panels b, Target c, std::byte* workspace,
+                         const Epilogue& finish) const {
+  MultiplyBlocks(a, c, workspace, finish,
+                 [&](int64_t k, int64_t column, int64_t, int64_t) {
+                   return b.data + Offset(k, b.first + column);
+                 });
+}
+
+void PanelGemm::Stream(Matrix a, Panels b, Target c) const {
+  const int64_t width = gemm_.panel_width;
+  const int64_t size = gemm_.size;
+  const auto panel = [&](int64_t k, int64_t column) {
+    return b.data + Offset(k, b.first + column);
+  };
+  // The strips share the fetching.
+  const int64_t step = DivideUp(width * size, DivideUp(c.rows, kTileRows));
+  for (int64_t k = 0; k < depth_; k += block_depth_) {
+    const int64_t depth = std::min(block_depth_, depth_ - k);
+    for (int64_t column = 0; column < c.columns; column += width) {
+      const Target sums = {c.data + column * size, c.stride, c.rows,
+                           std::min(width, c.columns - column)};
+      const Tiles whole = TilesOf(
+          a.From(0, k, size), {panel(k, column), width, 1}, sums, depth, k > 0);
+      Ahead ahead = {column + width < c.columns ? panel(k, column + width)
+                     : k + depth < depth_       ? panel(k + depth, 0)
+                                                : whole.b,
+                     step * depth, step};
+      ForStrips(whole, kTileRows, size, [&](Tiles& tiles, const Series& down) {
+        tiles.series = down;
+        MultiplyTiles(tiles, ahead, {});
+        ahead.data += down.count * ahead.tile_step;
+      });
+    }
+  }
+}
+
+}  // namespace tp::cpu

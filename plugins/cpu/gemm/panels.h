@@ -1,0 +1,81 @@
+// The product of large matrices on one thread, blocked for the caches.
+
+#ifndef TENSORPLUG_PLUGINS_CPU_GEMM_PANELS_H_
+#define TENSORPLUG_PLUGINS_CPU_GEMM_PANELS_H_
+
+#include <cstddef>
+#include <cstdint>
+
+#include "plugins/cpu/simd/gemm_loops.h"
+#include "plugins/cpu/gemm/parts.h"
+#include "plugins/cpu/simd/loops.h"
+#include "plugins/cpu/device/staging.h"
+
+namespace tp::cpu {
+
+// A right operand that was packed beforehand, from column `first` on. It holds
+// all the panels of one block of depth, then those of the next.
+struct Panels {
+  const std::byte* data;
+  int64_t first;  // The start of a panel.
+};
+
+// Copies a matrix whose elements have `size` bytes.
+void CopyMatrix(const Loops& loops, Matrix from, Target to, int64_t size);
+
+// A block of `b` is packed into panels that stay in the second-level cache,
+// and `a` goes past it a strip at a time, from where it lies.
+class PanelGemm {
+ public:
+  // A strip of `a` then stays in a 32 KiB first-level cache as a panel goes
+  // through it, and a block of `b` fills under half of a 512 KiB second-level
+  // one.
+  static constexpr int64_t kDepthBytes = 1536;
+  static constexpr int64_t kBlockBytes = int64_t{192} << 10;
+
+  // For a `b` of depth x columns, or any of its columns. The depth of a block,
+  // which is at most `depth_bytes`, decides how the sums are rounded.
+  PanelGemm(const Loops& loops, const GemmLoops& gemm, int64_t depth,
+            int64_t columns, int64_t depth_bytes = kDepthBytes);
+
+  int64_t block_depth() const { return block_depth_; }
+  int64_t block_columns() const { return block_columns_; }
+  int64_t workspace_bytes() const;
+
+  // c = a b.
+  void Multiply(Matrix a, Matrix b, Target c, std::byte* workspace,
+                const Epilogue& finish) const;
+  void Multiply(Matrix a, Panels b, Target c, std::byte* workspace,
+                const Epilogue& finish) const;
+  // The same for a few dense rows, which take less time than `b` takes to come
+  // from memory. Each panel is fetched while the one before is in use.
+  void Stream(Matrix a, Panels b, Target c) const;
+
+  // Packs at most one block of depth.
+  void Pack(Matrix b, int64_t depth, int64_t columns, std::byte* out) const;
+  // The bytes that so many rows and columns take as panels.
+  int64_t PackedBytes(int64_t depth, int64_t columns) const;
+  // Where a panel starts among those of all of `b`.
+  int64_t Offset(int64_t k, int64_t column) const;
+
+ private:
+  // `block_of(k, column, depth, columns)` gives the panels of a block.
+  template <typename BlockOf>
+  void MultiplyBlocks(Matrix a, Target c, std::byte* workspace,
+                      const Epilogue& finish, const BlockOf& block_of) const;
+  void MultiplyBand(const Tiles& band, bool streams,
+                    const Epilogue& finish) const;
+  void MultiplyTiles(const Tiles& tiles, const Ahead& ahead,
+                     const Epilogue& finish) const;
+
+  const Loops& loops_;
+  const GemmLoops& gemm_;
+  int64_t depth_;
+  int64_t columns_;
+  int64_t block_depth_;
+  int64_t block_columns_;
+};
+
+}  // namespace tp::cpu
+
+#endif  // TENSORPLUG_PLUGINS_CPU_GEMM_PANELS_H_

@@ -1,0 +1,26 @@
+// Moving elements without looking at them.
+
+#ifndef TENSORPLUG_PLUGINS_CPU_KERNELS_COPY_H_
+#define TENSORPLUG_PLUGINS_CPU_KERNELS_COPY_H_
+
+#include <cstddef>
+
+#include "plugins/cpu/kernels/kernel.h"
+#include "plugins/cpu/device/view.h"
+
+namespace tp::cpu {
+
+// Whether elements are dense along an axis other than the last, so that Copy
+// is much faster than Gather.
+bool IsTransposed(const View& view);
+
+// Both sides have the same number of elements, and do not overlap.
+void Copy(const Launch& launch, const View& from, const View& to);
+
+inline void Copy(const Launch& launch, const View& from, std::byte* dense) {
+  Copy(launch, from, View(dense, from.size(), from.count()));
+}
+
+}  // namespace tp::cpu
+
+#endif  // TENSORPLUG_PLUGINS_CPU_KERNELS_COPY_H_

@@ -1,0 +1,62 @@
+// Calls into LAPACK. It is loaded at the first use, since OpenBLAS takes longer
+// to start than all of tensorplug, and privately, since NumPy, SciPy and
+// PyTorch each bring their own.
+
+#ifndef TENSORPLUG_PLUGINS_CPU_KERNELS_EXTENSIONS_LAPACK_H_
+#define TENSORPLUG_PLUGINS_CPU_KERNELS_EXTENSIONS_LAPACK_H_
+
+#include <complex>
+#include <type_traits>
+
+#define HAVE_LAPACK_CONFIG_H
+#define LAPACK_COMPLEX_CPP
+#include <lapacke.h>
+
+// The routine for T, which is double or std::complex<double>.
+#define TP_LAPACK(T, real, complex)                                           \
+  ::tp::cpu::lapack::Routine<                                                 \
+      std::conditional_t<std::is_same_v<T, double>, decltype(LAPACKE_##real), \
+                         decltype(LAPACKE_##complex)>>(                       \
+      std::is_same_v<T, double> ? "LAPACKE_" #real : "LAPACKE_" #complex)
+
+namespace tp::cpu::lapack {
+
+// Throws if the library or the symbol is missing.
+void* Symbol(const char* name);
+
+// Throws for a negative `info`, and returns any other.
+int Checked(const char* name, int info);
+
+// Waits until few enough threads are inside LAPACK. OpenBLAS ends the process
+// when its callers outnumber its buffers.
+class Turn {
+ public:
+  Turn();
+  Turn(const Turn&) = delete;
+  Turn& operator=(const Turn&) = delete;
+  ~Turn();
+};
+
+// A LAPACKE function on column-major matrices. LAPACK may end the process for
+// an illegal argument, so sizes must be positive and fit its 32-bit integers,
+// and an iterative routine must get finite values.
+template <typename Function>
+class Routine {
+ public:
+  explicit Routine(const char* name)
+      : name_(name), function_(reinterpret_cast<Function*>(Symbol(name))) {}
+
+  // Returns 0, or the routine's positive code for a matrix that defeated it.
+  int operator()(auto... arguments) const {
+    const Turn turn;
+    return Checked(name_, function_(LAPACK_COL_MAJOR, arguments...));
+  }
+
+ private:
+  const char* name_;
+  Function* function_;
+};
+
+}  // namespace tp::cpu::lapack
+
+#endif  // TENSORPLUG_PLUGINS_CPU_KERNELS_EXTENSIONS_LAPACK_H_

@@ -1,0 +1,208 @@
+// take, put, scatter_add and flatnonzero.
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cstdint>
+#include <cstring>
+#include <string>
+#include <vector>
+
+#include "plugins/cpu/kernels/copy.h"
+#include "plugins/cpu/kernels/kernel.h"
+#include "plugins/cpu/device/staging.h"
+#include "plugins/cpu/device/view.h"
+
+namespace tp::cpu {
+namespace {
+
+// A call's indices: dense, in range and not negative.
+class Indices {
+ public:
+  Indices(const Launch& launch, const TpCall& call)
+      : count_(tp_num_elements(call.inputs[1])),
+        values_(launch.allocator, count_, sizeof(int64_t)) {
+    const int64_t axis = call.attrs[0].i;
+    const int64_t length = call.inputs[0]->shape[axis];
+    Copy(launch, View(*call.inputs[1]), values_.data());
+    for (int64_t& index : std::span(values_.data<int64_t>(), count_)) {
+      if (index < -length || index >= length) {
+        throw Error(TP_OUT_OF_RANGE, "index " + std::to_string(index) +
+                                         " is out of range for axis " +
+                                         std::to_string(axis) + " of length " +
+                                         std::to_string(length));
+      }
+      if (index < 0) index += length;
+    }
+  }
+
+  int64_t count() const { return count_; }
+  int64_t operator[](int64_t i) const { return values_.data<int64_t>()[i]; }
+
+ private:
+  int64_t count_;
+  Scratch values_;
+};
+
+// Axes [begin, end) of a tensor.
+View AxesOf(const TpTensor& tensor, int64_t begin, int64_t end) {
+  View view(DataOf(tensor), SizeOf(tensor.dtype));
+  for (int64_t axis = begin; axis < end; ++axis) view.AppendAxis(tensor, axis);
+  return view;
+}
+
+// out[i] = line[indices[first + i]], for elements of kSize bytes.
+template <int64_t kSize>
+void Pick(std::byte* out, const std::byte* line, int64_t stride,
+          const Indices& indices, int64_t first, int64_t count) {
+  for (int64_t i = 0; i < count; ++i) {
+    std::memcpy(out + i * kSize, line + indices[first + i] * stride, kSize);
+  }
+}
+// By the logarithm of the size.
+constexpr std::array kPicks = {Pick<1>, Pick<2>, Pick<4>, Pick<8>, Pick<16>};
+
+void Take(const Launch& launch, const TpCall& call) {
+  const TpTensor& x = *call.inputs[0];
+  const int64_t axis = call.attrs[0].i;
+  const Indices indices(launch, call);
+  std::byte* out = launch.Allocate(*call.results[0]);
+  if (out == nullptr) return;
+  const View outer = AxesOf(x, 0, axis);
+  const View inner = AxesOf(x, axis + 1, x.rank);
+  const int64_t size = inner.size();
+  const int64_t stride = x.shape[axis] > 1 ? x.strides[axis] * size : 0;
+  const int64_t slices = outer.count() * indices.count();
+  launch.For(slices, GrainFor(inner.count()), [&](int64_t begin, int64_t end) {
+    View slice = inner;
+    while (begin < end) {
+      std::byte* base = outer.Address(begin / indices.count());
+      const int64_t first = begin % indices.count();
+      const int64_t count = std::min(indices.count() - first, end - begin);
+      std::byte* to = out + begin * slice.count() * size;
+      begin += count;
+      if (slice.count() == 1) {
+        kPicks[std::countr_zero<uint64_t>(size)](to, base, stride, indices,
+                                                 first, count);
+        continue;
+      }
+      for (int64_t i = 0; i < count; ++i) {
+        slice.Rebase(base + indices[first + i] * stride);
+        slice.Gather(0, slice.count(), to + i * slice.count() * size);
+      }
+    }
+  });
+}
+
+// Calls write(values, first, count, place) for each slice that a call writes:
+// so many of the broadcast values go to that element of the dense result.
+template <typename Write>
+void ForEachSlice(const Launch& launch, const TpCall& call,
+                  const Indices& indices, const Write& write) {
+  const TpTensor& x = *call.inputs[0];
+  const int64_t axis = call.attrs[0].i;
+  const Ints index_shape = ShapeOf(*call.inputs[1]);
+  std::vector<int64_t> shape(x.shape, x.shape + axis);
+  shape.insert(shape.end(), index_shape.begin(), index_shape.end());
+  shape.insert(shape.end(), x.shape + axis + 1, x.shape + x.rank);
+  const View values(*call.inputs[2], shape);
+  if (values.count() == 0) return;
+
+  // One thread writes all of an outer index, so that the writes keep their
+  // order.
+  const int64_t inner = AxesOf(x, axis + 1, x.rank).count();
+  const int64_t written = indices.count() * inner;
+  launch.For(values.count() / written, GrainFor(written),
+             [&](int64_t begin, int64_t end) {
+               for (int64_t outer = begin; outer < end; ++outer) {
+                 for (int64_t i = 0; i < indices.count(); ++i) {
+                   write(values, outer * written + i * inner, inner,
+                         (outer * x.shape[axis] + indices[i]) * inner);
+                 }
+               }
+             });
+}
+
+// Gives the result the values of input 0.
+std::byte* StartFromInput(const Launch& launch, const TpCall& call) {
+  TpTensor& result = *call.results[0];
+  if (Block* donated = DonatedBlock(call, 0)) {
+    result.payload = donated;
+  } else {
+    Copy(launch, View(*call.inputs[0]), launch.Allocate(result));
+  }
+  return DataOf(result);
+}
+
+void Put(const Launch& launch, const TpCall& call) {
+  const Indices indices(launch, call);
+  std::byte* out = StartFromInput(launch, call);
+  ForEachSlice(
+      launch, call, indices,
+      [&](const View& values, int64_t first, int64_t count, int64_t place) {
+        values.Gather(first, count, out + place * values.size());
+      });
+}
+
+// Halves are added in float32, and rounded once.
+void ScatterAdd(const Launch& launch, const TpCall& call, MapLoop widen,
+                MapLoop add) {
+  const Indices indices(launch, call);
+  const View x(*call.inputs[0]);
+  if (x.count() == 0) return;
+  if (widen == nullptr) StartFromInput(launch, call);
+  const StagedResult sums(launch, *call.results[0]);
+  if (widen != nullptr) x.Read(0, x.count(), sums.data(), widen);
+  const int64_t size = SizeOf(ComputeDtype(call.results[0]->dtype));
+  ForEachSlice(
+      launch, call, indices,
+      [&](const View& values, int64_t first, int64_t count, int64_t place) {
+        Tile tile;
+        for (int64_t done = 0; done < count; done += kTileBytes / size) {
+          const int64_t run = std::min(kTileBytes / size, count - done);
+          std::byte* out = sums.data() + (place + done) * size;
+          const std::array<const void*, 2> in = {
+              out, values.Read(first + done, run, tile.data(), widen)};
+          add(out, in.data(), run);
+        }
+      });
+  sums.Finish();
+}
+
+Kernel FindScatterAdd(const KernelQuery& query) {
+  const MapLoop widen = query.loops.Widen(query.result);
+  const MapLoop add = query.loops.map.Find("add", ComputeDtype(query.result));
+  if (add == nullptr) return nullptr;
+  return [=](const Launch& launch, const TpCall& call) {
+    ScatterAdd(launch, call, widen, add);
+  };
+}
+
+void FlatNonzero(const Launch& launch, const TpCall& call) {
+  // Both passes read a copy: memory that is shared could change between them.
+  const View x(*call.inputs[0]);
+  const Scratch copy(launch.allocator, x.count(), 1);
+  Copy(launch, x, copy.data());
+  const uint8_t* mask = copy.data<uint8_t>();
+
+  TpTensor& result = *call.results[0];
+  const int64_t total = x.count() - std::count(mask, mask + x.count(), 0);
+  result.shape[0] = total;
+  auto* out = reinterpret_cast<int64_t*>(launch.Allocate(result));
+  for (int64_t i = 0, found = 0; found < total; ++i) {
+    out[found] = i;
+    found += mask[i] != 0 ? 1 : 0;
+  }
+}
+
+}  // namespace
+
+Kernel FindIndexing(const KernelQuery& query) {
+  if (query.op == "take") return Take;
+  if (query.op == "put") return Put;
+  if (query.op == "scatter_add") return FindScatterAdd(query);
+  if (query.op == "flatnonzero") return FlatNonzero;
+  return nullptr;
+}
+
+}  // namespace tp::cpu

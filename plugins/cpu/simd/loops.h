@@ -1,0 +1,158 @@
+// The innermost loops: all the code that knows an element's type or an
+// instruction set. They see dense, aligned runs of elements on one thread.
+// Strides, broadcasting, threads and memory are the kernels' business.
+
+#ifndef TENSORPLUG_PLUGINS_CPU_SIMD_LOOPS_H_
+#define TENSORPLUG_PLUGINS_CPU_SIMD_LOOPS_H_
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <string_view>
+#include <vector>
+
+#include "tensorplug/handles.hpp"
+
+namespace tp::cpu {
+
+inline constexpr DLDataType kFloat32 = kDtypeOf<float>;
+inline constexpr DLDataType kComplex64 = {kDLComplex, 64, 1};
+inline constexpr DLDataType kComplex128 = {kDLComplex, 128, 1};
+
+constexpr int64_t SizeOf(DLDataType dtype) { return dtype.bits / 8; }
+
+// The dtype that arithmetic on `dtype` is done in.
+constexpr DLDataType ComputeDtype(DLDataType dtype) {
+  return dtype == kFloat16 || dtype == kBfloat16 ? kFloat32 : dtype;
+}
+
+// out[i] = f(in[0][i], in[1][i], ...). `out` may be one of the inputs.
+using MapLoop = void (*)(void* out, const void* const* in, int64_t count);
+
+// Combines one or more elements into *out.
+using FoldLoop = void (*)(void* out, const void* in, int64_t count);
+
+// Folds each of `rows` runs that are `stride` bytes apart into out[row].
+using FoldRowsLoop = void (*)(void* out, const std::byte* in, int64_t stride,
+                              int64_t rows, int64_t count);
+
+// How many inputs the loops of Loops::merge take.
+inline constexpr int64_t kMergeInputs = 8;
+
+// Moves the first extreme element to *best if it beats what is there, and
+// returns its position, or -1.
+using SearchLoop = int64_t (*)(void* best, const void* in, int64_t count);
+
+// Where in[i] beats best[i], it takes its place, and where[i] becomes `row`.
+using TrackLoop = void (*)(void* best, int32_t* where, const void* in,
+                           int32_t row, int64_t count);
+
+// A memcpy whose stores bypass the caches. The thread must call
+// hwy::FlushStream() before another reads them.
+using StreamLoop = void (*)(std::byte* out, const std::byte* in, int64_t bytes);
+
+// out[j][i] = in[i][j], at any alignment. Strides are in bytes.
+using TransposeLoop = void (*)(std::byte* out, int64_t out_stride,
+                               const std::byte* in, int64_t in_stride,
+                               int64_t rows, int64_t columns);
+
+struct GemmLoops;  // In gemm_loops.h.
+
+struct RowLoops {
+  // Scales the scores and takes the softmax of those that `mask` allows. The
+  // rest become zero. A null mask allows all.
+  void (*attend)(float* scores, const uint8_t* mask, int64_t count,
+                 float scale);
+};
+
+// Softmax and layer norm. `out` may be `in`.
+struct NormLoops {
+  static constexpr int64_t kPanelBytes = 128;
+
+  // These two take a dense matrix of rows of `count` elements.
+  void (*softmax)(void* out, const void* in, int64_t rows, int64_t count);
+  void (*layer_norm)(void* out, const void* in, int64_t rows, int64_t count,
+                     const void* weight, const void* bias, double eps);
+  // The softmax of each column of rows of kPanelBytes. Strides are in bytes.
+  // `room` holds a dense panel, and may be either of the others.
+  void (*softmax_panel)(std::byte* out, int64_t out_stride, const std::byte* in,
+                        int64_t in_stride, int64_t rows, std::byte* room);
+};
+
+// Loops by name and dtype. Searched when a kernel is made, never as it runs.
+template <typename Loop>
+class LoopTable {
+ public:
+  // Overrides any earlier entry.
+  [[gnu::noinline]] void Set(std::string_view name, DLDataType dtype,
+                             Loop loop) {
+    entries_.push_back({name, dtype, loop});
+  }
+
+  // Null if there is none.
+  Loop Find(std::string_view name, DLDataType dtype) const {
+    for (auto entry = entries_.rbegin(); entry != entries_.rend(); ++entry) {
+      if (entry->dtype == dtype && entry->name == name) return entry->loop;
+    }
+    return {};
+  }
+
+ private:
+  struct Entry {
+    std::string_view name;
+    DLDataType dtype;
+    Loop loop;
+  };
+  std::vector<Entry> entries_;
+};
+
+// The name of the map loops that convert to `dtype`.
+inline std::string_view CastTo(DLDataType dtype) {
+  const char* name = api->dtype_name(dtype);
+  return name != nullptr ? name : "unknown dtype";
+}
+
+// The loops of one instruction set.
+struct Loops {
+  MapLoop Cast(DLDataType from, DLDataType to) const {
+    return map.Find(CastTo(to), from);
+  }
+  // Null if `dtype` is computed as it is.
+  MapLoop Widen(DLDataType dtype) const {
+    return ComputeDtype(dtype) == dtype ? nullptr : Cast(dtype, kFloat32);
+  }
+  MapLoop Narrow(DLDataType dtype) const {
+    return ComputeDtype(dtype) == dtype ? nullptr : Cast(kFloat32, dtype);
+  }
+
+  LoopTable<MapLoop> map;
+  LoopTable<FoldLoop> fold;  // Named for the map loop that they repeat.
+  LoopTable<SearchLoop> search;
+  LoopTable<const GemmLoops*> gemm;
+
+  // Scalar code has none of the rest, and vector code not for every dtype.
+  LoopTable<FoldRowsLoop> fold_rows;
+  LoopTable<MapLoop> merge;  // Combines kMergeInputs inputs, as `map` does two.
+  LoopTable<TrackLoop> track;
+  LoopTable<NormLoops> norm;
+  RowLoops rows{};
+  std::array<TransposeLoop, 5> transpose{};  // By the logarithm of the size.
+  StreamLoop stream = nullptr;
+};
+
+// Plain C++ and libm, for every op and dtype that the device computes.
+Loops ScalarLoops();
+void SetScalarProducts(Loops& loops);  // The part of them for matmul.
+
+struct InstructionSet {
+  const char* name;
+  // Replaces those scalar loops that it can speed up.
+  void (*install)(Loops& loops);
+};
+
+// The ones that this machine runs, best first.
+std::vector<InstructionSet> InstructionSets();
+
+}  // namespace tp::cpu
+
+#endif  // TENSORPLUG_PLUGINS_CPU_SIMD_LOOPS_H_

@@ -1,0 +1,14 @@
+// Arithmetic on complex numbers.
+
+#ifndef TENSORPLUG_PLUGINS_CPU_SIMD_SCALAR_COMPLEX_LOOPS_H_
+#define TENSORPLUG_PLUGINS_CPU_SIMD_SCALAR_COMPLEX_LOOPS_H_
+
+#include "plugins/cpu/simd/loops.h"
+
+namespace tp::cpu {
+
+void SetComplexLoops(Loops& loops);
+
+}  // namespace tp::cpu
+
+#endif  // TENSORPLUG_PLUGINS_CPU_SIMD_SCALAR_COMPLEX_LOOPS_H_

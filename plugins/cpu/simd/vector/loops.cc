@@ -1,0 +1,344 @@
+// The vector loops of arithmetic, casts and copies, and the choice among the
+// instruction sets. Highway compiles this file once for each of them, by
+// including it again.
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cmath>
+#include <cstdint>
+#include <string_view>
+#include <type_traits>
+#include <vector>
+
+#include "plugins/cpu/simd/arithmetic.h"
+#include "plugins/cpu/simd/loops.h"
+#include "plugins/cpu/simd/minifloat.h"
+#include "plugins/cpu/simd/vector/prefetch.h"
+#include "plugins/cpu/simd/vector/targets.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "plugins/cpu/simd/vector/loops.cc"
+#include "hwy/foreach_target.h"
+#include "hwy/highway.h"
+
+#if HWY_TARGET & TP_VECTOR_TARGETS
+
+#include "plugins/cpu/simd/vector/copy-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace tp::cpu::HWY_NAMESPACE {
+namespace {
+
+// Shorter runs are likely to be in the first-level cache.
+constexpr int64_t kBeyondCache = 4096;
+
+// The compiler vectorises simple functions as well as we could.
+template <auto& F, typename T>
+void Map(void* out, const void* const* in, int64_t count) {
+  const void* first = in[0];
+  const void* second = in[kLastInput<F, T>];
+  auto* result = static_cast<decltype(Apply<F, T>(first, second, 0))*>(out);
+  // Unrolling doubles the time to compile, so only the busiest dtype gets it.
+  constexpr int64_t kBlock = 32;
+  const int64_t whole = std::is_same_v<T, float> ? count & -kBlock : 0;
+  for (int64_t block = 0; block < whole; block += kBlock) {
+    if (count >= kBeyondCache) {
+      FetchAhead<kBlock * sizeof(T)>(static_cast<const T*>(first) + block);
+      FetchAhead<kBlock * sizeof(T)>(static_cast<const T*>(second) + block);
+      FetchAhead<kBlock * sizeof *result>(result + block);
+    }
+#pragma omp simd
+    for (int64_t i = 0; i < kBlock; ++i) {
+      result[block + i] = Apply<F, T>(first, second, block + i);
+    }
+  }
+#pragma omp simd
+  for (int64_t i = whole; i < count; ++i) {
+    result[i] = Apply<F, T>(first, second, i);
+  }
+}
+
+template <typename T>
+void Select(void* out, const void* const* in, int64_t count) {
+  const auto* condition = static_cast<const uint8_t*>(in[0]);
+  const auto* yes = static_cast<const T*>(in[1]);
+  const auto* no = static_cast<const T*>(in[2]);
+#pragma omp simd
+  for (int64_t i = 0; i < count; ++i) {
+    const T a = yes[i];
+    const T b = no[i];
+    static_cast<T*>(out)[i] = condition[i] != 0 ? a : b;
+  }
+}
+
+// Squares are common, and much cheaper than other powers.
+template <typename T>
+void Power(void* out, const void* const* in, int64_t count) {
+  const auto* exponents = static_cast<const T*>(in[1]);
+  int64_t others = 0;
+  for (int64_t i = 0; i < count; ++i) others |= exponents[i] != 2;
+  if (others != 0) return Map<kPow, T>(out, in, count);
+  const std::array<const void*, 2> factors = {in[0], in[0]};
+  Map<kMultiply, T>(out, factors.data(), count);
+}
+
+// Only AVX-512 and NEON convert between floats and 64-bit integers, but most
+// values fit 32 bits.
+template <typename To, typename From>
+void CastThroughInt32(void* result, const void* const* inputs, int64_t count) {
+  constexpr int64_t kBlock = 256;
+  for (int64_t done = 0; done < count; done += kBlock) {
+    const int64_t length = std::min(kBlock, count - done);
+    const From* in = static_cast<const From*>(inputs[0]) + done;
+    To* out = static_cast<To*>(result) + done;
+    std::conditional_t<sizeof(From) == 8, uint64_t, uint32_t> misfits = 0;
+    for (int64_t i = 0; i < length; ++i) {
+      if constexpr (std::is_integral_v<From>) {
+        misfits |= (Wrapping(in[i]) + (uint64_t{1} << 31)) >> 32;
+      } else {
+        misfits |= std::abs(in[i]) < From{0x1p31} ? 0 : -1;
+      }
+    }
+    if (misfits != 0) {
+      const void* block = in;
+      Map<kCast<To>, From>(out, &block, length);
+      continue;
+    }
+#pragma omp simd
+    for (int64_t i = 0; i < length; ++i) {
+      out[i] = static_cast<To>(static_cast<int32_t>(in[i]));
+    }
+  }
+}
+
+// A cast for which Highway has better instructions than the compiler finds.
+// kRest does the same to the elements that fill no vectors.
+template <typename To, typename From, MapLoop kRest, bool kStreamed = false>
+void Convert(void* out, const void* const* in, int64_t count) {
+  using Wider = std::conditional_t<(sizeof(To) > sizeof(From)), To, From>;
+  constexpr hn::Rebind<From, hn::ScalableTag<Wider>> kFrom;
+  constexpr hn::Rebind<To, hn::ScalableTag<Wider>> kTo;
+  constexpr int64_t kLanes = hn::MaxLanes(kTo);
+  const auto* from = static_cast<const From*>(in[0]);
+  auto* to = static_cast<To*>(out);
+  const auto store = [&](auto y) HWY_ATTR {
+    constexpr hn::Repartition<uint8_t, decltype(kTo)> kBytes;
+    // No shorter store can bypass the caches.
+    if constexpr (kStreamed && kLanes * sizeof(To) >= 16) {
+      hn::Stream(hn::BitCast(kBytes, y), kBytes,
+                 reinterpret_cast<uint8_t*>(to));
+    } else {
+      hn::StoreU(y, kTo, to);
+    }
+  };
+  for (; count >= 4 * kLanes; count -= 4 * kLanes) {
+    FetchAhead<4 * kLanes * sizeof(From)>(from);
+    if (!kStreamed) FetchAhead<4 * kLanes * sizeof(To)>(to);
+#pragma GCC unroll 4
+    for (int i = 0; i < 4; ++i, from += kLanes, to += kLanes) {
+      auto x = hn::LoadU(kFrom, from);
+      // Highway saturates, but leaves open what a NaN gives.
+      if constexpr (std::is_integral_v<To>)
+        x = hn::IfThenZeroElse(hn::IsNaN(x), x);
+      if constexpr (sizeof(To) > sizeof(From)) {
+        store(hn::PromoteTo(kTo, x));
+      } else if constexpr (sizeof(To) < sizeof(From)) {
+        store(hn::DemoteTo(kTo, x));
+      } else {
+        store(hn::ConvertTo(kTo, x));
+      }
+    }
+  }
+  const void* rest = from;
+  if (count > 0) kRest(to, &rest, count);
+}
+
+template <typename To, typename... From>
+void SetConvert(Loops& loops, std::string_view streamed) {
+  (loops.map.Set(CastTo(kDtypeOf<To>), kDtypeOf<From>,
+                 Convert<To, From, Map<kCast<To>, From>>),
+   ...);
+  (loops.map.Set(streamed, kDtypeOf<From>,
+                 Convert<To, From, Map<kCast<To>, From>, true>),
+   ...);
+}
+
+// Highway clamps better than the compiler does, which packs better.
+void CastToBytes(void* out, const void* const* in, int64_t count) {
+  constexpr hn::ScalableTag<float> kTag;
+  constexpr int64_t kLanes = hn::MaxLanes(kTag);
+  constexpr int64_t kStep = 4 * kLanes;
+  const auto* from = static_cast<const float*>(in[0]);
+  auto* to = static_cast<uint8_t*>(out);
+  for (; count >= kStep; count -= kStep, from += kStep, to += kStep) {
+    FetchAhead<kStep * sizeof(float)>(from);
+    std::array<float, kStep> clamped;
+#pragma GCC unroll 4
+    for (int64_t i = 0; i < kStep; i += kLanes) {
+      const auto x = hn::LoadU(kTag, from + i);
+      const auto low = hn::Min(x, hn::Set(kTag, 255.0F));
+      hn::StoreU(hn::IfThenElseZero(x > hn::Zero(kTag), low), kTag,
+                 clamped.data() + i);
+    }
+#pragma omp simd
+    for (int64_t i = 0; i < kStep; ++i) {
+      to[i] = static_cast<uint8_t>(static_cast<int32_t>(clamped[i]));
+    }
+  }
+  for (int64_t i = 0; i < count; ++i) to[i] = kCast<uint8_t>(from[i]);
+}
+
+// Only from AVX2 on does Highway convert in hardware. Its emulation truncates,
+// and knows no infinity.
+#if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3
+constexpr MapLoop kWidenFloat16 =
+    Convert<float, hwy::float16_t, Map<Float16::Widen, uint16_t>>;
+constexpr MapLoop kNarrowFloat16 =
+    Convert<hwy::float16_t, float, Map<Float16::Narrow, float>>;
+constexpr MapLoop kStreamFloat16 =
+    Convert<hwy::float16_t, float, Map<Float16::Narrow, float>, true>;
+#else
+constexpr MapLoop kWidenFloat16 = Map<Float16::Widen, uint16_t>;
+constexpr MapLoop kNarrowFloat16 = Map<Float16::Narrow, float>;
+constexpr MapLoop kStreamFloat16 = nullptr;
+#endif
+
+template <auto& F, typename... T>
+void SetMap(Loops& loops, std::string_view name, Types<T...>) {
+  (loops.map.Set(name, kDtypeOf<T>, Map<F, T>), ...);
+}
+
+// For a function that treats the bits of all integers alike.
+template <auto& F, typename... T>
+void SetSignless(Loops& loops, std::string_view name, Types<T...> types) {
+  SetMap<F>(loops, name, types);
+  (loops.map.Set(name, kDtypeOf<std::make_signed_t<T>>, Map<F, T>), ...);
+}
+
+template <typename To, typename... From>
+void SetCast(Loops& loops) {
+  SetMap<kCast<To>>(loops, CastTo(kDtypeOf<To>), Types<From...>());
+}
+
+template <typename T>
+void SetForFloat(Loops& loops) {
+  loops.map.Set("pow", kDtypeOf<T>, Power<T>);
+  loops.map.Set(CastTo(kDtypeOf<int64_t>), kDtypeOf<T>,
+                CastThroughInt32<int64_t, T>);
+  loops.map.Set(CastTo(kDtypeOf<T>), kDtypeOf<int64_t>,
+                CastThroughInt32<T, int64_t>);
+}
+
+template <typename T>
+void SetForSize(Loops& loops) {
+  loops.map.Set("where", kDtypeOf<T>, Select<T>);
+  loops.transpose[std::countr_zero(sizeof(T))] = Transposition<T>::Run;
+}
+
+void SetArithmetic(Loops& loops) {
+  SetSignless<kAdd>(loops, "add", kUnsigned);
+  SetSignless<kSubtract>(loops, "subtract", kUnsigned);
+  SetSignless<kMultiply>(loops, "multiply", kUnsigned);
+  SetSignless<kEqual>(loops, "equal", kUnsigned);
+  SetSignless<kNotEqual>(loops, "not_equal", kUnsigned);
+  SetSignless<kAnd>(loops, "bitwise_and", kUnsigned);
+  SetSignless<kOr>(loops, "bitwise_or", kUnsigned);
+  SetSignless<kXor>(loops, "bitwise_xor", kUnsigned);
+  SetMap<kAnd>(loops, "bitwise_and", kBools);
+  SetMap<kOr>(loops, "bitwise_or", kBools);
+  SetMap<kXor>(loops, "bitwise_xor", kBools);
+  SetMap<kInvert>(loops, "bitwise_invert", kBools);
+  SetMap<kAdd>(loops, "add", kFloats);
+  SetMap<kSubtract>(loops, "subtract", kFloats);
+  SetMap<kMultiply>(loops, "multiply", kFloats);
+  SetMap<kDivide>(loops, "divide", kFloats);
+  SetMap<kEqual>(loops, "equal", kFloats);
+  SetMap<kNotEqual>(loops, "not_equal", kFloats);
+  SetMap<kSqrt>(loops, "sqrt", kFloats);
+  SetMap<kRound>(loops, "round", kFloats);
+  SetMap<kFloor>(loops, "floor", kFloats);
+  SetMap<kCeil>(loops, "ceil", kFloats);
+  SetMap<kTrunc>(loops, "trunc", kFloats);
+  SetMap<kSign>(loops, "sign", kFloats);
+  SetMap<kRelu>(loops, "nn.relu", kFloats);
+  // The dtypes of images, sound, indices and activations.
+  constexpr auto kSigned = Types<int8_t, int16_t, int32_t, int64_t>() + kFloats;
+  constexpr auto kCommon = kSigned + Types<uint8_t>();
+  SetMap<kAbs>(loops, "abs", kSigned);
+  SetMap<kNegative>(loops, "negative", kSigned);
+  SetMap<kMaximum>(loops, "maximum", kBools + kCommon);
+  SetMap<kMinimum>(loops, "minimum", kBools + kCommon);
+  SetMap<kLess>(loops, "less", kCommon);
+  SetMap<kLessEqual>(loops, "less_equal", kCommon);
+}
+
+void SetCasts(Loops& loops) {
+  SetCast<float, bool, uint8_t, int8_t, int16_t, uint16_t>(loops);
+  SetCast<double, bool, uint8_t, int16_t>(loops);
+  SetCast<uint8_t, int32_t, int64_t, double>(loops);
+  SetCast<int8_t, float>(loops);
+  SetCast<int16_t, int32_t, float>(loops);
+  SetCast<int32_t, bool, uint8_t, int16_t, int64_t>(loops);
+  SetCast<int64_t, bool, uint8_t, int8_t, int16_t, int32_t>(loops);
+  SetCast<uint64_t, uint8_t, uint16_t, uint32_t>(loops);
+  SetCast<bool, uint8_t, int32_t, int64_t, float, double>(loops);
+  SetConvert<float, int32_t, double>(loops, "streamed float32");
+  SetConvert<double, int32_t, float>(loops, "streamed float64");
+  SetConvert<int32_t, float, double>(loops, "streamed int32");
+  loops.map.Set(CastTo(kDtypeOf<uint8_t>), kFloat32, CastToBytes);
+  loops.map.Set("streamed float16", kFloat32, kStreamFloat16);
+  loops.map.Set(CastTo(kFloat32), kFloat16, kWidenFloat16);
+  loops.map.Set(CastTo(kFloat16), kFloat32, kNarrowFloat16);
+  loops.map.Set(CastTo(kFloat32), kBfloat16, Map<Bfloat16::Widen, uint16_t>);
+  loops.map.Set(CastTo(kBfloat16), kFloat32, Map<Bfloat16::Narrow, float>);
+}
+
+}  // namespace
+
+// In folds.cc, math.cc and gemm.cc.
+void InstallFolds(Loops& loops);
+void InstallMath(Loops& loops);
+void InstallProducts(Loops& loops);
+
+void Install(Loops& loops) {
+  SetArithmetic(loops);
+  SetCasts(loops);
+  SetForFloat<float>(loops);
+  SetForFloat<double>(loops);
+  SetForSize<uint8_t>(loops);
+  SetForSize<uint16_t>(loops);
+  SetForSize<uint32_t>(loops);
+  SetForSize<uint64_t>(loops);
+  loops.stream = StreamBytes;
+  InstallFolds(loops);
+  InstallMath(loops);
+  InstallProducts(loops);
+}
+
+}  // namespace tp::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif  // HWY_TARGET & TP_VECTOR_TARGETS
+
+#if HWY_ONCE
+
+namespace tp::cpu {
+
+std::vector<InstructionSet> InstructionSets() {
+  std::vector<InstructionSet> sets;
+  const auto offer = [&](int64_t target, InstructionSet set) {
+    if (set.install != nullptr && (hwy::SupportedTargets() & target) != 0) {
+      sets.push_back(set);
+    }
+  };
+  offer(HWY_AVX3, {"avx3", HWY_CHOOSE_AVX3(Install)});
+  offer(HWY_AVX2, {"avx2", HWY_CHOOSE_AVX2(Install)});
+  offer(HWY_SSE4, {"sse4", HWY_CHOOSE_SSE4(Install)});
+  offer(HWY_NEON, {"neon", HWY_CHOOSE_NEON(Install)});
+  return sets;
+}
+
+}  // namespace tp::cpu
+
+#endif  // HWY_ONCE

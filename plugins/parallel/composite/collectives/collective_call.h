@@ -1,0 +1,80 @@
+#ifndef TENSORPLUG_PLUGINS_PARALLEL_COMPOSITE_COLLECTIVES_COLLECTIVE_CALL_H_
+#define TENSORPLUG_PLUGINS_PARALLEL_COMPOSITE_COLLECTIVES_COLLECTIVE_CALL_H_
+
+#include <cstdint>
+#include <functional>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "plugins/parallel/composite/collectives/mesh.h"
+#include "plugins/parallel/composite/collectives/network.h"
+
+namespace tp::parallel {
+
+// One group's share of one call, with the steps that collectives are made of.
+// Each works alike whether or not the members are all in this process, and all
+// combine parts in the order of the members.
+struct Huddle {
+  // How much of its part member `from` sends to member `to`.
+  using Lengths = std::function<int64_t(size_t from, size_t to)>;
+  // Makes a member's result of what each member sent it.
+  using Merge =
+      std::function<Tensor(const TpContext*, const std::vector<Tensor>&)>;
+  enum Input : uint8_t { kX, kLike };
+
+  size_t size() const { return group.size(); }
+  int64_t attr(size_t i) const { return call.attrs[i].i; }
+  Ints shape(size_t member, Input input = kX) const;
+
+  // Of the members in this process.
+  size_t begin() const { return group.first; }
+  size_t end() const { return group.first + group.leaves.size(); }
+  const Place& place(size_t member) const { return mesh.leaf(leaf(member)); }
+  const Tensor& part(size_t member, Input input = kX) const {
+    return inputs[input][leaf(member)];
+  }
+  Tensor& result(size_t member) const { return results[leaf(member)]; }
+  void GiveAll(const Tensor& value) const;
+
+  // Refuses parts that differ in shape, other than on that axis.
+  void CheckShapes(int64_t free_axis = -1) const;
+
+  // These give a tensor on any device.
+  Tensor Reduce(std::string_view reduction) const;
+  Tensor Gather(int64_t axis) const;
+  Tensor Broadcast(size_t root) const;
+  // These set the results.
+  void ReduceScatter(std::string_view reduction, int64_t axis,
+                     const Lengths& lengths) const;
+  void AllToAll(int64_t split_axis, int64_t concat_axis,
+                const Lengths& lengths) const;
+
+  const Scope& scope;
+  Components& components;
+  const Mesh& mesh;
+  const Group& group;
+  const TpCall& call;
+  std::span<const std::vector<Tensor>> inputs;  // Of each, every leaf.
+  std::span<Tensor> results;                    // Of every leaf.
+  // If some members are elsewhere: the shapes of each member's inputs.
+  Network* network = nullptr;
+  Ints shapes;
+
+ private:
+  size_t leaf(size_t member) const { return group.leaves[member - begin()]; }
+  std::vector<Tensor> Split(const Tensor& x, size_t from, int64_t axis,
+                            const Lengths& lengths) const;
+  void Exchange(int64_t axis, const Lengths& lengths, const Merge& merge) const;
+
+  // These need all the members in this process.
+  bool HasManySmallPieces() const;
+  // Gives each member its piece of `x`, cut as member 0 would cut its part.
+  void Scatter(const Tensor& x, int64_t axis, const Lengths& lengths) const;
+  // An all-to-all that splits and joins on one axis.
+  void Shuffle(int64_t axis, const Lengths& lengths) const;
+};
+
+}  // namespace tp::parallel
+
+#endif  // TENSORPLUG_PLUGINS_PARALLEL_COMPOSITE_COLLECTIVES_COLLECTIVE_CALL_H_

@@ -1,0 +1,160 @@
+#ifndef TENSORPLUG_PLUGINS_PARALLEL_COMPOSITE_COMPONENTS_H_
+#define TENSORPLUG_PLUGINS_PARALLEL_COMPOSITE_COMPONENTS_H_
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <span>
+#include <utility>
+#include <vector>
+
+#include "plugins/parallel/composite/scope.h"
+#include "plugins/parallel/composite/watchdog.h"
+#include "support/thread_pool.h"
+
+namespace tp::parallel {
+
+// The payload of a tensor: a part for each component in this process. Parts may
+// share memory, so one is written to only if it is donated.
+using Parts = std::unique_ptr<Tensor[]>;
+
+inline const Tensor& PartOf(const TpTensor* tensor, size_t i) {
+  return static_cast<const Tensor*>(tensor->payload)[i];
+}
+
+inline bool IsComposite(const TpDevice& device) {
+  return device.hooks->pack != nullptr;
+}
+
+// The devices of a composite device, and the ways to do something on each.
+class Components {
+ public:
+  // Makes the parts of each result. It must not look at the call's slots.
+  using Kernel =
+      std::function<void(const Scope&, const TpCall&, std::span<Parts>)>;
+
+  // Reads the device's first option, `timeout`.
+  explicit Components(TpDevice& device);
+
+  size_t size() const { return places_.size(); }
+  const Place& operator[](size_t i) const { return places_[i]; }
+  TpDevice& device() const { return device_; }
+  double timeout() const { return timeout_; }
+  Parts NewParts() const { return std::make_unique<Tensor[]>(size()); }
+
+  // The work of a call is the elements that a component reads and writes.
+  int64_t Work(const TpCall& call) const;
+
+  // Runs `step(i, scope)` for each `i` below `count`: side by side, with a
+  // share of the threads, unless handing so little `work` over would cost more.
+  // After a failure no step starts, and the first is thrown when the rest are
+  // done.
+  template <typename Step>
+  void ForEach(const Scope& scope, size_t count, int64_t work, Step step) {
+    if (count > 1 && work >= kHandOffWork / static_cast<int64_t>(count)) {
+      Spread(scope, count, std::ref(step));
+    } else {
+      for (size_t i = 0; i < count; ++i) step(i, scope);
+    }
+  }
+
+  // Likewise `step(i, context)` for each component, whose errors name it.
+  template <typename Step>
+  void Map(const Scope& scope, int64_t work, Step step) {
+    ForEach(scope, size(), work, [&](size_t i, const Scope& share) {
+      share.On(places_[i], [&] { step(i, share.context); });
+    });
+  }
+
+  // Calls `run(i, context, inner)` for each component, with its parts of the
+  // call's inputs and results.
+  template <typename Run>
+  void FanOut(const Scope& scope, const TpCall& call, int64_t work,
+              std::span<Parts> results, Run run) {
+    for (Parts& parts : results) parts = NewParts();
+    Map(scope, work, [&](size_t i, const TpContext* context) {
+      Scratch<const TpTensor*> inputs(call.num_inputs);
+      Scratch<TpTensor*> outputs(results.size());
+      for (size_t k = 0; k < call.num_inputs; ++k) {
+        if (call.inputs[k]) inputs.data[k] = PartOf(call.inputs[k], i).get();
+      }
+      TpCall inner = call;
+      inner.struct_size = sizeof inner;
+      inner.device = places_[i].device;
+      inner.inputs = inputs.data;
+      inner.results = outputs.data;
+      Check(run(i, context, inner));
+      for (size_t k = 0; k < results.size(); ++k) {
+        *results[k][i].out() = outputs.data[k];
+      }
+    });
+  }
+
+  // Whether the caller must stay free to give up on that much work.
+  bool NeedsWatching(const TpContext* context, int64_t work) const {
+    return timeout_ > 0 || (context->interrupted != nullptr &&
+                            (may_stall_ || work >= kLongWork));
+  }
+
+  // Runs `job`, under the watchdog if it needs watching.
+  void Attend(const TpContext* context, int64_t work, Watchdog::Job job,
+              const TpOp* op = nullptr);
+
+  // Likewise a Kernel, which owns what it uses but the call; then fills the
+  // call's slots.
+  template <typename Body>
+  void Execute(const TpContext* context, const TpCall& call, int64_t work,
+               const Body& kernel) {
+    Scratch<Parts> room(call.num_results);
+    const std::span results(room.data, call.num_results);
+    if (NeedsWatching(context, work)) {
+      ExecuteWatched(context, call, work, kernel, results);
+    } else {
+      kernel(Scope{context}, call, results);
+    }
+    for (size_t k = 0; k < results.size(); ++k) {
+      Fill(call.results[k], std::move(results[k]));
+    }
+  }
+
+  // For the work behind `tensor`, or if it is null for all the work of every
+  // component, even after one has failed.
+  void Wait(const TpContext* context, const TpTensor* tensor);
+
+  // Also sets the dimensions on which all parts are known to agree.
+  void Fill(TpTensor* slot, Parts parts) const;
+
+ private:
+  // Over all components: some ten microseconds.
+  static constexpr int64_t kHandOffWork = 1 << 15;
+  // On one: some milliseconds.
+  static constexpr int64_t kLongWork = 1 << 22;
+
+  // Zeroed elements, on the stack if they are few.
+  template <typename T>
+  struct Scratch {
+    explicit Scratch(size_t size)
+        : many(size > std::size(few) ? new T[size]() : nullptr),
+          data(many ? many.get() : few) {}
+    T few[4]{};
+    const std::unique_ptr<T[]> many;
+    T* const data;
+  };
+
+  void Spread(const Scope& scope, size_t count,
+              const std::function<void(size_t, const Scope&)>& step);
+  void ExecuteWatched(const TpContext* context, const TpCall& call,
+                      int64_t work, Kernel kernel, std::span<Parts> results);
+
+  TpDevice& device_;
+  std::vector<Place> places_;
+  const double timeout_;
+  const bool may_stall_;  // Some device in it is not a CPU.
+  const int cpus_;
+  support::ThreadPool pool_;
+  Watchdog watchdog_;
+};
+
+}  // namespace tp::parallel
+
+#endif  // TENSORPLUG_PLUGINS_PARALLEL_COMPOSITE_COMPONENTS_H_

@@ -1,0 +1,61 @@
+#ifndef TENSORPLUG_PLUGINS_PARALLEL_COMPOSITE_COMPOSITE_H_
+#define TENSORPLUG_PLUGINS_PARALLEL_COMPOSITE_COMPOSITE_H_
+
+#include <memory>
+#include <vector>
+
+#include "plugins/parallel/composite/collectives/collectives.h"
+#include "plugins/parallel/composite/components.h"
+#include "plugins/parallel/composite/collectives/mesh.h"
+#include "plugins/parallel/composite/collectives/network.h"
+
+namespace tp::parallel {
+
+// The hooks of the parallel and mpi devices: a tensor is a tuple with one part
+// on each component, and an op applies to every part.
+class Composite {
+ public:
+  static constexpr const char* kOptions[] = {"timeout", nullptr};
+
+  // `network` reaches the components in other processes, if there are any.
+  explicit Composite(TpDevice& device,
+                     std::unique_ptr<Network> network = nullptr);
+
+  void CopyToDevice(const TpContext* context, const void* host,
+                    TpTensor* result);
+  void CopyFromPeer(const TpContext* context, const TpTensor* source,
+                    TpTensor* result);
+  void CopyFromDevice(const TpContext* context, const TpTensor* tensor,
+                      void* host);
+  void Deallocate(void* payload) { delete[] static_cast<Tensor*>(payload); }
+  void Summarize(const TpContext* context, const TpTensor* tensor, TpSink sink);
+  TpKernel FindKernel(const TpOp* op, DLDataType operands, DLDataType result,
+                      void** state);
+  void Wait(const TpContext* context, const TpTensor* tensor) {
+    components_.Wait(context, tensor);
+  }
+  void Pack(const TpContext* context, const TpTensor* const* parts,
+            TpTensor* result);
+  void Unpack(const TpContext* context, const TpTensor* tensor,
+              TpTensor** parts);
+  void Supports(const TpCall* call);
+  void Compile(const TpContext* context, const TpProgram* program,
+               TpExecutable* result);
+
+ private:
+  // Gives the components a copy each, or one to all that are the same device.
+  // `copy(context, device, part)` owns what it uses if it needs watching.
+  template <typename Copy>
+  void Replicate(const TpContext* context, TpTensor* result, const Copy& copy);
+
+  Components components_;
+  const Mesh mesh_;
+  const std::unique_ptr<Network> network_;
+  Collectives collectives_{components_, mesh_, network_.get()};
+  std::vector<size_t> twins_;  // Of each component, the first on its device.
+  std::vector<DLDataType> dtypes_;
+};
+
+}  // namespace tp::parallel
+
+#endif  // TENSORPLUG_PLUGINS_PARALLEL_COMPOSITE_COMPOSITE_H_

@@ -1,0 +1,37 @@
+#ifndef TENSORPLUG_PLUGINS_PARALLEL_COMPOSITE_PROGRAM_H_
+#define TENSORPLUG_PLUGINS_PARALLEL_COMPOSITE_PROGRAM_H_
+
+#include <cstdint>
+#include <exception>
+#include <memory>
+#include <vector>
+
+#include "plugins/parallel/composite/components.h"
+
+namespace tp::parallel {
+
+// A stretch of a program between collectives, which each component compiles and
+// runs for itself.
+class Program {
+ public:
+  Program(Components& components, const TpProgram& piece);
+
+  void Run(const TpContext* context, const TpCall* call) const;
+  void Text(const TpContext* context, TpSink sink) const;
+
+ private:
+  // The same failure, as TP_DATA_LOSS.
+  Error Loss(const std::exception& cause) const;
+
+  Components& components_;
+  // One for each component. A run that was given up may still be using them.
+  std::shared_ptr<std::vector<std::shared_ptr<TpFunction>>> functions_;
+  int64_t work_ = 0;
+  bool replaces_ = false;
+  // Made beforehand, since copying an error allocates nothing.
+  const Error no_memory_{TP_DATA_LOSS, "out of host memory"};
+};
+
+}  // namespace tp::parallel
+
+#endif  // TENSORPLUG_PLUGINS_PARALLEL_COMPOSITE_PROGRAM_H_

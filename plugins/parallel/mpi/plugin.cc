@@ -1,0 +1,208 @@
+// The mpi device: a composite device with one component in each rank of an MPI
+// job. Parts cross the network from host memory.
+
+#include <algorithm>
+#include <cstddef>
+#include <deque>
+#include <memory>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "plugins/parallel/composite/composite.h"
+#include "plugins/parallel/mpi/reduction.h"
+#include "plugins/parallel/mpi/world.h"
+
+namespace tp::parallel {
+namespace {
+
+using Bytes = std::span<std::byte>;
+
+// MPI counts in `int`.
+constexpr size_t kChunkBytes = size_t{1} << 30;
+
+template <typename Visit>
+void ForEachChunk(size_t size, Visit visit) {
+  for (size_t start = 0; start < size; start += kChunkBytes) {
+    visit(start, static_cast<int>(std::min(kChunkBytes, size - start)));
+  }
+}
+
+bool IsDense(const Tensor& x) {
+  int64_t stride = 1;
+  for (int32_t axis = x->rank - 1; axis >= 0; --axis) {
+    if (x->shape[axis] > 1 && x->strides[axis] != stride) return false;
+    stride *= x->shape[axis];
+  }
+  return true;
+}
+
+// Valid for as long as `x`, which is dense and on the host.
+Bytes BytesOf(const TpContext* context, const Tensor& x) {
+  DLManagedTensorVersioned* managed = nullptr;
+  Check(api->to_dlpack(context, x.get(), nullptr, &managed));
+  const DLTensor memory = managed->dl_tensor;
+  managed->deleter(managed);
+  return {static_cast<std::byte*>(memory.data) + memory.byte_offset,
+          tp_num_bytes(x.get())};
+}
+
+// Pieces of memory, at their absolute addresses, as one element of a datatype.
+class Layout {
+ public:
+  explicit Layout(std::span<const Bytes> pieces) {
+    std::vector<int> lengths;
+    std::vector<MPI_Aint> addresses;
+    for (const Bytes piece : pieces) {
+      ForEachChunk(piece.size(), [&](size_t start, int length) {
+        lengths.push_back(length);
+        CheckMpi(MPI_Get_address(&piece[start], &addresses.emplace_back()));
+      });
+    }
+    if (lengths.empty()) return;
+    CheckMpi(MPI_Type_create_hindexed(static_cast<int>(lengths.size()),
+                                      lengths.data(), addresses.data(),
+                                      MPI_BYTE, &type));
+    count = 1;
+    CheckMpi(MPI_Type_commit(&type));
+  }
+  Layout(const Layout&) = delete;
+  ~Layout() {
+    if (count != 0) MPI_Type_free(&type);
+  }
+
+  MPI_Datatype type = MPI_BYTE;
+  int count = 0;
+};
+
+// One side of an MPI_Alltoallw, from an equal run of `pieces` for each rank.
+struct Side {
+  Side(std::span<const Bytes> pieces, size_t ranks) : displacements(ranks) {
+    const size_t run = pieces.size() / ranks;
+    for (size_t rank = 0; rank < ranks; ++rank) {
+      const Layout& layout =
+          layouts.emplace_back(pieces.subspan(rank * run, run));
+      counts.push_back(layout.count);
+      types.push_back(layout.type);
+    }
+  }
+
+  std::deque<Layout> layouts;
+  std::vector<int> counts;
+  std::vector<int> displacements;
+  std::vector<MPI_Datatype> types;
+};
+
+class MpiNetwork : public Network {
+ public:
+  explicit MpiNetwork(TpDevice& device)
+      : host_(std::string_view(device.components[0]->kind) == "cpu"
+                  ? Device(device.components[0])
+                  : Device("cpu")) {
+    device.total_components = world_.size();
+    device.first_component = world_.rank();
+  }
+
+  void Meet(Patience patience, const std::string& purpose, Ints facts,
+            const std::function<void(Ints)>& body) override {
+    world_.Meet(patience, purpose, facts, body);
+  }
+
+  void Excuse(Patience patience, const std::string& purpose, Ints facts,
+              const Error& error) override {
+    world_.Excuse(patience, purpose, facts, error);
+  }
+
+  Tensor Reduce(const TpContext* context, const Tensor& x,
+                std::string_view name) override {
+    const Tensor staged = Stage(context, x);
+    Tensor total = Allocate(context, x.shape(), x->dtype);
+    const Bytes in = BytesOf(context, staged);
+    const Bytes out = BytesOf(context, total);
+    const Reduction reduction(name, x->dtype);
+    MPI_Comm comm = world_.Ready();
+    ForEachChunk(in.size(), [&](size_t start, int length) {
+      CheckMpi(MPI_Allreduce(&in[start], &out[start],
+                             length / (x->dtype.bits / 8), reduction.type,
+                             reduction.op, comm));
+    });
+    return total;
+  }
+
+  Tensor Broadcast(const TpContext* context, const Tensor& x,
+                   const Shape& shape, size_t root) override {
+    const auto sender = static_cast<int>(root);
+    Tensor value = sender == world_.rank() ? Stage(context, x)
+                                           : Allocate(context, shape, x->dtype);
+    const Bytes bytes = BytesOf(context, value);
+    MPI_Comm comm = world_.Ready();
+    ForEachChunk(bytes.size(), [&](size_t start, int length) {
+      CheckMpi(MPI_Bcast(&bytes[start], length, MPI_BYTE, sender, comm));
+    });
+    return value;
+  }
+
+  std::vector<Tensor> Exchange(const TpContext* context,
+                               std::span<const Tensor> outgoing,
+                               std::span<const Shape> incoming) override {
+    const size_t run = outgoing.size() / world_.size();
+    std::vector<Tensor> staged(outgoing.size());
+    std::vector<Tensor> received(outgoing.size());
+    std::vector<Bytes> out(outgoing.size());
+    std::vector<Bytes> in(outgoing.size());
+    for (size_t i = 0; i < outgoing.size(); ++i) {
+      // A gather sends the same run to all.
+      const bool repeated =
+          i >= run && outgoing[i].get() == outgoing[i - run].get();
+      staged[i] = repeated ? staged[i - run] : Stage(context, outgoing[i]);
+      if (static_cast<int>(i / run) == world_.rank()) {
+        received[i] = staged[i];
+        continue;
+      }
+      received[i] = Allocate(context, incoming[i], outgoing[i]->dtype);
+      out[i] = BytesOf(context, staged[i]);
+      in[i] = BytesOf(context, received[i]);
+    }
+    const Side sends(out, world_.size());
+    const Side receives(in, world_.size());
+    CheckMpi(MPI_Alltoallw(
+        MPI_BOTTOM, sends.counts.data(), sends.displacements.data(),
+        sends.types.data(), MPI_BOTTOM, receives.counts.data(),
+        receives.displacements.data(), receives.types.data(), world_.Ready()));
+    return received;
+  }
+
+ private:
+  Tensor Stage(const TpContext* context, const Tensor& x) const {
+    const Tensor moved = x.To(host_, TP_COPY_IF_NEEDED, context);
+    return IsDense(moved) ? moved : moved.To(host_, TP_COPY_ALWAYS, context);
+  }
+
+  Tensor Allocate(const TpContext* context, Ints shape,
+                  DLDataType dtype) const {
+    static const Op empty("empty");
+    return empty({}, {shape, dtype}, host_, context);
+  }
+
+  World& world_ = World::Get();
+  const Device host_;
+};
+
+class Mpi : public Composite {
+ public:
+  explicit Mpi(TpDevice& device)
+      : Composite(device, std::make_unique<MpiNetwork>(device)) {}
+};
+
+}  // namespace
+}  // namespace tp::parallel
+
+TpError* tp_plugin_entry(const TpRuntime* runtime, const TpPlugin** plugin) {
+  using tp::parallel::Mpi;
+  return tp::Entry<Mpi>(runtime, plugin,
+                        {.kind = "mpi",
+                         .flags = TP_DEVICE_THREAD_SAFE,
+                         .options = Mpi::kOptions,
+                         .min_components = 1,
+                         .max_components = 1});
+}
