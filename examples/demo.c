@@ -21,13 +21,13 @@ static void Check(TpError* error) {
 
 // Lends `data` to tensorplug. The struct has no deleter, so both must outlive
 // the tensor; on another device the result is a copy.
-static TpTensor* Borrow(DLManagedTensorVersioned* loan, float* data,
+static TpTensor* Borrow(DLManagedTensorVersioned* managed, float* data,
                         int64_t shape[2], TpDevice* device) {
-  *loan = (DLManagedTensorVersioned){
+  *managed = (DLManagedTensorVersioned){
       .version = {DLPACK_MAJOR_VERSION, DLPACK_MINOR_VERSION},
       .dl_tensor = {data, {kDLCPU, 0}, 2, {kDLFloat, 32, 1}, shape}};
   TpTensor* tensor;
-  Check(tp->from_dlpack(NULL, loan, device,
+  Check(tp->from_dlpack(NULL, managed, device,
                         device == NULL ? TP_COPY_NEVER : TP_COPY_IF_NEEDED,
                         &tensor));
   return tensor;

@@ -28,10 +28,10 @@ int CountWrongSums() {
 
   // The struct has no deleter, so it and `batch` must outlive the tensor.
   int64_t shape[] = {kRows, kInputs};
-  DLManagedTensorVersioned loan = {
+  DLManagedTensorVersioned managed = {
       .version = {DLPACK_MAJOR_VERSION, DLPACK_MINOR_VERSION},
       .dl_tensor = {batch.data(), {kDLCPU, 0}, 2, tp::kDtypeOf<float>, shape}};
-  const tp::Tensor x = tp::FromDlpack(&loan, {}, TP_COPY_NEVER);
+  const tp::Tensor x = tp::FromDlpack(&managed, {}, TP_COPY_NEVER);
 
   const tp::Device device("parallel(cpu, cpu)");
   const auto w = tp::Tensor::FromVector(weights, {kInputs, kHidden}, device);

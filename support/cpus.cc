@@ -130,7 +130,8 @@ std::optional<int> CgroupCpuQuota(const std::string& root) {
     if (!v2 && !(type == "cgroup" && ListsCpu(fields.back()))) continue;
     const std::optional<std::string_view> own = OwnCgroup(cgroups, v2);
     const std::string_view top = WithoutLastSlash(fields[3]);
-    if (!own || !(std::string(*own) + '/').starts_with(std::string(top) + '/')) {
+    if (!own ||
+        !(std::string(*own) + '/').starts_with(std::string(top) + '/')) {
       continue;
     }
     // From the mount point down to the process's own cgroup.

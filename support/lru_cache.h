@@ -9,9 +9,9 @@
 
 namespace tp::support {
 
-// A map from strings to values that holds at most `capacity` entries, and evicts
-// the least recently used one to make room. It has no lock of its own. If an
-// insertion runs out of memory, it throws and leaves the cache as it was.
+// A map from strings to values that holds at most `capacity` entries, and
+// evicts the least recently used one to make room. It has no lock of its own.
+// If an insertion runs out of memory, it throws and leaves the cache as it was.
 template <typename Value>
 class LruCache {
  public:
@@ -26,7 +26,8 @@ class LruCache {
   }
 
   // Returns the evicted value, so that the caller can destroy it outside its
-  // lock: the oldest one, `value` itself if `key` is present, or else `Value{}`.
+  // lock: the oldest one, `value` itself if `key` is present, or else
+  // `Value{}`.
   Value Insert(std::string key, Value value) {
     if (Find(key) != nullptr) return value;
     // The entry joins the list only once it is indexed, which may throw.

@@ -29,24 +29,25 @@ void FinishAll() {
   for (cl_command_queue queue : queues.open) clFinish(queue);
 }
 
-// The main thread's own variables go before all globals, so one of them waits.
-// False if that thread has not come here yet.
-bool ArmMainThread() {
+// The main thread's thread_local objects are destroyed before all globals, so
+// this gives it one that finishes the queues. Returns false until the main
+// thread has called it.
+bool InstallOnMainThread() {
   struct Finisher {
     ~Finisher() { FinishAll(); }
   };
-  static std::atomic<bool> armed = false;
-  if (!armed && gettid() == getpid()) {
+  static std::atomic<bool> installed = false;
+  if (!installed && gettid() == getpid()) {
     thread_local const Finisher finisher;
-    armed = true;
+    installed = true;
   }
-  return armed;
+  return installed;
 }
 
 }  // namespace
 
 FinishAtExit::FinishAtExit(cl_command_queue queue) : queue_(queue) {
-  ArmMainThread();
+  InstallOnMainThread();
   const std::lock_guard lock(TheQueues().mutex);
   TheQueues().open.insert(queue);
 }
@@ -57,9 +58,9 @@ FinishAtExit::~FinishAtExit() {
 }
 
 void FinishAtExit::Launched(bool first) const {
-  if (ArmMainThread() || !first) return;
-  // A handler only runs before the globals that are older than itself, so the
-  // compiler must first make those that it needs.
+  if (InstallOnMainThread() || !first) return;
+  // An atexit handler runs only before the destructors of globals that are
+  // older than it. So let the driver's compiler make its globals first.
   clFinish(queue_);
   std::atexit(FinishAll);
 }

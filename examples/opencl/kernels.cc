@@ -11,9 +11,10 @@
 namespace opencl {
 namespace {
 
-// Lays `count` axes of tensor `t`, from `first` on, over those that end at
-// `end`. An axis of length 1 keeps the stride 0, which broadcasts it.
-void Lay(Loop& loop, size_t t, int64_t first, int64_t count, int64_t end) {
+// Gives the strides of `count` axes of tensor `t`, from `first` on, to the
+// loop's axes that end at `end`. An axis of length 1 keeps the stride 0, which
+// broadcasts it.
+void MapAxes(Loop& loop, size_t t, int64_t first, int64_t count, int64_t end) {
   const TpTensor& tensor = *loop.tensors[t];
   for (int64_t i = 0; i < count; ++i) {
     if (tensor.shape[first + i] == 1) continue;
@@ -21,8 +22,9 @@ void Lay(Loop& loop, size_t t, int64_t first, int64_t count, int64_t end) {
   }
 }
 
-// A loop over the elements of `out`, with `inputs` yet to be laid over it.
-Loop Over(const TpTensor& out, std::span<const TpTensor* const> inputs) {
+// A loop over the elements of `out`. MapAxes must then set the strides of
+// `inputs`.
+Loop LoopOver(const TpTensor& out, std::span<const TpTensor* const> inputs) {
   Loop loop;
   loop.tensors[0] = &out;
   std::ranges::copy(inputs, loop.tensors.begin() + 1);
@@ -34,12 +36,12 @@ Loop Over(const TpTensor& out, std::span<const TpTensor* const> inputs) {
 
 Loop OverResult(Kernel& kernel, const TpCall& call) {
   kernel.queue.Allocate(*call.results[0]);
-  return Over(*call.results[0], {call.inputs, call.num_inputs});
+  return LoopOver(*call.results[0], {call.inputs, call.num_inputs});
 }
 
 void Broadcast(Kernel& kernel, Loop loop) {
   for (size_t t = 1; t < kTensors && loop.tensors[t] != nullptr; ++t) {
-    Lay(loop, t, 0, loop.tensors[t]->rank, loop.tensors[0]->rank);
+    MapAxes(loop, t, 0, loop.tensors[t]->rank, loop.tensors[0]->rank);
   }
   kernel.queue.Launch(kernel.program, std::move(loop));
 }
@@ -57,7 +59,7 @@ void Assign(Kernel& kernel, const TpContext* context, const TpCall* call) {
   if (source != nullptr && source->memory.get() == target->memory.get()) {
     value = tp::Op("copy")({value}, {}, {}, context);
   }
-  Broadcast(kernel, Over(*call->inputs[0], std::array{value.get()}));
+  Broadcast(kernel, LoopOver(*call->inputs[0], std::array{value.get()}));
 }
 
 void Concat(Kernel& kernel, const TpContext*, const TpCall* call) {
@@ -66,7 +68,7 @@ void Concat(Kernel& kernel, const TpContext*, const TpCall* call) {
   TpTensor part = *call->results[0];
   for (const TpTensor* input : std::span(call->inputs, call->num_inputs)) {
     part.shape = input->shape;
-    Broadcast(kernel, Over(part, std::array{input}));
+    Broadcast(kernel, LoopOver(part, std::array{input}));
     part.offset += part.shape[axis] * part.strides[axis] * part.dtype.bits / 8;
   }
 }
@@ -87,9 +89,9 @@ void Take(Kernel& kernel, const TpContext* context, const TpCall* call) {
                                          std::to_string(length));
   }
   Loop loop = OverResult(kernel, *call);
-  Lay(loop, 1, 0, axis, axis);
-  Lay(loop, 2, 0, indices.rank, axis + indices.rank);
-  Lay(loop, 1, axis + 1, x.rank - axis - 1, call->results[0]->rank);
+  MapAxes(loop, 1, 0, axis, axis);
+  MapAxes(loop, 2, 0, indices.rank, axis + indices.rank);
+  MapAxes(loop, 1, axis + 1, x.rank - axis - 1, call->results[0]->rank);
   loop.inner = {{length, {0, x.strides[axis]}}};
   kernel.queue.Launch(kernel.program, std::move(loop));
 }
@@ -121,9 +123,9 @@ void Matmul(Kernel& kernel, const TpContext*, const TpCall* call) {
   const int32_t x_inner = x.rank - 1;
   const int32_t y_inner = y.rank - 1 - columns;
   Loop loop = OverResult(kernel, *call);
-  Lay(loop, 1, 0, x_inner, batch + rows);
-  Lay(loop, 2, 0, y_inner, batch);
-  Lay(loop, 2, y_inner + 1, columns, batch + rows + columns);
+  MapAxes(loop, 1, 0, x_inner, batch + rows);
+  MapAxes(loop, 2, 0, y_inner, batch);
+  MapAxes(loop, 2, y_inner + 1, columns, batch + rows + columns);
   loop.inner = {
       {x.shape[x_inner], {0, x.strides[x_inner], y.strides[y_inner]}}};
   kernel.queue.Launch(kernel.program, std::move(loop));
@@ -135,7 +137,7 @@ constexpr std::string_view kOperand = "operand";
 constexpr std::string_view kResult = "result";
 constexpr std::string_view kBits = "bits";
 
-struct Row {
+struct KernelDef {
   std::string_view op;
   std::string_view code;  // OpenCL C: ELEMENT, or FOLD(a, b) given an identity.
   TpKernel run = tp::Hook<Map>;
@@ -144,23 +146,23 @@ struct Row {
   std::string_view identity = {};
 };
 
-constexpr Row Move(std::string_view op, TpKernel run) {
+constexpr KernelDef Move(std::string_view op, TpKernel run) {
   return {op, "X", run, {kBits, kBits, kBits, kBits}};
 }
 
-constexpr Row Comparison(std::string_view op, std::string_view code) {
+constexpr KernelDef Comparison(std::string_view op, std::string_view code) {
   return {op, code, tp::Hook<Map>, {"uchar", "float", "float", "float"}};
 }
 
-constexpr Row Fold(std::string_view op, std::string_view code,
-                   std::string_view identity) {
+constexpr KernelDef Fold(std::string_view op, std::string_view code,
+                         std::string_view identity) {
   return {
       .op = op, .code = code, .run = tp::Hook<Reduce>, .identity = identity};
 }
 
 // The runtime builds mean, softmax, layer_norm, gelu, attention and many more
 // out of these, and slices, reshapes and transposes by changing strides.
-constexpr Row kRows[] = {
+constexpr KernelDef kKernelDefs[] = {
     Move("copy", tp::Hook<Map>),
     Move("assign", tp::Hook<Assign>),
     Move("concat", tp::Hook<Concat>),
@@ -209,7 +211,8 @@ std::string_view BitsType(DLDataType dtype) {
 }
 
 // Empty if the row does not serve these dtypes.
-std::string Macros(const Row& row, DLDataType operands, DLDataType result) {
+std::string Macros(const KernelDef& row, DLDataType operands,
+                   DLDataType result) {
   if (row.types[1] == "float" && operands != tp::kDtypeOf<float>) return {};
   std::string macros;
   for (size_t t = 0; t < kTensors; ++t) {
@@ -235,8 +238,8 @@ std::string Macros(const Row& row, DLDataType operands, DLDataType result) {
 
 TpKernel Kernels::Find(std::string_view op, DLDataType operands,
                        DLDataType result, void** state) {
-  const Row* row = std::ranges::find(kRows, op, &Row::op);
-  if (row == std::end(kRows)) return nullptr;
+  const KernelDef* row = std::ranges::find(kKernelDefs, op, &KernelDef::op);
+  if (row == std::end(kKernelDefs)) return nullptr;
   const std::string macros = Macros(*row, operands, result);
   if (macros.empty()) return nullptr;
   *state = &by_macros_.try_emplace(macros, Kernel{queue_, Program(macros)})

@@ -67,7 +67,7 @@ class Device {
 
   void ImportDlpack(const TpContext*, DLManagedTensorVersioned* managed,
                     TpTensor* result) {
-    queue_.Import(*result, Loan(managed));
+    queue_.Import(*result, ImportedTensor(managed));
   }
 
   void ExportDlpack(const TpContext*, const TpTensor* tensor, intptr_t stream,

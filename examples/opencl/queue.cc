@@ -85,10 +85,10 @@ void Queue::Allocate(TpTensor& slot, const void* host) {
   slot.payload = buffer.release();
 }
 
-void Queue::Import(TpTensor& slot, Loan loan) {
+void Queue::Import(TpTensor& slot, ImportedTensor imported) {
   if (tp_num_elements(&slot) == 0) return;
-  auto* memory = static_cast<cl_mem>(loan->dl_tensor.data);
-  const auto origin = static_cast<int64_t>(loan->dl_tensor.byte_offset);
+  auto* memory = static_cast<cl_mem>(imported->dl_tensor.data);
+  const auto origin = static_cast<int64_t>(imported->dl_tensor.byte_offset);
   const auto require = [](bool condition, const char* otherwise) {
     if (!condition) throw tp::Error(TP_INVALID_ARGUMENT, otherwise);
   };
@@ -114,7 +114,7 @@ void Queue::Import(TpTensor& slot, Loan loan) {
   const Handle<cl_event> event(ready, clReleaseEvent);
   Check(clFlush(get()), "submit work");
   Check(clRetainMemObject(memory), "retain a buffer");
-  slot.payload = new Buffer{.loan = std::move(loan),
+  slot.payload = new Buffer{.imported = std::move(imported),
                             .memory = {memory, clReleaseMemObject},
                             .origin = origin,
                             .written = event,
@@ -124,12 +124,12 @@ void Queue::Import(TpTensor& slot, Loan loan) {
 void Queue::Free(std::unique_ptr<Buffer> buffer) {
   bytes_in_use_ -= buffer->owned;
   // OpenCL would keep the buffer alive, but its lender may reuse the bytes.
-  if (buffer->loan != nullptr) retired_.push_back(std::move(buffer));
-  ReturnLoans();
+  if (buffer->imported != nullptr) retired_.push_back(std::move(buffer));
+  ReleaseFinishedImports();
 }
 
 // Polled, since a deleter may block and an OpenCL callback must not.
-void Queue::ReturnLoans() {
+void Queue::ReleaseFinishedImports() {
   retired_.remove_if(
       [](const auto& buffer) { return IsOver(buffer->used.get()); });
 }
@@ -196,7 +196,7 @@ void Queue::Wait(const TpTensor* tensor) {
       Check(clWaitForEvents(1, &event), "compute the tensor");
     }
   }
-  ReturnLoans();
+  ReleaseFinishedImports();
 }
 
 }  // namespace opencl

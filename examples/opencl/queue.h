@@ -13,14 +13,16 @@
 
 namespace opencl {
 
-struct GiveBack {
-  void operator()(DLManagedTensorVersioned* loan) const { loan->deleter(loan); }
+struct CallDeleter {
+  void operator()(DLManagedTensorVersioned* imported) const {
+    imported->deleter(imported);
+  }
 };
-using Loan = std::unique_ptr<DLManagedTensorVersioned, GiveBack>;
+using ImportedTensor = std::unique_ptr<DLManagedTensorVersioned, CallDeleter>;
 
 // A payload.
 struct Buffer {
-  Loan loan;  // Of imported memory.
+  ImportedTensor imported;  // Null unless the memory was imported.
   Handle<cl_mem> memory;
   int64_t origin = 0;  // The bytes in `memory` before the payload's origin.
   int64_t owned = 0;   // The bytes that were allocated for it.
@@ -33,6 +35,10 @@ inline Buffer* BufferOf(const TpTensor& tensor) {
   return static_cast<Buffer*>(tensor.payload);
 }
 
+// The device's memory and its one in-order queue. Kernels and imports return at
+// once, and each buffer remembers the last commands that used it. A command's
+// failure passes to whatever is computed from its result, and is thrown by Read
+// or Wait. It is not thread-safe.
 class Queue {
  public:
   explicit Queue(cl_device_id device);
@@ -46,7 +52,7 @@ class Queue {
 
   // None of these waits for the queue.
   void Allocate(TpTensor& slot, const void* host = nullptr);
-  void Import(TpTensor& slot, Loan loan);
+  void Import(TpTensor& slot, ImportedTensor imported);
   void Free(std::unique_ptr<Buffer> buffer);
   void Launch(Program& program, Loop loop);
 
@@ -56,7 +62,7 @@ class Queue {
 
  private:
   Handle<cl_mem> NewMemory(size_t size, const void* host);
-  void ReturnLoans();
+  void ReleaseFinishedImports();
 
   cl_device_id device_;
   Handle<cl_context> context_;

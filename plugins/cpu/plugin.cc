@@ -13,14 +13,14 @@
 #include <utility>
 #include <vector>
 
-#include "plugins/cpu/device/allocator.h"
 #include "plugins/cpu/compile/executable.h"
 #include "plugins/cpu/compile/graph.h"
 #include "plugins/cpu/compile/weights.h"
+#include "plugins/cpu/device/allocator.h"
+#include "plugins/cpu/device/view.h"
 #include "plugins/cpu/kernels/copy.h"
 #include "plugins/cpu/kernels/kernel.h"
 #include "plugins/cpu/simd/loops.h"
-#include "plugins/cpu/device/view.h"
 #include "support/cpus.h"
 #include "support/thread_pool.h"
 

@@ -8,6 +8,7 @@ composite = static_library(
   'composite/collectives/mesh.cc',
   'composite/components.cc',
   'composite/composite.cc',
+  'composite/deadline.cc',
   'composite/program.cc',
   'composite/scope.cc',
   'composite/watchdog.cc',

@@ -22,13 +22,13 @@ pjrt::Framed<pjrt::Buffer_MemoryLayout> RowMajor(size_t rank) {
 
 }  // namespace
 
-Buffer::Buffer(Chip& chip, Owned<pjrt::Buffer> handle, Doubts doubts)
-    : chip_(chip), handle_(std::move(handle)), doubts_(std::move(doubts)) {}
+Buffer::Buffer(Chip& chip, Owned<pjrt::Buffer> handle, PendingChecks checks)
+    : chip_(chip), handle_(std::move(handle)), checks_(std::move(checks)) {}
 
-std::unique_ptr<Buffer> Buffer::Arriving(Chip& chip, pjrt::Buffer* handle,
-                                         Doubts doubts) {
+std::unique_ptr<Buffer> Buffer::Pending(Chip& chip, pjrt::Buffer* handle,
+                                        PendingChecks checks) {
   auto buffer = std::make_unique<Buffer>(chip, chip.library.Own(handle),
-                                         std::move(doubts));
+                                         std::move(checks));
   chip.backlog.Add(std::make_shared<Work>(buffer->Ready()));
   return buffer;
 }
@@ -46,7 +46,7 @@ std::unique_ptr<Buffer> Buffer::Upload(Chip& chip, const void* host,
           pjrt::HostBufferSemantics_kImmutableOnlyDuringCall,
       .device = chip.device});
   const auto unused = chip.library.Own(upload.done_with_host_buffer);
-  return Arriving(chip, upload.buffer);
+  return Pending(chip, upload.buffer);
 }
 
 std::unique_ptr<Buffer> Buffer::View(Chip& chip, Managed managed,
@@ -70,22 +70,22 @@ std::unique_ptr<Buffer> Buffer::View(Chip& chip, Managed managed,
       .stream = stream,
       .memory = chip.memory});
   managed.release();  // NOLINT(bugprone-unused-return-value)
-  std::unique_ptr<Buffer> buffer = Arriving(chip, view.buffer);
+  std::unique_ptr<Buffer> buffer = Pending(chip, view.buffer);
   buffer->is_view_ = true;
   return buffer;
 }
 
 std::unique_ptr<Buffer> Buffer::CopyTo(Chip& other) const {
-  Doubts doubts;
-  doubts.Inherit(doubts_);
+  PendingChecks checks;
+  checks.Inherit(checks_);
   const auto copy =
       chip_.library.Call(pjrt::Buffer_CopyToMemory{handle(), other.memory});
-  return Arriving(other, copy.dst_buffer, std::move(doubts));
+  return Pending(other, copy.dst_buffer, std::move(checks));
 }
 
 void Buffer::Download(const TpTensor& type, void* host) const {
   if (tp_num_bytes(&type) == 0) return Wait();
-  doubts_.Resolve();
+  checks_.Resolve();
   const Library& library = chip_.library;
   auto layout = RowMajor(type.rank);
   const auto read = library.Call(
@@ -94,7 +94,7 @@ void Buffer::Download(const TpTensor& type, void* host) const {
 }
 
 void Buffer::Wait() const {
-  doubts_.Resolve();
+  checks_.Resolve();
   Await();
 }
 

@@ -31,7 +31,8 @@ struct Chip {
 
 class Client {
  public:
-  // The one client with these options. Only for where Library::Load is.
+  // The one client with these options. Like Library::Load, it is only for the
+  // hooks that open and count devices, which run one at a time.
   static Client& Of(const Library& library, ClientOptions options = {});
 
   const Library& library;

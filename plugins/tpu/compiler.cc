@@ -10,9 +10,9 @@
 namespace tp::tpu {
 namespace {
 
-// The runtime holds the executables that are in use. These are for a second
-// chip or a second trace, which mostly follow the first at once.
-constexpr size_t kRemembered = 256;
+// The runtime holds the executables that are in use. The cache in memory is for
+// a second chip or a second trace, which mostly follow the first at once.
+constexpr size_t kMaxInMemory = 256;
 
 // Completes and calls either of the two functions that compile.
 template <typename Function>
@@ -40,18 +40,18 @@ Compiler::Compiler(const Library& library, pjrt::Client* client,
       client_(client),
       platform_(std::move(platform)),
       fingerprint_(std::move(fingerprint)),
-      recent_(kRemembered) {}
+      recent_(kMaxInMemory) {}
 
 Loaded Compiler::Compile(const std::string& code, std::span<const int> chips) {
   const std::string options = CompileOptions(platform_, chips);
   std::string key = fingerprint_ + options + code;
-  if (Loaded loaded = Recall(key)) return loaded;
-  Loaded loaded = Restore(key);
+  if (Loaded loaded = FindInMemory(key)) return loaded;
+  Loaded loaded = LoadFromDisk(key);
   if (loaded == nullptr) {
     loaded = Build(library_, pjrt::Client_Compile{client_}, code, options);
-    Save(key, loaded);
+    SaveToDisk(key, loaded);
   }
-  Remember(std::move(key), loaded);
+  KeepInMemory(std::move(key), loaded);
   return loaded;
 }
 
@@ -61,18 +61,18 @@ Owned<pjrt::Executable> Compiler::Unloaded(const Loaded& loaded) const {
   return library_.Own(found ? found->executable : nullptr);
 }
 
-Loaded Compiler::Recall(const std::string& key) {
+Loaded Compiler::FindInMemory(const std::string& key) {
   const std::lock_guard lock(mutex_);
   const Loaded* found = recent_.Find(key);
   return found == nullptr ? nullptr : *found;
 }
 
-void Compiler::Remember(std::string key, Loaded loaded) {
+void Compiler::KeepInMemory(std::string key, Loaded loaded) {
   const std::lock_guard lock(mutex_);
   recent_.Insert(std::move(key), std::move(loaded));
 }
 
-Loaded Compiler::Restore(const std::string& key) const {
+Loaded Compiler::LoadFromDisk(const std::string& key) const {
   const std::optional<std::string> bytes = disk_.Read(key);
   if (!bytes) return nullptr;
   const auto restored = library_.Try(pjrt::Executable_DeserializeAndLoad{
@@ -81,7 +81,7 @@ Loaded Compiler::Restore(const std::string& key) const {
   return library_.Own(restored->loaded_executable);
 }
 
-void Compiler::Save(const std::string& key, const Loaded& loaded) {
+void Compiler::SaveToDisk(const std::string& key, const Loaded& loaded) {
   if (!disk_.enabled()) return;
   const Owned<pjrt::Executable> executable = Unloaded(loaded);
   if (executable == nullptr) return;

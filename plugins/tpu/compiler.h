@@ -16,23 +16,28 @@ namespace tp::tpu {
 
 using Loaded = std::shared_ptr<pjrt::LoadedExecutable>;
 
-// The compile functions decline what the library says it has not implemented.
+// Compiles StableHLO for one client. It looks in memory first, then in the
+// DiskCache, and only then asks the library. It is thread-safe. What the
+// library has not implemented is thrown as TP_DECLINED, so that the runtime
+// runs those ops another way.
 class Compiler {
  public:
-  // `fingerprint` tells this client from any that cannot run its executables.
+  // `fingerprint` must differ between clients that cannot run each other's
+  // executables.
   Compiler(const Library& library, pjrt::Client* client, std::string platform,
            std::string fingerprint);
 
-  // With a replica on each of `chips`, or else to run on any one chip.
+  // The executable has a replica on each of `chips`. If there are none, it runs
+  // on any one chip.
   Loaded Compile(const std::string& code, std::span<const int> chips = {});
 
   Owned<pjrt::Executable> Unloaded(const Loaded& loaded) const;
 
  private:
-  Loaded Recall(const std::string& key);
-  void Remember(std::string key, Loaded loaded);
-  Loaded Restore(const std::string& key) const;
-  void Save(const std::string& key, const Loaded& loaded);
+  Loaded FindInMemory(const std::string& key);
+  void KeepInMemory(std::string key, Loaded loaded);
+  Loaded LoadFromDisk(const std::string& key) const;
+  void SaveToDisk(const std::string& key, const Loaded& loaded);
 
   const Library& library_;
   pjrt::Client* const client_;
@@ -43,7 +48,7 @@ class Compiler {
   support::LruCache<Loaded> recent_;
 };
 
-// For one chip of a topology that need not exist.
+// Compiles for one chip of a topology that need not exist.
 Owned<pjrt::Executable> CompileAhead(
     const Owned<pjrt::TopologyDescription>& topology, const std::string& code);
 

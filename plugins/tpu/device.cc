@@ -131,7 +131,7 @@ void ChipDevice::ExportDlpack(const TpContext*, const TpTensor* tensor,
   if (streams_ == nullptr) {
     buffer.Wait();
   } else {
-    buffer.doubts().Resolve();
+    buffer.checks().Resolve();
     if (stream != -1) {
       pjrt::Wait_Until_Buffer_Ready_On_Stream_Args args = {sizeof args, stream,
                                                            buffer.handle()};

@@ -35,7 +35,7 @@ bool HasChip(const fs::path& bus) {
 }  // namespace
 
 Client& TpuClient() {
-  // The variable is for tests, which make a bus up.
+  // Tests set the variable to a folder that imitates the bus.
   const std::string bus =
       Setting("TENSORPLUG_TEST_PCI_BUS", "/sys/bus/pci/devices");
   if (!HasChip(bus)) {
@@ -53,7 +53,8 @@ const Library& LoadLibtpu() {
   try {
     return Library::Load(Setting("TPU_LIBRARY_PATH", "libtpu.so"));
   } catch (const Error& error) {
-    // This code has the Python package look for the wheel, and try again.
+    // On TP_NOT_FOUND, the Python package looks for the libtpu wheel and tries
+    // again.
     if (error.code() != TP_NOT_FOUND) throw;
     throw Error(TP_NOT_FOUND, fmt::format("{}; install tensorplug[tpu], or set "
                                           "TPU_LIBRARY_PATH to libtpu.so",

@@ -13,12 +13,12 @@
 namespace tp::tpu {
 namespace {
 
-Doubts DoubtsOfInputs(const TpCall& call) {
-  Doubts doubts;
+PendingChecks ChecksOfInputs(const TpCall& call) {
+  PendingChecks checks;
   for (const TpTensor* input : std::span(call.inputs, call.num_inputs)) {
-    doubts.Inherit(Buffer::Of(*input).doubts());
+    checks.Inherit(Buffer::Of(*input).checks());
   }
-  return doubts;
+  return checks;
 }
 
 std::vector<pjrt::Buffer*> HandlesOfInputs(const TpCall& call) {
@@ -29,8 +29,8 @@ std::vector<pjrt::Buffer*> HandlesOfInputs(const TpCall& call) {
   return handles;
 }
 
-// Takes over what a call made. `owners` was sized before it, since a failure to
-// allocate here would leak the objects.
+// Makes `owners` own the objects that a call returned. It must have been sized
+// before the call, since a failure to allocate here would leak them.
 template <typename T>
 void OwnAll(const Library& library, const std::vector<T*>& objects,
             std::vector<Owned<T>>& owners) {
@@ -78,7 +78,7 @@ void Executable::Launch(const TpCall& call) const {
     buffer.Unpin();
     if (buffer.is_view()) kept.push_back(arg);
   }
-  Doubts doubts = DoubtsOfInputs(call);
+  PendingChecks checks = ChecksOfInputs(call);
   const bool reports = !module_->requirements.empty();
   const std::vector<pjrt::Buffer*> inputs = HandlesOfInputs(call);
   std::vector<pjrt::Buffer*> outputs(call.num_results + (reports ? 1 : 0));
@@ -102,10 +102,10 @@ void Executable::Launch(const TpCall& call) const {
   if (reports) {
     auto work = std::make_shared<Work>(std::move(results.back()), module_);
     chip_.backlog.Add(work);
-    doubts.Add(std::move(work));
+    checks.Add(std::move(work));
   }
   for (size_t i = 0; i < call.num_results; ++i) {
-    call.results[i]->payload = new Buffer(chip_, std::move(results[i]), doubts);
+    call.results[i]->payload = new Buffer(chip_, std::move(results[i]), checks);
   }
 }
 
@@ -140,11 +140,11 @@ bool AllReduce(const TpCall& call) {
   }
   const Loaded loaded = client.compiler.Compile(LowerAllReduce(call), ids);
   // On the CPU, a replica whose input failed never joins the others, and XLA
-  // ends the process when they tire of waiting.
+  // ends the process when their wait times out.
   if (client.platform == "cpu") {
     for (size_t i = 0; i < count; ++i) Buffer::Of(*call.inputs[i]).Await();
   }
-  const Doubts doubts = DoubtsOfInputs(call);
+  const PendingChecks checks = ChecksOfInputs(call);
   std::vector<pjrt::Buffer*> inputs = HandlesOfInputs(call);
   std::vector<pjrt::Buffer*> outputs(count);
   std::vector<pjrt::Event*> events(count);
@@ -169,7 +169,7 @@ bool AllReduce(const TpCall& call) {
   for (size_t i = 0; i < count; ++i) {
     chip(i).backlog.Add(std::make_shared<Work>(std::move(done[i])));
     call.results[i]->payload =
-        new Buffer(chip(i), std::move(results[i]), doubts);
+        new Buffer(chip(i), std::move(results[i]), checks);
   }
   return true;
 }

@@ -11,6 +11,10 @@
 
 namespace tp::tpu {
 
+// A piece of a program, compiled for one chip. Run queues it and returns at
+// once, so most failures appear later, in its results. If the launch itself
+// fails after the library has consumed a donated argument, the error is
+// TP_DATA_LOSS.
 class Executable {
  public:
   Executable(Chip& chip, const TpProgram& program, const Target& target);
@@ -28,8 +32,8 @@ class Executable {
   std::vector<int64_t> donated_;  // The arguments that results replace.
 };
 
-// The collective hook. False unless the inputs are on distinct chips of one
-// client.
+// The collective hook. Returns false, and does nothing, unless the inputs are
+// on distinct chips of one client.
 bool AllReduce(const TpCall& call);
 
 }  // namespace tp::tpu

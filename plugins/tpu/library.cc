@@ -120,19 +120,19 @@ const pjrt::Extension_Base* Library::Extension(int type) const {
   return extension;
 }
 
-void Destroyer::operator()(pjrt::Buffer* buffer) const {
+void Deleter::operator()(pjrt::Buffer* buffer) const {
   library->Try(pjrt::Buffer_Destroy{buffer});
 }
-void Destroyer::operator()(pjrt::Event* event) const {
+void Deleter::operator()(pjrt::Event* event) const {
   library->Try(pjrt::Event_Destroy{event});
 }
-void Destroyer::operator()(pjrt::Executable* executable) const {
+void Deleter::operator()(pjrt::Executable* executable) const {
   library->Try(pjrt::Executable_Destroy{executable});
 }
-void Destroyer::operator()(pjrt::LoadedExecutable* executable) const {
+void Deleter::operator()(pjrt::LoadedExecutable* executable) const {
   library->Try(pjrt::LoadedExecutable_Destroy{executable});
 }
-void Destroyer::operator()(pjrt::TopologyDescription* topology) const {
+void Deleter::operator()(pjrt::TopologyDescription* topology) const {
   library->Try(pjrt::TopologyDescription_Destroy{topology});
 }
 

@@ -17,7 +17,7 @@ namespace tp::tpu {
 
 class Library;
 
-struct Destroyer {
+struct Deleter {
   void operator()(pjrt::Buffer* buffer) const;
   void operator()(pjrt::Event* event) const;
   void operator()(pjrt::Executable* executable) const;
@@ -28,12 +28,19 @@ struct Destroyer {
 };
 
 template <typename T>
-using Owned = std::unique_ptr<T, Destroyer>;
+using Owned = std::unique_ptr<T, Deleter>;
 
+// A PJRT library in this process. A function is called by its struct from
+// pjrt_api.h:
+//
+//   library.Call(pjrt::Event_IsReady{event}).is_ready
+//
+// Call throws the library's error as a tp::Error, and Try swallows it.
 class Library {
  public:
-  // Loads and initialises a file, once however it is named, and for good. Only
-  // for the hooks that open and count devices, which run one at a time.
+  // Loads and initialises a library, once under whichever path, and never
+  // unloads it. Only the hooks that open and count devices may call this, as
+  // they run one at a time.
   static const Library& Load(const std::string& path);
 
   // Returns the arguments, with what the function set in them.

@@ -26,10 +26,12 @@ using ClientOptions = std::map<std::string, std::string>;
 // Reads "name=value, name=value", or null.
 ClientOptions ParseClientOptions(const char* option);
 
-// Types each value by its look. The result points into `options`.
+// Makes each value a bool, an integer, a float or a string, by how it is
+// written. The result points into `options`.
 std::vector<pjrt::NamedValue> NamedValues(const ClientOptions& options);
 
-// `owner` names what has `count` devices.
+// Throws unless `ordinal` is below `count`. The message says that `owner` has
+// that many devices.
 void CheckOrdinal(int32_t ordinal, size_t count, std::string_view owner);
 
 }  // namespace tp::tpu

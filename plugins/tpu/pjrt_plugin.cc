@@ -18,8 +18,9 @@ TpError* NeedsLibrary() {
       "name a PJRT library, as in pjrt(library=\"/path/to.so\")");
 }
 
-// Only `tpu` looks for a chip first, without which libtpu spends minutes asking
-// a metadata server; and the two kinds would each start it.
+// libtpu must be opened as `tpu`, which looks for a chip first: without one,
+// libtpu spends minutes asking a metadata server. The two kinds would also each
+// start it.
 void RefuseLibtpu(const std::filesystem::path& path) {
   std::error_code missing;
   for (const auto& file : {path, std::filesystem::canonical(path, missing)}) {

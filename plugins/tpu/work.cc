@@ -39,7 +39,7 @@ const std::optional<Error>& Work::Outcome() {
   return failure_;
 }
 
-void Doubts::Inherit(const Doubts& other) {
+void PendingChecks::Inherit(const PendingChecks& other) {
   for (const std::shared_ptr<Work>& work : other.works_) {
     if (failed_) return;
     if (std::ranges::find(works_, work) != works_.end()) continue;
@@ -49,7 +49,7 @@ void Doubts::Inherit(const Doubts& other) {
   }
 }
 
-void Doubts::Resolve() const {
+void PendingChecks::Resolve() const {
   for (const std::shared_ptr<Work>& work : works_) {
     if (const auto& failure = work->Outcome()) throw Error(*failure);
   }

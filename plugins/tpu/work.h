@@ -1,9 +1,10 @@
 // Work that was queued on a chip, and how it turned out.
 //
 // XLA cannot raise an error from a program: it clamps an index that is out of
-// range. So a program with such an op has one more result, its report, which is
-// read back without waiting. Whatever is computed from its results carries the
-// work along until the report is known to be clean.
+// range. So a program with such an op has one more result, its Report, which is
+// read back without waiting. Every buffer computed from that program's results
+// lists the read among its PendingChecks until the report is known to be clean.
+// A bad report is thrown when such a buffer is read or waited for.
 
 #ifndef TENSORPLUG_PLUGINS_TPU_WORK_H_
 #define TENSORPLUG_PLUGINS_TPU_WORK_H_
@@ -20,12 +21,14 @@
 
 namespace tp::tpu {
 
+// One queued operation: a run, a transfer, or the read of a report.
 class Work {
  public:
   explicit Work(Owned<pjrt::Event> done);
   // Starts to read a report.
   Work(Owned<pjrt::Buffer> report, std::shared_ptr<const Module> module);
-  // Waits for that transfer, which a Backlog spares it.
+  // Waits for a report that is still being read into this object. A Backlog
+  // keeps it until then, so that nobody blocks here.
   ~Work();
 
   bool IsDone() const;
@@ -42,21 +45,22 @@ class Work {
   std::optional<Error> failure_;
 };
 
-// Work with a report, on which a value depends. Oldest first.
-class Doubts {
+// The reports that must be clean for a value to be right, oldest first.
+class PendingChecks {
  public:
   void Add(std::shared_ptr<Work> work) { works_.push_back(std::move(work)); }
-  // Takes on those that are not yet cleared. Does not block.
-  void Inherit(const Doubts& other);
+  // Adds those of `other` that are not yet known to be clean. Does not block.
+  void Inherit(const PendingChecks& other);
   // Blocks, and throws the first failure.
   void Resolve() const;
 
  private:
   std::vector<std::shared_ptr<Work>> works_;
-  bool failed_ = false;  // Inherit met a failure, which is all that is needed.
+  bool failed_ = false;  // One has failed, so later ones need not be kept.
 };
 
-// The unfinished work of one chip.
+// The unfinished work of one chip, which `synchronize` waits for. It is
+// thread-safe.
 class Backlog {
  public:
   void Add(std::shared_ptr<Work> work);

@@ -35,8 +35,8 @@ Graph AbsorbAddends(Graph graph) {
       if (!x.is_absent()) ++reads[x.buffer];
     }
   }
-  // The node of that kind which makes all of `x`, and for no one else.
-  const auto own_maker = [&](const Operand& x, Node::Kind kind) {
+  // The node of that kind that makes all of `x`, if nothing else reads it.
+  const auto sole_producer = [&](const Operand& x, Node::Kind kind) {
     const Buffer& buffer = graph.buffers[x.buffer];
     const bool own = buffer.home == Buffer::kTemporary &&
                      reads[x.buffer] == 1 && x.Repeats(buffer.count) == 1;
@@ -45,9 +45,9 @@ Graph AbsorbAddends(Graph graph) {
   };
   const auto absorb = [&](Node& add, size_t side) {
     const Operand& other = add.inputs[1 - side];
-    Node* product = own_maker(add.inputs[side], Node::kProduct);
+    Node* product = sole_producer(add.inputs[side], Node::kProduct);
     // A map's result is better left to the epilogue, which need not store it.
-    if (product == nullptr || own_maker(other, Node::kMap) != nullptr)
+    if (product == nullptr || sole_producer(other, Node::kMap) != nullptr)
       return false;
     auto addend = AsAddend(*product, other);
     if (!addend) return false;

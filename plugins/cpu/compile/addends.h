@@ -7,8 +7,8 @@
 
 namespace tp::cpu {
 
-// Where an `add` is all that reads a product, the product takes its place, and
-// takes its other operand as a further input: a matrix of dense rows.
+// Merges each `add` that is the only reader of a product into that product. The
+// add's other operand, a matrix of dense rows, becomes a further input of it.
 Graph AbsorbAddends(Graph graph);
 
 }  // namespace tp::cpu

@@ -10,17 +10,17 @@ namespace tp::cpu {
 namespace {
 
 // Rethrows the current exception with `origin` before its message.
-[[noreturn]] void Blame(const char* origin, bool lost = false) {
-  const auto blamed = [&](TpCode code, const char* message) {
+[[noreturn]] void RethrowWithOrigin(const char* origin, bool lost = false) {
+  const auto with_origin = [&](TpCode code, const char* message) {
     return Error(lost ? TP_DATA_LOSS : code,
                  std::string(origin) + ": " + message);
   };
   try {
     throw;
   } catch (const Error& error) {
-    throw blamed(error.code(), error.what());
+    throw with_origin(error.code(), error.what());
   } catch (const std::bad_alloc&) {
-    throw blamed(TP_RESOURCE_EXHAUSTED, "out of host memory");
+    throw with_origin(TP_RESOURCE_EXHAUSTED, "out of host memory");
   }
 }
 
@@ -65,7 +65,7 @@ void Executable::Run(const Launch& launch, const TpCall& call) const {
       return SmallScratch<4096>(launch.allocator,
                                 plan_.arena_bytes + frame_bytes);
     } catch (...) {
-      Blame(arena_origin_);
+      RethrowWithOrigin(arena_origin_);
     }
   }();
   auto* frame = reinterpret_cast<std::byte**>(arena.data() + plan_.arena_bytes);
@@ -81,7 +81,8 @@ void Executable::Run(const Launch& launch, const TpCall& call) const {
     try {
       steps_[i](launch, frame);
     } catch (...) {
-      Blame(plan_.OriginOf(plan_.steps[i]), i >= plan_.first_overwrite);
+      RethrowWithOrigin(plan_.OriginOf(plan_.steps[i]),
+                        i >= plan_.first_overwrite);
     }
   }
   for (size_t i = 0; i < call.num_results; ++i) {
@@ -104,7 +105,7 @@ void Executable::BindResults(const Launch& launch, const TpCall& call,
     try {
       result = launch.Allocate(*call.results[i]);
     } catch (...) {
-      Blame(result_origins_[i]);
+      RethrowWithOrigin(result_origins_[i]);
     }
   }
 }

@@ -1,6 +1,3 @@
-// A compiled program. It is lowered to a graph, fused into groups, planned and
-// made into steps, in time that is linear in its length.
-
 #ifndef TENSORPLUG_PLUGINS_CPU_COMPILE_EXECUTABLE_H_
 #define TENSORPLUG_PLUGINS_CPU_COMPILE_EXECUTABLE_H_
 
@@ -15,6 +12,19 @@
 
 namespace tp::cpu {
 
+// A compiled program. The constructor takes it through these stages, in time
+// that is linear in its length:
+//
+//   Lower           ops become nodes that fill buffers       graph.h
+//   AbsorbAddends   a product takes over the adds after it   addends.h
+//   Fuse            nodes are grouped into loops             fusion.h
+//   Plan            groups are ordered, and buffers placed   plan.h
+//   Pack            constant matrices are packed             weights.h
+//   MakeStep        each group becomes a function            steps.h
+//
+// Run calls the steps in order. Runs may be concurrent. An error names the line
+// of the user's program that the step came from, and leaves the arguments as
+// they were, since the steps that overwrite one come last.
 class Executable {
  public:
   Executable(const Launch& launch, WeightCache& cache,
@@ -33,7 +43,8 @@ class Executable {
   const Plan plan_;
   const std::vector<Weights> weights_;  // By step.
   std::vector<Step> steps_;
-  // What is blamed if there is no memory for each result, and for the arena.
+  // The origins that an error names if there is no memory for a result, or for
+  // the arena.
   std::vector<const char*> result_origins_;
   const char* arena_origin_ = "program";
 };

@@ -10,18 +10,22 @@ namespace tp::cpu {
 namespace {
 
 // How a buffer is read by the nodes visited so far.
-struct Demand {
-  int32_t group = kNone;  // The earliest. The next two are about its reads.
-  bool in_order = true;   // They take the elements as they would be made.
-  int64_t spread = 1;     // Some take each element so many times in a row.
-  bool escapes = false;   // Another group reads it too.
+struct Uses {
+  // The earliest group that reads it.
+  int32_t group = kNone;
+  // Whether that group reads the elements in the order in which they are made.
+  bool in_order = true;
+  // How many times in a row some node of that group reads each element.
+  int64_t spread = 1;
+  // Whether another group reads it too.
+  bool escapes = false;
 };
 
 class Fusion {
  public:
   explicit Fusion(const Graph& graph)
       : graph_(graph),
-        demands_(graph.buffers.size()),
+        uses_(graph.buffers.size()),
         follows_fold_(graph.buffers.size()),
         made_by_(graph.buffers.size(), kNone),
         read_at_(graph.buffers.size(), kNone) {}
@@ -56,7 +60,7 @@ class Fusion {
 
   void Place(int32_t index) {
     const Node& node = graph_.nodes[index];
-    int32_t group = demands_[node.output()].group;
+    int32_t group = uses_[node.output()].group;
     if (group == kNone || !Join(node, group)) {
       group = static_cast<int32_t>(groups_.size());
       groups_.push_back({.kind = node.kind,
@@ -68,44 +72,45 @@ class Fusion {
     for (const Operand& output : node.outputs) made_by_[output.buffer] = group;
     if (graph_.Replaced(node.output()) != kNone) updates_[group] = true;
     for (const Operand& x : node.inputs) {
-      if (!x.is_absent()) Want(x, group, IsTiled(node) ? Repeats(x) : 0);
+      if (!x.is_absent()) AddUse(x, group, IsTiled(node) ? Repeats(x) : 0);
     }
   }
 
-  void Want(const Operand& x, int32_t group, int64_t repeats) {
-    Demand& demand = demands_[x.buffer];
-    if (group > demand.group) {
-      demand = {.group = group, .escapes = demand.group != kNone};
+  void AddUse(const Operand& x, int32_t group, int64_t repeats) {
+    Uses& uses = uses_[x.buffer];
+    if (group > uses.group) {
+      uses = {.group = group, .escapes = uses.group != kNone};
     }
-    if (group < demand.group) {
-      demand.escapes = true;
-    } else if (repeats > 1 && demand.spread == 1) {
-      demand.spread = repeats;
-    } else if (repeats != 1 && repeats != demand.spread) {
-      demand.in_order = false;
+    if (group < uses.group) {
+      uses.escapes = true;
+    } else if (repeats > 1 && uses.spread == 1) {
+      uses.spread = repeats;
+    } else if (repeats != 1 && repeats != uses.spread) {
+      uses.in_order = false;
     }
   }
 
-  // Fits the group to the node, if that can be done.
+  // Returns whether `node` can join group `index`, and if so adapts the kind
+  // and shape of the group to it.
   bool Join(const Node& node, int32_t index) {
     Group& group = groups_[index];
-    const Demand& demand = demands_[node.output()];
-    if (!demand.in_order || group.nodes.size() >= kMaxFusedNodes) return false;
+    const Uses& uses = uses_[node.output()];
+    if (!uses.in_order || group.nodes.size() >= kMaxFusedNodes) return false;
     // A loop of maps cannot fail, which lets it update variables in place.
     const bool open = group.kind == Node::kMap && !updates_[index];
     if (node.kind == Node::kProduct) {
-      if (!open || demand.spread > 1) return false;
+      if (!open || uses.spread > 1) return false;
       group.kind = Node::kProduct;
       return true;
     }
     if (!IsTiled(node)) return false;
-    if (node.kind == Node::kMap && demand.spread == 1) return true;
+    if (node.kind == Node::kMap && uses.spread == 1) return true;
 
     // The node has one element for each row.
     const int64_t rows = graph_.buffers[node.output()].count;
-    const int64_t length = std::max(node.length, demand.spread);
-    if (node.kind == Node::kFold && demand.spread > 1 &&
-        demand.spread != node.length) {
+    const int64_t length = std::max(node.length, uses.spread);
+    if (node.kind == Node::kFold && uses.spread > 1 &&
+        uses.spread != node.length) {
       return false;
     }
     if (group.kind == Node::kFold) {
@@ -148,12 +153,12 @@ class Fusion {
       }
     }
     for (const Group::Read& read : group.reads) read_at_[read.buffer] = kNone;
-    if (group.kind == Node::kProduct) FindProductHome(group);
+    if (group.kind == Node::kProduct) FindProductBuffer(group);
   }
 
   bool IsNeededLater(int32_t buffer) const {
-    const Demand& demand = demands_[buffer];
-    return demand.escapes || demand.group != made_by_[buffer] ||
+    const Uses& uses = uses_[buffer];
+    return uses.escapes || uses.group != made_by_[buffer] ||
            graph_.buffers[buffer].home == Buffer::kResult;
   }
 
@@ -167,7 +172,7 @@ class Fusion {
     read.free_from = std::max(read.free_from, free_from);
   }
 
-  void FindProductHome(Group& group) const {
+  void FindProductBuffer(Group& group) const {
     Group::Read product = {group.writes[0].buffer, kNone};
     if (IsNeededLater(product.buffer)) return;
     for (const int32_t i : group.nodes) {
@@ -176,7 +181,7 @@ class Fusion {
       }
     }
     if (Group::MayOverwrite(graph_, group.writes.back(), product)) {
-      group.product_home = group.writes.back().buffer;
+      group.product_buffer = group.writes.back().buffer;
       group.writes.erase(group.writes.begin());
     }
   }
@@ -185,7 +190,7 @@ class Fusion {
   std::vector<Group> groups_;  // The last to run comes first.
   std::vector<bool> updates_;  // Whether a group's output replaces an argument.
   // The rest are by buffer.
-  std::vector<Demand> demands_;
+  std::vector<Uses> uses_;
   std::vector<bool> follows_fold_;
   std::vector<int32_t> made_by_;
   std::vector<int32_t> read_at_;  // Among the reads of the current group.

@@ -15,16 +15,18 @@ namespace tp::cpu {
 // Bounds the room that a loop needs for its tiles.
 inline constexpr size_t kMaxFusedNodes = 48;
 
-// One step of a run: a kernel, a copy, or a loop of maps. A loop may also hold
-// folds, or else start with one product. Each value in it has `rows` elements,
-// or `length` times as many.
+// The nodes that make one step of a run: a kernel, a copy, or a loop of maps
+// (elementwise ops). A loop may also hold folds (reductions along rows), or
+// else start with one product. Each value in a loop has `rows` elements, or
+// `rows * length`.
 struct Group {
   // A buffer that an earlier step filled.
   struct Read {
     static constexpr int32_t kNever = std::numeric_limits<int32_t>::max();
 
     int32_t buffer;
-    // From this node on, an output of like size may be written over it.
+    // From this node on, an output of the same size may be written over the
+    // buffer.
     int32_t free_from;
   };
   // A buffer that must be in memory. The others exist only as tiles.
@@ -33,7 +35,7 @@ struct Group {
     int32_t node;
   };
 
-  // Of a group whose other fields are set.
+  // Whether `write` may use the memory of `read`, in the same group.
   static bool MayOverwrite(const Graph& graph, const Write& write,
                            const Read& read);
 
@@ -43,11 +45,12 @@ struct Group {
   int64_t length = 1;
   std::vector<Read> reads;
   std::vector<Write> writes;
-  // A write that the product may be computed in, or kNone.
-  int32_t product_home = kNone;
+  // A buffer of `writes` that may hold the product until the maps overwrite it,
+  // or kNone.
+  int32_t product_buffer = kNone;
 };
 
-// Each group comes after those that it reads.
+// Returns the groups, each after those whose results it reads.
 std::vector<Group> Fuse(const Graph& graph);
 
 }  // namespace tp::cpu

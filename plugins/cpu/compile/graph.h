@@ -24,7 +24,8 @@ inline constexpr int64_t kMaxRow = 16384;
 
 struct alignas(16) Literal : std::array<std::byte, 16> {};
 
-// Dense elements that are written once; but a constant has its own strides.
+// The memory of one value, which is written once. It is dense, except that a
+// constant keeps its own strides.
 struct Buffer {
   enum Home { kTemporary, kLiteral, kArgument, kResult };
 

@@ -11,7 +11,7 @@
 namespace tp::cpu {
 namespace {
 
-// All of a loop's tiles take this much at most, unless one row is larger.
+// The most memory for all the tiles of a loop, unless one row is larger.
 constexpr int64_t kRoomBytes = int64_t{24} << 10;
 // Longer tiles would spare few calls, and leave memory idle for longer.
 constexpr int64_t kMaxSlotBytes = 2048;
@@ -22,7 +22,8 @@ constexpr size_t kMaxInstructions = kMaxFusedNodes * (1 + kMaxMapInputs);
 static_assert(kMaxInstructions <= 256 &&
               kMaxInstructions * kLine <= kRoomBytes);
 
-// After how many elements a broadcast operand starts over, if that is soon.
+// The number of elements after which a broadcast operand repeats, if that is
+// small.
 int64_t PeriodOf(const Operand& x) {
   View view = x.At(nullptr);
   while (view.rank() > 1) view.PopAxis();

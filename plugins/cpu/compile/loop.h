@@ -15,6 +15,11 @@
 
 namespace tp::cpu {
 
+// A fused loop. The constructor turns a group into a list of instructions, each
+// of which gives one tile of one value: by loading it, or by calling an inner
+// loop on earlier tiles. Run divides the rows among threads, and each goes
+// through the list once for each tile. A value goes to memory only if a later
+// step needs it.
 class Loop {
  public:
   Loop(const Plan& plan, const Group& group);
@@ -22,8 +27,8 @@ class Loop {
   // Allocates only if the group has folds.
   void Run(const Launch& launch, Frame frame) const;
 
-  // Of a group with no folds: computes `runs` runs of `count` elements that are
-  // `stride` apart, on this thread.
+  // For a product's epilogue, which has no folds: computes `runs` runs of
+  // `count` elements, `stride` apart and starting at `first`, on this thread.
   void RunBlock(Frame frame, int64_t first, int64_t runs, int64_t count,
                 int64_t stride) const;
 
@@ -50,7 +55,8 @@ class Loop {
     MapLoop map = nullptr;
     FoldLoop fold = nullptr;
     const Operand* source = nullptr;  // Of a load.
-    // Of a load whose elements recur, which keeps its tile for the next time.
+    // For a load whose elements repeat after this many, so that its tile can be
+    // reused.
     int64_t period = 0;
   };
 

@@ -13,7 +13,7 @@
 
 namespace tp::cpu {
 
-// In place of the index of a buffer, a node or a step.
+// Stands for no buffer, node or step.
 inline constexpr int32_t kNone = -1;
 
 int64_t CountOf(Ints shape);
@@ -30,14 +30,14 @@ struct Operand {
   // The elements, if the first of them is at `data`.
   View At(std::byte* data) const;
 
-  // If it goes through the `total` elements of its buffer in order, how many
-  // times in a row it takes each. Otherwise 0.
+  // If the operand reads all `total` elements of its buffer in order, returns
+  // how many times in a row it reads each. Otherwise returns 0.
   int64_t Repeats(int64_t total) const;
 
   Operand Broadcast(Ints to) const;
   Operand Permuted(Ints axes) const;
   Operand Sliced(Ints start, Ints step, Ints to) const;
-  // Nothing if that takes a copy.
+  // Empty if strides cannot express the new shape.
   std::optional<Operand> Reshaped(Ints to) const;
 
   int32_t buffer = kNone;

@@ -13,7 +13,7 @@ namespace tp::cpu {
 namespace {
 
 // Hands out ranges of an arena by best fit, and lets it grow as needed.
-class Ranges {
+class ArenaRanges {
  public:
   int64_t Take(int64_t bytes) {
     bytes = Padded(bytes);
@@ -25,7 +25,7 @@ class Ranges {
       if (size > bytes) Insert(offset + bytes, size - bytes);
       return offset;
     }
-    const int64_t offset = Absorb(end_);
+    const int64_t offset = TakeRangeEndingAt(end_);
     // No such arena can be allocated, which the first run will report.
     end_ = std::min(offset + bytes, kTooLarge);
     return offset;
@@ -38,7 +38,7 @@ class Ranges {
       end += next->second;
       Erase(next);
     }
-    offset = Absorb(offset);
+    offset = TakeRangeEndingAt(offset);
     Insert(offset, end - offset);
   }
 
@@ -53,7 +53,7 @@ class Ranges {
   }
 
   // Removes any free range that ends at `end`, and returns its start.
-  int64_t Absorb(int64_t end) {
+  int64_t TakeRangeEndingAt(int64_t end) {
     auto range = by_offset_.lower_bound(end);
     if (range == by_offset_.begin()) return end;
     const auto [offset, size] = *--range;
@@ -124,8 +124,9 @@ std::vector<size_t> LastUses(const Plan& plan) {
   return last;
 }
 
-// Makes a temporary of a result, and returns a step that copies it over.
-Group Detour(Graph& graph, const Group::Write& write) {
+// Redirects the write of a result to a temporary, and returns a step that
+// copies the temporary to the result.
+Group WriteThroughTemporary(Graph& graph, const Group::Write& write) {
   const Buffer result = graph.buffers[write.buffer];
   graph.buffers[write.buffer].home = Buffer::kTemporary;
   const Node& maker = graph.nodes[write.node];
@@ -144,7 +145,7 @@ Group Detour(Graph& graph, const Group::Write& write) {
           .writes = {{copy.buffer, node}}};
 }
 
-// Sees to it that no argument is overwritten while it is still needed.
+// Ensures that no argument is overwritten while it is still needed.
 void ProtectArguments(Plan& plan) {
   const std::vector<size_t> last_use = LastUses(plan);
   std::vector<Group> copies;
@@ -159,7 +160,7 @@ void ProtectArguments(Plan& plan) {
       };
       if (i < plan.first_overwrite || last_use[argument] > i ||
           !std::ranges::all_of(step.reads, allows)) {
-        copies.push_back(Detour(plan.graph, write));
+        copies.push_back(WriteThroughTemporary(plan.graph, write));
       }
     }
   }
@@ -190,7 +191,7 @@ void PlaceBuffers(Plan& plan) {
   }
   const std::vector<size_t> last_use = LastUses(plan);
   std::vector<bool> holds_range(graph.buffers.size());
-  Ranges ranges;
+  ArenaRanges ranges;
   for (size_t i = 0; i < plan.steps.size(); ++i) {
     const Group& step = plan.steps[i];
     const auto dies = [&](int32_t buffer) {
@@ -210,9 +211,9 @@ void PlaceBuffers(Plan& plan) {
       }
       holds_range[write.buffer] = true;
     }
-    if (step.product_home != kNone) {
+    if (step.product_buffer != kNone) {
       plan.places[graph.nodes[step.nodes[0]].output()] =
-          plan.places[step.product_home];
+          plan.places[step.product_buffer];
     }
     const auto release = [&](int32_t buffer) {
       if (!dies(buffer)) return;

@@ -27,8 +27,14 @@ struct Place {
   int64_t offset = 0;    // In bytes.
 };
 
-// The steps that overwrite an argument come last, and cannot fail. A result
-// that cannot wait so long goes to the arena, and is copied at the very end.
+// The steps of a program in order, and the place of each buffer. Temporaries
+// share one block, the arena, and a range of it is reused once its buffer is
+// dead.
+//
+// A failed run must leave its arguments as they were. So the steps that
+// overwrite an argument come last, and are of kinds that cannot fail. A new
+// value that has to be computed earlier goes to the arena, and is copied over
+// its argument at the very end.
 struct Plan {
   explicit Plan(Graph lowered);
 

@@ -6,9 +6,9 @@
 #include <cstddef>
 #include <functional>
 
-#include "plugins/cpu/device/allocator.h"
 #include "plugins/cpu/compile/plan.h"
 #include "plugins/cpu/compile/weights.h"
+#include "plugins/cpu/device/allocator.h"
 #include "plugins/cpu/kernels/kernel.h"
 
 namespace tp::cpu {

@@ -6,8 +6,8 @@
 #include <optional>
 
 #include "plugins/cpu/compile/steps.h"
-#include "plugins/cpu/gemm/panels.h"
 #include "plugins/cpu/device/staging.h"
+#include "plugins/cpu/gemm/panels.h"
 
 namespace tp::cpu {
 namespace {

@@ -19,8 +19,9 @@ namespace tp::cpu {
 // The data of Panels.
 using Weights = std::shared_ptr<const std::byte>;
 
-// Lets the programs of a device share their panels, as those do that one model
-// gives for several shapes of input. It keeps none alive.
+// Packs the constant matrices of a device's programs, and lets programs share
+// the packed copies, as those of one model for several input shapes do. The
+// programs own the copies; the cache holds only weak references.
 class WeightCache {
  public:
   // A matrix in memory: its address, dtype, shape and strides.
@@ -33,7 +34,8 @@ class WeightCache {
   Weights Find(const Key& key);
   void Keep(const std::map<Key, Weights>& packed);
 
-  // Never waited for, as a fork may leave it held. Sharing can be done without.
+  // Only ever tried, since a fork may leave it held. A caller that fails to get
+  // it packs a copy of its own.
   std::mutex mutex_;
   std::map<Key, Weights::weak_type> entries_;
 };

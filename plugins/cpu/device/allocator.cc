@@ -17,8 +17,8 @@ constexpr size_t kHugePage = size_t{2} << 20;
 // Beyond any address space, and far enough from overflow to round up.
 constexpr int64_t kMaxBytes = int64_t{1} << 60;
 constexpr int64_t kMaxCached = int64_t{256} << 20;
-// Blocks of up to this size are not counted against that, which spares a small
-// op two locked instructions. Their slots hold about 200 KiB.
+// Blocks of up to this size do not count towards kMaxCached, which spares a
+// small op two atomic instructions. Their slots hold about 200 KiB in all.
 constexpr size_t kSmallBlock = 4096;
 constexpr auto kRelaxed = std::memory_order_relaxed;
 

@@ -12,7 +12,8 @@
 
 namespace tp::cpu {
 
-// A tensor's payload. In an allocated block it lies just before `data`.
+// A tensor's payload. If we allocated the memory, this header lies just before
+// `data`.
 struct Block {
   std::byte* data;
   size_t capacity;
@@ -47,7 +48,7 @@ class Allocator {
   static Block* Import(DLManagedTensorVersioned* managed);
   void Free(Block* block) noexcept;
 
-  // Estimates while other threads allocate.
+  // In bytes. They are only estimates while other threads allocate.
   int64_t in_use() const;
   int64_t cached() const;
 
@@ -60,8 +61,8 @@ class Allocator {
   bool Keep(Block* block);
   Block* Obtain(size_t capacity);
   void Release(Block* block);
-  // Releases cached blocks until the large ones take `most` bytes, or all of
-  // them if that is negative.
+  // Releases cached blocks until the large ones take at most `most` bytes. A
+  // negative `most` releases every cached block.
   void Trim(int64_t most);
 
   std::array<Bin, kNumClasses> bins_{};

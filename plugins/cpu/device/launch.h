@@ -17,14 +17,17 @@ namespace tp::cpu {
 // The fewest cheap elements that are worth handing to another thread.
 inline constexpr int64_t kGrain = 16384;
 
-// The fewest items that are, if each is as costly as `elements` of those.
+// The same threshold for items that each cost as much as `elements` cheap
+// elements.
 constexpr int64_t GrainFor(int64_t elements) {
   return std::max<int64_t>(kGrain / std::max<int64_t>(elements, 1), 1);
 }
 
-// The device's resources, as far as one call may use them.
+// What a kernel runs with: the device's loops, allocator and pool, and the
+// number of threads that this call may use.
 struct Launch {
-  // As ThreadPool::RunRanges.
+  // Covers [0, count) with calls of `body(begin, end)`: on the pool if there
+  // are two grains or more, and otherwise on this thread.
   template <typename Body>
   void For(int64_t count, int64_t grain, const Body& body) const {
     if (threads > 1 && count >= 2 * grain) {
@@ -36,14 +39,15 @@ struct Launch {
 
   Launch OnOneThread() const { return {loops, allocator, pool, 1}; }
 
-  // The loop to write a result with if it is too large to stay in the caches,
-  // or null. That spares reading each line of it first.
+  // The loop that writes past the caches, if a result of `bytes` is too large
+  // to stay in them, or else null. Such writes do not read each cache line
+  // first.
   StreamLoop StreamFor(int64_t bytes) const {
     return bytes >= int64_t{16} << 20 ? loops.stream : nullptr;
   }
 
-  // Gives a slot its payload, unless a program has planned one for it. Returns
-  // null if it has no elements.
+  // Allocates a result, unless a program has planned its memory, and returns
+  // its address. That is null if it has no elements.
   std::byte* Allocate(TpTensor& slot) const {
     if (slot.payload != nullptr) return DataOf(slot);
     const int64_t count = tp_num_elements(&slot);

@@ -14,7 +14,8 @@ namespace tp::cpu {
 
 // A tensor as one line of elements along `axis` for each index of the others.
 struct Lines {
-  // `data` stands in for the tensor's own, with elements of `size` bytes.
+  // The shape and strides of `tensor`, over other memory with elements of
+  // `size` bytes.
   Lines(const TpTensor& tensor, int64_t axis, std::byte* data, int64_t size)
       : starts(data, size),
         length(tensor.shape[axis]),
@@ -34,7 +35,7 @@ struct Lines {
 
   // Whether to work on many lines at once rather than one at a time: they are
   // short, or lie side by side.
-  bool are_best_abreast() const {
+  bool prefers_batches() const {
     return starts.count() >= 16 &&
            (length < 8 || (starts.last().length >= 4 &&
                            std::abs(starts.last().stride) <

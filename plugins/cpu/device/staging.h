@@ -38,7 +38,8 @@ class Matrices {
   int64_t count() const { return origins_.count(); }
   bool are_one() const { return origins_.is_constant(); }
 
-  // Makes them one tall matrix, if their `rows` rows each are evenly spaced.
+  // Turns the batch into one tall matrix, if all the rows are evenly spaced,
+  // and returns whether it did. Each matrix has `rows` rows.
   bool Stack(int64_t rows);
 
  private:
@@ -62,7 +63,8 @@ class StagedInput {
   std::array<int64_t, TP_MAX_RANK> strides_;
 };
 
-// Dense room for a result in its compute dtype. Allocates the slot.
+// Dense memory for a result in its compute dtype: the result's own, or a
+// temporary if it is float16 or bfloat16. The constructor allocates the result.
 class StagedResult {
  public:
   StagedResult(const Launch& launch, TpTensor& slot);

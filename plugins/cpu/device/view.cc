@@ -166,7 +166,8 @@ bool View::Overlaps(const View& other) const {
 }
 
 bool View::OverlapsItself() const {
-  // It cannot if each stride steps over all that the shorter strides span.
+  // No elements coincide if each stride steps over all that the shorter strides
+  // span.
   for (int i = 0; i < rank_; ++i) {
     const int64_t step = std::abs(axes_[i].stride);
     int64_t span = size_;

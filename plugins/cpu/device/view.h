@@ -50,9 +50,14 @@ void Transpose(const Loops& loops, std::byte* out, int64_t out_stride,
                const std::byte* in, int64_t in_stride, int64_t rows,
                int64_t columns, int64_t size);
 
+// Strided memory, whose elements are numbered in row-major order. A kernel
+// takes a range of those numbers, calls Read to get them as the dense run that
+// an inner loop needs, and calls Scatter to write a run back. So it handles any
+// strides, broadcasts and misalignment without knowing of them.
+//
 // Axes of length 1 are dropped and neighbours are merged where their strides
-// allow, so a dense tensor of any rank has one axis. Making a view allocates
-// nothing.
+// allow, so a dense tensor of any rank has one axis. A view does not own its
+// memory, allocates nothing and cannot fail.
 class View {
  public:
   struct Axis {
@@ -94,7 +99,7 @@ class View {
     return count_ == 1 || (rank_ == 1 && last().stride == 0);
   }
 
-  // Both may err towards true.
+  // Both may return true when there is no overlap, but never the reverse.
   bool Overlaps(const View& other) const;
   bool OverlapsItself() const;
 
@@ -111,7 +116,8 @@ class View {
   void Gather(int64_t begin, int64_t count, std::byte* out) const;
   void Scatter(int64_t begin, int64_t count, const std::byte* in) const;
 
-  // Whether a loop can take elements [begin, begin + count) where they are.
+  // Whether elements [begin, begin + count) are dense and aligned, so that a
+  // loop can read them in place.
   bool IsRun(int64_t begin, int64_t count) const {
     return has_dense_rows() && IsAligned(data_, size_) &&
            (rank_ == 1 || begin % last().length + count <= last().length);

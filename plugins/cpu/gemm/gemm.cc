@@ -15,9 +15,9 @@ constexpr int64_t kLine = Allocator::kAlignment;
 constexpr int64_t kMaxTerms = 512;
 // What can be counted on to stay in the first-level cache.
 constexpr int64_t kNearBytes = int64_t{16} << 10;
-// Rows that are no further apart spread well over the sets of that cache.
+// Rows that are at most this far apart spread well over the sets of that cache.
 constexpr int64_t kNearStrideBytes = 512;
-// The rows that it holds at any stride: its associativity.
+// That cache's associativity: the rows that it holds at any stride.
 constexpr int64_t kWays = 8;
 // An operand of fewer elements does not repay a copy of the other, or of the
 // result.
@@ -98,12 +98,12 @@ int64_t RunQuarters(const GemmLoops& gemm, Tiles tiles) {
   return quarter * kDotColumns;
 }
 
-// Makes b' a' of a b.
+// Replaces `a` with the transpose of `b`, and `b` with that of `a`.
 void SwapOperands(Matrix& a, Matrix& b) {
   a = std::exchange(b, a.Transposed()).Transposed();
 }
 
-// Each lane takes its own terms.
+// The greatest depth of one block of dot products: kMaxTerms for each lane.
 int64_t LongestDot(const GemmLoops& gemm) {
   return kMaxTerms * gemm.panel_width / 2;
 }
@@ -280,7 +280,7 @@ void Gemm::Compute(Matrix a, Matrix b, Target c, Series batch,
   }
 }
 
-// Its blocks are so shallow that a deep product needs a second level of sums.
+// A sweep's blocks are shallow, so a deep product needs a second level of sums.
 void Gemm::ComputeSweep(Matrix a, Matrix b, Target c, const Series& batch,
                         std::byte* workspace) const {
   const int64_t most = kMaxTerms * panels_.block_depth();

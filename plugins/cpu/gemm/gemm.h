@@ -7,27 +7,33 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "plugins/cpu/simd/gemm_loops.h"
+#include "plugins/cpu/device/staging.h"
 #include "plugins/cpu/gemm/panels.h"
 #include "plugins/cpu/gemm/parts.h"
+#include "plugins/cpu/simd/gemm_loops.h"
 #include "plugins/cpu/simd/loops.h"
-#include "plugins/cpu/device/staging.h"
 
 namespace tp::cpu {
 
-// The elements from row to row, if rows of so many columns are to spread over
-// all the sets of a cache: an odd number of lines.
+// A row stride, in elements, that spreads rows of `columns` over all the sets
+// of a cache: an odd number of cache lines.
 int64_t SpreadStride(int64_t columns, int64_t size);
 
-// The method is chosen for a whole product. So an element of the result does
-// not depend on how threads then cut that into rows and columns.
+// Multiplies matrices of given extents and strides. The constructor picks one
+// of four methods for the whole product. Threads then share the object, and
+// each calls Multiply for some rows and columns, with a workspace of its own of
+// workspace_bytes(). Since the method is fixed first, an element of the result
+// does not depend on how the product was divided.
+//
+// It allocates nothing and cannot fail.
 class Gemm {
  public:
   // For operands with the strides of `a` and `b`, and a dense result.
   Gemm(const Loops& loops, const GemmLoops& gemm, Extents whole, Matrix a,
        Matrix b);
 
-  // The columns for which `a` is read once: the best width for a thread's part.
+  // How many columns one pass over `a` computes, which is the best width for a
+  // thread's part.
   int64_t best_columns() const;
   // Whether the parts should have as many rows as they can.
   bool wants_tall_parts() const { return plan_.swapped; }
@@ -36,7 +42,7 @@ class Gemm {
   // c = a b, for any rows and columns of the whole.
   void Multiply(Matrix a, Matrix b, Target c, std::byte* workspace,
                 const Epilogue& finish = {}) const;
-  // The same for a series of whole products with adjacent results.
+  // Multiplies a series of whole products, whose results are adjacent.
   void MultiplyEach(Matrix a, Matrix b, Target c, Series series,
                     std::byte* workspace, const Epilogue& finish) const;
 
@@ -49,11 +55,11 @@ class Gemm {
   };
   struct Plan {
     Method method;
-    bool swapped;  // It computes the transpose of b' a'.
-    // The rest are of the product that is computed.
+    bool swapped;  // It computes c' = b' a', where ' transposes.
+    // The fields below describe the product after any swap.
     Extents extents;
     int64_t depth_bytes;  // The most in a block. kDots has its own.
-    bool copies_a;        // Of kDots.
+    bool copies_a;        // Only kDots may.
   };
 
   static Plan Choose(const GemmLoops& gemm, Extents whole, Matrix a, Matrix b);
@@ -74,8 +80,8 @@ class Gemm {
   Extents whole_;
   Plan plan_;
   PanelGemm panels_;
-  // If the result passes through the workspace: so much of its long side at a
-  // time, in rows that are so many elements apart.
+  // Set if the result is staged in the workspace: how much of its long side at
+  // a time, and the elements from one staged row to the next.
   int64_t stage_length_ = 0;
   int64_t stage_stride_ = 0;
   int64_t stage_bytes_ = 0;

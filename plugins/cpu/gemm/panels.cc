@@ -61,7 +61,7 @@ void PanelGemm::Pack(Matrix b, int64_t depth, int64_t columns,
   for (; column < columns; column += width) {
     const Target panel = {out + column * depth * size, width, depth,
                           std::min(width, columns - column)};
-    // Equal matrices then give equal bytes.
+    // Zeroes the padding, so that equal matrices pack to equal bytes.
     if (panel.columns < width) std::memset(panel.data, 0, depth * width * size);
     CopyMatrix(loops_, b.From(0, column, size), panel, size);
   }
@@ -106,13 +106,14 @@ void PanelGemm::MultiplyBand(const Tiles& band, bool streams,
   ForStrips(band, kTileRows, size, [&](Tiles strip, const Series& down) {
     for (int64_t i = 0; i < down.count; ++i) {
       // Each panel fetches one of the next rows.
-      const Ahead ahead = streams ? Ahead{strip.a + down.a_step,
-                                          strip.a_row_stride * size, size}
-                                  : Ahead{strip.a};
+      const Prefetch prefetch =
+          streams
+              ? Prefetch{strip.a + down.a_step, strip.a_row_stride * size, size}
+              : Prefetch{strip.a};
       ForPanels(strip, gemm_.panel_width, panel_bytes, size,
                 [&](Tiles& tiles, const Series& across) {
                   tiles.series = across;
-                  MultiplyTiles(tiles, ahead, finish);
+                  MultiplyTiles(tiles, prefetch, finish);
                 });
       if (finish.rest) {
         finish.rest({strip.c, strip.c_stride, strip.rows, strip.columns});
@@ -122,13 +123,13 @@ void PanelGemm::MultiplyBand(const Tiles& band, bool streams,
   });
 }
 
-// Adds the addends too, and leaves the rest of `finish`.
-void PanelGemm::MultiplyTiles(const Tiles& tiles, const Ahead& ahead,
+// Also adds the addends of `finish`, but does not call `finish.rest`.
+void PanelGemm::MultiplyTiles(const Tiles& tiles, const Prefetch& prefetch,
                               const Epilogue& finish) const {
   const Target block = {tiles.c, tiles.c_stride, tiles.rows,
                         tiles.series.count * tiles.columns};
   if (gemm_.packed != nullptr && tiles.columns == gemm_.panel_width) {
-    return gemm_.packed(tiles, ahead, finish.AddendsOf(block));
+    return gemm_.packed(tiles, prefetch, finish.AddendsOf(block));
   }
   gemm_.outer(tiles);
   finish.Add(block);
@@ -158,7 +159,7 @@ void PanelGemm::Stream(Matrix a, Panels b, Target c) const {
   const auto panel = [&](int64_t k, int64_t column) {
     return b.data + Offset(k, b.first + column);
   };
-  // The strips share the fetching.
+  // Each strip prefetches a part of the next panel.
   const int64_t step = DivideUp(width * size, DivideUp(c.rows, kTileRows));
   for (int64_t k = 0; k < depth_; k += block_depth_) {
     const int64_t depth = std::min(block_depth_, depth_ - k);
@@ -167,14 +168,14 @@ void PanelGemm::Stream(Matrix a, Panels b, Target c) const {
                            std::min(width, c.columns - column)};
       const Tiles whole = TilesOf(
           a.From(0, k, size), {panel(k, column), width, 1}, sums, depth, k > 0);
-      Ahead ahead = {column + width < c.columns ? panel(k, column + width)
-                     : k + depth < depth_       ? panel(k + depth, 0)
-                                                : whole.b,
-                     step * depth, step};
+      Prefetch prefetch = {column + width < c.columns ? panel(k, column + width)
+                           : k + depth < depth_       ? panel(k + depth, 0)
+                                                      : whole.b,
+                           step * depth, step};
       ForStrips(whole, kTileRows, size, [&](Tiles& tiles, const Series& down) {
         tiles.series = down;
-        MultiplyTiles(tiles, ahead, {});
-        ahead.data += down.count * ahead.tile_step;
+        MultiplyTiles(tiles, prefetch, {});
+        prefetch.data += down.count * prefetch.tile_step;
       });
     }
   }

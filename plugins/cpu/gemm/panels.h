@@ -6,10 +6,10 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "plugins/cpu/simd/gemm_loops.h"
-#include "plugins/cpu/gemm/parts.h"
-#include "plugins/cpu/simd/loops.h"
 #include "plugins/cpu/device/staging.h"
+#include "plugins/cpu/gemm/parts.h"
+#include "plugins/cpu/simd/gemm_loops.h"
+#include "plugins/cpu/simd/loops.h"
 
 namespace tp::cpu {
 
@@ -23,8 +23,12 @@ struct Panels {
 // Copies a matrix whose elements have `size` bytes.
 void CopyMatrix(const Loops& loops, Matrix from, Target to, int64_t size);
 
-// A block of `b` is packed into panels that stay in the second-level cache,
-// and `a` goes past it a strip at a time, from where it lies.
+// Multiplies large matrices. A panel is a dense copy of GemmLoops::panel_width
+// columns of `b`, a block is the panels that fit in the second-level cache, and
+// a strip is kTileRows rows of `a`. Each block is packed, and then multiplied
+// by every strip, which is read in place.
+//
+// A constant `b` can be packed once, with Pack, and passed as Panels.
 class PanelGemm {
  public:
   // A strip of `a` then stays in a 32 KiB first-level cache as a panel goes
@@ -47,15 +51,16 @@ class PanelGemm {
                 const Epilogue& finish) const;
   void Multiply(Matrix a, Panels b, Target c, std::byte* workspace,
                 const Epilogue& finish) const;
-  // The same for a few dense rows, which take less time than `b` takes to come
-  // from memory. Each panel is fetched while the one before is in use.
+  // c = a b for a few dense rows, where the time goes into reading `b` from
+  // memory. Each panel is prefetched while the one before is in use.
   void Stream(Matrix a, Panels b, Target c) const;
 
   // Packs at most one block of depth.
   void Pack(Matrix b, int64_t depth, int64_t columns, std::byte* out) const;
   // The bytes that so many rows and columns take as panels.
   int64_t PackedBytes(int64_t depth, int64_t columns) const;
-  // Where a panel starts among those of all of `b`.
+  // The offset of the panel that holds row `k` and `column`, when all of `b` is
+  // packed.
   int64_t Offset(int64_t k, int64_t column) const;
 
  private:
@@ -65,7 +70,7 @@ class PanelGemm {
                       const Epilogue& finish, const BlockOf& block_of) const;
   void MultiplyBand(const Tiles& band, bool streams,
                     const Epilogue& finish) const;
-  void MultiplyTiles(const Tiles& tiles, const Ahead& ahead,
+  void MultiplyTiles(const Tiles& tiles, const Prefetch& prefetch,
                      const Epilogue& finish) const;
 
   const Loops& loops_;

@@ -8,13 +8,13 @@
 #include <functional>
 #include <span>
 
-#include "plugins/cpu/simd/gemm_loops.h"
 #include "plugins/cpu/device/staging.h"
 #include "plugins/cpu/device/view.h"
+#include "plugins/cpu/simd/gemm_loops.h"
 
 namespace tp::cpu {
 
-// Of rows x depth times depth x columns. None is 0.
+// The sizes of a product: (rows x depth) times (depth x columns). None is 0.
 struct Extents {
   int64_t rows;
   int64_t depth;
@@ -29,9 +29,10 @@ struct Target {
   int64_t columns;
 };
 
-// What is done once to each block of a result, while that is in cache.
+// What is applied to each finished block of a result while that block is in
+// cache: first the addends, and then `rest`.
 struct Epilogue {
-  // The addends from the block's first element on.
+  // The addends, moved to the block's first element.
   Addends AddendsOf(const Target& block) const {
     Addends moved = addends;
     for (Addend& x : std::span(moved.each).first(moved.count)) {
@@ -57,8 +58,8 @@ struct Epilogue {
 
   const GemmLoops* gemm = nullptr;
   const std::byte* result = nullptr;
-  Addends addends;  // They have the shape of all the result's rows.
-  std::function<void(const Target& block)> rest;  // After those, if it is set.
+  Addends addends;  // Each has the shape of the whole result.
+  std::function<void(const Target& block)> rest;  // May be null.
 };
 
 constexpr int64_t RoundUp(int64_t a, int64_t b) { return DivideUp(a, b) * b; }

@@ -6,10 +6,10 @@
 #include <cstring>
 #include <optional>
 
-#include "plugins/cpu/gemm/gemm.h"
-#include "plugins/cpu/kernels/kernel.h"
 #include "plugins/cpu/device/staging.h"
 #include "plugins/cpu/device/view.h"
+#include "plugins/cpu/gemm/gemm.h"
+#include "plugins/cpu/kernels/kernel.h"
 
 namespace tp::cpu {
 namespace {

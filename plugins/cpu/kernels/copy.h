@@ -5,13 +5,13 @@
 
 #include <cstddef>
 
-#include "plugins/cpu/kernels/kernel.h"
 #include "plugins/cpu/device/view.h"
+#include "plugins/cpu/kernels/kernel.h"
 
 namespace tp::cpu {
 
-// Whether elements are dense along an axis other than the last, so that Copy
-// is much faster than Gather.
+// Whether the elements are dense along an axis other than the last. Copy is
+// then much faster than View::Gather.
 bool IsTransposed(const View& view);
 
 // Both sides have the same number of elements, and do not overlap.

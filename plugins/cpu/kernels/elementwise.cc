@@ -10,9 +10,9 @@
 #include <string_view>
 
 #include "hwy/cache_control.h"
+#include "plugins/cpu/device/view.h"
 #include "plugins/cpu/kernels/copy.h"
 #include "plugins/cpu/kernels/kernel.h"
-#include "plugins/cpu/device/view.h"
 
 namespace tp::cpu {
 namespace {
@@ -26,12 +26,14 @@ constexpr int64_t kLongRow = 64;
 // A transposed input of so many elements is copied in blocks first.
 constexpr int64_t kMinTransposed = 4096;
 
-// One input, broadcast to the result's shape, as a series of tiles.
-class Feed {
+// Reads one input, broadcast to the result's shape, a tile at a time. A tile
+// that repeats, as that of a bias does, is gathered only once.
+class TileReader {
  public:
-  Feed(const View& view, MapLoop widen) : view_(view), widen_(widen) {}
+  TileReader(const View& view, MapLoop widen) : view_(view), widen_(widen) {}
 
-  // After how many elements it starts over, if that is within `limit`, or 1.
+  // The number of elements after which the input repeats, if that is at most
+  // `limit`, or else 1.
   int64_t Period(int64_t limit) const {
     const int64_t length = view_.last().length;
     return view_.rank() == 2 && view_.axis(0).stride == 0 && length <= limit
@@ -39,7 +41,8 @@ class Feed {
                : 1;
   }
 
-  // The length of its rows, if tiles had better end with them.
+  // The length of the input's rows if tiles should end where rows do, and
+  // otherwise its count of elements.
   int64_t LongRow(int64_t step) const {
     const auto [length, stride] = view_.last();
     const bool worth = stride == 0
@@ -49,7 +52,8 @@ class Feed {
     return worth ? length : view_.count();
   }
 
-  // Notes whether tiles that start at one address are alike.
+  // Decides whether two tiles that start at one address are equal, so that Read
+  // can reuse the last.
   void Prepare(int64_t step, int64_t row) {
     recurs_ = view_.last().stride == 0 ? view_.last().length >= row
                                        : Period(step) > 1;
@@ -87,8 +91,9 @@ bool IsPlain(const TpTensor& input, int64_t count) {
   return dense == count && IsAligned(DataOf(input), SizeOf(input.dtype));
 }
 
-// Each input is widened, the loop is applied and its result is narrowed, one
-// tile at a time. The first and last steps may be null.
+// The kernel of an elementwise op. One tile at a time, `widen` converts each
+// input, `loop` computes, and `narrow` converts the result. `widen` and
+// `narrow` may be null. Dense inputs that need neither go to the loop whole.
 class Pipeline {
  public:
   // `widest` is the size of the largest element at any step.
@@ -100,8 +105,9 @@ class Pipeline {
         wide_(wide),
         tile_length_(kTileBytes / widest) {}
 
-  // One step alone. It may have a twin named "streamed NAME", which takes a
-  // result that starts on a cache line and writes it as a StreamLoop does.
+  // A pipeline of one loop. The table may also have "streamed NAME", a form of
+  // it that writes past the caches and needs a result that starts on a cache
+  // line.
   Pipeline(const Loops& loops, std::string_view name, DLDataType dtype,
            int64_t widest)
       : Pipeline(nullptr, loops.map.Find(name, dtype), nullptr, widest) {
@@ -130,7 +136,7 @@ class Pipeline {
     loop_(block->data, in.data(), count);
   }
 
-  // Runs the last two steps on at most tile_length() elements.
+  // Runs `loop` and `narrow` on at most tile_length() elements.
   void RunTile(std::byte* out, const void* const* in, int64_t count) const {
     if (narrow_ == nullptr) return loop_(out, in, count);
     Tile tile;
@@ -236,18 +242,19 @@ class Pipeline {
 
   void RunRange(const Views& views, size_t inputs, int64_t begin, int64_t end,
                 std::byte* out, int64_t size, StreamLoop stream) const {
-    std::array<Feed, kMaxInputs> all = {
-        Feed(views[0], widen_), Feed(views[1], widen_), Feed(views[2], widen_)};
-    const std::span feeds = std::span(all).first(inputs);
+    std::array<TileReader, kMaxInputs> all = {TileReader(views[0], widen_),
+                                              TileReader(views[1], widen_),
+                                              TileReader(views[2], widen_)};
+    const std::span readers = std::span(all).first(inputs);
     // No tile crosses a multiple of `step` or of `row`.
     int64_t step = stream != nullptr ? streamed_length() : tile_length_;
     int64_t row = views[0].count();
     int64_t period = 1;
-    for (const Feed& feed : feeds) {
-      row = std::min(row, feed.LongRow(step));
-      period = std::max(period, feed.Period(step / 4));
+    for (const TileReader& reader : readers) {
+      row = std::min(row, reader.LongRow(step));
+      period = std::max(period, reader.Period(step / 4));
     }
-    for (Feed& feed : feeds) feed.Prepare(step, row);
+    for (TileReader& reader : readers) reader.Prepare(step, row);
     if (const int64_t whole = std::lcm(period, 16); whole <= step) {
       period = whole;  // Of vectors and cache lines too.
     }

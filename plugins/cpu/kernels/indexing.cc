@@ -8,10 +8,10 @@
 #include <string>
 #include <vector>
 
-#include "plugins/cpu/kernels/copy.h"
-#include "plugins/cpu/kernels/kernel.h"
 #include "plugins/cpu/device/staging.h"
 #include "plugins/cpu/device/view.h"
+#include "plugins/cpu/kernels/copy.h"
+#include "plugins/cpu/kernels/kernel.h"
 
 namespace tp::cpu {
 namespace {
@@ -94,8 +94,9 @@ void Take(const Launch& launch, const TpCall& call) {
   });
 }
 
-// Calls write(values, first, count, place) for each slice that a call writes:
-// so many of the broadcast values go to that element of the dense result.
+// Calls write(values, first, count, place) for each slice that a call writes.
+// It is to put `count` of the broadcast `values`, from `first` on, at element
+// `place` of the dense result.
 template <typename Write>
 void ForEachSlice(const Launch& launch, const TpCall& call,
                   const Indices& indices, const Write& write) {

@@ -14,8 +14,8 @@
 
 namespace tp::cpu {
 
-// The payload of an input if the result may be written over it, or null. Put it
-// in the slot only once nothing can fail.
+// The payload of input `index` if it was donated and the result fits in it, or
+// else null. Make it the result's payload only once nothing can fail.
 inline Block* DonatedBlock(const TpCall& call, size_t index) {
   if ((call.donated >> index & 1) == 0) return nullptr;
   const TpTensor& input = *call.inputs[index];
@@ -42,7 +42,7 @@ struct KernelQuery {
 Kernel FindKernel(const KernelQuery& query);
 
 // The loops that the kernel of an elementwise op applies in turn, for programs
-// to fuse. The first and the last may be null.
+// to fuse. `widen` and `narrow` may be null.
 struct MapStages {
   MapLoop widen;  // Takes each input to float32.
   MapLoop loop;   // Null if the op is no such map, or if it can throw.

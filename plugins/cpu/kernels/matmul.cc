@@ -6,11 +6,11 @@
 #include <cstring>
 #include <optional>
 
+#include "plugins/cpu/device/staging.h"
+#include "plugins/cpu/device/view.h"
 #include "plugins/cpu/gemm/gemm.h"
 #include "plugins/cpu/gemm/panels.h"
 #include "plugins/cpu/kernels/kernel.h"
-#include "plugins/cpu/device/staging.h"
-#include "plugins/cpu/device/view.h"
 
 namespace tp::cpu {
 namespace {
@@ -27,13 +27,13 @@ struct Products {
   const GemmLoops& loops;
   const Matrices& a;
   const Matrices& b;
-  int64_t run;  // The operands of so many in a row are evenly spaced.
+  int64_t run;  // This many consecutive operands are evenly spaced.
   Extents each;
   std::byte* c;
   const Epilogue& finish;
 };
 
-// The elements of a cheap op that take about as long.
+// The cost of a product, as the elements of a cheap op that take about as long.
 int64_t CostOf(Extents e) {
   return (e.rows * e.columns / 8 + (e.rows + e.columns) / 4 + 1) *
          (e.depth + 2);
@@ -45,7 +45,7 @@ int64_t ThreadsFor(const Launch& launch, const Products& p) {
   return std::clamp<int64_t>(cost * p.a.count() / kGrain, 1, launch.threads);
 }
 
-// How threads like their parts of a product.
+// The shape of the parts in which a product is best shared among threads.
 struct Preference {
   int64_t columns;
   bool tall;
@@ -109,8 +109,9 @@ void ShareProducts(const Launch& launch, const Products& p, const Gemm& gemm) {
   launch.For(p.a.count(), GrainFor(CostOf(p.each)), body);
 }
 
-// Handles one small result of great depth, which threads can share only by
-// depth. Its pieces do not depend on their number, and are summed pairwise.
+// Computes one small result of great depth, and returns false for any other.
+// Threads share it by depth. The pieces do not depend on the number of threads,
+// and are summed pairwise.
 bool MultiplyDeep(const Launch& launch, const Products& p) {
   constexpr int64_t kMinDepth = 4096;
   constexpr int64_t kMaxSums = int64_t{1} << 18;  // Of all pieces together.
@@ -178,7 +179,7 @@ void MultiplyMatrices(const Launch& launch, const Products& p) {
   const int64_t stride = SpreadStride(depth, size);
   const Scratch dense(launch.allocator, copies ? rows * stride : 0, size);
   if (copies) {
-    constexpr int64_t kMinRows = 64;  // A transposition reads runs so long.
+    constexpr int64_t kMinRows = 64;  // The runs that a transposition reads.
     launch.For(rows, RoundUp(GrainFor(depth), kMinRows),
                [&](int64_t row, int64_t end) {
                  std::byte* to = dense.data() + row * stride * size;
@@ -196,7 +197,7 @@ void MultiplyMatrices(const Launch& launch, const Products& p) {
       });
 }
 
-// Only `panels` holds b.
+// For a `b` that is already packed in `panels`.
 void MultiplyPacked(const Launch& launch, const Products& p,
                     const std::byte* panels) {
   constexpr int64_t kMaxStreamedRows = 24 * kTileRows;

@@ -5,14 +5,15 @@
 
 #include <cstddef>
 
-#include "plugins/cpu/simd/gemm_loops.h"
 #include "plugins/cpu/gemm/parts.h"
 #include "plugins/cpu/kernels/kernel.h"
+#include "plugins/cpu/simd/gemm_loops.h"
 
 namespace tp::cpu {
 
 // Writes x1 @ x2, which has `shape`, densely and in the compute dtype. Neither
-// operand is empty. With `panels`, x2 is a matrix that was packed there.
+// operand may be empty. If `panels` is set, x2 is a matrix, and is read from
+// that packed copy.
 void Multiply(const Launch& launch, const GemmLoops& loops, const TpTensor& x1,
               const TpTensor& x2, Ints shape, std::byte* out,
               const std::byte* panels = nullptr, const Epilogue& finish = {});

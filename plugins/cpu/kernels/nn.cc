@@ -6,17 +6,18 @@
 #include <cstring>
 
 #include "hwy/cache_control.h"
-#include "plugins/cpu/kernels/kernel.h"
 #include "plugins/cpu/device/lines.h"
 #include "plugins/cpu/device/view.h"
+#include "plugins/cpu/kernels/kernel.h"
 
 namespace tp::cpu {
 namespace {
 
-// The lines of the first input and of the result, which is not empty, as loops
-// see them: dense and in the compute dtype.
-struct Transfer {
-  Transfer(const Launch& launch, const TpCall& call, int64_t axis)
+// The first input and the result of a call, as lines along one axis, with the
+// conversions to and from the compute dtype. The result must not be empty. The
+// constructor allocates it, or takes a donated input for it.
+struct Operands {
+  Operands(const Launch& launch, const TpCall& call, int64_t axis)
       : donated(DonatedBlock(call, 0)),
         from(*call.inputs[0], axis),
         to(*call.results[0], axis,
@@ -39,7 +40,8 @@ struct Transfer {
     }
   }
 
-  // Call it once nothing can fail.
+  // Hands a donated input's memory to the result. Call it only once nothing can
+  // fail.
   void Finish(const TpCall& call) const {
     if (donated != nullptr) call.results[0]->payload = donated;
   }
@@ -60,21 +62,21 @@ View OneAfterAnother(const Lines& lines) {
 
 // Calls function(out, in, rows, length) on a few lines at a time.
 template <typename Function>
-void MapRows(const Launch& launch, const Transfer& transfer,
+void MapRows(const Launch& launch, const Operands& operands,
              const Function& function) {
-  const View from = OneAfterAnother(transfer.from);
-  const View to = OneAfterAnother(transfer.to);
-  const int64_t length = transfer.from.length;
-  const int64_t row_bytes = length * transfer.size;
+  const View from = OneAfterAnother(operands.from);
+  const View to = OneAfterAnother(operands.to);
+  const int64_t length = operands.from.length;
+  const int64_t row_bytes = length * operands.size;
   const int64_t step = DivideUp(kTileBytes, row_bytes);
-  const bool dense = transfer.narrow == nullptr && to.is_dense();
-  const StreamLoop stream = dense && transfer.donated == nullptr
+  const bool dense = operands.narrow == nullptr && to.is_dense();
+  const StreamLoop stream = dense && operands.donated == nullptr
                                 ? launch.StreamFor(to.count() * to.size())
                                 : nullptr;
   const bool direct = dense && stream == nullptr;
   const auto body = [&](int64_t row, int64_t end) {
     if (stream != nullptr && from.IsRun(0, from.count())) {
-      // Given so many rows, the loops themselves write past the caches.
+      // With this many rows, the loops write past the caches by themselves.
       return function(to.Address(row * length), from.Address(row * length),
                       end - row, length);
     }
@@ -83,26 +85,26 @@ void MapRows(const Launch& launch, const Transfer& transfer,
       const int64_t rows = std::min(step, end - row);
       const int64_t first = row * length;
       std::byte* out = direct ? to.Address(first) : room.data();
-      function(out, from.Read(first, rows * length, out, transfer.widen), rows,
+      function(out, from.Read(first, rows * length, out, operands.widen), rows,
                length);
       if (stream != nullptr) {
         stream(to.Address(first), out, rows * row_bytes);
       } else if (!direct) {
-        transfer.Write(to, first, rows * length, out);
+        operands.Write(to, first, rows * length, out);
       }
     }
     if (stream != nullptr) hwy::FlushStream();
   };
-  launch.For(transfer.from.starts.count(), GrainFor(2 * length), body);
+  launch.For(operands.from.starts.count(), GrainFor(2 * length), body);
 }
 
 // Takes as many lines at once as a panel has columns.
-void SoftmaxAbreast(const Launch& launch, const NormLoops& loops,
-                    const Transfer& transfer) {
+void SoftmaxInPanels(const Launch& launch, const NormLoops& loops,
+                     const Operands& operands) {
   constexpr int64_t kPitch = NormLoops::kPanelBytes;
-  const Lines& from = transfer.from;
-  const Lines& to = transfer.to;
-  const int64_t width = kPitch / transfer.size;
+  const Lines& from = operands.from;
+  const Lines& to = operands.to;
+  const int64_t width = kPitch / operands.size;
   const int64_t size = from.starts.size();
   const auto body = [&](int64_t first, int64_t end) {
     const Scratch room(launch.allocator, from.length, kPitch);
@@ -111,7 +113,7 @@ void SoftmaxAbreast(const Launch& launch, const NormLoops& loops,
     View out = to.starts;
     for (; first < end; first += width) {
       const int64_t count = std::min(width, end - first);
-      if (count == width && transfer.widen == nullptr &&
+      if (count == width && operands.widen == nullptr &&
           in.IsRun(first, count) && out.IsRun(first, count)) {
         loops.softmax_panel(to.starts.Address(first), to.stride * size,
                             from.starts.Address(first), from.stride * size,
@@ -122,13 +124,13 @@ void SoftmaxAbreast(const Launch& launch, const NormLoops& loops,
       for (int64_t i = 0; i < from.length; ++i) {
         std::byte* row = panel + i * kPitch;
         in.Rebase(from.starts.data() + i * from.stride * size);
-        const std::byte* found = in.Read(first, count, row, transfer.widen);
+        const std::byte* found = in.Read(first, count, row, operands.widen);
         if (found != row) std::memcpy(row, found, count * size);
       }
       loops.softmax_panel(panel, kPitch, panel, kPitch, from.length, panel);
       for (int64_t i = 0; i < to.length; ++i) {
         out.Rebase(to.starts.data() + i * to.stride * size);
-        transfer.Write(out, first, count, panel + i * kPitch);
+        operands.Write(out, first, count, panel + i * kPitch);
       }
     }
   };
@@ -137,24 +139,24 @@ void SoftmaxAbreast(const Launch& launch, const NormLoops& loops,
 }
 
 void Softmax(const Launch& launch, const NormLoops& loops, const TpCall& call) {
-  const Transfer transfer(launch, call, call.attrs[0].i);
-  if (transfer.from.are_best_abreast()) {
-    SoftmaxAbreast(launch, loops, transfer);
+  const Operands operands(launch, call, call.attrs[0].i);
+  if (operands.from.prefers_batches()) {
+    SoftmaxInPanels(launch, loops, operands);
   } else {
-    MapRows(launch, transfer, loops.softmax);
+    MapRows(launch, operands, loops.softmax);
   }
-  transfer.Finish(call);
+  operands.Finish(call);
 }
 
 // An optional input as a row in the compute dtype, in `room` if need be.
-const void* RowOf(const TpCall& call, size_t index, const Transfer& transfer,
+const void* RowOf(const TpCall& call, size_t index, const Operands& operands,
                   float absent, std::byte* room) {
-  const int64_t length = transfer.from.length;
+  const int64_t length = operands.from.length;
   if (index < call.num_inputs && call.inputs[index] != nullptr) {
     return View(*call.inputs[index], {&length, 1})
-        .Read(0, length, room, transfer.widen);
+        .Read(0, length, room, operands.widen);
   }
-  if (transfer.size == sizeof(float)) {
+  if (operands.size == sizeof(float)) {
     std::fill_n(reinterpret_cast<float*>(room), length, absent);
   } else {
     std::fill_n(reinterpret_cast<double*>(room), length, absent);
@@ -164,17 +166,17 @@ const void* RowOf(const TpCall& call, size_t index, const Transfer& transfer,
 
 void LayerNorm(const Launch& launch, const NormLoops& loops,
                const TpCall& call) {
-  const Transfer transfer(launch, call, call.inputs[0]->rank - 1);
-  const int64_t row_bytes = transfer.from.length * transfer.size;
+  const Operands operands(launch, call, call.inputs[0]->rank - 1);
+  const int64_t row_bytes = operands.from.length * operands.size;
   const Scratch room(launch.allocator, 2, row_bytes);
-  const void* weight = RowOf(call, 1, transfer, 1.0F, room.data());
-  const void* bias = RowOf(call, 2, transfer, -0.0F, room.data() + row_bytes);
-  MapRows(launch, transfer,
+  const void* weight = RowOf(call, 1, operands, 1.0F, room.data());
+  const void* bias = RowOf(call, 2, operands, -0.0F, room.data() + row_bytes);
+  MapRows(launch, operands,
           [&](void* out, const void* in, int64_t rows, int64_t count) {
             loops.layer_norm(out, in, rows, count, weight, bias,
                              call.attrs[0].f);
           });
-  transfer.Finish(call);
+  operands.Finish(call);
 }
 
 }  // namespace

@@ -12,8 +12,8 @@
 #include <cstring>
 #include <string_view>
 
-#include "plugins/cpu/kernels/kernel.h"
 #include "plugins/cpu/device/view.h"
+#include "plugins/cpu/kernels/kernel.h"
 
 namespace tp::cpu {
 namespace {
@@ -187,11 +187,12 @@ class ColumnFolder {
   // So many rows are combined one after another, two at a time or by `merge`.
   static constexpr int64_t kRowsInTurn = 16;
   static constexpr int64_t kRowsMerged = 1 + 8 * (kMergeInputs - 1);
-  // The room that Fold needs: a band for each halving of a chunk, and to spare.
+  // The temporary bands that Fold needs: one for each halving of a chunk, and a
+  // few to spare.
   static constexpr int64_t kMostBands = std::bit_width(uint64_t{kChunk});
 
-  // Row i is `count` elements of `columns` from `first`, once that is rebased
-  // to element i of `rows`.
+  // A band of columns. Its row i is `count` elements of `columns` from `first`
+  // on, with `columns` rebased to element i of `rows`.
   struct Band {
     const View& rows;
     View& columns;
@@ -208,7 +209,8 @@ class ColumnFolder {
            split.reduced.last().stride == width * split.kept.size();
   }
 
-  // Takes groups of rows as wide rows, and then folds the group that is left.
+  // Treats each group of narrow rows as one wide row, folds those, and then
+  // folds the one group that results.
   void FoldNarrow(std::byte* in, int64_t count, std::byte* out,
                   std::byte* room) const {
     const auto fold = [&](std::byte* data, int64_t size, MapLoop widen,

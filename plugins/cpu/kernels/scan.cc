@@ -7,16 +7,16 @@
 #include <functional>
 #include <utility>
 
-#include "plugins/cpu/simd/loops.h"
 #include "plugins/cpu/device/lines.h"
-#include "plugins/cpu/kernels/kernel.h"
 #include "plugins/cpu/device/staging.h"
+#include "plugins/cpu/kernels/kernel.h"
+#include "plugins/cpu/simd/loops.h"
 
 namespace tp::cpu {
 namespace {
 
 // Lines that lie side by side advance together, to use whole cache lines.
-constexpr int64_t kAbreast = 64;
+constexpr int64_t kLinesAtOnce = 64;
 
 // Totals are kept in Wide, so that long lines of float32 stay accurate.
 template <typename T, typename Wide, typename Combine, int kIdentity>
@@ -29,13 +29,13 @@ void Scan(const Launch& launch, const TpCall& call) {
   const int64_t initial = call.attrs[2].i;
   const Lines from(*x, axis);
   const Lines to(slot, axis, result.data(), sizeof(T));
-  const int64_t abreast = to.stride > 1 ? kAbreast : 1;
+  const int64_t at_once = to.stride > 1 ? kLinesAtOnce : 1;
   const auto scan = [&](int64_t first, int64_t end) {
-    std::array<const T*, kAbreast> in;
-    std::array<T*, kAbreast> out;
-    std::array<Wide, kAbreast> totals;
-    for (; first < end; first += abreast) {
-      const int64_t count = std::min(abreast, end - first);
+    std::array<const T*, kLinesAtOnce> in;
+    std::array<T*, kLinesAtOnce> out;
+    std::array<Wide, kLinesAtOnce> totals;
+    for (; first < end; first += at_once) {
+      const int64_t count = std::min(at_once, end - first);
       for (int64_t j = 0; j < count; ++j) {
         out[j] = reinterpret_cast<T*>(to.starts.Address(first + j));
         if (initial != 0) *out[j] = kIdentity;
@@ -52,7 +52,7 @@ void Scan(const Launch& launch, const TpCall& call) {
       }
     }
   };
-  launch.For(to.starts.count(), std::max(abreast, GrainFor(to.length)), scan);
+  launch.For(to.starts.count(), std::max(at_once, GrainFor(to.length)), scan);
   result.Finish();
 }
 

@@ -6,9 +6,9 @@
 #include <cstring>
 #include <string_view>
 
-#include "plugins/cpu/kernels/kernel.h"
 #include "plugins/cpu/device/lines.h"
 #include "plugins/cpu/device/view.h"
+#include "plugins/cpu/kernels/kernel.h"
 
 namespace tp::cpu {
 namespace {
@@ -35,12 +35,14 @@ class Searcher {
     const Lines lines(*call.inputs[0], call.attrs[0].i);
     const int64_t count = lines.starts.count();
     if (track_ != nullptr &&
-        (lines.are_best_abreast() || (lines.length < 24 && count >= 16)) &&
+        (lines.prefers_batches() || (lines.length < 24 && count >= 16)) &&
         lines.length <= INT32_MAX) {
-      const int64_t grain = GrainFor(kAbreast * lines.length) * kAbreast;
+      const int64_t grain =
+          GrainFor(kLinesAtOnce * lines.length) * kLinesAtOnce;
       return launch.For(count, grain, [&](int64_t first, int64_t end) {
-        for (; first < end; first += kAbreast) {
-          SearchAbreast(lines, first, std::min(kAbreast, end - first), out);
+        for (; first < end; first += kLinesAtOnce) {
+          SearchManyLines(lines, first, std::min(kLinesAtOnce, end - first),
+                          out);
         }
       });
     }
@@ -50,7 +52,7 @@ class Searcher {
   }
 
  private:
-  static constexpr int64_t kAbreast = kTileBytes / sizeof(int64_t);
+  static constexpr int64_t kLinesAtOnce = kTileBytes / sizeof(int64_t);
 
   int64_t SearchLine(const View& line) const {
     Tile tile;
@@ -74,11 +76,11 @@ class Searcher {
     return position;
   }
 
-  void SearchAbreast(const Lines& lines, int64_t first, int64_t count,
-                     int64_t* out) const {
+  void SearchManyLines(const Lines& lines, int64_t first, int64_t count,
+                       int64_t* out) const {
     Tile best;
     Tile tile;
-    std::array<int32_t, kAbreast> where{};
+    std::array<int32_t, kLinesAtOnce> where{};
     View row = lines.starts;
     std::memcpy(best.data(), row.Read(first, count, tile.data(), widen_),
                 count * size_);

@@ -16,11 +16,11 @@
 #include <type_traits>
 #include <utility>
 
+#include "plugins/cpu/device/lines.h"
+#include "plugins/cpu/device/staging.h"
+#include "plugins/cpu/kernels/kernel.h"
 #include "plugins/cpu/simd/arithmetic.h"
 #include "plugins/cpu/simd/loops.h"
-#include "plugins/cpu/device/lines.h"
-#include "plugins/cpu/kernels/kernel.h"
-#include "plugins/cpu/device/staging.h"
 
 namespace tp::cpu {
 namespace {
@@ -28,7 +28,7 @@ namespace {
 // How many cheap elements cost as much as placing one in the order.
 constexpr int64_t kComparisons = 32;
 
-// Starting the vector sort costs as much as sorting so many without it.
+// Below this many elements, starting the vector sort costs more than it saves.
 constexpr size_t kFew = 32;
 
 template <typename T>
@@ -90,7 +90,7 @@ struct alignas(2 * sizeof(Index)) Entry {
   Key key;
 };
 
-// One thread's means of sorting lines of one length.
+// Sorts lines of one length, with one thread's temporary memory.
 class LineSorter {
  public:
   LineSorter(const Launch& launch, int64_t length, int64_t entry_size,
@@ -98,7 +98,7 @@ class LineSorter {
       : room_(launch.allocator, length, entry_size),
         length_(length),
         descending_(descending),
-        // Scalar code is the reference, and the only one with no such loop.
+        // Only `simd=none` has no stream loop, and it must use no vector code.
         scalar_(launch.loops.stream == nullptr) {}
 
   // Sorts the keys alone, which is much faster. It does nothing and returns

@@ -31,7 +31,7 @@ inline constexpr auto kIntegers =
 inline constexpr auto kNumbers = kIntegers + kFloats;
 inline constexpr auto kReals = kBools + kNumbers;
 
-// What int64 and uint64 are compared with each other as.
+// The type in which an int64 is compared with a uint64.
 __extension__ using Int128 = __int128;
 inline constexpr DLDataType kInt128 = {kDLInt, 128, 1};
 

@@ -10,7 +10,8 @@
 
 namespace tp::cpu {
 
-// Evenly spaced parts of c = a b. Steps are in bytes.
+// `count` tiles of a product, each the given number of bytes after the last in
+// a, b and c.
 struct Series {
   int64_t count = 1;
   int64_t a_step = 0;
@@ -39,13 +40,14 @@ struct Tiles {
 
 // Memory that will soon be needed. Tile i prefetches the byte at
 // data + i * tile_step + k * depth_step as it takes step k in depth.
-struct Ahead {
+struct Prefetch {
   const std::byte* data;
   int64_t tile_step;
   int64_t depth_step;
 };
 
-// Dense rows that are `stride` elements apart; those of a bias coincide.
+// A matrix to add to a product, with dense rows `stride` elements apart. The
+// stride of a bias is 0.
 struct Addend {
   const std::byte* data;
   int64_t stride;
@@ -62,8 +64,8 @@ inline constexpr int64_t kTileRows = 6;
 inline constexpr int64_t kDotRows = 3;
 inline constexpr int64_t kDotColumns = 4;
 
-// An element of `c` does not depend on the size of its tile, nor on its place
-// there.
+// The loops for one dtype. The value of an element of `c` depends neither on
+// the size of its tile nor on its position in it.
 struct GemmLoops {
   using Loop = void (*)(const Tiles& tiles);
 
@@ -75,10 +77,12 @@ struct GemmLoops {
   void (*add)(std::byte* c, int64_t c_stride, Addend other, int64_t rows,
               int64_t columns);
 
-  // The rest are null in scalar code. This one gives the sums of `outer` if the
-  // rows of `a` are dense and `b` is a whole panel, a dense matrix of
-  // panel_width columns. With addends, the tiles lie side by side.
-  void (*packed)(const Tiles& tiles, const Ahead& ahead,
+  // The loops from here on are null in scalar code.
+  //
+  // Gives the same sums as `outer`, faster, if the rows of `a` are dense and
+  // `b` is a whole panel: a dense matrix of panel_width columns. If there are
+  // addends, the tiles must lie side by side.
+  void (*packed)(const Tiles& tiles, const Prefetch& prefetch,
                  const Addends& addends);
   // Up to kDotRows x kDotColumns, if both operands are dense in depth, which is
   // at least half of panel_width.

@@ -43,7 +43,8 @@ inline constexpr int64_t kMergeInputs = 8;
 // returns its position, or -1.
 using SearchLoop = int64_t (*)(void* best, const void* in, int64_t count);
 
-// Where in[i] beats best[i], it takes its place, and where[i] becomes `row`.
+// For each i where in[i] beats best[i], sets best[i] to in[i] and where[i] to
+// `row`.
 using TrackLoop = void (*)(void* best, int32_t* where, const void* in,
                            int32_t row, int64_t count);
 
@@ -112,7 +113,9 @@ inline std::string_view CastTo(DLDataType dtype) {
   return name != nullptr ? name : "unknown dtype";
 }
 
-// The loops of one instruction set.
+// All the inner loops of a device. It starts as ScalarLoops(), and an
+// InstructionSet then replaces those that it has faster forms of. After that it
+// never changes.
 struct Loops {
   MapLoop Cast(DLDataType from, DLDataType to) const {
     return map.Find(CastTo(to), from);
@@ -126,23 +129,24 @@ struct Loops {
   }
 
   LoopTable<MapLoop> map;
-  LoopTable<FoldLoop> fold;  // Named for the map loop that they repeat.
+  LoopTable<FoldLoop> fold;  // By the name of the op that combines two.
   LoopTable<SearchLoop> search;
   LoopTable<const GemmLoops*> gemm;
 
-  // Scalar code has none of the rest, and vector code not for every dtype.
+  // The loops below are optional: scalar code has none of them, and vector code
+  // has them only for some dtypes.
   LoopTable<FoldRowsLoop> fold_rows;
   LoopTable<MapLoop> merge;  // Combines kMergeInputs inputs, as `map` does two.
   LoopTable<TrackLoop> track;
   LoopTable<NormLoops> norm;
   RowLoops rows{};
-  std::array<TransposeLoop, 5> transpose{};  // By the logarithm of the size.
+  std::array<TransposeLoop, 5> transpose{};  // By log2 of the element size.
   StreamLoop stream = nullptr;
 };
 
 // Plain C++ and libm, for every op and dtype that the device computes.
 Loops ScalarLoops();
-void SetScalarProducts(Loops& loops);  // The part of them for matmul.
+void SetScalarProducts(Loops& loops);  // Adds those of matmul.
 
 struct InstructionSet {
   const char* name;
@@ -150,7 +154,7 @@ struct InstructionSet {
   void (*install)(Loops& loops);
 };
 
-// The ones that this machine runs, best first.
+// The instruction sets that this machine runs, best first.
 std::vector<InstructionSet> InstructionSets();
 
 }  // namespace tp::cpu

@@ -48,7 +48,8 @@ struct Minifloat {
   static Bits Narrow(float value) {
     const auto bits = std::bit_cast<uint32_t>(value);
     const uint32_t wide = bits & kFloatMagnitude;
-    // A sum with this has its last bit where subnormals have theirs.
+    // Adding this number moves a subnormal's last bit to the last bit of the
+    // float32, so that the hardware rounds it.
     constexpr uint32_t kRounder = kSmallestSubnormal + (23U << 23);
     const float aligned = std::abs(value) + std::bit_cast<float>(kRounder);
     const uint32_t half = (1U << (kShift - 1)) - 1 + (wide >> kShift & 1);

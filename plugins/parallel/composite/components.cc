@@ -44,7 +44,8 @@ bool MayStall(const TpDevice& device) {
       });
 }
 
-// A call that can outlive the hook that it was given to. It has no slots.
+// A deep copy of a call, for a job that may outlive the hook. Its results go to
+// `results`, not to `call.results`.
 struct OwnedCall {
   explicit OwnedCall(const TpCall& original)
       : call(original),
@@ -81,7 +82,7 @@ Components::Components(TpDevice& device)
       cpus_(CountCpus()),
       pool_(std::min(static_cast<int>(device.num_components), cpus_)) {
   for (size_t i = 0; i < device.num_components; ++i) {
-    places_.emplace_back(device.components[i], device.first_component + i);
+    list_.emplace_back(device.components[i], device.first_component + i);
   }
 }
 
@@ -107,8 +108,9 @@ int64_t Components::Work(const TpCall& call) const {
   return work;
 }
 
-void Components::Spread(const Scope& scope, size_t count,
-                        const std::function<void(size_t, const Scope&)>& step) {
+void Components::ForEachInParallel(
+    const Scope& scope, size_t count,
+    const std::function<void(size_t, const Scope&)>& step) {
   const int threads = scope.context->threads;
   const auto budget = static_cast<size_t>(threads > 0 ? threads : cpus_);
   const size_t lanes = std::min({count, size(), budget});
@@ -120,7 +122,7 @@ void Components::Spread(const Scope& scope, size_t count,
                  [&](int64_t i) { step(i, share); });
 }
 
-void Components::Attend(const TpContext* context, int64_t work,
+void Components::RunJob(const TpContext* context, int64_t work,
                         Watchdog::Job job, const TpOp* op) {
   if (!NeedsWatching(context, work)) {
     job({context});
@@ -135,7 +137,7 @@ void Components::ExecuteWatched(const TpContext* context, const TpCall& call,
                                 int64_t work, Kernel kernel,
                                 std::span<Parts> results) {
   const auto owned = std::make_shared<OwnedCall>(call);
-  Attend(
+  RunJob(
       context, work,
       [owned, kernel = std::move(kernel)](const Scope& scope) {
         kernel(scope, owned->call, owned->results);
@@ -145,12 +147,12 @@ void Components::ExecuteWatched(const TpContext* context, const TpCall& call,
 }
 
 void Components::Wait(const TpContext* context, const TpTensor* tensor) {
-  Attend(context, 0, [this, held = Tensor(tensor)](const Scope& scope) {
+  RunJob(context, 0, [this, held = Tensor(tensor)](const Scope& scope) {
     std::exception_ptr first;
     for (size_t i = 0; i < size(); ++i) {
       try {
-        scope.On(places_[i], [&] {
-          Check(api->wait(scope.context, places_[i].device,
+        scope.On(list_[i], [&] {
+          Check(api->wait(scope.context, list_[i].device,
                           held ? PartOf(held.get(), i).get() : nullptr));
         });
       } catch (const Error&) {

@@ -26,43 +26,54 @@ inline bool IsComposite(const TpDevice& device) {
   return device.hooks->pack != nullptr;
 }
 
-// The devices of a composite device, and the ways to do something on each.
+// The components of a composite device that are in this process, and how work
+// is run on them. There are two independent choices:
+//
+//   Map, ForEach, FanOut   run one step for each component: in turn if the
+//                          work is small, or else on the thread pool.
+//   RunJob, Execute        run a whole job: on the calling thread, or under
+//                          the Watchdog if the caller may have to stop waiting.
+//
+// So a kernel calls Execute, with a body that calls FanOut. Both choices go by
+// `work`, a rough count of the elements that one component reads and writes. A
+// component's error keeps its code, and gains the component's label.
 class Components {
  public:
-  // Makes the parts of each result. It must not look at the call's slots.
+  // Makes the parts of each result. It must not read `call.results`, which is
+  // null under the Watchdog.
   using Kernel =
       std::function<void(const Scope&, const TpCall&, std::span<Parts>)>;
 
   // Reads the device's first option, `timeout`.
   explicit Components(TpDevice& device);
 
-  size_t size() const { return places_.size(); }
-  const Place& operator[](size_t i) const { return places_[i]; }
+  size_t size() const { return list_.size(); }
+  const Component& operator[](size_t i) const { return list_[i]; }
   TpDevice& device() const { return device_; }
   double timeout() const { return timeout_; }
   Parts NewParts() const { return std::make_unique<Tensor[]>(size()); }
 
-  // The work of a call is the elements that a component reads and writes.
+  // The elements that one component reads and writes in `call`.
   int64_t Work(const TpCall& call) const;
 
-  // Runs `step(i, scope)` for each `i` below `count`: side by side, with a
-  // share of the threads, unless handing so little `work` over would cost more.
-  // After a failure no step starts, and the first is thrown when the rest are
-  // done.
+  // Runs `step(i, scope)` for each `i` below `count`. With enough `work` the
+  // steps run in parallel, and divide the caller's thread budget. After a step
+  // fails no other starts, and the error of the lowest `i` is thrown once the
+  // running steps are done.
   template <typename Step>
   void ForEach(const Scope& scope, size_t count, int64_t work, Step step) {
     if (count > 1 && work >= kHandOffWork / static_cast<int64_t>(count)) {
-      Spread(scope, count, std::ref(step));
+      ForEachInParallel(scope, count, std::ref(step));
     } else {
       for (size_t i = 0; i < count; ++i) step(i, scope);
     }
   }
 
-  // Likewise `step(i, context)` for each component, whose errors name it.
+  // As ForEach, with `step(i, context)` for each component `i`.
   template <typename Step>
   void Map(const Scope& scope, int64_t work, Step step) {
     ForEach(scope, size(), work, [&](size_t i, const Scope& share) {
-      share.On(places_[i], [&] { step(i, share.context); });
+      share.On(list_[i], [&] { step(i, share.context); });
     });
   }
 
@@ -80,7 +91,7 @@ class Components {
       }
       TpCall inner = call;
       inner.struct_size = sizeof inner;
-      inner.device = places_[i].device;
+      inner.device = list_[i].device;
       inner.inputs = inputs.data;
       inner.results = outputs.data;
       Check(run(i, context, inner));
@@ -90,18 +101,20 @@ class Components {
     });
   }
 
-  // Whether the caller must stay free to give up on that much work.
+  // Whether a job must run under the Watchdog: there is a timeout, or the call
+  // can be interrupted and may take long.
   bool NeedsWatching(const TpContext* context, int64_t work) const {
     return timeout_ > 0 || (context->interrupted != nullptr &&
                             (may_stall_ || work >= kLongWork));
   }
 
-  // Runs `job`, under the watchdog if it needs watching.
-  void Attend(const TpContext* context, int64_t work, Watchdog::Job job,
+  // Runs `job`, under the Watchdog if NeedsWatching says so.
+  void RunJob(const TpContext* context, int64_t work, Watchdog::Job job,
               const TpOp* op = nullptr);
 
-  // Likewise a Kernel, which owns what it uses but the call; then fills the
-  // call's slots.
+  // Runs a Kernel as a job, and then fills the call's results. The kernel may
+  // outlive the call, so it must own all that it uses, apart from its
+  // arguments.
   template <typename Body>
   void Execute(const TpContext* context, const TpCall& call, int64_t work,
                const Body& kernel) {
@@ -117,17 +130,19 @@ class Components {
     }
   }
 
-  // For the work behind `tensor`, or if it is null for all the work of every
-  // component, even after one has failed.
+  // Waits until `tensor` is computed. If it is null, waits for all the work of
+  // every component, even after one has failed.
   void Wait(const TpContext* context, const TpTensor* tensor);
 
-  // Also sets the dimensions on which all parts are known to agree.
+  // Makes `parts` the payload of `slot`, and sets those of its unknown
+  // dimensions on which all parts are known to agree.
   void Fill(TpTensor* slot, Parts parts) const;
 
  private:
-  // Over all components: some ten microseconds.
+  // The least work, summed over the components, that repays using threads:
+  // about ten microseconds.
   static constexpr int64_t kHandOffWork = 1 << 15;
-  // On one: some milliseconds.
+  // Work on one component that is long enough to interrupt: some milliseconds.
   static constexpr int64_t kLongWork = 1 << 22;
 
   // Zeroed elements, on the stack if they are few.
@@ -141,15 +156,15 @@ class Components {
     T* const data;
   };
 
-  void Spread(const Scope& scope, size_t count,
-              const std::function<void(size_t, const Scope&)>& step);
+  void ForEachInParallel(const Scope& scope, size_t count,
+                         const std::function<void(size_t, const Scope&)>& step);
   void ExecuteWatched(const TpContext* context, const TpCall& call,
                       int64_t work, Kernel kernel, std::span<Parts> results);
 
   TpDevice& device_;
-  std::vector<Place> places_;
+  std::vector<Component> list_;
   const double timeout_;
-  const bool may_stall_;  // Some device in it is not a CPU.
+  const bool may_stall_;  // Some device inside is not a CPU.
   const int cpus_;
   support::ThreadPool pool_;
   Watchdog watchdog_;

@@ -41,7 +41,8 @@ Composite::Composite(TpDevice& device, std::unique_ptr<Network> network)
     : components_(device), mesh_(components_), network_(std::move(network)) {
   const std::span devices(device.components, device.num_components);
   for (const TpDevice* component : devices) {
-    twins_.push_back(std::ranges::find(devices, component) - devices.begin());
+    first_on_device_.push_back(std::ranges::find(devices, component) -
+                               devices.begin());
   }
   DLDataType dtype;
   for (size_t i = 0; api->dtype_at(i, &dtype); ++i) {
@@ -63,7 +64,7 @@ void Composite::Replicate(const TpContext* context, TpTensor* result,
                           const Copy& copy) {
   // A single copy is better made with all the threads.
   const int64_t work =
-      std::ranges::max(twins_) == 0 ? 0 : tp_num_elements(result);
+      std::ranges::max(first_on_device_) == 0 ? 0 : tp_num_elements(result);
   const TpCall call = {.results = &result, .num_results = 1};
   // However large, a copy between CPUs is not worth watching.
   components_.Execute(
@@ -72,18 +73,18 @@ void Composite::Replicate(const TpContext* context, TpTensor* result,
                          std::span<Parts> results) {
         const Parts& parts = results[0] = components_.NewParts();
         components_.Map(scope, work, [&](size_t i, const TpContext* share) {
-          if (twins_[i] != i) return;
+          if (first_on_device_[i] != i) return;
           Check(copy(share, components_[i].device, parts[i].out()));
         });
-        for (size_t i = 0; i < twins_.size(); ++i) {
-          if (twins_[i] != i) parts[i] = parts[twins_[i]];
+        for (size_t i = 0; i < first_on_device_.size(); ++i) {
+          if (first_on_device_[i] != i) parts[i] = parts[first_on_device_[i]];
         }
       });
 }
 
 void Composite::CopyToDevice(const TpContext* context, const void* host,
                              TpTensor* result) {
-  // `host` is gone if the call is given up, so a watched job reads a copy.
+  // `host` is gone once the call is abandoned, so a watched job reads a copy.
   std::shared_ptr<char[]> staged;
   if (host != nullptr && components_.NeedsWatching(context, 0)) {
     const size_t size = tp_num_bytes(result);
@@ -123,7 +124,7 @@ void Composite::CopyFromDevice(const TpContext* context, const TpTensor* tensor,
   const auto leaf =
       std::make_shared<Tensor>(FirstLeaf(context, PartOf(tensor, 0)));
   if (components_.NeedsWatching(context, 0)) {
-    components_.Attend(context, 0, [this, leaf](const Scope& scope) {
+    components_.RunJob(context, 0, [this, leaf](const Scope& scope) {
       scope.On(mesh_.leaf(0),
                [&] { *leaf = scope.Move(*leaf, Device("cpu").get()); });
     });
@@ -142,7 +143,7 @@ void Composite::Summarize(const TpContext* context, const TpTensor* tensor,
           ? ""
           : "rank " + std::to_string(device.first_component) + " of " +
                 std::to_string(device.total_components) + ", ";
-  components_.Attend(
+  components_.RunJob(
       context, 0,
       [this, text, rank, held = Tensor(tensor)](const Scope& scope) {
         components_.Map(scope, 0, [&](size_t i, const TpContext* share) {
@@ -170,23 +171,24 @@ void Composite::Pack(const TpContext* context, const TpTensor* const* parts,
                      TpTensor* result) {
   if (network_ != nullptr) {
     const Ints own = ShapeOf(*parts[0]);
-    std::string purpose = "pack or shard(" + std::to_string(own.size()) +
-                          "-d " + api->dtype_name(result->dtype);
-    // Each process takes its word on the inner levels for that of all.
+    std::string signature = "pack or shard(" + std::to_string(own.size()) +
+                            "-d " + api->dtype_name(result->dtype);
+    // Each process assumes that the inner levels are replicated elsewhere as
+    // they are here, so the processes must agree on that too.
     for (size_t level = 1; level < mesh_.depth(); ++level) {
       if ((result->varies >> level & 1) != 0) continue;
-      purpose += ", replicated on level " + std::to_string(level);
+      signature += ", replicated on level " + std::to_string(level);
     }
-    purpose += ")";
-    network_->Meet({context, components_.timeout()}, purpose, own,
-                   [&](Ints all) {
-                     std::ranges::copy(own, result->shape);
-                     for (size_t i = 0; i < all.size(); ++i) {
-                       const size_t axis = i % own.size();
-                       if (all[i] == own[axis]) continue;
-                       result->shape[axis] = TP_UNKNOWN_DIM;
-                     }
-                   });
+    signature += ")";
+    network_->Rendezvous({context, components_.timeout()}, signature, own,
+                         [&](Ints all) {
+                           std::ranges::copy(own, result->shape);
+                           for (size_t i = 0; i < all.size(); ++i) {
+                             const size_t axis = i % own.size();
+                             if (all[i] == own[axis]) continue;
+                             result->shape[axis] = TP_UNKNOWN_DIM;
+                           }
+                         });
   }
   Parts held = components_.NewParts();
   for (size_t i = 0; i < components_.size(); ++i) held[i] = Tensor(parts[i]);

@@ -5,14 +5,18 @@
 #include <vector>
 
 #include "plugins/parallel/composite/collectives/collectives.h"
-#include "plugins/parallel/composite/components.h"
 #include "plugins/parallel/composite/collectives/mesh.h"
 #include "plugins/parallel/composite/collectives/network.h"
+#include "plugins/parallel/composite/components.h"
 
 namespace tp::parallel {
 
-// The hooks of the parallel and mpi devices: a tensor is a tuple with one part
-// on each component, and an op applies to every part.
+// The hooks of a composite device, which `parallel` and `mpi` both are. A
+// tensor is a tuple with one part on each component. An ordinary op is applied
+// to each part through the runtime's public API, so a component can be any
+// device. Collectives are the only ops that combine parts.
+//
+// A component's failure fails the call, and leaves the device usable.
 class Composite {
  public:
   static constexpr const char* kOptions[] = {"timeout", nullptr};
@@ -43,8 +47,9 @@ class Composite {
                TpExecutable* result);
 
  private:
-  // Gives the components a copy each, or one to all that are the same device.
-  // `copy(context, device, part)` owns what it uses if it needs watching.
+  // Fills `result` with the same value on every component, by calling
+  // `copy(context, device, part)` once for each distinct device. `copy` must
+  // own what it uses if it may run under the Watchdog.
   template <typename Copy>
   void Replicate(const TpContext* context, TpTensor* result, const Copy& copy);
 
@@ -52,7 +57,8 @@ class Composite {
   const Mesh mesh_;
   const std::unique_ptr<Network> network_;
   Collectives collectives_{components_, mesh_, network_.get()};
-  std::vector<size_t> twins_;  // Of each component, the first on its device.
+  // For each component, the first component that is the same device.
+  std::vector<size_t> first_on_device_;
   std::vector<DLDataType> dtypes_;
 };
 

@@ -9,8 +9,9 @@
 namespace tp::parallel {
 namespace {
 
-// Whether the runtime takes it that a run with this error overwrote something.
-bool AdmitsLoss(TpCode code) {
+// Whether the runtime assumes, from this code, that the run may have
+// overwritten its arguments.
+bool ImpliesOverwrite(TpCode code) {
   return code == TP_DATA_LOSS || code == TP_DEADLINE_EXCEEDED ||
          code == TP_CANCELLED;
 }
@@ -42,34 +43,35 @@ Program::Program(Components& components, const TpProgram& piece)
 void Program::Run(const TpContext* context, const TpCall* call) const {
   const int64_t work = work_ + components_.Work(*call);
   // Set once a component may have overwritten what the run replaces.
-  const auto spoiled = std::make_shared<std::atomic<bool>>(false);
+  const auto overwritten = std::make_shared<std::atomic<bool>>(false);
   const auto kernel = [&components = components_, functions = functions_, work,
-                       spoiled](const Scope& scope, const TpCall& own,
-                                std::span<Parts> results) {
+                       overwritten](const Scope& scope, const TpCall& own,
+                                    std::span<Parts> results) {
     components.FanOut(
         scope, own, work, results,
         [&](size_t i, const TpContext* share, const TpCall& inner) {
           TpError* error = api->function_call(share, (*functions)[i].get(),
                                               {inner.inputs, inner.num_inputs},
                                               inner.results, inner.num_results);
-          if (error == nullptr || AdmitsLoss(error->code)) *spoiled = true;
+          if (error == nullptr || ImpliesOverwrite(error->code))
+            *overwritten = true;
           return error;
         });
   };
   try {
     components_.Execute(context, *call, work, kernel);
   } catch (const Error& error) {
-    if (!replaces_ || !*spoiled || AdmitsLoss(error.code())) throw;
-    throw Loss(error);
+    if (!replaces_ || !*overwritten || ImpliesOverwrite(error.code())) throw;
+    throw AsDataLoss(error);
   } catch (const std::exception& error) {
     // A watched run goes on without its caller.
     const bool watched = components_.NeedsWatching(context, work);
-    if (!replaces_ || !(*spoiled || watched)) throw;
-    throw Loss(error);
+    if (!replaces_ || !(*overwritten || watched)) throw;
+    throw AsDataLoss(error);
   }
 }
 
-Error Program::Loss(const std::exception& cause) const {
+Error Program::AsDataLoss(const std::exception& cause) const {
   if (dynamic_cast<const std::bad_alloc*>(&cause) != nullptr) return no_memory_;
   try {
     return {TP_DATA_LOSS, cause.what()};

@@ -10,8 +10,12 @@
 
 namespace tp::parallel {
 
-// A stretch of a program between collectives, which each component compiles and
+// A piece of a program between collectives, which each component compiles and
 // runs for itself.
+//
+// A run may overwrite the buffers of variables. If it fails after some
+// component may have done so, the parts of a variable no longer belong
+// together, and the error becomes TP_DATA_LOSS.
 class Program {
  public:
   Program(Components& components, const TpProgram& piece);
@@ -20,11 +24,11 @@ class Program {
   void Text(const TpContext* context, TpSink sink) const;
 
  private:
-  // The same failure, as TP_DATA_LOSS.
-  Error Loss(const std::exception& cause) const;
+  // An error with the message of `cause` and the code TP_DATA_LOSS.
+  Error AsDataLoss(const std::exception& cause) const;
 
   Components& components_;
-  // One for each component. A run that was given up may still be using them.
+  // One for each component. They are shared with any abandoned run.
   std::shared_ptr<std::vector<std::shared_ptr<TpFunction>>> functions_;
   int64_t work_ = 0;
   bool replaces_ = false;

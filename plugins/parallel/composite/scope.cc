@@ -16,31 +16,32 @@ std::string Abridged(std::string_view name) {
 
 }  // namespace
 
-Place::Place(TpDevice* device, size_t index, const std::string& outer)
+Component::Component(TpDevice* device, size_t index, const std::string& outer)
     : device(device),
       label((outer.empty() ? "" : outer + ": ") + "component " +
             std::to_string(index) + " (" + Abridged(device->name) + ")") {}
 
-void Progress::Enter(const Place& place) {
+void Progress::Enter(const Component& component) {
   const std::lock_guard lock(mutex_);
-  if (given_up_) throw Error(TP_CANCELLED, "cancelled");
-  places_.push_back(&place);
+  if (abandoned_) throw Error(TP_CANCELLED, "cancelled");
+  active_.push_back(&component);
 }
 
-void Progress::Leave(const Place& place) {
+void Progress::Leave(const Component& component) {
   const std::lock_guard lock(mutex_);
-  places_.erase(std::ranges::find(places_, &place));
+  active_.erase(std::ranges::find(active_, &component));
 }
 
-std::string Progress::GiveUp() {
+std::string Progress::Abandon() {
   const std::lock_guard lock(mutex_);
-  given_up_ = true;
-  std::ranges::sort(places_);
+  abandoned_ = true;
+  std::ranges::sort(active_);
   std::string names;
-  const Place* last = nullptr;
-  for (const Place* place : places_) {
-    if (place != last) names += (last != nullptr ? " and " : "") + place->label;
-    last = place;
+  const Component* last = nullptr;
+  for (const Component* component : active_) {
+    if (component != last)
+      names += (last != nullptr ? " and " : "") + component->label;
+    last = component;
   }
   return names.empty() ? "the components" : names;
 }
@@ -53,15 +54,16 @@ Tensor Scope::Move(const Tensor& x, TpDevice* device) const {
   return moved;
 }
 
-Error Scope::Blame(const Place& place, const Error& error) const {
+Error Scope::WithLabel(const Component& component, const Error& error) const {
   std::string_view message = error.what();
-  // Such a job has a context of its own, so the runtime names the op again.
+  // A job under the Watchdog has a new context, so the runtime has named the op
+  // and the component once more.
   if (progress != nullptr && progress->op != nullptr) {
-    const std::string repeated =
-        std::string(progress->op->name) + " on " + place.device->name + ": ";
+    const std::string repeated = std::string(progress->op->name) + " on " +
+                                 component.device->name + ": ";
     if (message.starts_with(repeated)) message.remove_prefix(repeated.size());
   }
-  return {error.code(), place.label + ": " + std::string(message)};
+  return {error.code(), component.label + ": " + std::string(message)};
 }
 
 }  // namespace tp::parallel

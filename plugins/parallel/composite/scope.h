@@ -1,5 +1,4 @@
-// How work on a component is told apart from the rest, so that a failure or a
-// stall can be laid at its door.
+// Tracks which component is at work, so that an error or a timeout can name it.
 
 #ifndef TENSORPLUG_PLUGINS_PARALLEL_COMPOSITE_SCOPE_H_
 #define TENSORPLUG_PLUGINS_PARALLEL_COMPOSITE_SCOPE_H_
@@ -12,68 +11,72 @@
 
 namespace tp::parallel {
 
-// A component, or a component of one.
-struct Place {
-  // Component `index` of the device that is called `outer`, if that is nested.
-  Place(TpDevice* device, size_t index, const std::string& outer = "");
+// One of the devices inside a composite device, at any depth, with its name in
+// messages.
+struct Component {
+  // `outer` is the label of the nested device that holds it, if there is one.
+  Component(TpDevice* device, size_t index, const std::string& outer = "");
 
   TpDevice* device;
   std::string label;  // As in "component 1 (cpu:0)".
 };
 
-// Where a job that its caller may give up on has got to.
+// The components that a job under the Watchdog is working on. The job enters
+// and leaves them from its threads, and the caller may abandon it at any time.
 class Progress {
  public:
   explicit Progress(const TpOp* op) : op(op) {}
 
-  // Throws once the job was given up.
-  void Enter(const Place& place);
-  void Leave(const Place& place);
-  // Names the places that the job is in.
-  std::string GiveUp();
+  // Throws TP_CANCELLED once the job was abandoned.
+  void Enter(const Component& component);
+  void Leave(const Component& component);
+  // Returns the labels of the components that are still at work.
+  std::string Abandon();
 
-  const TpOp* const op;  // That the job runs; may be null.
+  const TpOp* const op;  // The op that the job runs, or null.
 
  private:
   std::mutex mutex_;
-  std::vector<const Place*> places_;
-  bool given_up_ = false;
+  std::vector<const Component*> active_;
+  bool abandoned_ = false;
 };
 
-// What one thread needs to work on the components.
+// What a thread needs to call components: the context to pass them, and the
+// Progress of its job if that is under the Watchdog. Every call of a component
+// goes through On.
 struct Scope {
-  // Runs `body`, whose error then starts with the label of `place`.
+  // Runs `body` as work on `component`, and puts its label before any error.
   template <typename Body>
-  auto On(const Place& place, Body&& body) const {
-    const Visit visit(progress, place);
+  auto On(const Component& component, Body&& body) const {
+    const Entered entered(progress, component);
     try {
       return body();
     } catch (const Error& error) {
-      throw Blame(place, error);
+      throw WithLabel(component, error);
     }
   }
 
-  // `x` on that device, in the same memory if they can share it.
+  // Returns `x` on `device`, without a copy if the two can share memory.
   Tensor Move(const Tensor& x, TpDevice* device) const;
 
   const TpContext* context;
   Progress* progress = nullptr;
 
  private:
-  struct Visit {
-    Visit(Progress* progress, const Place& place)
-        : progress(progress), place(place) {
-      if (progress != nullptr) progress->Enter(place);
+  struct Entered {
+    Entered(Progress* progress, const Component& component)
+        : progress(progress), component(component) {
+      if (progress != nullptr) progress->Enter(component);
     }
-    Visit(const Visit&) = delete;
-    ~Visit() {
-      if (progress != nullptr) progress->Leave(place);
+    Entered(const Entered&) = delete;
+    ~Entered() {
+      if (progress != nullptr) progress->Leave(component);
     }
     Progress* progress;
-    const Place& place;
+    const Component& component;
   };
 
-  Error Blame(const Place& place, const Error& error) const;
+  Error WithLabel(const Component& component, const Error& error) const;
 };
 
 }  // namespace tp::parallel

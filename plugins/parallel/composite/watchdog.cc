@@ -2,27 +2,28 @@
 
 #include <exception>
 #include <optional>
-#include <sstream>
+#include <string>
 #include <system_error>
 #include <thread>
 #include <utility>
 
+#include "plugins/parallel/composite/deadline.h"
 #include "support/fork_count.h"
 #include "support/wakeup.h"
 
 namespace tp::parallel {
 namespace {
 
-constexpr int kMostStragglers = 256;
+constexpr int kMaxAbandonedJobs = 256;
 
-// What a helper's thread and its caller share.
-struct Desk {
-  enum State { kPosted, kDone, kDismissed };
+// What a JobThread and the caller that uses it share.
+struct Mailbox {
+  enum State { kPosted, kDone, kStopped };
 
   void Serve() {
     while (true) {
-      wakeup.Await([&] { return state == kPosted || state == kDismissed; });
-      if (state == kDismissed) return;
+      wakeup.Await([&] { return state == kPosted || state == kStopped; });
+      if (state == kStopped) return;
       try {
         job({&context, &*progress});  // NOLINT(*-unchecked-optional-access)
       } catch (...) {
@@ -39,110 +40,98 @@ struct Desk {
   std::optional<Progress> progress;
   Watchdog::Job job;
   std::exception_ptr failure;
-  std::shared_ptr<const void> straggler;
+  std::shared_ptr<const void> abandoned_jobs;  // Set if this job is one.
 };
 
 }  // namespace
 
-void Patience::Check(const std::function<std::string()>& give_up) {
-  const Clock::time_point now = Clock::now();
-  if (timeout_ > 0 && now - start_ > std::chrono::duration<double>(timeout_)) {
-    std::ostringstream message;
-    message << "timed out after " << timeout_ << " s waiting for " << give_up();
-    throw Error(TP_DEADLINE_EXCEEDED, message.str());
-  }
-  if (context_->interrupted == nullptr || now - asked_ < kInterval) return;
-  asked_ = now;
-  if (context_->interrupted()) {
-    throw Error(TP_CANCELLED, "interrupted while waiting for " + give_up());
-  }
-}
-
-// A thread that nobody joins: it may be stuck in a component, or hold the last
-// reference to the device.
-class Watchdog::Helper {
+// A thread that runs one job at a time. It is detached, since it may be stuck
+// in a component, or hold the last reference to the device.
+class Watchdog::JobThread {
  public:
-  Helper() {
+  JobThread() {
     try {
-      std::thread([desk = desk_] { desk->Serve(); }).detach();
+      std::thread([mailbox = mailbox_] { mailbox->Serve(); }).detach();
     } catch (const std::system_error& error) {
       throw Error(TP_RESOURCE_EXHAUSTED,
                   std::string("cannot start a thread: ") + error.what());
     }
   }
-  ~Helper() {
-    desk_->state = Desk::kDismissed;
-    desk_->wakeup.Notify();
+  ~JobThread() {
+    mailbox_->state = Mailbox::kStopped;
+    mailbox_->wakeup.Notify();
   }
 
-  // One from before a fork has no thread, and its locks may be held.
+  // False in the child of a fork, where the thread is gone and its locks may be
+  // held.
   bool alive() const { return forks_ == support::ForkCount(); }
 
-  // Returns the job's failure. On giving up it throws, and the job keeps
-  // `straggler`.
+  // Returns the job's exception, if any. If the deadline passes it throws, and
+  // the job keeps a reference to `abandoned_jobs`.
   std::exception_ptr Run(const TpContext* context, double timeout,
                          const TpOp* op, Job job,
-                         const std::shared_ptr<const void>& straggler) {
-    Desk& desk = *desk_;
-    desk.context = {.struct_size = sizeof(TpContext),
-                    .threads = context->threads,
-                    .fallback = context->fallback};
-    Progress& progress = desk.progress.emplace(op);
-    desk.job = std::move(job);
-    Patience patience(context, timeout);
-    desk.state = Desk::kPosted;
-    desk.wakeup.Notify();
-    while (!desk.wakeup.AwaitFor(Patience::kInterval,
-                                 [&] { return desk.state == Desk::kDone; })) {
-      patience.Check([&] {
-        desk.straggler = straggler;
-        return progress.GiveUp();
+                         const std::shared_ptr<const void>& abandoned_jobs) {
+    Mailbox& mailbox = *mailbox_;
+    mailbox.context = {.struct_size = sizeof(TpContext),
+                       .threads = context->threads,
+                       .fallback = context->fallback};
+    Progress& progress = mailbox.progress.emplace(op);
+    mailbox.job = std::move(job);
+    Deadline deadline(context, timeout);
+    mailbox.state = Mailbox::kPosted;
+    mailbox.wakeup.Notify();
+    while (!mailbox.wakeup.AwaitFor(Deadline::kPollInterval, [&] {
+      return mailbox.state == Mailbox::kDone;
+    })) {
+      deadline.Check([&] {
+        mailbox.abandoned_jobs = abandoned_jobs;
+        return progress.Abandon();
       });
     }
-    desk.job = nullptr;
-    return std::exchange(desk.failure, nullptr);
+    mailbox.job = nullptr;
+    return std::exchange(mailbox.failure, nullptr);
   }
 
  private:
   const int forks_ = support::ForkCount();
-  const std::shared_ptr<Desk> desk_ = std::make_shared<Desk>();
+  const std::shared_ptr<Mailbox> mailbox_ = std::make_shared<Mailbox>();
 };
 
 Watchdog::~Watchdog() {
-  for (Helper* helper : idle_) {
-    if (helper != nullptr && helper->alive()) delete helper;
+  for (JobThread* thread : idle_) {
+    if (thread != nullptr && thread->alive()) delete thread;
   }
 }
 
 void Watchdog::Run(const TpContext* context, double timeout, const TpOp* op,
                    Job job) {
-  if (stragglers_.use_count() > kMostStragglers) {
+  if (abandoned_jobs_.use_count() > kMaxAbandonedJobs) {
     throw Error(TP_UNAVAILABLE,
                 "the calls that were given up and have not yet ended have "
                 "reached the limit of " +
-                    std::to_string(kMostStragglers));
+                    std::to_string(kMaxAbandonedJobs));
   }
-  std::unique_ptr<Helper> helper = Hire();
+  std::unique_ptr<JobThread> thread = TakeThread();
   const std::exception_ptr failure =
-      helper->Run(context, timeout, op, std::move(job), stragglers_);
-  Keep(std::move(helper));
+      thread->Run(context, timeout, op, std::move(job), abandoned_jobs_);
+  KeepThread(std::move(thread));
   if (failure) std::rethrow_exception(failure);
 }
 
-std::unique_ptr<Watchdog::Helper> Watchdog::Hire() {
-  for (std::atomic<Helper*>& seat : idle_) {
-    Helper* helper = seat.exchange(nullptr);
-    if (helper != nullptr && helper->alive()) {
-      return std::unique_ptr<Helper>(helper);
+std::unique_ptr<Watchdog::JobThread> Watchdog::TakeThread() {
+  for (std::atomic<JobThread*>& slot : idle_) {
+    JobThread* thread = slot.exchange(nullptr);
+    if (thread != nullptr && thread->alive()) {
+      return std::unique_ptr<JobThread>(thread);
     }
   }
-  return std::make_unique<Helper>();
+  return std::make_unique<JobThread>();
 }
 
-void Watchdog::Keep(std::unique_ptr<Helper> helper) {
-  for (std::atomic<Helper*>& seat : idle_) {
-    helper.reset(seat.exchange(helper.release()));
-    if (helper == nullptr) return;
+void Watchdog::KeepThread(std::unique_ptr<JobThread> thread) {
+  for (std::atomic<JobThread*>& slot : idle_) {
+    thread.reset(slot.exchange(thread.release()));
+    if (thread == nullptr) return;
   }
 }
 

@@ -37,7 +37,7 @@ bool IsDense(const Tensor& x) {
   return true;
 }
 
-// Valid for as long as `x`, which is dense and on the host.
+// The memory of `x`, which is dense and on the host. It lasts as long as `x`.
 Bytes BytesOf(const TpContext* context, const Tensor& x) {
   DLManagedTensorVersioned* managed = nullptr;
   Check(api->to_dlpack(context, x.get(), nullptr, &managed));
@@ -75,7 +75,8 @@ class Layout {
   int count = 0;
 };
 
-// One side of an MPI_Alltoallw, from an equal run of `pieces` for each rank.
+// The send or the receive arguments of MPI_Alltoallw. `pieces` has the same
+// number for each rank, in order.
 struct Side {
   Side(std::span<const Bytes> pieces, size_t ranks) : displacements(ranks) {
     const size_t run = pieces.size() / ranks;
@@ -103,14 +104,14 @@ class MpiNetwork : public Network {
     device.first_component = world_.rank();
   }
 
-  void Meet(Patience patience, const std::string& purpose, Ints facts,
-            const std::function<void(Ints)>& body) override {
-    world_.Meet(patience, purpose, facts, body);
+  void Rendezvous(Deadline deadline, const std::string& signature, Ints shapes,
+                  const std::function<void(Ints)>& body) override {
+    world_.Rendezvous(deadline, signature, shapes, body);
   }
 
-  void Excuse(Patience patience, const std::string& purpose, Ints facts,
-              const Error& error) override {
-    world_.Excuse(patience, purpose, facts, error);
+  void AnnounceFailure(Deadline deadline, const std::string& signature,
+                       Ints shapes, const Error& error) override {
+    world_.AnnounceFailure(deadline, signature, shapes, error);
   }
 
   Tensor Reduce(const TpContext* context, const Tensor& x,
@@ -120,7 +121,7 @@ class MpiNetwork : public Network {
     const Bytes in = BytesOf(context, staged);
     const Bytes out = BytesOf(context, total);
     const Reduction reduction(name, x->dtype);
-    MPI_Comm comm = world_.Ready();
+    MPI_Comm comm = world_.AwaitReady();
     ForEachChunk(in.size(), [&](size_t start, int length) {
       CheckMpi(MPI_Allreduce(&in[start], &out[start],
                              length / (x->dtype.bits / 8), reduction.type,
@@ -135,7 +136,7 @@ class MpiNetwork : public Network {
     Tensor value = sender == world_.rank() ? Stage(context, x)
                                            : Allocate(context, shape, x->dtype);
     const Bytes bytes = BytesOf(context, value);
-    MPI_Comm comm = world_.Ready();
+    MPI_Comm comm = world_.AwaitReady();
     ForEachChunk(bytes.size(), [&](size_t start, int length) {
       CheckMpi(MPI_Bcast(&bytes[start], length, MPI_BYTE, sender, comm));
     });
@@ -165,10 +166,11 @@ class MpiNetwork : public Network {
     }
     const Side sends(out, world_.size());
     const Side receives(in, world_.size());
-    CheckMpi(MPI_Alltoallw(
-        MPI_BOTTOM, sends.counts.data(), sends.displacements.data(),
-        sends.types.data(), MPI_BOTTOM, receives.counts.data(),
-        receives.displacements.data(), receives.types.data(), world_.Ready()));
+    CheckMpi(MPI_Alltoallw(MPI_BOTTOM, sends.counts.data(),
+                           sends.displacements.data(), sends.types.data(),
+                           MPI_BOTTOM, receives.counts.data(),
+                           receives.displacements.data(), receives.types.data(),
+                           world_.AwaitReady()));
     return received;
   }
 

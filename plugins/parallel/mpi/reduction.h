@@ -9,8 +9,8 @@
 
 namespace tp::parallel {
 
-// MPI's form of a sum, prod, min or max, for any dtype that has one but the
-// halves.
+// The MPI datatype and operation for a sum, prod, min or max of any dtype but
+// float16 and bfloat16.
 class Reduction {
  public:
   Reduction(std::string_view name, DLDataType dtype);

@@ -14,13 +14,14 @@ namespace {
 
 using std::chrono::milliseconds;
 
-// In the first round a message is a purpose, a null and the facts, or else
-// empty, from a rank that is leaving. In the second it is empty from one that
-// is ready, or else a TpCode in one byte and the reason.
-std::string Greeting(const std::string& purpose, Ints facts) {
-  return purpose + '\0' +
-         std::string(reinterpret_cast<const char*>(facts.data()),
-                     facts.size_bytes());
+// In the first round a message is a signature, a null byte and the shapes; a
+// rank that is exiting sends an empty one. In the second round a rank that is
+// ready sends an empty message, and any other a TpCode in one byte and the
+// reason.
+std::string Announcement(const std::string& signature, Ints shapes) {
+  return signature + '\0' +
+         std::string(reinterpret_cast<const char*>(shapes.data()),
+                     shapes.size_bytes());
 }
 
 std::string Refusal(TpCode code, std::string_view reason) {
@@ -108,11 +109,11 @@ World::World() : forks_(support::ForkCount()) {
       this);
 }
 
-std::unique_lock<std::timed_mutex> World::TakeTurn(Patience& patience) {
+std::unique_lock<std::timed_mutex> World::LockMpi(Deadline& deadline) {
   std::unique_lock lock(mutex_, std::defer_lock);
   while (!lock.try_lock_until(std::chrono::system_clock::now() +
-                              Patience::kInterval)) {
-    patience.Check([] { return "a collective on another thread"; });
+                              Deadline::kPollInterval)) {
+    deadline.Check([] { return "a collective on another thread"; });
   }
   CheckRunning(left_);
   int main_thread = 1;
@@ -124,15 +125,15 @@ std::unique_lock<std::timed_mutex> World::TakeTurn(Patience& patience) {
   return lock;
 }
 
-void World::Meet(Patience patience, const std::string& purpose, Ints facts,
-                 const std::function<void(Ints)>& body) {
-  const auto turn = TakeTurn(patience);
-  const std::string head = purpose + '\0';
-  const size_t bytes = facts.size_bytes();
-  const Messages messages = Round(Greeting(purpose, facts), &patience);
+void World::Rendezvous(Deadline deadline, const std::string& signature,
+                       Ints shapes, const std::function<void(Ints)>& body) {
+  const auto lock = LockMpi(deadline);
+  const std::string head = signature + '\0';
+  const size_t bytes = shapes.size_bytes();
+  const Messages messages = Round(Announcement(signature, shapes), &deadline);
   voted_ = false;
   try {
-    std::vector<int64_t> all(facts.size() * size_);
+    std::vector<int64_t> all(shapes.size() * size_);
     for (size_t rank = 0; rank < messages.size(); ++rank) {
       const std::string message = messages[rank].value_or("");
       if (message.empty()) {
@@ -140,8 +141,8 @@ void World::Meet(Patience patience, const std::string& purpose, Ints facts,
       }
       if (!message.starts_with(head) || message.size() != head.size() + bytes) {
         throw Error(TP_INVALID_ARGUMENT,
-                    "the ranks disagree: " + Rank(rank_) + " calls " + purpose +
-                        ", but " + Rank(rank) + " calls " +
+                    "the ranks disagree: " + Rank(rank_) + " calls " +
+                        signature + ", but " + Rank(rank) + " calls " +
                         message.substr(0, message.find('\0')));
       }
       std::copy_n(message.data() + head.size(), bytes,
@@ -156,20 +157,20 @@ void World::Meet(Patience patience, const std::string& purpose, Ints facts,
     }
     throw;
   }
-  if (!voted_) Ready();
+  if (!voted_) AwaitReady();
 }
 
-void World::Excuse(Patience patience, const std::string& purpose, Ints facts,
-                   const Error& error) {
-  const auto turn = TakeTurn(patience);
-  Send(Greeting(purpose, facts));
+void World::AnnounceFailure(Deadline deadline, const std::string& signature,
+                            Ints shapes, const Error& error) {
+  const auto lock = LockMpi(deadline);
+  Send(Announcement(signature, shapes));
   Send(Refusal(error.code(), error.what()));
   for (int peer = 0; peer < size_; ++peer) {
     if (peer != rank_) stale_[peer] += 2;
   }
 }
 
-MPI_Comm World::Ready() {
+MPI_Comm World::AwaitReady() {
   voted_ = true;
   const Messages votes = Round("");
   for (size_t rank = 0; rank < votes.size(); ++rank) {
@@ -221,19 +222,19 @@ bool World::Poll(Messages& messages) {
   return complete && outbox_.empty();
 }
 
-World::Messages World::Round(const std::string& message, Patience* patience) {
+World::Messages World::Round(const std::string& message, Deadline* deadline) {
   Messages messages(size_);
   messages[rank_] = message;
   Send(message);
   const Clock::time_point start = Clock::now();
   while (!Poll(messages)) {
-    if (patience != nullptr) patience->Check([&] { return GiveUp(messages); });
+    if (deadline != nullptr) deadline->Check([&] { return Abandon(messages); });
     Pause(Clock::now() - start);
   }
   return messages;
 }
 
-std::string World::GiveUp(const Messages& arrived) {
+std::string World::Abandon(const Messages& arrived) {
   Send(Refusal(TP_ABORTED, "gave up waiting"));
   std::string absent;
   for (int peer = 0; peer < size_; ++peer) {

@@ -1,10 +1,3 @@
-// This process's place in an MPI job, and how the ranks keep in step.
-//
-// A collective call of MPI cannot be given up, and hangs or garbles data if the
-// ranks disagree. So they first exchange two rounds of small messages: what
-// each has come for, and then whether it is ready. Both rounds always take
-// place, which keeps the ranks in step after any failure.
-
 #ifndef TENSORPLUG_PLUGINS_PARALLEL_MPI_WORLD_H_
 #define TENSORPLUG_PLUGINS_PARALLEL_MPI_WORLD_H_
 
@@ -17,13 +10,22 @@
 #include <string>
 #include <vector>
 
-#include "plugins/parallel/composite/watchdog.h"
+#include "plugins/parallel/composite/deadline.h"
 
 namespace tp::parallel {
 
 // Throws unless `code` is MPI_SUCCESS.
 void CheckMpi(int code);
 
+// This process as a rank of an MPI job, and the protocol that keeps the ranks
+// in step. There is one for the process, which is never destroyed.
+//
+// A collective call of MPI cannot be cancelled, and hangs or garbles data if
+// the ranks disagree. So a rendezvous first exchanges two rounds of small
+// messages. In the first, each rank announces its call, and the wait can time
+// out. In the second, each votes that it is ready, or gives the reason why not.
+// Every rank sends both messages whatever fails, so the next rendezvous finds
+// the ranks in step.
 class World {
  public:
   // The first call starts MPI, unless the process did, and is collective.
@@ -33,13 +35,13 @@ class World {
   int size() const { return size_; }
 
   // See Network.
-  void Meet(Patience patience, const std::string& purpose, Ints facts,
-            const std::function<void(Ints)>& body);
-  void Excuse(Patience patience, const std::string& purpose, Ints facts,
-              const Error& error);
-  // For the body of a meeting: waits until every rank is ready for one
-  // collective operation on this communicator, or throws.
-  MPI_Comm Ready();
+  void Rendezvous(Deadline deadline, const std::string& signature, Ints shapes,
+                  const std::function<void(Ints)>& body);
+  void AnnounceFailure(Deadline deadline, const std::string& signature,
+                       Ints shapes, const Error& error);
+  // For the body of a rendezvous: the second round. Returns the communicator
+  // for one collective call of MPI, or throws if a rank is not ready.
+  MPI_Comm AwaitReady();
 
  private:
   using Messages = std::vector<std::optional<std::string>>;  // By rank.
@@ -50,16 +52,18 @@ class World {
 
   World();
 
-  // Makes it this thread's turn to call MPI, if it may.
-  std::unique_lock<std::timed_mutex> TakeTurn(Patience& patience);
+  // Takes the lock. Throws if MPI was finalized, or does not allow this thread.
+  std::unique_lock<std::timed_mutex> LockMpi(Deadline& deadline);
   void Send(std::string message);
-  // Takes in what has arrived; true once that is all, and all was sent.
+  // Receives the messages that have arrived. True once every rank's is there,
+  // and all of ours have been sent.
   bool Poll(Messages& messages);
   // Sends a message to every rank and waits for one from each.
-  Messages Round(const std::string& message, Patience* patience = nullptr);
-  // Settles both rounds of a meeting without waiting, and names those absent.
-  std::string GiveUp(const Messages& arrived);
-  // Turns meetings down until every rank has come to leave.
+  Messages Round(const std::string& message, Deadline* deadline = nullptr);
+  // Leaves a rendezvous in its first round: votes against it, and marks the
+  // messages still to come as stale. Returns the names of the absent ranks.
+  std::string Abandon(const Messages& arrived);
+  // At exit, refuses each rendezvous until every other rank is exiting too.
   void Leave();
 
   const int forks_;  // The ForkCount of the process that started MPI.

@@ -35,6 +35,9 @@ using Values = std::vector<Value>;
 // "1, 2, 3".
 std::string List(Ints values);
 
+// Collects the text of one function. Declare its arguments, emit ops (mostly
+// through stablehlo.h), and call Finish. Each Value points to its builder, so
+// that `a + b` can emit an op.
 class Builder {
  public:
   Value Argument(Type type);
@@ -48,10 +51,11 @@ class Builder {
   std::string Region(const std::vector<DLDataType>& parameters,
                      const std::function<Values(const Values&)>& body);
 
-  // Says what the ops from here on stand for.
+  // Notes the line of the user's program that the next ops come from.
   void Begin(const char* origin);
 
-  // Has the program report an error if the scalar `broken` is true.
+  // Makes the program report an error if the scalar `broken` is true when it
+  // runs. `value` replaces {} in the message.
   void Require(const Value& broken, const Value& value, TpCode code,
                std::string message);
 

@@ -1,7 +1,7 @@
 // Ops on each element alone. Where StableHLO leaves a case open, or settles it
 // otherwise than NumPy, the row spells it out.
 
-#include "plugins/tpu/lowering/rows.h"
+#include "plugins/tpu/lowering/table.h"
 
 namespace tp::tpu {
 namespace {
@@ -91,7 +91,7 @@ Value ShiftRight(const Node& n) {
   return Shift("shift_right_arithmetic", n, -Convert(n[0] < 0, n[0].dtype));
 }
 
-constexpr Row kRows[] = {
+constexpr Lowering kLowerings[] = {
     {"copy", kAnyDtype, [](const Node& n) { return n[0]; }},
     {"astype", kAnyDtype, [](const Node& n) { return n[0]; }},
     {"where", kBools, [](const Node& n) { return Select(n[0], n[1], n[2]); }},
@@ -140,6 +140,6 @@ constexpr Row kRows[] = {
 
 }  // namespace
 
-std::span<const Row> ElementwiseRows() { return kRows; }
+std::span<const Lowering> ElementwiseLowerings() { return kLowerings; }
 
 }  // namespace tp::tpu

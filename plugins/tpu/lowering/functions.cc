@@ -4,7 +4,7 @@
 #include <cmath>
 #include <numbers>
 
-#include "plugins/tpu/lowering/rows.h"
+#include "plugins/tpu/lowering/table.h"
 
 namespace tp::tpu {
 namespace {
@@ -14,7 +14,7 @@ constexpr int kLarge = 20;
 
 // XLA uses its float64 approximation of log1p below the range that it was made
 // for, also within a complex logarithm. There the plain way is accurate.
-Value Mended(const Value& logarithm, const Value& of) {
+Value Corrected(const Value& logarithm, const Value& of) {
   if (of.dtype == kFloat64) {
     return Select(logarithm < -0.25, Map("log", of), logarithm);
   }
@@ -25,12 +25,12 @@ Value Mended(const Value& logarithm, const Value& of) {
 
 Value Log(const Value& x) {
   const Value y = Map("log", x);
-  return x.dtype.bits == 128 ? Mended(y, x) : y;
+  return x.dtype.bits == 128 ? Corrected(y, x) : y;
 }
 
 Value Log1p(const Value& x) {
   const Value y = Map("log_plus_one", x);
-  return PartOf(x.dtype) == kFloat64 ? Mended(y, x + 1) : y;
+  return PartOf(x.dtype) == kFloat64 ? Corrected(y, x + 1) : y;
 }
 
 template <int kBase>
@@ -80,7 +80,7 @@ Value RealCosh(const Value& x) {
 
 // XLA's complex functions subtract exponentials, which cancel near an axis.
 // This is along * cos(y) + i * across * sin(y), for the imaginary part y of z.
-Value Turned(const Value& along, const Value& across, const Value& z) {
+Value CosSinForm(const Value& along, const Value& across, const Value& z) {
   const Value angle = Imag(z);
   // Zero stays zero, even beside an overflow.
   return Complex(along * Map("cosine", angle),
@@ -89,12 +89,12 @@ Value Turned(const Value& along, const Value& across, const Value& z) {
 
 Value Sinh(const Value& z) {
   if (!Is(z.dtype, kComplexes)) return RealSinh(z);
-  return Turned(RealSinh(Real(z)), RealCosh(Real(z)), z);
+  return CosSinForm(RealSinh(Real(z)), RealCosh(Real(z)), z);
 }
 
 Value Cosh(const Value& z) {
   if (!Is(z.dtype, kComplexes)) return RealCosh(z);
-  return Turned(RealCosh(Real(z)), RealSinh(Real(z)), z);
+  return CosSinForm(RealCosh(Real(z)), RealSinh(Real(z)), z);
 }
 
 // Kahan's form, all of whose sums are of positive terms.
@@ -154,7 +154,7 @@ Value Unary(const Node& n) {
   return kFunction(n[0]);
 }
 
-constexpr Row kRows[] = {
+constexpr Lowering kLowerings[] = {
     Function("sqrt", kInexact, "sqrt"),
     Function("exp", kInexact, "exponential"),
     Function("expm1", kInexact, "exponential_minus_one"),
@@ -182,6 +182,6 @@ constexpr Row kRows[] = {
 
 }  // namespace
 
-std::span<const Row> FunctionRows() { return kRows; }
+std::span<const Lowering> FunctionLowerings() { return kLowerings; }
 
 }  // namespace tp::tpu

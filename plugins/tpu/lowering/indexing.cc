@@ -6,7 +6,7 @@
 #include <bit>
 #include <cstdlib>
 
-#include "plugins/tpu/lowering/rows.h"
+#include "plugins/tpu/lowering/table.h"
 
 namespace tp::tpu {
 namespace {
@@ -158,7 +158,7 @@ Value SearchSorted(const Node& n) {
   return count;
 }
 
-constexpr Row kRows[] = {
+constexpr Lowering kLowerings[] = {
     {"arange", kNumbers, Arange},
     {"reshape", kAnyDtype, [](const Node& n) { return n[0]; }},
     {"permute_dims", kAnyDtype,
@@ -178,6 +178,6 @@ constexpr Row kRows[] = {
 
 }  // namespace
 
-std::span<const Row> IndexingRows() { return kRows; }
+std::span<const Lowering> IndexingLowerings() { return kLowerings; }
 
 }  // namespace tp::tpu

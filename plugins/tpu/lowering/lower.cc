@@ -8,7 +8,7 @@
 #include <utility>
 
 #include "plugins/tpu/dtypes.h"
-#include "plugins/tpu/lowering/rows.h"
+#include "plugins/tpu/lowering/table.h"
 
 namespace tp::tpu {
 namespace {
@@ -18,16 +18,16 @@ Type TypeFrom(const auto& tensor) {
   return {tensor.dtype, {shape.begin(), shape.end()}};
 }
 
-const Row& RowOf(const TpOp& op) {
-  for (const auto rows :
-       {ElementwiseRows(), FunctionRows(), IndexingRows(), ReductionRows()}) {
-    const auto row = std::ranges::find(rows, op.name, &Row::op);
+const Lowering& RowOf(const TpOp& op) {
+  for (const auto rows : {ElementwiseLowerings(), FunctionLowerings(),
+                          IndexingLowerings(), ReductionLowerings()}) {
+    const auto row = std::ranges::find(rows, op.name, &Lowering::op);
     if (row != rows.end()) return *row;
   }
   throw Error(TP_DECLINED, "it has no lowering to StableHLO");
 }
 
-Value Apply(const Row& row, Node node) {
+Value Apply(const Lowering& row, Node node) {
   // Spares every row the cases in which StableHLO's shape rules differ.
   if (node.result.size() == 0) return Zeros(node.builder, node.result);
   for (size_t i = 0; row.widens && i < node.inputs.size(); ++i) {
@@ -67,9 +67,10 @@ void Module::Check(const Report& report) const {
                   fmt::format(fmt::runtime(broken.message), report.value));
 }
 
-// Lowers the op and drops the text, so that the two cannot disagree.
+// Lowers the op and drops the text, so that this check and Lower cannot
+// disagree.
 void CheckLowers(const TpCall& call, const Target& target) {
-  const Row& row = RowOf(*call.op);
+  const Lowering& row = RowOf(*call.op);
   Builder builder;
   builder.Begin(call.op->name);
   Node node = {builder, target, {}, call.attrs, TypeFrom(*call.results[0])};

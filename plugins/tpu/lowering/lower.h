@@ -20,7 +20,8 @@ struct Target {
   std::vector<DLDataType> dtypes;
 };
 
-// What an op asks of the values of its inputs.
+// A condition on an op's inputs that is checked as the program runs, such as
+// that an index is in range.
 struct Requirement {
   TpCode code;
   std::string message;  // With {} for the value at fault, if it shows that.
@@ -29,10 +30,11 @@ struct Requirement {
 
 // The last result of a program that has requirements.
 struct Report {
-  int64_t broken;  // The first that is, counting from 1; or 0.
-  int64_t value;
+  int64_t broken;  // The first broken requirement, counting from 1; or 0.
+  int64_t value;   // The value that broke it.
 };
 
+// A program as StableHLO, with what is needed to explain it and its errors.
 struct Module {
   // Where in `code` the ops of a node begin.
   struct Note {
@@ -45,7 +47,8 @@ struct Module {
   // Throws the error of the requirement that was broken, if one was.
   void Check(const Report& report) const;
 
-  // Has none of the user's text, so moving a line does not recompile it.
+  // It holds no file name or line, so moving the user's code does not recompile
+  // it.
   std::string code;
   std::vector<Note> notes;
   std::vector<Requirement> requirements;

@@ -6,7 +6,7 @@
 #include <cmath>
 #include <utility>
 
-#include "plugins/tpu/lowering/rows.h"
+#include "plugins/tpu/lowering/table.h"
 
 namespace tp::tpu {
 namespace {
@@ -122,7 +122,7 @@ Value Fourier(std::string_view kind, const Node& n) {
   return Transpose(y, swap);
 }
 
-constexpr Row kRows[] = {
+constexpr Lowering kLowerings[] = {
     Formula("sum", kArithmetic, [](const Node& n) { return Along("add", n); }),
     Formula("prod", kArithmetic,
             [](const Node& n) { return Along("multiply", n); }),
@@ -144,6 +144,6 @@ constexpr Row kRows[] = {
 
 }  // namespace
 
-std::span<const Row> ReductionRows() { return kRows; }
+std::span<const Lowering> ReductionLowerings() { return kLowerings; }
 
 }  // namespace tp::tpu

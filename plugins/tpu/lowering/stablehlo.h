@@ -40,10 +40,11 @@ enum Kinds {
 bool Is(DLDataType dtype, Kinds kinds);
 // The dtype of a complex number's parts; any other as it is.
 DLDataType PartOf(DLDataType dtype);
-// For positions up to `length`. A TPU's own integers have 32 bits.
+// The dtype for positions up to `length`: int32 if that will do, as a TPU is
+// faster with it.
 DLDataType IndexDtype(int64_t length);
 
-// 0 to count - 1, from `first` on.
+// The `count` integers from `first` on.
 Shape Axes(int64_t count, int64_t first = 0);
 // "name = array<i64: 1, 2>".
 std::string Array(std::string_view name, Ints values);
@@ -72,13 +73,15 @@ inline Value Like(const Value& x, double value) {
 
 Shape Broadcast(Ints a, Ints b);
 Value BroadcastTo(const Value& x, Shape shape);
-// Likewise for a value that is written, which may have more axes of length 1.
+// As BroadcastTo, but `value` may have extra leading axes of length 1, as in an
+// assignment.
 Value Fit(const Value& value, const Shape& shape);
 Value Reshape(const Value& x, Shape shape);
 Value Transpose(const Value& x, Ints axes);
 Value Reverse(const Value& x, Ints axes);
 Value Slice(const Value& x, Ints start, Shape shape, Ints step);
-// With zeros: before each axis, between its elements, and after it to `shape`.
+// Pads with zeros: before each axis, between its elements, and after it up to
+// `shape`.
 Value Pad(const Value& x, Ints before, Ints between, Shape shape);
 Value Concat(const Values& parts, int64_t axis);
 // The slices of x at `indices`, which are clamped to the axis.

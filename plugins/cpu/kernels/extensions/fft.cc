@@ -7,9 +7,9 @@
 #include <string_view>
 #include <type_traits>
 
+#include "plugins/cpu/device/view.h"
 #include "plugins/cpu/kernels/copy.h"
 #include "plugins/cpu/kernels/kernel.h"
-#include "plugins/cpu/device/view.h"
 
 // The threads are the device's, and a cache of plans would need a lock.
 #define POCKETFFT_NO_MULTITHREADING

@@ -14,10 +14,10 @@ namespace {
 
 constexpr unsigned kMostCallers = 32;
 
-sem_t* Turns() {
-  static sem_t turns;
-  [[maybe_unused]] static const int once = sem_init(&turns, 0, kMostCallers);
-  return &turns;
+sem_t* Permits() {
+  static sem_t permits;
+  [[maybe_unused]] static const int once = sem_init(&permits, 0, kMostCallers);
+  return &permits;
 }
 
 void* Found(void* result) {
@@ -54,11 +54,11 @@ int Checked(const char* name, int info) {
   return info;
 }
 
-Turn::Turn() {
-  while (sem_wait(Turns()) != 0) {  // A signal interrupted it.
+CallPermit::CallPermit() {
+  while (sem_wait(Permits()) != 0) {  // A signal interrupted it.
   }
 }
 
-Turn::~Turn() { sem_post(Turns()); }
+CallPermit::~CallPermit() { sem_post(Permits()); }
 
 }  // namespace tp::cpu::lapack

@@ -27,14 +27,15 @@ void* Symbol(const char* name);
 // Throws for a negative `info`, and returns any other.
 int Checked(const char* name, int info);
 
-// Waits until few enough threads are inside LAPACK. OpenBLAS ends the process
-// when its callers outnumber its buffers.
-class Turn {
+// Held during a call of LAPACK. The constructor waits while too many threads
+// hold one, since OpenBLAS ends the process when its callers outnumber its
+// buffers.
+class CallPermit {
  public:
-  Turn();
-  Turn(const Turn&) = delete;
-  Turn& operator=(const Turn&) = delete;
-  ~Turn();
+  CallPermit();
+  CallPermit(const CallPermit&) = delete;
+  CallPermit& operator=(const CallPermit&) = delete;
+  ~CallPermit();
 };
 
 // A LAPACKE function on column-major matrices. LAPACK may end the process for
@@ -46,9 +47,10 @@ class Routine {
   explicit Routine(const char* name)
       : name_(name), function_(reinterpret_cast<Function*>(Symbol(name))) {}
 
-  // Returns 0, or the routine's positive code for a matrix that defeated it.
+  // Returns 0, or the routine's positive code for a matrix that is singular or
+  // on which it did not converge.
   int operator()(auto... arguments) const {
-    const Turn turn;
+    const CallPermit permit;
     return Checked(name_, function_(LAPACK_COL_MAJOR, arguments...));
   }
 

@@ -14,9 +14,9 @@
 #include <string_view>
 #include <vector>
 
-#include "plugins/cpu/kernels/kernel.h"
 #include "plugins/cpu/kernels/extensions/lapack.h"
 #include "plugins/cpu/kernels/extensions/stack.h"
+#include "plugins/cpu/kernels/kernel.h"
 
 namespace tp::cpu {
 namespace {
@@ -112,7 +112,8 @@ struct Problem {
     throw Error(TP_INVALID_ARGUMENT, which + otherwise);
   }
 
-  // Whether LAPACK may see `a`. If not, results `i` become NaN.
+  // Whether `a` is finite, as LAPACK requires. If not, matrix `i` of each
+  // result becomes NaN.
   template <typename T>
   bool Admit(int64_t i, const Dense<T>& a) const {
     if (a.IsFinite()) return true;

@@ -7,8 +7,8 @@
 #include <array>
 #include <cstdint>
 
-#include "plugins/cpu/kernels/kernel.h"
 #include "plugins/cpu/device/view.h"
+#include "plugins/cpu/kernels/kernel.h"
 
 namespace tp::cpu {
 
@@ -29,7 +29,8 @@ class Stack {
   void WriteNan(int64_t i) const;
 
  private:
-  // Halves pass through float32. A step that is not needed is null.
+  // Up to two conversions, since float16 and bfloat16 pass through float32. An
+  // unused one is null.
   using Steps = std::array<MapLoop, 2>;
 
   View Item(int64_t i) const;

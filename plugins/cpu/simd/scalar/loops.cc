@@ -8,9 +8,9 @@
 #include <string_view>
 
 #include "plugins/cpu/simd/arithmetic.h"
-#include "plugins/cpu/simd/scalar/complex_loops.h"
 #include "plugins/cpu/simd/loops.h"
 #include "plugins/cpu/simd/minifloat.h"
+#include "plugins/cpu/simd/scalar/complex_loops.h"
 #include "plugins/cpu/simd/scalar/map_and_fold.h"
 
 namespace tp::cpu {

@@ -2,7 +2,8 @@
 // have any alignment.
 
 // Compiled once for each instruction set, so the guard toggles.
-#if defined(TENSORPLUG_PLUGINS_CPU_SIMD_VECTOR_COPY_INL_H_) == defined(HWY_TARGET_TOGGLE)
+#if defined(TENSORPLUG_PLUGINS_CPU_SIMD_VECTOR_COPY_INL_H_) == \
+    defined(HWY_TARGET_TOGGLE)
 #ifdef TENSORPLUG_PLUGINS_CPU_SIMD_VECTOR_COPY_INL_H_
 #undef TENSORPLUG_PLUGINS_CPU_SIMD_VECTOR_COPY_INL_H_
 #else
@@ -63,7 +64,8 @@ class Transposition {
         t.Block<kSquares>(row, 0, kSide, columns);
       }
     } else if (rows < kSide && out_stride == rows * kSize) {
-      // Stores do, and each is then written over by the next.
+      // Here it is the stores that run on, and the next store overwrites the
+      // excess.
       for (; (column + kSide) * rows + kSide <= rows * columns;
            column += kSide) {
         t.Block<1>(0, column, rows, kSide);

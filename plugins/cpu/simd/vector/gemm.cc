@@ -123,7 +123,7 @@ void SweepRow(const Tiles& given) {
   }
 }
 
-// Whether the tiles are such a step: whole, and side by side.
+// Whether the tiles suit the step above: whole, and side by side.
 template <typename T>
 bool SuitsSweepRow(const Tiles& tiles) {
   constexpr int64_t kStep = kWidth<T> * sizeof(T);
@@ -160,7 +160,7 @@ HWY_INLINE void PrefetchRows(const T* rows, int64_t stride) {
 
 // Where nearly all the time of a large product goes.
 template <typename T, int kRows>
-void PanelTiles(const Tiles& tiles, const Ahead& ahead,
+void PanelTiles(const Tiles& tiles, const Prefetch& prefetch,
                 const Addends& addends) {
   constexpr int64_t kLead = 8 * kWidth<T>;
   for (int64_t i = 0; i < tiles.series.count; ++i) {
@@ -173,8 +173,8 @@ void PanelTiles(const Tiles& tiles, const Ahead& ahead,
     for (int j = 0; j < addends.count; ++j) {
       PrefetchRows<kRows>(addend(j), addends.each[j].stride);
     }
-    const std::byte* soon = ahead.data + i * ahead.tile_step;
-    const int64_t step = ahead.depth_step;
+    const std::byte* soon = prefetch.data + i * prefetch.tile_step;
+    const int64_t step = prefetch.depth_step;
     const int64_t depth = tiles.depth;
     const T* b = at.b;
 #pragma GCC unroll 4
@@ -214,11 +214,12 @@ void Outer(const Tiles& tiles) {
 }
 
 template <typename T>
-void Packed(const Tiles& tiles, const Ahead& ahead, const Addends& addends) {
+void Packed(const Tiles& tiles, const Prefetch& prefetch,
+            const Addends& addends) {
   static constexpr std::array<decltype(GemmLoops::packed), kTileRows> kLoops = {
       PanelTiles<T, 1>, PanelTiles<T, 2>, PanelTiles<T, 3>,
       PanelTiles<T, 4>, PanelTiles<T, 5>, PanelTiles<T, 6>};
-  kLoops[tiles.rows - 1](tiles, ahead, addends);
+  kLoops[tiles.rows - 1](tiles, prefetch, addends);
 }
 
 // Adds the halves of a vector until 128 bits are left.

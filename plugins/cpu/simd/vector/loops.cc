@@ -44,9 +44,9 @@ void Map(void* out, const void* const* in, int64_t count) {
   const int64_t whole = std::is_same_v<T, float> ? count & -kBlock : 0;
   for (int64_t block = 0; block < whole; block += kBlock) {
     if (count >= kBeyondCache) {
-      FetchAhead<kBlock * sizeof(T)>(static_cast<const T*>(first) + block);
-      FetchAhead<kBlock * sizeof(T)>(static_cast<const T*>(second) + block);
-      FetchAhead<kBlock * sizeof *result>(result + block);
+      PrefetchNext<kBlock * sizeof(T)>(static_cast<const T*>(first) + block);
+      PrefetchNext<kBlock * sizeof(T)>(static_cast<const T*>(second) + block);
+      PrefetchNext<kBlock * sizeof *result>(result + block);
     }
 #pragma omp simd
     for (int64_t i = 0; i < kBlock; ++i) {
@@ -133,8 +133,8 @@ void Convert(void* out, const void* const* in, int64_t count) {
     }
   };
   for (; count >= 4 * kLanes; count -= 4 * kLanes) {
-    FetchAhead<4 * kLanes * sizeof(From)>(from);
-    if (!kStreamed) FetchAhead<4 * kLanes * sizeof(To)>(to);
+    PrefetchNext<4 * kLanes * sizeof(From)>(from);
+    if (!kStreamed) PrefetchNext<4 * kLanes * sizeof(To)>(to);
 #pragma GCC unroll 4
     for (int i = 0; i < 4; ++i, from += kLanes, to += kLanes) {
       auto x = hn::LoadU(kFrom, from);
@@ -172,7 +172,7 @@ void CastToBytes(void* out, const void* const* in, int64_t count) {
   const auto* from = static_cast<const float*>(in[0]);
   auto* to = static_cast<uint8_t*>(out);
   for (; count >= kStep; count -= kStep, from += kStep, to += kStep) {
-    FetchAhead<kStep * sizeof(float)>(from);
+    PrefetchNext<kStep * sizeof(float)>(from);
     std::array<float, kStep> clamped;
 #pragma GCC unroll 4
     for (int64_t i = 0; i < kStep; i += kLanes) {

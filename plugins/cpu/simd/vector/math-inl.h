@@ -3,7 +3,8 @@
 // polynomials are minimax or Chebyshev fits, lowest power first.
 
 // Compiled once for each instruction set, so the guard toggles.
-#if defined(TENSORPLUG_PLUGINS_CPU_SIMD_VECTOR_MATH_INL_H_) == defined(HWY_TARGET_TOGGLE)
+#if defined(TENSORPLUG_PLUGINS_CPU_SIMD_VECTOR_MATH_INL_H_) == \
+    defined(HWY_TARGET_TOGGLE)
 #ifdef TENSORPLUG_PLUGINS_CPU_SIMD_VECTOR_MATH_INL_H_
 #undef TENSORPLUG_PLUGINS_CPU_SIMD_VECTOR_MATH_INL_H_
 #else

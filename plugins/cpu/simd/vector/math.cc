@@ -28,15 +28,16 @@ HWY_BEFORE_NAMESPACE();
 namespace tp::cpu::HWY_NAMESPACE {
 namespace {
 
-// A function is a struct F of
-//   Of(x)        its values on a vector,
-//   Covers(x)    the lanes in which those are right, if not all are, and then
-//   Mend(x, y)   `y`, with the other lanes set right.
+// A function is described by a struct F with:
+//
+//   Of(x)        its values on a vector;
+//   Covers(x)    the lanes in which Of is right, unless all always are;
+//   FixUp(x, y)  `y`, with the lanes that are not covered corrected.
 template <typename F, typename T>
 inline constexpr bool kIsPartial = requires(VectorOf<T> x) { F::Covers(x); };
 
 template <typename F, typename T>
-HWY_NOINLINE void MapCarefully(T* out, const T* in, int64_t count) {
+HWY_NOINLINE void MapWithFixUps(T* out, const T* in, int64_t count) {
   constexpr int64_t kLanes = kLanesOf<T>;
   for (; count > 0; count -= kLanes, in += kLanes, out += kLanes) {
     std::array<T, kLanes> lanes;
@@ -47,7 +48,7 @@ HWY_NOINLINE void MapCarefully(T* out, const T* in, int64_t count) {
     const auto x = hn::LoadU(kTagOf<T>, whole ? in : lanes.data());
     auto y = F::Of(x);
     if constexpr (kIsPartial<F, T>) {
-      if (!hn::AllTrue(kTagOf<T>, F::Covers(x))) y = F::Mend(x, y);
+      if (!hn::AllTrue(kTagOf<T>, F::Covers(x))) y = F::FixUp(x, y);
     }
     hn::StoreU(y, kTagOf<T>, whole ? out : lanes.data());
     if (!whole) std::memcpy(out, lanes.data(), count * sizeof(T));
@@ -55,34 +56,35 @@ HWY_NOINLINE void MapCarefully(T* out, const T* in, int64_t count) {
 }
 
 // A value's result depends neither on its position nor on its neighbours. One
-// vector is a long chain of dependent steps, so kAbreast are computed together.
-template <typename F, typename T, int kAbreast = 4, bool kStreamed = false>
+// vector is a long chain of dependent steps, so kInterleaved are computed
+// together.
+template <typename F, typename T, int kInterleaved = 4, bool kStreamed = false>
 HWY_NOINLINE void MapFunction(void* result, const void* const* inputs,
                               int64_t count) {
   constexpr int64_t kLanes = kLanesOf<T>;
-  constexpr int64_t kStep = kAbreast * kLanes;
+  constexpr int64_t kStep = kInterleaved * kLanes;
   auto* out = static_cast<T*>(result);
   const auto* in = static_cast<const T*>(inputs[0]);
   for (; count >= kStep; count -= kStep, in += kStep, out += kStep) {
-    FetchAhead<kStep * sizeof(T)>(in);
-    std::array<VectorOf<T>, kAbreast> x;
+    PrefetchNext<kStep * sizeof(T)>(in);
+    std::array<VectorOf<T>, kInterleaved> x;
 #pragma GCC unroll 4
-    for (int i = 0; i < kAbreast; ++i) {
+    for (int i = 0; i < kInterleaved; ++i) {
       x[i] = hn::LoadU(kTagOf<T>, in + i * kLanes);
     }
     if constexpr (kIsPartial<F, T>) {
       auto covered = F::Covers(x[0]);
 #pragma GCC unroll 4
-      for (int i = 1; i < kAbreast; ++i) {
+      for (int i = 1; i < kInterleaved; ++i) {
         covered = hn::And(covered, F::Covers(x[i]));
       }
       if (HWY_UNLIKELY(!hn::AllTrue(kTagOf<T>, covered))) {
-        MapCarefully<F>(out, in, kStep);
+        MapWithFixUps<F>(out, in, kStep);
         continue;
       }
     }
 #pragma GCC unroll 4
-    for (int i = 0; i < kAbreast; ++i) {
+    for (int i = 0; i < kInterleaved; ++i) {
       if constexpr (kStreamed) {
         hn::Stream(F::Of(x[i]), kTagOf<T>, out + i * kLanes);
       } else {
@@ -90,7 +92,7 @@ HWY_NOINLINE void MapFunction(void* result, const void* const* inputs,
       }
     }
   }
-  if (count > 0) MapCarefully<F>(out, in, count);
+  if (count > 0) MapWithFixUps<F>(out, in, count);
 }
 
 // Computes float32 in float64, which all but rounds it correctly.
@@ -125,7 +127,7 @@ struct ExpFunction {
     return hn::Abs(x) < Splat<V>(ByPrecision<V>(87, 708));
   }
   template <typename V>
-  HWY_INLINE static V Mend(V x, V y) {
+  HWY_INLINE static V FixUp(V x, V y) {
     return hn::IfThenElse(Covers(x), y, Exp(x));
   }
 };
@@ -181,7 +183,7 @@ HWY_INLINE Doubles Tan(Doubles x) {
   struct name##_function {                                                     \
     HWY_INLINE static Doubles Of(Doubles x) { return formula; }                \
     HWY_INLINE static auto Covers(Doubles x) { return Between(x, low, high); } \
-    HWY_INLINE static Doubles Mend(Doubles x, Doubles y) {                     \
+    HWY_INLINE static Doubles FixUp(Doubles x, Doubles y) {                    \
       return FromLibm([](double z) { return std::name(z); }, x, y, low, high); \
     }                                                                          \
   }

@@ -1,7 +1,8 @@
 // Vector loops for softmax and layer norm.
 
 // Compiled once for each instruction set, so the guard toggles.
-#if defined(TENSORPLUG_PLUGINS_CPU_SIMD_VECTOR_NORMS_INL_H_) == defined(HWY_TARGET_TOGGLE)
+#if defined(TENSORPLUG_PLUGINS_CPU_SIMD_VECTOR_NORMS_INL_H_) == \
+    defined(HWY_TARGET_TOGGLE)
 #ifdef TENSORPLUG_PLUGINS_CPU_SIMD_VECTOR_NORMS_INL_H_
 #undef TENSORPLUG_PLUGINS_CPU_SIMD_VECTOR_NORMS_INL_H_
 #else
@@ -26,17 +27,18 @@
 HWY_BEFORE_NAMESPACE();
 namespace tp::cpu::HWY_NAMESPACE {
 
-// Keeps memory busy while some rows are passed over in the cache: a line at a
-// time, it fetches the next rows and writes the last ones past the caches.
-class Traffic {
+// Keeps memory busy while a loop computes on rows that are in cache. At each
+// Step, a cache line at a time, it prefetches the rows at `next`, and copies
+// the previous rows' results from `in` to `out`, past the caches.
+class BackgroundIo {
  public:
   static constexpr int64_t kLine = 64;
 
-  explicit Traffic(const void* next)
+  explicit BackgroundIo(const void* next)
       : next_(reinterpret_cast<uintptr_t>(next)) {}
   // `bytes` is a line at least.
-  Traffic(const void* next, void* out, const void* in, int64_t bytes)
-      : Traffic(next) {
+  BackgroundIo(const void* next, void* out, const void* in, int64_t bytes)
+      : BackgroundIo(next) {
     const auto head = -reinterpret_cast<intptr_t>(out) & (kLine - 1);
     std::memcpy(out, in, head);
     out_ = static_cast<uint8_t*>(out) + head;
@@ -79,8 +81,9 @@ class Traffic {
   int64_t done_ = 0;
 };
 
-// A row is passed over several times, of which only the first would keep memory
-// busy. So the long passes move Traffic on, or fetch the next panel.
+// Softmax and layer norm for elements of type T. Each makes several passes over
+// a row, and only the first reads memory. So the later passes step a
+// BackgroundIo, or prefetch the next panel.
 template <typename T>
 class Norms {
  public:
@@ -94,11 +97,11 @@ class Norms {
                         int64_t count, const void* weight, const void* bias,
                         double eps) {
     InTiles(result, input, all, count,
-            [&](T* out, const T* in, int64_t rows, int64_t, Traffic& traffic)
+            [&](T* out, const T* in, int64_t rows, int64_t, BackgroundIo& io)
                 HWY_ATTR {
                   LayerNormOfRows(out, in, rows, count,
                                   static_cast<const T*>(weight),
-                                  static_cast<const T*>(bias), eps, traffic);
+                                  static_cast<const T*>(bias), eps, io);
                 });
   }
 
@@ -113,7 +116,7 @@ class Norms {
   static constexpr int64_t kTile = 4096 / sizeof(T);
 
   // A result of many tiles is written past the caches, each tile while the next
-  // is computed. They take turns in the room of the last two.
+  // is computed. The memory of the last two tiles serves as the double buffer.
   template <typename Function>
   HWY_INLINE static void InTiles(void* result, const void* input, int64_t rows,
                                  int64_t count, const Function& function) {
@@ -124,31 +127,31 @@ class Norms {
       const int64_t tile = step * count;
       T* room = out + rows * count - tile;
       T* other = room - tile;
-      Traffic traffic(in + tile);
+      BackgroundIo io(in + tile);
       for (; rows >= 3 * step; rows -= step, in += tile, out += tile) {
-        function(room, in, step, count, traffic);
-        traffic.Finish();
-        traffic = Traffic(in + 2 * tile, out, room, tile * sizeof(T));
+        function(room, in, step, count, io);
+        io.Finish();
+        io = BackgroundIo(in + 2 * tile, out, room, tile * sizeof(T));
         std::swap(room, other);
       }
-      traffic.Finish();
+      io.Finish();
       hwy::FlushStream();
     }
-    Traffic traffic(in + rows * count);
-    function(out, in, rows, count, traffic);
+    BackgroundIo io(in + rows * count);
+    function(out, in, rows, count, io);
   }
 
   static void SoftmaxOfRows(T* out, const T* in, int64_t rows, int64_t count,
-                            Traffic& traffic) {
+                            BackgroundIo& io) {
     for (; rows > 0; --rows, in += count, out += count) {
       if (count >= kLanes) {
-        SoftmaxOfVectors(out, in, count, traffic);
+        SoftmaxOfVectors(out, in, count, io);
         continue;
       }
       std::array<T, kLanes> lanes;
       lanes.fill(-std::numeric_limits<T>::infinity());
       std::memcpy(lanes.data(), in, count * sizeof(T));
-      SoftmaxOfVectors(lanes.data(), lanes.data(), kLanes, traffic);
+      SoftmaxOfVectors(lanes.data(), lanes.data(), kLanes, io);
       std::memcpy(out, lanes.data(), count * sizeof(T));
     }
   }
@@ -198,7 +201,7 @@ class Norms {
   }
 
   HWY_NOINLINE static void SoftmaxOfVectors(T* out, const T* in, int64_t count,
-                                            Traffic& traffic) {
+                                            BackgroundIo& io) {
     const V largest = Largest(in, count);
     const int64_t last = count - kLanes;
     const bool ragged = count % kLanes != 0;
@@ -213,8 +216,9 @@ class Norms {
       for (int j = 0; j < 4; ++j) {
         x[j] = RaisedExp(Load(in + i + j * kLanes) - largest);
       }
-      // Loads would wait for stores just before them that are whole pages away.
-      traffic.Step<kStepBytes>();
+      // A load would stall behind a recent store whose address differs by a
+      // multiple of the page size.
+      io.Step<kStepBytes>();
 #pragma GCC unroll 4
       for (int j = 0; j < 4; ++j) hn::StoreU(x[j], kTag, out + i + j * kLanes);
       total.Add((x[0] + x[1]) + (x[2] + x[3]));
@@ -288,7 +292,7 @@ class Norms {
 
   template <bool kSquares>
   HWY_INLINE static Moments MomentsOf(const T* in, int64_t count, T origin,
-                                      Traffic& traffic) {
+                                      BackgroundIo& io) {
     Moments moments = {0, 0};
     if (count < kLanes) {
       for (int64_t i = 0; i < count; ++i) {
@@ -298,7 +302,7 @@ class Norms {
       return moments;
     }
     if (count > kBlock) {
-      return MomentsOfHalves<kSquares>(in, count, origin, traffic);
+      return MomentsOfHalves<kSquares>(in, count, origin, io);
     }
     const auto load = [&](int64_t i) HWY_ATTR {
       return kSquares ? Load(in + i) - hn::Set(kTag, origin) : Load(in + i);
@@ -307,7 +311,7 @@ class Norms {
     V second = first * first;
     int64_t i = 0;
     for (; i + kStep < count; i += kStep) {
-      if (kSquares) traffic.Step<kStepBytes / 2>();
+      if (kSquares) io.Step<kStepBytes / 2>();
       const V a = load(i);
       const V b = load(i + kLanes);
       const V c = load(i + 2 * kLanes);
@@ -327,11 +331,10 @@ class Norms {
 
   template <bool kSquares>
   HWY_NOINLINE static Moments MomentsOfHalves(const T* in, int64_t count,
-                                              T origin, Traffic& traffic) {
+                                              T origin, BackgroundIo& io) {
     const int64_t half = count / 2 / kStep * kStep;
-    const Moments a = MomentsOf<kSquares>(in, half, origin, traffic);
-    const Moments b =
-        MomentsOf<kSquares>(in + half, count - half, origin, traffic);
+    const Moments a = MomentsOf<kSquares>(in, half, origin, io);
+    const Moments b = MomentsOf<kSquares>(in + half, count - half, origin, io);
     return {a.first + b.first, a.second + b.second};
   }
 
@@ -340,7 +343,7 @@ class Norms {
   HWY_NOINLINE static void LayerNormOfRows(T* out, const T* in, int64_t rows,
                                            int64_t count, const T* weight,
                                            const T* bias, double eps,
-                                           Traffic& traffic) {
+                                           BackgroundIo& io) {
     constexpr int64_t kRows = 8;
     const auto length = static_cast<T>(count);
     for (; rows > 0; rows -= kRows) {
@@ -351,11 +354,11 @@ class Norms {
       std::array<T, kRows> scales;
       for (int64_t i = 0; i < group; ++i) {
         means[i] =
-            MomentsOf<false>(in + i * count, count, 0, traffic).first / length;
+            MomentsOf<false>(in + i * count, count, 0, io).first / length;
       }
       for (int64_t i = 0; i < group; ++i) {
         const auto [first, second] =
-            MomentsOf<true>(in + i * count, count, means[i], traffic);
+            MomentsOf<true>(in + i * count, count, means[i], io);
         rests[i] = first / length;
         const T variance =
             std::max<T>(second / length - rests[i] * rests[i], 0);
@@ -363,14 +366,14 @@ class Norms {
       }
       for (int64_t i = 0; i < group; ++i, in += count, out += count) {
         Normalize(out, in, weight, bias, count, means[i], rests[i], scales[i],
-                  traffic);
+                  io);
       }
     }
   }
 
   HWY_INLINE static void Normalize(T* out, const T* in, const T* weight,
                                    const T* bias, int64_t count, T mean, T rest,
-                                   T scale, Traffic& traffic) {
+                                   T scale, BackgroundIo& io) {
     const auto at = [&](auto tag, int64_t i) HWY_ATTR {
       const auto x =
           hn::LoadU(tag, in + i) - hn::Set(tag, mean) - hn::Set(tag, rest);
@@ -386,7 +389,7 @@ class Norms {
     const V tail = at(kTag, count - kLanes);
     int64_t i = 0;
     for (; i + kStep < count; i += kStep) {
-      traffic.Step<kStepBytes / 2>();
+      io.Step<kStepBytes / 2>();
 #pragma GCC unroll 4
       for (int64_t j = 0; j < kStep; j += kLanes) {
         hn::StoreU(at(kTag, i + j), kTag, out + i + j);

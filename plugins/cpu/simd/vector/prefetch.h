@@ -10,7 +10,7 @@ namespace tp::cpu {
 // For a loop that moves on by kBytes at each step: fetches what it will reach a
 // dozen cache lines later, sooner than the processor would. It cannot fault.
 template <int64_t kBytes>
-[[gnu::always_inline]] inline void FetchAhead(const void* position) {
+[[gnu::always_inline]] inline void PrefetchNext(const void* position) {
   constexpr int64_t kDistance = 768;
   for (int64_t i = 0; i < kBytes; i += 64) {
     const auto address = reinterpret_cast<uintptr_t>(position) + kDistance + i;

@@ -8,8 +8,8 @@
 
 namespace tp::parallel {
 
-// Combines terms in the order given, on the device of the first. Halves are
-// combined in float32.
+// Reduces tensors in the order in which they are added, on the device of the
+// first. Float16 and bfloat16 are combined in float32, and rounded once.
 class Accumulator {
  public:
   // `reduction` is sum, prod, min, max or mean.

@@ -32,19 +32,19 @@ void CheckLength(Ints shape, int64_t axis, int64_t length) {
 
 }  // namespace
 
-Ints Huddle::shape(size_t member, Input input) const {
+Ints CollectiveCall::shape(size_t member, Input input) const {
   if (network == nullptr) return part(member, input).shape();
   const auto rank = static_cast<size_t>(call.inputs[0]->rank);
   return shapes.subspan((member * inputs.size() + input) * rank, rank);
 }
 
-void Huddle::GiveAll(const Tensor& value) const {
+void CollectiveCall::SetAllResults(const Tensor& value) const {
   for (size_t member = begin(); member < end(); ++member) {
     result(member) = value;
   }
 }
 
-void Huddle::CheckShapes(int64_t free_axis) const {
+void CollectiveCall::CheckShapes(int64_t free_axis) const {
   const Ints first = shape(0);
   for (size_t member = 1; member < size(); ++member) {
     const Ints other = shape(member);
@@ -59,13 +59,14 @@ void Huddle::CheckShapes(int64_t free_axis) const {
   }
 }
 
-Tensor Huddle::Reduce(std::string_view reduction) const {
+Tensor CollectiveCall::Reduce(std::string_view reduction) const {
   CheckShapes();
-  const Place& root = place(begin());
+  const Component& root = component(begin());
   Accumulator sum(scope.context, reduction);
   for (size_t member = begin(); member < end(); ++member) {
-    const Tensor term = scope.On(
-        place(member), [&] { return scope.Move(part(member), root.device); });
+    const Tensor term = scope.On(component(member), [&] {
+      return scope.Move(part(member), root.device);
+    });
     scope.On(root, [&] { sum.Add(term); });
   }
   if (network != nullptr) {
@@ -75,9 +76,9 @@ Tensor Huddle::Reduce(std::string_view reduction) const {
   return scope.On(root, [&] { return sum.Finish(size()); });
 }
 
-Tensor Huddle::Gather(int64_t axis) const {
+Tensor CollectiveCall::Gather(int64_t axis) const {
   CheckShapes(axis);
-  const Place& root = place(begin());
+  const Component& root = component(begin());
   // The parts that are here, once for each process.
   std::vector<Tensor> pieces(size());
   for (size_t member = 0; member < size(); ++member) {
@@ -91,21 +92,21 @@ Tensor Huddle::Gather(int64_t axis) const {
     pieces = network->Exchange(scope.context, pieces, incoming);
   }
   for (size_t from = 0; from < size(); ++from) {
-    scope.On(network != nullptr ? root : place(from),
+    scope.On(network != nullptr ? root : component(from),
              [&] { pieces[from] = scope.Move(pieces[from], root.device); });
   }
   return scope.On(root, [&] { return Concat(scope.context, pieces, axis); });
 }
 
-Tensor Huddle::Broadcast(size_t root) const {
+Tensor CollectiveCall::Broadcast(size_t root) const {
   if (network == nullptr) return part(root);
   const size_t here = group.leaves.size();
   return network->Broadcast(scope.context, part(begin() + root % here),
                             ToShape(shape(root)), root / here);
 }
 
-void Huddle::ReduceScatter(std::string_view reduction, int64_t axis,
-                           const Lengths& lengths) const {
+void CollectiveCall::ReduceScatter(std::string_view reduction, int64_t axis,
+                                   const Lengths& lengths) const {
   // In one process, this takes a step for each member and not for each pair.
   if (network == nullptr) return Scatter(Reduce(reduction), axis, lengths);
   CheckShapes();
@@ -117,8 +118,8 @@ void Huddle::ReduceScatter(std::string_view reduction, int64_t axis,
            });
 }
 
-void Huddle::AllToAll(int64_t split_axis, int64_t concat_axis,
-                      const Lengths& lengths) const {
+void CollectiveCall::AllToAll(int64_t split_axis, int64_t concat_axis,
+                              const Lengths& lengths) const {
   CheckShapes(concat_axis);
   if (!HasManySmallPieces()) {
     Exchange(split_axis, lengths,
@@ -132,13 +133,13 @@ void Huddle::AllToAll(int64_t split_axis, int64_t concat_axis,
   }
 }
 
-// If so, copying everything to the first member and out again costs less than
-// an op for each pair of members.
-bool Huddle::HasManySmallPieces() const {
+// With many small pieces, copying everything to the first member and out again
+// costs less than an op for each pair of members.
+bool CollectiveCall::HasManySmallPieces() const {
   constexpr size_t kFewMembers = 4;
   constexpr size_t kSmallPiece = 64;  // In elements.
   if (network != nullptr || size() <= kFewMembers ||
-      std::string_view(place(0).device->kind) != "cpu") {
+      std::string_view(component(0).device->kind) != "cpu") {
     return false;
   }
   double elements = 0;
@@ -151,7 +152,7 @@ bool Huddle::HasManySmallPieces() const {
   return elements <= kSmallPiece * size() * size();
 }
 
-void Huddle::Shuffle(int64_t axis, const Lengths& lengths) const {
+void CollectiveCall::Shuffle(int64_t axis, const Lengths& lengths) const {
   static const Op take("take");
   // For each member, the positions in the gathered parts that it gets.
   std::vector<Shape> positions(size());
@@ -164,12 +165,12 @@ void Huddle::Shuffle(int64_t axis, const Lengths& lengths) const {
       for (int64_t i = first; i < std::min(next, end); ++i)
         positions[to].push_back(i);
     }
-    scope.On(place(from),
+    scope.On(component(from),
              [&] { CheckLength(shape(from), axis, next - start); });
   }
   const Tensor all = Gather(axis);
   const Device root(all->device);
-  scope.On(place(0), [&] {
+  scope.On(component(0), [&] {
     for (size_t to = 0; to < size(); ++to) {
       const Tensor indices = Tensor::FromVector(
           positions[to], {std::ssize(positions[to])}, root, scope.context);
@@ -178,20 +179,21 @@ void Huddle::Shuffle(int64_t axis, const Lengths& lengths) const {
   });
 }
 
-void Huddle::Scatter(const Tensor& x, int64_t axis,
-                     const Lengths& lengths) const {
+void CollectiveCall::Scatter(const Tensor& x, int64_t axis,
+                             const Lengths& lengths) const {
   std::vector<Tensor> pieces = Split(x, 0, axis, lengths);
   for (size_t to = 0; to < size(); ++to) result(to) = std::move(pieces[to]);
 }
 
-std::vector<Tensor> Huddle::Split(const Tensor& x, size_t from, int64_t axis,
-                                  const Lengths& lengths) const {
+std::vector<Tensor> CollectiveCall::Split(const Tensor& x, size_t from,
+                                          int64_t axis,
+                                          const Lengths& lengths) const {
   static const Op slice("slice");
   Shape start(axis + 1, 0);
   Shape stop(axis + 1, std::numeric_limits<int64_t>::max());
   const Shape step(axis + 1, 1);
   std::vector<Tensor> pieces;
-  scope.On(place(from), [&] {
+  scope.On(component(from), [&] {
     for (size_t to = 0; to < size(); ++to) {
       stop[axis] = start[axis] + lengths(from, to);
       pieces.push_back(slice({x}, {start, stop, step}, {}, scope.context));
@@ -202,8 +204,8 @@ std::vector<Tensor> Huddle::Split(const Tensor& x, size_t from, int64_t axis,
   return pieces;
 }
 
-void Huddle::Exchange(int64_t axis, const Lengths& lengths,
-                      const Merge& merge) const {
+void CollectiveCall::Exchange(int64_t axis, const Lengths& lengths,
+                              const Merge& merge) const {
   // The piece from local member `from` to `to` is at `to * here + from`.
   const size_t here = group.leaves.size();
   std::vector<Tensor> pieces(size() * here);
@@ -214,7 +216,8 @@ void Huddle::Exchange(int64_t axis, const Lengths& lengths,
       pieces[to * here + from] = std::move(own[to]);
     }
   }
-  // Each process sends a block of them, which takes the place of one's own.
+  // After the exchange, the block of pieces that came from a process is where
+  // the block for that process was.
   const auto index = [&](size_t from, size_t local_to) {
     return (from - from % here + local_to) * here + from % here;
   };
@@ -230,10 +233,10 @@ void Huddle::Exchange(int64_t axis, const Lengths& lengths,
   }
   const int64_t work = tp_num_elements(part(begin()).get());
   components.ForEach(scope, here, work, [&](size_t to, const Scope& share) {
-    const Place& target = place(begin() + to);
+    const Component& target = component(begin() + to);
     std::vector<Tensor> received(size());
     for (size_t from = 0; from < size(); ++from) {
-      share.On(network != nullptr ? target : place(from), [&] {
+      share.On(network != nullptr ? target : component(from), [&] {
         received[from] = share.Move(pieces[index(from, to)], target.device);
       });
     }

@@ -12,10 +12,15 @@
 
 namespace tp::parallel {
 
-// One group's share of one call, with the steps that collectives are made of.
-// Each works alike whether or not the members are all in this process, and all
-// combine parts in the order of the members.
-struct Huddle {
+// One call of a collective op, as one group of leaves sees it, with the steps
+// that the algorithms are made of. The group's leaves are its members, numbered
+// from 0. Those from begin() to end() are in this process, and the others are
+// reached through `network`.
+//
+// An algorithm reads part(member) and sets result(member). Every step gives the
+// same result wherever the members are, and combines parts in the order of the
+// members. Parts whose shapes do not fit together are TP_INVALID_ARGUMENT.
+struct CollectiveCall {
   // How much of its part member `from` sends to member `to`.
   using Lengths = std::function<int64_t(size_t from, size_t to)>;
   // Makes a member's result of what each member sent it.
@@ -27,24 +32,26 @@ struct Huddle {
   int64_t attr(size_t i) const { return call.attrs[i].i; }
   Ints shape(size_t member, Input input = kX) const;
 
-  // Of the members in this process.
+  // The members in this process, to which the next four functions are limited.
   size_t begin() const { return group.first; }
   size_t end() const { return group.first + group.leaves.size(); }
-  const Place& place(size_t member) const { return mesh.leaf(leaf(member)); }
+  const Component& component(size_t member) const {
+    return mesh.leaf(leaf(member));
+  }
   const Tensor& part(size_t member, Input input = kX) const {
     return inputs[input][leaf(member)];
   }
   Tensor& result(size_t member) const { return results[leaf(member)]; }
-  void GiveAll(const Tensor& value) const;
+  void SetAllResults(const Tensor& value) const;
 
   // Refuses parts that differ in shape, other than on that axis.
   void CheckShapes(int64_t free_axis = -1) const;
 
-  // These give a tensor on any device.
+  // These return one tensor for all members, which may be on any device.
   Tensor Reduce(std::string_view reduction) const;
   Tensor Gather(int64_t axis) const;
   Tensor Broadcast(size_t root) const;
-  // These set the results.
+  // These set the result of each member in this process.
   void ReduceScatter(std::string_view reduction, int64_t axis,
                      const Lengths& lengths) const;
   void AllToAll(int64_t split_axis, int64_t concat_axis,
@@ -55,9 +62,10 @@ struct Huddle {
   const Mesh& mesh;
   const Group& group;
   const TpCall& call;
-  std::span<const std::vector<Tensor>> inputs;  // Of each, every leaf.
-  std::span<Tensor> results;                    // Of every leaf.
-  // If some members are elsewhere: the shapes of each member's inputs.
+  std::span<const std::vector<Tensor>> inputs;  // By input, then by leaf.
+  std::span<Tensor> results;                    // By leaf.
+  // Both are set only if some members are in other processes. `shapes` has the
+  // dimensions of each input of each member, one after another.
   Network* network = nullptr;
   Ints shapes;
 
@@ -69,7 +77,7 @@ struct Huddle {
 
   // These need all the members in this process.
   bool HasManySmallPieces() const;
-  // Gives each member its piece of `x`, cut as member 0 would cut its part.
+  // Cuts `x` by `lengths(0, member)`, and gives each member its piece.
   void Scatter(const Tensor& x, int64_t axis, const Lengths& lengths) const;
   // An all-to-all that splits and joins on one axis.
   void Shuffle(int64_t axis, const Lengths& lengths) const;

@@ -10,18 +10,18 @@ namespace tp::parallel {
 namespace {
 
 // Leaves an all_reduce to the components' own plugin, if that takes it.
-bool Delegate(const Huddle& h) {
-  if (h.network != nullptr || h.size() == 1 ||
-      h.place(0).device->hooks->collective == nullptr) {
+bool Delegate(const CollectiveCall& collective) {
+  if (collective.network != nullptr || collective.size() == 1 ||
+      collective.component(0).device->hooks->collective == nullptr) {
     return false;
   }
-  h.CheckShapes();
-  std::vector<Tensor> parts(h.size());
-  std::vector<Tensor> results(h.size());
-  for (size_t i = 0; i < h.size(); ++i) parts[i] = h.part(i);
-  const TpAttr attrs[] = {h.call.attrs[0], Attr()};
+  collective.CheckShapes();
+  std::vector<Tensor> parts(collective.size());
+  std::vector<Tensor> results(collective.size());
+  for (size_t i = 0; i < collective.size(); ++i) parts[i] = collective.part(i);
+  const TpAttr attrs[] = {collective.call.attrs[0], Attr()};
   const TpCall call = {.struct_size = sizeof call,
-                       .op = h.call.op,
+                       .op = collective.call.op,
                        .inputs = Lend(parts).data,
                        .num_inputs = parts.size(),
                        .attrs = attrs,
@@ -29,14 +29,15 @@ bool Delegate(const Huddle& h) {
                        .results = Out(results),
                        .num_results = results.size()};
   bool done = false;
-  Check(api->collective(h.scope.context, &call, &done));
-  for (size_t i = 0; i < h.size(); ++i) h.result(i) = std::move(results[i]);
+  Check(api->collective(collective.scope.context, &call, &done));
+  for (size_t i = 0; i < collective.size(); ++i)
+    collective.result(i) = std::move(results[i]);
   return done;
 }
 
-size_t Root(const Huddle& h) {
-  const auto size = static_cast<int64_t>(h.size());
-  const int64_t root = h.attr(0);
+size_t Root(const CollectiveCall& collective) {
+  const auto size = static_cast<int64_t>(collective.size());
+  const int64_t root = collective.attr(0);
   if (root < -size || root >= size) {
     throw Error(TP_OUT_OF_RANGE, "root " + std::to_string(root) +
                                      " is out of range for a group of " +
@@ -46,80 +47,95 @@ size_t Root(const Huddle& h) {
 }
 
 // Each member splits its part evenly on that axis.
-Huddle::Lengths Evenly(const Huddle& h, int64_t axis) {
-  return [&h, axis](size_t from, size_t to) {
-    return h.group.Share(to, h.shape(from)[axis]);
+CollectiveCall::Lengths Evenly(const CollectiveCall& collective, int64_t axis) {
+  return [&collective, axis](size_t from, size_t to) {
+    return collective.group.Share(to, collective.shape(from)[axis]);
   };
 }
 
-void AllReduce(const Huddle& h) {
-  if (!Delegate(h)) h.GiveAll(h.Reduce(h.call.attrs[0].string));
+void AllReduce(const CollectiveCall& collective) {
+  if (!Delegate(collective))
+    collective.SetAllResults(
+        collective.Reduce(collective.call.attrs[0].string));
 }
 
-void AllGather(const Huddle& h) { h.GiveAll(h.Gather(h.attr(0))); }
-
-void BroadcastFrom(const Huddle& h) { h.GiveAll(h.Broadcast(Root(h))); }
-
-void ReduceScatter(const Huddle& h) {
-  h.ReduceScatter(h.call.attrs[1].string, h.attr(0), Evenly(h, h.attr(0)));
+void AllGather(const CollectiveCall& collective) {
+  collective.SetAllResults(collective.Gather(collective.attr(0)));
 }
 
-void AllToAll(const Huddle& h) {
-  h.AllToAll(h.attr(0), h.attr(1), Evenly(h, h.attr(0)));
+void BroadcastFrom(const CollectiveCall& collective) {
+  collective.SetAllResults(collective.Broadcast(Root(collective)));
 }
 
-void ComponentIndex(const Huddle& h) {
-  for (size_t member = h.begin(); member < h.end(); ++member) {
+void ReduceScatter(const CollectiveCall& collective) {
+  collective.ReduceScatter(collective.call.attrs[1].string, collective.attr(0),
+                           Evenly(collective, collective.attr(0)));
+}
+
+void AllToAll(const CollectiveCall& collective) {
+  collective.AllToAll(collective.attr(0), collective.attr(1),
+                      Evenly(collective, collective.attr(0)));
+}
+
+void ComponentIndex(const CollectiveCall& collective) {
+  for (size_t member = collective.begin(); member < collective.end();
+       ++member) {
     const auto index = static_cast<int64_t>(member);
-    h.scope.On(h.place(member), [&] {
-      Check(api->from_host(h.scope.context, h.place(member).device,
-                           kDtypeOf<int64_t>, {}, &index,
-                           h.result(member).out()));
+    collective.scope.On(collective.component(member), [&] {
+      Check(api->from_host(
+          collective.scope.context, collective.component(member).device,
+          kDtypeOf<int64_t>, {}, &index, collective.result(member).out()));
     });
   }
 }
 
-void CheckLike(const Huddle& h) {
-  for (size_t member = h.begin(); member < h.end(); ++member) {
-    const Ints found = h.result(member).shape();
-    const Ints wanted = h.shape(member, Huddle::kLike);
+void CheckLike(const CollectiveCall& collective) {
+  for (size_t member = collective.begin(); member < collective.end();
+       ++member) {
+    const Ints found = collective.result(member).shape();
+    const Ints wanted = collective.shape(member, CollectiveCall::kLike);
     if (std::ranges::equal(found, wanted)) continue;
-    throw Error(TP_INVALID_ARGUMENT,
-                h.place(member).label + " gets shape " + ShapeText(found) +
-                    ", but its part of like is " + ShapeText(wanted));
+    throw Error(TP_INVALID_ARGUMENT, collective.component(member).label +
+                                         " gets shape " + ShapeText(found) +
+                                         ", but its part of like is " +
+                                         ShapeText(wanted));
   }
 }
 
-void ReduceScatterLike(const Huddle& h) {
-  h.ReduceScatter("sum", h.attr(0), [&](size_t /*from*/, size_t to) {
-    return h.shape(to, Huddle::kLike)[h.attr(0)];
-  });
-  CheckLike(h);
+void ReduceScatterLike(const CollectiveCall& collective) {
+  collective.ReduceScatter(
+      "sum", collective.attr(0), [&](size_t /*from*/, size_t to) {
+        return collective.shape(to, CollectiveCall::kLike)[collective.attr(0)];
+      });
+  CheckLike(collective);
 }
 
 // Each member returns to `to` the piece that all_to_all would have got from it.
-void AllToAllLike(const Huddle& h) {
-  const int64_t split = h.attr(0);
-  const int64_t concat = h.attr(1);
-  h.AllToAll(concat, split, [&](size_t from, size_t to) {
-    const int64_t length = h.shape(to, Huddle::kLike)[concat];
-    return split == concat ? h.group.Share(from, length) : length;
+void AllToAllLike(const CollectiveCall& collective) {
+  const int64_t split = collective.attr(0);
+  const int64_t concat = collective.attr(1);
+  collective.AllToAll(concat, split, [&](size_t from, size_t to) {
+    const int64_t length = collective.shape(to, CollectiveCall::kLike)[concat];
+    return split == concat ? collective.group.Share(from, length) : length;
   });
-  CheckLike(h);
+  CheckLike(collective);
 }
 
-void ReduceToLike(const Huddle& h) {
+void ReduceToLike(const CollectiveCall& collective) {
   static const Op zeros_like("zeros_like");
-  const size_t root = Root(h);
-  h.GiveAll(h.Reduce("sum"));
-  for (size_t member = h.begin(); member < h.end(); ++member) {
+  const size_t root = Root(collective);
+  collective.SetAllResults(collective.Reduce("sum"));
+  for (size_t member = collective.begin(); member < collective.end();
+       ++member) {
     if (member == root) continue;
-    h.result(member) = h.scope.On(h.place(member), [&] {
-      return zeros_like({h.part(member, Huddle::kLike)},
-                        {h.part(member)->dtype}, {}, h.scope.context);
-    });
+    collective.result(member) =
+        collective.scope.On(collective.component(member), [&] {
+          return zeros_like({collective.part(member, CollectiveCall::kLike)},
+                            {collective.part(member)->dtype}, {},
+                            collective.scope.context);
+        });
   }
-  CheckLike(h);
+  CheckLike(collective);
 }
 
 template <Collectives::Algorithm kAlgorithm>
@@ -153,24 +169,24 @@ std::string TypeText(const TpTensor& x) {
   return api->dtype_name(x.dtype) + ("[" + dims + "]");
 }
 
-// All that the processes must agree on, as in "all_gather(int8[?], axis=0)".
-std::string Purpose(const Huddle& h) {
-  std::string text = h.call.op->name;
-  for (size_t i = 0; i < h.call.num_inputs; ++i) {
-    text += (i == 0 ? "(" : ", ") + TypeText(*h.call.inputs[i]);
+// What the processes must agree on, as in "all_gather(int8[?], axis=0)".
+std::string Signature(const CollectiveCall& collective) {
+  std::string text = collective.call.op->name;
+  for (size_t i = 0; i < collective.call.num_inputs; ++i) {
+    text += (i == 0 ? "(" : ", ") + TypeText(*collective.call.inputs[i]);
   }
   for (const TpParam* param :
-       std::span(h.call.op->params, h.call.op->num_params)) {
+       std::span(collective.call.op->params, collective.call.op->num_params)) {
     if (param->kind >= TP_OPERAND) continue;
-    const TpAttr& attr = h.call.attrs[param->position];
+    const TpAttr& attr = collective.call.attrs[param->position];
     if (attr.kind == TP_NONE) continue;
     text += std::string(", ") + param->name + "=" +
             (attr.kind == TP_STRING ? attr.string : std::to_string(attr.i));
   }
   text += ")";
-  if (h.mesh.layout() == ".") return text;
-  return text + " from leaf " + std::to_string(h.group.leaves[0]) +
-         " of layout " + h.mesh.layout();
+  if (collective.mesh.layout() == ".") return text;
+  return text + " from leaf " + std::to_string(collective.group.leaves[0]) +
+         " of layout " + collective.mesh.layout();
 }
 
 }  // namespace
@@ -192,7 +208,7 @@ void Collectives::Run(Algorithm algorithm, const TpContext* context,
                           out[0] = Compute(algorithm, scope, own);
                         });
   } else {
-    // Only the wait for the other processes can be given up.
+    // This is not watched: only the wait for the other processes can time out.
     components_.Fill(call.results[0], Compute(algorithm, {context}, call));
   }
 }
@@ -205,45 +221,48 @@ Parts Collectives::Compute(Algorithm algorithm, const Scope& scope,
   }
   std::vector<Tensor> results(mesh_.num_leaves());
   for (const Group& group : mesh_.GroupsOn(call.attrs[call.num_attrs - 1])) {
-    Huddle huddle = {scope,  components_, mesh_,
-                     group,  call,        {inputs, call.num_inputs},
-                     results};
+    CollectiveCall collective = {scope,  components_, mesh_,
+                                 group,  call,        {inputs, call.num_inputs},
+                                 results};
     if (group.size() == group.leaves.size() || call.num_inputs == 0) {
-      algorithm(huddle);
+      algorithm(collective);
     } else {
-      Meet(algorithm, huddle);
+      Rendezvous(algorithm, collective);
     }
   }
   return mesh_.Assemble(scope, results);
 }
 
-void Collectives::Meet(Algorithm algorithm, Huddle& huddle) const {
-  const TpContext* context = huddle.scope.context;
+void Collectives::Rendezvous(Algorithm algorithm,
+                             CollectiveCall& collective) const {
+  const TpContext* context = collective.scope.context;
   std::vector<int64_t> own;
-  for (const size_t leaf : huddle.group.leaves) {
-    for (const std::vector<Tensor>& input : huddle.inputs) {
+  for (const size_t leaf : collective.group.leaves) {
+    for (const std::vector<Tensor>& input : collective.inputs) {
       const Ints shape = input[leaf].shape();
       own.insert(own.end(), shape.begin(), shape.end());
     }
   }
-  const std::string purpose = Purpose(huddle);
-  // A component that stalls does so here, before the first group meets, where
-  // it holds no other process up beyond that one's patience.
+  const std::string signature = Signature(collective);
+  // Waits for the input before the first rendezvous. A component that stalls
+  // then does so while the other processes can still time out.
   try {
-    if (huddle.group.leaves[0] == 0) {
-      components_.Wait(context, huddle.call.inputs[0]);
+    if (collective.group.leaves[0] == 0) {
+      components_.Wait(context, collective.call.inputs[0]);
     }
   } catch (const Error& error) {
-    // Or the others would pair this call with the next one of this process.
-    network_->Excuse({context, components_.timeout()}, purpose, own, error);
+    // Otherwise the other processes would pair their call with the next one
+    // that this process makes.
+    network_->AnnounceFailure({context, components_.timeout()}, signature, own,
+                              error);
     throw;
   }
-  network_->Meet({context, components_.timeout()}, purpose, own,
-                 [&](Ints shapes) {
-                   huddle.network = network_;
-                   huddle.shapes = shapes;
-                   algorithm(huddle);
-                 });
+  network_->Rendezvous({context, components_.timeout()}, signature, own,
+                       [&](Ints shapes) {
+                         collective.network = network_;
+                         collective.shapes = shapes;
+                         algorithm(collective);
+                       });
 }
 
 }  // namespace tp::parallel

@@ -1,4 +1,4 @@
-// The kernels that mix the parts of a tensor.
+// The kernels of the collective ops, which combine the parts of a tensor.
 
 #ifndef TENSORPLUG_PLUGINS_PARALLEL_COMPOSITE_COLLECTIVES_COLLECTIVES_H_
 #define TENSORPLUG_PLUGINS_PARALLEL_COMPOSITE_COLLECTIVES_COLLECTIVES_H_
@@ -7,12 +7,15 @@
 
 namespace tp::parallel {
 
-// The collective ops of one device, and the state of their kernels.
+// The state of one device's collective kernels. Run flattens the inputs to the
+// leaves of the mesh, applies the op's algorithm to each group of leaves, and
+// assembles the result. If a group spans processes, they first hold a
+// rendezvous, which tells each the shapes of the others' parts.
 class Collectives {
  public:
-  using Algorithm = void (*)(const Huddle&);
+  using Algorithm = void (*)(const CollectiveCall&);
 
-  static TpKernel Find(const TpOp& op);  // Null for another's op.
+  static TpKernel Find(const TpOp& op);  // Null if it is not one of these.
 
   // `network` is null unless the device spans processes.
   Collectives(Components& components, const Mesh& mesh, Network* network)
@@ -24,7 +27,7 @@ class Collectives {
  private:
   Parts Compute(Algorithm algorithm, const Scope& scope,
                 const TpCall& call) const;
-  void Meet(Algorithm algorithm, Huddle& huddle) const;
+  void Rendezvous(Algorithm algorithm, CollectiveCall& collective) const;
 
   Components& components_;
   const Mesh& mesh_;

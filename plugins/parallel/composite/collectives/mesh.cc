@@ -8,7 +8,7 @@
 namespace tp::parallel {
 namespace {
 
-constexpr size_t kMostLeaves = 4096;
+constexpr size_t kMaxLeaves = 4096;
 
 size_t CountLeaves(const TpDevice& device) {
   size_t count = 0;
@@ -36,7 +36,8 @@ void AppendLeaves(const TpContext* context, const Tensor& tensor,
   }
 }
 
-// Takes the leaves of `device` from `next` on. A plain one stays where it is.
+// Packs the leaves of `device`, which start at `next`, and moves `next` past
+// them. The leaf of a plain device is returned as it is.
 Tensor Pack(const TpContext* context, TpDevice* device, const Tensor*& next) {
   if (!IsComposite(*device)) return *next++;
   std::vector<Tensor> parts;
@@ -50,13 +51,14 @@ Tensor Pack(const TpContext* context, TpDevice* device, const Tensor*& next) {
   return packed;
 }
 
-// The leaves whose paths differ only on `level`. One above it is alone.
+// Groups the leaves whose paths differ only on `level`. A leaf that is not so
+// deep is a group of its own.
 std::vector<Group> GroupsAlong(const std::vector<Path>& paths, size_t level) {
   std::map<Path, Group> by_rest;
   for (size_t leaf = 0; leaf < paths.size(); ++leaf) {
     Path rest = paths[leaf];
     Path own;
-    if (level < rest.size()) own = {std::exchange(rest[level], Turn{})};
+    if (level < rest.size()) own = {std::exchange(rest[level], Coordinate{})};
     Group& group = by_rest[rest];
     group.paths.push_back(std::move(own));
     group.leaves.push_back(leaf);
@@ -91,11 +93,11 @@ int64_t Group::Share(size_t member, int64_t length) const {
 
 Mesh::Mesh(Components& components) : components_(components) {
   const TpDevice& device = components.device();
-  if (const size_t count = CountLeaves(device); count > kMostLeaves) {
+  if (const size_t count = CountLeaves(device); count > kMaxLeaves) {
     throw Error(TP_INVALID_ARGUMENT,
                 "it has " + std::to_string(count) +
                     " plain components in all, past the limit of " +
-                    std::to_string(kMostLeaves));
+                    std::to_string(kMaxLeaves));
   }
   std::vector<Path> paths;
   for (size_t i = 0; i < components.size(); ++i) {
@@ -118,16 +120,16 @@ Mesh::Mesh(Components& components) : components_(components) {
   }
 }
 
-void Mesh::Walk(const Place& place, const Path& path,
+void Mesh::Walk(const Component& component, const Path& path,
                 std::vector<Path>& paths) {
-  const TpDevice& device = *place.device;
+  const TpDevice& device = *component.device;
   if (device.total_components != device.num_components) {
-    throw Error(
-        TP_INVALID_ARGUMENT,
-        place.label + " spans processes, so it must be the outermost device");
+    throw Error(TP_INVALID_ARGUMENT,
+                component.label +
+                    " spans processes, so it must be the outermost device");
   }
   if (!IsComposite(device)) {
-    leaves_.push_back(place);
+    leaves_.push_back(component);
     paths.push_back(path);
     layout_ += '.';
     return;
@@ -137,7 +139,7 @@ void Mesh::Walk(const Place& place, const Path& path,
     Path longer = path;
     longer.push_back(
         {static_cast<int64_t>(i), static_cast<int64_t>(device.num_components)});
-    Walk(Place(device.components[i], i, place.label), longer, paths);
+    Walk(Component(device.components[i], i, component.label), longer, paths);
   }
   layout_ += ')';
 }

@@ -8,38 +8,46 @@
 #include <string_view>
 #include <vector>
 
-#include "plugins/parallel/composite/watchdog.h"
+#include "plugins/parallel/composite/deadline.h"
 
 namespace tp::parallel {
 
 using Shape = std::vector<int64_t>;
 
-// The other processes of a device that spans several, with one component each.
+// The other processes of a device that spans several, each with one component.
+//
+// A transfer hangs or garbles data unless every process takes part in it alike.
+// So each happens inside a Rendezvous, which first makes sure that all
+// processes have come for the same call, and afterwards leaves them in step
+// whatever fails.
 class Network {
  public:
   virtual ~Network() = default;
 
-  // Waits for every process to come, checks that they all came for the same
-  // `purpose`, and gives `body` everybody's `facts`, in order. The body may
-  // then call one of the functions below, once. If it fails before that in any
-  // process, it does in all, and the next meeting works.
-  virtual void Meet(Patience patience, const std::string& purpose, Ints facts,
-                    const std::function<void(Ints)>& body) = 0;
-  // Takes the place of Meet in a process that has failed on its way there: the
-  // others get `error`, and it does not wait for them.
-  virtual void Excuse(Patience patience, const std::string& purpose, Ints facts,
-                      const Error& error) = 0;
+  // Waits for every process, checks that all give the same `signature`, and
+  // calls `body` with the `shapes` of all processes, in order. The body may
+  // make one call of Reduce, Broadcast or Exchange. If it fails before that
+  // call in any process, the rendezvous fails in all of them, and the next one
+  // works.
+  virtual void Rendezvous(Deadline deadline, const std::string& signature,
+                          Ints shapes,
+                          const std::function<void(Ints)>& body) = 0;
+  // Replaces Rendezvous in a process that failed before it got there. The other
+  // processes get `error`, and this one does not wait for them.
+  virtual void AnnounceFailure(Deadline deadline, const std::string& signature,
+                               Ints shapes, const Error& error) = 0;
 
   // These take tensors on any plain device, and give them on the host.
 
   // `reduction` is sum, prod, min or max.
   virtual Tensor Reduce(const TpContext* context, const Tensor& x,
                         std::string_view reduction) = 0;
-  // Elsewhere than in process `root`, `x` only supplies the dtype.
+  // In every process but `root`, `x` only supplies the dtype.
   virtual Tensor Broadcast(const TpContext* context, const Tensor& x,
                            const Shape& shape, size_t root) = 0;
-  // Both lists have a run of one length for each process, in order, and so has
-  // the result.
+  // Sends the same number of tensors to each process, and receives as many from
+  // each. `outgoing`, `incoming` and the result are all in the order of the
+  // processes.
   virtual std::vector<Tensor> Exchange(const TpContext* context,
                                        std::span<const Tensor> outgoing,
                                        std::span<const Shape> incoming) = 0;

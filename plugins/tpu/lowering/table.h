@@ -1,0 +1,63 @@
+// The table of lowerings, a file for each family of ops. An op with no row is
+// declined, and the runtime decomposes it or runs it on the CPU.
+
+#ifndef TENSORPLUG_PLUGINS_TPU_LOWERING_TABLE_H_
+#define TENSORPLUG_PLUGINS_TPU_LOWERING_TABLE_H_
+
+#include <span>
+#include <string_view>
+
+#include "plugins/tpu/lowering/stablehlo.h"
+
+namespace tp::tpu {
+
+// One application of an op, whose result has elements.
+struct Node {
+  const Value& operator[](size_t i) const { return inputs[i]; }
+  bool has(size_t i) const {
+    return i < inputs.size() && inputs[i].builder != nullptr;
+  }
+
+  Builder& builder;
+  const Target& target;
+  Values inputs;
+  const TpAttr* attrs;
+  Type result;
+};
+
+struct Lowering {
+  std::string_view op;
+  // The dtypes that the first operand may have. For others the op is declined.
+  Kinds accepts;
+  // One of these two is set: a function, which may decline by throwing, or the
+  // name of the elementwise op of StableHLO that means the same. The value is
+  // then converted and reshaped to the type of the result.
+  Value (*lower)(const Node& node);
+  std::string_view same_as;
+  // Whether floats of 16 bits are computed in float32, and rounded once.
+  bool widens = false;
+};
+
+constexpr Lowering Same(std::string_view op, Kinds accepts,
+                        std::string_view as) {
+  return {op, accepts, nullptr, as};
+}
+
+constexpr Lowering Function(std::string_view op, Kinds accepts,
+                            std::string_view as) {
+  return {op, accepts, nullptr, as, true};
+}
+
+constexpr Lowering Formula(std::string_view op, Kinds accepts,
+                           Value (*lower)(const Node&)) {
+  return {op, accepts, lower, {}, true};
+}
+
+std::span<const Lowering> ElementwiseLowerings();
+std::span<const Lowering> FunctionLowerings();
+std::span<const Lowering> IndexingLowerings();
+std::span<const Lowering> ReductionLowerings();
+
+}  // namespace tp::tpu
+
+#endif  // TENSORPLUG_PLUGINS_TPU_LOWERING_TABLE_H_
