@@ -14,7 +14,7 @@ namespace tp::support {
 // beside them. It never waits for a worker to become free or to wake, so calls
 // may be concurrent or nested, and cannot block each other. A caller that gets
 // no worker, perhaps because no thread can be started, does everything itself.
-// So one range or task must never wait for another of the same call.
+// So on a shared pool, no range or task may wait for another of the same call.
 //
 // Workers start when they are first claimed, and again in the child of a fork.
 // After a job they spin briefly, and then sleep.

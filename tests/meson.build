@@ -3,6 +3,7 @@ gmock_deps = [tensorplug_dep, dependency('dl'), dependency('gmock', main: true),
 
 subdir('fixtures')
 subdir('harness')
+subdir('support')
 subdir('core')
 subdir('plugins/parallel')
 subdir('plugins/tpu')

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "support/fork_count.h"
+#include "tensorplug/plugin.hpp"
 
 namespace tp::parallel {
 namespace {

@@ -59,6 +59,40 @@ def test_default_follows_the_affinity_mask(run_python, cpus):
     assert threads == allowed
 
 
+@pytest.mark.parametrize(
+    ("setting", "spec", "expected"),
+    [
+        ("1", "cpu", 1),
+        ("5", "cpu", 5),
+        ("5", "cpu(threads=3)", 3),
+        ("1", "parallel(cpu, cpu)", 1),
+        # The caller and four workers, with one thread for each component.
+        ("5", "parallel(cpu, cpu, cpu, cpu, cpu)", 5),
+    ],
+)
+def test_the_environment_sets_the_default(run_python, setting, spec, expected):
+    script = f"""
+        os.environ["TENSORPLUG_THREADS"] = "{setting}"
+        work(tp.device("{spec}"))
+        print(threads())
+    """
+    assert int(run_python(PRELUDE + script)) == expected
+
+
+@pytest.mark.parametrize("spec", ["cpu", "parallel(cpu(threads=1))"])
+@pytest.mark.parametrize("value", ["0", "all", "1025"])
+def test_bad_thread_count_in_the_environment(run_python, spec, value):
+    script = f"""
+        os.environ["TENSORPLUG_THREADS"] = "{value}"
+        try:
+            tp.device("{spec}")
+        except ValueError as error:
+            print(error)
+    """
+    expected = f"TENSORPLUG_THREADS must be a whole number from 1 to 1024, not '{value}'"
+    assert expected in run_python(PRELUDE + script)
+
+
 def test_idle_workers_sleep(run_python):
     script = """
         import time
