@@ -24,12 +24,21 @@ subdir('support')
 subdir('interop/dlpack')
 subdir('core')
 
+# Sources that are compiled several files at a time: `name: {'sources': ..., 'dependencies': ...}`.
+unity_recipes = {'core': {'sources': core_sources, 'dependencies': core_deps}}
+# The plugins, in the same form. `unity` names the recipes above that one is linked with.
+plugin_recipes = {}
+subdir('plugins/cpu')
+subdir('plugins/parallel')
+subdir('plugins/tpu')
+subdir('interop/python')
+subdir('packaging/unity')
+
 # The library finds plugins beside itself, so both are built in this folder.
 libtensorplug = shared_library(
   'tensorplug',
-  core_sources,
   dependencies: core_deps,
-  gnu_symbol_visibility: 'inlineshidden',
+  link_whole: unity['core'],
   link_args: '-Wl,--version-script=' + meson.current_source_dir() / 'core/exports.map',
   link_depends: 'core/exports.map',
   soversion: '1',
@@ -38,12 +47,6 @@ libtensorplug = shared_library(
 )
 tensorplug_dep = declare_dependency(dependencies: api_dep, link_with: libtensorplug)
 
-# Each folder adds `kind: {'sources': ..., 'dependencies': ...}`.
-plugin_recipes = {}
-subdir('plugins/cpu')
-subdir('plugins/parallel')
-subdir('plugins/tpu')
-
 plugin_link_args = ['-Wl,--version-script=' + meson.current_source_dir() / 'plugins/exports.map']
 if get_option('b_lundef')  # Meson leaves modules out of that option.
   plugin_link_args += '-Wl,--no-undefined'
@@ -51,10 +54,19 @@ endif
 plugins = [
   shared_module('tensorplug-lapack', kwargs: lapack_recipe, install: true, install_dir: libdir),
 ]
+demo_plugins = []
 foreach kind, recipe : plugin_recipes
-  plugins += shared_module(
+  parts = []
+  foreach name : recipe['unity']
+    parts += unity[name]
+  endforeach
+  plugin = shared_module(
     'tensorplug_' + kind,
-    kwargs: recipe,
+    recipe['sources'],
+    cpp_args: recipe.get('cpp_args', []),
+    dependencies: recipe['dependencies'],
+    link_with: recipe.get('link_with', []),
+    link_whole: parts,
     name_prefix: '',
     gnu_symbol_visibility: 'inlineshidden',
     link_args: plugin_link_args,
@@ -62,11 +74,20 @@ foreach kind, recipe : plugin_recipes
     install: true,
     install_dir: libdir,
   )
+  plugins += plugin
+  if kind in ['cpu', 'parallel']
+    demo_plugins += plugin
+  endif
 endforeach
 
 subdir('tests/conformance')
 subdir('tools')
-subdir('interop/python')
+python_modules = []
+python_package = []
+if unity.has_key('binding')
+  subdir('interop/python/tensorplug')
+endif
+alias_target('demo', libtensorplug, demo_plugins, python_modules)
 alias_target('product', libtensorplug, plugins, cli, check_tool, python_package)
 if not get_option('wheel')
   subdir('examples')

@@ -1,4 +1,4 @@
-python_package = []
+# Gathers the binding's sources. tensorplug/meson.build then assembles the package.
 
 wanted = get_option('python')
 if wanted.disabled() or not python.found()
@@ -50,11 +50,10 @@ libnanobind = static_library(
   override_options: ['warning_level=0', 'optimization=2'],
 )
 
-binding_includes = include_directories('../..')
-binding_sources = files('module.cc')
+binding_sources = []
 foreach folder : ['base', 'dlpack', 'ops', 'recording', 'tensor']
   subdir(folder)
 endforeach
+unity_recipes += {'binding': {'sources': binding_sources, 'dependencies': [api_dep, nanobind_dep]}}
+module_source = files('module.cc')
 write_stub = files('write_stub.py')
-
-subdir('tensorplug')

@@ -5,24 +5,54 @@ cpu_deps = [
   dependency('libhwy', version: '>=1.0.3'),
   dependency('libhwy-contrib'),
 ]
-cpu_includes = include_directories('../..')
 
 # None of these changes a value: they keep products from being fused behind our
 # back, and let the compiler ignore errno and floating-point traps.
 cpu_args = ['-ffp-contract=off', '-fno-math-errno', '-fno-trapping-math']
 
-# The reference that vector code is checked against must hold none itself.
-cpu_scalar = static_library(
-  'cpu_scalar',
-  'simd/scalar/complex_loops.cc',
-  'simd/scalar/gemm.cc',
-  'simd/scalar/loops.cc',
-  cpp_args: cpu_args + ['-fno-tree-vectorize', '-fno-tree-slp-vectorize'],
-  dependencies: api_dep,
-  include_directories: cpu_includes,
-  gnu_symbol_visibility: 'inlineshidden',
-  pic: true,
-)
+unity_recipes += {
+  'cpu': {
+    'sources': files(
+      'compile/addends.cc',
+      'compile/executable.cc',
+      'compile/fusion.cc',
+      'compile/graph.cc',
+      'compile/loop.cc',
+      'compile/operand.cc',
+      'compile/plan.cc',
+      'compile/steps.cc',
+      'compile/text.cc',
+      'compile/weights.cc',
+      'device/allocator.cc',
+      'device/staging.cc',
+      'device/view.cc',
+      'gemm/gemm.cc',
+      'gemm/panels.cc',
+      'kernels/attention.cc',
+      'kernels/copy.cc',
+      'kernels/elementwise.cc',
+      'kernels/extensions/lapack.cc',
+      'kernels/extensions/linalg.cc',
+      'kernels/extensions/stack.cc',
+      'kernels/indexing.cc',
+      'kernels/kernel.cc',
+      'kernels/matmul.cc',
+      'kernels/nn.cc',
+      'kernels/reduce.cc',
+      'kernels/scan.cc',
+      'kernels/search.cc',
+      'kernels/sorting.cc',
+    ),
+    'cpp_args': cpu_args + ['-fopenmp-simd'],
+    'dependencies': cpu_deps,
+  },
+  # The reference that vector code is checked against must hold none itself.
+  'cpu_scalar': {
+    'sources': files('simd/scalar/complex_loops.cc', 'simd/scalar/gemm.cc', 'simd/scalar/loops.cc'),
+    'cpp_args': cpu_args + ['-fno-tree-vectorize', '-fno-tree-slp-vectorize'],
+    'dependencies': api_dep,
+  },
+}
 
 # Its loops are long chains of dependent steps, which GCC interleaves only if
 # asked to.
@@ -30,49 +60,11 @@ cpu_math = static_library(
   'cpu_math',
   'simd/vector/math.cc',
   cpp_args: cpu_args + ['-fopenmp-simd'] + (
-    meson.get_compiler('cpp').get_id() == 'gcc' ? ['-fschedule-insns', '-fsched-pressure'] : []
+    cpp.get_id() == 'gcc' ? ['-fschedule-insns', '-fsched-pressure'] : []
   ),
   dependencies: cpu_deps,
-  include_directories: cpu_includes,
   gnu_symbol_visibility: 'inlineshidden',
   pic: true,
-)
-
-cpu_sources = files(
-  'compile/addends.cc',
-  'compile/executable.cc',
-  'compile/fusion.cc',
-  'compile/graph.cc',
-  'compile/loop.cc',
-  'compile/operand.cc',
-  'compile/plan.cc',
-  'compile/steps.cc',
-  'compile/text.cc',
-  'compile/weights.cc',
-  'device/allocator.cc',
-  'device/staging.cc',
-  'device/view.cc',
-  'gemm/gemm.cc',
-  'gemm/panels.cc',
-  'kernels/attention.cc',
-  'kernels/copy.cc',
-  'kernels/elementwise.cc',
-  'kernels/extensions/fft.cc',
-  'kernels/extensions/lapack.cc',
-  'kernels/extensions/linalg.cc',
-  'kernels/extensions/stack.cc',
-  'kernels/indexing.cc',
-  'kernels/kernel.cc',
-  'kernels/matmul.cc',
-  'kernels/nn.cc',
-  'kernels/reduce.cc',
-  'kernels/scan.cc',
-  'kernels/search.cc',
-  'kernels/sorting.cc',
-  'plugin.cc',
-  'simd/vector/folds.cc',
-  'simd/vector/gemm.cc',
-  'simd/vector/loops.cc',
 )
 
 lapack_recipe = {
@@ -83,10 +75,17 @@ lapack_recipe = {
 
 plugin_recipes += {
   'cpu': {
-    'sources': cpu_sources,
+    # Highway must see each vector file alone, and pocketfft is a large unit by itself.
+    'sources': files(
+      'kernels/extensions/fft.cc',
+      'plugin.cc',
+      'simd/vector/folds.cc',
+      'simd/vector/gemm.cc',
+      'simd/vector/loops.cc',
+    ),
     'cpp_args': cpu_args + ['-fopenmp-simd'],
     'dependencies': cpu_deps,
-    'include_directories': cpu_includes,
-    'link_with': [cpu_math, cpu_scalar],
+    'link_with': cpu_math,
+    'unity': ['cpu', 'cpu_scalar'],
   },
 }

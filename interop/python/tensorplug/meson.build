@@ -1,11 +1,12 @@
 # The package is assembled in this folder of the build, from where it can be imported.
-python_package += python.extension_module(
+python_modules += python.extension_module(
   '_core',
-  binding_sources,
+  module_source,
   dependencies: [nanobind_dep, tensorplug_dep],
   gnu_symbol_visibility: 'inlineshidden',
-  include_directories: binding_includes,
+  include_directories: include_directories('../../..'),
   link_args: '-Wl,--gc-sections',
+  link_whole: unity['binding'],
   link_with: libnanobind,
   install: true,
   install_rpath: package_rpath,
@@ -43,12 +44,12 @@ foreach file : [
   'py.typed',
   'random.py',
 ]
-  python_package += import('fs').copyfile(file)
+  python_modules += import('fs').copyfile(file)
   python.install_sources(file, subdir: 'tensorplug')
 endforeach
 
 # The stubs are written by importing the package, which a sanitized build cannot do unaided.
-alias_target('python-modules', python_package)
+alias_target('python-modules', python_modules)
 
 stubs = []
 foreach module, stub : {
@@ -59,10 +60,10 @@ foreach module, stub : {
   stubs += custom_target(
     output: stub,
     command: [python, write_stub, module, '@OUTPUT@'],
-    depends: [python_package, libtensorplug],
+    depends: [python_modules, libtensorplug],
     install: true,
     install_dir: package_dir,
     install_tag: 'python-runtime',
   )
 endforeach
-python_package += stubs
+python_package = python_modules + stubs

@@ -89,14 +89,14 @@ template <Double (*F)(Double)>
 constexpr auto kInDouble = []<typename T>(T z) { return T(F(z)); };
 
 template <auto& F>
-void Set(Loops& loops, std::string_view name) {
+void SetBoth(Loops& loops, std::string_view name) {
   loops.map.Set(name, kComplex64, Map<F, Single>);
   loops.map.Set(name, kComplex128, Map<F, Double>);
 }
 
 template <auto& F>
 void SetWithFold(Loops& loops, std::string_view name) {
-  Set<F>(loops, name);
+  SetBoth<F>(loops, name);
   loops.fold.Set(name, kComplex64, Fold<F, Single>);
   loops.fold.Set(name, kComplex128, Fold<F, Double>);
 }
@@ -115,23 +115,23 @@ void SetArithmetic(Loops& loops) {
   static constexpr auto kOpposite = [](auto z) { return -z; };
   SetWithFold<kSum>(loops, "add");
   SetWithFold<kProduct>(loops, "multiply");
-  Set<kDifference>(loops, "subtract");
-  Set<kQuotient>(loops, "divide");
-  Set<kPower>(loops, "pow");
-  Set<kOpposite>(loops, "negative");
-  Set<kEqual>(loops, "equal");
-  Set<kNotEqual>(loops, "not_equal");
+  SetBoth<kDifference>(loops, "subtract");
+  SetBoth<kQuotient>(loops, "divide");
+  SetBoth<kPower>(loops, "pow");
+  SetBoth<kOpposite>(loops, "negative");
+  SetBoth<kEqual>(loops, "equal");
+  SetBoth<kNotEqual>(loops, "not_equal");
 }
 
 void SetFunctions(Loops& loops) {
 #define TP_AS_IT_IS(name)                                           \
   static constexpr auto name = [](auto z) { return std::name(z); }; \
-  Set<name>(loops, #name)
+  SetBoth<name>(loops, #name)
 #define TP_IN_DOUBLE(name)                           \
   static constexpr auto name = []<typename T>(T z) { \
     return T(std::name(Double(z)));                  \
   };                                                 \
-  Set<name>(loops, #name)
+  SetBoth<name>(loops, #name)
   TP_AS_IT_IS(real);
   TP_AS_IT_IS(imag);
   TP_AS_IT_IS(conj);
@@ -151,14 +151,14 @@ void SetFunctions(Loops& loops) {
   TP_IN_DOUBLE(atanh);
 #undef TP_AS_IT_IS
 #undef TP_IN_DOUBLE
-  Set<kInDouble<Expm1>>(loops, "expm1");
-  Set<kInDouble<Log1p>>(loops, "log1p");
-  Set<kInDouble<Log2>>(loops, "log2");
-  Set<kInDouble<Log10>>(loops, "log10");
-  Set<kInDouble<Tan>>(loops, "tan");
-  Set<kInDouble<Tanh>>(loops, "tanh");
-  Set<kInDouble<Sign>>(loops, "sign");
-  Set<kInDouble<Round>>(loops, "round");
+  SetBoth<kInDouble<Expm1>>(loops, "expm1");
+  SetBoth<kInDouble<Log1p>>(loops, "log1p");
+  SetBoth<kInDouble<Log2>>(loops, "log2");
+  SetBoth<kInDouble<Log10>>(loops, "log10");
+  SetBoth<kInDouble<Tan>>(loops, "tan");
+  SetBoth<kInDouble<Tanh>>(loops, "tanh");
+  SetBoth<kInDouble<Sign>>(loops, "sign");
+  SetBoth<kInDouble<Round>>(loops, "round");
 }
 
 template <typename T>
@@ -180,7 +180,7 @@ void SetComplexLoops(Loops& loops) {
   loops.map.Set(CastTo(kComplex64), kComplex128, Map<kCast<Single>, Double>);
   loops.map.Set(CastTo(kComplex128), kComplex64, Map<kCast<Double>, Single>);
   static constexpr auto kNonzero = []<typename T>(T z) { return z != T(); };
-  Set<kNonzero>(loops, CastTo(kDtypeOf<bool>));
+  SetBoth<kNonzero>(loops, CastTo(kDtypeOf<bool>));
 }
 
 }  // namespace tp::cpu

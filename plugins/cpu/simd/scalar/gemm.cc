@@ -66,12 +66,12 @@ constexpr GemmLoops kLoops = {.size = sizeof(T),
                               .add = Add<T>};
 
 template <typename... T>
-void Set(Loops& loops, Types<T...>) {
+void SetProducts(Loops& loops, Types<T...>) {
   (loops.gemm.Set("matmul", kDtypeOf<T>, &kLoops<T>), ...);
 }
 
 }  // namespace
 
-void SetScalarProducts(Loops& loops) { Set(loops, kReals); }
+void SetScalarProducts(Loops& loops) { SetProducts(loops, kReals); }
 
 }  // namespace tp::cpu
