@@ -35,11 +35,14 @@ install_requirements() {
   done
 }
 
+# is_configured FOLDER OPTION...
+is_configured() { [[ $(cat "$1/dev-settings" 2>/dev/null) == "$venv ${*:2}" ]]; }
+
 # A folder that was set up otherwise, as by plain Meson, is set up afresh.
 configure() {
   local folder=$1 wipe=()
   shift
-  [[ $(cat "$folder/dev-settings" 2>/dev/null) == "$venv $*" ]] && return
+  is_configured "$folder" "$@" && return
   [[ -f $folder/build.ninja ]] && wipe=(--wipe)
   meson setup "${wipe[@]}" "$folder" "$root" "$@"
   echo "$venv $*" >"$folder/dev-settings"
@@ -50,12 +53,24 @@ configure_sanitized() {
   configure "$1" -Db_sanitize="$2" -Db_lundef=false -Db_ndebug=false -Doptimization=1 "${@:3}"
 }
 
+# What Meson needs for the library, the CPU device and the Python package.
+build_debs=(ccache g++ gemmi-dev libabsl-dev libfmt-dev libgtest-dev libhwy-dev liblapacke-dev
+  pkg-config python3-dev python3-venv)
+
 prepare() {
-  install_debs ccache g++ libabsl-dev libfmt-dev libgmock-dev libgtest-dev libhwy-dev \
-    gemmi-dev liblapacke-dev libopenmpi-dev openmpi-bin \
-    meson ocl-icd-opencl-dev patchelf pkg-config pocl-opencl-icd python3-dev python3-venv
-  install_requirements base "$@"
-  configure "$build" -Dpython=enabled
+  install_debs "${build_debs[@]}" libgmock-dev libopenmpi-dev meson ocl-icd-opencl-dev \
+    openmpi-bin patchelf pocl-opencl-icd
+  install_requirements build base "$@"
+  configure "$build" -Dpython=enabled -Dtests=true
+}
+
+# A later `prepare` sets the folder up again, to find MPI and the tests. ccache keeps what was built.
+build_demo() {
+  install_debs "${build_debs[@]}"
+  install_requirements build
+  is_configured "$build" -Dpython=enabled -Dtests=true ||
+    configure "$build" -Dpython=enabled -Dtests=false
+  meson compile -C "$build" demo
 }
 
 # What users need, without the tests.
