@@ -44,6 +44,15 @@ void Scan(const Launch& launch, const TpCall& call) {
         in[j] = reinterpret_cast<const T*>(from.starts.Address(first + j));
         totals[j] = *out[j] = *in[j];
       }
+      if (count == 1 && from.length > 0) {
+        // The total of a single line stays in a register.
+        Wide total = totals[0];
+        for (int64_t i = 1; i < from.length; ++i) {
+          total = Combine()(total, Wide(in[0][i * from.stride]));
+          out[0][i * to.stride] = static_cast<T>(total);
+        }
+        continue;
+      }
       for (int64_t i = 1; i < from.length; ++i) {
         for (int64_t j = 0; j < count; ++j) {
           totals[j] = Combine()(totals[j], Wide(in[j][i * from.stride]));
