@@ -105,9 +105,9 @@ int AvailableCpus() {
 }
 
 int ParseThreadCount(std::string_view name, std::string_view text) {
-  const char* end = text.data() + text.size();
+  const char* const end = text.end();
   int threads = 0;
-  if (std::from_chars(text.data(), end, threads).ptr != end || threads < 1 ||
+  if (std::from_chars(text.begin(), end, threads).ptr != end || threads < 1 ||
       threads > kMaxThreads) {
     throw std::invalid_argument(
         std::string(name) + " must be a whole number from 1 to " +

@@ -6,6 +6,7 @@
 files_per_unit = 12
 
 fs = import('fs')
+# The script is not executable, so Meson runs it with its own Python.
 write_unit = find_program('write_unit.py')
 unity = {}
 foreach name, recipe : unity_recipes
