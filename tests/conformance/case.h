@@ -12,7 +12,7 @@
 
 namespace tp::conformance {
 
-class Subject;
+class TestedDevice;
 
 // Thrown when the plugin breaks a rule.
 class Violation : public std::runtime_error {
@@ -36,8 +36,8 @@ class Unsupported : public std::runtime_error {
 struct Case {
   std::string_view name;  // "group.case".
   const Rule& rule;       // Blamed for an error that the case does not expect.
-  void (*run)(Subject& subject);
-  // It gets a process of its own, in which the plugin is not yet loaded.
+  void (*run)(TestedDevice& tested);
+  // Whether the case needs a new process, in which the plugin is not loaded.
   bool fresh = false;
 };
 

@@ -5,35 +5,35 @@
 #include <algorithm>
 
 #include "tests/conformance/case.h"
-#include "tests/conformance/ledger.h"
-#include "tests/conformance/logbook.h"
-#include "tests/conformance/subject.h"
+#include "tests/conformance/hook_spy.h"
+#include "tests/conformance/progress.h"
+#include "tests/conformance/tested_device.h"
 
 namespace tp::conformance {
 namespace {
 
 // A different array for each component. `ragged` makes their lengths differ.
-std::vector<Array> Parts(const Subject& subject, int64_t length, bool ragged) {
-  if (subject.hooks().pack == nullptr) {
+std::vector<Array> Parts(const TestedDevice& tested, int64_t length, bool ragged) {
+  if (tested.hooks().pack == nullptr) {
     throw Unsupported("the device is not composite");
   }
   std::vector<Array> parts;
   std::string text = "parts";
-  for (size_t i = 0; i < subject.device()->num_components; ++i) {
-    parts.push_back(subject.Numbers({length}, i));
+  for (size_t i = 0; i < tested.device()->num_components; ++i) {
+    parts.push_back(tested.SmallIntegers({length}, i));
     text += "\n            " + ArrayText(parts.back());
     if (ragged) ++length;
   }
-  Step(text);
+  BeginStep(text);
   return parts;
 }
 
-Tensor Packed(const Subject& subject, const std::vector<Array>& parts) {
+Tensor Packed(const TestedDevice& tested, const std::vector<Array>& parts) {
   std::vector<Tensor> tensors(parts.size());
   std::ranges::transform(parts, tensors.begin(), [](const Array& part) {
     return Upload(part, Reference());
   });
-  return Pack(tensors, subject.device());
+  return Pack(tensors, tested.device());
 }
 
 // Follows a part that is itself composite down to its first plain component.
@@ -50,11 +50,11 @@ void ExpectParts(const Rule& rule, const std::vector<Array>& expected,
   }
 }
 
-void PackUnpack(Subject& subject) {
+void PackUnpack(TestedDevice& tested) {
   for (const int64_t length : {0, 7}) {
     for (const bool ragged : {false, true}) {
-      const std::vector<Array> parts = Parts(subject, length, ragged);
-      const Tensor tensor = Packed(subject, parts);
+      const std::vector<Array> parts = Parts(tested, length, ragged);
+      const Tensor tensor = Packed(tested, parts);
       // Twice, since each unpack must give references of its own.
       ExpectParts(kPackUnpack, parts, tensor);
       ExpectParts(kPackUnpack, parts, tensor);
@@ -62,32 +62,33 @@ void PackUnpack(Subject& subject) {
   }
 }
 
-void Replicate(Subject& subject) {
-  std::vector<Array> parts = Parts(subject, 7, false);
+void Replicate(TestedDevice& tested) {
+  std::vector<Array> parts = Parts(tested, 7, false);
   std::ranges::fill(parts, Array(parts.front()));
-  Step("a copy to the device of " + ArrayText(parts.front()));
-  ExpectParts(kPackUnpack, parts, Upload(parts.front(), subject.device()));
+  BeginStep("a copy to the device of " + ArrayText(parts.front()));
+  ExpectParts(kPackUnpack, parts, Upload(parts.front(), tested.device()));
 }
 
-void PerComponent(Subject& subject) {
+void PerComponent(TestedDevice& tested) {
   for (const bool ragged : {false, true}) {
-    std::vector<Array> parts = Parts(subject, 7, ragged);
-    const Op combine = subject.Combine();
-    const Tensor x = Packed(subject, parts);
+    std::vector<Array> parts = Parts(tested, 7, ragged);
+    const Op binary_op = tested.BinaryOp();
+    const Tensor x = Packed(tested, parts);
     for (Array& part : parts) {
       const Tensor alone = Upload(part, Reference());
-      part = Download(combine({alone, alone}));
+      part = Download(binary_op({alone, alone}));
     }
-    ExpectParts(kPerComponent, parts, combine({x, x}));
+    ExpectParts(kPerComponent, parts, binary_op({x, x}));
   }
 }
 
-// The greatest of equal copies is any of them, so nesting makes no difference.
-void AllReduce(Subject& subject) {
-  std::vector<Array> parts = Parts(subject, 1000, false);
+// It reduces with max, whose result is the same when a nested component holds
+// several copies of its part.
+void AllReduce(TestedDevice& tested) {
+  std::vector<Array> parts = Parts(tested, 1000, false);
   Tensor found;
   try {
-    found = Op("all_reduce")({Packed(subject, parts)}, {"max"});
+    found = Op("all_reduce")({Packed(tested, parts)}, {"max"});
   } catch (const Error& error) {
     if (error.code() != TP_UNIMPLEMENTED) throw;
     throw Unsupported("the device has no all_reduce");
@@ -100,32 +101,32 @@ void AllReduce(Subject& subject) {
   ExpectParts(kCollectives, parts, found);
 }
 
-void PassesContext(Subject& subject) {
-  if (subject.device()->num_components == 0) {
+void PassesContext(TestedDevice& tested) {
+  if (tested.device()->num_components == 0) {
     throw Unsupported("the device has no components");
   }
-  const Op combine = subject.Combine();
-  Step(fmt::format("{} with fallback forbidden", combine.get()->name));
-  const Tensor x = Upload(subject.Numbers({7}), subject.device());
-  subject.Drain();
-  ledger.unrestricted_calls = 0;
+  const Op binary_op = tested.BinaryOp();
+  BeginStep(fmt::format("{} with fallback forbidden", binary_op.get()->name));
+  const Tensor x = Upload(tested.SmallIntegers({7}), tested.device());
+  tested.Drain();
+  spy.unrestricted_calls = 0;
   try {
-    combine({x, x}, {}, {}, &kNoFallback);
+    binary_op({x, x}, {}, {}, &kNoFallback);
   } catch (const Error& error) {
     if (error.code() != TP_FAILED_PRECONDITION) throw;
   }
-  subject.Drain();
-  if (ledger.unrestricted_calls > 0) {
+  tested.Drain();
+  if (spy.unrestricted_calls > 0) {
     throw Violation(kPassesContext, "fallback forbidden on the components too",
                     "a call that allows it");
   }
 }
 
-// The subject and the plugin's devices with the following ordinals.
-std::vector<Device> Peers(const Subject& subject) {
+// The tested device and the plugin's devices with the following ordinals.
+std::vector<Device> Peers(const TestedDevice& tested) {
   constexpr size_t kMostPeers = 4;
-  const std::string name = subject.device()->name;
-  std::vector<Device> peers = {subject.device()};
+  const std::string name = tested.device()->name;
+  std::vector<Device> peers = {tested.device()};
   try {
     while (peers.size() < kMostPeers) {
       peers.emplace_back(fmt::format("{}:{}", name.substr(0, name.rfind(':')),
@@ -137,25 +138,25 @@ std::vector<Device> Peers(const Subject& subject) {
   return peers;
 }
 
-void PeerCollective(Subject& subject) {
-  if (subject.hooks().collective == nullptr) {
+void PeerCollective(TestedDevice& tested) {
+  if (tested.hooks().collective == nullptr) {
     throw Unsupported("the device has no collective hook");
   }
-  const std::vector<Device> peers = Peers(subject);
+  const std::vector<Device> peers = Peers(tested);
   bool any = false;
-  for (const auto& [reduction, combine] :
+  for (const auto& [reduction, binary_op] :
        {std::pair{"sum", "add"}, {"max", "maximum"}, {"min", "minimum"}}) {
     for (const int64_t length : {1, 65537}) {
-      Step(fmt::format("all_reduce op='{}' of {} elements on {} devices",
+      BeginStep(fmt::format("all_reduce op='{}' of {} elements on {} devices",
                        reduction, length, peers.size()));
       std::vector<Array> parts;
       std::vector<Tensor> inputs;
       Tensor expected;
       for (const Device& peer : peers) {
-        parts.push_back(subject.Numbers({length}, parts.size()));
+        parts.push_back(tested.SmallIntegers({length}, parts.size()));
         inputs.push_back(Upload(parts.back(), peer));
         const Tensor part = Upload(parts.back(), Reference());
-        expected = expected ? Op(combine)({expected, part}) : part;
+        expected = expected ? Op(binary_op)({expected, part}) : part;
       }
       std::vector<Tensor> results(peers.size());
       const TpAttr attrs[] = {Attr(reduction), Attr()};
@@ -169,7 +170,7 @@ void PeerCollective(Subject& subject) {
                            .num_results = results.size()};
       bool done = false;
       {
-        const InHook running("collective");
+        const HookScope running("collective");
         Check(api->collective(nullptr, &call, &done));
       }
       for (size_t i = 0; done && i < peers.size(); ++i) {

@@ -5,10 +5,10 @@
 #include <algorithm>
 
 #include "tests/conformance/case.h"
-#include "tests/conformance/fenced.h"
+#include "tests/conformance/guarded_buffer.h"
 #include "tests/conformance/layout.h"
-#include "tests/conformance/logbook.h"
-#include "tests/conformance/subject.h"
+#include "tests/conformance/progress.h"
+#include "tests/conformance/tested_device.h"
 #include "tests/conformance/text.h"
 
 namespace tp::conformance {
@@ -27,34 +27,34 @@ std::vector<Shape> EdgeShapes() {
 }
 
 // Calls `visit` with noise of each shape in each dtype that the device holds.
-void ForEachArray(const Subject& subject, const std::vector<Shape>& shapes,
+void ForEachArray(const TestedDevice& tested, const std::vector<Shape>& shapes,
                   const std::function<void(const Array&)>& visit) {
   for (const Shape& shape : shapes) {
     DLDataType dtype{};
     for (size_t i = 0; api->dtype_at(i, &dtype); ++i) {
-      if (!subject.Holds(dtype)) continue;
+      if (!tested.Holds(dtype)) continue;
       const Array array = Noise(dtype, shape, i);
-      Step(ArrayText(array));
+      BeginStep(ArrayText(array));
       visit(array);
     }
   }
 }
 
-Tensor UploadFrom(const void* host, const Array& like, const Subject& subject) {
+Tensor UploadFrom(const void* host, const Array& like, const TestedDevice& tested) {
   Tensor tensor;
-  Check(api->from_host(nullptr, subject.device().get(), like.dtype,
+  Check(api->from_host(nullptr, tested.device().get(), like.dtype,
                        {like.shape.data(), like.shape.size()}, host,
                        tensor.out()));
   return tensor;
 }
 
-void RoundTrip(Subject& subject) {
-  ForEachArray(subject, EdgeShapes(), [&](const Array& array) {
-    const Fenced host(array.bytes.data(), array.bytes.size());
-    const Tensor tensor = UploadFrom(host.data(), array, subject);
+void RoundTrip(TestedDevice& tested) {
+  ForEachArray(tested, EdgeShapes(), [&](const Array& array) {
+    const GuardedBuffer host(array.bytes.data(), array.bytes.size());
+    const Tensor tensor = UploadFrom(host.data(), array, tested);
     // A second tensor must not disturb the first, nor must reading it.
     const Tensor other =
-        Upload(Array(array.dtype, array.shape), subject.device());
+        Upload(Array(array.dtype, array.shape), tested.device());
     ExpectSame(kRoundTrip, array, Download(tensor));
     ExpectSame(kRoundTrip, array, Download(tensor));
   });
@@ -62,13 +62,13 @@ void RoundTrip(Subject& subject) {
 
 // Longer than the staging buffers in which devices tend to copy.
 // A small device may refuse, so the length halves until it fits.
-void Large(Subject& subject) {
+void Large(TestedDevice& tested) {
   constexpr int64_t kLeast = int64_t{1} << 16;
   for (int64_t length = int64_t{1} << 22;; length /= 2) {
-    const Array array = Noise(subject.dtype(), {length + 3});
-    Step(ArrayText(array));
+    const Array array = Noise(tested.dtype(), {length + 3});
+    BeginStep(ArrayText(array));
     try {
-      ExpectSame(kRoundTrip, array, Download(Upload(array, subject.device())));
+      ExpectSame(kRoundTrip, array, Download(Upload(array, tested.device())));
       return;
     } catch (const Error& error) {
       if (error.code() != TP_RESOURCE_EXHAUSTED || length == kLeast) throw;
@@ -76,25 +76,25 @@ void Large(Subject& subject) {
   }
 }
 
-void HostBorrowed(Subject& subject) {
-  ForEachArray(subject, {{3}, {65537}}, [&](const Array& array) {
+void HostBorrowed(TestedDevice& tested) {
+  ForEachArray(tested, {{3}, {65537}}, [&](const Array& array) {
     Array host = array;
-    const Tensor tensor = Upload(host, subject.device());
+    const Tensor tensor = Upload(host, tested.device());
     std::ranges::fill(host.bytes, 0);
     ExpectSame(kHostBorrowed, array, Download(tensor));
   });
 }
 
 // The margin is odd, so the host bytes are also as misaligned as can be.
-void HostBounds(Subject& subject) {
+void HostBounds(TestedDevice& tested) {
   constexpr size_t kMargin = 129;
   constexpr uint8_t kUntouched = 0xa5;
-  ForEachArray(subject, SmallShapes(), [&](const Array& array) {
+  ForEachArray(tested, SmallShapes(), [&](const Array& array) {
     const size_t size = array.bytes.size();
     std::vector<uint8_t> expected(size + 2 * kMargin, kUntouched);
     std::vector<uint8_t> found = expected;
     std::ranges::copy(array.bytes, &expected[kMargin]);
-    const Tensor tensor = UploadFrom(&expected[kMargin], array, subject);
+    const Tensor tensor = UploadFrom(&expected[kMargin], array, tested);
     Check(api->to_host(nullptr, tensor.get(), &found[kMargin], size));
     Array inner = array;
     std::copy_n(&found[kMargin], size, inner.bytes.begin());
@@ -107,27 +107,27 @@ void HostBounds(Subject& subject) {
   });
 }
 
-void Views(Subject& subject) {
-  if (!subject.Declares(TP_DEVICE_STRIDED)) {
+void Views(TestedDevice& tested) {
+  if (!tested.Declares(TP_DEVICE_STRIDED)) {
     throw Unsupported("the device is not strided");
   }
-  ForEachArray(subject, {{}, {7}, {2, 3, 5}, {67, 131}}, [&](const Array& any) {
+  ForEachArray(tested, {{}, {7}, {2, 3, 5}, {67, 131}}, [&](const Array& any) {
     for (const Layout layout : kLayouts) {
       const Array array = Fitted(any, layout);
-      Step(fmt::format("{}, {}", ArrayText(array), LayoutName(layout)));
+      BeginStep(fmt::format("{}, {}", ArrayText(array), LayoutName(layout)));
       ExpectSame(kStrides, array,
-                 Download(UploadAs(array, layout, subject.device())));
+                 Download(UploadAs(array, layout, tested.device())));
     }
   });
 }
 
-void AssignInPlace(Subject& subject) {
-  if (!subject.Declares(TP_DEVICE_STRIDED)) {
+void AssignInPlace(TestedDevice& tested) {
+  if (!tested.Declares(TP_DEVICE_STRIDED)) {
     throw Unsupported("the device is not strided");
   }
   for (const int64_t length : {7, 65537}) {
-    const Array array = subject.Numbers({length});
-    Step("x[1:] = x[:-1], read through a view, for x = " + ArrayText(array));
+    const Array array = tested.SmallIntegers({length});
+    BeginStep("x[1:] = x[:-1], read through a view, for x = " + ArrayText(array));
     const auto shifted = [&](const Device& device) {
       const Tensor x = Upload(array, device);
       const Tensor view = Op("flip")({x});
@@ -135,38 +135,38 @@ void AssignInPlace(Subject& subject) {
       Op("assign")({x, head}, {1, length, 1});
       return Download(view);
     };
-    ExpectSame(kAssignInPlace, shifted(Reference()), shifted(subject.device()));
+    ExpectSame(kAssignInPlace, shifted(Reference()), shifted(tested.device()));
   }
 }
 
-void Peer(Subject& subject) {
-  ForEachArray(subject, SmallShapes(), [&](const Array& any) {
+void Peer(TestedDevice& tested) {
+  ForEachArray(tested, SmallShapes(), [&](const Array& any) {
     for (const Layout layout : kLayouts) {
       const Array array = Fitted(any, layout);
-      Step(fmt::format("{}, {} on the CPU", ArrayText(array),
+      BeginStep(fmt::format("{}, {} on the CPU", ArrayText(array),
                        LayoutName(layout)));
       if (array.shape.size() == TP_MAX_RANK && layout != Layout::kDense) break;
       const Tensor source = UploadAs(array, layout, Reference());
-      const Tensor copy = source.To(subject.device(), TP_COPY_ALWAYS);
-      subject.Drain();
+      const Tensor copy = source.To(tested.device(), TP_COPY_ALWAYS);
+      tested.Drain();
       const Tensor zero = Upload(Array(array.dtype, {}), Reference());
       Op("assign")({source, zero});
-      const Tensor again = copy.To(subject.device(), TP_COPY_ALWAYS);
+      const Tensor again = copy.To(tested.device(), TP_COPY_ALWAYS);
       ExpectSame(kPeerCopy, array, Download(again.To(Reference())));
     }
   });
 }
 
-void Summarize(Subject& subject) {
-  if (subject.hooks().summarize == nullptr) {
+void Summarize(TestedDevice& tested) {
+  if (tested.hooks().summarize == nullptr) {
     throw Unsupported("there is no summarize hook");
   }
   std::vector<Shape> shapes = SmallShapes();
   shapes.push_back({65537});
-  ForEachArray(subject, shapes, [&](const Array& array) {
-    const Tensor tensor = Upload(array, subject.device());
+  ForEachArray(tested, shapes, [&](const Array& array) {
+    const Tensor tensor = Upload(array, tested.device());
     const auto print = [&] {
-      const InHook running("summarize");
+      const HookScope running("summarize");
       return tensor.ToString(TP_PRINT_SUMMARY);
     };
     const std::string text = print();

@@ -7,22 +7,22 @@
 
 #include "tests/conformance/case.h"
 #include "tests/conformance/layout.h"
-#include "tests/conformance/ledger.h"
-#include "tests/conformance/logbook.h"
-#include "tests/conformance/subject.h"
+#include "tests/conformance/hook_spy.h"
+#include "tests/conformance/progress.h"
+#include "tests/conformance/tested_device.h"
 
 namespace tp::conformance {
 namespace {
 
-bool InHostMemory(const Subject& subject) {
-  return subject.device()->dl_device.device_type == kDLCPU;
+bool InHostMemory(const TestedDevice& tested) {
+  return tested.device()->dl_device.device_type == kDLCPU;
 }
 
 // Null if the device declines.
 DlpackPtr Share(const Tensor& tensor) {
   const TpExport how = {.struct_size = sizeof how, .copy = TP_COPY_NEVER};
   try {
-    const InHook running("export_dlpack");
+    const HookScope running("export_dlpack");
     return ToDlpack(tensor, &how);
   } catch (const Error& error) {
     if (error.code() != TP_INVALID_ARGUMENT) throw;
@@ -62,17 +62,17 @@ Tensor Adopt(DlpackPtr memory, const Device& device,
 }
 
 // Calls `attempt` on arrays in every layout that the device can have.
-void ForEachLayout(const Subject& subject,
+void ForEachLayout(const TestedDevice& tested,
                    const std::function<bool(const Array&, Layout)>& attempt) {
   constexpr size_t kWithoutStrides = 2;
   const size_t layouts =
-      subject.Declares(TP_DEVICE_STRIDED) ? kLayouts.size() : kWithoutStrides;
+      tested.Declares(TP_DEVICE_STRIDED) ? kLayouts.size() : kWithoutStrides;
   bool accepted = false;
   for (const Shape& shape : {Shape{0}, Shape{}, Shape{3, 5}, Shape{65537}}) {
     for (const DLDataType dtype : NumericDtypes()) {
-      for (size_t i = 0; i < layouts && subject.Holds(dtype); ++i) {
+      for (size_t i = 0; i < layouts && tested.Holds(dtype); ++i) {
         const Array array = Fitted(Noise(dtype, shape), kLayouts[i]);
-        Step(fmt::format("{}, {}", ArrayText(array), LayoutName(kLayouts[i])));
+        BeginStep(fmt::format("{}, {}", ArrayText(array), LayoutName(kLayouts[i])));
         accepted = attempt(array, kLayouts[i]) || accepted;
       }
     }
@@ -82,51 +82,51 @@ void ForEachLayout(const Subject& subject,
 
 // Reads an export as a consumer would, with no help from the device if it can.
 // Empty if there is no way to.
-Tensor Consume(const Subject& subject, DlpackPtr memory) {
+Tensor Consume(const TestedDevice& tested, DlpackPtr memory) {
   return Adopt(std::move(memory),
-               InHostMemory(subject) ? Reference() : subject.device(),
+               InHostMemory(tested) ? Reference() : tested.device(),
                std::make_shared<std::atomic<bool>>());
 }
 
-void NeedExport(const Subject& subject) {
-  if (subject.hooks().export_dlpack == nullptr) {
+void NeedExport(const TestedDevice& tested) {
+  if (tested.hooks().export_dlpack == nullptr) {
     throw Unsupported("there is no export_dlpack hook");
   }
 }
 
-void Export(Subject& subject) {
-  NeedExport(subject);
-  ForEachLayout(subject, [&](const Array& array, Layout layout) {
-    DlpackPtr memory = Share(UploadAs(array, layout, subject.device()));
+void Export(TestedDevice& tested) {
+  NeedExport(tested);
+  ForEachLayout(tested, [&](const Array& array, Layout layout) {
+    DlpackPtr memory = Share(UploadAs(array, layout, tested.device()));
     if (memory == nullptr) return false;
     if (array.size() > 0 && memory->dl_tensor.data == nullptr) {
       throw Violation(kExport, "an address or a handle", "null");
     }
-    if (const Tensor seen = Consume(subject, std::move(memory))) {
+    if (const Tensor seen = Consume(tested, std::move(memory))) {
       ExpectSame(kExport, array, Download(seen));
     }
     return true;
   });
 }
 
-void ExportPending(Subject& subject) {
-  NeedExport(subject);
+void ExportPending(TestedDevice& tested) {
+  NeedExport(tested);
   constexpr int64_t kLength = int64_t{1} << 18;
-  subject.ExpectCombines(kLength);
-  Step("the result of a chain of ops, exported without a wait");
-  const Array expected = Download(subject.Work(Reference(), 0, kLength));
-  DlpackPtr memory = Share(subject.Work(subject.device(), 0, kLength));
-  const Tensor seen = memory ? Consume(subject, std::move(memory)) : Tensor();
+  tested.ExpectBinaryOpWorks(kLength);
+  BeginStep("the result of a chain of ops, exported without a wait");
+  const Array expected = Download(tested.SubmitChain(Reference(), 0, kLength));
+  DlpackPtr memory = Share(tested.SubmitChain(tested.device(), 0, kLength));
+  const Tensor seen = memory ? Consume(tested, std::move(memory)) : Tensor();
   if (!seen) throw Unsupported("the kit cannot read the device's exports");
   ExpectSame(kExport, expected, Download(seen));
 }
 
 // Every device can do this, with or without the hooks.
-void ThroughHost(Subject& subject) {
-  ForEachLayout(subject, [&](const Array& array, Layout layout) {
+void ThroughHost(TestedDevice& tested) {
+  ForEachLayout(tested, [&](const Array& array, Layout layout) {
     const Tensor tensor =
         FromDlpack(ToDlpack(UploadAs(array, layout, Reference())).release(),
-                   subject.device(), TP_COPY_ALWAYS);
+                   tested.device(), TP_COPY_ALWAYS);
     const TpExport how = {.struct_size = sizeof how, .device = {kDLCPU, 0}};
     ExpectSame(
         kExport, array,
@@ -135,47 +135,47 @@ void ThroughHost(Subject& subject) {
   });
 }
 
-bool ImportOne(const Subject& subject, const Array& array, Layout layout) {
+bool ImportOne(const TestedDevice& tested, const Array& array, Layout layout) {
   const Device& producer =
-      InHostMemory(subject) ? Reference() : subject.device();
+      InHostMemory(tested) ? Reference() : tested.device();
   DlpackPtr memory = Share(UploadAs(array, layout, producer));
   if (memory == nullptr) return false;
-  if (InHostMemory(subject) && layout == Layout::kOffset) {
-    // Unfolds the offset, as some producers leave it.
+  if (InHostMemory(tested) && layout == Layout::kOffset) {
+    // Moves the offset from `data` into `byte_offset`, as some producers do.
     DLTensor& source = memory->dl_tensor;
     source.byte_offset = array.bytes.size();
     source.data = static_cast<char*>(source.data) - source.byte_offset;
   }
   const auto deleted = std::make_shared<std::atomic<bool>>();
-  Tensor tensor = Adopt(std::move(memory), subject.device(), deleted);
+  Tensor tensor = Adopt(std::move(memory), tested.device(), deleted);
   const bool accepted = static_cast<bool>(tensor);
   if (accepted) {
-    subject.Drain();
+    tested.Drain();
     if (*deleted && array.size() > 0) {
       throw Violation(kDeleter, "no call while the tensor lives", "a call");
     }
     ExpectSame(kImport, array, Download(tensor));
     tensor = {};
   }
-  subject.Drain();
+  tested.Drain();
   if (!Eventually([&] { return deleted->load(); })) {
     throw Violation(kDeleter,
                     accepted ? "a call once the tensor is gone"
                              : "a call from the hook that declined",
                     "none");
   }
-  if (ledger.repeated_deletions > 0) {
+  if (spy.repeated_deletions > 0) {
     throw Violation(kDeleter, "one call", "a second one");
   }
   return accepted;
 }
 
-void Import(Subject& subject) {
-  if (subject.hooks().import_dlpack == nullptr) {
+void Import(TestedDevice& tested) {
+  if (tested.hooks().import_dlpack == nullptr) {
     throw Unsupported("there is no import_dlpack hook");
   }
-  ForEachLayout(subject, [&](const Array& array, Layout layout) {
-    return ImportOne(subject, array, layout);
+  ForEachLayout(tested, [&](const Array& array, Layout layout) {
+    return ImportOne(tested, array, layout);
   });
 }
 

@@ -13,16 +13,18 @@ constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
 // Its exponential overflows in every dtype.
 constexpr double kShift = 1024;
 
-// A source, for `count` elements.
+// The `count` elements that a Source gives.
 struct Sequence : Source {
   uint64_t Bits(size_t i) const { return Hash(input, skip + i); }
-  // The first input runs through the specials quickly, the second slowly.
+  // The index of element i's special value. It changes with each element of the
+  // first input and after each cycle in the second, so that every pair occurs.
   size_t Special(size_t i) const {
     i += skip;
     return (input % 2 == 0 ? i : i / kNumSpecials) % kNumSpecials;
   }
-  // In a large input the last element is the one that a short index misses.
-  bool IsOddOneOut(size_t i) const {
+  // Whether element i gets the one special value. In a large input that is the
+  // last element, which a kernel with too narrow an index would miss.
+  bool IsSpecial(size_t i) const {
     return i == (count > kSmall ? count - 1 : Hash(input, count) % count);
   }
 
@@ -43,11 +45,11 @@ double FloatAt(const Sequence& source, size_t i, const FloatLimits& limits) {
     case Fill::kShifted:
       return kShift + small;
     case Fill::kOneNan:
-      return source.IsOddOneOut(i) ? kNan : small;
+      return source.IsSpecial(i) ? kNan : small;
     case Fill::kOneGreatest:
-      return source.IsOddOneOut(i) ? kInfinity : small;
+      return source.IsSpecial(i) ? kInfinity : small;
     case Fill::kOneLeast:
-      return source.IsOddOneOut(i) ? -kInfinity : small;
+      return source.IsSpecial(i) ? -kInfinity : small;
     case Fill::kAllPairs:
       return std::array<double, kNumSpecials>{
           kNan,
@@ -74,8 +76,8 @@ double FloatAt(const Sequence& source, size_t i, const FloatLimits& limits) {
 uint64_t IntegerAt(const Sequence& source, size_t i, DLDataType dtype) {
   const uint64_t bits = source.Bits(i);
   if (dtype.code == kDLBool) {
-    if (source.fill == Fill::kOneGreatest) return source.IsOddOneOut(i) ? 1 : 0;
-    if (source.fill == Fill::kOneLeast) return source.IsOddOneOut(i) ? 0 : 1;
+    if (source.fill == Fill::kOneGreatest) return source.IsSpecial(i) ? 1 : 0;
+    if (source.fill == Fill::kOneLeast) return source.IsSpecial(i) ? 0 : 1;
     return (source.fill == Fill::kAllPairs ? source.Special(i) : bits) % 2;
   }
   const bool is_signed = dtype.code == kDLInt;
@@ -93,9 +95,9 @@ uint64_t IntegerAt(const Sequence& source, size_t i, DLDataType dtype) {
     case Fill::kWide:
       return bits;
     case Fill::kOneGreatest:
-      return source.IsOddOneOut(i) ? least - 1 : small;
+      return source.IsSpecial(i) ? least - 1 : small;
     case Fill::kOneLeast:
-      return source.IsOddOneOut(i) ? least : small;
+      return source.IsSpecial(i) ? least : small;
     case Fill::kAllPairs:
       return std::array<uint64_t, kNumSpecials>{0,
                                                 1,

@@ -15,7 +15,8 @@ enum class Fill : uint8_t {
   kPositive,  // Small, for ops that refuse others or give NaN.
   kWide,      // Of many magnitudes.
   kShifted,   // Small, around a large mean. Only for real floats.
-  // The rest are special. These three are kSigned but for one element.
+  // The rest have special values. The next three are like kSigned, except for
+  // one element.
   kOneNan,
   kOneGreatest,  // Infinity, or the greatest integer.
   kOneLeast,

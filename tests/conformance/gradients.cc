@@ -7,16 +7,16 @@
 
 #include "tensorplug/gradient.hpp"
 #include "tests/conformance/case.h"
-#include "tests/conformance/logbook.h"
-#include "tests/conformance/subject.h"
+#include "tests/conformance/progress.h"
+#include "tests/conformance/tested_device.h"
 
 namespace tp::conformance {
 namespace {
 
-// Of the greatest element: some dozens of ops, each within its own tolerance.
+// Relative to the greatest element. It covers the errors of some dozens of ops.
 constexpr double kTolerance = 0x1p-12;
 
-// The gradient of a transformer block in small, for each of x, w, b and gain.
+// The gradient of a small transformer block, for each of x, w, b and gain.
 Tensors BlockGradients(const Tensors& args) {
   Tape tape;
   for (const Tensor& arg : args) tape.Watch(arg);
@@ -45,15 +45,15 @@ Tensors Arguments(DLDataType dtype, const Device& device) {
   return args;
 }
 
-void ExpectGradients(const Subject& subject, const Rule& rule,
+void ExpectGradients(const TestedDevice& tested, const Rule& rule,
                      const Body& gradients) {
-  if (!subject.Holds(kDtypeOf<float>)) {
+  if (!tested.Holds(kDtypeOf<float>)) {
     throw Unsupported("the device does not hold float32");
   }
-  Step("the gradient of a small transformer block");
+  BeginStep("the gradient of a small transformer block");
   const Tensors exact = BlockGradients(Arguments(kFloat64, Reference()));
   const Tensors results =
-      gradients(Arguments(kDtypeOf<float>, subject.device()));
+      gradients(Arguments(kDtypeOf<float>, tested.device()));
   for (size_t k = 0; k < exact.size(); ++k) {
     const Array expected = Download(exact[k]);
     const Array found = Cast(Download(results[k]), kFloat64);
@@ -68,16 +68,16 @@ void ExpectGradients(const Subject& subject, const Rule& rule,
   }
 }
 
-void Eager(Subject& subject) {
-  ExpectGradients(subject, kValues, BlockGradients);
+void Eager(TestedDevice& tested) {
+  ExpectGradients(tested, kValues, BlockGradients);
 }
 
-void Jitted(Subject& subject) {
-  if (subject.hooks().compile == nullptr) {
+void Jitted(TestedDevice& tested) {
+  if (tested.hooks().compile == nullptr) {
     throw Unsupported("the device does not compile");
   }
   const Jit jit(BlockGradients);
-  ExpectGradients(subject, kProgramValues,
+  ExpectGradients(tested, kProgramValues,
                   [&](const Tensors& args) { return jit(args); });
 }
 

@@ -20,7 +20,8 @@ Tensor Embedded(const Array& array, int axis, const Device& device) {
   return Op("select")({Upload(Download(both), device)}, {axis, 1});
 }
 
-// `op` must be its own inverse.
+// Applies `op` on the host and again on the device, which gives a view with the
+// original values. `op` must be its own inverse.
 Tensor Twice(const Op& op, const Attr& attr, const Array& array,
              const Device& device) {
   const Array once = Download(op({Upload(array, Reference())}, {attr}));

@@ -12,7 +12,7 @@ namespace tp::conformance {
 
 enum class Layout : uint8_t {
   kDense,
-  kOffset,  // After as many other bytes as it has itself.
+  kOffset,  // Dense, but not at the start of its buffer.
   kSpaced,
   kReversed,
   kTransposed,
@@ -25,7 +25,8 @@ inline constexpr std::array kLayouts = {Layout::kDense,      Layout::kOffset,
 
 const char* LayoutName(Layout layout);
 
-// The nearest array that `layout` can express.
+// Changes the values where `layout` cannot hold them: with kRepeated, all the
+// slices along the first axis must be equal.
 Array Fitted(Array array, Layout layout);
 
 // A tensor or a view with the values of a fitted array.

@@ -12,10 +12,10 @@
 #include <sstream>
 
 #include "tests/conformance/case.h"
-#include "tests/conformance/fenced.h"
-#include "tests/conformance/ledger.h"
-#include "tests/conformance/logbook.h"
-#include "tests/conformance/subject.h"
+#include "tests/conformance/guarded_buffer.h"
+#include "tests/conformance/hook_spy.h"
+#include "tests/conformance/progress.h"
+#include "tests/conformance/tested_device.h"
 #include "tests/conformance/worker.h"
 
 // Set in a process that exits with live tensors on purpose.
@@ -35,12 +35,13 @@ T RecordAt(const std::string& file, size_t offset) {
   return record;
 }
 
-// The kit itself links to the runtime, so such a plugin does load here. It
-// would not in a host that loads the runtime privately, as Python does.
-void Imports(Subject& subject) {
-  Step(subject.target().file);
+// A plugin must import no symbol of the runtime. One that does would load here,
+// since the kit links to the runtime, but not in a host that loads the runtime
+// privately, as Python does. So this reads the plugin's symbol table.
+void Imports(TestedDevice& tested) {
+  BeginStep(tested.target().file);
   std::ostringstream contents;
-  contents << std::ifstream(subject.target().file, std::ios::binary).rdbuf();
+  contents << std::ifstream(tested.target().file, std::ios::binary).rdbuf();
   const std::string file = contents.str();
   const auto header = RecordAt<ElfW(Ehdr)>(file, 0);
   const auto section = [&](size_t i) {
@@ -66,55 +67,55 @@ void Imports(Subject& subject) {
 }
 
 // Stands in for the loader, and returns the plugin's table.
-const TpPlugin& Enter(const Subject& subject, const TpRuntime* runtime,
+const TpPlugin& Enter(const TestedDevice& tested, const TpRuntime* runtime,
                       const Rule& rule) {
-  const std::string path = std::filesystem::absolute(subject.target().file);
+  const std::string path = std::filesystem::absolute(tested.target().file);
   void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
   const auto entry = reinterpret_cast<decltype(&tp_plugin_entry)>(
       library != nullptr ? dlsym(library, "tp_plugin_entry") : nullptr);
   if (entry == nullptr) throw Violation(kLoads, "tp_plugin_entry", dlerror());
-  const InHook running("tp_plugin_entry", rule);
+  const HookScope running("tp_plugin_entry", rule);
   const TpPlugin* table = nullptr;
   Check(entry(runtime, &table));
   if (table == nullptr) throw Violation(rule, "a table or an error", "neither");
   return *table;
 }
 
-void OlderRuntime(Subject& subject) {
-  Step("a TpRuntime of ABI 0.1 that ends after its first three fields");
+void OlderRuntime(TestedDevice& tested) {
+  BeginStep("a TpRuntime of ABI 0.1 that ends after its first three fields");
   TpRuntime older = *api;
   older.struct_size = offsetof(TpRuntime, error_free);
   older.abi_version = TP_ABI(0, 1);
-  const Fenced cut(&older, older.struct_size);
+  const GuardedBuffer cut(&older, older.struct_size);
   try {
-    Enter(subject, static_cast<const TpRuntime*>(cut.data()), kOlderRuntime);
+    Enter(tested, static_cast<const TpRuntime*>(cut.data()), kOlderRuntime);
   } catch (const Error&) {
-    return;  // Refusing is as good as leaving that to the loader.
+    return;  // The plugin may refuse, or leave the refusal to the loader.
   }
 }
 
-void NewerRuntime(Subject& subject) {
-  Step("a longer TpRuntime of the next minor version");
+void NewerRuntime(TestedDevice& tested) {
+  BeginStep("a longer TpRuntime of the next minor version");
   static Longer<TpRuntime> newer(*api);
   ++newer.known.abi_version;
-  const TpPlugin& table = Enter(subject, &newer.known, kLongerStructs);
+  const TpPlugin& table = Enter(tested, &newer.known, kLongerStructs);
   if (table.abi_version > api->abi_version) {
     throw Violation(kLongerStructs, "the oldest version that the plugin needs",
                     "the version of the runtime that loaded it");
   }
 }
 
-void LongerStructs(Subject& subject) {
-  Step("copies and kernels given a longer TpContext and TpCall");
-  ledger.longer_structs = true;
-  subject.ExpectWorks(kLongerStructs);
-  ledger.longer_structs = false;
-  if (subject.hooks().memory == nullptr) return;
-  Step("memory given a longer TpMemory");
+void LongerStructs(TestedDevice& tested) {
+  BeginStep("copies and kernels given a longer TpContext and TpCall");
+  spy.longer_structs = true;
+  tested.ExpectWorks(kLongerStructs);
+  spy.longer_structs = false;
+  if (tested.hooks().memory == nullptr) return;
+  BeginStep("memory given a longer TpMemory");
   Longer<TpMemory> memory({});
-  const InHook running("memory");
+  const HookScope running("memory");
   TpError* error =
-      subject.hooks().memory(subject.device()->state, &memory.known);
+      tested.hooks().memory(tested.device()->state, &memory.known);
   if (error != nullptr && error->code != TP_DECLINED) Check(error);
   api->error_free(error);
   if (memory.added != Longer<TpMemory>::kPattern) {
@@ -123,8 +124,8 @@ void LongerStructs(Subject& subject) {
   }
 }
 
-void Description(Subject& subject) {
-  const TpDevice& device = *subject.device().get();
+void Description(TestedDevice& tested) {
+  const TpDevice& device = *tested.device().get();
   constexpr uint32_t kFlags =
       TP_DEVICE_THREAD_SAFE | TP_DEVICE_STRIDED | TP_DEVICE_FORK_SAFE;
   if ((device.flags & ~kFlags) != 0) {
@@ -139,20 +140,20 @@ void Description(Subject& subject) {
   }
 }
 
-void Reopen(Subject& subject) {
+void Reopen(TestedDevice& tested) {
   for (const char* time : {"first", "second"}) {
-    subject.Open();
-    Step(fmt::format("the device, opened for the {} time", time));
-    const Array expected = Download(subject.Work(Reference(), 0));
-    Tensor survivor = subject.Work(subject.device(), 0);
+    tested.Open();
+    BeginStep(fmt::format("the device, opened for the {} time", time));
+    const Array expected = Download(tested.SubmitChain(Reference(), 0));
+    Tensor survivor = tested.SubmitChain(tested.device(), 0);
     // The runtime keeps its own CPU open for good.
-    const bool permanent = subject.device()->name == std::string_view("cpu:0");
-    const int64_t closes = ledger.closes;
-    subject.Close();
+    const bool permanent = tested.device()->name == std::string_view("cpu:0");
+    const int64_t closes = spy.closes;
+    tested.Close();
     ExpectSame(kOpens, expected, Download(survivor));
     Check(api->wait(nullptr, survivor->device, nullptr));
     survivor = {};
-    if (!permanent && !Eventually([&] { return ledger.closes > closes; })) {
+    if (!permanent && !Eventually([&] { return spy.closes > closes; })) {
       throw Violation(kReleases, "the device closed with its last tensor",
                       "it still holds itself or one of its tensors");
     }
@@ -161,14 +162,14 @@ void Reopen(Subject& subject) {
 
 // The worker is killed rather than left to exit, so only here do a plugin's
 // destructors and exit handlers run.
-void Exit(Subject& subject) {
+void Exit(TestedDevice& tested) {
   constexpr int kNoTensor = 77;
   const int status = InChild([&] {
     try {
-      subject.Open();
-      Step("exit(0), with the device open and a tensor alive");
-      const Tensor alive = subject.Work(subject.device(), 0);
-      subject.Drain();
+      tested.Open();
+      BeginStep("exit(0), with the device open and a tensor alive");
+      const Tensor alive = tested.SubmitChain(tested.device(), 0);
+      tested.Drain();
       exiting = true;
       std::exit(0);
     } catch (const std::exception&) {

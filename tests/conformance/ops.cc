@@ -10,39 +10,40 @@
 
 #include "tensorplug/jit.hpp"
 #include "tests/conformance/case.h"
-#include "tests/conformance/ledger.h"
-#include "tests/conformance/logbook.h"
-#include "tests/conformance/trial.h"
+#include "tests/conformance/hook_spy.h"
+#include "tests/conformance/progress.h"
+#include "tests/conformance/test_call.h"
 
 namespace tp::conformance {
 namespace {
 
-// The plain trial comes first, so a variation that fails is at fault itself.
-const Rule& RuleOf(const Trial& trial) {
-  if (trial.jitted) return kProgramValues;
-  if (trial.donated != 0) return kDonation;
-  if (trial.first_layout) return kStrides;
-  return trial.fill >= Fill::kOneNan ? kSpecialValues : kValues;
+// The rule that a wrong result breaks. The plain call has passed before its
+// variations run, so the fault lies in what the variation changed.
+const Rule& RuleOf(const TestCall& call) {
+  if (call.jitted) return kProgramValues;
+  if (call.donated != 0) return kDonation;
+  if (call.first_layout) return kStrides;
+  return call.fill >= Fill::kOneNan ? kSpecialValues : kValues;
 }
 
-bool CanHold(const Subject& subject, const Arguments& arguments) {
+bool CanHold(const TestedDevice& tested, const Arguments& arguments) {
   return std::ranges::all_of(arguments.inputs, [&](const auto& input) {
-    return !input || subject.Holds(input->dtype);
+    return !input || tested.Holds(input->dtype);
   });
 }
 
-std::vector<Tensor> UploadInputs(const Subject& subject, const Trial& trial,
+std::vector<Tensor> UploadInputs(const TestedDevice& tested, const TestCall& call,
                                  const Arguments& arguments) {
   std::vector<Tensor> inputs(arguments.inputs.size());
   for (size_t i = 0; i < inputs.size(); ++i) {
     if (const std::optional<Array>& input = arguments.inputs[i]) {
-      inputs[i] = UploadAs(*input, trial.LayoutOf(i), subject.device());
+      inputs[i] = UploadAs(*input, call.LayoutOf(i), tested.device());
     }
   }
   return inputs;
 }
 
-Tensors ApplyJitted(const Subject& subject, const Arguments& arguments,
+Tensors ApplyJitted(const TestedDevice& tested, const Arguments& arguments,
                     const Tensors& inputs) {
   Tensors present = inputs;
   std::erase_if(present, [](const Tensor& input) { return !input; });
@@ -52,30 +53,30 @@ Tensors ApplyJitted(const Subject& subject, const Arguments& arguments,
     for (Tensor& input : traced) {
       if (input) input = *next++;
     }
-    return Apply(arguments, traced, subject.device(), current_context);
+    return Apply(arguments, traced, tested.device(), current_context);
   });
   return jit(present, &kNoFallback);
 }
 
 // Empty if the device leaves the call to the CPU or cannot hold its result.
-Tensors RunOnDevice(const Subject& subject, const Trial& trial,
+Tensors RunOnDevice(const TestedDevice& tested, const TestCall& call,
                     const Arguments& arguments, const Tensors& inputs) {
   try {
-    if (trial.jitted) return ApplyJitted(subject, arguments, inputs);
-    return Apply(arguments, inputs, subject.device(), &kNoFallback,
-                 trial.donated);
+    if (call.jitted) return ApplyJitted(tested, arguments, inputs);
+    return Apply(arguments, inputs, tested.device(), &kNoFallback,
+                 call.donated);
   } catch (const Error& error) {
-    // These are the runtime's words; a kernel may fail with the same codes.
+    // A kernel may fail with the same codes, so match the runtime's messages.
     for (const char* words :
          {"falling back to the CPU is forbidden", "the device does not hold"}) {
       if (std::strstr(error.what(), words) != nullptr) return {};
     }
-    throw Violation(trial.jitted ? kProgramValues : kFillsSlot, "a result",
+    throw Violation(call.jitted ? kProgramValues : kFillsSlot, "a result",
                     error.what());
   }
 }
 
-void VerifyResult(const Subject& subject, const Trial& trial,
+void VerifyResult(const TestedDevice& tested, const TestCall& call,
                   const Expectation& expected, const Tensor& result) {
   const Array found = Download(result);
   if (found.shape != expected.exact().shape) {
@@ -83,64 +84,65 @@ void VerifyResult(const Subject& subject, const Trial& trial,
                     "shape " + ShapeText(found.shape));
   }
   if (const std::optional<size_t> index = expected.FirstMismatch(found)) {
-    subject.Drain();
+    tested.Drain();
     const bool was_early = !expected.FirstMismatch(Download(result));
-    expected.Reject(was_early ? kOrder : RuleOf(trial), found, *index);
+    expected.Reject(was_early ? kOrder : RuleOf(call), found, *index);
   }
 }
 
 // False if the device did not run it.
-bool Verify(const Subject& subject, const Trial& trial,
+bool Verify(const TestedDevice& tested, const TestCall& call,
             const Arguments& arguments,
             const std::vector<Expectation>& expected) {
-  Step(trial.Text(arguments));
+  BeginStep(call.Text(arguments));
   try {
-    const Tensors inputs = UploadInputs(subject, trial, arguments);
-    const Tensors results = RunOnDevice(subject, trial, arguments, inputs);
+    const Tensors inputs = UploadInputs(tested, call, arguments);
+    const Tensors results = RunOnDevice(tested, call, arguments, inputs);
     for (size_t i = 0; i < results.size(); ++i) {
-      VerifyResult(subject, trial, expected[i], results[i]);
+      VerifyResult(tested, call, expected[i], results[i]);
     }
-    const size_t written = (trial.op->flags & TP_OP_PURE) != 0 ? 0 : 1;
+    const size_t written = (call.op->flags & TP_OP_PURE) != 0 ? 0 : 1;
     for (size_t i = written; i < inputs.size(); ++i) {
-      if (trial.Donates(i)) continue;
+      if (call.Donates(i)) continue;
       if (const std::optional<Array>& input = arguments.inputs[i]) {
-        ExpectSame(trial.jitted ? kProgramMemory : kInputsUnchanged, *input,
+        ExpectSame(call.jitted ? kProgramMemory : kInputsUnchanged, *input,
                    Download(inputs[i]));
       }
     }
     return !results.empty();
   } catch (const Error& error) {
-    throw Violation(RuleOf(trial), "a result", error.what());
+    throw Violation(RuleOf(call), "a result", error.what());
   }
 }
 
-// Where a kernel took the call, the device's compiler has yet to be tried.
-bool Attempt(const Subject& subject, Trial trial) {
-  const Arguments arguments = trial.Make();
-  if (!CanHold(subject, arguments)) return false;
+// Verifies the call. If a kernel ran it and the device also compiles, verifies
+// it again as a program. False if the device did not run it.
+bool CheckCall(const TestedDevice& tested, TestCall call) {
+  const Arguments arguments = call.Make();
+  if (!CanHold(tested, arguments)) return false;
   const std::vector<Expectation> expected = Expectation::Of(arguments);
   if (expected.empty()) return false;
-  const int64_t kernel_calls = ledger.kernel_calls;
-  const bool ran = Verify(subject, trial, arguments, expected);
-  trial.jitted = ledger.kernel_calls != kernel_calls &&
-                 subject.hooks().compile != nullptr && trial.donated == 0 &&
-                 !trial.first_layout && (trial.op->flags & TP_OP_PURE) != 0 &&
-                 (trial.Size() <= kSmall || trial.Size() % 4 == 1);
-  if (trial.jitted) Verify(subject, trial, arguments, expected);
+  const int64_t kernel_calls = spy.kernel_calls;
+  const bool ran = Verify(tested, call, arguments, expected);
+  call.jitted = spy.kernel_calls != kernel_calls &&
+                 tested.hooks().compile != nullptr && call.donated == 0 &&
+                 !call.first_layout && (call.op->flags & TP_OP_PURE) != 0 &&
+                 (call.Size() <= kSmall || call.Size() % 4 == 1);
+  if (call.jitted) Verify(tested, call, arguments, expected);
   return ran;
 }
 
-// The trial with every dimension of length `from` cut to `to`.
-Trial Resized(Trial trial, int64_t from, int64_t to) {
-  for (std::optional<Shape>& shape : trial.shapes) {
+// The call with every dimension of length `from` cut to `to`.
+TestCall Resized(TestCall call, int64_t from, int64_t to) {
+  for (std::optional<Shape>& shape : call.shapes) {
     if (shape) std::ranges::replace(*shape, from, to);
   }
-  return trial;
+  return call;
 }
 
-bool Breaks(const Subject& subject, const Trial& trial, const Rule& rule) {
+bool Breaks(const TestedDevice& tested, const TestCall& call, const Rule& rule) {
   try {
-    Attempt(subject, trial);
+    CheckCall(tested, call);
     return false;
   } catch (const Violation& violation) {
     return &violation.rule() == &rule;
@@ -149,9 +151,9 @@ bool Breaks(const Subject& subject, const Trial& trial, const Rule& rule) {
 
 // Looks for one element that breaks `rule` alone, and otherwise bisects the
 // longest dimension.
-Trial Shrunk(const Subject& subject, const Trial& trial, const Rule& rule) {
+TestCall Shrunk(const TestedDevice& tested, const TestCall& call, const Rule& rule) {
   int64_t longest = 0;
-  Trial single = trial;
+  TestCall single = call;
   for (std::optional<Shape>& shape : single.shapes) {
     if (!shape) continue;
     for (int64_t& dim : *shape) {
@@ -159,63 +161,63 @@ Trial Shrunk(const Subject& subject, const Trial& trial, const Rule& rule) {
     }
   }
   constexpr int64_t kMostSingles = 256;
-  for (int64_t i = 0; i < std::min(trial.Size(), kMostSingles); ++i) {
+  for (int64_t i = 0; i < std::min(call.Size(), kMostSingles); ++i) {
     single.skip = i;
-    if (Breaks(subject, single, rule)) return single;
+    if (Breaks(tested, single, rule)) return single;
   }
   int64_t passes = 0;
   int64_t fails = longest;
   while (fails - passes > 1) {
     const int64_t middle = (passes + fails) / 2;
-    const bool breaks = Breaks(subject, Resized(trial, longest, middle), rule);
+    const bool breaks = Breaks(tested, Resized(call, longest, middle), rule);
     (breaks ? fails : passes) = middle;
   }
-  return Resized(trial, longest, fails);
+  return Resized(call, longest, fails);
 }
 
-bool AttemptAndShrink(const Subject& subject, const Trial& trial) {
+bool CheckAndShrink(const TestedDevice& tested, const TestCall& call) {
   try {
-    return Attempt(subject, trial);
+    return CheckCall(tested, call);
   } catch (const Violation& violation) {
-    Attempt(subject, Shrunk(subject, trial, violation.rule()));
-    // The fault comes and goes, so the first sighting is all there is.
-    Step(trial.Text(trial.Make()));
+    CheckCall(tested, Shrunk(tested, call, violation.rule()));
+    // The smaller call passed this time, so report the original failure.
+    BeginStep(call.Text(call.Make()));
     throw;
   }
 }
 
 // Whether the device ran most of the samples. A decomposition may need no
 // kernel at all for a few, such as the empty ones.
-bool AttemptAll(const Subject& subject, const std::vector<Trial>& samples) {
+bool CheckSamples(const TestedDevice& tested, const std::vector<TestCall>& samples) {
   size_t ran = 0;
-  for (const Trial& sample : samples) {
+  for (const TestCall& sample : samples) {
     if (sample.Size() > kSmall && ran == 0) break;
     bool any = false;
-    for (const Trial& trial :
-         Variations(sample, subject.Declares(TP_DEVICE_STRIDED))) {
-      any = AttemptAndShrink(subject, trial) || any;
+    for (const TestCall& call :
+         Variations(sample, tested.Declares(TP_DEVICE_STRIDED))) {
+      any = CheckAndShrink(tested, call) || any;
     }
     if (any) ++ran;
   }
   return 2 * ran > samples.size();
 }
 
-// The ledger does not see what a kernel allocates for itself.
-void ExpectNoScratchLeak(const Subject& subject, Trial trial) {
+// The spy does not see what a kernel allocates for itself.
+void ExpectNoScratchLeak(const TestedDevice& tested, TestCall call) {
   constexpr int kRounds = 4;
-  trial.fill = Fill::kPositive;
-  const Arguments arguments = trial.Make();
-  if (!CanHold(subject, arguments) || Expectation::Of(arguments).empty()) {
+  call.fill = Fill::kPositive;
+  const Arguments arguments = call.Make();
+  if (!CanHold(tested, arguments) || Expectation::Of(arguments).empty()) {
     return;
   }
-  Step(trial.Text(arguments));
+  BeginStep(call.Text(arguments));
   try {
-    const std::vector<Tensor> inputs = UploadInputs(subject, trial, arguments);
-    subject.ExpectSteadyMemory(
+    const std::vector<Tensor> inputs = UploadInputs(tested, call, arguments);
+    tested.ExpectSteadyMemory(
         kReleases,
         [&] {
-          RunOnDevice(subject, trial, arguments, inputs);
-          subject.Drain();
+          RunOnDevice(tested, call, arguments, inputs);
+          tested.Drain();
         },
         kRounds);
   } catch (const Error& error) {
@@ -225,14 +227,14 @@ void ExpectNoScratchLeak(const Subject& subject, Trial trial) {
 
 }  // namespace
 
-std::vector<std::string> OpCaseNames(const Subject& subject) {
+std::vector<std::string> OpCaseNames(const TestedDevice& tested) {
   std::vector<std::string> names;
   for (size_t i = 0; const TpOp* op = api->op_at(i); ++i) {
-    Step(op->name);
+    BeginStep(op->name);
     // A collective's result depends on the components, so it has its own case.
     if ((op->flags & TP_OP_COLLECTIVE) != 0) continue;
     for (const DLDataType dtype : NumericDtypes()) {
-      if (subject.Holds(dtype) && !Samples(*op, dtype).empty()) {
+      if (tested.Holds(dtype) && !Samples(*op, dtype).empty()) {
         names.push_back(fmt::format("{}{}/{}", kOpPrefix, op->name,
                                     api->dtype_name(dtype)));
       }
@@ -241,27 +243,27 @@ std::vector<std::string> OpCaseNames(const Subject& subject) {
   return names;
 }
 
-std::string RunOpCase(const Subject& subject, const std::string& name) {
+std::string RunOpCase(const TestedDevice& tested, const std::string& name) {
   const size_t slash = name.find('/');
   const Op op(name.substr(kOpPrefix.size(), slash - kOpPrefix.size()));
   const DLDataType dtype = *std::ranges::find(
       NumericDtypes(), name.substr(slash + 1), api->dtype_name);
-  const std::vector<Trial> samples = Samples(*op.get(), dtype);
+  const std::vector<TestCall> samples = Samples(*op.get(), dtype);
 
-  ledger.op = op.get();
-  ledger.native_calls = 0;
+  spy.op = op.get();
+  spy.native_calls = 0;
   bool ran = false;
-  subject.ExpectNoLeak(kReleases, [&] { ran = AttemptAll(subject, samples); });
+  tested.ExpectNoLeak(kReleases, [&] { ran = CheckSamples(tested, samples); });
   // One dtype stands for the others, which keeps a run short.
   static std::set<const TpOp*> measured;
-  if (ledger.native_calls > 0 && measured.insert(op.get()).second) {
-    for (const Trial& sample : samples) {
-      if (sample.Size() > kSmall) ExpectNoScratchLeak(subject, sample);
+  if (spy.native_calls > 0 && measured.insert(op.get()).second) {
+    for (const TestCall& sample : samples) {
+      if (sample.Size() > kSmall) ExpectNoScratchLeak(tested, sample);
     }
   }
   const bool view = (op.get()->flags & TP_OP_VIEW) != 0 &&
-                    subject.Declares(TP_DEVICE_STRIDED);
-  if (view || ledger.native_calls > 0) return std::string(kNative);
+                    tested.Declares(TP_DEVICE_STRIDED);
+  if (view || spy.native_calls > 0) return std::string(kNative);
   if (!ran) throw Unsupported(std::string(kFallback));
   return std::string(kDecomposed);
 }

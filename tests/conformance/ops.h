@@ -7,23 +7,24 @@
 #include <string_view>
 #include <vector>
 
-#include "tests/conformance/subject.h"
+#include "tests/conformance/tested_device.h"
 
 namespace tp::conformance {
 
 // A case is named "op.NAME/DTYPE".
 inline constexpr std::string_view kOpPrefix = "op.";
 
-// How an op ran: a passed case's answer, or the reason for an unsupported one.
+// How an op ran. A case that passes answers with one of the first two. The last
+// is the reason that an unsupported case gives.
 inline constexpr std::string_view kNative = "native";
 inline constexpr std::string_view kDecomposed = "decomposed";
 inline constexpr std::string_view kFallback = "fallback";
 
 // For the dtypes that the device holds. Includes the ops that its plugin added.
-std::vector<std::string> OpCaseNames(const Subject& subject);
+std::vector<std::string> OpCaseNames(const TestedDevice& tested);
 
 // Returns kNative or kDecomposed.
-std::string RunOpCase(const Subject& subject, const std::string& name);
+std::string RunOpCase(const TestedDevice& tested, const std::string& name);
 
 }  // namespace tp::conformance
 

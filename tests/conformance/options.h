@@ -6,7 +6,7 @@
 #include <span>
 #include <string>
 
-#include "tests/conformance/subject.h"
+#include "tests/conformance/tested_device.h"
 
 namespace tp::conformance {
 

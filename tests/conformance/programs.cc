@@ -9,8 +9,8 @@
 #include "tensorplug/jit.hpp"
 #include "tests/conformance/case.h"
 #include "tests/conformance/layout.h"
-#include "tests/conformance/logbook.h"
-#include "tests/conformance/subject.h"
+#include "tests/conformance/progress.h"
+#include "tests/conformance/tested_device.h"
 #include "tests/conformance/text.h"
 
 namespace tp::conformance {
@@ -21,8 +21,8 @@ constexpr int64_t kSide = 5;
 // Longer than any tile, with a tail.
 constexpr int64_t kLong = 65537;
 
-void RequireCompile(const Subject& subject) {
-  if (subject.hooks().compile == nullptr) {
+void RequireCompile(const TestedDevice& tested) {
+  if (tested.hooks().compile == nullptr) {
     throw Unsupported("the device does not compile");
   }
 }
@@ -42,7 +42,7 @@ Tensors UploadAll(const std::vector<Array>& arrays, const Device& device) {
 
 // Compiles first, so that an error there is not blamed on a run.
 void Compile(const Jit& jit, const Tensors& args) {
-  Step("the program\n" + IrOf(jit, args, TP_STAGE_OPTIMIZED));
+  BeginStep("the program\n" + IrOf(jit, args, TP_STAGE_OPTIMIZED));
   try {
     IrOf(jit, args, TP_STAGE_DEVICE);
   } catch (const Error& error) {
@@ -50,23 +50,23 @@ void Compile(const Jit& jit, const Tensors& args) {
   }
 }
 
-// Runs `body` jitted on the subject and op by op on the reference, with three
+// Runs `body` jitted on the tested device and op by op on the reference, with three
 // sets of arguments. `make` gives the body for either device.
-void ExpectAgrees(const Subject& subject,
+void ExpectAgrees(const TestedDevice& tested,
                   const std::function<Body(const Device&)>& make,
                   const std::vector<Shape>& shapes) {
-  const Jit jit(make(subject.device()));
+  const Jit jit(make(tested.device()));
   const Body reference = make(Reference());
   std::vector<std::pair<Array, Tensor>> earlier;
   for (uint64_t run = 0; run < 3; ++run) {
     std::vector<Array> arrays;
     Tensors args;
     for (const Shape& shape : shapes) {
-      arrays.push_back(subject.Numbers(shape, 10 * run + arrays.size()));
-      const bool offset = run == 1 && subject.Declares(TP_DEVICE_STRIDED);
+      arrays.push_back(tested.SmallIntegers(shape, 10 * run + arrays.size()));
+      const bool offset = run == 1 && tested.Declares(TP_DEVICE_STRIDED);
       args.push_back(UploadAs(arrays.back(),
                               offset ? Layout::kOffset : Layout::kDense,
-                              subject.device()));
+                              tested.device()));
     }
     if (run == 0) Compile(jit, args);
     const Tensors found = jit(args);
@@ -84,31 +84,31 @@ void ExpectAgrees(const Subject& subject,
   }
 }
 
-void ExpectAgrees(const Subject& subject, const Body& body,
+void ExpectAgrees(const TestedDevice& tested, const Body& body,
                   const std::vector<Shape>& shapes) {
-  ExpectAgrees(subject, [&](const Device&) { return body; }, shapes);
+  ExpectAgrees(tested, [&](const Device&) { return body; }, shapes);
 }
 
-Body Chain(const Op& combine) {
-  return [combine](const Tensors& args) -> Tensors {
-    const Tensor first = combine({args[0], args[1]});
-    return {combine({combine({first, 2}), args[0]}), first};
+Body Chain(const Op& binary_op) {
+  return [binary_op](const Tensors& args) -> Tensors {
+    const Tensor first = binary_op({args[0], args[1]});
+    return {binary_op({binary_op({first, 2}), args[0]}), first};
   };
 }
 
-void Chains(Subject& subject) {
-  RequireCompile(subject);
-  const Body chain = Chain(subject.Combine());
+void Chains(TestedDevice& tested) {
+  RequireCompile(tested);
+  const Body chain = Chain(tested.BinaryOp());
   for (const Shape& shape : {Shape{7}, Shape{}, Shape{0, 3}, Shape{kLong}}) {
-    ExpectAgrees(subject, chain, {shape, shape});
+    ExpectAgrees(tested, chain, {shape, shape});
   }
-  ExpectAgrees(subject, chain, {{3, 1, 17}, {5, 1}});
+  ExpectAgrees(tested, chain, {{3, 1, 17}, {5, 1}});
 }
 
 // Only `supports` is asked, since nothing runs.
-void Refusals(Subject& subject) {
-  RequireCompile(subject);
-  if (subject.hooks().supports == nullptr) {
+void Refusals(TestedDevice& tested) {
+  RequireCompile(tested);
+  if (tested.hooks().supports == nullptr) {
     throw Unsupported("the device has no supports hook");
   }
   static const TpOp* const kStranger = [] {
@@ -119,22 +119,22 @@ void Refusals(Subject& subject) {
     Check(api->op_register(&row, &op));
     return op;
   }();
-  Step("supports, asked about an op that no device knows");
-  const Tensor x = Upload(subject.Numbers({7}), subject.device());
+  BeginStep("supports, asked about an op that no device knows");
+  const Tensor x = Upload(tested.SmallIntegers({7}), tested.device());
   const TpTensor* input = x.get();
   TpTensor slot = *input;
   slot.payload = nullptr;
   TpTensor* result = &slot;
   const TpCall call = {.struct_size = sizeof call,
                        .op = kStranger,
-                       .device = subject.device().get(),
+                       .device = tested.device().get(),
                        .inputs = &input,
                        .num_inputs = 1,
                        .results = &result,
                        .num_results = 1};
   try {
-    const InHook running("supports");
-    Check(subject.hooks().supports(subject.device()->state, &call));
+    const HookScope running("supports");
+    Check(tested.hooks().supports(tested.device()->state, &call));
   } catch (const Error& error) {
     if (error.code() == TP_DECLINED && *error.what() != '\0') return;
     throw Violation(kCompiles, "TP_DECLINED with a reason",
@@ -143,21 +143,21 @@ void Refusals(Subject& subject) {
   }
 }
 
-void Constants(Subject& subject) {
-  RequireCompile(subject);
-  const Op combine = subject.Combine();
+void Constants(TestedDevice& tested) {
+  RequireCompile(tested);
+  const Op binary_op = tested.BinaryOp();
   for (const Layout layout : kLayouts) {
-    if (layout != Layout::kDense && !subject.Declares(TP_DEVICE_STRIDED)) break;
-    const Array values = Fitted(subject.Numbers({kSide, kSide}, 99), layout);
+    if (layout != Layout::kDense && !tested.Declares(TP_DEVICE_STRIDED)) break;
+    const Array values = Fitted(tested.SmallIntegers({kSide, kSide}, 99), layout);
     const auto make = [&](const Device& device) -> Body {
       return [&, constant = UploadAs(values, layout, device)](
                  const Tensors& args) -> Tensors {
-        const Tensor combined = combine({args[0], constant});
+        const Tensor combined = binary_op({args[0], constant});
         if (!IsInexact(values.dtype)) return {combined};
         return {combined, Op("matmul")({args[0], constant})};
       };
     };
-    ExpectAgrees(subject, make, {{kSide, kSide}});
+    ExpectAgrees(tested, make, {{kSide, kSide}});
   }
 }
 
@@ -195,35 +195,36 @@ Tensors RandomProgram(uint64_t seed, Tensors values) {
   return {values.back(), values[draw(values.size())]};
 }
 
-void Random(Subject& subject) {
-  RequireCompile(subject);
-  if (!IsInexact(subject.dtype())) {
+void Random(TestedDevice& tested) {
+  RequireCompile(tested);
+  if (!IsInexact(tested.dtype())) {
     throw Unsupported("the device holds no floats");
   }
   for (uint64_t seed = 0; seed < 8; ++seed) {
-    ExpectAgrees(subject,
+    ExpectAgrees(tested,
                  [&](const Tensors& args) { return RandomProgram(seed, args); },
                  {{kSide, kSide}, {kSide, kSide}});
   }
 }
 
-// Each new value is known before the last use of the old one.
-void Replacements(Subject& subject) {
-  RequireCompile(subject);
-  const Op combine = subject.Combine();
+// Each variable's new value is computed before the last use of its old value,
+// so a device that overwrites the old buffer too early gives a wrong result.
+void Replacements(TestedDevice& tested) {
+  RequireCompile(tested);
+  const Op binary_op = tested.BinaryOp();
   for (const int64_t length : {int64_t{7}, kLong}) {
     const auto run = [&](const Device& device) {
-      Variable a(Upload(subject.Numbers({length}, 1), device));
-      Variable b(Upload(subject.Numbers({length}, 2), device));
+      Variable a(Upload(tested.SmallIntegers({length}, 1), device));
+      Variable b(Upload(tested.SmallIntegers({length}, 2), device));
       const Body body = [&](const Tensors& args) -> Tensors {
         const Tensor old = a.Read();
-        a.Assign(combine({b.Read(), args[0]}));
-        b.Assign(combine({old, 1}));
-        return {combine({old, args[0]})};
+        a.Assign(binary_op({b.Read(), args[0]}));
+        b.Assign(binary_op({old, 1}));
+        return {binary_op({old, args[0]})};
       };
       const Jit jit(body);
-      const Tensors args = {Upload(subject.Numbers({length}, 3), device)};
-      const bool jitted = &device == &subject.device();
+      const Tensors args = {Upload(tested.SmallIntegers({length}, 3), device)};
+      const bool jitted = &device == &tested.device();
       if (jitted) Compile(jit, args);
       Tensors seen = {a.Read()};
       for (int i = 0; i < 3; ++i) {
@@ -233,28 +234,28 @@ void Replacements(Subject& subject) {
       return seen;
     };
     const Tensors expected = run(Reference());
-    const Tensors found = run(subject.device());
+    const Tensors found = run(tested.device());
     for (size_t i = 0; i < found.size(); ++i) {
       ExpectSame(kReplaces, Download(expected[i]), Download(found[i]));
     }
   }
 }
 
-void Failure(Subject& subject) {
-  RequireCompile(subject);
-  if (!subject.Holds(kDtypeOf<int64_t>)) {
+void Failure(TestedDevice& tested) {
+  RequireCompile(tested);
+  if (!tested.Holds(kDtypeOf<int64_t>)) {
     throw Unsupported("the device holds no indices");
   }
-  const Op combine = subject.Combine();
-  const Array before = subject.Numbers({7});
-  Variable variable(Upload(before, subject.device()));
+  const Op binary_op = tested.BinaryOp();
+  const Array before = tested.SmallIntegers({7});
+  Variable variable(Upload(before, tested.device()));
   const Jit jit([&](const Tensors& args) -> Tensors {
-    const Tensor next = combine({variable.Read(), 1});
+    const Tensor next = binary_op({variable.Read(), 1});
     variable.Assign(next);
     return {Op("take")({next, args[0]})};
   });
   const Tensors args = {
-      Tensor::FromVector<int64_t>({7}, {1}, subject.device())};
+      Tensor::FromVector<int64_t>({7}, {1}, tested.device())};
   Compile(jit, args);
   bool submitted = false;
   try {
@@ -276,35 +277,35 @@ void Failure(Subject& subject) {
       if (error.code() != TP_DATA_LOSS) throw;
     }
   }
-  subject.Drain();
-  subject.ExpectWorks(kProgramErrors);
+  tested.Drain();
+  tested.ExpectWorks(kProgramErrors);
 }
 
-void Text(Subject& subject) {
-  RequireCompile(subject);
-  const Jit jit(Chain(subject.Combine()));
-  const Tensor x = Upload(subject.Numbers({7}), subject.device());
+void Text(TestedDevice& tested) {
+  RequireCompile(tested);
+  const Jit jit(Chain(tested.BinaryOp()));
+  const Tensor x = Upload(tested.SmallIntegers({7}), tested.device());
   Compile(jit, {x, x});
   const std::string text = IrOf(jit, {x, x}, TP_STAGE_DEVICE);
   if (!IsUtf8(text)) throw Violation(kProgramText, "UTF-8", text);
 }
 
-void Threads(Subject& subject) {
-  RequireCompile(subject);
-  const Body chain = Chain(subject.Combine());
+void Threads(TestedDevice& tested) {
+  RequireCompile(tested);
+  const Body chain = Chain(tested.BinaryOp());
   const Jit jit(chain);
   const auto work = [&](uint64_t seed) {
-    const std::vector<Array> arrays = {subject.Numbers({kLong}, seed),
-                                       subject.Numbers({kLong}, seed + 10)};
+    const std::vector<Array> arrays = {tested.SmallIntegers({kLong}, seed),
+                                       tested.SmallIntegers({kLong}, seed + 10)};
     const Array expected = Download(chain(UploadAll(arrays, Reference()))[0]);
-    const Tensors args = UploadAll(arrays, subject.device());
+    const Tensors args = UploadAll(arrays, tested.device());
     for (int round = 0; round < 8; ++round) {
       ExpectSame(kThreads, expected, Download(jit(args)[0]));
     }
   };
-  ExpectAgrees(subject, chain, {{kLong}, {kLong}});
+  ExpectAgrees(tested, chain, {{kLong}, {kLong}});
   work(0);
-  Step("one program, run from 4 threads at once");
+  BeginStep("one program, run from 4 threads at once");
   std::vector<std::future<void>> callers;
   for (uint64_t seed = 1; seed <= 4; ++seed) {
     callers.push_back(std::async(std::launch::async, work, seed));

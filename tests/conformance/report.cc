@@ -90,8 +90,8 @@ void Report::EndGroup() {
   in_group_ = {};
 }
 
-// Ops that run one way for only some dtypes are grouped by those. That the rest
-// fall back goes without saying.
+// An op that takes a route for only some dtypes is listed under those dtypes.
+// Its other dtypes fall back, and are not listed.
 void Report::PrintOpTable() const {
   constexpr size_t kIndent = 17;
   for (const std::string_view route :

@@ -39,34 +39,34 @@ bool Uses(const TpDevice& device, const std::string& kind) {
 
 }  // namespace
 
-Suite::Suite(Target target, std::chrono::duration<double> patience)
+Suite::Suite(Target target, std::chrono::duration<double> timeout)
     : target_(std::move(target)),
-      subject_(target_),
+      tested_(target_),
       worker_([this](const std::string& name) { return Serve(name); },
-              patience),
+              timeout),
       spare_(
           [this](const std::string& name) {
-            subject_.ForbidOpening();
+            tested_.ForbidOpening();
             return Serve(name);
           },
-          patience),
+          timeout),
       case_names_{std::string(kOpenCase)} {
   opening_ = worker_.Ask(case_names_.front());
   if (opening_.verdict == Verdict::kUnsupported) {
     throw std::runtime_error(opening_.text);
   }
   if (!opened()) return;
-  std::istringstream survey(std::exchange(opening_.text, ""));
-  std::getline(survey, device_name_);
-  std::getline(survey, target_.file);
-  survey >> spans_ >> std::ws;
-  for (std::string name; std::getline(survey, name);) {
+  std::istringstream description(std::exchange(opening_.text, ""));
+  std::getline(description, device_name_);
+  std::getline(description, target_.file);
+  description >> spans_processes_ >> std::ws;
+  for (std::string name; std::getline(description, name);) {
     case_names_.push_back(name);
   }
 }
 
 Suite::~Suite() {
-  if (spans_) worker_.Dismiss();
+  if (spans_processes_) worker_.StopGracefully();
 }
 
 Outcome Suite::Run(const std::string& name) {
@@ -77,24 +77,24 @@ Outcome Suite::Run(const std::string& name) {
     return {Verdict::kUnsupported,
             "a failure took this process out of its job"};
   }
-  Worker& worker = fresh && spans_ ? spare_ : worker_;
+  Worker& worker = fresh && spans_processes_ ? spare_ : worker_;
   if (fresh) worker.Stop();
   Outcome outcome = worker.Ask(name);
   if (fresh) worker.Stop();
-  left_job_ = spans_ && !fresh && outcome.verdict == Verdict::kFailed;
+  left_job_ = spans_processes_ && !fresh && outcome.verdict == Verdict::kFailed;
   return outcome;
 }
 
 std::string Suite::Serve(const std::string& name) {
-  if (name == kOpenCase) return Survey();
+  if (name == kOpenCase) return OpenAndDescribe();
   const Case* fixed = FixedCase(name);
-  if (fixed == nullptr || !fixed->fresh) subject_.Open();
-  if (fixed == nullptr) return RunOpCase(subject_, name);
+  if (fixed == nullptr || !fixed->fresh) tested_.Open();
+  if (fixed == nullptr) return RunOpCase(tested_, name);
   try {
     if (fixed->fresh) {
-      fixed->run(subject_);
+      fixed->run(tested_);
     } else {
-      subject_.ExpectNoLeak(kReleases, [&] { fixed->run(subject_); });
+      tested_.ExpectNoLeak(kReleases, [&] { fixed->run(tested_); });
     }
   } catch (const Error& error) {
     throw Violation(fixed->rule, "success", error.what());
@@ -104,25 +104,25 @@ std::string Suite::Serve(const std::string& name) {
 
 // One line each: the device, its plugin's file, whether it spans processes, and
 // the other cases.
-std::string Suite::Survey() {
-  subject_.Open();
+std::string Suite::OpenAndDescribe() {
+  tested_.Open();
   if (!target_.file.empty()) {
     const std::string kind = LoadPlugin(target_.file);
-    if (!Uses(*subject_.device().get(), kind)) {
+    if (!Uses(*tested_.device().get(), kind)) {
       throw Unsupported(target_.file + " is a plugin of kind " + kind +
                         ", which " + target_.spec + " does not use");
     }
   }
-  std::ostringstream survey;
-  survey << subject_.device()->name << '\n'
-         << (target_.file.empty() ? subject_.plugin_file() : target_.file)
+  std::ostringstream description;
+  description << tested_.device()->name << '\n'
+         << (target_.file.empty() ? tested_.plugin_file() : target_.file)
          << '\n'
-         << (subject_.device()->total_components !=
-             subject_.device()->num_components)
+         << (tested_.device()->total_components !=
+             tested_.device()->num_components)
          << '\n';
-  for (const Case* each : FixedCases()) survey << each->name << '\n';
-  for (const std::string& name : OpCaseNames(subject_)) survey << name << '\n';
-  return survey.str();
+  for (const Case* each : FixedCases()) description << each->name << '\n';
+  for (const std::string& name : OpCaseNames(tested_)) description << name << '\n';
+  return description.str();
 }
 
 }  // namespace tp::conformance

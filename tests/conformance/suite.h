@@ -1,5 +1,3 @@
-// All the cases for one target, each run in a child process.
-
 #ifndef TENSORPLUG_TESTS_CONFORMANCE_SUITE_H_
 #define TENSORPLUG_TESTS_CONFORMANCE_SUITE_H_
 
@@ -8,19 +6,26 @@
 #include <string_view>
 #include <vector>
 
-#include "tests/conformance/subject.h"
+#include "tests/conformance/tested_device.h"
 #include "tests/conformance/worker.h"
 
 namespace tp::conformance {
 
-// The case that finds out what the others are.
+// The first case. It opens the device, whose dtypes and ops decide which other
+// cases there are.
 inline constexpr std::string_view kOpenCase = "loading.open";
 
+// All the cases for one target. It lives in the main process, and runs each
+// case by sending the case's name to a Worker.
+//
+// A device that spans processes, such as mpi, can join its job only once. So
+// the child that opened it is never replaced: after a failure has ended that
+// child, the remaining cases are reported as not supported.
 class Suite {
  public:
   // Runs kOpenCase. If that fails, it is the only case. Throws if the target
   // names a file that its device does not use.
-  Suite(Target target, std::chrono::duration<double> patience);
+  Suite(Target target, std::chrono::duration<double> timeout);
   ~Suite();
 
   bool opened() const { return opening_.verdict == Verdict::kPassed; }
@@ -33,15 +38,14 @@ class Suite {
  private:
   // In the child.
   std::string Serve(const std::string& name);
-  std::string Survey();
+  std::string OpenAndDescribe();
 
   Target target_;
-  Subject subject_;
+  TestedDevice tested_;
   Worker worker_;
-  // For the cases that need a fresh process, if `worker_` must be kept.
+  // Runs the cases that need a new process while `worker_` is in a job.
   Worker spare_;
-  // The device spans processes, whose job only `worker_` can join, and once.
-  bool spans_ = false;
+  bool spans_processes_ = false;
   bool left_job_ = false;
   Outcome opening_;
   std::string device_name_;

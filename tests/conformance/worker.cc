@@ -23,7 +23,7 @@
 #include <utility>
 
 #include "tests/conformance/case.h"
-#include "tests/conformance/logbook.h"
+#include "tests/conformance/progress.h"
 
 // Cases ask for more memory than there is, and fork beside threads. A sanitizer
 // would take either for a fault.
@@ -76,22 +76,22 @@ std::optional<std::string> Receive(int socket) {
 Outcome Failure(const Violation& violation) {
   std::string text = fmt::format("rule {}: {}\n", violation.rule().number,
                                  violation.rule().text);
-  if (const char* input = Logbook::Get().input.data(); *input != '\0') {
+  if (const char* input = Progress::Get().input.data(); *input != '\0') {
     text += fmt::format("input:    {}\n", input);
   }
   return {Verdict::kFailed, text + violation.what()};
 }
 
-std::string Whereabouts() {
-  const char* hook = Logbook::Get().hook;
+std::string HookSuffix() {
+  const char* hook = Progress::Get().hook;
   return hook != nullptr ? fmt::format(" in {}", hook) : "";
 }
 
 }  // namespace
 
-Worker::Worker(Handler handler, std::chrono::duration<double> patience)
+Worker::Worker(Handler handler, std::chrono::duration<double> timeout)
     : handler_(std::move(handler)),
-      patience_(patience),
+      timeout_(timeout),
       output_(OrThrow(memfd_create("output", MFD_CLOEXEC), "memfd_create")) {
   OrThrow(fcntl(output_, F_SETFL, O_APPEND), "fcntl");
 }
@@ -103,7 +103,7 @@ Worker::~Worker() {
 
 Outcome Worker::Ask(const std::string& request) {
   OrThrow(ftruncate(output_, 0), "ftruncate");
-  Step("");
+  BeginStep("");
   if (child_ == 0) Start();
   Outcome outcome = Exchange(request);
   if (outcome.verdict == Verdict::kFailed) {
@@ -122,7 +122,7 @@ int Worker::Stop() {
   return status;
 }
 
-void Worker::Dismiss() {
+void Worker::StopGracefully() {
   if (child_ == 0) return;
   shutdown(socket_, SHUT_WR);
   AwaitReply();
@@ -133,7 +133,7 @@ void Worker::Start() {
   std::array<int, 2> ends{};
   OrThrow(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()),
           "socketpair");
-  Logbook::Get().ForgetHook();
+  Progress::Get().ForgetHook();
   std::fflush(nullptr);
   child_ = OrThrow(fork(), "fork");
   close(ends[child_ == 0 ? 0 : 1]);
@@ -168,11 +168,11 @@ void Worker::Serve(int socket) {
 bool Worker::AwaitReply() const {
   using Clock = std::chrono::steady_clock;
   constexpr int kPollMilliseconds = 50;
-  uint64_t steps = Logbook::Get().steps;
-  for (auto last_step = Clock::now(); Clock::now() - last_step < patience_;) {
+  uint64_t steps = Progress::Get().steps;
+  for (auto last_step = Clock::now(); Clock::now() - last_step < timeout_;) {
     pollfd reply = {.fd = socket_, .events = POLLIN};
     if (poll(&reply, 1, kPollMilliseconds) > 0) return true;
-    if (const uint64_t now = Logbook::Get().steps; now != steps) {
+    if (const uint64_t now = Progress::Get().steps; now != steps) {
       steps = now;
       last_step = Clock::now();
     }
@@ -186,14 +186,14 @@ Outcome Worker::Exchange(const std::string& request) {
     Stop();
     return Failure({kNoHang, "an answer",
                     fmt::format("a hang of {} s{}; --timeout allows more",
-                                patience_.count(), Whereabouts())});
+                                timeout_.count(), HookSuffix())});
   }
   if (const std::optional<std::string> reply = Receive(socket_)) {
     return {static_cast<Verdict>(reply->front() - '0'), reply->substr(1)};
   }
   const std::string end = DescribeEnd(Stop());
-  return Failure({*Logbook::Get().blame, "an answer",
-                  fmt::format("the process ended{}: {}", Whereabouts(), end)});
+  return Failure({*Progress::Get().blame, "an answer",
+                  fmt::format("the process ended{}: {}", HookSuffix(), end)});
 }
 
 std::string Worker::OutputTail() const {

@@ -1,5 +1,3 @@
-// The child process in which a plugin runs, so that the kit outlives it.
-
 #ifndef TENSORPLUG_TESTS_CONFORMANCE_WORKER_H_
 #define TENSORPLUG_TESTS_CONFORMANCE_WORKER_H_
 
@@ -20,14 +18,20 @@ struct Outcome {
   std::string text;
 };
 
-// Starts a child at the first request and keeps it until one fails. The caller
-// must have no other threads, since it forks.
+// A child process in which a plugin runs, so that its crash or hang fails one
+// case and does not end the kit.
+//
+// Ask sends a request over a socket to the handler in the child, and waits for
+// the answer. The child is forked at the first request and kept until a request
+// fails; the next request then forks a new one. A child that dies, or begins no
+// step within the timeout, gives a failed Outcome that names the running hook
+// (see Progress). The caller must have no other threads, since it forks.
 class Worker {
  public:
   // Runs in the child. May throw Violation or Unsupported.
   using Handler = std::function<std::string(const std::string& request)>;
 
-  Worker(Handler handler, std::chrono::duration<double> patience);
+  Worker(Handler handler, std::chrono::duration<double> timeout);
   Worker(const Worker&) = delete;
   Worker& operator=(const Worker&) = delete;
   ~Worker();
@@ -36,7 +40,7 @@ class Worker {
   // Ends the child, if there is one, and returns its wait status.
   int Stop();
   // Likewise, but first lets it run its exit handlers.
-  void Dismiss();
+  void StopGracefully();
 
  private:
   void Start();
@@ -46,7 +50,7 @@ class Worker {
   std::string OutputTail() const;
 
   Handler handler_;
-  std::chrono::duration<double> patience_;
+  std::chrono::duration<double> timeout_;
   int output_;  // Collects what the child prints.
   int socket_ = -1;
   pid_t child_ = 0;

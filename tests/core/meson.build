@@ -16,7 +16,7 @@ foreach layer, sources : {
       link_with: fake_plugin,
       override_options: ['optimization=0'],
     ),
-    depends: [plugins, fixtures['compiler'], fixtures['relay']],
+    depends: [plugins, fixtures['compiler'], fixtures['shim']],
     protocol: 'gtest',
     suite: 'core',
     timeout: 120,

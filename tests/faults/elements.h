@@ -8,7 +8,7 @@
 // Null if the device has no kernel for it.
 Element ElementOf(const TpOp* op, DLDataType dtype);
 
-// Both are of a vector only. The softmax does not subtract its maximum.
+// These two handle only vectors. The softmax does not subtract its maximum.
 bool Take(const Device* device, const Job* job, int64_t i, char* value);
 bool NaiveSoftmax(const Device* device, const Job* job, int64_t i, char* value);
 

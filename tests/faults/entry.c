@@ -1,5 +1,5 @@
-// A three-hook plugin, built once for each VARIANT of its entry: a spec's
-// options come too late for these.
+// A three-hook plugin, built once for each VARIANT of its entry: the entry
+// runs before a spec's options are known, so those cannot choose its fault.
 
 #include <stdlib.h>
 #include <string.h>

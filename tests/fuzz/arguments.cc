@@ -134,7 +134,7 @@ Tensor Arguments::Import(TpDevice* device, DLDataType dtype, Ints shape) {
   if (!in_.OneIn(4)) {
     span = std::min<int64_t>(span, 1);
     for (const int64_t dim : shape) {
-      // Any stride is legal where it leads nowhere.
+      // Any stride is legal on an axis that is never stepped along.
       const bool idle = span == 0 || dim == 1;
       const int64_t stride = idle ? in_.Int() : in_.Int() % 8;
       producer->strides.push_back(stride);
@@ -154,7 +154,8 @@ Tensor Arguments::Import(TpDevice* device, DLDataType dtype, Ints shape) {
                      .strides = producer->strides.data(),
                      .byte_offset = askew + before * size};
 
-  // If one of these lies is believed, nothing may read the elements.
+  // Now and then one field is false. If the runtime accepts the struct even so,
+  // nothing may read its elements.
   const size_t lie = in_.OneIn(8) ? in_.Below(7) : 7;
   if (lie == 0) tensor.data = nullptr;
   if (lie == 1) tensor.shape = nullptr;
@@ -176,7 +177,7 @@ Tensor Arguments::Import(TpDevice* device, DLDataType dtype, Ints shape) {
                          deleter,
                          in_.OneIn(4) ? in_.Byte() : 0U,
                          tensor};
-  // Under a trace an import is copied, unless that is forbidden.
+  // RunWithFault a trace an import is copied, unless that is forbidden.
   Tensor made;
   Worked(in_.OneIn(4)
              ? api->from_dlpack_legacy(current_context, &producer->legacy,

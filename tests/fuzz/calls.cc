@@ -136,7 +136,7 @@ class Session {
     Managed* managed = nullptr;
     if (!Worked(to(current_context, tensor, &how, &managed))) return;
     DLTensor& out = managed->dl_tensor;
-    Promise(std::ranges::equal(Ints(out.shape, out.ndim), ShapeOf(*tensor)),
+    Require(std::ranges::equal(Ints(out.shape, out.ndim), ShapeOf(*tensor)),
             "an export has the tensor's shape");
     if (tp_num_elements(tensor) > 0) {
       Consume(out, 0, static_cast<uint8_t*>(out.data) + out.byte_offset);

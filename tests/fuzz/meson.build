@@ -14,7 +14,7 @@ foreach name, seeds : {'calls': 4000, 'piece': 4000, 'signature': 2000, 'spec': 
   fuzzer = executable(
     'fuzz_' + name,
     name + '.cc',
-    dependencies: outage_dep,
+    dependencies: fault_injection_dep,
     export_dynamic: true,
     link_args: guided ? '-fsanitize=fuzzer' : [],
     link_whole: fuzz_support,

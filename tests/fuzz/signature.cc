@@ -58,7 +58,7 @@ void Fuzz(Choices& in) {
                        .infer = in.OneIn(2) ? Infer : nullptr};
   const TpOp* op = nullptr;
   if (!Worked(api->op_register(&row, &op))) return;
-  Promise(api->op_find(op->name) == op, "a registered op is found");
+  Require(api->op_find(op->name) == op, "a registered op is found");
   Arguments any(in);
   for (int i = 0; i < 3; ++i) any.Run(*op, any.AnyDevice(), {});
 }

@@ -59,7 +59,7 @@ void Fuzz(Choices& in) {
 
   if (std::strlen(device->name) < 1000) {
     Device again;
-    Promise(
+    Require(
         Worked(api->device_open(device->name, again.out())) && again == device,
         "a device's name opens that device");
   }
@@ -69,7 +69,7 @@ void Fuzz(Choices& in) {
   if (Worked(api->from_host(nullptr, device.get(), kDtypeOf<int32_t>, {},
                             &value, x.out()))) {
     value = 0;
-    Promise(!Worked(api->to_host(nullptr, x.get(), &value, sizeof value)) ||
+    Require(!Worked(api->to_host(nullptr, x.get(), &value, sizeof value)) ||
                 value == 7,
             "a device gives back what it was given");
   }

@@ -4,7 +4,7 @@
 #include <cstdio>
 #include <cstdlib>
 
-#include "tests/hardening/outage.h"
+#include "tests/hardening/fault_injection.h"
 
 namespace tp::fuzz {
 
@@ -39,15 +39,15 @@ void Choices::Garble(std::string& text) {
 
 bool Worked(TpError* error) {
   if (error == nullptr) return true;
-  Promise(error->message[0] != '\0', "an error has a message");
-  Promise(error->code != TP_INTERNAL && error->code != TP_UNKNOWN &&
+  Require(error->message[0] != '\0', "an error has a message");
+  Require(error->code != TP_INTERNAL && error->code != TP_UNKNOWN &&
               error->code != TP_DECLINED,
           error->message);
   api->error_free(error);
   return false;
 }
 
-void Promise(bool holds, const char* what) {
+void Require(bool holds, const char* what) {
   if (holds) return;
   std::fprintf(stderr, "finding: %s\n", what);
   std::abort();

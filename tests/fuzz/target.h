@@ -62,7 +62,7 @@ void Fuzz(Choices& in);
 bool Worked(TpError* error);
 
 // Aborts unless it holds.
-void Promise(bool holds, const char* what);
+void Require(bool holds, const char* what);
 
 }  // namespace tp::fuzz
 

@@ -1,5 +1,5 @@
 // The plugin in the file INNER_PLUGIN as the kind FAILING_KIND, with hooks,
-// kernels and executables that an Outage can make fail: before they do their
+// kernels and executables that an InjectedFault can make fail: before they do their
 // work and, where the ABI allows it, also afterwards.
 
 #include <dlfcn.h>
@@ -10,7 +10,7 @@
 #include <mutex>
 
 #include "tensorplug/plugin.h"
-#include "tests/hardening/outage.h"
+#include "tests/hardening/fault_injection.h"
 
 namespace tp::hardening {
 namespace {
@@ -18,16 +18,16 @@ namespace {
 const TpRuntime* api;
 const TpPlugin* inner;
 
-TpError* Chance(TpCode code = TP_ABORTED) {
-  return Strikes(Site::kHook) ? api->error_new(code, "injected") : nullptr;
+TpError* MaybeFail(TpCode code = TP_ABORTED) {
+  return ShouldFail(Site::kHook) ? api->error_new(code, "injected") : nullptr;
 }
 
 // `late` is the code of a failure after the work, or 0 if there can be none.
 template <typename Function, typename... Args>
 TpError* Attempt(TpCode late, Function function, Args... args) {
-  if (TpError* error = Chance()) return error;
+  if (TpError* error = MaybeFail()) return error;
   if (TpError* error = function(args...)) return error;
-  return late != TpCode{} ? Chance(late) : nullptr;
+  return late != TpCode{} ? MaybeFail(late) : nullptr;
 }
 
 template <auto kHook, TpCode kLate, typename... Args>
@@ -70,12 +70,12 @@ void Close(void* state) {
 
 TpError* Import(void* state, const TpContext* context,
                 DLManagedTensorVersioned* managed, TpTensor* result) {
-  if (TpError* error = Chance()) {
+  if (TpError* error = MaybeFail()) {
     managed->deleter(managed);
     return error;
   }
   TpError* error = inner->hooks->import_dlpack(state, context, managed, result);
-  return error != nullptr ? error : Chance();
+  return error != nullptr ? error : MaybeFail();
 }
 
 struct Executable : TpExecutable {
@@ -148,10 +148,10 @@ TpError* Enter(const TpRuntime* runtime, const TpPlugin** plugin) {
   // Two, for a collective to have peers.
   table.count_devices = [](int32_t* count) {
     *count = 2;
-    return Chance();
+    return MaybeFail();
   };
   table.open = [](TpDevice* device) {
-    return inner->open != nullptr ? Attempt({}, inner->open, device) : Chance();
+    return inner->open != nullptr ? Attempt({}, inner->open, device) : MaybeFail();
   };
   *plugin = &table;
   return nullptr;

@@ -18,7 +18,7 @@
 #include <tuple>
 
 #include "tests/hardening/model.h"
-#include "tests/hardening/outage.h"
+#include "tests/hardening/fault_injection.h"
 
 namespace tp::hardening {
 namespace {
@@ -26,7 +26,7 @@ namespace {
 using Action = std::function<void()>;
 
 struct Outcome {
-  bool struck;
+  bool triggered;
   bool failed;
 };
 
@@ -39,19 +39,19 @@ bool Explains(const Error& error, Site site) {
          std::strstr(error.what(), std::strerror(EAGAIN)) != nullptr;
 }
 
-Outcome Under(Site site, int64_t nth, bool lasting, const Action& action) {
-  std::optional<Outage> outage(std::in_place, site, nth, lasting);
+Outcome RunWithFault(Site site, int64_t nth, bool persistent, const Action& action) {
+  std::optional<InjectedFault> fault(std::in_place, site, nth, persistent);
   try {
     action();
-    return {.struck = outage->struck(), .failed = false};
+    return {.triggered = fault->triggered(), .failed = false};
   } catch (const Error& error) {
-    const bool struck = outage->struck();
-    outage.reset();
-    EXPECT_TRUE(struck && Explains(error, site)) << error.what();
+    const bool triggered = fault->triggered();
+    fault.reset();
+    EXPECT_TRUE(triggered && Explains(error, site)) << error.what();
   } catch (const std::bad_alloc&) {  // From the C++ layer.
     EXPECT_EQ(site, Site::kAllocation);
   }
-  return {.struck = true, .failed = true};
+  return {.triggered = true, .failed = true};
 }
 
 bool Grows(const Action& action) {
@@ -64,35 +64,35 @@ bool Grows(const Action& action) {
   return LiveBlocks() > before;
 }
 
-// A failure that is absorbed may take a new path, and so add a little to a
-// cache of the process, once. A leak that holds a device open would not recur
-// either, but a device is larger than that.
+// Growth is a leak if it happens twice: after a failure the runtime may take a
+// new path, and add a little to a cache once. Growth above 4 KiB is a leak at
+// once, since a device that is left open would not grow a second time.
 bool Leaks(const Action& action) {
   const int64_t before = LiveBytes();
   return Grows(action) && (LiveBytes() > before + 4096 || Grows(action));
 }
 
 // A sanitizer makes each run ten times as long, so it tries only every seventh
-// chance, unless this variable says otherwise.
+// failure point, unless this variable says otherwise.
 int64_t Stride() {
   const char* stride = std::getenv("TENSORPLUG_FAILURE_STRIDE");
   return stride != nullptr ? std::stoll(stride) : SANITIZED ? 7 : 1;
 }
 
-void Sweep(Site site, const char* spec, const Way& way, bool lasting) {
+void Sweep(Site site, const char* spec, const Workload& workload, bool persistent) {
   AddFixtures();
   // These fill the caches of the process. A fallback opens the CPU for good.
   Model("copyonly").Eager();
-  std::invoke(way.run, Model(spec));
+  std::invoke(workload.run, Model(spec));
   int64_t errors = 0;
-  Outcome outcome = {.struck = true};
-  for (int64_t nth = 0; outcome.struck; nth += Stride()) {
-    SCOPED_TRACE("chance " + std::to_string(nth));
+  Outcome outcome = {.triggered = true};
+  for (int64_t nth = 0; outcome.triggered; nth += Stride()) {
+    SCOPED_TRACE("failure point " + std::to_string(nth));
     bool leaks = false;
     ASSERT_NO_THROW(leaks = Leaks([&] {
                       Model model(spec);
-                      const Action run = [&] { std::invoke(way.run, model); };
-                      outcome = Under(site, nth, lasting, run);
+                      const Action run = [&] { std::invoke(workload.run, model); };
+                      outcome = RunWithFault(site, nth, persistent, run);
                       run();
                     }));
     ASSERT_FALSE(leaks);
@@ -102,69 +102,69 @@ void Sweep(Site site, const char* spec, const Way& way, bool lasting) {
   EXPECT_GT(errors, 0);
   testing::Test::RecordProperty("errors", std::to_string(errors));
 
-  // Closing cannot fail, so it must need nothing.
+  // Closing cannot report a failure, so it must work when all else fails.
   EXPECT_FALSE(Leaks([&] {
     std::optional<Model> model(spec);
-    std::invoke(way.run, *model);
-    const Outage outage(site, 0, true);
+    std::invoke(workload.run, *model);
+    const InjectedFault fault(site, 0, true);
     model.reset();
   }));
 }
 
-struct Subject {
+struct NamedSpec {
   const char* name;
   const char* spec;
 };
 
-// The flag says whether the outage lasts.
-using Case = std::tuple<Subject, Way, bool>;
+// The flag says whether the fault is persistent.
+using Case = std::tuple<NamedSpec, Workload, bool>;
 
 std::string NameOf(const testing::TestParamInfo<Case>& info) {
-  const auto& [subject, way, lasting] = info.param;
-  return std::string(subject.name) + "_" + way.name +
-         (lasting ? "_lasting" : "_once");
+  const auto& [device, workload, persistent] = info.param;
+  return std::string(device.name) + "_" + workload.name +
+         (persistent ? "_persistent" : "_once");
 }
 
-template <typename... Subjects>
-auto CasesOn(Subjects... subjects) {
-  return testing::Combine(testing::Values(subjects...),
-                          testing::ValuesIn(kWays), testing::Bool());
+template <typename... NamedSpecs>
+auto CasesOn(NamedSpecs... specs) {
+  return testing::Combine(testing::Values(specs...),
+                          testing::ValuesIn(kWorkloads), testing::Bool());
 }
 
 class Allocations : public testing::TestWithParam<Case> {};
 
 TEST_P(Allocations, FailInTurn) {
-  const auto& [subject, way, lasting] = GetParam();
-  Sweep(Site::kAllocation, subject.spec, way, lasting);
+  const auto& [device, workload, persistent] = GetParam();
+  Sweep(Site::kAllocation, device.spec, workload, persistent);
 }
 
 // With an option the CPU is opened afresh, and its caches start empty.
 INSTANTIATE_TEST_SUITE_P(
     , Allocations,
-    CasesOn(Subject{"cpu", "cpu(threads=2)"}, Subject{"copyonly", "copyonly"},
-            Subject{"parallel", "parallel(cpu(threads=2), cpu(threads=2))"},
-            Subject{"watched", "parallel(copyonly, cpu)"}),
+    CasesOn(NamedSpec{"cpu", "cpu(threads=2)"}, NamedSpec{"copyonly", "copyonly"},
+            NamedSpec{"parallel", "parallel(cpu(threads=2), cpu(threads=2))"},
+            NamedSpec{"watched", "parallel(copyonly, cpu)"}),
     NameOf);
 
 class Hooks : public testing::TestWithParam<Case> {};
 
 TEST_P(Hooks, FailInTurn) {
-  const auto& [subject, way, lasting] = GetParam();
-  Sweep(Site::kHook, subject.spec, way, lasting);
+  const auto& [device, workload, persistent] = GetParam();
+  Sweep(Site::kHook, device.spec, workload, persistent);
 }
 
 // Between them, these have every hook.
 INSTANTIATE_TEST_SUITE_P(
     , Hooks,
-    CasesOn(Subject{"cpu", "failing_cpu"},
-            Subject{"copyonly", "failing_copyonly"},
-            Subject{"parallel", "failing_parallel(failing_cpu, failing_cpu)"},
-            Subject{"peers",
+    CasesOn(NamedSpec{"cpu", "failing_cpu"},
+            NamedSpec{"copyonly", "failing_copyonly"},
+            NamedSpec{"parallel", "failing_parallel(failing_cpu, failing_cpu)"},
+            NamedSpec{"peers",
                     "parallel(failing_compiler:0, failing_compiler:1)"}),
     NameOf);
 
-// What is made once in a process must be made again if that fails. Each try is
-// a child process, so this runs before anything else has made it.
+// If a one-time initialization fails, the next use must repeat it. Each try
+// runs in a child process, forked before any other test has initialized it.
 void SweepFirstUse(const Action& first_use, int64_t stride) {
   constexpr int kPastTheLast = 3;
   int status = 0;
@@ -172,15 +172,15 @@ void SweepFirstUse(const Action& first_use, int64_t stride) {
   for (; status == 0; nth += stride) {
     const pid_t child = fork();
     if (child == 0) {
-      const bool struck =
-          Under(Site::kAllocation, nth, false, first_use).struck;
+      const bool triggered =
+          RunWithFault(Site::kAllocation, nth, false, first_use).triggered;
       first_use();
-      _exit(testing::Test::HasFailure() ? 1 : struck ? 0 : kPastTheLast);
+      _exit(testing::Test::HasFailure() ? 1 : triggered ? 0 : kPastTheLast);
     }
     ASSERT_EQ(waitpid(child, &status, 0), child);
   }
   EXPECT_TRUE(testing::ExitedWithCode(kPastTheLast)(status))
-      << "chance " << nth - stride << " gave status " << status;
+      << "failure point " << nth - stride << " gave status " << status;
   EXPECT_GT(nth, stride);
 }
 
@@ -189,7 +189,7 @@ TEST(FirstUseDeathTest, IsTriedAgain) {
   const auto table = [] {
     if (api->op_find("add") == nullptr) throw std::bad_alloc();
   };
-  // Its rows are all made alike.
+  // The op table's rows are all built alike, so a sample of points will do.
   SweepFirstUse(table, 97);
   table();
   // Nothing could catch what this library's initializer throws, in version 1.0.

@@ -11,7 +11,7 @@
 #include <vector>
 
 #include "tests/hardening/model.h"
-#include "tests/hardening/outage.h"
+#include "tests/hardening/fault_injection.h"
 
 namespace tp::hardening {
 namespace {

@@ -1,12 +1,12 @@
 sanitized = get_option('b_sanitize') != 'none'
 
 # The fixtures below call into the program, so it is linked with `export_dynamic`.
-outage_dep = declare_dependency(
+fault_injection_dep = declare_dependency(
   dependencies: [tensorplug_dep, dependency('dl'), dependency('threads')],
   include_directories: test_includes,
   link_whole: static_library(
-    'outage',
-    'outage.cc',
+    'fault_injection',
+    'fault_injection.cc',
     cpp_args: ['-fno-sanitize=all', '-fno-omit-frame-pointer'],
     include_directories: test_includes,
   ),
@@ -47,7 +47,7 @@ foreach name : ['failure_test', 'limits_test', 'soak']
       name,
       name + '.cc',
       cpp_args: '-DSANITIZED=@0@'.format(sanitized),
-      dependencies: [outage_dep, name == 'soak' ? [] : dependency('gmock', main: true)],
+      dependencies: [fault_injection_dep, name == 'soak' ? [] : dependency('gmock', main: true)],
       export_dynamic: true,
       link_with: model,
       override_options: ['optimization=0'],

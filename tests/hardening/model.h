@@ -21,8 +21,8 @@ struct WrongValues : std::exception {
   const char* what() const noexcept override { return "wrong values"; }
 };
 
-// Each way throws WrongValues or the runtime's error, and can then be run
-// again. The first one opens the device.
+// Each public method is one workload. It may throw WrongValues or the runtime's
+// error, and can then be run again. The first one to run opens the device.
 class Model {
  public:
   explicit Model(std::string spec) : spec_(std::move(spec)) {}
@@ -53,15 +53,15 @@ class Model {
   std::optional<Jit> training_;
 };
 
-struct Way {
+struct Workload {
   const char* name;
   void (Model::*run)();
 };
 
-inline constexpr std::array kWays = {
-    Way{"eager", &Model::Eager},         Way{"jitted", &Model::Jitted},
-    Way{"gradients", &Model::Gradients}, Way{"training", &Model::Training},
-    Way{"sharded", &Model::Sharded},     Way{"large", &Model::Large}};
+inline constexpr std::array kWorkloads = {
+    Workload{"eager", &Model::Eager},         Workload{"jitted", &Model::Jitted},
+    Workload{"gradients", &Model::Gradients}, Workload{"training", &Model::Training},
+    Workload{"sharded", &Model::Sharded},     Workload{"large", &Model::Large}};
 
 // Makes the fixtures' kinds known, and silences the warnings about fallbacks.
 void AddFixtures();

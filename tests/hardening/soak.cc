@@ -19,7 +19,7 @@
 #include <vector>
 
 #include "tests/hardening/model.h"
-#include "tests/hardening/outage.h"
+#include "tests/hardening/fault_injection.h"
 
 namespace tp::hardening {
 namespace {
@@ -30,10 +30,10 @@ constexpr int kThreads = 8;
 constexpr int kRounds = 6;
 
 // Open throughout.
-constexpr std::array kLasting = {"cpu", "copyonly", "parallel(cpu, cpu)",
+constexpr std::array kLongLived = {"cpu", "copyonly", "parallel(cpu, cpu)",
                                  "parallel(copyonly, parallel(cpu, cpu))"};
 // Opened and closed by several threads at once.
-constexpr std::array kPassing = {"cpu(threads=3)", "compiler",
+constexpr std::array kShortLived = {"cpu(threads=3)", "compiler",
                                  "parallel(cpu(threads=3), cpu, timeout=600)"};
 
 struct Usage {
@@ -65,9 +65,9 @@ bool IsFlat(const Usage& first, const Usage& now) {
 }
 
 // What all threads use of one device, for as long as the soak lasts.
-class Commons {
+class SharedState {
  public:
-  explicit Commons(const char* spec)
+  explicit SharedState(const char* spec)
       : device_(spec),
         one_(Tensor::FromVector<int64_t>({1}, {1}, device_)),
         total_(one_ * 0) {
@@ -127,43 +127,43 @@ class Commons {
 };
 
 // Returns the number of tasks done.
-int64_t Work(std::list<Commons>& commons, Clock::time_point end, int seed) {
+int64_t Work(std::list<SharedState>& states, Clock::time_point end, int seed) {
   std::mt19937 random(seed);
   const auto any = [&](auto& list) -> auto& {
     return *std::next(list.begin(), random() % list.size());
   };
-  std::list<Model> models(kLasting.begin(), kLasting.end());
+  std::list<Model> models(kLongLived.begin(), kLongLived.end());
   int64_t tasks = 0;
   for (; Clock::now() < end; ++tasks) {
     if (const auto task = random() % 16; task < 8) {
       Model& model = any(models);
       model.rows = 1 + random() % 24;
-      std::invoke(any(kWays).run, model);
+      std::invoke(any(kWorkloads).run, model);
     } else if (task < 11) {
-      any(commons).Count();
+      any(states).Count();
     } else if (task < 14) {
-      any(commons).NewShape();
+      any(states).NewShape();
     } else if (task < 15) {
-      any(commons).Mistakes();
+      any(states).Mistakes();
     } else {
-      std::invoke(any(kWays).run, Model(any(kPassing)));
+      std::invoke(any(kWorkloads).run, Model(any(kShortLived)));
     }
   }
   return tasks;
 }
 
 // Fills the caches that only grow, however short the first round is.
-void WarmUp(std::list<Commons>& commons) {
-  for (const Way& way : kWays) {
-    for (const char* spec : kPassing) std::invoke(way.run, Model(spec));
-    for (const char* spec : kLasting) {
+void WarmUp(std::list<SharedState>& states) {
+  for (const Workload& workload : kWorkloads) {
+    for (const char* spec : kShortLived) std::invoke(workload.run, Model(spec));
+    for (const char* spec : kLongLived) {
       Model model(spec);
       for (model.rows = 1; model.rows <= 4; ++model.rows) {
-        std::invoke(way.run, model);
+        std::invoke(workload.run, model);
       }
     }
   }
-  for (Commons& shared : commons) {
+  for (SharedState& shared : states) {
     shared.Count();
     shared.Mistakes();
   }
@@ -171,20 +171,20 @@ void WarmUp(std::list<Commons>& commons) {
 
 bool Soak(std::chrono::milliseconds length) {
   AddFixtures();
-  std::list<Commons> commons(kLasting.begin(), kLasting.end());
-  WarmUp(commons);
+  std::list<SharedState> states(kLongLived.begin(), kLongLived.end());
+  WarmUp(states);
   Usage first{};
   bool flat = true;
   for (int round = 0; round < kRounds; ++round) {
     const Clock::time_point end = Clock::now() + length / kRounds;
     std::array<std::future<int64_t>, kThreads> threads;
     for (int i = 0; i < kThreads; ++i) {
-      threads[i] = std::async(std::launch::async, Work, std::ref(commons), end,
+      threads[i] = std::async(std::launch::async, Work, std::ref(states), end,
                               round * kThreads + i);
     }
     int64_t tasks = 0;
     for (std::future<int64_t>& thread : threads) tasks += thread.get();
-    for (const Commons& shared : commons) shared.CheckTotal();
+    for (const SharedState& shared : states) shared.CheckTotal();
 
     const Usage now = Measure();
     if (round == 0) first = now;

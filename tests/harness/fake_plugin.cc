@@ -61,16 +61,16 @@ FakePlugin& FakePlugin::New() {
 
 const std::string& FakePlugin::Write(const void* given) {
   // A folder for each test program, since they run side by side.
-  const fs::path folder = fs::path(RELAY_PLUGIN).parent_path() / "scratch" /
+  const fs::path folder = fs::path(SHIM_PLUGIN).parent_path() / "scratch" /
                           fs::read_symlink("/proc/self/exe").filename();
   fs::create_directories(folder);
   path = fs::canonical(folder) / ("tensorplug_" + kind + ".so");
   fs::remove(path);
-  fs::copy_file(RELAY_PLUGIN, path);
+  fs::copy_file(SHIM_PLUGIN, path);
   void* library = dlopen(path.c_str(), RTLD_NOW);
-  *static_cast<const void**>(dlsym(library, "relay_table")) =
+  *static_cast<const void**>(dlsym(library, "shim_table")) =
       given != nullptr ? given : &table;
-  entry_count = static_cast<int*>(dlsym(library, "relay_entries"));
+  entry_count = static_cast<int*>(dlsym(library, "shim_entries"));
   return path;
 }
 

@@ -18,9 +18,12 @@ namespace tensorplug::testing {
 
 using Floats = std::vector<float>;
 
-// A plugin with the three required hooks over malloc. Change `table` and
-// `hooks` before Load. Like any plugin it is never destroyed, so make it with
-// New.
+// A plugin whose hooks are functions of the test program. It starts with the
+// three required hooks, over malloc. A test makes one with New, changes `table`
+// and `hooks`, calls Load, and then reads the counters.
+//
+// The runtime loads plugins only from files, so each is backed by a copy of
+// tests/fixtures/shim.c. Like any plugin it is never destroyed.
 struct FakePlugin {
   // With a kind that no other has.
   static FakePlugin& New();
@@ -28,7 +31,7 @@ struct FakePlugin {
     return *static_cast<FakePlugin*>(state);
   }
 
-  // Writes the plugin's file, which will hand `given` or else `table` over.
+  // Writes the plugin's file, whose entry returns `given` or else `table`.
   const std::string& Write(const void* given = nullptr);
   tp::Device Load();
   int entries() const { return *entry_count; }
@@ -65,8 +68,9 @@ inline tp::Tensor Vector(const Floats& values, const tp::Device& device = {}) {
   return tp::Tensor::FromVector(values, {std::ssize(values)}, device);
 }
 
-// The struct as other headers would have it: so many words longer, and in a
-// block of just that size, so that ASan sees a read past it.
+// A copy of the struct that is `slots` words longer, or shorter if that is
+// negative, as another version's headers would have it. Its block has just that
+// size, so that ASan sees a read past the end.
 template <typename Table>
 const Table* Resized(const Table& table, ptrdiff_t slots) {
   static auto* const blocks = new std::vector<std::vector<char>>;

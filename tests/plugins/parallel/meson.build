@@ -1,6 +1,6 @@
-wayward = shared_module(
-  'tensorplug_wayward',
-  'wayward.c',
+unreliable = shared_module(
+  'tensorplug_unreliable',
+  'unreliable.c',
   name_prefix: '',
   dependencies: api_dep,
   include_directories: test_includes,
@@ -9,14 +9,14 @@ wayward = shared_module(
 parallel_test = executable(
   'parallel_test',
   'stress_test.cc',
-  cpp_args: '-DWAYWARD_PLUGIN="@0@"'.format(wayward.full_path()),
+  cpp_args: '-DUNRELIABLE_PLUGIN="@0@"'.format(unreliable.full_path()),
   dependencies: gmock_deps,
   override_options: ['optimization=0'],
 )
 test(
   'parallel',
   parallel_test,
-  depends: [plugins, wayward],
+  depends: [plugins, unreliable],
   protocol: 'gtest',
   suite: 'plugins',
   timeout: 120,

@@ -120,9 +120,9 @@ TEST(Lifetime, DevicesOpenAndCloseUnderLoad) {
   });
 }
 
-class Wayward : public testing::Test {
+class Unreliable : public testing::Test {
  protected:
-  Wayward() { LoadPlugin(WAYWARD_PLUGIN); }
+  Unreliable() { LoadPlugin(UNRELIABLE_PLUGIN); }
 
   // Component 1 reads `order`.
   static Tensor Negate(const Device& device, float order, int64_t length = 1,
@@ -133,16 +133,16 @@ class Wayward : public testing::Test {
   }
 };
 
-TEST_F(Wayward, AFailureIsTheCallersOwn) {
+TEST_F(Unreliable, AFailureIsTheCallersOwn) {
   for (const char* spec :
-       {"parallel(cpu, wayward)", "parallel(cpu, wayward, timeout=100)"}) {
+       {"parallel(cpu, unreliable)", "parallel(cpu, unreliable, timeout=100)"}) {
     const Device device(spec);
     OnThreads([&](int caller, int round) {
       const int64_t length = round % 2 == 0 ? kLarge : 1;
       if ((caller + round) % 3 == 0) {
         EXPECT_THAT([&] { Negate(device, 13, length); },
                     ThrowsMessage<Error>(
-                        HasSubstr(":0: component 1 (wayward:0): unlucky")));
+                        HasSubstr(":0: component 1 (unreliable:0): unlucky")));
       } else {
         EXPECT_EQ(Uniform(Op("all_reduce")({Negate(device, 2, length)})), -3);
       }
@@ -150,21 +150,21 @@ TEST_F(Wayward, AFailureIsTheCallersOwn) {
   }
 }
 
-TEST_F(Wayward, AStalledJobOutlivesItsCallAndItsDevice) {
+TEST_F(Unreliable, AStalledJobOutlivesItsCallAndItsDevice) {
   {
-    const Device device("parallel(cpu, wayward, timeout=0.5)");
+    const Device device("parallel(cpu, unreliable, timeout=0.5)");
     EXPECT_THAT([&] { Negate(device, 1500, kLarge); },
                 ThrowsMessage<Error>(HasSubstr(
-                    "after 0.5 s waiting for component 1 (wayward:0)")));
+                    "after 0.5 s waiting for component 1 (unreliable:0)")));
   }
   // The job now ends, and closes the device from its own thread.
   std::this_thread::sleep_for(milliseconds(1300));
-  const Device again("parallel(cpu, wayward, timeout=0.5)");
+  const Device again("parallel(cpu, unreliable, timeout=0.5)");
   EXPECT_EQ(Uniform(Op("all_reduce")({Negate(again, 2)})), -3);
 }
 
-TEST_F(Wayward, InterruptionsRaceWithTheEndOfTheWork) {
-  const Device device("parallel(cpu, wayward)");
+TEST_F(Unreliable, InterruptionsRaceWithTheEndOfTheWork) {
+  const Device device("parallel(cpu, unreliable)");
   const TpContext impatient = {.struct_size = sizeof impatient,
                                .interrupted = [] {
                                  std::this_thread::sleep_for(milliseconds(70));

@@ -131,10 +131,10 @@ def test_a_rank_that_fails_within_a_collective_tells_the_others():
 
 def test_a_component_that_fails_or_stalls_leaves_the_ranks_in_step(build):
     script = f"""
-        tp.load_plugin("{build}/tests/plugins/parallel/tensorplug_wayward.so")
-        hasty = "mpi(wayward, timeout=0.3)" if rank else "mpi(cpu)"
+        tp.load_plugin("{build}/tests/plugins/parallel/tensorplug_unreliable.so")
+        hasty = "mpi(unreliable, timeout=0.3)" if rank else "mpi(cpu)"
         for spec, order, error, message in [
-            ("mpi(wayward)", 13, RuntimeError, "unlucky"),
+            ("mpi(unreliable)", 13, RuntimeError, "unlucky"),
             (hasty, 3_600_000, TimeoutError, "timed out"),
         ]:
             # Unlike `own`, this does not wait for the other rank.

@@ -7,14 +7,14 @@ import pytest
 
 import tensorplug as tp
 
-STALL = 20_000  # In milliseconds; see tests/plugins/parallel/wayward.c.
+STALL = 20_000  # In milliseconds; see tests/plugins/parallel/unreliable.c.
 FAIL = 13
 FAIL_LATE = 14
 
 
 @pytest.fixture(scope="module")
-def wayward(build):
-    path = build / "tests" / "plugins" / "parallel" / "tensorplug_wayward.so"
+def unreliable(build):
+    path = build / "tests" / "plugins" / "parallel" / "tensorplug_unreliable.so"
     tp.load_plugin(path)
     return path
 
@@ -25,32 +25,32 @@ def pack(*orders, device, size=1):
 
 @pytest.mark.parametrize("size", [1, 100_000])
 @pytest.mark.parametrize("options", ["", ", timeout=60"])
-def test_a_failure_before_a_collective(wayward, options, size):
-    device = tp.device(f"parallel(cpu, wayward{options})")
+def test_a_failure_before_a_collective(unreliable, options, size):
+    device = tp.device(f"parallel(cpu, unreliable{options})")
     with pytest.raises(RuntimeError) as failure:
         tp.all_reduce(-pack(1, FAIL, device=device, size=size))
-    assert str(failure.value) == f"negative on {device}: component 1 (wayward:0): unlucky"
+    assert str(failure.value) == f"negative on {device}: component 1 (unreliable:0): unlucky"
     assert tp.all_reduce(-pack(1, 2, device=device, size=size))[0].item() == -3
 
 
-def test_synchronize_waits_for_the_components_after_one_that_failed(wayward):
-    device = tp.device("parallel(cpu, wayward, wayward)")
+def test_synchronize_waits_for_the_components_after_one_that_failed(unreliable):
+    device = tp.device("parallel(cpu, unreliable, unreliable)")
     tp.negative(pack(1, FAIL_LATE, FAIL_LATE, device=device))
     with pytest.raises(RuntimeError, match=r"component 1 .*: unlucky after all"):
         device.synchronize()
     device.synchronize()
 
 
-def test_a_failure_in_a_program_names_its_line(wayward):
+def test_a_failure_in_a_program_names_its_line(unreliable):
     step = tp.jit(lambda x: tp.all_reduce(-x))
-    with pytest.raises(RuntimeError, match=r"component 1 \(wayward:0\).*failures.py:\d+.*unlucky"):
-        step(pack(1, FAIL, device="parallel(cpu, wayward)"))
-    assert step(pack(1, 2, device="parallel(cpu, wayward)")).item() == -3
+    with pytest.raises(RuntimeError, match=r"component 1 \(unreliable:0\).*failures.py:\d+.*unlucky"):
+        step(pack(1, FAIL, device="parallel(cpu, unreliable)"))
+    assert step(pack(1, 2, device="parallel(cpu, unreliable)")).item() == -3
 
 
 @pytest.mark.filterwarnings("ignore:.*falls back")
-def test_a_failed_update_leaves_no_variable_half_done(wayward):
-    device = "parallel(cpu, wayward)"
+def test_a_failed_update_leaves_no_variable_half_done(unreliable):
+    device = "parallel(cpu, unreliable)"
     v = tp.Variable(pack(10, 20, device=device))
     step = tp.jit(lambda x: v.assign_add(-x))
     with pytest.raises(RuntimeError, match="unlucky"):
@@ -64,11 +64,11 @@ def test_a_failed_update_leaves_no_variable_half_done(wayward):
 
 @pytest.mark.parametrize("jitted", [False, True])
 @pytest.mark.parametrize("size", [1, 100_000])
-def test_a_stalled_component_is_named(wayward, size, jitted):
-    device = "parallel(cpu, cpu, wayward, timeout=0.5)"
+def test_a_stalled_component_is_named(unreliable, size, jitted):
+    device = "parallel(cpu, cpu, unreliable, timeout=0.5)"
     step = tp.jit(lambda x: -x) if jitted else tp.negative
     start = time.monotonic()
-    with pytest.raises(TimeoutError, match=r"after 0.5 s waiting for component 2 \(wayward:0\)$"):
+    with pytest.raises(TimeoutError, match=r"after 0.5 s waiting for component 2 \(unreliable:0\)$"):
         step(pack(1, 2, STALL, device=device, size=size))
     assert tp.all_reduce(step(pack(1, 2, 3, device=device))).item() == -6
     assert time.monotonic() - start < STALL / 2000
@@ -76,8 +76,8 @@ def test_a_stalled_component_is_named(wayward, size, jitted):
 
 @pytest.mark.filterwarnings("ignore:.*falls back")
 @pytest.mark.parametrize("nested", [False, True])
-def test_an_update_that_is_given_up_loses_the_variable(wayward, nested):
-    inner = "parallel(cpu, wayward, timeout=0.5)"
+def test_an_update_that_is_given_up_loses_the_variable(unreliable, nested):
+    inner = "parallel(cpu, unreliable, timeout=0.5)"
     device = f"parallel({inner})" if nested else inner
 
     def parts(*orders):
@@ -95,12 +95,12 @@ def test_an_update_that_is_given_up_loses_the_variable(wayward, nested):
     assert tp.unshard(v.read()).tolist() == [9, 18]
 
 
-def test_calls_that_were_given_up_are_limited(wayward, run_python):
+def test_calls_that_were_given_up_are_limited(unreliable, run_python):
     script = f"""
         from concurrent.futures import ThreadPoolExecutor
         import numpy as np, tensorplug as tp
-        tp.load_plugin("{wayward}")
-        stuck = tp.pack([np.float32([3_600_000])], device="parallel(wayward, timeout=0.05)")
+        tp.load_plugin("{unreliable}")
+        stuck = tp.pack([np.float32([3_600_000])], device="parallel(unreliable, timeout=0.05)")
         def attempt(_):
             try:
                 -stuck
@@ -121,12 +121,12 @@ def test_a_timeout_is_a_positive_number(timeout):
         tp.device(f"parallel(cpu, timeout={timeout})")
 
 
-def test_ctrl_c_ends_the_wait(wayward, run_python):
+def test_ctrl_c_ends_the_wait(unreliable, run_python):
     script = f"""
         import os, signal, threading, numpy as np, tensorplug as tp
-        tp.load_plugin("{wayward}")
+        tp.load_plugin("{unreliable}")
         signal.signal(signal.SIGINT, signal.default_int_handler)
-        pack = lambda *x: tp.pack([np.float32([v]) for v in x], device="parallel(cpu, wayward)")
+        pack = lambda *x: tp.pack([np.float32([v]) for v in x], device="parallel(cpu, unreliable)")
         for negate in (tp.negative, tp.jit(lambda x: -x)):
             stuck = pack(1, 3_600_000)
             try:

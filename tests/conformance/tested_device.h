@@ -1,7 +1,5 @@
-// The device under test, and work that any device can be given.
-
-#ifndef TENSORPLUG_TESTS_CONFORMANCE_SUBJECT_H_
-#define TENSORPLUG_TESTS_CONFORMANCE_SUBJECT_H_
+#ifndef TENSORPLUG_TESTS_CONFORMANCE_TESTED_DEVICE_H_
+#define TENSORPLUG_TESTS_CONFORMANCE_TESTED_DEVICE_H_
 
 #include <chrono>
 #include <functional>
@@ -12,7 +10,7 @@
 
 namespace tp::conformance {
 
-// What the user named. Either may be empty.
+// The plugin file and the spec from the command line. Either may be empty.
 struct Target {
   std::string file;
   std::string spec;
@@ -21,14 +19,21 @@ struct Target {
 inline constexpr TpContext kNoFallback = {.struct_size = sizeof(TpContext),
                                           .fallback = TP_FALLBACK_FORBID};
 
-// Whether `done` holds soon, as a device may free memory on its own thread.
+// Polls until `done` returns true, or else until the timeout. A device may free
+// memory later, on a thread of its own.
 bool Eventually(const std::function<bool()>& done,
-                std::chrono::milliseconds patience = std::chrono::seconds(2));
+                std::chrono::milliseconds timeout = std::chrono::seconds(2));
 
-// Lives in a worker's child.
-class Subject {
+// The device under test, and the checks that many cases share.
+//
+// Cases receive it as their argument. It is only ever opened in a Worker's
+// child process, so the main process never runs a plugin's code. A case cannot
+// know which dtypes and kernels the device has, so SmallIntegers, BinaryOp and
+// SubmitChain make work that any device can run, with exact results. A check
+// that fails throws a Violation.
+class TestedDevice {
  public:
-  explicit Subject(const Target& target) : target_(target) {}
+  explicit TestedDevice(const Target& target) : target_(target) {}
 
   // Loads the plugin and opens the device, unless that was done.
   void Open();
@@ -42,22 +47,23 @@ class Subject {
   const TpHooks& hooks() const { return *device_->hooks; }
   bool Declares(uint32_t flag) const { return (device_->flags & flag) != 0; }
   bool Holds(DLDataType dtype) const;
-  // The first of NumericDtypes that it holds.
+  // The first of NumericDtypes, other than bool, that the device holds.
   DLDataType dtype() const;
 
-  // Whole numbers from 1 to 7, on which Combine is exact.
-  Array Numbers(Shape shape, uint64_t seed = 0) const;
+  // Whole numbers from 1 to 7, on which BinaryOp is exact.
+  Array SmallIntegers(Shape shape, uint64_t seed = 0) const;
   // A binary op that the device has a kernel for, or else `add`.
-  Op Combine() const;
+  Op BinaryOp() const;
   // Submits a short chain of dependent ops to `device`, reading nothing.
-  Tensor Work(const Device& device, uint64_t seed, int64_t length = 1000) const;
+  Tensor SubmitChain(const Device& device, uint64_t seed, int64_t length = 1000) const;
   // Throws a Violation of `rule` unless that chain gives the right values here.
   void ExpectWorks(const Rule& rule, uint64_t seed = 0) const;
-  // Throws a Violation of kValues if Combine is wrong even with a wait after
-  // each step. A case calls it first so as not to blame that on timing.
-  void ExpectCombines(int64_t length) const;
+  // Throws a Violation of kValues if BinaryOp is wrong even with a wait after
+  // each step. Cases about ordering call this first, so that a wrong kernel is
+  // not reported as a race.
+  void ExpectBinaryOpWorks(int64_t length) const;
 
-  // Waits for all work. Its failures are for those who read its results.
+  // Waits for all work, and ignores its errors: reading a result reports them.
   void Drain() const;
   // Calls `body`, and throws a Violation of `rule` if each call leaves more
   // payloads alive. What only the first call leaves is a cache.
@@ -78,4 +84,4 @@ class Subject {
 
 }  // namespace tp::conformance
 
-#endif  // TENSORPLUG_TESTS_CONFORMANCE_SUBJECT_H_
+#endif  // TENSORPLUG_TESTS_CONFORMANCE_TESTED_DEVICE_H_

@@ -1,4 +1,4 @@
-#include "tests/conformance/subject.h"
+#include "tests/conformance/tested_device.h"
 
 #include <dlfcn.h>
 #include <fmt/format.h>
@@ -11,8 +11,8 @@
 #include <utility>
 
 #include "tests/conformance/case.h"
-#include "tests/conformance/ledger.h"
-#include "tests/conformance/logbook.h"
+#include "tests/conformance/hook_spy.h"
+#include "tests/conformance/progress.h"
 
 // Defined where a sanitizer has replaced malloc.
 extern "C" [[gnu::weak]] size_t __sanitizer_get_current_allocated_bytes();
@@ -52,8 +52,8 @@ Device OpenKind(const std::string& kind) {
 }
 
 std::string Load(const std::string& file) {
-  Step(file);
-  const InHook running("tp_plugin_entry");
+  BeginStep(file);
+  const HookScope running("tp_plugin_entry");
   try {
     return LoadPlugin(file);
   } catch (const Error& error) {
@@ -64,24 +64,24 @@ std::string Load(const std::string& file) {
 }  // namespace
 
 bool Eventually(const std::function<bool()>& done,
-                std::chrono::milliseconds patience) {
+                std::chrono::milliseconds timeout) {
   constexpr std::chrono::milliseconds kPause(5);
-  for (int64_t i = 0; i < patience / kPause; ++i) {
+  for (int64_t i = 0; i < timeout / kPause; ++i) {
     if (done()) return true;
     std::this_thread::sleep_for(kPause);
   }
   return false;
 }
 
-void Subject::Open() {
+void TestedDevice::Open() {
   if (device_.get() != nullptr) return;
   if (forbidden_) {
     throw Unsupported("the device spans processes, so it opens in only one");
   }
   const std::string kind = target_.file.empty() ? "" : Load(target_.file);
-  Step(target_.spec.empty() ? kind : target_.spec);
+  BeginStep(target_.spec.empty() ? kind : target_.spec);
   try {
-    const InHook running("open");
+    const HookScope running("open");
     device_ = target_.spec.empty() ? OpenKind(kind) : Device(target_.spec);
   } catch (const Error& error) {
     throw Violation(kOpens, "an open device", error.what());
@@ -90,32 +90,32 @@ void Subject::Open() {
   if (dladdr(reinterpret_cast<void*>(hooks().copy_to_device), &library) != 0) {
     plugin_file_ = library.dli_fname;
   }
-  ledger.subject = device_.get();
-  Ledger::Watch(device_.get());
-  Step("");
+  spy.tested = device_.get();
+  HookSpy::Watch(device_.get());
+  BeginStep("");
 }
 
-bool Subject::Holds(DLDataType dtype) const {
+bool TestedDevice::Holds(DLDataType dtype) const {
   return device_->dtypes == nullptr ||
          std::count(device_->dtypes, device_->dtypes + device_->num_dtypes,
                     dtype) != 0;
 }
 
-DLDataType Subject::dtype() const {
+DLDataType TestedDevice::dtype() const {
   for (const DLDataType dtype : NumericDtypes()) {
     if (Holds(dtype) && dtype.code != kDLBool) return dtype;
   }
   throw Unsupported("the device holds no dtype of numbers");
 }
 
-Array Subject::Numbers(Shape shape, uint64_t seed) const {
+Array TestedDevice::SmallIntegers(Shape shape, uint64_t seed) const {
   Array numbers = Noise(kDtypeOf<uint8_t>, std::move(shape), seed);
   for (uint8_t& number : numbers.bytes) number = 1 + number % 7;
   return Cast(numbers, dtype());
 }
 
-Op Subject::Combine() const {
-  const Tensor x = Upload(Numbers({2}), device_);
+Op TestedDevice::BinaryOp() const {
+  const Tensor x = Upload(SmallIntegers({2}), device_);
   for (const char* name : {"add", "subtract", "multiply", "maximum"}) {
     try {
       const Op op(name);
@@ -128,78 +128,78 @@ Op Subject::Combine() const {
   return Op("add");
 }
 
-Tensor Subject::Work(const Device& device, uint64_t seed,
+Tensor TestedDevice::SubmitChain(const Device& device, uint64_t seed,
                      int64_t length) const {
   constexpr uint64_t kLinks = 4;
-  const Op combine = Combine();
-  Tensor x = Upload(Numbers({length}, seed), device);
+  const Op binary_op = BinaryOp();
+  Tensor x = Upload(SmallIntegers({length}, seed), device);
   for (uint64_t i = 1; i <= kLinks; ++i) {
-    x = combine({x, Upload(Numbers({length}, seed + i), device)});
+    x = binary_op({x, Upload(SmallIntegers({length}, seed + i), device)});
   }
   return x;
 }
 
-void Subject::ExpectWorks(const Rule& rule, uint64_t seed) const {
+void TestedDevice::ExpectWorks(const Rule& rule, uint64_t seed) const {
   try {
-    ExpectSame(rule, Download(Work(Reference(), seed)),
-               Download(Work(device_, seed)));
+    ExpectSame(rule, Download(SubmitChain(Reference(), seed)),
+               Download(SubmitChain(device_, seed)));
   } catch (const Error& error) {
     throw Violation(rule, "a usable device", error.what());
   }
 }
 
-void Subject::ExpectCombines(int64_t length) const {
-  const Op combine = Combine();
-  const Array a = Numbers({length}, 1);
-  const Array b = Numbers({length}, 2);
-  Step(fmt::format("{0} over {1}, with a wait after each step; see op.{0}/{2}",
-                   combine.get()->name, TypeText(a), api->dtype_name(a.dtype)));
+void TestedDevice::ExpectBinaryOpWorks(int64_t length) const {
+  const Op binary_op = BinaryOp();
+  const Array a = SmallIntegers({length}, 1);
+  const Array b = SmallIntegers({length}, 2);
+  BeginStep(fmt::format("{0} over {1}, with a wait after each step; see op.{0}/{2}",
+                   binary_op.get()->name, TypeText(a), api->dtype_name(a.dtype)));
   const auto run = [&](const Device& device) {
     const Tensor x = Upload(a, device);
     Drain();
     const Tensor y = Upload(b, device);
     Drain();
-    const Tensor result = combine({x, y});
+    const Tensor result = binary_op({x, y});
     Drain();
     return Download(result);
   };
   ExpectSame(kValues, run(Reference()), run(device_));
 }
 
-void Subject::Drain() const {
-  const InHook running("wait");
+void TestedDevice::Drain() const {
+  const HookScope running("wait");
   api->error_free(api->wait(nullptr, device_.get(), nullptr));
 }
 
-void Subject::ExpectNoLeak(const Rule& rule,
+void TestedDevice::ExpectNoLeak(const Rule& rule,
                            const std::function<void()>& body) const {
   int64_t before = 0;
   // The first wait is short, as a device with a cache always sits it out.
   for (const int milliseconds : {250, 2000}) {
-    before = ledger.live_payloads;
+    before = spy.live_payloads;
     body();
     Drain();
-    if (Eventually([&] { return ledger.live_payloads <= before; },
+    if (Eventually([&] { return spy.live_payloads <= before; },
                    std::chrono::milliseconds(milliseconds))) {
       return;
     }
   }
-  Step("");
+  BeginStep("");
   throw Violation(rule, "every payload deallocated once its tensors are gone",
                   fmt::format("{} still alive on the device or its components",
-                              ledger.live_payloads - before));
+                              spy.live_payloads - before));
 }
 
-int64_t Subject::MemoryInUse() const {
+int64_t TestedDevice::MemoryInUse() const {
   Drain();
   TpMemory memory = {.struct_size = sizeof memory};
-  const InHook running("memory");
+  const HookScope running("memory");
   Check(api->device_memory(device_.get(), &memory));
   return memory.in_use;
 }
 
 // Pools and caches grow at first, whereas a leak grows in every batch.
-void Subject::ExpectSteadyMemory(const Rule& rule,
+void TestedDevice::ExpectSteadyMemory(const Rule& rule,
                                  const std::function<void()>& round,
                                  int rounds) const {
   constexpr int kBatches = 4;

@@ -1,4 +1,4 @@
-#include "tests/conformance/ledger.h"
+#include "tests/conformance/hook_spy.h"
 
 #include <algorithm>
 #include <array>
@@ -9,7 +9,7 @@
 #include <utility>
 
 #include "tensorplug/runtime.hpp"
-#include "tests/conformance/logbook.h"
+#include "tests/conformance/progress.h"
 
 namespace tp::conformance {
 namespace {
@@ -24,51 +24,52 @@ struct Executable {
   const TpProgram* program;
 };
 
-// Memory that is lent to the subject. The record outlives the loan, so that a
-// second call of the deleter can be counted.
-struct Loan : DLManagedTensorVersioned {
+// The copy of a DLPack struct that the tested device is given to import. It is
+// never freed, so that a second call of its deleter is counted and harmless.
+struct Import : DLManagedTensorVersioned {
   std::atomic<DLManagedTensorVersioned*> original;
 };
 
-struct Account {
+// The plugin's own hooks, and what the spy has seen them make.
+struct WatchedDevice {
   std::atomic<const TpDevice*> device = nullptr;
   TpHooks own{};
   std::mutex mutex;  // Guards the rest.
-  // A payload with a count of its own may rightly be handed out twice.
+  // A plugin that counts references may hand out one payload several times.
   std::unordered_multiset<void*> payloads;
   std::forward_list<BoundKernel> kernels;
-  std::forward_list<Loan> loans;
+  std::forward_list<Import> imports;
 };
 
 // Further devices go unwatched.
-constexpr size_t kMostDevices = 8;
-using Accounts = std::array<Account, kMostDevices>;
+constexpr size_t kMaxDevices = 8;
+using WatchedDevices = std::array<WatchedDevice, kMaxDevices>;
 
-Accounts& TheAccounts() {
-  static auto* const accounts = new Accounts;
-  return *accounts;
+WatchedDevices& AllWatched() {
+  static auto* const devices = new WatchedDevices;
+  return *devices;
 }
 
-Account* AccountOf(const TpDevice* device) {
-  for (Account& account : TheAccounts()) {
-    if (account.device == device) return &account;
+WatchedDevice* FindWatched(const TpDevice* device) {
+  for (WatchedDevice& watched : AllWatched()) {
+    if (watched.device == device) return &watched;
   }
   return nullptr;
 }
 
 void Record(const TpTensor& slot) {
   if (slot.payload == nullptr) return;
-  Account& account = *AccountOf(slot.device);
-  const std::lock_guard lock(account.mutex);
-  account.payloads.insert(slot.payload);
-  ++ledger.live_payloads;
+  WatchedDevice& watched = *FindWatched(slot.device);
+  const std::lock_guard lock(watched.mutex);
+  watched.payloads.insert(slot.payload);
+  ++spy.live_payloads;
 }
 
 TpError* PlannedFailure(const TpDevice* device) {
-  if (device == ledger.subject || ledger.calls_until_failure < 0) {
+  if (device == spy.tested || spy.calls_until_failure < 0) {
     return nullptr;
   }
-  if (ledger.calls_until_failure.fetch_sub(1) != 0) return nullptr;
+  if (spy.calls_until_failure.fetch_sub(1) != 0) return nullptr;
   return api->error_new(TP_RESOURCE_EXHAUSTED, "a failure planned by the kit");
 }
 
@@ -84,8 +85,8 @@ template <typename Hook, typename... Args>
 TpError* Forward(const char* name, const TpDevice* device, Hook hook,
                  void* state, const TpContext* context, Args... args) {
   if (TpError* error = PlannedFailure(device)) return error;
-  const InHook running(name);
-  if (!ledger.longer_structs) return hook(state, context, args...);
+  const HookScope running(name);
+  if (!spy.longer_structs) return hook(state, context, args...);
   const Longer<TpContext> longer({.parent = context});
   return hook(state, &longer.known, args...);
 }
@@ -94,13 +95,13 @@ template <typename Hook, typename Source>
 TpError* Fill(const char* name, Hook TpHooks::* hook, void* state,
               const TpContext* context, Source source, TpTensor* slot) {
   TpError* error =
-      Forward(name, slot->device, AccountOf(slot->device)->own.*hook, state,
+      Forward(name, slot->device, FindWatched(slot->device)->own.*hook, state,
               context, source, slot);
   Record(*slot);
   return error;
 }
 
-// Each payload once, and none that an input has.
+// Records the new payloads, which no input and no earlier result has.
 void RecordResults(const TpCall& call) {
   for (size_t i = 0; i < call.num_results; ++i) {
     const auto shares = [&](const TpTensor* other) {
@@ -113,18 +114,18 @@ void RecordResults(const TpCall& call) {
   }
 }
 
-// Calls a kernel or an executable, which `has_op` if ledger.op is in it.
+// Calls a kernel or an executable. `has_op` says whether it runs spy.op.
 TpError* Compute(const char* name, BoundKernel kernel, bool has_op,
                  const TpContext* context, const TpCall* call) {
   const Longer<TpCall> longer(*call);
   TpError* error =
       Forward(name, call->device, kernel.run, kernel.state, context,
-              ledger.longer_structs ? &longer.known : call);
-  if (call->device != ledger.subject) {
-    if (AllowsFallback(context)) ++ledger.unrestricted_calls;
+              spy.longer_structs ? &longer.known : call);
+  if (call->device != spy.tested) {
+    if (AllowsFallback(context)) ++spy.unrestricted_calls;
   } else if (has_op && (error == nullptr || error->code != TP_DECLINED)) {
-    ++ledger.native_calls;
-    if (call->op != nullptr) ++ledger.kernel_calls;
+    ++spy.native_calls;
+    if (call->op != nullptr) ++spy.kernel_calls;
   }
   RecordResults(*call);
   return error;
@@ -132,7 +133,7 @@ TpError* Compute(const char* name, BoundKernel kernel, bool has_op,
 
 TpError* RunKernel(void* state, const TpContext* context, const TpCall* call) {
   return Compute("a kernel", *static_cast<const BoundKernel*>(state),
-                 call->op == ledger.op, context, call);
+                 call->op == spy.op, context, call);
 }
 
 TpError* RunExecutable(void* state, const TpContext* context,
@@ -140,37 +141,37 @@ TpError* RunExecutable(void* state, const TpContext* context,
   const auto& [own, program] = *static_cast<const Executable*>(state);
   const bool has_op = std::ranges::any_of(
       std::span(program->nodes, program->num_nodes),
-      [](const TpNode* node) { return node->op == ledger.op; });
+      [](const TpNode* node) { return node->op == spy.op; });
   return Compute("an executable", {own.run, own.state}, has_op, context, call);
 }
 
-TpError* Compile(Account& account, void* state, const TpContext* context,
+TpError* Compile(WatchedDevice& watched, void* state, const TpContext* context,
                  const TpProgram* program, TpExecutable* result) {
-  const InHook running("compile");
-  TpError* error = account.own.compile(state, context, program, result);
+  const HookScope running("compile");
+  TpError* error = watched.own.compile(state, context, program, result);
   if (error != nullptr || result->run == nullptr) return error;
   result->state = new Executable{*result, program};
   result->run = RunExecutable;
   if (result->text != nullptr) {
     result->text = [](void* self, const TpContext* context, TpSink sink) {
       const TpExecutable& own = static_cast<Executable*>(self)->own;
-      const InHook running("an executable's text");
+      const HookScope running("an executable's text");
       return own.text(own.state, context, sink);
     };
   }
   result->release = [](void* self) {
-    const std::unique_ptr<Executable> watched(static_cast<Executable*>(self));
-    const InHook running("an executable's release");
-    if (watched->own.release != nullptr) {
-      watched->own.release(watched->own.state);
+    const std::unique_ptr<Executable> wrapper(static_cast<Executable*>(self));
+    const HookScope running("an executable's release");
+    if (wrapper->own.release != nullptr) {
+      wrapper->own.release(wrapper->own.state);
     }
   };
   return nullptr;
 }
 
-TpError* Supports(Account& account, void* state, const TpCall* call) {
-  const InHook running("supports");
-  return account.own.supports(state, call);
+TpError* Supports(WatchedDevice& watched, void* state, const TpCall* call) {
+  const HookScope running("supports");
+  return watched.own.supports(state, call);
 }
 
 TpError* CopyToDevice(void* state, const TpContext* context, const void* host,
@@ -182,7 +183,7 @@ TpError* CopyToDevice(void* state, const TpContext* context, const void* host,
 TpError* CopyFromDevice(void* state, const TpContext* context,
                         const TpTensor* tensor, void* host) {
   return Forward("copy_from_device", tensor->device,
-                 AccountOf(tensor->device)->own.copy_from_device, state,
+                 FindWatched(tensor->device)->own.copy_from_device, state,
                  context, tensor, host);
 }
 
@@ -197,104 +198,104 @@ TpError* Pack(void* state, const TpContext* context,
   return Fill("pack", &TpHooks::pack, state, context, parts, slot);
 }
 
-DLManagedTensorVersioned* Lend(Account& account,
+DLManagedTensorVersioned* WrapDeleter(WatchedDevice& watched,
                                DLManagedTensorVersioned* managed) {
-  const std::lock_guard lock(account.mutex);
-  Loan& loan = account.loans.emplace_front();
-  static_cast<DLManagedTensorVersioned&>(loan) = *managed;
-  loan.original = managed;
-  loan.deleter = [](DLManagedTensorVersioned* self) {
-    if (auto* original = static_cast<Loan*>(self)->original.exchange(nullptr)) {
+  const std::lock_guard lock(watched.mutex);
+  Import& copy = watched.imports.emplace_front();
+  static_cast<DLManagedTensorVersioned&>(copy) = *managed;
+  copy.original = managed;
+  copy.deleter = [](DLManagedTensorVersioned* self) {
+    if (auto* original = static_cast<Import*>(self)->original.exchange(nullptr)) {
       original->deleter(original);
     } else {
-      ++ledger.repeated_deletions;
+      ++spy.repeated_deletions;
     }
   };
-  return &loan;
+  return &copy;
 }
 
 TpError* ImportDlpack(void* state, const TpContext* context,
                       DLManagedTensorVersioned* managed, TpTensor* slot) {
-  Account& account = *AccountOf(slot->device);
-  if (slot->device == ledger.subject) managed = Lend(account, managed);
-  const InHook running("import_dlpack");
-  TpError* error = account.own.import_dlpack(state, context, managed, slot);
+  WatchedDevice& watched = *FindWatched(slot->device);
+  if (slot->device == spy.tested) managed = WrapDeleter(watched, managed);
+  const HookScope running("import_dlpack");
+  TpError* error = watched.own.import_dlpack(state, context, managed, slot);
   Record(*slot);
   return error;
 }
 
-TpError* FindKernel(Account& account, void* state, const TpOp* op,
+TpError* FindKernel(WatchedDevice& watched, void* state, const TpOp* op,
                     DLDataType operands, DLDataType result, TpKernel* kernel,
                     void** kernel_state) {
-  const InHook running("find_kernel");
-  TpError* error = account.own.find_kernel(state, op, operands, result, kernel,
+  const HookScope running("find_kernel");
+  TpError* error = watched.own.find_kernel(state, op, operands, result, kernel,
                                            kernel_state);
   if (error != nullptr || *kernel == nullptr) return error;
-  const std::lock_guard lock(account.mutex);
-  account.kernels.push_front({*kernel, *kernel_state});
+  const std::lock_guard lock(watched.mutex);
+  watched.kernels.push_front({*kernel, *kernel_state});
   *kernel = RunKernel;
-  *kernel_state = &account.kernels.front();
+  *kernel_state = &watched.kernels.front();
   return nullptr;
 }
 
-void Deallocate(Account& account, void* state, void* payload) {
-  std::unique_lock lock(account.mutex);
-  // One that was made before the watch began is not on the books.
-  const auto entry = account.payloads.find(payload);
-  const bool known = entry != account.payloads.end();
-  if (known) account.payloads.erase(entry);
+void Deallocate(WatchedDevice& watched, void* state, void* payload) {
+  std::unique_lock lock(watched.mutex);
+  // A payload that was made before Watch was never counted.
+  const auto entry = watched.payloads.find(payload);
+  const bool known = entry != watched.payloads.end();
+  if (known) watched.payloads.erase(entry);
   lock.unlock();
-  const InHook running("deallocate", kFreesOnce);
-  account.own.deallocate(state, payload);
-  if (known) --ledger.live_payloads;
+  const HookScope running("deallocate", kFreesOnce);
+  watched.own.deallocate(state, payload);
+  if (known) --spy.live_payloads;
 }
 
-void Close(Account& account, void* state) {
-  const InHook running("close");
-  if (account.own.close != nullptr) account.own.close(state);
-  if (account.device.exchange(nullptr) == ledger.subject) ++ledger.closes;
+void Close(WatchedDevice& watched, void* state) {
+  const HookScope running("close");
+  if (watched.own.close != nullptr) watched.own.close(state);
+  if (watched.device.exchange(nullptr) == spy.tested) ++spy.closes;
 }
 
-// Hooks that get no tensor cannot tell their device, since two may have the
-// same state. So each account has functions of its own.
+// A hook that gets no tensor cannot tell which device it serves, since two
+// devices may have the same state. So each watched device has its own table.
 template <size_t I>
-constexpr TpHooks kWatchers = {
+constexpr TpHooks kSpyHooks = {
     .copy_to_device = CopyToDevice,
     .copy_from_device = CopyFromDevice,
-    .deallocate = [](auto... args) { Deallocate(TheAccounts()[I], args...); },
+    .deallocate = [](auto... args) { Deallocate(AllWatched()[I], args...); },
     .find_kernel =
-        [](auto... args) { return FindKernel(TheAccounts()[I], args...); },
+        [](auto... args) { return FindKernel(AllWatched()[I], args...); },
     .copy_from_peer = CopyFromPeer,
     .import_dlpack = ImportDlpack,
     .pack = Pack,
     .supports =
-        [](auto... args) { return Supports(TheAccounts()[I], args...); },
-    .compile = [](auto... args) { return Compile(TheAccounts()[I], args...); },
-    .close = [](void* state) { Close(TheAccounts()[I], state); }};
+        [](auto... args) { return Supports(AllWatched()[I], args...); },
+    .compile = [](auto... args) { return Compile(AllWatched()[I], args...); },
+    .close = [](void* state) { Close(AllWatched()[I], state); }};
 
 template <size_t... I>
-const TpHooks& WatchersAt(size_t index, std::index_sequence<I...>) {
-  return *std::array{&kWatchers<I>...}[index];
+const TpHooks& SpyHooksAt(size_t index, std::index_sequence<I...>) {
+  return *std::array{&kSpyHooks<I>...}[index];
 }
 
 }  // namespace
 
-void Ledger::Watch(TpDevice* device) {
-  Account* account = AccountOf(nullptr);
-  if (account == nullptr || AccountOf(device) != nullptr) return;
+void HookSpy::Watch(TpDevice* device) {
+  WatchedDevice* watched = FindWatched(nullptr);
+  if (watched == nullptr || FindWatched(device) != nullptr) return;
   auto& hooks = const_cast<TpHooks&>(*device->hooks);
-  account->device = device;
-  account->own = hooks;
-  const TpHooks& watchers = WatchersAt(
-      account - TheAccounts().data(), std::make_index_sequence<kMostDevices>());
+  watched->device = device;
+  watched->own = hooks;
+  const TpHooks& spies = SpyHooksAt(
+      watched - AllWatched().data(), std::make_index_sequence<kMaxDevices>());
   const auto replace = [&](auto... hook) {
-    ((hooks.*hook = hooks.*hook != nullptr ? watchers.*hook : nullptr), ...);
+    ((hooks.*hook = hooks.*hook != nullptr ? spies.*hook : nullptr), ...);
   };
   replace(&TpHooks::copy_to_device, &TpHooks::copy_from_device,
           &TpHooks::deallocate, &TpHooks::find_kernel, &TpHooks::copy_from_peer,
           &TpHooks::import_dlpack, &TpHooks::pack, &TpHooks::supports,
           &TpHooks::compile);
-  hooks.close = watchers.close;
+  hooks.close = spies.close;
   std::for_each_n(device->components, device->num_components, Watch);
 }
 

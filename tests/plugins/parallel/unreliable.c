@@ -71,7 +71,7 @@ TpError* tp_plugin_entry(const TpRuntime* runtime, const TpPlugin** plugin) {
                                  .wait = Wait};
   static const TpPlugin kPlugin = {.struct_size = sizeof(TpPlugin),
                                    .abi_version = TP_ABI_VERSION,
-                                   .kind = "wayward",
+                                   .kind = "unreliable",
                                    .hooks = &kHooks,
                                    .flags = TP_DEVICE_THREAD_SAFE};
   tp = runtime;

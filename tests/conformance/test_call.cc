@@ -1,4 +1,4 @@
-#include "tests/conformance/trial.h"
+#include "tests/conformance/test_call.h"
 
 #include <fmt/format.h>
 
@@ -22,13 +22,13 @@ const TpParam& ParamAt(const TpOp& op, bool input, size_t position) {
       });
 }
 
-Array Values(const Trial& trial, size_t input, const Shape& shape) {
-  const TpKind kind = ParamAt(*trial.op, true, input).kind;
+Array Values(const TestCall& call, size_t input, const Shape& shape) {
+  const TpKind kind = ParamAt(*call.op, true, input).kind;
   if (kind == TP_MASK) return Noise(kDtypeOf<bool>, shape, input);
-  const Source source = {trial.fill, input, trial.skip,
-                         input == 0 && Has(*trial.op, kNeedsDiagonal)};
+  const Source source = {call.fill, input, call.skip,
+                         input == 0 && Has(*call.op, kNeedsDiagonal)};
   return kind == TP_INDICES ? Indices(source, shape)
-                            : Operand(source, trial.dtype, shape);
+                            : Operand(source, call.dtype, shape);
 }
 
 std::string AttrText(const TpAttr& attr) {
@@ -54,16 +54,16 @@ bool HasOperands(const TpOp& op) {
   });
 }
 
-std::optional<DLDataType> RequestedDtype(const Trial& trial) {
-  const auto attr = std::ranges::find(trial.attrs, TP_DTYPE, &TpAttr::kind);
-  if (attr == trial.attrs.end()) return std::nullopt;
+std::optional<DLDataType> RequestedDtype(const TestCall& call) {
+  const auto attr = std::ranges::find(call.attrs, TP_DTYPE, &TpAttr::kind);
+  if (attr == call.attrs.end()) return std::nullopt;
   return attr->dtype;
 }
 
-// A float that an integer cannot hold converts to anything.
-bool TruncatesFloats(const Trial& trial) {
-  const DLDataType to = RequestedDtype(trial).value_or(trial.dtype);
-  return IsInexact(trial.dtype) && (to.code == kDLInt || to.code == kDLUInt);
+// The result of converting a float that the integer cannot hold is unspecified.
+bool TruncatesFloats(const TestCall& call) {
+  const DLDataType to = RequestedDtype(call).value_or(call.dtype);
+  return IsInexact(call.dtype) && (to.code == kDLInt || to.code == kDLUInt);
 }
 
 // Whether the op maps one or two operands to one value, whatever their shapes.
@@ -75,40 +75,40 @@ bool IsPointwise(const TpOp& op) {
                      [](const TpAttr& shape) { return shape.ints.size == 0; });
 }
 
-Trial FromSample(const TpOp& op, DLDataType dtype, const TpSample& sample) {
-  Trial trial = {
+TestCall FromSample(const TpOp& op, DLDataType dtype, const TpSample& sample) {
+  TestCall call = {
       &op, dtype, {}, {sample.attrs, sample.attrs + sample.num_attrs}};
   for (const TpAttr& shape : std::span(sample.shapes, sample.num_inputs)) {
-    trial.shapes.emplace_back();
+    call.shapes.emplace_back();
     if (shape.kind == TP_INTS) {
-      trial.shapes.back().emplace(IntsOf(shape).begin(), IntsOf(shape).end());
+      call.shapes.back().emplace(IntsOf(shape).begin(), IntsOf(shape).end());
     }
   }
-  for (size_t i = 0; i < trial.attrs.size() && !HasOperands(op); ++i) {
+  for (size_t i = 0; i < call.attrs.size() && !HasOperands(op); ++i) {
     if (ParamAt(op, false, i).kind == TP_DTYPE &&
-        trial.attrs[i].kind == TP_NONE) {
-      trial.attrs[i] = Attr(dtype);
+        call.attrs[i].kind == TP_NONE) {
+      call.attrs[i] = Attr(dtype);
     }
   }
-  return trial;
+  return call;
 }
 
-// Whether the trial says something about the device's handling of its dtype.
-bool IsAboutDtype(const Trial& trial) {
-  const std::optional<DLDataType> requested = RequestedDtype(trial);
-  if (!HasOperands(*trial.op)) {
-    return trial.dtype == requested.value_or(kDtypeOf<bool>);
+// Whether the call says something about the device's handling of its dtype.
+bool IsAboutDtype(const TestCall& call) {
+  const std::optional<DLDataType> requested = RequestedDtype(call);
+  if (!HasOperands(*call.op)) {
+    return call.dtype == requested.value_or(kDtypeOf<bool>);
   }
-  if (requested || IsInexact(trial.dtype) || trial.Size() > kSmall) return true;
+  if (requested || IsInexact(call.dtype) || call.Size() > kSmall) return true;
   // An op on floats gets its integers converted by the runtime.
-  const Arguments arguments = trial.Make();
+  const Arguments arguments = call.Make();
   const std::vector<Expectation> expected = Expectation::Of(arguments);
   return expected.empty() || !IsInexact(expected[0].exact().dtype);
 }
 
 }  // namespace
 
-int64_t Trial::Size() const {
+int64_t TestCall::Size() const {
   int64_t size = 0;
   for (const std::optional<Shape>& shape : shapes) {
     if (shape) size = std::max(size, CountOf(*shape));
@@ -123,7 +123,7 @@ int64_t Trial::Size() const {
   return size;
 }
 
-Layout Trial::LayoutOf(size_t input) const {
+Layout TestCall::LayoutOf(size_t input) const {
   if (!first_layout) return Layout::kDense;
   const Layout layout = kLayouts[(*first_layout + input) % kLayouts.size()];
   const bool constant = layout == Layout::kRepeated &&
@@ -134,7 +134,7 @@ Layout Trial::LayoutOf(size_t input) const {
   return ill_conditioned ? Layout::kDense : layout;
 }
 
-Arguments Trial::Make() const {
+Arguments TestCall::Make() const {
   Arguments arguments = {op, {}, attrs};
   if (fill == Fill::kShifted) arguments.slack = kShiftedSlack;
   for (size_t i = 0; i < shapes.size(); ++i) {
@@ -150,7 +150,7 @@ Arguments Trial::Make() const {
   return arguments;
 }
 
-std::string Trial::Text(const Arguments& arguments) const {
+std::string TestCall::Text(const Arguments& arguments) const {
   std::string text = op->name;
   for (size_t i = 0; i < attrs.size(); ++i) {
     if (attrs[i].kind == TP_NONE) continue;
@@ -169,28 +169,28 @@ std::string Trial::Text(const Arguments& arguments) const {
   return text;
 }
 
-std::vector<Trial> Samples(const TpOp& op, DLDataType dtype) {
-  std::vector<Trial> trials;
+std::vector<TestCall> Samples(const TpOp& op, DLDataType dtype) {
+  std::vector<TestCall> calls;
   bool any_small = false;
   for (size_t i = 0; const TpSample* sample = api->op_sample(&op, i); ++i) {
-    Trial trial = FromSample(op, dtype, *sample);
-    if (!IsAboutDtype(trial)) continue;
-    any_small = any_small || (trial.Size() <= kSmall &&
-                              !Expectation::Of(trial.Make()).empty());
-    trials.push_back(std::move(trial));
+    TestCall call = FromSample(op, dtype, *sample);
+    if (!IsAboutDtype(call)) continue;
+    any_small = any_small || (call.Size() <= kSmall &&
+                              !Expectation::Of(call.Make()).empty());
+    calls.push_back(std::move(call));
   }
   if (!any_small) return {};
-  std::ranges::stable_sort(trials, {}, &Trial::Size);
-  return trials;
+  std::ranges::stable_sort(calls, {}, &TestCall::Size);
+  return calls;
 }
 
-std::vector<Trial> Variations(const Trial& sample, bool strided) {
-  std::vector<Trial> trials = {sample};
-  if (sample.shapes.empty() || sample.Size() == 0) return trials;
-  const auto vary = [&](Fill fill) -> Trial& {
-    trials.push_back(sample);
-    trials.back().fill = fill;
-    return trials.back();
+std::vector<TestCall> Variations(const TestCall& sample, bool strided) {
+  std::vector<TestCall> calls = {sample};
+  if (sample.shapes.empty() || sample.Size() == 0) return calls;
+  const auto vary = [&](Fill fill) -> TestCall& {
+    calls.push_back(sample);
+    calls.back().fill = fill;
+    return calls.back();
   };
   const bool small = sample.Size() <= kSmall;
   const bool pointwise = IsPointwise(*sample.op);
@@ -215,7 +215,7 @@ std::vector<Trial> Variations(const Trial& sample, bool strided) {
     vary(Fill::kOneLeast);
   }
   if (specials && pointwise && sample.Size() == 1) {
-    Trial& pairs = vary(Fill::kAllPairs);
+    TestCall& pairs = vary(Fill::kAllPairs);
     const size_t count =
         kNumSpecials * (sample.shapes.size() == 1 ? 1 : kNumSpecials);
     std::ranges::fill(pairs.shapes, Shape{static_cast<int64_t>(count)});
@@ -233,7 +233,7 @@ std::vector<Trial> Variations(const Trial& sample, bool strided) {
       if (sample.shapes[i]) vary(plain).donated = uint64_t{1} << i;
     }
   }
-  return trials;
+  return calls;
 }
 
 }  // namespace tp::conformance

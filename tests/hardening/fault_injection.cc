@@ -3,7 +3,7 @@
 // Fortified headers define some of these functions inline.
 #undef _FORTIFY_SOURCE
 
-#include "tests/hardening/outage.h"
+#include "tests/hardening/fault_injection.h"
 
 #include <dlfcn.h>
 #include <malloc.h>
@@ -27,9 +27,9 @@ extern "C" {
 [[gnu::weak]] decltype(pthread_create) __interceptor_pthread_create;
 }
 
-// The function that this file's hides. A guarded static would call the
-// sanitizer before it has started.
-#define HIDDEN(name)                                                       \
+// The real function, which this file's function of that name replaces. A
+// guarded static would call the sanitizer before it has started.
+#define REAL(name)                                                       \
   [] {                                                                     \
     static constinit std::atomic<void*> next = nullptr;                    \
     if (__interceptor_##name != nullptr) return &__interceptor_##name;     \
@@ -42,8 +42,8 @@ namespace {
 
 constinit std::atomic<bool> armed = false;
 constinit std::atomic<Site> failing_site = Site::kAllocation;
-constinit std::atomic<bool> is_lasting = false;
-constinit std::atomic<int64_t> chances_left = 0;
+constinit std::atomic<bool> is_persistent = false;
+constinit std::atomic<int64_t> calls_left = 0;
 constinit std::atomic<size_t> cap = SIZE_MAX;
 constinit std::atomic<int64_t> live_blocks = 0;
 constinit std::atomic<int64_t> live_bytes = 0;
@@ -57,17 +57,17 @@ bool IsOurs(const void* code) {
 
 bool Refuses(size_t size, const void* caller) {
   if ((!armed && size <= cap) || !IsOurs(caller)) return false;
-  if (size <= cap && !Strikes(Site::kAllocation)) return false;
+  if (size <= cap && !ShouldFail(Site::kAllocation)) return false;
   errno = ENOMEM;
   return true;
 }
 
 void* TryNew(size_t size, std::align_val_t alignment = {}) {
-  if (size > cap || Strikes(Site::kAllocation)) return nullptr;
+  if (size > cap || ShouldFail(Site::kAllocation)) return nullptr;
   const auto unit = static_cast<size_t>(alignment);
   void* block = unit == 0
-                    ? HIDDEN(malloc)(size)
-                    : HIDDEN(aligned_alloc)(unit, (size + unit - 1) & -unit);
+                    ? REAL(malloc)(size)
+                    : REAL(aligned_alloc)(unit, (size + unit - 1) & -unit);
   if (block == nullptr) return nullptr;
   ++live_blocks;
   live_bytes += malloc_usable_size(block);
@@ -89,21 +89,21 @@ void Delete(void* block) {
 
 }  // namespace
 
-Outage::Outage(Site site, int64_t nth, bool lasting) {
+InjectedFault::InjectedFault(Site site, int64_t nth, bool persistent) {
   failing_site = site;
-  chances_left = nth;
-  is_lasting = lasting;
+  calls_left = nth;
+  is_persistent = persistent;
   armed = true;
 }
 
-Outage::~Outage() { armed = false; }
+InjectedFault::~InjectedFault() { armed = false; }
 
-bool Outage::struck() const { return chances_left < 0; }
+bool InjectedFault::triggered() const { return calls_left < 0; }
 
-bool Strikes(Site site) {
+bool ShouldFail(Site site) {
   if (!armed || site != failing_site) return false;
-  const int64_t left = chances_left--;
-  return left == 0 || (left < 0 && is_lasting);
+  const int64_t left = calls_left--;
+  return left == 0 || (left < 0 && is_persistent);
 }
 
 void CapAllocations(size_t bytes) { cap = bytes; }
@@ -116,7 +116,7 @@ using tp::hardening::Delete;
 using tp::hardening::New;
 using tp::hardening::Refuses;
 using tp::hardening::Site;
-using tp::hardening::Strikes;
+using tp::hardening::ShouldFail;
 using tp::hardening::TryNew;
 
 // A sanitizer has every form of these, so none can be left to its default.
@@ -138,27 +138,27 @@ REPLACE(operator new[], operator delete[])
 
 void* malloc(size_t size) noexcept {
   if (Refuses(size, __builtin_return_address(0))) return nullptr;
-  return HIDDEN(malloc)(size);
+  return REAL(malloc)(size);
 }
 
 void* aligned_alloc(size_t alignment, size_t size) noexcept {
   if (Refuses(size, __builtin_return_address(0))) return nullptr;
-  return HIDDEN(aligned_alloc)(alignment, size);
+  return REAL(aligned_alloc)(alignment, size);
 }
 
 void* mmap(void* address, size_t size, int protection, int flags, int file,
            off_t offset) noexcept {
   if (Refuses(size, __builtin_return_address(0))) return MAP_FAILED;
-  return HIDDEN(mmap)(address, size, protection, flags, file, offset);
+  return REAL(mmap)(address, size, protection, flags, file, offset);
 }
 
 int vasprintf(char** text, const char* format, va_list args) noexcept {
   if (Refuses(0, __builtin_return_address(0))) return -1;
-  return HIDDEN(vasprintf)(text, format, args);
+  return REAL(vasprintf)(text, format, args);
 }
 
 int pthread_create(pthread_t* thread, const pthread_attr_t* attributes,
                    void* (*start)(void*), void* argument) noexcept {
-  if (Strikes(Site::kAllocation)) return EAGAIN;
-  return HIDDEN(pthread_create)(thread, attributes, start, argument);
+  if (ShouldFail(Site::kAllocation)) return EAGAIN;
+  return REAL(pthread_create)(thread, attributes, start, argument);
 }
