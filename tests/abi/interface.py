@@ -8,8 +8,6 @@ from types import WrapperDescriptorType
 
 from clang.cindex import AccessSpecifier, CursorKind, Index, TranslationUnit
 
-KINDS = ["cpu", "mpi", "parallel", "pjrt", "tpu"]
-
 
 def output(*command):
     return subprocess.check_output(command, text=True)
@@ -94,17 +92,12 @@ def cpp_headers(headers, build):
             yield from cpp_names(cursor, "")
 
 
-def symbols(build):
-    library = build / "libtensorplug.so"
-    yield "soname " + re.findall(r"soname: \[(.*)\]", output("readelf", "-d", library))[0]
-    for file in [library, *(build / f"tensorplug_{kind}.so" for kind in KINDS)]:
-        for name in output("nm", "-D", "--defined-only", "--format=just-symbols", file).split():
-            yield f"{file.name} exports {name}"
+def plugin_files(build):
+    return sorted(build.glob("tensorplug_*.so"))
 
 
 def tables(build):
-    plugins = [build / f"tensorplug_{kind}.so" for kind in KINDS]
-    return output(build / "tests" / "abi" / "list_tables", *plugins).splitlines()
+    return output(build / "tests" / "abi" / "list_tables", *plugin_files(build)).splitlines()
 
 
 def command_line(build):

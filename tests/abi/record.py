@@ -1,6 +1,6 @@
-"""The record of what is public, in record/. Run this file to add what is new in the build.
+"""The record of what the last release made public, in record/. A release runs this file.
 
-A line that a release has recorded stays, so this refuses to drop or change one.
+It adds what is new in the build, and refuses to drop or change a line.
 """
 
 import os
@@ -15,7 +15,6 @@ API = Path(__file__).parents[2] / "api"
 PARTS = {
     "c": lambda build: interface.c_headers(API, build),
     "cpp": lambda build: interface.cpp_headers(API, build),
-    "symbols": interface.symbols,
     "tables": interface.tables,
     "command": interface.command_line,
     "python": lambda build: interface.python_package(),
@@ -33,6 +32,15 @@ def extends(new, old):
     return old.startswith("tp.") and old.endswith(")") and optional and added != new
 
 
+def field_offsets(lines):
+    """For each struct, the offsets of its fields."""
+    offsets = {}
+    for line in lines:
+        if field := re.match(r"(\w+) at +(\d+):", line):
+            offsets.setdefault(field[1], []).append(int(field[2]))
+    return offsets
+
+
 def breaks(before, now):
     """What keeps code that was written for the lines `before` from working with those of `now`."""
     found = [
@@ -40,10 +48,14 @@ def breaks(before, now):
         for old in sorted(before - now)
         if not any(extends(new, old) for new in now - before)
     ]
+    released = field_offsets(before)
+    fixed = {line.split()[0] for line in before if re.fullmatch(r"\w+ is \d+ bytes", line)}
     for new in sorted(now - before):
-        struct, is_field, _ = new.partition(" at ")
-        if is_field and any(old.startswith(f"{struct} at ") and old > new for old in before):
-            found.append(f"not at the end of its struct: {new}")
+        for struct, (offset,) in field_offsets([new]).items():
+            if struct in fixed and offset not in released[struct]:
+                found.append(f"in a struct that cannot grow: {new}")
+            elif struct not in fixed and offset <= max(released.get(struct, [-1])):
+                found.append(f"not at the end of its struct: {new}")
     return found
 
 

@@ -28,17 +28,47 @@ def run(*command):
 
 
 @pytest.mark.parametrize("part", record.PARTS)
-def test_the_build_is_as_recorded(part, build):
-    before, now = record.recorded(part), set(record.PARTS[part](build))
-    assert not record.breaks(before, now)
-    assert not now - before, "new and public for good: `./dev run python tests/abi/record.py`"
+def test_the_build_keeps_what_was_released(part, build):
+    released = record.recorded(part)
+    assert released
+    assert not record.breaks(released, set(record.PARTS[part](build)))
 
 
-def test_the_record_has_the_frozen_headers_and_more_only_in_a_later_version(build):
-    frozen = set(interface.c_headers(OLD / "include", build))
-    assert not record.breaks(frozen, record.recorded("c"))
-    if "TP_ABI_VERSION TP_ABI(1, 0)" in (record.API / "tensorplug" / "types.h").read_text():
-        assert frozen == record.recorded("c"), "raise the minor version in TP_ABI_VERSION"
+def version_of(headers):
+    text = (headers / "tensorplug" / "types.h").read_text()
+    return tuple(map(int, re.search(r"TP_ABI_VERSION TP_ABI\((\d+), (\d+)\)", text).groups()))
+
+
+LAST_RELEASED = max(OLD.parent.glob("v*/include"), key=version_of)
+
+
+def test_the_record_is_of_the_last_release(build):
+    assert record.recorded("c") == set(interface.c_headers(LAST_RELEASED, build))
+    assert not record.breaks(set(interface.c_headers(OLD / "include", build)), record.recorded("c"))
+
+
+def test_headers_that_add_to_the_last_release_have_a_later_version(build):
+    added = set(record.PARTS["c"](build)) - record.recorded("c")
+    is_later = version_of(record.API) > version_of(LAST_RELEASED)
+    assert is_later or not added, "raise the minor version in TP_ABI_VERSION"
+
+
+def symbols(file, which):
+    return run("nm", "-D", f"--{which}-only", "--format=just-symbols", file).split()
+
+
+def test_the_library_keeps_its_soname_and_exports_one_symbol(build):
+    assert "soname: [libtensorplug.so.1]" in run("readelf", "-d", build / "libtensorplug.so")
+    assert symbols(build / "libtensorplug.so", "defined") == ["tp_runtime"]
+
+
+def test_each_plugin_exports_one_symbol_and_imports_none_of_ours(build):
+    plugins = interface.plugin_files(build)
+    assert plugins
+    for plugin in plugins:
+        assert symbols(plugin, "defined") == ["tp_plugin_entry"], plugin
+        assert not [name for name in symbols(plugin, "undefined") if name.startswith("tp_")], plugin
+        assert "libtensorplug" not in run("readelf", "-d", plugin), plugin
 
 
 def edited_headers(folder, file, before, text):
@@ -56,6 +86,7 @@ EDITS = {
     "another argument": ("plugin.h", "TpMemory* memory)", "int more, ", "TpHooks.*memory"),
     "a field in padding": ("plugin.h", "const char* kind;", "int added;", "not at the end"),
     "a longer fixed struct": ("types.h", "} TpSink;", HOOK, "TpSink is 16 bytes"),
+    "a field in a fixed struct's padding": ("types.h", "const char* message;", "int a;", "cannot"),
     "another value": ("types.h", "100,", "1 + ", "TP_DECLINED"),
 }
 
@@ -67,11 +98,19 @@ def test_the_record_refuses(file, before, text, named, build, tmp_path):
     assert re.search(named, "\n".join(record.breaks(frozen, edited)))
 
 
-def test_the_record_takes_a_hook_at_the_end(build, tmp_path):
+ADDITIONS = {
+    "a hook at the end": ("plugin.h", "} TpHooks;", HOOK),
+    "a function at the end": ("runtime.h", "} TpRuntime;", HOOK),
+    "a field at the end": ("types.h", "} TpOp;", "int64_t added;"),
+    "a value": ("types.h", "} TpFallback;", "TP_FALLBACK_ADDED = 3,"),
+    "a struct": ("types.h", "typedef struct TpOp {", "struct TpAdded { size_t struct_size; };"),
+}
+
+
+@pytest.mark.parametrize("addition", ADDITIONS.values(), ids=ADDITIONS)
+def test_the_record_takes(addition, build, tmp_path):
     frozen = set(interface.c_headers(OLD / "include", build))
-    edited = set(
-        interface.c_headers(edited_headers(tmp_path, "plugin.h", "} TpHooks;", HOOK), build)
-    )
+    edited = set(interface.c_headers(edited_headers(tmp_path, *addition), build))
     assert len(edited - frozen) == 1
     assert not record.breaks(frozen, edited)
 

@@ -64,8 +64,9 @@ TEST(Loader, RefusesANewerAbiWithThePathAndBothVersions) {
     fake.table.abi_version = version;
     const std::string error = LoadError(fake);
     EXPECT_EQ(error, fake.path + ": built for ABI " + text +
-                         ", and this runtime speaks 1.0; upgrade tensorplug or "
-                         "rebuild the plugin");
+                         ", and this runtime speaks 1." +
+                         std::to_string(TP_ABI_VERSION - TP_ABI(1, 0)) +
+                         "; upgrade tensorplug or rebuild the plugin");
     EXPECT_EQ(tp_runtime(version), nullptr);
   }
 }
