@@ -8,6 +8,8 @@ from harness import Case
 
 import tensorplug as tp
 
+THREADS = ("all",)
+
 
 def cases() -> Iterator[Case]:
     for label, shape in (("4 elements", (4,)), ("16 Mi elements", (4096, 4096))):

@@ -13,6 +13,8 @@ from pathlib import Path
 from harness import Case, Gauge
 from minilm import Model, embedder, model_folder, pytorch_model, tokens
 
+THREADS = ("1", "all")
+
 
 def resident(field: str) -> int:
     status = Path("/proc/self/status").read_text()

@@ -11,6 +11,8 @@ from harness import Case
 
 import tensorplug as tp
 
+THREADS = ("all",)
+
 
 def chain(xp: Any, x: Any, y: Any) -> Any:
     """Eight elementwise ops."""

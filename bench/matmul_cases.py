@@ -13,6 +13,8 @@ from harness import Case
 
 import tensorplug as tp
 
+THREADS = ("1", "all")
+
 # The batch, rows, depth and columns, and which operand is transposed in memory.
 PRODUCTS = [
     ((), 1024, 1024, 1024, ""),

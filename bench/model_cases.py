@@ -14,6 +14,7 @@ from minilm import embedder, jax_model, model_folder, pytorch_model, tokens
 
 import tensorplug as tp
 
+THREADS = ("1", "all")
 ONNX_MODEL = "Xenova/all-MiniLM-L6-v2"  # An export of the same weights.
 
 

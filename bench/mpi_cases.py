@@ -14,6 +14,8 @@ from harness import Case
 
 import tensorplug as tp
 
+THREADS = ("all",)
+
 # So many calls to a request hide the time that the request takes.
 CALLS = 8
 SETTINGS = {

@@ -13,6 +13,7 @@ from limits import LOOPS
 
 import tensorplug as tp
 
+THREADS = ("1", "all")
 CALLS = 100_000
 LOOPS.add_from_c.argtypes = [ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int, ctypes.c_void_p]
 LOOPS.add_from_c.restype = ctypes.c_void_p

@@ -16,6 +16,7 @@ from tensorflow.python.distribute.parallel_device.parallel_device import Paralle
 
 import tensorplug as tp
 
+THREADS = ("all",)
 PAIR = "parallel(cpu, cpu)"
 
 jax.config.update("jax_num_cpu_devices", 2)

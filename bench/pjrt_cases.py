@@ -12,6 +12,8 @@ from minilm import embedder, jax_model, model_folder, tokens
 
 import tensorplug as tp
 
+THREADS = ("all",)
+
 
 def cases() -> Iterator[Case]:
     library = distribution("xla-cpu-pjrt").locate_file("xla_plugins/xla_cpu_pjrt/xla_cpu_pjrt.so")

@@ -7,6 +7,8 @@ from harness import Case
 
 import tensorplug as tp
 
+THREADS = ("all",)
+
 
 def chain(x: tp.Tensor, ops: int) -> tp.Tensor:
     y = x

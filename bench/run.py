@@ -1,9 +1,11 @@
 """Prints our time over the best peer's, for the cases of every *_cases.py in this folder.
 
-Such a file has a function `cases`, and may set MEAN_TARGET for the geometric mean of its ratios.
+Such a file is a group. It has a function `cases`, and sets THREADS to say whether they run on one
+thread, on all, or both ways. It may set MEAN_TARGET for the geometric mean of its ratios.
 """
 
 import argparse
+import ast
 import importlib
 import multiprocessing
 import os
@@ -15,20 +17,17 @@ from pathlib import Path
 import report
 from harness import Result, measure
 
-# Each group, and whether it runs on one thread, on all, or both.
+
+def threads_of(file: Path) -> tuple[str, ...]:
+    """Reads THREADS from the source, since importing the file would start the peers here."""
+    if stated := re.search(r"^THREADS = (.*)", file.read_text(), re.MULTILINE):
+        return tuple(ast.literal_eval(stated[1]))
+    raise ValueError(f'{file} must set THREADS, such as THREADS = ("1", "all")')
+
+
 GROUPS = {
-    "overhead": ["1", "all"],
-    "dlpack": ["all"],
-    "matmul": ["1", "all"],
-    "stream": ["1", "all"],
-    "model": ["1", "all"],
-    "footprint": ["1", "all"],
-    "program": ["all"],
-    "fusion": ["all"],
-    "training": ["all"],
-    "pjrt": ["all"],
-    "parallel": ["all"],
-    "mpi": ["all"],
+    file.stem.removesuffix("_cases"): threads_of(file)
+    for file in sorted(Path(__file__).parent.glob("*_cases.py"))
 }
 
 

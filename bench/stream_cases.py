@@ -13,6 +13,7 @@ from harness import Case
 
 import tensorplug as tp
 
+THREADS = ("1", "all")
 MEAN_TARGET = 0.7
 SIDES = {"64 Ki": 256, "16 Mi": 4096}
 

@@ -14,6 +14,7 @@ from harness import Case
 
 import tensorplug as tp
 
+THREADS = ("all",)
 EXAMPLE = runpy.run_path(str(Path(__file__).parents[1] / "examples" / "train.py"))
 RATE, MOMENTUM = EXAMPLE["RATE"], EXAMPLE["MOMENTUM"]
 

@@ -45,8 +45,3 @@ def test_it_prints_a_table_and_draws_a_chart(tmp_path):
         assert name.rstrip("$") in chart.read_text()
     assert re.search(r"add, 16 Mi.* \d+% of \d+ GB/s", table)
     assert "geometric mean" in table
-
-
-def test_every_group_is_listed(harness):
-    groups = importlib.import_module("run").GROUPS
-    assert {f"{group}_cases.py" for group in groups} == {p.name for p in BENCH.glob("*_cases.py")}
