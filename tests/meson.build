@@ -1,5 +1,4 @@
 test_includes = include_directories('..')
-gmock_deps = [tensorplug_dep, dependency('dl'), dependency('gmock', main: true), dependency('threads')]
 
 subdir('fixtures')
 subdir('harness')

@@ -1,9 +1,9 @@
 """Holds the includes to the table in docs/architecture.md."""
 
 import re
-from pathlib import Path
 
 import pytest
+
 from paths import ROOT
 
 # What each folder may include besides itself and the public headers.

@@ -4,15 +4,14 @@ import pickle
 import re
 import shutil
 import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-import tensorplug as tp
 import interface
 import record
+import tensorplug as tp
 
 OLD = Path(__file__).parent / "v1.0"
 COMPILERS = {"gcc": ("gcc", "g++"), "clang": ("clang-19", "clang++-19")}

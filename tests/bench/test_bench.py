@@ -4,9 +4,9 @@ import importlib
 import re
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
+
 from paths import ROOT
 
 BENCH = ROOT / "bench"

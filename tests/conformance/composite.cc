@@ -13,7 +13,8 @@ namespace tp::conformance {
 namespace {
 
 // A different array for each component. `ragged` makes their lengths differ.
-std::vector<Array> Parts(const TestedDevice& tested, int64_t length, bool ragged) {
+std::vector<Array> Parts(const TestedDevice& tested, int64_t length,
+                         bool ragged) {
   if (tested.hooks().pack == nullptr) {
     throw Unsupported("the device is not composite");
   }
@@ -148,7 +149,7 @@ void PeerCollective(TestedDevice& tested) {
        {std::pair{"sum", "add"}, {"max", "maximum"}, {"min", "minimum"}}) {
     for (const int64_t length : {1, 65537}) {
       BeginStep(fmt::format("all_reduce op='{}' of {} elements on {} devices",
-                       reduction, length, peers.size()));
+                            reduction, length, peers.size()));
       std::vector<Array> parts;
       std::vector<Tensor> inputs;
       Tensor expected;

@@ -40,7 +40,8 @@ void ForEachArray(const TestedDevice& tested, const std::vector<Shape>& shapes,
   }
 }
 
-Tensor UploadFrom(const void* host, const Array& like, const TestedDevice& tested) {
+Tensor UploadFrom(const void* host, const Array& like,
+                  const TestedDevice& tested) {
   Tensor tensor;
   Check(api->from_host(nullptr, tested.device().get(), like.dtype,
                        {like.shape.data(), like.shape.size()}, host,
@@ -127,7 +128,8 @@ void AssignInPlace(TestedDevice& tested) {
   }
   for (const int64_t length : {7, 65537}) {
     const Array array = tested.SmallIntegers({length});
-    BeginStep("x[1:] = x[:-1], read through a view, for x = " + ArrayText(array));
+    BeginStep("x[1:] = x[:-1], read through a view, for x = " +
+              ArrayText(array));
     const auto shifted = [&](const Device& device) {
       const Tensor x = Upload(array, device);
       const Tensor view = Op("flip")({x});
@@ -144,7 +146,7 @@ void Peer(TestedDevice& tested) {
     for (const Layout layout : kLayouts) {
       const Array array = Fitted(any, layout);
       BeginStep(fmt::format("{}, {} on the CPU", ArrayText(array),
-                       LayoutName(layout)));
+                            LayoutName(layout)));
       if (array.shape.size() == TP_MAX_RANK && layout != Layout::kDense) break;
       const Tensor source = UploadAs(array, layout, Reference());
       const Tensor copy = source.To(tested.device(), TP_COPY_ALWAYS);

@@ -6,8 +6,8 @@
 #include <memory>
 
 #include "tests/conformance/case.h"
-#include "tests/conformance/layout.h"
 #include "tests/conformance/hook_spy.h"
+#include "tests/conformance/layout.h"
 #include "tests/conformance/progress.h"
 #include "tests/conformance/tested_device.h"
 
@@ -72,7 +72,8 @@ void ForEachLayout(const TestedDevice& tested,
     for (const DLDataType dtype : NumericDtypes()) {
       for (size_t i = 0; i < layouts && tested.Holds(dtype); ++i) {
         const Array array = Fitted(Noise(dtype, shape), kLayouts[i]);
-        BeginStep(fmt::format("{}, {}", ArrayText(array), LayoutName(kLayouts[i])));
+        BeginStep(
+            fmt::format("{}, {}", ArrayText(array), LayoutName(kLayouts[i])));
         accepted = attempt(array, kLayouts[i]) || accepted;
       }
     }
@@ -136,8 +137,7 @@ void ThroughHost(TestedDevice& tested) {
 }
 
 bool ImportOne(const TestedDevice& tested, const Array& array, Layout layout) {
-  const Device& producer =
-      InHostMemory(tested) ? Reference() : tested.device();
+  const Device& producer = InHostMemory(tested) ? Reference() : tested.device();
   DlpackPtr memory = Share(UploadAs(array, layout, producer));
   if (memory == nullptr) return false;
   if (InHostMemory(tested) && layout == Layout::kOffset) {

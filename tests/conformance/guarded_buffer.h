@@ -10,8 +10,8 @@
 
 namespace tp::conformance {
 
-// A copy of some bytes that ends where an unreadable page begins, so that reading
-// past them is a crash.
+// A copy of some bytes that ends where an unreadable page begins, so that
+// reading past them is a crash.
 class GuardedBuffer {
  public:
   GuardedBuffer(const void* bytes, size_t size) {

@@ -118,9 +118,8 @@ void RecordResults(const TpCall& call) {
 TpError* Compute(const char* name, BoundKernel kernel, bool has_op,
                  const TpContext* context, const TpCall* call) {
   const Longer<TpCall> longer(*call);
-  TpError* error =
-      Forward(name, call->device, kernel.run, kernel.state, context,
-              spy.longer_structs ? &longer.known : call);
+  TpError* error = Forward(name, call->device, kernel.run, kernel.state,
+                           context, spy.longer_structs ? &longer.known : call);
   if (call->device != spy.tested) {
     if (AllowsFallback(context)) ++spy.unrestricted_calls;
   } else if (has_op && (error == nullptr || error->code != TP_DECLINED)) {
@@ -199,13 +198,14 @@ TpError* Pack(void* state, const TpContext* context,
 }
 
 DLManagedTensorVersioned* WrapDeleter(WatchedDevice& watched,
-                               DLManagedTensorVersioned* managed) {
+                                      DLManagedTensorVersioned* managed) {
   const std::lock_guard lock(watched.mutex);
   Import& copy = watched.imports.emplace_front();
   static_cast<DLManagedTensorVersioned&>(copy) = *managed;
   copy.original = managed;
   copy.deleter = [](DLManagedTensorVersioned* self) {
-    if (auto* original = static_cast<Import*>(self)->original.exchange(nullptr)) {
+    if (auto* original =
+            static_cast<Import*>(self)->original.exchange(nullptr)) {
       original->deleter(original);
     } else {
       ++spy.repeated_deletions;
@@ -268,8 +268,7 @@ constexpr TpHooks kSpyHooks = {
     .copy_from_peer = CopyFromPeer,
     .import_dlpack = ImportDlpack,
     .pack = Pack,
-    .supports =
-        [](auto... args) { return Supports(AllWatched()[I], args...); },
+    .supports = [](auto... args) { return Supports(AllWatched()[I], args...); },
     .compile = [](auto... args) { return Compile(AllWatched()[I], args...); },
     .close = [](void* state) { Close(AllWatched()[I], state); }};
 
@@ -286,8 +285,8 @@ void HookSpy::Watch(TpDevice* device) {
   auto& hooks = const_cast<TpHooks&>(*device->hooks);
   watched->device = device;
   watched->own = hooks;
-  const TpHooks& spies = SpyHooksAt(
-      watched - AllWatched().data(), std::make_index_sequence<kMaxDevices>());
+  const TpHooks& spies = SpyHooksAt(watched - AllWatched().data(),
+                                    std::make_index_sequence<kMaxDevices>());
   const auto replace = [&](auto... hook) {
     ((hooks.*hook = hooks.*hook != nullptr ? spies.*hook : nullptr), ...);
   };

@@ -114,8 +114,7 @@ void LongerStructs(TestedDevice& tested) {
   BeginStep("memory given a longer TpMemory");
   Longer<TpMemory> memory({});
   const HookScope running("memory");
-  TpError* error =
-      tested.hooks().memory(tested.device()->state, &memory.known);
+  TpError* error = tested.hooks().memory(tested.device()->state, &memory.known);
   if (error != nullptr && error->code != TP_DECLINED) Check(error);
   api->error_free(error);
   if (memory.added != Longer<TpMemory>::kPattern) {

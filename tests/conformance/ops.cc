@@ -32,7 +32,8 @@ bool CanHold(const TestedDevice& tested, const Arguments& arguments) {
   });
 }
 
-std::vector<Tensor> UploadInputs(const TestedDevice& tested, const TestCall& call,
+std::vector<Tensor> UploadInputs(const TestedDevice& tested,
+                                 const TestCall& call,
                                  const Arguments& arguments) {
   std::vector<Tensor> inputs(arguments.inputs.size());
   for (size_t i = 0; i < inputs.size(); ++i) {
@@ -125,9 +126,9 @@ bool CheckCall(const TestedDevice& tested, TestCall call) {
   const int64_t kernel_calls = spy.kernel_calls;
   const bool ran = Verify(tested, call, arguments, expected);
   call.jitted = spy.kernel_calls != kernel_calls &&
-                 tested.hooks().compile != nullptr && call.donated == 0 &&
-                 !call.first_layout && (call.op->flags & TP_OP_PURE) != 0 &&
-                 (call.Size() <= kSmall || call.Size() % 4 == 1);
+                tested.hooks().compile != nullptr && call.donated == 0 &&
+                !call.first_layout && (call.op->flags & TP_OP_PURE) != 0 &&
+                (call.Size() <= kSmall || call.Size() % 4 == 1);
   if (call.jitted) Verify(tested, call, arguments, expected);
   return ran;
 }
@@ -140,7 +141,8 @@ TestCall Resized(TestCall call, int64_t from, int64_t to) {
   return call;
 }
 
-bool Breaks(const TestedDevice& tested, const TestCall& call, const Rule& rule) {
+bool Breaks(const TestedDevice& tested, const TestCall& call,
+            const Rule& rule) {
   try {
     CheckCall(tested, call);
     return false;
@@ -151,7 +153,8 @@ bool Breaks(const TestedDevice& tested, const TestCall& call, const Rule& rule) 
 
 // Looks for one element that breaks `rule` alone, and otherwise bisects the
 // longest dimension.
-TestCall Shrunk(const TestedDevice& tested, const TestCall& call, const Rule& rule) {
+TestCall Shrunk(const TestedDevice& tested, const TestCall& call,
+                const Rule& rule) {
   int64_t longest = 0;
   TestCall single = call;
   for (std::optional<Shape>& shape : single.shapes) {
@@ -188,7 +191,8 @@ bool CheckAndShrink(const TestedDevice& tested, const TestCall& call) {
 
 // Whether the device ran most of the samples. A decomposition may need no
 // kernel at all for a few, such as the empty ones.
-bool CheckSamples(const TestedDevice& tested, const std::vector<TestCall>& samples) {
+bool CheckSamples(const TestedDevice& tested,
+                  const std::vector<TestCall>& samples) {
   size_t ran = 0;
   for (const TestCall& sample : samples) {
     if (sample.Size() > kSmall && ran == 0) break;
@@ -261,8 +265,8 @@ std::string RunOpCase(const TestedDevice& tested, const std::string& name) {
       if (sample.Size() > kSmall) ExpectNoScratchLeak(tested, sample);
     }
   }
-  const bool view = (op.get()->flags & TP_OP_VIEW) != 0 &&
-                    tested.Declares(TP_DEVICE_STRIDED);
+  const bool view =
+      (op.get()->flags & TP_OP_VIEW) != 0 && tested.Declares(TP_DEVICE_STRIDED);
   if (view || spy.native_calls > 0) return std::string(kNative);
   if (!ran) throw Unsupported(std::string(kFallback));
   return std::string(kDecomposed);

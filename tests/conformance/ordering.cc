@@ -23,7 +23,7 @@ void Chain(TestedDevice& tested) {
   const Array a = tested.SmallIntegers({kLong}, 1);
   const Array b = tested.SmallIntegers({kLong}, 2);
   BeginStep(fmt::format("a chain of 8 {} over {}, read without a wait",
-                   binary_op.get()->name, TypeText(a)));
+                        binary_op.get()->name, TypeText(a)));
   const auto run = [&](const Device& device) {
     const Tensor y = Upload(b, device);
     std::vector<Tensor> links = {Upload(a, device)};
@@ -47,7 +47,8 @@ void Wait(TestedDevice& tested) {
 }
 
 void ReleasedInputs(TestedDevice& tested) {
-  BeginStep("ops whose inputs are released at once, and their memory asked for");
+  BeginStep(
+      "ops whose inputs are released at once, and their memory asked for");
   const Array junk(tested.dtype(), {kLong});
   const Tensor x = tested.SubmitChain(tested.device(), 0, kLong);
   std::vector<Tensor> successors(8);
@@ -106,8 +107,8 @@ void DeferredError(TestedDevice& tested) {
   tested.ExpectWorks(kDeferredErrors);
 }
 
-// The runtime serializes the hooks of a device that is not thread-safe, but they
-// must still work on any thread.
+// The runtime serializes the hooks of a device that is not thread-safe, but
+// they must still work on any thread.
 void Threads(TestedDevice& tested) {
   constexpr int kCallers = 4;
   constexpr int kLeastRounds = 4;

@@ -102,8 +102,9 @@ void FailedComponent(TestedDevice& tested) {
   bool failed = true;
   for (int64_t call = 0; failed; ++call) {
     tested.ExpectNoLeak(kFailureLeaksNothing, [&] {
-      BeginStep(fmt::format("two copies and {}, with call {} to a component failing",
-                       binary_op.get()->name, call + 1));
+      BeginStep(
+          fmt::format("two copies and {}, with call {} to a component failing",
+                      binary_op.get()->name, call + 1));
       spy.calls_until_failure = call;
       try {
         const Array found = Download(binary_op(

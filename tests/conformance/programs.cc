@@ -50,8 +50,8 @@ void Compile(const Jit& jit, const Tensors& args) {
   }
 }
 
-// Runs `body` jitted on the tested device and op by op on the reference, with three
-// sets of arguments. `make` gives the body for either device.
+// Runs `body` jitted on the tested device and op by op on the reference, with
+// three sets of arguments. `make` gives the body for either device.
 void ExpectAgrees(const TestedDevice& tested,
                   const std::function<Body(const Device&)>& make,
                   const std::vector<Shape>& shapes) {
@@ -148,7 +148,8 @@ void Constants(TestedDevice& tested) {
   const Op binary_op = tested.BinaryOp();
   for (const Layout layout : kLayouts) {
     if (layout != Layout::kDense && !tested.Declares(TP_DEVICE_STRIDED)) break;
-    const Array values = Fitted(tested.SmallIntegers({kSide, kSide}, 99), layout);
+    const Array values =
+        Fitted(tested.SmallIntegers({kSide, kSide}, 99), layout);
     const auto make = [&](const Device& device) -> Body {
       return [&, constant = UploadAs(values, layout, device)](
                  const Tensors& args) -> Tensors {
@@ -254,8 +255,7 @@ void Failure(TestedDevice& tested) {
     variable.Assign(next);
     return {Op("take")({next, args[0]})};
   });
-  const Tensors args = {
-      Tensor::FromVector<int64_t>({7}, {1}, tested.device())};
+  const Tensors args = {Tensor::FromVector<int64_t>({7}, {1}, tested.device())};
   Compile(jit, args);
   bool submitted = false;
   try {
@@ -295,8 +295,9 @@ void Threads(TestedDevice& tested) {
   const Body chain = Chain(tested.BinaryOp());
   const Jit jit(chain);
   const auto work = [&](uint64_t seed) {
-    const std::vector<Array> arrays = {tested.SmallIntegers({kLong}, seed),
-                                       tested.SmallIntegers({kLong}, seed + 10)};
+    const std::vector<Array> arrays = {
+        tested.SmallIntegers({kLong}, seed),
+        tested.SmallIntegers({kLong}, seed + 10)};
     const Array expected = Download(chain(UploadAll(arrays, Reference()))[0]);
     const Tensors args = UploadAll(arrays, tested.device());
     for (int round = 0; round < 8; ++round) {

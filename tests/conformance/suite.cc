@@ -42,8 +42,7 @@ bool Uses(const TpDevice& device, const std::string& kind) {
 Suite::Suite(Target target, std::chrono::duration<double> timeout)
     : target_(std::move(target)),
       tested_(target_),
-      worker_([this](const std::string& name) { return Serve(name); },
-              timeout),
+      worker_([this](const std::string& name) { return Serve(name); }, timeout),
       spare_(
           [this](const std::string& name) {
             tested_.ForbidOpening();
@@ -115,13 +114,14 @@ std::string Suite::OpenAndDescribe() {
   }
   std::ostringstream description;
   description << tested_.device()->name << '\n'
-         << (target_.file.empty() ? tested_.plugin_file() : target_.file)
-         << '\n'
-         << (tested_.device()->total_components !=
-             tested_.device()->num_components)
-         << '\n';
+              << (target_.file.empty() ? tested_.plugin_file() : target_.file)
+              << '\n'
+              << (tested_.device()->total_components !=
+                  tested_.device()->num_components)
+              << '\n';
   for (const Case* each : FixedCases()) description << each->name << '\n';
-  for (const std::string& name : OpCaseNames(tested_)) description << name << '\n';
+  for (const std::string& name : OpCaseNames(tested_))
+    description << name << '\n';
   return description.str();
 }
 

@@ -129,7 +129,7 @@ Op TestedDevice::BinaryOp() const {
 }
 
 Tensor TestedDevice::SubmitChain(const Device& device, uint64_t seed,
-                     int64_t length) const {
+                                 int64_t length) const {
   constexpr uint64_t kLinks = 4;
   const Op binary_op = BinaryOp();
   Tensor x = Upload(SmallIntegers({length}, seed), device);
@@ -152,8 +152,9 @@ void TestedDevice::ExpectBinaryOpWorks(int64_t length) const {
   const Op binary_op = BinaryOp();
   const Array a = SmallIntegers({length}, 1);
   const Array b = SmallIntegers({length}, 2);
-  BeginStep(fmt::format("{0} over {1}, with a wait after each step; see op.{0}/{2}",
-                   binary_op.get()->name, TypeText(a), api->dtype_name(a.dtype)));
+  BeginStep(fmt::format(
+      "{0} over {1}, with a wait after each step; see op.{0}/{2}",
+      binary_op.get()->name, TypeText(a), api->dtype_name(a.dtype)));
   const auto run = [&](const Device& device) {
     const Tensor x = Upload(a, device);
     Drain();
@@ -172,7 +173,7 @@ void TestedDevice::Drain() const {
 }
 
 void TestedDevice::ExpectNoLeak(const Rule& rule,
-                           const std::function<void()>& body) const {
+                                const std::function<void()>& body) const {
   int64_t before = 0;
   // The first wait is short, as a device with a cache always sits it out.
   for (const int milliseconds : {250, 2000}) {
@@ -200,8 +201,8 @@ int64_t TestedDevice::MemoryInUse() const {
 
 // Pools and caches grow at first, whereas a leak grows in every batch.
 void TestedDevice::ExpectSteadyMemory(const Rule& rule,
-                                 const std::function<void()>& round,
-                                 int rounds) const {
+                                      const std::function<void()>& round,
+                                      int rounds) const {
   constexpr int kBatches = 4;
   constexpr int64_t kLeastLeak = 32768;
   int64_t growth = 0;
@@ -209,9 +210,13 @@ void TestedDevice::ExpectSteadyMemory(const Rule& rule,
     const int64_t heap = HeapInUse();
     const int64_t device = MemoryInUse();
     for (int i = 0; i < rounds; ++i) round();
-    growth = MemoryInUse() - device;
-    growth = std::max(growth, HeapInUse() - heap) / rounds;
-    if (growth < kLeastLeak) return;
+    const auto steady = [&] {
+      growth = MemoryInUse() - device;
+      growth = std::max(growth, HeapInUse() - heap) / rounds;
+      return growth < kLeastLeak;
+    };
+    // On a busy machine, a thread that frees memory may lag behind the work.
+    if (batch + 1 < kBatches ? steady() : Eventually(steady)) return;
   }
   throw Violation(rule, "no growth in memory",
                   fmt::format("a leak of {} bytes each time", growth));

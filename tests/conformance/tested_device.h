@@ -55,7 +55,8 @@ class TestedDevice {
   // A binary op that the device has a kernel for, or else `add`.
   Op BinaryOp() const;
   // Submits a short chain of dependent ops to `device`, reading nothing.
-  Tensor SubmitChain(const Device& device, uint64_t seed, int64_t length = 1000) const;
+  Tensor SubmitChain(const Device& device, uint64_t seed,
+                     int64_t length = 1000) const;
   // Throws a Violation of `rule` unless that chain gives the right values here.
   void ExpectWorks(const Rule& rule, uint64_t seed = 0) const;
   // Throws a Violation of kValues if BinaryOp is wrong even with a wait after

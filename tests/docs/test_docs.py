@@ -17,8 +17,12 @@ PAGES = {
     for pattern in ("*.md", "docs/**/*.md", "examples/**/*.md")
     for path in sorted(ROOT.glob(pattern))
 }
-# These use models, or packages of requirements/full.txt.
-WITH_PEERS = {"docs/tpu.md", "examples/README.md"}
+MARKS = {
+    # These two use models, or packages of requirements/full.txt.
+    "docs/tpu.md": pytest.mark.peers,
+    "examples/README.md": pytest.mark.peers,
+    "docs/tutorial.md": pytest.mark.falls_back("sum on acme:0"),
+}
 EXCUSED = re.findall(
     r"^\| `(.+?)` \|",
     (ROOT / "CONTRIBUTING.md").read_text().split("### Commands that this test leaves out")[1],
@@ -27,10 +31,7 @@ EXCUSED = re.findall(
 HEADERS = "".join(path.read_text() for path in (ROOT / "api" / "tensorplug").glob("*.h*"))
 
 
-@pytest.mark.parametrize(
-    "name",
-    [pytest.param(name, marks=[pytest.mark.peers] * (name in WITH_PEERS)) for name in PAGES],
-)
+@pytest.mark.parametrize("name", [pytest.param(name, marks=MARKS.get(name, ())) for name in PAGES])
 def test_every_block_runs(name, build, tmp_path):
     page = PAGES[name]
     runs_dev = any(line.startswith("./dev") for line in set(page.commands) - set(EXCUSED))

@@ -1,14 +1,12 @@
 """examples/embed.py, held against PyTorch on the real model."""
 
-import subprocess
-import sys
-from pathlib import Path
-
 import numpy as np
 import pytest
+
 from embedding import MODEL, SENTENCES, embed, pytorch_embeddings, run_embed
 
 pytestmark = pytest.mark.peers
+
 
 @pytest.mark.parametrize("spec", ["cpu", "parallel(cpu, cpu)", "parallel(parallel(cpu, cpu), cpu)"])
 def test_matches_pytorch_without_fallback(spec, tmp_path):

@@ -4,7 +4,6 @@ import ctypes as c
 import subprocess
 import sys
 import types
-from pathlib import Path
 
 import numpy as np
 import pytest

@@ -4,13 +4,12 @@ import re
 import runpy
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
 
-import tensorplug as tp
 import mpi_jobs
+import tensorplug as tp
 import xla_cpu
 from paths import ROOT
 

@@ -4,10 +4,10 @@ import os
 import re
 import shlex
 import subprocess
-from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
+
 from paths import BUILD, ROOT
 
 TESTS = BUILD / "tests"

@@ -36,7 +36,7 @@ if not guided
     executable(
       'findings_test',
       'findings_test.cc',
-      dependencies: [tensorplug_dep, dependency('gmock', main: true)],
+      dependencies: harness_dep,
       override_options: ['optimization=0'],
     ),
     depends: plugins,

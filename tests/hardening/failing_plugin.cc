@@ -1,6 +1,6 @@
 // The plugin in the file INNER_PLUGIN as the kind FAILING_KIND, with hooks,
-// kernels and executables that an InjectedFault can make fail: before they do their
-// work and, where the ABI allows it, also afterwards.
+// kernels and executables that an InjectedFault can make fail: before they do
+// their work and, where the ABI allows it, also afterwards.
 
 #include <dlfcn.h>
 
@@ -151,7 +151,8 @@ TpError* Enter(const TpRuntime* runtime, const TpPlugin** plugin) {
     return MaybeFail();
   };
   table.open = [](TpDevice* device) {
-    return inner->open != nullptr ? Attempt({}, inner->open, device) : MaybeFail();
+    return inner->open != nullptr ? Attempt({}, inner->open, device)
+                                  : MaybeFail();
   };
   *plugin = &table;
   return nullptr;

@@ -17,8 +17,9 @@
 #include <thread>
 #include <tuple>
 
-#include "tests/hardening/model.h"
 #include "tests/hardening/fault_injection.h"
+#include "tests/hardening/model.h"
+#include "tests/harness/fallback_guard.h"
 
 namespace tp::hardening {
 namespace {
@@ -39,7 +40,8 @@ bool Explains(const Error& error, Site site) {
          std::strstr(error.what(), std::strerror(EAGAIN)) != nullptr;
 }
 
-Outcome RunWithFault(Site site, int64_t nth, bool persistent, const Action& action) {
+Outcome RunWithFault(Site site, int64_t nth, bool persistent,
+                     const Action& action) {
   std::optional<InjectedFault> fault(std::in_place, site, nth, persistent);
   try {
     action();
@@ -79,7 +81,8 @@ int64_t Stride() {
   return stride != nullptr ? std::stoll(stride) : SANITIZED ? 7 : 1;
 }
 
-void Sweep(Site site, const char* spec, const Workload& workload, bool persistent) {
+void Sweep(Site site, const char* spec, const Workload& workload,
+           bool persistent) {
   AddFixtures();
   // These fill the caches of the process. A fallback opens the CPU for good.
   Model("copyonly").Eager();
@@ -91,7 +94,9 @@ void Sweep(Site site, const char* spec, const Workload& workload, bool persisten
     bool leaks = false;
     ASSERT_NO_THROW(leaks = Leaks([&] {
                       Model model(spec);
-                      const Action run = [&] { std::invoke(workload.run, model); };
+                      const Action run = [&] {
+                        std::invoke(workload.run, model);
+                      };
                       outcome = RunWithFault(site, nth, persistent, run);
                       run();
                     }));
@@ -141,7 +146,8 @@ TEST_P(Allocations, FailInTurn) {
 // With an option the CPU is opened afresh, and its caches start empty.
 INSTANTIATE_TEST_SUITE_P(
     , Allocations,
-    CasesOn(NamedSpec{"cpu", "cpu(threads=2)"}, NamedSpec{"copyonly", "copyonly"},
+    CasesOn(NamedSpec{"cpu", "cpu(threads=2)"},
+            NamedSpec{"copyonly", "copyonly"},
             NamedSpec{"parallel", "parallel(cpu(threads=2), cpu(threads=2))"},
             NamedSpec{"watched", "parallel(copyonly, cpu)"}),
     NameOf);
@@ -150,6 +156,13 @@ class Hooks : public testing::TestWithParam<Case> {};
 
 TEST_P(Hooks, FailInTurn) {
   const auto& [device, workload, persistent] = GetParam();
+  using tensorplug::testing::AllowFallbacks;
+  AllowFallbacks("* on failing_copyonly:*");
+  AllowFallbacks("* on failing_compiler:*");
+  // If a hook fails in the dry run of a decomposition, the op falls back.
+  for (const std::string op : {"all_reduce", "ones", "zeros"}) {
+    AllowFallbacks(op + " on failing_cpu:*");
+  }
   Sweep(Site::kHook, device.spec, workload, persistent);
 }
 
@@ -160,7 +173,7 @@ INSTANTIATE_TEST_SUITE_P(
             NamedSpec{"copyonly", "failing_copyonly"},
             NamedSpec{"parallel", "failing_parallel(failing_cpu, failing_cpu)"},
             NamedSpec{"peers",
-                    "parallel(failing_compiler:0, failing_compiler:1)"}),
+                      "parallel(failing_compiler:0, failing_compiler:1)"}),
     NameOf);
 
 // If a one-time initialization fails, the next use must repeat it. Each try

@@ -29,7 +29,7 @@ extern "C" {
 
 // The real function, which this file's function of that name replaces. A
 // guarded static would call the sanitizer before it has started.
-#define REAL(name)                                                       \
+#define REAL(name)                                                         \
   [] {                                                                     \
     static constinit std::atomic<void*> next = nullptr;                    \
     if (__interceptor_##name != nullptr) return &__interceptor_##name;     \
@@ -115,8 +115,8 @@ int64_t LiveBytes() { return live_bytes; }
 using tp::hardening::Delete;
 using tp::hardening::New;
 using tp::hardening::Refuses;
-using tp::hardening::Site;
 using tp::hardening::ShouldFail;
+using tp::hardening::Site;
 using tp::hardening::TryNew;
 
 // A sanitizer has every form of these, so none can be left to its default.

@@ -10,8 +10,8 @@
 #include <string>
 #include <vector>
 
-#include "tests/hardening/model.h"
 #include "tests/hardening/fault_injection.h"
+#include "tests/hardening/model.h"
 
 namespace tp::hardening {
 namespace {

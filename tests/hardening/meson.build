@@ -47,7 +47,7 @@ foreach name : ['failure_test', 'limits_test', 'soak']
       name,
       name + '.cc',
       cpp_args: '-DSANITIZED=@0@'.format(sanitized),
-      dependencies: [fault_injection_dep, name == 'soak' ? [] : dependency('gmock', main: true)],
+      dependencies: [fault_injection_dep, name == 'soak' ? [] : harness_dep],
       export_dynamic: true,
       link_with: model,
       override_options: ['optimization=0'],

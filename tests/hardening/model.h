@@ -59,9 +59,12 @@ struct Workload {
 };
 
 inline constexpr std::array kWorkloads = {
-    Workload{"eager", &Model::Eager},         Workload{"jitted", &Model::Jitted},
-    Workload{"gradients", &Model::Gradients}, Workload{"training", &Model::Training},
-    Workload{"sharded", &Model::Sharded},     Workload{"large", &Model::Large}};
+    Workload{"eager", &Model::Eager},
+    Workload{"jitted", &Model::Jitted},
+    Workload{"gradients", &Model::Gradients},
+    Workload{"training", &Model::Training},
+    Workload{"sharded", &Model::Sharded},
+    Workload{"large", &Model::Large}};
 
 // Makes the fixtures' kinds known, and silences the warnings about fallbacks.
 void AddFixtures();

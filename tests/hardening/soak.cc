@@ -18,8 +18,8 @@
 #include <string>
 #include <vector>
 
-#include "tests/hardening/model.h"
 #include "tests/hardening/fault_injection.h"
+#include "tests/hardening/model.h"
 
 namespace tp::hardening {
 namespace {
@@ -31,10 +31,10 @@ constexpr int kRounds = 6;
 
 // Open throughout.
 constexpr std::array kLongLived = {"cpu", "copyonly", "parallel(cpu, cpu)",
-                                 "parallel(copyonly, parallel(cpu, cpu))"};
+                                   "parallel(copyonly, parallel(cpu, cpu))"};
 // Opened and closed by several threads at once.
-constexpr std::array kShortLived = {"cpu(threads=3)", "compiler",
-                                 "parallel(cpu(threads=3), cpu, timeout=600)"};
+constexpr std::array kShortLived = {
+    "cpu(threads=3)", "compiler", "parallel(cpu(threads=3), cpu, timeout=600)"};
 
 struct Usage {
   int64_t blocks;

@@ -60,6 +60,9 @@ FakePlugin& FakePlugin::New() {
 }
 
 const std::string& FakePlugin::Write(const void* given) {
+  if (hooks.find_kernel == nullptr && hooks.compile == nullptr) {
+    AllowFallbacks("* on " + kind + "[:(]*");
+  }
   // A folder for each test program, since they run side by side.
   const fs::path folder = fs::path(SHIM_PLUGIN).parent_path() / "scratch" /
                           fs::read_symlink("/proc/self/exe").filename();
@@ -107,17 +110,6 @@ std::string ErrorOf(const std::function<void()>& body) {
     return error.what();
   }
   return "no error";
-}
-
-int64_t Fallbacks(const std::string& op, const tp::Device& device) {
-  using Counts = std::map<std::pair<std::string, std::string>, int64_t>;
-  Counts counts;
-  tp::Check(tp::api->fallback_list(
-      [](void* state, const char* name, const char* where, int64_t count) {
-        (*static_cast<Counts*>(state))[{name, where}] = count;
-      },
-      &counts));
-  return counts[{op, device->name}];
 }
 
 }  // namespace tensorplug::testing

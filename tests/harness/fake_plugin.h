@@ -13,6 +13,7 @@
 
 #include "tensorplug/plugin.hpp"
 #include "tensorplug/runtime.hpp"
+#include "tests/harness/fallback_guard.h"
 
 namespace tensorplug::testing {
 
@@ -32,6 +33,7 @@ struct FakePlugin {
   }
 
   // Writes the plugin's file, whose entry returns `given` or else `table`.
+  // A plugin that can compute nothing is allowed to fall back in this test.
   const std::string& Write(const void* given = nullptr);
   tp::Device Load();
   int entries() const { return *entry_count; }
@@ -83,8 +85,6 @@ const Table* Resized(const Table& table, ptrdiff_t slots) {
 
 // The message of the tp::Error that `body` throws.
 std::string ErrorOf(const std::function<void()>& body);
-
-int64_t Fallbacks(const std::string& op, const tp::Device& device);
 
 inline constexpr TpContext kNoFallback = {.struct_size = sizeof(TpContext),
                                           .fallback = TP_FALLBACK_FORBID};

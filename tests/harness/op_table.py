@@ -2,10 +2,9 @@
 
 import ctypes
 import re
-from pathlib import Path
 
-from tensorplug import _core
 from paths import ROOT
+from tensorplug import _core
 
 HEADER = ROOT / "api" / "tensorplug" / "runtime.h"
 

@@ -8,9 +8,10 @@ from pathlib import Path
 
 import pytest
 
+from paths import ROOT
+
 USE_PLUGIN = """
 import tensorplug as tp
-from paths import ROOT
 with tp.fallback(False):
     x = tp.asarray([1.0, 2.0], dtype=tp.float32, device="acme")
     print(x + x)

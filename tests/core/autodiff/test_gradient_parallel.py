@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-import tensorplug as tp
 import mpi_jobs
+import tensorplug as tp
 
 PAIR = "parallel(cpu, cpu)"
 TRIO = "parallel(cpu, cpu, cpu)"

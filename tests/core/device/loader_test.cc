@@ -101,6 +101,7 @@ TEST(Loader, NamesARequiredHookThatDeclines) {
 }
 
 TEST(Loader, GivesOptionalHooksTheirDefaultWhenNullOrDeclining) {
+  AllowFallbacks("add on fake*");
   for (const bool declining : {false, true}) {
     FakePlugin& fake = FakePlugin::New();
     fake.table.min_components = 1;

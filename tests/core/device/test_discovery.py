@@ -5,6 +5,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+
 from paths import ROOT
 
 COPYONLY = (ROOT / "tests" / "fixtures" / "copyonly.c").read_text()

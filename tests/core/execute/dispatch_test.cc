@@ -123,12 +123,14 @@ TEST(Fallback, WarnsOnceForEachOpAndDevice) {
 }
 
 TEST(Fallback, FollowsAKernelThatDeclines) {
+  AllowFallbacks("add on fake*");
   const tp::Device device = WithKernels({{"add", AddKernel}}).Load();
   EXPECT_EQ((Vector({1, 2}, device) + 1).ToVector<float>(), (Floats{2, 3}));
   EXPECT_EQ(Fallbacks("add", device), 1);
 }
 
 TEST(Decomposition, IsUsedOnlyIfAllOfItStaysOnTheDevice) {
+  AllowFallbacks("nn.gelu on fake*");
   // The kernel adds, which shows that it was the one to run.
   const tp::Device device = WithKernels({{"multiply", AddKernel}}).Load();
   const tp::Tensor x = Vector({3}, device);
@@ -188,6 +190,7 @@ TEST(Registration, RefusesOurNamespacesAndDefaultsOfTheWrongKind) {
 }
 
 TEST(Registration, GivesNoMeaningToTheNameLike) {
+  AllowFallbacks("astype on fake*");
   ASSERT_EQ(RegisterError("acme.plus(x, like)"), "no error");
   const tp::Device device = WithKernels({{"acme.plus", AddKernel}}).Load();
   const auto like = tp::Tensor::FromVector<int8_t>({3, 4}, {2}, device);

@@ -63,6 +63,7 @@ TEST(Kernel, IsBlamedForABadResult) {
 }
 
 TEST(FindKernel, IsAskedAgainAfterAnErrorButNotAfterDeclining) {
+  AllowFallbacks("multiply on fake*");
   static TpCode answer;
   FakePlugin& fake = WithKernels({{"add", AddKernel}, {"multiply", AddKernel}});
   fake.hooks.find_kernel = [](void* state, const TpOp* op, DLDataType operands,
@@ -88,6 +89,7 @@ TEST(FindKernel, IsAskedAgainAfterAnErrorButNotAfterDeclining) {
 // The first call on a device takes the general path, and the second the
 // shortcut.
 TEST(Shortcut, GivesTheSameResultsAndErrorsAsTheGeneralPath) {
+  AllowFallbacks("add on fake*");
   const TpKernel kernels[] = {
       AddKernel,
       [](void*, const TpContext*, const TpCall*) {

@@ -122,6 +122,7 @@ TEST(Jit, ServesThreadsThatEvictEachOthersPrograms) {
 }
 
 TEST(Partition, AnOpThatIsNotCompiledRunsOnTheHostBetweenPieces) {
+  AllowFallbacks("floor on compiler:*");
   const tp::Device device(tp::LoadPlugin(COMPILER_PLUGIN));
   const tp::Jit jit([](const Tensors& args) -> Tensors {
     return {tp::Op("floor")({args[0] * 2 + 0.25}) - args[0]};

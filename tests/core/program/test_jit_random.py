@@ -6,7 +6,10 @@ import numpy as np
 import pytest
 
 import tensorplug as tp
+from compiler_device import UNCOMPILED_OPS_FALL_BACK
 from random_programs import Program, inputs
+
+pytestmark = UNCOMPILED_OPS_FALL_BACK
 
 SEEDS = range(60)
 

@@ -7,6 +7,9 @@ import numpy as np
 import pytest
 
 import tensorplug as tp
+from compiler_device import UNCOMPILED_OPS_FALL_BACK
+
+pytestmark = UNCOMPILED_OPS_FALL_BACK
 
 
 @pytest.fixture(params=["cpu", "parallel(cpu, cpu)", "copyonly", "compiler"])

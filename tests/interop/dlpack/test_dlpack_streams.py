@@ -118,7 +118,7 @@ def test_memory_that_no_plugin_knows_comes_through_the_host():
 
 @pytest.mark.parametrize(("kind", "stream"), [(dl.CUDA, 0), (dl.ROCM, 1), (dl.EXT_DEV, -2)])
 def test_stream_numbers_that_the_standard_rules_out(kind, stream, streams):
-    x = tp.ones(1, device=f"queued(type={kind}, id={next(ids)})")
+    x = tp.asarray([1], device=f"queued(type={kind}, id={next(ids)})")
     with pytest.raises(BufferError, match="names no stream"):
         x.__dlpack__(stream=stream)
 

@@ -9,7 +9,6 @@ import os
 import warnings
 from concurrent.futures import ProcessPoolExecutor
 from importlib import import_module
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -17,7 +16,7 @@ import pytest
 import tensorplug as tp
 from paths import ROOT
 
-pytestmark = pytest.mark.peers
+pytestmark = [pytest.mark.peers, pytest.mark.falls_back("* on minimal:*")]
 
 ESTIMATORS = [
     ("decomposition.PCA", {"n_components": 3, "svd_solver": "full"}),

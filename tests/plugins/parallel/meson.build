@@ -10,7 +10,7 @@ parallel_test = executable(
   'parallel_test',
   'stress_test.cc',
   cpp_args: '-DUNRELIABLE_PLUGIN="@0@"'.format(unreliable.full_path()),
-  dependencies: gmock_deps,
+  dependencies: harness_dep,
   override_options: ['optimization=0'],
 )
 test(

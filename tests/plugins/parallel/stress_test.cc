@@ -134,8 +134,8 @@ class Unreliable : public testing::Test {
 };
 
 TEST_F(Unreliable, AFailureIsTheCallersOwn) {
-  for (const char* spec :
-       {"parallel(cpu, unreliable)", "parallel(cpu, unreliable, timeout=100)"}) {
+  for (const char* spec : {"parallel(cpu, unreliable)",
+                           "parallel(cpu, unreliable, timeout=100)"}) {
     const Device device(spec);
     OnThreads([&](int caller, int round) {
       const int64_t length = round % 2 == 0 ? kLarge : 1;

@@ -2,7 +2,6 @@
 
 import itertools
 import json
-import warnings
 
 import ml_dtypes
 import numpy as np
@@ -220,9 +219,7 @@ def check_transposes(model):
     params=[(spec, level) for spec, levels in MESHES.items() for level in levels], ids=str
 )
 def model(request, copyonly):
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", RuntimeWarning)  # Of fallbacks.
-        yield Model(*request.param)
+    return Model(*request.param)
 
 
 @pytest.mark.parametrize("jitted", [False, True])

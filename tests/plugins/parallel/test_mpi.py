@@ -4,7 +4,6 @@ import os
 import re
 import subprocess
 import sys
-import textwrap
 from pathlib import Path
 
 import numpy as np
@@ -42,7 +41,6 @@ def test_any_component(build):
     script = f"""
         from test_collectives import *
         tp.load_plugin("{build}/tests/fixtures/tensorplug_copyonly.so")
-        warnings.simplefilter("ignore", RuntimeWarning)
         models = [Model("mpi(copyonly)" if rank else "mpi(cpu)", None, rank, ranks)]
         models += [Model("mpi(parallel(cpu, cpu, cpu))", at, rank, ranks) for at in (None, 0, 1)]
         for model in models:

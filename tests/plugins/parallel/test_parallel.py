@@ -2,7 +2,6 @@
 
 import os
 import subprocess
-import warnings
 
 import numpy as np
 import pytest
@@ -139,11 +138,9 @@ def test_shard_splits_as_array_split_does(rows, axis):
 @pytest.mark.parametrize("spec", ["cpu", NESTED, "parallel(copyonly, cpu(threads=1))"])
 def test_one_program_serves_any_device(spec, copyonly):
     array = np.arange(14.0).reshape(7, 2)
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", RuntimeWarning)
-        rows = tp.shard(tp.asarray(array), device=spec)
-        assert tp.all_reduce(tp.sum(rows, axis=0)).tolist() == array.sum(axis=0).tolist()
-        assert tp.unshard(rows * 2).tolist() == (array * 2).tolist()
+    rows = tp.shard(tp.asarray(array), device=spec)
+    assert tp.all_reduce(tp.sum(rows, axis=0)).tolist() == array.sum(axis=0).tolist()
+    assert tp.unshard(rows * 2).tolist() == (array * 2).tolist()
 
 
 def test_each_component_falls_back_for_itself(copyonly):

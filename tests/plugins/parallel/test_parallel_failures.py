@@ -30,7 +30,7 @@ def test_a_failure_before_a_collective(unreliable, options, size):
     with pytest.raises(RuntimeError) as failure:
         tp.all_reduce(-pack(1, FAIL, device=device, size=size))
     assert str(failure.value) == f"negative on {device}: component 1 (unreliable:0): unlucky"
-    assert tp.all_reduce(-pack(1, 2, device=device, size=size))[0].item() == -3
+    assert tp.all_reduce(-pack(1, 2, device=device, size=size)).tolist() == [-3] * size
 
 
 def test_synchronize_waits_for_the_components_after_one_that_failed(unreliable):
@@ -43,12 +43,13 @@ def test_synchronize_waits_for_the_components_after_one_that_failed(unreliable):
 
 def test_a_failure_in_a_program_names_its_line(unreliable):
     step = tp.jit(lambda x: tp.all_reduce(-x))
-    with pytest.raises(RuntimeError, match=r"component 1 \(unreliable:0\).*failures.py:\d+.*unlucky"):
+    with pytest.raises(
+        RuntimeError, match=r"component 1 \(unreliable:0\).*failures.py:\d+.*unlucky"
+    ):
         step(pack(1, FAIL, device="parallel(cpu, unreliable)"))
     assert step(pack(1, 2, device="parallel(cpu, unreliable)")).item() == -3
 
 
-@pytest.mark.filterwarnings("ignore:.*falls back")
 def test_a_failed_update_leaves_no_variable_half_done(unreliable):
     device = "parallel(cpu, unreliable)"
     v = tp.Variable(pack(10, 20, device=device))
@@ -68,13 +69,14 @@ def test_a_stalled_component_is_named(unreliable, size, jitted):
     device = "parallel(cpu, cpu, unreliable, timeout=0.5)"
     step = tp.jit(lambda x: -x) if jitted else tp.negative
     start = time.monotonic()
-    with pytest.raises(TimeoutError, match=r"after 0.5 s waiting for component 2 \(unreliable:0\)$"):
+    with pytest.raises(
+        TimeoutError, match=r"after 0.5 s waiting for component 2 \(unreliable:0\)$"
+    ):
         step(pack(1, 2, STALL, device=device, size=size))
     assert tp.all_reduce(step(pack(1, 2, 3, device=device))).item() == -6
     assert time.monotonic() - start < STALL / 2000
 
 
-@pytest.mark.filterwarnings("ignore:.*falls back")
 @pytest.mark.parametrize("nested", [False, True])
 def test_an_update_that_is_given_up_loses_the_variable(unreliable, nested):
     inner = "parallel(cpu, unreliable, timeout=0.5)"

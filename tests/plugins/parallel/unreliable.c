@@ -1,4 +1,4 @@
-// A device that misbehaves on request. Its one kernel, `negative` of float32,
+// A device that misbehaves on request. Its kernel for `negative` of float32
 // fails if the first element is 13, and if that is 100 or more, first sleeps
 // for as many milliseconds. A wait for a float32 tensor does likewise. If the
 // element is 14, `negative` succeeds, and one later wait for the device fails.
@@ -38,6 +38,22 @@ static TpError* Negative(void* state, const TpContext* context,
   return error;
 }
 
+// So that a stalled update does not fall back when it resumes, in a later test.
+static TpError* Add(void* state, const TpContext* context, const TpCall* call) {
+  const TpTensor* a = call->inputs[0];
+  const TpTensor* b = call->inputs[1];
+  TpTensor* sum = call->results[0];
+  const int64_t size = tp_num_elements(sum);
+  if (tp_num_elements(a) != size || tp_num_elements(b) != size) {
+    return tp->error_new(TP_DECLINED, "no broadcasting");
+  }
+  TpError* error = CopyToDevice(state, context, a->payload, sum);
+  for (int64_t i = 0; error == NULL && i < size; ++i) {
+    ((float*)sum->payload)[i] += ((const float*)b->payload)[i];
+  }
+  return error;
+}
+
 static bool IsFloat32(DLDataType dtype) {
   return dtype.code == kDLFloat && dtype.bits == 32;
 }
@@ -56,9 +72,9 @@ static TpError* Wait(void* state, const TpContext* context,
 static TpError* FindKernel(void* state, const TpOp* op, DLDataType operands,
                            DLDataType result, TpKernel* kernel,
                            void** kernel_state) {
-  if (IsFloat32(operands) && strcmp(op->name, "negative") == 0) {
-    *kernel = Negative;
-  }
+  if (!IsFloat32(operands)) return NULL;
+  if (strcmp(op->name, "negative") == 0) *kernel = Negative;
+  if (strcmp(op->name, "add") == 0) *kernel = Add;
   return NULL;
 }
 

@@ -4,7 +4,6 @@ import os
 import re
 import subprocess
 import threading
-from importlib.metadata import distribution
 
 import numpy as np
 import pytest

@@ -3,9 +3,9 @@
 import re
 import subprocess
 from importlib.metadata import distribution
-from pathlib import Path
 
 import pytest
+
 from paths import ROOT
 
 pytestmark = pytest.mark.peers

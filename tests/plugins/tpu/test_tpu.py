@@ -3,8 +3,6 @@
 import shutil
 import subprocess
 import sys
-import textwrap
-from pathlib import Path
 
 import pytest
 
@@ -154,6 +152,7 @@ def test_products_ask_for_their_precision(machine, spec, precision):
     assert machine.log.count(f"#stablehlo<precision {precision}>") == 2
 
 
+@pytest.mark.falls_back("* on tpu:*")
 def test_what_the_compiler_has_not_implemented_falls_back(machine):
     script = """
         x = tp.asarray([1.0, 2.0], device="tpu")
