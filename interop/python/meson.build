@@ -54,6 +54,13 @@ binding_sources = []
 foreach folder : ['base', 'dlpack', 'ops', 'recording', 'tensor']
   subdir(folder)
 endforeach
-unity_recipes += {'binding': {'sources': binding_sources, 'dependencies': [api_dep, nanobind_dep]}}
+unity_recipes += {
+  'binding': {
+    'sources': binding_sources,
+    'dependencies': [api_dep, nanobind_dep],
+    # About one folder, since the types of different folders give their slots the same names.
+    'files_per_unit': 8,
+  },
+}
 module_source = files('module.cc')
 write_stub = files('write_stub.py')

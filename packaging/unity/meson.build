@@ -1,9 +1,7 @@
 # Compiles each of `unity_recipes` into the static library `unity[NAME]`.
 #
-# Most of a small file's time to compile goes into its headers and their templates. So the files
-# of a folder are compiled together, a few at a time, which takes a third as long.
-
-files_per_unit = 12
+# Most of a small file's time to compile goes into its headers and their templates. So neighbouring
+# files are compiled together, as one unit, which takes a third as long.
 
 fs = import('fs')
 # The script is not executable, so Meson runs it with its own Python.
@@ -19,21 +17,33 @@ foreach name, recipe : unity_recipes
     'pic': true,
   }
 
-  counts = {}
-  groups = {}
+  folders = {}
   foreach source : recipe['sources']
-    folder = fs.parent(source).underscorify()
-    count = counts.get(folder, 0)
-    counts += {folder: count + 1}
-    group = '@0@_@1@.cc'.format(folder, count / files_per_unit)
-    groups += {group: groups.get(group, []) + [source]}
+    folder = fs.parent(source)
+    folders += {folder: folders.get(folder, []) + [source]}
+  endforeach
+
+  # Small folders share a unit. A folder is split only if it is too large for one.
+  files_per_unit = recipe.get('files_per_unit', 16)
+  groups = []
+  group = []
+  foreach _, sources : folders
+    needed = sources.length()
+    foreach source : sources
+      if group.length() > 0 and group.length() + needed > files_per_unit
+        groups += [group]
+        group = []
+      endif
+      group += source
+      needed = 1
+    endforeach
   endforeach
 
   units = []
-  foreach group, sources : groups
+  foreach sources : groups + [group]
     units += custom_target(
       input: sources,
-      output: name + '-' + group,
+      output: '@0@-@1@.cc'.format(name, units.length()),
       command: [write_unit, '@OUTPUT@', meson.project_source_root(), '@INPUT@'],
     )
   endforeach

@@ -48,6 +48,7 @@ def unit(sources: dict[str, str]) -> str:
     lines = [PROLOGUE, *dict.fromkeys(includes)]
     kept: dict[str, str] = {}  # Each shared name that a file cannot give up, and that file.
     for path, code in sources.items():
+        suffix = "_in_" + "_".join(Path(path).with_suffix("").parts[-2:])
         shared = []
         for name in sorted(name for name in names[path] if counts[name] > 1):
             # A macro would also rename a member, or a function of another namespace.
@@ -55,7 +56,7 @@ def unit(sources: dict[str, str]) -> str:
                 shared.append(name)
             elif kept.setdefault(name, path) != path:
                 sys.exit(f"{kept[name]} and {path} both have a private `{name}`; rename one")
-        lines += [f"#define {name} {name}_in_{Path(path).stem}" for name in shared]
+        lines += [f"#define {name} {name}{suffix}" for name in shared]
         lines += [f'#include "{path}"', *(f"#undef {name}" for name in shared)]
     return "\n".join(lines) + "\n"
 

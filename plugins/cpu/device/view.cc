@@ -20,11 +20,11 @@ struct Plane {
   int64_t row_stride;
   int64_t column_stride;
 };
-using Source = Plane<const std::byte>;
-using Target = Plane<std::byte>;
+using InPlane = Plane<const std::byte>;
+using OutPlane = Plane<std::byte>;
 
 template <int64_t kSize>
-void CopyElements(Target out, Source in, int64_t rows, int64_t columns) {
+void CopyElements(OutPlane out, InPlane in, int64_t rows, int64_t columns) {
   for (; rows > 0; --rows) {
 #pragma GCC unroll 4
     for (int64_t i = 0; i < columns; ++i) {
@@ -39,7 +39,7 @@ void CopyElements(Target out, Source in, int64_t rows, int64_t columns) {
 // Writes dense rows in pieces of kPiece bytes, of which the last may overlap
 // the others. They repeat an element of kRepeated bytes, unless that is 0.
 template <int64_t kRepeated, int64_t kPiece = 64>
-void WriteRows(Target out, Source in, int64_t rows, int64_t bytes) {
+void WriteRows(OutPlane out, InPlane in, int64_t rows, int64_t bytes) {
   if constexpr (kPiece > std::max<int64_t>(kRepeated, 1)) {
     if (bytes < kPiece) {
       return WriteRows<kRepeated, kPiece / 2>(out, in, rows, bytes);
@@ -68,7 +68,7 @@ void WriteRows(Target out, Source in, int64_t rows, int64_t bytes) {
 }
 
 template <int64_t kSize>
-void CopyPlaneOf(Target out, Source in, int64_t rows, int64_t columns) {
+void CopyPlaneOf(OutPlane out, InPlane in, int64_t rows, int64_t columns) {
   const int64_t bytes = columns * kSize;
   const bool dense = out.column_stride == kSize;
   if (dense && in.column_stride == 0) {
@@ -86,7 +86,7 @@ void CopyPlaneOf(Target out, Source in, int64_t rows, int64_t columns) {
 }
 
 // Writes in row-major order, so the last of coinciding elements wins.
-void CopyPlane(Target out, Source in, int64_t rows, int64_t columns,
+void CopyPlane(OutPlane out, InPlane in, int64_t rows, int64_t columns,
                int64_t size) {
   static constexpr std::array kBySize = {CopyPlaneOf<1>, CopyPlaneOf<2>,
                                          CopyPlaneOf<4>, CopyPlaneOf<8>,
