@@ -51,9 +51,13 @@ plugin_link_args = ['-Wl,--version-script=' + meson.current_source_dir() / 'plug
 if get_option('b_lundef')  # Meson leaves modules out of that option.
   plugin_link_args += '-Wl,--no-undefined'
 endif
-plugins = [
-  shared_module('tensorplug-lapack', kwargs: lapack_recipe, install: true, install_dir: libdir),
-]
+lapack_module = shared_module(
+  'tensorplug-lapack',
+  kwargs: lapack_recipe,
+  install: true,
+  install_dir: libdir,
+)
+plugins = [lapack_module]
 demo_plugins = []
 foreach kind, recipe : plugin_recipes
   parts = []

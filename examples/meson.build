@@ -2,5 +2,5 @@
 libm = cc.find_library('m', required: false)
 foreach name, source : {'demo-c': 'demo.c', 'demo-cpp': 'demo.cc'}
   demo = executable(name, source, dependencies: [tensorplug_dep, libm])
-  test(name, demo, depends: plugins, suite: 'examples')
+  test(name, demo, depends: demo_plugins, suite: 'examples')
 endforeach

@@ -1,4 +1,7 @@
 test_includes = include_directories('..')
+sanitized = get_option('b_sanitize') != 'none'
+# The C++ tests open no other devices, so a build with sanitizers needs no other plugins.
+tested_plugins = [lapack_module, demo_plugins]
 
 subdir('fixtures')
 subdir('harness')
@@ -10,5 +13,8 @@ subdir('interop/dlpack')
 subdir('examples')
 subdir('faults')
 subdir('hardening')
-subdir('fuzz')
+# The fuzz targets are not meant to find races.
+if get_option('b_sanitize') != 'thread'
+  subdir('fuzz')
+endif
 subdir('abi')

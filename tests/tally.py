@@ -26,7 +26,7 @@ print()
 for step in sorted(Path(sys.argv[1]).glob("*.ran")):
     counts = tally(step)
     total += counts
-    print(f"{step.stem:14}{'FAILED' if counts['failed'] else 'ok'}")
+    print(f"{step.stem:18}{'FAILED' if counts['failed'] else 'ok'}")
 skipped = f", {total['skipped']} skipped" if total["skipped"] else ""
 print(f"{total['passed']} passed, {total['failed']} failed{skipped}")
 sys.exit(1 if total["failed"] or not total["passed"] else 0)

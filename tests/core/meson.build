@@ -14,7 +14,7 @@ foreach layer, sources : {
       dependencies: harness_dep,
       override_options: ['optimization=0'],
     ),
-    depends: [plugins, fixtures['compiler'], fixtures['shim']],
+    depends: [tested_plugins, fixtures['compiler'], fixtures['shim']],
     protocol: 'gtest',
     suite: 'core',
     timeout: 120,
@@ -26,7 +26,7 @@ foreach name, source : {'exit': 'device/exit_test.cc', 'gradient_c': 'autodiff/g
   test(
     name,
     executable(name + '_test', source, dependencies: [tensorplug_dep, dependency('threads')]),
-    depends: plugins,
+    depends: tested_plugins,
     suite: 'core',
   )
 endforeach

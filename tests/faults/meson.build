@@ -28,16 +28,16 @@ foreach variant : [
   )
 endforeach
 
-foreach name, target : {
-  'copyonly': fixtures['copyonly'],
-  'cpu': 'cpu',
-  'parallel': 'parallel(cpu, cpu)',
-}
+# The kit is too long to run under a sanitizer.
+if sanitized
+  subdir_done()
+endif
+foreach name, target : {'copyonly': fixtures['copyonly'], 'cpu': 'cpu'}
   test(
     'check-' + name,
     check_tool,
     args: [target],
-    depends: plugins,
+    depends: tested_plugins,
     suite: 'conformance',
     timeout: 900,
   )

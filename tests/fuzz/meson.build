@@ -24,7 +24,7 @@ foreach name, seeds : {'calls': 4000, 'piece': 4000, 'signature': 2000, 'spec': 
     'fuzz-' + name,
     fuzzer,
     args: guided ? ['-max_len=512', '-len_control=0', '-timeout=120'] : seeds.to_string(),
-    depends: [plugins, fixtures['copyonly']],
+    depends: [tested_plugins, fixtures['copyonly']],
     suite: 'fuzz',
     timeout: 120,
   )
@@ -39,7 +39,7 @@ if not guided
       dependencies: harness_dep,
       override_options: ['optimization=0'],
     ),
-    depends: plugins,
+    depends: tested_plugins,
     protocol: 'gtest',
     suite: 'fuzz',
   )

@@ -74,11 +74,11 @@ bool Leaks(const Action& action) {
   return Grows(action) && (LiveBytes() > before + 4096 || Grows(action));
 }
 
-// A sanitizer makes each run ten times as long, so it tries only every seventh
-// failure point, unless this variable says otherwise.
+// Builds with a sanitizer are far slower, so tools/dev/test.sh has them try
+// only every nth failure point.
 int64_t Stride() {
   const char* stride = std::getenv("TENSORPLUG_FAILURE_STRIDE");
-  return stride != nullptr ? std::stoll(stride) : SANITIZED ? 7 : 1;
+  return stride != nullptr ? std::stoll(stride) : 1;
 }
 
 void Sweep(Site site, const char* spec, const Workload& workload,

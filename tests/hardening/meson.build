@@ -1,5 +1,3 @@
-sanitized = get_option('b_sanitize') != 'none'
-
 # The fixtures below call into the program, so it is linked with `export_dynamic`.
 fault_injection_dep = declare_dependency(
   dependencies: [tensorplug_dep, dependency('dl'), dependency('threads')],
@@ -12,7 +10,7 @@ fault_injection_dep = declare_dependency(
   ),
 )
 
-model_plugins = [plugins, fixtures['copyonly'], fixtures['compiler']]
+model_plugins = [tested_plugins, fixtures['copyonly'], fixtures['compiler']]
 failing_plugins = []
 foreach kind, path : {
   'compiler': fixtures['compiler'].full_path(),

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from kit_cases import SHORT_AND_WHOLE
 from paths import ROOT
 
 USE_PLUGIN = """
@@ -145,15 +146,16 @@ def test_new_overwrites_nothing(installed, tmp_path, existing):
     assert [path.read_text() for path in tmp_path.rglob("*") if path.is_file()] == ["mine"]
 
 
+@pytest.mark.parametrize("cases", SHORT_AND_WHOLE)
 @pytest.mark.parametrize(
     ("kind", "spec"),
     [("minimal", "minimal"), ("logging", 'logging(cpu, file="/dev/null")'), ("opencl", "opencl")],
 )
-def test_example_builds_by_pkg_config_and_passes_the_kit(installed, tmp_path, kind, spec):
+def test_example_builds_by_pkg_config_and_passes_the_kit(installed, tmp_path, kind, spec, cases):
     log = installed.build(ROOT / "examples" / kind, tmp_path, **installed.pkg_config)
     assert "dependency tensorplug found: YES" in log
     assert "libtensorplug" not in installed.run("readelf", "-d", tmp_path / f"tensorplug_{kind}.so")
-    installed.run("tensorplug", "check", spec, TENSORPLUG_PATH=str(tmp_path))
+    installed.run("tensorplug", "check", spec, "--only", cases, TENSORPLUG_PATH=str(tmp_path))
 
 
 def timed_rows(table):

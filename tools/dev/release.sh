@@ -1,8 +1,14 @@
 # `./dev release-check`: the checks that are too long for CI. Each step is a function check_NAME.
 
-release_steps=(packages newest fuzz soak)
+release_steps=(lint sanitizers kit packages newest fuzz soak)
 
 install_release_tools() { install_debs bubblewrap clang-19 cmake git libclang-rt-19-dev; }
+
+check_lint() { tidy every_file; }
+
+check_sanitizers() { sanitizer_steps 7; }
+
+check_kit() { python_test -m long; }
 
 check_packages() { python_test tests/release; }
 
@@ -45,6 +51,8 @@ run_release_check() {
   if [[ " $* " == *" newest "* ]] && ! command -v micromamba >/dev/null; then
     refuse "the step \`newest\` takes its libraries from conda-forge: put micromamba on PATH"
   fi
+  install_linted_libraries
+  install_linters
   install_release_tools
   prepare full wheel
   # This also fills the cache from which the packages are built.

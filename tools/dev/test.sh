@@ -1,23 +1,30 @@
 # `./dev test`.
 
-asan_test() {
-  configure_sanitized "$build/asan" address,undefined -Dpython=enabled
-  meson_test "$build/asan" --no-suite conformance --timeout-multiplier 5
-}
-
-tsan_test() {
-  configure_sanitized "$build/tsan" thread -Dpython=disabled
-  meson_test "$build/tsan" --no-suite conformance --no-suite fuzz --timeout-multiplier 5
+# Compiling takes far longer than these tests run, so the builds are not optimized and hold only
+# what the tests load. The kit is left out.
+build_sanitized() {
+  configure_sanitized "$build/asan" address,undefined -Doptimization=0 -Dpython=enabled
+  configure_sanitized "$build/tsan" thread -Doptimization=0 -Dpython=disabled
+  nice ninja -C "$build/asan" meson-test-prereq python-modules
+  nice ninja -C "$build/tsan" meson-test-prereq
 }
 
 # The interpreter is not built with ASan, so it is preloaded and leaks are left to the C++ tests.
 # ASan holds freed memory back, which the test of flat memory would count.
 asan_python_test() {
-  meson compile -C "$build/asan" python-modules tensorplug_copyonly
   TENSORPLUG_BUILD=$build/asan ASAN_OPTIONS=detect_leaks=0 \
     LD_PRELOAD="$(c++ -print-file-name=libasan.so) $(c++ -print-file-name=libstdc++.so)" \
     python_test -m "not peers" -k "not million" \
     tests/interop/dlpack/test_dlpack_{import,export,streams,table}.py
+}
+
+# sanitizer_steps STRIDE. Of the allocations and hook calls, every STRIDEth is made to fail.
+sanitizer_steps() {
+  export TENSORPLUG_FAILURE_STRIDE=$1
+  step sanitizer-builds build_sanitized
+  step asan meson_test "$build/asan" --timeout-multiplier 10
+  step asan-python asan_python_test
+  step tsan meson_test "$build/tsan" --timeout-multiplier 10
 }
 
 run_quick_tests() {
@@ -25,24 +32,29 @@ run_quick_tests() {
   meson compile -C "$build"
   begin_steps
   step native meson_test "$build"
-  step python python_test -m "not peers"
+  step python python_test -m "not peers and not long"
   end_steps
 }
 
-run_full_tests() {
+# What the build does not need. The tests import little of the peers, so pip need not compile them.
+install_the_rest() {
   install_linters
   install_release_tools
-  prepare full lint wheel
-  meson compile -C "$build"
+  PIP_COMPILE=0 install_requirements full lint wheel
+}
+
+run_full_tests() {
+  install_linted_libraries
+  prepare
   begin_steps
-  # The tests mostly use one core, so the linters take what is left.
-  beside lint lint_steps
+  beside install step install install_the_rest
+  meson compile -C "$build"
+  wait
+  # The tests mostly use one core. The linters and the builds are niced, and take what is left.
+  beside lint lint_steps units_and_recent_files --checks=-bugprone-suspicious-include
+  beside sanitizers sanitizer_steps 41
   step native meson_test "$build"
-  step python python_test
-  # These too use one core, and the builds that follow use all.
-  beside packages step packages python_test tests/release -m "not long"
-  step asan asan_test
-  step asan-python asan_python_test
-  step tsan tsan_test
+  step python python_test -m "not long"
+  step packages python_test tests/release -m "not long"
   end_steps
 }

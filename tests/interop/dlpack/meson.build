@@ -26,7 +26,7 @@ test(
     dependencies: harness_dep,
     override_options: ['optimization=0'],
   ),
-  depends: [plugins, queued_plugins['queued'], queued_plugins['twin']],
+  depends: [tested_plugins, queued_plugins['queued'], queued_plugins['twin']],
   suite: 'dlpack',
   timeout: 120,
 )

@@ -16,7 +16,7 @@ parallel_test = executable(
 test(
   'parallel',
   parallel_test,
-  depends: [plugins, unreliable],
+  depends: [tested_plugins, unreliable],
   protocol: 'gtest',
   suite: 'plugins',
   timeout: 120,

@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from kit_cases import OPS_IN_FLOAT32
 from mpi_jobs import job, mpirun, succeed
 from paths import ROOT
-from test_parallel import KIT_CASES
 
 
 @pytest.fixture(autouse=True)
@@ -253,7 +253,7 @@ def test_parts_above_2_gib():
 
 
 def test_conforms(build):
-    result = mpirun(build / "tools" / "tensorplug", "check", "mpi(cpu)", "--only", KIT_CASES)
+    result = mpirun(build / "tools" / "tensorplug", "check", "mpi(cpu)", "--only", OPS_IN_FLOAT32)
     assert result.returncode == 0, result.stdout + result.stderr
     assert re.search(r"composite +5 passed", result.stdout)
 

@@ -7,12 +7,10 @@ import numpy as np
 import pytest
 
 import tensorplug as tp
+from kit_cases import SHORT_AND_WHOLE
 
 PAIR = "parallel(cpu, cpu)"
 NESTED = "parallel(parallel(cpu, cpu), cpu)"
-# Ops are all forwarded alike, so one dtype stands for the rest.
-# All of the kit, with its ops in float32 alone.
-KIT_CASES = "-op.*/float64:op.*/*float16:op.*/*int*:op.*/bool:op.*/complex*"
 
 
 def pack(*parts, device=PAIR, dtype=tp.float32):
@@ -229,8 +227,9 @@ def test_the_plain_components_of_a_mesh_are_limited():
         tp.take(tp.ones(1, device=mesh), tp.asarray([1], device=mesh))
 
 
-@pytest.mark.parametrize("spec", [NESTED, "parallel(cpu, cpu, timeout=60)"])
-def test_conforms(spec, build):
-    command = [build / "tools" / "tensorplug", "check", spec, "--only", KIT_CASES]
+@pytest.mark.parametrize("cases", SHORT_AND_WHOLE)
+@pytest.mark.parametrize("spec", [PAIR, NESTED, "parallel(cpu, cpu, timeout=60)"])
+def test_conforms(spec, cases, build):
+    command = [build / "tools" / "tensorplug", "check", spec, "--only", cases]
     result = subprocess.run(command, capture_output=True, text=True, timeout=600)
     assert result.returncode == 0, result.stdout + result.stderr

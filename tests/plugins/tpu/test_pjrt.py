@@ -1,6 +1,7 @@
 """The pjrt kind on OpenXLA's real CPU library."""
 
 import os
+import random
 import re
 import subprocess
 import threading
@@ -344,14 +345,20 @@ def check(build, *arguments):
     return result.stdout
 
 
-def test_the_kit_passes_and_every_primitive_is_lowered(build):
+@pytest.mark.parametrize(
+    "share", [1 / 3, pytest.param(1, marks=pytest.mark.long)], ids=["some", "all"]
+)
+def test_the_kit_passes_and_every_primitive_is_lowered(share, build):
     """A whole run takes many minutes of compiling, so each op is tried in one dtype."""
     cases = check(build, "--list").split()
     dtypes = {}
     for op, dtype in (case.split("/") for case in cases if case.startswith("op.")):
         dtypes.setdefault(op, []).append(dtype)
-    chosen = [case for case in cases if not case.startswith("op.")]
-    chosen += [f"{op}/{'float32' if 'float32' in own else own[-1]}" for op, own in dtypes.items()]
-    report = check(build, "--only", ":".join(chosen + SPELLED_OUT))
+    op_cases = [f"{op}/{'float32' if 'float32' in own else own[-1]}" for op, own in dtypes.items()]
+    # Each case is its own seed, so that a new op does not change which others are chosen.
+    op_cases = [case for case in op_cases + SPELLED_OUT if random.Random(case).random() < share]
+    other_cases = [case for case in cases if not case.startswith("op.")]
+    report = check(build, "--only", ":".join(other_cases + op_cases))
+    tried = {case.removeprefix("op.").split("/")[0] for case in op_cases}
     falling_back = re.search(r"^fallback +\d+(.*?)^(?:\S|$)", report, re.DOTALL | re.MULTILINE)
-    assert set(falling_back[1].split()) == ON_THE_HOST
+    assert set(falling_back[1].split()) == ON_THE_HOST & tried
