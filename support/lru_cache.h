@@ -19,10 +19,13 @@ class LruCache {
 
   // Returns null if `key` is absent. A hit counts as a use.
   const Value* Find(std::string_view key) {
-    const auto found = index_.find(key);
-    if (found == index_.end()) return nullptr;
-    entries_.splice(entries_.begin(), entries_, found->second);
-    return &found->second->second;
+    // The same key as last time, which is common, needs no hashing.
+    if (entries_.empty() || entries_.front().first != key) {
+      const auto found = index_.find(key);
+      if (found == index_.end()) return nullptr;
+      entries_.splice(entries_.begin(), entries_, found->second);
+    }
+    return &entries_.front().second;
   }
 
   // Returns the evicted value, so that the caller can destroy it outside its
@@ -41,6 +44,13 @@ class LruCache {
     entries_.pop_back();
     return evicted;
   }
+
+  // The value that was used last, or `Value{}`.
+  Value Newest() const {
+    return entries_.empty() ? Value{} : entries_.front().second;
+  }
+
+  size_t capacity() const { return capacity_; }
 
   void Clear() {
     index_.clear();

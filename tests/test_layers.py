@@ -6,11 +6,16 @@ import pytest
 
 from paths import ROOT
 
+# From the bottom up. Each may include only those before it.
+CORE = ["base", "device", "tensor", "ops", "execute", "record", "program", "autodiff", "abi"]
 # What each folder may include besides itself and the public headers.
 LAYERS = {
     "api": (),
     "support": (),
-    "core": ("support/", "interop/dlpack/"),
+    **{
+        f"core/{name}": ("support/", "interop/dlpack/", *(f"core/{low}/" for low in CORE[:index]))
+        for index, name in enumerate(CORE)
+    },
     "plugins/cpu": ("support/",),
     "plugins/parallel": ("support/",),
     "plugins/tpu": ("support/",),
@@ -24,9 +29,31 @@ LAYERS = {
 FOLDERS = {layer.split("/")[0] for layer in LAYERS}
 
 
+def sources_in(folder):
+    return [p for p in (ROOT / folder).rglob("*") if p.suffix in {".c", ".cc", ".h", ".hpp"}]
+
+
+def test_every_source_of_core_is_in_a_layer():
+    assert {source.relative_to(ROOT).parts[1] for source in sources_in("core")} == set(CORE)
+
+
+def test_no_layer_of_core_declares_a_class_of_a_higher_one():
+    """That would be a way up without an include."""
+    lowest, declared = {}, []
+    for level, layer in enumerate(CORE):
+        for source in sources_in(f"core/{layer}"):
+            text = source.read_text()
+            for name in re.findall(r"^(?:class|struct) (\w+)[^;(]*\{", text, re.MULTILINE):
+                lowest.setdefault(name, level)
+            names = re.findall(r"^(?:class|struct) (\w+);", text, re.MULTILINE)
+            declared += [(name, level) for name in names]
+    assert declared
+    assert [name for name, level in declared if lowest[name] > level] == []
+
+
 @pytest.mark.parametrize("layer", LAYERS)
 def test_includes(layer):
-    sources = [p for p in (ROOT / layer).rglob("*") if p.suffix in {".c", ".cc", ".h", ".hpp"}]
+    sources = sources_in(layer)
     assert sources
     for source in sources:
         for header in re.findall(r'#include [<"](.+)[>"]', source.read_text()):

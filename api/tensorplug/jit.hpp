@@ -12,9 +12,7 @@
 
 #include <algorithm>
 #include <functional>
-#include <list>
 #include <memory>
-#include <mutex>
 #include <string>
 #include <utility>
 #include <vector>
@@ -96,22 +94,42 @@ inline Tensors HostCall(Body body, const Tensors& inputs,
 class Jit {
  public:
   // Keeps the `capacity` programs that were used last.
-  explicit Jit(Body body, size_t capacity = 64)
-      : body_(std::move(body)), capacity_(capacity) {}
+  explicit Jit(Body body, size_t capacity = 64) : body_(std::move(body)) {
+    TpCache* cache = nullptr;
+    Check(api->cache_new(std::max<size_t>(capacity, 1), &cache));
+    cache_.reset(cache);
+  }
 
-  // Under a trace or a tape, this calls the body itself.
+  // Under a trace, this calls the body itself.
   Tensors operator()(const Tensors& args,
                      const TpContext* context = current_context) const {
-    for (const TpContext* link = context; link != nullptr;
-         link = link->parent) {
-      if (link->recorder == nullptr) continue;
+    if (!std::ranges::all_of(
+            args, [](const Tensor& x) { return x && x->device != nullptr; })) {
+      throw Error(TP_INVALID_ARGUMENT,
+                  "jit: each argument must be a tensor on a device");
+    }
+    TpLookup found{};
+    const auto find = [&] {
+      Check(api->cache_find(context, cache_.get(), {}, Lend(args), &found));
+      return found.run_body || found.function != nullptr;
+    };
+    while (!find()) {
+      std::vector<TpType> types;
+      types.reserve(args.size());
+      for (const Tensor& arg : args) types.push_back(TypeOf(*arg.get()));
+      const auto [function, num_results] = Trace(types, context);
+      intptr_t dropped = 0;
+      Check(api->cache_add(cache_.get(), {}, Lend(args), function.get(),
+                           num_results, &dropped));
+    }
+    if (found.run_body) {
       const ContextScope scope(context);
       return body_(args);
     }
-    const std::shared_ptr<Program> program = ProgramFor(args, context);
-    Tensors results(program->num_results);
-    Check(api->function_call(context, program->function, Lend(args),
-                             Out(results), results.size()));
+    const Function function(found.function, api->function_free);
+    Tensors results(static_cast<size_t>(found.note));
+    Check(api->function_call(context, function.get(), Lend(args), Out(results),
+                             results.size()));
     return results;
   }
 
@@ -121,20 +139,17 @@ class Jit {
                  TpFormat format = TP_FORMAT_TEXT,
                  const TpContext* context = current_context) const {
     std::string text;
-    Check(api->function_text(context, Trace(types, context)->function, stage,
+    Check(api->function_text(context, Trace(types, context).first.get(), stage,
                              format, SinkTo(text)));
     return text;
   }
 
  private:
-  struct Program {
-    ~Program() { api->function_free(function); }
-    TpFunction* function = nullptr;
-    size_t num_results = 0;
-  };
+  using Function = std::unique_ptr<TpFunction, void (*)(TpFunction*)>;
 
-  std::shared_ptr<Program> Trace(const std::vector<TpType>& types,
-                                 const TpContext* context) const {
+  // Gives the function and the number of its results.
+  std::pair<Function, intptr_t> Trace(const std::vector<TpType>& types,
+                                      const TpContext* context) const {
     TpContext child{};
     child.struct_size = sizeof child;
     child.parent = context;
@@ -145,47 +160,17 @@ class Jit {
         child.recorder, api->recorder_free);
     const ContextScope scope(&child);
     const Tensors results = body_(args);
-    auto program = std::make_shared<Program>();
-    program->num_results = results.size();
-    Check(
-        api->trace_end(&child, trace.get(), Lend(results), &program->function));
-    return program;
+    TpFunction* function = nullptr;
+    Check(api->trace_end(&child, trace.get(), Lend(results), &function));
+    return {Function(function, api->function_free), std::ssize(results)};
   }
 
-  // No code of the user's runs under the lock, not even a destructor.
-  std::shared_ptr<Program> ProgramFor(const Tensors& args,
-                                      const TpContext* context) const {
-    if (!std::ranges::all_of(
-            args, [](const Tensor& x) { return x && x->device != nullptr; })) {
-      throw Error(TP_INVALID_ARGUMENT,
-                  "jit: each argument must be a tensor on a device");
-    }
-    {
-      const std::lock_guard lock(mutex_);
-      for (auto it = programs_.begin(); it != programs_.end(); ++it) {
-        if (!api->function_accepts((*it)->function, Lend(args))) continue;
-        programs_.splice(programs_.begin(), programs_, it);
-        return *it;
-      }
-    }
-    std::vector<TpType> types;
-    types.reserve(args.size());
-    for (const Tensor& arg : args) types.push_back(TypeOf(*arg.get()));
-    std::shared_ptr<Program> program = Trace(types, context);
-    std::shared_ptr<Program> evicted;
-    const std::lock_guard lock(mutex_);
-    programs_.push_front(program);
-    if (programs_.size() > capacity_) {
-      evicted = std::move(programs_.back());
-      programs_.pop_back();
-    }
-    return program;
-  }
+  struct FreeCache {
+    void operator()(TpCache* cache) const { api->cache_free(cache); }
+  };
 
   Body body_;
-  size_t capacity_;
-  mutable std::mutex mutex_;
-  mutable std::list<std::shared_ptr<Program>> programs_;  // Last used first.
+  std::unique_ptr<TpCache, FreeCache> cache_;
 };
 
 }  // namespace tp

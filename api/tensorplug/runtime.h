@@ -89,6 +89,19 @@ typedef struct TpVariable {
 // A traced program, which is compiled at its first call.
 typedef struct TpFunction TpFunction;
 
+// Keeps the functions that one body of code was traced to, by signature: the
+// types of the arguments, and a key for whatever else the body depends on.
+typedef struct TpCache TpCache;
+
+// What a cache has for a call.
+typedef struct TpLookup {
+  TpFunction* function;  // A new reference, or null if there is none.
+  intptr_t note;         // What was added with the function.
+  // The call's recorders must see the body itself, so the caller runs that and
+  // neither traces it nor calls `function`.
+  bool run_body;
+} TpLookup;
+
 // Says where the user's code is, as "model.py:12". `locate` may be null or
 // return null. The text need only last until the next call.
 typedef struct TpLocator {
@@ -144,7 +157,7 @@ typedef struct TpOpRow {
   TpError* (*infer)(const TpCall* call, DLDataType* dtype, int32_t* rank,
                     int64_t* shape);
   // Optional: stores the result in call->results[0], using only TpRuntime.run
-  // and TpRuntime.scalar. The runtime may rehearse it on tensors with no data.
+  // and TpRuntime.scalar. The runtime may try it on tensors with no data.
   TpError* (*decompose)(const TpContext* context, const TpCall* call);
   // Optional, and not needed beside a decomposition: stores the cotangent of
   // input `i`, given that of call->results[0]. It uses only TpRuntime.run and
@@ -296,16 +309,18 @@ typedef struct TpRuntime {
   // Whether the arguments, and the variables that it reads, have the types that
   // the function was traced for.
   bool (*function_accepts)(const TpFunction* function, TpTensors args);
-  // Runs a function; under a recorder, op by op. Its writes to variables take
-  // effect together. If it fails they keep their values, or else reading one is
-  // an error until it is assigned again.
+  // Runs a function. Its writes to variables take effect together. If it fails
+  // they keep their values, or else reading one is an error until it is
+  // assigned again. A trace sees its ops one by one, and a tape in reverse mode
+  // sees one step, whose derivative is compiled too.
   TpError* (*function_call)(const TpContext* context, TpFunction* function,
                             TpTensors args, TpTensor** results,
                             size_t num_results);
   // A function of a piece is shown as it last ran, if it has.
   TpError* (*function_text)(const TpContext* context, TpFunction* function,
                             TpStage stage, TpFormat format, TpSink sink);
-  void (*function_free)(TpFunction* function);  // Null is ignored.
+  // A cache that has the function keeps it alive. Null is ignored.
+  void (*function_free)(TpFunction* function);
   // Runs `callback` on CPU copies of the inputs, at once or in its turn within
   // a program, and moves its results, which have `types`, to their devices.
   TpError* (*host_call)(const TpContext* context, TpCallback callback,
@@ -358,6 +373,18 @@ typedef struct TpRuntime {
   // which writes them as Trace Event JSON. One profile runs at a time.
   TpError* (*profile_start)(void);
   TpError* (*profile_stop)(TpSink sink);
+
+  // ----- Caches of functions, for a front end's `jit`. Since 1.1.
+
+  // It keeps the `capacity` functions that were used last.
+  TpError* (*cache_new)(size_t capacity, TpCache** cache);
+  TpError* (*cache_find)(const TpContext* context, TpCache* cache, TpInts key,
+                         TpTensors args, TpLookup* found);
+  // Takes a reference of its own to a function that was traced for `args`.
+  // Stores the note of the function that it dropped to make room, or else 0.
+  TpError* (*cache_add)(TpCache* cache, TpInts key, TpTensors args,
+                        TpFunction* function, intptr_t note, intptr_t* dropped);
+  void (*cache_free)(TpCache* cache);  // Null is ignored.
 } TpRuntime;
 
 // The library's only symbol. Null if it cannot serve `abi_version`.

@@ -34,7 +34,7 @@ extern "C" {
 // A runtime serves code built for its own major version and for any minor
 // version up to its own.
 #define TP_ABI(major, minor) ((uint32_t)(major) << 16 | (uint32_t)(minor))
-#define TP_ABI_VERSION TP_ABI(1, 0)
+#define TP_ABI_VERSION TP_ABI(1, 1)
 
 #define TP_EXPORT __attribute__((visibility("default")))
 
@@ -131,6 +131,13 @@ enum {
   // It works in the child of a fork, restarting any threads. Otherwise a device
   // opened before the fork only returns errors there.
   TP_DEVICE_FORK_SAFE = 1 << 2,
+  // It computes in host memory, as `cpu` does: it is strided, imports and
+  // exports kDLCPU memory, finishes its work before it returns, and has a
+  // kernel
+  // for each op that does not decompose. Nothing falls back from it, and its
+  // 0-d tensors may be inputs of an op on any device. Since 1.1. The runtime
+  // clears this flag on a device that has components.
+  TP_DEVICE_HOST = 1 << 3,
 };
 
 // An open device. Equal specs give the same pointer.
@@ -279,6 +286,46 @@ enum {
   TP_OP_COLLECTIVE = 1 << 3,  // It mixes the components of a composite device.
 };
 
+// What the time of an op grows with.
+typedef enum TpCost TP_INT32 {
+  TP_COST_UNKNOWN = 0,
+  TP_COST_VIEW = 1,    // Nothing, on a strided device.
+  TP_COST_INPUTS = 2,  // The size of its inputs, broadcast together.
+  TP_COST_PAIRS = 3,   // The product of the sizes of its first two inputs.
+  TP_COST_SHAPE = 4,   // The shape in its first attribute.
+} TpCost;
+
+// Facts about an op's results. Without any, each element is within the op's
+// tolerance of the exact one, relative to its own size, for every input.
+enum {
+  // The result has the elements of input 0 in their order, in another shape.
+  TP_TRAIT_RESHAPES = 1 << 0,
+
+  // What an error is relative to.
+  TP_TRAIT_SUMS_TERMS = 1 << 1,  // The op's result for its inputs' magnitudes.
+  TP_TRAIT_ABSOLUTE_BELOW_ONE = 1 << 2,  // The element's size, but at least 1.
+  TP_TRAIT_NORMWISE = 1 << 3,            // The largest element of the result.
+  // Its tolerance is for real numbers; complex ones are rounded a few times.
+  TP_TRAIT_ROUNDS_COMPLEX = 1 << 4,
+  // The exact result depends on the dtype, so a wider one is no reference.
+  TP_TRAIT_OWN_PRECISION = 1 << 5,
+
+  // What the op leaves open.
+  TP_TRAIT_EITHER_ZERO = 1 << 6,   // The sign of a zero.
+  TP_TRAIT_EITHER_PHASE = 1 << 7,  // All but the elements' magnitudes.
+  TP_TRAIT_ANY_ORDER = 1 << 8,     // The order of those magnitudes.
+  TP_TRAIT_UNSPECIFIED = 1 << 9,   // Every value.
+
+  // Which inputs its tolerance holds for.
+  TP_TRAIT_FINITE_INPUTS = 1 << 10,  // Only those without NaN and infinity.
+  TP_TRAIT_SORTED_INPUT = 1 << 11,   // Only a sorted input 0.
+  // Only an input 0 that is a well-conditioned, positive definite matrix.
+  TP_TRAIT_NEEDS_DIAGONAL = 1 << 12,
+  TP_TRAIT_NEEDS_SPREAD = 1 << 13,  // Only rows whose values differ.
+  // Also those with a large common offset, which does not change the result.
+  TP_TRAIT_IGNORES_SHIFT = 1 << 14,
+};
+
 // A row of the op table, valid for the life of the process. An op's name,
 // parameters and meaning never change.
 typedef struct TpOp {
@@ -292,6 +339,13 @@ typedef struct TpOp {
   // How far a floating-point result may lie from the exact one, in units of its
   // dtype's epsilon; 0 if it must be correctly rounded.
   int32_t tolerance;
+
+  // Since 1.1.
+  uint32_t traits;  // TP_TRAIT_*.
+  TpCost cost;
+  // Of a reduction, the op of two inputs that combines its elements, such as
+  // "add" for `sum` and `mean`. Otherwise null.
+  const char* combiner;
 } TpOp;
 
 // One application of an op. Programs pass it to TpRuntime.run, which passes a

@@ -7,8 +7,8 @@
 #include "core/abi/guard.h"
 #include "core/base/context.h"
 #include "core/base/profile.h"
+#include "core/device/plugin.h"
 #include "core/device/registry.h"
-#include "core/device/search.h"
 
 namespace tensorplug {
 namespace {

@@ -4,10 +4,9 @@
 
 #include "core/abi/guard.h"
 #include "core/base/growable.h"
-#include "core/movement/dlpack.h"
-#include "core/movement/transfer.h"
-#include "core/program/trace.h"
-#include "core/record/record.h"
+#include "core/execute/dlpack.h"
+#include "core/execute/transfer.h"
+#include "core/record/recorders.h"
 
 namespace tensorplug {
 namespace {
@@ -27,13 +26,13 @@ Status FromDlpack(const TpContext* given, DLManagedTensorVersioned* managed,
     const Context context(given);
     TP_ASSIGN_OR_RETURN(TensorRef tensor, Import(context, std::move(owner),
                                                  Device::From(device), copy));
-    Trace* trace = TraceOf(given);
-    if (trace == nullptr || copy == TP_COPY_NEVER) return tensor;
-    // Its owner may refill the array before the program has run.
+    Tracer* tracer = TracerOf(given);
+    if (tracer == nullptr || copy == TP_COPY_NEVER) return tensor;
+    // The array's owner may refill it before the program runs, so it is copied.
     if (tensor->is_foreign()) {
       TP_ASSIGN_OR_RETURN(tensor, Duplicate(context, *tensor));
     }
-    if (tensor->CanDonate()) trace->AddOwn(*tensor);
+    if (tensor->CanDonate()) tracer->AddOwn(*tensor);
     return tensor;
   };
   return Deliver("from_dlpack", device, import(), result);

@@ -4,9 +4,9 @@
 #include <vector>
 
 #include "core/abi/guard.h"
+#include "core/autodiff/forward.h"
+#include "core/autodiff/reverse.h"
 #include "core/base/growable.h"
-#include "core/gradient/forward.h"
-#include "core/gradient/reverse.h"
 
 namespace tensorplug {
 namespace {
@@ -97,9 +97,11 @@ Status WithDerivative(const Context& context, TpCallback backward,
   TP_REQUIRE(results);
   std::vector<const TpTensor*> all(given.begin(), given.end());
   all.insert(all.end(), made.begin(), made.end());
-  TP_ASSIGN_OR_RETURN(Tensors same, Act(context, Action::kWithDerivative,
-                                        Tensor::From(made[0])->home(), all,
-                                        std::ssize(given), callback.get()));
+  const TpAttr attrs[] = {Attr(std::ssize(given))};
+  TP_ASSIGN_OR_RETURN(
+      Tensors same,
+      RunInternal(&context, BuiltIn<"with_derivative">(),
+                  Tensor::From(made[0])->home(), all, attrs, callback.get()));
   for (TensorRef& tensor : same) *results++ = tensor.release();
   return OkStatus();
 }

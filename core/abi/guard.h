@@ -1,18 +1,13 @@
-// What the C face of the library is made with. It checks what callers pass,
-// names the subject of each error, and lets no exception out.
+// What the C functions share. Each checks its arguments, starts its errors with
+// what it was doing, and lets no exception out.
 
-#ifndef TENSORPLUG_CORE_ABI_GUARD_H_
-#define TENSORPLUG_CORE_ABI_GUARD_H_
+#pragma once
 
 #include <exception>
 #include <new>
-#include <span>
-#include <string_view>
 #include <type_traits>
-#include <vector>
 
-#include "core/base/context.h"
-#include "core/tensor/tensor.h"
+#include "core/record/dispatch.h"
 #include "tensorplug/runtime.h"
 
 #define TP_REQUIRE(pointer) \
@@ -20,13 +15,11 @@
 
 namespace tensorplug {
 
-// Each sets its subject's part of the table.
-void AddDeviceFunctions(TpRuntime& table);
-void AddTensorFunctions(TpRuntime& table);
-void AddOpFunctions(TpRuntime& table);
-void AddProgramFunctions(TpRuntime& table);
-void AddGradientFunctions(TpRuntime& table);
-void AddDlpackFunctions(TpRuntime& table);
+// Each sets the functions that its own file defines.
+using Part = void(TpRuntime& table);
+Part AddDeviceFunctions, AddTensorFunctions, AddOpFunctions,
+    AddProgramFunctions, AddCacheFunctions, AddGradientFunctions,
+    AddDlpackFunctions;
 
 inline constexpr Context::Recorded kRecorded;
 
@@ -65,6 +58,17 @@ Status Deliver(std::string_view action, const TpDevice* device,
   return OkStatus();
 }
 
+// Dispatches an internal op for a caller, whose recorders see it.
+inline StatusOr<Tensors> RunInternal(const TpContext* given, const Op& op,
+                                     Device& device, Args inputs,
+                                     std::span<const TpAttr> attrs = {},
+                                     Callback* callback = nullptr) {
+  Call call(op, &device, inputs, attrs);
+  call.callback = callback;
+  TP_RETURN_IF_ERROR(Dispatch(Context(given, kRecorded), call));
+  return call.TakeResults();
+}
+
 // For an enum whose values run from 0 to `last`.
 inline Status CheckEnum(const char* type, int32_t value, int32_t last) {
   if (value >= 0 && value <= last) return OkStatus();
@@ -88,5 +92,3 @@ inline StatusOr<Args> OnDevices(TpTensors tensors) {
 }
 
 }  // namespace tensorplug
-
-#endif  // TENSORPLUG_CORE_ABI_GUARD_H_

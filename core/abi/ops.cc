@@ -5,16 +5,14 @@
 
 #include "core/abi/guard.h"
 #include "core/base/growable.h"
-#include "core/dispatch/collective.h"
-#include "core/dispatch/dispatch.h"
-#include "core/dispatch/fallback.h"
-#include "core/dispatch/shortcut.h"
-#include "core/ops/registered.h"
+#include "core/execute/execute.h"
+#include "core/execute/shortcut.h"
+#include "core/ops/table.h"
 
 namespace tensorplug {
 namespace {
 
-// For a function that looks something up.
+// Gives null if `body` throws, for a C function that cannot return an error.
 template <typename Body>
 auto OrNull(Body body) noexcept -> decltype(body()) {
   try {
@@ -31,31 +29,23 @@ Status OpRegister(const TpOpRow* row, const TpOp** op) {
   return Prefixed("op_register", added.status());
 }
 
-// A kernel that forwards its op has it named by its own caller.
+// Names the op in an error, unless this is a kernel forwarding that same op.
 Status AboutOp(const Context& context, const TpOp& op, const TpDevice* device,
                const Status& status) {
   return context.op == &op ? status : About(op.name, device, status);
 }
 
 [[gnu::noinline]] Status RunInGeneral(const Context& context,
-                                      const TpCall& given) {
-  Call call(Op::From(given.op));
-  call.device = Device::From(given.device);
-  for (size_t i = 0; i < given.num_inputs; ++i) {
-    call.inputs.push_back(given.inputs[i]);
-  }
-  for (size_t i = 0; i < given.num_attrs; ++i) {
-    call.attrs.push_back(given.attrs[i]);
-  }
+                                      const TpCall& given,
+                                      bool kernel_declined) {
+  Call call(Op::From(given.op), Device::From(given.device),
+            {given.inputs, given.num_inputs}, {given.attrs, given.num_attrs});
   call.donated = given.donated;
-  StatusOr<TensorRef> first = Dispatch(context, call);
-  if (!first.ok()) {
-    return AboutOp(context, *given.op, call.device, first.status());
-  }
-  given.results[0] = first->release();
-  for (size_t i = 0; i < call.more.size(); ++i) {
-    given.results[i + 1] = call.more[i].tensor.release();
-  }
+  call.kernel_declined = kernel_declined;
+  const Status status = Dispatch(context, call);
+  if (!status.ok()) return AboutOp(context, *given.op, call.device, status);
+  TpTensor** next = given.results;
+  for (Result& result : call.results) *next++ = result.tensor.release();
   return OkStatus();
 }
 
@@ -72,7 +62,8 @@ Status Run(const TpContext* given, const TpCall* request) {
                    call.op->num_results, call.op->num_results == 1 ? "" : "s");
   }
   Context context(given, kRecorded);
-  if (const Kernel* kernel = ShortcutFor(context, call)) {
+  const Kernel* kernel = ShortcutFor(context, call);
+  if (kernel != nullptr) {
     const TpOp* outer = std::exchange(context.op, call.op);
     Status status = RunShortcut(context, *kernel, call);
     if (status.ok()) [[likely]] {
@@ -83,7 +74,7 @@ Status Run(const TpContext* given, const TpCall* request) {
       return AboutOp(context, *call.op, call.inputs[0]->device, status);
     }
   }
-  return RunInGeneral(context, call);
+  return RunInGeneral(context, call, /*kernel_declined=*/kernel != nullptr);
 }
 
 Status FallbackList(void (*visit)(void*, const char*, const char*, int64_t),
@@ -118,7 +109,8 @@ Status Collective(const TpContext* given, const TpCall* request, bool* done) {
 void AddOpFunctions(TpRuntime& table) {
   table.warning_redirect = SetWarningSink;
   table.op_find = [](const char* name) -> const TpOp* {
-    return OrNull([&] { return FindOp(name != nullptr ? name : ""); });
+    const Op* op = OrNull([&] { return FindOp(name != nullptr ? name : ""); });
+    return op != nullptr && !op->def.internal ? op : nullptr;
   };
   table.op_at = [](size_t index) -> const TpOp* {
     return OrNull([&] { return OpAt(index); });

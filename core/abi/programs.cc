@@ -5,9 +5,8 @@
 #include "core/abi/guard.h"
 #include "core/device/registry.h"
 #include "core/program/function.h"
-#include "core/program/piece_function.h"
 #include "core/program/trace.h"
-#include "core/program/variable.h"
+#include "core/record/recorders.h"
 
 namespace tensorplug {
 namespace {
@@ -55,7 +54,7 @@ Status TraceBegin(const TpType* types, size_t num_args, TpLocator locator,
   const auto add_arguments = [&]() -> StatusOr<Tensors> {
     TP_ASSIGN_OR_RETURN(const auto checked, TypesOf(types, num_args));
     Tensors traced;
-    for (const Type& type : checked) traced.push_back(made->AddArgument(type));
+    for (const Type& type : checked) traced.push_back(made->AddInput(type));
     return traced;
   };
   TP_RETURN_IF_ERROR(Deliver("trace", nullptr, add_arguments(), args));
@@ -68,20 +67,18 @@ Status TraceEnd(const TpContext* given, TpRecorder* recorder, TpTensors results,
   TP_REQUIRE(recorder);
   TP_REQUIRE(function);
   const auto finish = [&]() -> StatusOr<std::unique_ptr<Function>> {
-    if (!Recorder::From(recorder)->is_trace) {
-      return Invalid("the recorder is a tape");
-    }
-    Trace& trace = *static_cast<Trace*>(recorder);
+    Tracer* tracer = Recorder::From(recorder)->tracer();
+    if (tracer == nullptr) return Invalid("the recorder is a tape");
     const Context context(given);
-    const ContextWith within(context, trace);
+    const ContextWith within(context, *tracer);
     TP_ASSIGN_OR_RETURN(const Args returned, OnDevices(results));
     Tensors outputs;
     for (const TpTensor* result : returned) {
       outputs.emplace_back(Tensor::From(result));
       TP_RETURN_IF_ERROR(Refresh(within.get(), *outputs.back()));
     }
-    TP_ASSIGN_OR_RETURN(Graph graph, trace.Finish(outputs));
-    return std::make_unique<Function>(std::move(graph));
+    TP_ASSIGN_OR_RETURN(Program program, tracer->Finish(outputs));
+    return std::make_unique<Function>(std::move(program));
   };
   return Deliver("trace", nullptr, finish(), function);
 }
@@ -91,10 +88,8 @@ Status FunctionOf(const TpProgram* piece, TpDevice* device,
   TP_REQUIRE(piece);
   TP_REQUIRE(function);
   TP_ASSIGN_OR_RETURN(Device * home, OrDefault(device));
-  StatusOr<PieceGraph> graph = ReadPiece(*piece, *home);
-  TP_RETURN_IF_ERROR(Prefixed("function_of", graph.status()));
-  *function = new PieceFunction(*std::move(graph));
-  return OkStatus();
+  return Deliver("function_of", nullptr, FunctionOfPiece(*piece, *home),
+                 function);
 }
 
 Status FunctionCall(const TpContext* given, TpFunction* function,
@@ -129,8 +124,8 @@ Status HostCall(const TpContext* given, TpCallback function, TpTensors inputs,
     // What comes from the host is replicated.
     for (Type& type : callback->results) type.varies = 0;
     TP_ASSIGN_OR_RETURN(Device * cpu, HostDevice());
-    return Act(Context(given, kRecorded), Action::kHostCall, *cpu, args, 0,
-               callback.get());
+    return RunInternal(given, BuiltIn<"host_call">(), *cpu, args, {},
+                       callback.get());
   };
   return Deliver("host_call", nullptr, call(), results);
 }
@@ -156,7 +151,9 @@ void AddProgramFunctions(TpRuntime& table) {
   };
   table.function_call = Guarded<FunctionCall>;
   table.function_text = Guarded<FunctionText>;
-  table.function_free = [](TpFunction* function) { delete function; };
+  table.function_free = [](TpFunction* function) {
+    Ref<TpFunction>::Adopt(function);
+  };
   table.host_call = Guarded<HostCall>;
 }
 

@@ -16,6 +16,7 @@ TpRuntime MakeTable() {
   AddTensorFunctions(table);
   AddOpFunctions(table);
   AddProgramFunctions(table);
+  AddCacheFunctions(table);
   AddGradientFunctions(table);
   AddDlpackFunctions(table);
   return table;

@@ -4,12 +4,9 @@
 
 #include "core/abi/guard.h"
 #include "core/device/registry.h"
-#include "core/movement/print.h"
-#include "core/movement/transfer.h"
-#include "core/program/trace.h"
-#include "core/record/actions.h"
-#include "core/record/record.h"
-#include "core/tensor/scalar.h"
+#include "core/execute/print.h"
+#include "core/execute/transfer.h"
+#include "core/record/recorders.h"
 
 namespace tensorplug {
 namespace {
@@ -35,7 +32,7 @@ Status FromHost(const TpContext* given, TpDevice* device, DLDataType dtype,
     if (!Contains(dims, 0)) TP_REQUIRE(data);
     TP_ASSIGN_OR_RETURN(TensorRef tensor,
                         Upload(Context(given), *home, dtype, dims, data));
-    if (Trace* trace = TraceOf(given)) trace->AddOwn(*tensor);
+    if (Tracer* tracer = TracerOf(given)) tracer->AddOwn(*tensor);
     return tensor;
   };
   return Deliver("from_host", home, upload(), result);
@@ -99,40 +96,40 @@ Status PackOn(const TpContext* given, TpDevice* device,
   TP_ASSIGN_OR_RETURN(Device * home, OrDefault(device));
   return Deliver(
       "pack", home,
-      Act(Context(given, kRecorded), Action::kPack, *home, {parts, num_parts}),
-      result);
+      RunInternal(given, BuiltIn<"pack">(), *home, {parts, num_parts}), result);
 }
 
 Status UnpackInto(const TpContext* given, const TpTensor* tensor,
                   TpTensor** parts, size_t num_parts) {
   TP_ASSIGN_OR_RETURN(const Tensor* whole, OnDevice(tensor));
-  auto found = Act(Context(given, kRecorded), Action::kUnpack, whole->home(),
-                   {&tensor, 1});
+  auto found =
+      RunInternal(given, BuiltIn<"unpack">(), whole->home(), {&tensor, 1});
   if (found.ok() && (parts == nullptr || num_parts != found->size())) {
     found = Invalid("the call must have room for {} parts", found->size());
   }
   return Deliver("unpack", whole->device, std::move(found), parts);
 }
 
-Status ShardOn(const TpContext* given, const TpTensor* tensor, TpDevice* device,
-               int64_t axis, TpTensor** result) {
+// For `shard` and `unshard`, which on a plain device at most move the tensor.
+template <OpName Name>
+Status AlongAxis(const TpContext* given, const TpTensor* tensor,
+                 TpDevice* device, int64_t axis, TpTensor** result) {
   TP_REQUIRE(result);
-  TP_RETURN_IF_ERROR(OnDevice(tensor).status());
+  TP_ASSIGN_OR_RETURN(Tensor * x, OnDevice(tensor));
   TP_ASSIGN_OR_RETURN(Device * home, OrDefault(device));
-  return Deliver(
-      "shard", home,
-      Act(Context(given, kRecorded), Action::kShard, *home, {&tensor, 1}, axis),
-      result);
+  const Context context(given, kRecorded);
+  TP_RETURN_IF_ERROR(
+      About(Name.text, home, NormalizeAxis(axis, x->rank).status()));
+  return Deliver(Name.text, home,
+                 home->composite() ? Apply<Name>(context, *home, {x}, {axis})
+                                   : RecordTransfer(context, *x, *home),
+                 result);
 }
 
 Status UnshardFrom(const TpContext* given, const TpTensor* tensor, int64_t axis,
                    TpTensor** result) {
-  TP_REQUIRE(result);
-  TP_ASSIGN_OR_RETURN(const Tensor* parts, OnDevice(tensor));
-  return Deliver("unshard", parts->device,
-                 Act(Context(given, kRecorded), Action::kUnshard, parts->home(),
-                     {&tensor, 1}, axis),
-                 result);
+  TP_REQUIRE(tensor);
+  return AlongAxis<"unshard">(given, tensor, tensor->device, axis, result);
 }
 
 }  // namespace
@@ -154,7 +151,7 @@ void AddTensorFunctions(TpRuntime& table) {
   table.print = Guarded<PrintTo>;
   table.pack = Guarded<PackOn>;
   table.unpack = Guarded<UnpackInto>;
-  table.shard = Guarded<ShardOn>;
+  table.shard = Guarded<AlongAxis<"shard">>;
   table.unshard = Guarded<UnshardFrom>;
 }
 

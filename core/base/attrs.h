@@ -1,5 +1,4 @@
-#ifndef TENSORPLUG_CORE_BASE_ATTRS_H_
-#define TENSORPLUG_CORE_BASE_ATTRS_H_
+#pragma once
 
 #include <forward_list>
 #include <memory>
@@ -46,5 +45,3 @@ class Attrs {
 };
 
 }  // namespace tensorplug
-
-#endif  // TENSORPLUG_CORE_BASE_ATTRS_H_

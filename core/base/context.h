@@ -1,13 +1,17 @@
-#ifndef TENSORPLUG_CORE_BASE_CONTEXT_H_
-#define TENSORPLUG_CORE_BASE_CONTEXT_H_
+#pragma once
 
 #include "core/base/growable.h"
 #include "tensorplug/types.h"
 
 namespace tensorplug {
 
-// A TpContext with its inherited settings filled in, and our own state. Hooks
-// get one of these; `reserved` finds it again when they call back.
+// The settings of one call into the runtime. A caller's TpContext is a chain of
+// links; this is one link with all that it inherits filled in, and the
+// runtime's own state. A hook is given a Context, and when the hook calls back,
+// `reserved` leads to that state again.
+//
+// Recorders are not inherited unless asked for, so `Context(&context)` is the
+// same settings without traces and tapes.
 struct Context : TpContext {
   explicit Context(const TpContext* given)
       : TpContext{.struct_size = sizeof(TpContext), .reserved = this} {
@@ -18,7 +22,7 @@ struct Context : TpContext {
       if (threads <= 0) threads = KnownField(*link, &TpContext::threads);
       if (const Context* ours = Behind(*link)) {
         op = ours->op;
-        rehearsing = ours->rehearsing;
+        dry_run = ours->dry_run;
         break;
       }
     }
@@ -48,9 +52,10 @@ struct Context : TpContext {
   // The op whose kernel is running. If that kernel forwards the op, errors need
   // not name it twice.
   const TpOp* op = nullptr;
-  // Ops only check that they would stay on their device, and give tensors that
-  // have no payload.
-  bool rehearsing = false;
+  // Set in a dry run, in which ops only check that they would stay on their
+  // device, and give tensors that have no payload.
+  // An op that would fall back sets the flag that it points at.
+  bool* dry_run = nullptr;
 
  private:
   // Null for a caller's own link.
@@ -65,5 +70,3 @@ struct Context : TpContext {
 };
 
 }  // namespace tensorplug
-
-#endif  // TENSORPLUG_CORE_BASE_CONTEXT_H_

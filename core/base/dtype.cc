@@ -69,7 +69,7 @@ DLDataType PromoteIntegers(DLDataType a, DLDataType b) {
 }  // namespace
 
 const char* DtypeName(DLDataType dtype) noexcept {
-  // By type code and size in bytes. Every import asks.
+  // By type code and size in bytes: a table, since every import looks here.
   static constexpr auto kNames = [] {
     std::array<std::array<const char*, 32>, kBcomplexCode + 1> names{};
     for (const auto& [known, name] : kDtypes) {

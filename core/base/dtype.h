@@ -1,7 +1,6 @@
 // The dtypes that tensors can have, and how they combine.
 
-#ifndef TENSORPLUG_CORE_BASE_DTYPE_H_
-#define TENSORPLUG_CORE_BASE_DTYPE_H_
+#pragma once
 
 #include <cstdint>
 #include <optional>
@@ -20,7 +19,7 @@ inline constexpr DLDataType kFloat64 = tp::kDtypeOf<double>;
 inline constexpr DLDataType kComplex64 = {kDLComplex, 64, 1};
 inline constexpr DLDataType kComplex128 = {kDLComplex, 128, 1};
 
-// Sets of dtypes. The single ones are in the order of promotion.
+// Sets of dtypes. The first five do not overlap, and go in order of promotion.
 enum Category : uint8_t {
   kBools = 1 << 0,
   kIntegers = 1 << 1,
@@ -39,7 +38,7 @@ enum Category : uint8_t {
   kAnyDtype = kComputed | kCarried,
 };
 
-// Of a dtype that tensors can have.
+// `dtype` must be one that tensors can have.
 constexpr Category CategoryOf(DLDataType dtype) {
   switch (dtype.code) {
     case kDLBool:
@@ -84,5 +83,3 @@ Status CheckDtype(DLDataType dtype);
 StatusOr<DLDataType> Promote(DLDataType a, DLDataType b);
 
 }  // namespace tensorplug
-
-#endif  // TENSORPLUG_CORE_BASE_DTYPE_H_

@@ -2,6 +2,7 @@
 
 #include <pthread.h>
 
+#include <algorithm>
 #include <memory>
 
 namespace tensorplug {
@@ -9,21 +10,11 @@ namespace {
 
 std::recursive_mutex mutexes[2];
 
-void LockAll() {
-  for (auto& mutex : mutexes) mutex.lock();
-}
-
-void UnlockAll() {
-  for (auto& mutex : mutexes) mutex.unlock();
-}
-
 // The child's thread has a new id, so it cannot unlock what the parent's took.
-void ResetAll() {
-  for (auto& mutex : mutexes) std::construct_at(&mutex);
-}
-
-[[maybe_unused]] const int fork_handlers =
-    pthread_atfork(LockAll, UnlockAll, ResetAll);
+[[maybe_unused]] const int fork_handlers = pthread_atfork(
+    [] { std::ranges::for_each(mutexes, &std::recursive_mutex::lock); },
+    [] { std::ranges::for_each(mutexes, &std::recursive_mutex::unlock); },
+    [] { std::ranges::uninitialized_value_construct(mutexes); });
 
 }  // namespace
 

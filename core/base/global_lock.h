@@ -1,8 +1,8 @@
-// The locks around the library's process-wide tables. None is on the path of an
-// op, and all are left unlocked in the child of a fork.
+// The locks around the library's process-wide tables, which the child of a fork
+// finds unlocked. An op takes one only the first time that it needs an entry,
+// such as the count of its fallbacks, and while a profile is running.
 
-#ifndef TENSORPLUG_CORE_BASE_GLOBAL_LOCK_H_
-#define TENSORPLUG_CORE_BASE_GLOBAL_LOCK_H_
+#pragma once
 
 #include <mutex>
 
@@ -17,5 +17,3 @@ enum class Table {
 [[nodiscard]] std::unique_lock<std::recursive_mutex> Lock(Table table);
 
 }  // namespace tensorplug
-
-#endif  // TENSORPLUG_CORE_BASE_GLOBAL_LOCK_H_

@@ -1,7 +1,6 @@
 // Reading the structs that start with `struct_size`.
 
-#ifndef TENSORPLUG_CORE_BASE_GROWABLE_H_
-#define TENSORPLUG_CORE_BASE_GROWABLE_H_
+#pragma once
 
 #include <cstring>
 
@@ -33,5 +32,3 @@ Field KnownField(const T& theirs, Field T::* field) {
 }
 
 }  // namespace tensorplug
-
-#endif  // TENSORPLUG_CORE_BASE_GROWABLE_H_

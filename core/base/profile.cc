@@ -3,7 +3,6 @@
 #include <unistd.h>
 
 #include <chrono>
-#include <iterator>
 #include <map>
 #include <memory>
 #include <new>
@@ -56,22 +55,20 @@ std::string ToJson(const Profile& profile) {
   std::string json =
       fmt::format(R"({{"otherData":{{"dropped_events":{}}},"traceEvents":[)",
                   profile.dropped);
-  const auto out = std::back_inserter(json);
   for (const auto& [device, track] : profile.tracks) {
-    fmt::format_to(
-        out,
+    json += fmt::format(
         "\n"
         R"({{"ph":"M","name":"process_name","pid":{},"args":{{"name":{}}}}},)",
         track, JsonString(device));
   }
   for (const Event& event : profile.events) {
-    fmt::format_to(out,
-                   "\n"
-                   R"({{"ph":"X","cat":"{}","name":{},"pid":{},"tid":{},)"
-                   R"("ts":{:.3f},"dur":{:.3f}}},)",
-                   event.category, JsonString(event.name), event.track,
-                   event.thread, Microseconds(event.start - profile.start),
-                   Microseconds(event.end - event.start));
+    json += fmt::format(
+        "\n"
+        R"({{"ph":"X","cat":"{}","name":{},"pid":{},"tid":{},)"
+        R"("ts":{:.3f},"dur":{:.3f}}},)",
+        event.category, JsonString(event.name), event.track, event.thread,
+        Microseconds(event.start - profile.start),
+        Microseconds(event.end - event.start));
   }
   if (json.back() == ',') json.pop_back();
   return json + "\n]}\n";

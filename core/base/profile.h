@@ -1,7 +1,6 @@
 // The profiler: spans of time on each device, as Trace Event JSON.
 
-#ifndef TENSORPLUG_CORE_BASE_PROFILE_H_
-#define TENSORPLUG_CORE_BASE_PROFILE_H_
+#pragma once
 
 #include <atomic>
 #include <cstdint>
@@ -47,5 +46,3 @@ class Span {
 };
 
 }  // namespace tensorplug
-
-#endif  // TENSORPLUG_CORE_BASE_PROFILE_H_

@@ -1,6 +1,6 @@
-#ifndef TENSORPLUG_CORE_BASE_REF_H_
-#define TENSORPLUG_CORE_BASE_REF_H_
+#pragma once
 
+#include <atomic>
 #include <utility>
 
 namespace tensorplug {
@@ -39,6 +39,17 @@ class Ref {
   T* object_ = nullptr;
 };
 
-}  // namespace tensorplug
+// Gives a class the count that Ref needs. It starts at one.
+class RefCounted {
+ public:
+  virtual ~RefCounted() = default;
+  void Retain() { ++refs_; }
+  void Release() {
+    if (--refs_ == 0) delete this;
+  }
 
-#endif  // TENSORPLUG_CORE_BASE_REF_H_
+ private:
+  std::atomic<int> refs_ = 1;
+};
+
+}  // namespace tensorplug

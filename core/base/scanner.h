@@ -1,5 +1,4 @@
-#ifndef TENSORPLUG_CORE_BASE_SCANNER_H_
-#define TENSORPLUG_CORE_BASE_SCANNER_H_
+#pragma once
 
 #include <string>
 #include <string_view>
@@ -35,5 +34,3 @@ class Scanner {
 bool IsName(std::string_view word);
 
 }  // namespace tensorplug
-
-#endif  // TENSORPLUG_CORE_BASE_SCANNER_H_

@@ -1,7 +1,6 @@
 // Arithmetic on shapes, whose dimensions may be TP_UNKNOWN_DIM.
 
-#ifndef TENSORPLUG_CORE_BASE_SHAPE_H_
-#define TENSORPLUG_CORE_BASE_SHAPE_H_
+#pragma once
 
 #include <absl/container/inlined_vector.h>
 
@@ -76,5 +75,3 @@ struct AxisRange {
 };
 
 }  // namespace tensorplug
-
-#endif  // TENSORPLUG_CORE_BASE_SHAPE_H_

@@ -9,8 +9,8 @@
 namespace tensorplug {
 namespace {
 
-// These stand in when there is no memory for the real error. That a value was
-// overwritten must be told even then.
+// These stand in when there is no memory for the real error. The second tells
+// the caller, even then, that a value was overwritten.
 TpError out_of_memory = {TP_RESOURCE_EXHAUSTED, "out of host memory"};
 TpError data_loss = {TP_DATA_LOSS, "out of host memory"};
 

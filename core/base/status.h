@@ -1,13 +1,11 @@
 // Errors: absl::Status inside the library, TpError at its edges.
 
-#ifndef TENSORPLUG_CORE_BASE_STATUS_H_
-#define TENSORPLUG_CORE_BASE_STATUS_H_
+#pragma once
 
 #include <absl/status/status.h>
 #include <absl/status/statusor.h>
 #include <fmt/format.h>
 
-#include <string>
 #include <string_view>
 #include <utility>
 
@@ -48,7 +46,7 @@ Status Invalid(fmt::format_string<const Args&...> format, const Args&... args) {
   return Fail(TP_INVALID_ARGUMENT, format, args...);
 }
 
-// What a hook that declined, or is absent, comes to.
+// The status of a hook that declined or is absent.
 inline Status Declined() {
   return {static_cast<absl::StatusCode>(TP_DECLINED), ""};
 }
@@ -56,7 +54,7 @@ inline bool IsDeclined(const Status& status) {
   return !status.ok() && status.raw_code() == TP_DECLINED;
 }
 
-// For an optional hook with nothing to give back, where declining does no harm.
+// OK if `status` is a refusal by Declined, and otherwise `status`.
 inline Status UnlessDeclined(Status status) {
   return IsDeclined(status) ? OkStatus() : std::move(status);
 }
@@ -67,8 +65,8 @@ Status OutOfMemory() noexcept;
 // The same code, with the message "`subject`: message". OK stays OK.
 Status Prefixed(std::string_view subject, const Status& status);
 
-// Frees `error`. It throws nothing, since whoever called the hook that failed
-// has yet to settle who owns the payloads.
+// Frees `error`. It must not throw, since the caller of a hook that failed has
+// yet to give each payload in the slots an owner.
 Status ToStatus(TpError* error) noexcept;
 TpError* ToError(const Status& status) noexcept;
 
@@ -78,5 +76,3 @@ TpError* ToError(const Status& status) noexcept;
 void FreeError(TpError* error) noexcept;
 
 }  // namespace tensorplug
-
-#endif  // TENSORPLUG_CORE_BASE_STATUS_H_

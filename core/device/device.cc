@@ -52,8 +52,7 @@ Device::Device(const Plugin& plugin, Spec spec,
                .total_components = components.size()},
       spec_(std::move(spec)),
       name_(CanonicalName(spec_)),
-      components_(std::move(components)),
-      is_cpu_(spec_.kind == "cpu") {
+      components_(std::move(components)) {
   for (const auto& component : components_) {
     component_pointers_.push_back(component.get());
   }
@@ -62,7 +61,7 @@ Device::Device(const Plugin& plugin, Spec spec,
 }
 
 Device::~Device() {
-  programs_.Clear();
+  routes_.Clear();
   if (hooks_.close != nullptr && !forked_) hooks_.close(state);
   for (const auto& head : kernels_) {
     for (const CachedKernel* entry = head; entry != nullptr;) {
@@ -108,6 +107,15 @@ Status Device::Open(const Plugin& plugin) {
         "a composite device has both pack and unpack, has components, and is "
         "not strided");
   }
+  // A wrapper may have copied the flags of the device that it wraps.
+  if (plugin.abi_version < TP_ABI(1, 1) || !components_.empty()) {
+    flags &= ~TP_DEVICE_HOST;
+  }
+  if (is_host() && (!strided() || dl_device.device_type != kDLCPU ||
+                    !hooks_.import_dlpack || !hooks_.export_dlpack)) {
+    return Invalid(
+        "a host device is strided, and imports and exports kDLCPU memory");
+  }
   if (total_components < num_components ||
       first_component > total_components - num_components) {
     return Invalid(
@@ -141,12 +149,12 @@ Status Device::CheckHolds(DLDataType dtype) const {
               DtypeName(dtype));
 }
 
-void Device::WhenFree(Chore* chore) {
+void Device::WhenFree(DeferredTask* task) {
   if (thread_safe()) {
-    chore->run(chore);
+    task->run(task);
   } else {
-    const Ref<Device> alive(this);  // The chore may drop the last reference.
-    lock_.Post(chore);
+    const Ref<Device> alive(this);  // The task may drop the last reference.
+    lock_.Post(task);
   }
 }
 
@@ -172,6 +180,7 @@ StatusOr<Kernel> Device::AskForKernel(const TpOp& op, size_t op_index,
 
 void Device::AfterFork() {
   lock_.Reset();
+  routes_.AfterFork();
   forked_ = (flags & TP_DEVICE_FORK_SAFE) == 0;
 }
 

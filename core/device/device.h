@@ -1,39 +1,40 @@
-#ifndef TENSORPLUG_CORE_DEVICE_DEVICE_H_
-#define TENSORPLUG_CORE_DEVICE_DEVICE_H_
+#pragma once
 
 #include <array>
 #include <atomic>
-#include <memory>
 #include <mutex>
 #include <string>
 #include <vector>
 
 #include "core/base/dtype.h"
 #include "core/base/ref.h"
+#include "core/base/signature_cache.h"
 #include "core/base/status.h"
 #include "core/device/hook_lock.h"
 #include "core/device/plugin.h"
 #include "core/device/spec.h"
-#include "support/lru_cache.h"
 
 namespace tensorplug {
 
 // The size of the op table, built-in rows included.
 inline constexpr size_t kMaxOps = 1024;
 
-// How many programs of one op a device keeps compiled.
-inline constexpr size_t kMaxOneOpPrograms = 4096;
-
-class Piece;
+// For how many signatures a device remembers how an op runs.
+inline constexpr size_t kMaxRoutes = 4096;
 
 struct Kernel {
   TpKernel run = nullptr;
   void* state = nullptr;
-  DLDataType result{};  // The dtype that it was asked for.
+  DLDataType result{};  // The result's dtype in find_kernel.
 };
 
-// An open device: the only way to its hooks. Each open handle and each tensor
-// holds a reference.
+// An open device, and the only way to its plugin's hooks. `Call` and `Invoke`
+// take the device's lock if the plugin needs one, turn a TpError into a Status,
+// and decline for a hook that is absent. In the child of a fork they fail,
+// unless the device is fork-safe.
+//
+// Each open handle and each tensor holds a reference, and the plugin's `close`
+// runs when the last one goes.
 class Device : public TpDevice {
  public:
   // Checks the spec against the plugin and calls its `open`.
@@ -48,7 +49,7 @@ class Device : public TpDevice {
     if (refs_.fetch_sub(1, std::memory_order_acq_rel) == 1) TearDown();
   }
 
-  bool is_cpu() const { return is_cpu_; }
+  bool is_host() const { return (flags & TP_DEVICE_HOST) != 0; }
   bool strided() const { return (flags & TP_DEVICE_STRIDED) != 0; }
   bool composite() const {
     return hooks_.pack != nullptr && hooks_.unpack != nullptr;
@@ -56,6 +57,7 @@ class Device : public TpDevice {
   bool compiles() const {
     return hooks_.supports != nullptr && hooks_.compile != nullptr;
   }
+  bool spans_processes() const { return total_components != num_components; }
   Device& component(size_t i) const { return *components_[i]; }
 
   bool Holds(DLDataType dtype) const;
@@ -88,14 +90,14 @@ class Device : public TpDevice {
     return Invoke(hooks_.*hook, state, args...);
   }
 
-  // Runs `chore`, which is to call Deallocate, when the device can take that
+  // Runs `task`, which is to call Deallocate, when the device can take that
   // call. Never waits.
-  void WhenFree(Chore* chore);
+  void WhenFree(DeferredTask* task);
   void Deallocate(void* payload) {
     if (!forked_) hooks_.deallocate(state, payload);
   }
 
-  // Asks the plugin until it has answered; takes no lock afterwards.
+  // Caches the plugin's answer, and from then on takes no lock.
   StatusOr<Kernel> FindKernel(const TpOp& op, size_t op_index,
                               DLDataType operands, DLDataType result) {
     const Kernel* known = KnownKernel(op_index, operands, &result);
@@ -118,10 +120,8 @@ class Device : public TpDevice {
     return entry != nullptr ? &entry->kernel : nullptr;
   }
 
-  // Guarded by Table::kRecords.
-  tp::support::LruCache<std::shared_ptr<const Piece>>& programs() {
-    return programs_;
-  }
+  // How it runs the ops that it has no kernel for, by signature.
+  SignatureCache& routes() { return routes_; }
 
   // In the child of a fork.
   void AfterFork();
@@ -147,16 +147,14 @@ class Device : public TpDevice {
   const Spec spec_;
   const std::string name_;
   const std::vector<Ref<Device>> components_;
-  const bool is_cpu_;
   std::vector<TpDevice*> component_pointers_;
   std::vector<const char*> option_values_;
   std::vector<DLDataType> dtypes_;
   TpHooks hooks_{};
   bool forked_ = false;  // Opened before a fork that it cannot survive.
   std::array<std::atomic<const CachedKernel*>, kMaxOps> kernels_{};
-  tp::support::LruCache<std::shared_ptr<const Piece>> programs_{
-      kMaxOneOpPrograms};
-  // Written by every thread that makes a tensor, so on a line of their own.
+  SignatureCache routes_{kMaxRoutes};
+  // Every thread that makes a tensor writes these, so they get a cache line.
   alignas(64) std::atomic<int64_t> refs_ = 1;
   HookLock lock_;
 };
@@ -169,5 +167,3 @@ inline Status Blame(const Device& device, std::string_view hook,
 }
 
 }  // namespace tensorplug
-
-#endif  // TENSORPLUG_CORE_DEVICE_DEVICE_H_

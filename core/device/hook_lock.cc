@@ -6,35 +6,35 @@
 namespace tensorplug {
 namespace {
 
-// A deleter may release the next tensor of a chain of imports that is too long
-// for the stack. Past this depth chores wait for the outermost one instead.
+// A deleter may release another imported tensor, and so on. So that a long
+// chain fits on the stack, tasks past this depth are left to the outermost one.
 constexpr int kMaxNesting = 32;
 
-// One variable, because each costs a call to find in a shared library.
+// One struct, since finding a thread-local costs a call in a shared library.
 thread_local struct {
   int locks_held = 0;
   int nesting = 0;
-  Chore* put_off = nullptr;
+  DeferredTask* deferred = nullptr;
 } this_thread;
 
-void RunAll(Chore* chores) {
-  while (chores != nullptr) {
-    Chore* chore = std::exchange(chores, chores->next);
-    chore->run(chore);
+void RunAll(DeferredTask* tasks) {
+  while (tasks != nullptr) {
+    DeferredTask* task = std::exchange(tasks, tasks->next);
+    task->run(task);
   }
 }
 
 }  // namespace
 
-void RunUnlocked(Chore* chore) {
+void RunUnlocked(DeferredTask* task) {
   if (this_thread.locks_held > 0 || this_thread.nesting == kMaxNesting) {
-    chore->next = std::exchange(this_thread.put_off, chore);
+    task->next = std::exchange(this_thread.deferred, task);
     return;
   }
   ++this_thread.nesting;
-  chore->run(chore);
-  while (this_thread.nesting == 1 && this_thread.put_off != nullptr) {
-    RunAll(std::exchange(this_thread.put_off, nullptr));
+  task->run(task);
+  while (this_thread.nesting == 1 && this_thread.deferred != nullptr) {
+    RunAll(std::exchange(this_thread.deferred, nullptr));
   }
   --this_thread.nesting;
 }
@@ -53,7 +53,7 @@ bool HookLock::TryLock() {
 }
 
 void HookLock::unlock() {
-  // A chore may be posted between the last look and the unlocking, by a thread
+  // A task may be posted between the last look and the unlocking, by a thread
   // that then fails to get the lock; hence the look afterwards.
   bool outermost = false;
   do {
@@ -64,13 +64,13 @@ void HookLock::unlock() {
     mutex_.unlock();
   } while (outermost && posted_.load() != nullptr && TryLock());
   if (this_thread.locks_held == 0 && this_thread.nesting < kMaxNesting) {
-    RunAll(std::exchange(this_thread.put_off, nullptr));
+    RunAll(std::exchange(this_thread.deferred, nullptr));
   }
 }
 
-void HookLock::Post(Chore* chore) {
-  chore->next = posted_.load();
-  while (!posted_.compare_exchange_weak(chore->next, chore)) {
+void HookLock::Post(DeferredTask* task) {
+  task->next = posted_.load();
+  while (!posted_.compare_exchange_weak(task->next, task)) {
   }
   if (TryLock()) unlock();
 }

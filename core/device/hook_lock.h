@@ -2,33 +2,32 @@
 // keeping two promises: releasing a tensor never waits, and a foreign deleter
 // (which may want the Python GIL, say) runs under no lock of ours.
 
-#ifndef TENSORPLUG_CORE_DEVICE_HOOK_LOCK_H_
-#define TENSORPLUG_CORE_DEVICE_HOOK_LOCK_H_
+#pragma once
 
 #include <atomic>
 #include <mutex>
 
 namespace tensorplug {
 
-// Work that is put off. It is its own list node, so that queueing cannot fail.
-struct Chore {
-  void (*run)(Chore* self) = nullptr;
-  Chore* next = nullptr;
+// Work to be done later. It is its own list node, so that queueing cannot fail.
+struct DeferredTask {
+  void (*run)(DeferredTask* self) = nullptr;
+  DeferredTask* next = nullptr;
 };
 
-// Runs `chore` as soon as this thread holds no HookLock.
-void RunUnlocked(Chore* chore);
+// Runs `task` as soon as this thread holds no HookLock.
+void RunUnlocked(DeferredTask* task);
 
-// A recursive lock with a mailbox.
+// A recursive lock to which other threads can hand tasks instead of waiting.
 class HookLock {
  public:
   void lock();
   void unlock();
 
-  // Runs `chore` under the lock: now if that is free, and otherwise when its
+  // Runs `task` under the lock: now if that is free, and otherwise when its
   // holder is done. The caller keeps the lock's device alive until this
   // returns.
-  void Post(Chore* chore);
+  void Post(DeferredTask* task);
 
   // For the child of a fork, where the holder may no longer exist.
   void Reset();
@@ -38,9 +37,7 @@ class HookLock {
 
   std::recursive_mutex mutex_;
   int depth_ = 0;  // Guarded by mutex_.
-  std::atomic<Chore*> posted_ = nullptr;
+  std::atomic<DeferredTask*> posted_ = nullptr;
 };
 
 }  // namespace tensorplug
-
-#endif  // TENSORPLUG_CORE_DEVICE_HOOK_LOCK_H_

@@ -1,7 +1,6 @@
 // What the shape of a mesh, a tree of composite devices, says about types.
 
-#ifndef TENSORPLUG_CORE_DEVICE_MESH_H_
-#define TENSORPLUG_CORE_DEVICE_MESH_H_
+#pragma once
 
 #include <cstdint>
 
@@ -9,7 +8,7 @@
 
 namespace tensorplug {
 
-// In place of a level, of which 0 is the outermost.
+// A level is a depth in that tree, from 0. This stands for all of them.
 inline constexpr int64_t kAllLevels = -1;
 
 // The bits of TpTensor.varies that have a meaning on `device`.
@@ -22,9 +21,7 @@ bool IsAligned(const Device& device, int64_t level);
 // differs from one place in the mesh to another.
 int64_t CountMembers(const Device& device, int64_t level);
 
-// What each of them gets when `length` is split, or TP_UNKNOWN_DIM.
+// Each such component's share of `length`, or TP_UNKNOWN_DIM if they differ.
 int64_t PartLength(const Device& device, int64_t level, int64_t length);
 
 }  // namespace tensorplug
-
-#endif  // TENSORPLUG_CORE_DEVICE_MESH_H_

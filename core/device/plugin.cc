@@ -19,16 +19,10 @@ namespace {
 
 // What came of each file's entry call, by its dlopen handle, which is the same
 // for every name of one file. Guarded by Table::kPlugins.
-std::map<void*, StatusOr<Plugin>>& Entered() {
-  static auto* const entered = new std::map<void*, StatusOr<Plugin>>;
-  return *entered;
-}
+auto* const entries = new std::map<void*, StatusOr<Plugin>>;
 
 // The plugin that provides each kind. Guarded likewise.
-std::map<std::string_view, const Plugin*>& Providers() {
-  static auto* const providers = new std::map<std::string_view, const Plugin*>;
-  return *providers;
-}
+auto* const providers = new std::map<std::string_view, const Plugin*>;
 
 // dlopen maps the segments of a half-written file and dies of SIGBUS.
 bool IsTruncated(const std::filesystem::path& path) {
@@ -67,7 +61,7 @@ Status CheckVersion(uint32_t needed) {
                   : "set abi_version to TP_ABI_VERSION and rebuild the plugin");
 }
 
-// There is no second call of the entry, so success needs no memory after it.
+// The entry is called only once, so nothing may run out of memory after it.
 StatusOr<Plugin> Enter(void* library, std::string path) {
   const auto entry = reinterpret_cast<decltype(&tp_plugin_entry)>(
       dlsym(library, "tp_plugin_entry"));
@@ -101,7 +95,7 @@ StatusOr<const Plugin*> Claim(const Plugin& plugin,
                    plugin.kind);
   }
   const Plugin* provider =
-      Providers().try_emplace(plugin.kind, &plugin).first->second;
+      providers->try_emplace(plugin.kind, &plugin).first->second;
   if (provider == &plugin) return provider;
   return Fail(TP_ALREADY_EXISTS, "kind {} is already provided by {}",
               plugin.kind, provider->path);
@@ -125,7 +119,7 @@ StatusOr<const Plugin*> Load(const std::string& given,
     return Invalid("{}", reason);
   }
   std::string name = path;
-  const auto [entry, first] = Entered().try_emplace(
+  const auto [entry, first] = entries->try_emplace(
       library, Fail(TP_FAILED_PRECONDITION, "its entry did not return"));
   if (first) entry->second = Enter(library, std::move(name));
   TP_RETURN_IF_ERROR(entry->second.status());
@@ -153,15 +147,15 @@ StatusOr<const Plugin*> LoadPlugin(const std::string& path,
 
 const Plugin* LoadedPlugin(std::string_view kind) {
   const auto lock = Lock(Table::kPlugins);
-  const auto found = Providers().find(kind);
-  return found != Providers().end() ? found->second : nullptr;
+  const auto found = providers->find(kind);
+  return found != providers->end() ? found->second : nullptr;
 }
 
 std::vector<const Plugin*> LoadedPlugins() {
   const auto lock = Lock(Table::kPlugins);
   std::vector<const Plugin*> plugins;
-  plugins.reserve(Providers().size());
-  for (const auto& [kind, plugin] : Providers()) plugins.push_back(plugin);
+  plugins.reserve(providers->size());
+  for (const auto& [kind, plugin] : *providers) plugins.push_back(plugin);
   return plugins;
 }
 

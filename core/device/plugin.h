@@ -1,7 +1,6 @@
-// Loading one plugin file.
+// Loading plugin files, and finding them by kind.
 
-#ifndef TENSORPLUG_CORE_DEVICE_PLUGIN_H_
-#define TENSORPLUG_CORE_DEVICE_PLUGIN_H_
+#pragma once
 
 #include <optional>
 #include <string>
@@ -21,8 +20,8 @@ struct Plugin : TpPlugin {
 };
 
 // Loads the file unless it is loaded, under this or another name, and makes it
-// the provider of its kind. One that was looked for as `kind` and is of another
-// provides nothing. Errors start with the path.
+// the provider of its kind. If `kind` is given, a plugin of another kind is an
+// error. Errors start with the path.
 StatusOr<const Plugin*> LoadPlugin(const std::string& path,
                                    std::optional<std::string_view> kind = {});
 
@@ -33,6 +32,19 @@ std::vector<const Plugin*> LoadedPlugins();
 // Names the first required hook that is missing.
 Status CheckRequiredHooks(const TpHooks& hooks);
 
-}  // namespace tensorplug
+Status AddPluginDir(const std::string& path);
 
-#endif  // TENSORPLUG_CORE_DEVICE_PLUGIN_H_
+// The loaded plugin of this kind, or else the first file for it that loads.
+StatusOr<const Plugin*> FindPlugin(const std::string& kind);
+
+struct PluginReport {
+  std::string kind;
+  std::string path;
+  StatusOr<int32_t> num_devices;
+  size_t min_components = 0;
+};
+
+// Loads every file on the search path. Sorted by kind.
+std::vector<PluginReport> SurveyPlugins();
+
+}  // namespace tensorplug

@@ -8,7 +8,7 @@
 
 #include "core/base/global_lock.h"
 #include "core/base/scanner.h"
-#include "core/device/search.h"
+#include "core/device/plugin.h"
 
 namespace tensorplug {
 namespace {

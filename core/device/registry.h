@@ -1,7 +1,6 @@
 // The open devices, interned by canonical name.
 
-#ifndef TENSORPLUG_CORE_DEVICE_REGISTRY_H_
-#define TENSORPLUG_CORE_DEVICE_REGISTRY_H_
+#pragma once
 
 #include <string_view>
 #include <vector>
@@ -13,7 +12,8 @@ namespace tensorplug {
 StatusOr<Ref<Device>> OpenDevice(std::string_view spec);
 std::vector<Ref<Device>> OpenDevices();
 
-// These two stay open from their first use on.
+// The device that ops fall back to, and the one for calls that name none. Both
+// stay open from their first use on.
 StatusOr<Device*> HostDevice();
 StatusOr<Device*> DefaultDevice();
 
@@ -26,5 +26,3 @@ inline StatusOr<Device*> OrDefault(TpDevice* device) {
 void ForgetDevice(const Device& device);
 
 }  // namespace tensorplug
-
-#endif  // TENSORPLUG_CORE_DEVICE_REGISTRY_H_

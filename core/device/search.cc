@@ -1,4 +1,4 @@
-#include "core/device/search.h"
+// The search path of plugins.
 
 #include <absl/strings/str_join.h>
 #include <absl/strings/str_split.h>
@@ -12,6 +12,7 @@
 #include <set>
 
 #include "core/base/global_lock.h"
+#include "core/device/plugin.h"
 
 namespace tensorplug {
 namespace {
@@ -30,10 +31,7 @@ const std::string* const library_dir = [] {
 }();
 
 // Guarded by Table::kPlugins.
-std::vector<std::string>& AddedDirs() {
-  static auto* const dirs = new std::vector<std::string>;
-  return *dirs;
-}
+auto* const added_dirs = new std::vector<std::string>;
 
 // The folders that exist, each once. An empty entry of TENSORPLUG_PATH does not
 // mean the working directory.
@@ -42,14 +40,12 @@ std::vector<std::string> SearchPath() {
   std::vector<std::string> given = absl::StrSplit(
       variable != nullptr ? variable : "", ':', absl::SkipWhitespace());
   given.push_back(*library_dir);
-  given.insert(given.end(), AddedDirs().begin(), AddedDirs().end());
+  given.insert(given.end(), added_dirs->begin(), added_dirs->end());
   std::vector<std::string> dirs;
   for (const std::string& entry : given) {
     std::error_code error;
-    std::string dir = fs::canonical(entry, error);
-    if (!error && std::find(dirs.begin(), dirs.end(), dir) == dirs.end()) {
-      dirs.push_back(std::move(dir));
-    }
+    const std::string dir = fs::canonical(entry, error);
+    if (!error && std::ranges::count(dirs, dir) == 0) dirs.push_back(dir);
   }
   return dirs;
 }
@@ -86,10 +82,8 @@ Status AddPluginDir(const std::string& path) {
     return Fail(TP_NOT_FOUND, "{} is not a folder", path);
   }
   const auto lock = Lock(Table::kPlugins);
-  std::vector<std::string>& dirs = AddedDirs();
-  if (std::find(dirs.begin(), dirs.end(), dir) == dirs.end()) {
-    dirs.push_back(dir);
-  }
+  if (std::ranges::count(*added_dirs, dir.native()) == 0)
+    added_dirs->push_back(dir);
   return OkStatus();
 }
 

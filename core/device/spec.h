@@ -3,8 +3,7 @@
 //   spec     = kind [ "(" [ argument { "," argument } ] ")" ] [ ":" ordinal ]
 //   argument = spec | name "=" ( word | quoted string )
 
-#ifndef TENSORPLUG_CORE_DEVICE_SPEC_H_
-#define TENSORPLUG_CORE_DEVICE_SPEC_H_
+#pragma once
 
 #include <cstdint>
 #include <map>
@@ -33,5 +32,3 @@ StatusOr<Spec> ParseSpec(std::string_view text);
 std::string CanonicalName(const Spec& spec);
 
 }  // namespace tensorplug
-
-#endif  // TENSORPLUG_CORE_DEVICE_SPEC_H_

@@ -9,7 +9,7 @@ namespace tensorplug {
 namespace {
 
 Status ShapeOfLike(Call& call) {
-  call.shape = ToDims(call.input(1).dims());
+  call.shape() = ToDims(call.input(1).dims());
   return OkStatus();
 }
 
@@ -33,9 +33,9 @@ Status Broadcasts(Call& call) {
 using Like = Expr (Scope::*)(const Expr&, const Expr&) const;
 
 template <Like Forward, Like Adjoint>
-constexpr Row ShapedLike(const char* signature, const char* doc, Rule shape,
-                         const char* samples, Category accepts = kAnyDtype,
-                         int32_t tolerance = 0) {
+constexpr OpDef ShapedLike(const char* signature, const char* doc, Rule shape,
+                           const char* samples, Category accepts = kAnyDtype,
+                           int32_t tolerance = 0) {
   return {.signature = signature,
           .doc = doc,
           .accepts = accepts,
@@ -43,7 +43,7 @@ constexpr Row ShapedLike(const char* signature, const char* doc, Rule shape,
           .shape = shape,
           .shape_only = 0b10,
           .decompose = [](const Scope& s) -> Expr {
-            if (!IsKnown(s.call.shape)) return Declined();
+            if (!IsKnown(s.call.shape())) return Declined();
             return s.Fresh((s.*Forward)(s.input(0), s.input(1)));
           },
           .derivative = {[](const Backward& b) {
@@ -55,10 +55,11 @@ constexpr Row ShapedLike(const char* signature, const char* doc, Rule shape,
           .tolerance = tolerance};
 }
 
-constexpr Row kRows[] = {
+constexpr OpDef kOps[] = {
     {.signature = "stop_gradient(x, /)",
      .doc = "The values of x, as a constant to every tape.",
      .decompose = Unchanged,
+     .identity = SameValue,
      .derivative = kZeroDerivative,
      .samples = "[]; [0]; [5, 13]"},
     ShapedLike<&Scope::ReshapeLike, &Scope::ReshapeLike>(
@@ -79,18 +80,18 @@ constexpr Row kRows[] = {
      .shape =
          [](Call& call) {
            TP_RETURN_IF_ERROR(CanonicalAxis(call, 0, call.input(0).rank));
-           call.shape = {call.input(0).shape[call.attrs[0].i]};
+           call.shape() = {call.input(0).shape[call.attrs[0].i]};
            return OkStatus();
          },
      .shape_only = 0b1,
      .decompose =
-         [](const Scope& s) { return s.Iota(s.call.shape[0], kInt64); },
+         [](const Scope& s) { return s.Iota(s.call.shape()[0], kInt64); },
      .derivative = kZeroDerivative,
      .samples = "[5]; [0, 3] axis=-1; [2, 0] axis=1"},
 };
 
 }  // namespace
 
-std::span<const Row> AdjointRows() { return kRows; }
+std::span<const OpDef> AdjointOps() { return kOps; }
 
 }  // namespace tensorplug

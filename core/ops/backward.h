@@ -8,15 +8,31 @@
 // the gradient of a real loss at x + iy is dL/dx + i dL/dy. On a composite
 // device that sum is over every component, replicated or not.
 
-#ifndef TENSORPLUG_CORE_OPS_BACKWARD_H_
-#define TENSORPLUG_CORE_OPS_BACKWARD_H_
+#pragma once
 
 #include "core/ops/expr.h"
 
 namespace tensorplug {
 
-// The call that is being differentiated, with respect to one input. Inputs and
-// results that Derivative::reads does not name have a type but no values.
+// What the cotangent of a tensor on a composite device means.
+enum class Replicas {
+  // Each component has the cotangent of its own part, so that of a replicated
+  // value is their sum.
+  kApart,
+  // Nothing differs between the components, and each has the whole cotangent.
+  // It gives the same gradients without a collective.
+  kAsOne,
+};
+
+// What a tape asks of the derivative of one call.
+struct BackwardRequest {
+  std::span<const TensorRef> cotangents;  // By result. Null stands for zero.
+  std::span<const size_t> wanted;  // The inputs whose cotangents it needs.
+  Replicas replicas;
+};
+
+// The call that is being differentiated, with respect to input `wrt`. Inputs
+// and results that Derivative::reads does not name have a type but no values.
 //
 // The caller sums a rule's result over the axes along which the input was
 // broadcast, and converts it to the input's dtype. An absent result is zero.
@@ -24,21 +40,17 @@ namespace tensorplug {
 class Backward : public Scope {
  public:
   Backward(const Context& context, const Call& call, Runner run,
-           std::span<const TensorRef> results,
-           std::span<const TensorRef> cotangents, size_t wrt)
-      : Scope(context, call, run),
-        wrt(wrt),
-        results_(results),
-        cotangents_(cotangents) {}
+           const BackwardRequest& request)
+      : Scope(context, call, run), request(request) {}
 
   Expr own() const { return input(wrt); }
   Expr other() const { return input(1 - wrt); }  // Of two.
-  Expr result(size_t i = 0) const { return {*this, results_[i]}; }
+  Expr result(size_t i = 0) const { return {*this, call.results[i].tensor}; }
 
   // Of several results, some may be unused. Their cotangents are zeros.
-  bool has_cotangent(size_t i) const { return bool{cotangents_[i]}; }
+  bool has_cotangent(size_t i) const { return bool{request.cotangents[i]}; }
   Expr cotangent(size_t i = 0) const {
-    return has_cotangent(i) ? Expr(*this, cotangents_[i])
+    return has_cotangent(i) ? Expr(*this, request.cotangents[i])
                             : ZerosLike(result(i));
   }
 
@@ -50,11 +62,8 @@ class Backward : public Scope {
     return RunAll(*call.op, inputs, call.attrs)[0];
   }
 
-  const size_t wrt;
-
- private:
-  std::span<const TensorRef> results_;
-  std::span<const TensorRef> cotangents_;
+  const BackwardRequest& request;
+  size_t wrt = 0;
 };
 
 inline Expr PassThrough(const Backward& b) { return b.cotangent(); }
@@ -69,5 +78,3 @@ inline constexpr Derivative kZeroDerivative = {
     [](const Backward&) { return Expr(); }, kReadsNothing, 0xff};
 
 }  // namespace tensorplug
-
-#endif  // TENSORPLUG_CORE_OPS_BACKWARD_H_

@@ -60,7 +60,7 @@ Status ReductionDtype(Call& call) {
       CanonicalChoice(call, I, {"sum", "prod", "min", "max", "mean"}));
   const std::string_view name = call.attrs[I].string;
   TP_RETURN_IF_ERROR(name == "mean" ? Fractional(call) : Promoted(call));
-  if (CategoryOf(call.dtype) == kComplexes &&
+  if (CategoryOf(call.dtype()) == kComplexes &&
       (name == "min" || name == "max")) {
     return Fail(TP_UNIMPLEMENTED, "complex numbers have no {}", name);
   }
@@ -70,7 +70,7 @@ Status ReductionDtype(Call& call) {
 // Splits the result along the axis in attribute `i`.
 Status Split(Call& call, size_t i) {
   TP_RETURN_IF_ERROR(CanonicalAxis(call, i, call.input(0).rank));
-  int64_t& length = call.shape[call.attrs[i].i];
+  int64_t& length = call.shape()[call.attrs[i].i];
   length = PartLength(*call.device, LevelOf(call), length);
   return OkStatus();
 }
@@ -78,7 +78,7 @@ Status Split(Call& call, size_t i) {
 // Joins it along that axis.
 Status Concat(Call& call, size_t i) {
   TP_RETURN_IF_ERROR(CanonicalAxis(call, i, call.input(0).rank));
-  return Multiply(call.shape[call.attrs[i].i],
+  return Multiply(call.shape()[call.attrs[i].i],
                   CountMembers(*call.device, LevelOf(call)));
 }
 
@@ -112,11 +112,11 @@ template <size_t Axes>
 Status LikeShape(Call& call) {
   TP_RETURN_IF_ERROR(Across(call, Members::kDiffer));
   const Tensor& x = call.input(0);
-  call.shape = ToDims(call.input(1).dims());
-  if (std::ssize(call.shape) != x.rank ||
-      (!call.device->composite() && call.shape != ToDims(x.dims()))) {
+  call.shape() = ToDims(call.input(1).dims());
+  if (std::ssize(call.shape()) != x.rank ||
+      (!call.device->composite() && call.shape() != ToDims(x.dims()))) {
     return Invalid("shapes {} and {} do not match", ShapeText(x.dims()),
-                   ShapeText(call.shape));
+                   ShapeText(call.shape()));
   }
   for (size_t i = 0; i < Axes; ++i) {
     TP_RETURN_IF_ERROR(CanonicalAxis(call, i, x.rank));
@@ -124,7 +124,7 @@ Status LikeShape(Call& call) {
   return Axes == 0 ? CanonicalRoot(call) : OkStatus();
 }
 
-Expr Alone(const Scope& s) {
+Expr OnPlainDevice(const Scope& s) {
   return s.call.device->composite() ? Declined() : s.Fresh(s.input(0));
 }
 
@@ -185,105 +185,111 @@ Expr Transposed(const Backward& b) {
 template <OpName Name>
 constexpr Derivative kTranspose = {Transposed<Name>, kReadsNothing};
 
-constexpr Row kRows[] = {
-    {.signature = "all_reduce(x, /, op: str = 'sum', *, level: int = None)",
-     .doc = "Gives every component the sum, prod, min, max or mean of all the "
-            "components' values.",
-     .accepts = kComputed,
-     .dtype = ReductionDtype<0>,
-     .shape = SharedShape,
-     .decompose = Alone,
-     .derivative = {AllReduceBackward, kReadsOwnInput},
-     .flags = TP_OP_COLLECTIVE},
-    {.signature = "all_gather(x, /, axis: int = 0, *, level: int = None)",
-     .doc = "Gives every component all the parts, joined along an axis.",
-     .shape =
-         [](Call& call) {
-           TP_RETURN_IF_ERROR(SharedShape(call));
-           return Concat(call, 0);
+constexpr OpDef Collective(OpDef def) {
+  if ((def.flags & TP_OP_CREATES) == 0) def.decompose = OnPlainDevice;
+  def.flags |= TP_OP_COLLECTIVE;
+  return def;
+}
+
+constexpr OpDef kOps[] = {
+    Collective(
+        {.signature = "all_reduce(x, /, op: str = 'sum', *, level: int = None)",
+         .doc =
+             "Gives every component the sum, prod, min, max or mean of all the "
+             "components' values.",
+         .accepts = kComputed,
+         .dtype = ReductionDtype<0>,
+         .shape = SharedShape,
+         .derivative = {AllReduceBackward, kReadsOwnInput}}),
+    Collective(
+        {.signature = "all_gather(x, /, axis: int = 0, *, level: int = None)",
+         .doc = "Gives every component all the parts, joined along an axis.",
+         .shape =
+             [](Call& call) {
+               TP_RETURN_IF_ERROR(SharedShape(call));
+               return Concat(call, 0);
+             },
+         .derivative = kTranspose<"reduce_scatter_like">}),
+    Collective(
+        {.signature = "reduce_scatter(x, /, axis: int = 0, op: str = 'sum', *, "
+                      "level: int = None)",
+         .doc =
+             "The result of all_reduce, split over the components as by shard.",
+         .accepts = kComputed,
+         .dtype = ReductionDtype<1>,
+         .shape = ScatteredShape,
+         .derivative = {ReduceScatterBackward, kReadsOwnInput}}),
+    Collective(
+        {.signature =
+             "all_to_all(x, /, split_axis: int = 0, concat_axis: int = 0, "
+             "*, level: int = None)",
+         .doc = "Each component splits its part over all of them, as by shard, "
+                "and "
+                "joins the pieces that it gets.",
+         .shape =
+             [](Call& call) {
+               TP_RETURN_IF_ERROR(ScatteredShape(call));
+               return Concat(call, 1);
+             },
+         .derivative = kTranspose<"all_to_all_like">}),
+    Collective({.signature =
+                    "broadcast_from(x, /, root: int = 0, *, level: int = None)",
+                .doc = "Gives every component the part of component root.",
+                .shape =
+                    [](Call& call) {
+                      TP_RETURN_IF_ERROR(SharedShape(call));
+                      return CanonicalRoot(call);
+                    },
+                .derivative = kTranspose<"reduce_to_like">}),
+    Collective(
+        {.signature = "component_index(*, level: int = None)",
+         .doc = "Gives every component its own index, as an int64.",
+         .dtype =
+             [](Call& call) {
+               call.operands = call.dtype() = kInt64;
+               return OkStatus();
+             },
+         .shape = [](Call& call) { return Across(call, Members::kDiffer); },
+         .decompose = [](const Scope& s) -> Expr {
+           if (s.call.device->composite()) return Declined();
+           return s.Run<"zeros">({}, {Ints(), kInt64});
          },
-     .decompose = Alone,
-     .derivative = kTranspose<"reduce_scatter_like">,
-     .flags = TP_OP_COLLECTIVE},
-    {.signature = "reduce_scatter(x, /, axis: int = 0, op: str = 'sum', *, "
-                  "level: int = None)",
-     .doc = "The result of all_reduce, split over the components as by shard.",
-     .accepts = kComputed,
-     .dtype = ReductionDtype<1>,
-     .shape = ScatteredShape,
-     .decompose = Alone,
-     .derivative = {ReduceScatterBackward, kReadsOwnInput},
-     .flags = TP_OP_COLLECTIVE},
-    {.signature = "all_to_all(x, /, split_axis: int = 0, concat_axis: int = 0, "
-                  "*, level: int = None)",
-     .doc = "Each component splits its part over all of them, as by shard, and "
-            "joins the pieces that it gets.",
-     .shape =
-         [](Call& call) {
-           TP_RETURN_IF_ERROR(ScatteredShape(call));
-           return Concat(call, 1);
-         },
-     .decompose = Alone,
-     .derivative = kTranspose<"all_to_all_like">,
-     .flags = TP_OP_COLLECTIVE},
-    {.signature = "broadcast_from(x, /, root: int = 0, *, level: int = None)",
-     .doc = "Gives every component the part of component root.",
-     .shape =
-         [](Call& call) {
-           TP_RETURN_IF_ERROR(SharedShape(call));
-           return CanonicalRoot(call);
-         },
-     .decompose = Alone,
-     .derivative = kTranspose<"reduce_to_like">,
-     .flags = TP_OP_COLLECTIVE},
-    {.signature = "component_index(*, level: int = None)",
-     .doc = "Gives every component its own index, as an int64.",
-     .dtype =
-         [](Call& call) {
-           call.operands = call.dtype = kInt64;
-           return OkStatus();
-         },
-     .shape = [](Call& call) { return Across(call, Members::kDiffer); },
-     .decompose = [](const Scope& s) -> Expr {
-       if (s.call.device->composite()) return Declined();
-       return s.Run<"zeros">({}, {Ints(), kInt64});
-     },
-     .flags = TP_OP_COLLECTIVE | TP_OP_CREATES},
-    {.signature =
-         "reduce_scatter_like(x, like, /, axis: int, *, level: int = None)",
-     .doc = "The sum of the parts of x, split into the shapes of those of "
-            "like: the transpose of all_gather.",
-     .accepts = kComputed,
-     .dtype = LikeFirst,
-     .shape = LikeShape<1>,
-     .shape_only = 0b10,
-     .decompose = Alone,
-     .derivative = kTranspose<"all_gather">,
-     .flags = TP_OP_COLLECTIVE},
-    {.signature = "all_to_all_like(x, like, /, split_axis: int, "
-                  "concat_axis: int, *, level: int = None)",
-     .doc = "Puts the elements of x back where all_to_all, with these axes, "
-            "would take those of like from.",
-     .dtype = LikeFirst,
-     .shape = LikeShape<2>,
-     .shape_only = 0b10,
-     .decompose = Alone,
-     .derivative = kTranspose<"all_to_all">,
-     .flags = TP_OP_COLLECTIVE},
-    {.signature = "reduce_to_like(x, like, /, root: int, *, level: int = None)",
-     .doc = "The sum of the parts of x on component root, and elsewhere zeros "
-            "in the shape of like: the transpose of broadcast_from.",
-     .accepts = kComputed,
-     .dtype = LikeFirst,
-     .shape = LikeShape<0>,
-     .shape_only = 0b10,
-     .decompose = Alone,
-     .derivative = kTranspose<"broadcast_from">,
-     .flags = TP_OP_COLLECTIVE},
+         .flags = TP_OP_CREATES}),
+    Collective(
+        {.signature =
+             "reduce_scatter_like(x, like, /, axis: int, *, level: int = None)",
+         .doc = "The sum of the parts of x, split into the shapes of those of "
+                "like: the transpose of all_gather.",
+         .accepts = kComputed,
+         .dtype = LikeFirst,
+         .shape = LikeShape<1>,
+         .shape_only = 0b10,
+         .derivative = kTranspose<"all_gather">}),
+    Collective(
+        {.signature = "all_to_all_like(x, like, /, split_axis: int, "
+                      "concat_axis: int, *, level: int = None)",
+         .doc =
+             "Puts the elements of x back where all_to_all, with these axes, "
+             "would take those of like from.",
+         .dtype = LikeFirst,
+         .shape = LikeShape<2>,
+         .shape_only = 0b10,
+         .derivative = kTranspose<"all_to_all">}),
+    Collective(
+        {.signature =
+             "reduce_to_like(x, like, /, root: int, *, level: int = None)",
+         .doc =
+             "The sum of the parts of x on component root, and elsewhere zeros "
+             "in the shape of like: the transpose of broadcast_from.",
+         .accepts = kComputed,
+         .dtype = LikeFirst,
+         .shape = LikeShape<0>,
+         .shape_only = 0b10,
+         .derivative = kTranspose<"broadcast_from">}),
 };
 
 }  // namespace
 
-std::span<const Row> CollectiveRows() { return kRows; }
+std::span<const OpDef> CollectiveOps() { return kOps; }
 
 }  // namespace tensorplug

@@ -8,8 +8,8 @@ namespace {
 Status JoinedDtype(Call& call) {
   TP_RETURN_IF_ERROR(Floating(call));
   if (CategoryOf(call.operands) != kFloats) return OkStatus();
-  call.dtype = ComplexDtype(call.operands);
-  call.operands = RealDtype(call.dtype);
+  call.dtype() = ComplexDtype(call.operands);
+  call.operands = RealDtype(call.dtype());
   return OkStatus();
 }
 
@@ -19,19 +19,17 @@ Expr Conjugate(const Scope& s) {
   return s.Run<"complex">({s.Run<"real">({x}), -s.Run<"imag">({x})});
 }
 
-constexpr Row kRows[] = {
-    Map({.signature = "real(x, /)",
-         .doc = "The real part.",
-         .accepts = kComputed,
+constexpr OpDef kOps[] = {
+    Map("real(x, /)", "The real part.",
+        {.accepts = kComputed,
          .dtype = WithRealResult<Promoted>,
          .decompose =
              [](const Scope& s) {
                return IsComplex(s.input(0)) ? Declined() : Unchanged(s);
              },
          .derivative = kPassThrough}),
-    Map({.signature = "imag(x, /)",
-         .doc = "The imaginary part.",
-         .accepts = kComputed,
+    Map("imag(x, /)", "The imaginary part.",
+        {.accepts = kComputed,
          .dtype = WithRealResult<Promoted>,
          .decompose =
              [](const Scope& s) {
@@ -43,15 +41,14 @@ constexpr Row kRows[] = {
                           return b.Run<"complex">({0, b.cotangent()});
                         },
                         kReadsNothing}}),
-    Map({.signature = "conj(x, /)",
-         .doc = "The complex conjugate.",
-         .accepts = kComputed,
+    Map("conj(x, /)", "The complex conjugate.",
+        {.accepts = kComputed,
          .decompose = Conjugate,
          .derivative = kSelfAdjoint}),
-    Map({.signature = "complex(x1, x2, /)",
-         .doc = "The number whose real part is x1 and whose imaginary part is "
-                "x2.",
-         .accepts = kFloats,
+    Map("complex(x1, x2, /)",
+        "The number whose real part is x1 and whose imaginary part is "
+        "x2.",
+        {.accepts = kFloats,
          .dtype = JoinedDtype,
          .derivative = {[](const Backward& b) {
                           return b.wrt == 0 ? b.Run<"real">({b.cotangent()})
@@ -62,6 +59,6 @@ constexpr Row kRows[] = {
 
 }  // namespace
 
-std::span<const Row> ComplexRows() { return kRows; }
+std::span<const OpDef> ComplexOps() { return kOps; }
 
 }  // namespace tensorplug

@@ -13,7 +13,7 @@ namespace {
 
 Status DtypeOrFill(Call& call) {
   TP_RETURN_IF_ERROR(Promoted(call));
-  return DtypeOr(call, 1, call.dtype);
+  return DtypeOr(call, 1, call.dtype());
 }
 
 Status DtypeOrLike(Call& call) {
@@ -23,13 +23,13 @@ Status DtypeOrLike(Call& call) {
 }
 
 Expr Filled(const Scope& s, const Expr& value) {
-  return s.Fresh(s.Run<"broadcast_to">({value}, {Ints(s.call.shape)}));
+  return s.Fresh(s.Run<"broadcast_to">({value}, {Ints(s.call.shape())}));
 }
 
 template <int kValue>
 Expr Constant(const Scope& s) {
-  if (!IsKnown(s.call.shape)) return Declined();
-  return s.Run<"full">({kValue}, {Ints(s.call.shape), s.call.dtype});
+  if (!IsKnown(s.call.shape())) return Declined();
+  return s.Run<"full">({kValue}, {Ints(s.call.shape()), s.call.dtype()});
 }
 
 double AsFloat(const TpAttr& number) {
@@ -62,7 +62,7 @@ Status ArangeShape(Call& call) {
   if (steps >= std::numeric_limits<int64_t>::max()) {
     return Fail(TP_RESOURCE_EXHAUSTED, "the range has more than 2^63 elements");
   }
-  call.shape = {steps > 0 ? static_cast<int64_t>(std::ceil(steps)) : 0};
+  call.shape() = {steps > 0 ? static_cast<int64_t>(std::ceil(steps)) : 0};
   return OkStatus();
 }
 
@@ -77,14 +77,14 @@ Expr Linspace(const Scope& s) {
   if (s.attr(4).i != 0 && last > 0) {
     y = s.Run<"where">({s.Run<"equal">({i, last}), stop, y});
   }
-  const bool integers = CategoryOf(s.call.dtype) == kIntegers;
+  const bool integers = CategoryOf(s.call.dtype()) == kIntegers;
   return s.Narrow(integers ? s.Run<"floor">({y}) : y);
 }
 
 // Compares column - row with `k`, over the last two axes of the result.
 template <OpName Comparison>
 Expr Diagonals(const Scope& s, const Attr& k) {
-  const Ints plane = Ints(s.call.shape).last(2);
+  const Ints plane = Ints(s.call.shape()).last(2);
   const Expr rows = s.Run<"expand_dims">({s.Iota(plane[0], kInt64)}, {1});
   return s.Run<Comparison>({s.Iota(plane[1], kInt64) - rows, k.i});
 }
@@ -97,7 +97,7 @@ Expr Masked(const Scope& s) {
 }
 
 template <OpName Comparison>
-constexpr Row Triangle(const char* signature, const char* doc) {
+constexpr OpDef Triangle(const char* signature, const char* doc) {
   return {.signature = signature,
           .doc = doc,
           .shape =
@@ -111,18 +111,22 @@ constexpr Row Triangle(const char* signature, const char* doc) {
 }
 
 template <int kValue>
-constexpr Row Uniform(const char* signature, const char* doc) {
+constexpr OpDef Uniform(const char* signature, const char* doc,
+                        uint32_t traits = 0) {
   return {.signature = signature,
           .doc = doc,
           .dtype = DtypeOrFloat<1>,
           .shape = GivenShape,
           .decompose = Constant<kValue>,
           .samples = "shape=[]; shape=[3, 5]; shape=[2, 0]; shape=[65537]",
-          .flags = TP_OP_CREATES};
+          .flags = TP_OP_CREATES,
+          .traits = traits,
+          .cost = TP_COST_SHAPE};
 }
 
 template <int kValue>
-constexpr Row UniformLike(const char* signature, const char* doc) {
+constexpr OpDef UniformLike(const char* signature, const char* doc,
+                            uint32_t traits = 0) {
   return {.signature = signature,
           .doc = doc,
           .dtype = DtypeOrLike,
@@ -130,12 +134,13 @@ constexpr Row UniformLike(const char* signature, const char* doc) {
           .decompose = Constant<kValue>,
           .derivative = kZeroDerivative,
           .samples = "[]; [3, 5]; [2, 0]; [4] dtype=int32; [65537]",
-          .flags = TP_OP_CREATES};
+          .flags = TP_OP_CREATES,
+          .traits = traits};
 }
 
-constexpr Row kRows[] = {
+constexpr OpDef kOps[] = {
     Uniform<0>("empty(shape: ints, *, dtype: dtype = None)",
-               "A tensor whose values are unspecified."),
+               "A tensor whose values are unspecified.", TP_TRAIT_UNSPECIFIED),
     Uniform<0>("zeros(shape: ints, *, dtype: dtype = None)",
                "A tensor of zeros."),
     Uniform<1>("ones(shape: ints, *, dtype: dtype = None)",
@@ -151,9 +156,11 @@ constexpr Row kRows[] = {
      .decompose = [](const Scope& s) { return Filled(s, s.input(0)); },
      .derivative = kPassThrough,
      .samples = "[] shape=[]; [] shape=[3, 5]; [] shape=[0]; [] shape=[65537]",
-     .flags = TP_OP_CREATES},
+     .flags = TP_OP_CREATES,
+     .cost = TP_COST_SHAPE},
     UniformLike<0>("empty_like(x, /, *, dtype: dtype = None)",
-                   "Unspecified values in the shape of x."),
+                   "Unspecified values in the shape of x.",
+                   TP_TRAIT_UNSPECIFIED),
     UniformLike<0>("zeros_like(x, /, *, dtype: dtype = None)",
                    "Zeros in the shape of x."),
     UniformLike<1>("ones_like(x, /, *, dtype: dtype = None)",
@@ -181,7 +188,9 @@ constexpr Row kRows[] = {
      .samples = "start=5; start=3 stop=3; start=9 stop=2 step=-3; "
                 "start=0.5 stop=4 step=0.75; start=65537 dtype=int32",
      .tolerance = 1,
-     .flags = TP_OP_CREATES},
+     .flags = TP_OP_CREATES,
+     .traits = TP_TRAIT_ABSOLUTE_BELOW_ONE,
+     .cost = TP_COST_UNKNOWN},
     {.signature = "linspace(start: float, stop: float, /, num: int, *, "
                   "dtype: dtype = None, endpoint: bool = True)",
      .doc = "num evenly spaced values from start to stop.",
@@ -189,14 +198,16 @@ constexpr Row kRows[] = {
      .dtype = DtypeOrFloat<3>,
      .shape =
          [](Call& call) {
-           call.shape = {call.attrs[2].i};
-           return CheckDims(call.shape);
+           call.shape() = {call.attrs[2].i};
+           return CheckDims(call.shape());
          },
      .decompose = Linspace,
      .samples = "start=1 stop=9 num=5; start=0 stop=8 num=4 endpoint=False; "
                 "start=2 stop=3 num=1; start=0 stop=1 num=0",
      .tolerance = 2,
-     .flags = TP_OP_CREATES},
+     .flags = TP_OP_CREATES,
+     .traits = TP_TRAIT_ABSOLUTE_BELOW_ONE,
+     .cost = TP_COST_UNKNOWN},
     {.signature = "eye(n_rows: int, n_cols: int = None, /, *, k: int = 0, "
                   "dtype: dtype = None)",
      .doc = "A matrix with ones on diagonal k and zeros elsewhere.",
@@ -204,12 +215,13 @@ constexpr Row kRows[] = {
      .shape =
          [](Call& call) {
            if (call.attrs[1].kind == TP_NONE) call.attrs[1] = call.attrs[0];
-           call.shape = {call.attrs[0].i, call.attrs[1].i};
-           return CheckDims(call.shape);
+           call.shape() = {call.attrs[0].i, call.attrs[1].i};
+           return CheckDims(call.shape());
          },
      .decompose = UnlessEmpty<Eye>,
      .samples = "n_rows=3; n_rows=2 n_cols=5 k=1; n_rows=0",
-     .flags = TP_OP_CREATES},
+     .flags = TP_OP_CREATES,
+     .cost = TP_COST_UNKNOWN},
     Triangle<"less_equal">("tril(x, /, *, k: int = 0)",
                            "x with zeros above diagonal k of each matrix."),
     Triangle<"greater_equal">("triu(x, /, *, k: int = 0)",
@@ -218,6 +230,6 @@ constexpr Row kRows[] = {
 
 }  // namespace
 
-std::span<const Row> CreationRows() { return kRows; }
+std::span<const OpDef> CreationOps() { return kOps; }
 
 }  // namespace tensorplug

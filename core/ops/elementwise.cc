@@ -6,31 +6,30 @@
 namespace tensorplug {
 namespace {
 
-constexpr Row Rounding(const char* signature, const char* doc,
-                       Category accepts = kOrdered) {
-  return Map({.signature = signature,
-              .doc = doc,
-              .accepts = accepts,
+constexpr OpDef Rounding(const char* signature, const char* doc,
+                         Category accepts = kOrdered) {
+  return Map(signature, doc,
+             {.accepts = accepts,
               .decompose =
                   [](const Scope& s) {
-                    return CategoryOf(s.call.dtype) >= kFloats ? Declined()
-                                                               : Unchanged(s);
+                    return CategoryOf(s.call.dtype()) >= kFloats ? Declined()
+                                                                 : Unchanged(s);
                   },
               .derivative = kZeroDerivative});
 }
 
 // Equal operands share the cotangent.
 template <OpName Wins>
-constexpr Row Extreme(const char* signature, const char* doc) {
+constexpr OpDef Extreme(const char* signature, const char* doc) {
   const auto rule = [](const Backward& b) {
     const Expr g = b.cotangent();
     return b.Where(b.Run<Wins>({b.own(), b.other()}), g,
                    b.Where(b.own() == b.other(), g * 0.5, 0));
   };
-  return Map({.signature = signature,
-              .doc = doc,
-              .accepts = kOrdered,
-              .derivative = {rule, kReadsInputs}});
+  return Map(signature, doc,
+             {.accepts = kOrdered,
+              .derivative = {rule, kReadsInputs},
+              .traits = TP_TRAIT_EITHER_ZERO});
 }
 
 // A complex sign moves only at right angles to itself.
@@ -75,14 +74,15 @@ Expr CopysignBackward(const Backward& b) {
 Status ClipDtype(Call& call) {
   TP_RETURN_IF_ERROR(Promoted(call));
   const Tensor& x = call.input(0);
-  if (!x.is_scalar() && CategoryOf(x.dtype) == CategoryOf(call.dtype) &&
+  if (!x.is_scalar() && CategoryOf(x.dtype) == CategoryOf(call.dtype()) &&
       CategoryOf(x.dtype) == kFloats) {
     return LikeFirst(call);
   }
   for (const size_t i : {1, 2}) {
     const TpTensor* bound = call.inputs[i];
     if (bound != nullptr && bound->device == nullptr &&
-        !ScalarFits(*bound, call.dtype) && (RealPart(*bound) < 0) == (i == 1)) {
+        !ScalarFits(*bound, call.dtype()) &&
+        (RealPart(*bound) < 0) == (i == 1)) {
       call.inputs[i] = nullptr;
     }
   }
@@ -96,67 +96,63 @@ Expr Clip(const Scope& s) {
   return s.has(1) || s.has(2) ? x : s.Fresh(x);
 }
 
-constexpr Row kRows[] = {
-    Map({.signature = "copy(x, /)",
-         .doc = "A dense copy of x.",
-         .derivative = kPassThrough}),
+constexpr OpDef kOps[] = {
+    Map("copy(x, /)", "A dense copy of x.",
+        {.identity = SameValue, .derivative = kPassThrough}),
     {.signature = "astype(x, dtype: dtype, /)",
      .doc = "x converted to dtype. Floats round to nearest even, and are "
             "truncated to integers.",
      .dtype =
          [](Call& call) {
            TP_RETURN_IF_ERROR(Promoted(call));
-           call.dtype = call.attrs[0].dtype;
+           call.dtype() = call.attrs[0].dtype;
            if (CategoryOf(call.operands) == kComplexes &&
-               (CategoryOf(call.dtype) & kNumbers) != 0) {
+               (CategoryOf(call.dtype()) & kNumbers) != 0) {
              return Fail(TP_UNIMPLEMENTED,
                          "{} to {} would drop the imaginary part; use real",
-                         DtypeName(call.operands), DtypeName(call.dtype));
+                         DtypeName(call.operands), DtypeName(call.dtype()));
            }
            return OkStatus();
          },
+     .identity = SameValue,
      .derivative = kPassThrough,
      .samples = "[] dtype=float32; [0] dtype=float32; [3, 7] dtype=bool; "
                 "[3, 7] dtype=int32; [19] dtype=int64; [19] dtype=float16; "
                 "[19] dtype=bfloat16; [19] dtype=float64; "
                 "[65537] dtype=float32"},
 
-    Map({.signature = "abs(x, /)",
-         .doc = "The absolute value.",
-         .accepts = kNumeric,
+    Map("abs(x, /)", "The absolute value.",
+        {.accepts = kNumeric,
          .dtype = WithRealResult<Promoted>,
          .derivative = {[](const Backward& b) {
                           return b.cotangent() * b.Run<"sign">({b.own()});
                         },
-                        kReadsOwnInput}}),
-    Map({.signature = "negative(x, /)",
-         .doc = "-x.",
-         .accepts = kNumeric,
-         .derivative = kSelfAdjoint}),
-    Map({.signature = "positive(x, /)",
-         .doc = "+x.",
-         .accepts = kNumeric,
+                        kReadsOwnInput},
+         .traits = TP_TRAIT_ROUNDS_COMPLEX}),
+    Map("negative(x, /)", "-x.",
+        {.accepts = kNumeric, .derivative = kSelfAdjoint}),
+    Map("positive(x, /)", "+x.",
+        {.accepts = kNumeric,
          .decompose = Unchanged,
+         .identity = SameValue,
          .derivative = kPassThrough}),
-    Map({.signature = "sign(x, /)",
-         .doc = "x / abs(x), or 0 if x is 0; NaN stays.",
-         .accepts = kNumeric,
-         .derivative = {SignBackward, kReadsOwnInput}}),
-    Map({.signature = "square(x, /)",
-         .doc = "x * x.",
-         .accepts = kNumeric,
+    Map("sign(x, /)", "x / abs(x), or 0 if x is 0; NaN stays.",
+        {.accepts = kNumeric,
+         .derivative = {SignBackward, kReadsOwnInput},
+         .traits = TP_TRAIT_EITHER_ZERO | TP_TRAIT_ROUNDS_COMPLEX}),
+    Map("square(x, /)", "x * x.",
+        {.accepts = kNumeric,
          .decompose = [](const Scope& s) { return s.input(0) * s.input(0); },
          .derivative = {[](const Backward& b) { return b.Times(2 * b.own()); },
-                        kReadsOwnInput}}),
-    Map({.signature = "reciprocal(x, /)",
-         .doc = "1 / x.",
-         .accepts = kInexact,
+                        kReadsOwnInput},
+         .traits = TP_TRAIT_ROUNDS_COMPLEX}),
+    Map("reciprocal(x, /)", "1 / x.",
+        {.accepts = kInexact,
          .dtype = Fractional,
          .decompose = [](const Scope& s) { return 1 / s.input(0); },
          .tolerance = 2}),
-    Map({.signature = "sqrt(x, /)",
-         .doc = "The square root.",
-         .accepts = kInexact,
+    Map("sqrt(x, /)", "The square root.",
+        {.accepts = kInexact,
          .dtype = Floating,
          .derivative = {[](const Backward& b) {
                           return b.Over(2 * b.result());
@@ -169,66 +165,60 @@ constexpr Row kRows[] = {
     Rounding("round(x, /)", "The nearest integer; ties go to the even one.",
              kComputed),
 
-    Map({.signature = "add(x1, x2, /)",
-         .doc = "x1 + x2.",
-         .accepts = kComputed,
-         .derivative = kPassThrough}),
-    Map({.signature = "subtract(x1, x2, /)",
-         .doc = "x1 - x2.",
-         .accepts = kNumeric,
+    Map("add(x1, x2, /)", "x1 + x2.",
+        {.accepts = kComputed, .derivative = kPassThrough}),
+    Map("subtract(x1, x2, /)", "x1 - x2.",
+        {.accepts = kNumeric,
          .derivative = {[](const Backward& b) {
                           return b.wrt == 0 ? b.cotangent() : -b.cotangent();
                         },
                         kReadsNothing}}),
-    Map({.signature = "multiply(x1, x2, /)",
-         .doc = "x1 * x2.",
-         .accepts = kComputed,
+    Map("multiply(x1, x2, /)", "x1 * x2.",
+        {.accepts = kComputed,
          .derivative = {[](const Backward& b) { return b.Times(b.other()); },
-                        kReadsOtherInputs}}),
-    Map({.signature = "divide(x1, x2, /)",
-         .doc = "x1 / x2.",
-         .accepts = kInexact,
+                        kReadsOtherInputs},
+         .traits = TP_TRAIT_ROUNDS_COMPLEX}),
+    Map("divide(x1, x2, /)", "x1 / x2.",
+        {.accepts = kInexact,
          .dtype = Fractional,
          .derivative = {DivideBackward, kReadsInputs},
          .tolerance = 2}),
-    Map({.signature = "floor_divide(x1, x2, /)",
-         .doc = "x1 / x2 rounded down; an integer divided by 0 gives 0.",
-         .accepts = kNumbers,
-         .derivative = kZeroDerivative,
-         .tolerance = 2}),
-    Map({.signature = "remainder(x1, x2, /)",
-         .doc = "What floor_divide leaves, with the sign of x2.",
-         .accepts = kNumbers,
+    Map("floor_divide(x1, x2, /)",
+        "x1 / x2 rounded down; an integer divided by 0 gives 0.",
+        {.accepts = kNumbers, .derivative = kZeroDerivative, .tolerance = 2}),
+    Map("remainder(x1, x2, /)",
+        "What floor_divide leaves, with the sign of x2.",
+        {.accepts = kNumbers,
          .derivative = {RemainderBackward, kReadsInputs},
          .tolerance = 2}),
-    Map({.signature = "pow(x1, x2, /)",
-         .doc = "x1 to the power x2; an integer exponent must not be negative.",
-         .accepts = kNumeric,
+    Map("pow(x1, x2, /)",
+        "x1 to the power x2; an integer exponent must not be negative.",
+        {.accepts = kNumeric,
          .derivative = {PowBackward, kReadsInputs},
          .tolerance = 2 * kApproximate}),
     Extreme<"greater">("maximum(x1, x2, /)", "The greater of the two, or NaN."),
     Extreme<"less">("minimum(x1, x2, /)", "The lesser of the two, or NaN."),
-    Map({.signature = "copysign(x1, x2, /)",
-         .doc = "The magnitude of x1 with the sign of x2.",
-         .accepts = kFloats,
+    Map("copysign(x1, x2, /)", "The magnitude of x1 with the sign of x2.",
+        {.accepts = kFloats,
          .dtype = Floating,
          .derivative = {CopysignBackward, kReadsInputs, 0b10}}),
-    Map({.signature = "nextafter(x1, x2, /)",
-         .doc = "The float next to x1, towards x2.",
-         .accepts = kFloats,
+    Map("nextafter(x1, x2, /)", "The float next to x1, towards x2.",
+        {.accepts = kFloats,
          .dtype = Floating,
-         .derivative = {PassThrough, kReadsNothing, 0b10}}),
+         .derivative = {PassThrough, kReadsNothing, 0b10},
+         .traits = TP_TRAIT_OWN_PRECISION}),
     {.signature = "clip(x, /, min = None, max = None)",
      .doc = "x, but no less than min and no greater than max.",
      .accepts = kNumbers,
      .dtype = ClipDtype,
      .decompose = Clip,
      .samples = "[7] [7] [7]; [3, 5] [] None; [3, 5] None [5]; [4] None None; "
-                "[0] [] []; [65537] [] [65537]"},
+                "[0] [] []; [65537] [] [65537]",
+     .traits = TP_TRAIT_EITHER_ZERO},
 };
 
 }  // namespace
 
-std::span<const Row> ElementwiseRows() { return kRows; }
+std::span<const OpDef> ElementwiseOps() { return kOps; }
 
 }  // namespace tensorplug

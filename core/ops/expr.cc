@@ -4,71 +4,42 @@
 
 namespace tensorplug {
 
-template <OpName Name>
-Expr Expr::Binary(const Expr& a, const Expr& b) {
+Expr Expr::Binary(const Op& op, const Expr& a, const Expr& b) {
   if (!a.value_.ok()) return a;
   if (!b.value_.ok()) return b;
-  return (a.scope_ != nullptr ? a.scope_ : b.scope_)->Run<Name>({a, b});
+  const Expr operands[] = {a, b};
+  return (a.scope_ != nullptr ? a.scope_ : b.scope_)->Run(op, operands, {});
 }
 
-Expr operator+(const Expr& a, const Expr& b) {
-  return Expr::Binary<"add">(a, b);
-}
-Expr operator-(const Expr& a, const Expr& b) {
-  return Expr::Binary<"subtract">(a, b);
-}
-Expr operator*(const Expr& a, const Expr& b) {
-  return Expr::Binary<"multiply">(a, b);
-}
-Expr operator/(const Expr& a, const Expr& b) {
-  return Expr::Binary<"divide">(a, b);
-}
-Expr operator==(const Expr& a, const Expr& b) {
-  return Expr::Binary<"equal">(a, b);
-}
-Expr operator!=(const Expr& a, const Expr& b) {
-  return Expr::Binary<"not_equal">(a, b);
-}
-Expr operator<(const Expr& a, const Expr& b) {
-  return Expr::Binary<"less">(a, b);
-}
-Expr operator<=(const Expr& a, const Expr& b) {
-  return Expr::Binary<"less_equal">(a, b);
-}
-Expr operator&(const Expr& a, const Expr& b) {
-  return Expr::Binary<"bitwise_and">(a, b);
-}
-Expr operator|(const Expr& a, const Expr& b) {
-  return Expr::Binary<"bitwise_or">(a, b);
-}
 Expr Expr::operator-() const {
   if (!value_.ok()) return *this;
   return scope_->Run<"negative">({*this});
 }
 
-Expr Scope::Step(Call& step, std::span<const Expr> inputs) const {
-  step.device = call.device;
+Status Scope::Step(Call& step, std::span<const Expr> inputs) const {
   for (const Expr& input : inputs) {
-    if (!input.value().ok()) return input;
+    TP_RETURN_IF_ERROR(input.value().status());
     step.inputs.push_back(input.value()->get());
   }
-  return {*this, run_(context, step)};
+  return run_(context, step);
 }
 
 Expr Scope::Run(const Op& op, std::span<const Expr> inputs,
-                std::initializer_list<Attr> attrs) const {
-  Call step(op);
-  step.attrs.assign(attrs.begin(), attrs.end());
-  return Step(step, inputs);
+                std::initializer_list<Attr> attrs, Device* on) const {
+  Call step(op, on != nullptr ? on : device);
+  for (const TpAttr& attr : attrs) step.attrs.push_back(attr);
+  TP_RETURN_IF_ERROR(Step(step, inputs));
+  return {*this, std::move(step.results[0].tensor)};
 }
 
 std::vector<Expr> Scope::RunAll(const Op& op, std::span<const Expr> inputs,
                                 std::span<const TpAttr> attrs) const {
-  Call step(op);
-  step.attrs.assign(attrs.begin(), attrs.end());
-  std::vector<Expr> results(op.num_results, Step(step, inputs));
-  for (size_t i = 1; results[0].value().ok() && i < results.size(); ++i) {
-    results[i] = {*this, std::move(step.more[i - 1].tensor)};
+  Call step(op, device, {}, attrs);
+  const Status status = Step(step, inputs);
+  if (!status.ok()) return std::vector<Expr>(op.num_results, status);
+  std::vector<Expr> results;
+  for (const Result& result : step.results) {
+    results.emplace_back(*this, result.tensor);
   }
   return results;
 }
@@ -96,7 +67,8 @@ Expr Scope::WideInput(size_t i) const {
 }
 
 Expr Scope::Fresh(const Expr& x) const {
-  return call.device->strided() ? Run<"copy">({x}) : x;
+  Device* on = x.device() != nullptr ? x.device() : device;
+  return on->strided() ? Run<"copy">({x}, {}, on) : x;
 }
 
 Expr Scope::Between(const Expr& x, int64_t axis, int64_t start,
@@ -126,8 +98,10 @@ Expr Scope::Count(const Expr& x, const Attr& axes, const Attr& keepdims) const {
 
 Expr Scope::ZerosLike(const Expr& like) const {
   if (!like.value().ok()) return like;
-  if (!IsKnown(like.dims())) return Run<"zeros_like">({like});
-  return Run<"zeros">({}, {like.dims(), like.dtype()});
+  if (!IsKnown(like.dims())) {
+    return Run<"zeros_like">({like}, {}, like.device());
+  }
+  return Run<"zeros">({}, {like.dims(), like.dtype()}, like.device());
 }
 
 Expr Scope::IotaLike(const Expr& like, int64_t axis) const {
@@ -166,6 +140,24 @@ Expr Scope::SumLike(const Expr& x, const Expr& like) const {
   if (axes.empty()) return ReshapeLike(x, like);
   return ReshapeLike(Run<"sum">({x}, {Ints(axes), x.dtype(), added == 0}),
                      like);
+}
+
+StatusOr<Tensors> ValuesOf(std::span<const Expr> exprs) {
+  Tensors values;
+  for (const Expr& expr : exprs) {
+    TP_ASSIGN_OR_RETURN(values.emplace_back(), expr.value());
+  }
+  return values;
+}
+
+Status Decompose(const Context& context, Call& call, Runner run) {
+  const OpDef& def = call.op->def;
+  const Scope scope(context, call, run);
+  if (def.decompose != nullptr) {
+    return call.SetResult(def.decompose(scope).value());
+  }
+  if (def.decompose_all == nullptr) return Declined();
+  return call.SetResults(def.decompose_all(scope));
 }
 
 }  // namespace tensorplug

@@ -1,14 +1,12 @@
 // The notation in which decompositions and derivatives are written.
 
-#ifndef TENSORPLUG_CORE_OPS_EXPR_H_
-#define TENSORPLUG_CORE_OPS_EXPR_H_
+#pragma once
 
 #include <initializer_list>
 #include <span>
 #include <vector>
 
-#include "core/base/context.h"
-#include "core/ops/op.h"
+#include "core/ops/call.h"
 #include "core/ops/table.h"
 
 namespace tensorplug {
@@ -34,52 +32,63 @@ class Expr {
   Ints dims() const { return present() ? (*value_)->dims() : Ints(); }
   int64_t rank() const { return std::ssize(dims()); }
   DLDataType dtype() const { return present() ? (*value_)->dtype : kFloat32; }
+  Device* device() const {
+    return present() ? Device::From((*value_)->device) : nullptr;
+  }
   bool present() const { return value_.ok() && *value_; }
 
   // One side must be a tensor.
-  friend Expr operator+(const Expr& a, const Expr& b);
-  friend Expr operator-(const Expr& a, const Expr& b);
-  friend Expr operator*(const Expr& a, const Expr& b);
-  friend Expr operator/(const Expr& a, const Expr& b);
-  friend Expr operator==(const Expr& a, const Expr& b);
-  friend Expr operator!=(const Expr& a, const Expr& b);
-  friend Expr operator<(const Expr& a, const Expr& b);
-  friend Expr operator<=(const Expr& a, const Expr& b);
+#define TP_OPERATOR(symbol, name)                             \
+  friend Expr operator symbol(const Expr& a, const Expr& b) { \
+    return Binary(BuiltIn<name>(), a, b);                     \
+  }
+  TP_OPERATOR(+, "add")
+  TP_OPERATOR(-, "subtract")
+  TP_OPERATOR(*, "multiply")
+  TP_OPERATOR(/, "divide")
+  TP_OPERATOR(==, "equal")
+  TP_OPERATOR(!=, "not_equal")
+  TP_OPERATOR(<, "less")
+  TP_OPERATOR(<=, "less_equal")
+  TP_OPERATOR(&, "bitwise_and")
+  TP_OPERATOR(|, "bitwise_or")
+#undef TP_OPERATOR
   friend Expr operator>(const Expr& a, const Expr& b) { return b < a; }
   friend Expr operator>=(const Expr& a, const Expr& b) { return b <= a; }
-  friend Expr operator&(const Expr& a, const Expr& b);
-  friend Expr operator|(const Expr& a, const Expr& b);
   Expr operator-() const;
 
  private:
-  template <OpName Name>
-  static Expr Binary(const Expr& a, const Expr& b);
+  static Expr Binary(const Op& op, const Expr& a, const Expr& b);
 
   const Scope* scope_ = nullptr;
   StatusOr<TensorRef> value_;
 };
 
-// The call that is being decomposed, with its inputs converted as for a kernel.
+// Where a decomposition or a derivative is evaluated: the call that it is for,
+// with its inputs converted as for a kernel, and the way to run other ops.
 class Scope {
  public:
-  using Runner = StatusOr<TensorRef> (*)(const Context& context, Call& call);
+  Scope(const Context& context, const Call& call, Runner run,
+        Device* device = nullptr)
+      : context(context),
+        call(call),
+        device(device != nullptr ? device : call.device),
+        run_(run) {}
 
-  Scope(const Context& context, const Call& call, Runner run)
-      : context(context), call(call), run_(run) {}
-
-  Expr input(size_t i) const {
-    return {*this, TensorRef(Tensor::From(call.inputs[i]))};
+  Expr Of(const TpTensor* tensor) const {
+    return {*this, TensorRef(Tensor::From(tensor))};
   }
+  Expr input(size_t i) const { return Of(call.inputs[i]); }
   bool has(size_t i) const { return call.inputs[i] != nullptr; }
   Attr attr(size_t i) const { return call.attrs[i]; }
 
-  // Applies an op on the call's device.
+  // Applies an op on the scope's device, unless another is given.
   Expr Run(const Op& op, std::span<const Expr> inputs,
-           std::initializer_list<Attr> attrs) const;
+           std::initializer_list<Attr> attrs, Device* on = nullptr) const;
   template <OpName Name>
   Expr Run(std::initializer_list<Expr> inputs,
-           std::initializer_list<Attr> attrs = {}) const {
-    return Run(BuiltIn<Name>(), inputs, attrs);
+           std::initializer_list<Attr> attrs = {}, Device* on = nullptr) const {
+    return Run(BuiltIn<Name>(), inputs, attrs, on);
   }
 
   // For an op with several results. An error is in each of them.
@@ -100,8 +109,8 @@ class Scope {
   Expr Cast(const Expr& x, DLDataType dtype) const;
   // Input `i`, in float32 if it is a half, so that a result is rounded once.
   Expr WideInput(size_t i) const;
-  Expr Narrow(const Expr& x) const { return Cast(x, call.dtype); }
-  // `x` as a result that later writes can neither reach nor come from.
+  Expr Narrow(const Expr& x) const { return Cast(x, call.dtype()); }
+  // A copy of `x`, or `x` itself on a device whose tensors never change.
   Expr Fresh(const Expr& x) const;
   // x[start:stop] along one axis.
   Expr Between(const Expr& x, int64_t axis, int64_t start,
@@ -124,12 +133,20 @@ class Scope {
 
   const Context& context;
   const Call& call;
+  Device* const device;  // The call's, unless another was given.
 
  private:
-  Expr Step(Call& step, std::span<const Expr> inputs) const;
+  Status Step(Call& step, std::span<const Expr> inputs) const;
 
   Runner run_;
 };
+
+// The tensors, or the first error among them.
+StatusOr<Tensors> ValuesOf(std::span<const Expr> exprs);
+
+// Runs the parts of a bound call whose inputs are converted. Declines if its op
+// has no decomposition for it.
+Status Decompose(const Context& context, Call& call, Runner run);
 
 // The decomposition of an op that changes no value.
 inline Expr Unchanged(const Scope& s) { return s.Fresh(s.input(0)); }
@@ -138,14 +155,11 @@ inline bool IsComplex(const Expr& x) {
   return CategoryOf(x.dtype()) == kComplexes;
 }
 
-// For a decomposition whose steps may be vast, or many, though its result has
-// no elements.
-template <Expr (*Decompose)(const Scope&)>
+// Gives zeros for a result with no elements, whose parts could still be huge.
+template <Expr (*Parts)(const Scope&)>
 Expr UnlessEmpty(const Scope& s) {
-  if (!Contains(s.call.shape, 0) || !IsKnown(s.call.shape)) return Decompose(s);
-  return s.Run<"zeros">({}, {Ints(s.call.shape), s.call.dtype});
+  if (!Contains(s.call.shape(), 0) || !IsKnown(s.call.shape())) return Parts(s);
+  return s.Run<"zeros">({}, {Ints(s.call.shape()), s.call.dtype()});
 }
 
 }  // namespace tensorplug
-
-#endif  // TENSORPLUG_CORE_OPS_EXPR_H_

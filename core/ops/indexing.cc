@@ -52,10 +52,10 @@ Status SliceShape(Call& call) {
   start.resize(x.rank, 0);
   stop.resize(x.rank, kEnd);
   step.resize(x.rank, 1);
-  call.shape = ToDims(x.dims());
+  call.shape() = ToDims(x.dims());
   for (int32_t i = 0; i < x.rank; ++i) {
     if (x.shape[i] == TP_UNKNOWN_DIM) continue;
-    call.shape[i] = ResolveSlice(x.shape[i], start[i], stop[i], step[i]);
+    call.shape()[i] = ResolveSlice(x.shape[i], start[i], stop[i], step[i]);
   }
   call.SetInts(0, std::move(start));
   call.SetInts(1, std::move(stop));
@@ -65,19 +65,25 @@ Status SliceShape(Call& call) {
 
 StatusOr<TensorRef> SliceView(const Call& call) {
   Tensor& x = call.input(0);
-  if (Contains(call.shape, 0)) return x.View(call.shape);
+  if (Contains(call.shape(), 0)) return x.View(call.shape());
   Dims strides = ToDims(x.steps());
   int64_t shift = 0;
   for (int32_t i = 0; i < x.rank; ++i) {
     shift += IntsOf(call.attrs[0])[i] * strides[i];
     strides[i] *= IntsOf(call.attrs[2])[i];
   }
-  return x.View(call.shape, strides, shift);
+  return x.View(call.shape(), strides, shift);
+}
+
+// A canonical slice that is as large as its tensor has steps of 1 or -1.
+template <int kInput>
+int SameIfForwards(std::span<const TpAttr> attrs, Ints shape) {
+  return IsKnown(shape) && !Contains(IntsOf(attrs[2]), -1) ? kInput : -1;
 }
 
 Status WriteShape(Call& call) {
   TP_RETURN_IF_ERROR(SliceShape(call));
-  TP_RETURN_IF_ERROR(CheckBroadcastsTo(call.input(1).dims(), call.shape));
+  TP_RETURN_IF_ERROR(CheckBroadcastsTo(call.input(1).dims(), call.shape()));
   return SameShape(call);
 }
 
@@ -101,18 +107,18 @@ Status SelectShape(Call& call) {
     }
     if (index < 0) index += dim;
   }
-  call.shape = ToDims(x.dims());
-  call.shape.erase(call.shape.begin() + axis);
+  call.shape() = ToDims(x.dims());
+  call.shape().erase(call.shape().begin() + axis);
   return OkStatus();
 }
 
 StatusOr<TensorRef> SelectView(const Call& call) {
   Tensor& x = call.input(0);
-  if (Contains(call.shape, 0)) return x.View(call.shape);
+  if (Contains(call.shape(), 0)) return x.View(call.shape());
   const int64_t axis = call.attrs[0].i;
   Dims strides = ToDims(x.steps());
   strides.erase(strides.begin() + axis);
-  return x.View(call.shape, strides, call.attrs[1].i * x.strides[axis]);
+  return x.View(call.shape(), strides, call.attrs[1].i * x.strides[axis]);
 }
 
 Expr Select(const Scope& s) {
@@ -126,21 +132,21 @@ Status TakeShape(Call& call) {
   TP_RETURN_IF_ERROR(CanonicalAxisOrOnly(call, 0));
   TP_RETURN_IF_ERROR(SameShape(call));
   const Ints indices = call.input(1).dims();
-  const auto place = call.shape.erase(call.shape.begin() + call.attrs[0].i);
-  call.shape.insert(place, indices.begin(), indices.end());
+  const auto place = call.shape().erase(call.shape().begin() + call.attrs[0].i);
+  call.shape().insert(place, indices.begin(), indices.end());
   return OkStatus();
 }
 
 Status PutShape(Call& call) {
   TP_RETURN_IF_ERROR(TakeShape(call));
-  TP_RETURN_IF_ERROR(CheckSize(call.shape, call.dtype));
-  TP_RETURN_IF_ERROR(CheckBroadcastsTo(call.input(2).dims(), call.shape));
+  TP_RETURN_IF_ERROR(CheckSize(call.shape(), call.dtype()));
+  TP_RETURN_IF_ERROR(CheckBroadcastsTo(call.input(2).dims(), call.shape()));
   return SameShape(call);
 }
 
 Expr SliceBackward(const Backward& b) {
   const Ints dims = b.own().dims();
-  if (IsKnown(dims) && std::ranges::equal(dims, b.call.shape) &&
+  if (IsKnown(dims) && std::ranges::equal(dims, b.call.shape()) &&
       !Contains(IntsOf(b.attr(2)), -1)) {
     return b.cotangent();
   }
@@ -188,11 +194,12 @@ constexpr const char* kWriteSamples =
     "step=[2, -2]; [4, 3] [2, 1] start=[2] stop=[9] step=[1]; [0, 3] [3]; "
     "[65537] [65537]";
 
-constexpr Row kRows[] = {
+constexpr OpDef kOps[] = {
     {.signature = "slice(x, /, start: ints, stop: ints, step: ints)",
      .doc = "x[start:stop:step] on each of the leading axes, as in Python.",
      .shape = SliceShape,
      .view = SliceView,
+     .identity = SameIfForwards<0>,
      .derivative = {SliceBackward, kReadsNothing},
      .samples = "[7] start=[2] stop=[5] step=[1]; [5, 6] start=[-1, 1] "
                 "stop=[-9, 6] step=[-2, 3]; [4, 3] start=[3] stop=[1] "
@@ -210,14 +217,16 @@ constexpr Row kRows[] = {
      .shape = TakeShape,
      .derivative = {TakeBackward, kReadsIndices},
      .samples = "[7] [3]; [7] []; [5, 6] [2, 3] axis=0; [3, 4, 5] [6] axis=1; "
-                "[3, 4] [0] axis=-1; [65537] [9]; [4] [65537]"},
+                "[3, 4] [0] axis=-1; [65537] [9]; [4] [65537]",
+     .cost = TP_COST_PAIRS},
     {.signature = "put(x, indices: indices, values, /, *, axis: int = None)",
      .doc = "A copy of x with values in the places that take would read. Of "
             "repeated indices the last counts.",
      .dtype = LikeFirst,
      .shape = PutShape,
      .derivative = {PutBackward, kReadsIndices},
-     .samples = kPutSamples},
+     .samples = kPutSamples,
+     .cost = TP_COST_PAIRS},
     {.signature =
          "scatter_add(x, indices: indices, values, /, *, axis: int = None)",
      .doc = "A copy of x with values added to the places that take would "
@@ -227,13 +236,14 @@ constexpr Row kRows[] = {
      .shape = PutShape,
      .derivative = {ScatterAddBackward, kReadsIndices},
      .samples = kPutSamples,
-     .tolerance = 16},
+     .tolerance = 16,
+     .cost = TP_COST_PAIRS},
     {.signature = "flatnonzero(x: mask, /)",
      .doc = "The indices at which the flattened x is true.",
      .dtype = WithIndexResult<Logical>,
      .shape =
          [](Call& call) {
-           call.shape = {TP_UNKNOWN_DIM};
+           call.shape() = {TP_UNKNOWN_DIM};
            return OkStatus();
          },
      .samples = "[]; [0]; [5, 13]; [65537]"},
@@ -243,6 +253,7 @@ constexpr Row kRows[] = {
      .dtype = LikeFirst,
      .shape = WriteShape,
      .decompose = Update,
+     .identity = SameIfForwards<1>,
      .derivative = {UpdateBackward, kReadsNothing},
      .samples = kWriteSamples},
     {.signature = "assign(x, value, /, start: ints = [], stop: ints = [], "
@@ -257,6 +268,6 @@ constexpr Row kRows[] = {
 
 }  // namespace
 
-std::span<const Row> IndexingRows() { return kRows; }
+std::span<const OpDef> IndexingOps() { return kOps; }
 
 }  // namespace tensorplug

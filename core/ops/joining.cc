@@ -11,13 +11,13 @@ namespace {
 
 // Gives the call the shape that its inputs share, along all axes but `except`.
 Status CommonShape(Call& call, int64_t except) {
-  call.shape = ToDims(call.input(0).dims());
+  call.shape() = ToDims(call.input(0).dims());
   for (const TpTensor* input : call.inputs) {
-    bool same = std::ssize(call.shape) == input->rank;
+    bool same = std::ssize(call.shape()) == input->rank;
     for (int32_t axis = 0; same && axis < input->rank; ++axis) {
       if (axis == except) continue;
-      same = Compatible(call.shape[axis], input->shape[axis]);
-      call.shape[axis] = std::max(call.shape[axis], input->shape[axis]);
+      same = Compatible(call.shape()[axis], input->shape[axis]);
+      call.shape()[axis] = std::max(call.shape()[axis], input->shape[axis]);
     }
     if (!same) {
       return Invalid("shapes {} and {} do not match",
@@ -32,7 +32,7 @@ Status ConcatShape(Call& call) {
   TP_RETURN_IF_ERROR(CanonicalAxis(call, 0, call.input(0).rank));
   const int64_t axis = call.attrs[0].i;
   TP_RETURN_IF_ERROR(CommonShape(call, axis));
-  int64_t& length = call.shape[axis] = 0;
+  int64_t& length = call.shape()[axis] = 0;
   for (const TpTensor* input : call.inputs) {
     TP_RETURN_IF_ERROR(Lengthen(length, input->shape[axis]));
   }
@@ -42,8 +42,8 @@ Status ConcatShape(Call& call) {
 Status StackShape(Call& call) {
   TP_RETURN_IF_ERROR(CanonicalAxis(call, 0, call.input(0).rank + 1));
   TP_RETURN_IF_ERROR(CommonShape(call, -1));
-  call.shape.insert(call.shape.begin() + call.attrs[0].i,
-                    std::ssize(call.inputs));
+  call.shape().insert(call.shape().begin() + call.attrs[0].i,
+                      std::ssize(call.inputs));
   return OkStatus();
 }
 
@@ -73,7 +73,7 @@ Expr ConcatBackward(const Backward& b) {
   return b.Run<"take">({b.cotangent(), places}, {axis});
 }
 
-constexpr Row kRows[] = {
+constexpr OpDef kOps[] = {
     {.signature = "concat(arrays: operands, /, *, axis: int = 0)",
      .doc = "The arrays joined along an axis that they have.",
      .shape = ConcatShape,
@@ -90,6 +90,6 @@ constexpr Row kRows[] = {
 
 }  // namespace
 
-std::span<const Row> JoiningRows() { return kRows; }
+std::span<const OpDef> JoiningOps() { return kOps; }
 
 }  // namespace tensorplug

@@ -23,18 +23,18 @@ Status MatmulShape(Call& call) {
                    ShapeText(b));
   };
   if (!Compatible(a.back(), b[b_batch])) return mismatch("inner");
-  call.shape = ToDims(a.first(a_batch));
-  if (!BroadcastWith(call.shape, b.first(b_batch)).ok()) {
+  call.shape() = ToDims(a.first(a_batch));
+  if (!BroadcastWith(call.shape(), b.first(b_batch)).ok()) {
     return mismatch("batch");
   }
-  if (a.size() > 1) call.shape.push_back(a[a_batch]);
-  if (b.size() > 1) call.shape.push_back(b.back());
+  if (a.size() > 1) call.shape().push_back(a[a_batch]);
+  if (b.size() > 1) call.shape().push_back(b.back());
   return OkStatus();
 }
 
 // Four real products, so a device needs no kernel for complex ones.
 Expr ComplexMatmul(const Scope& s) {
-  if (CategoryOf(s.call.dtype) != kComplexes) return Declined();
+  if (CategoryOf(s.call.dtype()) != kComplexes) return Declined();
   const Expr a = s.Run<"real">({s.input(0)});
   const Expr b = s.Run<"imag">({s.input(0)});
   const Expr c = s.Run<"real">({s.input(1)});
@@ -122,13 +122,13 @@ Status VecdotShape(Call& call) {
   TP_ASSIGN_OR_RETURN(const int64_t i, NormalizeAxis(call.attrs[0].i, a.rank));
   TP_ASSIGN_OR_RETURN(const int64_t j, NormalizeAxis(call.attrs[0].i, b.rank));
   TP_RETURN_IF_ERROR(CheckContracted(call, i, j));
-  call.shape = OtherLengths(a, {&i, 1});
-  return BroadcastWith(call.shape, OtherLengths(b, {&j, 1}));
+  call.shape() = OtherLengths(a, {&i, 1});
+  return BroadcastWith(call.shape(), OtherLengths(b, {&j, 1}));
 }
 
 Expr Vecdot(const Scope& s) {
   const auto vectors = [&](size_t i) {
-    const bool floats = CategoryOf(s.call.dtype) == kFloats;
+    const bool floats = CategoryOf(s.call.dtype()) == kFloats;
     return s.Run<"moveaxis">({floats ? s.WideInput(i) : s.input(i)},
                              {s.attr(0), -1});
   };
@@ -141,7 +141,7 @@ Status TensordotShape(Call& call) {
     const Tensor& x = call.input(i);
     TP_ASSIGN_OR_RETURN(Dims axes,
                         NormalizeAxes(IntsOf(call.attrs[i]), x.rank));
-    call.shape = Joined(call.shape, OtherLengths(x, axes));
+    call.shape() = Joined(call.shape(), OtherLengths(x, axes));
     call.SetInts(i, std::move(axes));
   }
   const Ints axes1 = IntsOf(call.attrs[0]);
@@ -162,7 +162,7 @@ Expr Tensordot(const Scope& s) {
   const Expr product = s.Run<"matmul">(
       {AsMatrix(s, 0, OtherAxes(s.call.input(0), axes1), axes1),
        AsMatrix(s, 1, axes2, OtherAxes(s.call.input(1), axes2))});
-  return s.Run<"reshape">({product}, {Ints(s.call.shape)});
+  return s.Run<"reshape">({product}, {Ints(s.call.shape())});
 }
 
 Status DiagonalShape(Call& call) {
@@ -170,8 +170,8 @@ Status DiagonalShape(Call& call) {
   TP_RETURN_IF_ERROR(SameShape(call));
   const Ints matrix = call.input(0).dims().last(2);
   const int64_t offset = call.attrs[0].i;
-  call.shape.pop_back();
-  call.shape.back() =
+  call.shape().pop_back();
+  call.shape().back() =
       !IsKnown(matrix)
           ? TP_UNKNOWN_DIM
           : std::max(std::min(matrix[0] + std::min<int64_t>(offset, 0),
@@ -184,7 +184,7 @@ Status DiagonalShape(Call& call) {
 Expr Diagonal(const Scope& s) {
   const Ints matrix = s.call.input(0).dims().last(2);
   if (!IsKnown(matrix)) return Declined();
-  Dims flat = s.call.shape;
+  Dims flat = s.call.shape();
   const int64_t length = std::exchange(flat.back(), Product(matrix));
   const int64_t offset = length > 0 ? s.attr(0).i : 0;
   Dims start(flat.size(), 0);
@@ -197,7 +197,7 @@ Expr Diagonal(const Scope& s) {
                                 {Ints(start), Ints(stop), Ints(step)}));
 }
 
-constexpr Row kRows[] = {
+constexpr OpDef kOps[] = {
     {.signature = "matmul(x1, x2, /)",
      .doc = "The matrix product over the last two axes, with the others "
             "broadcast. A vector is a row as x1 and a column as x2.",
@@ -209,7 +209,8 @@ constexpr Row kRows[] = {
                 "[5] [2, 5, 3]; [2, 3, 5] [5]; [2, 3, 5] [5, 4]; "
                 "[2, 1, 3, 5] [4, 5, 2]; [0, 5] [5, 2]; [3, 0] [0, 2]; "
                 "[65537, 2] [2, 1]; [1, 65537] [65537, 1]",
-     .tolerance = 32},
+     .tolerance = 32,
+     .traits = TP_TRAIT_SUMS_TERMS},
     {.signature = "vecdot(x1, x2, /, *, axis: int = -1)",
      .doc = "The sum of conj(x1) * x2 along an axis, with the others "
             "broadcast.",
@@ -218,7 +219,8 @@ constexpr Row kRows[] = {
      .decompose = Vecdot,
      .samples = "[5] [5]; [2, 1, 3] [4, 3]; [3, 2] [4, 3, 1] axis=-2; "
                 "[2, 0] [0]; [65537] [65537]",
-     .tolerance = 32},
+     .tolerance = 32,
+     .traits = TP_TRAIT_SUMS_TERMS},
     {.signature = "linalg.tensordot(x1, x2, /, axes1: ints, axes2: ints)",
      .doc = "The sum of products over pairs of axes. The other axes of x1 come "
             "before those of x2.",
@@ -227,7 +229,9 @@ constexpr Row kRows[] = {
      .decompose = Tensordot,
      .samples = "[2] [3] axes1=[] axes2=[]; [2, 3, 4] [4, 5, 2] axes1=[2, 0] "
                 "axes2=[0, -1]; [3, 0] [0, 2] axes1=[1] axes2=[0]",
-     .tolerance = 32},
+     .tolerance = 32,
+     .traits = TP_TRAIT_SUMS_TERMS,
+     .cost = TP_COST_UNKNOWN},
     {.signature = "linalg.diagonal(x, /, *, offset: int = 0)",
      .doc = "A diagonal of each matrix; a positive offset is above the main "
             "one.",
@@ -240,6 +244,6 @@ constexpr Row kRows[] = {
 
 }  // namespace
 
-std::span<const Row> LinearAlgebraRows() { return kRows; }
+std::span<const OpDef> LinearAlgebraOps() { return kOps; }
 
 }  // namespace tensorplug

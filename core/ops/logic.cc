@@ -9,14 +9,11 @@ namespace {
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
-constexpr Row Logic(const char* signature, const char* doc, Category accepts,
-                    Rule dtype = Promoted,
-                    Expr (*decompose)(const Scope&) = nullptr) {
-  return Map({.signature = signature,
-              .doc = doc,
-              .accepts = accepts,
-              .dtype = dtype,
-              .decompose = decompose});
+constexpr OpDef Logic(const char* signature, const char* doc, Category accepts,
+                      Rule dtype = Promoted,
+                      Expr (*decompose)(const Scope&) = nullptr) {
+  return Map(signature, doc,
+             {.accepts = accepts, .dtype = dtype, .decompose = decompose});
 }
 
 template <OpName Name>
@@ -48,7 +45,7 @@ Expr WhereBackward(const Backward& b) {
                     : b.Where(b.input(0), 0, b.cotangent());
 }
 
-constexpr Row kRows[] = {
+constexpr OpDef kOps[] = {
     Logic("bitwise_and(x1, x2, /)", "x1 & x2.", kBits),
     Logic("bitwise_or(x1, x2, /)", "x1 | x2.", kBits),
     Logic("bitwise_xor(x1, x2, /)", "x1 ^ x2.", kBits),
@@ -85,7 +82,7 @@ constexpr Row kRows[] = {
     Logic("signbit(x, /)", "Whether the sign bit of x is set.", kFloats,
           [](Call& call) {
             TP_RETURN_IF_ERROR(Floating(call));
-            call.dtype = kBool;
+            call.dtype() = kBool;
             return OkStatus();
           }),
 
@@ -100,6 +97,6 @@ constexpr Row kRows[] = {
 
 }  // namespace
 
-std::span<const Row> LogicRows() { return kRows; }
+std::span<const OpDef> LogicOps() { return kOps; }
 
 }  // namespace tensorplug

@@ -1,5 +1,6 @@
 // Ops that rearrange axes. On a strided device all of them give views.
 
+#include <algorithm>
 #include <utility>
 
 #include "core/ops/backward.h"
@@ -16,10 +17,10 @@ Status ReshapeShape(Call& call) {
     return Invalid("cannot reshape {} to {}: {}", ShapeText(x.dims()),
                    TupleText(wanted), why);
   };
-  call.shape = ToDims(wanted);
+  call.shape() = ToDims(wanted);
   int64_t* inferred = nullptr;
   int64_t product = 1;
-  for (int64_t& dim : call.shape) {
+  for (int64_t& dim : call.shape()) {
     if (dim == -1 && inferred == nullptr) {
       inferred = &dim;
     } else if (dim < 0) {
@@ -36,7 +37,7 @@ Status ReshapeShape(Call& call) {
     }
     if (product != count) return refuse("the sizes differ");
   }
-  call.SetInts(0, call.shape);
+  call.SetInts(0, call.shape());
   return OkStatus();
 }
 
@@ -64,27 +65,27 @@ StatusOr<TensorRef> ReshapeView(const Call& call) {
   Tensor& x = call.input(0);
   const TpAttr& copy = call.attrs[1];
   if (copy.kind == TP_BOOL && copy.i != 0) return Declined();
-  if (x.IsDense()) return x.View(call.shape);
-  Dims strides(call.shape.size());
-  if (FindReshapedStrides(x, call.shape, strides)) {
-    return x.View(call.shape, strides);
+  if (x.IsDense()) return x.View(call.shape());
+  Dims strides(call.shape().size());
+  if (FindReshapedStrides(x, call.shape(), strides)) {
+    return x.View(call.shape(), strides);
   }
   if (copy.kind == TP_NONE) return Declined();
   return Invalid("strides {} cannot be viewed as shape {}, and copy is false",
-                 TupleText(x.steps()), ShapeText(call.shape));
+                 TupleText(x.steps()), ShapeText(call.shape()));
 }
 
 // For ops that only add or drop axes of length 1.
 StatusOr<TensorRef> SameOrderView(const Call& call) {
   Tensor& x = call.input(0);
-  Dims strides(call.shape.size());
-  if (x.IsDense()) return x.View(call.shape);
-  FindReshapedStrides(x, call.shape, strides);
-  return x.View(call.shape, strides);
+  Dims strides(call.shape().size());
+  if (x.IsDense()) return x.View(call.shape());
+  FindReshapedStrides(x, call.shape(), strides);
+  return x.View(call.shape(), strides);
 }
 
 Expr AsReshape(const Scope& s) {
-  return s.Run<"reshape">({s.input(0)}, {Ints(s.call.shape)});
+  return s.Run<"reshape">({s.input(0)}, {Ints(s.call.shape())});
 }
 
 Status ExpandShape(Call& call) {
@@ -92,9 +93,9 @@ Status ExpandShape(Call& call) {
   const int64_t rank = x.rank + std::ssize(IntsOf(call.attrs[0]));
   if (rank > TP_MAX_RANK) return CheckSize(Dims(rank), x.dtype);
   TP_RETURN_IF_ERROR(CanonicalAxes(call, 0, rank));
-  call.shape = ToDims(x.dims());
+  call.shape() = ToDims(x.dims());
   for (const int64_t axis : IntsOf(call.attrs[0])) {
-    call.shape.insert(call.shape.begin() + axis, 1);
+    call.shape().insert(call.shape().begin() + axis, 1);
   }
   return OkStatus();
 }
@@ -104,7 +105,7 @@ Status SqueezeShape(Call& call) {
   TP_RETURN_IF_ERROR(CanonicalAxes(call, 0, x.rank));
   for (int64_t axis = 0; axis < x.rank; ++axis) {
     if (!Contains(IntsOf(call.attrs[0]), axis)) {
-      call.shape.push_back(x.shape[axis]);
+      call.shape().push_back(x.shape[axis]);
     } else if (!Compatible(x.shape[axis], 1)) {
       return Invalid("axis {} of shape {} does not have length 1", axis,
                      ShapeText(x.dims()));
@@ -125,14 +126,14 @@ using AxisOrder = Dims (*)(const Call& call);
 
 template <AxisOrder Order>
 Status PermutedShape(Call& call) {
-  call.shape = Permuted(call.input(0).dims(), Order(call));
+  call.shape() = Permuted(call.input(0).dims(), Order(call));
   return OkStatus();
 }
 
 template <AxisOrder Order>
 StatusOr<TensorRef> PermutedView(const Call& call) {
   Tensor& x = call.input(0);
-  return x.View(call.shape, Permuted(x.steps(), Order(call)));
+  return x.View(call.shape(), Permuted(x.steps(), Order(call)));
 }
 
 template <AxisOrder Order>
@@ -157,6 +158,10 @@ Status PermuteShape(Call& call) {
   }
   call.SetInts(0, std::move(axes));
   return PermutedShape<GivenAxes>(call);
+}
+
+int SameIfInOrder(std::span<const TpAttr> attrs, Ints /*shape*/) {
+  return std::ranges::is_sorted(IntsOf(attrs[0])) ? 0 : -1;
 }
 
 Dims MovedAxes(const Call& call) {
@@ -187,30 +192,30 @@ Status MoveShape(Call& call) {
 
 StatusOr<TensorRef> BroadcastView(const Call& call) {
   Tensor& x = call.input(0);
-  Dims strides(call.shape.size(), 0);
-  const size_t added = call.shape.size() - x.rank;
+  Dims strides(call.shape().size(), 0);
+  const size_t added = call.shape().size() - x.rank;
   for (int32_t i = 0; i < x.rank; ++i) {
     if (x.shape[i] != 1) strides[added + i] = x.strides[i];
   }
-  TensorRef view = x.View(call.shape, strides);
+  TensorRef view = x.View(call.shape(), strides);
   view->flags |= TP_TENSOR_COPY_ON_WRITE;
   return view;
 }
 
 StatusOr<TensorRef> FlipView(const Call& call) {
   Tensor& x = call.input(0);
-  if (Contains(call.shape, 0)) return x.View(call.shape);
+  if (Contains(call.shape(), 0)) return x.View(call.shape());
   Dims strides = ToDims(x.steps());
   int64_t shift = 0;
   for (const int64_t axis : IntsOf(call.attrs[0])) {
     shift += (x.shape[axis] - 1) * strides[axis];
     if (x.shape[axis] > 1) strides[axis] *= -1;
   }
-  return x.View(call.shape, strides, shift);
+  return x.View(call.shape(), strides, shift);
 }
 
 Expr Flip(const Scope& s) {
-  const size_t rank = s.call.shape.size();
+  const size_t rank = s.call.shape().size();
   Dims start(rank, 0);
   Dims stop(rank, kEnd);
   Dims step(rank, 1);
@@ -235,33 +240,41 @@ Expr PermuteBackward(const Backward& b) {
   return b.Run<"permute_dims">({b.cotangent()}, {Ints(inverse)});
 }
 
-constexpr Row kRows[] = {
+constexpr OpDef kOps[] = {
     {.signature = "reshape(x, /, shape: ints, *, copy: bool = None)",
      .doc = "The elements of x in another shape, of which one dimension may "
             "be -1.",
      .shape = ReshapeShape,
      .view = ReshapeView,
+     .identity = SameIfKnown,
      .derivative = {ReshapeBackward, kReadsNothing},
      .samples = "[] shape=[1, 1]; [3, 4] shape=[-1]; [2, 3, 4] shape=[4, 6]; "
-                "[0, 3] shape=[3, 0]; [65537] shape=[1, -1]"},
+                "[0, 3] shape=[3, 0]; [65537] shape=[1, -1]",
+     .traits = TP_TRAIT_RESHAPES,
+     .cost = TP_COST_INPUTS},
     {.signature = "expand_dims(x, /, axis: ints = 0)",
      .doc = "x with axes of length 1 at the given places of the result.",
      .shape = ExpandShape,
      .view = SameOrderView,
      .decompose = AsReshape,
+     .identity = SameIfKnown,
      .derivative = {UndoneBy<"squeeze">, kReadsNothing},
-     .samples = "[]; [3, 4] axis=[-1]; [3, 0] axis=[0, 2]"},
+     .samples = "[]; [3, 4] axis=[-1]; [3, 0] axis=[0, 2]",
+     .traits = TP_TRAIT_RESHAPES},
     {.signature = "squeeze(x, /, axis: ints)",
      .doc = "x without the given axes, which have length 1.",
      .shape = SqueezeShape,
      .view = SameOrderView,
      .decompose = AsReshape,
+     .identity = SameIfKnown,
      .derivative = {UndoneBy<"expand_dims">, kReadsNothing},
-     .samples = "[1] axis=[0]; [3, 1, 4] axis=[-2]; [1, 0, 1] axis=[0, 2]"},
+     .samples = "[1] axis=[0]; [3, 1, 4] axis=[-2]; [1, 0, 1] axis=[0, 2]",
+     .traits = TP_TRAIT_RESHAPES},
     {.signature = "permute_dims(x, /, axes: ints)",
      .doc = "x with its axes in the given order.",
      .shape = PermuteShape,
      .view = PermutedView<GivenAxes>,
+     .identity = SameIfInOrder,
      .derivative = {PermuteBackward, kReadsNothing},
      .samples = "[] axes=[]; [5, 13] axes=[1, 0]; [2, 3, 4] axes=[2, 0, 1]; "
                 "[0, 3] axes=[1, 0]; [65537, 2] axes=[1, 0]"},
@@ -287,9 +300,10 @@ constexpr Row kRows[] = {
      .shape =
          [](Call& call) {
            TP_RETURN_IF_ERROR(GivenShape(call));
-           return CheckBroadcastsTo(call.input(0).dims(), call.shape);
+           return CheckBroadcastsTo(call.input(0).dims(), call.shape());
          },
      .view = BroadcastView,
+     .identity = SameIfKnown,
      .derivative = kPassThrough,
      .samples = "[] shape=[]; [] shape=[3, 5]; [3, 1] shape=[2, 3, 4]; "
                 "[1] shape=[0]; [2] shape=[65537, 2]"},
@@ -307,6 +321,6 @@ constexpr Row kRows[] = {
 
 }  // namespace
 
-std::span<const Row> ManipulationRows() { return kRows; }
+std::span<const OpDef> ManipulationOps() { return kOps; }
 
 }  // namespace tensorplug

@@ -13,7 +13,7 @@ namespace {
 
 Expr Softmax(const Scope& s) {
   const Attr axis = s.attr(0);
-  if (s.call.shape[axis.i] == 0) return Unchanged(s);
+  if (s.call.shape()[axis.i] == 0) return Unchanged(s);
   const Expr x = s.WideInput(0);
   const Expr e = s.Run<"exp">({x - s.Run<"max">({x}, {axis, true})});
   return s.Narrow(e / s.Run<"sum">({e}, {axis, {}, true}));
@@ -69,7 +69,8 @@ Status AttentionShape(Call& call) {
   for (const size_t i : {0, 1, 2}) {
     TP_RETURN_IF_ERROR(CheckRankAtLeast(call.input(i), 2));
     const Ints dims = call.input(i).dims();
-    TP_RETURN_IF_ERROR(BroadcastWith(call.shape, dims.first(dims.size() - 2)));
+    TP_RETURN_IF_ERROR(
+        BroadcastWith(call.shape(), dims.first(dims.size() - 2)));
   }
   const Ints q = call.input(0).dims().last(2);
   const Ints k = call.input(1).dims().last(2);
@@ -80,12 +81,12 @@ Status AttentionShape(Call& call) {
   if (!Compatible(k[0], v[0])) {
     return Invalid("k has {} tokens, but v has {}", k[0], v[0]);
   }
-  call.shape.insert(call.shape.end(), {q[0], k[0]});
+  call.shape().insert(call.shape().end(), {q[0], k[0]});
   if (const TpTensor* mask = call.inputs[3]) {
     TP_RETURN_IF_ERROR(
-        Prefixed("mask", CheckBroadcastsTo(ShapeOf(*mask), call.shape)));
+        Prefixed("mask", CheckBroadcastsTo(ShapeOf(*mask), call.shape())));
   }
-  call.shape.back() = v[1];
+  call.shape().back() = v[1];
   if (call.attrs[0].kind == TP_NONE && q[1] != TP_UNKNOWN_DIM) {
     call.attrs[0] = Attr(1 / std::sqrt(std::max<int64_t>(q[1], 1)));
   }
@@ -111,7 +112,7 @@ Expr Attention(const Scope& s) {
   return s.Narrow(s.Run<"matmul">({weights, s.WideInput(2)}));
 }
 
-constexpr Row kRows[] = {
+constexpr OpDef kOps[] = {
     {.signature = "nn.softmax(x, /, axis: int = -1)",
      .doc = "exp(x), scaled to sum to 1 along an axis.",
      .accepts = kFloats,
@@ -120,7 +121,8 @@ constexpr Row kRows[] = {
      .derivative = {SoftmaxBackward, kReadsResults},
      .samples = "[1]; [5, 13]; [3, 4, 5] axis=1; [0, 3]; [3, 0]; [65537]; "
                 "[65537, 2]",
-     .tolerance = 32},
+     .tolerance = 32,
+     .traits = TP_TRAIT_IGNORES_SHIFT},
     {.signature = "nn.layer_norm(x, /, weight = None, bias = None, "
                   "eps: float = 1e-5)",
      .doc = "(x - mean) / sqrt(var + eps) * weight + bias, over the last axis.",
@@ -129,21 +131,24 @@ constexpr Row kRows[] = {
      .decompose = UnlessEmpty<LayerNorm>,
      .samples = "[7] None None; [5, 13] [13] [13]; [2, 3, 9] [9] None eps=0.5; "
                 "[4, 6] None [6]; [0, 3] [3] [3]; [65537] None None",
-     .tolerance = 32},
+     .tolerance = 32,
+     .traits = TP_TRAIT_ABSOLUTE_BELOW_ONE | TP_TRAIT_NEEDS_SPREAD},
     {.signature = "nn.gelu(x, /, approximate: bool = False)",
      .doc = "x times the normal distribution function at x, or its tanh "
             "approximation.",
      .accepts = kFloats,
      .decompose = Gelu,
      .samples = "[]; [0]; [5, 13]; [5, 13] approximate=True; [65537]",
-     .tolerance = 16},
+     .tolerance = 16,
+     .traits = TP_TRAIT_ABSOLUTE_BELOW_ONE},
     {.signature = "nn.relu(x, /)",
      .doc = "maximum(x, 0).",
      .accepts = kNumbers,
      .decompose =
          [](const Scope& s) { return s.Run<"maximum">({s.input(0), 0}); },
      .derivative = {ReluBackward, kReadsResults},
-     .samples = "[]; [0]; [5, 13]; [65537]"},
+     .samples = "[]; [0]; [5, 13]; [65537]",
+     .traits = TP_TRAIT_EITHER_ZERO},
     {.signature = "nn.attention(q, k, v, mask: mask = None, "
                   "scale: float = None, causal: bool = False)",
      .doc = "softmax(q @ k.mT * scale) @ v on shapes (..., tokens, width); "
@@ -158,11 +163,13 @@ constexpr Row kRows[] = {
                 "[2, 5, 4] [5, 4] [5, 3] None causal=True scale=0.25; "
                 "[2, 3, 4] [2, 6, 4] [2, 6, 4] [3, 6] causal=True; "
                 "[0, 4] [5, 4] [5, 2] None; [3, 4] [0, 4] [0, 2] None",
-     .tolerance = 64},
+     .tolerance = 64,
+     .traits = TP_TRAIT_ABSOLUTE_BELOW_ONE | TP_TRAIT_FINITE_INPUTS,
+     .cost = TP_COST_PAIRS},
 };
 
 }  // namespace
 
-std::span<const Row> NnRows() { return kRows; }
+std::span<const OpDef> NnOps() { return kOps; }
 
 }  // namespace tensorplug

@@ -1,72 +1,20 @@
 // How an op is declared. Each family's file lists its rows, and everything else
 // (checks, Python functions, reference, conformance cases) follows from them.
 
-#ifndef TENSORPLUG_CORE_OPS_OP_H_
-#define TENSORPLUG_CORE_OPS_OP_H_
+#pragma once
 
-#include <array>
+#include <optional>
 #include <span>
-#include <string>
-#include <vector>
 
-#include "core/base/dtype.h"
-#include "core/base/shape.h"
-#include "core/ops/derivative.h"
 #include "core/ops/signature.h"
-#include "core/tensor/tensor.h"
+#include "core/tensor/type.h"
 
 namespace tensorplug {
 
-struct Op;
+struct Call;
+class Backward;
 class Expr;
 class Scope;
-class Callback;
-
-// The type of a result, and then the result itself.
-struct Result {
-  DLDataType dtype{};
-  Dims shape;
-  TensorRef tensor;
-};
-
-// One application of an op, on its way from the caller to a device.
-struct Call {
-  explicit Call(const Op& op) : op(&op) {}
-  Call(const Call&) = delete;  // `attrs` may point into the call itself.
-  Call& operator=(const Call&) = delete;
-
-  Tensor& input(size_t i) const { return *Tensor::From(inputs[i]); }
-  // As a plugin sees it.
-  TpCall Exposed(TpTensor** results) const;
-  // `first`, and then those that it takes out of `more`.
-  Tensors AllResults(TensorRef first);
-  // Replaces one of the first three attributes with a list.
-  void SetInts(size_t i, Dims values) {
-    lists.at(i) = std::move(values);
-    attrs[i] = tp::Attr(Ints(lists[i]));
-  }
-
-  const Op* op;
-  Device* device = nullptr;
-  absl::InlinedVector<const TpTensor*, 4> inputs;  // Null where absent.
-  absl::InlinedVector<TpAttr, 5> attrs;
-  uint64_t donated = 0;
-  Callback* callback = nullptr;  // Of host_call and with_derivative.
-
-  // Set by the op's rules.
-  DLDataType operands{};  // What the operands are converted to.
-  DLDataType dtype{};     // Of the result.
-  Dims shape;
-  // Of the results. Starts as what the inputs add up to; see TpTensor.varies.
-  uint32_t varies = 0;
-  // The results after the first. The shape rule lists their types, and whatever
-  // returns the first result leaves the others here.
-  std::vector<Result> more;
-
-  // Storage for attributes that are lists.
-  std::array<Dims, 3> lists;
-  Dims singles;
-};
 
 // Checks a call, and sets its dtypes or its shape. It puts the attributes that
 // it reads into canonical form, and must leave a canonical call as it is, since
@@ -78,31 +26,87 @@ Status Promoted(Call& call);
 // The result has the broadcast shape of the inputs.
 Status Broadcast(Call& call);
 
-struct Row {
+// The values that a derivative reads, and that a tape must therefore save.
+// Dtypes and shapes are always at hand.
+enum Reads : uint8_t {
+  kReadsNothing = 0,
+  kReadsOwnInput = 1 << 0,  // The one whose cotangent is asked for.
+  kReadsOtherInputs = 1 << 1,
+  kReadsResults = 1 << 2,
+  kReadsIndices = 1 << 3,  // Of the other inputs, just indices and masks.
+  kReadsInputs = kReadsOwnInput | kReadsOtherInputs,
+  kReadsAll = kReadsInputs | kReadsResults,
+};
+
+struct Derivative {
+  // The cotangent of one input, linear in the results' cotangents. Forward mode
+  // is derived from it.
+  Expr (*rule)(const Backward& b) = nullptr;
+  Reads reads = kReadsAll;
+  // Bit i is set if the derivative with respect to input i is zero. Bit 7
+  // stands for all later inputs too.
+  uint8_t ignored = 0;
+  // In place of `rule`: the cotangents of all the wanted inputs, in order.
+  StatusOr<Tensors> (*rule_all)(const Backward& b) = nullptr;
+  // Forward mode applies the op itself to the tangents.
+  bool linear = false;
+
+  bool exists() const { return rule != nullptr || rule_all != nullptr; }
+};
+
+constexpr Reads operator|(Reads a, Reads b) {
+  return static_cast<Reads>(uint8_t{a} | uint8_t{b});
+}
+
+// One row of the op table.
+struct OpDef {
   const char* signature;  // See signature.h.
   const char* doc;
   Category accepts = kAnyDtype;  // Of Call::operands.
   Rule dtype = Promoted;
-  Rule shape = Broadcast;
+  Rule shape = Broadcast;  // It also adds any results after the first.
   // Bit i is set if input i gives only its shape and dtype. It is then not
   // converted, has no derivative, and makes components differ only if that
   // shape does.
   uint8_t shape_only = 0;
+  // Bit i is set if input i keeps its dtype, and has no part in promotion.
+  uint8_t own_dtype = 0;
   // The result as a view of input 0, which is on a strided device. Declines if
-  // it must be a dense copy instead. Unless IsBasicView knows the op, it must
-  // decompose into views too.
+  // it must be a dense copy instead. The op needs a derivative, or else a
+  // decomposition into views.
   StatusOr<TensorRef> (*view)(const Call& call) = nullptr;
-  // The result in terms of other ops. May decline.
+  // The result, or all the results, in terms of other ops. Either may decline.
   Expr (*decompose)(const Scope& s) = nullptr;
+  StatusOr<Tensors> (*decompose_all)(const Scope& s) = nullptr;
+  // For a call whose result has the type of an input: the index of the input
+  // that the result equals, or -1. Further results equal the inputs after it.
+  int (*identity)(std::span<const TpAttr> attrs, Ints shape) = nullptr;
   Derivative derivative;
   const char* samples = "";
   int32_t tolerance = 0;
-  uint32_t flags = 0;   // TP_OP_CREATES, TP_OP_COLLECTIVE.
-  bool writes = false;  // To input 0; only `assign` does.
-  size_t results = 1;   // An op with more has no view and no decomposition.
+  // These four are as in TpOp. The default cost is that of a view, or else of
+  // the inputs.
+  uint32_t flags = 0;  // TP_OP_CREATES, TP_OP_COLLECTIVE.
+  uint32_t traits = 0;
+  std::optional<TpCost> cost;
+  const char* combiner = nullptr;
+  size_t results = 1;
+  bool writes = false;         // To input 0; only `assign` does.
+  bool has_effects = false;    // It runs even if nothing needs its results.
+  bool copy_on_write = false;  // Its results share memory with its inputs.
+  // The runtime runs it, and no plugin or front end sees it. Its inputs stay on
+  // their own devices, and its shape rule gives the whole types of its results.
+  bool internal = false;
 };
 
-// A row, parsed.
+// As OpDef::identity, for an op that gives input 0 and for one that does if no
+// dimension is unknown.
+inline int SameValue(std::span<const TpAttr>, Ints) { return 0; }
+inline int SameIfKnown(std::span<const TpAttr>, Ints shape) {
+  return IsKnown(shape) ? 0 : -1;
+}
+
+// An op in the table: its row, with the signature parsed.
 struct Op : TpOp {
   static const Op& From(const TpOp* op) { return *static_cast<const Op*>(op); }
 
@@ -110,12 +114,15 @@ struct Op : TpOp {
   const TpParam& input_param(size_t i) const {
     return *signature.inputs[signature.variadic ? 0 : i];
   }
-
   bool GivesOnlyShape(size_t i) const {
-    return i < 8 && (row.shape_only >> i & 1) != 0;
+    return i < 8 && (def.shape_only >> i & 1) != 0;
   }
+  bool KeepsDtype(size_t i) const {
+    return i < 8 && (def.own_dtype >> i & 1) != 0;
+  }
+  bool decomposes() const { return def.decompose || def.decompose_all; }
 
-  Row row;
+  OpDef def;
   size_t index;
   Signature signature;
   // It has no attributes, and only promotes and broadcasts its inputs.
@@ -123,26 +130,4 @@ struct Op : TpOp {
   TpOpRow registered{};  // Of an op that a plugin or a program added.
 };
 
-inline Tensors Call::AllResults(TensorRef first) {
-  Tensors results;
-  results.push_back(std::move(first));
-  for (Result& result : more) results.push_back(std::move(result.tensor));
-  return results;
-}
-
-inline TpCall Call::Exposed(TpTensor** results) const {
-  return {.struct_size = sizeof(TpCall),
-          .op = op,
-          .device = device,
-          .inputs = inputs.data(),
-          .num_inputs = inputs.size(),
-          .attrs = attrs.data(),
-          .num_attrs = attrs.size(),
-          .results = results,
-          .num_results = results != nullptr ? op->num_results : 0,
-          .donated = donated};
-}
-
 }  // namespace tensorplug
-
-#endif  // TENSORPLUG_CORE_OPS_OP_H_

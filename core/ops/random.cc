@@ -30,20 +30,20 @@ Expr Mix(const Scope& s, const Expr& state) {
 // own output of the seed's generator, so neighbouring seeds are unrelated.
 Expr Draw(const Scope& s, uint64_t stream, int bits) {
   int64_t count = 1;
-  for (const int64_t dim : s.call.shape) count *= dim;
+  for (const int64_t dim : s.call.shape()) count *= dim;
   const Expr start = Mix(s, s.Cast(s.input(0), kUint64) + stream * kStride);
   const Expr counter = s.Run<"arange">({}, {1, count + 1, 1, kUint64});
   const Expr words = Shifted(s, Mix(s, counter * kStride + start), 64 - bits);
-  return s.Cast(words, s.call.dtype == kFloat64 ? kFloat64 : kFloat32);
+  return s.Cast(words, s.call.dtype() == kFloat64 ? kFloat64 : kFloat32);
 }
 
 Expr Finish(const Scope& s, const Expr& values) {
-  return s.Run<"reshape">({s.Narrow(values)}, {Ints(s.call.shape)});
+  return s.Run<"reshape">({s.Narrow(values)}, {Ints(s.call.shape())});
 }
 
 // It takes no more bits than the dtype holds, so nothing rounds up to 1.
 Expr Uniform(const Scope& s) {
-  const DLDataType dtype = s.call.dtype;
+  const DLDataType dtype = s.call.dtype();
   const int bits = dtype == kFloat64       ? 53
                    : dtype == kFloat32     ? 24
                    : dtype == tp::kFloat16 ? 11
@@ -59,8 +59,8 @@ Expr Normal(const Scope& s) {
   return Finish(s, s.Run<"sqrt">({tail * -2}) * s.Run<"cos">({angle}));
 }
 
-constexpr Row Random(const char* signature, const char* doc,
-                     Expr (*decompose)(const Scope&), int32_t tolerance) {
+constexpr OpDef Random(const char* signature, const char* doc,
+                       Expr (*decompose)(const Scope&), int32_t tolerance) {
   return {.signature = signature,
           .doc = doc,
           .accepts = kFloats,
@@ -75,10 +75,12 @@ constexpr Row Random(const char* signature, const char* doc,
               "[] shape=[] dtype=float32; [] shape=[2, 0] "
               "dtype=float32; [] shape=[5, 13] dtype=float32",
           .tolerance = tolerance,
-          .flags = TP_OP_CREATES};
+          .flags = TP_OP_CREATES,
+          .traits = TP_TRAIT_ABSOLUTE_BELOW_ONE,
+          .cost = TP_COST_UNKNOWN};
 }
 
-constexpr Row kRows[] = {
+constexpr OpDef kOps[] = {
     Random(
         "random.uniform(shape: ints, seed: indices, *, dtype: dtype = None)",
         "Values uniform in [0, 1). A seed gives the same ones on every device.",
@@ -91,6 +93,6 @@ constexpr Row kRows[] = {
 
 }  // namespace
 
-std::span<const Row> RandomRows() { return kRows; }
+std::span<const OpDef> RandomOps() { return kOps; }
 
 }  // namespace tensorplug

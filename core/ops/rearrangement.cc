@@ -78,12 +78,12 @@ Expr Stretch(const Scope& s, const Expr& x, int64_t axis, int64_t place,
 // Canonical: there is a repetition for every axis of the result.
 Status TileShape(Call& call) {
   Dims times = ToDims(IntsOf(call.attrs[0]));
-  call.shape = ToDims(call.input(0).dims());
-  const size_t rank = std::max(times.size(), call.shape.size());
+  call.shape() = ToDims(call.input(0).dims());
+  const size_t rank = std::max(times.size(), call.shape().size());
   times.insert(times.begin(), rank - times.size(), 1);
-  call.shape.insert(call.shape.begin(), rank - call.shape.size(), 1);
+  call.shape().insert(call.shape().begin(), rank - call.shape().size(), 1);
   for (size_t i = 0; i < rank; ++i) {
-    TP_RETURN_IF_ERROR(Repeated(call.shape[i], times[i]));
+    TP_RETURN_IF_ERROR(Repeated(call.shape()[i], times[i]));
   }
   call.SetInts(0, std::move(times));
   return OkStatus();
@@ -107,12 +107,12 @@ Expr Tile(const Scope& s) {
 Status RepeatShape(Call& call) {
   const Tensor& x = call.input(0);
   if (call.attrs[1].kind == TP_NONE) {
-    call.shape = {tp_num_elements(&x)};
-    return Repeated(call.shape[0], call.attrs[0].i);
+    call.shape() = {tp_num_elements(&x)};
+    return Repeated(call.shape()[0], call.attrs[0].i);
   }
   TP_RETURN_IF_ERROR(CanonicalAxis(call, 1, x.rank));
-  call.shape = ToDims(x.dims());
-  return Repeated(call.shape[call.attrs[1].i], call.attrs[0].i);
+  call.shape() = ToDims(x.dims());
+  return Repeated(call.shape()[call.attrs[1].i], call.attrs[0].i);
 }
 
 Expr Repeat(const Scope& s) {
@@ -127,10 +127,10 @@ Status TakeAlongShape(Call& call) {
   const Tensor& x = call.input(0);
   const Tensor& indices = call.input(1);
   TP_RETURN_IF_ERROR(CanonicalAxis(call, 0, x.rank));
-  call.shape = ToDims(x.dims());
-  call.shape[call.attrs[0].i] = 1;
+  call.shape() = ToDims(x.dims());
+  call.shape()[call.attrs[0].i] = 1;
   if (indices.rank == x.rank &&
-      BroadcastWith(call.shape, indices.dims()).ok()) {
+      BroadcastWith(call.shape(), indices.dims()).ok()) {
     return OkStatus();
   }
   return Invalid("indices of shape {} do not match shape {} beside axis {}",
@@ -175,7 +175,7 @@ Expr TakeAlongAxis(const Scope& s) {
   return s.Run<"take">({s.Flat(x), along + beside});
 }
 
-constexpr Row kRows[] = {
+constexpr OpDef kOps[] = {
     {.signature = "roll(x, /, shift: ints, *, axis: ints = None)",
      .doc = "x shifted round along the given axes, or as if it were flat.",
      .shape = RollShape,
@@ -189,14 +189,16 @@ constexpr Row kRows[] = {
      .decompose = UnlessEmpty<Tile>,
      .samples = "[7] repetitions=[2]; [3, 2] repetitions=[2, 1, 3]; "
                 "[] repetitions=[]; [2, 3] repetitions=[0]; "
-                "[2] repetitions=[32769]"},
+                "[2] repetitions=[32769]",
+     .cost = TP_COST_UNKNOWN},
     {.signature = "repeat(x, repeats: int, /, *, axis: int = None)",
      .doc = "Each element of an axis, or of the flattened x, so many times.",
      .shape = RepeatShape,
      .decompose = Repeat,
      .samples = "[7] repeats=2; [3, 2] repeats=3; [] repeats=1; "
                 "[2, 3, 4] repeats=2 axis=1; [2, 3] repeats=0 axis=-1; "
-                "[32769] repeats=2"},
+                "[32769] repeats=2",
+     .cost = TP_COST_UNKNOWN},
     {.signature = "take_along_axis(x, indices: indices, /, *, axis: int = -1)",
      .doc = "From each line of x along an axis, the elements at the matching "
             "line of indices. A negative index counts from the end.",
@@ -208,6 +210,6 @@ constexpr Row kRows[] = {
 
 }  // namespace
 
-std::span<const Row> RearrangementRows() { return kRows; }
+std::span<const OpDef> RearrangementOps() { return kOps; }
 
 }  // namespace tensorplug

@@ -29,12 +29,12 @@ Status ReduceAxes(Call& call, Ints axes, bool needs_elements) {
   const Tensor& x = call.input(0);
   for (int64_t axis = 0; axis < x.rank; ++axis) {
     if (!Contains(axes, axis)) {
-      call.shape.push_back(x.shape[axis]);
+      call.shape().push_back(x.shape[axis]);
     } else if (needs_elements && x.shape[axis] == 0) {
       return Invalid("axis {} of shape {} is empty, so there is no result",
                      axis, ShapeText(x.dims()));
     } else if (call.attrs.back().i != 0) {
-      call.shape.push_back(1);
+      call.shape().push_back(1);
     }
   }
   return OkStatus();
@@ -155,7 +155,7 @@ Expr AnyOf(const Scope& s, const Expr& x) {
   return s.Cast(s.Run<"sum">({x}, {s.attr(0), {}, s.attr(1)}), kBool);
 }
 
-constexpr Row kRows[] = {
+constexpr OpDef kOps[] = {
     {.signature = "sum(x, /, *, axis: ints = None, dtype: dtype = None, "
                   "keepdims: bool = False)",
      .doc = "The sum over the given axes, or over all.",
@@ -167,7 +167,9 @@ constexpr Row kRows[] = {
                 "keepdims=True; [3, 4, 5] axis=[0, 2]; [3, 4, 5] axis=[1]; "
                 "[3, 5] axis=[]; [0, 3] axis=[0]; [65535]; [65536]; [65537]; "
                 "[65537, 2] axis=[0]; [65537, 2] axis=[1]",
-     .tolerance = kAccumulated},
+     .tolerance = kAccumulated,
+     .traits = TP_TRAIT_SUMS_TERMS,
+     .combiner = "add"},
     {.signature = "prod(x, /, *, axis: ints = None, dtype: dtype = None, "
                   "keepdims: bool = False)",
      .doc = "The product over the given axes, or over all.",
@@ -176,19 +178,24 @@ constexpr Row kRows[] = {
      .shape = Reduced,
      .derivative = {ProdBackward, kReadsOwnInput},
      .samples = kShortSamples,
-     .tolerance = kAccumulated},
+     .tolerance = kAccumulated,
+     .combiner = "multiply"},
     {.signature = "max(x, /, *, axis: ints = None, keepdims: bool = False)",
      .doc = "The greatest element, or NaN if there is one.",
      .accepts = kOrdered,
      .shape = Reduced<true>,
      .derivative = {ExtremeBackward, kReadsOwnInput | kReadsResults},
-     .samples = kSamples},
+     .samples = kSamples,
+     .traits = TP_TRAIT_EITHER_ZERO,
+     .combiner = "maximum"},
     {.signature = "min(x, /, *, axis: ints = None, keepdims: bool = False)",
      .doc = "The least element, or NaN if there is one.",
      .accepts = kOrdered,
      .shape = Reduced<true>,
      .derivative = {ExtremeBackward, kReadsOwnInput | kReadsResults},
-     .samples = kSamples},
+     .samples = kSamples,
+     .traits = TP_TRAIT_EITHER_ZERO,
+     .combiner = "minimum"},
     {.signature = "argmax(x, /, *, axis: int = None, keepdims: bool = False)",
      .doc = "The index of the first greatest element, or of the first NaN.",
      .accepts = kOrdered,
@@ -209,7 +216,9 @@ constexpr Row kRows[] = {
      .decompose = Mean,
      .derivative = {MeanBackward, kReadsNothing},
      .samples = kSamples,
-     .tolerance = kAccumulated},
+     .tolerance = kAccumulated,
+     .traits = TP_TRAIT_SUMS_TERMS,
+     .combiner = "add"},
     {.signature = "var(x, /, *, axis: ints = None, correction: float = 0, "
                   "keepdims: bool = False)",
      .doc = "The squared deviations from the mean, summed and divided by their "
@@ -219,7 +228,8 @@ constexpr Row kRows[] = {
      .shape = Reduced,
      .decompose = [](const Scope& s) { return s.Narrow(WideVariance(s)); },
      .samples = kSpreadSamples,
-     .tolerance = kAccumulated},
+     .tolerance = kAccumulated,
+     .traits = TP_TRAIT_ABSOLUTE_BELOW_ONE | TP_TRAIT_IGNORES_SHIFT},
     {.signature = "std(x, /, *, axis: ints = None, correction: float = 0, "
                   "keepdims: bool = False)",
      .doc = "The square root of var.",
@@ -232,7 +242,8 @@ constexpr Row kRows[] = {
          },
      .derivative = {StdBackward, kReadsOwnInput | kReadsResults},
      .samples = kSpreadSamples,
-     .tolerance = kAccumulated},
+     .tolerance = kAccumulated,
+     .traits = TP_TRAIT_ABSOLUTE_BELOW_ONE | TP_TRAIT_IGNORES_SHIFT},
     {.signature = "count_nonzero(x, /, *, axis: ints = None, "
                   "keepdims: bool = False)",
      .doc = "The number of elements that are not zero.",
@@ -263,6 +274,6 @@ constexpr Row kRows[] = {
 
 }  // namespace
 
-std::span<const Row> ReductionRows() { return kRows; }
+std::span<const OpDef> ReductionOps() { return kOps; }
 
 }  // namespace tensorplug

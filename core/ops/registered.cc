@@ -1,4 +1,4 @@
-#include "core/ops/registered.h"
+// Ops that plugins and programs add to the table.
 
 #include <algorithm>
 #include <forward_list>
@@ -18,8 +18,8 @@ Status Infer(Call& call) {
   const TpCall exposed = call.Exposed(nullptr);
   int64_t shape[TP_MAX_RANK] = {};
   int32_t rank = 0;
-  const Status status =
-      ToStatus(call.op->registered.infer(&exposed, &call.dtype, &rank, shape));
+  const Status status = ToStatus(
+      call.op->registered.infer(&exposed, &call.dtype(), &rank, shape));
   if (IsDeclined(status)) return Broadcast(call);
   TP_RETURN_IF_ERROR(status);
   const auto valid = [](int64_t dim) { return dim >= TP_UNKNOWN_DIM; };
@@ -27,24 +27,24 @@ Status Infer(Call& call) {
       !std::all_of(shape, shape + rank, valid)) {
     return Fail(TP_INTERNAL, "its infer function gave an impossible shape");
   }
-  call.shape.assign(shape, shape + rank);
-  return CheckDtype(call.dtype);
+  call.shape().assign(shape, shape + rank);
+  return CheckDtype(call.dtype());
 }
 
-Expr Decompose(const Scope& s) {
+Expr AskForParts(const Scope& s) {
   TpTensor* raw = nullptr;
   const TpCall exposed = s.call.Exposed(&raw);
   const Status status =
       ToStatus(s.call.op->registered.decompose(&s.context, &exposed));
   auto result = TensorRef::Adopt(Tensor::From(raw));
   TP_RETURN_IF_ERROR(status);
-  const Ints shape = s.call.shape;
+  const Ints shape = s.call.shape();
   if (!result || result->device != s.call.device ||
-      result->dtype != s.call.dtype ||
+      result->dtype != s.call.dtype() ||
       !std::equal(shape.begin(), shape.end(), result->shape,
                   result->shape + result->rank, Compatible)) {
     return Fail(TP_INTERNAL, "its decomposition did not give {} of shape {}",
-                DtypeName(s.call.dtype), ShapeText(shape));
+                DtypeName(s.call.dtype()), ShapeText(shape));
   }
   return {s, std::move(result)};
 }
@@ -91,17 +91,19 @@ StatusOr<const Op*> RegisterOp(const TpOpRow& given) {
   const auto keep = [&](const char* text) {
     return texts.emplace_front(text != nullptr ? text : "").c_str();
   };
-  const Row row = {
+  const OpDef def = {
       .signature = keep(given.signature),
       .doc = keep(given.doc),
       .shape = given.infer != nullptr ? Infer : Broadcast,
-      .decompose = given.decompose != nullptr ? Decompose : nullptr,
+      .decompose = given.decompose != nullptr ? AskForParts : nullptr,
       .derivative = {given.derivative != nullptr ? Differentiate : nullptr},
       .samples = keep(given.samples),
-      .tolerance = given.tolerance};
+      .tolerance = given.tolerance,
+      .traits = TP_TRAIT_ABSOLUTE_BELOW_ONE,  // Its terms may cancel.
+      .cost = TP_COST_UNKNOWN};
   const auto lock = Lock(Table::kRecords);
   static auto* const kept = new std::forward_list<std::string>;
-  TP_ASSIGN_OR_RETURN(const Op* op, AddOp(row, given));
+  TP_ASSIGN_OR_RETURN(const Op* op, AddOp(def, given));
   kept->splice_after(kept->before_begin(), texts);
   return op;
 }

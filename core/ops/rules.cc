@@ -32,7 +32,8 @@ Status Promoted(Call& call) {
   DLDataType scalars{};
   for (size_t i = 0; i < call.inputs.size(); ++i) {
     const TpTensor* input = call.inputs[i];
-    if (input == nullptr || call.op->input_param(i).kind > TP_OPERANDS) {
+    if (input == nullptr || call.op->input_param(i).kind > TP_OPERANDS ||
+        call.op->KeepsDtype(i)) {
       continue;
     }
     if (input->device == nullptr) {
@@ -49,7 +50,7 @@ Status Promoted(Call& call) {
   if (scalars.lanes != 0) {
     TP_ASSIGN_OR_RETURN(tensors, WithScalar(tensors, scalars, *call.device));
   }
-  call.operands = call.dtype =
+  call.operands = call.dtype() =
       tensors.lanes != 0 ? tensors : call.device->default_float();
   return OkStatus();
 }
@@ -59,7 +60,7 @@ Status Floating(Call& call) {
   if (CategoryOf(call.operands) >= kFloats) return OkStatus();
   TP_ASSIGN_OR_RETURN(const DLDataType wide,
                       Promote(call.operands, tp::kFloat16));
-  call.operands = call.dtype =
+  call.operands = call.dtype() =
       call.device->Holds(wide) ? wide : call.device->default_float();
   return OkStatus();
 }
@@ -67,14 +68,14 @@ Status Floating(Call& call) {
 Status Fractional(Call& call) {
   TP_RETURN_IF_ERROR(Promoted(call));
   if (CategoryOf(call.operands) < kFloats) {
-    call.operands = call.dtype = call.device->default_float();
+    call.operands = call.dtype() = call.device->default_float();
   }
   return OkStatus();
 }
 
 Status Predicate(Call& call) {
   TP_RETURN_IF_ERROR(Promoted(call));
-  call.dtype = kBool;
+  call.dtype() = kBool;
   return OkStatus();
 }
 
@@ -94,41 +95,43 @@ Status Comparison(Call& call) {
 }
 
 Status Logical(Call& call) {
-  call.operands = call.dtype = kBool;
+  call.operands = call.dtype() = kBool;
   return OkStatus();
 }
 
 Status LikeFirst(Call& call) {
-  call.operands = call.dtype = call.input(0).dtype;
+  call.operands = call.dtype() = call.input(0).dtype;
   return OkStatus();
 }
 
 Status Accumulator(Call& call) {
   TP_RETURN_IF_ERROR(Promoted(call));
-  if (CategoryOf(call.dtype) > kIntegers) return DtypeOr(call, 1, call.dtype);
-  return DtypeOr(call, 1, call.dtype.code == kDLUInt ? kUint64 : kInt64);
+  if (CategoryOf(call.dtype()) > kIntegers) {
+    return DtypeOr(call, 1, call.dtype());
+  }
+  return DtypeOr(call, 1, call.dtype().code == kDLUInt ? kUint64 : kInt64);
 }
 
 Status DtypeOr(Call& call, size_t i, DLDataType otherwise) {
   if (call.attrs[i].kind == TP_NONE) call.attrs[i] = tp::Attr(otherwise);
-  call.operands = call.dtype = call.attrs[i].dtype;
+  call.operands = call.dtype() = call.attrs[i].dtype;
   return OkStatus();
 }
 
 Status Broadcast(Call& call) {
   for (const TpTensor* input : call.inputs) {
     if (input == nullptr) continue;
-    if (call.shape.empty()) {
-      for (const int64_t dim : ShapeOf(*input)) call.shape.push_back(dim);
+    if (call.shape().empty()) {
+      for (const int64_t dim : ShapeOf(*input)) call.shape().push_back(dim);
     } else if (input->rank != 0) {
-      TP_RETURN_IF_ERROR(BroadcastWith(call.shape, ShapeOf(*input)));
+      TP_RETURN_IF_ERROR(BroadcastWith(call.shape(), ShapeOf(*input)));
     }
   }
   return OkStatus();
 }
 
 Status SameShape(Call& call) {
-  call.shape = ToDims(call.input(0).dims());
+  call.shape() = ToDims(call.input(0).dims());
   return OkStatus();
 }
 
@@ -138,8 +141,8 @@ Status SameShapeAlongAxis(Call& call) {
 }
 
 Status GivenShape(Call& call) {
-  call.shape = ToDims(IntsOf(call.attrs[0]));
-  return CheckDims(call.shape);
+  call.shape() = ToDims(IntsOf(call.attrs[0]));
+  return CheckDims(call.shape());
 }
 
 Status CanonicalAxis(Call& call, size_t i, int64_t rank) {

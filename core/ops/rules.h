@@ -1,11 +1,10 @@
 // The rules that several families of ops share.
 
-#ifndef TENSORPLUG_CORE_OPS_RULES_H_
-#define TENSORPLUG_CORE_OPS_RULES_H_
+#pragma once
 
 #include <initializer_list>
 
-#include "core/ops/op.h"
+#include "core/ops/call.h"
 
 namespace tensorplug {
 
@@ -37,14 +36,14 @@ Status DtypeOrFloat(Call& call) {
 template <Rule Operands>
 Status WithRealResult(Call& call) {
   TP_RETURN_IF_ERROR(Operands(call));
-  call.dtype = RealDtype(call.dtype);
+  call.dtype() = RealDtype(call.dtype());
   return OkStatus();
 }
 
 template <Rule Operands>
 Status WithIndexResult(Call& call) {
   TP_RETURN_IF_ERROR(Operands(call));
-  call.dtype = kInt64;
+  call.dtype() = kInt64;
   return OkStatus();
 }
 
@@ -70,5 +69,3 @@ Status CheckRankAtLeast(const Tensor& x, int32_t rank);
 Status CheckScalar(const Call& call, size_t i);
 
 }  // namespace tensorplug
-
-#endif  // TENSORPLUG_CORE_OPS_RULES_H_

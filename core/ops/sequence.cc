@@ -12,15 +12,15 @@ namespace {
 Status ScanShape(Call& call) {
   TP_RETURN_IF_ERROR(CanonicalAxisOrOnly(call, 0));
   TP_RETURN_IF_ERROR(SameShape(call));
-  return Lengthen(call.shape[call.attrs[0].i], call.attrs[2].i);
+  return Lengthen(call.shape()[call.attrs[0].i], call.attrs[2].i);
 }
 
 // `value` in the shape of the result, but one element long along `axis`.
 Expr Layer(const Scope& s, const Expr& value, int64_t axis) {
-  Dims shape = s.call.shape;
+  Dims shape = s.call.shape();
   shape[axis] = 1;
   if (!IsKnown(shape)) return Declined();
-  return s.Run<"full">({value}, {Ints(shape), s.call.dtype});
+  return s.Run<"full">({value}, {Ints(shape), s.call.dtype()});
 }
 
 // A device need have a kernel only for the form without an initial value.
@@ -68,8 +68,8 @@ Status DiffShape(Call& call) {
   const int64_t axis = call.attrs[0].i;
   const int64_t n = call.attrs[1].i;
   if (n < 0) return Invalid("n must not be negative, but is {}", n);
-  call.shape = ToDims(x.dims());
-  int64_t& length = call.shape[axis];
+  call.shape() = ToDims(x.dims());
+  int64_t& length = call.shape()[axis];
   for (const TpTensor* edge : {call.inputs[1], call.inputs[2]}) {
     if (edge == nullptr) continue;
     bool fits = edge->rank == 0 || edge->rank == x.rank;
@@ -101,12 +101,12 @@ Expr Diff(const Scope& s) {
   for (int64_t i = 0; i < s.attr(1).i && x.present(); ++i) {
     const Expr later = s.Between(x, axis, 1);
     const Expr earlier = s.Between(x, axis, 0, -1);
-    x = s.call.dtype == kBool ? later != earlier : later - earlier;
+    x = s.call.dtype() == kBool ? later != earlier : later - earlier;
   }
   return x;
 }
 
-constexpr Row kRows[] = {
+constexpr OpDef kOps[] = {
     {.signature = "cumulative_sum(x, /, *, axis: int = None, "
                   "dtype: dtype = None, include_initial: bool = False)",
      .doc = "The running sums along an axis, from 0 if include_initial.",
@@ -122,7 +122,8 @@ constexpr Row kRows[] = {
                 "[5, 13] axis=-1 include_initial=True; "
                 "[0, 3] axis=0 include_initial=True; [65537]; "
                 "[65537, 2] axis=1",
-     .tolerance = 16},
+     .tolerance = 16,
+     .traits = TP_TRAIT_SUMS_TERMS},
     {.signature = "cumulative_prod(x, /, *, axis: int = None, "
                   "dtype: dtype = None, include_initial: bool = False)",
      .doc = "The running products along an axis, from 1 if include_initial.",
@@ -148,6 +149,6 @@ constexpr Row kRows[] = {
 
 }  // namespace
 
-std::span<const Row> SequenceRows() { return kRows; }
+std::span<const OpDef> SequenceOps() { return kOps; }
 
 }  // namespace tensorplug

@@ -77,9 +77,7 @@ StatusOr<TpKind> ParseKind(Scanner& in) {
 
 const TpParam* Named(const std::vector<const TpParam*>& params,
                      std::string_view name) {
-  const auto found =
-      std::find_if(params.begin(), params.end(),
-                   [&](const TpParam* param) { return param->name == name; });
+  const auto found = std::ranges::find(params, name, &TpParam::name);
   return found != params.end() ? *found : nullptr;
 }
 

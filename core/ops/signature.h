@@ -11,8 +11,7 @@
 //
 //   [2, 3] axis=[0]; [0] keepdims=True
 
-#ifndef TENSORPLUG_CORE_OPS_SIGNATURE_H_
-#define TENSORPLUG_CORE_OPS_SIGNATURE_H_
+#pragma once
 
 #include <forward_list>
 #include <string>
@@ -58,5 +57,3 @@ Status CheckKind(const TpParam& param, TpKind given);
 Status CheckAttr(const TpParam& param, const TpAttr& attr);
 
 }  // namespace tensorplug
-
-#endif  // TENSORPLUG_CORE_OPS_SIGNATURE_H_

@@ -32,7 +32,7 @@ Status SearchShape(Call& call) {
     return Invalid("sorter has shape {}, but x1 has shape {}",
                    ShapeText(ShapeOf(*sorter)), ShapeText(sorted.dims()));
   }
-  call.shape = ToDims(call.input(1).dims());
+  call.shape() = ToDims(call.input(1).dims());
   return CanonicalChoice(call, 0, {"left", "right"});
 }
 
@@ -57,14 +57,15 @@ Expr IsIn(const Scope& s) {
   return invert ? candidate != x : candidate == x;
 }
 
-constexpr Row kRows[] = {
+constexpr OpDef kOps[] = {
     {.signature = "sort(x, /, *, axis: int = -1, descending: bool = False, "
                   "stable: bool = True)",
      .doc = "x sorted along an axis, with NaN as the greatest. It is always "
             "stable.",
      .shape = SameShapeAlongAxis,
      .decompose = Sort,
-     .samples = kSortSamples},
+     .samples = kSortSamples,
+     .traits = TP_TRAIT_EITHER_ZERO},
     {.signature = "argsort(x, /, *, axis: int = -1, descending: bool = False, "
                   "stable: bool = True)",
      .doc = "The indices that sort x along an axis. Equal elements always keep "
@@ -80,7 +81,8 @@ constexpr Row kRows[] = {
      .shape = SearchShape,
      .decompose = WithSorter,
      .samples = "[7] [9]; [13] [3, 5] side='right'; [0] [3]; [5] []; [5] [0]; "
-                "[65537] [9]; [9] [65537] side='right'"},
+                "[65537] [9]; [9] [65537] side='right'",
+     .traits = TP_TRAIT_SORTED_INPUT},
     {.signature = "isin(x1, x2, /, *, invert: bool = False)",
      .doc = "Whether each element of x1 equals one of x2, or none if invert.",
      .dtype = Comparison,
@@ -92,6 +94,6 @@ constexpr Row kRows[] = {
 
 }  // namespace
 
-std::span<const Row> SortingRows() { return kRows; }
+std::span<const OpDef> SortingOps() { return kOps; }
 
 }  // namespace tensorplug

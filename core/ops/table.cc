@@ -12,39 +12,26 @@
 namespace tensorplug {
 
 // Each is defined by the file of its name.
-std::span<const Row> CreationRows();
-std::span<const Row> RandomRows();
-std::span<const Row> ElementwiseRows();
-std::span<const Row> TranscendentalRows();
-std::span<const Row> ComplexRows();
-std::span<const Row> LogicRows();
-std::span<const Row> ReductionRows();
-std::span<const Row> SequenceRows();
-std::span<const Row> SortingRows();
-std::span<const Row> LinearAlgebraRows();
-std::span<const Row> ManipulationRows();
-std::span<const Row> JoiningRows();
-std::span<const Row> RearrangementRows();
-std::span<const Row> IndexingRows();
-std::span<const Row> AdjointRows();
-std::span<const Row> NnRows();
-std::span<const Row> LinalgRows();
-std::span<const Row> FftRows();
-std::span<const Row> CollectiveRows();
+using Family = std::span<const OpDef>();
+Family MovementOps, CallbackOps, CreationOps, RandomOps, ElementwiseOps,
+    TranscendentalOps, ComplexOps, LogicOps, ReductionOps, SequenceOps,
+    SortingOps, LinearAlgebraOps, ManipulationOps, JoiningOps, RearrangementOps,
+    IndexingOps, AdjointOps, NnOps, LinalgOps, FftOps, CollectiveOps;
 
 namespace {
 
-bool IsMap(const Row& row, const Signature& signature) {
+bool IsMap(const OpDef& def, const Signature& signature) {
   const auto is_operand = [](const TpParam* param) {
     return param->kind == TP_OPERAND;
   };
-  return row.shape == Broadcast && row.view == nullptr && row.shape_only == 0 &&
-         !signature.params.empty() &&
+  return def.shape == Broadcast && def.view == nullptr &&
+         (def.shape_only | def.own_dtype) == 0 && !signature.params.empty() &&
          std::ranges::all_of(signature.params, is_operand);
 }
 
 struct OpTable {
-  std::deque<Op> ops;
+  std::deque<Op> ops;  // The internal ones come first.
+  size_t num_internal = 0;
   std::map<std::string_view, const Op*> by_name;
   std::map<const Op*, Samples> samples;  // Parsed on first use.
 
@@ -60,35 +47,42 @@ struct OpTable {
                    prefix);
   }
 
-  StatusOr<const Op*> Add(const Row& row, const TpOpRow& registered = {}) {
-    TP_ASSIGN_OR_RETURN(Signature signature, ParseSignature(row.signature));
+  StatusOr<const Op*> Add(const OpDef& def, const TpOpRow& registered = {}) {
+    TP_ASSIGN_OR_RETURN(Signature signature, ParseSignature(def.signature));
     if (by_name.contains(signature.name)) {
       return Fail(TP_ALREADY_EXISTS, "op {} already exists", signature.name);
     }
     if (registered.signature != nullptr) {
       TP_RETURN_IF_ERROR(CheckVendor(signature.name));
     }
-    if (ops.size() == kMaxOps) {
+    const size_t index = ops.size() - num_internal;
+    if (index == kMaxOps) {
       return Fail(TP_RESOURCE_EXHAUSTED, "the table is full, with {} ops",
                   kMaxOps);
     }
-    uint32_t flags = row.flags;
-    if (!row.writes) flags |= TP_OP_PURE;
-    if (row.view != nullptr) flags |= TP_OP_VIEW;
-    const TpOp exposed = {.struct_size = sizeof(TpOp),
-                          .name = signature.name,
-                          .doc = row.doc,
-                          .params = signature.params.data(),
-                          .num_params = signature.params.size(),
-                          .num_results = row.results,
-                          .flags = flags,
-                          .tolerance = row.tolerance};
-    const bool is_map = IsMap(row, signature);
+    uint32_t flags = def.flags;
+    if (!def.writes) flags |= TP_OP_PURE;
+    if (def.view != nullptr) flags |= TP_OP_VIEW;
+    const TpOp exposed = {
+        .struct_size = sizeof(TpOp),
+        .name = signature.name,
+        .doc = def.doc,
+        .params = signature.params.data(),
+        .num_params = signature.params.size(),
+        .num_results = def.results,
+        .flags = flags,
+        .tolerance = def.tolerance,
+        .traits = def.traits,
+        .cost = def.cost.value_or(def.view != nullptr ? TP_COST_VIEW
+                                                      : TP_COST_INPUTS),
+        .combiner = def.combiner};
+    const bool is_map = IsMap(def, signature);
     const Op& op = ops.emplace_back(
-        Op{exposed, row, ops.size(), std::move(signature), is_map, registered});
+        Op{exposed, def, index, std::move(signature), is_map, registered});
     absl::Cleanup undo = [&] { ops.pop_back(); };
     by_name[op.name] = &op;
     std::move(undo).Cancel();
+    if (def.internal) ++num_internal;
     return &op;
   }
 };
@@ -98,12 +92,14 @@ OpTable& TheTable() {
   static OpTable* const table = [] {
     auto built_in = std::make_unique<OpTable>();
     for (const auto family :
-         {CreationRows, RandomRows, ElementwiseRows, TranscendentalRows,
-          ComplexRows, LogicRows, ReductionRows, SequenceRows, SortingRows,
-          LinearAlgebraRows, ManipulationRows, JoiningRows, RearrangementRows,
-          IndexingRows, AdjointRows, NnRows, LinalgRows, FftRows,
-          CollectiveRows}) {
-      for (const Row& row : family()) built_in->Add(row).value();
+         {MovementOps,     CallbackOps,    CreationOps,
+          RandomOps,       ElementwiseOps, TranscendentalOps,
+          ComplexOps,      LogicOps,       ReductionOps,
+          SequenceOps,     SortingOps,     LinearAlgebraOps,
+          ManipulationOps, JoiningOps,     RearrangementOps,
+          IndexingOps,     AdjointOps,     NnOps,
+          LinalgOps,       FftOps,         CollectiveOps}) {
+      for (const OpDef& def : family()) built_in->Add(def).value();
     }
     return built_in.release();
   }();
@@ -120,22 +116,24 @@ const Op* FindOp(std::string_view name) {
 
 const Op* OpAt(size_t index) {
   const auto lock = Lock(Table::kRecords);
-  return index < TheTable().ops.size() ? &TheTable().ops[index] : nullptr;
+  const OpTable& table = TheTable();
+  if (index >= table.ops.size() - table.num_internal) return nullptr;
+  return &table.ops[table.num_internal + index];
 }
 
 const TpSample* OpSample(const Op& op, size_t index) {
   const auto lock = Lock(Table::kRecords);
   auto& samples = TheTable().samples;
   if (!samples.contains(&op)) {
-    samples.emplace(&op, ParseSamples(op.signature, op.row.samples).value());
+    samples.emplace(&op, ParseSamples(op.signature, op.def.samples).value());
   }
   const std::vector<TpSample>& list = samples.at(&op).list;
   return index < list.size() ? &list[index] : nullptr;
 }
 
-StatusOr<const Op*> AddOp(const Row& row, const TpOpRow& registered) {
+StatusOr<const Op*> AddOp(const OpDef& def, const TpOpRow& registered) {
   const auto lock = Lock(Table::kRecords);
-  return TheTable().Add(row, registered);
+  return TheTable().Add(def, registered);
 }
 
 }  // namespace tensorplug

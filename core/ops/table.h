@@ -1,7 +1,6 @@
 // The op table. Rows are only ever added.
 
-#ifndef TENSORPLUG_CORE_OPS_TABLE_H_
-#define TENSORPLUG_CORE_OPS_TABLE_H_
+#pragma once
 
 #include <algorithm>
 #include <string_view>
@@ -10,13 +9,16 @@
 
 namespace tensorplug {
 
-// Null where there is no such op or sample.
+// Null where there is no such op or sample. OpAt leaves out the internal ops.
 const Op* FindOp(std::string_view name);
 const Op* OpAt(size_t index);
 const TpSample* OpSample(const Op& op, size_t index);
 
-// `row` and `registered` must point only at what lives as long as the process.
-StatusOr<const Op*> AddOp(const Row& row, const TpOpRow& registered);
+// `def` and `registered` must point only at what lives as long as the process.
+StatusOr<const Op*> AddOp(const OpDef& def, const TpOpRow& registered);
+
+// As TpRuntime.op_register.
+StatusOr<const Op*> RegisterOp(const TpOpRow& given);
 
 // A string literal as a template argument.
 template <size_t N>
@@ -32,11 +34,10 @@ const Op& BuiltIn() {
   return op;
 }
 
-template <OpName... Names>
-bool IsAnyOf(const Op& op) {
-  return ((&op == &BuiltIn<Names>()) || ...);
+// Of a call, a node or a view's origin.
+template <OpName Name>
+bool Is(const auto& use) {
+  return use.op == &BuiltIn<Name>();
 }
 
 }  // namespace tensorplug
-
-#endif  // TENSORPLUG_CORE_OPS_TABLE_H_

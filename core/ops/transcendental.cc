@@ -7,16 +7,16 @@
 namespace tensorplug {
 namespace {
 
-constexpr Row Function(const char* signature, const char* doc,
-                       Expr (*rule)(const Backward&),
-                       Reads reads = kReadsOwnInput,
-                       Category accepts = kInexact) {
-  return Map({.signature = signature,
-              .doc = doc,
-              .accepts = accepts,
+constexpr OpDef Function(const char* signature, const char* doc,
+                         Expr (*rule)(const Backward&),
+                         Reads reads = kReadsOwnInput,
+                         Category accepts = kInexact, uint32_t traits = 0) {
+  return Map(signature, doc,
+             {.accepts = accepts,
               .dtype = Floating,
               .derivative = {rule, reads},
-              .tolerance = kApproximate});
+              .tolerance = kApproximate,
+              .traits = traits});
 }
 
 template <OpName Slope>
@@ -59,7 +59,7 @@ Expr LogAddExpBackward(const Backward& b) {
   return b.Times(b.Run<"exp">({gap}));
 }
 
-constexpr Row kRows[] = {
+constexpr OpDef kOps[] = {
     Function(
         "exp(x, /)", "e to the power x.",
         [](const Backward& b) { return b.Times(b.result()); }, kReadsResults),
@@ -107,11 +107,12 @@ constexpr Row kRows[] = {
              HypotBackward, kReadsOwnInput | kReadsResults, kFloats),
     Function("logaddexp(x1, x2, /)",
              "log(exp(x1) + exp(x2)), without overflow.", LogAddExpBackward,
-             kReadsOwnInput | kReadsResults, kFloats),
+             kReadsOwnInput | kReadsResults, kFloats,
+             TP_TRAIT_ABSOLUTE_BELOW_ONE),
 };
 
 }  // namespace
 
-std::span<const Row> TranscendentalRows() { return kRows; }
+std::span<const OpDef> TranscendentalOps() { return kOps; }
 
 }  // namespace tensorplug

@@ -7,7 +7,8 @@
 #include <new>
 
 #include "core/program/passes.h"
-#include "core/program/text.h"
+#include "core/program/trace.h"
+#include "core/record/dispatch.h"
 
 namespace tensorplug {
 namespace {
@@ -19,8 +20,9 @@ std::string Described(const Type& type) {
                                                : ", not replicated");
 }
 
-// For a program without variables. It overwrites only the arguments of a kept
-// piece, whose caller must hear of that even if memory has run out.
+// Runs a program that has no variables. If it is a plugin's piece, it may
+// overwrite its arguments. A failure after that is TP_DATA_LOSS, even if the
+// cause is that memory ran out.
 Status CallAlone(const Context& context, const Plan& plan,
                  const Plan::Run& run) {
   Status status;
@@ -40,23 +42,29 @@ Status CallAlone(const Context& context, const Plan& plan,
 
 }  // namespace
 
-Function::Function(Graph traced) : traced_(std::move(traced)) {
+Function::Function(Program traced) : traced_(std::move(traced)) {
   std::map<Variable*, bool> written;
   for (const auto& variable : traced_.reads) written[variable.get()] = false;
   for (const auto& variable : traced_.writes) written[variable.get()] = true;
   variables_.assign(written.begin(), written.end());
+  const Graph& graph = traced_.graph;
+  for (const ValueId id : std::span(graph.inputs).last(graph.num_constants)) {
+    constants_.push_back(graph.values[id].constant.get());
+  }
+  shows_ops_ = std::ranges::count(graph.nodes, &BuiltIn<"with_derivative">(),
+                                  &Node::op) != 0;
 }
 
 bool Function::Accepts(Args args) const {
   if (args.size() != traced_.num_args()) return false;
-  const auto type = [&](size_t i) -> const Type& {
-    return traced_.values[traced_.inputs[i]].type;
-  };
   for (size_t i = 0; i < args.size(); ++i) {
-    if (args[i] == nullptr || !type(i).Matches(*args[i])) return false;
+    if (args[i] == nullptr || !traced_.graph.input_type(i).Matches(*args[i])) {
+      return false;
+    }
   }
   for (size_t i = 0; i < traced_.reads.size(); ++i) {
-    if (traced_.reads[i]->varies() != type(args.size() + i).varies) {
+    if (traced_.reads[i]->varies() !=
+        traced_.graph.input_type(args.size() + i).varies) {
       return false;
     }
   }
@@ -69,7 +77,7 @@ Status Function::Refuse(Args args) const {
                    traced_.num_args(), args.size());
   }
   for (size_t i = 0; i < args.size(); ++i) {
-    const Type& type = traced_.values[traced_.inputs[i]].type;
+    const Type& type = traced_.graph.input_type(i);
     if (args[i] == nullptr || args[i]->device == nullptr) {
       return Invalid("argument {} is not a tensor on a device", i);
     }
@@ -88,31 +96,14 @@ StatusOr<std::shared_ptr<const Plan>> Function::CurrentPlan(
   const std::lock_guard lock(mutex_);
   if (plan_ == nullptr || !plan_->IsCurrent()) [[unlikely]] {
     plan_ = nullptr;
-    TP_ASSIGN_OR_RETURN(plan_, Plan::Compile(context, traced_));
+    TP_ASSIGN_OR_RETURN(plan_, Plan::Compile(context, traced_.graph));
     if (plan_->is_always_current()) lasting_ = plan_.get();
   }
   return plan_;
 }
 
-Status Function::Inline(const Context& context, Args args,
-                        std::span<TpTensor*> results) const {
-  Tensors inputs;
-  for (const TpTensor* arg : args) inputs.emplace_back(Tensor::From(arg));
-  for (const auto& variable : traced_.reads) {
-    TP_ASSIGN_OR_RETURN(inputs.emplace_back(), variable->Read(context));
-  }
-  TP_ASSIGN_OR_RETURN(Tensors outputs, Replay(context, traced_, inputs));
-  for (size_t i = 0; i < traced_.writes.size(); ++i) {
-    TP_RETURN_IF_ERROR(traced_.writes[i]->Assign(
-        context, *outputs[results.size() + i], /*add=*/false));
-  }
-  for (size_t i = 0; i < results.size(); ++i) results[i] = outputs[i].release();
-  return OkStatus();
-}
-
-Status Function::CallWithVariables(const Context& context, const Plan& plan,
-                                   Plan::Run run) const {
-  absl::InlinedVector<std::unique_lock<std::recursive_mutex>, 32> locks;
+Function::Locks Function::LockVariables() const {
+  Locks locks;
   for (const auto& entry : variables_) {
     locks.emplace_back(entry.first->mutex(), std::defer_lock);
   }
@@ -126,9 +117,78 @@ Status Function::CallWithVariables(const Context& context, const Plan& plan,
     }
     awaited->lock();
   }
+  return locks;
+}
 
-  // A value that may be overwritten is only borrowed, so that nothing else
-  // holds it. No user's code then runs that could replace it.
+void Function::UnlockUnwritten(Locks& locks) const {
+  for (size_t i = 0; i < locks.size(); ++i) {
+    if (!variables_[i].second) locks[i].unlock();
+  }
+}
+
+bool Function::HidesOpsFrom(const Recorders& recorders) {
+  if (recorders.tracer() != nullptr) return false;
+  if (recorders.Track(constants_)) shows_ops_ = true;
+  return !shows_ops_;
+}
+
+StatusOr<Tensors> Function::Apply(const Context& context, Args args) {
+  std::vector<const TpTensor*> inputs(args.begin(), args.end());
+  inputs.insert(inputs.end(), constants_.begin(), constants_.end());
+  const Recorders recorders(context);
+  TP_RETURN_IF_ERROR(recorders.Admit(inputs));
+  if (recorders.tracer() == nullptr && !recorders.Track(inputs)) {
+    const Context plain(&context);
+    TP_ASSIGN_OR_RETURN(const auto plan, CurrentPlan(plain));
+    Tensors outputs(traced_.graph.outputs.size());
+    absl::InlinedVector<bool, 32> overwrote(outputs.size());
+    TP_RETURN_IF_ERROR(plan->Execute(plain, {args, outputs, overwrote}));
+    return outputs;
+  }
+  if (HidesOpsFrom(recorders)) {
+    auto outputs = recorders.RunAsOneStep(traced_, derivatives_, inputs);
+    if (!IsDeclined(outputs.status())) return outputs;
+  }
+  TP_ASSIGN_OR_RETURN(Tensors outputs, Replay(context, traced_.graph, inputs));
+  for (TensorRef& output : outputs) {
+    if (IsOwnResult(*output)) continue;
+    TP_ASSIGN_OR_RETURN(output, RecordTransfer(context, *output, output->home(),
+                                               TP_COPY_ALWAYS));
+  }
+  return outputs;
+}
+
+Status Function::CallRecorded(const Context& context, Args args,
+                              std::span<TpTensor*> results) {
+  const bool traced = Recorders(context).tracer() != nullptr;
+  Locks locks = traced ? Locks() : LockVariables();
+  if (!Accepts(args)) return Refuse(args);
+  Tensors inputs;
+  for (const TpTensor* arg : args) inputs.emplace_back(Tensor::From(arg));
+  for (const auto& variable : traced_.reads) {
+    TP_ASSIGN_OR_RETURN(inputs.emplace_back(), variable->Read(context));
+  }
+  UnlockUnwritten(locks);
+  TP_ASSIGN_OR_RETURN(Tensors outputs, Apply(context, Borrow(inputs)));
+  for (size_t i = 0; i < traced_.writes.size(); ++i) {
+    TensorRef& value = outputs[results.size() + i];
+    if (traced) {
+      TP_RETURN_IF_ERROR(
+          traced_.writes[i]->Assign(context, *value, /*add=*/false));
+    } else {
+      traced_.writes[i]->Hold(std::move(value));
+    }
+  }
+  for (size_t i = 0; i < results.size(); ++i) results[i] = outputs[i].release();
+  return OkStatus();
+}
+
+Status Function::CallWithVariables(const Context& context, const Plan& plan,
+                                   Plan::Run run) const {
+  Locks locks = LockVariables();
+  // A value can only be overwritten while its variable alone holds it, so such
+  // a value is borrowed. That is safe in a program without host calls, since
+  // only a host call could assign to the locked variable meanwhile.
   absl::InlinedVector<const TpTensor*, 32> inputs(run.inputs.begin(),
                                                   run.inputs.end());
   absl::InlinedVector<TensorRef, 32> held;
@@ -138,14 +198,12 @@ Status Function::CallWithVariables(const Context& context, const Plan& plan,
     held.emplace_back(value);
   }
   if (!Accepts(run.inputs)) return Refuse(run.inputs);
-  for (const int32_t input : traced_.replaces) {
+  for (const int32_t input : traced_.graph.replaces) {
     if (input != TP_NO_VALUE && !plan.calls_host()) {
       held[input - run.inputs.size()] = TensorRef();
     }
   }
-  for (size_t i = 0; i < locks.size(); ++i) {
-    if (!variables_[i].second) locks[i].unlock();
-  }
+  UnlockUnwritten(locks);
 
   run.inputs = inputs;
   const size_t first = traced_.num_results();
@@ -169,8 +227,8 @@ Status Function::Call(const Context& context, Args args,
     return Invalid("the function has {} results, not {}", traced_.num_results(),
                    results.size());
   }
+  if (context.recording != nullptr) return CallRecorded(context, args, results);
   if (!Accepts(args)) return Refuse(args);
-  if (context.recording != nullptr) return Inline(context, args, results);
   for (const TpTensor* arg : args) TP_RETURN_IF_ERROR(CheckNotTraced(*arg));
 
   const Plan* plan = lasting_;
@@ -179,7 +237,7 @@ Status Function::Call(const Context& context, Args args,
     TP_ASSIGN_OR_RETURN(current, CurrentPlan(context));
     plan = current.get();
   }
-  absl::InlinedVector<TensorRef, 16> outputs(traced_.outputs.size());
+  absl::InlinedVector<TensorRef, 16> outputs(traced_.graph.outputs.size());
   absl::InlinedVector<bool, 32> overwrote(outputs.size());
   const Plan::Run run = {args, outputs, overwrote};
   TP_RETURN_IF_ERROR(variables_.empty()
@@ -198,10 +256,11 @@ StatusOr<std::string> Function::Text(const Context& context, TpStage stage,
     TP_ASSIGN_OR_RETURN(const auto plan, CurrentPlan(context));
     return plan->DeviceText(context);
   }
-  Graph graph = stage == TP_STAGE_TRACED ? traced_ : Optimize(traced_);
-  if (stage != TP_STAGE_PARTITIONED) return Show(context, graph, {}, format);
-  TP_ASSIGN_OR_RETURN(graph, Lower(context, graph));
-  return Show(context, graph, Partition(graph), format);
+  Program shown = traced_;
+  if (stage != TP_STAGE_TRACED) shown.graph = Optimize(traced_.graph);
+  if (stage != TP_STAGE_PARTITIONED) return Show(context, shown, {}, format);
+  TP_ASSIGN_OR_RETURN(shown.graph, Lower(context, shown.graph));
+  return Show(context, shown, Partition(shown.graph), format);
 }
 
 }  // namespace tensorplug

@@ -1,58 +1,73 @@
 // What callers hold of a program, and its calls.
 
-#ifndef TENSORPLUG_CORE_PROGRAM_FUNCTION_H_
-#define TENSORPLUG_CORE_PROGRAM_FUNCTION_H_
-
-#include <atomic>
-#include <memory>
-#include <mutex>
-#include <span>
-#include <string>
-#include <vector>
+#pragma once
 
 #include "core/program/plan.h"
+#include "core/record/recorders.h"
 
-// Opaque in the ABI.
-struct TpFunction {
+// Opaque in the ABI. Its caller and any caches each hold a reference.
+struct TpFunction : tensorplug::RefCounted {
   using Context = tensorplug::Context;
-
-  TpFunction() = default;
-  TpFunction(const TpFunction&) = delete;
-  TpFunction& operator=(const TpFunction&) = delete;
-  virtual ~TpFunction() = default;
 
   virtual bool Accepts(tensorplug::Args args) const = 0;
   virtual absl::Status Call(const Context& context, tensorplug::Args args,
                             std::span<TpTensor*> results) = 0;
   virtual absl::StatusOr<std::string> Text(const Context& context,
                                            TpStage stage, TpFormat format) = 0;
+  // Whether it can run without showing these recorders its ops.
+  virtual bool HidesOpsFrom(const tensorplug::Recorders& /*recorders*/) {
+    return true;
+  }
 };
 
 namespace tensorplug {
 
-// A program for arguments of one type each.
+// A program for arguments of one type each, which any thread may call. Its
+// first call compiles a plan, as does the next one after a write to a captured
+// tensor.
+//
+// A call locks the variables that it writes from reading them until it has
+// stored all their new values, so calls that share a variable take turns.
 class Function final : public TpFunction {
  public:
-  explicit Function(Graph traced);
+  explicit Function(Program traced);
 
   bool Accepts(Args args) const override;
   Status Call(const Context& context, Args args,
               std::span<TpTensor*> results) override;
   StatusOr<std::string> Text(const Context& context, TpStage stage,
                              TpFormat format) override;
+  bool HidesOpsFrom(const Recorders& recorders) override;
+
+  // Gives the graph's outputs for its arguments, under the recorders of
+  // `context`. It checks no type, and leaves the variables to the caller.
+  StatusOr<Tensors> Apply(const Context& context, Args args);
 
  private:
+  using Locks = absl::InlinedVector<std::unique_lock<std::recursive_mutex>, 32>;
+
+  // For how many sets of tracked inputs the derivatives are kept.
+  static constexpr size_t kMaxDerivatives = 16;
+
   StatusOr<std::shared_ptr<const Plan>> CurrentPlan(const Context& context);
   Status Refuse(Args args) const;
-  Status Inline(const Context& context, Args args,
-                std::span<TpTensor*> results) const;
+  Locks LockVariables() const;
+  void UnlockUnwritten(Locks& locks) const;
+  Status CallRecorded(const Context& context, Args args,
+                      std::span<TpTensor*> results);
   Status CallWithVariables(const Context& context, const Plan& plan,
                            Plan::Run run) const;
 
-  const Graph traced_;
+  const Program traced_;
   // Those that it reads or writes, in the order in which they are locked, and
   // whether it writes to each.
   std::vector<std::pair<Variable*, bool>> variables_;
+  std::vector<const TpTensor*> constants_;
+  // Set for good if it has a with_derivative, whose backward function need not
+  // be traceable, or once a tape has tracked one of its constants, which the
+  // user is then likely to replace between calls.
+  std::atomic<bool> shows_ops_ = false;
+  SignatureCache derivatives_{kMaxDerivatives};
   std::mutex mutex_;
   std::shared_ptr<const Plan> plan_;
   // `plan_`, once it is known never to be replaced. It is read without the
@@ -60,6 +75,8 @@ class Function final : public TpFunction {
   std::atomic<const Plan*> lasting_ = nullptr;
 };
 
-}  // namespace tensorplug
+// As TpRuntime.function_of.
+StatusOr<Ref<TpFunction>> FunctionOfPiece(const TpProgram& piece,
+                                          Device& device);
 
-#endif  // TENSORPLUG_CORE_PROGRAM_FUNCTION_H_
+}  // namespace tensorplug

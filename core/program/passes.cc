@@ -4,40 +4,22 @@
 #include <climits>
 #include <numeric>
 
-#include "core/ops/table.h"
 #include "core/program/trace.h"
 
 namespace tensorplug {
 namespace {
 
-bool Is(const Node& node, Action action) { return node.op == &OpOf(action); }
-
-// The input that the node's result equals, or TP_NO_VALUE.
-ValueId Identity(const Graph& graph, const Node& node) {
-  if (node.num_results != 1 || node.inputs.empty()) return TP_NO_VALUE;
-  const Op* op = node.op;
-  const bool update = op == &BuiltIn<"update">();
-  const ValueId input = node.inputs[update ? 1 : 0];
-  if (input == TP_NO_VALUE) return TP_NO_VALUE;
-  const Type& from = graph.values[input].type;
+// The index of the input that the node's first result equals, or -1.
+int IdentityOf(const Graph& graph, const Node& node) {
+  if (node.op->def.identity == nullptr) return -1;
   const Type& to = graph.values[node.result].type;
-  if (from.device.get() != to.device.get() || from.dtype != to.dtype ||
-      from.shape != to.shape) {
-    return TP_NO_VALUE;
-  }
-  bool same = IsAnyOf<"copy", "astype", "positive", "stop_gradient">(*op) ||
-              Is(node, Action::kTransfer);
-  if (op == &BuiltIn<"permute_dims">()) {
-    same = std::ranges::is_sorted(IntsOf(node.attrs[0]));
-  } else if (update || op == &BuiltIn<"slice">()) {
-    same = IsKnown(to.shape) &&
-           std::ranges::all_of(IntsOf(node.attrs[2]),
-                               [](int64_t step) { return step > 0; });
-  } else if (IsAnyOf<"reshape", "expand_dims", "squeeze", "broadcast_to">(
-                 *op)) {
-    same = IsKnown(to.shape);
-  }
-  return same ? input : TP_NO_VALUE;
+  const int input = node.op->def.identity(node.attrs.get(), to.shape);
+  if (input < 0) return -1;
+  const Type& from = graph.values[node.inputs[input]].type;
+  return from.device == to.device && from.dtype == to.dtype &&
+                 from.shape == to.shape
+             ? input
+             : -1;
 }
 
 // Where a node runs within its stage.
@@ -47,9 +29,9 @@ Turn TurnOf(const Graph& graph, const Node& node) {
   if (node.compiled) return kInPiece;
   const auto elsewhere = [&](ValueId input) {
     return input != TP_NO_VALUE &&
-           graph.values[input].type.device.get() != node.device;
+           graph.values[input].type.device != node.device;
   };
-  return ActionOf(*node.op) || (node.op->flags & TP_OP_COLLECTIVE) != 0 ||
+  return node.op->def.internal || (node.op->flags & TP_OP_COLLECTIVE) != 0 ||
                  std::ranges::any_of(node.inputs, elsewhere)
              ? kAlone
              : kOpByOp;
@@ -95,7 +77,7 @@ class Scheduler {
   struct Place {
     Turn turn;
     int stage = 0;
-    bool cheap = false;  // It only views or fills, and from nothing computed.
+    bool cheap = false;  // A view or a fill, of cheap inputs only.
     int latest = INT_MAX;
   };
 
@@ -110,7 +92,7 @@ class Scheduler {
   }
 
   void PlaceEarly() {
-    int last_host_call = 0;
+    int last_effect = 0;
     for (size_t i = 0; i < places_.size(); ++i) {
       const Node& node = graph_.nodes[i];
       Place& place = places_[i];
@@ -120,13 +102,13 @@ class Scheduler {
         place.stage = std::max(place.stage, producer.stage + gap);
         place.cheap &= producer.cheap;
       });
-      if (Is(node, Action::kHostCall)) {
-        last_host_call = place.stage = std::max(place.stage, last_host_call);
+      if (node.op->def.has_effects) {
+        last_effect = place.stage = std::max(place.stage, last_effect);
       }
     }
   }
 
-  // A piece should see `w.T` or `zeros` itself, not be handed the result.
+  // Moves a node such as `w.T` or `zeros` into the piece that first uses it.
   void SinkCheapNodes() {
     for (size_t i = places_.size(); i-- > 0;) {
       Place& place = places_[i];
@@ -144,6 +126,25 @@ class Scheduler {
 
 }  // namespace
 
+Nodes NeededNodes(const Graph& graph, std::span<const ValueId> outputs,
+                  absl::FunctionRef<bool(const Node&)> may_run) {
+  std::vector<bool> needed(graph.values.size());
+  for (const ValueId output : outputs) needed[output] = true;
+  Nodes nodes;
+  for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
+    const auto results = needed.begin() + node->result;
+    const bool used =
+        std::count(results, results + node->num_results, true) != 0;
+    if (!(used || node->op->def.has_effects) || !may_run(*node)) continue;
+    for (const ValueId input : node->inputs) {
+      if (input != TP_NO_VALUE) needed[input] = true;
+    }
+    nodes.push_back(&*node);
+  }
+  std::ranges::reverse(nodes);
+  return nodes;
+}
+
 Graph Optimize(Graph graph) {
   std::vector<ValueId> same(graph.values.size());
   std::iota(same.begin(), same.end(), 0);
@@ -151,47 +152,23 @@ Graph Optimize(Graph graph) {
     for (ValueId& input : node.inputs) {
       if (input != TP_NO_VALUE) input = same[input];
     }
-    if (Is(node, Action::kWithDerivative)) {
-      std::copy(node.inputs.end() - node.num_results, node.inputs.end(),
-                same.begin() + node.result);
-    } else if (const ValueId input = Identity(graph, node);
-               input != TP_NO_VALUE) {
-      same[node.result] = input;
+    if (const int first = IdentityOf(graph, node); first >= 0) {
+      std::copy_n(&node.inputs[first], node.num_results, &same[node.result]);
     }
   }
-
-  std::vector<bool> needed(graph.values.size());
-  for (ValueId& output : graph.outputs) needed[output = same[output]] = true;
+  for (ValueId& output : graph.outputs) output = same[output];
   std::vector<Node> kept;
-  for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
-    const auto results = needed.begin() + node->result;
-    if (std::count(results, results + node->num_results, true) == 0 &&
-        !Is(*node, Action::kHostCall)) {
-      continue;
-    }
-    for (const ValueId input : node->inputs) {
-      if (input != TP_NO_VALUE) needed[input] = true;
-    }
-    kept.push_back(std::move(*node));
+  for (const Node* node : NeededNodes(graph, graph.outputs)) {
+    kept.push_back(*node);
   }
-  std::reverse(kept.begin(), kept.end());
   graph.nodes = std::move(kept);
   return graph;
 }
 
 StatusOr<Graph> Lower(const Context& context, const Graph& graph) {
   Trace trace({}, /*lowers=*/true);
-  Tensors inputs;
-  for (const ValueId input : graph.inputs) {
-    inputs.push_back(trace.AddArgument(graph.values[input].type));
-  }
-  const ContextWith within(context, trace);
-  TP_ASSIGN_OR_RETURN(const Tensors outputs,
-                      Replay(within.get(), graph, inputs));
-  TP_ASSIGN_OR_RETURN(Graph lowered, trace.Finish(outputs));
-  lowered.reads = graph.reads;
-  lowered.writes = graph.writes;
-  lowered.replaces = graph.replaces;
+  TP_ASSIGN_OR_RETURN(Graph lowered,
+                      trace.Retrace(context, graph, trace.AddInputsOf(graph)));
   return Optimize(std::move(lowered));
 }
 

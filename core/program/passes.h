@@ -1,20 +1,28 @@
 // From a traced program to one that is cut into pieces. Each pass takes time in
 // proportion to the program, and none recurses.
 
-#ifndef TENSORPLUG_CORE_PROGRAM_PASSES_H_
-#define TENSORPLUG_CORE_PROGRAM_PASSES_H_
+#pragma once
 
-#include <vector>
+#include <absl/functional/function_ref.h>
 
-#include "core/program/graph.h"
+#include "core/record/recorder.h"
 
 namespace tensorplug {
+
+// The nodes that have effects or that `outputs` depend on, in order. A node
+// that may not run is left out, as is whatever only it needs.
+Nodes NeededNodes(
+    const Graph& graph, std::span<const ValueId> outputs,
+    absl::FunctionRef<bool(const Node&)> may_run = [](const Node&) {
+      return true;
+    });
 
 // Drops identities, and nodes whose results nothing needs.
 Graph Optimize(Graph graph);
 
-// Marks the nodes that their devices compile, after decomposing those for which
-// that makes the difference. The result is optimized.
+// Marks the nodes that their devices compile. A node that its device declines
+// is replaced by its parts, if the device takes them all. The result is
+// optimized.
 StatusOr<Graph> Lower(const Context& context, const Graph& graph);
 
 // Nodes that run one after another. If `compiled`, they are a piece.
@@ -23,7 +31,7 @@ struct Group {
   // the calling thread with nothing beside it.
   Device* device;
   bool compiled;
-  std::vector<const Node*> nodes;
+  Nodes nodes;
 };
 
 // Groups in the order in which they run. After the one that has no device,
@@ -33,6 +41,8 @@ using Stage = std::vector<Group>;
 // Cuts a lowered graph into as few stages as its dependencies allow.
 std::vector<Stage> Partition(const Graph& graph);
 
-}  // namespace tensorplug
+// The program as people read it. `stages` is its graph's partition, or empty.
+std::string Show(const Context& context, const Program& program,
+                 std::span<const Stage> stages, TpFormat format);
 
-#endif  // TENSORPLUG_CORE_PROGRAM_PASSES_H_
+}  // namespace tensorplug

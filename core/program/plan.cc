@@ -1,44 +1,15 @@
 #include "core/program/plan.h"
 
 #include <algorithm>
-#include <future>
 
-#include "core/movement/transfer.h"
+#include "core/execute/transfer.h"
+#include "core/program/trace.h"
+#include "support/thread_pool.h"
 
 namespace tensorplug {
 
-// Borrows the inputs and the constants, and owns the rest.
-class Plan::Frame {
- public:
-  Frame(const Plan& plan, Args inputs)
-      : tensors_(plan.num_registers_),
-        borrowed_(inputs.size() + plan.constants_.size()) {
-    const TpTensor** next = tensors_.data();
-    for (const TpTensor* input : inputs) *next++ = input;
-    for (const TensorRef& constant : plan.constants_) *next++ = constant.get();
-  }
-  Frame(const Frame&) = delete;
-  Frame& operator=(const Frame&) = delete;
-  ~Frame() {
-    for (size_t i = borrowed_; i < tensors_.size(); ++i) Free(i);
-  }
-
-  const TpTensor* operator[](Register i) const {
-    return i == TP_NO_VALUE ? nullptr : tensors_[i];
-  }
-  void Set(std::span<const Register> registers, std::span<TensorRef> tensors) {
-    for (size_t i = 0; i < tensors.size(); ++i) {
-      tensors_[registers[i]] = tensors[i].release();
-    }
-  }
-  void Free(size_t i) {
-    TensorRef::Adopt(Tensor::From(std::exchange(tensors_[i], nullptr)));
-  }
-
- private:
-  absl::InlinedVector<const TpTensor*, 32> tensors_;
-  const size_t borrowed_;
-};
+// A lane mostly waits for its device, so this is not bounded by the CPUs.
+constexpr int kMaxLanesAtOnce = 64;
 
 bool Plan::IsCurrent() const {
   return std::ranges::all_of(versions_, [](const auto& seen) {
@@ -46,9 +17,26 @@ bool Plan::IsCurrent() const {
   });
 }
 
-inline Status Plan::RunPiece(const Context& context, const Step& step,
-                             std::span<const TpTensor*> inputs,
-                             std::span<TensorRef> results, const Run& run) {
+inline const TpTensor* Plan::Read(Register i, const Run& run,
+                                  const Frame& frame) const {
+  if (i == TP_NO_VALUE) return nullptr;
+  const size_t given = run.inputs.size();
+  if (std::cmp_less(i, given)) return run.inputs[i];
+  return (i < first_computed_ ? constants_[i - given]
+                              : frame[i - first_computed_])
+      .get();
+}
+
+inline Status Plan::RunStep(const Context& context, const Step& step,
+                            const Frame& frame, const Run& run,
+                            std::span<TensorRef> results) const {
+  absl::InlinedVector<const TpTensor*, 16> inputs;
+  for (const Register read : step.reads) {
+    inputs.push_back(Read(read, run, frame));
+  }
+  if (step.piece == nullptr) {
+    return ApplyNode(context, *step.node, inputs, results, step.donated);
+  }
   Status status = step.piece->Run(context, inputs, results);
   if (!step.replacements.empty() && MayHaveOverwritten(status)) {
     for (const auto& [read, output] : step.replacements) {
@@ -61,18 +49,12 @@ inline Status Plan::RunPiece(const Context& context, const Step& step,
 Status Plan::RunLane(const Context& context, const Lane& lane, Frame& frame,
                      const Run& run) const {
   for (const Step& step : lane) {
-    absl::InlinedVector<const TpTensor*, 16> inputs;
-    for (const Register read : step.reads) inputs.push_back(frame[read]);
-    if (step.piece != nullptr) {
-      absl::InlinedVector<TensorRef, 8> results(step.writes.size());
-      TP_RETURN_IF_ERROR(RunPiece(context, step, inputs, results, run));
-      frame.Set(step.writes, results);
-    } else {
-      TP_ASSIGN_OR_RETURN(Tensors results,
-                          ApplyNode(context, *step.node, inputs, step.donated));
-      frame.Set(step.writes, results);
+    absl::InlinedVector<TensorRef, 8> results(step.writes.size());
+    TP_RETURN_IF_ERROR(RunStep(context, step, frame, run, results));
+    for (size_t i = 0; i < results.size(); ++i) {
+      frame[step.writes[i] - first_computed_] = std::move(results[i]);
     }
-    for (const Register dead : step.frees) frame.Free(dead);
+    for (const Register dead : step.frees) frame[dead - first_computed_] = {};
   }
   return OkStatus();
 }
@@ -88,50 +70,34 @@ Status Plan::RunPhase(const Context& context, const Phase& phase, Frame& frame,
   }
   Context share(&context);
   share.threads /= lanes;
-  std::vector<std::future<Status>> others;
-  others.reserve(phase.size());
-  for (size_t i = 1; i < phase.size(); ++i) {
-    others.push_back(std::async(std::launch::async, [&, i] {
-      return RunLane(share, phase[i], frame, run);
-    }));
-  }
-  Status status = RunLane(share, phase[0], frame, run);
-  for (std::future<Status>& other : others) status.Update(other.get());
-  return status;
+  static auto* const pool = new tp::support::ThreadPool(kMaxLanesAtOnce);
+  std::vector<Status> statuses(lanes);
+  pool->RunTasks(lanes, lanes, [&](int64_t i) {
+    statuses[i] = RunLane(share, phase[i], frame, run);
+  });
+  for (const Status& status : statuses) TP_RETURN_IF_ERROR(status);
+  return OkStatus();
 }
 
 [[gnu::noinline]] Status Plan::RunPhases(const Context& context,
                                          const Run& run) const {
-  Frame frame(*this, run.inputs);
+  Frame frame(num_computed_);
   for (const Phase& phase : phases_) {
     TP_RETURN_IF_ERROR(RunPhase(context, phase, frame, run));
   }
   for (size_t i = 0; i < outputs_.size(); ++i) {
-    run.outputs[i] = TensorRef(Tensor::From(frame[outputs_[i]]));
+    run.outputs[i] = TensorRef(Tensor::From(Read(outputs_[i], run, frame)));
   }
   return OkStatus();
 }
 
-inline Status Plan::RunOnlyPiece(const Context& context, const Run& run) const {
-  absl::InlinedVector<const TpTensor*, 16> inputs;
-  const size_t given = run.inputs.size();
-  for (const size_t read : only_piece_->reads) {
-    inputs.push_back(read < given ? run.inputs[read]
-                                  : constants_[read - given].get());
-  }
-  return RunPiece(context, *only_piece_, inputs, run.outputs, run);
-}
-
 Status Plan::Execute(const Context& context, const Run& run) const {
-  TP_RETURN_IF_ERROR(only_piece_ != nullptr ? RunOnlyPiece(context, run)
-                                            : RunPhases(context, run));
+  TP_RETURN_IF_ERROR(only_piece_ != nullptr
+                         ? RunStep(context, *only_piece_, {}, run, run.outputs)
+                         : RunPhases(context, run));
   for (size_t i = 0; i < outputs_.size(); ++i) {
     TensorRef& output = run.outputs[i];
-    if (run.overwrote[i] ||
-        (output->home().strided() ? output->IsPrivate() && output->flags == 0
-                                  : !output->is_foreign())) [[likely]] {
-      continue;
-    }
+    if (run.overwrote[i] || IsOwnResult(*output)) continue;
     TP_ASSIGN_OR_RETURN(output, Duplicate(context, *output));
   }
   return OkStatus();

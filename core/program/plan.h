@@ -1,28 +1,33 @@
-// A program that is ready to run: compiled pieces, and the steps between them.
+#pragma once
 
-#ifndef TENSORPLUG_CORE_PROGRAM_PLAN_H_
-#define TENSORPLUG_CORE_PROGRAM_PLAN_H_
-
-#include <memory>
-#include <span>
-#include <string>
-#include <vector>
-
-#include "core/dispatch/piece.h"
-#include "core/program/graph.h"
+#include "core/execute/executable.h"
 
 namespace tensorplug {
 
-// Whether a run that ended so may have overwritten what it replaces. One that
-// was given up may still be going.
+// Whether a run that ended with `status` may have overwritten the arguments
+// that it replaces. A run that timed out or was interrupted may still be going.
 inline bool MayHaveOverwritten(const Status& status) {
   return status.ok() || absl::IsDataLoss(status) ||
          absl::IsDeadlineExceeded(status) || absl::IsCancelled(status);
 }
 
+// Whether no write to another tensor can change `result`.
+inline bool IsOwnResult(const Tensor& result) {
+  if (!result.home().strided()) return !result.is_foreign();
+  return result.IsPrivate() && (result.flags & ~TP_TENSOR_TRACED) == 0;
+}
+
+// A graph that is ready to run, as a list of phases. A phase has a lane for
+// each device that works at the same time, and a lane is a list of steps:
+// compiled pieces, and single nodes that are dispatched as they would be
+// eagerly. Values pass between steps in registers, and are freed after their
+// last use.
+//
+// A plan never changes, so any number of threads may run it. A run stops at the
+// first error, and says which of its inputs it had overwritten by then.
 class Plan {
  public:
-  // One run's view of the graph's inputs and outputs.
+  // The graph's arguments and outputs in one run.
   struct Run {
     Args inputs;
     std::span<TensorRef> outputs;
@@ -39,8 +44,7 @@ class Plan {
   bool is_always_current() const { return versions_.empty(); }
   bool calls_host() const { return calls_host_; }
 
-  // No write to anything else can reach an output, unless that replaces an
-  // input.
+  // Each output is a result of its own, in the sense of IsOwnResult.
   Status Execute(const Context& context, const Run& run) const;
 
   // What each device says of its pieces.
@@ -48,15 +52,15 @@ class Plan {
 
  private:
   class Builder;
-  class Frame;
 
-  // An index into a frame, which holds the values that pass between steps: the
-  // inputs, then `constants_`, then what steps compute.
+  // Names a value that passes between steps. The run's inputs come first, then
+  // `constants_`, and then what steps compute, which the run's frame holds.
   using Register = int32_t;
+  using Frame = absl::InlinedVector<TensorRef, 32>;
 
   struct Step {
     const Node* node;  // Null for a piece.
-    std::unique_ptr<Piece> piece;
+    std::unique_ptr<Executable> piece;
     std::string remark;  // Why the device declined the node's piece.
     Device* device;
     std::vector<Register> reads;
@@ -69,27 +73,25 @@ class Plan {
   using Lane = std::vector<Step>;
   using Phase = std::vector<Lane>;  // Its lanes run side by side.
 
-  static Status RunPiece(const Context& context, const Step& step,
-                         std::span<const TpTensor*> inputs,
-                         std::span<TensorRef> results, const Run& run);
+  const TpTensor* Read(Register i, const Run& run, const Frame& frame) const;
+  Status RunStep(const Context& context, const Step& step, const Frame& frame,
+                 const Run& run, std::span<TensorRef> results) const;
   Status RunLane(const Context& context, const Lane& lane, Frame& frame,
                  const Run& run) const;
   Status RunPhase(const Context& context, const Phase& phase, Frame& frame,
                   const Run& run) const;
   Status RunPhases(const Context& context, const Run& run) const;
-  Status RunOnlyPiece(const Context& context, const Run& run) const;
 
-  Graph graph_;  // Pieces point into it, so it is destroyed after them.
+  Graph graph_;  // Steps point into it, and it keeps their devices open.
   Tensors constants_;
   std::vector<std::pair<Tensor*, uint32_t>> versions_;
   std::vector<Phase> phases_;
   std::vector<Register> outputs_;
   // Set if one piece makes all the outputs, in order. It needs no frame.
   const Step* only_piece_ = nullptr;
-  size_t num_registers_ = 0;
+  Register first_computed_ = 0;
+  size_t num_computed_ = 0;
   bool calls_host_ = false;
 };
 
 }  // namespace tensorplug
-
-#endif  // TENSORPLUG_CORE_PROGRAM_PLAN_H_

@@ -2,16 +2,15 @@
 // reads, frees and may overwrite.
 
 #include <algorithm>
-#include <unordered_map>
 
-#include "core/movement/transfer.h"
+#include "core/execute/transfer.h"
 #include "core/program/passes.h"
 #include "core/program/plan.h"
 
 namespace tensorplug {
 namespace {
 
-// Below this many elements in all, work is done sooner than a thread starts.
+// Below this many elements in all, work is done sooner than a thread wakes.
 constexpr int64_t kThreadElements = 1 << 16;
 
 template <typename Visit>
@@ -47,9 +46,9 @@ class Plan::Builder {
  private:
   // Until NumberRegisters, steps name a register by its value.
   struct Use {
-    const Group* last = nullptr;
-    int32_t output = TP_NO_VALUE;  // The last that is this value.
-    bool placed = false;
+    const Group* last = nullptr;   // The last group that reads the value.
+    int32_t output = TP_NO_VALUE;  // The last output that is this value.
+    bool placed = false;           // Whether it is among the plan's constants.
   };
 
   void FindUses() {
@@ -58,8 +57,8 @@ class Plan::Builder {
         ForEachInput(group, [&](ValueId input) { uses_[input].last = &group; });
         for (const Node* node : group.nodes) {
           if (node->compiled) continue;
-          plan_.calls_host_ |= node->op == &OpOf(Action::kHostCall);
-          if (!ActionOf(*node->op) &&
+          plan_.calls_host_ |= node->op->def.has_effects;
+          if (!node->op->def.internal &&
               (node->op->flags & TP_OP_COLLECTIVE) == 0) {
             first_overwriting_stage_ = &stage;
           }
@@ -74,7 +73,7 @@ class Plan::Builder {
   StatusOr<Register> RegisterOf(ValueId id) {
     if (id == TP_NO_VALUE) return id;
     const Value& value = graph_.values[id];
-    if (value.kind == Value::kInput || value.kind == Value::kComputed ||
+    if ((value.kind != Value::kLiteral && !value.constant) ||
         std::exchange(uses_[id].placed, true)) {
       return id;
     }
@@ -92,7 +91,7 @@ class Plan::Builder {
   }
 
   bool IsWorthAThread(const Stage& stage, const Device& device) const {
-    if (!device.is_cpu() && !device.composite()) return true;
+    if (!device.is_host() && !device.composite()) return true;
     double elements = 0;
     for (const Group& group : stage) {
       if (group.device != &device) continue;
@@ -156,9 +155,9 @@ class Plan::Builder {
     return OkStatus();
   }
 
-  // The input whose memory a result of the piece may take, or TP_NO_VALUE. It
-  // does not while the user's code or an op outside of any piece has yet to
-  // run, so that their failures lose nothing.
+  // The input whose memory a result of the piece may take, or TP_NO_VALUE. No
+  // input is overwritten while a host call or an uncompiled op is still to run,
+  // so that a failure there loses nothing.
   ValueId Replaced(const Stage& stage, const Group& group,
                    ValueId result) const {
     const int32_t output = uses_[result].output;
@@ -176,59 +175,31 @@ class Plan::Builder {
   }
 
   Status AddPiece(const Stage& stage, const Group& group, Lane& lane) {
-    Step step = {.piece = std::make_unique<Piece>(*group.device),
-                 .device = group.device};
-    Piece& piece = *step.piece;
-    std::unordered_map<ValueId, int32_t> local;
+    Step step = {.device = group.device};
     for (const Node* node : group.nodes) {
-      for (int32_t i = 0; i < node->num_results; ++i) {
-        local[node->result + i] = TP_NO_VALUE;
+      for (ValueId id = node->result; id < node->result + node->num_results;
+           ++id) {
+        const Use& use = uses_[id];
+        if (use.output != TP_NO_VALUE ||
+            (use.last != nullptr && use.last != &group)) {
+          step.writes.push_back(id);
+        }
       }
     }
-    ForEachInput(group, [&](ValueId input) {
-      const Value& value = graph_.values[input];
-      if (value.kind == Value::kLiteral || local.contains(input)) return;
-      local[input] = piece.AddArgument(value.type.dtype, value.type.shape,
-                                       value.constant.get());
-      step.reads.push_back(input);
-    });
+    Graph piece = Subgraph(graph_, group.nodes, step.reads, step.writes);
     for (const ValueId input : step.reads) {
       TP_RETURN_IF_ERROR(RegisterOf(input).status());
     }
-    const auto define = [&](ValueId id) {
-      const Value& value = graph_.values[id];
-      return local[id] = piece.AddValue(
-                 value.type.dtype, value.type.shape,
-                 value.kind == Value::kLiteral ? value.literal.bytes : nullptr);
-    };
-
-    for (const Node* node : group.nodes) {
-      std::vector<int32_t> inputs;
-      for (const ValueId input : node->inputs) {
-        inputs.push_back(input == TP_NO_VALUE    ? input
-                         : local.contains(input) ? local[input]
-                                                 : define(input));
-      }
-      for (ValueId id = node->result; id < node->result + node->num_results;
-           ++id) {
-        define(id);
-        const Use& use = uses_[id];
-        if (use.output == TP_NO_VALUE &&
-            (use.last == nullptr || use.last == &group)) {
-          continue;
-        }
-        int32_t replaced = Replaced(stage, group, id);
-        if (replaced != TP_NO_VALUE) {
-          replaced = local[replaced];
-          step.replacements.emplace_back(replaced, use.output);
-        }
-        piece.AddResult(local[id], graph_.values[id].type.varies, replaced);
-        step.writes.push_back(id);
-      }
-      piece.AddNode(*node->op, std::move(inputs), node->attrs,
-                    local[node->result], node->origin->c_str());
+    for (size_t i = 0; i < step.writes.size(); ++i) {
+      const ValueId replaced = Replaced(stage, group, step.writes[i]);
+      if (replaced == TP_NO_VALUE) continue;
+      piece.replaces[i] =
+          std::ranges::find(step.reads, replaced) - step.reads.begin();
+      step.replacements.emplace_back(piece.replaces[i],
+                                     uses_[step.writes[i]].output);
     }
-    TP_RETURN_IF_ERROR(piece.Compile(context_));
+    step.piece = std::make_unique<Executable>(*group.device, std::move(piece));
+    TP_RETURN_IF_ERROR(step.piece->Compile(context_));
     lane.push_back(std::move(step));
     return OkStatus();
   }
@@ -238,8 +209,11 @@ class Plan::Builder {
   void NumberRegisters() {
     std::vector<Register> registers(graph_.values.size(), TP_NO_VALUE);
     Register next = 0;
-    for (const ValueId input : graph_.inputs) registers[input] = next++;
+    for (size_t i = 0; i < graph_.num_args(); ++i) {
+      registers[graph_.inputs[i]] = next++;
+    }
     for (const ValueId constant : constant_ids_) registers[constant] = next++;
+    plan_.first_computed_ = next;
     const auto number = [&](Register& name) {
       if (name == TP_NO_VALUE) return false;
       const bool first = registers[name] == TP_NO_VALUE;
@@ -262,7 +236,7 @@ class Plan::Builder {
         }
       }
     }
-    plan_.num_registers_ = next;
+    plan_.num_computed_ = next - plan_.first_computed_;
   }
 
   const Context& context_;

@@ -1,4 +1,4 @@
-#include "core/program/text.h"
+// Programs as text and as Graphviz.
 
 #include <absl/strings/escaping.h>
 #include <absl/strings/str_join.h>
@@ -8,8 +8,9 @@
 #include <vector>
 
 #include "core/device/registry.h"
-#include "core/movement/print.h"
-#include "core/movement/transfer.h"
+#include "core/execute/print.h"
+#include "core/execute/transfer.h"
+#include "core/program/passes.h"
 
 namespace tensorplug {
 namespace {
@@ -42,25 +43,29 @@ std::string Heading(const Group& group) {
                      group.device->name);
 }
 
-// Numbers the values as they appear, and words each line.
-class Wording {
+// Numbers the values and the variables as they appear, and writes each line.
+class Namer {
  public:
   struct Leaf {
     ValueId id;
     std::string line;
   };
 
-  Wording(const Context& context, const Graph& graph)
-      : context_(context), graph_(graph), numbers_(graph.values.size(), -1) {
-    for (size_t i = 0; i < graph.inputs.size(); ++i) {
+  Namer(const Context& context, const Program& program)
+      : context_(context),
+        program_(program),
+        graph_(program.graph),
+        numbers_(graph_.values.size(), -1) {
+    const Graph& graph = program.graph;
+    for (size_t i = 0; i < graph.num_args(); ++i) {
       AddLeaf(graph.inputs[i],
-              i < graph.num_args()
+              i < program.num_args()
                   ? fmt::format("argument {}", i)
-                  : "read " + NameOf(*graph.reads[i - graph.num_args()]));
+                  : "read " + NameOf(*program.reads[i - program.num_args()]));
     }
     const auto capture = [&](ValueId id) {
       if (id != TP_NO_VALUE && numbers_[id] < 0 && !IsInline(id) &&
-          graph.values[id].kind == Value::kConstant) {
+          graph.values[id].constant) {
         AddLeaf(id, "captured");
       }
     };
@@ -91,10 +96,6 @@ class Wording {
       args.push_back(
           fmt::format("{}={}", params[i]->name, AttrText(node.attrs[i])));
     }
-    if (node.op == &OpOf(Action::kShard) ||
-        node.op == &OpOf(Action::kUnshard)) {
-      args.push_back("axis=" + AttrText(node.attrs[0]));
-    }
     return fmt::format("{}{}{}({})", absl::StrJoin(results, ", "),
                        results.empty() ? "" : " = ", node.op->name,
                        absl::StrJoin(args, ", "));
@@ -103,9 +104,10 @@ class Wording {
   // What becomes of an output.
   std::string Line(size_t output) {
     const std::string value = NameOf(graph_.outputs[output]);
-    if (output < graph_.num_results()) return "return " + value;
-    return fmt::format("write {} to {}", value,
-                       NameOf(*graph_.writes[output - graph_.num_results()]));
+    if (output < program_.num_results()) return "return " + value;
+    return fmt::format(
+        "write {} to {}", value,
+        NameOf(*program_.writes[output - program_.num_results()]));
   }
 
  private:
@@ -139,6 +141,7 @@ class Wording {
   }
 
   const Context& context_;
+  const Program& program_;
   const Graph& graph_;
   std::vector<int32_t> numbers_;  // By value.
   int32_t next_ = 0;
@@ -155,15 +158,15 @@ std::string Note(const Node& node, bool with_device) {
   return absl::StrJoin(parts, "; ");
 }
 
-std::string AsText(const Graph& graph, Wording& wording,
+std::string AsText(const Graph& graph, Namer& namer,
                    std::span<const Stage> stages) {
   std::string text;
   const auto add = [&](const Node& node, const char* indent, bool with_device) {
     const std::string note = Note(node, with_device);
-    text += fmt::format("{}{}{}{}\n", indent, wording.Line(node),
+    text += fmt::format("{}{}{}{}\n", indent, namer.Line(node),
                         note.empty() ? "" : "  # ", note);
   };
-  for (const auto& leaf : wording.leaves()) text += leaf.line + "\n";
+  for (const auto& leaf : namer.leaves()) text += leaf.line + "\n";
   for (size_t i = 0; i < stages.size(); ++i) {
     for (const Group& group : stages[i]) {
       text += fmt::format("stage {}, {}:\n", i, Heading(group));
@@ -176,22 +179,23 @@ std::string AsText(const Graph& graph, Wording& wording,
     for (const Node& node : graph.nodes) add(node, "", true);
   }
   for (size_t i = 0; i < graph.outputs.size(); ++i) {
-    text += wording.Line(i) + "\n";
+    text += namer.Line(i) + "\n";
   }
   return text;
 }
 
-std::string AsGraphviz(const Graph& graph, Wording& wording,
+std::string AsGraphviz(const Graph& graph, Namer& namer,
                        std::span<const Stage> stages) {
   std::string text = "digraph program {\n  node [shape=box];\n";
   std::string edges;
-  std::vector<size_t> boxes(graph.values.size());  // That define each value.
+  std::vector<size_t> boxes(
+      graph.values.size());  // By the value that each defines.
   size_t count = 0;
   const auto add_box = [&](const std::string& label,
                            std::span<const ValueId> inputs) {
     text += fmt::format("  n{} [label=\"{}\"];\n", count, Escaped(label));
     for (const ValueId input : inputs) {
-      if (wording.IsInline(input)) continue;
+      if (namer.IsInline(input)) continue;
       edges += fmt::format("  n{} -> n{};\n", boxes[input], count);
     }
     return count++;
@@ -199,9 +203,9 @@ std::string AsGraphviz(const Graph& graph, Wording& wording,
   const auto add = [&](const Node& node) {
     std::fill_n(
         boxes.begin() + node.result, node.num_results,
-        add_box(wording.Line(node) + "\n" + Note(node, true), node.inputs));
+        add_box(namer.Line(node) + "\n" + Note(node, true), node.inputs));
   };
-  for (const auto& leaf : wording.leaves()) {
+  for (const auto& leaf : namer.leaves()) {
     boxes[leaf.id] = add_box(leaf.line, {});
   }
   for (const Stage& stage : stages) {
@@ -214,18 +218,19 @@ std::string AsGraphviz(const Graph& graph, Wording& wording,
   }
   if (stages.empty()) std::ranges::for_each(graph.nodes, add);
   for (size_t i = 0; i < graph.outputs.size(); ++i) {
-    add_box(wording.Line(i), {&graph.outputs[i], 1});
+    add_box(namer.Line(i), {&graph.outputs[i], 1});
   }
   return text + edges + "}\n";
 }
 
 }  // namespace
 
-std::string Show(const Context& context, const Graph& graph,
+std::string Show(const Context& context, const Program& program,
                  std::span<const Stage> stages, TpFormat format) {
-  Wording wording(context, graph);
-  return format == TP_FORMAT_GRAPHVIZ ? AsGraphviz(graph, wording, stages)
-                                      : AsText(graph, wording, stages);
+  const Graph& graph = program.graph;
+  Namer namer(context, program);
+  return format == TP_FORMAT_GRAPHVIZ ? AsGraphviz(graph, namer, stages)
+                                      : AsText(graph, namer, stages);
 }
 
 }  // namespace tensorplug

@@ -2,29 +2,30 @@
 
 #include <algorithm>
 
-#include "core/dispatch/convert.h"
-#include "core/dispatch/dispatch.h"
-#include "core/dispatch/piece.h"
+#include "core/execute/executable.h"
+#include "core/execute/execute.h"
+#include "core/ops/expr.h"
+#include "core/record/dispatch.h"
+#include "core/record/recorders.h"
 
 namespace tensorplug {
 namespace {
 
-TensorRef StandIn(const Type& type) {
-  return Tensor::Traced(*type.device, type.dtype, type.shape, type.varies);
-}
+Status Ended() { return Fail(TP_FAILED_PRECONDITION, "the trace has ended"); }
 
 // The result of a view op, with the strides and the storage that it would have
-// eagerly, so that a write through it has the same reach.
+// eagerly, so that a write through it reaches the same tensors.
 StatusOr<TensorRef> TracedView(const Call& call) {
-  if (call.op->row.view == nullptr || !call.device->strided() ||
+  if (call.op->def.view == nullptr || !call.device->strided() ||
       call.inputs[0]->device != call.device || !IsKnown(call.input(0).dims())) {
     return Declined();
   }
-  TP_ASSIGN_OR_RETURN(TensorRef view, call.op->row.view(call));
+  TP_ASSIGN_OR_RETURN(TensorRef view, call.op->def.view(call));
   view->flags |= TP_TENSOR_TRACED;  // Its parent may be a captured tensor.
   return view;
 }
 
+// Why a call is not compiled, for the IR.
 std::string Reason(const Context& context, const Call& call,
                    const Status& declined) {
   std::string why(declined.message());
@@ -33,47 +34,41 @@ std::string Reason(const Context& context, const Call& call,
     return input == nullptr || IsKnown(ShapeOf(*input));
   };
   const bool stays =
-      call.device->is_cpu() || call.device->composite() ||
-      (std::all_of(call.inputs.begin(), call.inputs.end(), known) &&
-       StaysOnDevice(context, call));
+      call.device->is_host() || call.device->composite() ||
+      (std::ranges::all_of(call.inputs, known) && StaysOnDevice(context, call));
   return stays ? why : "runs on the host: " + why;
 }
 
 }  // namespace
 
-Trace::Blaming::Blaming(Trace* trace, const Op& op)
-    : trace_(trace != nullptr && trace->origin_ == nullptr ? trace : nullptr) {
-  if (trace_ != nullptr) trace_->origin_ = trace_->Locate(op);
-}
-
-Trace::Blaming::Blaming(Trace* trace, const Origin& origin)
-    : trace_(trace != nullptr && trace->origin_ == nullptr ? trace : nullptr) {
-  if (trace_ != nullptr) trace_->origin_ = origin;
-}
-
-Trace::Origin Trace::Locate(const Op& op) {
+Origin Trace::Locate(const Op& op) {
   const char* where = locator_.locate != nullptr && !finished_
                           ? locator_.locate(locator_.state)
                           : nullptr;
   const std::string text =
       where != nullptr ? fmt::format("{} at {}", op.name, where) : op.name;
-  Origin& origin = origins_[text];
-  if (origin == nullptr) origin = std::make_shared<std::string>(text);
-  return origin;
+  Origin& known = origins_[text];
+  if (known == nullptr) known = std::make_shared<std::string>(text);
+  return known;
+}
+
+void Trace::KeepOpen(Device* device) {
+  if (std::ranges::count(graph_.devices, device, &Ref<Device>::get) == 0) {
+    graph_.devices.emplace_back(device);
+  }
 }
 
 ValueId Trace::AddValue(Value value) {
-  graph_.values.push_back(std::move(value));
-  return static_cast<ValueId>(graph_.values.size() - 1);
+  KeepOpen(value.type.device);
+  const ValueId id = graph_.Add(std::move(value));
+  if (graph_.values[id].constant) constants_.push_back(id);
+  return id;
 }
 
-TensorRef Trace::Name(ValueId id, TensorRef tensor) {
+TensorRef Trace::StandIn(ValueId id, uint32_t flags) {
+  TensorRef tensor = graph_.values[id].type.Slot(TP_TENSOR_TRACED | flags);
   by_id_[tensor->id()] = id;
   return tensor;
-}
-
-TensorRef Trace::Name(ValueId id) {
-  return Name(id, StandIn(graph_.values[id].type));
 }
 
 StatusOr<ValueId> Trace::ValueOf(const Tensor& tensor) {
@@ -81,174 +76,174 @@ StatusOr<ValueId> Trace::ValueOf(const Tensor& tensor) {
     return found->second;
   }
   TP_RETURN_IF_ERROR(CheckNotTraced(tensor));
-  return by_id_[tensor.id()] = AddValue({Value::kConstant, Type::Of(tensor),
+  return by_id_[tensor.id()] = AddValue({Value::kInput, Type::Of(tensor),
                                          TensorRef(Tensor::From(&tensor))});
 }
 
-TensorRef Trace::AddArgument(const Type& type) {
-  graph_.inputs.push_back(AddValue({Value::kInput, type}));
-  return Name(graph_.inputs.back());
+StatusOr<std::vector<ValueId>> Trace::ValuesOf(
+    std::span<const TensorRef> tensors) {
+  std::vector<ValueId> ids;
+  for (const TensorRef& tensor : tensors) {
+    TP_ASSIGN_OR_RETURN(ids.emplace_back(), ValueOf(*tensor));
+  }
+  return ids;
+}
+
+TensorRef Trace::AddInput(const Type& type, TensorRef constant) {
+  if (type.device == nullptr) return constant;  // A host scalar stays one.
+  const ValueId id = AddValue({Value::kInput, type, constant});
+  if (!constant) graph_.inputs.push_back(id);
+  return StandIn(id);
+}
+
+Tensors Trace::AddInputsOf(const Graph& graph) {
+  Tensors inputs;
+  for (const ValueId id : graph.inputs) {
+    inputs.push_back(
+        AddInput(graph.values[id].type, graph.values[id].constant));
+  }
+  return inputs;
+}
+
+StatusOr<Graph> Trace::Retrace(const Context& context, const Graph& graph,
+                               const Tensors& inputs) {
+  TP_ASSIGN_OR_RETURN(
+      const Tensors outputs,
+      Replay(ContextWith(context, *this).get(), graph, Borrow(inputs)));
+  TP_ASSIGN_OR_RETURN(Program program, Finish(outputs));
+  program.graph.replaces = graph.replaces;
+  return std::move(program.graph);
 }
 
 void Trace::AddOwn(Tensor& tensor) {
   // The program keeps a view, since a write will mark the tensor as traced.
-  by_id_[tensor.id()] = AddValue({.kind = Value::kConstant,
+  by_id_[tensor.id()] = AddValue({.kind = Value::kInput,
                                   .type = Type::Of(tensor),
                                   .constant = tensor.View(tensor.dims()),
                                   .own = true});
 }
 
 TensorRef Trace::AddLiteral(Device& device, const Element& element) {
-  return Name(AddValue(
-      {Value::kLiteral, {Ref<Device>(&device), element.dtype}, {}, element}));
+  return StandIn(
+      AddValue({Value::kLiteral, {&device, element.dtype}, {}, element}));
 }
 
-StatusOr<Tensors> Trace::AddNode(const Call& call, std::vector<Type> types) {
-  if (finished_) return Fail(TP_FAILED_PRECONDITION, "the trace has ended");
-  if (graph_.values.size() + types.size() > kMaxValues) {
+Status Trace::AddNode(Call& call) {
+  if (finished_) return Ended();
+  if (graph_.values.size() + call.results.size() > kMaxValues) {
     return Fail(TP_RESOURCE_EXHAUSTED,
                 "the program has grown past the limit of {} values",
                 kMaxValues);
   }
-  absl::InlinedVector<TpAttr, 5> attrs = call.attrs;
-  // Whether a program copies is its own affair.
-  if (call.op == &BuiltIn<"reshape">()) attrs[1] = tp::Attr();
-  Node node = {.op = call.op,
-               .device = call.device,
-               .attrs = Attrs(attrs),
-               .num_results = static_cast<int32_t>(types.size()),
-               .callback = Ref<Callback>(call.callback),
-               .origin = origin_};
-  for (const TpTensor* input : call.inputs) {
-    node.inputs.push_back(TP_NO_VALUE);
-    if (input == nullptr) continue;
-    TP_ASSIGN_OR_RETURN(node.inputs.back(), ValueOf(*Tensor::From(input)));
+  // Whether a reshape copies makes no difference to a pure program.
+  if (Is<"reshape">(call)) call.attrs[1] = Attr();
+  ValueIds inputs(call.inputs.size(), TP_NO_VALUE);
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (call.inputs[i] == nullptr) continue;
+    TP_ASSIGN_OR_RETURN(inputs[i], ValueOf(call.input(i)));
   }
-  node.result = static_cast<ValueId>(graph_.values.size());
-  Tensors results;
-  for (Type& type : types) {
-    results.push_back(Name(AddValue({Value::kComputed, std::move(type)})));
+  for (const Result& result : call.results) KeepOpen(result.device);
+  ValueId id = graph_.Add(call, std::move(inputs), origin).result;
+  for (Result& result : call.results) {
+    result.tensor =
+        StandIn(id++, call.op->def.copy_on_write ? TP_TENSOR_COPY_ON_WRITE : 0);
   }
-  graph_.nodes.push_back(std::move(node));
-  return results;
+  return OkStatus();
 }
 
-StatusOr<TensorRef> Trace::AddDecomposed(const Context& context,
-                                         const Call& call) {
+bool Trace::AddDecomposed(const Context& context, Call& call) {
   // `update` decomposes into a write, which is traced as `update` again.
-  if (call.op->row.decompose == nullptr || call.op == &BuiltIn<"update">() ||
-      !call.device->compiles() || !CanHoldInputs(call)) {
-    return Declined();
+  if (Is<"update">(call) || !call.device->compiles() || !CanHoldInputs(call)) {
+    return false;
   }
   const auto before = std::ssize(graph_.nodes);
-  StatusOr<TensorRef> result = Decompose(context, call);
+  const bool decomposed = Decompose(context, call, Dispatch).ok();
   const auto parts = graph_.nodes.begin() + before;
-  if (result.ok() && std::all_of(parts, graph_.nodes.end(),
-                                 [](const Node& n) { return n.compiled; })) {
-    return result;
+  if (decomposed &&
+      std::ranges::all_of(parts, graph_.nodes.end(), &Node::compiled)) {
+    return true;
   }
   graph_.nodes.erase(parts, graph_.nodes.end());
-  return Declined();
+  return false;
 }
 
-StatusOr<Tensors> Trace::AddOp(const Context& context, const Call& call) {
-  const Status supported = lowers_ ? Supports(call) : OkStatus();
-  if (IsDeclined(supported)) {
-    StatusOr<TensorRef> result = AddDecomposed(context, call);
-    if (result.ok()) return Tensors{*std::move(result)};
-  } else {
-    TP_RETURN_IF_ERROR(supported);
-  }
+Status Trace::AddCall(const Context& context, Call& call) {
+  const bool lowers = lowers_ && !call.op->def.internal;
+  const Status supported = lowers ? Supports(call) : OkStatus();
+  TP_RETURN_IF_ERROR(UnlessDeclined(supported));
+  if (!supported.ok() && AddDecomposed(context, call)) return OkStatus();
   StatusOr<TensorRef> view = TracedView(call);
-  if (!IsDeclined(view.status())) TP_RETURN_IF_ERROR(view.status());
+  TP_RETURN_IF_ERROR(UnlessDeclined(view.status()));
 
-  const Ref<Device> device(call.device);
-  std::vector<Type> types = {{device, call.dtype, call.shape, call.varies}};
-  for (const Result& result : call.more) {
-    types.push_back({device, result.dtype, result.shape, call.varies});
-  }
-  TP_ASSIGN_OR_RETURN(Tensors results, AddNode(call, std::move(types)));
+  TP_RETURN_IF_ERROR(AddNode(call));
   Node& node = graph_.nodes.back();
-  node.compiled = lowers_ && supported.ok();
+  node.compiled = lowers && supported.ok();
   if (!supported.ok()) node.reason = Reason(context, call, supported);
-  if (view.ok()) results[0] = Name(node.result, *std::move(view));
-  return results;
+  if (!view.ok()) return OkStatus();
+  by_id_[(*view)->id()] = node.result;
+  return call.SetResult(std::move(view));
 }
 
-StatusOr<Tensors> Trace::AddAction(const Call& call) {
-  TP_ASSIGN_OR_RETURN(std::vector<Type> types, Predict(call));
-  TP_ASSIGN_OR_RETURN(Tensors results, AddNode(call, std::move(types)));
-  if (call.op == &OpOf(Action::kUnpack)) {
-    for (TensorRef& part : results) part->flags |= TP_TENSOR_COPY_ON_WRITE;
+Trace::VariableUse& Trace::UseOf(Variable& variable) {
+  if (!use_indices_.contains(&variable)) {
+    uses_.push_back({Ref<Variable>(&variable)});
+    use_indices_[&variable] = uses_.size() - 1;
   }
-  return results;
-}
-
-Trace::Cell& Trace::CellOf(Variable& variable) {
-  if (!cell_indices_.contains(&variable)) {
-    cells_.push_back({Ref<Variable>(&variable)});
-    cell_indices_[&variable] = cells_.size() - 1;
-  }
-  return cells_[cell_indices_[&variable]];
+  return uses_[use_indices_[&variable]];
 }
 
 TensorRef Trace::Read(Variable& variable) {
-  Cell& cell = CellOf(variable);
-  if (cell.written == TP_NO_VALUE && cell.read == TP_NO_VALUE) {
-    cell.read = AddValue({Value::kInput, variable.type()});
+  VariableUse& use = UseOf(variable);
+  if (use.written == TP_NO_VALUE && use.read == TP_NO_VALUE) {
+    use.read = AddValue({Value::kInput, variable.type()});
   }
-  TensorRef value =
-      Name(cell.written != TP_NO_VALUE ? cell.written : cell.read);
-  value->flags |= TP_TENSOR_COPY_ON_WRITE;
-  return value;
+  return StandIn(use.written != TP_NO_VALUE ? use.written : use.read,
+                 TP_TENSOR_COPY_ON_WRITE);
 }
 
 Status Trace::Write(Variable& variable, const Tensor& value) {
-  if (finished_) return Fail(TP_FAILED_PRECONDITION, "the trace has ended");
+  if (finished_) return Ended();
   TP_ASSIGN_OR_RETURN(const ValueId id, ValueOf(value));
-  CellOf(variable).written = id;
+  UseOf(variable).written = id;
   return OkStatus();
 }
 
 Status Trace::CheckOwns(const Tensor& tensor) {
   TP_ASSIGN_OR_RETURN(const ValueId id, ValueOf(tensor));
-  const Value::Kind kind = graph_.values[id].kind;
-  if (graph_.values[id].own ||
-      (kind != Value::kInput && kind != Value::kConstant)) {
-    return OkStatus();
-  }
+  const Value& value = graph_.values[id];
+  if (value.own || value.kind != Value::kInput) return OkStatus();
   return Fail(TP_FAILED_PRECONDITION,
               "a traced function cannot write to {}; write to a copy, or use "
               "a variable",
-              kind == Value::kInput ? "its argument" : "a captured tensor");
+              value.constant ? "a captured tensor" : "its argument");
 }
 
-StatusOr<Graph> Trace::Finish(std::span<const TensorRef> results) {
-  if (finished_) return Fail(TP_FAILED_PRECONDITION, "the trace has ended");
-  std::vector<ValueId> outputs;
-  for (const TensorRef& result : results) {
-    TP_ASSIGN_OR_RETURN(outputs.emplace_back(), ValueOf(*result));
-  }
+StatusOr<Program> Trace::Finish(std::span<const TensorRef> results) {
+  if (finished_) return Ended();
+  TP_ASSIGN_OR_RETURN(std::vector<ValueId> outputs, ValuesOf(results));
   finished_ = true;
-  Graph graph = std::exchange(graph_, {});
+  by_id_.clear();
+  use_indices_.clear();
+  Program program = {std::exchange(graph_, {})};
+  Graph& graph = program.graph;
   graph.outputs = std::move(outputs);
   graph.replaces.assign(results.size(), TP_NO_VALUE);
-  for (const Cell& cell : std::exchange(cells_, {})) {
+  for (const VariableUse& use : std::exchange(uses_, {})) {
     int32_t input = TP_NO_VALUE;
-    if (cell.read != TP_NO_VALUE) {
+    if (use.read != TP_NO_VALUE) {
       input = static_cast<int32_t>(graph.inputs.size());
-      graph.inputs.push_back(cell.read);
-      graph.reads.push_back(cell.variable);
+      graph.inputs.push_back(use.read);
+      program.reads.push_back(use.variable);
     }
-    if (cell.written != TP_NO_VALUE) {
-      graph.outputs.push_back(cell.written);
-      graph.writes.push_back(cell.variable);
+    if (use.written != TP_NO_VALUE) {
+      graph.outputs.push_back(use.written);
+      program.writes.push_back(use.variable);
       graph.replaces.push_back(input);
     }
   }
-  by_id_.clear();
-  cell_indices_.clear();
-  return graph;
+  graph.inputs.insert(graph.inputs.end(), constants_.begin(), constants_.end());
+  graph.num_constants = constants_.size();
+  return program;
 }
 
 }  // namespace tensorplug

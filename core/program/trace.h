@@ -1,90 +1,78 @@
-// The recorder that builds a program instead of running it.
+#pragma once
 
-#ifndef TENSORPLUG_CORE_PROGRAM_TRACE_H_
-#define TENSORPLUG_CORE_PROGRAM_TRACE_H_
-
-#include <memory>
-#include <span>
-#include <string>
 #include <unordered_map>
 
-#include "core/program/graph.h"
 #include "core/record/recorder.h"
 
 namespace tensorplug {
 
-class Trace : public Recorder {
+// The Tracer that builds a graph. Each value gets a stand-in: a tensor with its
+// type and no payload, whose id leads back to it. A real tensor that a call
+// uses is captured as a constant. A variable becomes one more argument when it
+// is first read, and one more output if it is written to.
+class Trace final : public Tracer {
  public:
-  using Origin = std::shared_ptr<const std::string>;
-
-  // While the outermost of these lives, it is the origin of new nodes: the op
-  // that the user called, whatever that decomposes into.
-  class Blaming {
-   public:
-    // `trace` may be null.
-    Blaming(Trace* trace, const Op& op);
-    Blaming(Trace* trace, const Origin& origin);
-    Blaming(const Blaming&) = delete;
-    Blaming& operator=(const Blaming&) = delete;
-    ~Blaming() {
-      if (trace_ != nullptr) trace_->origin_ = nullptr;
-    }
-
-   private:
-    Trace* const trace_;
-  };
-
   // A trace that `lowers` asks each op's device whether it compiles the op, and
-  // decomposes the op where that makes it so.
+  // decomposes the op if the device then compiles every part.
   explicit Trace(TpLocator locator = {}, bool lowers = false)
-      : Recorder(true), locator_(locator), lowers_(lowers) {}
+      : locator_(locator), lowers_(lowers) {}
 
-  TensorRef AddArgument(const Type& type);
-  // For a tensor that the function made from host data, and so may write to.
-  void AddOwn(Tensor& tensor);
-  TensorRef AddLiteral(Device& device, const Element& element);
-  // The call is bound.
-  StatusOr<Tensors> AddOp(const Context& context, const Call& call);
-  StatusOr<Tensors> AddAction(const Call& call);
+  // These return stand-ins. The second is for replaying `graph`.
+  TensorRef AddInput(const Type& type, TensorRef constant = {});
+  Tensors AddInputsOf(const Graph& graph);
+  // Replays `graph` under this trace alone, and finishes.
+  StatusOr<Graph> Retrace(const Context& context, const Graph& graph,
+                          const Tensors& inputs);
 
-  TensorRef Read(Variable& variable);
-  Status Write(Variable& variable, const Tensor& value);
+  // Captures the tensors that are not traced.
+  StatusOr<std::vector<ValueId>> ValuesOf(std::span<const TensorRef> tensors);
+  const Graph& graph() const { return graph_; }  // So far.
 
-  // Refuses a write to what the function was given, rather than made.
-  Status CheckOwns(const Tensor& tensor);
-
-  StatusOr<Graph> Finish(std::span<const TensorRef> results);
+  Status AddCall(const Context& context, Call& call) override;
+  TensorRef AddLiteral(Device& device, const Element& element) override;
+  void AddOwn(Tensor& tensor) override;
+  Status CheckOwns(const Tensor& tensor) override;
+  TensorRef Read(Variable& variable) override;
+  Status Write(Variable& variable, const Tensor& value) override;
+  StatusOr<Program> Finish(std::span<const TensorRef> results) override;
+  Origin Locate(const Op& op) override;
 
  private:
-  struct Cell {
+  // The values of a variable before and after the program, as far as it has
+  // any.
+  struct VariableUse {
     Ref<Variable> variable;
     ValueId read = TP_NO_VALUE;
     ValueId written = TP_NO_VALUE;
   };
 
-  Cell& CellOf(Variable& variable);
-  ValueId AddValue(Value value);
-  // Makes `tensor` stand for the value.
-  TensorRef Name(ValueId id, TensorRef tensor);
-  TensorRef Name(ValueId id);
-  // Captures a tensor that is not traced.
+  VariableUse& UseOf(Variable& variable);
+  void KeepOpen(Device* device);
   StatusOr<ValueId> ValueOf(const Tensor& tensor);
-  StatusOr<Tensors> AddNode(const Call& call, std::vector<Type> types);
-  // Declines unless the device compiles every part.
-  StatusOr<TensorRef> AddDecomposed(const Context& context, const Call& call);
-  Origin Locate(const Op& op);
+  ValueId AddValue(Value value);
+  TensorRef StandIn(ValueId id, uint32_t flags = 0);
+  Status AddNode(Call& call);
+  // False, and nothing is added, unless the device compiles every part.
+  bool AddDecomposed(const Context& context, Call& call);
 
   const TpLocator locator_;
   const bool lowers_;
   bool finished_ = false;
   Graph graph_;
+  std::vector<ValueId> constants_;
   std::unordered_map<uint64_t, ValueId> by_id_;
-  std::vector<Cell> cells_;
-  std::unordered_map<const Variable*, size_t> cell_indices_;
+  std::vector<VariableUse> uses_;
+  std::unordered_map<const Variable*, size_t> use_indices_;
   std::unordered_map<std::string, Origin> origins_;
-  Origin origin_;
 };
 
-}  // namespace tensorplug
+// Dispatches a node again, under the recorders of `context`. An error names the
+// node's origin.
+Status ApplyNode(const Context& context, const Node& node, Args inputs,
+                 std::span<TensorRef> results, uint64_t donated = 0);
 
-#endif  // TENSORPLUG_CORE_PROGRAM_TRACE_H_
+// Dispatches them all, from the inputs, constants included, to the outputs.
+StatusOr<Tensors> Replay(const Context& context, const Graph& graph,
+                         Args inputs);
+
+}  // namespace tensorplug

@@ -1,10 +1,15 @@
-#include "core/record/writes.h"
+// In-place writes under recorders, which understand only pure ops.
+//
+// A write to a view becomes an `update` of it, and then of each parent in turn;
+// each tensor takes the id of its new value. Other views of those parents catch
+// up in Refresh, when they are next used.
 
 #include <memory>
 #include <vector>
 
-#include "core/dispatch/dispatch.h"
-#include "core/program/trace.h"
+#include "core/execute/execute.h"
+#include "core/record/dispatch.h"
+#include "core/record/recorders.h"
 
 namespace tensorplug {
 namespace {
@@ -24,11 +29,11 @@ StatusOr<TensorRef> WriteBack(const Context& context, const ViewOrigin& origin,
                               const Tensor& value) {
   const Tensor& parent = *origin.parent;
   Device& device = parent.home();
-  if (origin.op == &BuiltIn<"slice">()) {
+  if (Is<"slice">(origin)) {
     return Apply<"update">(context, device, {&parent, &value},
                            {origin.attrs[0], origin.attrs[1], origin.attrs[2]});
   }
-  if (origin.op == &BuiltIn<"permute_dims">()) {
+  if (Is<"permute_dims">(origin)) {
     const Dims axes = InverseOf(IntsOf(origin.attrs[0]));
     return Apply<"permute_dims">(context, device, {&value}, {Ints(axes)});
   }
@@ -38,14 +43,10 @@ StatusOr<TensorRef> WriteBack(const Context& context, const ViewOrigin& origin,
 
 }  // namespace
 
-bool IsBasicView(const Op& op) {
-  return IsAnyOf<"slice", "permute_dims", "reshape", "expand_dims", "squeeze",
-                 "broadcast_to">(op);
-}
-
-void RememberView(const Call& call, Tensor& result) {
-  if (call.op->row.view == nullptr || !call.device->strided()) return;
+void RememberView(const Call& call) {
+  if (call.op->def.view == nullptr || !call.device->strided()) return;
   Tensor& parent = call.input(0);
+  Tensor& result = *call.results[0].tensor;
   if (&result.storage() != &parent.storage()) return;
   result.SetOrigin(std::make_unique<ViewOrigin>(
       ViewOrigin{TensorRef(&parent), call.op, Attrs(call.attrs), parent.id(),
@@ -53,22 +54,25 @@ void RememberView(const Call& call, Tensor& result) {
 }
 
 Status Refresh(const Context& context, Tensor& tensor) {
-  if (context.recording == nullptr) return OkStatus();
-  absl::InlinedVector<Tensor*, 4> behind;
+  // A tracer reads a view that it did not make from memory, which is current.
+  if (context.recording == nullptr || tensor.origin() == nullptr ||
+      (!tensor.traced() && Recorders(context).tracer() != nullptr)) {
+    return OkStatus();
+  }
+  absl::InlinedVector<Tensor*, 4> stale;
   for (Tensor* view = &tensor;
        view->origin() != nullptr && view->origin()->version != view->version();
        view = view->origin()->parent.get()) {
-    behind.push_back(view);
+    stale.push_back(view);
   }
-  for (; !behind.empty(); behind.pop_back()) {
-    Tensor& view = *behind.back();
+  for (; !stale.empty(); stale.pop_back()) {
+    Tensor& view = *stale.back();
     ViewOrigin& origin = *view.origin();
     if (origin.parent_id != origin.parent->id()) {
-      Call call(Op::From(origin.op));
-      call.inputs = {origin.parent.get()};
-      call.attrs.assign(origin.attrs.get().begin(), origin.attrs.get().end());
-      TP_ASSIGN_OR_RETURN(const TensorRef again, Dispatch(context, call));
-      view.Become(*again);
+      Call again(Op::From(origin.op), nullptr, {}, origin.attrs.get());
+      again.inputs = {origin.parent.get()};
+      TP_RETURN_IF_ERROR(Dispatch(context, again));
+      view.TakeIdOf(*again.results[0].tensor);
       origin.parent_id = origin.parent->id();
     }
     origin.version = view.version();
@@ -76,49 +80,48 @@ Status Refresh(const Context& context, Tensor& tensor) {
   return OkStatus();
 }
 
-StatusOr<TensorRef> RecordWrite(const Context& context,
-                                const Recorders& recorders, Call& call) {
+Status RecordWrite(const Context& context, const Recorders& recorders,
+                   Call& call) {
   Tensor& target = call.input(0);
   TP_RETURN_IF_ERROR(CheckWritable(target));
   const std::vector<const TpTensor*> lineage = Lineage(target);
-  Trace* trace = recorders.trace();
-  if (trace == nullptr && !recorders.Track(lineage) &&
+  Tracer* tracer = recorders.tracer();
+  if (tracer == nullptr && !recorders.Track(lineage) &&
       !recorders.Track(call.inputs)) {
     return Execute(Context(&context), call);
   }
-  if (trace != nullptr && !target.is_scalar() &&
+  if (tracer != nullptr && !target.is_scalar() &&
       (target.flags & TP_TENSOR_COPY_ON_WRITE) == 0) {
-    TP_RETURN_IF_ERROR(trace->CheckOwns(*Tensor::From(lineage.back())));
+    TP_RETURN_IF_ERROR(tracer->CheckOwns(*Tensor::From(lineage.back())));
   }
 
-  const Trace::Blaming blaming(trace, *call.op);
   Tensors values(1);
   TP_ASSIGN_OR_RETURN(
       values[0],
       Apply<"update">(context, *call.device, {&target, call.inputs[1]},
                       {call.attrs[0], call.attrs[1], call.attrs[2]}));
-  if (!WritesInPlace(call)) return std::move(values[0]);
+  if (!WritesInPlace(call)) return call.SetResult(std::move(values[0]));
   for (size_t i = 0; i + 1 < lineage.size(); ++i) {
     TP_ASSIGN_OR_RETURN(
         TensorRef whole,
         WriteBack(context, *Tensor::From(lineage[i])->origin(), *values[i]));
     values.push_back(std::move(whole));
   }
-  if (trace == nullptr) {
-    TP_RETURN_IF_ERROR(Execute(Context(&context), call).status());
+  if (tracer == nullptr) {
+    TP_RETURN_IF_ERROR(Execute(Context(&context), call));
   } else {
     target.CountWrite();
   }
   for (size_t i = 0; i < lineage.size(); ++i) {
     Tensor& written = *Tensor::From(lineage[i]);
-    if (trace != nullptr) written.flags |= TP_TENSOR_TRACED;
-    written.Become(*values[i]);
+    if (tracer != nullptr) written.flags |= TP_TENSOR_TRACED;
+    written.TakeIdOf(*values[i]);
     recorders.TellWrite(written);
     if (ViewOrigin* origin = written.origin()) {
       origin->parent_id = values[i + 1]->id();
     }
   }
-  return TensorRef(&target);
+  return call.SetResult(TensorRef(&target));
 }
 
 }  // namespace tensorplug

@@ -1,7 +1,6 @@
 #include "core/tensor/scalar.h"
 
 #include <bit>
-#include <cmath>
 #include <complex>
 #include <cstring>
 #include <limits>

@@ -1,8 +1,7 @@
 // Host scalars: numbers that have no device or dtype until an op gives them
 // one.
 
-#ifndef TENSORPLUG_CORE_TENSOR_SCALAR_H_
-#define TENSORPLUG_CORE_TENSOR_SCALAR_H_
+#pragma once
 
 #include "core/tensor/tensor.h"
 
@@ -10,7 +9,7 @@ namespace tensorplug {
 
 StatusOr<TensorRef> MakeScalar(DLDataType dtype, const void* value);
 
-// Exactly, whatever its dtype.
+// Its real part, without rounding, whatever its dtype.
 long double RealPart(const TpTensor& scalar);
 
 // False if `dtype` is an integer type whose range the scalar is outside of.
@@ -26,5 +25,3 @@ struct Element {
 StatusOr<Element> ConvertScalar(const TpTensor& scalar, DLDataType dtype);
 
 }  // namespace tensorplug
-
-#endif  // TENSORPLUG_CORE_TENSOR_SCALAR_H_

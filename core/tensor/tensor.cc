@@ -25,14 +25,6 @@ TensorRef Tensor::Slot(Device& device, DLDataType dtype, Ints shape) {
   return tensor;
 }
 
-TensorRef Tensor::Traced(Device& device, DLDataType dtype, Ints shape,
-                         uint32_t varies) {
-  TensorRef tensor = Slot(device, dtype, shape);
-  tensor->flags = TP_TENSOR_TRACED;
-  tensor->varies = varies;
-  return tensor;
-}
-
 TensorRef Tensor::Scalar(DLDataType dtype, const void* value) {
   TensorRef tensor = Allocate(2);
   tensor->dtype = dtype;
@@ -128,15 +120,15 @@ void Tensor::Destroy() {
     Free();
     return;
   }
-  run = [](Chore* chore) {
-    chore->run = [](Chore* self) {
+  run = [](DeferredTask* task) {
+    task->run = [](DeferredTask* self) {
       auto* tensor = static_cast<Tensor*>(self);
       tensor->home().Deallocate(tensor->payload);
       tensor->Free();
     };
-    static_cast<Tensor*>(chore)->home().WhenFree(chore);
+    static_cast<Tensor*>(task)->home().WhenFree(task);
   };
-  // Deallocating foreign memory calls its deleter.
+  // Foreign memory has a deleter, which must run under no lock of ours.
   if (foreign_) {
     RunUnlocked(this);
   } else {

@@ -1,5 +1,4 @@
-#ifndef TENSORPLUG_CORE_TENSOR_TENSOR_H_
-#define TENSORPLUG_CORE_TENSOR_TENSOR_H_
+#pragma once
 
 #include <atomic>
 #include <cstdint>
@@ -21,15 +20,16 @@ using Args = std::span<const TpTensor* const>;  // Borrowed.
 
 struct ViewOrigin;
 
-// A tensor, with its shape and strides in the same allocation. It either owns
-// its payload or holds a reference to the tensor that does.
-class Tensor : public TpTensor, private Chore {
+// A tensor, with its shape and strides in the same allocation.
+//
+// Exactly one tensor owns each payload, and has the device deallocate it after
+// its own last reference is gone. Any other tensor over that payload, such as a
+// view, holds a reference to the owner. A hook makes a tensor by filling a
+// slot, which is a tensor that has a type but no payload yet.
+class Tensor : public TpTensor, private DeferredTask {
  public:
   // A dense tensor with no payload yet. The shape has passed CheckSize.
   static TensorRef Slot(Device& device, DLDataType dtype, Ints shape);
-  // A stand-in for a value of a trace, dense and without a payload.
-  static TensorRef Traced(Device& device, DLDataType dtype, Ints shape,
-                          uint32_t varies);
   // A host scalar: no device, and a payload that points at a copy of `value`.
   static TensorRef Scalar(DLDataType dtype, const void* value);
   static Tensor* From(const TpTensor* tensor) {
@@ -58,7 +58,7 @@ class Tensor : public TpTensor, private Chore {
   bool IsDense() const;
   // Whether this one reference is the only way to its memory.
   bool IsPrivate() const;
-  // Whether that memory can also be overwritten, as a dense tensor's.
+  // Whether it is private, dense and writable, so a device may overwrite it.
   bool CanDonate() const;
 
   // For a slot: copies `steps` in or, if that is empty, derives dense strides.
@@ -70,16 +70,17 @@ class Tensor : public TpTensor, private Chore {
   bool is_foreign() const {
     return (owner_ != nullptr ? owner_ : this)->foreign_;
   }
-  // For a slot whose payload wraps `original`, and so keeps it alive.
+  // For a slot that shares the memory of `original`, a tensor of another
+  // device. The slot's payload keeps `original` alive.
   void SetOriginal(Tensor& original) { original_ = &original; }
-  // The same elements on the device that this one shares them with, or else
-  // this tensor.
+  // The same elements as a view of that original, or this tensor if it has
+  // none.
   TensorRef Original();
 
-  // What recorders know the tensor's value by. Never 0, and never used again.
+  // Names the tensor's value to recorders. Never 0, and never reused.
   uint64_t id() const;
-  // After a recorded write, which leaves it with the value of `other`.
-  void Become(const Tensor& other) { id_ = other.id(); }
+  // For a recorded write, after which this tensor has the value of `other`.
+  void TakeIdOf(const Tensor& other) { id_ = other.id(); }
   // Of a view that was made under a recorder; otherwise null.
   ViewOrigin* origin() const { return origin_; }
   void SetOrigin(std::unique_ptr<ViewOrigin> origin);
@@ -124,10 +125,8 @@ inline Status CheckNotTraced(const TpTensor& tensor) {
   return (tensor.flags & TP_TENSOR_TRACED) == 0 ? OkStatus() : TracedError();
 }
 
-// Checks a slot that `hook` filled. `shape` and `dtype` are what the slot had.
+// Checks a slot that `hook` filled. `dtype` and `shape` are what the slot had.
 Status CheckFilled(Tensor& slot, DLDataType dtype, Ints shape,
                    const char* hook);
 
 }  // namespace tensorplug
-
-#endif  // TENSORPLUG_CORE_TENSOR_TENSOR_H_

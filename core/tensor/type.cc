@@ -10,8 +10,8 @@
 namespace tensorplug {
 
 Type Type::Of(const TpTensor& tensor) {
-  return {Ref<Device>(Device::From(tensor.device)), tensor.dtype,
-          ToDims(ShapeOf(tensor)), tensor.varies};
+  return {Device::From(tensor.device), tensor.dtype, ToDims(ShapeOf(tensor)),
+          tensor.varies};
 }
 
 StatusOr<Type> Type::From(const TpType& type) {
@@ -31,12 +31,12 @@ StatusOr<Type> Type::From(const TpType& type) {
     }
     TP_RETURN_IF_ERROR(CheckDims(shape));
   }
-  return Type{Ref<Device>(device), type.dtype, ToDims(shape),
+  return Type{device, type.dtype, ToDims(shape),
               device->composite() ? type.varies : 0};
 }
 
 bool Type::Matches(const TpTensor& tensor) const {
-  return tensor.device == device.get() && tensor.dtype == dtype &&
+  return tensor.device == device && tensor.dtype == dtype &&
          tensor.varies == varies &&
          std::equal(shape.begin(), shape.end(), tensor.shape,
                     tensor.shape + tensor.rank,

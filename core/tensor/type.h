@@ -1,7 +1,4 @@
-// A tensor's type, on its own.
-
-#ifndef TENSORPLUG_CORE_TENSOR_TYPE_H_
-#define TENSORPLUG_CORE_TENSOR_TYPE_H_
+#pragma once
 
 #include <string>
 
@@ -9,20 +6,26 @@
 
 namespace tensorplug {
 
+// Whoever keeps a type also keeps its device open.
 struct Type {
   static Type Of(const TpTensor& tensor);
   // Checks what a caller gave.
   static StatusOr<Type> From(const TpType& type);
   bool Matches(const TpTensor& tensor) const;
+  // A dense tensor of this type, with no payload.
+  TensorRef Slot(uint32_t flags = 0) const {
+    TensorRef slot = Tensor::Slot(*device, dtype, shape);
+    slot->flags = flags;
+    slot->varies = varies;
+    return slot;
+  }
   // As in "float32[2, ?]".
   std::string Text() const;
 
-  Ref<Device> device;
+  Device* device = nullptr;  // Null for a host scalar.
   DLDataType dtype{};
   Dims shape;
   uint32_t varies = 0;
 };
 
 }  // namespace tensorplug
-
-#endif  // TENSORPLUG_CORE_TENSOR_TYPE_H_

@@ -175,6 +175,7 @@ TpError* tp_plugin_entry(const TpRuntime* runtime, const TpPlugin** plugin) {
   return tp::Entry<tp::cpu::CpuDevice>(
       runtime, plugin,
       {.kind = "cpu",
-       .flags = TP_DEVICE_THREAD_SAFE | TP_DEVICE_STRIDED | TP_DEVICE_FORK_SAFE,
+       .flags = TP_DEVICE_THREAD_SAFE | TP_DEVICE_STRIDED |
+                TP_DEVICE_FORK_SAFE | TP_DEVICE_HOST,
        .options = tp::cpu::kOptions.data()});
 }

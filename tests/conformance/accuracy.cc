@@ -7,56 +7,10 @@
 #include <cmath>
 #include <compare>
 #include <complex>
-#include <string_view>
 #include <utility>
 
 namespace tp::conformance {
 namespace {
-
-constexpr int kFactorizes = kNeedsDiagonal | kFiniteInputs | kNormwise;
-
-// The first match counts. A name that ends in a dot matches a whole family.
-constexpr std::pair<std::string_view, int> kTraits[] = {
-    {"abs", kRoundsComplex},
-    {"arange", kAbsoluteBelowOne},
-    {"clip", kEitherZero},
-    {"cumulative_sum", kSumsTerms},
-    {"empty", kUnspecified},
-    {"empty_like", kUnspecified},
-    {"fft.", kFiniteInputs | kNormwise},
-    {"linalg.diagonal", 0},
-    {"linalg.eig", kFactorizes | kEitherPhase | kAnyOrder},
-    {"linalg.eigh", kFactorizes | kEitherPhase},
-    {"linalg.eigvals", kFactorizes | kEitherPhase | kAnyOrder},
-    {"linalg.qr", kFactorizes | kEitherPhase},
-    {"linalg.svd", kFactorizes | kEitherPhase},
-    {"linalg.tensordot", kSumsTerms},
-    {"linalg.", kFactorizes},
-    {"linspace", kAbsoluteBelowOne},
-    {"logaddexp", kAbsoluteBelowOne},
-    {"matmul", kSumsTerms},
-    {"max", kEitherZero},
-    {"maximum", kEitherZero},
-    {"mean", kSumsTerms},
-    {"min", kEitherZero},
-    {"minimum", kEitherZero},
-    {"multiply", kRoundsComplex},
-    {"nextafter", kOwnPrecision},
-    {"nn.attention", kAbsoluteBelowOne | kFiniteInputs},
-    {"nn.gelu", kAbsoluteBelowOne},
-    {"nn.layer_norm", kAbsoluteBelowOne | kNeedsSpread},
-    {"nn.relu", kEitherZero},
-    {"nn.softmax", kIgnoresShift},
-    {"nn.", 0},
-    {"searchsorted", kSortedInput},
-    {"sign", kEitherZero | kRoundsComplex},
-    {"sort", kEitherZero},
-    {"square", kRoundsComplex},
-    {"std", kAbsoluteBelowOne | kIgnoresShift},
-    {"sum", kSumsTerms},
-    {"var", kAbsoluteBelowOne | kIgnoresShift},
-    {"vecdot", kSumsTerms},
-};
 
 // Of float64 or complex128.
 std::complex<double> At(const Array& wide, size_t i) {
@@ -77,13 +31,13 @@ Array Magnitudes(const Array& wide) {
 
 // Without what the op leaves open.
 Array Canonical(const TpOp& op, const Array& result) {
-  if (!Has(op, kEitherPhase)) return result;
+  if (!Has(op, TP_TRAIT_EITHER_PHASE)) return result;
   const Array wide = Cast(result, Widest(result.dtype));
   Array magnitudes(kFloat64, wide.shape);
   for (size_t i = 0; i < wide.size(); ++i) {
     magnitudes.doubles()[i] = std::abs(At(wide, i));
   }
-  if (Has(op, kAnyOrder)) {
+  if (Has(op, TP_TRAIT_ANY_ORDER)) {
     std::ranges::sort(magnitudes.doubles(), [](double a, double b) {
       return std::is_lt(std::strong_order(a, b));
     });
@@ -100,7 +54,7 @@ std::vector<Array> Evaluate(const Arguments& arguments, bool magnitudes) {
       attr.dtype = Widest(attr.dtype);
     }
   }
-  const bool widen = !Has(*arguments.op, kOwnPrecision);
+  const bool widen = !Has(*arguments.op, TP_TRAIT_OWN_PRECISION);
   std::vector<Tensor> inputs;
   for (const std::optional<Array>& input : arguments.inputs) {
     if (!input) {
@@ -120,17 +74,6 @@ std::vector<Array> Evaluate(const Arguments& arguments, bool magnitudes) {
 }
 
 }  // namespace
-
-bool Has(const TpOp& op, Trait trait) {
-  const std::string_view name = op.name;
-  for (const auto& [listed, traits] : kTraits) {
-    if (listed.ends_with('.') ? name.starts_with(listed) : listed == name) {
-      return (traits & trait) != 0;
-    }
-  }
-  // Of a vendor's op nothing is known, so it may cancel.
-  return trait == kAbsoluteBelowOne && name.find('.') != std::string_view::npos;
-}
 
 std::vector<Tensor> Apply(const Arguments& arguments,
                           const std::vector<Tensor>& inputs,
@@ -169,7 +112,7 @@ Expectation::Expectation(const Arguments& arguments, size_t result, Array exact)
 int Expectation::Tolerance(DLDataType dtype) const {
   constexpr int kComplexProduct = 4;
   int tolerance = arguments_->op->tolerance;
-  if (Has(*arguments_->op, kRoundsComplex) &&
+  if (Has(*arguments_->op, TP_TRAIT_ROUNDS_COMPLEX) &&
       arguments_->inputs[0].value_or(exact_).dtype.code == kDLComplex) {
     tolerance = std::max(tolerance, kComplexProduct);
   }
@@ -180,20 +123,23 @@ int Expectation::Tolerance(DLDataType dtype) const {
 
 std::vector<double> Expectation::Scales(const FloatLimits& limits) const {
   const TpOp& op = *arguments_->op;
-  const Array basis =
-      Has(op, kSumsTerms) ? Evaluate(*arguments_, true)[result_] : exact_;
-  const double least = Has(op, kAbsoluteBelowOne) ? 1 : limits.least_normal;
+  const Array basis = Has(op, TP_TRAIT_SUMS_TERMS)
+                          ? Evaluate(*arguments_, true)[result_]
+                          : exact_;
+  const double least =
+      Has(op, TP_TRAIT_ABSOLUTE_BELOW_ONE) ? 1 : limits.least_normal;
   std::vector<double> scales(basis.size());
   for (size_t i = 0; i < scales.size(); ++i) {
     scales[i] = std::max(std::abs(At(basis, i)), least);
   }
-  if (Has(op, kNormwise)) std::ranges::fill(scales, std::ranges::max(scales));
+  if (Has(op, TP_TRAIT_NORMWISE))
+    std::ranges::fill(scales, std::ranges::max(scales));
   return scales;
 }
 
 std::optional<size_t> Expectation::FirstMismatch(const Array& result) const {
   const TpOp& op = *arguments_->op;
-  if (Has(op, kUnspecified)) return std::nullopt;
+  if (Has(op, TP_TRAIT_UNSPECIFIED)) return std::nullopt;
   const Array found = Canonical(op, result);
   const Array rounded = Cast(exact_, found.dtype);
   if (rounded == found) return std::nullopt;
@@ -205,7 +151,7 @@ std::optional<size_t> Expectation::FirstMismatch(const Array& result) const {
   const FloatLimits limits = LimitsOf(found.dtype);
   const double tolerance = Tolerance(found.dtype) * limits.epsilon;
   const std::vector<double> scales = Scales(limits);
-  const bool either_zero = tolerance > 0 || Has(op, kEitherZero);
+  const bool either_zero = tolerance > 0 || Has(op, TP_TRAIT_EITHER_ZERO);
   const Array wide_found = Cast(found, exact_.dtype);
   const Array wide_rounded = Cast(rounded, exact_.dtype);
   const size_t parts = exact_.item_size() / sizeof(double);
@@ -238,7 +184,7 @@ std::string Expectation::Remark(const Array& found, size_t index) const {
   const TpOp& op = *arguments_->op;
   std::string remark;
   if (op.num_results > 1) remark = fmt::format(" of result {}", result_);
-  if (Has(op, kEitherPhase)) remark += ", in magnitude";
+  if (Has(op, TP_TRAIT_EITHER_PHASE)) remark += ", in magnitude";
   if (IsInexact(found.dtype) && Tolerance(found.dtype) > 0) {
     remark += fmt::format(", within {} epsilons", Tolerance(found.dtype));
   }

@@ -12,31 +12,9 @@
 
 namespace tp::conformance {
 
-// Where an op departs from being accurate relative to each exact result.
-enum Trait : uint16_t {
-  // Its terms cancel, so errors are relative to the op on their magnitudes.
-  kSumsTerms = 1 << 0,
-  // It cancels in other ways, so errors are relative to no less than 1.
-  kAbsoluteBelowOne = 1 << 1,
-  kEitherZero = 1 << 2,    // The sign of a zero is open.
-  kFiniteInputs = 1 << 3,  // The result for NaN or infinity is open.
-  kOwnPrecision = 1 << 4,  // Its meaning depends on the dtype.
-  kUnspecified = 1 << 5,   // Only the result's type is defined.
-  kNeedsSpread = 1 << 6,   // It is ill-conditioned on a row of equal values.
-  // Adding a constant to its input changes nothing, but defeats a naive
-  // formula.
-  kIgnoresShift = 1 << 7,
-  // It is correctly rounded for real numbers, but cannot be for complex ones.
-  kRoundsComplex = 1 << 8,
-  kSortedInput = 1 << 9,  // Its first input must be sorted.
-  // Its first input must be a well-conditioned, positive definite matrix.
-  kNeedsDiagonal = 1 << 10,
-  kNormwise = 1 << 11,     // Errors are relative to the greatest magnitude.
-  kEitherPhase = 1 << 12,  // Only the magnitudes are defined,
-  kAnyOrder = 1 << 13,     // and not even their order.
-};
-
-bool Has(const TpOp& op, Trait trait);
+inline bool Has(const TpOp& op, uint32_t trait) {
+  return (op.traits & trait) != 0;
+}
 
 // A call with its inputs on the host.
 struct Arguments {

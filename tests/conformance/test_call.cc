@@ -26,7 +26,7 @@ Array Values(const TestCall& call, size_t input, const Shape& shape) {
   const TpKind kind = ParamAt(*call.op, true, input).kind;
   if (kind == TP_MASK) return Noise(kDtypeOf<bool>, shape, input);
   const Source source = {call.fill, input, call.skip,
-                         input == 0 && Has(*call.op, kNeedsDiagonal)};
+                         input == 0 && Has(*call.op, TP_TRAIT_NEEDS_DIAGONAL)};
   return kind == TP_INDICES ? Indices(source, shape)
                             : Operand(source, call.dtype, shape);
 }
@@ -129,8 +129,8 @@ Layout TestCall::LayoutOf(size_t input) const {
   const bool constant = layout == Layout::kRepeated &&
                         shapes[input].value_or(Shape()).size() == 1;
   const bool ill_conditioned =
-      (constant && Has(*op, kNeedsSpread)) ||
-      (layout == Layout::kRepeated && Has(*op, kNeedsDiagonal));
+      (constant && Has(*op, TP_TRAIT_NEEDS_SPREAD)) ||
+      (layout == Layout::kRepeated && Has(*op, TP_TRAIT_NEEDS_DIAGONAL));
   return ill_conditioned ? Layout::kDense : layout;
 }
 
@@ -143,7 +143,7 @@ Arguments TestCall::Make() const {
       arguments.inputs.back() = Fitted(Values(*this, i, *shape), LayoutOf(i));
     }
   }
-  if (Has(*op, kSortedInput) && dtype.code != kDLComplex) {
+  if (Has(*op, TP_TRAIT_SORTED_INPUT) && dtype.code != kDLComplex) {
     std::optional<Array>& first = arguments.inputs[0];
     if (first) first = Download(Op("sort")({Upload(*first, Reference())}));
   }
@@ -198,7 +198,7 @@ std::vector<TestCall> Variations(const TestCall& sample, bool strided) {
       IsInexact(sample.dtype) && sample.dtype.code != kDLComplex;
   const bool specials =
       !IsInexact(sample.dtype) || (real_floats && !TruncatesFloats(sample) &&
-                                   !Has(*sample.op, kFiniteInputs));
+                                   !Has(*sample.op, TP_TRAIT_FINITE_INPUTS));
   // Integer powers refuse negative exponents.
   const Fill plain = IsInexact(sample.dtype) ? Fill::kSigned : Fill::kPositive;
 
@@ -206,7 +206,7 @@ std::vector<TestCall> Variations(const TestCall& sample, bool strided) {
     vary(Fill::kPositive);
   }
   if (small && specials && (pointwise || !real_floats)) vary(Fill::kWide);
-  if (small && real_floats && Has(*sample.op, kIgnoresShift)) {
+  if (small && real_floats && Has(*sample.op, TP_TRAIT_IGNORES_SHIFT)) {
     vary(Fill::kShifted);
   }
   if (specials && !pointwise) {

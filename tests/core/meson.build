@@ -2,8 +2,8 @@ foreach layer, sources : {
   'abi': ['abi/structs_test.cc'],
   'autodiff': ['autodiff/gradient_test.cc'],
   'device': ['device/loader_test.cc'],
-  'execute': ['execute/dispatch_test.cc', 'execute/kernel_test.cc'],
-  'program': ['program/jit_test.cc', 'program/variable_test.cc'],
+  'execute': ['execute/dispatch_test.cc', 'execute/kernel_test.cc', 'execute/route_test.cc'],
+  'program': ['program/cache_test.cc', 'program/jit_test.cc', 'program/variable_test.cc'],
 }
   test(
     layer,
@@ -20,6 +20,23 @@ foreach layer, sources : {
     timeout: 120,
   )
 endforeach
+
+# No op of the table uses all that a row can say, so this adds some inside a copy of the core.
+test(
+  'rows',
+  executable(
+    'rows_test',
+    'ops/rows_test.cc',
+    dependencies: [core_deps, dependency('gmock', main: true)],
+    include_directories: test_includes,
+    link_whole: unity['core'],
+    override_options: ['optimization=0'],
+  ),
+  depends: plugins,
+  env: {'TENSORPLUG_PATH': meson.project_build_root()},
+  protocol: 'gtest',
+  suite: 'core',
+)
 
 # These have a main function of their own.
 foreach name, source : {'exit': 'device/exit_test.cc', 'gradient_c': 'autodiff/gradient_test.c'}

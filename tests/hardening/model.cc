@@ -155,6 +155,13 @@ void Model::Gradients() {
   const Tensor x = OnDevice(Inputs(), kIn);
   const Tensor w = OnDevice(weights_, kOut);
   const Values expected = Gradient(Inputs(), weights_);
+  const Jit compiled([](const Tensors& args) -> Tensors {
+    return {Sum(Forward(args[0], args[1]))};
+  });
+  Tape around;
+  around.Watch(w);
+  const Tensors one_step = around.Record([&] { return compiled({x, w}); });
+  Expect(around.Gradient(one_step, {w})[0], expected);
   Tape reverse;
   reverse.Watch(w);
   const Tensor loss = reverse.Record([&] { return Sum(Forward(x, w)); });

@@ -71,6 +71,8 @@ class SharedState {
       : device_(spec),
         one_(Tensor::FromVector<int64_t>({1}, {1}, device_)),
         total_(one_ * 0) {
+    // Fills the device's cache of routes, and then the function's of programs.
+    for (size_t i = 0; i < kRoutesKept; ++i) Empty();
     for (size_t i = 0; i < kProgramsKept; ++i) NewShape();
   }
 
@@ -80,11 +82,9 @@ class SharedState {
     expected_ += 2;
   }
 
-  // With no elements, it takes as much memory as each shape before it.
   void NewShape() {
-    const std::vector<int64_t> shape = {++shapes_, 0};
-    const Tensor y = twice_({Op("zeros")({}, {shape}, device_)})[0];
-    if (y.shape()[0] != shape[0]) throw WrongValues();
+    const Tensor x = Empty();
+    if (twice_({x})[0].shape()[0] != x.shape()[0]) throw WrongValues();
   }
 
   void Mistakes() const {
@@ -103,6 +103,14 @@ class SharedState {
 
  private:
   static constexpr size_t kProgramsKept = 8;
+  static constexpr size_t kRoutesKept = 4096;
+
+  // In a new shape. With no elements, it takes as much memory as each before
+  // it.
+  Tensor Empty() {
+    const std::vector<int64_t> shape = {++shapes_, 0};
+    return Op("zeros")({}, {shape}, device_);
+  }
 
   static void Refused(const std::function<void()>& mistake) {
     try {

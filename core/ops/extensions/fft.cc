@@ -22,7 +22,7 @@ Status TransformDtype(Call& call) {
   } else if (CategoryOf(call.operands) == kFloats) {
     call.operands = RealDtype(complex);
   }
-  call.dtype = kReal == Real::kResult ? RealDtype(complex) : complex;
+  call.dtype() = kReal == Real::kResult ? RealDtype(complex) : complex;
   return OkStatus();
 }
 
@@ -34,7 +34,7 @@ Status TransformShape(Call& call) {
   TP_RETURN_IF_ERROR(
       CanonicalChoice(call, kNorm, {"backward", "ortho", "forward"}));
   TP_RETURN_IF_ERROR(SameShape(call));
-  int64_t& length = call.shape[call.attrs[kAxis].i];
+  int64_t& length = call.shape()[call.attrs[kAxis].i];
   TpAttr& n = call.attrs[kLength];
   if (n.kind == TP_NONE) {
     if (length == TP_UNKNOWN_DIM) return OkStatus();
@@ -106,49 +106,47 @@ constexpr const char* kSamples =
     "[2]; [8]; [3, 7] norm='ortho'; [6, 5] axis=0 norm='forward'; "
     "[2, 5, 3] n=8 axis=1; [9] n=5; [4] n=1; [0, 4]; [1031]; [65537, 2]";
 
-constexpr Row kRows[] = {
-    {.signature = "fft.fft(x, /, *, n: int = None, axis: int = -1, "
-                  "norm: str = 'backward')",
-     .doc = "The discrete Fourier transform along an axis, which is first cut "
-            "or padded with zeros to n points.",
-     .accepts = kComplexes,
-     .dtype = TransformDtype<Real::kNeither>,
-     .shape = TransformShape<Real::kNeither>,
-     .derivative = {ComplexDerivative<"fft.ifft">, kReadsNothing},
-     .samples = kSamples,
-     .tolerance = 32},
-    {.signature = "fft.ifft(x, /, *, n: int = None, axis: int = -1, "
-                  "norm: str = 'backward')",
-     .doc = "The inverse of fft.",
-     .accepts = kComplexes,
-     .dtype = TransformDtype<Real::kNeither>,
-     .shape = TransformShape<Real::kNeither>,
-     .derivative = {ComplexDerivative<"fft.fft">, kReadsNothing},
-     .samples = kSamples,
-     .tolerance = 32},
-    {.signature = "fft.rfft(x, /, *, n: int = None, axis: int = -1, "
-                  "norm: str = 'backward')",
-     .doc = "The first n // 2 + 1 terms of the fft of a real signal.",
-     .accepts = kFloats,
-     .dtype = TransformDtype<Real::kInput>,
-     .shape = TransformShape<Real::kInput>,
-     .derivative = {RfftDerivative, kReadsNothing},
-     .samples = kSamples,
-     .tolerance = 32},
-    {.signature = "fft.irfft(x, /, *, n: int = None, axis: int = -1, "
-                  "norm: str = 'backward')",
-     .doc = "The real signal of n points whose rfft is x. For m terms, n "
-            "defaults to 2 * (m - 1).",
-     .accepts = kComplexes,
-     .dtype = TransformDtype<Real::kResult>,
-     .shape = TransformShape<Real::kResult>,
-     .derivative = {IrfftDerivative, kReadsNothing},
-     .samples = kSamples,
-     .tolerance = 32},
+template <Real kReal>
+constexpr OpDef Transform(const char* signature, const char* doc,
+                          Expr (*derivative)(const Backward&)) {
+  return {.signature = signature,
+          .doc = doc,
+          .accepts = kReal == Real::kInput ? kFloats : kComplexes,
+          .dtype = TransformDtype<kReal>,
+          .shape = TransformShape<kReal>,
+          .derivative = {derivative, kReadsNothing},
+          .samples = kSamples,
+          .tolerance = 32,
+          .traits = TP_TRAIT_FINITE_INPUTS | TP_TRAIT_NORMWISE,
+          .cost = TP_COST_UNKNOWN};
+}
+
+constexpr OpDef kOps[] = {
+    Transform<Real::kNeither>(
+        "fft.fft(x, /, *, n: int = None, axis: int = -1, "
+        "norm: str = 'backward')",
+        "The discrete Fourier transform along an axis, which is first cut "
+        "or padded with zeros to n points.",
+        ComplexDerivative<"fft.ifft">),
+    Transform<Real::kNeither>(
+        "fft.ifft(x, /, *, n: int = None, axis: int = -1, "
+        "norm: str = 'backward')",
+        "The inverse of fft.", ComplexDerivative<"fft.fft">),
+    Transform<Real::kInput>(
+        "fft.rfft(x, /, *, n: int = None, axis: int = -1, "
+        "norm: str = 'backward')",
+        "The first n // 2 + 1 terms of the fft of a real signal.",
+        RfftDerivative),
+    Transform<Real::kResult>(
+        "fft.irfft(x, /, *, n: int = None, axis: int = -1, "
+        "norm: str = 'backward')",
+        "The real signal of n points whose rfft is x. For m terms, n "
+        "defaults to 2 * (m - 1).",
+        IrfftDerivative),
 };
 
 }  // namespace
 
-std::span<const Row> FftRows() { return kRows; }
+std::span<const OpDef> FftOps() { return kOps; }
 
 }  // namespace tensorplug

@@ -34,7 +34,6 @@ TpDevice* Open(const char* spec) {
     CallPackage("tensorplug._entry_points", "register_folders");
     Invoke(false, open);
   }
-  if (std::strcmp(device->name, "cpu:0") == 0) plain_cpu = device;
   return device;
 }
 
@@ -99,7 +98,11 @@ bool Holds(const TpDevice& device, DLDataType dtype) {
                      [&](DLDataType held) { return held == dtype; });
 }
 
-TpDevice* Cpu() { return plain_cpu != nullptr ? plain_cpu : Open("cpu"); }
+TpDevice* Cpu() {
+  static TpDevice* cpu = nullptr;
+  if (cpu == nullptr) cpu = Open("cpu");
+  return cpu;
+}
 
 // Opening releases the GIL, so a guarded static could deadlock with a thread
 // that waits for the guard while it holds the GIL.

@@ -24,7 +24,7 @@ Managed* ExportAs(const TpTensor* tensor, const TpExport& how) {
   constexpr bool kLegacy = std::is_same_v<Managed, DLManagedTensor>;
   const bool may_copy =
       how.copy == TP_COPY_ALWAYS || (kLegacy && tensor->flags != 0);
-  const bool brief = may_copy ? IsBrief(tensor) : IsCpu(tensor->device);
+  const bool brief = may_copy ? IsBrief(tensor) : IsHostDevice(tensor->device);
   const Tensor held(brief ? nullptr : tensor);
   std::unique_ptr<Managed, CallDeleter> owner;
   Exchanging([&] {

@@ -12,7 +12,7 @@ namespace {
 // Whether the import only wraps host memory for the CPU.
 bool OnlyWraps(const DLTensor& tensor, const TpDevice* device, TpCopy copy) {
   return copy != TP_COPY_ALWAYS && IsHost(tensor.device) &&
-         (device == nullptr || IsCpu(device));
+         (device == nullptr || IsHostDevice(device));
 }
 
 template <typename Managed>

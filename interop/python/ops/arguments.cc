@@ -29,7 +29,9 @@ PyObject* FindPeer(std::span<PyObject* const> values) {
   PyObject* peer = nullptr;
   for (PyObject* value : values) {
     if (value == nullptr || !IsTensor(value)) continue;
-    if (Peek(value)->rank > 0 || !IsCpu(Peek(value)->device)) return value;
+    if (Peek(value)->rank > 0 || !IsHostDevice(Peek(value)->device)) {
+      return value;
+    }
     peer = value;
   }
   return peer;

@@ -1,6 +1,5 @@
 #include "interop/python/ops/run.h"
 
-#include <string_view>
 #include <vector>
 
 #include "interop/python/base/device.h"
@@ -34,7 +33,7 @@ bool IsBrief(std::span<const TpTensor* const> inputs) {
   int32_t rank = 0;
   for (const TpTensor* input : inputs) {
     if (input == nullptr || input->device == nullptr) continue;
-    if (!IsCpu(input->device)) return false;
+    if (!IsHostDevice(input->device)) return false;
     rank = std::max(rank, input->rank);
   }
   int64_t elements = 1;
@@ -50,51 +49,25 @@ bool IsBrief(std::span<const TpTensor* const> inputs) {
   return true;
 }
 
-Runner::Runner(const char* name) : op_(Op(name).get()), cost_(CostOf(*op_)) {}
-
-Runner::Cost Runner::CostOf(const TpOp& op) {
-  struct Exception {
-    std::string_view name;
-    Cost cost;
-  };
-  constexpr Exception kExceptions[] = {
-      {"reshape", Cost::kInputs},  // It may copy.
-      {"take", Cost::kPairs},  // Each index may bring a slice as large as x.
-      {"put", Cost::kPairs},          {"scatter_add", Cost::kPairs},
-      {"nn.attention", Cost::kPairs}, {"repeat", Cost::kUnknown},
-      {"tile", Cost::kUnknown},
-  };
-  const std::string_view name = op.name;
-  for (const Exception& exception : kExceptions) {
-    if (exception.name == name) return exception.cost;
-  }
-  // Such as a factorisation, a transform, or a plugin's op.
-  if (name.find('.') != std::string_view::npos && !name.starts_with("nn.")) {
-    return Cost::kUnknown;
-  }
-  if ((op.flags & TP_OP_VIEW) != 0) return Cost::kNothing;
-  const bool takes_shape =
-      op.num_params > 0 && op.params[0]->name == std::string_view("shape");
-  return takes_shape ? Cost::kShape : Cost::kInputs;
-}
+Runner::Runner(const char* name) : op_(Op(name).get()) {}
 
 inline bool Runner::IsBrief(const TpCall& call) const {
   const std::span inputs(call.inputs, call.num_inputs);
   // A call names a device only if it has no tensor to go by.
   if (call.device != nullptr) {
-    return cost_ == Cost::kShape && IsCpu(call.device) &&
+    return op_->cost == TP_COST_SHAPE && IsHostDevice(call.device) &&
            HasFewElements(call.attrs[0]);
   }
-  switch (cost_) {
-    case Cost::kNothing:
-      return IsCpu(inputs[0]->device);
-    case Cost::kInputs:
+  switch (op_->cost) {
+    case TP_COST_VIEW:
+      return IsHostDevice(inputs[0]->device);
+    case TP_COST_INPUTS:
       return python::IsBrief(inputs);
-    case Cost::kPairs:
+    case TP_COST_PAIRS:
       return python::IsBrief(inputs) &&
              tp_num_elements(inputs[0]) * tp_num_elements(inputs[1]) <=
                  kBriefElements;
-    case Cost::kShape:
+    case TP_COST_SHAPE:
       return python::IsBrief(inputs) && HasFewElements(call.attrs[0]);
     default:
       return false;
@@ -127,8 +100,8 @@ Tensor Runner::operator()(std::initializer_list<const TpTensor*> inputs,
 
 Tensor Transfer(const Tensor& tensor, TpDevice* device, TpCopy copy) {
   if (tensor->device == device && copy != TP_COPY_ALWAYS) return tensor;
-  return InvokeForTensor(IsCpu(device) && IsBrief(tensor.get()), api->transfer,
-                         tensor.get(), device, copy);
+  return InvokeForTensor(IsHostDevice(device) && IsBrief(tensor.get()),
+                         api->transfer, tensor.get(), device, copy);
 }
 
 }  // namespace tp::python

@@ -5,7 +5,6 @@
 
 #include <algorithm>
 #include <cstddef>
-#include <cstdint>
 #include <initializer_list>
 #include <span>
 
@@ -18,8 +17,8 @@ namespace tp::python {
 bool IsBrief(std::span<const TpTensor* const> inputs);
 inline bool IsBrief(const TpTensor* tensor) { return IsBrief({&tensor, 1}); }
 
-// An op, and what decides how long it takes. Inputs may be borrowed from Python
-// objects.
+// Runs an op, and keeps the GIL if the op's cost says that the call is brief.
+// Inputs may be borrowed from Python objects.
 class Runner {
  public:
   explicit Runner(const char* name);
@@ -31,20 +30,9 @@ class Runner {
                     std::initializer_list<TpAttr> attrs = {}) const;
 
  private:
-  // What its time on the CPU grows with.
-  enum class Cost : uint8_t {
-    kNothing,  // It makes a view.
-    kInputs,   // Its inputs, broadcast together.
-    kPairs,    // The product of the sizes of its first two inputs.
-    kShape,    // Its first attribute.
-    kUnknown,
-  };
-
-  static Cost CostOf(const TpOp& op);
   bool IsBrief(const TpCall& call) const;
 
   const TpOp* op_;
-  Cost cost_;
 };
 
 // A string as a template's argument.

@@ -1,8 +1,9 @@
-// What tensorplug.jit returns. A call like an earlier one runs no Python code;
-// tensorplug._jit does the rest.
+// What tensorplug.jit returns. It finds a call's program in the runtime's cache
+// without running Python code; tensorplug._jit traces the ones that are
+// missing.
 
-#include <algorithm>
 #include <cstddef>
+#include <span>
 #include <utility>
 #include <vector>
 
@@ -10,20 +11,30 @@
 #include "interop/python/base/tensor.h"
 #include "interop/python/base/type_parts.h"
 #include "interop/python/module.h"
-#include "interop/python/recording/matcher.h"
 #include "interop/python/recording/program.h"
+#include "interop/python/recording/signature.h"
 
 namespace tp::python {
 namespace {
 
-// A cache is a list of tuples with these fields, the last one used first.
+// The runtime's cache. The note of each function is the address of an entry,
+// which a tensorplug._jit._Programs keeps alive where the garbage collector
+// sees it.
+struct Cache {
+  explicit Cache(size_t capacity) { Check(api->cache_new(capacity, &cache)); }
+  Cache(const Cache&) = delete;
+  Cache& operator=(const Cache&) = delete;
+  ~Cache() {
+    KeepingError([&] { api->cache_free(cache); });
+  }
+
+  TpCache* cache = nullptr;
+};
+
+// An entry is a tuple with these fields.
 enum Field {
   kProgram,
-  kKey,
-  // The patterns of the positional arguments, a tuple, and of the others, a
-  // dict.
-  kArguments,
-  kKeywords,
+  kStatics,    // A list; see Signature.
   kRebuild,    // Makes the result from a list of tensors; None if it is one.
   kFunctions,  // Only kept alive.
 };
@@ -34,22 +45,6 @@ PyObject* Get(nb::handle entry, Field field) {
 
 Program& ProgramOf(nb::handle entry) {
   return *nb::inst_ptr<Program>(Get(entry, kProgram));
-}
-
-// Gives an empty handle on a miss. If `fits` runs Python code, other threads
-// may change the list meanwhile.
-template <typename Predicate>
-nb::object Find(PyObject* cache, Predicate fits) {
-  for (Py_ssize_t i = 0; i < PyList_GET_SIZE(cache); ++i) {
-    nb::object entry = nb::borrow(PyList_GET_ITEM(cache, i));
-    if (!fits(entry)) continue;
-    if (i > 0 && i < PyList_GET_SIZE(cache)) {
-      PyObject** items = PySequence_Fast_ITEMS(cache);
-      std::rotate(items, items + i, items + i + 1);
-    }
-    return entry;
-  }
-  return {};
 }
 
 nb::object RunEntry(nb::handle entry, TpTensors args) {
@@ -69,7 +64,7 @@ struct JittedObject {
   PyObject base;
   vectorcallfunc call;
   PyObject* tracer;  // A tensorplug._jit._Tracer.
-  PyObject* cache;   // The tracer's.
+  PyObject* cache;   // A Cache, whose entries the tracer holds.
   PyObject* dict;
   PyObject* weak_references;
 };
@@ -78,23 +73,59 @@ JittedObject& Self(PyObject* self) {
   return *reinterpret_cast<JittedObject*>(self);
 }
 
-PyObject* Call(PyObject* self, PyObject* const* args, size_t flagged_count,
-               PyObject* keywords) {
+// Traces the call, and adds its program to the cache.
+void AddProgram(PyObject* self, TpCache* cache, Signature& signature,
+                nb::handle arguments) {
+  const nb::handle tracer = Self(self).tracer;
+  const nb::object entry = tracer.attr("trace")(
+      arguments, signature.tensor_objects(), signature.statics());
+  intptr_t dropped = 0;
+  Check(api->cache_add(cache, signature.key(), signature.tensors(),
+                       ProgramOf(entry).get(),
+                       reinterpret_cast<intptr_t>(entry.ptr()), &dropped));
+  if (dropped != 0) tracer.attr("forget")(dropped);
+}
+
+// As a tuple and a dict.
+nb::tuple Collect(std::span<PyObject* const> args, PyObject* names) {
+  nb::list positional;
+  for (PyObject* arg : args) positional.append(nb::handle(arg));
+  const nb::dict keywords;
+  for (Py_ssize_t i = 0; names != nullptr && i < PyTuple_GET_SIZE(names); ++i) {
+    keywords[nb::handle(PyTuple_GET_ITEM(names, i))] =
+        nb::handle(args.data()[args.size() + i]);
+  }
+  return nb::make_tuple(nb::tuple(positional), keywords);
+}
+
+PyObject* Call(PyObject* self, PyObject* const* values, size_t flagged_count,
+               PyObject* names) {
   return Slot([&] {
-    if (!IsRecording()) {
-      Matcher matcher;
-      const nb::object entry = Find(Self(self).cache, [&](nb::handle cached) {
-        return matcher.Matches({Get(cached, kArguments), Get(cached, kKeywords),
-                                Get(cached, kProgram)},
-                               {args, static_cast<size_t>(
-                                          PyVectorcall_NARGS(flagged_count))},
-                               keywords) &&
-               ProgramOf(cached).Accepts(matcher.tensors());
-      });
-      if (entry.is_valid()) return RunEntry(entry, matcher.tensors());
+    const std::span args(values, PyVectorcall_NARGS(flagged_count));
+    const auto run_body = [&] {
+      return nb::handle(Self(self).tracer)
+          .attr("run_body")(Collect(args, names));
+    };
+    // Under a trace, the arguments need not be hashable.
+    if (IsTracing()) return run_body();
+    TpCache* cache = nb::inst_ptr<Cache>(Self(self).cache)->cache;
+    Signature signature(args, names);
+    while (true) {
+      TpLookup found;
+      Check(api->cache_find(Context(), cache, signature.key(),
+                            signature.tensors(), &found));
+      if (found.run_body) return run_body();
+      if (found.function == nullptr) {
+        AddProgram(self, cache, signature, Collect(args, names));
+        continue;
+      }
+      api->function_free(found.function);  // The entry has a reference too.
+      const nb::object entry =
+          nb::borrow(reinterpret_cast<PyObject*>(found.note));
+      if (signature.Claims(Get(entry, kStatics))) {
+        return RunEntry(entry, signature.tensors());
+      }
     }
-    return Own(
-        PyObject_Vectorcall(Self(self).tracer, args, flagged_count, keywords));
   });
 }
 
@@ -102,8 +133,8 @@ PyObject* New(PyTypeObject* type, PyObject* args, PyObject* /*keywords*/) {
   return Slot([&] {
     PyObject* tracer = nullptr;
     PyObject* cache = nullptr;
-    Require(PyArg_ParseTuple(args, "OO!:Jitted", &tracer, &PyList_Type,
-                             &cache) != 0);
+    Require(PyArg_ParseTuple(args, "OO!:Jitted", &tracer,
+                             nb::type<Cache>().ptr(), &cache) != 0);
     nb::object self = Own(type->tp_alloc(type, 0));
     Self(self.ptr()).call = Call;
     Self(self.ptr()).tracer = Py_NewRef(tracer);
@@ -116,7 +147,6 @@ PyObject* New(PyTypeObject* type, PyObject* args, PyObject* /*keywords*/) {
 int Traverse(PyObject* self, visitproc visit, void* arg) {
   Py_VISIT(Py_TYPE(self));
   Py_VISIT(Self(self).tracer);
-  Py_VISIT(Self(self).cache);
   Py_VISIT(Self(self).dict);
   return 0;
 }
@@ -169,18 +199,11 @@ void BindJitted(nb::module_& module) {
                Py_TPFLAGS_HAVE_GC | Py_TPFLAGS_HAVE_VECTORCALL |
                    Py_TPFLAGS_IMMUTABLETYPE);
 
-  module.def("find_entry", [](const nb::list& cache, nb::handle key,
-                              const nb::list& args) {
-    const std::vector<Tensor> tensors = ToTensors(args, "jit");
-    const nb::object entry = Find(cache.ptr(), [&](nb::handle cached) {
-      return ProgramOf(cached).Accepts(Lend(tensors)) &&
-             key.equal(nb::handle(Get(cached, kKey)));
-    });
-    return entry.is_valid() ? entry : nb::none();
-  });
-  module.def("run_entry", [](const nb::tuple& entry, const nb::list& args) {
-    return RunEntry(entry, Lend(ToTensors(args, "jit")));
-  });
+  nb::class_<Cache>(module, "Cache", nb::is_final()).def(nb::init<size_t>());
+  module.def(
+      "nesting_of",
+      [](nb::handle value) -> int { return NestingOf(value.ptr()); },
+      nb::arg().none());
 }
 
 }  // namespace tp::python

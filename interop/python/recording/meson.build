@@ -1,8 +1,8 @@
 binding_sources += files(
   'callback.cc',
   'jitted.cc',
-  'matcher.cc',
   'program.cc',
+  'signature.cc',
   'tape.cc',
   'variable.cc',
 )

@@ -161,13 +161,14 @@ void Program::Run(TpTensors args, TpTensor** results) {
     return api->function_call(Context(), function_.get(), args, results,
                               num_results_);
   };
-  if (small_ && compiled_) {
+  // Under a tape it may be compiled again, with its derivative.
+  if (small_ && compiled_ && !IsRecording()) {
     Invoke(true, call);
     return;
   }
   const std::vector<Tensor> held(args.data, args.data + args.size);
   Invoke(false, call);
-  compiled_ = true;
+  compiled_ |= !IsRecording();
 }
 
 nb::object Program::Text(int stage, int format) const {
@@ -175,6 +176,8 @@ nb::object Program::Text(int stage, int format) const {
                        static_cast<TpStage>(stage),
                        static_cast<TpFormat>(format));
 }
+
+bool IsTracing() { return Trace::innermost != nullptr && IsRecording(); }
 
 bool KeepInProgram(nb::handle function) {
   if (Trace::innermost == nullptr) return false;

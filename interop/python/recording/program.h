@@ -16,9 +16,7 @@ class Program {
   Program(TpFunction* function, size_t num_results, bool small)
       : function_(function), num_results_(num_results), small_(small) {}
 
-  bool Accepts(TpTensors args) const {
-    return api->function_accepts(function_.get(), args);
-  }
+  TpFunction* get() const { return function_.get(); }
   size_t num_results() const { return num_results_; }
   // The arguments may be borrowed from Python objects.
   void Run(TpTensors args, TpTensor** results);
@@ -36,6 +34,9 @@ class Program {
   bool small_;
   bool compiled_ = false;
 };
+
+// Whether this thread's calls are being traced.
+bool IsTracing();
 
 // Has the program that this thread is tracing, if any, hold `function`, where
 // the garbage collector sees the reference. False if there is none.

@@ -77,7 +77,7 @@ class Nest {
     TpDevice* first = codec.dtype == dtype ? device : Cpu();
     // Gathering the numbers held the GIL for longer than the CPU's copy will.
     Tensor tensor =
-        InvokeForTensor(IsCpu(first), api->from_host, first, codec.dtype,
+        InvokeForTensor(IsHostDevice(first), api->from_host, first, codec.dtype,
                         TpInts{shape_.data(), shape_.size()}, bytes.get());
     if (codec.dtype == dtype) return tensor;
     return Transfer(Run<"astype">({tensor.get()}, {Attr(dtype)}), device);

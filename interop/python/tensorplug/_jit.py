@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from typing import Any, TypeVar
 
     Result = TypeVar("Result")
+    Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 
 MAX_PROGRAMS = 64
 
@@ -37,14 +38,17 @@ def jit(function: Callable[..., Result], /) -> _core.Jitted[Result]:
     """
     if not callable(function):
         raise TypeError(f"jit: expected a function, got {type(function).__name__}")
-    cache = _Cache()
-    jitted: _core.Jitted[Result] = _core.Jitted(_Tracer(function, cache), cache)
+    programs = _Programs()
+    jitted: _core.Jitted[Result] = _core.Jitted(_Tracer(function, programs), programs.cache)
     functools.update_wrapper(jitted, function, updated=())
     return jitted
 
 
-class _Cache(list["_core.Entry"]):
-    """The programs of a function, or of one instance's method, the last one used first."""
+class _Programs(dict[int, "_core.Entry"]):
+    """The programs of a function, or of one instance's method: the cache's entries, by id."""
+
+    def __init__(self) -> None:
+        self.cache = _core.Cache(MAX_PROGRAMS)
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
         """A deep copy or a pickle of an instance that holds it has no programs."""
@@ -54,30 +58,37 @@ class _Cache(list["_core.Entry"]):
 class _Tracer:
     """The part of a jitted function that is written in Python."""
 
-    __slots__ = ("_cache", "_function", "_instances", "_unbound")
+    __slots__ = ("_function", "_instances", "_programs", "_unbound")
 
     def __init__(
-        self, function: Callable[..., Any], cache: _Cache, unbound: _Tracer | None = None
+        self, function: Callable[..., Any], programs: _Programs, unbound: _Tracer | None = None
     ) -> None:
         self._function = function
-        self._cache = cache
+        self._programs = programs
         self._unbound = unbound  # The class's, if `function` is an instance's method.
-        # Of a method, by the id of each instance: a weak reference to it, and its cache or,
-        # once the instance holds that, a weak reference to that too.
-        self._instances: dict[int, tuple[object, _Cache | Callable[[], _Cache | None]]] = {}
+        # Of a method, by the id of each instance: a weak reference to it, and its programs
+        # or, once the instance holds those, a weak reference to them too.
+        self._instances: dict[int, tuple[object, _Programs | Callable[[], _Programs | None]]] = {}
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        tensors, frame = _take_arguments(Tensor, args, kwargs, "jit")
-        if _core.is_recording():
-            args, kwargs = frame.fill(tensors)
-            return self._function(*args, **kwargs)
-        key = _key_of(frame)
-        entry = _core.find_entry(self._cache, key, tensors)
-        if entry is None:
-            entry = self._trace(tensors, frame, key)
-            self._cache.insert(0, entry)
-            del self._cache[MAX_PROGRAMS:]
-        return _core.run_entry(entry, tensors)
+    def run_body(self, arguments: Arguments) -> Any:
+        """Calls the function itself, for a recorder that must see its ops."""
+        tensors, frame = _take_arguments(Tensor, arguments, "jit")
+        args, kwargs = frame.fill(tensors)
+        return self._function(*args, **kwargs)
+
+    def trace(
+        self, arguments: Arguments, tensors: list[Tensor], statics: list[object]
+    ) -> _core.Entry:
+        """Makes the entry for a call that the cache lacks, and holds it."""
+        if any(type(value) is TensorSpec for value in statics):
+            raise TypeError("jit: a TensorSpec has no values to run on; pass it to ir")
+        entry = self._trace(*_take_arguments(Tensor, arguments, "jit", tensors), statics)
+        self._programs[id(entry)] = entry
+        return entry
+
+    def forget(self, address: int) -> None:
+        """Lets go of an entry that the cache has dropped."""
+        del self._programs[address]
 
     def ir(
         self, /, *args: Any, stage: str = "optimized", format: str = "text", **kwargs: Any
@@ -88,23 +99,23 @@ class _Tracer:
         "partitioned" or "device", and `format` is "text" or "graphviz".
         """
         choices = _choose("stage", stage, _STAGES), _choose("format", format, _FORMATS)
-        specs, frame = _take_arguments((Tensor, TensorSpec), args, kwargs, "ir")
-        return self._trace(specs, frame, None)[0].text(*choices)
+        specs, frame = _take_arguments((Tensor, TensorSpec), (args, kwargs), "ir")
+        return self._trace(specs, frame, [])[0].text(*choices)
 
     def bind(self, jitted: _core.Jitted[Any], instance: object) -> object:
         """Makes a method. Each instance has its own programs, which go when it does."""
         instances, number = self._instances, id(instance)
         held = instances.get(number, (None, None))[1]
-        cache = held() if callable(held) else held
-        if cache is None:
+        programs = held() if callable(held) else held
+        if programs is None:
             try:
                 reference = weakref.ref(instance, lambda _: instances.pop(number, None))
             except TypeError:
                 return types.MethodType(jitted, instance)
-            cache = _Cache()
-            instances[number] = reference, cache
+            programs = _Programs()
+            instances[number] = reference, programs
         method = types.MethodType(self._function, instance)
-        bound: _core.Jitted[Any] = _core.Jitted(_Tracer(method, cache, self), cache)
+        bound: _core.Jitted[Any] = _core.Jitted(_Tracer(method, programs, self), programs.cache)
         bound.__dict__.update(jitted.__dict__, __wrapped__=method)
         return bound
 
@@ -119,9 +130,9 @@ class _Tracer:
     def __repr__(self) -> str:
         return f"tensorplug.jit({self._function!r})"
 
-    def _trace(self, specs: list[Any], frame: _tree.Frame, key: object) -> _core.Entry:
+    def _trace(self, specs: list[Any], frame: _tree.Frame, statics: list[object]) -> _core.Entry:
         rebuild: object = None
-        statics = frame.rest.copy()
+        held = frame.rest.copy()
 
         def body(traced: list[Tensor]) -> list[Tensor]:
             nonlocal rebuild
@@ -133,57 +144,39 @@ class _Tracer:
             is_flat = type(result) is tuple and all(isinstance(item, Tensor) for item in result)
             rebuild = tuple if is_flat else returned.fill
             _refuse_hidden_tensors(returned.rest)
-            statics.extend(returned.rest)
+            held.extend(returned.rest)
             return tensors
 
         program, functions = _core.trace(specs, body, _PACKAGE_FOLDER)
         if self._unbound is not None:
             instance = self._function.__self__  # type: ignore[attr-defined]
-            if functions or any(value is instance for value in statics):
-                self._unbound._hand_over(self._cache, instance)
-        # The patterns, in which the program itself marks the place of each tensor.
-        arguments, keywords = frame.fill([program] * len(specs))
-        return program, key, arguments, keywords, rebuild, functions
+            if functions or any(value is instance for value in held):
+                self._unbound._hand_over(self._programs, instance)
+        return program, statics, rebuild, functions
 
-    def _hand_over(self, cache: _Cache, instance: object) -> None:
+    def _hand_over(self, programs: _Programs, instance: object) -> None:
         """Has an instance hold programs that may refer to it, so that both can be collected."""
         if isinstance(getattr(instance, "__dict__", None), dict):
-            vars(instance)[f"_tensorplug_programs_{id(self):x}"] = cache
-            self._instances[id(instance)] = self._instances[id(instance)][0], weakref.ref(cache)
+            vars(instance)[f"_tensorplug_programs_{id(self):x}"] = programs
+            self._instances[id(instance)] = self._instances[id(instance)][0], weakref.ref(programs)
 
 
 def _take_arguments(
-    kinds: type | tuple[type, ...], args: object, kwargs: object, caller: str
+    kinds: type | tuple[type, ...],
+    arguments: Arguments,
+    caller: str,
+    tensors: list[Tensor] | None = None,
 ) -> tuple[list[Any], _tree.Frame]:
-    """Takes out the arguments of `kinds`, and other libraries' arrays as tensors."""
-    leaves, structure = _tree.flatten((args, kwargs), caller)
-    for place, leaf in enumerate(leaves):
-        if type(leaf) is not Tensor and hasattr(type(leaf), "__dlpack__"):
-            leaves[place] = asarray(leaf)
+    """Takes out the arguments of `kinds`, and other libraries' arrays as tensors.
+
+    `tensors` has the tensors and arrays in order, if the arrays are converted already.
+    """
+    leaves, structure = _tree.flatten(arguments, caller)
+    places = [place for place, leaf in enumerate(leaves) if hasattr(type(leaf), "__dlpack__")]
+    for i, place in enumerate(places):
+        if type(leaves[place]) is not Tensor:
+            leaves[place] = asarray(leaves[place]) if tensors is None else tensors[i]
     return _tree.take_out(kinds, leaves, structure)
-
-
-def _key_of(arguments: _tree.Frame) -> object:
-    """Equal for calls that a function cannot tell apart but by their tensors."""
-    statics = []
-    for place, value in enumerate(arguments.rest):
-        if value is None:
-            continue
-        if type(value) is TensorSpec:
-            raise TypeError("jit: a TensorSpec has no values to run on; pass it to ir")
-        try:
-            digest = hash(value)
-        except TypeError:
-            raise TypeError(
-                f"jit: an argument holds a {type(value).__name__}, which is neither a tensor "
-                "nor hashable; pass its contents in lists, tuples or dicts"
-            ) from None
-        # == takes -0.0 for 0.0, and no NaN for another. The attribute marks NumPy's scalars.
-        if isinstance(value, (float, complex)) or hasattr(value, "__array_interface__"):
-            statics.append((place, type(value), 0, repr(value)))
-        else:
-            statics.append((place, type(value), digest, value))
-    return arguments.places, statics, arguments.structure
 
 
 def _refuse_hidden_tensors(results: list[object]) -> None:

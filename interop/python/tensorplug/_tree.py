@@ -5,6 +5,8 @@ Anything else is a leaf, None included. Dicts keep their order.
 
 from __future__ import annotations
 
+from tensorplug._core import nesting_of
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator
@@ -17,6 +19,7 @@ if TYPE_CHECKING:
     )
 
 MAX_DEPTH = 64
+_SEQUENCE, _MAPPING = 1, 2  # What nesting_of gives for a container.
 
 
 def flatten(tree: object, caller: str) -> tuple[list[Any], Structure]:
@@ -91,10 +94,10 @@ def take_out(
 
 
 def _flatten(tree: Any, leaves: list[Any], room: int, caller: str) -> Structure:
-    kind = type(tree)
-    if kind is tuple or kind is list or (isinstance(tree, tuple) and hasattr(kind, "_make")):
+    nesting = nesting_of(tree)
+    if nesting == _SEQUENCE:
         keys, items = None, tree
-    elif kind is dict or (isinstance(tree, dict) and kind.__name__ == "OrderedDict"):
+    elif nesting == _MAPPING:
         keys, items = tuple([(type(key), key) for key in tree]), tree.values()
     else:
         leaves.append(tree)
@@ -103,7 +106,7 @@ def _flatten(tree: Any, leaves: list[Any], room: int, caller: str) -> Structure:
         raise ValueError(
             f"{caller}: containers nest more than {MAX_DEPTH} deep, or one contains itself"
         )
-    return kind, keys, tuple([_flatten(item, leaves, room - 1, caller) for item in items])
+    return type(tree), keys, tuple([_flatten(item, leaves, room - 1, caller) for item in items])
 
 
 def _build(structure: Structure, leaves: Iterator[Any]) -> Any:

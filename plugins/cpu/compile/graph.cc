@@ -12,24 +12,28 @@
 namespace tp::cpu {
 namespace {
 
-// What these ops give has the elements of their input, in the same order.
-constexpr std::array<std::string_view, 3> kReshapes = {"reshape", "expand_dims",
-                                                       "squeeze"};
-// The other ops that need no kernel here.
-constexpr std::array<std::string_view, 4> kMoves = {
-    "permute_dims", "broadcast_to", "slice", "update"};
+// This device's lowering of the views that are not reshapes. `shape` is the
+// result's.
+using Viewer = Operand (*)(const Operand& x, const TpAttr* attrs, Ints shape);
+constexpr std::pair<std::string_view, Viewer> kViews[] = {
+    {"permute_dims", [](const Operand& x, const TpAttr* attrs,
+                        Ints) { return x.Permuted(IntsOf(attrs[0])); }},
+    {"broadcast_to", [](const Operand& x, const TpAttr*,
+                        Ints shape) { return x.Broadcast(shape); }},
+    {"slice",
+     [](const Operand& x, const TpAttr* attrs, Ints shape) {
+       return x.Sliced(IntsOf(attrs[0]), IntsOf(attrs[2]), shape);
+     }},
+};
 
-// The reductions that are one fold, and its name.
-constexpr std::array<std::pair<std::string_view, std::string_view>, 5> kFolds =
-    {{{"sum", "add"},
-      {"mean", "add"},
-      {"prod", "multiply"},
-      {"max", "maximum"},
-      {"min", "minimum"}}};
-
-bool IsAmong(std::string_view name, std::span<const std::string_view> names) {
-  return std::ranges::find(names, name) != names.end();
+Viewer FindViewer(const TpOp& op) {
+  for (const auto& [name, viewer] : kViews) {
+    if (name == op.name) return viewer;
+  }
+  return nullptr;
 }
+
+bool Reshapes(const TpOp& op) { return (op.traits & TP_TRAIT_RESHAPES) != 0; }
 
 // The dtype by which the runtime would ask for this op's kernel.
 // `dtype_of(i)` is that of input i, if it is present.
@@ -165,14 +169,13 @@ class Lowering {
   // The ops that only rearrange elements.
   std::optional<Operand> Move(const KernelQuery& query,
                               std::span<const Operand> inputs, Ints shape) {
-    const auto ints = [&](size_t i) { return IntsOf(source_->attrs[i]); };
-    if (IsAmong(query.op, kReshapes)) {
+    if (Reshapes(*source_->op)) {
       if (auto view = inputs[0].Reshaped(shape)) return view;
       return Copy(inputs[0]).Reshaped(shape);
     }
-    if (query.op == "permute_dims") return inputs[0].Permuted(ints(0));
-    if (query.op == "broadcast_to") return inputs[0].Broadcast(shape);
-    if (query.op == "slice") return inputs[0].Sliced(ints(0), ints(2), shape);
+    if (const Viewer viewer = FindViewer(*source_->op)) {
+      return viewer(inputs[0], source_->attrs, shape);
+    }
     if (query.op == "update") return Update(inputs[0], inputs[1]);
     if (query.op == "copy" ||
         (query.op == "astype" && query.operands == query.result)) {
@@ -261,11 +264,10 @@ class Lowering {
 
   std::optional<Operand> Reduction(const KernelQuery& query, Operand x,
                                    Ints shape) {
-    const auto* entry = std::ranges::find(
-        kFolds, query.op, [](auto& pair) { return pair.first; });
-    if (entry == kFolds.end() || x.dtype != query.result) return std::nullopt;
+    const char* combiner = source_->op->combiner;
+    if (combiner == nullptr || x.dtype != query.result) return std::nullopt;
     const DLDataType wide = ComputeDtype(x.dtype);
-    const FoldLoop loop = loops_.fold.Find(entry->second, wide);
+    const FoldLoop loop = loops_.fold.Find(combiner, wide);
     const int64_t length = RowLength(x);
     if (loop == nullptr || length == 0) return std::nullopt;
     std::vector<int64_t> pieces;
@@ -358,7 +360,8 @@ int32_t Graph::Replaced(int32_t buffer) const {
 
 bool CanLower(const Loops& loops, const TpCall& call) {
   const std::string_view op = call.op->name;
-  if (IsAmong(op, kReshapes) || IsAmong(op, kMoves)) return true;
+  if (Reshapes(*call.op) || FindViewer(*call.op) != nullptr || op == "update")
+    return true;
   // Its kernel declines a sorter, which a step of a program may not do.
   if (op == "searchsorted" && call.inputs[2] != nullptr) return false;
   const auto dtype_of = [&](size_t i) -> std::optional<DLDataType> {

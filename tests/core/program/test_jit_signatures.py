@@ -103,6 +103,42 @@ def test_values_that_a_function_can_tell_apart_get_their_own_traces():
     assert len(traces) == len(statics) + 1
 
 
+def test_an_argument_whose_hash_changes_is_traced_again():
+    @dataclasses.dataclass(unsafe_hash=True)
+    class Settings:
+        scale: int
+
+    f, traces = counted(lambda x, settings: x * settings.scale)
+    settings, x = Settings(2), tp.asarray(1)
+    assert int(f(x, settings)) == 2
+    settings.scale = 3
+    assert [int(f(x, each)) for each in (settings, Settings(3), Settings(2))] == [3, 3, 2]
+    assert len(traces) == 3
+
+
+def test_arguments_with_one_hash_keep_a_program_each():
+    @dataclasses.dataclass(frozen=True)
+    class Settings:
+        axis: int
+
+    assert hash(Settings(-1)) == hash(Settings(-2))
+    f, traces = counted(lambda x, settings: tp.sum(x, axis=settings.axis))
+    for axis in (-1, -2, -1, -2):
+        assert f(tp.ones((2, 3)), Settings(axis)).tolist() == np.ones((2, 3)).sum(axis).tolist()
+    assert len(traces) == 2
+
+
+def test_equal_arguments_that_are_other_objects_run_no_python_code():
+    f = tp.jit(lambda x, *statics: x + 1)
+    x, events = tp.ones(1), []
+    first, second = ([float("0.5"), int("9" * 30), "".join("ab"), {"".join("cd"): 1}] for _ in "12")
+    f(x, *first)
+    sys.setprofile(lambda frame, event, _: events.append(event))
+    f(x, *second)
+    sys.setprofile(None)
+    assert "call" not in events
+
+
 def test_positional_tensors_are_not_confused_with_nested_ones():
     f = tp.jit(lambda *args, **kwargs: (len(args), list(kwargs)))
     x = tp.ones(1)

@@ -1,0 +1,78 @@
+// The C functions of the cache behind a front end's `jit`.
+
+#include "core/abi/guard.h"
+#include "core/program/function.h"
+
+// Opaque in the ABI.
+struct TpCache : tensorplug::SignatureCache {
+  using SignatureCache::SignatureCache;
+};
+
+namespace tensorplug {
+namespace {
+
+struct Entry {
+  Ref<TpFunction> function;
+  intptr_t note;
+};
+
+// Finds the entry for a call, or else leaves in `key` where it belongs. One
+// signature may have several, for variables that are replicated or not.
+StatusOr<std::shared_ptr<Entry>> Find(TpCache* cache, TpInts words,
+                                      TpTensors given, CacheKey& key) {
+  TP_REQUIRE(cache);
+  if (words.size > 0) TP_REQUIRE(words.data);
+  TP_ASSIGN_OR_RETURN(const Args args, OnDevices(given));
+  key.Add(Ints(words.data, words.size));
+  key.Add(std::ssize(args));
+  for (const TpTensor* arg : args) key.AddTypeOf(*arg);
+  for (;; key.Add(0)) {
+    std::shared_ptr<Entry> entry = cache->Find<Entry>(key).value_or(nullptr);
+    if (entry == nullptr || entry->function->Accepts(args)) return entry;
+  }
+}
+
+Status CacheNew(size_t capacity, TpCache** cache) {
+  TP_REQUIRE(cache);
+  if (capacity == 0) return Invalid("cache_new: the capacity must not be 0");
+  *cache = new TpCache(capacity);
+  return OkStatus();
+}
+
+Status CacheFind(const TpContext* given, TpCache* cache, TpInts words,
+                 TpTensors args, TpLookup* found) {
+  TP_REQUIRE(found);
+  *found = {.run_body = TracerOf(given) != nullptr};
+  if (found->run_body) return OkStatus();
+  CacheKey key;
+  TP_ASSIGN_OR_RETURN(const auto entry, Find(cache, words, args, key));
+  if (entry == nullptr) return OkStatus();
+  found->run_body =
+      Context::FirstRecording(given) != nullptr &&
+      !entry->function->HidesOpsFrom(Recorders(Context(given, kRecorded)));
+  if (!found->run_body) *found = {Ref(entry->function).release(), entry->note};
+  return OkStatus();
+}
+
+Status CacheAdd(TpCache* cache, TpInts words, TpTensors args,
+                TpFunction* function, intptr_t note, intptr_t* dropped) {
+  TP_REQUIRE(function);
+  TP_REQUIRE(dropped);
+  CacheKey key;
+  TP_RETURN_IF_ERROR(Find(cache, words, args, key).status());
+  const auto gone = std::static_pointer_cast<Entry>(
+      cache->Insert(key, std::make_shared<Entry>(Entry{Ref(function), note})));
+  *dropped = gone != nullptr ? gone->note : 0;
+  return OkStatus();
+}
+
+}  // namespace
+
+void AddCacheFunctions(TpRuntime& table) {
+  table.cache_new = Guarded<CacheNew>;
+  table.cache_find = Guarded<CacheFind>;
+  table.cache_add = Guarded<CacheAdd>;
+  table.cache_free = [](TpCache* cache) { delete cache; };
+}
+
+}  // namespace tensorplug

@@ -1,0 +1,149 @@
+#include "core/autodiff/program_derivative.h"
+
+#include "core/program/passes.h"
+#include "core/program/trace.h"
+
+namespace tensorplug {
+
+Status ProgramDerivative::Build(const Context& context, const Program& program,
+                                std::span<const size_t> tracked) {
+  const ContextWith traced(context, trace_);
+  const ContextWith taped(traced.get(), tape_);
+  inputs_ = trace_.AddInputsOf(program.graph);
+  for (const size_t i : tracked) {
+    TP_RETURN_IF_ERROR(tape_.Watch(taped.get(), *inputs_[i]));
+  }
+  TP_ASSIGN_OR_RETURN(targets_,
+                      Replay(taped.get(), program.graph, Borrow(inputs_)));
+  TP_ASSIGN_OR_RETURN(auto inputs, trace_.ValuesOf(inputs_));
+  TP_ASSIGN_OR_RETURN(auto outputs, trace_.ValuesOf(targets_));
+  const Graph graph = trace_.graph();  // The forward part.
+  first_backward_ = static_cast<ValueId>(graph.values.size());
+  num_args_ = program.graph.num_args();
+  num_outputs_ = outputs.size();
+  targets_.resize(program.num_results());
+  for (TensorRef& target : targets_) {
+    if (!tape_.Tracks(*target)) target = {};
+  }
+  for (const Node& node : graph.nodes) {
+    differs_ |= SeesComponents(*node.op, *node.device);
+  }
+  for (ValueId id = 0; id < first_backward_; ++id) {
+    differs_ |= graph.values[id].type.varies != 0;
+    // Where a cotangent is missing, zeros may have to be made from the value.
+    if (targets_.size() > 1 && !IsKnown(graph.values[id].type.shape)) {
+      saved_.emplace(id, saved_.size());
+    }
+  }
+
+  // The backward program for every cotangent reads all that any other does.
+  const Replicas mode = differs_ ? Replicas::kApart : Replicas::kAsOne;
+  TP_RETURN_IF_ERROR(BackwardFor(context, {targets_, tracked, mode}).status());
+  std::unordered_map<ValueId, size_t> places;
+  size_t next = 0;
+  for (const ValueId id : inputs) places.emplace(id, next++);
+  for (const ValueId id : outputs) places.emplace(id, next++);
+  places_.resize(saved_.size());
+  for (ValueId id = 0; id < first_backward_; ++id) {
+    if (!saved_.contains(id)) continue;
+    if (places.emplace(id, inputs.size() + outputs.size()).second) {
+      outputs.push_back(id);
+    }
+    places_[saved_[id]] = places[id];
+  }
+  const Nodes nodes = NeededNodes(graph, outputs);
+  forward_.emplace(Program{Subgraph(graph, nodes, inputs, outputs)});
+  return OkStatus();
+}
+
+ProgramDerivative::Made ProgramDerivative::TraceBackward(
+    const Context& context, const BackwardRequest& request) {
+  const std::lock_guard lock(mutex_);
+  const Graph& graph = trace_.graph();
+  std::unordered_map<ValueId, size_t> cotangents;
+  Tensors targets;
+  Tensors seeds;
+  for (size_t i = 0; i < targets_.size(); ++i) {
+    if (!request.cotangents[i]) continue;
+    Type type = Type::Of(*targets.emplace_back(targets_[i]));
+    type.varies = request.cotangents[i]->varies;
+    seeds.push_back(trace_.AddInput(type));
+    cotangents[graph.inputs.back()] = i;
+  }
+  std::vector<const TpTensor*> sources;
+  for (const size_t i : request.wanted) sources.push_back(inputs_[i].get());
+  const bool by_parts = request.replicas == Replicas::kApart;
+  TP_ASSIGN_OR_RETURN(
+      Tensors gradients,
+      tape_.Gradient(ContextWith(Context(&context), trace_).get(),
+                     {Borrow(targets), Borrow(seeds), sources, {}, by_parts}));
+  auto made = std::make_shared<BackwardProgram>();
+  for (const TensorRef& x : gradients) made->nonzero.push_back(bool{x});
+  std::erase_if(gradients, [](const TensorRef& x) { return !x; });
+
+  TP_ASSIGN_OR_RETURN(const auto outputs, trace_.ValuesOf(gradients));
+  // Saving a view would copy it, so views and fills are made again instead.
+  const Nodes nodes = NeededNodes(graph, outputs, [&](const Node& node) {
+    const bool cheap = (node.op->flags & (TP_OP_VIEW | TP_OP_CREATES)) != 0;
+    return !node.op->def.has_effects &&
+           (cheap || node.result >= first_backward_);
+  });
+  std::vector<ValueId> inputs;
+  made->function.emplace(Program{Subgraph(graph, nodes, inputs, outputs)});
+  // Captured tensors are saved too, so that the tape notices a write to one.
+  for (const ValueId id : inputs) {
+    if (forward_ || id >= first_backward_) continue;
+    if (graph.values[id].type.device) saved_.emplace(id, saved_.size());
+  }
+  for (const ValueId id : inputs) {
+    if (graph.values[id].constant) break;
+    made->args.push_back(id < first_backward_
+                             ? saved_.at(id)
+                             : saved_.size() + cotangents.at(id));
+  }
+  return made;
+}
+
+ProgramDerivative::Made ProgramDerivative::BackwardFor(
+    const Context& context, const BackwardRequest& request) {
+  CacheKey key;
+  key.Add(request.replicas == Replicas::kApart);
+  for (const TensorRef& cotangent : request.cotangents) {
+    key.Add(cotangent ? int64_t{cotangent->varies} : -1);
+  }
+  for (const size_t i : request.wanted) key.Add(static_cast<int64_t>(i));
+  return backward_.Get<BackwardProgram>(
+      key, [&] { return TraceBackward(context, request); });
+}
+
+StatusOr<Tensors> ProgramDerivative::Run(const Context& context, Args inputs,
+                                         Tensors& saved) {
+  TP_ASSIGN_OR_RETURN(Tensors outputs,
+                      forward_->Apply(context, inputs.first(num_args_)));
+  for (const size_t i : places_) {
+    saved.emplace_back(i < inputs.size() ? Tensor::From(inputs[i])
+                                         : outputs[i - inputs.size()].get());
+  }
+  outputs.resize(num_outputs_);
+  return outputs;
+}
+
+StatusOr<Tensors> ProgramDerivative::PullBack(const Context& context,
+                                              std::span<const TensorRef> saved,
+                                              const BackwardRequest& request) {
+  TP_ASSIGN_OR_RETURN(const auto backward, BackwardFor(context, request));
+  std::vector<const TpTensor*> args;
+  for (const size_t i : backward->args) {
+    args.push_back(i < saved.size()
+                       ? saved[i].get()
+                       : request.cotangents[i - saved.size()].get());
+  }
+  TP_ASSIGN_OR_RETURN(Tensors made, backward->function->Apply(context, args));
+  Tensors pulled(request.wanted.size());
+  for (size_t i = 0, next = 0; i < pulled.size(); ++i) {
+    if (backward->nonzero[i]) pulled[i] = std::move(made[next++]);
+  }
+  return pulled;
+}
+
+}  // namespace tensorplug

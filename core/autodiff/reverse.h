@@ -1,0 +1,62 @@
+#pragma once
+
+#include "core/autodiff/pullback.h"
+#include "core/autodiff/tracked_values.h"
+
+namespace tensorplug {
+
+// Reverse mode: a tape that keeps steps, and later runs their derivatives from
+// the last to the first. A step is the call of an op or of a whole program. The
+// tape holds only the tensors that a derivative reads, and that derivative
+// fails if one of them was written to meanwhile. Derivatives are dispatched
+// like any other op, so the recorders outside the tape can trace or
+// differentiate them.
+class ReverseTape final : public Tape {
+ public:
+  struct Request {
+    Args targets;
+    Args seeds;  // Empty, or one for each target. Null stands for ones.
+    Args sources;
+    std::span<TpVariable* const> variables;
+    // Each part of a tensor on a composite device is a value of its own, so a
+    // replicated target counts once for each component.
+    bool by_parts = false;
+  };
+
+  // `flags` are TP_TAPE_*.
+  explicit ReverseTape(uint32_t flags);
+  ~ReverseTape() override;
+
+  Status Watch(const Context& context, Tensor& tensor);
+  // A gradient, or null, for each source and then for each variable. They may
+  // share memory with each other and with the seeds. At a level where a source
+  // and the targets are replicated, each component gets the whole gradient, and
+  // elsewhere that of its own part.
+  StatusOr<Tensors> Gradient(const Context& context, const Request& request);
+
+  bool Tracks(const Tensor& tensor) const override;
+  Status Record(const Context& outer, const Call& call) override;
+  void RecordRead(Variable& variable, Tensor& value) override;
+  void RecordWrite(Tensor& written) override { tracked_.Update(written); }
+  StatusOr<Tensors> RunAsOneStep(const Context& outer, const Program& program,
+                                 SignatureCache& derived, Args inputs) override;
+
+ private:
+  struct Step;
+  class Pass;
+
+  struct Reads {
+    Ref<Variable> variable;
+    std::vector<uint64_t> ids;
+    uint32_t varies = 0;  // The levels on which any of those values varies.
+  };
+
+  const uint32_t flags_;
+  bool spent_ = false;
+  TrackedValues tracked_;
+  // In order, and linked only by ids, so that nothing recurses.
+  std::vector<std::shared_ptr<const Step>> steps_;
+  std::unordered_map<const TpVariable*, Reads> reads_;
+};
+
+}  // namespace tensorplug

@@ -1,0 +1,49 @@
+#include "core/autodiff/tracked_values.h"
+
+namespace tensorplug {
+
+uint64_t TrackedValues::Find(const TpTensor* tensor) const {
+  if (tensor == nullptr || tensor->device == nullptr) return 0;
+  Tensor& self = *Tensor::From(tensor);
+  if (const uint64_t id = self.id(); versions_.contains(id)) return id;
+  if (auto found = watched_.find(&self); found != watched_.end()) {
+    return found->second.id;
+  }
+  const auto found = written_.find(&self.storage());
+  return found != written_.end() ? found->second.id : 0;
+}
+
+Status TrackedValues::CheckCurrent(Tensor& tensor) const {
+  const auto found = versions_.find(tensor.id());
+  if (found != versions_.end() && found->second == tensor.version()) {
+    return OkStatus();
+  }
+  return Fail(TP_FAILED_PRECONDITION,
+              "a tensor was changed by a write that the tape cannot follow; "
+              "make views and writes under the tape, or write to a copy");
+}
+
+uint64_t TrackedValues::FindSource(const Tensor& tensor) const {
+  const auto found = watched_.find(&tensor);
+  if (found != watched_.end()) return found->second.id;
+  return versions_.contains(tensor.id()) ? tensor.id() : 0;
+}
+
+void TrackedValues::Watch(Tensor& tensor) {
+  Track(tensor);
+  watched_[&tensor] = {TensorRef(&tensor), tensor.id()};
+}
+
+void TrackedValues::Update(Tensor& written) {
+  if (!versions_.contains(written.id())) return;
+  Track(written);
+  Tensor& storage = written.storage();
+  written_[&storage] = {TensorRef(&storage), written.id()};
+}
+
+Status RefreshUnder(const Context& context, Tape& tape, Tensor& tensor) {
+  const ContextWithout others(context, tape);
+  return Refresh(ContextWith(others.get(), tape).get(), tensor);
+}
+
+}  // namespace tensorplug

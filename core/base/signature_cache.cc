@@ -1,0 +1,44 @@
+#include "core/base/signature_cache.h"
+
+namespace tensorplug {
+
+void CacheKey::Add(Ints list) {
+  Add(std::ssize(list));
+  for (const int64_t word : list) Add(word);
+}
+
+void CacheKey::Add(const TpAttr& attr) {
+  Add(attr.kind);
+  if (attr.kind == TP_INTS) {
+    Add(IntsOf(attr));
+  } else if (attr.kind == TP_STRING) {
+    for (const char letter : std::string_view(attr.string)) Add(letter);
+    Add(0);
+  } else if (attr.kind == TP_DTYPE) {
+    Add(attr.dtype);
+  } else if (attr.kind != TP_NONE) {
+    Add(attr.i);  // Or the bits of a float.
+  }
+}
+
+void CacheKey::AddTypeOf(const TpTensor& tensor) {
+  Add(reinterpret_cast<intptr_t>(tensor.device));
+  Add(tensor.dtype);
+  Add(tensor.varies);
+  Add(ShapeOf(tensor));
+}
+
+std::shared_ptr<void> SignatureCache::Insert(const CacheKey& key,
+                                             std::shared_ptr<void> value) {
+  const std::lock_guard lock(mutex_);
+  // The copy keeps `value` from being destroyed under the lock if this throws.
+  return entries_.Insert(std::string(key.bytes()), value);
+}
+
+void SignatureCache::AfterFork() {
+  if (mutex_.try_lock()) return mutex_.unlock();
+  // A thread that no longer exists may have left the entries half changed.
+  std::construct_at(this, entries_.capacity());
+}
+
+}  // namespace tensorplug

@@ -1,0 +1,81 @@
+#pragma once
+
+#include <memory>
+#include <mutex>
+#include <optional>
+
+#include "core/base/shape.h"
+#include "support/lru_cache.h"
+
+namespace tensorplug {
+
+// All that something cached depends on, as a list of words.
+class CacheKey {
+ public:
+  void Add(int64_t word) { words_.push_back(word); }
+  void Add(DLDataType dtype) { Add(dtype.code << 8 | dtype.bits); }
+  void Add(Ints list);
+  void Add(const TpAttr& attr);
+  void AddTypeOf(const TpTensor& tensor);
+
+  std::string_view bytes() const {
+    return {reinterpret_cast<const char*>(words_.data()),
+            words_.size() * sizeof(int64_t)};
+  }
+
+ private:
+  absl::InlinedVector<int64_t, 64> words_;
+};
+
+// Keeps what was traced, compiled or decided for the signatures that were used
+// last. Every such cache in the runtime is one of these: a jitted function's
+// programs, a piece's, a program's derivatives, and the routes of a device's
+// ops. Equal keys must always be used with the same type of value.
+//
+// Any thread may use it. Values are made and destroyed outside its lock, so two
+// threads may make the same one, and a value outlives its eviction while in
+// use.
+class SignatureCache {
+ public:
+  explicit SignatureCache(size_t capacity) : entries_(capacity) {}
+
+  template <typename T>
+  std::optional<std::shared_ptr<T>> Find(const CacheKey& key) {
+    const std::lock_guard lock(mutex_);
+    const auto* found = entries_.Find(key.bytes());
+    if (found == nullptr) return std::nullopt;
+    return std::static_pointer_cast<T>(*found);
+  }
+
+  // The value that was used last, or null.
+  template <typename T>
+  std::shared_ptr<T> Newest() {
+    const std::lock_guard lock(mutex_);
+    return std::static_pointer_cast<T>(entries_.Newest());
+  }
+
+  // Returns the value that was dropped: the oldest, `value` if the key is
+  // taken, or null.
+  std::shared_ptr<void> Insert(const CacheKey& key,
+                               std::shared_ptr<void> value);
+
+  // Finds the value, or keeps the one that `make` gives, even if that is null.
+  // An error is not kept.
+  template <typename T, typename Make>
+  StatusOr<std::shared_ptr<T>> Get(const CacheKey& key, Make make) {
+    if (auto found = Find<T>(key)) return *std::move(found);
+    StatusOr<std::shared_ptr<T>> made = make();
+    if (made.ok()) Insert(key, *made);
+    return made;
+  }
+
+  // These two are for when no other thread can be using the cache.
+  void Clear() { entries_.Clear(); }
+  void AfterFork();
+
+ private:
+  std::mutex mutex_;
+  tp::support::LruCache<std::shared_ptr<void>> entries_;
+};
+
+}  // namespace tensorplug

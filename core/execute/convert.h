@@ -1,0 +1,33 @@
+// Giving a call's inputs the device and the dtypes that a kernel expects.
+
+#pragma once
+
+#include "core/ops/call.h"
+
+namespace tensorplug {
+
+inline DLDataType WantedDtype(const Call& call, size_t i) {
+  const TpKind kind = call.op->input_param(i).kind;
+  if (kind > TP_OPERANDS) return kind == TP_MASK ? kBool : kInt64;
+  const bool keeps = call.op->KeepsDtype(i) ||
+                     (call.op->GivesOnlyShape(i) && !call.input(i).is_scalar());
+  return keeps ? call.input(i).dtype : call.operands;
+}
+
+inline Type WantedType(const Call& call, size_t i) {
+  return {call.device, WantedDtype(call, i), ToDims(call.input(i).dims())};
+}
+
+bool CanHoldInputs(const Call& call);
+
+// Gives a tensor or a host scalar another device or dtype.
+using Converter = StatusOr<TensorRef>(const Context& context, Tensor& input,
+                                      Device& device, DLDataType dtype);
+// The one that no recorder sees.
+Converter Convert;
+
+// Replaces the inputs of a bound call that need it, and marks those as donated.
+Status ConvertInputs(const Context& context, Call& call,
+                     Converter convert = Convert);
+
+}  // namespace tensorplug

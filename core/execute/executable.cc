@@ -1,0 +1,148 @@
+#include "core/execute/executable.h"
+
+#include <algorithm>
+
+#include "core/base/profile.h"
+#include "core/execute/convert.h"
+#include "core/execute/kernel.h"
+#include "core/execute/transfer.h"
+
+namespace tensorplug {
+
+Status Supports(const Call& call) {
+  const auto decline = [](const char* why) {
+    return Fail(TP_DECLINED, "{}", why);
+  };
+  Device& device = *call.device;
+  if (!device.compiles()) return decline("the device compiles nothing");
+  if (!CanHoldInputs(call)) return decline("the device lacks an input's dtype");
+
+  Tensors held;
+  std::vector<const TpTensor*> inputs(call.inputs.size());
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (call.inputs[i] == nullptr) continue;
+    inputs[i] = held.emplace_back(WantedType(call, i).Slot()).get();
+  }
+  std::vector<TpTensor*> results(call.results.size());
+  for (size_t i = 0; i < results.size(); ++i) {
+    results[i] = held.emplace_back(call.results[i].Slot()).get();
+  }
+  const auto known = [](const TensorRef& x) { return IsKnown(x->dims()); };
+  if (!device.composite() && !std::ranges::all_of(held, known)) {
+    return decline("a shape is not known until it runs");
+  }
+  TpCall exposed = call.Exposed(results.data());
+  exposed.inputs = inputs.data();
+  exposed.donated = 0;
+  return device.Call(&TpHooks::supports, &exposed);
+}
+
+Executable::Executable(Device& device, Graph graph)
+    : device_(device),
+      graph_(std::move(graph)),
+      replaced_(graph_.inputs.size()) {
+  for (const int32_t input : graph_.replaces) {
+    if (input != TP_NO_VALUE) replaced_[input] = true;
+  }
+  values_.reserve(graph_.values.size());
+  for (const Value& value : graph_.values) {
+    const Dims& shape = value.type.shape;
+    value_list_.push_back(&values_.emplace_back(TpValue{
+        sizeof(TpValue),
+        value.type.dtype,
+        {shape.data(), shape.size()},
+        value.constant.get(),
+        value.kind == Value::kLiteral ? value.literal.bytes : nullptr}));
+  }
+  nodes_.reserve(graph_.nodes.size());
+  for (const Node& node : graph_.nodes) {
+    node_list_.push_back(&nodes_.emplace_back(
+        TpNode{sizeof(TpNode), node.op, node.inputs.data(), node.inputs.size(),
+               node.attrs.get().data(), node.attrs.get().size(), node.result,
+               node.origin->c_str()}));
+  }
+  program_ = {.struct_size = sizeof program_,
+              .values = value_list_.data(),
+              .num_values = values_.size(),
+              .num_args = graph_.inputs.size(),
+              .nodes = node_list_.data(),
+              .num_nodes = nodes_.size(),
+              .results = graph_.outputs.data(),
+              .num_results = graph_.outputs.size(),
+              .replaces = graph_.replaces.data()};
+}
+
+Executable::~Executable() {
+  if (compiled_.release == nullptr) return;
+  TpError* (*release)(void*) = [](void* state) -> TpError* {
+    const auto& executable = *static_cast<const TpExecutable*>(state);
+    executable.release(executable.state);
+    return nullptr;
+  };
+  device_.Invoke(release, &compiled_).IgnoreError();
+}
+
+Status Executable::Compile(const Context& context) {
+  const Span span("compile", "compile", device_);
+  TpExecutable made = {.struct_size = sizeof made};
+  TP_RETURN_IF_ERROR(
+      device_.Call(&TpHooks::compile, &context, &program_, &made));
+  compiled_ = made;
+  return made.run != nullptr ? OkStatus()
+                             : Blame(device_, "compile", "set no `run`");
+}
+
+Status Executable::Run(const Context& context, std::span<const TpTensor*> args,
+                       std::span<TensorRef> results) const {
+  Args inputs = args;
+  std::vector<const TpTensor*> with_copies;
+  Tensors copies;
+  for (size_t i = 0; i < args.size(); ++i) {
+    Tensor& arg = *Tensor::From(args[i]);
+    if (replaced_[i] ? arg.CanDonate()
+                     : values_[i].constant != nullptr || arg.IsDense())
+        [[likely]] {
+      continue;
+    }
+    if (copies.empty()) with_copies.assign(args.begin(), args.end());
+    inputs = with_copies;
+    args[i] = nullptr;
+    TP_ASSIGN_OR_RETURN(copies.emplace_back(), Duplicate(context, arg));
+    with_copies[i] = copies.back().get();
+  }
+  const auto type = [&](size_t i) -> const Type& {
+    return graph_.values[graph_.outputs[i]].type;
+  };
+  absl::InlinedVector<TpTensor*, 8> slots;
+  for (size_t i = 0; i < results.size(); ++i) {
+    results[i] = type(i).Slot();
+    slots.push_back(results[i].get());
+  }
+  const TpCall call = {.struct_size = sizeof(TpCall),
+                       .device = &device_,
+                       .inputs = inputs.data(),
+                       .num_inputs = inputs.size(),
+                       .results = slots.data(),
+                       .num_results = slots.size()};
+  const Span span("op", nodes_.size() == 1 ? nodes_[0].op->name : "program",
+                  device_);
+  Status status = FillSlots(context, {compiled_.run, compiled_.state},
+                            "executable", call, program_.replaces);
+  if (IsDeclined(status)) return Blame(device_, "executable", "declined");
+  for (size_t i = 0; status.ok() && i < results.size(); ++i) {
+    status =
+        CheckFilled(*results[i], type(i).dtype, type(i).shape, "executable");
+  }
+  return status;
+}
+
+StatusOr<std::string> Executable::Text(const Context& context) const {
+  std::string text;
+  const Status status = device_.Invoke(compiled_.text, compiled_.state,
+                                       &context, tp::SinkTo(text));
+  if (IsDeclined(status)) return std::string("(the device shows no text)");
+  TP_RETURN_IF_ERROR(status);
+  return text;
+}
+
+}  // namespace tensorplug

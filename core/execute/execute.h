@@ -1,0 +1,51 @@
+// Running a call on its device. No trace or tape sees what happens from here
+// down, so every context is one without recorders.
+
+#pragma once
+
+#include <map>
+
+#include "core/ops/call.h"
+#include "core/ops/table.h"
+
+namespace tensorplug {
+
+// Runs a bound call, and may change its op, inputs and attributes on the way.
+// Errors do not name the op or the device.
+Status Execute(const Context& context, Call& call);
+
+// The Runner of this layer.
+Status BindAndExecute(const Context& context, Call& call);
+
+// Executes a built-in op with one result.
+template <OpName Name>
+StatusOr<TensorRef> Compute(const Context& context, Device& device,
+                            std::initializer_list<const TpTensor*> inputs,
+                            std::initializer_list<tp::Attr> attrs = {}) {
+  return RunOp(BindAndExecute, context, BuiltIn<Name>(), device, inputs, attrs);
+}
+
+Status CheckWritable(const Tensor& target);
+// Whether a bound `assign` changes its input, rather than give a new tensor.
+bool WritesInPlace(const Call& assign);
+
+// The three ways in which Execute runs a call. The first is for internal ops.
+// The second declines if the device cannot run the op, and the third then
+// copies the inputs to the CPU and the results back.
+Status ExecuteInternal(const Context& context, Call& call);
+Status RunOnDevice(const Context& context, Call& call);
+Status FallBack(const Context& context, Call& call);
+
+// Whether RunOnDevice would take the call. Reads no payload.
+bool StaysOnDevice(const Context& context, const Call& call);
+
+// The first word of a key in Device::routes, which says what the value is.
+enum RouteKey { kProgramKey, kDryRunKey, kFallbackCountKey };
+
+// By op and device name.
+using FallbackCounts = std::map<std::pair<std::string, std::string>, int64_t>;
+FallbackCounts CountedFallbacks();
+// A sink with no `write` restores stderr.
+void SetWarningSink(TpSink sink);
+
+}  // namespace tensorplug

@@ -1,0 +1,102 @@
+// Running on the CPU an op that its device cannot, and counting that.
+
+#include <cstdio>
+
+#include "core/base/global_lock.h"
+#include "core/base/profile.h"
+#include "core/device/registry.h"
+#include "core/execute/execute.h"
+#include "core/execute/transfer.h"
+
+namespace tensorplug {
+namespace {
+
+using Count = std::atomic<int64_t>;
+
+// Guarded by Table::kRecords. A count outlives its device.
+auto* const counts =
+    new std::map<FallbackCounts::key_type, std::shared_ptr<Count>>;
+TpSink warning_sink{};
+
+std::string Dtypes(const Call& call) {
+  if (call.operands == call.dtype()) return DtypeName(call.dtype());
+  return fmt::format("{} to {}", DtypeName(call.operands),
+                     DtypeName(call.dtype()));
+}
+
+void CountAndWarn(const Call& call) {
+  CacheKey key;
+  key.Add(kFallbackCountKey);
+  key.Add(static_cast<int64_t>(call.op->index));
+  const auto count = call.device->routes().Get<Count>(key, [&] {
+    const auto lock = Lock(Table::kRecords);
+    auto& known = (*counts)[{call.op->name, call.device->name}];
+    return known ? known : known = std::make_shared<Count>();
+  });
+  if (++**count > 1) return;
+  auto lock = Lock(Table::kRecords);
+  const TpSink sink = warning_sink;
+  lock.unlock();
+  const std::string warning =
+      fmt::format("{} on {} falls back to the CPU: no kernel for {}",
+                  call.op->name, call.device->name, Dtypes(call));
+  if (sink.write != nullptr) {
+    sink.write(sink.state, warning.c_str());
+  } else {
+    std::fprintf(stderr, "tensorplug: %s\n", warning.c_str());
+  }
+}
+
+}  // namespace
+
+Status FallBack(const Context& context, Call& call) {
+  Device& device = *call.device;
+  if (context.dry_run != nullptr) *context.dry_run = true;
+  const auto refuse = [&](TpCode code, const char* more) {
+    return Fail(code, "no kernel for {}{}", Dtypes(call), more);
+  };
+  if (device.is_host() ||
+      (device.composite() && (call.op->flags & TP_OP_COLLECTIVE) != 0)) {
+    return refuse(TP_UNIMPLEMENTED, "");
+  }
+  if (context.dry_run != nullptr || context.fallback == TP_FALLBACK_FORBID) {
+    return refuse(TP_FAILED_PRECONDITION,
+                  ", and falling back to the CPU is forbidden");
+  }
+  const Span span("fallback", call.op->name, device);
+  Call there(call);
+  TP_ASSIGN_OR_RETURN(there.device, HostDevice());
+  if (there.device == &device) return refuse(TP_UNIMPLEMENTED, "");
+  Tensors copies;
+  for (const TpTensor*& input : there.inputs) {
+    if (input == nullptr || input->device == nullptr) continue;
+    TP_ASSIGN_OR_RETURN(copies.emplace_back(),
+                        Transfer(context, *Tensor::From(input), *there.device));
+    input = copies.back().get();
+  }
+  for (Result& result : there.results) result.device = there.device;
+  TP_RETURN_IF_ERROR(Execute(context, there));
+  copies.clear();
+  CountAndWarn(call);
+  for (size_t i = 0; i < call.results.size(); ++i) {
+    TP_ASSIGN_OR_RETURN(call.results[i].tensor,
+                        Transfer(context, *there.results[i].tensor, device));
+  }
+  return OkStatus();
+}
+
+FallbackCounts CountedFallbacks() {
+  const auto lock = Lock(Table::kRecords);
+  FallbackCounts now;
+  for (const auto& [names, count] : *counts) {
+    if (count) now[names] = *count;
+  }
+  return now;
+}
+
+void SetWarningSink(TpSink sink) {
+  const auto lock = Lock(Table::kRecords);
+  warning_sink = sink;
+}
+
+}  // namespace tensorplug

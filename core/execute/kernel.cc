@@ -1,0 +1,164 @@
+#include "core/execute/kernel.h"
+
+#include <algorithm>
+#include <array>
+
+#include "core/base/profile.h"
+#include "core/ops/table.h"
+
+namespace tensorplug {
+namespace {
+
+// A tensor's payload and device, and its index among the inputs and then the
+// slots of a call.
+using Holders = absl::InlinedVector<std::array<uintptr_t, 3>, 16>;
+
+bool IsSet(uint64_t bits, size_t i) { return i < 64 && (bits >> i & 1) != 0; }
+
+// Of the inputs that the caller gave up, those that nothing else can see.
+uint64_t Donations(const TpCall& call) {
+  if (call.donated == 0 || (call.op->flags & TP_OP_PURE) == 0) return 0;
+  const Args inputs(call.inputs, call.num_inputs);
+  uint64_t donations = 0;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (IsSet(call.donated, i) && inputs[i] != nullptr &&
+        Tensor::From(inputs[i])->CanDonate() &&
+        std::ranges::count(inputs, inputs[i]) == 1) {
+      donations |= uint64_t{1} << i;
+    }
+  }
+  return donations;
+}
+
+// Makes each slot that has the payload of an input or of another slot share it,
+// since it would otherwise be deallocated twice. Returns false if the device
+// had no right to give it. This must not fail, so `holders` has room for all.
+bool SettlePayloads(const TpCall& call, const int32_t* replaces,
+                    Holders& holders) {
+  const size_t inputs = call.num_inputs;
+  const auto tensor = [&](size_t i) {
+    return Tensor::From(i < inputs ? call.inputs[i] : call.results[i - inputs]);
+  };
+  bool rightful = true;
+  const auto settle = [&](size_t i, size_t earlier) {
+    Tensor& slot = *tensor(i);
+    Tensor* other = tensor(earlier);
+    if (other == nullptr || other->payload != slot.payload ||
+        other->device != slot.device || slot.payload == nullptr) {
+      return false;
+    }
+    slot.ShareWith(*other);
+    const bool given = replaces != nullptr
+                           ? std::cmp_equal(replaces[i - inputs], earlier)
+                           : IsSet(call.donated, earlier);
+    rightful &= given || !slot.home().strided();
+    return true;
+  };
+  if (call.num_results == 1) {
+    for (size_t i = 0; i < inputs && !settle(inputs, i); ++i) {
+    }
+    return rightful;
+  }
+  for (size_t i = 0; i < inputs + call.num_results; ++i) {
+    if (tensor(i) == nullptr) continue;
+    holders.push_back({reinterpret_cast<uintptr_t>(tensor(i)->payload),
+                       reinterpret_cast<uintptr_t>(tensor(i)->device), i});
+  }
+  std::ranges::sort(holders);
+  for (size_t i = 1; i < holders.size(); ++i) {
+    if (holders[i][2] >= inputs) settle(holders[i][2], holders[i - 1][2]);
+  }
+  return rightful;
+}
+
+}  // namespace
+
+Status FillSlots(const Context& context, const Kernel& kernel, const char* hook,
+                 const TpCall& call, const int32_t* replaces) {
+  Device& device = *Device::From(call.device);
+  Holders holders;
+  if (call.num_results != 1) {
+    holders.reserve(call.num_inputs + call.num_results);
+  }
+  Status status = device.Invoke(kernel.run, kernel.state, &context, &call);
+  // The slot of an op that writes is thrown away.
+  if (SettlePayloads(call, replaces, holders) || !status.ok() ||
+      (call.op != nullptr && (call.op->flags & TP_OP_PURE) == 0)) [[likely]] {
+    return status;
+  }
+  return Blame(device, hook,
+               "returned the payload of another result, or of an input that "
+               "was not donated");
+}
+
+Status CallKernel(const Context& context, const Kernel& kernel, TpCall& call) {
+  call.donated = Donations(call);
+  const Span span("op", call.op->name, *call.device);
+  return FillSlots(context, kernel, "kernel", call);
+}
+
+Status RunKernel(const Context& context, const Kernel& kernel, Call& call) {
+  absl::InlinedVector<TpTensor*, 4> slots;
+  for (Result& result : call.results) {
+    result.tensor = result.Slot();
+    slots.push_back(result.tensor.get());
+  }
+  if (context.dry_run != nullptr) return OkStatus();
+
+  TpCall exposed = call.Exposed(slots.data());
+  Context inner(&context);
+  inner.op = call.op;
+  TP_RETURN_IF_ERROR(CallKernel(inner, kernel, exposed));
+  if (call.op->def.writes) return OkStatus();
+  for (const Result& result : call.results) {
+    TP_RETURN_IF_ERROR(
+        CheckFilled(*result.tensor, result.dtype, result.shape, "kernel"));
+  }
+  return OkStatus();
+}
+
+StatusOr<Tensors> RunCollective(const Context& context, TpCall call) {
+  const Tensor& first = *Tensor::From(call.inputs[0]);
+  Device& device = first.home();
+  if (call.op != &BuiltIn<"all_reduce">() ||
+      device.hooks->collective == nullptr) {
+    return Declined();
+  }
+  // Binding it for one part makes the attributes canonical.
+  Call bound(Op::From(call.op), nullptr, {call.inputs, 1},
+             {call.attrs, call.num_attrs});
+  TP_RETURN_IF_ERROR(bound.Bind());
+
+  Tensors results;
+  std::vector<TpTensor*> slots;
+  for (const TpTensor* input : Args(call.inputs, call.num_inputs)) {
+    TP_RETURN_IF_ERROR(CheckNotTraced(*input));
+    Device& home = Tensor::From(input)->home();
+    const auto is_there = [&](const TpTensor* x) { return x->device == &home; };
+    if (home.hooks->collective != device.hooks->collective ||
+        std::string_view(home.kind) != device.kind ||
+        (home.flags & TP_DEVICE_THREAD_SAFE) == 0 ||
+        std::ranges::any_of(slots, is_there) || input->dtype != bound.dtype() ||
+        !std::ranges::equal(ShapeOf(*input), first.dims())) {
+      return Declined();
+    }
+    TP_RETURN_IF_ERROR(home.CheckUsable());
+    results.push_back(Tensor::Slot(home, first.dtype, first.dims()));
+    slots.push_back(results.back().get());
+  }
+  call.device = &device;
+  call.attrs = bound.attrs.data();
+  call.num_attrs = bound.attrs.size();
+  call.results = slots.data();
+  call.donated = 0;
+  const Span span("collective", call.op->name, device);
+  TP_RETURN_IF_ERROR(FillSlots(
+      context, {device.hooks->collective, device.state}, "collective", call));
+  for (const TensorRef& result : results) {
+    TP_RETURN_IF_ERROR(
+        CheckFilled(*result, first.dtype, first.dims(), "collective"));
+  }
+  return results;
+}
+
+}  // namespace tensorplug

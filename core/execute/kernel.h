@@ -1,0 +1,30 @@
+// Calling a plugin's kernel, and checking what it did.
+
+#pragma once
+
+#include "core/ops/call.h"
+
+namespace tensorplug {
+
+inline StatusOr<Kernel> KernelFor(const Call& call) {
+  return call.device->FindKernel(*call.op, call.op->index, call.operands,
+                                 call.dtype());
+}
+
+// Calls a kernel, an executable or a collective hook, as `hook` names it, and
+// leaves each payload in the slots with one owner. A slot may take the payload
+// of an input that is donated or, as in TpProgram, that it `replaces`.
+Status FillSlots(const Context& context, const Kernel& kernel, const char* hook,
+                 const TpCall& call, const int32_t* replaces = nullptr);
+
+// Likewise for the kernel of an op. It first cuts `call.donated` down to the
+// inputs that nothing else holds.
+Status CallKernel(const Context& context, const Kernel& kernel, TpCall& call);
+
+// The call's inputs are converted. Declines if the kernel does.
+Status RunKernel(const Context& context, const Kernel& kernel, Call& call);
+
+// As TpRuntime.collective, but it declines. Every input is on a device.
+StatusOr<Tensors> RunCollective(const Context& context, TpCall call);
+
+}  // namespace tensorplug

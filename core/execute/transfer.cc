@@ -1,0 +1,166 @@
+#include "core/execute/transfer.h"
+
+#include "core/base/profile.h"
+#include "core/device/registry.h"
+#include "core/execute/dlpack.h"
+#include "core/execute/execute.h"
+#include "core/execute/kernel.h"
+
+namespace tensorplug {
+namespace {
+
+Status Required(const Device& device, const char* hook, Status status) {
+  if (!IsDeclined(status)) return status;
+  return Blame(device, hook, "declined, which a required hook may not");
+}
+
+// Both must be strided: any other device relies on its tensors never changing.
+bool ShareMemory(const Device& a, const Device& b) {
+  return a.strided() && b.strided() && std::string_view(a.kind) == b.kind &&
+         a.dl_device.device_type != kDLExtDev &&
+         a.dl_device.device_type == b.dl_device.device_type &&
+         a.dl_device.device_id == b.dl_device.device_id;
+}
+
+StatusOr<TensorRef> CopyFromPeer(const Context& context, const Tensor& tensor,
+                                 Device& device) {
+  if (device.hooks->copy_from_peer == nullptr) return Declined();
+  TensorRef slot = Tensor::Slot(device, tensor.dtype, tensor.dims());
+  const Span span("copy", "copy_from_peer", device);
+  TP_RETURN_IF_ERROR(
+      device.Call(&TpHooks::copy_from_peer, &context, &tensor, slot.get()));
+  TP_RETURN_IF_ERROR(
+      CheckFilled(*slot, tensor.dtype, tensor.dims(), "copy_from_peer"));
+  return slot;
+}
+
+StatusOr<TensorRef> CopyToHost(const Context& context, const Tensor& tensor,
+                               Device& cpu) {
+  TP_RETURN_IF_ERROR(CheckOneShape(tensor));
+  TP_ASSIGN_OR_RETURN(
+      TensorRef copy,
+      Compute<"empty">(context, cpu, {}, {tensor.dims(), tensor.dtype}));
+  TP_ASSIGN_OR_RETURN(char* host, HostAddress(context, *copy));
+  TP_RETURN_IF_ERROR(Download(context, tensor, host));
+  return copy;
+}
+
+StatusOr<TensorRef> CopyThroughHost(const Context& context, Tensor& tensor,
+                                    Device& device) {
+  if (device.is_host()) return CopyToHost(context, tensor, device);
+  TensorRef staged(&tensor);
+  if (!tensor.home().is_host() || !tensor.IsDense()) {
+    TP_ASSIGN_OR_RETURN(Device * cpu, HostDevice());
+    TP_ASSIGN_OR_RETURN(staged, CopyToHost(context, tensor, *cpu));
+  }
+  TP_ASSIGN_OR_RETURN(const char* host, HostAddress(context, *staged));
+  return Upload(context, device, tensor.dtype, tensor.dims(), host);
+}
+
+// Declines, rather than count a fallback, if the device cannot copy by itself.
+StatusOr<TensorRef> CopyWithin(const Context& context, const Tensor& tensor) {
+  Call call(BuiltIn<"copy">());
+  call.inputs = {&tensor};
+  TP_RETURN_IF_ERROR(call.Bind());
+  if (tensor.IsDense()) {
+    TP_RETURN_IF_ERROR(RunOnDevice(context, call));
+  } else {
+    // A program would first need the dense copy that is asked for here.
+    TP_ASSIGN_OR_RETURN(const Kernel kernel, KernelFor(call));
+    TP_RETURN_IF_ERROR(RunKernel(context, kernel, call));
+  }
+  return std::move(call.results[0].tensor);
+}
+
+}  // namespace
+
+StatusOr<TensorRef> Upload(const Context& context, Device& device,
+                           DLDataType dtype, Ints shape, const void* host) {
+  constexpr const char* kHook = "copy_to_device";
+  TP_RETURN_IF_ERROR(device.CheckHolds(dtype));
+  TensorRef slot = Tensor::Slot(device, dtype, shape);
+  if (Contains(shape, 0)) host = nullptr;
+  const Span span("copy", kHook, device);
+  TP_RETURN_IF_ERROR(Required(
+      device, kHook,
+      device.Call(&TpHooks::copy_to_device, &context, host, slot.get())));
+  TP_RETURN_IF_ERROR(CheckFilled(*slot, dtype, shape, kHook));
+  return slot;
+}
+
+Status Download(const Context& context, const Tensor& tensor, void* host) {
+  constexpr const char* kHook = "copy_from_device";
+  Device& device = tensor.home();
+  const Span span("copy", kHook, device);
+  return Required(
+      device, kHook,
+      device.Call(&TpHooks::copy_from_device, &context, &tensor, host));
+}
+
+StatusOr<TensorRef> Transfer(const Context& context, Tensor& tensor,
+                             Device& device, TpCopy copy) {
+  if (tensor.is_scalar()) {
+    return PlaceScalar(context, tensor, device, tensor.dtype);
+  }
+  const bool same = tensor.device == &device;
+  if (same && copy != TP_COPY_ALWAYS) return TensorRef(&tensor);
+  TP_RETURN_IF_ERROR(device.CheckHolds(tensor.dtype));
+  if (copy != TP_COPY_ALWAYS && ShareMemory(tensor.home(), device)) {
+    StatusOr<TensorRef> shared = Share(context, tensor, device);
+    if (!IsDeclined(shared.status())) return shared;
+  }
+  if (copy == TP_COPY_NEVER) {
+    return Invalid("{} cannot share the memory of {}, and a copy is forbidden",
+                   device.name, tensor.device->name);
+  }
+  StatusOr<TensorRef> direct = same ? CopyWithin(context, tensor)
+                                    : CopyFromPeer(context, tensor, device);
+  if (!IsDeclined(direct.status())) return direct;
+  return CopyThroughHost(context, tensor, device);
+}
+
+StatusOr<TensorRef> Duplicate(const Context& context, Tensor& tensor) {
+  TP_ASSIGN_OR_RETURN(TensorRef copy,
+                      Transfer(context, tensor, tensor.home(), TP_COPY_ALWAYS));
+  // Where tensors never change, a copy may be the same memory.
+  if (copy->CanDonate()) return copy;
+  return CopyThroughHost(context, tensor, tensor.home());
+}
+
+StatusOr<Element> ToElement(const Context& context, const Tensor& scalar,
+                            DLDataType dtype) {
+  TP_ASSIGN_OR_RETURN(Element element, ConvertScalar(scalar, dtype));
+  if (element.dtype == dtype) return element;
+  TP_ASSIGN_OR_RETURN(Device * cpu, HostDevice());
+  TP_ASSIGN_OR_RETURN(const TensorRef wide,
+                      Upload(context, *cpu, element.dtype, {}, element.bytes));
+  TP_ASSIGN_OR_RETURN(const TensorRef narrow,
+                      Compute<"astype">(context, *cpu, {wide.get()}, {dtype}));
+  element.dtype = dtype;
+  TP_RETURN_IF_ERROR(Download(context, *narrow, element.bytes));
+  return element;
+}
+
+StatusOr<TensorRef> PlaceScalar(const Context& context, const Tensor& scalar,
+                                Device& device, DLDataType dtype) {
+  TP_ASSIGN_OR_RETURN(const Element element, ToElement(context, scalar, dtype));
+  return Upload(context, device, dtype, {}, element.bytes);
+}
+
+StatusOr<char*> HostAddress(const Context& context, const Tensor& tensor) {
+  DLTensor memory{};
+  TP_RETURN_IF_ERROR(
+      Required(tensor.home(), "export_dlpack",
+               tensor.home().Call(&TpHooks::export_dlpack, &context, &tensor,
+                                  intptr_t{0}, &memory)));
+  return static_cast<char*>(memory.data) + memory.byte_offset;
+}
+
+Status CheckOneShape(const Tensor& tensor) {
+  if (IsKnown(tensor.dims())) return OkStatus();
+  return Fail(TP_FAILED_PRECONDITION,
+              "the components differ, with shape {}; use unpack or unshard",
+              ShapeText(tensor.dims()));
+}
+
+}  // namespace tensorplug

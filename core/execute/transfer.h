@@ -1,0 +1,44 @@
+// Moving tensors between the host and devices, and between devices.
+
+#pragma once
+
+#include "core/base/context.h"
+#include "core/tensor/scalar.h"
+#include "core/tensor/tensor.h"
+
+namespace tensorplug {
+
+// The host side of these two is dense and row-major. The caller has checked the
+// dtype and the shape.
+StatusOr<TensorRef> Upload(const Context& context, Device& device,
+                           DLDataType dtype, Ints shape, const void* host);
+Status Download(const Context& context, const Tensor& tensor, void* host);
+
+StatusOr<TensorRef> Transfer(const Context& context, Tensor& tensor,
+                             Device& device, TpCopy copy = TP_COPY_IF_NEEDED);
+
+// A copy on the same device that can be donated.
+StatusOr<TensorRef> Duplicate(const Context& context, Tensor& tensor);
+
+// A host scalar as an element of `dtype`, and as a 0-d tensor.
+StatusOr<Element> ToElement(const Context& context, const Tensor& scalar,
+                            DLDataType dtype);
+StatusOr<TensorRef> PlaceScalar(const Context& context, const Tensor& scalar,
+                                Device& device, DLDataType dtype);
+
+// The address of element 0 of a tensor on a host device.
+StatusOr<char*> HostAddress(const Context& context, const Tensor& tensor);
+
+// Refuses a tensor whose components differ in shape.
+Status CheckOneShape(const Tensor& tensor);
+
+// For composite devices. The rules in core/ops/movement.cc have checked the
+// arguments.
+StatusOr<TensorRef> Pack(const Context& context, Device& device, Args parts);
+StatusOr<Tensors> Unpack(const Context& context, const Tensor& tensor);
+StatusOr<TensorRef> Shard(const Context& context, Tensor& tensor,
+                          Device& device, int64_t axis);
+StatusOr<TensorRef> Unshard(const Context& context, Tensor& tensor,
+                            int64_t axis);
+
+}  // namespace tensorplug

@@ -1,0 +1,103 @@
+#pragma once
+
+#include <initializer_list>
+
+#include "core/base/context.h"
+#include "core/ops/op.h"
+
+namespace tensorplug {
+
+// Owns a TpCallback, and releases it with its own last reference.
+class Callback : public RefCounted {
+ public:
+  // Releases `callback` if there is no memory to keep it.
+  static Ref<Callback> Adopt(TpCallback callback);
+  ~Callback() override {
+    if (callback_.release != nullptr) callback_.release(callback_.state);
+  }
+
+  // Calls it. A result may be null.
+  StatusOr<Tensors> operator()(const Context& context, Args inputs,
+                               size_t num_results) const;
+
+  std::vector<Type> results;  // As a host call declared them.
+
+ private:
+  explicit Callback(TpCallback callback) : callback_(callback) {}
+
+  const TpCallback callback_;
+};
+
+// The type of one result and, once the call has run, the result itself.
+struct Result : Type {
+  TensorRef tensor;
+};
+
+// One application of an op, on its way from the caller to a device.
+//
+// The caller gives the inputs and attributes, which the call only borrows. Bind
+// then checks them and sets the types in `results`. Whatever runs or traces a
+// bound call leaves a tensor in each of those.
+struct Call {
+  explicit Call(const Op& op, Device* device = nullptr, Args inputs = {},
+                std::span<const TpAttr> attrs = {});
+  // Copies a bound call without its donations. The attributes of the copy may
+  // point into `bound`.
+  explicit Call(const Call& bound);
+  Call& operator=(const Call&) = delete;
+  ~Call();
+
+  // Checks the arguments against the op's signature and fills in the defaults,
+  // chooses the device, and applies the op's rules.
+  Status Bind();
+
+  Tensor& input(size_t i) const { return *Tensor::From(inputs[i]); }
+  // Of the first result, which for most ops is the only one.
+  DLDataType& dtype() { return results[0].dtype; }
+  DLDataType dtype() const { return results[0].dtype; }
+  Dims& shape() { return results[0].shape; }
+  const Dims& shape() const { return results[0].shape; }
+
+  // For rules.
+  void AddResult(DLDataType dtype, Dims shape);
+  void SetInts(size_t attr, Dims values);
+
+  // Gives each result its tensor, unless `tensors` is an error.
+  Status SetResult(StatusOr<TensorRef> tensor);
+  Status SetResults(StatusOr<Tensors> tensors);
+  Tensors TakeResults();
+
+  // As a plugin sees it.
+  TpCall Exposed(TpTensor** slots) const;
+
+  const Op* op;
+  Device* device;
+  absl::InlinedVector<const TpTensor*, 4> inputs;  // Null where absent.
+  absl::InlinedVector<TpAttr, 5> attrs;
+  absl::InlinedVector<Result, 1> results;
+  // Owns the inputs that were replaced by converted ones.
+  absl::InlinedVector<TensorRef, 4> converted;
+  uint64_t donated = 0;          // As in TpCall.
+  Callback* callback = nullptr;  // Of host_call and with_derivative.
+  bool kernel_declined = false;  // So it is not asked again.
+
+  // Set by Bind. What the operands are converted to, and how the results vary,
+  // which starts as what the inputs add up to; see TpTensor.varies.
+  DLDataType operands{};
+  uint32_t varies = 0;
+
+ private:
+  absl::InlinedVector<Dims, 3> lists_;  // By attribute, for SetInts.
+};
+
+// Runs a call. Which one a Scope or RunOp is given decides whether traces and
+// tapes see the call.
+using Runner = Status (*)(const Context& context, Call& call);
+
+// For an op with one result.
+StatusOr<TensorRef> RunOp(Runner run, const Context& context, const Op& op,
+                          Device& device,
+                          std::initializer_list<const TpTensor*> inputs,
+                          std::initializer_list<tp::Attr> attrs);
+
+}  // namespace tensorplug

@@ -1,0 +1,52 @@
+// Running a graph node by node.
+
+#include "core/program/trace.h"
+#include "core/record/dispatch.h"
+#include "core/record/recorders.h"
+
+namespace tensorplug {
+
+Status ApplyNode(const Context& context, const Node& node, Args inputs,
+                 std::span<TensorRef> results, uint64_t donated) {
+  Call call(*node.op, node.device, inputs, node.attrs.get());
+  call.donated = donated;
+  call.callback = node.callback.get();
+  TP_RETURN_IF_ERROR(Prefixed(*node.origin, Dispatch(context, call)));
+  for (size_t i = 0; i < results.size(); ++i) {
+    results[i] = std::move(call.results[i].tensor);
+  }
+  return OkStatus();
+}
+
+StatusOr<Tensors> Replay(const Context& context, const Graph& graph,
+                         Args inputs) {
+  Tensors tensors(graph.values.size());
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    tensors[graph.inputs[i]] = TensorRef(Tensor::From(inputs[i]));
+  }
+  const auto gather = [&](std::span<const ValueId> ids) -> StatusOr<Tensors> {
+    Tensors gathered(ids.size());
+    for (size_t i = 0; i < ids.size(); ++i) {
+      if (ids[i] == TP_NO_VALUE) continue;
+      gathered[i] = tensors[ids[i]];
+      if (const Value& value = graph.values[ids[i]];
+          value.kind == Value::kLiteral) {
+        TP_ASSIGN_OR_RETURN(
+            gathered[i],
+            RecordElement(context, *value.type.device, value.literal));
+      }
+    }
+    return gathered;
+  };
+  Tracer* tracer = Recorders(context).tracer();
+  for (const Node& node : graph.nodes) {
+    TP_ASSIGN_OR_RETURN(const Tensors operands, gather(node.inputs));
+    const OriginScope origin(tracer, *node.op, node.origin);
+    TP_RETURN_IF_ERROR(
+        ApplyNode(context, node, Borrow(operands),
+                  std::span(tensors).subspan(node.result, node.num_results)));
+  }
+  return gather(graph.outputs);
+}
+
+}  // namespace tensorplug

@@ -1,0 +1,105 @@
+#include "core/record/dispatch.h"
+
+#include <algorithm>
+
+#include "core/execute/execute.h"
+#include "core/execute/transfer.h"
+#include "core/ops/movement.h"
+#include "core/record/recorders.h"
+
+namespace tensorplug {
+namespace {
+
+// Executes a copy of the call, since the tapes must see the call unchanged.
+Status ExecuteForTapes(const Context& context, Call& call) {
+  Call copy(call);
+  TP_RETURN_IF_ERROR(Execute(Context(&context), copy));
+  for (size_t i = 0; i < call.results.size(); ++i) {
+    TensorRef& result = call.results[i].tensor =
+        std::move(copy.results[i].tensor);
+    // A decomposition may give back an input, but a result needs its own id.
+    if (std::ranges::count(call.inputs, result.get()) != 0) {
+      result = result->Alias();
+    }
+  }
+  return OkStatus();
+}
+
+// Whether recorders are to see the parts of the op: if a tape needs a
+// derivative that it lacks, or if a write through its result must be followed
+// back.
+bool SeenInParts(const Call& call, bool tracked) {
+  const OpDef& def = call.op->def;
+  if (!call.op->decomposes() || def.derivative.exists()) return false;
+  if (def.view != nullptr && call.device->strided()) return true;
+  return tracked && std::ranges::any_of(call.results, [](const Type& result) {
+           return (CategoryOf(result.dtype) & kInexact) != 0;
+         });
+}
+
+Status Record(const Context& context, Call& call) {
+  const Recorders recorders(context);
+  TP_RETURN_IF_ERROR(recorders.Admit(call.inputs));
+  Tracer* tracer = recorders.tracer();
+  const OriginScope origin(tracer, *call.op);
+  if (call.op->def.writes) return RecordWrite(context, recorders, call);
+
+  const bool tracked = recorders.Track(call.inputs);
+  const bool in_parts = SeenInParts(call, tracked);
+  if ((tracer != nullptr || tracked || in_parts) && !call.op->def.internal &&
+      CanHoldInputs(call)) {
+    TP_RETURN_IF_ERROR(ConvertInputs(context, call, RecordConvert));
+    Status status = in_parts ? Decompose(context, call, Dispatch) : Declined();
+    if (!IsDeclined(status)) return status;
+  }
+  TP_RETURN_IF_ERROR(tracer != nullptr ? tracer->AddCall(context, call)
+                                       : ExecuteForTapes(context, call));
+  RememberView(call);
+  return tracked ? recorders.Tell(call) : OkStatus();
+}
+
+}  // namespace
+
+Status Dispatch(const Context& context, Call& call) {
+  if (context.recording == nullptr) [[likely]] {
+    return BindAndExecute(context, call);
+  }
+  TP_RETURN_IF_ERROR(call.Bind());
+  return Record(context, call);
+}
+
+StatusOr<TensorRef> RecordConvert(const Context& context, Tensor& input,
+                                  Device& device, DLDataType dtype) {
+  if (input.is_scalar()) {
+    TP_ASSIGN_OR_RETURN(const Element element,
+                        ToElement(Context(&context), input, dtype));
+    return RecordElement(context, device, element);
+  }
+  if (input.dtype == dtype) return RecordTransfer(context, input, device);
+  TP_ASSIGN_OR_RETURN(
+      const TensorRef cast,
+      Apply<"astype">(context, input.home(), {&input}, {dtype}));
+  return RecordTransfer(context, *cast, device);
+}
+
+StatusOr<TensorRef> RecordTransfer(const Context& context, Tensor& tensor,
+                                   Device& device, TpCopy copy) {
+  if (tensor.is_scalar()) {
+    return RecordConvert(context, tensor, device, tensor.dtype);
+  }
+  if (tensor.device == &device && copy != TP_COPY_ALWAYS) {
+    return TensorRef(&tensor);
+  }
+  return Apply<"transfer">(context, device, {&tensor}, {CopyAttr(copy)});
+}
+
+StatusOr<TensorRef> RecordElement(const Context& context, Device& device,
+                                  const Element& element) {
+  if (Tracer* tracer = Recorders(context).tracer()) {
+    TP_RETURN_IF_ERROR(device.CheckHolds(element.dtype));
+    return tracer->AddLiteral(device, element);
+  }
+  return Upload(Context(&context), device, element.dtype, {}, element.bytes);
+}
+
+}  // namespace tensorplug

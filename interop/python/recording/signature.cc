@@ -1,0 +1,168 @@
+#include "interop/python/recording/signature.h"
+
+#include <bit>
+#include <cmath>
+#include <string>
+
+#include "interop/python/base/invoke.h"
+#include "interop/python/base/tensor.h"
+#include "interop/python/ops/run.h"
+
+namespace tp::python {
+namespace {
+
+// As tensorplug._tree.MAX_DEPTH, of which the call itself takes two levels.
+constexpr int kMaxDepth = 64;
+
+// A key is a list of items, whose first words tell them apart. A container
+// starts with the address of its type. A plain value and a static have that
+// address with one of the first two of these added, and then one more word.
+enum Word : int64_t {
+  kPlain = 1,
+  kStatic = 2,
+  kTensor = 0,
+  kEnd = -1,
+  kAnother = -2
+};
+
+int64_t AddressOf(const void* object) {
+  return reinterpret_cast<intptr_t>(object);
+}
+
+// Whether the class of `value` has the attribute. It runs no Python code.
+template <Literal kName>
+bool ClassHas(PyObject* value) {
+  static PyObject* const name =
+      Own(PyUnicode_InternFromString(kName.text)).release().ptr();
+  return _PyType_Lookup(Py_TYPE(value), name) != nullptr;
+}
+
+}  // namespace
+
+Nesting NestingOf(PyObject* value) {
+  if (PyTuple_Check(value)) {
+    return PyTuple_CheckExact(value) || ClassHas<"_make">(value) ? kSequence
+                                                                 : kLeaf;
+  }
+  if (PyDict_CheckExact(value) || PyODict_CheckExact(value)) return kMapping;
+  return PyList_CheckExact(value) ? kSequence : kLeaf;
+}
+
+Signature::Signature(std::span<PyObject* const> args, PyObject* names) {
+  key_.reserve(64);
+  objects_.reserve(32);
+  key_.push_back(std::ssize(args));
+  for (PyObject* arg : args) Add(arg, kMaxDepth - 2);
+  for (Py_ssize_t i = 0; names != nullptr && i < PyTuple_GET_SIZE(names); ++i) {
+    AddStatic(nb::borrow(PyTuple_GET_ITEM(names, i)));
+    Add(args.data()[args.size() + i], kMaxDepth - 2);
+  }
+}
+
+// A hash may run Python code that changes a container, so each item is held.
+void Signature::Add(PyObject* value, int room) {
+  if (IsTensor(value)) [[likely]] {
+    key_.push_back(kTensor);
+    objects_.push_back(nb::borrow(value));
+    return;
+  }
+  const Nesting nesting = NestingOf(value);
+  if (nesting == kLeaf) return AddLeaf(value);
+  if (room == 0) {
+    Raise(PyExc_ValueError, "jit: containers nest more than " +
+                                std::to_string(kMaxDepth) +
+                                " deep, or one contains itself");
+  }
+  key_.push_back(AddressOf(Py_TYPE(value)));
+  if (nesting == kSequence) {
+    // Holding a namedtuple's class keeps another from getting its address.
+    if (!PyTuple_CheckExact(value) && !PyList_CheckExact(value)) {
+      statics_.push_back(nb::borrow(nb::handle(value).type()));
+    }
+    for (Py_ssize_t i = 0; i < Py_SIZE(value); ++i) {
+      Add(nb::borrow(PySequence_Fast_GET_ITEM(value, i)).ptr(), room - 1);
+    }
+  } else {
+    // Only a plain dict is in order for PyDict_Next.
+    const nb::object dict = PyDict_CheckExact(value)
+                                ? nb::borrow(value)
+                                : nb::handle(&PyDict_Type)(nb::handle(value));
+    Py_ssize_t position = 0;
+    PyObject* name = nullptr;
+    PyObject* item = nullptr;
+    while (PyDict_Next(dict.ptr(), &position, &name, &item) != 0) {
+      const nb::object held = nb::borrow(item);
+      AddStatic(nb::borrow(name));
+      Add(held.ptr(), room - 1);
+    }
+  }
+  key_.push_back(kEnd);
+}
+
+void Signature::AddLeaf(PyObject* value) {
+  const auto add = [&](int64_t word) {
+    key_.insert(key_.end(), {AddressOf(Py_TYPE(value)) + kPlain, word});
+  };
+  if (value == Py_None || PyBool_Check(value)) return add(AddressOf(value));
+  // == takes -0.0 for 0.0, and no NaN for another.
+  if (PyFloat_CheckExact(value)) {
+    const double number = PyFloat_AS_DOUBLE(value);
+    return add(std::isnan(number) ? -1 : std::bit_cast<int64_t>(number));
+  }
+  if (PyLong_CheckExact(value)) {
+    int overflow = 0;
+    const int64_t number = PyLong_AsLongLongAndOverflow(value, &overflow);
+    if (overflow == 0) return add(number);
+  }
+  if (ClassHas<"__dlpack__">(value)) {
+    return Add(
+        CallPackage("tensorplug._conversion", "asarray", nb::handle(value))
+            .ptr(),
+        0);
+  }
+  // The attribute marks NumPy's scalars.
+  if (PyFloat_Check(value) || PyComplex_Check(value) ||
+      ClassHas<"__array_interface__">(value)) {
+    return AddStatic(nb::make_tuple(nb::handle(value).type(), nb::repr(value)));
+  }
+  AddStatic(nb::borrow(value));
+}
+
+void Signature::AddStatic(nb::object value) {
+  const Py_hash_t hash = PyObject_Hash(value.ptr());
+  if (hash == -1 && PyErr_ExceptionMatches(PyExc_TypeError) != 0) {
+    PyErr_Clear();
+    Raise(PyExc_TypeError, "jit: an argument holds a " + TypeName(value) +
+                               ", which is neither a tensor nor hashable; pass "
+                               "its contents in lists, tuples or dicts");
+  }
+  Require(hash != -1);
+  key_.insert(key_.end(), {AddressOf(Py_TYPE(value.ptr())) + kStatic, hash});
+  statics_.push_back(std::move(value));
+}
+
+TpTensors Signature::tensors() {
+  tensors_.resize(objects_.size());
+  for (size_t i = 0; i < objects_.size(); ++i) tensors_[i] = Peek(objects_[i]);
+  return {tensors_.data(), tensors_.size()};
+}
+
+bool Signature::Claims(nb::handle others) {
+  for (size_t i = 0; i < statics_.size(); ++i) {
+    const int equal = PyObject_RichCompareBool(
+        statics_[i].ptr(), PyList_GET_ITEM(others.ptr(), i), Py_EQ);
+    Require(equal >= 0);
+    if (equal != 0) continue;
+    key_.push_back(kAnother);
+    return false;
+  }
+  return true;
+}
+
+nb::list Signature::ListOf(std::span<const nb::object> objects) {
+  nb::list list;
+  for (const nb::object& object : objects) list.append(object);
+  return list;
+}
+
+}  // namespace tp::python

@@ -1,0 +1,197 @@
+"""A tape records a jitted function as one step, whose derivative is compiled."""
+
+import json
+import threading
+
+import numpy as np
+import pytest
+
+import tensorplug as tp
+
+
+def array(*values, device=None):
+    return tp.asarray(values, dtype=tp.float64, device=device)
+
+
+def in_use():
+    return tp.device("cpu").memory()["in_use"]
+
+
+def layer(w, x):
+    return tp.sum(tp.tanh(x @ w.T) * 3)
+
+
+def layer_gradient(w, x):
+    return (3 * (1 - np.tanh(x @ w.T) ** 2)).T @ x
+
+
+def test_it_is_traced_once_and_runs_as_two_programs(rng, tmp_path):
+    traces = []
+    jitted = tp.jit(lambda w, x: traces.append(None) or layer(w, x))
+    w, x = (tp.asarray(rng.normal(size=size)) for size in ((2, 3), (5, 3)))
+    jitted(w, x)
+    tp.grad(jitted)(w, x)
+    with tp.profile(tmp_path / "profile.json"):
+        found = tp.grad(jitted)(w, x)
+    events = json.loads((tmp_path / "profile.json").read_text())["traceEvents"]
+    names = [event["name"] for event in events if event["ph"] == "X"]
+    assert names.count("program") == 2
+    assert not {"compile", "matmul", "tanh", "multiply"} & set(names)
+    assert len(traces) == 1
+    np.testing.assert_allclose(found, layer_gradient(np.asarray(w), np.asarray(x)))
+
+
+@pytest.mark.parametrize("argnums", [0, 1, (0, 1)])
+def test_each_choice_of_sources(device, argnums):
+    f = tp.jit(lambda a, b: tp.sum(a * a * b))
+    a, b = array(1, 2, device=device), array(3, 4, device=device)
+    expected = {0: [6, 16], 1: [1, 4]}
+    for _ in range(2):
+        found = tp.grad(f, argnums)(a, b)
+        if isinstance(argnums, tuple):
+            assert [each.tolist() for each in found] == list(expected.values())
+        else:
+            assert found.tolist() == expected[argnums]
+
+
+def test_an_unused_result_adds_nothing_not_even_a_nan():
+    f = tp.jit(lambda a, b: (a * 2, tp.sqrt(a) + b, tp.argmax(a), a))
+    a, b = array(0, 4), array(1, 1)
+    with tp.GradientTape(persistent=True) as tape:
+        tape.watch([a, b])
+        double, root, _, same = f(a, b)
+    da, db = tape.gradient(double, [a, b])
+    assert (da.tolist(), db) == ([2, 2], None)
+    assert tape.gradient([root, same], a).tolist() == [np.inf, 1.25]
+    assert tape.gradient(root, b).tolist() == [1, 1]
+
+
+def test_one_tensor_passed_twice():
+    assert tp.grad(lambda x: tp.jit(lambda a, b: a * b * b)(x, x))(2.0) == 12
+
+
+def forward(f):
+    return lambda x: tp.jvp(f, (x,), (1.0,))[1]
+
+
+@pytest.mark.parametrize("outer", [tp.grad, forward, lambda f: tp.grad(tp.jit(f))])
+@pytest.mark.parametrize("middle", [tp.grad, forward])
+@pytest.mark.parametrize("inner", [tp.grad, forward])
+def test_higher_derivatives(outer, middle, inner):
+    third = outer(middle(inner(tp.jit(lambda x: tp.exp(tp.sin(x))))))(tp.asarray(0.7))
+    sin, cos = np.sin(0.7), np.cos(0.7)
+    assert float(third) == pytest.approx(np.exp(sin) * (cos**3 - 3 * sin * cos - cos))
+
+
+def test_it_saves_no_copy_of_an_argument_and_frees_the_rest():
+    w, x = tp.ones((512, 512)), tp.ones((1, 512))
+    gradient = tp.grad(tp.jit(layer), 1)
+    gradient(w, x)
+    before, jitted = in_use(), gradient.__wrapped__
+    with tp.GradientTape() as tape:
+        tape.watch(x)
+        y = jitted(w, x)
+    assert 512 * 8 <= in_use() - before < 3 * 512 * 8
+    tape.gradient(y, x)
+    assert in_use() - before < 512 * 8
+
+
+def test_a_write_matters_only_to_what_the_derivative_reads():
+    captured = array(2)
+    f = tp.jit(lambda a, b: tp.exp(a * captured) + b)
+
+    def gradient(write):
+        a, b = array(0), array(0)
+        with tp.GradientTape() as tape:
+            tape.watch([a, b])
+            y = f(a, b)
+        write(a, b)[0] = 5
+        return tape.gradient(y, a).tolist()
+
+    assert gradient(lambda a, b: a) == gradient(lambda a, b: b) == [2]
+    with pytest.raises(RuntimeError, match=r"jitted function needs a .* since been written to"):
+        gradient(lambda a, b: captured)
+    assert gradient(lambda a, b: b) == [5]
+
+
+@pytest.mark.parametrize("mode", [tp.grad, forward])
+def test_a_result_does_not_share_its_arguments_memory(mode):
+    def f(x):
+        y = x * 1
+        tp.jit(lambda a: a)(y)[...] = 5
+        return y
+
+    assert float(mode(f)(2.0)) == 1
+
+
+def test_a_host_call_runs_once():
+    seen = []
+
+    @tp.jit
+    def f(x):
+        tp.host_call(lambda y: seen.append(float(y)), x)
+        return x * tp.host_call(np.exp, tp.stop_gradient(x), returns=x)
+
+    assert float(tp.grad(f)(1.0)) == pytest.approx(np.e)
+    assert seen == [1]
+
+
+def test_a_captured_source_may_be_replaced_between_calls(device):
+    weights = {"w": array(1, device=device)}
+    loss = tp.jit(lambda x: tp.sum((weights["w"] * x) ** 2))
+    for expected in (8, -24, 72):
+        with tp.GradientTape() as tape:
+            tape.watch(weights)
+            y = loss(array(2, device=device))
+        gradient = tape.gradient(y, weights["w"])
+        assert gradient.tolist() == [expected]
+        weights["w"] = weights["w"] - 0.5 * gradient
+
+
+def test_a_given_derivative_need_not_be_traceable():
+    sin = tp.with_derivative(tp.sin, lambda g, _, x: g * float(np.cos(np.asarray(x))))
+    for x in (0.5, 1.0):
+        assert float(tp.grad(tp.jit(sin))(x)) == pytest.approx(np.cos(x))
+
+
+def test_shapes_that_depend_on_the_data():
+    f = tp.jit(lambda x: (tp.sum(x[x > 0] ** 2), x[x < 0] * 3))
+    for values, expected in (((1, -2, 3), [2, 0, 6]), ((-1, -2, 3), [0, 0, 6])):
+        assert tp.grad(lambda x: f(x)[0])(array(*values)).tolist() == expected
+    assert tp.grad(lambda x: tp.sum(f(x)[1]))(array(1, -2, 3)).tolist() == [0, 3, 0]
+
+
+def test_uneven_shards_and_a_collective(rng):
+    mesh = "parallel(cpu, cpu, cpu)"
+    w, x = rng.normal(size=(2, 3)), rng.normal(size=(5, 3))
+    rows = tp.shard(x, device=mesh)
+    whole = tp.jit(lambda w, x: tp.all_reduce(layer(w, x)))
+    for loss in whole, lambda w, x: tp.all_reduce(tp.jit(layer)(w, x)):
+        found = tp.grad(loss)(tp.asarray(w, device=mesh), rows)
+        np.testing.assert_allclose(found.tolist(), layer_gradient(w, x))
+    found = tp.grad(tp.jit(lambda w: whole(w.to_device(mesh), rows)))(w)
+    np.testing.assert_allclose(found.tolist(), layer_gradient(w, x))
+
+
+def test_threads_with_a_tape_each_lose_no_update():
+    count, w = tp.Variable(0), tp.Variable(3.0)
+
+    @tp.jit
+    def step(x):
+        count.assign_add(1)
+        return w.read() * x
+
+    gradients = []
+
+    def work():
+        for _ in range(200):
+            with tp.GradientTape() as tape:
+                y = step(tp.asarray(2.0))
+            gradients.append(float(tape.gradient(y, w)))
+
+    threads = [threading.Thread(target=work) for _ in range(4)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    assert (int(count.read()), gradients) == (800, [2] * 800)
