@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from markdown_it import MarkdownIt
 
-NOTE = re.compile(r"<!-- (quotes|file|fails)(?:: (\S+))? -->\n?")
+NOTE = re.compile(r"<!-- (quotes|file|fails|diagram)(?:: (\S+))? -->\n?")
 
 
 @dataclass

@@ -54,6 +54,10 @@ class Reader:
         for index, block in enumerate(blocks):
             if block.note == "quotes":
                 self.compare_with_source(block)
+            elif block.note == "diagram":
+                for path in re.findall(r"\w+/[\w/]*(?:\.\w+)?", block.text):
+                    found = (ROOT / path).exists() or (ROOT / "core" / path).exists()
+                    assert found, f"{block.where}: there is no {path}"
             elif block.note == "file":
                 later = (shlex.split(line) for after in blocks[index:] for line in after.commands)
                 assert any(block.path in words for words in later), f"{block.where}: never used"

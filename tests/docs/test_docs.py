@@ -93,6 +93,7 @@ def test_names_in_the_prose_exist(name):
         ("- A list\n  ~~~\n  true\n  ~~~", "no way to run"),
         ("    indented code", "no way to run"),
         ("<!-- skip -->\n```sh\ntrue\n```", "an unknown note"),
+        ("<!-- diagram -->\n```text\nx -> ops/none.cc\n```", "there is no ops/none.cc"),
         ("<!-- file: a.c -->\n```c\nint x;\n```", "never used"),
         ("<!-- quotes: examples/demo.c -->\n```c\nint x;\n```", "does not say this"),
         ("```sh\nfalse && true\ntrue\n```", "exited with 1"),
