@@ -25,7 +25,9 @@ subdir('interop/dlpack')
 subdir('core')
 
 # Sources that are compiled several files at a time: `name: {'sources': ..., 'dependencies': ...}`.
-unity_recipes = {'core': {'sources': core_sources, 'dependencies': core_deps}}
+unity_recipes = {
+  'core': {'sources': core_sources, 'cpp_args': core_args, 'dependencies': core_deps},
+}
 # The plugins, in the same form. `unity` names the recipes above that one is linked with.
 plugin_recipes = {}
 subdir('plugins/cpu')

@@ -28,6 +28,13 @@ foreach layer, names : core_layers
   endforeach
 endforeach
 
+# A small op's time goes into calls of small functions. Its usual limits keep GCC from inlining many
+# of them in a unit of several files.
+core_args = ['-fno-plt']
+if meson.get_compiler('cpp').get_id() == 'gcc'
+  core_args += ['--param=inline-unit-growth=300', '--param=max-inline-insns-auto=100']
+endif
+
 # Debian's static Abseil cannot go into a shared object. Its hash tables are left out: one
 # that fails to grow is corrupt, and the runtime must survive running out of memory.
 core_deps = [api_dep, support_dep, dependency('fmt'), dependency('dl')]

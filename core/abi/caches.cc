@@ -42,14 +42,15 @@ Status CacheNew(size_t capacity, TpCache** cache) {
 Status CacheFind(const TpContext* given, TpCache* cache, TpInts words,
                  TpTensors args, TpLookup* found) {
   TP_REQUIRE(found);
-  *found = {.run_body = TracerOf(given) != nullptr};
+  const Context context(given, kRecorded);
+  const Recorders recorders(context);
+  *found = {.run_body = recorders.tracer() != nullptr};
   if (found->run_body) return OkStatus();
   CacheKey key;
   TP_ASSIGN_OR_RETURN(const auto entry, Find(cache, words, args, key));
   if (entry == nullptr) return OkStatus();
   found->run_body =
-      Context::FirstRecording(given) != nullptr &&
-      !entry->function->HidesOpsFrom(Recorders(Context(given, kRecorded)));
+      context.recording != nullptr && !entry->function->HidesOpsFrom(recorders);
   if (!found->run_body) *found = {Ref(entry->function).release(), entry->note};
   return OkStatus();
 }

@@ -23,10 +23,10 @@ Status FromDlpack(const TpContext* given, DLManagedTensorVersioned* managed,
   TP_REQUIRE(result);
   TP_RETURN_IF_ERROR(CheckEnum("TpCopy", copy, TP_COPY_NEVER));
   const auto import = [&]() -> StatusOr<TensorRef> {
-    const Context context(given);
+    Context context(given, kRecorded);
+    Tracer* tracer = TakeTracer(context);
     TP_ASSIGN_OR_RETURN(TensorRef tensor, Import(context, std::move(owner),
                                                  Device::From(device), copy));
-    Tracer* tracer = TracerOf(given);
     if (tracer == nullptr || copy == TP_COPY_NEVER) return tensor;
     // The array's owner may refill it before the program runs, so it is copied.
     if (tensor->is_foreign()) {

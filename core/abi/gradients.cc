@@ -113,7 +113,7 @@ Status Recording(const TpContext* context, Args... args) {
 }
 
 template <OpName Subject, auto Function, typename... Args>
-TpError* Entry(const TpContext* context, Args... args) noexcept {
+TpError* Recorded(const TpContext* context, Args... args) noexcept {
   return Guarded<Recording<Subject, Function, Args...>>(context, args...);
 }
 
@@ -121,10 +121,10 @@ TpError* Entry(const TpContext* context, Args... args) noexcept {
 
 void AddGradientFunctions(TpRuntime& table) {
   table.tape_new = Guarded<TapeNew>;
-  table.tape_watch = Entry<"watch", TapeWatch>;
-  table.tape_gradient = Entry<"gradient", TapeGradient>;
-  table.tape_tangent = Entry<"tangent", TapeTangent>;
-  table.with_derivative = Entry<"with_derivative", WithDerivative>;
+  table.tape_watch = Recorded<"watch", TapeWatch>;
+  table.tape_gradient = Recorded<"gradient", TapeGradient>;
+  table.tape_tangent = Recorded<"tangent", TapeTangent>;
+  table.with_derivative = Recorded<"with_derivative", WithDerivative>;
 }
 
 }  // namespace tensorplug

@@ -21,8 +21,6 @@ Part AddDeviceFunctions, AddTensorFunctions, AddOpFunctions,
     AddProgramFunctions, AddCacheFunctions, AddGradientFunctions,
     AddDlpackFunctions;
 
-inline constexpr Context::Recorded kRecorded;
-
 // Makes a C function of one that returns a Status.
 template <auto Function, typename... Args>
 TpError* Guarded(Args... args) noexcept {

@@ -30,9 +30,11 @@ Status FromHost(const TpContext* given, TpDevice* device, DLDataType dtype,
     TP_RETURN_IF_ERROR(CheckSize(dims, dtype));
     TP_RETURN_IF_ERROR(CheckDims(dims));
     if (!Contains(dims, 0)) TP_REQUIRE(data);
+    Context context(given, kRecorded);
+    Tracer* tracer = TakeTracer(context);
     TP_ASSIGN_OR_RETURN(TensorRef tensor,
-                        Upload(Context(given), *home, dtype, dims, data));
-    if (Tracer* tracer = TracerOf(given)) tracer->AddOwn(*tensor);
+                        Upload(context, *home, dtype, dims, data));
+    if (tracer != nullptr) tracer->AddOwn(*tensor);
     return tensor;
   };
   return Deliver("from_host", home, upload(), result);

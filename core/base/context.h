@@ -13,39 +13,31 @@ namespace tensorplug {
 // Recorders are not inherited unless asked for, so `Context(&context)` is the
 // same settings without traces and tapes.
 struct Context : TpContext {
-  explicit Context(const TpContext* given)
+  explicit Context(const TpContext* given, bool with_recorders = false)
       : TpContext{.struct_size = sizeof(TpContext), .reserved = this} {
-    for (const TpContext* link = given; link != nullptr;
-         link = KnownField(*link, &TpContext::parent)) {
-      Inherit(*link, &TpContext::fallback);
-      Inherit(*link, &TpContext::interrupted);
-      if (threads <= 0) threads = KnownField(*link, &TpContext::threads);
-      if (const Context* ours = Behind(*link)) {
+    while (given != nullptr) {
+      const TpContext link = KnownFields(given);
+      if (fallback == TP_FALLBACK_INHERIT) fallback = link.fallback;
+      if (interrupted == nullptr) interrupted = link.interrupted;
+      if (threads == 0 && link.threads > 0) threads = link.threads;
+      with_recorders &= recording == nullptr;
+      if (with_recorders && link.recorder != nullptr) recording = given;
+      if (const auto* ours = static_cast<const Context*>(link.reserved)) {
+        if (with_recorders && recording == nullptr) recording = ours->recording;
         op = ours->op;
         dry_run = ours->dry_run;
         break;
       }
+      given = link.parent;
     }
-    if (threads < 0) threads = 0;
     if (fallback == TP_FALLBACK_INHERIT) fallback = TP_FALLBACK_ALLOW;
   }
-  // Unlike the other constructor, keeps the recorders of `given`.
-  struct Recorded {};
-  Context(const TpContext* given, Recorded) : Context(given) {
-    recording = FirstRecording(given);
+  explicit Context(const Context* ours)
+      : TpContext(*ours), op(ours->op), dry_run(ours->dry_run) {
+    reserved = this;
   }
   Context(const Context&) = delete;
   Context& operator=(const Context&) = delete;
-
-  // The first link from `link` up that names a recorder, or null.
-  static const TpContext* FirstRecording(const TpContext* link) {
-    for (;
-         link != nullptr && KnownField(*link, &TpContext::recorder) == nullptr;
-         link = KnownField(*link, &TpContext::parent)) {
-      if (const Context* ours = Behind(*link)) return ours->recording;
-    }
-    return link;
-  }
 
   // The link with the innermost recorder. Null in what hooks are given.
   const TpContext* recording = nullptr;
@@ -56,17 +48,8 @@ struct Context : TpContext {
   // device, and give tensors that have no payload.
   // An op that would fall back sets the flag that it points at.
   bool* dry_run = nullptr;
-
- private:
-  // Null for a caller's own link.
-  static const Context* Behind(const TpContext& link) {
-    return static_cast<const Context*>(KnownField(link, &TpContext::reserved));
-  }
-
-  template <typename Field>
-  void Inherit(const TpContext& link, Field TpContext::* field) {
-    if (this->*field == Field{}) this->*field = KnownField(link, field);
-  }
 };
+
+inline constexpr bool kRecorded = true;  // For `with_recorders`.
 
 }  // namespace tensorplug

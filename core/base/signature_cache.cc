@@ -2,11 +2,6 @@
 
 namespace tensorplug {
 
-void CacheKey::Add(Ints list) {
-  Add(std::ssize(list));
-  for (const int64_t word : list) Add(word);
-}
-
 void CacheKey::Add(const TpAttr& attr) {
   Add(attr.kind);
   if (attr.kind == TP_INTS) {
@@ -19,13 +14,6 @@ void CacheKey::Add(const TpAttr& attr) {
   } else if (attr.kind != TP_NONE) {
     Add(attr.i);  // Or the bits of a float.
   }
-}
-
-void CacheKey::AddTypeOf(const TpTensor& tensor) {
-  Add(reinterpret_cast<intptr_t>(tensor.device));
-  Add(tensor.dtype);
-  Add(tensor.varies);
-  Add(ShapeOf(tensor));
 }
 
 std::shared_ptr<void> SignatureCache::Insert(const CacheKey& key,

@@ -14,9 +14,16 @@ class CacheKey {
  public:
   void Add(int64_t word) { words_.push_back(word); }
   void Add(DLDataType dtype) { Add(dtype.code << 8 | dtype.bits); }
-  void Add(Ints list);
+  void Add(Ints list) {
+    Add(std::ssize(list));
+    for (const int64_t word : list) Add(word);
+  }
   void Add(const TpAttr& attr);
-  void AddTypeOf(const TpTensor& tensor);
+  void AddTypeOf(const TpTensor& x) {
+    Add(reinterpret_cast<intptr_t>(x.device));
+    Add(int64_t{x.varies} << 16 | x.dtype.code << 8 | x.dtype.bits);
+    Add(ShapeOf(x));
+  }
 
   std::string_view bytes() const {
     return {reinterpret_cast<const char*>(words_.data()),
@@ -24,7 +31,7 @@ class CacheKey {
   }
 
  private:
-  absl::InlinedVector<int64_t, 64> words_;
+  fmt::basic_memory_buffer<int64_t, 64> words_;
 };
 
 // Keeps what was traced, compiled or decided for the signatures that were used

@@ -138,11 +138,6 @@ void Device::TearDown() {
   delete this;
 }
 
-bool Device::Holds(DLDataType dtype) const {
-  return dtypes_.empty() ||
-         std::find(dtypes_.begin(), dtypes_.end(), dtype) != dtypes_.end();
-}
-
 Status Device::CheckHolds(DLDataType dtype) const {
   if (Holds(dtype)) return OkStatus();
   return Fail(TP_UNIMPLEMENTED, "the device does not hold {}",

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <mutex>
@@ -60,7 +61,9 @@ class Device : public TpDevice {
   bool spans_processes() const { return total_components != num_components; }
   Device& component(size_t i) const { return *components_[i]; }
 
-  bool Holds(DLDataType dtype) const;
+  bool Holds(DLDataType dtype) const {
+    return dtypes_.empty() || std::ranges::count(dtypes_, dtype) != 0;
+  }
   Status CheckHolds(DLDataType dtype) const;
   Status CheckUsable() const { return forked_ ? ForkError() : OkStatus(); }
   // float64, unless the device lacks it.

@@ -6,7 +6,6 @@
 namespace tensorplug {
 
 bool CanHoldInputs(const Call& call) {
-  if (call.device->dtypes == nullptr) return true;
   for (size_t i = 0; i < call.inputs.size(); ++i) {
     if (call.inputs[i] != nullptr &&
         !call.device->Holds(WantedDtype(call, i))) {
@@ -29,18 +28,13 @@ StatusOr<TensorRef> Convert(const Context& context, Tensor& input,
   return Transfer(context, *cast, device);
 }
 
-Status ConvertInputs(const Context& context, Call& call, Converter convert) {
-  for (size_t i = 0; i < call.inputs.size(); ++i) {
-    const TpTensor* input = call.inputs[i];
-    if (input == nullptr) continue;
-    const DLDataType dtype = WantedDtype(call, i);
-    if (input->device == call.device && input->dtype == dtype) continue;
-    TP_ASSIGN_OR_RETURN(TensorRef converted,
-                        convert(context, call.input(i), *call.device, dtype));
-    call.inputs[i] = converted.get();
-    if (i < 64) call.donated |= uint64_t{1} << i;
-    call.converted.push_back(std::move(converted));
-  }
+Status ConvertInput(const Context& context, Call& call, size_t i,
+                    Converter convert) {
+  TP_ASSIGN_OR_RETURN(
+      TensorRef converted,
+      convert(context, call.input(i), *call.device, WantedDtype(call, i)));
+  call.inputs[i] = call.converted.emplace_back(std::move(converted)).get();
+  if (i < 64) call.donated |= uint64_t{1} << i;
   return OkStatus();
 }
 

@@ -26,8 +26,21 @@ using Converter = StatusOr<TensorRef>(const Context& context, Tensor& input,
 // The one that no recorder sees.
 Converter Convert;
 
-// Replaces the inputs of a bound call that need it, and marks those as donated.
-Status ConvertInputs(const Context& context, Call& call,
-                     Converter convert = Convert);
+// Replaces input `i` with what `convert` makes of it, and marks it as donated.
+Status ConvertInput(const Context& context, Call& call, size_t i,
+                    Converter convert);
+
+// Does that for each input of a bound call that needs it.
+inline Status ConvertInputs(const Context& context, Call& call,
+                            Converter convert = Convert) {
+  for (size_t i = 0; i < call.inputs.size(); ++i) {
+    const TpTensor* x = call.inputs[i];
+    if (x != nullptr &&
+        (x->device != call.device || x->dtype != WantedDtype(call, i))) {
+      TP_RETURN_IF_ERROR(ConvertInput(context, call, i, convert));
+    }
+  }
+  return OkStatus();
+}
 
 }  // namespace tensorplug

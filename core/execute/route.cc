@@ -136,7 +136,7 @@ Status RunInParts(const Context& context, Call& call) {
 Status RunOnDevice(const Context& context, Call& call) {
   Device& device = *call.device;
   const OpDef& def = call.op->def;
-  if (!CanHoldInputs(call)) return Declined();
+  if (device.dtypes != nullptr && !CanHoldInputs(call)) return Declined();
   if (def.view != nullptr && device.strided()) {
     return RunAsView(context, call);
   }

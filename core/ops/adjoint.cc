@@ -55,7 +55,7 @@ constexpr OpDef ShapedLike(const char* signature, const char* doc, Rule shape,
           .tolerance = tolerance};
 }
 
-constexpr OpDef kOps[] = {
+constexpr OpDef kAdjoint[] = {
     {.signature = "stop_gradient(x, /)",
      .doc = "The values of x, as a constant to every tape.",
      .decompose = Unchanged,
@@ -92,6 +92,6 @@ constexpr OpDef kOps[] = {
 
 }  // namespace
 
-std::span<const OpDef> AdjointOps() { return kOps; }
+std::span<const OpDef> AdjointOps() { return kAdjoint; }
 
 }  // namespace tensorplug

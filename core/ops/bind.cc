@@ -49,7 +49,7 @@ Status BindAttr(Call& call, const TpParam& param) {
   if (attr.kind != param.kind) {
     TP_RETURN_IF_ERROR(CheckKind(param, attr.kind));
     if (param.kind == TP_FLOAT) attr = tp::Attr(static_cast<double>(attr.i));
-    if (param.kind == TP_INTS) call.SetInts(param.position, {attr.i});
+    if (param.kind == TP_INTS) call.SetInts(param.position, {&attr.i, 1});
   }
   if (attr.kind == TP_BOOL) attr.i = attr.i != 0 ? 1 : 0;
   return CheckAttr(param, attr);
@@ -136,7 +136,7 @@ Status Call::Bind() {
     result.device = device;
     result.varies = varies;
     TP_RETURN_IF_ERROR(CheckSize(result.shape, result.dtype));
-    TP_RETURN_IF_ERROR(device->CheckHolds(result.dtype));
+    if (!device->Holds(result.dtype)) return device->CheckHolds(result.dtype);
   }
   return OkStatus();
 }

@@ -2,14 +2,6 @@
 
 namespace tensorplug {
 
-Call::Call(const Op& op, Device* device, Args given_inputs,
-           std::span<const TpAttr> given_attrs)
-    : op(&op), device(device) {
-  for (const TpTensor* input : given_inputs) inputs.push_back(input);
-  for (const TpAttr& attr : given_attrs) attrs.push_back(attr);
-  results.emplace_back();
-}
-
 Call::Call(const Call& bound)
     : op(bound.op),
       device(bound.device),
@@ -20,16 +12,18 @@ Call::Call(const Call& bound)
       operands(bound.operands),
       varies(bound.varies) {}
 
-Call::~Call() = default;
-
 void Call::AddResult(DLDataType dtype, Dims shape) {
-  results.push_back({{.dtype = dtype, .shape = std::move(shape)}});
+  results.emplace_back(Type{.dtype = dtype, .shape = std::move(shape)});
 }
 
-void Call::SetInts(size_t attr, Dims values) {
-  if (lists_.empty()) lists_.resize(attrs.size());
-  lists_[attr] = std::move(values);
-  attrs[attr] = tp::Attr(Ints(lists_[attr]));
+void Call::SetInts(size_t attr, Ints values) {
+  if (values.size() > std::size(words_) - num_words_) {
+    attrs[attr] = tp::Attr(Ints(more_lists_.emplace_front(ToDims(values))));
+    return;
+  }
+  const Ints copy(words_ + num_words_, values.size());
+  for (const int64_t word : values) words_[num_words_++] = word;
+  attrs[attr] = tp::Attr(copy);
 }
 
 Status Call::SetResult(StatusOr<TensorRef> tensor) {
@@ -48,19 +42,6 @@ Tensors Call::TakeResults() {
   Tensors tensors;
   for (Result& result : results) tensors.push_back(std::move(result.tensor));
   return tensors;
-}
-
-TpCall Call::Exposed(TpTensor** slots) const {
-  return {.struct_size = sizeof(TpCall),
-          .op = op,
-          .device = device,
-          .inputs = inputs.data(),
-          .num_inputs = inputs.size(),
-          .attrs = attrs.data(),
-          .num_attrs = attrs.size(),
-          .results = slots,
-          .num_results = slots != nullptr ? results.size() : 0,
-          .donated = donated};
 }
 
 StatusOr<TensorRef> RunOp(Runner run, const Context& context, const Op& op,

@@ -30,6 +30,9 @@ class Callback : public RefCounted {
 
 // The type of one result and, once the call has run, the result itself.
 struct Result : Type {
+  Result() {}  // NOLINT: `= default` would zero the shape's spare room.
+  Result(Type type) : Type(std::move(type)) {}
+
   TensorRef tensor;
 };
 
@@ -39,13 +42,17 @@ struct Result : Type {
 // then checks them and sets the types in `results`. Whatever runs or traces a
 // bound call leaves a tensor in each of those.
 struct Call {
-  explicit Call(const Op& op, Device* device = nullptr, Args inputs = {},
-                std::span<const TpAttr> attrs = {});
+  explicit Call(const Op& op, Device* device = nullptr, Args given_inputs = {},
+                std::span<const TpAttr> given_attrs = {})
+      : op(&op), device(device) {
+    for (const TpTensor* input : given_inputs) inputs.push_back(input);
+    for (const TpAttr& attr : given_attrs) attrs.push_back(attr);
+    results.emplace_back();
+  }
   // Copies a bound call without its donations. The attributes of the copy may
   // point into `bound`.
   explicit Call(const Call& bound);
   Call& operator=(const Call&) = delete;
-  ~Call();
 
   // Checks the arguments against the op's signature and fills in the defaults,
   // chooses the device, and applies the op's rules.
@@ -60,7 +67,7 @@ struct Call {
 
   // For rules.
   void AddResult(DLDataType dtype, Dims shape);
-  void SetInts(size_t attr, Dims values);
+  void SetInts(size_t attr, Ints values);
 
   // Gives each result its tensor, unless `tensors` is an error.
   Status SetResult(StatusOr<TensorRef> tensor);
@@ -68,7 +75,18 @@ struct Call {
   Tensors TakeResults();
 
   // As a plugin sees it.
-  TpCall Exposed(TpTensor** slots) const;
+  TpCall Exposed(TpTensor** slots) const {
+    return {.struct_size = sizeof(TpCall),
+            .op = op,
+            .device = device,
+            .inputs = inputs.data(),
+            .num_inputs = inputs.size(),
+            .attrs = attrs.data(),
+            .num_attrs = attrs.size(),
+            .results = slots,
+            .num_results = slots != nullptr ? results.size() : 0,
+            .donated = donated};
+  }
 
   const Op* op;
   Device* device;
@@ -87,7 +105,10 @@ struct Call {
   uint32_t varies = 0;
 
  private:
-  absl::InlinedVector<Dims, 3> lists_;  // By attribute, for SetInts.
+  // What SetInts has copied: in `words_` while that has room.
+  int64_t words_[24];
+  size_t num_words_ = 0;
+  std::forward_list<Dims> more_lists_;
 };
 
 // Runs a call. Which one a Scope or RunOp is given decides whether traces and

@@ -10,7 +10,7 @@ namespace {
 Status DeclaredTypes(Call& call) {
   call.results.clear();
   for (const Type& type : call.callback->results) {
-    call.results.push_back({type});
+    call.results.push_back(type);
   }
   return OkStatus();
 }
@@ -25,7 +25,7 @@ Status OutputTypes(Call& call) {
   call.results.clear();
   for (const TpTensor* output :
        Args(call.inputs).subspan(FirstOutput(call.attrs))) {
-    call.results.push_back({Type::Of(*output)});
+    call.results.push_back(Type::Of(*output));
   }
   return OkStatus();
 }
@@ -49,7 +49,7 @@ StatusOr<Tensors> GivenBackward(const Backward& b) {
   return pulled;
 }
 
-constexpr OpDef kOps[] = {
+constexpr OpDef kCallback[] = {
     {.signature = "host_call(inputs: operands, /)",
      .shape = DeclaredTypes,
      .has_effects = true,
@@ -65,7 +65,7 @@ constexpr OpDef kOps[] = {
 
 }  // namespace
 
-std::span<const OpDef> CallbackOps() { return kOps; }
+std::span<const OpDef> CallbackOps() { return kCallback; }
 
 Ref<Callback> Callback::Adopt(TpCallback callback) {
   try {

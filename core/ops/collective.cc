@@ -191,7 +191,7 @@ constexpr OpDef Collective(OpDef def) {
   return def;
 }
 
-constexpr OpDef kOps[] = {
+constexpr OpDef kCollective[] = {
     Collective(
         {.signature = "all_reduce(x, /, op: str = 'sum', *, level: int = None)",
          .doc =
@@ -290,6 +290,6 @@ constexpr OpDef kOps[] = {
 
 }  // namespace
 
-std::span<const OpDef> CollectiveOps() { return kOps; }
+std::span<const OpDef> CollectiveOps() { return kCollective; }
 
 }  // namespace tensorplug

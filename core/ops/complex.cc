@@ -19,7 +19,7 @@ Expr Conjugate(const Scope& s) {
   return s.Run<"complex">({s.Run<"real">({x}), -s.Run<"imag">({x})});
 }
 
-constexpr OpDef kOps[] = {
+constexpr OpDef kComplex[] = {
     Map("real(x, /)", "The real part.",
         {.accepts = kComputed,
          .dtype = WithRealResult<Promoted>,
@@ -59,6 +59,6 @@ constexpr OpDef kOps[] = {
 
 }  // namespace
 
-std::span<const OpDef> ComplexOps() { return kOps; }
+std::span<const OpDef> ComplexOps() { return kComplex; }
 
 }  // namespace tensorplug

@@ -138,7 +138,7 @@ constexpr OpDef UniformLike(const char* signature, const char* doc,
           .traits = traits};
 }
 
-constexpr OpDef kOps[] = {
+constexpr OpDef kCreation[] = {
     Uniform<0>("empty(shape: ints, *, dtype: dtype = None)",
                "A tensor whose values are unspecified.", TP_TRAIT_UNSPECIFIED),
     Uniform<0>("zeros(shape: ints, *, dtype: dtype = None)",
@@ -230,6 +230,6 @@ constexpr OpDef kOps[] = {
 
 }  // namespace
 
-std::span<const OpDef> CreationOps() { return kOps; }
+std::span<const OpDef> CreationOps() { return kCreation; }
 
 }  // namespace tensorplug

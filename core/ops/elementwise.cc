@@ -96,7 +96,7 @@ Expr Clip(const Scope& s) {
   return s.has(1) || s.has(2) ? x : s.Fresh(x);
 }
 
-constexpr OpDef kOps[] = {
+constexpr OpDef kElementwise[] = {
     Map("copy(x, /)", "A dense copy of x.",
         {.identity = SameValue, .derivative = kPassThrough}),
     {.signature = "astype(x, dtype: dtype, /)",
@@ -219,6 +219,6 @@ constexpr OpDef kOps[] = {
 
 }  // namespace
 
-std::span<const OpDef> ElementwiseOps() { return kOps; }
+std::span<const OpDef> ElementwiseOps() { return kElementwise; }
 
 }  // namespace tensorplug

@@ -57,9 +57,9 @@ Status SliceShape(Call& call) {
     if (x.shape[i] == TP_UNKNOWN_DIM) continue;
     call.shape()[i] = ResolveSlice(x.shape[i], start[i], stop[i], step[i]);
   }
-  call.SetInts(0, std::move(start));
-  call.SetInts(1, std::move(stop));
-  call.SetInts(2, std::move(step));
+  call.SetInts(0, start);
+  call.SetInts(1, stop);
+  call.SetInts(2, step);
   return OkStatus();
 }
 
@@ -194,7 +194,7 @@ constexpr const char* kWriteSamples =
     "step=[2, -2]; [4, 3] [2, 1] start=[2] stop=[9] step=[1]; [0, 3] [3]; "
     "[65537] [65537]";
 
-constexpr OpDef kOps[] = {
+constexpr OpDef kIndexing[] = {
     {.signature = "slice(x, /, start: ints, stop: ints, step: ints)",
      .doc = "x[start:stop:step] on each of the leading axes, as in Python.",
      .shape = SliceShape,
@@ -268,6 +268,6 @@ constexpr OpDef kOps[] = {
 
 }  // namespace
 
-std::span<const OpDef> IndexingOps() { return kOps; }
+std::span<const OpDef> IndexingOps() { return kIndexing; }
 
 }  // namespace tensorplug

@@ -73,7 +73,7 @@ Expr ConcatBackward(const Backward& b) {
   return b.Run<"take">({b.cotangent(), places}, {axis});
 }
 
-constexpr OpDef kOps[] = {
+constexpr OpDef kJoining[] = {
     {.signature = "concat(arrays: operands, /, *, axis: int = 0)",
      .doc = "The arrays joined along an axis that they have.",
      .shape = ConcatShape,
@@ -90,6 +90,6 @@ constexpr OpDef kOps[] = {
 
 }  // namespace
 
-std::span<const OpDef> JoiningOps() { return kOps; }
+std::span<const OpDef> JoiningOps() { return kJoining; }
 
 }  // namespace tensorplug

@@ -142,7 +142,7 @@ Status TensordotShape(Call& call) {
     TP_ASSIGN_OR_RETURN(Dims axes,
                         NormalizeAxes(IntsOf(call.attrs[i]), x.rank));
     call.shape() = Joined(call.shape(), OtherLengths(x, axes));
-    call.SetInts(i, std::move(axes));
+    call.SetInts(i, axes);
   }
   const Ints axes1 = IntsOf(call.attrs[0]);
   const Ints axes2 = IntsOf(call.attrs[1]);
@@ -197,7 +197,7 @@ Expr Diagonal(const Scope& s) {
                                 {Ints(start), Ints(stop), Ints(step)}));
 }
 
-constexpr OpDef kOps[] = {
+constexpr OpDef kLinearAlgebra[] = {
     {.signature = "matmul(x1, x2, /)",
      .doc = "The matrix product over the last two axes, with the others "
             "broadcast. A vector is a row as x1 and a column as x2.",
@@ -244,6 +244,6 @@ constexpr OpDef kOps[] = {
 
 }  // namespace
 
-std::span<const OpDef> LinearAlgebraOps() { return kOps; }
+std::span<const OpDef> LinearAlgebraOps() { return kLinearAlgebra; }
 
 }  // namespace tensorplug

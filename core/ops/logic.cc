@@ -45,7 +45,7 @@ Expr WhereBackward(const Backward& b) {
                     : b.Where(b.input(0), 0, b.cotangent());
 }
 
-constexpr OpDef kOps[] = {
+constexpr OpDef kLogic[] = {
     Logic("bitwise_and(x1, x2, /)", "x1 & x2.", kBits),
     Logic("bitwise_or(x1, x2, /)", "x1 | x2.", kBits),
     Logic("bitwise_xor(x1, x2, /)", "x1 ^ x2.", kBits),
@@ -97,6 +97,6 @@ constexpr OpDef kOps[] = {
 
 }  // namespace
 
-std::span<const OpDef> LogicOps() { return kOps; }
+std::span<const OpDef> LogicOps() { return kLogic; }
 
 }  // namespace tensorplug

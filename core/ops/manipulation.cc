@@ -156,7 +156,7 @@ Status PermuteShape(Call& call) {
     return Invalid("axes {} do not list every axis of shape {}",
                    TupleText(axes), ShapeText(x.dims()));
   }
-  call.SetInts(0, std::move(axes));
+  call.SetInts(0, axes);
   return PermutedShape<GivenAxes>(call);
 }
 
@@ -182,7 +182,7 @@ Status MoveShape(Call& call) {
   for (const size_t i : {0, 1}) {
     TP_ASSIGN_OR_RETURN(Dims axes,
                         NormalizeAxes(IntsOf(call.attrs[i]), x.rank));
-    call.SetInts(i, std::move(axes));
+    call.SetInts(i, axes);
   }
   if (call.attrs[0].ints.size != call.attrs[1].ints.size) {
     return Invalid("source and destination list different numbers of axes");
@@ -240,7 +240,7 @@ Expr PermuteBackward(const Backward& b) {
   return b.Run<"permute_dims">({b.cotangent()}, {Ints(inverse)});
 }
 
-constexpr OpDef kOps[] = {
+constexpr OpDef kManipulation[] = {
     {.signature = "reshape(x, /, shape: ints, *, copy: bool = None)",
      .doc = "The elements of x in another shape, of which one dimension may "
             "be -1.",
@@ -321,6 +321,6 @@ constexpr OpDef kOps[] = {
 
 }  // namespace
 
-std::span<const OpDef> ManipulationOps() { return kOps; }
+std::span<const OpDef> ManipulationOps() { return kManipulation; }
 
 }  // namespace tensorplug

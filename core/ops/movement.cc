@@ -28,14 +28,14 @@ Status CheckParts(Args parts) {
 
 Status TransferType(Call& call) {
   const Tensor& x = call.input(0);
-  call.results[0] = {{call.device, x.dtype, ToDims(x.dims()),
-                      x.device == call.device ? x.varies : 0}};
+  call.results[0] = Type{call.device, x.dtype, ToDims(x.dims()),
+                         x.device == call.device ? x.varies : 0};
   return call.device->CheckHolds(x.dtype);
 }
 
 Status PackType(Call& call) {
   TP_ASSIGN_OR_RETURN(Type type, PackedType(*call.device, call.inputs));
-  call.results[0] = {std::move(type)};
+  call.results[0] = std::move(type);
   return OkStatus();
 }
 
@@ -45,8 +45,8 @@ Status UnpackTypes(Call& call) {
   call.results.resize(call.device->num_components);
   for (size_t i = 0; i < call.results.size(); ++i) {
     Device& component = call.device->component(i);
-    call.results[i] = {{&component, x.dtype, ToDims(x.dims()),
-                        x.varies >> 1 & LevelBits(component)}};
+    call.results[i] = Type{&component, x.dtype, ToDims(x.dims()),
+                           x.varies >> 1 & LevelBits(component)};
   }
   return OkStatus();
 }
@@ -70,7 +70,7 @@ Status UnshardType(Call& call) {
   TP_RETURN_IF_ERROR(CanonicalAxis(call, 0, x.rank));
   Device* leaf = call.device;
   while (leaf->composite()) leaf = &leaf->component(0);
-  call.results[0] = {{leaf, x.dtype, ToDims(x.dims())}};
+  call.results[0] = Type{leaf, x.dtype, ToDims(x.dims())};
   TP_RETURN_IF_ERROR(Multiply(call.shape()[call.attrs[0].i],
                               CountMembers(*call.device, kAllLevels)));
   return CheckSize(call.shape(), x.dtype);
@@ -153,7 +153,7 @@ constexpr OpDef Moves(OpDef def) {
   return def;
 }
 
-constexpr OpDef kOps[] = {
+constexpr OpDef kMovement[] = {
     Moves({.signature = "transfer(x, /, copy: bool = None)",
            .shape = TransferType,
            .identity = SameValue,
@@ -179,7 +179,7 @@ constexpr OpDef kOps[] = {
 
 }  // namespace
 
-std::span<const OpDef> MovementOps() { return kOps; }
+std::span<const OpDef> MovementOps() { return kMovement; }
 
 StatusOr<Type> PackedType(Device& device, Args parts) {
   if (!device.composite()) return NotComposite();

@@ -112,7 +112,7 @@ Expr Attention(const Scope& s) {
   return s.Narrow(s.Run<"matmul">({weights, s.WideInput(2)}));
 }
 
-constexpr OpDef kOps[] = {
+constexpr OpDef kNn[] = {
     {.signature = "nn.softmax(x, /, axis: int = -1)",
      .doc = "exp(x), scaled to sum to 1 along an axis.",
      .accepts = kFloats,
@@ -170,6 +170,6 @@ constexpr OpDef kOps[] = {
 
 }  // namespace
 
-std::span<const OpDef> NnOps() { return kOps; }
+std::span<const OpDef> NnOps() { return kNn; }
 
 }  // namespace tensorplug

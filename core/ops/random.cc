@@ -80,7 +80,7 @@ constexpr OpDef Random(const char* signature, const char* doc,
           .cost = TP_COST_UNKNOWN};
 }
 
-constexpr OpDef kOps[] = {
+constexpr OpDef kRandom[] = {
     Random(
         "random.uniform(shape: ints, seed: indices, *, dtype: dtype = None)",
         "Values uniform in [0, 1). A seed gives the same ones on every device.",
@@ -93,6 +93,6 @@ constexpr OpDef kOps[] = {
 
 }  // namespace
 
-std::span<const OpDef> RandomOps() { return kOps; }
+std::span<const OpDef> RandomOps() { return kRandom; }
 
 }  // namespace tensorplug

@@ -32,8 +32,8 @@ Status RollShape(Call& call) {
   for (int64_t& axis : axes) {
     TP_ASSIGN_OR_RETURN(axis, NormalizeAxis(axis, call.input(0).rank));
   }
-  call.SetInts(0, std::move(shifts));
-  call.SetInts(1, std::move(axes));
+  call.SetInts(0, shifts);
+  call.SetInts(1, axes);
   return SameShape(call);
 }
 
@@ -85,7 +85,7 @@ Status TileShape(Call& call) {
   for (size_t i = 0; i < rank; ++i) {
     TP_RETURN_IF_ERROR(Repeated(call.shape()[i], times[i]));
   }
-  call.SetInts(0, std::move(times));
+  call.SetInts(0, times);
   return OkStatus();
 }
 
@@ -175,7 +175,7 @@ Expr TakeAlongAxis(const Scope& s) {
   return s.Run<"take">({s.Flat(x), along + beside});
 }
 
-constexpr OpDef kOps[] = {
+constexpr OpDef kRearrangement[] = {
     {.signature = "roll(x, /, shift: ints, *, axis: ints = None)",
      .doc = "x shifted round along the given axes, or as if it were flat.",
      .shape = RollShape,
@@ -210,6 +210,6 @@ constexpr OpDef kOps[] = {
 
 }  // namespace
 
-std::span<const OpDef> RearrangementOps() { return kOps; }
+std::span<const OpDef> RearrangementOps() { return kRearrangement; }
 
 }  // namespace tensorplug

@@ -155,7 +155,7 @@ Expr AnyOf(const Scope& s, const Expr& x) {
   return s.Cast(s.Run<"sum">({x}, {s.attr(0), {}, s.attr(1)}), kBool);
 }
 
-constexpr OpDef kOps[] = {
+constexpr OpDef kReduction[] = {
     {.signature = "sum(x, /, *, axis: ints = None, dtype: dtype = None, "
                   "keepdims: bool = False)",
      .doc = "The sum over the given axes, or over all.",
@@ -274,6 +274,6 @@ constexpr OpDef kOps[] = {
 
 }  // namespace
 
-std::span<const OpDef> ReductionOps() { return kOps; }
+std::span<const OpDef> ReductionOps() { return kReduction; }
 
 }  // namespace tensorplug

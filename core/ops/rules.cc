@@ -119,12 +119,13 @@ Status DtypeOr(Call& call, size_t i, DLDataType otherwise) {
 }
 
 Status Broadcast(Call& call) {
+  Dims& shape = call.shape();
   for (const TpTensor* input : call.inputs) {
     if (input == nullptr) continue;
-    if (call.shape().empty()) {
-      for (const int64_t dim : ShapeOf(*input)) call.shape().push_back(dim);
+    if (shape.empty()) {
+      for (const int64_t dim : ShapeOf(*input)) shape.push_back(dim);
     } else if (input->rank != 0) {
-      TP_RETURN_IF_ERROR(BroadcastWith(call.shape(), ShapeOf(*input)));
+      TP_RETURN_IF_ERROR(BroadcastWith(shape, ShapeOf(*input)));
     }
   }
   return OkStatus();
@@ -167,7 +168,7 @@ Status CanonicalAxes(Call& call, size_t i, int64_t rank) {
   }
   TP_ASSIGN_OR_RETURN(Dims axes, NormalizeAxes(IntsOf(call.attrs[i]), rank));
   std::sort(axes.begin(), axes.end());
-  call.SetInts(i, std::move(axes));
+  call.SetInts(i, axes);
   return OkStatus();
 }
 

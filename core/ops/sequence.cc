@@ -106,7 +106,7 @@ Expr Diff(const Scope& s) {
   return x;
 }
 
-constexpr OpDef kOps[] = {
+constexpr OpDef kSequence[] = {
     {.signature = "cumulative_sum(x, /, *, axis: int = None, "
                   "dtype: dtype = None, include_initial: bool = False)",
      .doc = "The running sums along an axis, from 0 if include_initial.",
@@ -149,6 +149,6 @@ constexpr OpDef kOps[] = {
 
 }  // namespace
 
-std::span<const OpDef> SequenceOps() { return kOps; }
+std::span<const OpDef> SequenceOps() { return kSequence; }
 
 }  // namespace tensorplug

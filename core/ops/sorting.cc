@@ -57,7 +57,7 @@ Expr IsIn(const Scope& s) {
   return invert ? candidate != x : candidate == x;
 }
 
-constexpr OpDef kOps[] = {
+constexpr OpDef kSorting[] = {
     {.signature = "sort(x, /, *, axis: int = -1, descending: bool = False, "
                   "stable: bool = True)",
      .doc = "x sorted along an axis, with NaN as the greatest. It is always "
@@ -94,6 +94,6 @@ constexpr OpDef kOps[] = {
 
 }  // namespace
 
-std::span<const OpDef> SortingOps() { return kOps; }
+std::span<const OpDef> SortingOps() { return kSorting; }
 
 }  // namespace tensorplug

@@ -59,7 +59,7 @@ Expr LogAddExpBackward(const Backward& b) {
   return b.Times(b.Run<"exp">({gap}));
 }
 
-constexpr OpDef kOps[] = {
+constexpr OpDef kTranscendental[] = {
     Function(
         "exp(x, /)", "e to the power x.",
         [](const Backward& b) { return b.Times(b.result()); }, kReadsResults),
@@ -113,6 +113,6 @@ constexpr OpDef kOps[] = {
 
 }  // namespace
 
-std::span<const OpDef> TranscendentalOps() { return kOps; }
+std::span<const OpDef> TranscendentalOps() { return kTranscendental; }
 
 }  // namespace tensorplug

@@ -9,7 +9,7 @@ namespace {
 constexpr size_t kMaxTapes = 64;
 
 const TpContext* Outside(const TpContext* link) {
-  return Context::FirstRecording(link->parent);
+  return Context(link->parent, kRecorded).recording;
 }
 
 bool Tracks(const Tape& tape, Args inputs) {
@@ -22,12 +22,12 @@ bool Tracks(const Tape& tape, Args inputs) {
 }  // namespace
 
 Recorders::Recorders(const Context& context) : context_(context) {
-  for (const TpContext* link = context.recording; link != nullptr;
-       link = Outside(link)) {
+  for (const TpContext* link = context.recording; link != nullptr;) {
     Recorder& recorder = *Recorder::From(link->recorder);
     tracer_ = recorder.tracer();
     if (tracer_ != nullptr) break;
-    tapes_.push_back({recorder.tape(), Outside(link)});
+    link = Outside(link);
+    tapes_.push_back({recorder.tape(), link});
   }
 }
 

@@ -38,10 +38,12 @@ class Recorders {
   absl::InlinedVector<Open, 4> tapes_;
 };
 
-// Null if calls with a caller's context are not being traced.
-inline Tracer* TracerOf(const TpContext* given) {
-  if (Context::FirstRecording(given) == nullptr) return nullptr;
-  return Recorders(Context(given, Context::Recorded())).tracer();
+// Takes all the recorders out of `context`, and gives its tracer or null.
+inline Tracer* TakeTracer(Context& context) {
+  if (context.recording == nullptr) return nullptr;
+  Tracer* tracer = Recorders(context).tracer();
+  context.recording = nullptr;
+  return tracer;
 }
 
 // `parent`, with one more recorder inside its own.
@@ -51,7 +53,7 @@ class ContextWith {
       : link_{.struct_size = sizeof link_,
               .parent = &parent,
               .recorder = &recorder},
-        context_(&link_, Context::Recorded()) {}
+        context_(&link_, kRecorded) {}
   const Context& get() const { return context_; }
 
  private:

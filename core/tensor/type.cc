@@ -3,7 +3,6 @@
 #include <absl/strings/str_join.h>
 
 #include <algorithm>
-#include <functional>
 
 #include "core/device/registry.h"
 
@@ -33,14 +32,6 @@ StatusOr<Type> Type::From(const TpType& type) {
   }
   return Type{device, type.dtype, ToDims(shape),
               device->composite() ? type.varies : 0};
-}
-
-bool Type::Matches(const TpTensor& tensor) const {
-  return tensor.device == device && tensor.dtype == dtype &&
-         tensor.varies == varies &&
-         std::equal(shape.begin(), shape.end(), tensor.shape,
-                    tensor.shape + tensor.rank,
-                    std::equal_to());  // Spares a call of memcmp.
 }
 
 std::string Type::Text() const {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <string>
 
 #include "core/tensor/tensor.h"
@@ -11,7 +12,11 @@ struct Type {
   static Type Of(const TpTensor& tensor);
   // Checks what a caller gave.
   static StatusOr<Type> From(const TpType& type);
-  bool Matches(const TpTensor& tensor) const;
+  bool Matches(const TpTensor& x) const {
+    // Giving a comparison spares a call of memcmp.
+    return x.device == device && x.dtype == dtype && x.varies == varies &&
+           std::ranges::equal(shape, ShapeOf(x), std::equal_to());
+  }
   // A dense tensor of this type, with no payload.
   TensorRef Slot(uint32_t flags = 0) const {
     TensorRef slot = Tensor::Slot(*device, dtype, shape);

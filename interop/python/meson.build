@@ -50,6 +50,8 @@ libnanobind = static_library(
   override_options: ['warning_level=0', 'optimization=2'],
 )
 
+# Of Abseil it uses only a header.
+inlined_vector = dependency('absl_inlined_vector').partial_dependency(compile_args: true)
 binding_sources = []
 foreach folder : ['base', 'dlpack', 'ops', 'recording', 'tensor']
   subdir(folder)
@@ -57,7 +59,7 @@ endforeach
 unity_recipes += {
   'binding': {
     'sources': binding_sources,
-    'dependencies': [api_dep, nanobind_dep],
+    'dependencies': [api_dep, inlined_vector, nanobind_dep],
     # About one folder, since the types of different folders give their slots the same names.
     'files_per_unit': 8,
   },

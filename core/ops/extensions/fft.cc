@@ -102,7 +102,7 @@ Expr IrfftDerivative(const Backward& b) {
 }
 
 // 1031 is a prime, for which a library needs another algorithm.
-constexpr const char* kSamples =
+constexpr const char* kSignals =
     "[2]; [8]; [3, 7] norm='ortho'; [6, 5] axis=0 norm='forward'; "
     "[2, 5, 3] n=8 axis=1; [9] n=5; [4] n=1; [0, 4]; [1031]; [65537, 2]";
 
@@ -115,13 +115,13 @@ constexpr OpDef Transform(const char* signature, const char* doc,
           .dtype = TransformDtype<kReal>,
           .shape = TransformShape<kReal>,
           .derivative = {derivative, kReadsNothing},
-          .samples = kSamples,
+          .samples = kSignals,
           .tolerance = 32,
           .traits = TP_TRAIT_FINITE_INPUTS | TP_TRAIT_NORMWISE,
           .cost = TP_COST_UNKNOWN};
 }
 
-constexpr OpDef kOps[] = {
+constexpr OpDef kFft[] = {
     Transform<Real::kNeither>(
         "fft.fft(x, /, *, n: int = None, axis: int = -1, "
         "norm: str = 'backward')",
@@ -147,6 +147,6 @@ constexpr OpDef kOps[] = {
 
 }  // namespace
 
-std::span<const OpDef> FftOps() { return kOps; }
+std::span<const OpDef> FftOps() { return kFft; }
 
 }  // namespace tensorplug

@@ -150,7 +150,7 @@ constexpr OpDef Factors(OpDef def) {
   return def;
 }
 
-constexpr OpDef kOps[] = {
+constexpr OpDef kLinalg[] = {
     Factors({.signature = "linalg.cholesky(x, /)",
              .doc = "The lower triangular L with L @ L.mH == x. Only the lower "
                     "triangle of x is read.",
@@ -245,6 +245,6 @@ constexpr OpDef kOps[] = {
 }  // namespace
 }  // namespace linalg
 
-std::span<const OpDef> LinalgOps() { return linalg::kOps; }
+std::span<const OpDef> LinalgOps() { return linalg::kLinalg; }
 
 }  // namespace tensorplug

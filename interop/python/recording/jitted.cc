@@ -29,6 +29,10 @@ struct Cache {
   }
 
   TpCache* cache = nullptr;
+  // The entry that was used last, if no other was added since, and its key. It
+  // is the cache's newest, so using it again needs no lookup.
+  PyObject* last = nullptr;
+  std::vector<int64_t> last_key;
 };
 
 // An entry is a tuple with these fields.
@@ -47,16 +51,16 @@ Program& ProgramOf(nb::handle entry) {
   return *nb::inst_ptr<Program>(Get(entry, kProgram));
 }
 
-nb::object RunEntry(nb::handle entry, TpTensors args) {
+nb::object RunEntry(nb::handle entry, TpTensors args, bool recording) {
   Program& program = ProgramOf(entry);
   const nb::handle rebuild = Get(entry, kRebuild);
   if (rebuild.is_none()) {
     Tensor result;
-    program.Run(args, result.out());
+    program.Run(args, result.out(), recording);
     return Wrap(std::move(result));
   }
   std::vector<Tensor> results(program.num_results());
-  program.Run(args, Out(results));
+  program.Run(args, Out(results), recording);
   return rebuild(WrapAll(results));
 }
 
@@ -74,13 +78,14 @@ JittedObject& Self(PyObject* self) {
 }
 
 // Traces the call, and adds its program to the cache.
-void AddProgram(PyObject* self, TpCache* cache, Signature& signature,
+void AddProgram(PyObject* self, Cache& cache, Signature& signature,
                 nb::handle arguments) {
   const nb::handle tracer = Self(self).tracer;
   const nb::object entry = tracer.attr("trace")(
       arguments, signature.tensor_objects(), signature.statics());
   intptr_t dropped = 0;
-  Check(api->cache_add(cache, signature.key(), signature.tensors(),
+  cache.last = nullptr;
+  Check(api->cache_add(cache.cache, signature.key(), signature.tensors(),
                        ProgramOf(entry).get(),
                        reinterpret_cast<intptr_t>(entry.ptr()), &dropped));
   if (dropped != 0) tracer.attr("forget")(dropped);
@@ -98,34 +103,52 @@ nb::tuple Collect(std::span<PyObject* const> args, PyObject* names) {
   return nb::make_tuple(nb::tuple(positional), keywords);
 }
 
+nb::object RunBody(PyObject* self, std::span<PyObject* const> args,
+                   PyObject* names) {
+  return nb::handle(Self(self).tracer).attr("run_body")(Collect(args, names));
+}
+
+// Gives the entry for a call, or none if the function itself must run.
+[[gnu::noinline]] nb::object Find(PyObject* self, Cache& cache,
+                                  Signature& signature,
+                                  std::span<PyObject* const> args,
+                                  PyObject* names) {
+  while (true) {
+    TpLookup found;
+    cache.last = nullptr;
+    Check(api->cache_find(Context(), cache.cache, signature.key(),
+                          signature.tensors(), &found));
+    if (found.run_body) return {};
+    if (found.function == nullptr) {
+      AddProgram(self, cache, signature, Collect(args, names));
+      continue;
+    }
+    api->function_free(found.function);  // The entry has a reference too.
+    cache.last_key.assign(signature.key().data,
+                          signature.key().data + signature.key().size);
+    cache.last = reinterpret_cast<PyObject*>(found.note);
+    nb::object entry = nb::borrow(cache.last);
+    if (signature.Claims(Get(entry, kStatics))) return entry;
+  }
+}
+
 PyObject* Call(PyObject* self, PyObject* const* values, size_t flagged_count,
                PyObject* names) {
   return Slot([&] {
     const std::span args(values, PyVectorcall_NARGS(flagged_count));
-    const auto run_body = [&] {
-      return nb::handle(Self(self).tracer)
-          .attr("run_body")(Collect(args, names));
-    };
+    const bool recording = IsRecording();
     // Under a trace, the arguments need not be hashable.
-    if (IsTracing()) return run_body();
-    TpCache* cache = nb::inst_ptr<Cache>(Self(self).cache)->cache;
+    if (recording && IsTracing()) return RunBody(self, args, names);
+    Cache& cache = *nb::inst_ptr<Cache>(Self(self).cache);
     Signature signature(args, names);
-    while (true) {
-      TpLookup found;
-      Check(api->cache_find(Context(), cache, signature.key(),
-                            signature.tensors(), &found));
-      if (found.run_body) return run_body();
-      if (found.function == nullptr) {
-        AddProgram(self, cache, signature, Collect(args, names));
-        continue;
-      }
-      api->function_free(found.function);  // The entry has a reference too.
-      const nb::object entry =
-          nb::borrow(reinterpret_cast<PyObject*>(found.note));
-      if (signature.Claims(Get(entry, kStatics))) {
-        return RunEntry(entry, signature.tensors());
-      }
+    nb::object entry = nb::borrow(cache.last);
+    if (recording || !entry.is_valid() || !signature.HasKey(cache.last_key) ||
+        !api->function_accepts(ProgramOf(entry).get(), signature.tensors()) ||
+        !signature.Claims(Get(entry, kStatics))) {
+      entry = Find(self, cache, signature, args, names);
     }
+    return entry.is_valid() ? RunEntry(entry, signature.tensors(), recording)
+                            : RunBody(self, args, names);
   });
 }
 
@@ -171,7 +194,7 @@ PyObject* Reduce(PyObject* self, PyObject* /*unused*/) {
   return PyObject_CallMethod(Self(self).tracer, "reduce", "O", self);
 }
 
-PyObject* Repr(PyObject* self) { return PyObject_Repr(Self(self).tracer); }
+PyObject* Describe(PyObject* self) { return PyObject_Repr(Self(self).tracer); }
 
 PyObject* Ir(PyObject* self, void* /*closure*/) {
   return PyObject_GetAttrString(Self(self).tracer, "ir");
@@ -186,7 +209,7 @@ void BindJitted(nb::module_& module) {
   parts.AddSlot(Py_tp_traverse, Traverse);
   parts.AddSlot(Py_tp_call, PyVectorcall_Call);
   parts.AddSlot(Py_tp_descr_get, Bind);
-  parts.AddSlot(Py_tp_repr, Repr);
+  parts.AddSlot(Py_tp_repr, Describe);
   parts.AddProperty("ir", Ir);
   parts.AddProperty("__dict__", PyObject_GenericGetDict, nullptr,
                     PyObject_GenericSetDict);

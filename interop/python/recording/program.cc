@@ -156,19 +156,19 @@ nb::list HostCall(nb::handle function, const nb::list& inputs,
 
 }  // namespace
 
-void Program::Run(TpTensors args, TpTensor** results) {
+void Program::Run(TpTensors args, TpTensor** results, bool recording) {
   const auto call = [&] {
     return api->function_call(Context(), function_.get(), args, results,
                               num_results_);
   };
   // Under a tape it may be compiled again, with its derivative.
-  if (small_ && compiled_ && !IsRecording()) {
+  if (small_ && compiled_ && !recording) {
     Invoke(true, call);
     return;
   }
   const std::vector<Tensor> held(args.data, args.data + args.size);
   Invoke(false, call);
-  compiled_ |= !IsRecording();
+  compiled_ |= !recording;
 }
 
 nb::object Program::Text(int stage, int format) const {
@@ -177,7 +177,7 @@ nb::object Program::Text(int stage, int format) const {
                        static_cast<TpFormat>(format));
 }
 
-bool IsTracing() { return Trace::innermost != nullptr && IsRecording(); }
+bool IsTracing() { return Trace::innermost != nullptr; }
 
 bool KeepInProgram(nb::handle function) {
   if (Trace::innermost == nullptr) return false;

@@ -19,7 +19,7 @@ class Program {
   TpFunction* get() const { return function_.get(); }
   size_t num_results() const { return num_results_; }
   // The arguments may be borrowed from Python objects.
-  void Run(TpTensors args, TpTensor** results);
+  void Run(TpTensors args, TpTensor** results, bool recording);
   nb::object Text(int stage, int format) const;
 
  private:
@@ -35,7 +35,7 @@ class Program {
   bool compiled_ = false;
 };
 
-// Whether this thread's calls are being traced.
+// Whether this thread is tracing a function.
 bool IsTracing();
 
 // Has the program that this thread is tracing, if any, hold `function`, where

@@ -49,8 +49,6 @@ Nesting NestingOf(PyObject* value) {
 }
 
 Signature::Signature(std::span<PyObject* const> args, PyObject* names) {
-  key_.reserve(64);
-  objects_.reserve(32);
   key_.push_back(std::ssize(args));
   for (PyObject* arg : args) Add(arg, kMaxDepth - 2);
   for (Py_ssize_t i = 0; names != nullptr && i < PyTuple_GET_SIZE(names); ++i) {
@@ -64,6 +62,7 @@ void Signature::Add(PyObject* value, int room) {
   if (IsTensor(value)) [[likely]] {
     key_.push_back(kTensor);
     objects_.push_back(nb::borrow(value));
+    tensors_.push_back(nullptr);
     return;
   }
   const Nesting nesting = NestingOf(value);
@@ -101,7 +100,8 @@ void Signature::Add(PyObject* value, int room) {
 
 void Signature::AddLeaf(PyObject* value) {
   const auto add = [&](int64_t word) {
-    key_.insert(key_.end(), {AddressOf(Py_TYPE(value)) + kPlain, word});
+    key_.push_back(AddressOf(Py_TYPE(value)) + kPlain);
+    key_.push_back(word);
   };
   if (value == Py_None || PyBool_Check(value)) return add(AddressOf(value));
   // == takes -0.0 for 0.0, and no NaN for another.
@@ -137,12 +137,12 @@ void Signature::AddStatic(nb::object value) {
                                "its contents in lists, tuples or dicts");
   }
   Require(hash != -1);
-  key_.insert(key_.end(), {AddressOf(Py_TYPE(value.ptr())) + kStatic, hash});
+  key_.push_back(AddressOf(Py_TYPE(value.ptr())) + kStatic);
+  key_.push_back(hash);
   statics_.push_back(std::move(value));
 }
 
 TpTensors Signature::tensors() {
-  tensors_.resize(objects_.size());
   for (size_t i = 0; i < objects_.size(); ++i) tensors_[i] = Peek(objects_[i]);
   return {tensors_.data(), tensors_.size()};
 }

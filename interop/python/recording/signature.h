@@ -3,11 +3,11 @@
 #ifndef TENSORPLUG_INTEROP_PYTHON_RECORDING_SIGNATURE_H_
 #define TENSORPLUG_INTEROP_PYTHON_RECORDING_SIGNATURE_H_
 
-#include <array>
-#include <cstddef>
-#include <memory_resource>
+#include <absl/container/inlined_vector.h>
+
+#include <algorithm>
+#include <functional>
 #include <span>
-#include <vector>
 
 #include "interop/python/base/errors.h"
 
@@ -27,6 +27,10 @@ class Signature {
   Signature(std::span<PyObject* const> args, PyObject* names);
 
   TpInts key() const { return {key_.data(), key_.size()}; }
+  bool HasKey(std::span<const int64_t> key) const {
+    // Giving a comparison spares a call of memcmp.
+    return std::ranges::equal(key_, key, std::equal_to());
+  }
   // Borrowed until Python code next runs. Other libraries' arrays are
   // converted.
   TpTensors tensors();
@@ -43,12 +47,10 @@ class Signature {
   void AddLeaf(PyObject* value);
   void AddStatic(nb::object value);
 
-  std::array<std::byte, 2048> buffer_;
-  std::pmr::monotonic_buffer_resource memory_{buffer_.data(), buffer_.size()};
-  std::pmr::vector<int64_t> key_{&memory_};
-  std::pmr::vector<nb::object> objects_{&memory_};
-  std::pmr::vector<const TpTensor*> tensors_{&memory_};
-  std::pmr::vector<nb::object> statics_{&memory_};
+  absl::InlinedVector<int64_t, 64> key_;
+  absl::InlinedVector<nb::object, 32> objects_;
+  absl::InlinedVector<const TpTensor*, 32> tensors_;
+  absl::InlinedVector<nb::object, 16> statics_;
 };
 
 }  // namespace tp::python

@@ -82,7 +82,7 @@ TEST(Row, MayRewriteAnyNumberOfLists) {
       .shape =
           [](Call& call) {
             for (size_t i = 0; i < call.attrs.size(); ++i) {
-              call.SetInts(i, {IntsOf(call.attrs[i]).back()});
+              call.SetInts(i, Dims(9, IntsOf(call.attrs[i]).back()));
             }
             return OkStatus();
           },
