@@ -1,11 +1,10 @@
 # Compiles each of `unity_recipes` into the static library `unity[NAME]`.
 #
 # Most of a small file's time to compile goes into its headers and their templates. So neighbouring
-# files are compiled together, as one unit, which takes a third as long.
+# files are compiled together, as one unit, which takes a third as long. Their private names must
+# therefore differ. Meson's own unity builds cannot keep a folder together.
 
 fs = import('fs')
-# The script is not executable, so Meson runs it with its own Python.
-write_unit = find_program('write_unit.py')
 unity = {}
 foreach name, recipe : unity_recipes
   settings = {
@@ -41,10 +40,14 @@ foreach name, recipe : unity_recipes
 
   units = []
   foreach sources : groups + [group]
-    units += custom_target(
-      input: sources,
+    includes = []
+    foreach source : sources
+      includes += '#include "@0@"'.format(fs.parent(source) / fs.name(source))
+    endforeach
+    units += configure_file(
+      input: 'unit.cc.in',
       output: '@0@-@1@.cc'.format(name, units.length()),
-      command: [write_unit, '@OUTPUT@', meson.project_source_root(), '@INPUT@'],
+      configuration: {'includes': '\n'.join(includes)},
     )
   endforeach
   unity += {name: static_library(name, units, kwargs: settings)}

@@ -20,7 +20,7 @@ struct DeviceObject {
 };
 
 // Guarded by the GIL. Nothing is removed, so identity is equality.
-auto& objects = *new std::unordered_map<TpDevice*, PyObject*>;
+auto& wrapped = *new std::unordered_map<TpDevice*, PyObject*>;
 auto& opened = *new std::unordered_map<std::string, TpDevice*>;
 
 // Entry points are slow to read, so only a miss consults them.
@@ -113,11 +113,11 @@ TpDevice* DefaultDevice() {
 }
 
 nb::object Wrap(TpDevice* device) {
-  auto found = objects.find(device);
-  if (found == objects.end()) {
+  auto found = wrapped.find(device);
+  if (found == wrapped.end()) {
     nb::object object = nb::cast(DeviceObject{device});
     api->device_retain(device);
-    found = objects.emplace(device, object.release().ptr()).first;
+    found = wrapped.emplace(device, object.release().ptr()).first;
   }
   return nb::borrow(found->second);
 }

@@ -17,10 +17,10 @@ constexpr int64_t kRoomBytes = int64_t{24} << 10;
 constexpr int64_t kMaxSlotBytes = 2048;
 // A buffer of this size is unlikely to be in the nearer caches.
 constexpr int64_t kStreamBytes = int64_t{2} << 20;
-constexpr int64_t kLine = Allocator::kAlignment;
+constexpr int64_t kAlignment = Allocator::kAlignment;
 constexpr size_t kMaxInstructions = kMaxFusedNodes * (1 + kMaxMapInputs);
 static_assert(kMaxInstructions <= 256 &&
-              kMaxInstructions * kLine <= kRoomBytes);
+              kMaxInstructions * kAlignment <= kRoomBytes);
 
 // The number of elements after which a broadcast operand repeats, if that is
 // small.
@@ -90,7 +90,7 @@ class Loop::Builder {
     for (const Instruction& instruction : code_) {
       row_bytes = std::max(row_bytes, instruction.size * instruction.per_row);
     }
-    const int64_t share = kRoomBytes / loop_.slots_ / kLine * kLine;
+    const int64_t share = kRoomBytes / loop_.slots_ / kAlignment * kAlignment;
     const int64_t most = std::min(share, kMaxSlotBytes) / row_bytes;
     const auto prefer = [&](int64_t multiple) {
       if (std::lcm(unit, multiple) <= most) unit = std::lcm(unit, multiple);
@@ -102,7 +102,8 @@ class Loop::Builder {
     }
     prefer(16);  // Whole vectors.
     loop_.tile_rows_ = std::max<int64_t>(most / unit * unit, 1);
-    loop_.slot_bytes_ = DivideUp(loop_.tile_rows_ * row_bytes, kLine) * kLine;
+    loop_.slot_bytes_ =
+        DivideUp(loop_.tile_rows_ * row_bytes, kAlignment) * kAlignment;
     const int64_t cost = DivideUp(std::ssize(code_), 6) * loop_.tile_length();
     loop_.grain_ = GrainFor(cost) * loop_.tile_rows_;
   }
@@ -119,7 +120,7 @@ class Loop::Builder {
           row_bytes * loop_.rows_ >= kStreamBytes) {
         const int64_t lines =
             DivideUp(std::min(row_bytes * loop_.tile_rows_, kRoomBytes / 4),
-                     turns * kLine);
+                     turns * kAlignment);
         loop_.streams_.push_back({x.place, row_bytes, lines});
       }
     }
@@ -225,7 +226,7 @@ class Loop::Runner {
     for (const auto& [place, row_bytes, lines] : loop_.streams_) {
       const std::byte* tile = place.In(frame_) + row * row_bytes;
       for (int64_t line = turn * lines; line < (turn + 1) * lines; ++line) {
-        __builtin_prefetch(tile + line * kLine, 0, 2);
+        __builtin_prefetch(tile + line * kAlignment, 0, 2);
       }
     }
   }
@@ -266,7 +267,7 @@ class Loop::Runner {
     }
   }
 
-  alignas(kLine) std::array<std::byte, kRoomBytes> own_room_;
+  alignas(kAlignment) std::array<std::byte, kRoomBytes> own_room_;
   const Loop& loop_;
   Frame frame_;
   std::byte* room_;

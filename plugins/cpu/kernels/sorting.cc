@@ -215,7 +215,7 @@ int64_t Bisect(const Lines& sorted, const void* element, bool right) {
   return low;
 }
 
-struct Searcher {
+struct SortedSearch {
   void operator()(const Launch& launch, const TpCall& call) const {
     if (call.inputs[2] != nullptr) throw Error(TP_DECLINED, "has a sorter");
     auto* out = reinterpret_cast<int64_t*>(launch.Allocate(*call.results[0]));
@@ -237,7 +237,7 @@ struct Searcher {
 
 template <typename T>
 Kernel KernelOf(std::string_view op) {
-  if (op == "searchsorted") return Searcher{Bisect<T>};
+  if (op == "searchsorted") return SortedSearch{Bisect<T>};
   return [indices = op == "argsort"](const Launch& launch, const TpCall& call) {
     Sort<T>(launch, call, indices);
   };

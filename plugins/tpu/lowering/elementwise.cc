@@ -91,7 +91,7 @@ Value ShiftRight(const Node& n) {
   return Shift("shift_right_arithmetic", n, -Convert(n[0] < 0, n[0].dtype));
 }
 
-constexpr Lowering kLowerings[] = {
+constexpr Lowering kElementwise[] = {
     {"copy", kAnyDtype, [](const Node& n) { return n[0]; }},
     {"astype", kAnyDtype, [](const Node& n) { return n[0]; }},
     {"where", kBools, [](const Node& n) { return Select(n[0], n[1], n[2]); }},
@@ -140,6 +140,6 @@ constexpr Lowering kLowerings[] = {
 
 }  // namespace
 
-std::span<const Lowering> ElementwiseLowerings() { return kLowerings; }
+std::span<const Lowering> ElementwiseLowerings() { return kElementwise; }
 
 }  // namespace tp::tpu

@@ -154,7 +154,7 @@ Value Unary(const Node& n) {
   return kFunction(n[0]);
 }
 
-constexpr Lowering kLowerings[] = {
+constexpr Lowering kFunctions[] = {
     Function("sqrt", kInexact, "sqrt"),
     Function("exp", kInexact, "exponential"),
     Function("expm1", kInexact, "exponential_minus_one"),
@@ -182,6 +182,6 @@ constexpr Lowering kLowerings[] = {
 
 }  // namespace
 
-std::span<const Lowering> FunctionLowerings() { return kLowerings; }
+std::span<const Lowering> FunctionLowerings() { return kFunctions; }
 
 }  // namespace tp::tpu

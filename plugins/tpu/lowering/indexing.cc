@@ -158,7 +158,7 @@ Value SearchSorted(const Node& n) {
   return count;
 }
 
-constexpr Lowering kLowerings[] = {
+constexpr Lowering kIndexing[] = {
     {"arange", kNumbers, Arange},
     {"reshape", kAnyDtype, [](const Node& n) { return n[0]; }},
     {"permute_dims", kAnyDtype,
@@ -178,6 +178,6 @@ constexpr Lowering kLowerings[] = {
 
 }  // namespace
 
-std::span<const Lowering> IndexingLowerings() { return kLowerings; }
+std::span<const Lowering> IndexingLowerings() { return kIndexing; }
 
 }  // namespace tp::tpu

@@ -122,7 +122,7 @@ Value Fourier(std::string_view kind, const Node& n) {
   return Transpose(y, swap);
 }
 
-constexpr Lowering kLowerings[] = {
+constexpr Lowering kReductions[] = {
     Formula("sum", kArithmetic, [](const Node& n) { return Along("add", n); }),
     Formula("prod", kArithmetic,
             [](const Node& n) { return Along("multiply", n); }),
@@ -144,6 +144,6 @@ constexpr Lowering kLowerings[] = {
 
 }  // namespace
 
-std::span<const Lowering> ReductionLowerings() { return kLowerings; }
+std::span<const Lowering> ReductionLowerings() { return kReductions; }
 
 }  // namespace tp::tpu

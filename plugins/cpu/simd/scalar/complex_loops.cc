@@ -101,7 +101,7 @@ void SetWithFold(Loops& loops, std::string_view name) {
   loops.fold.Set(name, kComplex128, Fold<F, Double>);
 }
 
-void SetArithmetic(Loops& loops) {
+void SetComplexArithmetic(Loops& loops) {
   static constexpr auto kSum = [](auto a, auto b) { return a + b; };
   static constexpr auto kDifference = [](auto a, auto b) { return a - b; };
   static constexpr auto kProduct = [](auto a, auto b) { return a * b; };
@@ -173,7 +173,7 @@ void SetConversions(Loops& loops, DLDataType dtype) {
 }  // namespace
 
 void SetComplexLoops(Loops& loops) {
-  SetArithmetic(loops);
+  SetComplexArithmetic(loops);
   SetFunctions(loops);
   SetConversions<float>(loops, kComplex64);
   SetConversions<double>(loops, kComplex128);
