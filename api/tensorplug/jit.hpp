@@ -100,14 +100,10 @@ class Jit {
     cache_.reset(cache);
   }
 
-  // Under a trace, this calls the body itself.
+  // Under a trace, and a tape that must see each op, this calls the body
+  // itself.
   Tensors operator()(const Tensors& args,
                      const TpContext* context = current_context) const {
-    if (!std::ranges::all_of(
-            args, [](const Tensor& x) { return x && x->device != nullptr; })) {
-      throw Error(TP_INVALID_ARGUMENT,
-                  "jit: each argument must be a tensor on a device");
-    }
     TpLookup found{};
     const auto find = [&] {
       Check(api->cache_find(context, cache_.get(), {}, Lend(args), &found));
@@ -119,8 +115,8 @@ class Jit {
       for (const Tensor& arg : args) types.push_back(TypeOf(*arg.get()));
       const auto [function, num_results] = Trace(types, context);
       intptr_t dropped = 0;
-      Check(api->cache_add(cache_.get(), {}, Lend(args), function.get(),
-                           num_results, &dropped));
+      Check(api->cache_add(context, cache_.get(), {}, Lend(args),
+                           function.get(), num_results, &dropped));
     }
     if (found.run_body) {
       const ContextScope scope(context);

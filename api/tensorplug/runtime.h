@@ -311,8 +311,9 @@ typedef struct TpRuntime {
   bool (*function_accepts)(const TpFunction* function, TpTensors args);
   // Runs a function. Its writes to variables take effect together. If it fails
   // they keep their values, or else reading one is an error until it is
-  // assigned again. A trace sees its ops one by one, and a tape in reverse mode
-  // sees one step, whose derivative is compiled too.
+  // assigned again. A trace sees its ops one by one. A tape in reverse mode
+  // usually sees one step, whose derivative is compiled too; see
+  // docs/gradients.md.
   TpError* (*function_call)(const TpContext* context, TpFunction* function,
                             TpTensors args, TpTensor** results,
                             size_t num_results);
@@ -378,12 +379,15 @@ typedef struct TpRuntime {
 
   // It keeps the `capacity` functions that were used last.
   TpError* (*cache_new)(size_t capacity, TpCache** cache);
+  // If this finds nothing, trace the body, add it, and call this again.
   TpError* (*cache_find)(const TpContext* context, TpCache* cache, TpInts key,
                          TpTensors args, TpLookup* found);
-  // Takes a reference of its own to a function that was traced for `args`.
-  // Stores the note of the function that it dropped to make room, or else 0.
-  TpError* (*cache_add)(TpCache* cache, TpInts key, TpTensors args,
-                        TpFunction* function, intptr_t note, intptr_t* dropped);
+  // Takes a reference of its own to a function that was traced for a call of
+  // cache_find with these arguments. Stores 0, or the note of what it dropped:
+  // the oldest function, or this one if another thread has added the signature.
+  TpError* (*cache_add)(const TpContext* context, TpCache* cache, TpInts key,
+                        TpTensors args, TpFunction* function, intptr_t note,
+                        intptr_t* dropped);
   void (*cache_free)(TpCache* cache);  // Null is ignored.
 } TpRuntime;
 

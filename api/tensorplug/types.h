@@ -131,12 +131,11 @@ enum {
   // It works in the child of a fork, restarting any threads. Otherwise a device
   // opened before the fork only returns errors there.
   TP_DEVICE_FORK_SAFE = 1 << 2,
-  // It computes in host memory, as `cpu` does: it is strided, imports and
+  // It computes in host memory, as `cpu` does. It is strided, imports and
   // exports kDLCPU memory, finishes its work before it returns, and has a
-  // kernel
-  // for each op that does not decompose. Nothing falls back from it, and its
-  // 0-d tensors may be inputs of an op on any device. Since 1.1. The runtime
-  // clears this flag on a device that has components.
+  // kernel for each op that does not decompose. Nothing falls back from it, and
+  // its 0-d tensors may be inputs of an op on any device. Since 1.1. The
+  // runtime clears this flag on a device that has components.
   TP_DEVICE_HOST = 1 << 3,
 };
 

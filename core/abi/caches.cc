@@ -6,6 +6,10 @@
 // Opaque in the ABI.
 struct TpCache : tensorplug::SignatureCache {
   using SignatureCache::SignatureCache;
+
+  // Set once a tape has had to see the ops of one of its functions. It lasts,
+  // since training replaces a captured tensor that a tape has tracked.
+  std::atomic<bool> runs_body = false;
 };
 
 namespace tensorplug {
@@ -14,13 +18,16 @@ namespace {
 struct Entry {
   Ref<TpFunction> function;
   intptr_t note;
+  bool taped;  // It was traced for a call under a tape.
 };
 
 // Finds the entry for a call, or else leaves in `key` where it belongs. One
-// signature may have several, for variables that are replicated or not.
-StatusOr<std::shared_ptr<Entry>> Find(TpCache* cache, TpInts words,
-                                      TpTensors given, CacheKey& key) {
-  TP_REQUIRE(cache);
+// signature may have several: for variables that are replicated or not, and for
+// calls under a tape, which may watch a tensor that has replaced a captured
+// one.
+StatusOr<std::shared_ptr<Entry>> Find(const Context& context, TpCache* cache,
+                                      TpInts words, TpTensors given,
+                                      CacheKey& key) {
   if (words.size > 0) TP_REQUIRE(words.data);
   TP_ASSIGN_OR_RETURN(const Args args, OnDevices(given));
   key.Add(Ints(words.data, words.size));
@@ -28,7 +35,10 @@ StatusOr<std::shared_ptr<Entry>> Find(TpCache* cache, TpInts words,
   for (const TpTensor* arg : args) key.AddTypeOf(*arg);
   for (;; key.Add(0)) {
     std::shared_ptr<Entry> entry = cache->Find<Entry>(key).value_or(nullptr);
-    if (entry == nullptr || entry->function->Accepts(args)) return entry;
+    if (entry == nullptr) return entry;
+    const bool stale = context.recording != nullptr && !entry->taped &&
+                       entry->function->captures;
+    if (!stale && entry->function->Accepts(args)) return entry;
   }
 }
 
@@ -41,28 +51,36 @@ Status CacheNew(size_t capacity, TpCache** cache) {
 
 Status CacheFind(const TpContext* given, TpCache* cache, TpInts words,
                  TpTensors args, TpLookup* found) {
+  TP_REQUIRE(cache);
   TP_REQUIRE(found);
   const Context context(given, kRecorded);
   const Recorders recorders(context);
-  *found = {.run_body = recorders.tracer() != nullptr};
+  const bool recorded = context.recording != nullptr;
+  *found = {.run_body = recorded && (recorders.tracer() || cache->runs_body)};
   if (found->run_body) return OkStatus();
   CacheKey key;
-  TP_ASSIGN_OR_RETURN(const auto entry, Find(cache, words, args, key));
+  TP_ASSIGN_OR_RETURN(const auto entry, Find(context, cache, words, args, key));
   if (entry == nullptr) return OkStatus();
-  found->run_body =
-      context.recording != nullptr && !entry->function->HidesOpsFrom(recorders);
-  if (!found->run_body) *found = {Ref(entry->function).release(), entry->note};
+  if (recorded && entry->function->RunsOpByOp(recorders)) {
+    cache->runs_body = found->run_body = true;
+  } else {
+    *found = {Ref(entry->function).release(), entry->note};
+  }
   return OkStatus();
 }
 
-Status CacheAdd(TpCache* cache, TpInts words, TpTensors args,
-                TpFunction* function, intptr_t note, intptr_t* dropped) {
+Status CacheAdd(const TpContext* given, TpCache* cache, TpInts words,
+                TpTensors args, TpFunction* function, intptr_t note,
+                intptr_t* dropped) {
+  TP_REQUIRE(cache);
   TP_REQUIRE(function);
   TP_REQUIRE(dropped);
+  const Context context(given, kRecorded);
   CacheKey key;
-  TP_RETURN_IF_ERROR(Find(cache, words, args, key).status());
-  const auto gone = std::static_pointer_cast<Entry>(
-      cache->Insert(key, std::make_shared<Entry>(Entry{Ref(function), note})));
+  TP_RETURN_IF_ERROR(Find(context, cache, words, args, key).status());
+  const auto gone = std::static_pointer_cast<Entry>(cache->Insert(
+      key, std::make_shared<Entry>(
+               Entry{Ref(function), note, context.recording != nullptr})));
   *dropped = gone != nullptr ? gone->note : 0;
   return OkStatus();
 }

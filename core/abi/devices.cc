@@ -48,12 +48,10 @@ Status DeviceOpen(const char* spec, TpDevice** device) {
   TP_REQUIRE(device);
   if (spec == nullptr) {
     TP_ASSIGN_OR_RETURN(Device * standard, DefaultDevice());
-    *device = Ref<Device>(standard).release();
-  } else {
-    TP_ASSIGN_OR_RETURN(Ref<Device> opened, OpenDevice(spec));
-    *device = opened.release();
+    return HandOver(Ref<Device>(standard), device);
   }
-  return OkStatus();
+  TP_ASSIGN_OR_RETURN(Ref<Device> opened, OpenDevice(spec));
+  return HandOver(std::move(opened), device);
 }
 
 Status Wait(const TpContext* given, TpDevice* device, const TpTensor* tensor) {

@@ -36,6 +36,9 @@ Status TapeWatch(const Context& context, TpRecorder* tape,
                  const TpTensor* tensor, const TpTensor* tangent) {
   TP_REQUIRE(tape);
   TP_ASSIGN_OR_RETURN(Tensor * watched, OnDevice(tensor));
+  if (watched->traced() && Recorders(context).Hide(tape)) {
+    return Invalid("the tape is outside the traced function; watch it there");
+  }
   if (auto* forward = As<ForwardTape>(tape)) {
     TP_REQUIRE(tangent);
     return forward->Watch(context, *watched, *Tensor::From(tangent));
@@ -67,10 +70,7 @@ Status TapeGradient(const Context& context, TpRecorder* tape,
   for (TensorRef& gradient : gradients) {
     TP_ASSIGN_OR_RETURN(gradient, Unshared(others.get(), std::move(gradient)));
   }
-  for (size_t i = 0; i < gradients.size(); ++i) {
-    given.results[i] = gradients[i].release();
-  }
-  return OkStatus();
+  return HandOver(std::move(gradients), given.results);
 }
 
 Status TapeTangent(const Context& context, TpRecorder* tape,
@@ -83,8 +83,7 @@ Status TapeTangent(const Context& context, TpRecorder* tape,
   TP_ASSIGN_OR_RETURN(TensorRef tangent, forward->Tangent(context, *value));
   const ContextWithout others(context, *forward);
   TP_ASSIGN_OR_RETURN(tangent, Unshared(others.get(), std::move(tangent)));
-  *result = tangent.release();
-  return OkStatus();
+  return HandOver(std::move(tangent), result);
 }
 
 Status WithDerivative(const Context& context, TpCallback backward,
@@ -102,8 +101,7 @@ Status WithDerivative(const Context& context, TpCallback backward,
       Tensors same,
       RunInternal(&context, BuiltIn<"with_derivative">(),
                   Tensor::From(made[0])->home(), all, attrs, callback.get()));
-  for (TensorRef& tensor : same) *results++ = tensor.release();
-  return OkStatus();
+  return HandOver(std::move(same), results);
 }
 
 // Gives `Function` the caller's recorders, and its errors a subject.

@@ -43,17 +43,23 @@ inline Status About(std::string_view action, const TpDevice* device,
   return Prefixed(fmt::format("{} on {}", action, device->name), status);
 }
 
-// Hands what was made to the caller, or else says what the error is about.
+// Gives what was made to the caller.
+template <typename Owner, typename Raw>
+Status HandOver(Owner made, Raw** result) {
+  if constexpr (std::is_same_v<Owner, Tensors>) {
+    for (TensorRef& tensor : made) *result++ = tensor.release();
+  } else {
+    *result = made.release();
+  }
+  return OkStatus();
+}
+
+// The same, or else says what the error is about.
 template <typename Owner, typename Raw>
 Status Deliver(std::string_view action, const TpDevice* device,
                StatusOr<Owner> made, Raw** result) {
-  if (!made.ok()) return About(action, device, made.status());
-  if constexpr (std::is_same_v<Owner, Tensors>) {
-    for (TensorRef& tensor : *made) *result++ = tensor.release();
-  } else {
-    *result = made->release();
-  }
-  return OkStatus();
+  return made.ok() ? HandOver(*std::move(made), result)
+                   : About(action, device, made.status());
 }
 
 // Dispatches an internal op for a caller, whose recorders see it.

@@ -58,8 +58,7 @@ Status TraceBegin(const TpType* types, size_t num_args, TpLocator locator,
     return traced;
   };
   TP_RETURN_IF_ERROR(Deliver("trace", nullptr, add_arguments(), args));
-  *trace = made.release();
-  return OkStatus();
+  return HandOver(std::move(made), trace);
 }
 
 Status TraceEnd(const TpContext* given, TpRecorder* recorder, TpTensors results,

@@ -4,7 +4,6 @@
 
 #include "core/abi/guard.h"
 #include "core/device/registry.h"
-#include "core/execute/print.h"
 #include "core/execute/transfer.h"
 #include "core/record/recorders.h"
 
@@ -70,14 +69,10 @@ Status TransferTo(const TpContext* given, const TpTensor* tensor,
   TP_ASSIGN_OR_RETURN(Device * target, OrDefault(device));
   auto moved = RecordTransfer(Context(given, kRecorded), *Tensor::From(tensor),
                               *target, copy);
-  if (!moved.ok()) {
-    const char* source =
-        tensor->device != nullptr ? tensor->device->name : "the host";
-    return Prefixed(fmt::format("transfer from {} to {}", source, target->name),
-                    moved.status());
-  }
-  *result = moved->release();
-  return OkStatus();
+  if (moved.ok()) return HandOver(*std::move(moved), result);
+  const char* source = tensor->device ? tensor->device->name : "the host";
+  return Prefixed(fmt::format("transfer from {} to {}", source, target->name),
+                  moved.status());
 }
 
 Status PrintTo(const TpContext* given, const TpTensor* tensor, TpPrint what,

@@ -43,7 +43,7 @@ StatusOr<Tensors> PushForward(const Context& outer, const Call& call,
   }
   TP_ASSIGN_OR_RETURN(
       const Tensors pulled,
-      PullBack(inner, call, {points, wanted, Replicas::kApart}));
+      PullBack(inner, call, {points, wanted, Replicas::kShares}));
 
   std::vector<const TpTensor*> targets;
   std::vector<const TpTensor*> seeds;
@@ -67,7 +67,7 @@ StatusOr<Tensors> PushForward(const Context& outer, const Call& call,
 
 Status ForwardTape::Watch(const Context& context, Tensor& tensor,
                           const Tensor& tangent) {
-  TP_RETURN_IF_ERROR(RefreshUnder(context, *this, tensor));
+  TP_RETURN_IF_ERROR(RefreshUnder(context, tensor));
   TP_RETURN_IF_ERROR(CheckDifferentiable(tensor));
   const ContextWithout others(context, *this);
   StatusOr<TensorRef> fit = Fitted(others.get(), tangent, tensor);
@@ -80,7 +80,7 @@ Status ForwardTape::Watch(const Context& context, Tensor& tensor,
 
 StatusOr<TensorRef> ForwardTape::Tangent(const Context& context,
                                          Tensor& tensor) {
-  TP_RETURN_IF_ERROR(RefreshUnder(context, *this, tensor));
+  TP_RETURN_IF_ERROR(RefreshUnder(context, tensor));
   return TangentOf(&tensor);
 }
 
@@ -88,13 +88,7 @@ StatusOr<TensorRef> ForwardTape::TangentOf(const TpTensor* tensor) const {
   const uint64_t id = tracked_.Find(tensor);
   if (id == 0) return TensorRef();
   TP_RETURN_IF_ERROR(tracked_.CheckCurrent(*Tensor::From(tensor)));
-  const auto found = tangents_.find(id);
-  if (found == tangents_.end()) return failures_.at(id);
-  return found->second;
-}
-
-bool ForwardTape::Tracks(const Tensor& tensor) const {
-  return tracked_.Find(&tensor) != 0;
+  return tangents_.at(id);
 }
 
 Status ForwardTape::Record(const Context& outer, const Call& call) {
@@ -114,12 +108,8 @@ Status ForwardTape::Record(const Context& outer, const Call& call) {
     Tensor& result = *call.results[i].tensor;
     if (!IsDifferentiable(result.dtype)) continue;
     if (pushed.ok() && !(*pushed)[i]) continue;
-    if (pushed.ok()) {
-      tangents_[result.id()] = (*pushed)[i];
-    } else {
-      failures_[result.id()] = pushed.status();
-    }
-    tracked_.Track(result);
+    tangents_[tracked_.Track(result)] =
+        pushed.ok() ? StatusOr<TensorRef>((*pushed)[i]) : pushed.status();
   }
   return OkStatus();
 }

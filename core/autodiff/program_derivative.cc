@@ -1,7 +1,6 @@
 #include "core/autodiff/program_derivative.h"
 
 #include "core/program/passes.h"
-#include "core/program/trace.h"
 
 namespace tensorplug {
 
@@ -9,19 +8,20 @@ Status ProgramDerivative::Build(const Context& context, const Program& program,
                                 std::span<const size_t> tracked) {
   const ContextWith traced(context, trace_);
   const ContextWith taped(traced.get(), tape_);
-  inputs_ = trace_.AddInputsOf(program.graph);
+  sources_ = trace_.AddInputsOf(program.graph);
   for (const size_t i : tracked) {
-    TP_RETURN_IF_ERROR(tape_.Watch(taped.get(), *inputs_[i]));
+    TP_RETURN_IF_ERROR(tape_.Watch(taped.get(), *sources_[i]));
   }
   TP_ASSIGN_OR_RETURN(targets_,
-                      Replay(taped.get(), program.graph, Borrow(inputs_)));
-  TP_ASSIGN_OR_RETURN(auto inputs, trace_.ValuesOf(inputs_));
+                      Replay(taped.get(), program.graph, Borrow(sources_)));
+  TP_ASSIGN_OR_RETURN(auto inputs, trace_.ValuesOf(sources_));
   TP_ASSIGN_OR_RETURN(auto outputs, trace_.ValuesOf(targets_));
-  const Graph graph = trace_.graph();  // The forward part.
+  const Graph& graph = trace_.graph();
   first_backward_ = static_cast<ValueId>(graph.values.size());
   num_args_ = program.graph.num_args();
   num_outputs_ = outputs.size();
   targets_.resize(program.num_results());
+  sources_.insert(sources_.end(), targets_.begin(), targets_.end());
   for (TensorRef& target : targets_) {
     if (!tape_.Tracks(*target)) target = {};
   }
@@ -36,8 +36,8 @@ Status ProgramDerivative::Build(const Context& context, const Program& program,
     }
   }
 
-  // The backward program for every cotangent reads all that any other does.
-  const Replicas mode = differs_ ? Replicas::kApart : Replicas::kAsOne;
+  // Saves what the backward program reads when every cotangent is given.
+  const Replicas mode = differs_ ? Replicas::kShares : Replicas::kWhole;
   TP_RETURN_IF_ERROR(BackwardFor(context, {targets_, tracked, mode}).status());
   std::unordered_map<ValueId, size_t> places;
   size_t next = 0;
@@ -52,14 +52,16 @@ Status ProgramDerivative::Build(const Context& context, const Program& program,
     places_[saved_[id]] = places[id];
   }
   const Nodes nodes = NeededNodes(graph, outputs);
-  forward_.emplace(Program{Subgraph(graph, nodes, inputs, outputs)});
+  forward_ = std::make_unique<Function>(
+      Program{Subgraph(graph, nodes, inputs, outputs)});
   return OkStatus();
 }
 
-ProgramDerivative::Made ProgramDerivative::TraceBackward(
+ProgramDerivative::BackwardOr ProgramDerivative::TraceBackward(
     const Context& context, const BackwardRequest& request) {
   const std::lock_guard lock(mutex_);
-  const Graph& graph = trace_.graph();
+  Trace trace = trace_;
+  const Graph& graph = trace.graph();
   std::unordered_map<ValueId, size_t> cotangents;
   Tensors targets;
   Tensors seeds;
@@ -67,21 +69,21 @@ ProgramDerivative::Made ProgramDerivative::TraceBackward(
     if (!request.cotangents[i]) continue;
     Type type = Type::Of(*targets.emplace_back(targets_[i]));
     type.varies = request.cotangents[i]->varies;
-    seeds.push_back(trace_.AddInput(type));
+    seeds.push_back(trace.AddInput(type));
     cotangents[graph.inputs.back()] = i;
   }
   std::vector<const TpTensor*> sources;
-  for (const size_t i : request.wanted) sources.push_back(inputs_[i].get());
-  const bool by_parts = request.replicas == Replicas::kApart;
+  for (const size_t i : request.wanted) sources.push_back(sources_[i].get());
+  const bool by_parts = request.replicas == Replicas::kShares;
   TP_ASSIGN_OR_RETURN(
       Tensors gradients,
-      tape_.Gradient(ContextWith(Context(&context), trace_).get(),
+      tape_.Gradient(ContextWith(Context(&context), trace).get(),
                      {Borrow(targets), Borrow(seeds), sources, {}, by_parts}));
   auto made = std::make_shared<BackwardProgram>();
   for (const TensorRef& x : gradients) made->nonzero.push_back(bool{x});
   std::erase_if(gradients, [](const TensorRef& x) { return !x; });
 
-  TP_ASSIGN_OR_RETURN(const auto outputs, trace_.ValuesOf(gradients));
+  TP_ASSIGN_OR_RETURN(const auto outputs, trace.ValuesOf(gradients));
   // Saving a view would copy it, so views and fills are made again instead.
   const Nodes nodes = NeededNodes(graph, outputs, [&](const Node& node) {
     const bool cheap = (node.op->flags & (TP_OP_VIEW | TP_OP_CREATES)) != 0;
@@ -89,25 +91,27 @@ ProgramDerivative::Made ProgramDerivative::TraceBackward(
            (cheap || node.result >= first_backward_);
   });
   std::vector<ValueId> inputs;
-  made->function.emplace(Program{Subgraph(graph, nodes, inputs, outputs)});
+  Graph backward = Subgraph(graph, nodes, inputs, outputs);
   // Captured tensors are saved too, so that the tape notices a write to one.
+  std::erase_if(inputs, [&](ValueId id) {
+    return graph.values[id].constant &&
+           (id >= first_backward_ || !graph.values[id].type.device);
+  });
   for (const ValueId id : inputs) {
-    if (forward_ || id >= first_backward_) continue;
-    if (graph.values[id].type.device) saved_.emplace(id, saved_.size());
+    const bool is_saved = id < first_backward_;
+    if (is_saved && !forward_) saved_.emplace(id, saved_.size());
+    made->inputs.push_back(is_saved ? targets_.size() + saved_.at(id)
+                                    : cotangents.at(id));
   }
-  for (const ValueId id : inputs) {
-    if (graph.values[id].constant) break;
-    made->args.push_back(id < first_backward_
-                             ? saved_.at(id)
-                             : saved_.size() + cotangents.at(id));
-  }
+  made->num_args = backward.num_args();
+  made->function = std::make_unique<Function>(Program{std::move(backward)});
   return made;
 }
 
-ProgramDerivative::Made ProgramDerivative::BackwardFor(
+ProgramDerivative::BackwardOr ProgramDerivative::BackwardFor(
     const Context& context, const BackwardRequest& request) {
   CacheKey key;
-  key.Add(request.replicas == Replicas::kApart);
+  key.Add(request.replicas == Replicas::kShares);
   for (const TensorRef& cotangent : request.cotangents) {
     key.Add(cotangent ? int64_t{cotangent->varies} : -1);
   }
@@ -119,7 +123,7 @@ ProgramDerivative::Made ProgramDerivative::BackwardFor(
 StatusOr<Tensors> ProgramDerivative::Run(const Context& context, Args inputs,
                                          Tensors& saved) {
   TP_ASSIGN_OR_RETURN(Tensors outputs,
-                      forward_->Apply(context, inputs.first(num_args_)));
+                      forward_->RunGraph(context, inputs.first(num_args_)));
   for (const size_t i : places_) {
     saved.emplace_back(i < inputs.size() ? Tensor::From(inputs[i])
                                          : outputs[i - inputs.size()].get());
@@ -128,20 +132,23 @@ StatusOr<Tensors> ProgramDerivative::Run(const Context& context, Args inputs,
   return outputs;
 }
 
-StatusOr<Tensors> ProgramDerivative::PullBack(const Context& context,
-                                              std::span<const TensorRef> saved,
-                                              const BackwardRequest& request) {
+StatusOr<Tensors> ProgramDerivative::PullBack(
+    const Context& context, const BackwardRequest& request,
+    absl::FunctionRef<StatusOr<Tensor*>(size_t)> load) {
   TP_ASSIGN_OR_RETURN(const auto backward, BackwardFor(context, request));
   std::vector<const TpTensor*> args;
-  for (const size_t i : backward->args) {
-    args.push_back(i < saved.size()
-                       ? saved[i].get()
-                       : request.cotangents[i - saved.size()].get());
+  for (const size_t i : backward->inputs) {
+    TP_ASSIGN_OR_RETURN(args.emplace_back(), i < targets_.size()
+                                                 ? request.cotangents[i].get()
+                                                 : load(i - targets_.size()));
   }
-  TP_ASSIGN_OR_RETURN(Tensors made, backward->function->Apply(context, args));
+  args.resize(backward->num_args);
+  auto made = backward->function->RunGraph(context, args);
+  TP_RETURN_IF_ERROR(
+      Prefixed("the derivative of a jitted function", made.status()));
   Tensors pulled(request.wanted.size());
   for (size_t i = 0, next = 0; i < pulled.size(); ++i) {
-    if (backward->nonzero[i]) pulled[i] = std::move(made[next++]);
+    if (backward->nonzero[i]) pulled[i] = std::move((*made)[next++]);
   }
   return pulled;
 }

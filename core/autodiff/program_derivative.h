@@ -11,20 +11,21 @@ namespace tensorplug {
 // and a backward one for each set of cotangents and wanted inputs that occurs.
 //
 // It replays the program under a trace and a tape of its own, and keeps both.
-// Asking that tape for gradients adds their nodes to the same graph, and each
-// program is a subgraph of that. Any thread may use it.
+// Asking that tape for gradients adds their nodes to a copy of the graph, and
+// each program is a subgraph of that. Any thread may use it.
 class ProgramDerivative {
  public:
-  // `tracked` lists the inputs. Fails if the derivative cannot be traced, as
-  // when an op has none.
+  // `tracked` lists inputs. Fails if the derivative cannot be traced.
   Status Build(const Context& context, const Program& program,
                std::span<const size_t> tracked);
 
   // Gives the program's outputs, and stores what PullBack needs in `saved`.
   StatusOr<Tensors> Run(const Context& context, Args inputs, Tensors& saved);
+  // `load` gives one of those by its index, or an error. The wanted indices go
+  // on from the inputs to the results, since one result may lead to another.
   StatusOr<Tensors> PullBack(const Context& context,
-                             std::span<const TensorRef> saved,
-                             const BackwardRequest& request);
+                             const BackwardRequest& request,
+                             absl::FunctionRef<StatusOr<Tensor*>(size_t)> load);
 
   // Whether a result depends on a tracked input.
   bool Tracks(size_t result) const { return bool{targets_[result]}; }
@@ -33,33 +34,36 @@ class ProgramDerivative {
 
  private:
   // For how many sets of cotangents and wanted inputs the programs are kept.
-  static constexpr size_t kMaxBackward = 16;
+  static constexpr size_t kMaxBackward = 256;
 
   struct BackwardProgram {
-    std::optional<Function> function;
-    std::vector<size_t>
-        args;  // Indices into the saved values, then the cotangents.
+    std::unique_ptr<Function> function;
+    // Indices into the cotangents followed by the saved values. Constants too.
+    std::vector<size_t> inputs;
+    size_t num_args;
     std::vector<bool> nonzero;  // By wanted input. The others have no output.
   };
-  using Made = StatusOr<std::shared_ptr<BackwardProgram>>;
+  using BackwardOr = StatusOr<std::shared_ptr<BackwardProgram>>;
 
-  Made BackwardFor(const Context& context, const BackwardRequest& request);
-  Made TraceBackward(const Context& context, const BackwardRequest& request);
+  BackwardOr BackwardFor(const Context& context,
+                         const BackwardRequest& request);
+  BackwardOr TraceBackward(const Context& context,
+                           const BackwardRequest& request);
 
-  std::mutex mutex_;  // For the trace and the tape.
+  std::mutex mutex_;  // For the tape.
   Trace trace_;
   ReverseTape tape_{TP_TAPE_PERSISTENT};
-  Tensors inputs_;   // Their stand-ins.
-  Tensors targets_;  // Likewise of the results, or null where not tracked.
+  Tensors sources_;  // Stand-ins of the program's inputs, then of its results.
+  Tensors targets_;  // The latter, or null where not tracked.
   ValueId first_backward_ = 0;  // The values before it are the forward ones.
   size_t num_args_ = 0;
   size_t num_outputs_ = 0;
   bool differs_ = false;
-  std::unordered_map<ValueId, size_t> saved_;  // Numbers the saved values.
-  // For each of those, its index in the inputs, then the outputs, of
+  std::unordered_map<ValueId, size_t> saved_;  // The index of each saved value.
+  // Where each saved value is, in the inputs and then the outputs of
   // `forward_`.
   std::vector<size_t> places_;
-  std::optional<Function> forward_;
+  std::unique_ptr<Function> forward_;
   SignatureCache backward_{kMaxBackward};
 };
 

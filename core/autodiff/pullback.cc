@@ -116,11 +116,10 @@ StatusOr<Tensors> PullBack(const Context& context, const Call& call,
   const std::span<const size_t> wanted = request.wanted;
   StatusOr<Tensors> pulled = AskRule(context, call, request);
   if (IsDeclined(pulled.status())) {
-    return Fail(
-        TP_UNIMPLEMENTED,
-        "{} has no derivative; give it one with with_derivative, or pass "
-        "its inputs through stop_gradient",
-        call.op->name);
+    return Fail(TP_UNIMPLEMENTED,
+                "{} has no derivative; give it one with with_derivative, or "
+                "pass its inputs through stop_gradient",
+                call.op->name);
   }
   if (!pulled.ok()) {
     return Prefixed(fmt::format("the derivative of {}", call.op->name),

@@ -7,9 +7,6 @@
 
 namespace tensorplug {
 
-constexpr bool IsDifferentiable(DLDataType dtype) {
-  return (CategoryOf(dtype) & kInexact) != 0;
-}
 bool HasDifferentiableResult(const Call& call);
 Status CheckDifferentiable(const Tensor& tensor);
 

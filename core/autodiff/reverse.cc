@@ -20,7 +20,7 @@ struct Saved {
   uint32_t version;
 };
 
-Status Spent() {
+Status AlreadyUsed() {
   return Fail(TP_FAILED_PRECONDITION,
               "the tape has given its gradients and freed what it saved; make "
               "it persistent to use it again");
@@ -92,22 +92,29 @@ struct ReverseTape::Step {
         .get();
   }
 
-  StatusOr<Tensors> Derive(const Context& context,
-                           const BackwardRequest& request) const {
-    for (const auto& [tensor, version] : saved) {
-      if (tensor->version() == version) continue;
-      return Fail(TP_FAILED_PRECONDITION,
-                  "the derivative of {} needs a {} that has since been written "
-                  "to; write to a copy instead",
-                  call ? call->op->name : "a jitted function",
-                  Type::Of(*tensor).Text());
-    }
-    TP_RETURN_IF_ERROR(fault);
-    return call ? PullBack(context, *call, request)
-                : program->PullBack(context, held, request);
+  // The saved tensor of that index, if it is still what the step saw.
+  StatusOr<Tensor*> Load(size_t i) const {
+    const auto [tensor, version] = saved[i];
+    if (tensor->version() == version) return tensor;
+    return Fail(TP_FAILED_PRECONDITION,
+                "the derivative of {} needs a {} that has since been written "
+                "to; write to a copy instead",
+                call ? call->op->name : "a jitted function",
+                Type::Of(*tensor).Text());
   }
 
-  // Either an op's call, whose tensors and attributes the step holds, or this.
+  StatusOr<Tensors> Derive(const Context& context,
+                           const BackwardRequest& request) const {
+    for (size_t i = 0; call && i < saved.size(); ++i) {
+      TP_RETURN_IF_ERROR(Load(i).status());
+    }
+    TP_RETURN_IF_ERROR(fault);
+    if (call) return PullBack(context, *call, request);
+    return program->PullBack(context, request,
+                             [&](size_t i) { return Load(i); });
+  }
+
+  // A step has a program or a call, whose tensors and attributes it holds.
   std::shared_ptr<ProgramDerivative> program;
   std::optional<Call> call;
   Attrs attrs;
@@ -116,6 +123,8 @@ struct ReverseTape::Step {
   absl::InlinedVector<Saved, 2> saved;
   Ids input_ids;  // 0 where untracked; likewise below.
   Ids result_ids;
+  // After these, a program lists its results too, as one may lead to another.
+  size_t num_inputs = SIZE_MAX;
   Status fault;  // Why the derivative would be wrong, if it is ever needed.
   bool differs = false;  // Between the components of its device.
 };
@@ -141,7 +150,7 @@ class ReverseTape::Pass {
         if (id != 0) wanted.insert(id);
       }
       if (!AnyIn(step.input_ids, live_)) continue;
-      if (step.differs) replicas = Replicas::kApart;
+      if (step.differs) replicas = Replicas::kShares;
       path_.push_back(std::move(steps.back()));
     }
   }
@@ -172,7 +181,7 @@ class ReverseTape::Pass {
     return cotangent;
   }
 
-  Replicas replicas = Replicas::kAsOne;
+  Replicas replicas = Replicas::kWhole;
 
  private:
   Status Visit(const Step& step) {
@@ -184,7 +193,11 @@ class ReverseTape::Pass {
     if (!any) return OkStatus();
     Indices wanted;
     for (size_t i = 0; i < step.input_ids.size(); ++i) {
-      if (live_.contains(step.input_ids[i])) wanted.push_back(i);
+      const uint64_t id = step.input_ids[i];
+      const bool is_result = i >= step.num_inputs;
+      if (!(is_result ? sources_ : live_).contains(id)) continue;
+      if (is_result) cotangents_.erase(id);  // The step gives the new total.
+      wanted.push_back(i);
     }
     TP_ASSIGN_OR_RETURN(Tensors pulled,
                         step.Derive(context_, {cotangents, wanted, replicas}));
@@ -202,19 +215,12 @@ class ReverseTape::Pass {
   std::unordered_map<uint64_t, TensorRef> cotangents_;
 };
 
-ReverseTape::ReverseTape(uint32_t flags) : flags_(flags) {}
-ReverseTape::~ReverseTape() = default;
-
 Status ReverseTape::Watch(const Context& context, Tensor& tensor) {
-  if (spent_) return Spent();
+  if (used_) return AlreadyUsed();
   TP_RETURN_IF_ERROR(CheckDifferentiable(tensor));
-  TP_RETURN_IF_ERROR(RefreshUnder(context, *this, tensor));
+  TP_RETURN_IF_ERROR(RefreshUnder(context, tensor));
   tracked_.Watch(tensor);
   return OkStatus();
-}
-
-bool ReverseTape::Tracks(const Tensor& tensor) const {
-  return tracked_.Find(&tensor) != 0;
 }
 
 Status ReverseTape::Record(const Context& /*outer*/, const Call& call) {
@@ -277,21 +283,23 @@ StatusOr<Tensors> ReverseTape::RunAsOneStep(const Context& outer,
   TP_ASSIGN_OR_RETURN(Tensors outputs,
                       step->program->Run(outer, inputs, saved));
   step->differs = step->program->differs();
+  step->num_inputs = inputs.size();
   for (const TensorRef& value : saved) step->Keep(*value, /*is_read=*/true);
   for (size_t i = 0; i < program.num_results(); ++i) {
     step->result_ids.push_back(
         step->program->Tracks(i) ? tracked_.Track(*outputs[i]) : 0);
+    step->input_ids.push_back(step->result_ids.back());
   }
   steps_.push_back(std::move(step));
   return outputs;
 }
 
 void ReverseTape::RecordRead(Variable& variable, Tensor& value) {
-  if ((flags_ & TP_TAPE_WATCH_VARIABLES) == 0 || spent_ ||
+  if ((flags_ & TP_TAPE_WATCH_VARIABLES) == 0 || used_ ||
       !IsDifferentiable(value.dtype)) {
     return;
   }
-  Reads& reads = reads_[&variable];
+  VariableReads& reads = reads_[&variable];
   reads.variable = Ref<Variable>(&variable);
   reads.ids.push_back(tracked_.Track(value));
   reads.varies |= value.varies;
@@ -299,7 +307,7 @@ void ReverseTape::RecordRead(Variable& variable, Tensor& value) {
 
 StatusOr<Tensors> ReverseTape::Gradient(const Context& context,
                                         const Request& request) {
-  if (spent_) return Spent();
+  if (used_) return AlreadyUsed();
   std::vector<Source> sources;
   for (const TpTensor* source : request.sources) {
     sources.push_back(
@@ -325,13 +333,14 @@ StatusOr<Tensors> ReverseTape::Gradient(const Context& context,
   std::vector<uint32_t> varies(seeds.size());
   for (size_t i = 0; i < seeds.size(); ++i) {
     Tensor& target = *Tensor::From(request.targets[i]);
-    TP_RETURN_IF_ERROR(RefreshUnder(context, *this, target));
+    TP_RETURN_IF_ERROR(RefreshUnder(context, target));
+    if (target.varies != 0) pass.replicas = Replicas::kShares;
     if (targets.emplace_back(tracked_.Find(&target)) == 0) continue;
     TP_RETURN_IF_ERROR(tracked_.CheckCurrent(target));
     const TpTensor* given = request.seeds.empty() ? nullptr : request.seeds[i];
     TP_ASSIGN_OR_RETURN(seeds[i], Seed(others.get(), target, given));
     varies[i] = target.varies | seeds[i]->varies;
-    if (varies[i] != 0 || request.by_parts) pass.replicas = Replicas::kApart;
+    if (varies[i] != 0 || request.by_parts) pass.replicas = Replicas::kShares;
   }
 
   IdSet wanted(targets.begin(), targets.end());
@@ -339,12 +348,13 @@ StatusOr<Tensors> ReverseTape::Gradient(const Context& context,
   if ((flags_ & TP_TAPE_PERSISTENT) != 0) {
     pass.Select(steps_, std::move(wanted));
   } else {
-    spent_ = true;
+    used_ = true;
     tracked_ = {};
     reads_.clear();
     pass.Select(std::exchange(steps_, {}), std::move(wanted));
   }
-  const bool in_shares = pass.replicas == Replicas::kApart && !request.by_parts;
+  const bool in_shares =
+      pass.replicas == Replicas::kShares && !request.by_parts;
   for (size_t i = 0; i < seeds.size(); ++i) {
     TensorRef seed = std::move(seeds[i]);
     if (!pass.Reaches(targets[i])) continue;

@@ -11,7 +11,7 @@ namespace tensorplug {
 // fails if one of them was written to meanwhile. Derivatives are dispatched
 // like any other op, so the recorders outside the tape can trace or
 // differentiate them.
-class ReverseTape final : public Tape {
+class ReverseTape final : public TrackingTape {
  public:
   struct Request {
     Args targets;
@@ -24,8 +24,7 @@ class ReverseTape final : public Tape {
   };
 
   // `flags` are TP_TAPE_*.
-  explicit ReverseTape(uint32_t flags);
-  ~ReverseTape() override;
+  explicit ReverseTape(uint32_t flags) : flags_(flags) {}
 
   Status Watch(const Context& context, Tensor& tensor);
   // A gradient, or null, for each source and then for each variable. They may
@@ -34,10 +33,8 @@ class ReverseTape final : public Tape {
   // elsewhere that of its own part.
   StatusOr<Tensors> Gradient(const Context& context, const Request& request);
 
-  bool Tracks(const Tensor& tensor) const override;
   Status Record(const Context& outer, const Call& call) override;
   void RecordRead(Variable& variable, Tensor& value) override;
-  void RecordWrite(Tensor& written) override { tracked_.Update(written); }
   StatusOr<Tensors> RunAsOneStep(const Context& outer, const Program& program,
                                  SignatureCache& derived, Args inputs) override;
 
@@ -45,18 +42,17 @@ class ReverseTape final : public Tape {
   struct Step;
   class Pass;
 
-  struct Reads {
+  struct VariableReads {
     Ref<Variable> variable;
     std::vector<uint64_t> ids;
     uint32_t varies = 0;  // The levels on which any of those values varies.
   };
 
   const uint32_t flags_;
-  bool spent_ = false;
-  TrackedValues tracked_;
+  bool used_ = false;
   // In order, and linked only by ids, so that nothing recurses.
   std::vector<std::shared_ptr<const Step>> steps_;
-  std::unordered_map<const TpVariable*, Reads> reads_;
+  std::unordered_map<const TpVariable*, VariableReads> reads_;
 };
 
 }  // namespace tensorplug

@@ -41,9 +41,9 @@ void TrackedValues::Update(Tensor& written) {
   written_[&storage] = {TensorRef(&storage), written.id()};
 }
 
-Status RefreshUnder(const Context& context, Tape& tape, Tensor& tensor) {
-  const ContextWithout others(context, tape);
-  return Refresh(ContextWith(others.get(), tape).get(), tensor);
+Status TrackingTape::RefreshUnder(const Context& context, Tensor& tensor) {
+  const ContextWithout others(context, *this);
+  return Refresh(ContextWith(others.get(), *this).get(), tensor);
 }
 
 }  // namespace tensorplug

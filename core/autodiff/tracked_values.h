@@ -44,7 +44,18 @@ class TrackedValues {
   std::unordered_map<const Tensor*, Held> written_;
 };
 
-// Calls Refresh so that `tape` sees it, even if `context` does not name `tape`.
-Status RefreshUnder(const Context& context, Tape& tape, Tensor& tensor);
+// What the tapes of both modes share.
+class TrackingTape : public Tape {
+ public:
+  bool Tracks(const Tensor& x) const final { return tracked_.Find(&x) != 0; }
+  void RecordWrite(Tensor& written) final { tracked_.Update(written); }
+
+ protected:
+  // Calls Refresh so that this tape sees it, even if `context` does not name
+  // it.
+  Status RefreshUnder(const Context& context, Tensor& tensor);
+
+  TrackedValues tracked_;
+};
 
 }  // namespace tensorplug

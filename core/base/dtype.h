@@ -56,6 +56,10 @@ constexpr Category CategoryOf(DLDataType dtype) {
   }
 }
 
+constexpr bool IsDifferentiable(DLDataType dtype) {
+  return (CategoryOf(dtype) & kInexact) != 0;
+}
+
 // The dtype of each part of a complex dtype, and any other as it is.
 constexpr DLDataType RealDtype(DLDataType dtype) {
   if (CategoryOf(dtype) != kComplexes) return dtype;

@@ -16,10 +16,9 @@ void CacheKey::Add(const TpAttr& attr) {
   }
 }
 
-std::shared_ptr<void> SignatureCache::Insert(const CacheKey& key,
-                                             std::shared_ptr<void> value) {
+std::shared_ptr<void> SignatureCache::Insert(
+    const CacheKey& key, const std::shared_ptr<void>& value) {
   const std::lock_guard lock(mutex_);
-  // The copy keeps `value` from being destroyed under the lock if this throws.
   return entries_.Insert(std::string(key.bytes()), value);
 }
 

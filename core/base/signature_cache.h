@@ -64,7 +64,7 @@ class SignatureCache {
   // Returns the value that was dropped: the oldest, `value` if the key is
   // taken, or null.
   std::shared_ptr<void> Insert(const CacheKey& key,
-                               std::shared_ptr<void> value);
+                               const std::shared_ptr<void>& value);
 
   // Finds the value, or keeps the one that `make` gives, even if that is null.
   // An error is not kept.

@@ -2,8 +2,6 @@
 
 #include <absl/strings/str_join.h>
 
-#include <algorithm>
-
 #include "core/base/growable.h"
 #include "core/device/registry.h"
 

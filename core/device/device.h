@@ -163,10 +163,26 @@ class Device : public TpDevice {
 };
 
 // The error for a hook that broke the ABI's rules.
-inline Status Blame(const Device& device, std::string_view hook,
-                    std::string_view fault) {
+inline Status PluginFault(const Device& device, std::string_view hook,
+                          std::string_view fault) {
   return Fail(TP_INTERNAL, "the {} plugin is at fault: its {} {}", device.kind,
               hook, fault);
 }
+
+// A mesh is a tree of composite devices, and a level is a depth in it, from 0.
+inline constexpr int64_t kAllLevels = -1;
+
+// The bits of TpTensor.varies that have a meaning on `device`.
+uint32_t LevelBits(const Device& device);
+
+// Whether the devices that lie side by side on `level` are laid out alike.
+bool IsAligned(const Device& device, int64_t level);
+
+// How many components a collective on `level` spans, or TP_UNKNOWN_DIM if that
+// differs from one place in the mesh to another.
+int64_t CountMembers(const Device& device, int64_t level);
+
+// Each such component's share of `length`, or TP_UNKNOWN_DIM if they differ.
+int64_t PartLength(const Device& device, int64_t level, int64_t length);
 
 }  // namespace tensorplug

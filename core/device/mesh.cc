@@ -1,6 +1,8 @@
-#include "core/device/mesh.h"
+// What the shape of a mesh says about the types of its tensors.
 
 #include <algorithm>
+
+#include "core/device/device.h"
 
 namespace tensorplug {
 namespace {

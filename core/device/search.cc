@@ -82,8 +82,9 @@ Status AddPluginDir(const std::string& path) {
     return Fail(TP_NOT_FOUND, "{} is not a folder", path);
   }
   const auto lock = Lock(Table::kPlugins);
-  if (std::ranges::count(*added_dirs, dir.native()) == 0)
+  if (std::ranges::count(*added_dirs, dir.native()) == 0) {
     added_dirs->push_back(dir);
+  }
   return OkStatus();
 }
 

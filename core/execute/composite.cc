@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "core/device/mesh.h"
 #include "core/device/registry.h"
 #include "core/execute/execute.h"
 #include "core/execute/transfer.h"
@@ -26,8 +25,7 @@ StatusOr<TensorRef> Join(const Context& context, Device& device,
   TensorRef slot = type.Slot();
   const Status status =
       device.Call(&TpHooks::pack, &context, raw.data(), slot.get());
-  if (IsDeclined(status)) return NotComposite();
-  TP_RETURN_IF_ERROR(status);
+  if (!status.ok()) return IsDeclined(status) ? NotComposite() : status;
   TP_RETURN_IF_ERROR(CheckFilled(*slot, type.dtype, type.shape, "pack"));
   return slot;
 }
@@ -119,14 +117,13 @@ StatusOr<Tensors> Unpack(const Context& context, const Tensor& tensor) {
   for (size_t i = 0; i < raw.size(); ++i) {
     parts[i] = TensorRef::Adopt(Tensor::From(raw[i]));
   }
-  if (IsDeclined(status)) return NotComposite();
-  TP_RETURN_IF_ERROR(status);
+  if (!status.ok()) return IsDeclined(status) ? NotComposite() : status;
   for (size_t i = 0; i < parts.size(); ++i) {
     TensorRef& part = parts[i];
     if (!part || part->device != device.components[i] ||
         part->dtype != tensor.dtype || part->rank != tensor.rank) {
-      return Blame(device, "unpack",
-                   "gave a part of the wrong device, dtype or rank");
+      return PluginFault(device, "unpack",
+                         "gave a part of the wrong device, dtype or rank");
     }
     part = part->Alias(TP_TENSOR_COPY_ON_WRITE);
     part->varies = tensor.varies >> 1 & LevelBits(part->home());

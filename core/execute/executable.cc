@@ -89,7 +89,7 @@ Status Executable::Compile(const Context& context) {
       device_.Call(&TpHooks::compile, &context, &program_, &made));
   compiled_ = made;
   return made.run != nullptr ? OkStatus()
-                             : Blame(device_, "compile", "set no `run`");
+                             : PluginFault(device_, "compile", "set no `run`");
 }
 
 Status Executable::Run(const Context& context, std::span<const TpTensor*> args,
@@ -128,7 +128,7 @@ Status Executable::Run(const Context& context, std::span<const TpTensor*> args,
                   device_);
   Status status = FillSlots(context, {compiled_.run, compiled_.state},
                             "executable", call, program_.replaces);
-  if (IsDeclined(status)) return Blame(device_, "executable", "declined");
+  if (IsDeclined(status)) return PluginFault(device_, "executable", "declined");
   for (size_t i = 0; status.ok() && i < results.size(); ++i) {
     status =
         CheckFilled(*results[i], type(i).dtype, type(i).shape, "executable");

@@ -39,7 +39,7 @@ bool SettlePayloads(const TpCall& call, const int32_t* replaces,
   const auto tensor = [&](size_t i) {
     return Tensor::From(i < inputs ? call.inputs[i] : call.results[i - inputs]);
   };
-  bool rightful = true;
+  bool allowed = true;
   const auto settle = [&](size_t i, size_t earlier) {
     Tensor& slot = *tensor(i);
     Tensor* other = tensor(earlier);
@@ -51,13 +51,13 @@ bool SettlePayloads(const TpCall& call, const int32_t* replaces,
     const bool given = replaces != nullptr
                            ? std::cmp_equal(replaces[i - inputs], earlier)
                            : IsSet(call.donated, earlier);
-    rightful &= given || !slot.home().strided();
+    allowed &= given || !slot.home().strided();
     return true;
   };
   if (call.num_results == 1) {
     for (size_t i = 0; i < inputs && !settle(inputs, i); ++i) {
     }
-    return rightful;
+    return allowed;
   }
   for (size_t i = 0; i < inputs + call.num_results; ++i) {
     if (tensor(i) == nullptr) continue;
@@ -68,7 +68,7 @@ bool SettlePayloads(const TpCall& call, const int32_t* replaces,
   for (size_t i = 1; i < holders.size(); ++i) {
     if (holders[i][2] >= inputs) settle(holders[i][2], holders[i - 1][2]);
   }
-  return rightful;
+  return allowed;
 }
 
 }  // namespace
@@ -86,9 +86,9 @@ Status FillSlots(const Context& context, const Kernel& kernel, const char* hook,
       (call.op != nullptr && (call.op->flags & TP_OP_PURE) == 0)) [[likely]] {
     return status;
   }
-  return Blame(device, hook,
-               "returned the payload of another result, or of an input that "
-               "was not donated");
+  return PluginFault(device, hook,
+                     "returned the payload of another result, or of an input "
+                     "that was not donated");
 }
 
 Status CallKernel(const Context& context, const Kernel& kernel, TpCall& call) {

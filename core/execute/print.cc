@@ -1,4 +1,4 @@
-#include "core/execute/print.h"
+// Tensors as text for people.
 
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_replace.h>
@@ -9,7 +9,6 @@
 #include <functional>
 
 #include "core/device/registry.h"
-#include "core/execute/execute.h"
 #include "core/execute/transfer.h"
 
 namespace tensorplug {
@@ -139,20 +138,11 @@ class Grid {
   std::string text_;
 };
 
-// One element as `to`. Only the CPU device knows the floats of 16 and 8 bits.
-Status Convert(const Context& context, Device& cpu, DLDataType from,
-               const void* in, DLDataType to, void* out) {
-  TP_ASSIGN_OR_RETURN(const TensorRef x, Upload(context, cpu, from, {}, in));
-  TP_ASSIGN_OR_RETURN(const TensorRef converted,
-                      Compute<"astype">(context, cpu, {x.get()}, {to}));
-  return Download(context, *converted, out);
-}
-
 // A short decimal that rounds to such a float. Short whole numbers stay exact.
-StatusOr<float> Decimal(const Context& context, Device& cpu, DLDataType dtype,
+StatusOr<float> Decimal(const Context& context, DLDataType dtype,
                         const char* address) {
   float value = 0;
-  TP_RETURN_IF_ERROR(Convert(context, cpu, dtype, address, kFloat32, &value));
+  TP_RETURN_IF_ERROR(ConvertElement(context, dtype, address, kFloat32, &value));
   if (value == std::trunc(value) && std::abs(value) < 1e5) return value;
   // Fewer digits would identify a float8 too, but would show 1.125 as 1.1.
   for (int digits = dtype.bits == 8 ? 4 : 3; digits <= 5; ++digits) {
@@ -161,7 +151,8 @@ StatusOr<float> Decimal(const Context& context, Device& cpu, DLDataType dtype,
       break;
     }
     uint16_t bits = 0;
-    TP_RETURN_IF_ERROR(Convert(context, cpu, kFloat32, &decimal, dtype, &bits));
+    TP_RETURN_IF_ERROR(
+        ConvertElement(context, kFloat32, &decimal, dtype, &bits));
     if (std::memcmp(&bits, address, ItemSize(dtype)) == 0) return decimal;
   }
   return value;
@@ -178,7 +169,7 @@ StatusOr<std::string> Values(const Context& context, Tensor& tensor) {
     if (CategoryOf(dtype) < kFloats || dtype.bits > 16) {
       return ElementText(dtype, address);
     }
-    const StatusOr<float> value = Decimal(context, *cpu, dtype, address);
+    const StatusOr<float> value = Decimal(context, dtype, address);
     status.Update(value.status());
     return FloatText(value.value_or(0), kDigits);
   };
@@ -204,10 +195,8 @@ std::string Print(const Context& context, Tensor& tensor, TpPrint what) {
                                        : what == TP_PRINT_VALUES
                                            ? Values(context, tensor)
                                            : Summary(context, tensor);
-  std::string text = values.ok()
-                         ? *values
-                         : fmt::format("<unreadable: {}>",
-                                       std::string(values.status().message()));
+  const std::string cause(values.status().message());
+  std::string text = values.ok() ? *values : "<unreadable: " + cause + ">";
   if (what != TP_PRINT_ALL) return text;
   return fmt::format(
       "Tensor({}, shape={}, dtype={}, device={})",

@@ -33,7 +33,7 @@ void AddSignature(const Call& call, CacheKey& key) {
 
 // Whether `route` gets through the call without a fallback. A dry run finds
 // that out, on a copy of the call.
-bool Works(Runner route, const Context& context, const Call& call) {
+bool PassesDryRun(Runner route, const Context& context, const Call& call) {
   CacheKey key;
   key.Add(kDryRunKey);
   key.Add(reinterpret_cast<intptr_t>(route));
@@ -155,7 +155,7 @@ Status RunOnDevice(const Context& context, Call& call) {
   // If only some parts fell back, one op would cost several trips to the host.
   if (!call.op->decomposes() ||
       !(device.is_host() || context.dry_run != nullptr ||
-        Works(RunInParts, context, call))) {
+        PassesDryRun(RunInParts, context, call))) {
     return Declined();
   }
   const Span span("decomposition", call.op->name, device);
@@ -163,7 +163,7 @@ Status RunOnDevice(const Context& context, Call& call) {
 }
 
 bool StaysOnDevice(const Context& context, const Call& call) {
-  return Works(RunOnDevice, context, call);
+  return PassesDryRun(RunOnDevice, context, call);
 }
 
 }  // namespace tensorplug

@@ -11,7 +11,7 @@ namespace {
 
 Status Required(const Device& device, const char* hook, Status status) {
   if (!IsDeclined(status)) return status;
-  return Blame(device, hook, "declined, which a required hook may not");
+  return PluginFault(device, hook, "declined, which a required hook may not");
 }
 
 // Both must be strided: any other device relies on its tensors never changing.
@@ -127,17 +127,22 @@ StatusOr<TensorRef> Duplicate(const Context& context, Tensor& tensor) {
   return CopyThroughHost(context, tensor, tensor.home());
 }
 
+Status ConvertElement(const Context& context, DLDataType from, const void* in,
+                      DLDataType to, void* out) {
+  TP_ASSIGN_OR_RETURN(Device * cpu, HostDevice());
+  TP_ASSIGN_OR_RETURN(const TensorRef x, Upload(context, *cpu, from, {}, in));
+  TP_ASSIGN_OR_RETURN(const TensorRef converted,
+                      Compute<"astype">(context, *cpu, {x.get()}, {to}));
+  return Download(context, *converted, out);
+}
+
 StatusOr<Element> ToElement(const Context& context, const Tensor& scalar,
                             DLDataType dtype) {
   TP_ASSIGN_OR_RETURN(Element element, ConvertScalar(scalar, dtype));
   if (element.dtype == dtype) return element;
-  TP_ASSIGN_OR_RETURN(Device * cpu, HostDevice());
-  TP_ASSIGN_OR_RETURN(const TensorRef wide,
-                      Upload(context, *cpu, element.dtype, {}, element.bytes));
-  TP_ASSIGN_OR_RETURN(const TensorRef narrow,
-                      Compute<"astype">(context, *cpu, {wide.get()}, {dtype}));
-  element.dtype = dtype;
-  TP_RETURN_IF_ERROR(Download(context, *narrow, element.bytes));
+  TP_RETURN_IF_ERROR(ConvertElement(context,
+                                    std::exchange(element.dtype, dtype),
+                                    element.bytes, dtype, element.bytes));
   return element;
 }
 

@@ -20,6 +20,9 @@ StatusOr<TensorRef> Transfer(const Context& context, Tensor& tensor,
 // A copy on the same device that can be donated.
 StatusOr<TensorRef> Duplicate(const Context& context, Tensor& tensor);
 
+// Runs on the host device, which alone knows the floats of 16 and 8 bits.
+Status ConvertElement(const Context& context, DLDataType from, const void* in,
+                      DLDataType to, void* out);
 // A host scalar as an element of `dtype`, and as a 0-d tensor.
 StatusOr<Element> ToElement(const Context& context, const Tensor& scalar,
                             DLDataType dtype);
@@ -28,6 +31,9 @@ StatusOr<TensorRef> PlaceScalar(const Context& context, const Tensor& scalar,
 
 // The address of element 0 of a tensor on a host device.
 StatusOr<char*> HostAddress(const Context& context, const Tensor& tensor);
+
+// Values that cannot be read appear as a placeholder with the reason.
+std::string Print(const Context& context, Tensor& tensor, TpPrint what);
 
 // Refuses a tensor whose components differ in shape.
 Status CheckOneShape(const Tensor& tensor);

@@ -18,10 +18,10 @@ namespace tensorplug {
 enum class Replicas {
   // Each component has the cotangent of its own part, so that of a replicated
   // value is their sum.
-  kApart,
+  kShares,
   // Nothing differs between the components, and each has the whole cotangent.
   // It gives the same gradients without a collective.
-  kAsOne,
+  kWhole,
 };
 
 // What a tape asks of the derivative of one call.

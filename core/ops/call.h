@@ -99,8 +99,8 @@ struct Call {
   Callback* callback = nullptr;  // Of host_call and with_derivative.
   bool kernel_declined = false;  // So it is not asked again.
 
-  // Set by Bind. What the operands are converted to, and how the results vary,
-  // which starts as what the inputs add up to; see TpTensor.varies.
+  // Set by Bind: the dtype that operands are converted to, and TpTensor.varies
+  // of the results. That is the union of the inputs', unless a rule changes it.
   DLDataType operands{};
   uint32_t varies = 0;
 

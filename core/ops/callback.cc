@@ -34,6 +34,7 @@ StatusOr<Tensors> GivenBackward(const Backward& b) {
   const size_t num_arguments = FirstOutput(b.call.attrs);
   const size_t num_results = b.call.results.size();
   std::vector<Expr> given;
+  given.reserve(num_arguments + 2 * num_results);
   // The callback may write to its cotangents.
   for (size_t i = 0; i < num_results; ++i) {
     given.push_back(b.Fresh(b.cotangent(i)));

@@ -8,7 +8,6 @@
 #include <string_view>
 #include <vector>
 
-#include "core/device/mesh.h"
 #include "core/ops/backward.h"
 #include "core/ops/rules.h"
 
@@ -194,9 +193,8 @@ constexpr OpDef Collective(OpDef def) {
 constexpr OpDef kCollective[] = {
     Collective(
         {.signature = "all_reduce(x, /, op: str = 'sum', *, level: int = None)",
-         .doc =
-             "Gives every component the sum, prod, min, max or mean of all the "
-             "components' values.",
+         .doc = "Gives every component the sum, prod, min, max or mean of all "
+                "the components' values.",
          .accepts = kComputed,
          .dtype = ReductionDtype<0>,
          .shape = SharedShape,
@@ -219,19 +217,16 @@ constexpr OpDef kCollective[] = {
          .dtype = ReductionDtype<1>,
          .shape = ScatteredShape,
          .derivative = {ReduceScatterBackward, kReadsOwnInput}}),
-    Collective(
-        {.signature =
-             "all_to_all(x, /, split_axis: int = 0, concat_axis: int = 0, "
-             "*, level: int = None)",
-         .doc = "Each component splits its part over all of them, as by shard, "
-                "and "
-                "joins the pieces that it gets.",
-         .shape =
-             [](Call& call) {
-               TP_RETURN_IF_ERROR(ScatteredShape(call));
-               return Concat(call, 1);
-             },
-         .derivative = kTranspose<"all_to_all_like">}),
+    Collective({.signature = "all_to_all(x, /, split_axis: int = 0, "
+                             "concat_axis: int = 0, *, level: int = None)",
+                .doc = "Each component splits its part over all of them, as by "
+                       "shard, and joins the pieces that it gets.",
+                .shape =
+                    [](Call& call) {
+                      TP_RETURN_IF_ERROR(ScatteredShape(call));
+                      return Concat(call, 1);
+                    },
+                .derivative = kTranspose<"all_to_all_like">}),
     Collective({.signature =
                     "broadcast_from(x, /, root: int = 0, *, level: int = None)",
                 .doc = "Gives every component the part of component root.",
@@ -265,22 +260,19 @@ constexpr OpDef kCollective[] = {
          .shape = LikeShape<1>,
          .shape_only = 0b10,
          .derivative = kTranspose<"all_gather">}),
-    Collective(
-        {.signature = "all_to_all_like(x, like, /, split_axis: int, "
-                      "concat_axis: int, *, level: int = None)",
-         .doc =
-             "Puts the elements of x back where all_to_all, with these axes, "
-             "would take those of like from.",
-         .dtype = LikeFirst,
-         .shape = LikeShape<2>,
-         .shape_only = 0b10,
-         .derivative = kTranspose<"all_to_all">}),
+    Collective({.signature = "all_to_all_like(x, like, /, split_axis: int, "
+                             "concat_axis: int, *, level: int = None)",
+                .doc = "Puts the elements of x back where all_to_all, with "
+                       "these axes, would take those of like from.",
+                .dtype = LikeFirst,
+                .shape = LikeShape<2>,
+                .shape_only = 0b10,
+                .derivative = kTranspose<"all_to_all">}),
     Collective(
         {.signature =
              "reduce_to_like(x, like, /, root: int, *, level: int = None)",
-         .doc =
-             "The sum of the parts of x on component root, and elsewhere zeros "
-             "in the shape of like: the transpose of broadcast_from.",
+         .doc = "The sum of the parts of x on component root, and elsewhere "
+                "zeros in the shape of like: the transpose of broadcast_from.",
          .accepts = kComputed,
          .dtype = LikeFirst,
          .shape = LikeShape<0>,

@@ -46,8 +46,7 @@ constexpr OpDef kComplex[] = {
          .decompose = Conjugate,
          .derivative = kSelfAdjoint}),
     Map("complex(x1, x2, /)",
-        "The number whose real part is x1 and whose imaginary part is "
-        "x2.",
+        "The number whose real part is x1 and whose imaginary part is x2.",
         {.accepts = kFloats,
          .dtype = JoinedDtype,
          .derivative = {[](const Backward& b) {

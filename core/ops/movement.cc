@@ -3,7 +3,6 @@
 
 #include "core/ops/movement.h"
 
-#include "core/device/mesh.h"
 #include "core/ops/backward.h"
 #include "core/ops/rules.h"
 
@@ -34,8 +33,7 @@ Status TransferType(Call& call) {
 }
 
 Status PackType(Call& call) {
-  TP_ASSIGN_OR_RETURN(Type type, PackedType(*call.device, call.inputs));
-  call.results[0] = std::move(type);
+  TP_ASSIGN_OR_RETURN(call.results[0], PackedType(*call.device, call.inputs));
   return OkStatus();
 }
 
@@ -105,12 +103,12 @@ Expr Shares(const Scope& s, Device& device, uint32_t varies, DLDataType dtype,
 // composite device replicates, and a copy off one reads a replicated value.
 Expr CopyBack(const Backward& b, Expr g, const Expr& source) {
   if (!g.present() || g.device() == source.device()) return g;
-  const bool apart = b.request.replicas == Replicas::kApart;
-  if (apart && g.device()->composite()) {
+  const bool in_shares = b.request.replicas == Replicas::kShares;
+  if (in_shares && g.device()->composite()) {
     g = b.Run<"all_reduce">({g}, {}, g.device());
   }
   g = b.Run<"transfer">({g}, {}, source.device());
-  return apart ? DivideAmongReplicas(b, g, 0) : g;
+  return in_shares ? DivideAmongReplicas(b, g, 0) : g;
 }
 
 Expr TransferBackward(const Backward& b) {
@@ -146,7 +144,7 @@ Expr UnshardBackward(const Backward& b) {
 }
 
 // Fills in what the rows have in common.
-constexpr OpDef Moves(OpDef def) {
+constexpr OpDef Movement(OpDef def) {
   def.derivative.reads = kReadsNothing;
   def.derivative.linear = true;
   def.internal = true;
@@ -154,27 +152,27 @@ constexpr OpDef Moves(OpDef def) {
 }
 
 constexpr OpDef kMovement[] = {
-    Moves({.signature = "transfer(x, /, copy: bool = None)",
-           .shape = TransferType,
-           .identity = SameValue,
-           .derivative = {TransferBackward}}),
-    Moves({.signature = "pack(parts: operands, /)",
-           .shape = PackType,
-           .derivative = {.rule_all = PackBackward},
-           .flags = TP_OP_COLLECTIVE}),
-    Moves({.signature = "unpack(x, /)",
-           .shape = UnpackTypes,
-           .derivative = {UnpackBackward},
-           .flags = TP_OP_COLLECTIVE,
-           .copy_on_write = true}),
-    Moves({.signature = "shard(x, /, axis: int)",
-           .shape = ShardType,
-           .derivative = {ShardBackward},
-           .flags = TP_OP_COLLECTIVE}),
-    Moves({.signature = "unshard(x, /, axis: int)",
-           .shape = UnshardType,
-           .derivative = {UnshardBackward},
-           .flags = TP_OP_COLLECTIVE}),
+    Movement({.signature = "transfer(x, /, copy: bool = None)",
+              .shape = TransferType,
+              .identity = SameValue,
+              .derivative = {TransferBackward}}),
+    Movement({.signature = "pack(parts: operands, /)",
+              .shape = PackType,
+              .derivative = {.rule_all = PackBackward},
+              .flags = TP_OP_COLLECTIVE}),
+    Movement({.signature = "unpack(x, /)",
+              .shape = UnpackTypes,
+              .derivative = {UnpackBackward},
+              .flags = TP_OP_COLLECTIVE,
+              .copy_on_write = true}),
+    Movement({.signature = "shard(x, /, axis: int)",
+              .shape = ShardType,
+              .derivative = {ShardBackward},
+              .flags = TP_OP_COLLECTIVE}),
+    Movement({.signature = "unshard(x, /, axis: int)",
+              .shape = UnshardType,
+              .derivative = {UnshardBackward},
+              .flags = TP_OP_COLLECTIVE}),
 };
 
 }  // namespace

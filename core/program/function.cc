@@ -23,8 +23,8 @@ std::string Described(const Type& type) {
 // Runs a program that has no variables. If it is a plugin's piece, it may
 // overwrite its arguments. A failure after that is TP_DATA_LOSS, even if the
 // cause is that memory ran out.
-Status CallAlone(const Context& context, const Plan& plan,
-                 const Plan::Run& run) {
+Status CallWithoutVariables(const Context& context, const Plan& plan,
+                            const Plan::Run& run) {
   Status status;
   try {
     status = plan.Execute(context, run);
@@ -49,10 +49,13 @@ Function::Function(Program traced) : traced_(std::move(traced)) {
   variables_.assign(written.begin(), written.end());
   const Graph& graph = traced_.graph;
   for (const ValueId id : std::span(graph.inputs).last(graph.num_constants)) {
-    constants_.push_back(graph.values[id].constant.get());
+    const Value& value = graph.values[id];
+    constants_.push_back(value.constant.get());
+    captures |= !value.own && IsDifferentiable(value.type.dtype);
   }
-  shows_ops_ = std::ranges::count(graph.nodes, &BuiltIn<"with_derivative">(),
-                                  &Node::op) != 0;
+  op_by_op_ = traced_.rereads ||
+              std::ranges::count(graph.nodes, &BuiltIn<"with_derivative">(),
+                                 &Node::op) != 0;
 }
 
 bool Function::Accepts(Args args) const {
@@ -97,7 +100,7 @@ StatusOr<std::shared_ptr<const Plan>> Function::CurrentPlan(
   if (plan_ == nullptr || !plan_->IsCurrent()) [[unlikely]] {
     plan_ = nullptr;
     TP_ASSIGN_OR_RETURN(plan_, Plan::Compile(context, traced_.graph));
-    if (plan_->is_always_current()) lasting_ = plan_.get();
+    if (plan_->is_always_current()) final_plan_ = plan_.get();
   }
   return plan_;
 }
@@ -126,26 +129,29 @@ void Function::UnlockUnwritten(Locks& locks) const {
   }
 }
 
-bool Function::HidesOpsFrom(const Recorders& recorders) {
-  if (recorders.tracer() != nullptr) return false;
-  if (recorders.Track(constants_)) shows_ops_ = true;
-  return !shows_ops_;
+bool Function::RunsOpByOp(const Recorders& recorders) {
+  return op_by_op_ || recorders.tracer() || recorders.Track(constants_);
 }
 
-StatusOr<Tensors> Function::Apply(const Context& context, Args args) {
+StatusOr<Tensors> Function::RunGraph(const Context& context, Args args) {
   std::vector<const TpTensor*> inputs(args.begin(), args.end());
   inputs.insert(inputs.end(), constants_.begin(), constants_.end());
   const Recorders recorders(context);
-  TP_RETURN_IF_ERROR(recorders.Admit(inputs));
+  TP_RETURN_IF_ERROR(recorders.PrepareInputs(inputs));
   if (recorders.tracer() == nullptr && !recorders.Track(inputs)) {
     const Context plain(&context);
     TP_ASSIGN_OR_RETURN(const auto plan, CurrentPlan(plain));
     Tensors outputs(traced_.graph.outputs.size());
     absl::InlinedVector<bool, 32> overwrote(outputs.size());
     TP_RETURN_IF_ERROR(plan->Execute(plain, {args, outputs, overwrote}));
+    // Where tensors never change, an output may be an input or another output.
+    // A tape needs an id of its own for each.
+    for (TensorRef& output : outputs) {
+      if (!output->IsPrivate()) output = output->Alias();
+    }
     return outputs;
   }
-  if (HidesOpsFrom(recorders)) {
+  if (!RunsOpByOp(recorders)) {
     auto outputs = recorders.RunAsOneStep(traced_, derivatives_, inputs);
     if (!IsDeclined(outputs.status())) return outputs;
   }
@@ -169,7 +175,7 @@ Status Function::CallRecorded(const Context& context, Args args,
     TP_ASSIGN_OR_RETURN(inputs.emplace_back(), variable->Read(context));
   }
   UnlockUnwritten(locks);
-  TP_ASSIGN_OR_RETURN(Tensors outputs, Apply(context, Borrow(inputs)));
+  TP_ASSIGN_OR_RETURN(Tensors outputs, RunGraph(context, Borrow(inputs)));
   for (size_t i = 0; i < traced_.writes.size(); ++i) {
     TensorRef& value = outputs[results.size() + i];
     if (traced) {
@@ -231,7 +237,7 @@ Status Function::Call(const Context& context, Args args,
   if (!Accepts(args)) return Refuse(args);
   for (const TpTensor* arg : args) TP_RETURN_IF_ERROR(CheckNotTraced(*arg));
 
-  const Plan* plan = lasting_;
+  const Plan* plan = final_plan_;
   std::shared_ptr<const Plan> current;
   if (plan == nullptr) {
     TP_ASSIGN_OR_RETURN(current, CurrentPlan(context));
@@ -241,7 +247,7 @@ Status Function::Call(const Context& context, Args args,
   absl::InlinedVector<bool, 32> overwrote(outputs.size());
   const Plan::Run run = {args, outputs, overwrote};
   TP_RETURN_IF_ERROR(variables_.empty()
-                         ? CallAlone(context, *plan, run)
+                         ? CallWithoutVariables(context, *plan, run)
                          : CallWithVariables(context, *plan, run));
   for (size_t i = 0; i < results.size(); ++i) results[i] = outputs[i].release();
   return OkStatus();

@@ -14,10 +14,10 @@ struct TpFunction : tensorplug::RefCounted {
                             std::span<TpTensor*> results) = 0;
   virtual absl::StatusOr<std::string> Text(const Context& context,
                                            TpStage stage, TpFormat format) = 0;
-  // Whether it can run without showing these recorders its ops.
-  virtual bool HidesOpsFrom(const tensorplug::Recorders& /*recorders*/) {
-    return true;
-  }
+  // Whether these recorders must see each of its ops, rather than one step.
+  virtual bool RunsOpByOp(const tensorplug::Recorders&) { return false; }
+
+  bool captures = false;  // A tensor that a tape could watch.
 };
 
 namespace tensorplug {
@@ -37,11 +37,11 @@ class Function final : public TpFunction {
               std::span<TpTensor*> results) override;
   StatusOr<std::string> Text(const Context& context, TpStage stage,
                              TpFormat format) override;
-  bool HidesOpsFrom(const Recorders& recorders) override;
+  bool RunsOpByOp(const Recorders& recorders) override;
 
   // Gives the graph's outputs for its arguments, under the recorders of
   // `context`. It checks no type, and leaves the variables to the caller.
-  StatusOr<Tensors> Apply(const Context& context, Args args);
+  StatusOr<Tensors> RunGraph(const Context& context, Args args);
 
  private:
   using Locks = absl::InlinedVector<std::unique_lock<std::recursive_mutex>, 32>;
@@ -63,16 +63,15 @@ class Function final : public TpFunction {
   // whether it writes to each.
   std::vector<std::pair<Variable*, bool>> variables_;
   std::vector<const TpTensor*> constants_;
-  // Set for good if it has a with_derivative, whose backward function need not
-  // be traceable, or once a tape has tracked one of its constants, which the
-  // user is then likely to replace between calls.
-  std::atomic<bool> shows_ops_ = false;
+  // Set if Program::rereads is, or if it has a with_derivative, whose backward
+  // function need not be traceable.
+  bool op_by_op_ = false;
   SignatureCache derivatives_{kMaxDerivatives};
   std::mutex mutex_;
   std::shared_ptr<const Plan> plan_;
   // `plan_`, once it is known never to be replaced. It is read without the
   // lock.
-  std::atomic<const Plan*> lasting_ = nullptr;
+  std::atomic<const Plan*> final_plan_ = nullptr;
 };
 
 // As TpRuntime.function_of.

@@ -23,9 +23,9 @@ int IdentityOf(const Graph& graph, const Node& node) {
 }
 
 // Where a node runs within its stage.
-enum Turn { kAlone, kOpByOp, kInPiece };
+enum Position { kBetweenDevices, kOpByOp, kInPiece };
 
-Turn TurnOf(const Graph& graph, const Node& node) {
+Position PositionOf(const Graph& graph, const Node& node) {
   if (node.compiled) return kInPiece;
   const auto elsewhere = [&](ValueId input) {
     return input != TP_NO_VALUE &&
@@ -33,7 +33,7 @@ Turn TurnOf(const Graph& graph, const Node& node) {
   };
   return node.op->def.internal || (node.op->flags & TP_OP_COLLECTIVE) != 0 ||
                  std::ranges::any_of(node.inputs, elsewhere)
-             ? kAlone
+             ? kBetweenDevices
              : kOpByOp;
 }
 
@@ -44,7 +44,7 @@ class Scheduler {
     for (const Node& node : graph.nodes) {
       std::fill_n(producers_.begin() + node.result, node.num_results,
                   places_.size());
-      places_.push_back({.turn = TurnOf(graph, node)});
+      places_.push_back({.position = PositionOf(graph, node)});
     }
     PlaceEarly();
     SinkCheapNodes();
@@ -52,13 +52,13 @@ class Scheduler {
 
   std::vector<Stage> Stages() const {
     std::vector<Stage> stages;
-    for (const Turn turn : {kAlone, kOpByOp, kInPiece}) {
+    for (const Position position : {kBetweenDevices, kOpByOp, kInPiece}) {
       for (size_t i = 0; i < places_.size(); ++i) {
-        if (places_[i].turn != turn) continue;
+        if (places_[i].position != position) continue;
         stages.resize(std::max<size_t>(stages.size(), places_[i].stage + 1));
         Stage& stage = stages[places_[i].stage];
         const Node& node = graph_.nodes[i];
-        Device* device = turn == kAlone ? nullptr : node.device;
+        Device* device = position == kBetweenDevices ? nullptr : node.device;
         auto group = std::ranges::find_if(stage, [&](const Group& other) {
           return other.device == device && other.compiled == node.compiled;
         });
@@ -75,7 +75,7 @@ class Scheduler {
   static constexpr size_t kNone = SIZE_MAX;
 
   struct Place {
-    Turn turn;
+    Position position;
     int stage = 0;
     bool cheap = false;  // A view or a fill, of cheap inputs only.
     int latest = INT_MAX;
@@ -87,7 +87,7 @@ class Scheduler {
       if (input == TP_NO_VALUE || producers_[input] == kNone) continue;
       Place& producer = places_[producers_[input]];
       // How many stages must lie between the two.
-      visit(producer, producer.turn > places_[i].turn ? 1 : 0);
+      visit(producer, producer.position > places_[i].position ? 1 : 0);
     }
   }
 

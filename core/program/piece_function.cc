@@ -69,6 +69,7 @@ class PieceFunction final : public TpFunction {
           args.empty() ? piece_.values[i].type : Type::Of(*args[i]);
       inputs.push_back(trace.AddInput(type));
       if (args.empty() || !constant_[i]) continue;
+      // The function still takes this argument, but uses the constant.
       inputs.back() = trace.AddInput(type, TensorRef(Tensor::From(args[i])));
     }
     TP_ASSIGN_OR_RETURN(Graph graph, trace.Retrace(context, piece_, inputs));

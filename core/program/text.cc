@@ -8,7 +8,6 @@
 #include <vector>
 
 #include "core/device/registry.h"
-#include "core/execute/print.h"
 #include "core/execute/transfer.h"
 #include "core/program/passes.h"
 
@@ -122,8 +121,7 @@ class Namer {
   }
 
   std::string NameOf(const Variable& variable) {
-    const auto [found, added] =
-        variables_.emplace(&variable, variables_.size());
+    const auto found = variables_.emplace(&variable, variables_.size()).first;
     return fmt::format("variable {}", found->second);
   }
 
@@ -188,8 +186,7 @@ std::string AsGraphviz(const Graph& graph, Namer& namer,
                        std::span<const Stage> stages) {
   std::string text = "digraph program {\n  node [shape=box];\n";
   std::string edges;
-  std::vector<size_t> boxes(
-      graph.values.size());  // By the value that each defines.
+  std::vector<size_t> boxes(graph.values.size());  // By value.
   size_t count = 0;
   const auto add_box = [&](const std::string& label,
                            std::span<const ValueId> inputs) {
@@ -227,10 +224,9 @@ std::string AsGraphviz(const Graph& graph, Namer& namer,
 
 std::string Show(const Context& context, const Program& program,
                  std::span<const Stage> stages, TpFormat format) {
-  const Graph& graph = program.graph;
   Namer namer(context, program);
-  return format == TP_FORMAT_GRAPHVIZ ? AsGraphviz(graph, namer, stages)
-                                      : AsText(graph, namer, stages);
+  return format == TP_FORMAT_GRAPHVIZ ? AsGraphviz(program.graph, namer, stages)
+                                      : AsText(program.graph, namer, stages);
 }
 
 }  // namespace tensorplug

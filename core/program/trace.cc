@@ -194,6 +194,7 @@ Trace::VariableUse& Trace::UseOf(Variable& variable) {
 
 TensorRef Trace::Read(Variable& variable) {
   VariableUse& use = UseOf(variable);
+  rereads_ |= use.written != TP_NO_VALUE && IsDifferentiable(variable.dtype);
   if (use.written == TP_NO_VALUE && use.read == TP_NO_VALUE) {
     use.read = AddValue({Value::kInput, variable.type()});
   }
@@ -224,7 +225,7 @@ StatusOr<Program> Trace::Finish(std::span<const TensorRef> results) {
   finished_ = true;
   by_id_.clear();
   use_indices_.clear();
-  Program program = {std::exchange(graph_, {})};
+  Program program = {.graph = std::exchange(graph_, {}), .rereads = rereads_};
   Graph& graph = program.graph;
   graph.outputs = std::move(outputs);
   graph.replaces.assign(results.size(), TP_NO_VALUE);

@@ -58,6 +58,7 @@ class Trace final : public Tracer {
   const TpLocator locator_;
   const bool lowers_;
   bool finished_ = false;
+  bool rereads_ = false;
   Graph graph_;
   std::vector<ValueId> constants_;
   std::unordered_map<uint64_t, ValueId> by_id_;

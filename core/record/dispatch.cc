@@ -32,17 +32,16 @@ bool SeenInParts(const Call& call, bool tracked) {
   const OpDef& def = call.op->def;
   if (!call.op->decomposes() || def.derivative.exists()) return false;
   if (def.view != nullptr && call.device->strided()) return true;
-  return tracked && std::ranges::any_of(call.results, [](const Type& result) {
-           return (CategoryOf(result.dtype) & kInexact) != 0;
-         });
+  return tracked &&
+         std::ranges::any_of(call.results, IsDifferentiable, &Type::dtype);
 }
 
 Status Record(const Context& context, Call& call) {
   const Recorders recorders(context);
-  TP_RETURN_IF_ERROR(recorders.Admit(call.inputs));
+  TP_RETURN_IF_ERROR(recorders.PrepareInputs(call.inputs));
   Tracer* tracer = recorders.tracer();
   const OriginScope origin(tracer, *call.op);
-  if (call.op->def.writes) return RecordWrite(context, recorders, call);
+  if (call.op->def.writes) return DispatchWrite(context, recorders, call);
 
   const bool tracked = recorders.Track(call.inputs);
   const bool in_parts = SeenInParts(call, tracked);
@@ -55,7 +54,7 @@ Status Record(const Context& context, Call& call) {
   TP_RETURN_IF_ERROR(tracer != nullptr ? tracer->AddCall(context, call)
                                        : ExecuteForTapes(context, call));
   RememberView(call);
-  return tracked ? recorders.Tell(call) : OkStatus();
+  return tracked ? recorders.Notify(call) : OkStatus();
 }
 
 }  // namespace

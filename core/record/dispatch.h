@@ -1,6 +1,6 @@
 // The entry of a call. It is bound, and then a tracer or else its device takes
-// it, and the tapes are told. These functions are the layer below, as the
-// recorders of `context` see it.
+// it, and the tapes are told. Unlike the functions in core/execute, these are
+// seen by the recorders of `context`.
 
 #pragma once
 

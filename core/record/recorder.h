@@ -25,6 +25,9 @@ struct Program {
   Graph graph;
   std::vector<Ref<Variable>> reads;
   std::vector<Ref<Variable>> writes;
+  // It reads a variable after writing it. To a tape that read is a new source,
+  // but the graph has the written value there.
+  bool rereads = false;
 };
 
 // Either a Tracer or a Tape, and it gives null for the other.

@@ -31,7 +31,7 @@ Recorders::Recorders(const Context& context) : context_(context) {
   }
 }
 
-Status Recorders::Admit(Args inputs) const {
+Status Recorders::PrepareInputs(Args inputs) const {
   if (tapes_.size() > kMaxTapes) {
     return Invalid("tapes nest deeper than the limit of {}", kMaxTapes);
   }
@@ -53,7 +53,14 @@ bool Recorders::Track(Args inputs) const {
       tapes_, [&](const Open& open) { return Tracks(*open.tape, inputs); });
 }
 
-Status Recorders::Tell(const Call& call) const {
+bool Recorders::Hide(const TpRecorder* recorder) const {
+  const TpContext* link =
+      tapes_.empty() ? context_.recording : tapes_.back().outside;
+  while (link != nullptr && link->recorder != recorder) link = Outside(link);
+  return link != nullptr;
+}
+
+Status Recorders::Notify(const Call& call) const {
   Context outer(&context_);
   for (auto open = tapes_.rbegin(); open != tapes_.rend(); ++open) {
     if (!Tracks(*open->tape, call.inputs)) continue;
@@ -63,11 +70,11 @@ Status Recorders::Tell(const Call& call) const {
   return OkStatus();
 }
 
-void Recorders::TellWrite(Tensor& written) const {
+void Recorders::NotifyWrite(Tensor& written) const {
   for (const Open& open : tapes_) open.tape->RecordWrite(written);
 }
 
-void Recorders::TellRead(Variable& variable, Tensor& value) const {
+void Recorders::NotifyRead(Variable& variable, Tensor& value) const {
   for (const Open& open : tapes_) open.tape->RecordRead(variable, value);
 }
 

@@ -15,14 +15,16 @@ class Recorders {
 
   // Brings the ids of a call's inputs up to date. Refuses a traced input where
   // there is no tracer, and tapes that cannot record together.
-  Status Admit(Args inputs) const;
+  Status PrepareInputs(Args inputs) const;
   // Whether any tape tracks any of the inputs.
   bool Track(Args inputs) const;
+  // Whether `recorder` is open outside the tracer.
+  bool Hide(const TpRecorder* recorder) const;
 
   // These pass their arguments on to the tapes; see Tape.
-  Status Tell(const Call& call) const;
-  void TellWrite(Tensor& written) const;
-  void TellRead(Variable& variable, Tensor& value) const;
+  Status Notify(const Call& call) const;
+  void NotifyWrite(Tensor& written) const;
+  void NotifyRead(Variable& variable, Tensor& value) const;
   // To the innermost tape that tracks an input.
   StatusOr<Tensors> RunAsOneStep(const Program& program,
                                  SignatureCache& derived, Args inputs) const;
@@ -80,7 +82,7 @@ void RememberView(const Call& call);
 Status Refresh(const Context& context, Tensor& tensor);
 
 // For a bound `assign`.
-Status RecordWrite(const Context& context, const Recorders& recorders,
-                   Call& call);
+Status DispatchWrite(const Context& context, const Recorders& recorders,
+                     Call& call);
 
 }  // namespace tensorplug

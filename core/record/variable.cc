@@ -76,7 +76,7 @@ StatusOr<TensorRef> Variable::Read(const Context& context) {
   Tracer* tracer = recorders.tracer();
   TP_ASSIGN_OR_RETURN(TensorRef value,
                       tracer != nullptr ? tracer->Read(*this) : Snapshot());
-  recorders.TellRead(*this, *value);
+  recorders.NotifyRead(*this, *value);
   return value;
 }
 
@@ -117,7 +117,7 @@ StatusOr<TensorRef> Variable::NewValue(const Context& context, Tracer* tracer,
   call.inputs = {current, value.get()};
   call.donated = 1;
   const bool at_risk = home.composite() && current->CanDonate();
-  const Status status = Dispatch(context, call);
+  Status status = Dispatch(context, call);
   if (status.ok()) return std::move(call.results[0].tensor);
   // The other components may have added theirs in place.
   if (at_risk) Lose(status);
@@ -127,7 +127,7 @@ StatusOr<TensorRef> Variable::NewValue(const Context& context, Tracer* tracer,
 Status Variable::Assign(const Context& context, Tensor& value, bool add) {
   const Recorders recorders(context);
   const TpTensor* inputs[] = {&value};
-  TP_RETURN_IF_ERROR(recorders.Admit(inputs));
+  TP_RETURN_IF_ERROR(recorders.PrepareInputs(inputs));
   const Context plain(&context);
   if (Tracer* tracer = recorders.tracer()) {
     const ContextWith within(plain, *tracer);

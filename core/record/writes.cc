@@ -80,8 +80,8 @@ Status Refresh(const Context& context, Tensor& tensor) {
   return OkStatus();
 }
 
-Status RecordWrite(const Context& context, const Recorders& recorders,
-                   Call& call) {
+Status DispatchWrite(const Context& context, const Recorders& recorders,
+                     Call& call) {
   Tensor& target = call.input(0);
   TP_RETURN_IF_ERROR(CheckWritable(target));
   const std::vector<const TpTensor*> lineage = Lineage(target);
@@ -116,7 +116,7 @@ Status RecordWrite(const Context& context, const Recorders& recorders,
     Tensor& written = *Tensor::From(lineage[i]);
     if (tracer != nullptr) written.flags |= TP_TENSOR_TRACED;
     written.TakeIdOf(*values[i]);
-    recorders.TellWrite(written);
+    recorders.NotifyWrite(written);
     if (ViewOrigin* origin = written.origin()) {
       origin->parent_id = values[i + 1]->id();
     }

@@ -163,12 +163,12 @@ Status TracedError() {
 
 Status CheckFilled(Tensor& slot, DLDataType dtype, Ints shape,
                    const char* hook) {
-  const auto blame = [&](std::string_view fault) {
-    return Blame(slot.home(), hook, fault);
+  const auto refuse = [&](std::string_view fault) {
+    return PluginFault(slot.home(), hook, fault);
   };
   if (slot.dtype != dtype || slot.dims().size() != shape.size() ||
       slot.offset != 0) {
-    return blame("changed the dtype, rank or offset of its result");
+    return refuse("changed the dtype, rank or offset of its result");
   }
   bool resolved = false;
   bool empty = false;
@@ -177,13 +177,13 @@ Status CheckFilled(Tensor& slot, DLDataType dtype, Ints shape,
     const bool open = shape[i] == TP_UNKNOWN_DIM;
     const int64_t least = open && slot.home().composite() ? TP_UNKNOWN_DIM : 0;
     if (open ? dim < least : dim != shape[i]) {
-      return blame(fmt::format("gave shape {} for {}", TupleText(slot.dims()),
-                               ShapeText(shape)));
+      return refuse(fmt::format("gave shape {} for {}", TupleText(slot.dims()),
+                                ShapeText(shape)));
     }
     resolved |= open;
     empty |= dim == 0;
   }
-  if (slot.payload == nullptr && !empty) return blame("set no payload");
+  if (slot.payload == nullptr && !empty) return refuse("set no payload");
   if (resolved) {
     TP_RETURN_IF_ERROR(CheckSize(slot.dims(), dtype));
     slot.SetStrides();

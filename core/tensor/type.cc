@@ -2,8 +2,6 @@
 
 #include <absl/strings/str_join.h>
 
-#include <algorithm>
-
 #include "core/device/registry.h"
 
 namespace tensorplug {

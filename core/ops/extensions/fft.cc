@@ -123,26 +123,25 @@ constexpr OpDef Transform(const char* signature, const char* doc,
 
 constexpr OpDef kFft[] = {
     Transform<Real::kNeither>(
-        "fft.fft(x, /, *, n: int = None, axis: int = -1, "
-        "norm: str = 'backward')",
-        "The discrete Fourier transform along an axis, which is first cut "
-        "or padded with zeros to n points.",
+        "fft.fft(x, /, *, n: int = None, axis: int = -1, norm: str = "
+        "'backward')",
+        "The discrete Fourier transform along an axis, which is first cut or "
+        "padded with zeros to n points.",
         ComplexDerivative<"fft.ifft">),
-    Transform<Real::kNeither>(
-        "fft.ifft(x, /, *, n: int = None, axis: int = -1, "
-        "norm: str = 'backward')",
-        "The inverse of fft.", ComplexDerivative<"fft.fft">),
+    Transform<Real::kNeither>("fft.ifft(x, /, *, n: int = None, axis: int = "
+                              "-1, norm: str = 'backward')",
+                              "The inverse of fft.",
+                              ComplexDerivative<"fft.fft">),
     Transform<Real::kInput>(
-        "fft.rfft(x, /, *, n: int = None, axis: int = -1, "
-        "norm: str = 'backward')",
+        "fft.rfft(x, /, *, n: int = None, axis: int = -1, norm: str = "
+        "'backward')",
         "The first n // 2 + 1 terms of the fft of a real signal.",
         RfftDerivative),
-    Transform<Real::kResult>(
-        "fft.irfft(x, /, *, n: int = None, axis: int = -1, "
-        "norm: str = 'backward')",
-        "The real signal of n points whose rfft is x. For m terms, n "
-        "defaults to 2 * (m - 1).",
-        IrfftDerivative),
+    Transform<Real::kResult>("fft.irfft(x, /, *, n: int = None, axis: int = "
+                             "-1, norm: str = 'backward')",
+                             "The real signal of n points whose rfft is x. For "
+                             "m terms, n defaults to 2 * (m - 1).",
+                             IrfftDerivative),
 };
 
 }  // namespace

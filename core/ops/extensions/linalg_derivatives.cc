@@ -18,7 +18,7 @@ struct Algebra {
   Expr Solve(const Expr& a, const Expr& x) const {
     return b.Run<"linalg.solve">({a, x});
   }
-  Expr OpDef(const Expr& v) const { return b.Run<"expand_dims">({v}, {-2}); }
+  Expr Row(const Expr& v) const { return b.Run<"expand_dims">({v}, {-2}); }
   Expr Column(const Expr& v) const { return b.Run<"expand_dims">({v}, {-1}); }
   Expr Skew(const Expr& x) const { return x - H(x); }
   Expr Diagonal(const Expr& x) const {
@@ -36,8 +36,8 @@ struct Algebra {
   Expr InverseGaps(const Expr& w) const {
     if (!w.value().ok()) return w;
     const Expr index = b.IotaLike(w, w.rank() - 1);
-    const Expr diagonal = OpDef(index) == Column(index);
-    return b.Where(diagonal, 0, 1 / b.Where(diagonal, 1, OpDef(w) - Column(w)));
+    const Expr diagonal = Row(index) == Column(index);
+    return b.Where(diagonal, 0, 1 / b.Where(diagonal, 1, Row(w) - Column(w)));
   }
 
   const Backward& b;
@@ -46,7 +46,7 @@ struct Algebra {
 // `g` times the cotangent of log det x.
 Expr ThroughLogDet(const Backward& b, const Expr& g) {
   const Algebra m{b};
-  return m.OpDef(m.Column(g)) * m.H(b.Run<"linalg.inv">({b.own()}));
+  return m.Row(m.Column(g)) * m.H(b.Run<"linalg.inv">({b.own()}));
 }
 
 // Orthonormal columns, and their cotangent.
@@ -82,7 +82,7 @@ Expr ThroughQr(const Algebra& m, const Expr& q, const Expr& r, const Expr& gq,
 // u diag(g) vh
 Expr Recomposed(const Algebra& m, const Expr& u, const Expr& g,
                 const Expr& vh) {
-  return m.Dot(u * m.OpDef(g), vh);
+  return m.Dot(u * m.Row(g), vh);
 }
 
 Expr ThroughSingularValues(const Backward& b, const Expr& g) {
@@ -173,18 +173,18 @@ Expr SvdDerivative(const Backward& b) {
 
   const Expr left = m.Dot(m.H(u), gu);
   const Expr right = m.Dot(vh, gv);
-  Expr core = (m.Skew(left) * m.OpDef(s) + m.Column(s) * m.Skew(right)) *
+  Expr core = (m.Skew(left) * m.Row(s) + m.Column(s) * m.Skew(right)) *
               m.InverseGaps(s * s);
   if (IsComplex(x)) {
-    core = core + m.Diagonal(m.Skew(left - right) / m.OpDef(s * 4));
+    core = core + m.Diagonal(m.Skew(left - right) / m.Row(s * 4));
   }
   g = g + m.Dot(m.Dot(u, core), vh);
   // What lies outside the span of the vectors.
   if (b.has_cotangent(0) && (!known || Rows(x) > Columns(x))) {
-    g = g + m.Dot((gu - m.Dot(u, left)) / m.OpDef(s), vh);
+    g = g + m.Dot((gu - m.Dot(u, left)) / m.Row(s), vh);
   }
   if (b.has_cotangent(2) && (!known || Rows(x) < Columns(x))) {
-    g = g + m.Dot(u / m.OpDef(s), m.H(gv - m.Dot(v, right)));
+    g = g + m.Dot(u / m.Row(s), m.H(gv - m.Dot(v, right)));
   }
   return g;
 }

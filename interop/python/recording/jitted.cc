@@ -29,8 +29,8 @@ struct Cache {
   }
 
   TpCache* cache = nullptr;
-  // The entry that was used last, if no other was added since, and its key. It
-  // is the cache's newest, so using it again needs no lookup.
+  // The entry of the last call, unless that was recorded, and its key. It is
+  // the cache's newest, so using it again needs no lookup.
   PyObject* last = nullptr;
   std::vector<int64_t> last_key;
 };
@@ -85,8 +85,8 @@ void AddProgram(PyObject* self, Cache& cache, Signature& signature,
       arguments, signature.tensor_objects(), signature.statics());
   intptr_t dropped = 0;
   cache.last = nullptr;
-  Check(api->cache_add(cache.cache, signature.key(), signature.tensors(),
-                       ProgramOf(entry).get(),
+  Check(api->cache_add(Context(), cache.cache, signature.key(),
+                       signature.tensors(), ProgramOf(entry).get(),
                        reinterpret_cast<intptr_t>(entry.ptr()), &dropped));
   if (dropped != 0) tracer.attr("forget")(dropped);
 }
@@ -126,9 +126,9 @@ nb::object RunBody(PyObject* self, std::span<PyObject* const> args,
     api->function_free(found.function);  // The entry has a reference too.
     cache.last_key.assign(signature.key().data,
                           signature.key().data + signature.key().size);
-    cache.last = reinterpret_cast<PyObject*>(found.note);
-    nb::object entry = nb::borrow(cache.last);
-    if (signature.Claims(Get(entry, kStatics))) return entry;
+    nb::object entry = nb::borrow(reinterpret_cast<PyObject*>(found.note));
+    if (!IsRecording()) cache.last = entry.ptr();
+    if (signature.MatchStatics(Get(entry, kStatics))) return entry;
   }
 }
 
@@ -144,7 +144,7 @@ PyObject* Call(PyObject* self, PyObject* const* values, size_t flagged_count,
     nb::object entry = nb::borrow(cache.last);
     if (recording || !entry.is_valid() || !signature.HasKey(cache.last_key) ||
         !api->function_accepts(ProgramOf(entry).get(), signature.tensors()) ||
-        !signature.Claims(Get(entry, kStatics))) {
+        !signature.MatchStatics(Get(entry, kStatics))) {
       entry = Find(self, cache, signature, args, names);
     }
     return entry.is_valid() ? RunEntry(entry, signature.tensors(), recording)

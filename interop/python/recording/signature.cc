@@ -14,9 +14,14 @@ namespace {
 // As tensorplug._tree.MAX_DEPTH, of which the call itself takes two levels.
 constexpr int kMaxDepth = 64;
 
-// A key is a list of items, whose first words tell them apart. A container
-// starts with the address of its type. A plain value and a static have that
-// address with one of the first two of these added, and then one more word.
+// The words of a key, which no two different calls share:
+//
+//   a tensor      kTensor
+//   a container   the address of its type, its items, kEnd
+//   a number      the address of its type + kPlain, its value
+//   a static      the address of its type + kStatic, its hash
+//
+// kAnother is added at the end for statics that differ but have equal hashes.
 enum Word : int64_t {
   kPlain = 1,
   kStatic = 2,
@@ -147,7 +152,7 @@ TpTensors Signature::tensors() {
   return {tensors_.data(), tensors_.size()};
 }
 
-bool Signature::Claims(nb::handle others) {
+bool Signature::MatchStatics(nb::handle others) {
   for (size_t i = 0; i < statics_.size(); ++i) {
     const int equal = PyObject_RichCompareBool(
         statics_[i].ptr(), PyList_GET_ITEM(others.ptr(), i), Py_EQ);

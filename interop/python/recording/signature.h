@@ -39,7 +39,7 @@ class Signature {
 
   // Whether `others`, which came from an equal key, are equal to the statics.
   // If not, the key changes, so that both can be in the cache.
-  bool Claims(nb::handle others);
+  bool MatchStatics(nb::handle others);
 
  private:
   static nb::list ListOf(std::span<const nb::object> objects);

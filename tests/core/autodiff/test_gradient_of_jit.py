@@ -124,6 +124,44 @@ def test_a_result_does_not_share_its_arguments_memory(mode):
     assert float(mode(f)(2.0)) == 1
 
 
+def test_a_write_to_a_result_that_only_another_results_derivative_reads():
+    x = array(1, 2)
+    with tp.GradientTape() as tape:
+        tape.watch(x)
+        double, power = tp.jit(lambda x: (x * 2, tp.exp(x)))(x)
+        power += 1
+    assert tape.gradient(double, x).tolist() == [2, 2]
+
+
+def test_a_read_after_a_write_is_a_new_source(wrap):
+    v, x = tp.Variable([0.0, 0.0]), array(2, 5)
+
+    @wrap
+    def f(x):
+        v.assign(x * 3)
+        return tp.sum(v.read() * x)
+
+    f(x)
+    with tp.GradientTape() as tape:
+        tape.watch(x)
+        y = f(x)
+    assert [each.tolist() for each in tape.gradient(y, [x, v])] == [[6, 15], [2, 5]]
+    assert float(tp.jvp(f, (x,), (array(1, 1),))[1]) == 21
+
+
+def test_a_captured_source_that_was_replaced_after_a_plain_call():
+    weights, x = {"w": array(1, 2)}, array(1, 1)
+    f = tp.jit(lambda x: tp.sum((weights["w"] * x) ** 2))
+    assert float(f(x)) == 5
+
+    def loss(w):
+        weights["w"] = w
+        return f(x)
+
+    for w in ([1, 2], [3, 4]):
+        assert tp.grad(loss)(array(*w)).tolist() == [2 * w[0], 2 * w[1]]
+
+
 def test_a_host_call_runs_once():
     seen = []
 
@@ -195,3 +233,73 @@ def test_threads_with_a_tape_each_lose_no_update():
     for thread in threads:
         thread.join()
     assert (int(count.read()), gradients) == (800, [2] * 800)
+
+
+def test_a_result_may_be_an_argument_or_another_result(device):
+    x = array(2, device=device)
+    for function, expected in ((lambda x: x, 1), (tp.copy, 1), (tp.stop_gradient, 0)):
+        jitted = tp.jit(function)
+        assert tp.grad(lambda x, f=jitted: tp.sum(f(x)))(x).tolist() == [expected]
+
+    both = tp.jit(lambda x: (h := x * 3, tp.stop_gradient(h)))
+    assert tp.grad(lambda x: tp.sum(tp.multiply(*both(x))))(x).tolist() == [18]
+
+    step = tp.jit(lambda w, x: (w, w * x))
+
+    def cube(w):
+        x = tp.ones_like(w)
+        for _ in range(3):
+            w, x = step(w, x)
+        return tp.sum(x)
+
+    assert tp.grad(cube)(x).tolist() == [12]
+
+
+def test_a_saved_copy_counts_once_in_a_second_derivative(device):
+    square = tp.jit(lambda x: tp.sum(x * tp.copy(x)))
+    slope = tp.grad(square)
+    assert tp.grad(lambda x: tp.sum(slope(x)))(array(3, device=device)).tolist() == [2]
+
+
+@pytest.mark.parametrize("with_argument", [False, True])
+def test_one_result_has_a_gradient_with_respect_to_another(device, with_argument):
+    function = tp.jit(lambda x: (tp.sum((h := x * 2) * h), h))
+    x = array(1, 2, device=device)
+    with tp.GradientTape() as tape:
+        tape.watch(x)
+        y, h = function(x)
+        loss = y + tp.sum(h)
+    found = tape.gradient(loss, [h, x] if with_argument else [h])
+    assert [g.tolist() for g in found] == [[5, 9], [10, 18]][: len(found)]
+
+
+def test_a_replaced_source_is_seen_at_every_signature():
+    weights = {"w": array(1)}
+    loss = tp.jit(lambda x: tp.sum(weights["w"] * x))
+    with tp.GradientTape():
+        loss(array(1, 1))
+    for x in (array(1), array(1, 1)):
+        with tp.GradientTape() as tape:
+            tape.watch(weights)
+            y = loss(x)
+        assert tape.gradient(y, weights["w"]).tolist() == [x.size]
+        weights["w"] = weights["w"] + 1
+
+
+def test_a_tape_outside_the_function_cannot_watch_inside_it():
+    with tp.GradientTape() as tape, pytest.raises(ValueError, match="outside the traced"):
+        tp.jit(lambda x: tape.watch(x) or x * x)(array(1))
+
+
+def test_a_target_that_differs_counts_even_if_it_is_not_tracked(wrap):
+    mesh = "parallel(cpu, cpu)"
+    w, x = array(3, device=mesh), tp.shard(array(1, 2), device=mesh)
+    with tp.GradientTape() as tape:
+        tape.watch(w)
+        targets = wrap(lambda w, x: (x * 2, w * w))(w, x)
+    assert tp.all_reduce(tape.gradient(targets, w)).tolist() == [6]
+
+
+def test_an_error_in_the_derivative_says_so():
+    with pytest.raises(ValueError, match=r"of a jitted function.*singular"):
+        tp.grad(tp.jit(tp.linalg.det))(tp.zeros((2, 2)))

@@ -32,8 +32,8 @@ class Cache : public ::testing::Test {
                              &function));
     api->recorder_free(context.recorder);
     intptr_t dropped = -1;
-    tp::Check(api->cache_add(cache_, {&key, 1}, tp::Lend(args), function, note,
-                             &dropped));
+    tp::Check(api->cache_add(nullptr, cache_, {&key, 1}, tp::Lend(args),
+                             function, note, &dropped));
     api->function_free(function);
     return dropped;
   }

@@ -86,8 +86,11 @@ TEST(Jit, KeepsTheSignaturesThatWereUsedLast) {
     counts.push_back(traces);
   }
   EXPECT_EQ(counts, (std::vector{1, 2, 2, 3, 3, 4}));
-  EXPECT_EQ(ErrorOf([&] { twice({1.5}); }),
-            "jit: each argument must be a tensor on a device");
+  EXPECT_THAT(ErrorOf([&] { twice({1.5}); }),
+              HasSubstr("a host scalar is on no device"));
+  const tp::Jit outer(
+      [&](const Tensors& x) -> Tensors { return {x[0] + twice({1.5})[0]}; });
+  EXPECT_EQ(outer({Vector({1})})[0].ToVector<double>()[0], 4);
 }
 
 TEST(Jit, IsInlinedInAnotherAndRecoversFromAThrow) {

@@ -99,7 +99,7 @@ def test_the_text_shows_loops_and_memory():
     expected = """\
 steps: 3, arena: 128 bytes, packed weights: 128 bytes
 blocks of 16 elements:
-  v0: float32[2, 8] = matmul(arg1, packed arg0 as [4, 8] by [1, 4])
+  v0: float32[2, 8] = matmul(arg0, packed arg1 as [4, 8] by [1, 4])
     + arg2 as [2, 8] by [0, 1] -> arena[0:64]
   v1: float32[2, 8] = nn.relu(v0) -> arena[0:64]
 v2: float32[2, 8] = nn.softmax(v1) -> arena[64:128]
