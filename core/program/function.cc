@@ -51,11 +51,13 @@ Function::Function(Program traced) : traced_(std::move(traced)) {
   for (const ValueId id : std::span(graph.inputs).last(graph.num_constants)) {
     const Value& value = graph.values[id];
     constants_.push_back(value.constant.get());
-    captures |= !value.own && IsDifferentiable(value.type.dtype);
+    if (value.own || value.type.device == nullptr) continue;
+    captures |= IsDifferentiable(value.type.dtype);
+    op_by_op_ |= !value.type.device->strided();
   }
-  op_by_op_ = traced_.rereads ||
-              std::ranges::count(graph.nodes, &BuiltIn<"with_derivative">(),
-                                 &Node::op) != 0;
+  op_by_op_ |= traced_.rereads ||
+               std::ranges::count(graph.nodes, &BuiltIn<"with_derivative">(),
+                                  &Node::op) != 0;
 }
 
 bool Function::Accepts(Args args) const {
@@ -144,8 +146,7 @@ StatusOr<Tensors> Function::RunGraph(const Context& context, Args args) {
     Tensors outputs(traced_.graph.outputs.size());
     absl::InlinedVector<bool, 32> overwrote(outputs.size());
     TP_RETURN_IF_ERROR(plan->Execute(plain, {args, outputs, overwrote}));
-    // Where tensors never change, an output may be an input or another output.
-    // A tape needs an id of its own for each.
+    // An output may be an input or another output, but needs an id of its own.
     for (TensorRef& output : outputs) {
       if (!output->IsPrivate()) output = output->Alias();
     }
@@ -157,7 +158,7 @@ StatusOr<Tensors> Function::RunGraph(const Context& context, Args args) {
   }
   TP_ASSIGN_OR_RETURN(Tensors outputs, Replay(context, traced_.graph, inputs));
   for (TensorRef& output : outputs) {
-    if (IsOwnResult(*output)) continue;
+    if (IsOwnResult(*output) && output->IsPrivate()) continue;
     TP_ASSIGN_OR_RETURN(output, RecordTransfer(context, *output, output->home(),
                                                TP_COPY_ALWAYS));
   }

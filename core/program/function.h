@@ -63,8 +63,8 @@ class Function final : public TpFunction {
   // whether it writes to each.
   std::vector<std::pair<Variable*, bool>> variables_;
   std::vector<const TpTensor*> constants_;
-  // Set if Program::rereads is, or if it has a with_derivative, whose backward
-  // function need not be traceable.
+  // Set by Program::rereads, a with_derivative, whose backward function need
+  // not be traceable, or a captured tensor that a write would replace.
   bool op_by_op_ = false;
   SignatureCache derivatives_{kMaxDerivatives};
   std::mutex mutex_;

@@ -55,23 +55,22 @@ class Namer {
         program_(program),
         graph_(program.graph),
         numbers_(graph_.values.size(), -1) {
-    const Graph& graph = program.graph;
-    for (size_t i = 0; i < graph.num_args(); ++i) {
-      AddLeaf(graph.inputs[i],
+    for (size_t i = 0; i < graph_.num_args(); ++i) {
+      AddLeaf(graph_.inputs[i],
               i < program.num_args()
                   ? fmt::format("argument {}", i)
                   : "read " + NameOf(*program.reads[i - program.num_args()]));
     }
     const auto capture = [&](ValueId id) {
       if (id != TP_NO_VALUE && numbers_[id] < 0 && !IsInline(id) &&
-          graph.values[id].constant) {
+          graph_.values[id].constant) {
         AddLeaf(id, "captured");
       }
     };
-    for (const Node& node : graph.nodes) {
+    for (const Node& node : graph_.nodes) {
       std::ranges::for_each(node.inputs, capture);
     }
-    std::ranges::for_each(graph.outputs, capture);
+    std::ranges::for_each(graph_.outputs, capture);
   }
 
   const std::vector<Leaf>& leaves() const { return leaves_; }

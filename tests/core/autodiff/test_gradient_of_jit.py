@@ -303,3 +303,18 @@ def test_a_target_that_differs_counts_even_if_it_is_not_tracked(wrap):
 def test_an_error_in_the_derivative_says_so():
     with pytest.raises(ValueError, match=r"of a jitted function.*singular"):
         tp.grad(tp.jit(tp.linalg.det))(tp.zeros((2, 2)))
+
+
+def test_a_write_to_a_captured_tensor_is_seen(device):
+    w, x = array(2, device=device), array(1, device=device)
+    slope = tp.grad(tp.jit(lambda x: tp.sum(w * x)))
+    assert slope(x).tolist() == [2]
+    w[...] = 5
+    assert slope(x).tolist() == [5]
+
+
+def test_a_returned_argument_counts_once_in_forward_over_reverse_mode(device):
+    both = tp.jit(lambda x: (x, x * x))
+    x = array(3, device=device)
+    slope = tp.grad(lambda x: tp.sum(tp.multiply(*both(x))))
+    assert [y.tolist() for y in tp.jvp(slope, (x,), (tp.ones_like(x),))] == [[27], [18]]
