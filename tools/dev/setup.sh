@@ -8,7 +8,7 @@ export PYTHONPATH=$build/interop/python${PYTHONPATH:+:$PYTHONPATH}
 export CCACHE_BASEDIR=$root CCACHE_NOHASHDIR=1
 
 install_debs() {
-  local missing=() sudo=()
+  local package missing=() sudo=()
   if ! command -v dpkg-query >/dev/null; then
     echo "Not Debian or Ubuntu; assuming the equivalents of: $*" >&2
     return
@@ -26,6 +26,7 @@ install_debs() {
 }
 
 install_requirements() {
+  local name
   [[ -x $venv/bin/pip ]] || python3 -m venv --clear "$venv"
   for name; do
     cmp -s "$root/requirements/$name.txt" "$venv/$name.txt" && continue
