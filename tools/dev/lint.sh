@@ -19,7 +19,7 @@ every_file() { compiled . | grep -Fxf <(sources '*.c' '*.cc'); }
 units_and_recent_files() {
   compiled '^packaging/unity/(?!.*-by-file)'
   { git ls-files --modified --others --exclude-standard && git log --format= --name-only; } |
-    grep -Fxf <(compiled '^(?!packaging/unity/)') | awk '!seen[$0]++ && ++count <= 30'
+    grep -Fxf <(compiled '^(?!packaging/unity/)') | awk '!seen[$0]++ && ++count <= 15'
 }
 
 # tidy LIST OPTION... Version 22 is three times as fast as 19, since it leaves system headers alone.

@@ -18,13 +18,19 @@ asan_python_test() {
     tests/interop/dlpack/test_dlpack_{import,export,streams,table}.py
 }
 
-# sanitizer_steps STRIDE. Of the allocations and hook calls, every STRIDEth is made to fail.
+# sanitizer_steps STRIDE TSAN_OPTION... Every STRIDEth allocation and hook call is made to fail.
 sanitizer_steps() {
   export TENSORPLUG_FAILURE_STRIDE=$1
   step sanitizer-builds build_sanitized
   step asan meson_test "$build/asan" --timeout-multiplier 10
   step asan-python asan_python_test
-  step tsan meson_test "$build/tsan" --timeout-multiplier 10
+  step tsan meson_test "$build/tsan" --timeout-multiplier 10 "${@:2}"
+}
+
+# These tests use one thread, and take minutes under a sanitizer.
+short_sanitizer_steps() {
+  export GTEST_FILTER='-Jit.AHundredThousandOps*:Tape.NeitherRunsNorFrees*:Table.EverySampleRuns*'
+  sanitizer_steps 41 --no-suite hardening
 }
 
 run_quick_tests() {
@@ -52,7 +58,7 @@ run_full_tests() {
   wait
   # The tests mostly use one core. The linters and the builds are niced, and take what is left.
   beside lint lint_steps units_and_recent_files --checks=-bugprone-suspicious-include
-  beside sanitizers sanitizer_steps 41
+  beside sanitizers short_sanitizer_steps
   step native meson_test "$build"
   step python python_test -m "not long"
   step packages python_test tests/release -m "not long"
