@@ -65,6 +65,12 @@ StatusOr<Tensors> PushForward(const Context& outer, const Call& call,
 
 }  // namespace
 
+ForwardTape::~ForwardTape() {
+  for (const auto& [id, entry] : tangents_) {
+    if (const auto alive = entry.lock()) alive->tangent = TensorRef();
+  }
+}
+
 Status ForwardTape::Watch(const Context& context, Tensor& tensor,
                           const Tensor& tangent) {
   TP_RETURN_IF_ERROR(RefreshUnder(context, tensor));
@@ -73,7 +79,8 @@ Status ForwardTape::Watch(const Context& context, Tensor& tensor,
   StatusOr<TensorRef> fit = Fitted(others.get(), tangent, tensor);
   TP_RETURN_IF_ERROR(Prefixed("the tangent", fit.status()));
   TP_ASSIGN_OR_RETURN(TensorRef own, Unshared(others.get(), *std::move(fit)));
-  tangents_[tensor.id()] = std::move(own);
+  tangents_[tensor.id()] =
+      of_watched_.emplace_back(std::make_shared<Entry>(Entry{std::move(own)}));
   tracked_.Watch(tensor);
   return OkStatus();
 }
@@ -88,7 +95,7 @@ StatusOr<TensorRef> ForwardTape::TangentOf(const TpTensor* tensor) const {
   const uint64_t id = tracked_.Find(tensor);
   if (id == 0) return TensorRef();
   TP_RETURN_IF_ERROR(tracked_.CheckCurrent(*Tensor::From(tensor)));
-  return tangents_.at(id);
+  return tangents_.at(id).lock()->tangent;
 }
 
 Status ForwardTape::Record(const Context& outer, const Call& call) {
@@ -108,8 +115,12 @@ Status ForwardTape::Record(const Context& outer, const Call& call) {
     Tensor& result = *call.results[i].tensor;
     if (!IsDifferentiable(result.dtype)) continue;
     if (pushed.ok() && !(*pushed)[i]) continue;
-    tangents_[tracked_.Track(result)] =
-        pushed.ok() ? StatusOr<TensorRef>((*pushed)[i]) : pushed.status();
+    auto entry = std::make_shared<Entry>(
+        Entry{pushed.ok() ? StatusOr<TensorRef>((*pushed)[i]) : pushed.status(),
+              result.attachment()});
+    tangents_[result.id()] = entry;
+    result.attachment() = std::move(entry);
+    tracked_.Track(result);
   }
   return OkStatus();
 }

@@ -37,6 +37,14 @@ void TrackedValues::Watch(Tensor& tensor) {
 void TrackedValues::Update(Tensor& written) {
   if (!versions_.contains(written.id())) return;
   Track(written);
+  // Memory that only this map holds cannot be asked about again. Looking for it
+  // only once the map has doubled keeps a write's cost constant.
+  if (written_.size() > 2 * num_written_alive_) {
+    std::erase_if(written_, [](const auto& entry) {
+      return entry.second.key->IsPrivate();
+    });
+    num_written_alive_ = written_.size();
+  }
   Tensor& storage = written.storage();
   written_[&storage] = {TensorRef(&storage), written.id()};
 }

@@ -42,6 +42,7 @@ class TrackedValues {
   std::unordered_map<const Tensor*, Held> watched_;
   // By storage: the last tracked value that was written there.
   std::unordered_map<const Tensor*, Held> written_;
+  size_t num_written_alive_ = 0;  // When it was last pruned.
 };
 
 // What the tapes of both modes share.

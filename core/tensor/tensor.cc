@@ -141,6 +141,7 @@ void Tensor::Free() {
   const auto held_device = Ref<Device>::Adopt(Device::From(device));
   const auto held_owner = TensorRef::Adopt(owner_);
   std::unique_ptr<ViewOrigin> origin(origin_);
+  attachment_.reset();
   operator delete(this);
   // A loop, since a chain of views may be longer than the stack is deep.
   while (origin != nullptr && origin->parent->refs_.load() == 1) {

@@ -80,7 +80,12 @@ class Tensor : public TpTensor, private DeferredTask {
   // Names the tensor's value to recorders. Never 0, and never reused.
   uint64_t id() const;
   // For a recorded write, after which this tensor has the value of `other`.
-  void TakeIdOf(const Tensor& other) { id_ = other.id(); }
+  void TakeIdOf(const Tensor& other) {
+    id_ = other.id();
+    attachment_ = other.attachment_;
+  }
+  // What recorders keep for as long as some tensor has this one's id.
+  std::shared_ptr<void>& attachment() { return attachment_; }
   // Of a view that was made under a recorder; otherwise null.
   ViewOrigin* origin() const { return origin_; }
   void SetOrigin(std::unique_ptr<ViewOrigin> origin);
@@ -102,6 +107,7 @@ class Tensor : public TpTensor, private DeferredTask {
   std::atomic<uint32_t> version_ = 0;
   bool foreign_ = false;
   mutable std::atomic<uint64_t> id_ = 0;
+  std::shared_ptr<void> attachment_;
   ViewOrigin* origin_ = nullptr;
   Tensor* owner_ = nullptr;
   Tensor* original_ = nullptr;
