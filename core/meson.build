@@ -5,8 +5,8 @@ core_layers = {
   'tensor': ['scalar', 'tensor', 'type'],
   'ops': [
     'adjoint', 'bind', 'call', 'callback', 'collective', 'complex', 'creation', 'elementwise',
-    'expr', 'extensions/fft', 'extensions/linalg', 'extensions/linalg_derivatives', 'indexing',
-    'joining', 'linear_algebra', 'logic', 'manipulation', 'movement', 'nn', 'random',
+    'expr', 'extensions/fft', 'extensions/linalg', 'extensions/linalg_derivatives', 'host_scalars',
+    'indexing', 'joining', 'linear_algebra', 'logic', 'manipulation', 'movement', 'nn', 'random',
     'rearrangement', 'reduction', 'registered', 'rules', 'sequence', 'signature', 'sorting',
     'table', 'transcendental',
   ],

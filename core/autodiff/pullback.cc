@@ -57,7 +57,7 @@ StatusOr<TensorRef> Conform(const Context& context, TensorRef cotangent,
       CategoryOf(input.dtype) != kComplexes) {
     g = s.Run<"real">({g});
   }
-  return s.SumLike(s.Cast(g, input.dtype), s.Of(&input)).value();
+  return s.Cast(s.SumLike(g, s.Of(&input)), input.dtype).value();
 }
 
 StatusOr<Tensors> AskRule(const Context& context, const Call& call,

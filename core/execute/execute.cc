@@ -43,6 +43,7 @@ Status Execute(const Context& context, Call& call) {
 
 Status BindAndExecute(const Context& context, Call& call) {
   TP_RETURN_IF_ERROR(call.Bind());
+  if (call.rewrite != nullptr) return Rewrite(context, call, BindAndExecute);
   for (const TpTensor* input : call.inputs) {
     if (input != nullptr && context.dry_run == nullptr) {
       TP_RETURN_IF_ERROR(CheckNotTraced(*input));

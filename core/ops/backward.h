@@ -43,15 +43,19 @@ class Backward : public Scope {
            const BackwardRequest& request)
       : Scope(context, call, run), request(request) {}
 
-  Expr own() const { return input(wrt); }
-  Expr other() const { return input(1 - wrt); }  // Of two.
-  Expr result(size_t i = 0) const { return {*this, call.results[i].tensor}; }
+  // These and the cotangents follow Derivative::wide.
+  Expr operand(size_t i) const { return Read(input(i)); }
+  Expr own() const { return operand(wrt); }
+  Expr other() const { return operand(1 - wrt); }  // Of two.
+  Expr result(size_t i = 0) const {
+    return Read({*this, call.results[i].tensor});
+  }
 
   // Of several results, some may be unused. Their cotangents are zeros.
   bool has_cotangent(size_t i) const { return bool{request.cotangents[i]}; }
   Expr cotangent(size_t i = 0) const {
-    return has_cotangent(i) ? Expr(*this, request.cotangents[i])
-                            : ZerosLike(result(i));
+    return Read(has_cotangent(i) ? Expr(*this, request.cotangents[i])
+                                 : ZerosLike({*this, call.results[i].tensor}));
   }
 
   // For an elementwise op whose derivative is `slope`, or 1 / `slope`.
@@ -64,6 +68,11 @@ class Backward : public Scope {
 
   const BackwardRequest& request;
   size_t wrt = 0;
+
+ private:
+  Expr Read(const Expr& x) const {
+    return call.op->def.derivative.wide ? Wide(x) : x;
+  }
 };
 
 inline Expr PassThrough(const Backward& b) { return b.cotangent(); }

@@ -103,6 +103,10 @@ struct Call {
   // of the results. That is the union of the inputs', unless a rule changes it.
   DLDataType operands{};
   uint32_t varies = 0;
+  // Set by a rule where converting the inputs would lose digits or waste
+  // memory: the result in terms of other calls, on the inputs as they were
+  // given. Devices and recorders see only those calls.
+  Expr (*rewrite)(const Scope& s) = nullptr;
 
  private:
   // What SetInts has copied: in `words_` while that has room.
@@ -114,6 +118,9 @@ struct Call {
 // Runs a call. Which one a Scope or RunOp is given decides whether traces and
 // tapes see the call.
 using Runner = Status (*)(const Context& context, Call& call);
+
+// Runs a bound call that has a `rewrite`.
+Status Rewrite(const Context& context, Call& call, Runner run);
 
 // For an op with one result.
 StatusOr<TensorRef> RunOp(Runner run, const Context& context, const Op& op,

@@ -1,5 +1,8 @@
 // Arithmetic on each element.
 
+#include <limits>
+
+#include "core/ops/host_scalars.h"
 #include "core/ops/map.h"
 #include "core/tensor/scalar.h"
 
@@ -43,7 +46,7 @@ Expr SignBackward(const Backward& b) {
 
 Expr DivideBackward(const Backward& b) {
   const Expr share = b.Over(b.input(1));
-  return b.wrt == 0 ? share : share * b.Conj(-(b.input(0) / b.input(1)));
+  return b.wrt == 0 ? share : share * b.Conj(-(b.operand(0) / b.input(1)));
 }
 
 Expr RemainderBackward(const Backward& b) {
@@ -51,16 +54,23 @@ Expr RemainderBackward(const Backward& b) {
   return b.Times(-b.Run<"floor_divide">({b.input(0), b.input(1)}));
 }
 
-// A base of 0 becomes 1 wherever the formula would give 0 * infinity.
+// Wherever the formula would give 0 * infinity, the base becomes 1 or the
+// exponent finite.
 Expr PowBackward(const Backward& b) {
-  const Expr base = b.input(0);
-  const Expr exponent = b.input(1);
+  const Expr base = b.operand(0);
+  const Expr exponent = b.operand(1);
   if (b.wrt == 1) {
-    return b.Times(b.Again({base, exponent}) *
-                   b.Run<"log">({b.Where(base == 0, 1, base)}));
+    const Expr power = b.Again({base, exponent});
+    return b.Times(
+        power * b.Run<"log">({b.Where((base == 0) | (power == 0), 1, base)}));
   }
   const Expr safe = b.Where((base == 0) & (exponent == 0), 1, base);
-  return b.Times(exponent * b.Again({safe, exponent - 1}));
+  const double most = exponent.dtype() == kFloat64
+                          ? std::numeric_limits<double>::max()
+                          : std::numeric_limits<float>::max();
+  const Expr finite =
+      IsComplex(exponent) ? exponent : b.Run<"clip">({exponent, -most, most});
+  return b.Times(finite * b.Again({safe, exponent - 1}));
 }
 
 Expr CopysignBackward(const Backward& b) {
@@ -166,35 +176,48 @@ constexpr OpDef kElementwise[] = {
              kComputed),
 
     Map("add(x1, x2, /)", "x1 + x2.",
-        {.accepts = kComputed, .derivative = kPassThrough}),
+        {.accepts = kComputed,
+         .dtype = Arithmetic<>,
+         .derivative = kPassThrough}),
     Map("subtract(x1, x2, /)", "x1 - x2.",
         {.accepts = kNumeric,
+         .dtype = Arithmetic<>,
          .derivative = {[](const Backward& b) {
                           return b.wrt == 0 ? b.cotangent() : -b.cotangent();
                         },
                         kReadsNothing}}),
     Map("multiply(x1, x2, /)", "x1 * x2.",
         {.accepts = kComputed,
+         .dtype = Arithmetic<>,
          .derivative = {[](const Backward& b) { return b.Times(b.other()); },
                         kReadsOtherInputs},
          .traits = TP_TRAIT_ROUNDS_COMPLEX}),
     Map("divide(x1, x2, /)", "x1 / x2.",
         {.accepts = kInexact,
-         .dtype = Fractional,
-         .derivative = {DivideBackward, kReadsInputs},
+         .dtype = Arithmetic<Fractional>,
+         .derivative = {.rule = DivideBackward,
+                        .reads = kReadsInputs,
+                        .wide = true},
          .tolerance = 2}),
     Map("floor_divide(x1, x2, /)",
         "x1 / x2 rounded down; an integer divided by 0 gives 0.",
-        {.accepts = kNumbers, .derivative = kZeroDerivative, .tolerance = 2}),
+        {.accepts = kNumbers,
+         .dtype = Arithmetic<>,
+         .derivative = kZeroDerivative,
+         .tolerance = 2}),
     Map("remainder(x1, x2, /)",
         "What floor_divide leaves, with the sign of x2.",
         {.accepts = kNumbers,
+         .dtype = Arithmetic<>,
          .derivative = {RemainderBackward, kReadsInputs},
          .tolerance = 2}),
     Map("pow(x1, x2, /)",
         "x1 to the power x2; an integer exponent must not be negative.",
         {.accepts = kNumeric,
-         .derivative = {PowBackward, kReadsInputs},
+         .dtype = Arithmetic<>,
+         .derivative = {.rule = PowBackward,
+                        .reads = kReadsInputs,
+                        .wide = true},
          .tolerance = 2 * kApproximate}),
     Extreme<"greater">("maximum(x1, x2, /)", "The greater of the two, or NaN."),
     Extreme<"less">("minimum(x1, x2, /)", "The lesser of the two, or NaN."),

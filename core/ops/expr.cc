@@ -61,9 +61,8 @@ Expr Scope::Cast(const Expr& x, DLDataType dtype) const {
   return Run<"astype">({x}, {dtype});
 }
 
-Expr Scope::WideInput(size_t i) const {
-  const bool half = has(i) && call.input(i).dtype.bits == 16;
-  return half ? Cast(input(i), kFloat32) : input(i);
+Expr Scope::Wide(const Expr& x) const {
+  return x.dtype().bits == 16 ? Cast(x, kFloat32) : x;
 }
 
 Expr Scope::Fresh(const Expr& x) const {
@@ -94,6 +93,15 @@ Expr Scope::Count(const Expr& x, const Attr& axes, const Attr& keepdims) const {
     count *= static_cast<double>(dim);
   }
   return count;
+}
+
+Expr Scope::ProductOfOthers(const Expr& x, int64_t axis) const {
+  const auto flip = [&](const Expr& y) { return Run<"flip">({y}, {axis}); };
+  const auto of_earlier = [&](const Expr& factors) {
+    return Between(Run<"cumulative_prod">({factors}, {axis, {}, true}), axis, 0,
+                   -1);
+  };
+  return of_earlier(x) * flip(of_earlier(flip(x)));
 }
 
 Expr Scope::ZerosLike(const Expr& like) const {
@@ -142,12 +150,29 @@ Expr Scope::SumLike(const Expr& x, const Expr& like) const {
                      like);
 }
 
+Expr EmptyResult(const Scope& s) {
+  const Ints shape = s.call.shape();
+  Expr result = s.Run<"zeros">({}, {shape, s.call.dtype()});
+  if (s.context.recording == nullptr) return result;
+  for (size_t i = 0; i < s.call.inputs.size(); ++i) {
+    if (!s.has(i) || !IsDifferentiable(s.input(i).dtype())) continue;
+    const Expr none =
+        s.Between(s.Run<"expand_dims">({s.input(i)}, {0}), 0, 0, 0);
+    result = result + s.Run<"reshape">({none}, {shape});
+  }
+  return result;
+}
+
 StatusOr<Tensors> ValuesOf(std::span<const Expr> exprs) {
   Tensors values;
   for (const Expr& expr : exprs) {
     TP_ASSIGN_OR_RETURN(values.emplace_back(), expr.value());
   }
   return values;
+}
+
+Status Rewrite(const Context& context, Call& call, Runner run) {
+  return call.SetResult(call.rewrite(Scope(context, call, run)).value());
 }
 
 Status Decompose(const Context& context, Call& call, Runner run) {

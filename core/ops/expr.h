@@ -107,8 +107,9 @@ class Scope {
   Expr Adjoint(const Expr& x) const;
   // `x` itself if it has that dtype.
   Expr Cast(const Expr& x, DLDataType dtype) const;
-  // Input `i`, in float32 if it is a half, so that a result is rounded once.
-  Expr WideInput(size_t i) const;
+  // `x` in float32 if it is a half, so that a result is rounded once.
+  Expr Wide(const Expr& x) const;
+  Expr WideInput(size_t i) const { return Wide(input(i)); }
   Expr Narrow(const Expr& x) const { return Cast(x, call.dtype()); }
   // A copy of `x`, or `x` itself on a device whose tensors never change.
   Expr Fresh(const Expr& x) const;
@@ -120,6 +121,9 @@ class Scope {
   Expr Iota(int64_t length, DLDataType dtype) const;
   // How many elements of `x` a reduction over `axes` takes in.
   Expr Count(const Expr& x, const Attr& axes, const Attr& keepdims) const;
+  // For each element, the product of the others along `axis`. It divides by
+  // nothing, so it holds where some are zero.
+  Expr ProductOfOthers(const Expr& x, int64_t axis) const;
 
   // These hold for unknown dimensions too, and otherwise read only the type of
   // `like`. The last three may give `x` or a view of it.
@@ -155,11 +159,15 @@ inline bool IsComplex(const Expr& x) {
   return CategoryOf(x.dtype()) == kComplexes;
 }
 
-// Gives zeros for a result with no elements, whose parts could still be huge.
+// A result with no elements. A tape sees it made of an empty slice of each
+// input, so that their gradients are zeros and not absent.
+Expr EmptyResult(const Scope& s);
+
+// Skips the parts of a result with no elements, since they could still be huge.
 template <Expr (*Parts)(const Scope&)>
 Expr UnlessEmpty(const Scope& s) {
   if (!Contains(s.call.shape(), 0) || !IsKnown(s.call.shape())) return Parts(s);
-  return s.Run<"zeros">({}, {Ints(s.call.shape()), s.call.dtype()});
+  return EmptyResult(s);
 }
 
 }  // namespace tensorplug

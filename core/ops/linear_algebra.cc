@@ -126,7 +126,28 @@ Status VecdotShape(Call& call) {
   return BroadcastWith(call.shape(), OtherLengths(b, {&j, 1}));
 }
 
+// A row times a column for each result, which stores none of the terms.
+Expr VecdotByMatmul(const Scope& s) {
+  const auto matrices = [&](const Expr& x, int64_t added) {
+    return s.Run<"expand_dims">({s.Run<"moveaxis">({x}, {s.attr(0), -1})},
+                                {added});
+  };
+  const Expr products = s.Run<"matmul">(
+      {matrices(s.Conj(s.input(0)), -2), matrices(s.input(1), -1)});
+  return s.Run<"reshape">({products}, {Ints(s.call.shape())});
+}
+
 Expr Vecdot(const Scope& s) {
+  constexpr double kMostTerms = 1 << 17;
+  const Ints dims = s.input(0).dims();
+  const int64_t axis = s.attr(0).i;
+  const int64_t length = dims[axis < 0 ? dims.size() + axis : axis];
+  if (IsKnown(s.call.shape()) &&
+      static_cast<double>(length) *
+              static_cast<double>(Product(s.call.shape())) >
+          kMostTerms) {
+    return VecdotByMatmul(s);
+  }
   const auto vectors = [&](size_t i) {
     const bool floats = CategoryOf(s.call.dtype()) == kFloats;
     return s.Run<"moveaxis">({floats ? s.WideInput(i) : s.input(i)},

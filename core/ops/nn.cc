@@ -54,14 +54,29 @@ Expr LayerNorm(const Scope& s) {
   return s.Narrow(y);
 }
 
+// Beyond this, both forms of GELU are 0 or x, even in float64.
+constexpr double kGeluReach = 40;
+constexpr double kGeluScale = std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
+constexpr double kGeluCube = 0.044715;
+
+// GELU is x * (1 + step) / 2, where the step goes from -1 to 1.
+Expr GeluStep(const Scope& s, const Expr& x) {
+  if (s.attr(0).i == 0) return s.Run<"erf">({x * (1 / std::numbers::sqrt2)});
+  return s.Run<"tanh">({(x + x * x * x * kGeluCube) * kGeluScale});
+}
+
 Expr Gelu(const Scope& s) {
-  constexpr double kSqrt2 = std::numbers::sqrt2;
-  const Expr x = s.WideInput(0);
-  const Expr step = s.attr(0).i == 0
-                        ? s.Run<"erf">({x * (1 / kSqrt2)})
-                        : s.Run<"tanh">({(x + x * x * x * 0.044715) *
-                                         (kSqrt2 * std::numbers::inv_sqrtpi)});
-  return s.Narrow(x * 0.5 * (step + 1));
+  const Expr x = s.Run<"maximum">({s.WideInput(0), -kGeluReach});
+  return s.Narrow(x * 0.5 * (GeluStep(s, x) + 1));
+}
+
+Expr GeluBackward(const Backward& b) {
+  const Expr x = b.Run<"clip">({b.WideInput(0), -kGeluReach, kGeluReach});
+  const Expr step = GeluStep(b, x);
+  const Expr rise = b.attr(0).i == 0 ? b.Run<"exp">({x * x * -0.5})
+                                     : (1 - step) * (1 + step) *
+                                           (1 + x * x * (3 * kGeluCube));
+  return b.Times((1 + step + x * rise * kGeluScale) * 0.5);
 }
 
 // Canonical: scale is a number, unless the width of q is unknown.
@@ -138,6 +153,7 @@ constexpr OpDef kNn[] = {
             "approximation.",
      .accepts = kFloats,
      .decompose = Gelu,
+     .derivative = {GeluBackward, kReadsOwnInput},
      .samples = "[]; [0]; [5, 13]; [5, 13] approximate=True; [65537]",
      .tolerance = 16,
      .traits = TP_TRAIT_ABSOLUTE_BELOW_ONE},

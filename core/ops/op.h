@@ -50,6 +50,9 @@ struct Derivative {
   StatusOr<Tensors> (*rule_all)(const Backward& b) = nullptr;
   // Forward mode applies the op itself to the tangents.
   bool linear = false;
+  // The rule gets halves as float32, so that its steps do not overflow and its
+  // result is rounded once.
+  bool wide = false;
 
   bool exists() const { return rule != nullptr || rule_all != nullptr; }
 };

@@ -1,5 +1,7 @@
 // Ops that reduce axes. Attribute 0 is the axes and the last is keepdims.
 
+#include <algorithm>
+
 #include "core/ops/backward.h"
 #include "core/ops/rules.h"
 
@@ -46,6 +48,40 @@ Status Reduced(Call& call) {
   return ReduceAxes(call, IntsOf(call.attrs[0]), kNeedsElements);
 }
 
+// The same reduction of each half of the longest axis, and the two joined.
+template <OpName Combine>
+Expr ReduceHalves(const Scope& s) {
+  const Expr x = s.input(0);
+  const int64_t axis = std::ranges::max_element(x.dims()) - x.dims().begin();
+  const int64_t middle = x.dims()[axis] / 2;
+  const auto reduce = [&](const Expr& half) {
+    return s.RunAll(*s.call.op, {&half, 1}, s.call.attrs)[0];
+  };
+  const Expr first = reduce(s.Between(x, axis, 0, middle));
+  const Expr second = reduce(s.Between(x, axis, middle));
+  const Ints axes = IntsOf(s.call.attrs[0]);
+  if (Contains(axes, axis)) return s.Run<Combine>({first, second});
+  const int64_t dropped =
+      s.call.attrs.back().i != 0
+          ? 0
+          : std::ranges::lower_bound(axes, axis) - axes.begin();
+  return s.Run<"concat">({first, second}, {axis - dropped});
+}
+
+// As Reduced, but a large input on the host that needs converting goes through
+// `InParts`, so that no converted copy of all of it is made. Not to a half,
+// since the result of each part would be rounded.
+template <Expr (*InParts)(const Scope&)>
+Status ReducedInParts(Call& call) {
+  constexpr int64_t kMostConverted = int64_t{1} << 20;
+  const Tensor& x = call.input(0);
+  if (x.dtype != call.operands && call.operands.bits != 16 &&
+      call.device->is_host() && tp_num_elements(&x) > kMostConverted) {
+    call.rewrite = InParts;
+  }
+  return Reduced(call);
+}
+
 // Canonical: the axis stays None for an index into the flattened input.
 Status Searched(Call& call) {
   const int32_t rank = call.input(0).rank;
@@ -60,6 +96,12 @@ Expr Mean(const Scope& s) {
   const Expr x = s.WideInput(0);
   const Expr sum = s.Run<"sum">({x}, {s.attr(0), {}, s.attr(1)});
   return s.Narrow(sum / s.Count(x, s.attr(0), s.attr(1)));
+}
+
+Expr MeanOfIntegers(const Scope& s) {
+  const Expr x = s.input(0);
+  return s.Run<"sum">({x}, {s.attr(0), s.call.dtype(), s.attr(1)}) /
+         s.Count(x, s.attr(0), s.attr(1));
 }
 
 Expr Deviations(const Scope& s) {
@@ -93,10 +135,7 @@ Expr Kept(const Backward& b, const Expr& x) {
 }
 
 // Likewise the cotangent, in a dtype that holds any count.
-Expr WideCotangent(const Backward& b) {
-  const Expr g = Kept(b, b.cotangent());
-  return g.dtype().bits == 16 ? b.Cast(g, kFloat32) : g;
-}
+Expr WideCotangent(const Backward& b) { return b.Wide(Kept(b, b.cotangent())); }
 
 Expr SumBackward(const Backward& b) {
   return b.BroadcastLike(Kept(b, b.cotangent()), b.own());
@@ -108,23 +147,12 @@ Expr MeanBackward(const Backward& b) {
   return b.BroadcastLike(b.Cast(g / count, b.cotangent().dtype()), b.own());
 }
 
-// For each element, the product of the others along `axis`. It divides by
-// nothing, so it holds where some are zero.
-Expr ProductOfOthers(const Scope& s, const Expr& x, int64_t axis) {
-  const auto flip = [&](const Expr& y) { return s.Run<"flip">({y}, {axis}); };
-  const auto of_earlier = [&](const Expr& factors) {
-    return s.Between(s.Run<"cumulative_prod">({factors}, {axis, {}, true}),
-                     axis, 0, -1);
-  };
-  return of_earlier(x) * flip(of_earlier(flip(x)));
-}
-
 // One axis after another, by the chain rule.
 Expr ProdBackward(const Backward& b) {
   Expr g = Kept(b, b.cotangent());
   Expr x = b.own();
   for (const int64_t axis : IntsOf(b.call.attrs[0])) {
-    g = g * b.Conj(ProductOfOthers(b, x, axis));
+    g = g * b.Conj(b.ProductOfOthers(x, axis));
     x = b.Run<"prod">({x}, {axis, {}, true});
   }
   return g;
@@ -161,7 +189,7 @@ constexpr OpDef kReduction[] = {
      .doc = "The sum over the given axes, or over all.",
      .accepts = kNumeric,
      .dtype = Accumulator,
-     .shape = Reduced,
+     .shape = ReducedInParts<ReduceHalves<"add">>,
      .derivative = {SumBackward, kReadsNothing},
      .samples = "[]; [7]; [0]; [5, 13] axis=[0]; [5, 13] axis=[-1] "
                 "keepdims=True; [3, 4, 5] axis=[0, 2]; [3, 4, 5] axis=[1]; "
@@ -175,8 +203,10 @@ constexpr OpDef kReduction[] = {
      .doc = "The product over the given axes, or over all.",
      .accepts = kNumeric,
      .dtype = Accumulator,
-     .shape = Reduced,
-     .derivative = {ProdBackward, kReadsOwnInput},
+     .shape = ReducedInParts<ReduceHalves<"multiply">>,
+     .derivative = {.rule = ProdBackward,
+                    .reads = kReadsOwnInput,
+                    .wide = true},
      .samples = kShortSamples,
      .tolerance = kAccumulated,
      .combiner = "multiply"},
@@ -212,7 +242,7 @@ constexpr OpDef kReduction[] = {
      .doc = "The arithmetic mean.",
      .accepts = kInexact,
      .dtype = Fractional,
-     .shape = Reduced,
+     .shape = ReducedInParts<MeanOfIntegers>,
      .decompose = Mean,
      .derivative = {MeanBackward, kReadsNothing},
      .samples = kSamples,
@@ -248,7 +278,7 @@ constexpr OpDef kReduction[] = {
                   "keepdims: bool = False)",
      .doc = "The number of elements that are not zero.",
      .dtype = WithIndexResult<Logical>,
-     .shape = Reduced,
+     .shape = ReducedInParts<ReduceHalves<"add">>,
      .decompose =
          [](const Scope& s) {
            return s.Run<"sum">({s.input(0)}, {s.attr(0), {}, s.attr(1)});
@@ -257,13 +287,13 @@ constexpr OpDef kReduction[] = {
     {.signature = "any(x, /, *, axis: ints = None, keepdims: bool = False)",
      .doc = "Whether any element is non-zero.",
      .dtype = Logical,
-     .shape = Reduced,
+     .shape = ReducedInParts<ReduceHalves<"bitwise_or">>,
      .decompose = [](const Scope& s) { return AnyOf(s, s.input(0)); },
      .samples = kShortSamples},
     {.signature = "all(x, /, *, axis: ints = None, keepdims: bool = False)",
      .doc = "Whether every element is non-zero.",
      .dtype = Logical,
-     .shape = Reduced,
+     .shape = ReducedInParts<ReduceHalves<"bitwise_and">>,
      .decompose =
          [](const Scope& s) {
            const Expr zeros = s.Run<"logical_not">({s.input(0)});

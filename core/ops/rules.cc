@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <string>
 
+#include "core/ops/host_scalars.h"
 #include "core/tensor/scalar.h"
 
 namespace tensorplug {
@@ -87,6 +88,7 @@ Status Comparison(Call& call) {
       TP_ASSIGN_OR_RETURN(call.operands, Promote(call.operands, input->dtype));
     }
   }
+  call.operands = DtypeForScalars(call, Fidelity::kRange);
   if (call.operands == kFloat64 && CategoryOf(pair[0]->dtype) == kIntegers &&
       CategoryOf(pair[1]->dtype) == kIntegers) {
     call.operands = {kDLInt, 128, 1};

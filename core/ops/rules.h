@@ -15,8 +15,8 @@ Status Floating(Call& call);
 Status Fractional(Call& call);
 // The operands are promoted and the result is bool.
 Status Predicate(Call& call);
-// Likewise, in a dtype that holds both of two integers exactly: a wider one for
-// a scalar that is out of range, and int128 for int64 beside uint64.
+// Likewise, but in a wider dtype for a scalar that is out of range, and in
+// int128 for int64 beside uint64.
 Status Comparison(Call& call);
 // The operands and the result are bool.
 Status Logical(Call& call);

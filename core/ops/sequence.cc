@@ -131,7 +131,9 @@ constexpr OpDef kSequence[] = {
      .dtype = Accumulator,
      .shape = ScanShape,
      .decompose = WithInitial<"cumulative_prod", 1>,
-     .derivative = {CumulativeProdBackward, kReadsOwnInput},
+     .derivative = {.rule = CumulativeProdBackward,
+                    .reads = kReadsOwnInput,
+                    .wide = true},
      .samples = "[7]; [0]; [5, 3] axis=0; [2, 4, 3] axis=1; "
                 "[5, 3] axis=-1 include_initial=True; "
                 "[0, 3] axis=0 include_initial=True; [65537, 2] axis=1",

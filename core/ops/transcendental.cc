@@ -2,6 +2,7 @@
 
 #include <numbers>
 
+#include "core/ops/host_scalars.h"
 #include "core/ops/map.h"
 
 namespace tensorplug {
@@ -10,13 +11,21 @@ namespace {
 constexpr OpDef Function(const char* signature, const char* doc,
                          Expr (*rule)(const Backward&),
                          Reads reads = kReadsOwnInput,
-                         Category accepts = kInexact, uint32_t traits = 0) {
+                         Category accepts = kInexact) {
   return Map(signature, doc,
              {.accepts = accepts,
               .dtype = Floating,
-              .derivative = {rule, reads},
-              .tolerance = kApproximate,
-              .traits = traits});
+              .derivative = {.rule = rule, .reads = reads, .wide = true},
+              .tolerance = kApproximate});
+}
+
+constexpr OpDef FunctionOfTwo(const char* signature, const char* doc,
+                              Expr (*rule)(const Backward&),
+                              uint32_t traits = 0) {
+  OpDef def = Function(signature, doc, rule, kReadsInputs, kFloats);
+  def.dtype = Arithmetic<Floating>;
+  def.traits = traits;
+  return def;
 }
 
 template <OpName Slope>
@@ -31,6 +40,13 @@ Expr AsinBackward(const Backward& b) {
   return b.Over(b.Run<"sqrt">({Complement(b.own())}));
 }
 
+// sqrt(x * x + 1), without overflow.
+Expr AsinhBackward(const Backward& b) {
+  const Expr x = b.own();
+  return b.Over(IsComplex(x) ? b.Run<"cosh">({b.Again({x})})
+                             : b.Run<"hypot">({x, 1}));
+}
+
 Expr AcoshBackward(const Backward& b) {
   return b.Over(b.Run<"sqrt">({b.own() - 1}) * b.Run<"sqrt">({b.own() + 1}));
 }
@@ -40,23 +56,46 @@ Expr ErfBackward(const Backward& b) {
                  (2 * std::numbers::inv_sqrtpi));
 }
 
-// `x`, with 1 where it is 0, as the divisor of something that is 0 there too.
-Expr Divisor(const Scope& s, const Expr& x) { return s.Where(x == 0, 1, x); }
+// The point (own, other) is `scale` times one whose greater coordinate is 1 in
+// magnitude, so that squares neither overflow nor vanish. The origin stays.
+struct ScaledPoint {
+  explicit ScaledPoint(const Backward& b) {
+    const Expr size = b.Run<"stop_gradient">({b.Run<"maximum">(
+        {b.Run<"abs">({b.own()}), b.Run<"abs">({b.other()})})});
+    scale = b.Where(size == 0, 1, size);
+    const auto scaled = [&](const Expr& x) {
+      return b.Where(b.Run<"isinf">({x}), b.Run<"sign">({x}), x / scale);
+    };
+    own = scaled(b.own());
+    other = scaled(b.other());
+    square = b.Where(size == 0, 1, own * own + other * other);
+  }
+
+  Expr scale;
+  Expr own;
+  Expr other;
+  Expr square;  // Of its distance from the origin, or 1 there.
+};
 
 Expr Atan2Backward(const Backward& b) {
-  const Expr radius = Divisor(b, b.Run<"hypot">({b.own(), b.other()}));
-  const Expr slope = b.other() / radius / radius;
+  const ScaledPoint point(b);
+  const Expr slope = point.other / point.square / point.scale;
   return b.Times(b.wrt == 0 ? slope : -slope);
 }
 
 Expr HypotBackward(const Backward& b) {
-  return b.Times(b.own() / Divisor(b, b.result()));
+  const ScaledPoint point(b);
+  return b.Times(point.own / b.Run<"sqrt">({point.square}));
 }
 
-// Infinities that are equal have no difference to take.
+// The logistic function of the inputs' difference. The result is not used,
+// since rounding it loses that difference.
 Expr LogAddExpBackward(const Backward& b) {
-  const Expr gap = b.Where(b.own() == b.result(), 0, b.own() - b.result());
-  return b.Times(b.Run<"exp">({gap}));
+  const Expr same_infinity = (b.own() == b.other()) & b.Run<"isinf">({b.own()});
+  const Expr lead = b.Where(same_infinity, 0, b.own() - b.other());
+  const Expr behind = lead < 0;
+  const Expr lesser = b.Run<"exp">({b.Where(behind, lead, -lead)});
+  return b.Times(b.Where(behind, lesser, 1) / (1 + lesser));
 }
 
 constexpr OpDef kTranscendental[] = {
@@ -92,23 +131,19 @@ constexpr OpDef kTranscendental[] = {
         "tanh(x, /)", "The hyperbolic tangent.",
         [](const Backward& b) { return b.Times(Complement(b.result())); },
         kReadsResults),
-    Function(
-        "asinh(x, /)", "The inverse hyperbolic sine.",
-        [](const Backward& b) { return b.Over(b.Run<"cosh">({b.result()})); },
-        kReadsResults),
+    Function("asinh(x, /)", "The inverse hyperbolic sine.", AsinhBackward),
     Function("acosh(x, /)", "The inverse hyperbolic cosine.", AcoshBackward),
     Function("atanh(x, /)", "The inverse hyperbolic tangent.",
              [](const Backward& b) { return b.Over(Complement(b.own())); }),
     Function("erf(x, /)", "The error function.", ErfBackward, kReadsOwnInput,
              kFloats),
-    Function("atan2(x1, x2, /)", "The angle of the point (x2, x1).",
-             Atan2Backward, kReadsInputs, kFloats),
-    Function("hypot(x1, x2, /)", "sqrt(x1 * x1 + x2 * x2), without overflow.",
-             HypotBackward, kReadsOwnInput | kReadsResults, kFloats),
-    Function("logaddexp(x1, x2, /)",
-             "log(exp(x1) + exp(x2)), without overflow.", LogAddExpBackward,
-             kReadsOwnInput | kReadsResults, kFloats,
-             TP_TRAIT_ABSOLUTE_BELOW_ONE),
+    FunctionOfTwo("atan2(x1, x2, /)", "The angle of the point (x2, x1).",
+                  Atan2Backward),
+    FunctionOfTwo("hypot(x1, x2, /)",
+                  "sqrt(x1 * x1 + x2 * x2), without overflow.", HypotBackward),
+    FunctionOfTwo("logaddexp(x1, x2, /)",
+                  "log(exp(x1) + exp(x2)), without overflow.",
+                  LogAddExpBackward, TP_TRAIT_ABSOLUTE_BELOW_ONE),
 };
 
 }  // namespace

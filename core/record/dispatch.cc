@@ -64,6 +64,7 @@ Status Dispatch(const Context& context, Call& call) {
     return BindAndExecute(context, call);
   }
   TP_RETURN_IF_ERROR(call.Bind());
+  if (call.rewrite != nullptr) return Rewrite(context, call, Dispatch);
   return Record(context, call);
 }
 

@@ -143,6 +143,7 @@ constexpr const char* kMatrices = "[1, 1]; [3, 3]; [2, 5, 3]; [2, 4]; [0, 2]";
 constexpr OpDef Factors(OpDef def) {
   def.accepts = kInexact;
   if (*def.samples == '\0') def.samples = kSquares;
+  def.derivative.wide = true;
   def.tolerance = 256;
   def.traits |=
       TP_TRAIT_NEEDS_DIAGONAL | TP_TRAIT_FINITE_INPUTS | TP_TRAIT_NORMWISE;

@@ -1,5 +1,7 @@
 #include "core/ops/extensions/linalg_derivatives.h"
 
+#include <cmath>
+#include <limits>
 #include <vector>
 
 namespace tensorplug::linalg {
@@ -32,13 +34,17 @@ struct Algebra {
   // which is all that the ops read.
   Expr Folded(const Expr& x) const { return Lower(x + H(x)); }
 
+  // Whether i == j at (i, j), for the indices of the last axis of `w`.
+  Expr OnDiagonal(const Expr& w) const {
+    const Expr index = b.IotaLike(w, w.rank() - 1);
+    return Row(index) == Column(index);
+  }
   // 1 / (w[j] - w[i]) at (i, j), and zeros on the diagonal.
   Expr InverseGaps(const Expr& w) const {
-    if (!w.value().ok()) return w;
-    const Expr index = b.IotaLike(w, w.rank() - 1);
-    const Expr diagonal = Row(index) == Column(index);
+    const Expr diagonal = OnDiagonal(w);
     return b.Where(diagonal, 0, 1 / b.Where(diagonal, 1, Row(w) - Column(w)));
   }
+  Expr Constant(const Expr& x) const { return b.Run<"stop_gradient">({x}); }
 
   const Backward& b;
 };
@@ -75,8 +81,13 @@ Status RefuseUnknownSides() {
 // For a square `r`.
 Expr ThroughQr(const Algebra& m, const Expr& q, const Expr& r, const Expr& gq,
                const Expr& gr) {
-  const Expr lower = m.Lower(m.Dot(r, m.H(gr)) - m.Dot(m.H(gq), q));
-  return m.H(m.Solve(r, m.H(m.Dot(q, lower + m.H(lower)) + gq)));
+  const auto along = [&](const Expr& x) {
+    const Expr lower = m.Lower(x);
+    return m.Dot(q, lower + m.H(lower));
+  };
+  // This cancels, so it comes before the term of a tiny `r` is added.
+  const Expr turn = gq - along(m.Dot(m.H(gq), q));
+  return m.H(m.Solve(r, m.H(turn + along(m.Dot(r, m.H(gr))))));
 }
 
 // u diag(g) vh
@@ -99,6 +110,32 @@ Expr ThroughEigenvalues(const Algebra& m, const Expr& v) {
   return m.Solve(m.H(v), m.Column(m.b.cotangent(0)) * m.H(v));
 }
 
+// The conjugated cofactors of x = u diag(s) vh, with no division. The factors
+// have no derivative where singular values repeat, so they are constants, and
+// the cofactors are expanded to first order in the change of x, which is zero.
+Expr CofactorsBySvd(const Algebra& m, const Expr& x) {
+  const Backward& b = m.b;
+  const std::vector<Expr> usv =
+      b.RunAll<"linalg.svd">({m.Constant(x)}, {Attr(false)});
+  const Expr& u = usv[0];
+  const Expr& vh = usv[2];
+  const Expr diagonal = m.OnDiagonal(usv[1]);
+  // At (i, j), the product of the singular values other than those two.
+  const Expr others =
+      b.ProductOfOthers(b.Where(diagonal, 1, m.Row(usv[1])), x.rank() - 1);
+  const Expr pairs = b.Where(diagonal, 0, others);
+
+  Expr change = m.Dot(m.Dot(vh, m.H(x - m.Constant(x))), u);
+  // This adds 0 with a slope of 0, but makes the next derivative NaN. Without
+  // it, the terms that the expansion lacks would pass for zeros.
+  change = change + b.Run<"pow">({b.Run<"abs">({change}), 1.5});
+  const Expr stretch = b.Run<"sum">({b.Where(diagonal, change, 0)}, {-1});
+  const Expr core = b.Where(diagonal, others + m.Dot(pairs, m.Column(stretch)),
+                            -(pairs * change));
+  const Expr phase = b.Conj(b.Run<"linalg.det">({m.Dot(u, vh)}));
+  return m.Row(m.Column(phase)) * m.Dot(m.Dot(u, core), vh);
+}
+
 }  // namespace
 
 Expr CholeskyDerivative(const Backward& b) {
@@ -117,8 +154,36 @@ Expr SolveDerivative(const Backward& b) {
   return vector ? b.Run<"squeeze">({g}, {-1}) : g;
 }
 
+// The cofactors are det(x) times the transposed inverse. That has no value
+// where the determinant is zero or out of range, and near a singular matrix its
+// own derivative cancels. The SVD serves there, and elsewhere is of zeros and
+// cheap.
 Expr DetDerivative(const Backward& b) {
-  return ThroughLogDet(b, b.Times(b.result()));
+  using Single = std::numeric_limits<float>;
+  using Double = std::numeric_limits<double>;
+  const Algebra m{b};
+  const Expr x = b.own();
+  if (Contains(x.dims(), 0)) return b.ZerosLike(x);
+  const bool is_single = RealDtype(x.dtype()) == kFloat32;
+  const Expr det =
+      m.Row(m.Column(x.dtype() == b.call.dtype() ? b.result() : b.Again({x})));
+  const Expr size = b.Run<"abs">({det});
+  const Expr lost = (size < (is_single ? Single::min() : Double::min())) |
+                    b.Run<"isinf">({size});
+  const Expr inverse = m.H(b.Run<"linalg.inv">(
+      {b.Where(lost, b.Cast(m.OnDiagonal(x), x.dtype()), x)}));
+  const Expr plain = b.Conj(b.Where(lost, 0, det)) * inverse;
+
+  // A measure of the condition that the scales of rows and columns do not move.
+  const Expr condition =
+      b.Run<"max">({b.Run<"abs">({x * inverse})}, {Ints(Dims{-2, -1}), true});
+  const double epsilon = is_single ? Single::epsilon() : Double::epsilon();
+  const Expr singular = lost | (condition > 1 / std::sqrt(epsilon));
+  const Expr by_svd = CofactorsBySvd(m, b.Where(singular, x, 0));
+  // Where `plain` has a value, it is the more accurate for badly scaled rows.
+  const Expr mended =
+      b.Where(lost, by_svd, m.Constant(plain) + (by_svd - m.Constant(by_svd)));
+  return m.Row(m.Column(b.cotangent())) * b.Where(singular, mended, plain);
 }
 
 // The sign is exp(i Im log det x), and the other result Re log det x.
@@ -173,8 +238,11 @@ Expr SvdDerivative(const Backward& b) {
 
   const Expr left = m.Dot(m.H(u), gu);
   const Expr right = m.Dot(vh, gv);
-  Expr core = (m.Skew(left) * m.Row(s) + m.Column(s) * m.Skew(right)) *
-              m.InverseGaps(s * s);
+  // Over s[j]^2 - s[i]^2, in two steps, since the squares could overflow.
+  const Expr sums = b.Where(m.OnDiagonal(s), 1, m.Row(s) + m.Column(s));
+  Expr core =
+      (m.Skew(left) * (m.Row(s) / sums) + m.Column(s) / sums * m.Skew(right)) *
+      m.InverseGaps(s);
   if (IsComplex(x)) {
     core = core + m.Diagonal(m.Skew(left - right) / m.Row(s * 4));
   }

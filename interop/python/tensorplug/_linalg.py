@@ -14,6 +14,7 @@ from tensorplug._dtypes import (
     finfo,
     result_type,
 )
+from tensorplug._gradients import with_derivative
 from tensorplug._ops import ops
 from tensorplug._results import EigResult, QRResult, SlogdetResult, SVDResult
 
@@ -150,12 +151,48 @@ def matrix_rank(x: Tensor, /, *, rtol: float | Tensor | None = None) -> Tensor:
     return ops.sum(_significant(svdvals(_wide(x)), x, rtol), axis=-1)
 
 
+def _pinv_backward(g: Tensor, p: Tensor, x: Tensor) -> Tensor:
+    """Golub and Pereyra's derivative of p = pinv(x), where the dropped singular values are 0."""
+    ph, gh = _adjoint(p), _adjoint(g)
+    left, right = gh @ (p @ ph), (ph @ p) @ gh
+    return (left - x @ (p @ left)) + (right - (right @ p) @ x) - ph @ g @ ph
+
+
+def _truncation_backward(g: Tensor, x: Tensor, factors: SVDResult, kept: Tensor) -> Tensor:
+    """What _pinv_backward lacks where the dropped singular values are more than noise."""
+    u, s, vh = factors
+    noise = s <= s[..., :1] * (16 * finfo(s.dtype).eps)
+    truncated = ops.any(~(kept | noise), axis=-1)[..., None, None]
+    # Second derivatives go through this SVD, and need distinct singular values. So a matrix
+    # that needs no correction is replaced by one that has them.
+    distinct = (u * astype(ops.arange_like(s, axis=-1) + 1, s.dtype)) @ vh
+    u, s, vh = svd(ops.where(truncated, x, distinct), full_matrices=False)
+    pairs = truncated & kept[..., :, None] & ~kept[..., None, :]
+    large = ops.where(pairs, s[..., :, None], 1)
+    ratio = ops.where(pairs, s[..., None, :], 0) / large
+    across = ratio / ((1 - ratio) * (1 + ratio)) / large / large
+    along = across * ratio
+    core = vh @ g @ u
+    return u @ ((along + along.mT) * _adjoint(core) + (across + across.mT) * core) @ vh
+
+
 def pinv(x: Tensor, /, *, rtol: float | Tensor | None = None) -> Tensor:
     """The pseudo-inverse, from the singular values that matrix_rank counts."""
     x = _inexact(x)
-    u, s, vh = svd(_wide(x), full_matrices=False)
-    inverses = 1 / ops.where(_significant(s, x, rtol), s, math.inf)
-    return _narrow((_adjoint(vh) * inverses[..., None, :]) @ _adjoint(u), x.dtype)
+    wide = _wide(x)
+    u, s, vh = factors = svd(ops.stop_gradient(wide), full_matrices=False)
+    kept = _significant(s, x, rtol)
+
+    def invert(_: Tensor) -> Tensor:
+        return (_adjoint(vh) / ops.where(kept, s, math.inf)[..., None, :]) @ _adjoint(u)
+
+    def backward(g: Tensor, p: Tensor, x: Tensor) -> Tensor:
+        pulled = _pinv_backward(g, p, x)
+        if rtol is not None:
+            pulled = pulled + _truncation_backward(g, x, factors, kept)
+        return ops.sum_like(pulled, x)  # A tensor of tolerances may have broadcast x.
+
+    return _narrow(with_derivative(invert, backward)(wide), x.dtype)
 
 
 def matrix_power(x: Tensor, n: int, /) -> Tensor:

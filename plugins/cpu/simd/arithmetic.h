@@ -193,14 +193,18 @@ inline constexpr auto kLogAddExp = []<typename T>(T a, T b) -> T {
 };
 
 // Both forms of GELU avoid the sum 1 + erf or 1 + tanh, which cancels for x <
-// 0.
+// 0. They are zero from kGeluFloor down, and raise x to it so that -infinity is
+// not multiplied by zero.
+inline constexpr double kGeluFloor = -40;
 inline constexpr auto kGelu = []<typename T>(T x) -> T {
+  x = kMaximum(x, T{kGeluFloor});
   return 0.5 * x * std::erfc(-x / std::numbers::sqrt2);
 };
 inline constexpr double kGeluLinear =
     2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
 inline constexpr double kGeluCubic = 0.044715 * kGeluLinear;
 inline constexpr auto kGeluTanh = []<typename T>(T x) -> T {
+  x = kMaximum(x, T{kGeluFloor});
   return x / (1 + std::exp(-x * (kGeluLinear + kGeluCubic * x * x)));
 };
 

@@ -302,7 +302,7 @@ def test_a_target_that_differs_counts_even_if_it_is_not_tracked(wrap):
 
 def test_an_error_in_the_derivative_says_so():
     with pytest.raises(ValueError, match=r"of a jitted function.*singular"):
-        tp.grad(tp.jit(tp.linalg.det))(tp.zeros((2, 2)))
+        tp.grad(tp.jit(lambda x: tp.linalg.slogdet(x)[1]))(tp.zeros((2, 2)))
 
 
 def test_a_write_to_a_captured_tensor_is_seen(device):

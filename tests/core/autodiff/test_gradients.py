@@ -243,6 +243,73 @@ def test_frees_saved_values_as_it_goes():
     assert seen[0] - before < 8 * 2**20
 
 
+def written_to(y):
+    y[0] = 0
+    return y
+
+
+@pytest.mark.parametrize(
+    ("step", "depth"),
+    [(tp.tanh, 1), (lambda y: tp.sin(y)[::-1], 2), (lambda y: written_to(y * 2), 1)],
+    ids=["plain", "nested with views", "with writes"],
+)
+def test_forward_mode_holds_only_live_tangents(step, depth):
+    x, seen = tp.ones(2**17), []
+
+    def chain(y):
+        for _ in range(100):
+            y = step(y)
+        seen.append(in_use())
+        return y
+
+    def derived(function):
+        return lambda y: tp.jvp(function, (y,), (x,))[1]
+
+    before = in_use()
+    (derived(chain) if depth == 1 else derived(derived(chain)))(x)
+    assert seen[0] - before < 20 * 2**20
+
+
+def test_a_result_does_not_keep_its_tangent_after_forward_mode():
+    x = tp.ones(2**17)
+    before = in_use()
+    result = tp.jvp(tp.exp, (x,), (x,))[0]
+    assert in_use() - before < 1.5 * result.size * 8
+
+
+@pytest.mark.parametrize(
+    ("function", "dtype", "point", "expected"),
+    [
+        (tp.logaddexp, tp.float32, (-1e9, -1e9), (0.5, 0.5)),
+        (tp.logaddexp, tp.bfloat16, (-100, -101), (0.731, 0.269)),
+        (tp.logaddexp, tp.float32, (-np.inf, -np.inf), (0.5, 0.5)),
+        (tp.logaddexp, tp.float32, (np.inf, 1), (1, 0)),
+        (tp.hypot, tp.float32, (-np.inf, 1), (-1, 0)),
+        (tp.hypot, tp.float16, (60000, 60000), (0.707, 0.707)),
+        (tp.atan2, tp.float32, (1, np.inf), (0, 0)),
+        (tp.pow, tp.float32, (0.5, np.inf), (0, 0)),
+        (tp.pow, tp.float32, (np.inf, -1), (0, 0)),
+        *(
+            (lambda x, form=form: tp.nn.gelu(x, form), tp.float32, (x,), (x > 0,))
+            for form in (False, True)
+            for x in (1e20, -1e20, np.inf, -np.inf)
+        ),
+    ],
+)
+def test_gradients_at_the_extremes(function, dtype, point, expected, device, wrap):
+    point = [tp.asarray(x, dtype=dtype, device=device) for x in point]
+    found = wrap(tp.grad(function, range(len(point))))(*point)
+    assert [float(g) for g in found] == pytest.approx([*map(float, expected)], abs=2e-3)
+
+
+def test_the_gradient_through_an_empty_batch_is_zeros(device):
+    sources = [tp.ones(shape, device=device) for shape in ((0, 3), 3, 3)]
+    with tp.GradientTape() as tape:
+        tape.watch(sources)
+        y = tp.nn.layer_norm(*sources)
+    assert [g.tolist() for g in tape.gradient(y, sources)] == [[], [0, 0, 0], [0, 0, 0]]
+
+
 def test_a_long_tape_fits_a_small_stack():
     def chain(x):
         for _ in range(100_000):

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import tensorplug as tp
+import xla_cpu
 
 VAST = 2**40
 
@@ -81,3 +82,10 @@ def test_an_input_that_gives_only_a_known_shape_leaves_the_result_replicated():
     x = tp.ones((2, 2), dtype=tp.float32, device=pair)
     result = tp.op("reshape_like")(x, like).to_device("cpu")
     assert (result.dtype, result.shape) == (tp.float32, (4,))
+
+
+@pytest.mark.parametrize("approximate", [False, True])
+def test_the_decomposition_of_gelu_at_the_extremes(approximate, wrap):
+    x = np.float32([-np.inf, -1e20, 1e20, np.inf, np.nan])
+    found = wrap(lambda x: tp.nn.gelu(x, approximate))(tp.asarray(x, device=xla_cpu.spec()))
+    np.testing.assert_array_equal(found.tolist(), np.maximum(x, 0))

@@ -182,12 +182,89 @@ def test_a_singular_matrix_under_jit():
     assert inverse(tp.eye(2)).tolist() == [[1, 0], [0, 1]]
 
 
-def test_the_derivative_of_det_at_a_singular_matrix():
+def test_slogdet_has_no_derivative_at_a_singular_matrix():
     singular = tp.ones((2, 2))
     with pytest.raises(tp.linalg.LinAlgError, match="the matrix is singular"):
-        tp.grad(tp.linalg.det)(singular)
-    with pytest.raises(tp.linalg.LinAlgError, match="the matrix is singular"):
         tp.jvp(tp.linalg.slogdet, (singular,), (singular,))
+
+
+SINGULAR = {
+    "rank 2": [[1, 2, 3], [2, 4, 6], [1, 0, 1]],
+    "rank 2 but for rounding": np.arange(1, 10).reshape(3, 3) / 7,
+    "rank 1": np.ones((3, 3)),
+    "rank 0": np.zeros((3, 3)),
+    "complex": [[1j, 2, 3], [2j, 4, 6], [1, 0, 1 - 1j]],
+    "beside an invertible one": [np.eye(2), [[1, 2], [2, 4]]],
+    "one element": [[0]],
+}
+
+
+def test_the_gradient_of_det_is_the_cofactors(device, wrap):
+    gradient = wrap(tp.grad(tp.linalg.det))
+    found = gradient(tp.asarray([[1.0, 2], [2, 4]], device=device))
+    np.testing.assert_allclose(host(found), [[4, -2], [-2, 1]])
+    for scale in 1e-25, 1e25:  # The determinant is out of range.
+        found = gradient(
+            tp.asarray(np.float32([[1, 2], [3, 4]]) * np.float32(scale), device=device)
+        )
+        np.testing.assert_allclose(host(found), np.array([[4, -3], [-2, 1]]) * scale, rtol=1e-5)
+
+
+@pytest.mark.parametrize("case", SINGULAR)
+def test_det_has_two_derivatives_at_a_singular_matrix(case, rng):
+    x = np.array(SINGULAR[case]) * 1.0
+    direction = random(rng, x.shape, x.dtype)
+    gradient = tp.grad(lambda x: tp.sum(tp.real(tp.linalg.det(x))))
+    expected = slope(lambda x: np.linalg.det(x).real.sum(), [x], [direction])
+    assert np.vdot(host(gradient(x)), direction).real == pytest.approx(expected, abs=1e-7)
+    np.testing.assert_allclose(
+        host(tp.jvp(gradient, (x,), (direction,))[1]),
+        slope(lambda x: host(gradient(x)), [x], [direction], step=1e-3),
+        atol=1e-7,
+    )
+
+
+def test_a_third_derivative_of_det_is_right_or_nan():
+    def third(x):
+        return float(tp.grad(tp.grad(tp.grad(lambda t: tp.linalg.det(x + t * tp.eye(3)))))(0.0))
+
+    assert third(tp.eye(3)) == pytest.approx(6)
+    assert np.isnan(third(tp.ones((3, 3))))
+
+
+def with_singular_values(rng, shape, values, dtype):
+    u, _, vh = np.linalg.svd(random(rng, shape, dtype), full_matrices=False)
+    return u * values @ vh
+
+
+def test_pinv_has_the_gradient_of_inv_where_singular_values_repeat(rng, device, wrap):
+    gradient = wrap(tp.grad(lambda x: tp.sum(tp.linalg.pinv(x))))
+    np.testing.assert_allclose(host(gradient(tp.eye(2, device=device))), -np.ones((2, 2)))
+    x = tp.asarray(with_singular_values(rng, (3, 3), 1, np.float64), device=device)
+    expected = tp.grad(lambda x: tp.sum(tp.linalg.inv(x)))(x)
+    np.testing.assert_allclose(host(gradient(x)), host(expected), atol=1e-12)
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.complex128])
+@pytest.mark.parametrize("shape", [(3, 3), (4, 3), (3, 4)])
+@pytest.mark.parametrize(
+    ("values", "rtol", "order"),
+    [
+        ([2, 2, 2], None, 2),
+        ([2, 2, 2], 0.1, 2),
+        ([2, 2, 0], 0.1, 1),
+        ([2, 2, 0.5], 0.5, 1),
+        ([3, 2, 0.5], 0.5, 2),
+    ],
+)
+def test_derivatives_of_pinv(rng, dtype, shape, values, rtol, order):
+    def pinv(x):
+        return tp.linalg.pinv(x, rtol=rtol)
+
+    x = tp.asarray(with_singular_values(rng, shape, values, dtype))
+    tp.check_gradients(pinv, (x,))
+    if order == 2:
+        tp.check_gradients(tp.grad(lambda x: tp.sum(tp.sin(tp.real(pinv(x))))), (x,))
 
 
 @pytest.mark.parametrize("ord", [0.5, 1, 2, 3])

@@ -5,6 +5,7 @@ import math
 import numpy as np
 import pytest
 
+import tensorplug as tp
 from kernel_cases import (
     FLOATS,
     assert_close,
@@ -91,12 +92,20 @@ def test_activations(cpu, dtype):
     wide = widened(x)
     assert_close(call(cpu, "nn.relu", x), np.maximum(wide, 0), dtype, 0)
 
+    wide = np.maximum(wide, -1e4)  # The formulas have no value at -inf.
     exact = wide / 2 * np.vectorize(math.erfc)(-wide / math.sqrt(2))
     inner = math.sqrt(8 / math.pi) * (wide + 0.044715 * wide**3)
     # In the left tail, an exponential magnifies the rounding of its argument.
     assert_close(call(cpu, "nn.gelu", x), exact, dtype, 4 + np.clip(wide, -40, 0) ** 2)
     slack = 4 + 3 * np.clip(-inner, 0, 800)
     assert_close(call(cpu, "nn.gelu", x, True), wide / (1 + np.exp(-inner)), dtype, slack)
+
+
+@pytest.mark.parametrize("approximate", [False, True])
+def test_gelu_at_the_extremes(cpu, dtype, approximate, wrap):
+    x = np.tile([-np.inf, -60000, 60000, np.inf, np.nan], 7).astype(dtype)
+    found = wrap(lambda x: tp.nn.gelu(-x, approximate))(tp.asarray(-x, device=cpu))
+    np.testing.assert_array_equal(widened(np.asarray(found)), np.maximum(widened(x), 0))
 
 
 @pytest.mark.parametrize("causal", [False, True])

@@ -61,6 +61,12 @@ HWY_INLINE V AtMost(V x, double limit) {
   return hn::IfThenElse(x > Splat<V>(limit), Splat<V>(limit), x);
 }
 
+template <typename V>
+HWY_INLINE V AtLeast(V x, double limit) {
+  if constexpr (HWY_ARCH_X86) return hn::Max(Splat<V>(limit), x);
+  return hn::IfThenElse(x < Splat<V>(limit), Splat<V>(limit), x);
+}
+
 // Adding this leaves the nearest integer in the low bits.
 template <typename V>
 inline constexpr double kRounder = ByPrecision<V>(0x1.8p23, 0x1.8p52);
@@ -238,6 +244,7 @@ HWY_INLINE Floats Erf(Floats x) {
 // function of 1 / (1 + |x| / 4), which keeps its relative accuracy far out.
 HWY_INLINE Floats Gelu(Floats x) {
   constexpr double kUnit = 1 / kRaised;
+  x = AtLeast(x, kGeluFloor);
   const Floats t = Splat(4) / (hn::Abs(x) + Splat(4));
   const Floats tail =
       RaisedExp(Splat(-0.5) * x * x) * t *
@@ -248,6 +255,7 @@ HWY_INLINE Floats Gelu(Floats x) {
 }
 
 HWY_INLINE Floats GeluTanh(Floats x) {
+  x = AtLeast(x, kGeluFloor);
   return x / (Splat(1) + Exp(x * Polynomial(x * x, -kGeluLinear, -kGeluCubic)));
 }
 
