@@ -1,7 +1,6 @@
 #include "core/ops/host_scalars.h"
 
 #include <cmath>
-#include <complex>
 #include <limits>
 
 #include "core/ops/expr.h"
@@ -30,12 +29,13 @@ bool KeepsNumber(DLDataType dtype, double number, Fidelity fidelity) {
 bool KeepsScalars(DLDataType dtype, const Call& call, Fidelity fidelity) {
   for (const TpTensor* input : call.inputs) {
     if (input == nullptr || input->device != nullptr) continue;
-    const std::complex<double> number =
-        input->dtype == kComplex128
-            ? *static_cast<const std::complex<double>*>(input->payload)
-            : static_cast<double>(RealPart(*input));
-    if (!KeepsNumber(dtype, number.real(), fidelity) ||
-        !KeepsNumber(dtype, number.imag(), fidelity)) {
+    const auto* parts = static_cast<const double*>(input->payload);
+    const bool is_integer = CategoryOf(input->dtype) < kFloats;
+    const double real =
+        is_integer ? static_cast<double>(RealPart(*input)) : parts[0];
+    if (!KeepsNumber(dtype, real, fidelity) ||
+        (input->dtype == kComplex128 &&
+         !KeepsNumber(dtype, parts[1], fidelity))) {
       return false;
     }
   }

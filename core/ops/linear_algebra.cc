@@ -126,11 +126,27 @@ Status VecdotShape(Call& call) {
   return BroadcastWith(call.shape(), OtherLengths(b, {&j, 1}));
 }
 
-// A row times a column for each result, which stores none of the terms.
+// Whether vecdot has so many terms that the host should not store them. Where
+// nothing is broadcast and the vectors are not rows, matmul would be slower.
+bool SuitsMatmul(const Call& call) {
+  constexpr double kMostTerms = 1 << 17;
+  if (!call.device->is_host()) return false;
+  const Ints dims = call.input(0).dims();
+  const int64_t rank = std::ssize(dims);
+  const int64_t axis = (call.attrs[0].i + rank) % rank;
+  return static_cast<double>(dims[axis]) *
+                 static_cast<double>(Product(call.shape())) >
+             kMostTerms &&
+         (axis == rank - 1 || !std::ranges::equal(dims, call.input(1).dims()));
+}
+
+// A row times a column for each result.
 Expr VecdotByMatmul(const Scope& s) {
   const auto matrices = [&](const Expr& x, int64_t added) {
-    return s.Run<"expand_dims">({s.Run<"moveaxis">({x}, {s.attr(0), -1})},
-                                {added});
+    const int64_t axis = s.attr(0).i;
+    const bool is_last = axis == -1 || axis == x.rank() - 1;
+    return s.Run<"expand_dims">(
+        {is_last ? x : s.Fresh(s.Run<"moveaxis">({x}, {axis, -1}))}, {added});
   };
   const Expr products = s.Run<"matmul">(
       {matrices(s.Conj(s.input(0)), -2), matrices(s.input(1), -1)});
@@ -138,16 +154,7 @@ Expr VecdotByMatmul(const Scope& s) {
 }
 
 Expr Vecdot(const Scope& s) {
-  constexpr double kMostTerms = 1 << 17;
-  const Ints dims = s.input(0).dims();
-  const int64_t axis = s.attr(0).i;
-  const int64_t length = dims[axis < 0 ? dims.size() + axis : axis];
-  if (IsKnown(s.call.shape()) &&
-      static_cast<double>(length) *
-              static_cast<double>(Product(s.call.shape())) >
-          kMostTerms) {
-    return VecdotByMatmul(s);
-  }
+  if (SuitsMatmul(s.call)) return VecdotByMatmul(s);
   const auto vectors = [&](size_t i) {
     const bool floats = CategoryOf(s.call.dtype()) == kFloats;
     return s.Run<"moveaxis">({floats ? s.WideInput(i) : s.input(i)},
