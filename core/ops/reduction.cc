@@ -69,8 +69,8 @@ Expr ReduceHalves(const Scope& s) {
 }
 
 // As Reduced, but a large input on the host that needs converting goes through
-// `InParts`, so that no converted copy of all of it is made. Not to a half,
-// since the result of each part would be rounded.
+// `InParts`, so that no converted copy of all of it is made. A conversion to a
+// half is left whole, since the result of each part would be rounded.
 template <Expr (*InParts)(const Scope&)>
 Status ReducedInParts(Call& call) {
   constexpr int64_t kMostConverted = int64_t{1} << 20;

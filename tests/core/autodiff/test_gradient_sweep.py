@@ -26,8 +26,7 @@ REFUSED = {
     **{f"linalg.{name}": SINGULAR for name in ("inv", "solve", "slogdet", "qr", "eig", "eigvals")},
     "linalg.cholesky": {*SINGULAR, "one tiny", "one -inf"},
 }
-# The next two tables pick points by the form of the inputs or, for an
-# elementwise op, by their values.
+# The next two tables pick points by the form of the inputs or, for an elementwise op, by value.
 TIED = {"all tied", "zeros"}
 # Where no derivative exists, or where rounding an input changes it beyond recognition.
 UNDEFINED = {
@@ -226,7 +225,7 @@ def faults(name, form, inputs, dtype, judged, found, expected):
 
 
 def has_value(name, dtype, results, exact):
-    """Where the op itself gives a number. But for an elementwise op, it must not overflow."""
+    """Where an elementwise op is not NaN, or whether another op's results are finite and right."""
     if is_elementwise(name):
         return ~np.isnan(exact[0])
     info = tp.finfo(dtype)
