@@ -1,12 +1,12 @@
-"""The jitted embedding model on XLA's CPU library, beside JAX on its own build of XLA."""
+"""Models on XLA's CPU library: beside JAX on its own build of XLA, and eager beside jitted."""
 
 from collections.abc import Iterator
 from functools import partial
-from importlib.metadata import distribution
 from typing import Any
 
 import jax
 import numpy as np
+from decoder import Sizes, decoding_gauges
 from harness import Case
 from minilm import embedder, jax_model, model_folder, tokens
 
@@ -16,9 +16,8 @@ THREADS = ("all",)
 
 
 def cases() -> Iterator[Case]:
-    library = distribution("xla-cpu-pjrt").locate_file("xla_plugins/xla_cpu_pjrt/xla_cpu_pjrt.so")
     folder = model_folder()
-    model = embedder(folder, f'pjrt(library="{library}")')
+    model = embedder(folder, "pjrt")
     forward, weights = jax_model(folder)
     jitted = jax.jit(forward)
 
@@ -32,3 +31,7 @@ def cases() -> Iterator[Case]:
             np.testing.assert_allclose(ours(), peer(), atol=1e-4)
         name = f"MiniLM, {batch} x {length} tokens, on XLA's CPU library"
         yield Case(name, 1.1, ours, {"jax.jit": peer})
+
+    eager, whole = decoding_gauges(Sizes(), tp.device("pjrt"), tokens=16)
+    name = "a token of a 135M model, eager with a growing cache, on XLA's CPU library"
+    yield Case(name, 4, eager, {"jitted": whole}, rounds=9)

@@ -12,7 +12,7 @@ core_layers = {
   ],
   'execute': [
     'composite', 'convert', 'dlpack', 'executable', 'execute', 'fallback', 'graph', 'graph_reader',
-    'internal_ops', 'kernel', 'print', 'route', 'transfer',
+    'internal_ops', 'kernel', 'print', 'route', 'strided_import', 'transfer',
   ],
   'record': ['dispatch', 'recorders', 'variable', 'writes'],
   'program': [

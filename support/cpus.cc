@@ -9,8 +9,12 @@
 #include <charconv>
 #include <cstdint>
 #include <cstdlib>
+#include <cstring>
 #include <stdexcept>
+#include <thread>
 #include <vector>
+
+#include "support/ranks.h"
 
 namespace tp::support {
 namespace {
@@ -92,6 +96,27 @@ int CpusInAffinityMask() {
   return std::max(CPU_COUNT_S(sizeof mask, mask.data()), 1);
 }
 
+// The CPUs that a launcher chose this process's from: all that its cpuset has.
+// A thread that asks for every CPU is given those.
+int CpusOfHost() {
+  int cpus = 1;
+  std::thread([&] {
+    std::array<cpu_set_t, 8> all;
+    std::memset(all.data(), 0xff, sizeof all);
+    sched_setaffinity(0, sizeof all, all.data());
+    cpus = CpusInAffinityMask();
+  }).join();
+  return cpus;
+}
+
+// The ranks of a job on one host divide its CPUs, and its quota.
+int MostCpus() {
+  const int quota = CgroupCpuQuota().value_or(kMaxThreads);
+  const int ranks = LocalRank().ranks;
+  if (ranks == 1) return quota;
+  return std::max(std::min(CpusOfHost(), quota) / ranks, 1);
+}
+
 }  // namespace
 
 int AvailableCpus() {
@@ -100,8 +125,8 @@ int AvailableCpus() {
   if (setting != nullptr && *setting != '\0') {
     return ParseThreadCount(kVariable, setting);
   }
-  static const int quota = CgroupCpuQuota().value_or(kMaxThreads);
-  return std::min(CpusInAffinityMask(), quota);
+  static const int most = MostCpus();
+  return std::min(CpusInAffinityMask(), most);
 }
 
 int ParseThreadCount(std::string_view name, std::string_view text) {

@@ -13,7 +13,8 @@ inline constexpr int kMaxThreads = 1024;
 
 // The value of TENSORPLUG_THREADS if that is set and not empty. Otherwise the
 // CPUs in this thread's affinity mask, but no more than the cgroup's quota
-// allows. Throws std::invalid_argument if the variable has a bad value.
+// allows, nor than an equal share for each rank of an MPI job on this host.
+// Throws std::invalid_argument if the variable has a bad value.
 int AvailableCpus();
 
 // Reads a count from 1 to kMaxThreads. Throws std::invalid_argument for any

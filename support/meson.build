@@ -3,6 +3,7 @@ support = static_library(
   'support',
   'cpus.cc',
   'fork_count.cc',
+  'ranks.cc',
   'thread_pool.cc',
   dependencies: dependency('threads'),
   gnu_symbol_visibility: 'inlineshidden',

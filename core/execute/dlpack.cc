@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "core/device/registry.h"
+#include "core/execute/strided_import.h"
 #include "core/execute/transfer.h"
 #include "interop/dlpack/check.h"
 
@@ -75,6 +76,7 @@ struct Lease : DLManagedTensorVersioned, DeferredTask {
   }
 
   std::shared_ptr<DLManagedTensorVersioned> original;
+  int64_t length = 0;  // The shape, if it is a vector that spans the original.
 };
 
 // Hands checked memory to the device's hook. Declines if the device does.
@@ -109,8 +111,9 @@ StatusOr<TensorRef> Adopt(const Context& context, Managed managed,
 }
 
 // Adopts the memory on `device` if that works, and otherwise where it belongs.
+// If that takes a copy, `copy` no longer asks for one.
 StatusOr<TensorRef> AdoptSomewhere(const Context& context, Managed managed,
-                                   Device* device) {
+                                   Device* device, TpCopy& copy) {
   const DLDevice where = managed->dl_tensor.device;
   Device* home = device;
   Ref<Device> found;
@@ -128,9 +131,18 @@ StatusOr<TensorRef> AdoptSomewhere(const Context& context, Managed managed,
   const std::shared_ptr<DLManagedTensorVersioned> shared = std::move(managed);
   StatusOr<TensorRef> tensor = Adopt(context, Lease::Of(shared), *home);
   if (!IsDeclined(tensor.status())) return tensor;
+  if (copy != TP_COPY_NEVER && StridedImport::IsPossible(shared->dl_tensor)) {
+    Managed lease = Lease::Of(shared);
+    const StridedImport view(lease->dl_tensor,
+                             static_cast<Lease&>(*lease).length);
+    tensor = Adopt(context, std::move(lease), *home);
+    if (tensor.ok()) tensor = view.Extract(context, **tensor);
+    if (tensor.ok()) copy = TP_COPY_IF_NEEDED;
+    if (!IsDeclined(tensor.status())) return tensor;
+  }
   if (!dlpack::IsHost(where)) {
-    return Invalid("{} cannot import memory of this dtype and layout",
-                   home->name);
+    return Invalid("{} cannot import memory of this dtype and layout{}",
+                   home->name, copy == TP_COPY_NEVER ? " without a copy" : "");
   }
   TP_ASSIGN_OR_RETURN(Device * cpu, HostDevice());
   return Adopt(context, Lease::Of(shared), *cpu);
@@ -214,8 +226,8 @@ StatusOr<TensorRef> Import(const Context& context, Managed managed,
                            managed->dl_tensor.device.device_type == kDLExtDev
                        ? &static_cast<Exported&>(*managed).tensor->home()
                        : device;
-    TP_ASSIGN_OR_RETURN(tensor,
-                        AdoptSomewhere(context, std::move(managed), home));
+    TP_ASSIGN_OR_RETURN(
+        tensor, AdoptSomewhere(context, std::move(managed), home, copy));
   }
   if (device == nullptr) device = &tensor->home();
   if (device == tensor->device && copy != TP_COPY_ALWAYS) return tensor;

@@ -240,6 +240,9 @@ TpKernel Kernels::Find(std::string_view op, DLDataType operands,
                        DLDataType result, void** state) {
   const KernelDef* row = std::ranges::find(kKernelDefs, op, &KernelDef::op);
   if (row == std::end(kKernelDefs)) return nullptr;
+  if ((op == "divide" || op == "sqrt") && !RoundsCorrectly(queue_.device())) {
+    return nullptr;
+  }
   const std::string macros = Macros(*row, operands, result);
   if (macros.empty()) return nullptr;
   *state = &by_macros_.try_emplace(macros, Kernel{queue_, Program(macros)})

@@ -68,12 +68,22 @@ kernel void run(global T0* out, global const T1* x, global const T2* y,
 
 }  // namespace
 
+bool RoundsCorrectly(cl_device_id device) {
+  cl_device_fp_config config = 0;
+  clGetDeviceInfo(device, CL_DEVICE_SINGLE_FP_CONFIG, sizeof config, &config,
+                  nullptr);
+  return (config & CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT) != 0;
+}
+
 cl_kernel Program::Kernel(cl_context context, cl_device_id device) {
   if (kernel_ != nullptr) return kernel_.get();
   std::array<const char*, 2> source = {macros_.c_str(), kSource};
   const auto program = Make<clCreateProgramWithSource, clReleaseProgram>(
       "create a program", context, 2, source.data(), nullptr);
-  if (clBuildProgram(program.get(), 1, &device, "-w", nullptr, nullptr) !=
+  const char* options = RoundsCorrectly(device)
+                            ? "-w -cl-fp32-correctly-rounded-divide-sqrt"
+                            : "-w";
+  if (clBuildProgram(program.get(), 1, &device, options, nullptr, nullptr) !=
       CL_SUCCESS) {
     size_t size = 0;
     clGetProgramBuildInfo(program.get(), device, CL_PROGRAM_BUILD_LOG, 0,

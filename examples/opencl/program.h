@@ -29,6 +29,10 @@ struct Loop {
   std::vector<Axis> inner;
 };
 
+// Whether the device can round a quotient and a square root correctly, as the
+// ops require. OpenCL itself allows an error of 2.5 and 3 ulp.
+bool RoundsCorrectly(cl_device_id device);
+
 class Program {
  public:
   // `macros` defines the tensors' element types T0 to T3, and ELEMENT or else

@@ -1,39 +1,51 @@
 pjrt_deps = [
   api_dep,
+  support_dep,
   dependency('absl_strings', static: false),
   dependency('dl'),
   dependency('fmt'),
-  dependency('threads'),
 ]
 
 unity_recipes += {
   'pjrt_client': {
     'sources': files(
-      'buffer.cc',
-      'client.cc',
-      'compile_options.cc',
-      'compiler.cc',
-      'device.cc',
-      'disk_cache.cc',
-      'executable.cc',
-      'library.cc',
+      'client/chip.cc',
+      'client/client.cc',
+      'client/compile_options.cc',
+      'client/compiler.cc',
+      'client/cuda_driver.cc',
+      'client/cuda_streams.cc',
+      'client/disk_cache.cc',
+      'client/event.cc',
+      'client/growth.cc',
+      'client/library.cc',
+      'client/options.cc',
+      'client/work.cc',
+      'device/buffer.cc',
+      'device/collective.cc',
+      'device/device.cc',
+      'device/executable.cc',
+      'device/inputs.cc',
+      'device/storage.cc',
       'lowering/builder.cc',
       'lowering/elementwise.cc',
       'lowering/functions.cc',
       'lowering/indexing.cc',
       'lowering/lower.cc',
+      'lowering/padding.cc',
+      'lowering/products.cc',
       'lowering/reductions.cc',
       'lowering/stablehlo.cc',
-      'options.cc',
-      'work.cc',
     ),
     'dependencies': pjrt_deps,
+    'files_per_unit': 18,
   },
 }
 
 foreach kind, sources : {
-  'pjrt': files('pjrt_plugin.cc'),
-  'tpu': files('discovery.cc', 'topology.cc', 'tpu_plugin.cc'),
+  'cuda': files('kinds/cuda.cc'),
+  'pjrt': files('kinds/pjrt.cc'),
+  'tpu': files('kinds/libtpu.cc', 'kinds/topology.cc', 'kinds/tpu.cc'),
 }
   plugin_recipes += {kind: {'sources': sources, 'dependencies': pjrt_deps, 'unity': ['pjrt_client']}}
 endforeach

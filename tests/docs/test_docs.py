@@ -39,8 +39,12 @@ def test_every_block_runs(name, build, tmp_path):
         pytest.skip("it runs ./dev, which would set this build folder up afresh")
     reader = Reader(tmp_path, build, EXCUSED)
     if name == "docs/tpu.md":
-        machine = Machine(tmp_path, build / "tests" / "plugins" / "tpu" / "pjrt_double.so", None)
+        machine = Machine(tmp_path, None)
         machine.plug(GOOGLE, V5E)
+        reader.environment |= machine.environment | {"TENSORPLUG_PJRT_LIBRARY": ""}
+    elif name == "docs/cuda.md":
+        machine = Machine(tmp_path, None)
+        machine.add_gpus()
         reader.environment |= machine.environment
     elif page.path.parent.parent == ROOT / "examples":  # A project of its own.
         reader.environment["PWD"] += f"/{Path(name).parent}"

@@ -23,8 +23,15 @@ def pip_install(folder, requirement):
 
 
 @pytest.fixture(scope="session")
-def wheel_file():
-    subprocess.run([ROOT / "dev", "wheel"], check=True)
+def bundle():
+    """Building this one runs `./dev wheel` too."""
+    version = "{}.{}".format(*sys.version_info)
+    subprocess.run([ROOT / "dev", "hardware-kit", version], check=True)
+    return ROOT / "dist" / "tensorplug-hardware-kit.tar.gz"
+
+
+@pytest.fixture(scope="session")
+def wheel_file(bundle):
     return max((ROOT / "dist").glob("*.whl"), key=lambda path: path.stat().st_mtime)
 
 

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "interop/python/base/device.h"
+#include "interop/python/base/invoke.h"
 #include "interop/python/base/tensor.h"
 #include "interop/python/base/type_parts.h"
 #include "interop/python/dlpack/capsule.h"
@@ -167,21 +168,23 @@ Tensor ImportObject(PyObject* source, TpDevice* device, TpCopy copy) {
   if (producer.is_pytorch && managed != nullptr) {
     CheckHasStorage(source, *managed);
   }
-  if (producer.is_pytorch &&
+  const bool has_pending_sign =
+      producer.is_pytorch &&
       HasPendingSign(source,
                      managed == nullptr ||
                          managed->version.major != DLPACK_MAJOR_VERSION ||
-                         managed->dl_tensor.dtype.code > kDLBfloat)) {
-    if (copy == TP_COPY_NEVER) {
-      RefuseImport("a lazily negated or conjugated tensor needs a copy");
-    }
-    const nb::object resolved =
-        nb::handle(source).attr("detach")().attr("resolve_conj")().attr(
-            "resolve_neg")();
-    return ImportByMethod(resolved.ptr(), device, TP_COPY_IF_NEEDED);
+                         managed->dl_tensor.dtype.code > kDLBfloat);
+  if (has_pending_sign && copy == TP_COPY_NEVER) {
+    RefuseImport("a lazily negated or conjugated tensor needs a copy");
   }
-  if (managed != nullptr) return Import(managed.release(), device, copy);
-  return ImportByMethod(source, device, copy);
+  if (managed != nullptr && !has_pending_sign) {
+    return Import(managed.release(), device, copy);
+  }
+  if (!producer.is_pytorch) return ImportByMethod(source, device, copy);
+  const nb::object data =
+      CallPackage("tensorplug._conversion", "PyTorchData", nb::handle(source));
+  return ImportByMethod(data.ptr(), device,
+                        has_pending_sign ? TP_COPY_IF_NEEDED : copy);
 }
 
 PyObject* FromDlpackFunction(PyObject* /*module*/, PyObject* const* args,

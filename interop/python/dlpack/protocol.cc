@@ -1,6 +1,7 @@
 #include "interop/python/dlpack/protocol.h"
 
 #include <array>
+#include <string>
 
 #include "interop/python/base/invoke.h"
 #include "interop/python/dlpack/capsule.h"
@@ -46,29 +47,64 @@ nb::object AskMethod(PyObject* source, const Request& request) {
   }
 }
 
+// The kind has DLPack's name for its memory. In an MPI job, its ordinals start
+// at a later GPU than the driver's first.
+void OpenCuda(int gpu) {
+  for (int ordinal = 0; ordinal <= gpu; ++ordinal) {
+    const TpDevice* device = ToDevice(nb::str("cuda:{}").format(ordinal));
+    if (device->dl_device.device_id == gpu) return;
+  }
+}
+
+// The device on which memory of `where` is imported unless one is named.
+Device OwnerOf(DLDevice where, bool may_open) {
+  Device owner;
+  const auto find = [&] { return api->device_open_dlpack(where, owner.out()); };
+  try {
+    Invoke(false, find);
+  } catch (const Error& unknown) {
+    if (!may_open || where.device_type != kDLCUDA) throw;
+    try {
+      OpenCuda(where.device_id);
+    } catch (const Error& error) {
+      throw Error(error.code(),
+                  std::string(unknown.what()) + "; " + error.what());
+    }
+    Invoke(false, find);
+  }
+  return owner;
+}
+
 // Says how memory on the producer's device is to reach us.
 void AddressDevice(PyObject* source, const TpDevice* device, TpCopy copy,
                    Request& request) {
   static PyObject* const kMethod = Intern("__dlpack_device__");
   if (PyObject_HasAttr(source, kMethod) == 0) return;
-  const DLDevice where =
-      ToDlDevice(Own(PyObject_CallMethodNoArgs(source, kMethod)).ptr(),
-                 "from_dlpack", "the result of __dlpack_device__");
+  // If no plugin can address the memory, the producer must copy it to the host.
+  const bool may_use_host = device != nullptr && copy != TP_COPY_NEVER;
+  const auto use_host = [&] {
+    request.dl_device = nb::make_tuple(static_cast<int>(kDLCPU), 0);
+  };
+  const nb::object answer =
+      nb::steal(PyObject_CallMethodNoArgs(source, kMethod));
+  if (!answer.is_valid()) {
+    // DLPack has no name for the memory, as for that of a TPU.
+    Require(may_use_host && PyErr_ExceptionMatches(PyExc_BufferError) != 0);
+    PyErr_Clear();
+    return use_host();
+  }
+  const DLDevice where = ToDlDevice(answer.ptr(), "from_dlpack",
+                                    "the result of __dlpack_device__");
   if (IsHost(where)) return;
 
   Device owner;
   if (device == nullptr || device->dl_device.device_type != where.device_type ||
       device->dl_device.device_id != where.device_id) {
     try {
-      Invoke(false,
-             [&] { return api->device_open_dlpack(where, owner.out()); });
+      owner = OwnerOf(where, device == nullptr);
     } catch (const Error& error) {
-      if (device == nullptr || copy == TP_COPY_NEVER) {
-        Raise(PyExc_BufferError, error.what());
-      }
-      // No plugin can address it, so the producer must copy it to the host.
-      request.dl_device = nb::make_tuple(static_cast<int>(kDLCPU), 0);
-      return;
+      if (!may_use_host) Raise(PyExc_BufferError, error.what());
+      return use_host();
     }
     device = owner.get();
   }

@@ -5,11 +5,11 @@ import sys
 from pathlib import Path
 
 from tensorplug import _core
-from tensorplug._entry_points import announce_libtpu, folders
+from tensorplug._entry_points import announce_libraries, folders
 
 
 def main() -> None:
-    announce_libtpu()
+    announce_libraries()
     search = [os.environ.get("TENSORPLUG_PATH", ""), *map(str, folders())]
     environment = {**os.environ, "TENSORPLUG_PATH": os.pathsep.join(filter(None, search))}
     package = Path(__file__).parent

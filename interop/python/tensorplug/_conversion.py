@@ -2,10 +2,16 @@
 
 from __future__ import annotations
 
+import sys
+
 from tensorplug import _core
 from tensorplug._core import Device, DType, Tensor
 from tensorplug._dtypes import check_dtype
 from tensorplug._ops import ops
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
 
 
 def asarray(
@@ -52,6 +58,23 @@ def astype(
     if device is None and isinstance(dtype, DType) and dtype is not x.dtype:
         return ops.astype(x, dtype)  # The general way costs as much again as a small cast.
     return _convert("astype", x, check_dtype("astype", dtype), device, True if copy else None)
+
+
+class PyTorchData:
+    """Offers the elements of a PyTorch tensor whose own `__dlpack__` might refuse.
+
+    It does for a tensor that requires a gradient, has a lazy sign, or is not on the current GPU.
+    """
+
+    def __init__(self, tensor: Any) -> None:
+        self._tensor = tensor.detach().resolve_conj().resolve_neg()
+
+    def __dlpack_device__(self) -> object:
+        return self._tensor.__dlpack_device__()
+
+    def __dlpack__(self, **keywords: object) -> object:
+        with sys.modules["torch"].cuda.device_of(self._tensor):
+            return self._tensor.__dlpack__(**keywords)
 
 
 def _share(obj: object, device: Device | str | None, copy: bool | None) -> Tensor:

@@ -1,4 +1,4 @@
-"""Finds the plugins, and the TPU plugin's library, that are installed as Python packages.
+"""Finds the plugins, and the PJRT libraries, that are installed as Python packages.
 
 An entry point of the group `tensorplug.plugins` is named for a kind, and its value
 is a package whose folder holds tensorplug_KIND.so.
@@ -11,6 +11,13 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from tensorplug import _core
+
+# The variable from which a kind reads its library's path, and where a wheel puts that library.
+_PJRT_LIBRARIES = {
+    "TPU_LIBRARY_PATH": ("libtpu", "libtpu.so"),
+    "TENSORPLUG_CUDA_LIBRARY": ("jax_plugins", "xla_cuda*/xla_cuda_plugin.so"),
+    "TENSORPLUG_PJRT_LIBRARY": ("xla_plugins", "xla_cpu_pjrt/xla_cpu_pjrt.so"),
+}
 
 _registered: set[Path] = set()
 
@@ -38,16 +45,23 @@ def folders() -> list[Path]:
     return found
 
 
-def announce_libtpu() -> None:
-    """Sets TPU_LIBRARY_PATH as importing the libtpu wheel would, without running its code."""
-    spec = find_spec("libtpu")
-    if spec and spec.origin and not os.environ.get("TPU_LIBRARY_PATH"):
-        os.environ["TPU_LIBRARY_PATH"] = str(Path(spec.origin).with_name("libtpu.so"))
+def _find_installed(package: str, pattern: str) -> Path | None:
+    """Returns the last file of a package that matches, without running the package's code."""
+    spec = find_spec(package)
+    locations = (spec and spec.submodule_search_locations) or ()
+    return next((max(files) for at in locations if (files := list(Path(at).glob(pattern)))), None)
+
+
+def announce_libraries() -> None:
+    """Sets the variable of each PJRT library that is installed, unless the user has."""
+    for variable, (package, pattern) in _PJRT_LIBRARIES.items():
+        if not os.environ.get(variable) and (file := _find_installed(package, pattern)):
+            os.environ[variable] = str(file.absolute())
 
 
 def register_folders() -> None:
-    """Lets the runtime search the plugins' folders, and the TPU plugin find its library."""
-    announce_libtpu()
+    """Lets the runtime search the plugins' folders, and the PJRT client find its libraries."""
+    announce_libraries()
     for folder in folders():
         if folder not in _registered:
             _core.add_plugin_dir(folder)

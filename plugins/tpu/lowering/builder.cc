@@ -6,7 +6,7 @@
 #include <numeric>
 #include <utility>
 
-#include "plugins/tpu/dtypes.h"
+#include "plugins/tpu/lowering/dtypes.h"
 #include "plugins/tpu/lowering/stablehlo.h"
 
 namespace tp::tpu {
@@ -45,6 +45,11 @@ Value Builder::Fresh(Type type) {
 
 Value Builder::Argument(Type type) {
   return arguments_.emplace_back(Fresh(std::move(type)));
+}
+
+Value Builder::NumberArgument(DLDataType dtype, int64_t value) {
+  module_.numbers.emplace_back(dtype, value);
+  return Argument({dtype});
 }
 
 Values Builder::Emit(std::string_view op, const Values& inputs,

@@ -1,8 +1,7 @@
 // Writes one function in MLIR's generic form, which changes least between
 // versions of StableHLO.
 
-#ifndef TENSORPLUG_PLUGINS_TPU_LOWERING_BUILDER_H_
-#define TENSORPLUG_PLUGINS_TPU_LOWERING_BUILDER_H_
+#pragma once
 
 #include <functional>
 #include <string>
@@ -23,6 +22,12 @@ struct Type {
   Shape shape;
 };
 
+// Of a TpTensor or a TpValue.
+Type TypeFrom(const auto& tensor) {
+  const Ints shape = ShapeOf(tensor);
+  return {tensor.dtype, {shape.begin(), shape.end()}};
+}
+
 class Builder;
 
 // Null `builder` stands for an absent input.
@@ -40,7 +45,12 @@ std::string List(Ints values);
 // that `a + b` can emit an op.
 class Builder {
  public:
+  enum Numbers { kNumbersAreLiterals, kNumbersAreArguments };
+  explicit Builder(Numbers numbers = kNumbersAreLiterals) : numbers(numbers) {}
+
   Value Argument(Type type);
+  // A further argument, which is an integer scalar with this value.
+  Value NumberArgument(DLDataType dtype, int64_t value);
 
   // `op` has its dialect, and `region` is one that Region gave.
   Values Emit(std::string_view op, const Values& inputs,
@@ -62,6 +72,9 @@ class Builder {
   // `replaces` is as in TpProgram, or null.
   Module Finish(Values results, const int32_t* replaces = nullptr) &&;
 
+  // What becomes of lengths and offsets: see Number in stablehlo.h.
+  const Numbers numbers;
+
  private:
   Value Fresh(Type type);
 
@@ -74,5 +87,3 @@ class Builder {
 };
 
 }  // namespace tp::tpu
-
-#endif  // TENSORPLUG_PLUGINS_TPU_LOWERING_BUILDER_H_

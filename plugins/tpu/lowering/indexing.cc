@@ -17,30 +17,14 @@ Value Arange(const Node& n) {
   const Value i =
       Iota(n.builder, {IndexDtype(n.result.size()), n.result.shape}, 0);
   if (start.kind == TP_FLOAT) {
-    return Convert(i, n.target.is_tpu ? kFloat32 : kFloat64) * step.f + start.f;
+    return Convert(i, n.target.is_tpu() ? kFloat32 : kFloat64) * step.f +
+           start.f;
   }
-  const bool wraps = Is(n.result.dtype, kIntegers);
-  return Convert(i, wraps ? n.result.dtype : kInt64) * step.i + start.i;
+  // An integer result wraps around.
+  const DLDataType dtype =
+      Is(n.result.dtype, kIntegers) ? n.result.dtype : kInt64;
+  return Convert(i, dtype) * step.i + Number(n.builder, dtype, start.i);
 }
-
-// The slice in attributes 0 to 2, restated with steps that go forwards.
-struct Window {
-  explicit Window(const Node& n) {
-    for (int64_t axis = 0; axis < n[0].rank(); ++axis) {
-      const int64_t first = IntsOf(n.attrs[0])[axis];
-      const int64_t stop = std::max<int64_t>(IntsOf(n.attrs[1])[axis], -1);
-      const int64_t by = IntsOf(n.attrs[2])[axis];
-      const int64_t span = std::abs(stop - first);
-      const int64_t length = span == 0 ? 0 : (span - 1) / std::abs(by) + 1;
-      if (by < 0) reversed.push_back(axis);
-      start.push_back(by < 0 ? first + (length - 1) * by : first);
-      step.push_back(std::abs(by));
-      shape.push_back(length);
-    }
-  }
-
-  Shape start, step, shape, reversed;
-};
 
 Value Cut(const Node& n) {
   const Window window(n);
@@ -54,11 +38,11 @@ Value Update(const Node& n) {
   Value patch = Reverse(Fit(n[1], window.shape), window.reversed);
   if (patch.shape == n[0].shape) return patch;
   if (std::ranges::max(window.step) == 1) {
-    Values inputs = {n[0], patch};
+    Values starts;
     for (const int64_t start : window.start) {
-      inputs.push_back(Integer(n.builder, IndexDtype(n[0].size()), start));
+      starts.push_back(Number(n.builder, IndexDtype(n[0].size()), start));
     }
-    return Emit("dynamic_update_slice", inputs, n[0]);
+    return UpdateAt(n[0], patch, starts);
   }
   Shape gaps = window.step;
   for (int64_t& gap : gaps) --gap;
@@ -177,6 +161,20 @@ constexpr Lowering kIndexing[] = {
 };
 
 }  // namespace
+
+Window::Window(const Node& n) {
+  for (int64_t axis = 0; axis < n[0].rank(); ++axis) {
+    const int64_t first = IntsOf(n.attrs[0])[axis];
+    const int64_t stop = std::max<int64_t>(IntsOf(n.attrs[1])[axis], -1);
+    const int64_t by = IntsOf(n.attrs[2])[axis];
+    const int64_t span = std::abs(stop - first);
+    const int64_t length = span == 0 ? 0 : (span - 1) / std::abs(by) + 1;
+    if (by < 0) reversed.push_back(axis);
+    start.push_back(by < 0 ? first + (length - 1) * by : first);
+    step.push_back(std::abs(by));
+    shape.push_back(length);
+  }
+}
 
 std::span<const Lowering> IndexingLowerings() { return kIndexing; }
 

@@ -7,27 +7,26 @@
 #include <cmath>
 #include <utility>
 
-#include "plugins/tpu/dtypes.h"
+#include "plugins/tpu/lowering/dtypes.h"
 #include "plugins/tpu/lowering/table.h"
 
 namespace tp::tpu {
 namespace {
 
-Type TypeFrom(const auto& tensor) {
-  const Ints shape = ShapeOf(tensor);
-  return {tensor.dtype, {shape.begin(), shape.end()}};
-}
-
 const Lowering& RowOf(const TpOp& op) {
-  for (const auto rows : {ElementwiseLowerings(), FunctionLowerings(),
-                          IndexingLowerings(), ReductionLowerings()}) {
+  for (const auto rows :
+       {ElementwiseLowerings(), FunctionLowerings(), IndexingLowerings(),
+        ProductLowerings(), ReductionLowerings()}) {
     const auto row = std::ranges::find(rows, op.name, &Lowering::op);
     if (row != rows.end()) return *row;
   }
   throw Error(TP_DECLINED, "it has no lowering to StableHLO");
 }
 
-Value Apply(const Lowering& row, Node node) {
+}  // namespace
+
+Value Apply(const TpOp& op, Node node) {
+  const Lowering& row = RowOf(op);
   // Spares every row the cases in which StableHLO's shape rules differ.
   if (node.result.size() == 0) return Zeros(node.builder, node.result);
   for (size_t i = 0; row.widens && i < node.inputs.size(); ++i) {
@@ -39,12 +38,10 @@ Value Apply(const Lowering& row, Node node) {
   return Reshape(Convert(y, node.result.dtype), node.result.shape);
 }
 
-}  // namespace
-
-Target::Target(bool is_tpu, const char* precision)
-    : is_tpu(is_tpu), precision(precision) {
+Target::Target(std::string platform, const char* precision)
+    : platform(std::move(platform)), precision(precision) {
   for (const Dtype& dtype : kDtypes) {
-    if (dtype.on_tpu || !is_tpu) dtypes.push_back(dtype.ours);
+    if (dtype.on_tpu || !is_tpu()) dtypes.push_back(dtype.ours);
   }
 }
 
@@ -83,7 +80,7 @@ void CheckLowers(const TpCall& call, const Target& target) {
     throw Error(TP_DECLINED, fmt::format("it has no lowering for {}",
                                          api->dtype_name(dtype)));
   }
-  Apply(row, std::move(node));
+  Apply(*call.op, std::move(node));
 }
 
 Module Lower(const TpProgram& program, const Target& target) {
@@ -106,10 +103,9 @@ Module Lower(const TpProgram& program, const Target& target) {
   };
   for (const TpNode* node : std::span(program.nodes, program.num_nodes)) {
     builder.Begin(node->origin);
-    values[node->result] =
-        Apply(RowOf(*node->op),
-              {builder, target, gather(node->inputs, node->num_inputs),
-               node->attrs, TypeFrom(*program.values[node->result])});
+    values[node->result] = Apply(
+        *node->op, {builder, target, gather(node->inputs, node->num_inputs),
+                    node->attrs, TypeFrom(*program.values[node->result])});
   }
   return std::move(builder).Finish(gather(program.results, program.num_results),
                                    program.replaces);
@@ -122,11 +118,18 @@ std::string LowerAllReduce(const TpCall& call) {
                    : how == "min" ? "minimum"
                                   : "add";
   const int64_t count = call.num_inputs;
-  const auto across = [&](const char* combiner, const Value& x) {
-    return Emit("all_reduce", {x}, x,
-                fmt::format("replica_groups = dense<[[{}]]> : tensor<1x{}xi64>",
-                            List(Axes(count)), count),
-                Combiner(combiner, x));
+  const std::string group =
+      fmt::format("replica_groups = dense<[[{}]]> : tensor<1x{}xi64>",
+                  List(Axes(count)), count);
+  const auto across = [&](std::string_view combiner, const Value& x) {
+    if (combiner != "multiply" || !Is(x.dtype, kComplexes)) {
+      return Emit("all_reduce", {x}, x, group, Combiner(combiner, x));
+    }
+    // NCCL would multiply the real and the imaginary parts separately.
+    const Value all = Emit("all_gather", {Reshape(x, {1, x.size()})},
+                           {x.dtype, {count, x.size()}},
+                           "all_gather_dim = 0 : i64, " + group);
+    return Reshape(Reduce(combiner, all, Axes(1)), x.shape);
   };
   Builder builder;
   const Value given = builder.Argument(TypeFrom(*call.inputs[0]));

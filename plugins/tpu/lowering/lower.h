@@ -1,10 +1,10 @@
 // From our programs to StableHLO text.
 
-#ifndef TENSORPLUG_PLUGINS_TPU_LOWERING_LOWER_H_
-#define TENSORPLUG_PLUGINS_TPU_LOWERING_LOWER_H_
+#pragma once
 
 #include <cstdint>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "tensorplug/handles.hpp"
@@ -13,9 +13,10 @@ namespace tp::tpu {
 
 // What the text is written for.
 struct Target {
-  Target(bool is_tpu, const char* precision);
+  Target(std::string platform, const char* precision);
+  bool is_tpu() const { return platform == "tpu"; }
 
-  bool is_tpu;
+  std::string platform;
   const char* precision;  // Of matrix products, as StableHLO names it.
   std::vector<DLDataType> dtypes;
 };
@@ -52,6 +53,8 @@ struct Module {
   std::string code;
   std::vector<Note> notes;
   std::vector<Requirement> requirements;
+  // Integer scalars, which the code takes as its last arguments.
+  std::vector<std::pair<DLDataType, int64_t>> numbers;
 };
 
 // Throws TP_DECLINED, with the reason, unless Lower takes this op.
@@ -63,5 +66,3 @@ Module Lower(const TpProgram& program, const Target& target);
 std::string LowerAllReduce(const TpCall& call);
 
 }  // namespace tp::tpu
-
-#endif  // TENSORPLUG_PLUGINS_TPU_LOWERING_LOWER_H_

@@ -2,7 +2,6 @@
 
 #include <fmt/format.h>
 
-#include <algorithm>
 #include <cmath>
 #include <utility>
 
@@ -63,38 +62,6 @@ Value Accumulate(std::string_view op, const Node& n) {
       Combiner(op, x));
 }
 
-Value Matmul(const Node& n) {
-  if (n.target.is_tpu && Is(n[0].dtype, kIntegers) && n[0].dtype.bits == 64) {
-    throw Error(TP_DECLINED, "a TPU has no product of 64-bit integer matrices");
-  }
-  // Bools are counted.
-  const DLDataType dtype = n[0].dtype == kBool ? kInt32 : n[0].dtype;
-  Value a = Convert(n[0], dtype);
-  Value b = Convert(n[1], dtype);
-  if (a.size() == 0) return Zeros(n.builder, n.result);
-  // Where only one side has a batch, its axes are just more rows or columns.
-  Shape batch;
-  if (a.rank() > 1 && b.rank() > 2) {
-    batch = Broadcast(Ints(a.shape).first(a.rank() - 2),
-                      Ints(b.shape).first(b.rank() - 2));
-    for (Value* side : {&a, &b}) {
-      Shape shape = batch;
-      shape.insert(shape.end(), side->shape.end() - 2, side->shape.end());
-      *side = BroadcastTo(*side, shape);
-    }
-  }
-  const bool half = Is(dtype, kFloats) && dtype.bits == 16;
-  return Emit(
-      "dot_general", {a, b}, {half ? kFloat32 : dtype, n.result.shape},
-      fmt::format("dot_dimension_numbers = #stablehlo.dot<"
-                  "lhs_batching_dimensions = [{0}], rhs_batching_dimensions = "
-                  "[{0}], lhs_contracting_dimensions = [{1}], "
-                  "rhs_contracting_dimensions = [{2}]>, precision_config = "
-                  "[#stablehlo<precision {3}>, #stablehlo<precision {3}>]",
-                  List(Axes(std::ssize(batch))), a.rank() - 1,
-                  std::max<int64_t>(b.rank() - 2, 0), n.target.precision));
-}
-
 // `kind` is StableHLO's, whose transforms work on the last axis and divide by
 // the length on the way back.
 Value Fourier(std::string_view kind, const Node& n) {
@@ -134,7 +101,6 @@ constexpr Lowering kReductions[] = {
     {"min", kOrdered, [](const Node& n) { return Along("minimum", n); }},
     {"argmax", kOrdered, [](const Node& n) { return Search("maximum", n); }},
     {"argmin", kOrdered, [](const Node& n) { return Search("minimum", n); }},
-    {"matmul", kArithmetic, Matmul},
     {"fft.fft", kComplexes, [](const Node& n) { return Fourier("FFT", n); }},
     {"fft.ifft", kComplexes, [](const Node& n) { return Fourier("IFFT", n); }},
     {"fft.rfft", kFloats, [](const Node& n) { return Fourier("RFFT", n); }},

@@ -9,7 +9,7 @@
 #include <numeric>
 #include <utility>
 
-#include "plugins/tpu/dtypes.h"
+#include "plugins/tpu/lowering/dtypes.h"
 
 namespace tp::tpu {
 namespace {
@@ -128,6 +128,12 @@ Value Integer(Builder& builder, DLDataType dtype, int64_t value) {
   return Float(builder, dtype, static_cast<double>(value));
 }
 
+Value Number(Builder& builder, DLDataType dtype, int64_t value) {
+  return builder.numbers == Builder::kNumbersAreArguments
+             ? builder.NumberArgument(dtype, value)
+             : Integer(builder, dtype, value);
+}
+
 Value Float(Builder& builder, DLDataType dtype, double value) {
   const auto single = static_cast<float>(value);
   return Convert(PartOf(dtype) == kFloat64
@@ -205,6 +211,20 @@ Value Pad(const Value& x, Ints before, Ints between, Shape shape) {
               Array("edge_padding_low", before) + ", " +
                   Array("edge_padding_high", after) + ", " +
                   Array("interior_padding", between));
+}
+
+Value SliceAt(const Value& x, const Values& starts, Shape shape) {
+  if (x.shape == shape) return x;
+  Values inputs = {x};
+  inputs.insert(inputs.end(), starts.begin(), starts.end());
+  const std::string sizes = Array("slice_sizes", shape);
+  return Emit("dynamic_slice", inputs, {x.dtype, std::move(shape)}, sizes);
+}
+
+Value UpdateAt(const Value& x, const Value& patch, const Values& starts) {
+  Values inputs = {x, patch};
+  inputs.insert(inputs.end(), starts.begin(), starts.end());
+  return Emit("dynamic_update_slice", inputs, x);
 }
 
 Value Concat(const Values& parts, int64_t axis) {

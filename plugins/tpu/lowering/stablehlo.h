@@ -2,8 +2,7 @@
 // does, and take a number for a scalar of the other operand's dtype. An op that
 // would change nothing is left out.
 
-#ifndef TENSORPLUG_PLUGINS_TPU_LOWERING_STABLEHLO_H_
-#define TENSORPLUG_PLUGINS_TPU_LOWERING_STABLEHLO_H_
+#pragma once
 
 #include <concepts>
 #include <string>
@@ -57,6 +56,9 @@ Value Emit(std::string_view op, const Values& inputs, Type result,
 
 Value Literal(Builder& builder, DLDataType dtype, const void* element);
 Value Integer(Builder& builder, DLDataType dtype, int64_t value);
+// A length or an offset. In a program of one op it is an argument, so that
+// another value needs no new executable.
+Value Number(Builder& builder, DLDataType dtype, int64_t value);
 Value Float(Builder& builder, DLDataType dtype, double value);
 Value Zeros(Builder& builder, const Type& type);
 Value Iota(Builder& builder, Type type, int64_t axis);
@@ -83,6 +85,10 @@ Value Slice(const Value& x, Ints start, Shape shape, Ints step);
 // Pads with zeros: before each axis, between its elements, and after it up to
 // `shape`.
 Value Pad(const Value& x, Ints before, Ints between, Shape shape);
+// As Slice, and its inverse, from scalars that are known only when the program
+// runs. A start is moved back if the block would overhang the end.
+Value SliceAt(const Value& x, const Values& starts, Shape shape);
+Value UpdateAt(const Value& x, const Value& patch, const Values& starts);
 Value Concat(const Values& parts, int64_t axis);
 // The slices of x at `indices`, which are clamped to the axis.
 Value Gather(const Value& x, const Value& indices, int64_t axis);
@@ -138,5 +144,3 @@ Value Identity(std::string_view op, const Value& like);
 Value Reduce(std::string_view op, const Value& x, Ints axes);
 
 }  // namespace tp::tpu
-
-#endif  // TENSORPLUG_PLUGINS_TPU_LOWERING_STABLEHLO_H_

@@ -1,8 +1,7 @@
 // The table of lowerings, a file for each family of ops. An op with no row is
 // declined, and the runtime decomposes it or runs it on the CPU.
 
-#ifndef TENSORPLUG_PLUGINS_TPU_LOWERING_TABLE_H_
-#define TENSORPLUG_PLUGINS_TPU_LOWERING_TABLE_H_
+#pragma once
 
 #include <span>
 #include <string_view>
@@ -23,6 +22,14 @@ struct Node {
   Values inputs;
   const TpAttr* attrs;
   Type result;
+};
+
+// The slice in attributes 0 to 2 of a node, restated with steps that go
+// forwards.
+struct Window {
+  explicit Window(const Node& n);
+
+  Shape start, step, shape, reversed;
 };
 
 struct Lowering {
@@ -53,11 +60,13 @@ constexpr Lowering Formula(std::string_view op, Kinds accepts,
   return {op, accepts, lower, {}, true};
 }
 
+// Lowers a node by its op's row.
+Value Apply(const TpOp& op, Node node);
+
 std::span<const Lowering> ElementwiseLowerings();
 std::span<const Lowering> FunctionLowerings();
 std::span<const Lowering> IndexingLowerings();
+std::span<const Lowering> ProductLowerings();
 std::span<const Lowering> ReductionLowerings();
 
 }  // namespace tp::tpu
-
-#endif  // TENSORPLUG_PLUGINS_TPU_LOWERING_TABLE_H_

@@ -1,5 +1,6 @@
 // An asynchronous device with streams, which exchanges memory through DLPack.
-// Its options `type` and `id` say which DLDevice it reports.
+// Its options `type` and `id` say which DLDevice it reports. With the
+// option `all`, it has a kernel for every op.
 
 #include "tests/interop/dlpack/queued_device.h"
 
@@ -62,7 +63,7 @@ char* Allocate(TpTensor* slot) {
 
 class Queued {
  public:
-  explicit Queued(TpDevice& device) {
+  explicit Queued(TpDevice& device) : has_all_(device.options[2] != nullptr) {
     if (const char* type = device.options[0]) {
       device.dl_device.device_type = static_cast<DLDeviceType>(std::stoi(type));
     }
@@ -100,6 +101,7 @@ class Queued {
         operands == tp::kDtypeOf<int32_t>) {
       return tp::Hook<&Queued::Negative>;
     }
+    if (has_all_) return tp::Hook<&Queued::ComputeOnCpu>;
     return nullptr;
   }
 
@@ -137,6 +139,28 @@ class Queued {
              std::transform(from, from + count, to, std::negate());
            });
   }
+
+  void ComputeOnCpu(const TpContext* context, const TpCall* call) {
+    const tp::Device cpu("cpu");
+    std::vector<tp::Tensor> copies;
+    std::vector<const TpTensor*> inputs;
+    for (size_t i = 0; i < call->num_inputs; ++i) {
+      inputs.push_back(
+          copies.emplace_back(tp::Tensor(call->inputs[i]).To(cpu)).get());
+    }
+    std::vector<tp::Tensor> results(1);
+    TpCall inner = *call;
+    inner.device = cpu.get();
+    inner.inputs = inputs.data();
+    inner.results = tp::Out(results);
+    inner.donated = 0;
+    tp::Check(tp::api->run(context, &inner));
+    TpTensor* slot = call->results[0];
+    tp::Check(tp::api->to_host(context, results[0].get(), Allocate(slot),
+                               tp_num_bytes(slot)));
+  }
+
+  const bool has_all_;
 };
 
 }  // namespace
@@ -157,7 +181,7 @@ void queued_finish(intptr_t stream) {
 }
 
 TpError* tp_plugin_entry(const TpRuntime* runtime, const TpPlugin** plugin) {
-  static constexpr const char* kOptions[] = {"type", "id", nullptr};
+  static constexpr const char* kOptions[] = {"type", "id", "all", nullptr};
   return tp::Entry<Queued>(runtime, plugin,
                            {.kind = QUEUED_KIND,
                             .flags = TP_DEVICE_THREAD_SAFE,

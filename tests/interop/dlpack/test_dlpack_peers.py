@@ -1,6 +1,7 @@
 """Exchanges with the real libraries. docs/dlpack.md tabulates what these tests show."""
 
 import importlib
+from contextlib import contextmanager
 
 import ml_dtypes
 import numpy as np
@@ -101,6 +102,27 @@ def test_torch_lazy_signs(torch):
             tp.from_dlpack(lazy, copy=False)
         with pytest.raises(ValueError, match="needs a copy"):
             tp.asarray(lazy, copy=False)
+
+
+@pytest.mark.peers
+def test_torch_is_asked_as_it_wants_for_a_tensor_on_a_gpu(torch, monkeypatch):
+    """Such a tensor is exported by its method, and so is one whose type overrides that."""
+    current = []
+
+    class OwnMethod(torch.Tensor):
+        def __dlpack__(self, **keywords):
+            assert current == [self.device]
+            return super().__dlpack__(**keywords)
+
+    @contextmanager
+    def device_of(tensor):
+        current.append(tensor.device)
+        yield
+        current.pop()
+
+    monkeypatch.setattr(torch.cuda, "device_of", device_of)
+    weight = torch.ones(2).as_subclass(OwnMethod).requires_grad_()
+    assert (address(tp.from_dlpack(weight)), current) == (weight.data_ptr(), [])
 
 
 @pytest.mark.peers

@@ -86,6 +86,7 @@ def test_a_dense_device_refuses_strides_that_it_cannot_read(queued, where):
     producer = dl.Producer(np.arange(4), (2,), (2,), device=where)
     with pytest.raises(BufferError, match="layout"):
         tp.from_dlpack(producer, device=queued)
+    queued.synchronize()
     assert producer.deletions == 1
     dense = dl.Producer(np.arange(3), (1, 3), (1, 1), device=where)
     assert tp.from_dlpack(dense, device=queued).tolist() == [[0, 1, 2]]
@@ -165,3 +166,45 @@ def test_a_changed_export_stays_with_its_plugin(queued, where):
     struct.tensor.shape[0] = 1
     with pytest.raises(BufferError, match="cannot share"):
         tp.from_dlpack(struct.capsule, device=twin, copy=False)
+
+
+def test_memory_that_dlpack_cannot_name_comes_through_the_host():
+    class OnTpu(dl.Producer):
+        def __dlpack_device__(self):
+            raise BufferError("only pinned host memory has a name")
+
+    producer = OnTpu(np.arange(2), (2,), flags=dl.IS_COPIED)
+    for keywords in ({}, {"device": "cpu", "copy": False}):
+        with pytest.raises(BufferError, match="has a name"):
+            tp.from_dlpack(producer, **keywords)
+    assert tp.from_dlpack(producer, device="cpu").tolist() == [0, 1]
+    assert [request["dl_device"] for request in producer.requests] == [(dl.CPU, 0)]
+
+
+@pytest.mark.parametrize(
+    "view",
+    [
+        lambda a: a.T,
+        lambda a: a[1:].transpose(1, 2, 0)[:, None],
+        lambda a: a[:, 1:, ::2],
+        lambda a: a[::-1, 2, ::-3],
+        lambda a: np.broadcast_to(a[1, :, :1], (2, 4, 3)),
+        lambda a: np.lib.stride_tricks.sliding_window_view(a[2, 3], 3),
+    ],
+)
+def test_a_gpu_that_takes_dense_memory_copies_a_view_by_itself(view, streams):
+    where = dl.CUDA, next(ids)
+    device = tp.device("queued(type={}, id={}, all=1)".format(*where))
+    memory = np.from_dlpack(tp.arange(200, dtype=tp.int16))
+    start = -memory.ctypes.data % 256 // 2  # As a GPU aligns its allocations.
+    wanted = view(memory[start + 1 : start + 61].reshape(3, 4, 5))
+
+    def producer():
+        return dl.Producer(wanted, wanted.shape, [s // 2 for s in wanted.strides], device=where)
+
+    once = producer()
+    assert tp.from_dlpack(once).tolist() == wanted.tolist()
+    device.synchronize()
+    assert (len(once.requests), once.deletions) == (1, 1)
+    with pytest.raises(BufferError, match="layout without a copy"):
+        tp.from_dlpack(producer(), copy=False)

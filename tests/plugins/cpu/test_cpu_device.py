@@ -79,6 +79,19 @@ def test_the_environment_sets_the_default(run_python, setting, spec, expected):
     assert int(run_python(PRELUDE + script)) == expected
 
 
+@pytest.mark.parametrize(("ranks", "bound"), [(1, False), (2, False), (64, False), (2, True)])
+def test_ranks_on_a_host_divide_its_cores(run_python, ranks, bound):
+    script = f"""
+        if {bound}:
+            os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+        work(tp.device("cpu"))
+        print(threads())
+    """
+    alone = int(run_python(PRELUDE + script))
+    found = run_python(PRELUDE + script, MPI_LOCALRANKID="0", MPI_LOCALNRANKS=str(ranks))
+    assert int(found) == (1 if bound else max(alone // ranks, 1))
+
+
 @pytest.mark.parametrize("spec", ["cpu", "parallel(cpu(threads=1))"])
 @pytest.mark.parametrize("value", ["0", "all", "1025"])
 def test_bad_thread_count_in_the_environment(run_python, spec, value):

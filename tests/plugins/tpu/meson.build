@@ -1,7 +1,8 @@
-# tests/plugins/tpu/test_tpu.py loads it in place of libtpu.
+# The tests load it in place of libtpu, XLA's CUDA library and NVIDIA's driver.
 shared_module(
   'pjrt_double',
-  'pjrt_double.cc',
+  files('double/driver.cc', 'double/library.cc', 'double/streams.cc'),
+  dependencies: [api_dep, dependency('threads')],
   name_prefix: '',
   include_directories: test_includes,
 )

@@ -41,7 +41,7 @@ SPELLED_OUT = [
         "bool": "add argmin astype matmul min put",
         "int8": "argmax bitwise_left_shift bitwise_right_shift floor_divide max pow remainder",
         "uint64": "abs argsort floor_divide min sign",
-        "bfloat16": "astype copysign matmul scatter_add sum",
+        "bfloat16": "astype copysign matmul nn.attention scatter_add sum",
         "float64": "cosh erf",
         "complex64": "abs astype log10 matmul real round",
     }.items()
@@ -138,7 +138,7 @@ def test_tpu_refuses_the_cpu_library(tmp_path, run_python):
     (tmp_path / "chip" / "device").write_text("0x0063\n")
     script = """
         import pytest, tensorplug as tp
-        with pytest.raises(RuntimeError, match="is for the platform cpu, which is no TPU"):
+        with pytest.raises(RuntimeError, match="is for the platform cpu, not tpu"):
             tp.device("tpu")
     """
     run_python(script, TENSORPLUG_TEST_PCI_BUS=str(tmp_path), TPU_LIBRARY_PATH=str(library()))
@@ -196,6 +196,21 @@ def test_dlpack_shares_both_ways_and_never_writes_to_an_import(xla):
         tp.from_dlpack(a[1:], device=xla, copy=False)
 
 
+def test_a_refilled_batch_gives_each_call_its_own_values(xla):
+    batch = aligned(np.zeros((300, 300)))
+    x, results = tp.from_dlpack(batch, device=xla, copy=False), []
+    slow = tp.jit(lambda x: x @ x @ x + x)
+    for value in range(8):
+        batch[:] = value
+        results.append(slow(x))
+    assert [float(y[-1, -1]) for y in results] == [90000 * v**3 + v for v in range(8)]
+
+
+def test_with_no_library_it_is_the_installed_one(run_python):
+    script = "import tensorplug as tp; print(repr(-tp.ones(1, device='pjrt(precision=high):2')))"
+    assert "[-1.] on cpu chip 2" in run_python(script, TENSORPLUG_PJRT_LIBRARY="")
+
+
 def all_reduce(device, parts, op):
     packed = tp.pack([tp.asarray(part) for part in parts], device=device)
     return [np.asarray(part) for part in tp.unpack(tp.all_reduce(packed, op=op))]
@@ -210,6 +225,12 @@ def test_all_reduce_over_four_chips(op, dtype, rng):
     wanted = getattr(np, op)(parts, axis=0)
     for found in all_reduce(f"parallel({', '.join(map(spec, (2, 0, 3, 1)))})", parts, op):
         np.testing.assert_array_equal(found, wanted.astype(found.dtype))
+
+
+def test_all_reduce_multiplies_complex_numbers():
+    parts = np.array([[1j, 2], [1j, 1 - 1j], [3, 1j]])
+    for found in all_reduce(f"parallel({', '.join(map(spec, range(3)))})", parts, "prod"):
+        np.testing.assert_array_equal(found, [-3, 2 + 2j])
 
 
 def test_all_reduce_is_an_xla_collective(tmp_path, run_python):

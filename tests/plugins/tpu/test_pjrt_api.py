@@ -10,7 +10,8 @@ from paths import ROOT
 
 pytestmark = pytest.mark.peers
 
-OURS = re.sub(r"//.*", "", (ROOT / "plugins/tpu/pjrt_api.h").read_text())
+HEADER = "plugins/tpu/client/pjrt_api.h"
+OURS = re.sub(r"//.*", "", (ROOT / HEADER).read_text())
 STRUCTS = dict(re.findall(r"^struct (\w+) \{\n(.*?)^\};", OURS, re.DOTALL | re.MULTILINE))
 STREAMS = {name for name in STRUCTS if "Stream" in name}
 
@@ -42,7 +43,7 @@ def claims_about(name):
 def claims_about_constants():
     for name in re.findall(r"constexpr int (\w+) =", OURS):
         yield f"{name} == PJRT_{name}"
-    dtypes = re.findall(r'\}, (\d+), "(.+?)"', (ROOT / "plugins/tpu/dtypes.h").read_text())
+    dtypes = re.findall(r'\}, (\d+), "(.+?)"', (ROOT / "plugins/tpu/lowering/dtypes.h").read_text())
     assert len(dtypes) > 15
     for number, mlir in dtypes:
         name = ELEMENT_TYPES.get(mlir, re.sub("^I", "S", mlir.upper()).replace("UI", "U"))
@@ -63,7 +64,7 @@ def test_our_declarations_agree(package, folder, header, lacks):
     for name in STRUCTS.keys() - {"Slot", "Framed", *lacks}:
         claims += claims_about(name)
     assert len(claims) > 300
-    source = f'#include "{header}"\n#include "plugins/tpu/pjrt_api.h"\nusing namespace tp::pjrt;\n'
+    source = f'#include "{header}"\n#include "{HEADER}"\nusing namespace tp::pjrt;\n'
     source += "".join(f"static_assert({claim});\n" for claim in claims)
     includes = [f"-I{ROOT}", f"-I{distribution(package).locate_file(folder)}"]
     result = subprocess.run(

@@ -1,4 +1,4 @@
-"""Discovery, loading and the paths for TPUs and GPUs, on a made-up PCI bus and a test double."""
+"""Discovery, loading and the paths for TPUs, on a made-up PCI bus and a test double."""
 
 import shutil
 import subprocess
@@ -10,8 +10,8 @@ from tpu_machine import GOOGLE, V5E, Machine
 
 
 @pytest.fixture
-def bare(build, tmp_path, run_python):
-    return Machine(tmp_path, build / "tests" / "plugins" / "tpu" / "pjrt_double.so", run_python)
+def bare(tmp_path, run_python):
+    return Machine(tmp_path, run_python)
 
 
 @pytest.fixture
@@ -66,7 +66,7 @@ def test_the_wheel_is_found_without_running_its_code(machine, tmp_path, monkeypa
         ),
         ({"TPU_LIBRARY_PATH": "libm.so.6"}, "libm.so.6 is not a PJRT library"),
         ({"DOUBLE_MINOR": "35"}, "has PJRT API 0.35, and this plugin needs 0.57"),
-        ({"DOUBLE_PLATFORM": "cpu"}, "is for the platform cpu, which is no TPU"),
+        ({"DOUBLE_PLATFORM": "cpu"}, "is for the platform cpu, not tpu"),
         ({"DOUBLE_FAULT": "short"}, "lacks PJRT_Client_PlatformName"),
         ({"DOUBLE_FAULT": "busy"}, "already in use"),
     ],
@@ -79,8 +79,7 @@ def test_an_unfit_library_is_refused_each_time(machine, environment, message):
 @pytest.mark.parametrize(
     ("spec", "message"),
     [
-        ("pjrt", "name a PJRT library"),
-        ("pjrt(precision=high)", "name a PJRT library"),
+        ("pjrt", "install xla-cpu-pjrt, or set TENSORPLUG_PJRT_LIBRARY"),
         ('pjrt(library="/no/such.so")', "/no/such.so: cannot open shared object file"),
         (f'pjrt(library="{__file__}")', "invalid ELF header"),
         ('pjrt(library="x", precision=low)', "precision must be highest, high or medium"),
@@ -203,32 +202,38 @@ def test_a_topology_compiles_with_no_chip_and_no_memory(bare):
     assert "v5e:2x2 has 2 devices" in output
     assert bare.log.startswith("loaded\ninitialized, TPU_SKIP_MDS_QUERY=1\ntopology v5e:2x2\n")
     assert "client" not in bare.log
-    assert "no TPU" in bare.refusal('tpu(topology="v5e:2x2")', DOUBLE_PLATFORM="cpu")
+    assert "not tpu" in bare.refusal('tpu(topology="v5e:2x2")', DOUBLE_PLATFORM="cpu")
 
 
-def test_a_gpu_library_shares_memory_in_stream_order(bare):
-    spec = f'pjrt(library="{bare.double}", options="n=1, f=0.5, s=text, b=True"):1'
-    script = f"""
-        import dlpack_structs as dl
-        x = tp.asarray(np.arange(4, dtype="f4"), device={spec!r})
-        assert x.__dlpack_device__() == (dl.CUDA, 11)
-        dl.exported(x, stream=-1)
-        shared = dl.exported(x, stream=40)
-        assert list((ctypes.c_float * 4).from_address(shared.tensor.data)) == [0, 1, 2, 3]
-        del x, shared
-        producer = dl.Producer(np.zeros(8, "f4"), (8,), device=(dl.CUDA, 11))
-        y = tp.from_dlpack(producer)
-        assert (y.device.kind, producer.requests[0]["stream"], producer.deletions) == ("pjrt", 7, 0)
-        del y
-        assert producer.deletions == 1
-    """
-    bare.run(script, DOUBLE_PLATFORM="cuda")
-    assert bare.log.splitlines()[3:] == [
-        "option b of type 4",
-        "option f of type 3",
-        "option n of type 1",
-        "option preallocate of type 4",
-        "option s of type 0",
-        "stream 40 waits",
-        "view, ready on stream 7",
-    ]
+@pytest.mark.parametrize(
+    ("environment", "line"),
+    [
+        (
+            {"OMPI_COMM_WORLD_LOCAL_RANK": "1", "OMPI_COMM_WORLD_LOCAL_SIZE": "2"},
+            "chips 1 in 1,1,1 of 1,1,1",
+        ),
+        ({"MPI_LOCALRANKID": "0", "MPI_LOCALNRANKS": "2"}, "chips 0 in 1,1,1 of 1,1,1"),
+        ({"SLURM_LOCALID": "1", "SLURM_STEP_TASKS_PER_NODE": "2(x4)"}, "chips 1 in 1,1,1 of 1,1,1"),
+        ({"MPI_LOCALRANKID": "0", "MPI_LOCALNRANKS": "1"}, "client"),
+        (
+            {"MPI_LOCALRANKID": "0", "MPI_LOCALNRANKS": "2", "TPU_VISIBLE_CHIPS": "3"},
+            "chips 3 in  of ",
+        ),
+    ],
+)
+def test_ranks_on_a_host_take_a_chip_each(machine, environment, line):
+    machine.plug(GOOGLE, V5E)
+    machine.run("tp.device('tpu')", **environment)
+    assert machine.log.splitlines()[-1] == line
+
+
+def test_more_ranks_than_chips_are_refused(machine):
+    refusal = machine.refusal("tpu", MPI_LOCALRANKID="0", MPI_LOCALNRANKS="2")
+    assert "2 ranks run on this host, which has 1 TPU chip;" in refusal
+    assert machine.log == ""
+
+
+def test_a_slow_start_says_what_it_may_wait_for(machine):
+    script = "os.dup2(1, 2); tp.devices()"
+    assert "waits until a program has opened `tpu`" in machine.run(script, DOUBLE_FAULT="slow")
+    assert machine.run(script) == ""

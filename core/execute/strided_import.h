@@ -1,0 +1,34 @@
+// Imports a strided view of GPU memory on a device that takes only dense
+// memory. The device imports the whole span as one vector, and copies the
+// view's elements out of that.
+
+#pragma once
+
+#include "core/base/context.h"
+#include "core/tensor/tensor.h"
+
+namespace tensorplug {
+
+class StridedImport {
+ public:
+  // Whether the view has an address that can be reckoned with, as opposed to a
+  // handle.
+  static bool IsPossible(const DLTensor& view);
+
+  // Notes the view, and changes it into a vector that holds the view and starts
+  // at an aligned address. `length` is where its shape is to be stored.
+  StridedImport(DLTensor& view, int64_t& length);
+
+  // Gives the view's elements, from the imported span. Declines if that would
+  // take them through the host.
+  StatusOr<TensorRef> Extract(const Context& context, const Tensor& span) const;
+
+ private:
+  StatusOr<TensorRef> Gather(const Context& context, const Tensor& span) const;
+
+  int64_t origin_ = 0;  // The place in the span of the view's element 0.
+  Dims shape_;
+  Dims strides_;
+};
+
+}  // namespace tensorplug

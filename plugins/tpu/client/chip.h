@@ -1,0 +1,42 @@
+// One PJRT device, and the calls that queue work on it.
+
+#pragma once
+
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "plugins/tpu/client/compiler.h"
+#include "plugins/tpu/client/cuda_streams.h"
+#include "plugins/tpu/client/work.h"
+
+namespace tp::tpu {
+
+class Client;
+
+// Specs that differ only in precision share it.
+struct Chip {
+  Chip(Client& client, pjrt::Device* device);
+
+  // Is done with `host`, which is dense or null, on return.
+  Owned<pjrt::Buffer> Upload(const void* host, DLDataType dtype, Ints shape);
+
+  // Queues a run, and returns its results. `kept` lists the arguments that the
+  // library must not overwrite, although the program lets it.
+  std::vector<Owned<pjrt::Buffer>> Run(const Loaded& executable,
+                                       std::span<pjrt::Buffer* const> arguments,
+                                       size_t num_results, Ints kept = {});
+
+  Client& client;
+  const Library& library;
+  pjrt::Device* const device;
+  pjrt::Memory* const memory;
+  int id;
+  std::string kind;
+  int gpu = -1;                        // The driver's number, on CUDA.
+  std::optional<CudaStreams> streams;  // Only on CUDA.
+  Backlog backlog;
+};
+
+}  // namespace tp::tpu

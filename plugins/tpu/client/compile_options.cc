@@ -1,0 +1,74 @@
+#include "plugins/tpu/client/compile_options.h"
+
+#include <algorithm>
+#include <cstdint>
+#include <filesystem>
+
+#include "plugins/tpu/client/options.h"
+
+namespace tp::tpu {
+namespace {
+
+// Protobuf's wire format.
+std::string Varint(uint64_t value) {
+  std::string bytes;
+  for (; value >= 0x80; value >>= 7) bytes += static_cast<char>(value | 0x80);
+  return bytes + static_cast<char>(value);
+}
+std::string Field(int number, int64_t value) {
+  return Varint(number << 3) + Varint(value);
+}
+std::string Field(int number, const std::string& message) {
+  return Varint(number << 3 | 2) + Varint(message.size()) + message;
+}
+
+// The compiler of XLA's CUDA wheel would prefer any toolkit in /usr/local/cuda,
+// however old, to the one that pip installed for it. Empty if pip did not.
+std::string ToolkitBeside(const std::filesystem::path& library) {
+  const auto packages = library.parent_path().parent_path().parent_path();
+  const bool is_12 = library.parent_path().native().ends_with("12");
+  const auto toolkit = packages / "nvidia" / (is_12 ? "cuda_nvcc" : "cu13");
+  std::error_code missing;
+  return exists(toolkit / "nvvm" / "libdevice", missing) ? toolkit : "";
+}
+
+}  // namespace
+
+std::string Placement(std::span<const int> chips) {
+  enum { kBuildOptions = 3, kPortable = 4 };
+  enum { kOrdinal = 1, kReplicas = 4, kPartitions = 5, kAssignment = 9 };
+  enum { kReplicaCount = 1, kComputationCount = 2, kComputation = 3, kIds = 1 };
+  const int64_t replicas = std::max<int64_t>(std::ssize(chips), 1);
+  const std::string build =
+      Field(kOrdinal, -1) + Field(kReplicas, replicas) + Field(kPartitions, 1);
+  if (chips.empty()) return Field(kBuildOptions, build) + Field(kPortable, 1);
+  std::string ids;
+  for (const int id : chips) ids += Varint(id);
+  const std::string assignment = Field(kReplicaCount, replicas) +
+                                 Field(kComputationCount, 1) +
+                                 Field(kComputation, Field(kIds, ids));
+  return Field(kBuildOptions, build + Field(kAssignment, assignment));
+}
+
+std::string CompilerFlags(std::string_view platform,
+                          const std::string& library) {
+  enum { kOverrides = 7, kName = 1, kValue = 2, kString = 1, kBool = 2 };
+  std::string flags;
+  const auto set = [&](const std::string& name, const std::string& value) {
+    flags += Field(kOverrides, Field(kName, name) + Field(kValue, value));
+  };
+  // A backend's fast min and max lose NaN.
+  if (platform == "cpu") set("xla_cpu_enable_fast_min_max", Field(kBool, 0));
+  if (platform == "cuda" || platform == "rocm") {
+    set("xla_gpu_enable_fast_min_max", Field(kBool, 0));
+  }
+  constexpr const char* kToolkit = "xla_gpu_cuda_data_dir";
+  if (platform == "cuda" &&
+      Setting("XLA_FLAGS").find(kToolkit) == std::string::npos) {
+    const std::string toolkit = ToolkitBeside(library);
+    if (!toolkit.empty()) set(kToolkit, Field(kString, toolkit));
+  }
+  return flags;
+}
+
+}  // namespace tp::tpu

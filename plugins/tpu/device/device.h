@@ -1,0 +1,40 @@
+// A chip as a tensorplug device. The methods are the hooks of plugin.h.
+
+#pragma once
+
+#include "plugins/tpu/client/client.h"
+#include "plugins/tpu/lowering/lower.h"
+#include "tensorplug/plugin.h"
+
+namespace tp::tpu {
+
+class ChipDevice {
+ public:
+  static void Open(TpDevice& device, Chip& chip, const char* precision);
+  ~ChipDevice();
+
+  void CopyToDevice(const TpContext*, const void* host, TpTensor* result);
+  void CopyFromDevice(const TpContext*, const TpTensor* tensor, void* host);
+  void Deallocate(void* payload);
+  void Summarize(const TpContext* context, const TpTensor* tensor, TpSink sink);
+  void Wait(const TpContext*, const TpTensor* tensor);
+  bool CopyFromPeer(const TpContext*, const TpTensor* source, TpTensor* result);
+  bool ImportDlpack(const TpContext*, DLManagedTensorVersioned* managed,
+                    TpTensor* result);
+  void ExportDlpack(const TpContext*, const TpTensor* tensor, intptr_t stream,
+                    DLTensor* result);
+  void Supports(const TpCall* call);
+  void Compile(const TpContext*, const TpProgram* program,
+               TpExecutable* result);
+  bool Collective(const TpContext*, const TpCall* call);
+  void Memory(TpMemory* memory);
+
+ private:
+  ChipDevice(TpDevice& device, Chip& chip, const char* precision);
+
+  const TpDevice& device_;
+  Chip& chip_;
+  const Target target_;
+};
+
+}  // namespace tp::tpu

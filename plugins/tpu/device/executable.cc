@@ -1,0 +1,154 @@
+#include "plugins/tpu/device/executable.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <new>
+#include <span>
+#include <utility>
+
+#include "plugins/tpu/device/inputs.h"
+
+namespace tp::tpu {
+namespace {
+
+// What a library's having implemented an op depends on.
+std::string OpAndDtypes(const TpProgram& one_op) {
+  std::string text = one_op.nodes[0]->op->name;
+  const TpValue& first = *one_op.values[0];
+  const TpValue& last = *one_op.values[one_op.num_values - 1];
+  return text + api->dtype_name(first.dtype) + api->dtype_name(last.dtype);
+}
+
+}  // namespace
+
+Executable::Executable(Chip& chip, const TpProgram& program,
+                       const Target& target)
+    : chip_(chip),
+      program_(program),
+      target_(target),
+      is_one_op_(IsOneOp(program)) {
+  for (const int32_t arg : std::span(program.replaces, program.num_results)) {
+    if (arg != TP_NO_VALUE) donated_.push_back(arg);
+  }
+  if (!is_one_op_) {
+    ExactForm();
+    return;
+  }
+  const TpNode& node = *program.nodes[0];
+  if (BeginsPadding(program)) {
+    const TpValue& result = *program.values[node.result];
+    growing_ =
+        chip.client.growth.Note(node.op->name, result.dtype, ShapeOf(result));
+  }
+  // Only now can the op be declined, so the first of its kind is compiled now.
+  chip.client.compiler.Once(OpAndDtypes(program), [&] { ExactForm(); });
+}
+
+const Executable::Form& Executable::FormFor(
+    const std::vector<AxisSet>& padded_arguments) {
+  const std::lock_guard lock(mutex_);
+  for (const auto& form : forms_) {
+    if (form->padded_arguments == padded_arguments) return *form;
+  }
+  auto form = std::make_unique<Form>(Form{padded_arguments});
+  if (!is_one_op_) {
+    form->module = std::make_shared<Module>(Lower(program_, target_));
+  } else if (auto op =
+                 LowerOneOp(program_, target_, padded_arguments, growing_)) {
+    form->module = std::make_shared<Module>(std::move(op->module));
+    form->padded_result = op->padded;
+  }
+  if (form->module != nullptr) {
+    form->loaded = chip_.client.compiler.Compile(form->module->code);
+    for (const auto& [dtype, value] : form->module->numbers) {
+      form->numbers.push_back(chip_.Upload(&value, dtype, {}));
+    }
+  }
+  return *forms_.emplace_back(std::move(form));
+}
+
+const Executable::Form& Executable::ExactForm() {
+  return FormFor(std::vector<AxisSet>(program_.num_args));
+}
+
+void Executable::Run(const TpContext* context, const TpCall* call) {
+  try {
+    // Once arguments are donated, an interruption would lose them.
+    Launch(donated_.empty() ? context : nullptr, *call);
+  } catch (const Error& error) {
+    if (LostArguments(*call)) throw Error(TP_DATA_LOSS, error.what());
+    if (error.code() != TP_DECLINED) throw;
+    throw Error(TP_UNIMPLEMENTED, error.what());
+  } catch (const std::bad_alloc&) {
+    if (!LostArguments(*call)) throw;
+    throw Error(TP_DATA_LOSS, "out of host memory");
+  }
+}
+
+void Executable::Launch(const TpContext* context, const TpCall& call) {
+  const std::span arguments(call.inputs, call.num_inputs);
+  std::vector<std::shared_ptr<Storage>> storages;
+  std::vector<AxisSet> padded;
+  const auto choose_form = [&](bool exact) {
+    storages.clear();
+    padded.clear();
+    for (const TpTensor* x : arguments) {
+      Buffer& buffer = Buffer::Of(*x);
+      storages.push_back(exact ? buffer.Exact(*x) : buffer.Current());
+      padded.push_back(storages.back()->padded());
+    }
+    return &FormFor(padded);
+  };
+  const Form* form = choose_form(!is_one_op_);
+  if (form->module == nullptr) form = choose_form(true);
+
+  std::vector<int64_t> kept;
+  for (const int64_t arg : donated_) {
+    // Nothing else holds it, so whoever it was exported to has given it back.
+    // On a GPU, their work on it may still be queued.
+    if (!chip_.streams) storages[arg]->Unshare();
+    if (storages[arg]->address() != nullptr) kept.push_back(arg);
+  }
+  Inputs inputs(chip_);
+  for (size_t i = 0; i < arguments.size(); ++i) {
+    inputs.Add(*arguments[i], std::move(storages[i]));
+  }
+  for (const auto& number : form->numbers) inputs.Add(number.get());
+
+  const bool reports = !form->module->requirements.empty();
+  auto results = chip_.Run(form->loaded, inputs.handles(),
+                           call.num_results + (reports ? 1 : 0), kept);
+  inputs.Queued(context, chip_, results[0].get());
+  PendingChecks checks = inputs.checks();
+  if (reports) {
+    auto work = std::make_shared<Work>(std::move(results.back()), form->module);
+    chip_.backlog.Add(work);
+    checks.Add(std::move(work));
+  }
+  for (size_t i = 0; i < call.num_results; ++i) {
+    call.results[i]->payload = new Buffer(
+        chip_,
+        std::make_shared<Storage>(std::move(results[i]), form->padded_result),
+        checks);
+  }
+}
+
+bool Executable::LostArguments(const TpCall& call) const {
+  return std::ranges::any_of(donated_, [&](int64_t arg) {
+    const auto state = chip_.library.Try(pjrt::Buffer_IsDeleted{
+        Buffer::Of(*call.inputs[arg]).Current()->handle()});
+    return !state || state->is_deleted;
+  });
+}
+
+void Executable::Text(const TpContext*, TpSink sink) {
+  const Form& form = ExactForm();
+  const std::string text =
+      fmt::format("// compiled for {}\n{}{}", chip_.kind,
+                  MemoryComment(chip_.client.compiler.Unloaded(form.loaded)),
+                  form.module->Annotated());
+  sink.write(sink.state, text.c_str());
+}
+
+}  // namespace tp::tpu
