@@ -163,6 +163,27 @@ typedef struct TpHooks {
   // Default: nothing.
   // Rule 1.5.
   void (*close)(void* state);
+
+  // Since 1.1, for a device that is not strided. With these two, reading or
+  // writing a few elements does not move the whole tensor through the host.
+  // `offset` and `size` count bytes of the tensor's dense row-major form. They
+  // cover whole elements, at least one.
+
+  // As copy_from_device, for a part of the tensor.
+  // Default: the whole tensor is copied.
+  // Rule 4.6.
+  TpError* (*read_range)(void* state, const TpContext* context,
+                         const TpTensor* tensor, size_t offset, size_t size,
+                         void* host);
+
+  // Overwrites a part of a tensor that nothing else holds, after all queued
+  // work that uses it. Is done with `host` on return, and changes nothing if
+  // it fails or declines.
+  // Default: a write makes a new tensor.
+  // Rule 4.7.
+  TpError* (*write_range)(void* state, const TpContext* context,
+                          const TpTensor* tensor, size_t offset, size_t size,
+                          const void* host);
 } TpHooks;
 
 typedef struct TpPlugin {

@@ -389,6 +389,24 @@ typedef struct TpRuntime {
                         TpTensors args, TpFunction* function, intptr_t note,
                         intptr_t* dropped);
   void (*cache_free)(TpCache* cache);  // Null is ignored.
+
+  // ----- Writes, and who else sees a tensor's elements. Since 1.1.
+
+  // Gives a tensor with the value of `tensor` that acts, on any device, as one
+  // on the CPU does: its views share its elements, and `assign` changes it in
+  // place. That is `tensor` itself if it already does. A view of a broadcast
+  // becomes read-only instead. Use the result in place of `tensor`.
+  TpError* (*make_mutable)(const TpContext* context, const TpTensor* tensor,
+                           TpTensor** result);
+  // Gives a read-only tensor over the same memory. The caller promises that no
+  // other library will change that memory, so it need not be read anew.
+  TpError* (*promise_constant)(const TpTensor* tensor, TpTensor** result);
+  // For a cache of what was derived from the memory behind a tensor: a number
+  // that no other memory has, and that changes with each write. It is 0 if
+  // another library may write there, and then nothing may be cached.
+  uint64_t (*stamp)(const TpTensor* tensor);
+  // Whether the tensor depends on something that the tape watches.
+  bool (*tape_tracks)(const TpRecorder* tape, const TpTensor* tensor);
 } TpRuntime;
 
 // The library's only symbol. Null if it cannot serve `abi_version`.

@@ -137,6 +137,10 @@ enum {
   // its 0-d tensors may be inputs of an op on any device. Since 1.1. The
   // runtime clears this flag on a device that has components.
   TP_DEVICE_HOST = 1 << 3,
+  // A payload holds only bytes, and its hooks take the shape from the tensor.
+  // Tensors of several shapes can then share one, so a reshape costs nothing.
+  // Since 1.1. The runtime clears this flag on a device that has components.
+  TP_DEVICE_FLAT = 1 << 4,
 };
 
 // An open device. Equal specs give the same pointer.
@@ -175,6 +179,9 @@ enum {
   TP_TENSOR_COPY_ON_WRITE = 1 << 1,
   // It stands for a value in a trace, and has no payload. Hooks never meet one.
   TP_TENSOR_TRACED = 1 << 2,
+  // It comes from TpRuntime.make_mutable, or is a view of such a tensor. It has
+  // no payload of its own, and hooks never meet one. Since 1.1.
+  TP_TENSOR_INDIRECT = 1 << 3,
 };
 
 typedef struct TpInts {
