@@ -144,6 +144,26 @@ typedef struct TpGradient {
   TpTensor** results;
 } TpGradient;
 
+// How a tensor depends on what a tape watches. Since 1.1.
+typedef enum TpTracking {
+  TP_UNTRACKED = 0,
+  // It is watched, or missed calls made it of watched tensors and variables.
+  TP_TRACKED_SOURCE = 1,
+  // It is, or comes from, the result of a call that the tape recorded.
+  TP_TRACKED_RESULT = 2,
+} TpTracking;
+
+// A call that has succeeded. Since 1.1.
+typedef struct TpMissedCall {
+  size_t struct_size;
+  // What was run or read. With none of these, it was a call such as `transfer`.
+  const TpOp* op;
+  const TpFunction* function;
+  const TpVariable* variable;
+  TpTensors inputs;  // Entries of both lists may be null.
+  TpTensors results;
+} TpMissedCall;
+
 // A new row for the op table, with one result.
 typedef struct TpOpRow {
   size_t struct_size;
@@ -405,8 +425,21 @@ typedef struct TpRuntime {
   // that no other memory has, and that changes with each write. It is 0 if
   // another library may write there, and then nothing may be cached.
   uint64_t (*stamp)(const TpTensor* tensor);
-  // Whether the tensor depends on something that the tape watches.
-  bool (*tape_tracks)(const TpRecorder* tape, const TpTensor* tensor);
+  // If the memory is another library's, gives a tensor over it that also has
+  // `flag`, TP_TENSOR_READ_ONLY or TP_TENSOR_COPY_ON_WRITE, so that no write
+  // reaches that library. Otherwise gives `tensor` itself.
+  TpError* (*protect_import)(const TpTensor* tensor, uint32_t flag,
+                             TpTensor** result);
+
+  // ----- For a front end that must not lose a gradient unnoticed. Since 1.1.
+  // Any thread may call these, also while another is using the tape.
+
+  // The greatest answer of the tapes of `context`, also those outside a trace.
+  TpTracking (*tape_tracks)(const TpContext* context, const TpTensor* tensor);
+  // Tells a tape of a call that was made without it, as on another thread. If
+  // the call used what the tape tracks, a derivative that goes through one of
+  // its results is an error from now on.
+  TpError* (*tape_missed)(TpRecorder* tape, const TpMissedCall* call);
 } TpRuntime;
 
 // The library's only symbol. Null if it cannot serve `abi_version`.

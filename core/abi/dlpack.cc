@@ -45,6 +45,18 @@ Status FromDlpackLegacy(const TpContext* given, DLManagedTensor* managed,
                     device, copy, result);
 }
 
+Status ProtectImport(const TpTensor* tensor, uint32_t flag, TpTensor** result) {
+  TP_REQUIRE(result);
+  TP_ASSIGN_OR_RETURN(Tensor * source, OnDevice(tensor));
+  if (flag != TP_TENSOR_READ_ONLY && flag != TP_TENSOR_COPY_ON_WRITE) {
+    return Invalid(
+        "protect_import: flag {:#x} is neither read-only nor copy-on-write",
+        flag);
+  }
+  return HandOver(
+      source->is_foreign() ? source->Alias(flag) : TensorRef(source), result);
+}
+
 template <typename Struct>
 Status ToDlpack(const TpContext* given, const TpTensor* tensor,
                 const TpExport* how, Struct** result) {
@@ -70,6 +82,7 @@ void AddDlpackFunctions(TpRuntime& table) {
   table.device_open_dlpack = Guarded<DeviceOpenDlpack>;
   table.from_dlpack = Guarded<FromDlpack>;
   table.from_dlpack_legacy = Guarded<FromDlpackLegacy>;
+  table.protect_import = Guarded<ProtectImport>;
   table.to_dlpack = Guarded<ToDlpack<DLManagedTensorVersioned>>;
   table.to_dlpack_legacy = Guarded<ToDlpack<DLManagedTensor>>;
 }

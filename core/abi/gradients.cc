@@ -86,6 +86,19 @@ Status TapeTangent(const Context& context, TpRecorder* tape,
   return HandOver(std::move(tangent), result);
 }
 
+TpTracking TapeTracks(const TpContext* context,
+                      const TpTensor* tensor) noexcept {
+  if (tensor == nullptr || tensor->device == nullptr) return TP_UNTRACKED;
+  TpTracking most = TP_UNTRACKED;
+  for (const TpContext* link = Context(context, kRecorded).recording;
+       link != nullptr; link = Context(link->parent, kRecorded).recording) {
+    if (auto* tape = As<TrackingTape>(link->recorder)) {
+      if (tape->Tracks(*Tensor::From(tensor))) most = TP_TRACKED_SOURCE;
+    }
+  }
+  return most;
+}
+
 Status WithDerivative(const Context& context, TpCallback backward,
                       TpTensors inputs, TpTensors outputs, TpTensor** results) {
   const Ref<Callback> callback = Callback::Adopt(backward);
@@ -122,6 +135,7 @@ void AddGradientFunctions(TpRuntime& table) {
   table.tape_watch = Recorded<"watch", TapeWatch>;
   table.tape_gradient = Recorded<"gradient", TapeGradient>;
   table.tape_tangent = Recorded<"tangent", TapeTangent>;
+  table.tape_tracks = TapeTracks;
   table.with_derivative = Recorded<"with_derivative", WithDerivative>;
 }
 

@@ -61,7 +61,7 @@ unity_recipes += {
     'sources': binding_sources,
     'dependencies': [api_dep, inlined_vector, nanobind_dep],
     # About one folder, since the types of different folders give their slots the same names.
-    'files_per_unit': 8,
+    'files_per_unit': 9,
   },
 }
 module_source = files('module.cc')

@@ -4,6 +4,7 @@ binding_sources += files(
   'dtype.cc',
   'errors.cc',
   'invoke.cc',
+  'open_tapes.cc',
   'parameters.cc',
   'tensor.cc',
   'type_parts.cc',

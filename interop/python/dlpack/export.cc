@@ -8,6 +8,7 @@
 #include "interop/dlpack/managed.h"
 #include "interop/python/base/device.h"
 #include "interop/python/base/invoke.h"
+#include "interop/python/base/open_tapes.h"
 #include "interop/python/base/tensor.h"
 #include "interop/python/base/type_parts.h"
 #include "interop/python/dlpack/capsule.h"
@@ -22,6 +23,8 @@ using tensorplug::dlpack::CallDeleter;
 template <typename Managed>
 Managed* ExportAs(const TpTensor* tensor, const TpExport& how) {
   constexpr bool kLegacy = std::is_same_v<Managed, DLManagedTensor>;
+  CheckUntracked(tensor, "export", "another library's array",
+                 PyExc_BufferError);
   const bool may_copy =
       how.copy == TP_COPY_ALWAYS || (kLegacy && tensor->flags != 0);
   const bool brief = may_copy ? IsBrief(tensor) : IsHostDevice(tensor->device);

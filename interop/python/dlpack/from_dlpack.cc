@@ -148,8 +148,20 @@ DLManagedTensorVersioned* AskNumpy(FastMethod method, PyObject* source) {
   return managed;
 }
 
+// What a write does to memory that comes in the legacy struct. A type with an
+// in-place `+=` has arrays that may change. For one without, such as JAX's, the
+// tensor gets memory of its own, as `+=` would give it there.
+uint32_t LegacyFlag(PyObject* source, TpCopy copy) {
+  const PyNumberMethods* number = Py_TYPE(source)->tp_as_number;
+  if (number != nullptr && number->nb_inplace_add != nullptr) return 0;
+  return copy == TP_COPY_NEVER ? TP_TENSOR_READ_ONLY : TP_TENSOR_COPY_ON_WRITE;
+}
+
 Tensor ImportObject(PyObject* source, TpDevice* device, TpCopy copy) {
-  if (PyCapsule_CheckExact(source)) return ImportCapsule(source, device, copy);
+  if (PyCapsule_CheckExact(source)) {
+    // Nothing tells whether its producer forbids a write or expects to see it.
+    return ImportCapsule(source, device, copy, TP_TENSOR_READ_ONLY);
+  }
   if (IsTensor(source)) {
     const Tensor tensor(Peek(source));
     return Exchanging([&] {
@@ -180,11 +192,14 @@ Tensor ImportObject(PyObject* source, TpDevice* device, TpCopy copy) {
   if (managed != nullptr && !has_pending_sign) {
     return Import(managed.release(), device, copy);
   }
-  if (!producer.is_pytorch) return ImportByMethod(source, device, copy);
+  const uint32_t legacy_flag = LegacyFlag(source, copy);
+  if (!producer.is_pytorch)
+    return ImportByMethod(source, device, copy, legacy_flag);
   const nb::object data =
       CallPackage("tensorplug._conversion", "PyTorchData", nb::handle(source));
   return ImportByMethod(data.ptr(), device,
-                        has_pending_sign ? TP_COPY_IF_NEEDED : copy);
+                        has_pending_sign ? TP_COPY_IF_NEEDED : copy,
+                        legacy_flag);
 }
 
 PyObject* FromDlpackFunction(PyObject* /*module*/, PyObject* const* args,

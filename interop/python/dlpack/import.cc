@@ -41,7 +41,8 @@ Tensor Import(DLManagedTensorVersioned* managed, TpDevice* device,
   });
 }
 
-Tensor ImportCapsule(PyObject* capsule, TpDevice* device, TpCopy copy) {
+Tensor ImportCapsule(PyObject* capsule, TpDevice* device, TpCopy copy,
+                     uint32_t legacy_flag) {
   using Versioned = CapsuleName<DLManagedTensorVersioned>;
   using Legacy = CapsuleName<DLManagedTensor>;
   if (!PyCapsule_CheckExact(capsule)) {
@@ -54,7 +55,11 @@ Tensor ImportCapsule(PyObject* capsule, TpDevice* device, TpCopy copy) {
     return Import(Take<DLManagedTensorVersioned>(capsule), device, copy);
   }
   if (name == Legacy::kFresh) {
-    return ImportLegacy(Take<DLManagedTensor>(capsule), device, copy);
+    Tensor tensor = ImportLegacy(Take<DLManagedTensor>(capsule), device, copy);
+    if (legacy_flag == 0) return tensor;
+    Tensor guarded;
+    Check(api->protect_import(tensor.get(), legacy_flag, guarded.out()));
+    return guarded;
   }
   if (name == Versioned::kUsed || name == Legacy::kUsed) {
     RefuseImport("the capsule has been consumed already");

@@ -135,7 +135,8 @@ PyObject* OurVersion() {
   return kVersion;
 }
 
-Tensor ImportByMethod(PyObject* source, TpDevice* device, TpCopy copy) {
+Tensor ImportByMethod(PyObject* source, TpDevice* device, TpCopy copy,
+                      uint32_t legacy_flag) {
   Request request;
   AddressDevice(source, device, copy, request);
   if (copy == TP_COPY_NEVER) request.copy = Py_False;
@@ -146,7 +147,7 @@ Tensor ImportByMethod(PyObject* source, TpDevice* device, TpCopy copy) {
     if (copy == TP_COPY_NEVER && HoldsCopy(capsule.ptr())) {
       RefuseImport("the producer made a copy, which is forbidden");
     }
-    return ImportCapsule(capsule.ptr(), device, copy);
+    return ImportCapsule(capsule.ptr(), device, copy, legacy_flag);
   };
   try {
     // A copy is ours to make where possible: aligned, and on the right device.

@@ -3,6 +3,8 @@
 #ifndef TENSORPLUG_INTEROP_PYTHON_DLPACK_PROTOCOL_H_
 #define TENSORPLUG_INTEROP_PYTHON_DLPACK_PROTOCOL_H_
 
+#include <cstdint>
+
 #include "interop/python/base/errors.h"
 
 namespace tp::python {
@@ -10,8 +12,9 @@ namespace tp::python {
 // The tuple to pass as `max_version`, borrowed.
 PyObject* OurVersion();
 
-// A null `device` is the one that has the memory.
-Tensor ImportByMethod(PyObject* source, TpDevice* device, TpCopy copy);
+// The last three parameters are those of ImportCapsule.
+Tensor ImportByMethod(PyObject* source, TpDevice* device, TpCopy copy,
+                      uint32_t legacy_flag);
 
 }  // namespace tp::python
 

@@ -3,9 +3,11 @@
 #include <algorithm>
 #include <cstring>
 #include <string>
+#include <string_view>
 
 #include "interop/python/base/device.h"
 #include "interop/python/base/dtype.h"
+#include "interop/python/base/open_tapes.h"
 #include "interop/python/base/tensor.h"
 #include "interop/python/ops/operand.h"
 
@@ -16,6 +18,13 @@ namespace {
 bool IsVector(PyObject* value) {
   return !PyLong_Check(value) &&
          nb::getattr(value, "ndim", nb::none()).equal(nb::int_(1));
+}
+
+// Whether a caller may well have taken its value from a tensor's shape.
+bool IsSize(const TpParam& param) {
+  return (param.kind == TP_INT || param.kind == TP_INTS ||
+          param.kind == TP_NUMBER) &&
+         !std::string_view(param.name).starts_with("ax");
 }
 
 // A list is copied, since converting an item may run code that changes it.
@@ -60,6 +69,10 @@ Arguments::Arguments(const TpOp& op, const Parameters& parameters,
       // Where the default is not None, None would mean something else.
       if (values[i] == Py_None && param.default_value.kind != TP_NONE) {
         Refuse(param, "a value", values[i]);
+      }
+      if (values[i] == Py_None && (param.flags & TP_PARAM_OPTIONAL) == 0 &&
+          IsSize(param)) {
+        RefuseUnknownSize(param);
       }
       attrs_[num_attrs_++] = absent ? TpAttr{} : ToAttr(param, values[i]);
     } else if (param.kind == TP_OPERANDS) {
@@ -121,6 +134,7 @@ TpAttr Arguments::ToAttr(const TpParam& param, PyObject* value) {
         std::vector<int64_t>& list = lists_.emplace_front();
         list.reserve(ItemsOf(tuple).size());
         for (PyObject* item : ItemsOf(tuple)) {
+          if (item == Py_None && IsSize(param)) RefuseUnknownSize(param);
           list.push_back(ToInt(item, op_.name, param.name));
         }
         return Attr(list);
@@ -138,6 +152,9 @@ TpAttr Arguments::ToAttr(const TpParam& param, PyObject* value) {
       if (PyNumber_Check(value) == 0 || PyComplex_Check(value)) {
         Refuse(param, "a real number", value);
       }
+      if (IsTensor(value))
+        CheckUntracked(Peek(value), op_.name,
+                       ("the attribute " + std::string(param.name)).c_str());
       const double number = PyFloat_AsDouble(value);
       Require(PyErr_Occurred() == nullptr);
       return Attr(number);
@@ -155,6 +172,14 @@ TpAttr Arguments::ToAttr(const TpParam& param, PyObject* value) {
       return Attr(text);
     }
   }
+}
+
+void Arguments::RefuseUnknownSize(const TpParam& param) const {
+  Raise(PyExc_TypeError,
+        std::string(op_.name) + ": " + param.name +
+            " takes integers, got None. A dimension is None if the shards are "
+            "uneven or, under jit, if it depends on the data; use -1 in "
+            "reshape, or a function such as zeros_like");
 }
 
 void Arguments::Refuse(const TpParam& param, const char* expected,

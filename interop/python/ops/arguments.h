@@ -36,6 +36,7 @@ class Arguments {
 
   void SetInputs(const TpParam& param, PyObject* value);
   TpAttr ToAttr(const TpParam& param, PyObject* value);
+  [[noreturn]] void RefuseUnknownSize(const TpParam& param) const;
   [[noreturn]] void Refuse(const TpParam& param, const char* expected,
                            PyObject* value) const;
 

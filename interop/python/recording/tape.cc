@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "interop/python/base/invoke.h"
+#include "interop/python/base/open_tapes.h"
 #include "interop/python/base/tensor.h"
 #include "interop/python/module.h"
 #include "interop/python/recording/callback.h"
@@ -26,7 +27,10 @@ nb::object OrNone(Tensor tensor) {
 
 class Tape {
  public:
-  Tape(bool persistent, bool variables, bool forward) {
+  // One that watches no variables is grad's or jvp's, which watch views of
+  // their own.
+  Tape(bool persistent, bool variables, bool forward)
+      : private_sources_(!variables) {
     Check(api->tape_new((persistent ? TP_TAPE_PERSISTENT : 0) |
                             (variables ? TP_TAPE_WATCH_VARIABLES : 0) |
                             (forward ? TP_TAPE_FORWARD : 0),
@@ -43,12 +47,14 @@ class Tape {
     open_ = Claim();
     self_ = nb::find(this);
     OpenRecorder(tape_);
+    AddOpenTape(tape_, private_sources_);
   }
 
   void Close() {
     if (!CloseRecorder(tape_)) {
       Raise(PyExc_RuntimeError, "the tape is not recording on this thread");
     }
+    RemoveOpenTape(tape_);
     open_.reset();
     self_.reset();
   }
@@ -126,6 +132,7 @@ class Tape {
   }
 
   TpRecorder* tape_ = nullptr;
+  const bool private_sources_;
   std::thread::id user_;
   int uses_ = 0;
   Use open_;
@@ -165,6 +172,14 @@ void BindTapes(nb::module_& module) {
       .def("gradient", &Tape::Gradient)
       .def("tangent", &Tape::Tangent, any);
   module.def("with_derivative", WithDerivative);
+  module.def("is_tracked", [](nb::handle value) {
+    return num_open_tapes != 0 &&
+           IsTracked(ToTensor(value, "is_tracked").get());
+  });
+  module.def("check_untracked",
+             [](nb::handle value, const char* caller, const char* becoming) {
+               CheckUntracked(ToTensor(value, caller).get(), caller, becoming);
+             });
 }
 
 }  // namespace tp::python

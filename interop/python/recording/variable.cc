@@ -6,9 +6,11 @@
 #include "interop/python/base/device.h"
 #include "interop/python/base/dtype.h"
 #include "interop/python/base/invoke.h"
+#include "interop/python/base/open_tapes.h"
 #include "interop/python/base/tensor.h"
 #include "interop/python/module.h"
 #include "interop/python/ops/operand.h"
+#include "interop/python/ops/run.h"
 
 namespace tp::python {
 namespace {
@@ -29,6 +31,7 @@ struct VariableObject {
 void Initialize(VariableObject* self, nb::handle value, nb::handle dtype,
                 nb::handle device) {
   const Tensor tensor = ToTensor(AsArray(value, dtype, device), "Variable");
+  CheckUntracked(tensor.get(), "Variable", "a variable's first value");
   VariableObject made;
   Invoke(false, [&] {
     TpVariable* cell = nullptr;
@@ -111,8 +114,12 @@ void BindVariable(nb::module_& module) {
            })
       .def("__reduce__",
            [](const VariableObject& self) {
+             // The copy is another variable, with a gradient of its own.
+             nb::object value = Read(self);
+             if (IsTracked(Peek(value)))
+               value = Wrap(Run<"stop_gradient">({Peek(value)}));
              return nb::make_tuple(nb::type<VariableObject>(),
-                                   nb::make_tuple(Read(self)));
+                                   nb::make_tuple(value));
            })
       .def("__repr__", Repr)
       .attr("__module__") = "tensorplug";

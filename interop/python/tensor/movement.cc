@@ -6,6 +6,7 @@
 #include "interop/python/base/device.h"
 #include "interop/python/base/dtype.h"
 #include "interop/python/base/invoke.h"
+#include "interop/python/base/open_tapes.h"
 #include "interop/python/base/parameters.h"
 #include "interop/python/base/tensor.h"
 #include "interop/python/module.h"
@@ -66,6 +67,7 @@ nb::object FromBytes(const nb::bytes& data, nb::handle dtype_object,
 
 nb::object ToBytes(nb::handle object) {
   Tensor tensor = ToTensor(object, "pickle");
+  CheckUntracked(tensor.get(), "pickle", "bytes");
   if (tp_num_elements(tensor.get()) == TP_UNKNOWN_DIM) {
     tensor = Transfer(tensor, Cpu());
   }

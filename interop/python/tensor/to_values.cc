@@ -7,6 +7,7 @@
 #include "interop/python/base/device.h"
 #include "interop/python/base/dtype.h"
 #include "interop/python/base/invoke.h"
+#include "interop/python/base/open_tapes.h"
 #include "interop/python/base/tensor.h"
 #include "interop/python/base/type_parts.h"
 #include "interop/python/module.h"
@@ -73,12 +74,15 @@ PyObject* Int(PyObject* self) {
 }
 
 PyObject* Float(PyObject* self) {
-  return Slot(
-      [&] { return Own(PyNumber_Float(OnlyValue(self, "float").ptr())); });
+  return Slot([&] {
+    CheckUntracked(Peek(self), "float", "a Python number");
+    return Own(PyNumber_Float(OnlyValue(self, "float").ptr()));
+  });
 }
 
 PyObject* Complex(PyObject* self, PyObject* /*unused*/) {
   return Slot([&] {
+    CheckUntracked(Peek(self), "complex", "a Python number");
     return Own(PyObject_CallOneArg(reinterpret_cast<PyObject*>(&PyComplex_Type),
                                    OnlyValue(self, "complex").ptr()));
   });
@@ -93,6 +97,13 @@ PyObject* Index(PyObject* self) {
       Raise(PyExc_TypeError, "only a 0-d integer tensor is an index, not " +
                                  NameOf(tensor->dtype) + " of shape " +
                                  ShapeText(*tensor.get()));
+    }
+    if ((tensor->flags & TP_TENSOR_TRACED) != 0) {
+      Raise(
+          PyExc_RuntimeError,
+          "the tensor is traced, so it cannot be a Python integer, such as "
+          "a size or the bound of a slice; to read or write at a traced "
+          "position, use an index array: x[:, p + arange(n)] for x[:, p:p+n]");
     }
     return ReadValues(tensor, false);
   });

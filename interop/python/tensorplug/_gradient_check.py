@@ -101,7 +101,7 @@ def check_gradients(
         errors = ops.where(ops.isnan(errors), float("inf"), errors)
         at = divmod(int(ops.argmax(errors)), x.size)
         names = _name("output", outputs, at[0]), _name("input", inputs, at[1])
-        values = (float(matrix[at]) for matrix in (analytic, numeric, errors))
+        values = (matrix[at].item() for matrix in (analytic, numeric, errors))
         entries.append(JacobianEntry(mode, *names, *values))
     worst = max(entries, key=lambda entry: entry.error)
     if worst.error > tolerance:

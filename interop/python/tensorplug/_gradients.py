@@ -217,7 +217,7 @@ def _loss(caller: str, value: object, has_aux: bool) -> Tensor:
         if hasattr(value, "__float__"):
             raise TypeError(
                 f"{caller}: the function must return a tensor, not a host {got}; no derivative "
-                "flows through float(), math or NumPy, so use tensorplug's functions"
+                "flows through item() or tolist(), so use tensorplug's functions"
             )
     elif value.ndim != 0 or value.dtype not in REAL_FLOATING:
         got = f"{value.dtype} of shape {value.shape}"

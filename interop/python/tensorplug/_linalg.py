@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from tensorplug._assembly import together
 from tensorplug._conversion import asarray, astype
-from tensorplug._core import DType, LinAlgError, Tensor, dtypes
+from tensorplug._core import DType, LinAlgError, Tensor, check_untracked, dtypes
 from tensorplug._dtypes import (
     BOOL,
     COMPLEX,
@@ -130,7 +130,9 @@ def _significant(s: Tensor, x: Tensor, rtol: float | Tensor | None) -> Tensor:
     """Which of the singular values s of x count."""
     if rtol is None:
         if None in x.shape[-2:]:
-            raise ValueError(f"give rtol, since the components differ in shape: {x.shape}")
+            raise ValueError(
+                f"give rtol, since shape {x.shape} has uneven shards or depends on the data"
+            )
         rtol = max(x.shape[-2:]) * finfo(s.dtype).eps
         if _is_half(x.dtype):
             # Rounding x moved s by no more than this. max(M, N) * eps would soon reach 1.
@@ -263,6 +265,8 @@ def vector_norm(
     """
     if ord is None or isinstance(ord, str):
         raise TypeError(f"linalg.vector_norm: ord must be a number, not {ord!r}")
+    if isinstance(ord, Tensor):
+        check_untracked(ord, "linalg.vector_norm", "the attribute ord")
     x = _inexact(x)
     sizes = _wide(x) if ord == 2 and x.dtype not in COMPLEX else ops.abs(_wide(x))
     if ord == math.inf:

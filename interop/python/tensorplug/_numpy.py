@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import sys
 from typing import Any
 
 import numpy as np
 
 from tensorplug import _core
 from tensorplug._core import Tensor
+from tensorplug._ops import ops
 
 # The ufuncs behind operators, and the op of each.
 _OPERATORS = {
@@ -23,6 +25,15 @@ _OPERATORS = {
     )
 }
 
+# The ufuncs that lose no gradient, since their derivative is zero.
+_STEPWISE = {
+    *("isfinite", "isinf", "isnan", "signbit", "ceil", "floor", "rint", "trunc"),
+    *("logical_and", "logical_not", "logical_or", "logical_xor"),
+    *("less", "less_equal", "equal", "not_equal", "greater", "greater_equal"),
+}
+# These comparisons answer False if converting an argument raises.
+_FORGIVING = {getattr(f, "__wrapped__", f).__code__ for f in (np.array_equal, np.array_equiv)}
+
 
 def _is_extension(name: str) -> bool:
     """Whether NumPy has the dtype only through ml_dtypes, and cannot exchange it."""
@@ -31,6 +42,9 @@ def _is_extension(name: str) -> bool:
 
 def to_array(x: Tensor, /, dtype: Any = None, copy: bool | None = None) -> Any:
     """Tensor.__array__."""
+    if _core.is_tracked(x) and sys._getframe(1).f_code in _FORGIVING:
+        x = ops.stop_gradient(x)
+    _core.check_untracked(x, "__array__", "a NumPy array")
     host = _core.transfer(x, "cpu", False if copy is False else None)
     if _is_extension(x.dtype.name):
         try:
@@ -71,7 +85,12 @@ def apply_ufunc(_: Tensor, ufunc: np.ufunc, method: str, /, *inputs: Any, **kwar
         return NotImplemented
 
     def plain(value: Any) -> Any:
-        return np.asarray(value) if isinstance(value, Tensor) else value
+        if not isinstance(value, Tensor):
+            return value
+        if ufunc.__name__ in _STEPWISE and _core.is_tracked(value):
+            value = ops.stop_gradient(value)
+        _core.check_untracked(value, ufunc.__name__, "a NumPy array")
+        return np.asarray(value)
 
     keywords = {name: plain(value) for name, value in kwargs.items()}
     return getattr(ufunc, method)(*map(plain, inputs), **keywords)

@@ -1,0 +1,67 @@
+#include "interop/python/base/open_tapes.h"
+
+#include <pthread.h>
+
+#include <algorithm>
+#include <string>
+#include <thread>
+#include <vector>
+
+#include "interop/python/base/context.h"
+
+namespace tp::python {
+namespace {
+
+struct OpenTape {
+  bool IsElsewhere() const { return thread != std::this_thread::get_id(); }
+
+  TpRecorder* tape;
+  std::thread::id thread;
+  bool private_sources;
+};
+
+std::vector<OpenTape>& OpenTapes() {
+  static auto* const tapes = [] {
+    // A child has no other threads, and their tapes may have been left locked.
+    pthread_atfork(nullptr, nullptr, [] {
+      num_open_tapes -= std::erase_if(
+          OpenTapes(), [](const OpenTape& open) { return open.IsElsewhere(); });
+    });
+    return new std::vector<OpenTape>;
+  }();
+  return *tapes;
+}
+
+}  // namespace
+
+void AddOpenTape(TpRecorder* tape, bool private_sources) {
+  OpenTapes().push_back({tape, std::this_thread::get_id(), private_sources});
+  ++num_open_tapes;
+}
+
+void RemoveOpenTape(const TpRecorder* tape) {
+  num_open_tapes -= std::erase_if(
+      OpenTapes(), [&](const OpenTape& open) { return open.tape == tape; });
+}
+
+bool IsTracked(const TpTensor* tensor) {
+  if (api->tape_tracks(Context(), tensor) != TP_UNTRACKED) return true;
+  return std::ranges::any_of(OpenTapes(), [&](const OpenTape& open) {
+    const TpContext alone = {.struct_size = sizeof alone,
+                             .recorder = open.tape};
+    return open.IsElsewhere() &&
+           api->tape_tracks(&alone, tensor) >=
+               (open.private_sources ? TP_TRACKED_SOURCE : TP_TRACKED_RESULT);
+  });
+}
+
+void RefuseTracked(const char* caller, const char* becoming, PyObject* type) {
+  Raise(type, std::string(caller) +
+                  ": a tensor that is being differentiated cannot become " +
+                  becoming +
+                  ", since its gradient would be lost; compute with "
+                  "tensorplug's functions, or make it a constant with "
+                  "stop_gradient(x) or x.item()");
+}
+
+}  // namespace tp::python

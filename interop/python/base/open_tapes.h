@@ -1,0 +1,39 @@
+// The tapes that are recording, on all threads, and the two checks by which
+// none of them loses a gradient unnoticed. All of this is guarded by the GIL.
+
+#ifndef TENSORPLUG_INTEROP_PYTHON_BASE_OPEN_TAPES_H_
+#define TENSORPLUG_INTEROP_PYTHON_BASE_OPEN_TAPES_H_
+
+#include <cstddef>
+
+#include "interop/python/base/errors.h"
+
+namespace tp::python {
+
+inline size_t num_open_tapes = 0;
+
+// For a tape that records the calling thread. It has `private_sources` if
+// another thread can get what it watches only from the code that it records.
+void AddOpenTape(TpRecorder* tape, bool private_sources);
+void RemoveOpenTape(const TpRecorder* tape);
+
+// Whether a tape would lose a gradient if the tensor became a number or another
+// library's array. Another thread's tape counts only for what came from the
+// code that it records, so inference on the weights that it watches is legal.
+bool IsTracked(const TpTensor* tensor);
+
+[[noreturn]] void RefuseTracked(const char* caller, const char* becoming,
+                                PyObject* type);
+
+// Raises `type` if IsTracked. `becoming` completes "cannot become".
+inline void CheckUntracked(const TpTensor* tensor, const char* caller,
+                           const char* becoming,
+                           PyObject* type = PyExc_TypeError) {
+  if (num_open_tapes != 0 && IsTracked(tensor)) [[unlikely]] {
+    RefuseTracked(caller, becoming, type);
+  }
+}
+
+}  // namespace tp::python
+
+#endif  // TENSORPLUG_INTEROP_PYTHON_BASE_OPEN_TAPES_H_
