@@ -33,12 +33,27 @@ const std::string* const library_dir = [] {
 // Guarded by Table::kPlugins.
 auto* const added_dirs = new std::vector<std::string>;
 
-// The folders that exist, each once. An empty entry of TENSORPLUG_PATH does not
-// mean the working directory.
-std::vector<std::string> SearchPath() {
+// An empty entry does not mean the working directory.
+std::vector<std::string> EntriesOfVariable() {
   const char* variable = secure_getenv("TENSORPLUG_PATH");
-  std::vector<std::string> given = absl::StrSplit(
-      variable != nullptr ? variable : "", ':', absl::SkipWhitespace());
+  return absl::StrSplit(variable != nullptr ? variable : "", ':',
+                        absl::SkipWhitespace());
+}
+
+// The end of a message, for each entry that SearchPath leaves out.
+std::string MissingFolders() {
+  std::string text;
+  for (const std::string& entry : EntriesOfVariable()) {
+    std::error_code error;
+    if (fs::is_directory(entry, error)) continue;
+    text += fmt::format("; {} in TENSORPLUG_PATH is not a folder", entry);
+  }
+  return text;
+}
+
+// The folders that exist, each once.
+std::vector<std::string> SearchPath() {
+  std::vector<std::string> given = EntriesOfVariable();
   given.push_back(*library_dir);
   given.insert(given.end(), added_dirs->begin(), added_dirs->end());
   std::vector<std::string> dirs;
@@ -104,10 +119,11 @@ StatusOr<const Plugin*> FindPlugin(const std::string& kind) {
   std::set<std::string> kinds;
   for (const PluginFile& file : PluginFiles()) kinds.insert(file.kind);
   for (const Plugin* plugin : LoadedPlugins()) kinds.insert(plugin->kind);
-  return Fail(TP_NOT_FOUND,
-              "no plugin of kind {}: {} is not in {}; the kinds there are: {}",
-              kind, name, absl::StrJoin(SearchPath(), ":"),
-              kinds.empty() ? "none" : absl::StrJoin(kinds, ", "));
+  return Fail(
+      TP_NOT_FOUND,
+      "no plugin of kind {}: {} is not in {}; the kinds there are: {}{}", kind,
+      name, absl::StrJoin(SearchPath(), ":"),
+      kinds.empty() ? "none" : absl::StrJoin(kinds, ", "), MissingFolders());
 }
 
 std::vector<PluginReport> SurveyPlugins() {

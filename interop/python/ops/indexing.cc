@@ -244,7 +244,14 @@ Py_ssize_t Length(PyObject* self) {
     if (tensor->rank == 0) Raise(PyExc_TypeError, "a 0-d tensor has no length");
     if (tensor->shape[0] == TP_UNKNOWN_DIM) {
       Raise(PyExc_TypeError,
-            "the length differs between the components; unpack the tensor");
+            tensor->device->num_components > 0 &&
+                    (tensor->flags & TP_TENSOR_TRACED) == 0
+                ? "the length differs between the components; unpack the tensor"
+            : tensor->varies != 0
+                ? "the length differs between the components or depends on the "
+                  "data, so jit does not know it; count with sum(ones_like(x))"
+                : "the length depends on the data, so jit does not know it; "
+                  "count with sum(mask), or keep the shape with where");
     }
     return tensor->shape[0];
   });

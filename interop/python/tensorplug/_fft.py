@@ -192,7 +192,10 @@ def _shift(x: Tensor, axes: int | Sequence[int] | None, direction: int) -> Tenso
         raise OutOfRangeError(f"fftshift: axes {chosen} are out of range for rank {x.ndim}")
     lengths = [x.shape[axis] for axis in chosen]
     if None in lengths:
-        raise ValueError(f"cannot shift an axis whose length differs between components: {x.shape}")
+        raise ValueError(
+            f"cannot shift an axis whose length differs between components or, under jit, "
+            f"depends on the data: {x.shape}"
+        )
     return ops.roll(x, tuple(direction * (n // 2) for n in lengths), axis=chosen)
 
 

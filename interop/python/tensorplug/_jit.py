@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 
 MAX_PROGRAMS = 64
+# A float argument that has been traced with this many values is taken to keep changing.
+_MANY_VALUES = 5
 
 _PACKAGE_FOLDER = os.path.join(os.path.dirname(__file__), "")
 # In the order of TpStage and TpFormat.
@@ -49,6 +51,9 @@ class _Programs(dict[int, "_core.Entry"]):
 
     def __init__(self) -> None:
         self.cache = _core.Cache(MAX_PROGRAMS)
+        # The values that each float was traced with, by its argument and its place in that.
+        # None once there has been a warning.
+        self.floats: dict[tuple[int | str, int], set[str]] | None = {}
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
         """A deep copy or a pickle of an instance that holds it has no programs."""
@@ -82,6 +87,7 @@ class _Tracer:
         """Makes the entry for a call that the cache lacks, and holds it."""
         if any(type(value) is TensorSpec for value in statics):
             raise TypeError("jit: a TensorSpec has no values to run on; pass it to ir")
+        self._warn_of_changing_floats(arguments)
         entry = self._trace(*_take_arguments(Tensor, arguments, "jit", tensors), statics)
         self._programs[id(entry)] = entry
         return entry
@@ -154,6 +160,23 @@ class _Tracer:
                 self._unbound._hand_over(self._programs, instance)
         return program, statics, rebuild, functions
 
+    def _warn_of_changing_floats(self, arguments: Arguments) -> None:
+        seen = self._programs.floats
+        if seen is None:
+            return
+        args, kwargs = arguments
+        given: list[tuple[int | str, object]] = [*enumerate(args), *kwargs.items()]
+        for key, argument in given:
+            for place, leaf in enumerate(_tree.flatten(argument, "jit")[0]):
+                if not _is_float(leaf):
+                    continue
+                values = seen.setdefault((key, place), set())
+                values.add(repr(leaf))
+                if len(values) == _MANY_VALUES:
+                    self._programs.floats = None
+                    _warn_of_retracing(self._function, key, nested=leaf is not argument)
+                    return
+
     def _hand_over(self, programs: _Programs, instance: object) -> None:
         """Has an instance hold programs that may refer to it, so that both can be collected."""
         if isinstance(getattr(instance, "__dict__", None), dict):
@@ -177,6 +200,32 @@ def _take_arguments(
         if type(leaves[place]) is not Tensor:
             leaves[place] = asarray(leaves[place]) if tensors is None else tensors[i]
     return _tree.take_out(kinds, leaves, structure)
+
+
+def _is_float(value: object) -> bool:
+    """Whether it is a real or complex number of Python or of NumPy, but no integer."""
+    numpy = sys.modules.get("numpy")
+    return isinstance(value, (float, complex, numpy.inexact if numpy else float))
+
+
+def _warn_of_retracing(function: Callable[..., Any], key: int | str, *, nested: bool) -> None:
+    """`key` is the position or the keyword of the argument."""
+    import contextlib
+    import inspect
+    import warnings
+
+    if isinstance(key, int):
+        with contextlib.suppress(ValueError, TypeError, IndexError):
+            parameter = list(inspect.signature(function).parameters.values())[key]
+            if parameter.kind <= parameter.POSITIONAL_OR_KEYWORD:
+                key = parameter.name
+    warnings.warn(
+        f"jit: {getattr(function, '__name__', 'a function')} is traced and compiled again for "
+        f"each value of {'a float in ' if nested else ''}its argument {key!r}, {_MANY_VALUES} "
+        "times so far; pass a number that changes as a 0-d tensor",
+        RuntimeWarning,
+        stacklevel=4,
+    )
 
 
 def _refuse_hidden_tensors(results: list[object]) -> None:

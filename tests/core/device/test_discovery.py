@@ -79,6 +79,14 @@ def test_the_working_directory_is_never_searched(search_path, cli, make_plugin, 
     assert "tensorplug_local" not in listing
 
 
+def test_a_misspelt_folder_is_named(cli, make_plugin, tmp_path):
+    make_plugin("good")
+    message = cli("check", "absent", TENSORPLUG_PATH=f"{tmp_path}:{tmp_path}-typo").stdout
+    assert "no plugin of kind absent" in message
+    assert f"; {tmp_path}-typo in TENSORPLUG_PATH is not a folder" in message
+    assert message.count("is not a folder") == 1
+
+
 def test_two_plugins_each_see_their_own_symbol(cli, make_plugin, tmp_path):
     for kind in ("one", "two"):
         entry = 'return tp->error_new(TP_UNKNOWN, "I am %s", who());'

@@ -29,7 +29,7 @@ CASES = [
     (lambda x: tp.sum(x, 0), TypeError, r"sum\(\) takes at most 1 positional"),
     (lambda x: tp.sum(x, dim=0), TypeError, r"sum\(\) got an unexpected keyword argument 'dim'"),
     (lambda x: tp.reshape(x, (6,), shape=(6,)), TypeError, "two values for 'shape'"),
-    (lambda x: tp.reshape(x, None), ValueError, "reshape.*shape"),
+    (lambda x: tp.reshape(x, None), TypeError, "reshape.*shape"),
     (lambda x: tp.sum(x, axis=0.5), TypeError, "sum: axis takes integers, got float"),
     (lambda x: tp.sum(x, keepdims="no"), TypeError, "sum: keepdims takes a bool, got str"),
     (lambda x: tp.zeros(1, dtype="float32"), TypeError, "zeros: expected a dtype"),
@@ -63,6 +63,39 @@ def test_bad_device_names(spec, message):
     for use in (tp.device, lambda spec: tp.zeros(1, device=spec), tp.ones(1).to_device):
         with pytest.raises(ValueError, match=message):
             use(spec)
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda x: tp.zeros(x.shape),
+        lambda x: tp.zeros(x.size),
+        lambda x: tp.arange(x.shape[0]),
+        lambda x: tp.reshape(x, (x.shape[0], 1)),
+    ],
+)
+def test_a_dimension_that_is_none_is_explained(use):
+    with pytest.raises(TypeError, match=r"got None.*shards are uneven"):
+        use(tp.shard(tp.ones(5), device="parallel(cpu, cpu)"))
+    with pytest.raises(TypeError, match=r"got None.*depends on the data"):
+        tp.jit(lambda x: use(x[x > 0]))(tp.ones(5))
+
+
+def test_a_length_that_is_unknown_is_explained():
+    with pytest.raises(TypeError, match=r"^the length depends on the data.*sum\(mask\)"):
+        tp.jit(lambda x: len(x[x > 0]))(tp.ones(5))
+    uneven = tp.shard(tp.ones(5), device="parallel(cpu, cpu)")
+    with pytest.raises(TypeError, match="differs between the components; unpack"):
+        len(uneven)
+    with pytest.raises(TypeError, match="differs between the components or depends on the data"):
+        tp.jit(len)(uneven)
+
+
+def test_a_traced_bound_of_a_slice_points_at_an_index_array():
+    cache, position = tp.reshape(tp.arange(6), (2, 3)), tp.asarray(1)
+    with pytest.raises(RuntimeError, match=r"traced.*index array: x\[:, p \+ arange\(n\)\]"):
+        tp.jit(lambda c, p: c[:, p : p + 1])(cache, position)
+    assert tp.jit(lambda c, p: c[:, p + tp.arange(1)])(cache, position).tolist() == [[1], [4]]
 
 
 def test_a_device_must_be_a_spec_or_a_device():
