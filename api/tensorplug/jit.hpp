@@ -11,6 +11,7 @@
 #define TENSORPLUG_JIT_HPP_
 
 #include <algorithm>
+#include <exception>
 #include <functional>
 #include <memory>
 #include <string>
@@ -118,11 +119,8 @@ class Jit {
       Check(api->cache_add(context, cache_.get(), {}, Lend(args),
                            function.get(), num_results, &dropped));
     }
-    if (found.run_body) {
-      const ContextScope scope(context);
-      return body_(args);
-    }
     const Function function(found.function, api->function_free);
+    if (found.run_body) return RunBody(function.get(), args, context);
     Tensors results(static_cast<size_t>(found.note));
     Check(api->function_call(context, function.get(), Lend(args), Out(results),
                              results.size()));
@@ -142,6 +140,33 @@ class Jit {
 
  private:
   using Function = std::unique_ptr<TpFunction, void (*)(TpFunction*)>;
+
+  Tensors RunBody(TpFunction* function, const Tensors& args,
+                  const TpContext* context) const {
+    const ContextScope scope(context);
+    if (function == nullptr) return body_(args);
+    Tensors results;
+    std::exception_ptr thrown;
+    auto run = [&]() noexcept -> TpError* {
+      try {
+        results = body_(args);
+        return nullptr;
+      } catch (...) {
+        thrown = std::current_exception();
+        return api->error_new(TP_UNKNOWN, "the function threw an exception");
+      }
+    };
+    TpError* error = api->function_run_body(
+        context, function,
+        [](void* body) { return (*static_cast<decltype(run)*>(body))(); },
+        &run);
+    if (thrown) {
+      api->error_free(error);
+      std::rethrow_exception(thrown);
+    }
+    Check(error);
+    return results;
+  }
 
   // Gives the function and the number of its results.
   std::pair<Function, intptr_t> Trace(const std::vector<TpType>& types,

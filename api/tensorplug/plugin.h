@@ -184,6 +184,24 @@ typedef struct TpHooks {
   TpError* (*write_range)(void* state, const TpContext* context,
                           const TpTensor* tensor, size_t offset, size_t size,
                           const void* host);
+
+  // Since 1.1, for a composite device that spans processes. With these two, a
+  // failure in one process cannot pair the collectives of different steps.
+
+  // Calls `body` on this thread, as every other process does, and fails in all
+  // of them if it fails in any. `body` is a call of a function, up to its first
+  // write to a variable. May block.
+  // Default: only `body` is called.
+  // Rule 9.3.
+  TpError* (*run_together)(void* state, const TpContext* context,
+                           TpError* (*body)(void* argument), void* argument);
+
+  // Is told that a hook of this device failed, or that a call on it was
+  // refused, so that this process may skip collectives that the others make.
+  // One failure may be reported twice. Runs on any thread, and must not block.
+  // Default: nothing.
+  // Rule 9.3.
+  void (*note_failure)(void* state, const char* message);
 } TpHooks;
 
 typedef struct TpPlugin {

@@ -128,7 +128,13 @@ constexpr TpHooks HooksOf() {
   TP_OPTIONAL_HOOK(compile, Compile);
   TP_OPTIONAL_HOOK(collective, Collective);
   TP_OPTIONAL_HOOK(memory, Memory);
+  TP_OPTIONAL_HOOK(run_together, RunTogether);
 #undef TP_OPTIONAL_HOOK
+  if constexpr (requires { &D::NoteFailure; }) {
+    hooks.note_failure = [](void* state, const char* message) noexcept {
+      static_cast<D*>(state)->NoteFailure(message);
+    };
+  }
   return hooks;
 }
 

@@ -63,7 +63,8 @@ typedef struct TpExecutable {
   // but may have an offset. No two results share memory on a strided device.
   // `donated` is 0: TpProgram.replaces says instead what may be overwritten. A
   // run that fails after it did overwrite something returns TP_DATA_LOSS.
-  // TP_DEADLINE_EXCEEDED and TP_CANCELLED say that too, as the work may go on.
+  // TP_DEADLINE_EXCEEDED and TP_CANCELLED say that too, as the work may go on,
+  // unless the device has TP_DEVICE_ATOMIC_RUNS.
   // Rules 10.2, 10.3, 10.4 and 10.5.
   TpError* (*run)(void* state, const TpContext* context, const TpCall* call);
   void* state;

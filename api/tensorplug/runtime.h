@@ -97,8 +97,8 @@ typedef struct TpCache TpCache;
 typedef struct TpLookup {
   TpFunction* function;  // A new reference, or null if there is none.
   intptr_t note;         // What was added with the function.
-  // The call's recorders must see the body itself, so the caller runs that and
-  // neither traces it nor calls `function`.
+  // The call's recorders must see the body itself, so the caller runs that:
+  // through TpRuntime.function_run_body if there is a `function`.
   bool run_body;
 } TpLookup;
 
@@ -329,11 +329,11 @@ typedef struct TpRuntime {
   // Whether the arguments, and the variables that it reads, have the types that
   // the function was traced for.
   bool (*function_accepts)(const TpFunction* function, TpTensors args);
-  // Runs a function. Its writes to variables take effect together. If it fails
-  // they keep their values, or else reading one is an error until it is
-  // assigned again. A trace sees its ops one by one. A tape in reverse mode
-  // usually sees one step, whose derivative is compiled too; see
-  // docs/gradients.md.
+  // Runs a function. Its writes to variables take effect together. If it fails,
+  // times out or is interrupted, they keep their values. Only if a device fails
+  // while it overwrites one is that an error to read, until it is assigned
+  // again. A trace sees its ops one by one. A tape in reverse mode usually sees
+  // one step, whose derivative is compiled too; see docs/gradients.md.
   TpError* (*function_call)(const TpContext* context, TpFunction* function,
                             TpTensors args, TpTensor** results,
                             size_t num_results);
@@ -409,6 +409,11 @@ typedef struct TpRuntime {
                         TpTensors args, TpFunction* function, intptr_t note,
                         intptr_t* dropped);
   void (*cache_free)(TpCache* cache);  // Null is ignored.
+  // Calls `body`, the code that `function` was traced from, on this thread. Its
+  // writes to the function's variables take effect as in function_call.
+  TpError* (*function_run_body)(const TpContext* context, TpFunction* function,
+                                TpError* (*body)(void* argument),
+                                void* argument);
 
   // ----- Writes, and who else sees a tensor's elements. Since 1.1.
 

@@ -116,6 +116,9 @@ typedef struct TpContext {
   // with TP_CANCELLED if it says so. Null if nothing interrupts the call.
   bool (*interrupted)(void);
   const void* reserved;  // The runtime's; null in a context of your own.
+  // The call is overwriting variables, which giving up would lose. A hook then
+  // applies no timeout, and `interrupted` is null. Since 1.1.
+  bool must_finish;
 } TpContext;
 
 // --------------------------------------------------------------- Devices ----
@@ -141,6 +144,12 @@ enum {
   // Tensors of several shapes can then share one, so a reshape costs nothing.
   // Since 1.1. The runtime clears this flag on a device that has components.
   TP_DEVICE_FLAT = 1 << 4,
+  // A run that replaces arguments leaves them as they were if it fails for its
+  // input or is interrupted, and returns that error itself. Only TP_DATA_LOSS
+  // means that it overwrote one. The runtime otherwise runs the ops that can
+  // fail as a program of their own, first. Since 1.1. The runtime clears this
+  // flag on a device that has components.
+  TP_DEVICE_ATOMIC_RUNS = 1 << 5,
 };
 
 // An open device. Equal specs give the same pointer.

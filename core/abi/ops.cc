@@ -32,6 +32,8 @@ Status OpRegister(const TpOpRow* row, const TpOp** op) {
 // Names the op in an error, unless this is a kernel forwarding that same op.
 Status AboutOp(const Context& context, const TpOp& op, const TpDevice* device,
                const Status& status) {
+  if (device != nullptr)
+    static_cast<const Device*>(device)->NoteFailure(status);
   return context.op == &op ? status : About(op.name, device, status);
 }
 

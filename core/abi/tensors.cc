@@ -91,9 +91,10 @@ Status PackOn(const TpContext* given, TpDevice* device,
   if (num_parts > 0) TP_REQUIRE(parts);
   TP_REQUIRE(result);
   TP_ASSIGN_OR_RETURN(Device * home, OrDefault(device));
-  return Deliver(
-      "pack", home,
-      RunInternal(given, BuiltIn<"pack">(), *home, {parts, num_parts}), result);
+  auto packed =
+      RunInternal(given, BuiltIn<"pack">(), *home, {parts, num_parts});
+  home->NoteFailure(packed.status());
+  return Deliver("pack", home, std::move(packed), result);
 }
 
 Status UnpackInto(const TpContext* given, const TpTensor* tensor,
@@ -115,12 +116,14 @@ Status AlongAxis(const TpContext* given, const TpTensor* tensor,
   TP_ASSIGN_OR_RETURN(Tensor * x, OnDevice(tensor));
   TP_ASSIGN_OR_RETURN(Device * home, OrDefault(device));
   const Context context(given, kRecorded);
-  TP_RETURN_IF_ERROR(
-      About(Name.text, home, NormalizeAxis(axis, x->rank).status()));
-  return Deliver(Name.text, home,
-                 home->composite() ? Apply<Name>(context, *home, {x}, {axis})
-                                   : RecordTransfer(context, *x, *home),
-                 result);
+  const auto move = [&]() -> StatusOr<TensorRef> {
+    TP_RETURN_IF_ERROR(NormalizeAxis(axis, x->rank).status());
+    return home->composite() ? Apply<Name>(context, *home, {x}, {axis})
+                             : RecordTransfer(context, *x, *home);
+  };
+  StatusOr<TensorRef> moved = move();
+  home->NoteFailure(moved.status());
+  return Deliver(Name.text, home, std::move(moved), result);
 }
 
 Status UnshardFrom(const TpContext* given, const TpTensor* tensor, int64_t axis,

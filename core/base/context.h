@@ -20,6 +20,7 @@ struct Context : TpContext {
       if (fallback == TP_FALLBACK_INHERIT) fallback = link.fallback;
       if (interrupted == nullptr) interrupted = link.interrupted;
       if (threads == 0 && link.threads > 0) threads = link.threads;
+      must_finish |= link.must_finish;
       with_recorders &= recording == nullptr;
       if (with_recorders && link.recorder != nullptr) recording = given;
       if (const auto* ours = static_cast<const Context*>(link.reserved)) {
@@ -31,6 +32,7 @@ struct Context : TpContext {
       given = link.parent;
     }
     if (fallback == TP_FALLBACK_INHERIT) fallback = TP_FALLBACK_ALLOW;
+    if (must_finish) interrupted = nullptr;
   }
   explicit Context(const Context* ours)
       : TpContext(*ours), op(ours->op), dry_run(ours->dry_run) {

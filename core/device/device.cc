@@ -109,6 +109,7 @@ Status Device::Open(const Plugin& plugin) {
   if (plugin.abi_version < TP_ABI(1, 1) || !components_.empty()) {
     flags &= ~TP_DEVICE_HOST;
   }
+  if (!components_.empty()) flags &= ~TP_DEVICE_ATOMIC_RUNS;
   if (is_host() && (!strided() || dl_device.device_type != kDLCPU ||
                     !hooks_.import_dlpack || !hooks_.export_dlpack)) {
     return Invalid(
@@ -175,6 +176,18 @@ void Device::AfterFork() {
   lock_.Reset();
   routes_.AfterFork();
   forked_ = (flags & TP_DEVICE_FORK_SAFE) == 0;
+}
+
+Status Device::Failed(TpError* error) const noexcept {
+  if (hooks_.note_failure != nullptr && error->code != TP_DECLINED) {
+    hooks_.note_failure(state, error->message);
+  }
+  return ToStatus(error);
+}
+
+void Device::NoteFailure(const Status& status) const {
+  if (status.ok() || hooks_.note_failure == nullptr || forked_) return;
+  hooks_.note_failure(state, std::string(status.message()).c_str());
 }
 
 Status Device::ForkError() const {

@@ -85,13 +85,16 @@ class Device : public TpDevice {
       const std::lock_guard guard(lock_);
       error = function(first, args...);
     }
-    return error == nullptr ? OkStatus() : ToStatus(error);
+    return error == nullptr ? OkStatus() : Failed(error);
   }
 
   template <typename Hook, typename... Args>
   Status Call(Hook TpHooks::* hook, Args... args) {
     return Invoke(hooks_.*hook, state, args...);
   }
+
+  // As TpHooks.note_failure, for a call that fails outside the hooks.
+  void NoteFailure(const Status& status) const;
 
   // Runs `task`, which is to call Deallocate, when the device can take that
   // call. Never waits.
@@ -145,6 +148,7 @@ class Device : public TpDevice {
   StatusOr<Kernel> AskForKernel(const TpOp& op, size_t op_index,
                                 DLDataType operands, DLDataType result);
   Status ForkError() const;
+  Status Failed(TpError* error) const noexcept;
   void TearDown();
 
   const Spec spec_;

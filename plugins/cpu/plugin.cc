@@ -176,6 +176,6 @@ TpError* tp_plugin_entry(const TpRuntime* runtime, const TpPlugin** plugin) {
       runtime, plugin,
       {.kind = "cpu",
        .flags = TP_DEVICE_THREAD_SAFE | TP_DEVICE_STRIDED |
-                TP_DEVICE_FORK_SAFE | TP_DEVICE_HOST,
+                TP_DEVICE_FORK_SAFE | TP_DEVICE_HOST | TP_DEVICE_ATOMIC_RUNS,
        .options = tp::cpu::kOptions.data()});
 }
