@@ -57,6 +57,8 @@ std::string CompilerFlags(std::string_view platform,
   const auto set = [&](const std::string& name, const std::string& value) {
     flags += Field(kOverrides, Field(kName, name) + Field(kValue, value));
   };
+  // Otherwise a 16-bit float is not rounded, and cannot overflow, between ops.
+  set("xla_allow_excess_precision", Field(kBool, 0));
   // A backend's fast min and max lose NaN.
   if (platform == "cpu") set("xla_cpu_enable_fast_min_max", Field(kBool, 0));
   if (platform == "cuda" || platform == "rocm") {

@@ -28,6 +28,7 @@ const std::optional<Error>& Work::Outcome(const TpContext* context) {
   std::call_once(awaited_, [&] {
     try {
       Await(nullptr, done_);
+      broke_requirement_ = report_.broken != 0;
       if (module_ != nullptr) module_->Check(report_);
     } catch (const Error& error) {
       failure_ = error;

@@ -5,6 +5,7 @@
 // read back without waiting. Every buffer computed from that program's results
 // lists the read among its PendingChecks until the report is known to be clean.
 // A bad report is thrown when such a buffer is read or waited for.
+// A program that replaces arguments waits for its report instead.
 
 #pragma once
 
@@ -34,6 +35,8 @@ class Work {
   // Blocks until it is done, and returns its failure. Throws only if the
   // context is interrupted.
   const std::optional<Error>& Outcome(const TpContext* context = nullptr);
+  // After Outcome: whether the program ran to its end, and found a bad input.
+  bool broke_requirement() const { return broke_requirement_; }
 
  private:
   Event done_;
@@ -42,6 +45,7 @@ class Work {
   Report report_{};
   std::once_flag awaited_;
   std::optional<Error> failure_;
+  bool broke_requirement_ = false;
 };
 
 // The reports that must be clean for a value to be right, oldest first.

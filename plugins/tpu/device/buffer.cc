@@ -158,4 +158,9 @@ std::shared_ptr<Storage> Buffer::Exact(const TpTensor& type) {
   return storage_;
 }
 
+void Buffer::Restore(std::shared_ptr<Storage> storage) {
+  const std::lock_guard lock(mutex_);
+  storage_ = std::move(storage);
+}
+
 }  // namespace tp::tpu

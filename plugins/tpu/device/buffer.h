@@ -42,6 +42,8 @@ class Buffer {
   std::shared_ptr<Storage> Current();
   // Likewise, after any padding was trimmed off for good.
   std::shared_ptr<Storage> Exact(const TpTensor& type);
+  // For a buffer whose storage was donated: takes one with the same elements.
+  void Restore(std::shared_ptr<Storage> storage);
 
   Chip& chip() const { return chip_; }
   const PendingChecks& checks() const { return checks_; }

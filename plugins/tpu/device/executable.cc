@@ -74,8 +74,7 @@ const Executable::Form& Executable::ExactForm() {
 
 void Executable::Run(const TpContext* context, const TpCall* call) {
   try {
-    // Once arguments are donated, an interruption would lose them.
-    Launch(donated_.empty() ? context : nullptr, *call);
+    Launch(context, *call);
   } catch (const Error& error) {
     if (LostArguments(*call)) throw Error(TP_DATA_LOSS, error.what());
     if (error.code() != TP_DECLINED) throw;
@@ -103,6 +102,11 @@ void Executable::Launch(const TpContext* context, const TpCall& call) {
   const Form* form = choose_form(!is_one_op_);
   if (form->module == nullptr) form = choose_form(true);
 
+  // A bad value must not take the place of a good one.
+  if (!donated_.empty()) {
+    for (const TpTensor* x : arguments)
+      Buffer::Of(*x).checks().Resolve(context);
+  }
   std::vector<int64_t> kept;
   for (const int64_t arg : donated_) {
     // Nothing else holds it, so whoever it was exported to has given it back.
@@ -119,18 +123,36 @@ void Executable::Launch(const TpContext* context, const TpCall& call) {
   const bool reports = !form->module->requirements.empty();
   auto results = chip_.Run(form->loaded, inputs.handles(),
                            call.num_results + (reports ? 1 : 0), kept);
-  inputs.Queued(context, chip_, results[0].get());
+  // Once arguments are donated, an interruption would lose them.
+  inputs.Queued(donated_.empty() ? context : nullptr, chip_, results[0].get());
   PendingChecks checks = inputs.checks();
   if (reports) {
     auto work = std::make_shared<Work>(std::move(results.back()), form->module);
-    chip_.backlog.Add(work);
-    checks.Add(std::move(work));
+    if (donated_.empty()) {
+      chip_.backlog.Add(work);
+      checks.Add(std::move(work));
+    } else if (const auto& failure = work->Outcome()) {
+      if (work->broke_requirement()) GiveBack(call, results, kept);
+      throw Error(*failure);
+    }
   }
   for (size_t i = 0; i < call.num_results; ++i) {
     call.results[i]->payload = new Buffer(
         chip_,
         std::make_shared<Storage>(std::move(results[i]), form->padded_result),
         checks);
+  }
+}
+
+// The results hold the old elements: see lowering/rollback.h.
+void Executable::GiveBack(const TpCall& call,
+                          std::span<Owned<pjrt::Buffer>> results,
+                          Ints kept) const {
+  for (size_t i = 0; i < call.num_results; ++i) {
+    const int32_t arg = program_.replaces[i];
+    if (arg == TP_NO_VALUE || std::ranges::count(kept, arg) > 0) continue;
+    Buffer::Of(*call.inputs[arg])
+        .Restore(std::make_shared<Storage>(std::move(results[i])));
   }
 }
 

@@ -4,6 +4,7 @@
 
 #include <memory>
 #include <mutex>
+#include <span>
 #include <vector>
 
 #include "plugins/tpu/device/storage.h"
@@ -12,8 +13,10 @@
 namespace tp::tpu {
 
 // Run queues the piece and returns, so most failures appear later, in its
-// results. If the launch itself fails after the library has consumed a donated
-// argument, the error is TP_DATA_LOSS.
+// results. But a piece that replaces arguments first waits until its inputs are
+// known to be good, and, if it checks them itself, for its own verdict. It then
+// throws a bad input's error with the arguments as they were. Any other failure
+// after the library has consumed an argument is TP_DATA_LOSS.
 //
 // A piece of one op, as each eager op is, has a form for each way in which its
 // arguments are padded (lowering/padding.h). Those are compiled as they are
@@ -39,6 +42,8 @@ class Executable {
   const Form& FormFor(const std::vector<AxisSet>& padded_arguments);
   const Form& ExactForm();
   void Launch(const TpContext* context, const TpCall& call);
+  void GiveBack(const TpCall& call, std::span<Owned<pjrt::Buffer>> results,
+                Ints kept) const;
   bool LostArguments(const TpCall& call) const;
 
   Chip& chip_;

@@ -59,7 +59,8 @@ Values Builder::Emit(std::string_view op, const Values& inputs,
   for (const Type& type : results) values.push_back(Fresh(type));
   body_ += indent_;
   if (!values.empty()) body_ += Join(values, &Value::name) + " = ";
-  body_ += fmt::format("\"{}\"({}){}", op, Join(inputs, &Value::name), region);
+  body_ += fmt::format("\"{}\"({})", op, Join(inputs, &Value::name));
+  if (!region.empty()) body_ += fmt::format(" ({})", region);
   if (!attrs.empty()) body_ += fmt::format(" {{{}}}", attrs);
   body_ += fmt::format(" : ({}) -> ({})\n", Join(inputs, TypeText),
                        Join(results, TypeText));
@@ -74,7 +75,7 @@ std::string Builder::Region(const std::vector<DLDataType>& parameters,
   std::string outer_indent = std::exchange(indent_, indent_ + "  ");
   Emit("stablehlo.return", body(scalars), {});
   indent_ = std::move(outer_indent);
-  return fmt::format(" ({{\n{0}^bb0({1}):\n{2}{0}}})", indent_,
+  return fmt::format("{{\n{0}^bb0({1}):\n{2}{0}}}", indent_,
                      Join(scalars, Declaration),
                      std::exchange(body_, std::move(outer)));
 }
@@ -95,6 +96,8 @@ void Builder::Require(const Value& broken, const Value& value, TpCode code,
   broken_ = Select(is_first, Like(broken_, std::ssize(module_.requirements)),
                    broken_);
 }
+
+Value Builder::Failed() const { return broken_ != 0; }
 
 Module Builder::Finish(Values results, const int32_t* replaces) && {
   std::vector<std::string> parameters;

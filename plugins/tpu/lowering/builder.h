@@ -49,10 +49,10 @@ class Builder {
   explicit Builder(Numbers numbers = kNumbersAreLiterals) : numbers(numbers) {}
 
   Value Argument(Type type);
-  // A further argument, which is an integer scalar with this value.
+  // A further argument, which is a scalar with the low bits of `value`.
   Value NumberArgument(DLDataType dtype, int64_t value);
 
-  // `op` has its dialect, and `region` is one that Region gave.
+  // `op` has its dialect, and `region` lists any that Region gave.
   Values Emit(std::string_view op, const Values& inputs,
               const std::vector<Type>& results, std::string_view attrs = "",
               std::string_view region = "");
@@ -68,6 +68,8 @@ class Builder {
   // runs. `value` replaces {} in the message.
   void Require(const Value& broken, const Value& value, TpCode code,
                std::string message);
+  // Whether any requirement so far is broken, as a scalar. There must be one.
+  Value Failed() const;
 
   // `replaces` is as in TpProgram, or null.
   Module Finish(Values results, const int32_t* replaces = nullptr) &&;

@@ -62,12 +62,6 @@ Division Divide(const Node& n) {
 // wrong once the result wraps.
 Value Pow(const Node& n) {
   if (!Is(n[0].dtype, kIntegers)) return Map("power", n[0], n[1]);
-  if (Is(n[1].dtype, kSigned)) {
-    const Value least = Reduce("minimum", n[1], Axes(n[1].rank()));
-    n.builder.Require(least < 0, least, TP_INVALID_ARGUMENT,
-                      "an integer cannot be raised to a negative power; cast "
-                      "it to a floating-point dtype first");
-  }
   Value square = n[0];
   Value power = Like(square, 1);
   for (int bit = 0; bit < square.dtype.bits; ++bit) {

@@ -38,11 +38,7 @@ Value Update(const Node& n) {
   Value patch = Reverse(Fit(n[1], window.shape), window.reversed);
   if (patch.shape == n[0].shape) return patch;
   if (std::ranges::max(window.step) == 1) {
-    Values starts;
-    for (const int64_t start : window.start) {
-      starts.push_back(Number(n.builder, IndexDtype(n[0].size()), start));
-    }
-    return UpdateAt(n[0], patch, starts);
+    return UpdateAt(n[0], patch, window.Starts(n[0]));
   }
   Shape gaps = window.step;
   for (int64_t& gap : gaps) --gap;
@@ -52,49 +48,41 @@ Value Update(const Node& n) {
   return Select(written, Pad(patch, window.start, gaps, n[0].shape), n[0]);
 }
 
-// Input 1 as positions along the axis in attribute 0, which it must lie on.
+// Input 1 as positions along the axis in attribute 0.
 Value Positions(const Node& n) {
-  const int64_t axis = n.attrs[0].i;
-  const int64_t length = n[0].shape[axis];
-  const Value least = Reduce("minimum", n[1], Axes(n[1].rank()));
-  const Value most = Reduce("maximum", n[1], Axes(n[1].rank()));
-  const Value too_high = most >= length;
-  const Value too_low = least < -length;
-  n.builder.Require(too_high | too_low, Select(too_high, most, least),
-                    TP_OUT_OF_RANGE,
-                    fmt::format("index {{}} is out of range for axis {} of "
-                                "length {}",
-                                axis, length));
-  const Value i = Convert(n[1], IndexDtype(length));
-  const Value from_end = i + length;
-  return Select(i < 0, from_end, i);
+  return FromStart(n[1], n[0].shape[n.attrs[0].i]);
 }
 
 Value Take(const Node& n) {
-  const Value positions = Positions(n);
   if (n[0].size() == 0) return Zeros(n.builder, n.result);
-  return Gather(n[0], positions, n.attrs[0].i);
+  return Gather(n[0], Positions(n), n.attrs[0].i);
+}
+
+// For each of a row of positions on an axis, the last turn with that position.
+Value LastTurns(const Value& positions, const Value& turns, int64_t length) {
+  const int64_t count = positions.size();
+  if (count <= length / count) {
+    const Value same = Reshape(positions, {count, 1}) == positions;
+    return Reduce("maximum", Select(same, turns, Like(turns, 0)), Shape{1});
+  }
+  const Value none = Zeros(*turns.builder, {turns.dtype, {length}});
+  const std::string later = Combiner("maximum", turns);
+  return Gather(Scatter(none, positions, turns, 0, later), positions, 0);
 }
 
 // A scatter writes in no fixed order, so all but the last write to each place
 // are sent off the axis.
 Value Put(const Node& n) {
-  if (n[1].size() == 0) return n[0];
+  const int64_t count = n[1].size();
+  if (count == 0) return n[0];
   const int64_t axis = n.attrs[0].i;
   const int64_t length = n[0].shape[axis];
-  const Value positions = Positions(n);
-  const DLDataType dtype = IndexDtype(positions.size());
-  const Value turn =
-      Reshape(Iota(n.builder, {dtype, {positions.size()}}, 0), positions.shape);
-  const Value none = Zeros(n.builder, {dtype, {length}});
-  const Value last =
-      Scatter(none, positions, turn, 0, Combiner("maximum", turn));
-  const Value is_last = Gather(last, positions, 0) == turn;
-  const Value places = Select(is_last, positions, Like(positions, length));
-  return Scatter(
-      n[0], places, n[2], axis,
-      n.builder.Region({n[0].dtype, n[0].dtype},
-                       [](const Values& v) { return Values{v[1]}; }));
+  const Value positions = Reshape(Positions(n), {count});
+  const Value turns = Iota(n.builder, {IndexDtype(count), {count}}, 0);
+  const Value places = Select(LastTurns(positions, turns, length) == turns,
+                              positions, Like(positions, length));
+  return Scatter(n[0], Reshape(places, n[1].shape), n[2], axis,
+                 Overwriter(n[0]));
 }
 
 Value ScatterAdd(const Node& n) {
@@ -174,6 +162,20 @@ Window::Window(const Node& n) {
     step.push_back(std::abs(by));
     shape.push_back(length);
   }
+}
+
+Values Window::Starts(const Value& x) const {
+  Values starts;
+  for (const int64_t first : start) {
+    starts.push_back(Number(*x.builder, IndexDtype(x.size()), first));
+  }
+  return starts;
+}
+
+Value FromStart(const Value& indices, int64_t length) {
+  const Value i = Convert(indices, IndexDtype(length));
+  const Value from_end = i + length;
+  return Select(i < 0, from_end, i);
 }
 
 std::span<const Lowering> IndexingLowerings() { return kIndexing; }

@@ -8,6 +8,8 @@
 #include <utility>
 
 #include "plugins/tpu/lowering/dtypes.h"
+#include "plugins/tpu/lowering/rollback.h"
+#include "plugins/tpu/lowering/rounding.h"
 #include "plugins/tpu/lowering/table.h"
 
 namespace tp::tpu {
@@ -94,21 +96,32 @@ Module Lower(const TpProgram& program, const Target& target) {
       values[i] = Literal(builder, value.dtype, value.literal);
     }
   }
-  const auto gather = [&](const int32_t* indices, size_t count) {
-    Values found;
-    for (const int32_t i : std::span(indices, count)) {
-      found.push_back(i != TP_NO_VALUE ? values[i] : Value());
+  Rounding rounding(builder, program);
+  Rollback rollback(program);
+  // The first round takes all that can be done before any write in place.
+  for (const bool after_writes : {false, true}) {
+    for (const TpNode* node : std::span(program.nodes, program.num_nodes)) {
+      const bool checks =
+          CanFail(program, *node) &&
+          rollback.FollowsWrite(node->inputs[1]) == after_writes;
+      const bool lowers = rollback.FollowsWrite(node->result) == after_writes;
+      if (checks || lowers) builder.Begin(node->origin);
+      if (checks) CheckInput(program, *node, values[node->inputs[1]]);
+      if (!lowers) continue;
+      Node call = {builder,
+                   target,
+                   {},
+                   node->attrs,
+                   TypeFrom(*program.values[node->result])};
+      for (const int32_t i : std::span(node->inputs, node->num_inputs)) {
+        call.inputs.push_back(i != TP_NO_VALUE ? values[i] : Value());
+      }
+      rounding.HideInputs(*node, call.inputs);
+      values[node->result] = rollback.Lower(*node, std::move(call));
     }
-    return found;
-  };
-  for (const TpNode* node : std::span(program.nodes, program.num_nodes)) {
-    builder.Begin(node->origin);
-    values[node->result] = Apply(
-        *node->op, {builder, target, gather(node->inputs, node->num_inputs),
-                    node->attrs, TypeFrom(*program.values[node->result])});
   }
-  return std::move(builder).Finish(gather(program.results, program.num_results),
-                                   program.replaces);
+  Values results = rollback.Results(builder, values);
+  return std::move(builder).Finish(std::move(results), program.replaces);
 }
 
 std::string LowerAllReduce(const TpCall& call) {

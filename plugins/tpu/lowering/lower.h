@@ -53,7 +53,7 @@ struct Module {
   std::string code;
   std::vector<Note> notes;
   std::vector<Requirement> requirements;
-  // Integer scalars, which the code takes as its last arguments.
+  // The bits of scalars, which the code takes as its last arguments.
   std::vector<std::pair<DLDataType, int64_t>> numbers;
 };
 

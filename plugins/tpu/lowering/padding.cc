@@ -294,11 +294,13 @@ bool IsWorthPadding(DLDataType dtype, Ints shape, const AxisSet& padded) {
 }
 
 bool IsOneOp(const TpProgram& program) {
-  if (program.num_nodes != 1 || program.num_results != 1 ||
-      program.replaces[0] != TP_NO_VALUE) {
+  if (program.num_nodes != 1 || program.num_results != 1) return false;
+  const TpNode& node = *program.nodes[0];
+  // Another op's result may be padded otherwise than the argument it replaces.
+  if (program.replaces[0] != TP_NO_VALUE &&
+      std::string_view(node.op->name) != "update") {
     return false;
   }
-  const TpNode& node = *program.nodes[0];
   // The inputs are the arguments in their order, and then any absent ones.
   for (size_t i = 0; i < std::max(node.num_inputs, program.num_args); ++i) {
     const int32_t wanted = i < program.num_args ? i : TP_NO_VALUE;
@@ -376,10 +378,11 @@ std::optional<OneOp> LowerOneOp(const TpProgram& program, const Target& target,
                  Identity(combined ? rule.combiner : "add", x));
     }
   }
+  if (CanFail(program, node)) CheckInput(program, node, call[1]);
   const Value y = rule.lower != nullptr
                       ? rule.lower(*node.op, std::move(call), op)
                       : Apply(*node.op, std::move(call));
-  return OneOp{std::move(builder).Finish({y}), growing};
+  return OneOp{std::move(builder).Finish({y}, program.replaces), growing};
 }
 
 std::string LowerTrim(DLDataType dtype, Ints shape, const AxisSet& padded) {

@@ -260,6 +260,11 @@ Value Scatter(const Value& x, const Value& indices, const Value& values,
               combiner);
 }
 
+std::string Overwriter(const Value& like) {
+  return like.builder->Region({like.dtype, like.dtype},
+                              [](const Values& v) { return Values{v[1]}; });
+}
+
 Value Map(std::string_view op, const Value& x) { return Emit(op, {x}, x); }
 
 Value Map(std::string_view op, const Value& a, const Value& b) {

@@ -95,6 +95,8 @@ Value Gather(const Value& x, const Value& indices, int64_t axis);
 // Combines `values` into those slices, skipping any that is off the axis.
 Value Scatter(const Value& x, const Value& indices, const Value& values,
               int64_t axis, std::string_view combiner);
+// The combiner that replaces the old element.
+std::string Overwriter(const Value& like);
 
 // ----- Elements.
 

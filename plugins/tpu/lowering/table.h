@@ -28,9 +28,14 @@ struct Node {
 // forwards.
 struct Window {
   explicit Window(const Node& n);
+  // `start` as scalars, for a window on `x`.
+  Values Starts(const Value& x) const;
 
   Shape start, step, shape, reversed;
 };
+
+// Indices into an axis of this length, with negative ones counted from its end.
+Value FromStart(const Value& indices, int64_t length);
 
 struct Lowering {
   std::string_view op;
@@ -60,7 +65,12 @@ constexpr Lowering Formula(std::string_view op, Kinds accepts,
   return {op, accepts, lower, {}, true};
 }
 
-// Lowers a node by its op's row.
+// Whether the program has to check the node's input 1 as it runs.
+bool CanFail(const TpProgram& program, const TpNode& node);
+// Makes that check, of `x`, a requirement.
+void CheckInput(const TpProgram& program, const TpNode& node, const Value& x);
+
+// Lowers a node by its op's row, without that check.
 Value Apply(const TpOp& op, Node node);
 
 std::span<const Lowering> ElementwiseLowerings();

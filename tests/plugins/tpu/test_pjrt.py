@@ -172,7 +172,7 @@ def test_a_step_is_one_executable_that_reuses_its_variables(xla):
     x = tp.ones(1000, device=xla)
     text = step.ir(x, stage="device")
     assert text.count("func.func") == text.count("tf.aliasing_output") == 1
-    assert re.search(r"// memory: \d+ bytes = 16000 arguments \+ 0 results", text)
+    assert re.search(r"// memory: \d+ bytes = 16008 arguments \+ 0 results", text)
     step(x)
     place = address(w.read())
     step(x)

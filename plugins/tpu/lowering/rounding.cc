@@ -1,0 +1,62 @@
+#include "plugins/tpu/lowering/rounding.h"
+
+#include <algorithm>
+#include <span>
+#include <string_view>
+
+#include "plugins/tpu/lowering/table.h"
+
+namespace tp::tpu {
+namespace {
+
+bool IsAmong(std::span<const Lowering> rows, std::string_view op) {
+  return std::ranges::count(rows, op, &Lowering::op) > 0;
+}
+
+}  // namespace
+
+// XLA is right about integer constants, and divides much faster by them.
+Rounding::Rounding(Builder& builder, const TpProgram& program)
+    : builder_(builder),
+      program_(program),
+      exposed_(program.num_values),
+      hidden_(program.num_values) {
+  for (size_t i = 0; i < program.num_values; ++i) {
+    const TpValue& value = *program.values[i];
+    exposed_[i] = value.literal != nullptr && Is(value.dtype, kInexact);
+  }
+}
+
+void Rounding::HideInputs(const TpNode& node, Values& inputs) {
+  const std::string_view op = node.op->name;
+  if ((node.op->flags & TP_OP_VIEW) != 0) {
+    exposed_[node.result] = exposed_[node.inputs[0]];
+    return;
+  }
+  // A product may take in its bias: its sums have no fixed order anyway.
+  if (IsAmong(ProductLowerings(), op)) return;
+  exposed_[node.result] = true;
+  if (IsAmong(IndexingLowerings(), op) || op == "where" || op == "copy") return;
+  for (size_t position = 0; position < node.num_inputs; ++position) {
+    const int32_t i = node.inputs[position];
+    if (i == TP_NO_VALUE || !exposed_[i] ||
+        !Is(inputs[position].dtype, kNumbers)) {
+      continue;
+    }
+    // With a known exponent, a square is one product.
+    if (op == "pow" && position == 1 && program_.values[i]->literal) continue;
+    if (hidden_[i].builder == nullptr) hidden_[i] = Hidden(inputs[position]);
+    inputs[position] = hidden_[i];
+  }
+}
+
+Value Rounding::Hidden(const Value& x) {
+  const DLDataType dtype = PartOf(x.dtype);
+  auto zero = std::ranges::find(zeros_, dtype, &Value::dtype);
+  if (zero == zeros_.end()) {
+    zero = zeros_.insert(zero, builder_.NumberArgument(dtype, 0));
+  }
+  return x - Convert(*zero, x.dtype);
+}
+
+}  // namespace tp::tpu
