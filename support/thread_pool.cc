@@ -5,6 +5,7 @@
 #include <exception>
 #include <memory>
 #include <mutex>
+#include <new>
 #include <thread>
 #include <vector>
 
@@ -172,7 +173,13 @@ ThreadPool::WorkerSet& ThreadPool::CurrentWorkers() {
 
 void ThreadPool::Run(int threads, int64_t count, int64_t grain, BodyRef body,
                      bool may_block) {
-  WorkerSet& set = CurrentWorkers();
+  WorkerSet* current = nullptr;
+  try {
+    current = &CurrentWorkers();
+  } catch (const std::bad_alloc&) {
+    return body(0, count);
+  }
+  WorkerSet& set = *current;
   std::vector<Worker>& workers = set.workers;
   Job job(body, count, grain, std::clamp<int64_t>(count / grain, 1, threads));
   size_t asked = 0;
