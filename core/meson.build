@@ -2,23 +2,28 @@
 core_layers = {
   'base': ['dtype', 'global_lock', 'profile', 'scanner', 'shape', 'signature_cache', 'status'],
   'device': ['device', 'hook_lock', 'mesh', 'plugin', 'registry', 'search', 'spec'],
-  'tensor': ['scalar', 'tensor', 'type'],
+  'tensor': ['readers', 'scalar', 'tensor', 'type'],
   'ops': [
     'adjoint', 'bind', 'call', 'callback', 'collective', 'complex', 'creation', 'elementwise',
     'expr', 'extensions/fft', 'extensions/linalg', 'extensions/linalg_derivatives', 'host_scalars',
-    'indexing', 'joining', 'linear_algebra', 'logic', 'manipulation', 'movement', 'nn', 'random',
-    'rearrangement', 'reduction', 'registered', 'rules', 'sequence', 'signature', 'sorting',
-    'table', 'transcendental',
+    'indexing', 'joining', 'linear_algebra', 'logic', 'manipulation', 'merged_axes', 'movement',
+    'nn', 'random', 'rearrangement', 'reduction', 'registered', 'rules', 'sequence', 'signature',
+    'sorting', 'table', 'transcendental',
   ],
   'execute': [
     'composite', 'convert', 'dlpack', 'executable', 'execute', 'fallback', 'graph', 'graph_reader',
-    'internal_ops', 'kernel', 'print', 'route', 'strided_import', 'transfer',
+    'indirect', 'indirect_writes', 'internal_ops', 'kernel', 'print', 'ranges', 'route',
+    'strided_import', 'transfer', 'window',
   ],
   'record': ['dispatch', 'recorders', 'variable', 'writes'],
   'program': [
-    'function', 'passes', 'piece_function', 'plan', 'plan_builder', 'replay', 'text', 'trace',
+    'captures', 'function', 'passes', 'piece_function', 'plan', 'plan_builder', 'replay', 'text',
+    'trace',
   ],
-  'autodiff': ['forward', 'program_derivative', 'pullback', 'reverse', 'tracked_values'],
+  'autodiff': [
+    'forward', 'in_place', 'program_derivative', 'pullback', 'reverse', 'saved_tensor',
+    'tracked_values',
+  ],
   'abi': ['caches', 'devices', 'dlpack', 'gradients', 'ops', 'programs', 'runtime', 'tensors'],
 }
 core_sources = dlpack_sources

@@ -42,6 +42,12 @@ def compiler():
     return tp.device(tp.load_plugin(BUILD / "tests" / "fixtures" / "tensorplug_compiler.so"))
 
 
+@pytest.fixture(scope="session")
+def minimal():
+    """The device that `tensorplug new` makes: flat payloads, the hooks for ranges, and add."""
+    return tp.device(tp.load_plugin(BUILD / "tests" / "examples" / "tensorplug_minimal.so"))
+
+
 @pytest.fixture(params=["cpu", "parallel(cpu, cpu)", "copyonly"])
 def device(request):
     """A strided device, a composite one, and one on which everything falls back."""

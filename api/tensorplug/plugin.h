@@ -54,7 +54,7 @@ typedef struct TpHooks {
 
   // Required. Writes the tensor to `host` as dense row-major bytes, blocking
   // until they are there.
-  // Rules 4.1, 4.3, 6.1, 7.1 and 7.3.
+  // Rules 4.1, 4.3, 4.8, 6.1, 7.1 and 7.3.
   TpError* (*copy_from_device)(void* state, const TpContext* context,
                                const TpTensor* tensor, void* host);
 

@@ -9,6 +9,7 @@
 #include "core/base/profile.h"
 #include "core/device/plugin.h"
 #include "core/device/registry.h"
+#include "core/execute/indirect.h"
 
 namespace tensorplug {
 namespace {
@@ -55,15 +56,17 @@ Status DeviceOpen(const char* spec, TpDevice** device) {
 }
 
 Status Wait(const TpContext* given, TpDevice* device, const TpTensor* tensor) {
+  TensorRef value;
   if (tensor != nullptr) {
     if (tensor->device == nullptr) return OkStatus();
     TP_RETURN_IF_ERROR(Prefixed("wait", CheckNotTraced(*tensor)));
     device = tensor->device;
+    value = ValueBehind(*Tensor::From(tensor));
   }
   TP_ASSIGN_OR_RETURN(Device * home, OrDefault(device));
   const Context context(given);
   const Span span("wait", "wait", *home);
-  const Status status = home->Call(&TpHooks::wait, &context, tensor);
+  const Status status = home->Call(&TpHooks::wait, &context, value.get());
   return About("wait", home, UnlessDeclined(status));
 }
 

@@ -84,6 +84,7 @@ inline StatusOr<Tensor*> OnDevice(const TpTensor* tensor) {
   if (tensor->device == nullptr) {
     return Invalid("a host scalar is on no device; transfer it to one");
   }
+  Tensor::From(tensor)->SyncVaries();
   return Tensor::From(tensor);
 }
 

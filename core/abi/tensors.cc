@@ -4,6 +4,7 @@
 
 #include "core/abi/guard.h"
 #include "core/device/registry.h"
+#include "core/execute/indirect.h"
 #include "core/execute/transfer.h"
 #include "core/record/recorders.h"
 
@@ -132,6 +133,36 @@ Status UnshardFrom(const TpContext* given, const TpTensor* tensor, int64_t axis,
   return AlongAxis<"unshard">(given, tensor, tensor->device, axis, result);
 }
 
+Status MutableOf(const TpContext* given, const TpTensor* tensor,
+                 TpTensor** result) {
+  TP_REQUIRE(result);
+  TP_ASSIGN_OR_RETURN(Tensor * x, OnDevice(tensor));
+  return Deliver("make_mutable", x->device,
+                 MakeMutable(Context(given, kRecorded), *x), result);
+}
+
+Status PromiseConstant(const TpTensor* tensor, TpTensor** result) {
+  TP_REQUIRE(result);
+  TP_ASSIGN_OR_RETURN(Tensor * x, OnDevice(tensor));
+  const auto promise = [&]() -> StatusOr<TensorRef> {
+    TP_RETURN_IF_ERROR(CheckNotTraced(*x));
+    const Context context(static_cast<const TpContext*>(nullptr));
+    TP_ASSIGN_OR_RETURN(const TensorRef value, Resolve(context, *x));
+    TensorRef alias = value->Alias(TP_TENSOR_READ_ONLY);
+    if (value->storage().is_foreign()) value->PromiseConstant();
+    return alias;
+  };
+  return Deliver("promise_constant", x->device, promise(), result);
+}
+
+uint64_t StampOf(const TpTensor* tensor) {
+  if (tensor == nullptr || tensor->device == nullptr ||
+      Tensor::From(tensor)->traced()) {
+    return 0;
+  }
+  return ValueBehind(*Tensor::From(tensor))->stamp();
+}
+
 }  // namespace
 
 void AddTensorFunctions(TpRuntime& table) {
@@ -153,6 +184,9 @@ void AddTensorFunctions(TpRuntime& table) {
   table.unpack = Guarded<UnpackInto>;
   table.shard = Guarded<AlongAxis<"shard">>;
   table.unshard = Guarded<UnshardFrom>;
+  table.make_mutable = Guarded<MutableOf>;
+  table.promise_constant = Guarded<PromiseConstant>;
+  table.stamp = StampOf;
 }
 
 }  // namespace tensorplug

@@ -61,7 +61,6 @@ ProgramDerivative::BackwardOr ProgramDerivative::TraceBackward(
     const Context& context, const BackwardRequest& request) {
   const std::lock_guard lock(mutex_);
   Trace trace = trace_;
-  const Graph& graph = trace.graph();
   std::unordered_map<ValueId, size_t> cotangents;
   Tensors targets;
   Tensors seeds;
@@ -70,7 +69,7 @@ ProgramDerivative::BackwardOr ProgramDerivative::TraceBackward(
     Type type = Type::Of(*targets.emplace_back(targets_[i]));
     type.varies = request.cotangents[i]->varies;
     seeds.push_back(trace.AddInput(type));
-    cotangents[graph.inputs.back()] = i;
+    cotangents[trace.graph().inputs.back()] = i;
   }
   std::vector<const TpTensor*> sources;
   for (const size_t i : request.wanted) sources.push_back(sources_[i].get());
@@ -84,6 +83,11 @@ ProgramDerivative::BackwardOr ProgramDerivative::TraceBackward(
   std::erase_if(gradients, [](const TensorRef& x) { return !x; });
 
   TP_ASSIGN_OR_RETURN(const auto outputs, trace.ValuesOf(gradients));
+  // Captured tensors are saved like any other value, as they may be written to.
+  Graph graph = trace.graph();
+  for (Value& value : std::span(graph.values).first(first_backward_)) {
+    if (value.type.device != nullptr) value.constant = {};
+  }
   // Saving a view would copy it, so views and fills are made again instead.
   const Nodes nodes = NeededNodes(graph, outputs, [&](const Node& node) {
     const bool cheap = (node.op->flags & (TP_OP_VIEW | TP_OP_CREATES)) != 0;
@@ -92,18 +96,13 @@ ProgramDerivative::BackwardOr ProgramDerivative::TraceBackward(
   });
   std::vector<ValueId> inputs;
   Graph backward = Subgraph(graph, nodes, inputs, outputs);
-  // Captured tensors are saved too, so that the tape notices a write to one.
-  std::erase_if(inputs, [&](ValueId id) {
-    return graph.values[id].constant &&
-           (id >= first_backward_ || !graph.values[id].type.device);
-  });
+  inputs.resize(backward.num_args());
   for (const ValueId id : inputs) {
     const bool is_saved = id < first_backward_;
     if (is_saved && !forward_) saved_.emplace(id, saved_.size());
     made->inputs.push_back(is_saved ? targets_.size() + saved_.at(id)
                                     : cotangents.at(id));
   }
-  made->num_args = backward.num_args();
   made->function = std::make_unique<Function>(Program{std::move(backward)});
   return made;
 }
@@ -134,15 +133,13 @@ StatusOr<Tensors> ProgramDerivative::Run(const Context& context, Args inputs,
 
 StatusOr<Tensors> ProgramDerivative::PullBack(
     const Context& context, const BackwardRequest& request,
-    absl::FunctionRef<StatusOr<Tensor*>(size_t)> load) {
+    std::span<const TensorRef> saved) {
   TP_ASSIGN_OR_RETURN(const auto backward, BackwardFor(context, request));
   std::vector<const TpTensor*> args;
   for (const size_t i : backward->inputs) {
-    TP_ASSIGN_OR_RETURN(args.emplace_back(), i < targets_.size()
-                                                 ? request.cotangents[i].get()
-                                                 : load(i - targets_.size()));
+    args.push_back(i < targets_.size() ? request.cotangents[i].get()
+                                       : saved[i - targets_.size()].get());
   }
-  args.resize(backward->num_args);
   auto made = backward->function->RunGraph(context, args);
   TP_RETURN_IF_ERROR(
       Prefixed("the derivative of a jitted function", made.status()));

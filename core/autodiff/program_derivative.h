@@ -21,11 +21,11 @@ class ProgramDerivative {
 
   // Gives the program's outputs, and stores what PullBack needs in `saved`.
   StatusOr<Tensors> Run(const Context& context, Args inputs, Tensors& saved);
-  // `load` gives one of those by its index, or an error. The wanted indices go
-  // on from the inputs to the results, since one result may lead to another.
+  // The wanted indices go on from the inputs to the results, since one result
+  // may lead to another.
   StatusOr<Tensors> PullBack(const Context& context,
                              const BackwardRequest& request,
-                             absl::FunctionRef<StatusOr<Tensor*>(size_t)> load);
+                             std::span<const TensorRef> saved);
 
   // Whether a result depends on a tracked input.
   bool Tracks(size_t result) const { return bool{targets_[result]}; }
@@ -38,9 +38,8 @@ class ProgramDerivative {
 
   struct BackwardProgram {
     std::unique_ptr<Function> function;
-    // Indices into the cotangents followed by the saved values. Constants too.
+    // Indices into the cotangents followed by the saved values.
     std::vector<size_t> inputs;
-    size_t num_args;
     std::vector<bool> nonzero;  // By wanted input. The others have no output.
   };
   using BackwardOr = StatusOr<std::shared_ptr<BackwardProgram>>;

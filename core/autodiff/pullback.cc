@@ -12,7 +12,8 @@ namespace {
 Status RunOnValues(const Context& context, Call& call) {
   for (const TpTensor* input : call.inputs) {
     if (input != nullptr && input->payload == nullptr &&
-        !Tensor::From(input)->traced() && tp_num_elements(input) != 0) {
+        (input->flags & (TP_TENSOR_TRACED | TP_TENSOR_INDIRECT)) == 0 &&
+        tp_num_elements(input) != 0) {
       return Fail(TP_INTERNAL,
                   "it gives {} a value that it did not ask to save",
                   call.op->name);

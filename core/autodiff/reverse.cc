@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <unordered_set>
 
+#include "core/autodiff/in_place.h"
 #include "core/autodiff/program_derivative.h"
 #include "core/ops/movement.h"
 #include "core/record/dispatch.h"
@@ -13,12 +14,6 @@ namespace {
 using Ids = absl::InlinedVector<uint64_t, 3>;
 using IdSet = std::unordered_set<uint64_t>;
 using Indices = absl::InlinedVector<size_t, 3>;
-
-// A tensor that a derivative will read, and its count of writes when saved.
-struct Saved {
-  Tensor* tensor;
-  uint32_t version;
-};
 
 Status AlreadyUsed() {
   return Fail(TP_FAILED_PRECONDITION,
@@ -84,43 +79,43 @@ struct Source {
 }  // namespace
 
 struct ReverseTape::Step {
-  // Holds `tensor` if the derivative reads it, and otherwise only its type.
-  Tensor* Keep(Tensor& tensor, bool is_read) {
+  // Saves `tensor` if the derivative reads it, and gives a tensor of its type.
+  // `place` counts through the call's inputs and then its results.
+  StatusOr<TensorRef> Keep(const Context& context, Saver& saver, Tensor& tensor,
+                           size_t place, bool is_read) {
     differs |= tensor.varies != 0;
-    if (is_read) saved.push_back({&tensor, tensor.version()});
-    return held.emplace_back(is_read ? TensorRef(&tensor) : TypeOnly(tensor))
-        .get();
+    if (!is_read) return TypeOnly(tensor);
+    TP_ASSIGN_OR_RETURN(auto kept, saver.Save(context, tensor));
+    saved.emplace_back(place, std::move(kept));
+    return TensorRef();
   }
 
-  // The saved tensor of that index, if it is still what the step saw.
-  StatusOr<Tensor*> Load(size_t i) const {
-    const auto [tensor, version] = saved[i];
-    if (tensor->version() == version) return tensor;
-    return Fail(TP_FAILED_PRECONDITION,
-                "the derivative of {} needs a {} that has since been written "
-                "to; write to a copy instead",
-                call ? call->op->name : "a jitted function",
-                Type::Of(*tensor).Text());
-  }
-
-  StatusOr<Tensors> Derive(const Context& context,
-                           const BackwardRequest& request) const {
-    for (size_t i = 0; call && i < saved.size(); ++i) {
-      TP_RETURN_IF_ERROR(Load(i).status());
+  // Gives a copy of the call the saved values.
+  void Restore(Call& whole) const {
+    for (const auto& [place, kept] : saved) {
+      if (place < whole.inputs.size()) {
+        whole.inputs[place] = whole.converted.emplace_back(kept->Get()).get();
+      } else {
+        whole.results[place - whole.inputs.size()].tensor = kept->Get();
+      }
     }
-    TP_RETURN_IF_ERROR(fault);
-    if (call) return PullBack(context, *call, request);
-    return program->PullBack(context, request,
-                             [&](size_t i) { return Load(i); });
   }
 
-  // A step has a program or a call, whose tensors and attributes it holds.
+  StatusOr<Tensors> DeriveProgram(const Context& context,
+                                  const BackwardRequest& request) const {
+    Tensors values;
+    for (const auto& entry : saved) values.push_back(entry.second->Get());
+    return program->PullBack(context, request, values);
+  }
+
+  // A step has a program or a call. It holds the call's attributes, and its
+  // tensors in `call->converted` or else in `saved`.
   std::shared_ptr<ProgramDerivative> program;
   std::optional<Call> call;
   Attrs attrs;
   Ref<Callback> callback;
-  absl::InlinedVector<TensorRef, 4> held;
-  absl::InlinedVector<Saved, 2> saved;
+  absl::InlinedVector<std::pair<size_t, std::shared_ptr<SavedTensor>>, 2> saved;
+
   Ids input_ids;  // 0 where untracked; likewise below.
   Ids result_ids;
   // After these, a program lists its results too, as one may lead to another.
@@ -199,13 +194,47 @@ class ReverseTape::Pass {
       if (is_result) cotangents_.erase(id);  // The step gives the new total.
       wanted.push_back(i);
     }
-    TP_ASSIGN_OR_RETURN(Tensors pulled,
-                        step.Derive(context_, {cotangents, wanted, replicas}));
+    TP_RETURN_IF_ERROR(step.fault);
+    const BackwardRequest request = {cotangents, wanted, replicas};
+    Tensors pulled;
+    if (step.call) {
+      Call call(*step.call);
+      step.Restore(call);
+      TP_ASSIGN_OR_RETURN(pulled, Derive(step, call, request, cotangents[0]));
+    } else {
+      TP_ASSIGN_OR_RETURN(pulled, step.DeriveProgram(context_, request));
+    }
     cotangents.clear();
     for (size_t i = 0; i < wanted.size(); ++i) {
       TP_RETURN_IF_ERROR(Add(step.input_ids[wanted[i]], std::move(pulled[i])));
     }
     return OkStatus();
+  }
+
+  // As PullBack, but it may overwrite `first`, the cotangent of the first
+  // result, or add to the total of input 0 and give null for that.
+  StatusOr<Tensors> Derive(const Step& step, const Call& call,
+                           const BackwardRequest& request, TensorRef& first) {
+    const std::span<const size_t> wanted = request.wanted;
+    const bool wants_first = !wanted.empty() && wanted[0] == 0;
+    if (wants_first && ReadsPart(call)) {
+      TensorRef& total = cotangents_[step.input_ids[0]];
+      if (total) {
+        TP_RETURN_IF_ERROR(AddToPart(context_, call, total, *first));
+        return Tensors(1);
+      }
+    }
+    if (!wants_first || !WritesPart(call)) {
+      return PullBack(context_, call, request);
+    }
+    TP_ASSIGN_OR_RETURN(
+        Tensors pulled,
+        PullBack(context_, call,
+                 {request.cotangents, wanted.subspan(1), replicas}));
+    pulled.resize(1);
+    TP_RETURN_IF_ERROR(ClearPart(context_, call, first, pulled[0]));
+    pulled.insert(pulled.begin(), std::move(first));
+    return pulled;
   }
 
   const Context& context_;
@@ -223,7 +252,7 @@ Status ReverseTape::Watch(const Context& context, Tensor& tensor) {
   return OkStatus();
 }
 
-Status ReverseTape::Record(const Context& /*outer*/, const Call& call) {
+Status ReverseTape::Record(const Context& outer, const Call& call) {
   Ids input_ids(call.inputs.size());
   for (size_t i = 0; i < call.inputs.size(); ++i) {
     if (DependsOn(call, i)) input_ids[i] = tracked_.Find(call.inputs[i]);
@@ -242,13 +271,18 @@ Status ReverseTape::Record(const Context& /*outer*/, const Call& call) {
     if (call.inputs[i] == nullptr) continue;
     const bool is_tracked = input_ids[i] != 0;
     if (is_tracked) step->fault.Update(tracked_.CheckCurrent(call.input(i)));
-    kept.inputs[i] =
-        step->Keep(call.input(i), ReadsInput(call, i, is_tracked, num_tracked));
+    TP_ASSIGN_OR_RETURN(
+        kept.converted.emplace_back(),
+        step->Keep(outer, saver_, call.input(i), i,
+                   ReadsInput(call, i, is_tracked, num_tracked)));
+    kept.inputs[i] = kept.converted.back().get();
   }
+  size_t place = call.inputs.size();
   for (Result& result : kept.results) {
     step->result_ids.push_back(
         IsDifferentiable(result.dtype) ? tracked_.Track(*result.tensor) : 0);
-    result.tensor = TensorRef(step->Keep(*result.tensor, ReadsResults(call)));
+    TP_ASSIGN_OR_RETURN(result.tensor, step->Keep(outer, saver_, *result.tensor,
+                                                  place++, ReadsResults(call)));
   }
   step->input_ids = std::move(input_ids);
   steps_.push_back(std::move(step));
@@ -284,7 +318,10 @@ StatusOr<Tensors> ReverseTape::RunAsOneStep(const Context& outer,
                       step->program->Run(outer, inputs, saved));
   step->differs = step->program->differs();
   step->num_inputs = inputs.size();
-  for (const TensorRef& value : saved) step->Keep(*value, /*is_read=*/true);
+  for (const TensorRef& value : saved) {
+    TP_RETURN_IF_ERROR(
+        step->Keep(outer, saver_, *value, 0, /*is_read=*/true).status());
+  }
   for (size_t i = 0; i < program.num_results(); ++i) {
     step->result_ids.push_back(
         step->program->Tracks(i) ? tracked_.Track(*outputs[i]) : 0);
@@ -350,6 +387,7 @@ StatusOr<Tensors> ReverseTape::Gradient(const Context& context,
   } else {
     used_ = true;
     tracked_ = {};
+    saver_ = {};
     reads_.clear();
     pass.Select(std::exchange(steps_, {}), std::move(wanted));
   }

@@ -1,14 +1,15 @@
 #pragma once
 
 #include "core/autodiff/pullback.h"
+#include "core/autodiff/saved_tensor.h"
 #include "core/autodiff/tracked_values.h"
 
 namespace tensorplug {
 
 // Reverse mode: a tape that keeps steps, and later runs their derivatives from
 // the last to the first. A step is the call of an op or of a whole program. The
-// tape holds only the tensors that a derivative reads, and that derivative
-// fails if one of them was written to meanwhile. Derivatives are dispatched
+// tape holds only the tensors that a derivative reads, and copies one
+// that is about to be written to. Derivatives are dispatched
 // like any other op, so the recorders outside the tape can trace or
 // differentiate them.
 class ReverseTape final : public TrackingTape {
@@ -50,6 +51,7 @@ class ReverseTape final : public TrackingTape {
 
   const uint32_t flags_;
   bool used_ = false;
+  Saver saver_;
   // In order, and linked only by ids, so that nothing recurses.
   std::vector<std::shared_ptr<const Step>> steps_;
   std::unordered_map<const TpVariable*, VariableReads> reads_;

@@ -15,7 +15,8 @@ uint64_t TrackedValues::Find(const TpTensor* tensor) const {
 
 Status TrackedValues::CheckCurrent(Tensor& tensor) const {
   const auto found = versions_.find(tensor.id());
-  if (found != versions_.end() && found->second == tensor.version()) {
+  if (found != versions_.end() &&
+      (tensor.is_saved || found->second == tensor.version())) {
     return OkStatus();
   }
   return Fail(TP_FAILED_PRECONDITION,

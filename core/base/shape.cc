@@ -136,6 +136,12 @@ Dims InverseOf(Ints axes) {
   return inverse;
 }
 
+int64_t CountOf(Ints shape) {
+  int64_t count = 1;
+  for (const int64_t dim : shape) count *= dim;
+  return count;
+}
+
 bool Contains(Ints values, int64_t value) {
   return std::find(values.begin(), values.end(), value) != values.end();
 }

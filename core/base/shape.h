@@ -57,6 +57,8 @@ Dims AllAxes(int64_t rank);
 // The permutation that undoes `axes`.
 Dims InverseOf(Ints axes);
 bool Contains(Ints values, int64_t value);
+// The number of elements of a known shape that has passed CheckSize.
+int64_t CountOf(Ints shape);
 
 // As the stop of a slice: the end of the axis, however long it is.
 inline constexpr int64_t kEnd = std::numeric_limits<int64_t>::max();

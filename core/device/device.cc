@@ -107,7 +107,7 @@ Status Device::Open(const Plugin& plugin) {
   }
   // A wrapper may have copied the flags of the device that it wraps.
   if (plugin.abi_version < TP_ABI(1, 1) || !components_.empty()) {
-    flags &= ~TP_DEVICE_HOST;
+    flags &= ~(TP_DEVICE_HOST | TP_DEVICE_FLAT);
   }
   if (!components_.empty()) flags &= ~TP_DEVICE_ATOMIC_RUNS;
   if (is_host() && (!strided() || dl_device.device_type != kDLCPU ||

@@ -52,6 +52,7 @@ class Device : public TpDevice {
 
   bool is_host() const { return (flags & TP_DEVICE_HOST) != 0; }
   bool strided() const { return (flags & TP_DEVICE_STRIDED) != 0; }
+  bool flat() const { return (flags & TP_DEVICE_FLAT) != 0; }
   bool composite() const {
     return hooks_.pack != nullptr && hooks_.unpack != nullptr;
   }

@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "core/device/registry.h"
+#include "core/execute/indirect.h"
 #include "core/execute/strided_import.h"
 #include "core/execute/transfer.h"
 #include "interop/dlpack/check.h"
@@ -30,7 +31,9 @@ bool CanAddress(const Device& device, DLDevice where) {
 // A tensor of ours in another library's hands.
 struct Exported : DLManagedTensorVersioned {
   static void Delete(DLManagedTensorVersioned* self) {
-    delete static_cast<Exported*>(self);
+    auto* exported = static_cast<Exported*>(self);
+    if (exported->counted) exported->tensor->CountExport(false);
+    delete exported;
   }
 
   // Whether it still describes `tensor`: its holder is free to change it.
@@ -50,6 +53,7 @@ struct Exported : DLManagedTensorVersioned {
   absl::InlinedVector<int64_t, 8> layout;  // Shape and strides.
   void* data;
   uint64_t byte_offset;
+  bool counted = false;  // Among the writable exports of its memory.
 };
 
 // The tensor behind an export of ours, or null. Importing that tensor itself
@@ -183,6 +187,20 @@ StatusOr<Managed> Describe(const Context& context, Tensor& tensor,
   return Managed(exported.release());
 }
 
+// As Describe, for a library that may write to the memory.
+StatusOr<Managed> Lend(const Context& context, Tensor& tensor,
+                       intptr_t stream) {
+  if (tensor.device->hooks->export_dlpack == nullptr) return Declined();
+  TP_ASSIGN_OR_RETURN(const TensorRef value, ResolveToShare(context, tensor));
+  TP_ASSIGN_OR_RETURN(Managed managed, Describe(context, *value, stream));
+  if (value->flags == 0) {
+    TP_RETURN_IF_ERROR(value->BeforeWrite(context));
+    value->CountExport(true);
+    static_cast<Exported&>(*managed).counted = true;
+  }
+  return managed;
+}
+
 Status NoDlpackForm(const Device& device) {
   return Invalid("its memory has no DLPack form; {}ask for a copy on the CPU",
                  device.composite() ? "unpack the tensor, or " : "");
@@ -240,9 +258,9 @@ StatusOr<Managed> Export(const Context& context, Tensor& tensor,
   const bool given = how.device.device_type != DLDeviceType{};
   const DLDevice where = given ? how.device : home.dl_device;
   const bool stays = where == home.dl_device;
-  const bool loses_flag = legacy && tensor.flags != 0;
+  const bool loses_flag = legacy && !IsSharedWritable(tensor);
   if (stays && !loses_flag && how.copy != TP_COPY_ALWAYS) {
-    StatusOr<Managed> shared = Describe(context, tensor, how.stream);
+    StatusOr<Managed> shared = Lend(context, tensor, how.stream);
     if (!IsDeclined(shared.status())) return shared;
     if (where.device_type != kDLCPU) return NoDlpackForm(home);
   }
@@ -262,7 +280,9 @@ StatusOr<Managed> Export(const Context& context, Tensor& tensor,
     }
   }
   TP_ASSIGN_OR_RETURN(const TensorRef copy,
-                      Transfer(context, tensor, *target, TP_COPY_ALWAYS));
+                      target.get() == &home
+                          ? Duplicate(context, tensor)
+                          : Transfer(context, tensor, *target, TP_COPY_ALWAYS));
   StatusOr<Managed> copied = Describe(context, *copy, how.stream);
   if (IsDeclined(copied.status())) return NoDlpackForm(*target);
   if (copied.ok()) (*copied)->flags |= DLPACK_FLAG_BITMASK_IS_COPIED;

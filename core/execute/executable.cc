@@ -4,6 +4,7 @@
 
 #include "core/base/profile.h"
 #include "core/execute/convert.h"
+#include "core/execute/indirect.h"
 #include "core/execute/kernel.h"
 #include "core/execute/transfer.h"
 
@@ -51,7 +52,7 @@ Executable::Executable(Device& device, Graph graph)
         sizeof(TpValue),
         value.type.dtype,
         {shape.data(), shape.size()},
-        value.constant.get(),
+        value.changes ? nullptr : value.constant.get(),
         value.kind == Value::kLiteral ? value.literal.bytes : nullptr}));
   }
   nodes_.reserve(graph_.nodes.size());
@@ -99,16 +100,22 @@ Status Executable::Run(const Context& context, std::span<const TpTensor*> args,
   Tensors copies;
   for (size_t i = 0; i < args.size(); ++i) {
     Tensor& arg = *Tensor::From(args[i]);
-    if (replaced_[i] ? arg.CanDonate()
-                     : values_[i].constant != nullptr || arg.IsDense())
-        [[likely]] {
+    const auto fits = [&](const Tensor& x) {
+      return replaced_[i] ? x.CanDonate()
+                          : values_[i].constant != nullptr || x.IsDense();
+    };
+    if (!arg.indirect() && fits(arg)) [[likely]] {
       continue;
     }
     if (copies.empty()) with_copies.assign(args.begin(), args.end());
     inputs = with_copies;
     args[i] = nullptr;
-    TP_ASSIGN_OR_RETURN(copies.emplace_back(), Duplicate(context, arg));
-    with_copies[i] = copies.back().get();
+    TensorRef& copy = copies.emplace_back();
+    TP_ASSIGN_OR_RETURN(copy, Resolve(context, arg));
+    if (!fits(*copy)) {
+      TP_ASSIGN_OR_RETURN(copy, Duplicate(context, *copy));
+    }
+    with_copies[i] = copy.get();
   }
   const auto type = [&](size_t i) -> const Type& {
     return graph_.values[graph_.outputs[i]].type;

@@ -26,7 +26,7 @@ StatusOr<TensorRef> Compute(const Context& context, Device& device,
 }
 
 Status CheckWritable(const Tensor& target);
-// Whether a bound `assign` changes its input, rather than give a new tensor.
+// Whether a bound write changes its input, rather than give a new tensor.
 bool WritesInPlace(const Call& assign);
 
 // The three ways in which Execute runs a call. The first is for internal ops.
@@ -35,6 +35,14 @@ bool WritesInPlace(const Call& assign);
 Status ExecuteInternal(const Context& context, Call& call);
 Status RunOnDevice(const Context& context, Call& call);
 Status FallBack(const Context& context, Call& call);
+
+// The steps of FallBack. RunOnHost may leave the results on the CPU.
+Status CheckMayFallBack(const Context& context, const Call& call);
+Status RunOnHost(const Context& context, Call& call);
+void CountFallback(const Call& call);
+// RunOnHost for an op that touches few elements of its input 0, on a device
+// with the hooks for that. Otherwise it declines.
+Status RunOnRanges(const Context& context, Call& call);
 
 // Whether RunOnDevice would take the call. Reads no payload.
 bool StaysOnDevice(const Context& context, const Call& call);

@@ -6,6 +6,7 @@
 #include "core/base/profile.h"
 #include "core/device/registry.h"
 #include "core/execute/execute.h"
+#include "core/execute/indirect.h"
 #include "core/execute/transfer.h"
 
 namespace tensorplug {
@@ -24,7 +25,13 @@ std::string Dtypes(const Call& call) {
                      DtypeName(call.dtype()));
 }
 
-void CountAndWarn(const Call& call) {
+Status NoKernel(const Call& call, TpCode code, const char* more = "") {
+  return Fail(code, "no kernel for {}{}", Dtypes(call), more);
+}
+
+}  // namespace
+
+void CountFallback(const Call& call) {
   CacheKey key;
   key.Add(kFallbackCountKey);
   key.Add(static_cast<int64_t>(call.op->index));
@@ -47,40 +54,46 @@ void CountAndWarn(const Call& call) {
   }
 }
 
-}  // namespace
-
-Status FallBack(const Context& context, Call& call) {
-  Device& device = *call.device;
+Status CheckMayFallBack(const Context& context, const Call& call) {
+  const Device& device = *call.device;
   if (context.dry_run != nullptr) *context.dry_run = true;
-  const auto refuse = [&](TpCode code, const char* more) {
-    return Fail(code, "no kernel for {}{}", Dtypes(call), more);
-  };
   if (device.is_host() ||
       (device.composite() && (call.op->flags & TP_OP_COLLECTIVE) != 0)) {
-    return refuse(TP_UNIMPLEMENTED, "");
+    return NoKernel(call, TP_UNIMPLEMENTED);
   }
   if (context.dry_run != nullptr || context.fallback == TP_FALLBACK_FORBID) {
-    return refuse(TP_FAILED_PRECONDITION,
-                  ", and falling back to the CPU is forbidden");
+    return NoKernel(call, TP_FAILED_PRECONDITION,
+                    ", and falling back to the CPU is forbidden");
   }
-  const Span span("fallback", call.op->name, device);
+  return OkStatus();
+}
+
+Status RunOnHost(const Context& context, Call& call) {
   Call there(call);
   TP_ASSIGN_OR_RETURN(there.device, HostDevice());
-  if (there.device == &device) return refuse(TP_UNIMPLEMENTED, "");
-  Tensors copies;
+  if (there.device == call.device) return NoKernel(call, TP_UNIMPLEMENTED);
+  if (Status status = RunOnRanges(context, call); !IsDeclined(status)) {
+    return status;
+  }
   for (const TpTensor*& input : there.inputs) {
-    if (input == nullptr || input->device == nullptr) continue;
-    TP_ASSIGN_OR_RETURN(copies.emplace_back(),
-                        Transfer(context, *Tensor::From(input), *there.device));
-    input = copies.back().get();
+    if (input == nullptr) continue;
+    TP_ASSIGN_OR_RETURN(there.converted.emplace_back(),
+                        OnHost(context, *Tensor::From(input)));
+    input = there.converted.back().get();
   }
   for (Result& result : there.results) result.device = there.device;
   TP_RETURN_IF_ERROR(Execute(context, there));
-  copies.clear();
-  CountAndWarn(call);
-  for (size_t i = 0; i < call.results.size(); ++i) {
-    TP_ASSIGN_OR_RETURN(call.results[i].tensor,
-                        Transfer(context, *there.results[i].tensor, device));
+  return call.SetResults(there.TakeResults());
+}
+
+Status FallBack(const Context& context, Call& call) {
+  TP_RETURN_IF_ERROR(CheckMayFallBack(context, call));
+  const Span span("fallback", call.op->name, *call.device);
+  TP_RETURN_IF_ERROR(RunOnHost(context, call));
+  CountFallback(call);
+  for (Result& result : call.results) {
+    TP_ASSIGN_OR_RETURN(result.tensor,
+                        Transfer(context, *result.tensor, *call.device));
   }
   return OkStatus();
 }

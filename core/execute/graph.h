@@ -28,6 +28,9 @@ struct Value {
   // scalar that the device could not hold.
   TensorRef constant;
   Element literal{};
+  // Of a constant whose elements may differ from run to run. Devices see it as
+  // an ordinary argument.
+  bool changes = false;
   bool own = false;  // Of a constant that the traced function made.
 };
 
@@ -44,6 +47,7 @@ struct Node {
   // Set by lowering: whether the device compiles it, and otherwise why not.
   bool compiled = false;
   std::string reason;
+  bool falls_back = false;
 };
 using Nodes = std::vector<const Node*>;
 

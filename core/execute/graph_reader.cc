@@ -32,9 +32,9 @@ Status ForEach(const char* name, const T* const* data, size_t size, Read read) {
   return OkStatus();
 }
 
-class Reader {
+class ProgramReader {
  public:
-  Reader(const TpProgram& piece, Device& device)
+  ProgramReader(const TpProgram& piece, Device& device)
       : piece_(piece),
         device_(device),
         graph_{.devices = {Ref<Device>(&device)}} {}
@@ -168,7 +168,7 @@ class Reader {
 
 StatusOr<Graph> ReadGraph(const TpProgram& given, Device& device) {
   const TpProgram piece = KnownFields(&given);
-  return Reader(piece, device).Read();
+  return ProgramReader(piece, device).Read();
 }
 
 }  // namespace tensorplug

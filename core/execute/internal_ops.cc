@@ -29,7 +29,9 @@ Status CallOnHost(const Context& context, Call& call) {
     }
     TP_RETURN_IF_ERROR(CheckNotTraced(*given));
     // The function may have kept it, and write to it later.
-    const TpCopy copy = given->IsPrivate() ? TP_COPY_IF_NEEDED : TP_COPY_ALWAYS;
+    const TpCopy copy = given->IsPrivate() && !given->indirect()
+                            ? TP_COPY_IF_NEEDED
+                            : TP_COPY_ALWAYS;
     TP_ASSIGN_OR_RETURN(result.tensor,
                         Transfer(context, *given, *result.device, copy));
   }

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "core/base/profile.h"
+#include "core/execute/indirect.h"
 #include "core/ops/table.h"
 
 namespace tensorplug {
@@ -51,6 +52,7 @@ bool SettlePayloads(const TpCall& call, const int32_t* replaces,
     const bool given = replaces != nullptr
                            ? std::cmp_equal(replaces[i - inputs], earlier)
                            : IsSet(call.donated, earlier);
+    if (given) slot.CountWrite();
     allowed &= given || !slot.home().strided();
     return true;
   };
@@ -129,6 +131,7 @@ StatusOr<Tensors> RunCollective(const Context& context, TpCall call) {
              {call.attrs, call.num_attrs});
   TP_RETURN_IF_ERROR(bound.Bind());
 
+  Tensors values;
   Tensors results;
   std::vector<TpTensor*> slots;
   for (const TpTensor* input : Args(call.inputs, call.num_inputs)) {
@@ -143,9 +146,13 @@ StatusOr<Tensors> RunCollective(const Context& context, TpCall call) {
       return Declined();
     }
     TP_RETURN_IF_ERROR(home.CheckUsable());
+    TP_ASSIGN_OR_RETURN(values.emplace_back(),
+                        Resolve(context, *Tensor::From(input)));
     results.push_back(Tensor::Slot(home, first.dtype, first.dims()));
     slots.push_back(results.back().get());
   }
+  const std::vector<const TpTensor*> inputs = Borrow(values);
+  call.inputs = inputs.data();
   call.device = &device;
   call.attrs = bound.attrs.data();
   call.num_attrs = bound.attrs.size();

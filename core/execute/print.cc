@@ -9,6 +9,7 @@
 #include <functional>
 
 #include "core/device/registry.h"
+#include "core/execute/indirect.h"
 #include "core/execute/transfer.h"
 
 namespace tensorplug {
@@ -160,7 +161,9 @@ StatusOr<float> Decimal(const Context& context, DLDataType dtype,
 
 StatusOr<std::string> Values(const Context& context, Tensor& tensor) {
   TP_ASSIGN_OR_RETURN(Device * cpu, HostDevice());
-  TP_ASSIGN_OR_RETURN(const TensorRef host, Transfer(context, tensor, *cpu));
+  TP_ASSIGN_OR_RETURN(const TensorRef host,
+                      tensor.indirect() ? OnHost(context, tensor)
+                                        : Transfer(context, tensor, *cpu));
   if (Contains(tensor.dims(), 0)) return std::string("[]");
   const DLDataType dtype = tensor.dtype;
   TP_ASSIGN_OR_RETURN(const char* origin, HostAddress(context, *host));
@@ -178,11 +181,21 @@ StatusOr<std::string> Values(const Context& context, Tensor& tensor) {
   return text;
 }
 
+// Printing a view counts no fallback, and works where those are forbidden.
+StatusOr<TensorRef> ResolveToShow(const Context& context, Tensor& tensor) {
+  if (!NeedsCopying(tensor)) return Resolve(context, tensor);
+  TP_ASSIGN_OR_RETURN(const TensorRef host, OnHost(context, tensor));
+  return Transfer(context, *host, tensor.home());
+}
+
 StatusOr<std::string> Summary(const Context& context, Tensor& tensor) {
   if (tensor.is_scalar()) return Values(context, tensor);
+  if (tensor.device->hooks->summarize == nullptr)
+    return Values(context, tensor);
+  TP_ASSIGN_OR_RETURN(const TensorRef value, ResolveToShow(context, tensor));
   std::string text;
   const Status status = tensor.home().Call(&TpHooks::summarize, &context,
-                                           &tensor, tp::SinkTo(text));
+                                           value.get(), tp::SinkTo(text));
   if (IsDeclined(status)) return Values(context, tensor);
   TP_RETURN_IF_ERROR(status);
   return text;

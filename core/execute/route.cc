@@ -69,9 +69,10 @@ Status RunAsView(const Context& context, Call& call) {
   return call.SetResult(dense->View(call.shape()));
 }
 
-// Null if the device declines.
+// Null if the device declines. If `overwrites`, the result replaces input 0.
 StatusOr<std::shared_ptr<Executable>> CompileOneOp(const Context& context,
-                                                   const Call& call) {
+                                                   const Call& call,
+                                                   bool overwrites) {
   Graph graph;
   ValueIds inputs(call.inputs.size(), TP_NO_VALUE);
   for (size_t i = 0; i < inputs.size(); ++i) {
@@ -85,6 +86,7 @@ StatusOr<std::shared_ptr<Executable>> CompileOneOp(const Context& context,
     graph.outputs.push_back(graph.nodes[0].result + static_cast<ValueId>(i));
   }
   graph.replaces.assign(graph.outputs.size(), TP_NO_VALUE);
+  if (overwrites) graph.replaces[0] = 0;
   auto program = std::make_shared<Executable>(*call.device, std::move(graph));
   Status status = Supports(call);
   if (status.ok()) status = program->Compile(context);
@@ -106,9 +108,12 @@ Status RunAsProgram(const Context& context, Call& call) {
   }
   CacheKey key;
   key.Add(kProgramKey);
+  // No input can make this op fail, and it may touch little of a large tensor.
+  const bool overwrites = Is<"update">(call) && call.MayOverwrite(0);
+  key.Add(overwrites);
   AddSignature(call, key);
   const auto program = call.device->routes().Get<Executable>(
-      key, [&] { return CompileOneOp(context, call); });
+      key, [&] { return CompileOneOp(context, call, overwrites); });
   if (!program.ok()) return WithoutOrigin(call, program.status());
   if (*program == nullptr) return Declined();
 
@@ -139,6 +144,10 @@ Status RunOnDevice(const Context& context, Call& call) {
   if (device.dtypes != nullptr && !CanHoldInputs(call)) return Declined();
   if (def.view != nullptr && device.strided()) {
     return RunAsView(context, call);
+  }
+  if (device.flat() && (def.traits & TP_TRAIT_RESHAPES) != 0) {
+    TP_RETURN_IF_ERROR(ConvertInputs(context, call));
+    return call.SetResult(call.input(0).View(call.shape()));
   }
   TP_ASSIGN_OR_RETURN(const Kernel kernel, KernelFor(call));
   if (kernel.run != nullptr && !call.kernel_declined) {

@@ -41,7 +41,9 @@ inline const Kernel* ShortcutFor(const Context& context, const TpCall& call) {
   // A wider result might not pass CheckSize.
   const bool fits = kernel != nullptr && kernel->run != nullptr &&
                     kernel->result.bits <= first->dtype.bits;
-  return fits && (flags & TP_TENSOR_TRACED) == 0 ? kernel : nullptr;
+  return fits && (flags & (TP_TENSOR_TRACED | TP_TENSOR_INDIRECT)) == 0
+             ? kernel
+             : nullptr;
 }
 
 // Stores the result in the call's room for it. Declines if the kernel does.

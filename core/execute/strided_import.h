@@ -4,8 +4,7 @@
 
 #pragma once
 
-#include "core/base/context.h"
-#include "core/tensor/tensor.h"
+#include "core/execute/window.h"
 
 namespace tensorplug {
 
@@ -21,14 +20,10 @@ class StridedImport {
 
   // Gives the view's elements, from the imported span. Declines if that would
   // take them through the host.
-  StatusOr<TensorRef> Extract(const Context& context, const Tensor& span) const;
+  StatusOr<TensorRef> Extract(const Context& context, Tensor& span) const;
 
  private:
-  StatusOr<TensorRef> Gather(const Context& context, const Tensor& span) const;
-
-  int64_t origin_ = 0;  // The place in the span of the view's element 0.
-  Dims shape_;
-  Dims strides_;
+  Layout view_;  // Within the span.
 };
 
 }  // namespace tensorplug

@@ -4,6 +4,7 @@
 #include "core/device/registry.h"
 #include "core/execute/dlpack.h"
 #include "core/execute/execute.h"
+#include "core/execute/indirect.h"
 #include "core/execute/kernel.h"
 
 namespace tensorplug {
@@ -72,6 +73,28 @@ StatusOr<TensorRef> CopyWithin(const Context& context, const Tensor& tensor) {
   return std::move(call.results[0].tensor);
 }
 
+// The elements of an indirect tensor that are bound for the host. A view that
+// its device would have to copy out first comes on the CPU.
+StatusOr<TensorRef> ResolveToMove(const Context& context, Tensor& tensor) {
+  return NeedsCopying(tensor) ? OnHost(context, tensor)
+                              : Resolve(context, tensor);
+}
+
+StatusOr<TensorRef> TransferIndirect(const Context& context, Tensor& tensor,
+                                     Device& device, TpCopy copy) {
+  // Only a copy within the device, or from it as a peer, avoids the host.
+  const bool by_host =
+      copy != TP_COPY_NEVER && tensor.device != &device &&
+      (device.is_host() || device.hooks->copy_from_peer == nullptr);
+  TP_ASSIGN_OR_RETURN(
+      const TensorRef value,
+      by_host ? ResolveToMove(context, tensor) : Resolve(context, tensor));
+  if (value->device != tensor.device) {
+    copy = value->CanDonate() ? TP_COPY_IF_NEEDED : TP_COPY_ALWAYS;
+  }
+  return Transfer(context, *value, device, copy);
+}
+
 }  // namespace
 
 StatusOr<TensorRef> Upload(const Context& context, Device& device,
@@ -89,6 +112,11 @@ StatusOr<TensorRef> Upload(const Context& context, Device& device,
 }
 
 Status Download(const Context& context, const Tensor& tensor, void* host) {
+  if (tensor.indirect()) {
+    TP_ASSIGN_OR_RETURN(const TensorRef value,
+                        ResolveToMove(context, *Tensor::From(&tensor)));
+    return Download(context, *value, host);
+  }
   constexpr const char* kHook = "copy_from_device";
   Device& device = tensor.home();
   const Span span("copy", kHook, device);
@@ -105,6 +133,7 @@ StatusOr<TensorRef> Transfer(const Context& context, Tensor& tensor,
   const bool same = tensor.device == &device;
   if (same && copy != TP_COPY_ALWAYS) return TensorRef(&tensor);
   TP_RETURN_IF_ERROR(device.CheckHolds(tensor.dtype));
+  if (tensor.indirect()) return TransferIndirect(context, tensor, device, copy);
   if (copy != TP_COPY_ALWAYS && ShareMemory(tensor.home(), device)) {
     StatusOr<TensorRef> shared = Share(context, tensor, device);
     if (!IsDeclined(shared.status())) return shared;
@@ -115,14 +144,16 @@ StatusOr<TensorRef> Transfer(const Context& context, Tensor& tensor,
   }
   StatusOr<TensorRef> direct = same ? CopyWithin(context, tensor)
                                     : CopyFromPeer(context, tensor, device);
-  if (!IsDeclined(direct.status())) return direct;
+  // Where tensors never change, a copy may be the same memory.
+  if (direct.ok() ? !(*direct)->IsExposed() : !IsDeclined(direct.status())) {
+    return direct;
+  }
   return CopyThroughHost(context, tensor, device);
 }
 
 StatusOr<TensorRef> Duplicate(const Context& context, Tensor& tensor) {
   TP_ASSIGN_OR_RETURN(TensorRef copy,
                       Transfer(context, tensor, tensor.home(), TP_COPY_ALWAYS));
-  // Where tensors never change, a copy may be the same memory.
   if (copy->CanDonate()) return copy;
   return CopyThroughHost(context, tensor, tensor.home());
 }

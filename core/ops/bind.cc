@@ -102,6 +102,7 @@ uint32_t Varies(const Call& call) {
     const TpTensor* input = call.inputs[i];
     if (input != nullptr &&
         !(call.op->GivesOnlyShape(i) && IsKnown(ShapeOf(*input)))) {
+      call.input(i).SyncVaries();
       varies |= input->varies;
     }
   }
@@ -126,7 +127,12 @@ Status Call::Bind() {
   const OpDef& def = op->def;
   if (!def.internal) TP_RETURN_IF_ERROR(BindInputs(*this));
   TP_RETURN_IF_ERROR(BindAttrs(*this));
-  if (def.internal) return def.shape(*this);
+  if (def.internal) {
+    for (const TpTensor* input : inputs) {
+      if (input != nullptr) Tensor::From(input)->SyncVaries();
+    }
+    return def.shape(*this);
+  }
   TP_RETURN_IF_ERROR(Place(*this));
   if (device->composite()) varies = Varies(*this);
   TP_RETURN_IF_ERROR(def.dtype(*this));

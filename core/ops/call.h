@@ -65,6 +65,12 @@ struct Call {
   Dims& shape() { return results[0].shape; }
   const Dims& shape() const { return results[0].shape; }
 
+  // Whether the caller gave input `i` up, and nothing else holds it.
+  bool MayOverwrite(size_t i) const {
+    return (donated >> i & 1) != 0 && input(i).CanDonate() &&
+           std::ranges::count(inputs, inputs[i]) == 1;
+  }
+
   // For rules.
   void AddResult(DLDataType dtype, Dims shape);
   void SetInts(size_t attr, Ints values);

@@ -67,7 +67,9 @@ Expr Scope::Wide(const Expr& x) const {
 
 Expr Scope::Fresh(const Expr& x) const {
   Device* on = x.device() != nullptr ? x.device() : device;
-  return on->strided() ? Run<"copy">({x}, {}, on) : x;
+  const bool may_change =
+      on->strided() || (x.present() && (*x.value())->indirect());
+  return may_change ? Run<"copy">({x}, {}, on) : x;
 }
 
 Expr Scope::Between(const Expr& x, int64_t axis, int64_t start,

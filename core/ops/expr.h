@@ -111,7 +111,7 @@ class Scope {
   Expr Wide(const Expr& x) const;
   Expr WideInput(size_t i) const { return Wide(input(i)); }
   Expr Narrow(const Expr& x) const { return Cast(x, call.dtype()); }
-  // A copy of `x`, or `x` itself on a device whose tensors never change.
+  // A copy of `x`, or `x` itself if nothing can write to it.
   Expr Fresh(const Expr& x) const;
   // x[start:stop] along one axis.
   Expr Between(const Expr& x, int64_t axis, int64_t start,

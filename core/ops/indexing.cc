@@ -75,10 +75,18 @@ StatusOr<TensorRef> SliceView(const Call& call) {
   return x.View(call.shape(), strides, shift);
 }
 
-// A canonical slice that is as large as its tensor has steps of 1 or -1.
+// Whether the canonical bounds take all of `shape`, in order. The types alone
+// do not tell for `update`, whose value may be broadcast to no elements.
 template <int kInput>
-int SameIfForwards(std::span<const TpAttr> attrs, Ints shape) {
-  return IsKnown(shape) && !Contains(IntsOf(attrs[2]), -1) ? kInput : -1;
+int SameIfWhole(std::span<const TpAttr> attrs, Ints shape) {
+  const auto is = [](int64_t wanted) {
+    return [wanted](int64_t given) { return given == wanted; };
+  };
+  return IsKnown(shape) && std::ranges::all_of(IntsOf(attrs[0]), is(0)) &&
+                 std::ranges::equal(IntsOf(attrs[1]), shape) &&
+                 std::ranges::all_of(IntsOf(attrs[2]), is(1))
+             ? kInput
+             : -1;
 }
 
 Status WriteShape(Call& call) {
@@ -90,8 +98,9 @@ Status WriteShape(Call& call) {
 Expr Update(const Scope& s) {
   // Any other device turns `assign` into this op.
   if (!s.call.device->strided()) return Declined();
-  return s.Run<"assign">({s.Run<"copy">({s.input(0)}), s.input(1)},
-                         {s.attr(0), s.attr(1), s.attr(2)});
+  const Expr x =
+      s.call.MayOverwrite(0) ? s.input(0) : s.Run<"copy">({s.input(0)});
+  return s.Run<"assign">({x, s.input(1)}, {s.attr(0), s.attr(1), s.attr(2)});
 }
 
 Status SelectShape(Call& call) {
@@ -199,7 +208,7 @@ constexpr OpDef kIndexing[] = {
      .doc = "x[start:stop:step] on each of the leading axes, as in Python.",
      .shape = SliceShape,
      .view = SliceView,
-     .identity = SameIfForwards<0>,
+     .identity = SameIfWhole<0>,
      .derivative = {SliceBackward, kReadsNothing},
      .samples = "[7] start=[2] stop=[5] step=[1]; [5, 6] start=[-1, 1] "
                 "stop=[-9, 6] step=[-2, 3]; [4, 3] start=[3] stop=[1] "
@@ -253,13 +262,13 @@ constexpr OpDef kIndexing[] = {
      .dtype = LikeFirst,
      .shape = WriteShape,
      .decompose = Update,
-     .identity = SameIfForwards<1>,
+     .identity = SameIfWhole<1>,
      .derivative = {UpdateBackward, kReadsNothing},
      .samples = kWriteSamples},
     {.signature = "assign(x, value, /, start: ints = [], stop: ints = [], "
                   "step: ints = [])",
-     .doc = "Writes value over a slice of x and returns x, on a strided "
-            "device. Elsewhere it returns a new tensor, as update does.",
+     .doc = "Writes value over a slice of x and returns x, if x is mutable. "
+            "Otherwise it returns a new tensor, as update does.",
      .dtype = LikeFirst,
      .shape = WriteShape,
      .samples = kWriteSamples,

@@ -56,28 +56,45 @@ Expr Stack(const Scope& s) {
   return s.Run(BuiltIn<"concat">(), layers, {s.attr(0)});
 }
 
-Expr ConcatBackward(const Backward& b) {
+StatusOr<Tensors> ConcatBackward(const Backward& b) {
   const int64_t axis = b.attr(0).i;
-  int64_t stop = 0;
-  for (size_t i = 0; i <= b.wrt; ++i) {
-    TP_RETURN_IF_ERROR(Lengthen(stop, b.call.input(i).shape[axis]));
+  std::vector<Expr> pulled;
+  // Where the next input starts: a number, plus a tensor once a length differs
+  // between the components.
+  int64_t start = 0;
+  Expr uneven;
+  auto wanted = b.request.wanted.begin();
+  for (size_t i = 0; wanted != b.request.wanted.end(); ++i) {
+    const Expr part = b.input(i);
+    const int64_t length = part.dims()[axis];
+    const bool is_even = length != TP_UNKNOWN_DIM;
+    if (i == *wanted) {
+      ++wanted;
+      if (is_even && !uneven.present()) {
+        pulled.push_back(b.Between(b.cotangent(), axis, start, start + length));
+      } else {
+        Expr places = b.IotaLike(part, axis) + start;
+        if (uneven.present()) places = places + uneven;
+        pulled.push_back(b.Run<"take">({b.cotangent(), places}, {axis}));
+      }
+    }
+    if (is_even) {
+      start += length;
+    } else if (wanted != b.request.wanted.end()) {
+      const Expr count =
+          b.Run<"sum">({b.Run<"ones_like">({b.IotaLike(part, axis)})});
+      uneven = uneven.present() ? uneven + count : count;
+      TP_RETURN_IF_ERROR(uneven.value().status());
+    }
   }
-  if (stop != TP_UNKNOWN_DIM) {
-    return b.Between(b.cotangent(), axis, stop - b.own().dims()[axis], stop);
-  }
-  Expr places = b.IotaLike(b.own(), axis);
-  for (size_t i = 0; i < b.wrt; ++i) {
-    const Expr earlier = b.IotaLike(b.input(i), axis);
-    places = places + b.Run<"sum">({b.Run<"ones_like">({earlier})});
-  }
-  return b.Run<"take">({b.cotangent(), places}, {axis});
+  return ValuesOf(pulled);
 }
 
 constexpr OpDef kJoining[] = {
     {.signature = "concat(arrays: operands, /, *, axis: int = 0)",
      .doc = "The arrays joined along an axis that they have.",
      .shape = ConcatShape,
-     .derivative = {ConcatBackward, kReadsNothing},
+     .derivative = {.reads = kReadsNothing, .rule_all = ConcatBackward},
      .samples = "[3]; [2, 5] [3, 5]; [2, 1, 3] [2, 0, 3] [2, 4, 3] axis=1; "
                 "[3, 2] [3, 5] axis=-1; [0] [0]; [65535] [2]"},
     {.signature = "stack(arrays: operands, /, *, axis: int = 0)",

@@ -199,6 +199,7 @@ StatusOr<TensorRef> BroadcastView(const Call& call) {
   }
   TensorRef view = x.View(call.shape(), strides);
   view->flags |= TP_TENSOR_COPY_ON_WRITE;
+  view->broadcast = Tensor::Broadcast::kItself;
   return view;
 }
 

@@ -94,7 +94,7 @@ struct OpDef {
   std::optional<TpCost> cost;
   const char* combiner = nullptr;
   size_t results = 1;
-  bool writes = false;         // To input 0; only `assign` does.
+  bool writes = false;         // To input 0, as `assign` does.
   bool has_effects = false;    // It runs even if nothing needs its results.
   bool copy_on_write = false;  // Its results share memory with its inputs.
   // The runtime runs it, and no plugin or front end sees it. Its inputs stay on

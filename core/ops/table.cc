@@ -16,7 +16,8 @@ using Family = std::span<const OpDef>();
 Family MovementOps, CallbackOps, CreationOps, RandomOps, ElementwiseOps,
     TranscendentalOps, ComplexOps, LogicOps, ReductionOps, SequenceOps,
     SortingOps, LinearAlgebraOps, ManipulationOps, JoiningOps, RearrangementOps,
-    IndexingOps, AdjointOps, NnOps, LinalgOps, FftOps, CollectiveOps;
+    IndexingOps, MergedAxesOps, AdjointOps, NnOps, LinalgOps, FftOps,
+    CollectiveOps;
 
 namespace {
 
@@ -98,7 +99,8 @@ OpTable& TheTable() {
           SequenceOps,     SortingOps,     LinearAlgebraOps,
           ManipulationOps, JoiningOps,     RearrangementOps,
           IndexingOps,     AdjointOps,     NnOps,
-          LinalgOps,       FftOps,         CollectiveOps}) {
+          LinalgOps,       FftOps,         CollectiveOps,
+          MergedAxesOps}) {
       for (const OpDef& def : family()) built_in->Add(def).value();
     }
     return built_in.release();

@@ -53,7 +53,9 @@ Function::Function(Program traced) : traced_(std::move(traced)) {
     constants_.push_back(value.constant.get());
     if (value.own || value.type.device == nullptr) continue;
     captures |= IsDifferentiable(value.type.dtype);
-    op_by_op_ |= !value.type.device->strided();
+    if (value.constant->indirect() && value.type.device->composite()) {
+      composite_captures_.emplace_back(value.constant.get(), value.type.varies);
+    }
   }
   op_by_op_ |= traced_.rereads ||
                std::ranges::count(graph.nodes, &BuiltIn<"with_derivative">(),
@@ -63,9 +65,13 @@ Function::Function(Program traced) : traced_(std::move(traced)) {
 bool Function::Accepts(Args args) const {
   if (args.size() != traced_.num_args()) return false;
   for (size_t i = 0; i < args.size(); ++i) {
-    if (args[i] == nullptr || !traced_.graph.input_type(i).Matches(*args[i])) {
-      return false;
-    }
+    if (args[i] == nullptr) return false;
+    Tensor::From(args[i])->SyncVaries();
+    if (!traced_.graph.input_type(i).Matches(*args[i])) return false;
+  }
+  for (const auto& [tensor, varies] : composite_captures_) {
+    tensor->SyncVaries();
+    if (tensor->varies != varies) return false;
   }
   for (size_t i = 0; i < traced_.reads.size(); ++i) {
     if (traced_.reads[i]->varies() !=
@@ -92,19 +98,8 @@ Status Function::Refuse(Args args) const {
     }
   }
   return Fail(TP_FAILED_PRECONDITION,
-              "a variable is no longer replicated as it was when the function "
-              "was traced; trace it again");
-}
-
-StatusOr<std::shared_ptr<const Plan>> Function::CurrentPlan(
-    const Context& context) {
-  const std::lock_guard lock(mutex_);
-  if (plan_ == nullptr || !plan_->IsCurrent()) [[unlikely]] {
-    plan_ = nullptr;
-    TP_ASSIGN_OR_RETURN(plan_, Plan::Compile(context, traced_.graph));
-    if (plan_->is_always_current()) final_plan_ = plan_.get();
-  }
-  return plan_;
+              "a variable or a captured tensor is no longer replicated as it "
+              "was when the function was traced; trace it again");
 }
 
 Function::Locks Function::LockVariables() const {
@@ -142,7 +137,7 @@ StatusOr<Tensors> Function::RunGraph(const Context& context, Args args) {
   TP_RETURN_IF_ERROR(recorders.PrepareInputs(inputs));
   if (recorders.tracer() == nullptr && !recorders.Track(inputs)) {
     const Context plain(&context);
-    TP_ASSIGN_OR_RETURN(const auto plan, CurrentPlan(plain));
+    TP_ASSIGN_OR_RETURN(const auto plan, plans_.Get(plain));
     Tensors outputs(traced_.graph.outputs.size());
     absl::InlinedVector<bool, 32> overwrote(outputs.size());
     TP_RETURN_IF_ERROR(plan->Execute(plain, {args, outputs, overwrote}));
@@ -238,10 +233,10 @@ Status Function::Call(const Context& context, Args args,
   if (!Accepts(args)) return Refuse(args);
   for (const TpTensor* arg : args) TP_RETURN_IF_ERROR(CheckNotTraced(*arg));
 
-  const Plan* plan = final_plan_;
+  const Plan* plan = plans_.final_plan();
   std::shared_ptr<const Plan> current;
   if (plan == nullptr) {
-    TP_ASSIGN_OR_RETURN(current, CurrentPlan(context));
+    TP_ASSIGN_OR_RETURN(current, plans_.Get(context));
     plan = current.get();
   }
   absl::InlinedVector<TensorRef, 16> outputs(traced_.graph.outputs.size());
@@ -260,7 +255,7 @@ StatusOr<std::string> Function::Text(const Context& context, TpStage stage,
     if (format != TP_FORMAT_TEXT) {
       return Invalid("what a device compiled is shown only as text");
     }
-    TP_ASSIGN_OR_RETURN(const auto plan, CurrentPlan(context));
+    TP_ASSIGN_OR_RETURN(const auto plan, plans_.Get(context));
     return plan->DeviceText(context);
   }
   Program shown = traced_;

@@ -2,7 +2,7 @@
 
 #pragma once
 
-#include "core/program/plan.h"
+#include "core/program/captures.h"
 #include "core/record/recorders.h"
 
 // Opaque in the ABI. Its caller and any caches each hold a reference.
@@ -23,8 +23,7 @@ struct TpFunction : tensorplug::RefCounted {
 namespace tensorplug {
 
 // A program for arguments of one type each, which any thread may call. Its
-// first call compiles a plan, as does the next one after a write to a captured
-// tensor.
+// first call compiles a plan.
 //
 // A call locks the variables that it writes from reading them until it has
 // stored all their new values, so calls that share a variable take turns.
@@ -49,7 +48,6 @@ class Function final : public TpFunction {
   // For how many sets of tracked inputs the derivatives are kept.
   static constexpr size_t kMaxDerivatives = 16;
 
-  StatusOr<std::shared_ptr<const Plan>> CurrentPlan(const Context& context);
   Status Refuse(Args args) const;
   Locks LockVariables() const;
   void UnlockUnwritten(Locks& locks) const;
@@ -63,15 +61,14 @@ class Function final : public TpFunction {
   // whether it writes to each.
   std::vector<std::pair<Variable*, bool>> variables_;
   std::vector<const TpTensor*> constants_;
-  // Set by Program::rereads, a with_derivative, whose backward function need
-  // not be traceable, or a captured tensor that a write would replace.
+  // The captured tensors that a write could make differ between components,
+  // each with the `varies` that it was traced with.
+  std::vector<std::pair<Tensor*, uint32_t>> composite_captures_;
+  // Set by Program::rereads, or by a with_derivative, whose backward function
+  // need not be traceable.
   bool op_by_op_ = false;
   SignatureCache derivatives_{kMaxDerivatives};
-  std::mutex mutex_;
-  std::shared_ptr<const Plan> plan_;
-  // `plan_`, once it is known never to be replaced. It is read without the
-  // lock.
-  std::atomic<const Plan*> final_plan_ = nullptr;
+  PlanCache plans_{traced_.graph};
 };
 
 // As TpRuntime.function_of.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/execute/indirect.h"
 #include "core/execute/transfer.h"
 #include "core/program/trace.h"
 #include "support/thread_pool.h"
@@ -10,12 +11,6 @@ namespace tensorplug {
 
 // A lane mostly waits for its device, so this is not bounded by the CPUs.
 constexpr int kMaxLanesAtOnce = 64;
-
-bool Plan::IsCurrent() const {
-  return std::ranges::all_of(versions_, [](const auto& seen) {
-    return seen.first->version() == seen.second;
-  });
-}
 
 inline const TpTensor* Plan::Read(Register i, const Run& run,
                                   const Frame& frame) const {
@@ -35,6 +30,11 @@ inline Status Plan::RunStep(const Context& context, const Step& step,
     inputs.push_back(Read(read, run, frame));
   }
   if (step.piece == nullptr) {
+    TensorRef root;
+    if (step.defers_view && !Tensor::From(inputs[0])->indirect()) {
+      root = MakeIndirect(*Tensor::From(inputs[0]));
+      inputs[0] = root.get();
+    }
     return ApplyNode(context, *step.node, inputs, results, step.donated);
   }
   Status status = step.piece->Run(context, inputs, results);
@@ -97,6 +97,9 @@ Status Plan::Execute(const Context& context, const Run& run) const {
                          : RunPhases(context, run));
   for (size_t i = 0; i < outputs_.size(); ++i) {
     TensorRef& output = run.outputs[i];
+    if (output->indirect()) {
+      TP_ASSIGN_OR_RETURN(output, Resolve(context, *output));
+    }
     if (run.overwrote[i] || IsOwnResult(*output)) continue;
     TP_ASSIGN_OR_RETURN(output, Duplicate(context, *output));
   }

@@ -13,7 +13,7 @@ inline bool MayHaveOverwritten(const Status& status) {
 
 // Whether no write to another tensor can change `result`.
 inline bool IsOwnResult(const Tensor& result) {
-  if (!result.home().strided()) return !result.is_foreign();
+  if (!result.has_views()) return !result.IsExposed();
   return result.IsPrivate() && (result.flags & ~TP_TENSOR_TRACED) == 0;
 }
 
@@ -36,12 +36,8 @@ class Plan {
   };
 
   static StatusOr<std::shared_ptr<const Plan>> Compile(const Context& context,
-                                                       const Graph& traced);
+                                                       Graph lowered);
 
-  // False once a captured tensor was written to, since a device may have made
-  // its own copy of it.
-  bool IsCurrent() const;
-  bool is_always_current() const { return versions_.empty(); }
   bool calls_host() const { return calls_host_; }
 
   // Each output is a result of its own, in the sense of IsOwnResult.
@@ -67,6 +63,7 @@ class Plan {
     std::vector<Register> writes;
     std::vector<Register> frees;  // Those that no later step needs.
     uint64_t donated = 0;         // Of a node's reads, those that it frees.
+    bool defers_view = false;     // Its result is to be an indirect view.
     // Of a piece: an index into `reads`, and the output that replaces it.
     std::vector<std::pair<size_t, size_t>> replacements;
   };
@@ -84,7 +81,6 @@ class Plan {
 
   Graph graph_;  // Steps point into it, and it keeps their devices open.
   Tensors constants_;
-  std::vector<std::pair<Tensor*, uint32_t>> versions_;
   std::vector<Phase> phases_;
   std::vector<Register> outputs_;
   // Set if one piece makes all the outputs, in order. It needs no frame.

@@ -82,8 +82,6 @@ class Plan::Builder {
       TP_ASSIGN_OR_RETURN(
           tensor, Upload(context_, *value.type.device, value.type.dtype, {},
                          value.literal.bytes));
-    } else if (!tensor->is_scalar() && tensor->home().strided()) {
-      plan_.versions_.emplace_back(tensor.get(), tensor->version());
     }
     plan_.constants_.push_back(std::move(tensor));
     constant_ids_.push_back(id);
@@ -144,6 +142,13 @@ class Plan::Builder {
     for (const Node* node : group.nodes) {
       Step& step =
           lane.emplace_back(Step{.node = node, .device = node->device});
+      // Whatever reads the view may have to run on the host too. A slice is
+      // made at once, so that it does not keep its whole input.
+      step.defers_view =
+          node->falls_back && node->op->def.view != nullptr &&
+          !Is<"slice">(*node) && !Is<"select">(*node) &&
+          IsKnown(graph_.values[node->inputs[0]].type.shape) &&
+          graph_.values[node->inputs[0]].type.device == node->device;
       if (node == group.nodes.front()) step.remark = std::string(remark);
       for (const ValueId input : node->inputs) {
         TP_ASSIGN_OR_RETURN(step.reads.emplace_back(), RegisterOf(input));
@@ -249,9 +254,9 @@ class Plan::Builder {
 };
 
 StatusOr<std::shared_ptr<const Plan>> Plan::Compile(const Context& context,
-                                                    const Graph& traced) {
+                                                    Graph lowered) {
   auto plan = std::make_shared<Plan>();
-  TP_ASSIGN_OR_RETURN(plan->graph_, Lower(context, Optimize(traced)));
+  plan->graph_ = std::move(lowered);
   TP_RETURN_IF_ERROR(Builder(context, *plan).Build());
   if (plan->phases_.size() == 1 && plan->phases_[0].size() == 1) {
     const Lane& lane = plan->phases_[0][0];

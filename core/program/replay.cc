@@ -38,6 +38,13 @@ StatusOr<Tensors> Replay(const Context& context, const Graph& graph,
     }
     return gathered;
   };
+  std::vector<int32_t> uses(tensors.size());
+  for (const ValueId output : graph.outputs) ++uses[output];
+  for (const Node& node : graph.nodes) {
+    for (const ValueId input : node.inputs) {
+      if (input != TP_NO_VALUE) ++uses[input];
+    }
+  }
   Tracer* tracer = Recorders(context).tracer();
   for (const Node& node : graph.nodes) {
     TP_ASSIGN_OR_RETURN(const Tensors operands, gather(node.inputs));
@@ -45,6 +52,9 @@ StatusOr<Tensors> Replay(const Context& context, const Graph& graph,
     TP_RETURN_IF_ERROR(
         ApplyNode(context, node, Borrow(operands),
                   std::span(tensors).subspan(node.result, node.num_results)));
+    for (const ValueId input : node.inputs) {
+      if (input != TP_NO_VALUE && --uses[input] == 0) tensors[input] = {};
+    }
   }
   return gather(graph.outputs);
 }

@@ -4,6 +4,7 @@
 
 #include "core/execute/executable.h"
 #include "core/execute/execute.h"
+#include "core/execute/indirect.h"
 #include "core/ops/expr.h"
 #include "core/record/dispatch.h"
 #include "core/record/recorders.h"
@@ -16,27 +17,32 @@ Status Ended() { return Fail(TP_FAILED_PRECONDITION, "the trace has ended"); }
 // The result of a view op, with the strides and the storage that it would have
 // eagerly, so that a write through it reaches the same tensors.
 StatusOr<TensorRef> TracedView(const Call& call) {
-  if (call.op->def.view == nullptr || !call.device->strided() ||
-      call.inputs[0]->device != call.device || !IsKnown(call.input(0).dims())) {
+  if (call.op->def.view == nullptr || !call.input(0).has_views() ||
+      call.inputs[0]->device != call.device) {
     return Declined();
+  }
+  if (!IsKnown(call.input(0).dims())) {
+    TensorRef view = call.results[0].Slot(TP_TENSOR_TRACED);
+    LinkToInput(call, *view);
+    return view;
   }
   TP_ASSIGN_OR_RETURN(TensorRef view, call.op->def.view(call));
   view->flags |= TP_TENSOR_TRACED;  // Its parent may be a captured tensor.
   return view;
 }
 
-// Why a call is not compiled, for the IR.
-std::string Reason(const Context& context, const Call& call,
-                   const Status& declined) {
-  std::string why(declined.message());
-  if (why.empty()) why = "the device does not compile it";
+// Notes why a node is not compiled, for the IR, and where it will run.
+void Explain(const Context& context, const Call& call, const Status& declined,
+             Node& node) {
   const auto known = [](const TpTensor* input) {
     return input == nullptr || IsKnown(ShapeOf(*input));
   };
-  const bool stays =
-      call.device->is_host() || call.device->composite() ||
-      (std::ranges::all_of(call.inputs, known) && StaysOnDevice(context, call));
-  return stays ? why : "runs on the host: " + why;
+  node.falls_back = !call.device->is_host() && !call.device->composite() &&
+                    !(std::ranges::all_of(call.inputs, known) &&
+                      StaysOnDevice(context, call));
+  const std::string why(declined.message());
+  node.reason = (node.falls_back ? "runs on the host: " : "") +
+                (why.empty() ? "the device does not compile it" : why);
 }
 
 }  // namespace
@@ -178,7 +184,7 @@ Status Trace::AddCall(const Context& context, Call& call) {
   TP_RETURN_IF_ERROR(AddNode(call));
   Node& node = graph_.nodes.back();
   node.compiled = lowers && supported.ok();
-  if (!supported.ok()) node.reason = Reason(context, call, supported);
+  if (!supported.ok()) Explain(context, call, supported, node);
   if (!view.ok()) return OkStatus();
   by_id_[(*view)->id()] = node.result;
   return call.SetResult(std::move(view));

@@ -11,16 +11,15 @@ namespace tensorplug {
 namespace {
 
 // Executes a copy of the call, since the tapes must see the call unchanged.
-Status ExecuteForTapes(const Context& context, Call& call) {
+Status ExecuteForTapes(const Context& context, Call& call, bool tracked) {
   Call copy(call);
+  if (!tracked) copy.donated = call.donated;
   TP_RETURN_IF_ERROR(Execute(Context(&context), copy));
   for (size_t i = 0; i < call.results.size(); ++i) {
     TensorRef& result = call.results[i].tensor =
         std::move(copy.results[i].tensor);
     // A decomposition may give back an input, but a result needs its own id.
-    if (std::ranges::count(call.inputs, result.get()) != 0) {
-      result = result->Alias();
-    }
+    if (!result->HasOneReference()) result = result->Alias();
   }
   return OkStatus();
 }
@@ -31,17 +30,20 @@ Status ExecuteForTapes(const Context& context, Call& call) {
 bool SeenInParts(const Call& call, bool tracked) {
   const OpDef& def = call.op->def;
   if (!call.op->decomposes() || def.derivative.exists()) return false;
-  if (def.view != nullptr && call.device->strided()) return true;
+  if (def.view != nullptr && call.input(0).has_views()) return true;
   return tracked &&
          std::ranges::any_of(call.results, IsDifferentiable, &Type::dtype);
 }
 
-Status Record(const Context& context, Call& call) {
+Status Record(const Context& context, Call& call, bool runs = true) {
   const Recorders recorders(context);
   TP_RETURN_IF_ERROR(recorders.PrepareInputs(call.inputs));
   Tracer* tracer = recorders.tracer();
   const OriginScope origin(tracer, *call.op);
-  if (call.op->def.writes) return DispatchWrite(context, recorders, call);
+  if (call.op->def.writes) {
+    return Is<"assign">(call) ? DispatchWrite(context, recorders, call)
+                              : Decompose(context, call, Dispatch);
+  }
 
   const bool tracked = recorders.Track(call.inputs);
   const bool in_parts = SeenInParts(call, tracked);
@@ -51,8 +53,13 @@ Status Record(const Context& context, Call& call) {
     Status status = in_parts ? Decompose(context, call, Dispatch) : Declined();
     if (!IsDeclined(status)) return status;
   }
-  TP_RETURN_IF_ERROR(tracer != nullptr ? tracer->AddCall(context, call)
-                                       : ExecuteForTapes(context, call));
+  if (tracer != nullptr) {
+    TP_RETURN_IF_ERROR(tracer->AddCall(context, call));
+  } else if (runs) {
+    TP_RETURN_IF_ERROR(ExecuteForTapes(context, call, tracked));
+  } else {
+    for (Result& result : call.results) result.tensor = result.Slot();
+  }
   RememberView(call);
   return tracked ? recorders.Notify(call) : OkStatus();
 }
@@ -66,6 +73,11 @@ Status Dispatch(const Context& context, Call& call) {
   TP_RETURN_IF_ERROR(call.Bind());
   if (call.rewrite != nullptr) return Rewrite(context, call, Dispatch);
   return Record(context, call);
+}
+
+Status DispatchToRecorders(const Context& context, Call& call) {
+  TP_RETURN_IF_ERROR(call.Bind());
+  return Record(context, call, /*runs=*/false);
 }
 
 StatusOr<TensorRef> RecordConvert(const Context& context, Tensor& input,

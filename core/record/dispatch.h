@@ -13,6 +13,10 @@ namespace tensorplug {
 // The Runner of this layer. Errors do not name the op or the device.
 Status Dispatch(const Context& context, Call& call);
 
+// Shows the call to the recorders and runs nothing, so its results have no
+// elements. The op's derivative must not read them.
+Status DispatchToRecorders(const Context& context, Call& call);
+
 // Dispatches a built-in op with one result.
 template <OpName Name>
 StatusOr<TensorRef> Apply(const Context& context, Device& device,

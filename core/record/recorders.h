@@ -81,6 +81,9 @@ void RememberView(const Call& call);
 // view whose parent has been written to. Calls do this for their inputs.
 Status Refresh(const Context& context, Tensor& tensor);
 
+// As TpRuntime.make_mutable.
+StatusOr<TensorRef> MakeMutable(const Context& context, Tensor& tensor);
+
 // For a bound `assign`.
 Status DispatchWrite(const Context& context, const Recorders& recorders,
                      Call& call);

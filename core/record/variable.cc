@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/execute/indirect.h"
 #include "core/execute/transfer.h"
 #include "core/record/dispatch.h"
 #include "core/record/recorders.h"
@@ -11,8 +12,8 @@ namespace {
 
 // The value, or a copy of it if a write to another tensor could change it.
 StatusOr<TensorRef> Unaliased(const Context& context, TensorRef value) {
-  if (value->CanDonate() ||
-      (!value->home().strided() && !value->is_foreign())) {
+  TP_ASSIGN_OR_RETURN(value, Resolve(context, *value));
+  if (value->CanDonate() || (!value->home().strided() && !value->IsExposed())) {
     return value;
   }
   return Transfer(context, *value, value->home(), TP_COPY_ALWAYS);

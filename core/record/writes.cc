@@ -2,12 +2,14 @@
 //
 // A write to a view becomes an `update` of it, and then of each parent in turn;
 // each tensor takes the id of its new value. Other views of those parents catch
-// up in Refresh, when they are next used.
+// up in Refresh, when they are next used. A tape is only told of those ops: the
+// write itself is made in place, and costs what it would without the tape.
 
 #include <memory>
 #include <vector>
 
 #include "core/execute/execute.h"
+#include "core/execute/indirect.h"
 #include "core/record/dispatch.h"
 #include "core/record/recorders.h"
 
@@ -24,27 +26,10 @@ std::vector<const TpTensor*> Lineage(Tensor& tensor) {
   return lineage;
 }
 
-// The parent's value, once the view of it has `value`.
-StatusOr<TensorRef> WriteBack(const Context& context, const ViewOrigin& origin,
-                              const Tensor& value) {
-  const Tensor& parent = *origin.parent;
-  Device& device = parent.home();
-  if (Is<"slice">(origin)) {
-    return Apply<"update">(context, device, {&parent, &value},
-                           {origin.attrs[0], origin.attrs[1], origin.attrs[2]});
-  }
-  if (Is<"permute_dims">(origin)) {
-    const Dims axes = InverseOf(IntsOf(origin.attrs[0]));
-    return Apply<"permute_dims">(context, device, {&value}, {Ints(axes)});
-  }
-  // The other views that can be written to keep the elements and their order.
-  return Apply<"reshape">(context, device, {&value}, {parent.dims()});
-}
-
 }  // namespace
 
 void RememberView(const Call& call) {
-  if (call.op->def.view == nullptr || !call.device->strided()) return;
+  if (call.op->def.view == nullptr || !call.input(0).has_views()) return;
   Tensor& parent = call.input(0);
   Tensor& result = *call.results[0].tensor;
   if (&result.storage() != &parent.storage()) return;
@@ -95,33 +80,66 @@ Status DispatchWrite(const Context& context, const Recorders& recorders,
     TP_RETURN_IF_ERROR(tracer->CheckOwns(*Tensor::From(lineage.back())));
   }
 
+  const auto is_known = [](const TpTensor* x) { return IsKnown(ShapeOf(*x)); };
+  const bool in_place = WritesInPlace(call);
+  // A derivative may need elements to make zeros of an unknown shape.
+  const Runner run = in_place && std::ranges::all_of(lineage, is_known)
+                         ? DispatchToRecorders
+                         : Dispatch;
   Tensors values(1);
-  TP_ASSIGN_OR_RETURN(
-      values[0],
-      Apply<"update">(context, *call.device, {&target, call.inputs[1]},
-                      {call.attrs[0], call.attrs[1], call.attrs[2]}));
-  if (!WritesInPlace(call)) return call.SetResult(std::move(values[0]));
+  TP_ASSIGN_OR_RETURN(values[0],
+                      RunOp(run, context, BuiltIn<"update">(), *call.device,
+                            {&target, call.inputs[1]},
+                            {call.attrs[0], call.attrs[1], call.attrs[2]}));
+  if (!in_place) return call.SetResult(std::move(values[0]));
   for (size_t i = 0; i + 1 < lineage.size(); ++i) {
-    TP_ASSIGN_OR_RETURN(
-        TensorRef whole,
-        WriteBack(context, *Tensor::From(lineage[i])->origin(), *values[i]));
+    const ViewOrigin& origin = *Tensor::From(lineage[i])->origin();
+    TP_ASSIGN_OR_RETURN(TensorRef whole,
+                        WriteBack(context, origin, *values[i], run));
     values.push_back(std::move(whole));
   }
+
+  const Context plain(&context);
   if (tracer == nullptr) {
-    TP_RETURN_IF_ERROR(Execute(Context(&context), call));
+    TP_RETURN_IF_ERROR(Execute(plain, call));
   } else {
+    TP_RETURN_IF_ERROR(target.BeforeWrite(plain, /*traced=*/true));
     target.CountWrite();
   }
   for (size_t i = 0; i < lineage.size(); ++i) {
     Tensor& written = *Tensor::From(lineage[i]);
     if (tracer != nullptr) written.flags |= TP_TENSOR_TRACED;
     written.TakeIdOf(*values[i]);
+    written.varies |= values[i]->varies;
     recorders.NotifyWrite(written);
     if (ViewOrigin* origin = written.origin()) {
       origin->parent_id = values[i + 1]->id();
     }
   }
   return call.SetResult(TensorRef(&target));
+}
+
+StatusOr<TensorRef> MakeMutable(const Context& context, Tensor& tensor) {
+  tensor.SyncVaries();
+  // A write to it would reach neither the broadcast nor what that repeats.
+  if (tensor.broadcast == Tensor::Broadcast::kViewOfIt) {
+    tensor.flags |= TP_TENSOR_READ_ONLY;
+  }
+  const bool copy_on_write = (tensor.flags & TP_TENSOR_COPY_ON_WRITE) != 0;
+  if (tensor.is_scalar() || tensor.broadcast != Tensor::Broadcast::kNone ||
+      (tensor.has_views() && !copy_on_write)) {
+    return TensorRef(&tensor);
+  }
+  TensorRef value(&tensor);
+  // The function owns a copy of a variable's value, and may write to that.
+  if (copy_on_write && tensor.traced() && context.recording != nullptr) {
+    TP_ASSIGN_OR_RETURN(value,
+                        Apply<"copy">(context, tensor.home(), {&tensor}));
+    if (value->has_views()) return value;
+  }
+  TensorRef root = MakeIndirect(*value);
+  if (context.recording != nullptr) root->TakePlaceOf(*value);
+  return root;
 }
 
 }  // namespace tensorplug

@@ -5,6 +5,27 @@
 #include <new>
 
 namespace tensorplug {
+namespace {
+
+template <typename T>
+T& MakeOnce(std::atomic<T*>& place) {
+  T* known = place.load(std::memory_order_acquire);
+  if (known != nullptr) return *known;
+  auto made = std::make_unique<T>();
+  if (!place.compare_exchange_strong(known, made.get())) return *known;
+  return *made.release();
+}
+
+// Gives `place` a number that nothing else has had, unless it has one.
+uint64_t NumberOnce(std::atomic<uint64_t>& place) {
+  static std::atomic<uint64_t> next = 1;
+  uint64_t known = place.load(std::memory_order_relaxed);
+  if (known != 0) return known;
+  const uint64_t fresh = next++;
+  return place.compare_exchange_strong(known, fresh) ? fresh : known;
+}
+
+}  // namespace
 
 TensorRef Tensor::Allocate(size_t trailing_words) {
   void* memory = operator new(sizeof(Tensor) +
@@ -41,6 +62,7 @@ TensorRef Tensor::View(Ints shape, Ints strides, int64_t shift) {
   view->offset = offset + shift * ItemSize(dtype);
   view->varies = varies;
   view->ShareWith(*this);
+  if (broadcast != Broadcast::kNone) view->broadcast = Broadcast::kViewOfIt;
   return view;
 }
 
@@ -51,29 +73,50 @@ TensorRef Tensor::Alias(uint32_t added) {
 }
 
 TensorRef Tensor::Original() {
-  Tensor* original = (owner_ != nullptr ? owner_ : this)->original_;
+  Tensor* original = owner().original_;
   if (original == nullptr) return TensorRef(this);
   TensorRef view = original->View(dims(), steps(), offset / ItemSize(dtype));
   view->flags = flags;
   return view;
 }
 
-uint64_t Tensor::id() const {
-  static std::atomic<uint64_t> next = 1;
-  uint64_t known = id_.load(std::memory_order_relaxed);
-  if (known != 0) return known;
-  id_.compare_exchange_strong(known, next++);
-  return id_.load(std::memory_order_relaxed);
-}
+uint64_t Tensor::id() const { return NumberOnce(id_); }
 
 void Tensor::SetOrigin(std::unique_ptr<ViewOrigin> origin) {
   delete std::exchange(origin_, origin.release());
 }
 
 Tensor& Tensor::storage() {
-  Tensor& owner = owner_ != nullptr ? *owner_ : *this;
-  return owner.original_ != nullptr ? owner.original_->storage() : owner;
+  Tensor& own = owner();
+  return own.original_ != nullptr ? own.original_->storage() : own;
 }
+
+void Tensor::CountWrite() {
+  Tensor& memory = storage();
+  ++memory.version_;
+  memory.stamp_.store(0, std::memory_order_relaxed);
+}
+
+void Tensor::AddReader(const std::shared_ptr<Reader>& reader) {
+  MakeOnce(storage().readers_).Add(reader);
+}
+
+bool Tensor::IsExposed() const {
+  const Tensor& memory = From(this)->storage();
+  return (memory.foreign_ || memory.exports_ > 0) && !memory.constant_;
+}
+
+void Tensor::CountExport(bool begins) {
+  Tensor& memory = storage();
+  memory.exports_ += begins ? 1 : -1;
+  memory.stamp_.store(0, std::memory_order_relaxed);
+}
+
+uint64_t Tensor::stamp() {
+  return IsExposed() ? 0 : NumberOnce(storage().stamp_);
+}
+
+Indirection& Tensor::indirection() { return MakeOnce(indirection_); }
 
 bool Tensor::IsDense() const {
   int64_t expected = 1;
@@ -110,7 +153,7 @@ void Tensor::SetStrides(Ints steps) {
 }
 
 void Tensor::ShareWith(Tensor& source) {
-  owner_ = source.owner_ != nullptr ? source.owner_ : &source;
+  owner_ = &source.owner();
   owner_->Retain();
   flags = source.flags;
 }
@@ -142,6 +185,8 @@ void Tensor::Free() {
   const auto held_owner = TensorRef::Adopt(owner_);
   std::unique_ptr<ViewOrigin> origin(origin_);
   attachment_.reset();
+  delete readers_.load(std::memory_order_relaxed);
+  delete indirection_.load(std::memory_order_relaxed);
   operator delete(this);
   // A loop, since a chain of views may be longer than the stack is deep.
   while (origin != nullptr && origin->parent->refs_.load() == 1) {

@@ -10,6 +10,7 @@
 #include "core/base/ref.h"
 #include "core/base/shape.h"
 #include "core/device/device.h"
+#include "core/tensor/readers.h"
 
 namespace tensorplug {
 
@@ -18,6 +19,7 @@ using TensorRef = Ref<Tensor>;
 using Tensors = std::vector<TensorRef>;
 using Args = std::span<const TpTensor* const>;  // Borrowed.
 
+struct Indirection;
 struct ViewOrigin;
 
 // A tensor, with its shape and strides in the same allocation.
@@ -26,6 +28,10 @@ struct ViewOrigin;
 // its own last reference is gone. Any other tensor over that payload, such as a
 // view, holds a reference to the owner. A hook makes a tensor by filling a
 // slot, which is a tensor that has a type but no payload yet.
+//
+// An indirect tensor has no payload. It is a root, which refers to the tensor
+// that has its elements now, or a view with strides as if the root were dense.
+// core/execute/indirect.h reads and writes both.
 class Tensor : public TpTensor, private DeferredTask {
  public:
   // A dense tensor with no payload yet. The shape has passed CheckSize.
@@ -52,10 +58,16 @@ class Tensor : public TpTensor, private DeferredTask {
 
   bool is_scalar() const { return device == nullptr; }
   bool traced() const { return (flags & TP_TENSOR_TRACED) != 0; }
+  bool indirect() const { return (flags & TP_TENSOR_INDIRECT) != 0; }
+  // Whether its views share its elements, rather than copy them.
+  bool has_views() const {
+    return indirect() || (!is_scalar() && home().strided());
+  }
   Device& home() const { return *Device::From(device); }
   Ints dims() const { return ShapeOf(*this); }
   Ints steps() const { return {strides, static_cast<size_t>(rank)}; }
   bool IsDense() const;
+  bool HasOneReference() const { return refs_ == 1; }
   // Whether this one reference is the only way to its memory.
   bool IsPrivate() const;
   // Whether it is private, dense and writable, so a device may overwrite it.
@@ -67,9 +79,7 @@ class Tensor : public TpTensor, private DeferredTask {
   void ShareWith(Tensor& source);
   // For a slot whose payload holds another library's memory.
   void MarkForeign() { foreign_ = true; }
-  bool is_foreign() const {
-    return (owner_ != nullptr ? owner_ : this)->foreign_;
-  }
+  bool is_foreign() { return owner().foreign_; }
   // For a slot that shares the memory of `original`, a tensor of another
   // device. The slot's payload keeps `original` alive.
   void SetOriginal(Tensor& original) { original_ = &original; }
@@ -84,17 +94,56 @@ class Tensor : public TpTensor, private DeferredTask {
     id_ = other.id();
     attachment_ = other.attachment_;
   }
+  // The same for a new root, which also takes over the count of writes.
+  void TakePlaceOf(const Tensor& other) {
+    TakeIdOf(other);
+    version_ = other.version();
+  }
   // What recorders keep for as long as some tensor has this one's id.
   std::shared_ptr<void>& attachment() { return attachment_; }
-  // Of a view that was made under a recorder; otherwise null.
+  // Of a view that was made under a recorder, or that has no strides because a
+  // dimension is unknown. Otherwise null.
   ViewOrigin* origin() const { return origin_; }
   void SetOrigin(std::unique_ptr<ViewOrigin> origin);
 
-  // The tensor that owns this one's memory, across devices that share it.
+  // The tensor that owns this one's payload or, if it is indirect, that its
+  // strides refer to.
+  Tensor& owner() { return owner_ != nullptr ? *owner_ : *this; }
+  // The same, but across devices that share the memory.
   Tensor& storage();
-  // Counts the in-place writes to that memory.
+
+  // A write to that memory lies between these two calls. The first tells the
+  // readers that were added since the last write.
+  Status BeforeWrite(const Context& context, bool traced = false) {
+    Readers* readers = storage().readers_.load(std::memory_order_acquire);
+    return readers != nullptr ? readers->Notify(context, traced) : OkStatus();
+  }
+  void CountWrite();
+  void AddReader(const std::shared_ptr<Reader>& reader);
+  // The number of those writes.
   uint32_t version() const { return From(this)->storage().version_; }
-  void CountWrite() { ++storage().version_; }
+
+  // Whether another library may write to the memory, unseen by the calls above.
+  bool IsExposed() const;
+  // Counts a writable export that begins or ends.
+  void CountExport(bool begins);
+  void PromiseConstant() { storage().constant_ = true; }
+  // As TpRuntime.stamp, for a tensor that is not indirect.
+  uint64_t stamp();
+
+  // Of an indirect tensor. It is made on first use.
+  Indirection& indirection();
+  // A write of a value that differs between components makes every view of the
+  // same root differ. This brings `varies` up to date.
+  void SyncVaries() {
+    if (indirect() && home().composite()) varies |= storage().varies;
+  }
+
+  // Set on the result of `broadcast_to`, and on the views of that.
+  enum class Broadcast : uint8_t { kNone, kItself, kViewOfIt };
+  Broadcast broadcast = Broadcast::kNone;
+  // Set on a tape's own tensor for a value that it saved.
+  bool is_saved = false;
 
  private:
   static TensorRef Allocate(size_t trailing_words);
@@ -103,9 +152,14 @@ class Tensor : public TpTensor, private DeferredTask {
   void Destroy();
   void Free();
 
+  bool foreign_ = false;
+  std::atomic<bool> constant_ = false;
   std::atomic<int32_t> refs_ = 1;
   std::atomic<uint32_t> version_ = 0;
-  bool foreign_ = false;
+  std::atomic<int32_t> exports_ = 0;
+  std::atomic<uint64_t> stamp_ = 0;  // 0 until it is asked for.
+  std::atomic<Readers*> readers_ = nullptr;
+  std::atomic<Indirection*> indirection_ = nullptr;
   mutable std::atomic<uint64_t> id_ = 0;
   std::shared_ptr<void> attachment_;
   ViewOrigin* origin_ = nullptr;
@@ -113,7 +167,15 @@ class Tensor : public TpTensor, private DeferredTask {
   Tensor* original_ = nullptr;
 };
 
-// How to make a view again, once a recorded write has changed its parent.
+struct Indirection {
+  WordLock lock;  // For the other fields.
+  // Of a root: its elements, in any shape that keeps their order.
+  TensorRef value;
+  // Of a view: the copy of its elements that was made last, if any.
+  std::shared_ptr<Reader> copy;
+};
+
+// How to make a view again, once a write has changed its parent.
 struct ViewOrigin {
   TensorRef parent;
   const TpOp* op;

@@ -35,6 +35,21 @@ static TpError* CopyFromDevice(void* state, const TpContext* context,
   return NULL;
 }
 
+// With these two, a few elements move without the rest of their tensor.
+static TpError* ReadRange(void* state, const TpContext* context,
+                          const TpTensor* tensor, size_t offset, size_t size,
+                          void* host) {
+  memcpy(host, (const char*)tensor->payload + offset, size);
+  return NULL;
+}
+
+static TpError* WriteRange(void* state, const TpContext* context,
+                           const TpTensor* tensor, size_t offset, size_t size,
+                           const void* host) {
+  memcpy((char*)tensor->payload + offset, host, size);
+  return NULL;
+}
+
 static void Deallocate(void* state, void* payload) { free(payload); }
 
 static TpError* Summarize(void* state, const TpContext* context,
@@ -98,6 +113,8 @@ static const TpHooks kHooks = {
     .deallocate = Deallocate,
     .summarize = Summarize,
     .find_kernel = FindKernel,
+    .read_range = ReadRange,
+    .write_range = WriteRange,
 };
 
 static const TpPlugin kPlugin = {
@@ -105,8 +122,9 @@ static const TpPlugin kPlugin = {
     .abi_version = TP_ABI_VERSION,
     .kind = "minimal",
     .hooks = &kHooks,
-    // The hooks share no state and start no threads.
-    .flags = TP_DEVICE_THREAD_SAFE | TP_DEVICE_FORK_SAFE,
+    // The hooks share no state and start no threads, and a payload is just
+    // bytes, which any shape can share.
+    .flags = TP_DEVICE_THREAD_SAFE | TP_DEVICE_FORK_SAFE | TP_DEVICE_FLAT,
 };
 
 TpError* tp_plugin_entry(const TpRuntime* runtime, const TpPlugin** plugin) {

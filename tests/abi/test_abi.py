@@ -178,6 +178,16 @@ def test_old_plugins_conform(kind, spec, old_binaries, build):
     run(build / "tools" / "tensorplug", "check", plugin, spec, "--only", CASES)
 
 
+@pytest.mark.falls_back("* on watchful:*")
+def test_hooks_built_for_1_0_see_tensors_that_never_change(build, tmp_path, run_python):
+    source = OLD.with_name("watchful.c")
+    plugin = compile_plugin(COMPILERS["gcc"], OLD / "include", build, source, tmp_path)
+    run_python(f"""
+        import aliasing_programs, tensorplug as tp
+        aliasing_programs.check(range(20), tp.load_plugin({str(plugin)!r}))
+    """)
+
+
 def test_a_plugin_does_not_survive_a_hook_in_the_middle(build, tmp_path):
     headers = edited_headers(tmp_path, *EDITS["a hook in the middle"][:3])
     plugin = compile_plugin(COMPILERS["gcc"], headers, build, "masked.c", tmp_path)

@@ -43,6 +43,7 @@ struct Case {
 
 std::span<const Case> CompositeCases();
 std::span<const Case> CopyCases();
+std::span<const Case> RangeCases();
 std::span<const Case> DlpackCases();
 std::span<const Case> GradientCases();
 std::span<const Case> LoadingCases();

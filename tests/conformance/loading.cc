@@ -127,7 +127,7 @@ void Description(TestedDevice& tested) {
   const TpDevice& device = *tested.device().get();
   constexpr uint32_t kFlags = TP_DEVICE_THREAD_SAFE | TP_DEVICE_STRIDED |
                               TP_DEVICE_FORK_SAFE | TP_DEVICE_HOST |
-                              TP_DEVICE_ATOMIC_RUNS;
+                              TP_DEVICE_FLAT | TP_DEVICE_ATOMIC_RUNS;
   if ((device.flags & ~kFlags) != 0) {
     throw Violation(kOpens, "flags made of TP_DEVICE_*",
                     fmt::format("{:#x}", device.flags));

@@ -18,6 +18,7 @@ check_tool = executable(
     'ownership.cc',
     'programs.cc',
     'progress.cc',
+    'ranges.cc',
     'report.cc',
     'suite.cc',
     'test_call.cc',

@@ -33,6 +33,9 @@ inline constexpr Rule
     kHostBounds = {"4.3", "copy_from_device writes only the tensor's bytes."},
     kPeerCopy = {"4.4", "A copy between devices is exact and independent."},
     kSummary = {"4.5", "summarize gives UTF-8 text and changes nothing."},
+    kReadRange = {"4.6", "read_range gives the bytes of the range, and no others."},
+    kWriteRange = {"4.7", "write_range changes the range alone, after the queued work."},
+    kFlat = {"4.8", "A flat payload serves a tensor of any shape of its size."},
 
     kFillsSlot = {"5.1", "A kernel gives a result of the right shape, or declines."},
     kValues = {"5.2", "Results are within the op's tolerance."},

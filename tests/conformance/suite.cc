@@ -16,8 +16,8 @@ namespace {
 std::vector<const Case*> FixedCases() {
   std::vector<const Case*> cases;
   for (const auto group :
-       {LoadingCases, CopyCases, OwnershipCases, OrderingCases, DlpackCases,
-        CompositeCases, ProgramCases, GradientCases}) {
+       {LoadingCases, CopyCases, RangeCases, OwnershipCases, OrderingCases,
+        DlpackCases, CompositeCases, ProgramCases, GradientCases}) {
     for (const Case& each : group()) cases.push_back(&each);
   }
   return cases;

@@ -7,6 +7,7 @@ fault_arguments = {
 faults = [
   shared_module('tensorplug_faulty', 'elements.c', 'faulty.c', 'queue.c', kwargs: fault_arguments),
   shared_module('tensorplug_pair', 'pair.c', kwargs: fault_arguments),
+  shared_module('tensorplug_ranged', 'ranged.c', kwargs: fault_arguments),
 ]
 foreach variant : [
   'crash',

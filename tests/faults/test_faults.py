@@ -67,6 +67,9 @@ FAULTS = [
     (faulty("overrun"), "copy.host_bounds", "4.3", "a write at byte 1"),
     (faulty("dense_peer"), "copy.peer", "4.4", "on the CPU"),
     (faulty("latin_1"), "copy.summarize", "4.5", r"\xb5"),
+    ("ranged(fault=offset_16)", "copy.read_range", "4.6", "1 elements from 69998 on"),
+    ("ranged(fault=cleared_word)", "copy.write_range", "4.7", "elements from"),
+    ("ranged(fault=stored_shape)", "copy.any_shape", "4.8", "of shape (5, 6)"),
     (faulty("wrong_shape"), "op.add/float32", "5.1", "gave shape"),
     (faulty("imprecise"), "op.add/float32", "5.2", "x1 = float32[] "),
     (faulty("index_16"), "op.add/float32", "5.2", "at element 65536"),
@@ -149,6 +152,7 @@ def test_every_rule_has_a_fault_a_section_and_a_citation():
     [
         ["faulty"],
         ["compiler", "--only=-op.*"],
+        ["ranged", "--only", "copy.*"],
         [faulty("small_memory"), "--only", "copy.large"],
         [str(BUILT / "tensorplug_faulty.so"), "pair(cpu, faulty)", "--only", "copy.large"],
         [str(BUILT / "tensorplug_pair.so"), "--only", "-op.*"],

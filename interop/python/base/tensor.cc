@@ -4,12 +4,25 @@
 #include <cstddef>
 #include <utility>
 
+#include "interop/python/base/context.h"
+
 namespace tp::python {
 namespace {
 
 // Objects for reuse, guarded by the GIL. Most tensors are temporaries.
 std::array<TensorObject*, 16> spare_objects;
 size_t num_spare_objects = 0;
+
+// An object's tensor has views and can be written to, whatever its device.
+void MakeMutable(Tensor& tensor) {
+  if (((tensor->flags & TP_TENSOR_COPY_ON_WRITE) == 0 &&
+       (tensor->device == nullptr ||
+        (tensor->device->flags & TP_DEVICE_STRIDED) != 0))) [[likely]] {
+    return;
+  }
+  Tensor given = std::move(tensor);
+  Check(api->make_mutable(Context(), given.get(), tensor.out()));
+}
 
 }  // namespace
 
@@ -22,6 +35,7 @@ Tensor ToTensor(nb::handle value, const char* caller) {
 }
 
 nb::object Wrap(Tensor tensor) {
+  MakeMutable(tensor);
   TensorObject* object = nullptr;
   if (num_spare_objects > 0) {
     object = spare_objects[--num_spare_objects];
@@ -36,6 +50,7 @@ nb::object Wrap(Tensor tensor) {
 }
 
 void Rebind(nb::handle object, Tensor tensor) {
+  MakeMutable(tensor);
   api->release(std::exchange(
       reinterpret_cast<TensorObject*>(object.ptr())->tensor, tensor.release()));
 }

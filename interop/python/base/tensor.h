@@ -13,7 +13,7 @@ namespace tp::python {
 
 struct TensorObject {
   PyObject base;
-  TpTensor* tensor;  // Owned. A write may replace it.
+  TpTensor* tensor;  // Owned. A write to a broadcast replaces it.
   PyObject* weak_references;
 };
 

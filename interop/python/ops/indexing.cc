@@ -227,6 +227,13 @@ int SetItem(PyObject* self, PyObject* key, PyObject* value) {
           AsArray(source, Wrap(Peek(self)->dtype), Wrap(Peek(self)->device));
     }
     if (!entries) {
+      // The write goes through a view, so a broadcast needs its own memory
+      // first.
+      constexpr uint32_t kLimits =
+          TP_TENSOR_COPY_ON_WRITE | TP_TENSOR_READ_ONLY;
+      if ((Peek(self)->flags & kLimits) == TP_TENSOR_COPY_ON_WRITE) {
+        Rebind(self, Run<"copy">({Peek(self)}));
+      }
       CallPackage("tensorplug._indexing", "write", nb::handle(self),
                   nb::handle(key), source);
       return 0;

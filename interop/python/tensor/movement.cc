@@ -90,8 +90,16 @@ void BindMovement(nb::module_& module) {
   module.def("unshard", UnshardTensor, any, any);
   module.def("from_bytes", FromBytes);
   module.def("to_bytes", ToBytes);
+  module.def("promise_constant", [](nb::handle value) {
+    Tensor result;
+    Check(
+        api->promise_constant(ToTensor(value, "asarray").get(), result.out()));
+    return Wrap(std::move(result));
+  });
   module.def("is_replicated", [](nb::handle value) {
-    return ToTensor(value, "is_replicated")->varies == 0;
+    // This call brings a view up to date with writes through other views.
+    const Tensor tensor = ToTensor(value, "is_replicated");
+    return InvokeForTensor(true, api->make_mutable, tensor.get())->varies == 0;
   });
 }
 

@@ -21,6 +21,7 @@ def asarray(
     dtype: DType | None = None,
     device: Device | str | None = None,
     copy: bool | None = None,
+    constant: bool = False,
 ) -> Tensor:
     """Converts a number, nested lists, a buffer or any library's array to a tensor.
 
@@ -28,7 +29,12 @@ def asarray(
     a device without those. With no `device`, a tensor stays where it is and host
     data goes to the default device. Memory is shared where it can be, unless `copy`
     is True; if `copy` is False, a copy is a ValueError.
+
+    With `constant`, you promise that the shared memory will not change. The tensor is
+    then read-only, and jitted functions and tapes need not read it anew.
     """
+    if constant:
+        return _core.promise_constant(asarray(obj, dtype=dtype, device=device, copy=copy))
     if copy is not None and not isinstance(copy, bool):
         raise TypeError(f"asarray: copy must be True, False or None, not {copy!r}")
     if isinstance(obj, Tensor):

@@ -1,7 +1,7 @@
 """Subscripts with integer arrays and boolean masks, by NumPy's rules.
 
-The axes that arrays index are merged into one, and the arrays into one index along
-it, so that reading is one `take` and writing one `put`.
+The axes that arrays index are moved side by side, and the arrays are merged into one index
+over them, so that reading is one `take_at` and writing one `assign_at`.
 """
 
 from __future__ import annotations
@@ -15,6 +15,9 @@ from tensorplug._core import Tensor
 from tensorplug._dtypes import BOOL, INT64, INTEGRAL
 from tensorplug._ops import ops
 
+# Up to this length, counting along an axis costs less than a few more ops.
+_SHORT_AXIS = 4096
+
 
 class _Index(NamedTuple):
     """An array of a key, and the axes of the sliced tensor that it indexes."""
@@ -24,39 +27,29 @@ class _Index(NamedTuple):
 
 
 class _Selection:
-    """Splits x[key] into x[basic], a merge of axes, and an index along the merged one."""
+    """Splits x[key] into a view of x, and an index over `count` of its axes from `axis` on."""
 
     def __init__(self, x: Tensor, key: object) -> None:
         items = [_parse(item, x) for item in (key if isinstance(key, tuple) else (key,))]
-        self.basic, indices = _split(items, x.ndim)
-        view = x[self.basic]
-        self._axes = [axis for index in indices for axis in index.axes]
+        basic, indices = _split(items, x.ndim)
+        self.view = x[basic]
+        axes = [axis for index in indices for axis in index.axes]
+
         # Arrays that stand apart in the key put their dimensions first.
         places = [place for place, item in enumerate(items) if isinstance(item, Tensor)]
-        self.axis = self._axes[0] if places[-1] - places[0] < len(places) else 0
-        end = self.axis + len(self._axes)
-        self._moved_axes = list(range(self.axis, end))
-
-        self.index = _linear_index(view, indices)
-        if self._moved_axes != self._axes:
-            view = ops.moveaxis(view, self._axes, self._moved_axes)
-        self._moved = view
-        if len(self._axes) > 1:
-            view = _merge(view, self.axis, end)
-        self.merged = view
-
-    def unmerge(self, merged: Tensor) -> Tensor:
-        """Gives a tensor like `self.merged` the shape of x[basic]."""
-        if len(self._axes) > 1:
-            merged = ops.reshape_like(merged, self._moved)
-        if self._moved_axes != self._axes:
-            merged = ops.moveaxis(merged, self._moved_axes, self._axes)
-        return merged
+        self.axis = axes[0] if places[-1] - places[0] < len(places) else 0
+        self.count = len(axes)
+        self.index = _linear_index(self.view, indices)
+        together = list(range(self.axis, self.axis + self.count))
+        if together != axes:
+            self.view = ops.moveaxis(self.view, axes, together)
 
 
 def read(x: Tensor, key: object) -> Tensor:
-    selection = _Selection(x, key)
-    return ops.take(selection.merged, selection.index, axis=selection.axis)
+    found = _Selection(x, key)
+    if found.count == 1:
+        return ops.take(found.view, found.index, axis=found.axis)
+    return ops.take_at(found.view, found.index, found.axis, found.count)
 
 
 def write(x: Tensor, key: object, value: object) -> None:
@@ -69,12 +62,11 @@ def write(x: Tensor, key: object, value: object) -> None:
         assert isinstance(key, Tensor)
         x[...] = ops.where(key[(..., *[None] * (x.ndim - key.ndim))], value, x)
         return
-    selection = _Selection(x, key)
-    rank = selection.merged.ndim - 1 + selection.index.ndim
+    found = _Selection(x, key)
+    rank = found.view.ndim - found.count + found.index.ndim
     while value.ndim > rank and value.shape[0] == 1:
         value = value[0]
-    updated = ops.put(selection.merged, selection.index, value, axis=selection.axis)
-    x[selection.basic] = selection.unmerge(updated)
+    ops.assign_at(found.view, found.index, value, found.axis, found.count)
 
 
 def _masks_leading_axes(key: object, x: Tensor) -> bool:
@@ -143,7 +135,7 @@ def _linear_index(view: Tensor, indices: list[_Index]) -> Tensor:
     for array, index in zip(arrays, indices, strict=True):
         size = prod(length_of(view, axis) for axis in index.axes)
         if index.array.dtype is not BOOL:
-            array = _checked(array, index.axes.start, ops.arange_like(view, index.axes.start))
+            array = _checked(array, view, index.axes.start)
         try:
             linear = array if linear is None else linear * size + array
         except ValueError as error:
@@ -153,9 +145,14 @@ def _linear_index(view: Tensor, indices: list[_Index]) -> Tensor:
     return linear
 
 
-def _checked(array: Tensor, axis: int, counting: Tensor) -> Tensor:
+def _checked(array: Tensor, view: Tensor, axis: int) -> Tensor:
     """Wraps negative indices and checks the bounds on the device, which names `axis`."""
-    return ops.take(counting[(None,) * axis], array, axis=axis)[(0,) * axis]
+    length = view.shape[axis]
+    if length is None or length <= _SHORT_AXIS:
+        return ops.take(ops.arange_like(view, axis)[(None,) * axis], array, axis=axis)[(0,) * axis]
+    zero = ops.zeros((), dtype=INT64, device=view.device)
+    zeros = ops.take(ops.broadcast_to(zero, (*[1] * axis, length)), array, axis=axis)
+    return (ops.astype(array, INT64) + zeros[(0,) * axis]) % length
 
 
 def _positions(view: Tensor, index: _Index) -> Tensor:
@@ -173,12 +170,3 @@ def _positions(view: Tensor, index: _Index) -> Tensor:
     elif any(dim not in (0, length) for dim, length in zip(mask.shape, shape, strict=True)):
         raise IndexError(message)
     return ops.flatnonzero(mask)
-
-
-def _merge(x: Tensor, begin: int, end: int) -> Tensor:
-    """Makes one axis of those from `begin` to `end`."""
-    dims = x.shape[begin:end]
-    shape = (*x.shape[:begin], None if None in dims else prod(dims), *x.shape[end:])
-    if shape.count(None) > 1:
-        raise ValueError("index: two dimensions differ between the components; unpack the tensor")
-    return ops.reshape(x, [-1 if dim is None else dim for dim in shape])

@@ -1,4 +1,4 @@
-// take, put, scatter_add and flatnonzero.
+// take, take_at, put, assign_at, scatter_add and flatnonzero.
 
 #include <algorithm>
 #include <array>
@@ -16,6 +16,18 @@
 namespace tp::cpu {
 namespace {
 
+// Axes [begin, end) of a tensor.
+View AxesOf(const TpTensor& tensor, int64_t begin, int64_t end) {
+  View view(DataOf(tensor), SizeOf(tensor.dtype));
+  for (int64_t axis = begin; axis < end; ++axis) view.AppendAxis(tensor, axis);
+  return view;
+}
+
+// The axis of input 0 after those that a call indexes.
+int64_t EndOfIndexed(const TpCall& call) {
+  return call.attrs[0].i + (call.num_attrs > 1 ? call.attrs[1].i : 1);
+}
+
 // A call's indices: dense, in range and not negative.
 class Indices {
  public:
@@ -23,9 +35,10 @@ class Indices {
       : count_(tp_num_elements(call.inputs[1])),
         values_(launch.allocator, count_, sizeof(int64_t)) {
     const int64_t axis = call.attrs[0].i;
-    const int64_t length = call.inputs[0]->shape[axis];
+    const int64_t length =
+        AxesOf(*call.inputs[0], axis, EndOfIndexed(call)).count();
     Copy(launch, View(*call.inputs[1]), values_.data());
-    for (int64_t& index : std::span(values_.data<int64_t>(), count_)) {
+    for (int64_t& index : all()) {
       if (index < -length || index >= length) {
         throw Error(TP_OUT_OF_RANGE, "index " + std::to_string(index) +
                                          " is out of range for axis " +
@@ -36,20 +49,27 @@ class Indices {
     }
   }
 
+  // Returns the stride, in bytes, by which an index leads to its slice of input
+  // 0. Where the indexed axes have no one stride, it changes the indices.
+  int64_t FitTo(const TpCall& call) const {
+    const View axes =
+        AxesOf(*call.inputs[0], call.attrs[0].i, EndOfIndexed(call));
+    if (axes.rank() == 1) return axes.last().stride;
+    for (int64_t& index : all()) index = axes.Address(index) - axes.data();
+    return 1;
+  }
+
   int64_t count() const { return count_; }
   int64_t operator[](int64_t i) const { return values_.data<int64_t>()[i]; }
 
  private:
+  std::span<int64_t> all() const {
+    return {values_.data<int64_t>(), static_cast<size_t>(count_)};
+  }
+
   int64_t count_;
   Scratch values_;
 };
-
-// Axes [begin, end) of a tensor.
-View AxesOf(const TpTensor& tensor, int64_t begin, int64_t end) {
-  View view(DataOf(tensor), SizeOf(tensor.dtype));
-  for (int64_t axis = begin; axis < end; ++axis) view.AppendAxis(tensor, axis);
-  return view;
-}
 
 // out[i] = line[indices[first + i]], for elements of kSize bytes.
 template <int64_t kSize>
@@ -69,9 +89,9 @@ void Take(const Launch& launch, const TpCall& call) {
   std::byte* out = launch.Allocate(*call.results[0]);
   if (out == nullptr) return;
   const View outer = AxesOf(x, 0, axis);
-  const View inner = AxesOf(x, axis + 1, x.rank);
+  const View inner = AxesOf(x, EndOfIndexed(call), x.rank);
   const int64_t size = inner.size();
-  const int64_t stride = x.shape[axis] > 1 ? x.strides[axis] * size : 0;
+  const int64_t stride = indices.FitTo(call);
   const int64_t slices = outer.count() * indices.count();
   launch.For(slices, GrainFor(inner.count()), [&](int64_t begin, int64_t end) {
     View slice = inner;
@@ -94,31 +114,33 @@ void Take(const Launch& launch, const TpCall& call) {
   });
 }
 
-// Calls write(values, first, count, place) for each slice that a call writes.
-// It is to put `count` of the broadcast `values`, from `first` on, at element
-// `place` of the dense result.
+// Input 2, broadcast to the shape of what the indices select.
+View ValuesOf(const TpCall& call) {
+  const TpTensor& x = *call.inputs[0];
+  const Ints index_shape = ShapeOf(*call.inputs[1]);
+  std::vector<int64_t> shape(x.shape, x.shape + call.attrs[0].i);
+  shape.insert(shape.end(), index_shape.begin(), index_shape.end());
+  shape.insert(shape.end(), x.shape + EndOfIndexed(call), x.shape + x.rank);
+  return {*call.inputs[2], shape};
+}
+
+// Calls write(first, count, outer, i) for each slice that a call writes. It is
+// to put `count` of the values, from `first` on, at index number `i` within
+// that place along the outer axes.
 template <typename Write>
 void ForEachSlice(const Launch& launch, const TpCall& call,
                   const Indices& indices, const Write& write) {
   const TpTensor& x = *call.inputs[0];
-  const int64_t axis = call.attrs[0].i;
-  const Ints index_shape = ShapeOf(*call.inputs[1]);
-  std::vector<int64_t> shape(x.shape, x.shape + axis);
-  shape.insert(shape.end(), index_shape.begin(), index_shape.end());
-  shape.insert(shape.end(), x.shape + axis + 1, x.shape + x.rank);
-  const View values(*call.inputs[2], shape);
-  if (values.count() == 0) return;
-
+  const int64_t inner = AxesOf(x, EndOfIndexed(call), x.rank).count();
+  const int64_t written = indices.count() * inner;
+  if (written == 0) return;
   // One thread writes all of an outer index, so that the writes keep their
   // order.
-  const int64_t inner = AxesOf(x, axis + 1, x.rank).count();
-  const int64_t written = indices.count() * inner;
-  launch.For(values.count() / written, GrainFor(written),
+  launch.For(AxesOf(x, 0, call.attrs[0].i).count(), GrainFor(written),
              [&](int64_t begin, int64_t end) {
                for (int64_t outer = begin; outer < end; ++outer) {
                  for (int64_t i = 0; i < indices.count(); ++i) {
-                   write(values, outer * written + i * inner, inner,
-                         (outer * x.shape[axis] + indices[i]) * inner);
+                   write(outer * written + i * inner, inner, outer, i);
                  }
                }
              });
@@ -138,10 +160,44 @@ std::byte* StartFromInput(const Launch& launch, const TpCall& call) {
 void Put(const Launch& launch, const TpCall& call) {
   const Indices indices(launch, call);
   std::byte* out = StartFromInput(launch, call);
+  const View values = ValuesOf(call);
+  const int64_t length = call.inputs[0]->shape[call.attrs[0].i];
+  ForEachSlice(launch, call, indices,
+               [&](int64_t first, int64_t count, int64_t outer, int64_t i) {
+                 const int64_t place = (outer * length + indices[i]) * count;
+                 values.Gather(first, count, out + place * values.size());
+               });
+}
+
+void AssignAt(const Launch& launch, const TpCall& call) {
+  const TpTensor& x = *call.inputs[0];
+  const Indices indices(launch, call);
+  const View all(x);
+  View values = ValuesOf(call);
+  if (values.count() == 0) return;
+  const bool overlaps = values.Overlaps(all);
+  const Scratch snapshot(launch.allocator, overlaps ? values.count() : 0,
+                         values.size());
+  if (overlaps) {
+    Copy(launch, values, snapshot.data());
+    values = View(snapshot.data(), values.size(), values.count());
+  }
+  const int64_t stride = indices.FitTo(call);
+  const View outers = AxesOf(x, 0, call.attrs[0].i);
+  const View inner = AxesOf(x, EndOfIndexed(call), x.rank);
   ForEachSlice(
-      launch, call, indices,
-      [&](const View& values, int64_t first, int64_t count, int64_t place) {
-        values.Gather(first, count, out + place * values.size());
+      all.OverlapsItself() ? launch.OnOneThread() : launch, call, indices,
+      [&](int64_t first, int64_t count, int64_t outer, int64_t i) {
+        std::byte* out = outers.Address(outer) + indices[i] * stride;
+        if (inner.is_dense()) return values.Gather(first, count, out);
+        View slice = inner;
+        slice.Rebase(out);
+        Tile tile;
+        const int64_t step = kTileBytes / slice.size();
+        for (int64_t done = 0; done < count; done += step) {
+          const int64_t run = std::min(step, count - done);
+          slice.Scatter(done, run, values.Read(first + done, run, tile.data()));
+        }
       });
 }
 
@@ -155,9 +211,12 @@ void ScatterAdd(const Launch& launch, const TpCall& call, MapLoop widen,
   const StagedResult sums(launch, *call.results[0]);
   if (widen != nullptr) x.Read(0, x.count(), sums.data(), widen);
   const int64_t size = SizeOf(ComputeDtype(call.results[0]->dtype));
+  const View values = ValuesOf(call);
+  const int64_t length = call.inputs[0]->shape[call.attrs[0].i];
   ForEachSlice(
       launch, call, indices,
-      [&](const View& values, int64_t first, int64_t count, int64_t place) {
+      [&](int64_t first, int64_t count, int64_t outer, int64_t i) {
+        const int64_t place = (outer * length + indices[i]) * count;
         Tile tile;
         for (int64_t done = 0; done < count; done += kTileBytes / size) {
           const int64_t run = std::min(kTileBytes / size, count - done);
@@ -199,7 +258,8 @@ void FlatNonzero(const Launch& launch, const TpCall& call) {
 }  // namespace
 
 Kernel FindIndexing(const KernelQuery& query) {
-  if (query.op == "take") return Take;
+  if (query.op == "take" || query.op == "take_at") return Take;
+  if (query.op == "assign_at") return AssignAt;
   if (query.op == "put") return Put;
   if (query.op == "scatter_add") return FindScatterAdd(query);
   if (query.op == "flatnonzero") return FlatNonzero;

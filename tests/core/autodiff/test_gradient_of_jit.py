@@ -96,7 +96,7 @@ def test_it_saves_no_copy_of_an_argument_and_frees_the_rest():
     assert in_use() - before < 512 * 8
 
 
-def test_a_write_matters_only_to_what_the_derivative_reads():
+def test_a_later_write_does_not_change_the_derivative():
     captured = array(2)
     f = tp.jit(lambda a, b: tp.exp(a * captured) + b)
 
@@ -109,8 +109,7 @@ def test_a_write_matters_only_to_what_the_derivative_reads():
         return tape.gradient(y, a).tolist()
 
     assert gradient(lambda a, b: a) == gradient(lambda a, b: b) == [2]
-    with pytest.raises(RuntimeError, match=r"jitted function needs a .* since been written to"):
-        gradient(lambda a, b: captured)
+    assert gradient(lambda a, b: captured) == [2]
     assert gradient(lambda a, b: b) == [5]
 
 

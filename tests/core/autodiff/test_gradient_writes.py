@@ -76,24 +76,62 @@ def test_a_source_is_its_value_when_watched(device):
     assert tape.gradient(y, x).tolist() == [0, 6]
 
 
-def test_a_write_to_a_saved_value_is_an_error(wrap):
+def test_a_write_to_a_saved_value_leaves_the_tape_the_old_one(wrap, device):
     def f(x):
         y = tp.exp(x)
+        z = y * y
         y[1:][0] = 0
-        return tp.sum(y)
+        return tp.sum(y) + tp.sum(z)
 
-    with pytest.raises(RuntimeError, match=r"exp needs a float64\[2\] that has since been written"):
-        wrap(tp.grad(f))(tp.ones(2))
+    x = tp.zeros(2, device=device)
+    assert wrap(tp.grad(f))(x).tolist() == [3, 2]
+    assert wrap(tp.grad(lambda x: tp.sum(tp.grad(f)(x))))(x).tolist() == [5, 4]
 
 
-def test_so_is_one_after_the_tape():
-    x, data = tp.ones(2), tp.ones(2)
+def test_so_does_one_after_the_tape(device):
+    x, data = tp.ones(2, device=device), tp.ones(2, device=device)
     with tp.GradientTape() as tape:
         tape.watch(x)
         y = x * data
     data[0] = 5
-    with pytest.raises(RuntimeError, match=r"multiply needs .* written"):
-        tape.gradient(y, x)
+    assert tape.gradient(y, x).tolist() == [1, 1]
+
+
+def test_and_one_through_a_later_export():
+    x, data = tp.ones(2), tp.ones(2)
+    with tp.GradientTape() as tape:
+        tape.watch(x)
+        y = x * data
+    np.asarray(data)[0] = 5
+    assert tape.gradient(y, x).tolist() == [1, 1]
+
+
+@pytest.mark.parametrize("layout", [np.s_[:2], np.s_[::2]])
+@pytest.mark.parametrize("imports_once", [False, True])
+def test_a_numpy_buffer_may_be_refilled_meanwhile(layout, imports_once):
+    buffer = np.zeros(4)[layout]
+    operand = tp.asarray(buffer) if imports_once else buffer
+
+    def f(w):
+        total = 0
+        for i in (0, 1, 1, 2):
+            buffer[:] = i
+            total = total + tp.sum(w * operand)
+        return total
+
+    assert tp.grad(f)(tp.ones(2)).tolist() == [4, 4]
+
+
+def test_shared_weights_that_are_used_often_are_saved_once():
+    weights, cpu = tp.asarray(np.eye(256)), tp.device("cpu")
+    x = tp.ones(256)
+    before = cpu.memory().in_use
+    with tp.GradientTape() as tape:
+        tape.watch(x)
+        y = x
+        for _ in range(20):
+            y = weights @ (weights.T @ y)
+    assert cpu.memory().in_use - before < 3 * 8 * weights.size
 
 
 def test_a_variable_may_be_assigned_meanwhile():

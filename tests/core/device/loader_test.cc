@@ -30,7 +30,8 @@ void ExpectWorking(const tp::Device& device) {
 }
 
 TEST(Loader, TakesHookTablesThatAreShorterOrLonger) {
-  for (const int slots : {-1, 1}) {
+  // Three fewer leave out `close`.
+  for (const int slots : {-3, 1}) {
     FakePlugin& fake = FakePlugin::New();
     fake.table.hooks = Resized(fake.hooks, slots);
     ExpectWorking(fake.Load());

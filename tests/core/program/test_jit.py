@@ -29,15 +29,6 @@ def test_captured_tensors_and_those_made_inside(device):
         assert (y.tolist(), y.device) == ([3 * value + 20, 7 * value + 40], device)
 
 
-def test_a_write_to_a_captured_tensor_is_seen_where_writes_are_in_place(device):
-    weights = tp.ones((2, 2), dtype=tp.float32, device=device)
-    f = tp.jit(lambda x: x @ weights)
-    x = tp.ones((3, 2), dtype=tp.float32, device=device)
-    assert f(x)[0].tolist() == [2, 2]
-    weights[0, 0] = 5
-    assert f(x)[0].tolist() == ([6, 2] if device.kind == "cpu" else [2, 2])
-
-
 def test_results_share_memory_with_nothing(device):
     captured = tp.zeros(2, device=device)
 

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+
+#include "support/fork_count.h"
+
+namespace tensorplug {
+
+// A mutex of one word, for objects that are too many to be listed in a fork
+// handler. It notes in which process it was taken, so the child of a fork finds
+// it unlocked. It is not recursive.
+class WordLock {
+ public:
+  void lock() {
+    const auto here = static_cast<uint32_t>(tp::support::ForkCount()) + 1;
+    while (holder_.exchange(here, std::memory_order_acquire) == here) {
+      holder_.wait(here, std::memory_order_relaxed);
+    }
+  }
+  void unlock() {
+    holder_.store(0);
+    holder_.notify_one();
+  }
+
+ private:
+  std::atomic<uint32_t> holder_ = 0;
+};
+
+}  // namespace tensorplug

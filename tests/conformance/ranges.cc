@@ -1,0 +1,125 @@
+// Reading and writing a part of a tensor, and payloads that take any shape.
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+
+#include "tests/conformance/case.h"
+#include "tests/conformance/layout.h"
+#include "tests/conformance/progress.h"
+#include "tests/conformance/tested_device.h"
+#include "tests/conformance/text.h"
+
+namespace tp::conformance {
+namespace {
+
+constexpr TpContext kDefaults = {.struct_size = sizeof(TpContext)};
+
+// Calls visit(array, offset, size) for ranges of an array of each dtype: at
+// both ends, at odd places, past 16 bits of offset, and all of it.
+template <typename Visit>
+void ForEachRange(const TestedDevice& tested, Visit visit) {
+  constexpr size_t kCount = size_t{3} * 23333;
+  constexpr std::pair<size_t, size_t> kRanges[] = {
+      {0, 1}, {1, 1}, {3, 6}, {kCount - 1, 1}, {65537, 259}, {0, kCount}};
+  DLDataType dtype{};
+  for (size_t i = 0; api->dtype_at(i, &dtype); ++i) {
+    if (!tested.Holds(dtype)) continue;
+    const Array array = Noise(dtype, {3, kCount / 3}, i);
+    for (const auto& [first, count] : kRanges) {
+      BeginStep(fmt::format("{} elements from {} on, of {}", count, first,
+                            ArrayText(array)));
+      visit(array, first * (dtype.bits / 8), count * (dtype.bits / 8));
+    }
+  }
+}
+
+// False if the hook declined.
+bool Succeeded(TpError* error) {
+  const bool declined = error != nullptr && error->code == TP_DECLINED;
+  if (declined) {
+    api->error_free(error);
+  } else {
+    Check(error);
+  }
+  return !declined;
+}
+
+void ReadRange(TestedDevice& tested) {
+  const auto hook = tested.hooks().read_range;
+  if (hook == nullptr || tested.Declares(TP_DEVICE_STRIDED)) {
+    throw Unsupported("there is no read_range hook");
+  }
+  ForEachRange(tested, [&](const Array& array, size_t offset, size_t size) {
+    const Tensor tensor = Upload(array, tested.device());
+    // The range arrives in its place in a second array, which must stay as it
+    // is elsewhere.
+    Array found = Noise(array.dtype, array.shape, 99);
+    Array expected = found;
+    std::copy_n(&array.bytes[offset], size, &expected.bytes[offset]);
+    const HookScope running("read_range");
+    if (Succeeded(hook(tensor->device->state, &kDefaults, tensor.get(), offset,
+                       size, &found.bytes[offset]))) {
+      ExpectSame(kReadRange, expected, found);
+    }
+  });
+}
+
+void WriteRange(TestedDevice& tested) {
+  const auto hook = tested.hooks().write_range;
+  if (hook == nullptr || tested.Declares(TP_DEVICE_STRIDED)) {
+    throw Unsupported("there is no write_range hook");
+  }
+  ForEachRange(tested, [&](const Array& array, size_t offset, size_t size) {
+    const Tensor tensor = Upload(array, tested.device());
+    // On an asynchronous device this may still be queued.
+    const Tensor earlier = Op("flip")({tensor});
+    Array host = Noise(array.dtype, array.shape, 99);
+    Array expected = array;
+    const HookScope running("write_range");
+    if (Succeeded(hook(tensor->device->state, &kDefaults, tensor.get(), offset,
+                       size, &host.bytes[offset]))) {
+      std::copy_n(&host.bytes[offset], size, &expected.bytes[offset]);
+    }
+    std::ranges::fill(host.bytes, 0);
+    ExpectSame(kWriteRange, expected, Download(tensor));
+    ExpectSame(kWriteRange, Download(Op("flip")({Upload(array, Reference())})),
+               Download(earlier));
+  });
+}
+
+void AnyShape(TestedDevice& tested) {
+  if (!tested.Declares(TP_DEVICE_FLAT)) {
+    throw Unsupported("its payloads are not flat");
+  }
+  for (const Shape& from : {Shape{30}, Shape{2, 15}, Shape{1, 5, 2, 3}}) {
+    const Array array = tested.SmallIntegers(from);
+    BeginStep("x + x[0] and x.T, for x of shape (5, 6) made from " +
+              ArrayText(array));
+    const auto results = [&](const Device& device) {
+      const Shape shape = {5, 6};
+      const Tensor x = Op("reshape")({Upload(array, device)}, {Ints(shape)});
+      return std::array{Download(x),
+                        Download(Op("add")({x, Op("select")({x}, {0, 0})})),
+                        Download(Op("matrix_transpose")({x}))};
+    };
+    const auto expected = results(Reference());
+    const auto found = results(tested.device());
+    for (size_t i = 0; i < found.size(); ++i) {
+      ExpectSame(kFlat, expected[i], found[i]);
+    }
+  }
+}
+
+constexpr Case kRangeCases[] = {
+    {"copy.read_range", kReadRange, ReadRange},
+    {"copy.write_range", kWriteRange, WriteRange},
+    {"copy.any_shape", kFlat, AnyShape},
+};
+
+}  // namespace
+
+std::span<const Case> RangeCases() { return kRangeCases; }
+
+}  // namespace tp::conformance
