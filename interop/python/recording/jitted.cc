@@ -77,18 +77,19 @@ JittedObject& Self(PyObject* self) {
   return *reinterpret_cast<JittedObject*>(self);
 }
 
-// Traces the call, and adds its program to the cache.
-void AddProgram(PyObject* self, Cache& cache, Signature& signature,
-                nb::handle arguments) {
+// Traces the call, and gives the entry that it has offered to the cache.
+nb::object AddProgram(PyObject* self, Cache& cache, Signature& signature,
+                      nb::handle arguments) {
   const nb::handle tracer = Self(self).tracer;
-  const nb::object entry = tracer.attr("trace")(
-      arguments, signature.tensor_objects(), signature.statics());
+  nb::object entry = tracer.attr("trace")(arguments, signature.tensor_objects(),
+                                          signature.statics());
   intptr_t dropped = 0;
   cache.last = nullptr;
   Check(api->cache_add(Context(), cache.cache, signature.key(),
                        signature.tensors(), ProgramOf(entry).get(),
                        reinterpret_cast<intptr_t>(entry.ptr()), &dropped));
   if (dropped != 0) tracer.attr("forget")(dropped);
+  return entry;
 }
 
 // As a tuple and a dict.
@@ -113,6 +114,7 @@ nb::object RunBody(PyObject* self, std::span<PyObject* const> args,
                                   Signature& signature,
                                   std::span<PyObject* const> args,
                                   PyObject* names) {
+  nb::object added;
   while (true) {
     TpLookup found;
     cache.last = nullptr;
@@ -120,7 +122,7 @@ nb::object RunBody(PyObject* self, std::span<PyObject* const> args,
                           signature.tensors(), &found));
     if (found.run_body) return {};
     if (found.function == nullptr) {
-      AddProgram(self, cache, signature, Collect(args, names));
+      added = AddProgram(self, cache, signature, Collect(args, names));
       continue;
     }
     api->function_free(found.function);  // The entry has a reference too.
@@ -128,7 +130,9 @@ nb::object RunBody(PyObject* self, std::span<PyObject* const> args,
                           signature.key().data + signature.key().size);
     nb::object entry = nb::borrow(reinterpret_cast<PyObject*>(found.note));
     if (!IsRecording()) cache.last = entry.ptr();
-    if (signature.MatchStatics(Get(entry, kStatics))) return entry;
+    // Another thread may be changing an argument, which would then never match.
+    if (entry.is(added) || signature.MatchStatics(Get(entry, kStatics)))
+      return entry;
   }
 }
 

@@ -154,8 +154,8 @@ TpTensors Signature::tensors() {
 
 bool Signature::MatchStatics(nb::handle others) {
   for (size_t i = 0; i < statics_.size(); ++i) {
-    const int equal = PyObject_RichCompareBool(
-        statics_[i].ptr(), PyList_GET_ITEM(others.ptr(), i), Py_EQ);
+    const int equal = PyObject_RichCompareBool(PyList_GET_ITEM(others.ptr(), i),
+                                               statics_[i].ptr(), Py_EQ);
     Require(equal >= 0);
     if (equal != 0) continue;
     key_.push_back(kAnother);

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import os
 import sys
 import types
 import weakref
@@ -12,6 +11,7 @@ from tensorplug import _core, _tree
 from tensorplug._conversion import asarray
 from tensorplug._core import Tensor
 from tensorplug._host_call import TensorSpec
+from tensorplug._snapshots import PACKAGE_FOLDER, Snapshot, is_float, with_snapshots
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -22,10 +22,9 @@ if TYPE_CHECKING:
     Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 
 MAX_PROGRAMS = 64
-# A float argument that has been traced with this many values is taken to keep changing.
+# An argument that has been traced with this many values is taken to keep changing.
 _MANY_VALUES = 5
 
-_PACKAGE_FOLDER = os.path.join(os.path.dirname(__file__), "")
 # In the order of TpStage and TpFormat.
 _STAGES = ("traced", "optimized", "partitioned", "device")
 _FORMATS = ("text", "graphviz")
@@ -51,9 +50,9 @@ class _Programs(dict[int, "_core.Entry"]):
 
     def __init__(self) -> None:
         self.cache = _core.Cache(MAX_PROGRAMS)
-        # The values that each float was traced with, by its argument and its place in that.
-        # None once there has been a warning.
-        self.floats: dict[tuple[int | str, int], set[str]] | None = {}
+        # By argument, and place in that: the id of the object there or 0 for a float, and the
+        # values that it was traced with. None once there has been a warning.
+        self.values_seen: dict[tuple[int | str, int], tuple[int, list[object]]] | None = {}
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
         """A deep copy or a pickle of an instance that holds it has no programs."""
@@ -87,8 +86,10 @@ class _Tracer:
         """Makes the entry for a call that the cache lacks, and holds it."""
         if any(type(value) is TensorSpec for value in statics):
             raise TypeError("jit: a TensorSpec has no values to run on; pass it to ir")
-        self._warn_of_changing_floats(arguments)
-        entry = self._trace(*_take_arguments(Tensor, arguments, "jit", tensors), statics)
+        specs, frame = _take_arguments(Tensor, arguments, "jit", tensors)
+        traced, statics = with_snapshots(lambda: self._trace(specs, frame), statics)
+        self._warn_of_changing_arguments(arguments, statics)
+        entry = traced[0], statics, *traced[1:]
         self._programs[id(entry)] = entry
         return entry
 
@@ -106,7 +107,7 @@ class _Tracer:
         """
         choices = _choose("stage", stage, _STAGES), _choose("format", format, _FORMATS)
         specs, frame = _take_arguments((Tensor, TensorSpec), (args, kwargs), "ir")
-        return self._trace(specs, frame, [])[0].text(*choices)
+        return self._trace(specs, frame)[0].text(*choices)
 
     def bind(self, jitted: _core.Jitted[Any], instance: object) -> object:
         """Makes a method. Each instance has its own programs, which go when it does."""
@@ -136,7 +137,8 @@ class _Tracer:
     def __repr__(self) -> str:
         return f"tensorplug.jit({self._function!r})"
 
-    def _trace(self, specs: list[Any], frame: _tree.Frame, statics: list[object]) -> _core.Entry:
+    def _trace(self, specs: list[Any], frame: _tree.Frame) -> tuple[_core.Program, Any, Any]:
+        """Returns the fields of an entry, but for its statics."""
         rebuild: object = None
         held = frame.rest.copy()
 
@@ -153,28 +155,34 @@ class _Tracer:
             held.extend(returned.rest)
             return tensors
 
-        program, functions = _core.trace(specs, body, _PACKAGE_FOLDER)
+        program, functions = _core.trace(specs, body, PACKAGE_FOLDER)
         if self._unbound is not None:
             instance = self._function.__self__  # type: ignore[attr-defined]
             if functions or any(value is instance for value in held):
                 self._unbound._hand_over(self._programs, instance)
-        return program, statics, rebuild, functions
+        return program, rebuild, functions
 
-    def _warn_of_changing_floats(self, arguments: Arguments) -> None:
-        seen = self._programs.floats
+    def _warn_of_changing_arguments(self, arguments: Arguments, statics: list[object]) -> None:
+        seen = self._programs.values_seen
         if seen is None:
             return
-        args, kwargs = arguments
-        given: list[tuple[int | str, object]] = [*enumerate(args), *kwargs.items()]
+        snapshots = {id(each.value): each for each in statics if isinstance(each, Snapshot)}
+        given: list[tuple[int | str, object]] = [*enumerate(arguments[0]), *arguments[1].items()]
         for key, argument in given:
             for place, leaf in enumerate(_tree.flatten(argument, "jit")[0]):
-                if not _is_float(leaf):
+                owner, value = (
+                    (0, repr(leaf)) if is_float(leaf) else (id(leaf), snapshots.get(id(leaf)))
+                )
+                if value is None:
                     continue
-                values = seen.setdefault((key, place), set())
-                values.add(repr(leaf))
+                if (key, place) not in seen or seen[key, place][0] != owner:
+                    seen[key, place] = owner, []
+                values = seen[key, place][1]
+                if value not in values:
+                    values.append(value)
                 if len(values) == _MANY_VALUES:
-                    self._programs.floats = None
-                    _warn_of_retracing(self._function, key, nested=leaf is not argument)
+                    self._programs.values_seen = None
+                    _warn_of_retracing(self._function, key)
                     return
 
     def _hand_over(self, programs: _Programs, instance: object) -> None:
@@ -202,13 +210,7 @@ def _take_arguments(
     return _tree.take_out(kinds, leaves, structure)
 
 
-def _is_float(value: object) -> bool:
-    """Whether it is a real or complex number of Python or of NumPy, but no integer."""
-    numpy = sys.modules.get("numpy")
-    return isinstance(value, (float, complex, numpy.inexact if numpy else float))
-
-
-def _warn_of_retracing(function: Callable[..., Any], key: int | str, *, nested: bool) -> None:
+def _warn_of_retracing(function: Callable[..., Any], key: int | str) -> None:
     """`key` is the position or the keyword of the argument."""
     import contextlib
     import inspect
@@ -221,8 +223,8 @@ def _warn_of_retracing(function: Callable[..., Any], key: int | str, *, nested: 
                 key = parameter.name
     warnings.warn(
         f"jit: {getattr(function, '__name__', 'a function')} is traced and compiled again for "
-        f"each value of {'a float in ' if nested else ''}its argument {key!r}, {_MANY_VALUES} "
-        "times so far; pass a number that changes as a 0-d tensor",
+        f"each value of its argument {key!r}, {_MANY_VALUES} times so far; pass a number that "
+        "changes as a 0-d tensor, and keep state in variables",
         RuntimeWarning,
         stacklevel=4,
     )

@@ -37,6 +37,7 @@ foreach file : [
   '_scopes.py',
   '_sets.py',
   '_signatures.py',
+  '_snapshots.py',
   '_tree.py',
   'fft.py',
   'linalg.py',

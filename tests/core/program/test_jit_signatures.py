@@ -92,6 +92,7 @@ def test_a_function_may_take_and_return_nothing_or_many():
     assert len(traces) == 1
 
 
+@pytest.mark.filterwarnings("ignore:.* traced and compiled again")
 def test_values_that_a_function_can_tell_apart_get_their_own_traces():
     f, traces = counted(lambda x, static: repr(static))
     statics = [1, 1.0, True, 0.0, -0.0, 0j, -0j, np.float32(0), -np.float32(0), "1", None]
