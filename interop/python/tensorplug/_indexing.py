@@ -22,7 +22,7 @@ _SHORT_AXIS = 4096
 class _Index(NamedTuple):
     """An array of a key, and the axes of the sliced tensor that it indexes."""
 
-    array: Tensor
+    array: Tensor | None  # None for an integer, whose axis the slicing has cut to length 1.
     axes: range
 
 
@@ -31,12 +31,12 @@ class _Selection:
 
     def __init__(self, x: Tensor, key: object) -> None:
         items = [_parse(item, x) for item in (key if isinstance(key, tuple) else (key,))]
-        basic, indices = _split(items, x.ndim)
+        basic, indices = _split(items, x.shape)
         self.view = x[basic]
         axes = [axis for index in indices for axis in index.axes]
 
         # Arrays that stand apart in the key put their dimensions first.
-        places = [place for place, item in enumerate(items) if isinstance(item, Tensor)]
+        places = [place for place, item in enumerate(items) if isinstance(item, (Tensor, int))]
         self.axis = axes[0] if places[-1] - places[0] < len(places) else 0
         self.count = len(axes)
         self.index = _linear_index(self.view, indices)
@@ -76,8 +76,10 @@ def _masks_leading_axes(key: object, x: Tensor) -> bool:
 
 
 def _parse(item: object, x: Tensor) -> object:
-    """Leaves slices, None and Ellipsis as they are, and makes a tensor of the rest."""
+    """Leaves slices, None, Ellipsis and most integers as they are; makes tensors of the rest."""
     if item is None or item is Ellipsis or isinstance(item, slice):
+        return item
+    if type(item) is int and None not in x.shape:
         return item
     if isinstance(item, Tensor) and item.ndim > 0:
         array = item
@@ -97,12 +99,14 @@ def _width(item: object) -> int:
     """The number of axes that an item of a key stands for."""
     if isinstance(item, Tensor):
         return item.ndim if item.dtype is BOOL else 1
-    return int(isinstance(item, slice))
+    return int(isinstance(item, (slice, int)))
 
 
-def _split(items: list[object], rank: int) -> tuple[tuple[slice | None, ...], list[_Index]]:
+def _split(
+    items: list[object], shape: tuple[int | None, ...]
+) -> tuple[tuple[slice | None, ...], list[_Index]]:
     """Returns a key that leaves the arrays' axes whole, and the arrays."""
-    indexed = sum(map(_width, items))
+    rank, indexed = len(shape), sum(map(_width, items))
     if sum(item is Ellipsis for item in items) > 1:
         raise IndexError("index: more than one Ellipsis")
     if indexed > rank:
@@ -113,6 +117,13 @@ def _split(items: list[object], rank: int) -> tuple[tuple[slice | None, ...], li
         start = len(basic)
         if item is None or isinstance(item, slice):
             basic.append(item)
+        elif isinstance(item, int):
+            axis = start - basic.count(None)
+            length = shape[axis] or 0
+            if not -length <= item < length:
+                raise IndexError(f"index {item} is out of range for axis {axis} of length {length}")
+            basic.append(slice(item, item + 1 or None))
+            indices.append(_Index(None, range(start, start + 1)))
         elif not isinstance(item, Tensor):
             basic += [slice(None)] * (rank - indexed)
         elif _width(item) == 0:  # A 0-d mask selects from a new axis.
@@ -126,16 +137,15 @@ def _split(items: list[object], rank: int) -> tuple[tuple[slice | None, ...], li
 
 def _linear_index(view: Tensor, indices: list[_Index]) -> Tensor:
     """Returns the positions that the arrays select, counted over all their axes."""
-    arrays = [
-        _positions(view, index) if index.array.dtype is BOOL else index.array for index in indices
-    ]
-    if len(arrays) == 1:
+    given = [(index.array, index.axes) for index in indices if index.array is not None]
+    arrays = [_positions(view, x, axes) if x.dtype is BOOL else x for x, axes in given]
+    if len(indices) == 1:
         return arrays[0]
     linear: Tensor | None = None
-    for array, index in zip(arrays, indices, strict=True):
-        size = prod(length_of(view, axis) for axis in index.axes)
-        if index.array.dtype is not BOOL:
-            array = _checked(array, view, index.axes.start)
+    for array, (original, axes) in zip(arrays, given, strict=True):
+        size = prod(length_of(view, axis) for axis in axes)
+        if original.dtype is not BOOL:
+            array = _checked(array, view, axes.start)
         try:
             linear = array if linear is None else linear * size + array
         except ValueError as error:
@@ -155,9 +165,8 @@ def _checked(array: Tensor, view: Tensor, axis: int) -> Tensor:
     return (ops.astype(array, INT64) + zeros[(0,) * axis]) % length
 
 
-def _positions(view: Tensor, index: _Index) -> Tensor:
+def _positions(view: Tensor, mask: Tensor, axes: range) -> Tensor:
     """Returns the flat positions where a mask is true, once its shape is checked."""
-    mask, axes = index
     shape = view.shape[axes.start : axes.stop]
     message = f"index: a mask of shape {mask.shape} does not match dimensions {shape}"
     if None in shape or None in mask.shape:
