@@ -15,7 +15,6 @@
 
 #include "plugins/cpu/compile/executable.h"
 #include "plugins/cpu/compile/graph.h"
-#include "plugins/cpu/compile/weights.h"
 #include "plugins/cpu/device/allocator.h"
 #include "plugins/cpu/device/view.h"
 #include "plugins/cpu/kernels/copy.h"
@@ -91,6 +90,13 @@ class CpuDevice {
                       void** kernel_state) {
     Kernel kernel = cpu::FindKernel({loops_, op->name, operands, result});
     if (!kernel) return nullptr;
+    if ((op->flags & TP_OP_PURE) == 0) {  // It writes to input 0.
+      kernel = [write = std::move(kernel)](const Launch& launch,
+                                           const TpCall& call) {
+        DropDerived(call.inputs[0]->payload);
+        write(launch, call);
+      };
+    }
     auto* bound = new BoundKernel{*this, std::move(kernel)};
     bound->next = kernels_.exchange(bound);
     *kernel_state = bound;
@@ -139,11 +145,10 @@ class CpuDevice {
   struct BoundExecutable {
     BoundExecutable(CpuDevice& device, const TpContext* context,
                     const TpProgram& program)
-        : device(device),
-          executable(device.LaunchFor(context), device.weights_, program) {}
+        : device(device), executable(device.LaunchFor(context), program) {}
 
     void Run(const TpContext* context, const TpCall* call) const {
-      executable.Run(device.LaunchFor(context), *call);
+      executable.Run(device.LaunchFor(context), context, *call);
     }
     void Text(const TpContext*, TpSink sink) const {
       sink.write(sink.state, executable.Text().c_str());
@@ -164,7 +169,6 @@ class CpuDevice {
   Allocator allocator_;
   support::ThreadPool pool_;
   const Loops loops_;
-  WeightCache weights_;
   std::atomic<const BoundKernel*> kernels_ = nullptr;  // All that were found.
 };
 

@@ -1,5 +1,6 @@
 #include "plugins/cpu/compile/addends.h"
 
+#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <cstdint>
@@ -30,6 +31,7 @@ Graph AbsorbAddends(Graph graph) {
   // By buffer.
   std::vector<int32_t> reads(graph.buffers.size());
   std::vector<Node*> makers(graph.buffers.size());
+  std::vector<bool> overwritten(graph.buffers.size());
   for (const Node& node : graph.nodes) {
     for (const Operand& x : node.inputs) {
       if (!x.is_absent()) ++reads[x.buffer];
@@ -49,8 +51,12 @@ Graph AbsorbAddends(Graph graph) {
     // A map's result is better left to the epilogue, which need not store it.
     if (product == nullptr || sole_producer(other, Node::kMap) != nullptr)
       return false;
+    // The product moves to where the add stands.
+    const auto is_gone = [&](const Operand& x) {
+      return overwritten[x.buffer];
+    };
     auto addend = AsAddend(*product, other);
-    if (!addend) return false;
+    if (!addend || std::ranges::any_of(product->inputs, is_gone)) return false;
     product->inputs.push_back(*std::move(addend));
     product->outputs[0].buffer = add.output();
     add = std::exchange(*product, {});
@@ -62,6 +68,7 @@ Graph AbsorbAddends(Graph graph) {
         graph.Replaced(node.output()) == kNone && !absorb(node, 0)) {
       absorb(node, 1);
     }
+    if (node.kind == Node::kWrite) overwritten[node.inputs[0].buffer] = true;
     for (const Operand& x : node.outputs) makers[x.buffer] = &node;
   }
   std::erase_if(graph.nodes,

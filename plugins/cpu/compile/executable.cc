@@ -1,19 +1,28 @@
 #include "plugins/cpu/compile/executable.h"
 
+#include <algorithm>
+#include <chrono>
 #include <cstdint>
 #include <new>
 
 #include "plugins/cpu/compile/addends.h"
 #include "plugins/cpu/compile/text.h"
+#include "plugins/cpu/compile/writes.h"
+#include "plugins/cpu/kernels/copy.h"
 
 namespace tp::cpu {
 namespace {
 
+// A run looks at the clock once its steps have read so many elements. Asking
+// whether it is interrupted may have to wait for Python, so it asks only now
+// and then.
+constexpr int64_t kElementsPerPoll = int64_t{1} << 16;
+constexpr std::chrono::milliseconds kTimePerPoll{50};
+
 // Rethrows the current exception with `origin` before its message.
-[[noreturn]] void RethrowWithOrigin(const char* origin, bool lost = false) {
+[[noreturn]] void RethrowWithOrigin(const char* origin) {
   const auto with_origin = [&](TpCode code, const char* message) {
-    return Error(lost ? TP_DATA_LOSS : code,
-                 std::string(origin) + ": " + message);
+    return Error(code, std::string(origin) + ": " + message);
   };
   try {
     throw;
@@ -32,16 +41,19 @@ bool IsReusable(const TpTensor& argument) {
 
 }  // namespace
 
-Executable::Executable(const Launch& launch, WeightCache& cache,
-                       const TpProgram& program)
+Executable::Executable(const Launch& launch, const TpProgram& program)
     : plan_(AbsorbAddends(Lower(launch.loops, program))),
-      weights_(cache.Pack(launch, plan_)),
-      result_origins_(program.num_results) {
+      weights_(launch, plan_),
+      result_origins_(program.num_results, "program") {
   int64_t largest = 0;
   steps_.reserve(plan_.steps.size());
   for (const Group& group : plan_.steps) {
-    steps_.push_back(
-        MakeStep(launch.loops, plan_, group, weights_[steps_.size()]));
+    int32_t panels = weights_.IndexOf(steps_.size());
+    if (panels != kNone) {
+      panels += kArgumentBase +
+                static_cast<int32_t>(program.num_args + program.num_results);
+    }
+    steps_.push_back(MakeStep(launch.loops, plan_, group, panels));
     for (const Group::Write& write : group.writes) {
       const Buffer& buffer = plan_.graph.buffers[write.buffer];
       const char* origin = plan_.graph.nodes[write.node].source->origin;
@@ -53,12 +65,33 @@ Executable::Executable(const Launch& launch, WeightCache& cache,
       }
     }
   }
+  FindPolls();
 }
 
-void Executable::Run(const Launch& launch, const TpCall& call) const {
+void Executable::FindPolls() {
+  int64_t elements = 0;
+  for (size_t i = 0; i < steps_.size() && i <= plan_.first_overwrite; ++i) {
+    if (elements >= kElementsPerPoll) {
+      polls_.push_back(i);
+      elements = 0;
+    }
+    const Node& first = plan_.graph.nodes[plan_.steps[i].nodes[0]];
+    if (plan_.graph.WritesArgument(first)) break;
+    for (const auto* operands : {&first.inputs, &first.outputs}) {
+      for (const Operand& x : *operands) {
+        elements += std::min(x.count(), kElementsPerPoll);
+      }
+    }
+  }
+  polls_.push_back(steps_.size());
+}
+
+void Executable::Run(const Launch& launch, const TpContext* context,
+                     const TpCall& call) const {
   const int32_t* replaces = plan_.graph.program.replaces;
-  const int64_t frame_bytes =
-      (kArgumentBase + call.num_inputs + call.num_results) * sizeof(void*);
+  const size_t first_weight =
+      kArgumentBase + call.num_inputs + call.num_results;
+  const int64_t frame_bytes = (first_weight + weights_.size()) * sizeof(void*);
   // The allocator keeps the block for the next run, of any program.
   auto arena = [&] {
     try {
@@ -76,19 +109,40 @@ void Executable::Run(const Launch& launch, const TpCall& call) const {
     frame[kArgumentBase + i] = DataOf(*call.inputs[i]);
   }
   BindResults(launch, call, frame + kArgumentBase);
-
-  for (size_t i = 0; i < steps_.size(); ++i) {
-    try {
-      steps_[i](launch, frame);
-    } catch (...) {
-      RethrowWithOrigin(plan_.OriginOf(plan_.steps[i]),
-                        i >= plan_.first_overwrite);
-    }
-  }
+  const std::vector<Packed> held =
+      weights_.size() > 0 ? weights_.Find(launch, call, frame + first_weight)
+                          : std::vector<Packed>();
+  RunSteps(launch, context, frame);
   for (size_t i = 0; i < call.num_results; ++i) {
     if (replaces[i] != TP_NO_VALUE && IsReusable(*call.inputs[replaces[i]])) {
       call.results[i]->payload = call.inputs[replaces[i]]->payload;
     }
+  }
+}
+
+void Executable::RunSteps(const Launch& launch, const TpContext* context,
+                          Frame frame) const {
+  using Clock = std::chrono::steady_clock;
+  const bool polls = polls_.size() > 1 && context != nullptr &&
+                     context->interrupted != nullptr;
+  Clock::time_point asked = polls ? Clock::now() : Clock::time_point();
+  size_t i = 0;
+  try {
+    for (const size_t end : polls_) {
+      for (; i < end; ++i) steps_[i](launch, frame);
+      if (!polls || i == steps_.size() || Clock::now() - asked < kTimePerPoll) {
+        continue;
+      }
+      if (context->interrupted()) throw Error(TP_CANCELLED, "interrupted");
+      asked = Clock::now();
+    }
+  } catch (...) {
+    for (size_t done = i; done-- > 0;) {
+      const Node& node = plan_.graph.nodes[plan_.steps[done].nodes[0]];
+      if (plan_.graph.WritesArgument(node))
+        UndoWrite(launch, plan_, node, frame);
+    }
+    RethrowWithOrigin(plan_.OriginOf(plan_.steps[i]));
   }
 }
 
@@ -99,6 +153,7 @@ void Executable::BindResults(const Launch& launch, const TpCall& call,
     const int32_t replaced = plan_.graph.program.replaces[i];
     std::byte*& result = frame[call.num_inputs + i];
     if (replaced != TP_NO_VALUE && IsReusable(*call.inputs[replaced])) {
+      DropDerived(call.inputs[replaced]->payload);
       result = frame[replaced];
       continue;
     }
@@ -106,6 +161,11 @@ void Executable::BindResults(const Launch& launch, const TpCall& call,
       result = launch.Allocate(*call.results[i]);
     } catch (...) {
       RethrowWithOrigin(result_origins_[i]);
+    }
+    // The steps take such a result and its argument for the same memory.
+    if (replaced != TP_NO_VALUE && result != nullptr) {
+      Copy(launch, View(*call.inputs[replaced]), result);
+      frame[replaced] = result;
     }
   }
 }

@@ -19,30 +19,37 @@ namespace tp::cpu {
 //   AbsorbAddends   a product takes over the adds after it   addends.h
 //   Fuse            nodes are grouped into loops             fusion.h
 //   Plan            groups are ordered, and buffers placed   plan.h
-//   Pack            constant matrices are packed             weights.h
+//   Weights         constant matrices are packed             weights.h
 //   MakeStep        each group becomes a function            steps.h
 //
 // Run calls the steps in order. Runs may be concurrent. An error names the line
 // of the user's program that the step came from, and leaves the arguments as
-// they were, since the steps that overwrite one come last.
+// they were (see Plan). So does an interrupt, which is noticed between steps
+// until the first one writes to an argument.
 class Executable {
  public:
-  Executable(const Launch& launch, WeightCache& cache,
-             const TpProgram& program);
+  Executable(const Launch& launch, const TpProgram& program);
   Executable(const Executable&) = delete;
   Executable& operator=(const Executable&) = delete;
 
   // As TpExecutable.run. Each run has an arena of its own.
-  void Run(const Launch& launch, const TpCall& call) const;
+  void Run(const Launch& launch, const TpContext* context,
+           const TpCall& call) const;
   std::string Text() const;
 
  private:
   void BindResults(const Launch& launch, const TpCall& call,
                    std::byte** frame) const;
+  void RunSteps(const Launch& launch, const TpContext* context,
+                Frame frame) const;
+  void FindPolls();
 
   const Plan plan_;
-  const std::vector<Weights> weights_;  // By step.
+  const Weights weights_;
   std::vector<Step> steps_;
+  // The steps before which a run may ask if it is interrupted, and last of all
+  // the number of steps.
+  std::vector<size_t> polls_;
   // The origins that an error names if there is no memory for a result, or for
   // the arena.
   std::vector<const char*> result_origins_;

@@ -28,6 +28,7 @@ class Fusion {
         uses_(graph.buffers.size()),
         follows_fold_(graph.buffers.size()),
         made_by_(graph.buffers.size(), kNone),
+        overwritten_by_(graph.buffers.size(), kNone),
         read_at_(graph.buffers.size(), kNone) {}
 
   std::vector<Group> Run() {
@@ -70,6 +71,8 @@ class Fusion {
     }
     groups_[group].nodes.push_back(index);
     for (const Operand& output : node.outputs) made_by_[output.buffer] = group;
+    if (node.kind == Node::kWrite)
+      overwritten_by_[node.inputs[0].buffer] = group;
     if (graph_.Replaced(node.output()) != kNone) updates_[group] = true;
     for (const Operand& x : node.inputs) {
       if (!x.is_absent()) AddUse(x, group, IsTiled(node) ? Repeats(x) : 0);
@@ -96,6 +99,9 @@ class Fusion {
     Group& group = groups_[index];
     const Uses& uses = uses_[node.output()];
     if (!uses.in_order || group.nodes.size() >= kMaxFusedNodes) return false;
+    for (const Operand& x : node.inputs) {
+      if (!x.is_absent() && overwritten_by_[x.buffer] >= index) return false;
+    }
     // A loop of maps cannot fail, which lets it update variables in place.
     const bool open = group.kind == Node::kMap && !updates_[index];
     if (node.kind == Node::kProduct) {
@@ -140,13 +146,13 @@ class Fusion {
       const Node& node = graph_.nodes[i];
       for (const Operand& x : node.inputs) {
         if (x.is_absent() || made_by_[x.buffer] == index) continue;
-        const bool in_step =
-            (IsTiled(node) && group.kind != Node::kProduct) ||
-            (node.kind == Node::kCopy && &x == node.inputs.data());
-        AddRead(group, x.buffer,
+        const bool in_step = (IsTiled(node) && group.kind != Node::kProduct) ||
+                             node.kind == Node::kCopy;
+        AddRead(group, graph_.StorageOf(x.buffer),
                 in_step && Repeats(x) == 1 ? i : Group::Read::kNever);
       }
       for (const Operand& output : node.outputs) {
+        if (graph_.buffers[output.buffer].home == Buffer::kRevision) continue;
         if (!IsTiled(node) || IsNeededLater(output.buffer)) {
           group.writes.push_back({output.buffer, i});
         }
@@ -193,6 +199,7 @@ class Fusion {
   std::vector<Uses> uses_;
   std::vector<bool> follows_fold_;
   std::vector<int32_t> made_by_;
+  std::vector<int32_t> overwritten_by_;
   std::vector<int32_t> read_at_;  // Among the reads of the current group.
 };
 

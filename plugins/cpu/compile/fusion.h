@@ -15,12 +15,12 @@ namespace tp::cpu {
 // Bounds the room that a loop needs for its tiles.
 inline constexpr size_t kMaxFusedNodes = 48;
 
-// The nodes that make one step of a run: a kernel, a copy, or a loop of maps
-// (elementwise ops). A loop may also hold folds (reductions along rows), or
-// else start with one product. Each value in a loop has `rows` elements, or
-// `rows * length`.
+// The nodes that make one step of a run: a kernel, a copy, a write, or a loop
+// of maps (elementwise ops). A loop may also hold folds (reductions along
+// rows), or else start with one product. Each value in a loop has `rows`
+// elements, or `rows * length`.
 struct Group {
-  // A buffer that an earlier step filled.
+  // A buffer that an earlier step filled. A revision is listed as its storage.
   struct Read {
     static constexpr int32_t kNever = std::numeric_limits<int32_t>::max();
 
@@ -50,7 +50,8 @@ struct Group {
   int32_t product_buffer = kNone;
 };
 
-// Returns the groups, each after those whose results it reads.
+// Returns the groups, each after those whose results it reads, and before any
+// write over what it reads.
 std::vector<Group> Fuse(const Graph& graph);
 
 }  // namespace tp::cpu

@@ -9,6 +9,8 @@
 #include <tuple>
 #include <utility>
 
+#include "plugins/cpu/compile/in_place.h"
+
 namespace tp::cpu {
 namespace {
 
@@ -32,8 +34,6 @@ Viewer FindViewer(const TpOp& op) {
   }
   return nullptr;
 }
-
-bool Reshapes(const TpOp& op) { return (op.traits & TP_TRAIT_RESHAPES) != 0; }
 
 // The dtype by which the runtime would ask for this op's kernel.
 // `dtype_of(i)` is that of input i, if it is present.
@@ -68,22 +68,33 @@ class Lowering {
       : loops_(loops),
         graph_(graph),
         program_(graph.program),
-        values_(program_.num_values) {}
+        values_(program_.num_values),
+        in_place_(graph, values_) {}
 
   void Run() {
     for (size_t i = 0; i < program_.num_values; ++i) {
       const TpValue& value = *program_.values[i];
       if (i < program_.num_args) {
         values_[i] = Argument(value, static_cast<int32_t>(i));
+        in_place_.Define(static_cast<int32_t>(i));
       } else if (value.literal != nullptr) {
         values_[i] = NewLiteral(value.dtype, value.literal);
       }
     }
     std::vector<const TpNode*> sources(program_.num_values);
-    for (const TpNode* node : std::span(program_.nodes, program_.num_nodes)) {
-      source_ = node;
-      std::fill_n(sources.begin() + node->result, node->op->num_results, node);
-      LowerNode();
+    for (; std::cmp_less(position_, program_.num_nodes); ++position_) {
+      source_ = program_.nodes[position_];
+      if (auto written = in_place_.ScatterOverAxes(position_)) {
+        position_ += 2;
+        values_[program_.nodes[position_]->result] = *std::move(written);
+      } else {
+        LowerNode();
+      }
+      const int32_t first = program_.nodes[position_]->result;
+      for (int32_t i = 0; std::cmp_less(i, source_->op->num_results); ++i) {
+        sources[first + i] = source_;
+        in_place_.Define(first + i, source_);
+      }
     }
     for (size_t i = 0; i < program_.num_results; ++i) {
       source_ = sources[program_.results[i]];
@@ -112,9 +123,15 @@ class Lowering {
   }
 
   void MakeResult(const Operand& value, int32_t index) {
-    const bool own = BufferOf(value).home == Buffer::kTemporary &&
-                     value.Repeats(BufferOf(value).count) == 1;
-    Buffer& buffer = graph_.buffers[own ? value.buffer : Copy(value).buffer];
+    const int32_t storage = graph_.StorageOf(value.buffer);
+    const int32_t replaced = program_.replaces[index];
+    const bool revised = storage != value.buffer;
+    const bool whole = value.Repeats(BufferOf(value).count) == 1;
+    if (whole && storage == replaced) return;  // It is there already.
+    // Writes in place come too early to go to memory that an argument has.
+    const bool own = whole && !(revised && replaced != TP_NO_VALUE) &&
+                     graph_.buffers[storage].home == Buffer::kTemporary;
+    Buffer& buffer = graph_.buffers[own ? storage : Copy(value).buffer];
     buffer.home = Buffer::kResult;
     buffer.index = index;
   }
@@ -154,17 +171,12 @@ class Lowering {
     }
   }
 
-  // Adds a node, and returns its output.
   Operand Add(Node node, DLDataType dtype, Ints shape) {
     node.source = source_;
-    node.outputs = {graph_.NewBuffer(dtype, shape)};
-    return graph_.nodes.emplace_back(std::move(node)).outputs[0];
+    return graph_.Add(std::move(node), dtype, shape);
   }
 
-  Operand Copy(const Operand& x) {
-    return Add({.kind = Node::kCopy, .name = "copy", .inputs = {x}}, x.dtype,
-               x.shape);
-  }
+  Operand Copy(const Operand& x) { return graph_.Copy(x, source_); }
 
   // The ops that only rearrange elements.
   std::optional<Operand> Move(const KernelQuery& query,
@@ -176,7 +188,10 @@ class Lowering {
     if (const Viewer viewer = FindViewer(*source_->op)) {
       return viewer(inputs[0], source_->attrs, shape);
     }
-    if (query.op == "update") return Update(inputs[0], inputs[1]);
+    if (query.op == "update") return in_place_.Update(position_);
+    if (query.op == "put" || query.op == "scatter_add") {
+      return in_place_.Scatter(position_);
+    }
     if (query.op == "copy" ||
         (query.op == "astype" && query.operands == query.result)) {
       // Nothing changes a value, so a copy only serves to make it dense.
@@ -185,24 +200,6 @@ class Lowering {
                                                    : Copy(inputs[0]);
     }
     return std::nullopt;
-  }
-
-  Operand Update(const Operand& x, const Operand& value) {
-    const Ints start = IntsOf(source_->attrs[0]);
-    const Ints stop = IntsOf(source_->attrs[1]);
-    const Ints step = IntsOf(source_->attrs[2]);
-    std::vector<int64_t> shape(x.shape.size());
-    for (size_t i = 0; i < shape.size(); ++i) {
-      // A negative stop lies before the first element.
-      const int64_t span = std::max<int64_t>(stop[i], -1) - start[i];
-      shape[i] = DivideUp(std::abs(span), std::abs(step[i]));
-    }
-    Operand result = Copy(x);
-    Node& node = graph_.nodes.back();
-    node.name = "update";
-    node.inputs.push_back(value.Broadcast(shape));
-    node.region = result.Sliced(start, step, shape);
-    return result;
   }
 
   // The inputs have one shape. A map of literals is done here and now.
@@ -339,7 +336,9 @@ class Lowering {
   Graph& graph_;
   const TpProgram& program_;
   std::vector<Operand> values_;
+  InPlace in_place_;
   const TpNode* source_ = nullptr;  // The node that is being lowered.
+  int32_t position_ = 0;            // Of that node.
   std::map<std::tuple<const TpOp*, int, int, int, int>,
            std::shared_ptr<const Kernel>>
       kernels_;
@@ -350,6 +349,17 @@ class Lowering {
 Operand Graph::NewBuffer(DLDataType dtype, Ints shape) {
   buffers.push_back({dtype, CountOf(shape)});
   return Operand::Dense(static_cast<int32_t>(buffers.size() - 1), dtype, shape);
+}
+
+Operand Graph::Add(Node node, DLDataType dtype, Ints shape) {
+  node.outputs = {NewBuffer(dtype, shape)};
+  return nodes.emplace_back(std::move(node)).outputs[0];
+}
+
+Operand Graph::Copy(const Operand& x, const TpNode* source) {
+  return Add(
+      {.kind = Node::kCopy, .name = "copy", .source = source, .inputs = {x}},
+      x.dtype, x.shape);
 }
 
 int32_t Graph::Replaced(int32_t buffer) const {

@@ -25,16 +25,18 @@ inline constexpr int64_t kMaxRow = 16384;
 struct alignas(16) Literal : std::array<std::byte, 16> {};
 
 // The memory of one value, which is written once. It is dense, except that a
-// constant keeps its own strides.
+// constant keeps its own strides. A write in place makes a new buffer, which is
+// a revision of its storage: the same memory, in a later state.
 struct Buffer {
-  enum Home { kTemporary, kLiteral, kArgument, kResult };
+  enum Home { kTemporary, kLiteral, kArgument, kResult, kRevision };
 
   int64_t bytes() const { return count * SizeOf(dtype); }
 
   DLDataType dtype;
   int64_t count;
   Home home = kTemporary;
-  int32_t index = kNone;  // Among the literals, the arguments or the results.
+  // Among the literals, the arguments or the results; or the storage's buffer.
+  int32_t index = kNone;
 };
 
 struct Node {
@@ -42,15 +44,20 @@ struct Node {
     kMap,      // Its inputs are broadcast to its shape.
     kFold,     // Combines each run of `length` elements.
     kProduct,  // A matmul plus any further inputs, in the compute dtype.
-    kCopy,     // Of input 0, and then of any input 1 over `region`.
-    kKernel,   // Any other op.
+    kCopy,
+    // Changes `region` of input 0 in place, and is the last to read that input.
+    // Any indices are input 1, and the values are the last input. The outputs
+    // are the revision, room for any indices, and, if the storage is an
+    // argument, the old elements.
+    kWrite,
+    kKernel,  // Any other op.
   };
 
   Kind kind;
   std::string_view name;
   const TpNode* source;
   std::vector<Operand> inputs;
-  std::vector<Operand> outputs;  // Whole buffers. Only a kernel has several.
+  std::vector<Operand> outputs;  // Whole buffers.
   MapLoop map = nullptr;
   FoldLoop fold = nullptr;
   int64_t length = 0;
@@ -63,14 +70,30 @@ struct Node {
 struct Graph {
   // All of a new temporary.
   Operand NewBuffer(DLDataType dtype, Ints shape);
+  // These two add a node, and return its output.
+  Operand Add(Node node, DLDataType dtype, Ints shape);
+  Operand Copy(const Operand& x, const TpNode* source);
   // The argument that a buffer replaces, or kNone.
   int32_t Replaced(int32_t buffer) const;
+  // The buffer that owns the memory of this one.
+  int32_t StorageOf(int32_t buffer) const {
+    return buffers[buffer].home == Buffer::kRevision ? buffers[buffer].index
+                                                     : buffer;
+  }
+  bool WritesArgument(const Node& node) const {
+    return node.kind == Node::kWrite &&
+           buffers[StorageOf(node.output())].home == Buffer::kArgument;
+  }
 
   const TpProgram& program;
   std::vector<Buffer> buffers;  // The arguments come first.
   std::vector<Literal> literals;
   std::vector<Node> nodes;  // Each comes after those that it reads.
 };
+
+inline bool Reshapes(const TpOp& op) {
+  return (op.traits & TP_TRAIT_RESHAPES) != 0;
+}
 
 // Whether Lower takes this op.
 bool CanLower(const Loops& loops, const TpCall& call);

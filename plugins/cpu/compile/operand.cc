@@ -46,6 +46,22 @@ Operand Operand::Broadcast(Ints to) const {
   return result;
 }
 
+bool Operand::HasLayoutOf(const Operand& other) const {
+  if (offset != other.offset || shape != other.shape) return false;
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    if (shape[axis] > 1 && strides[axis] != other.strides[axis]) return false;
+  }
+  return true;
+}
+
+Operand Operand::Unbroadcast() const {
+  Operand result = *this;
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    if (strides[axis] == 0 && shape[axis] > 1) result.shape[axis] = 1;
+  }
+  return result;
+}
+
 Operand Operand::Permuted(Ints axes) const {
   Operand result = *this;
   for (size_t i = 0; i < axes.size(); ++i) {

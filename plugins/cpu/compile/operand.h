@@ -34,7 +34,12 @@ struct Operand {
   // how many times in a row it reads each. Otherwise returns 0.
   int64_t Repeats(int64_t total) const;
 
+  // Whether both have the same shape, and the same places in their buffers.
+  bool HasLayoutOf(const Operand& other) const;
+
   Operand Broadcast(Ints to) const;
+  // With length 1 on each axis that only repeats elements.
+  Operand Unbroadcast() const;
   Operand Permuted(Ints axes) const;
   Operand Sliced(Ints start, Ints step, Ints to) const;
   // Empty if strides cannot express the new shape.

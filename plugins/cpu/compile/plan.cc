@@ -84,9 +84,15 @@ void PostponeUpdates(Plan& plan) {
   const Graph& graph = plan.graph;
   std::vector<bool> needed_early(graph.buffers.size());
   std::vector<bool> can_wait(plan.steps.size());
+  std::vector<bool> written_later(graph.buffers.size());
   for (size_t i = plan.steps.size(); i-- > 0;) {
     const Group& step = plan.steps[i];
+    if (step.kind == Node::kWrite) written_later[step.reads[0].buffer] = true;
     can_wait[i] = (step.kind == Node::kMap || step.kind == Node::kCopy) &&
+                  std::ranges::none_of(step.reads,
+                                       [&](const auto& read) {
+                                         return written_later[read.buffer];
+                                       }) &&
                   std::ranges::none_of(step.writes, [&](const auto& write) {
                     return needed_early[write.buffer];
                   });
@@ -119,7 +125,10 @@ std::vector<size_t> LastUses(const Plan& plan) {
   std::vector<size_t> last(plan.graph.buffers.size());
   for (size_t i = 0; i < plan.steps.size(); ++i) {
     for (const auto& read : plan.steps[i].reads) last[read.buffer] = i;
-    for (const auto& write : plan.steps[i].writes) last[write.buffer] = i;
+    // What it takes to undo a write is kept to the end.
+    const Node& first = plan.graph.nodes[plan.steps[i].nodes[0]];
+    const size_t end = plan.graph.WritesArgument(first) ? plan.steps.size() : i;
+    for (const auto& write : plan.steps[i].writes) last[write.buffer] = end;
   }
   return last;
 }
@@ -221,6 +230,9 @@ void PlaceBuffers(Plan& plan) {
     };
     for (const Group::Read& read : step.reads) release(read.buffer);
     for (const Group::Write& write : step.writes) release(write.buffer);
+  }
+  for (int32_t i = 0; i < std::ssize(graph.buffers); ++i) {
+    plan.places[i] = plan.places[graph.StorageOf(i)];
   }
   plan.arena_bytes = ranges.end();
 }

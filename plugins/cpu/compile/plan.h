@@ -12,8 +12,8 @@
 
 namespace tp::cpu {
 
-// The addresses of one run: the arena, the literals, each argument and then
-// each result.
+// The addresses of one run: the arena, the literals, each argument, each
+// result, and then the packed form of each of the Weights.
 using Frame = std::byte* const*;
 inline constexpr int32_t kArenaBase = 0;
 inline constexpr int32_t kLiteralBase = 1;
@@ -34,7 +34,8 @@ struct Place {
 // A failed run must leave its arguments as they were. So the steps that
 // overwrite an argument come last, and are of kinds that cannot fail. A new
 // value that has to be computed earlier goes to the arena, and is copied over
-// its argument at the very end.
+// its argument at the very end. Only a write to a part of an argument comes
+// earlier, and it keeps the old elements in the arena until the run ends.
 struct Plan {
   explicit Plan(Graph lowered);
 
@@ -49,7 +50,7 @@ struct Plan {
 
   Graph graph;
   std::vector<Group> steps;
-  size_t first_overwrite = 0;  // No step before it writes to an argument.
+  size_t first_overwrite = 0;  // No step from here on can fail.
   std::vector<Place> places;   // By buffer.
   int64_t arena_bytes = 0;
 };

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "plugins/cpu/compile/loop.h"
+#include "plugins/cpu/compile/writes.h"
 #include "plugins/cpu/kernels/copy.h"
 #include "plugins/cpu/kernels/matmul.h"
 
@@ -23,9 +24,6 @@ Step CopyStep(const Plan& plan, const Node& node) {
     const View to = view(node.outputs[0]);
     // The plan may have put the output over the input.
     if (to.count() > 0 && from.data() != to.data()) Copy(launch, from, to);
-    if (node.inputs.size() > 1 && node.region.count() > 0) {
-      Copy(launch, view(node.inputs[1]), view(node.region));
-    }
   };
 }
 
@@ -39,9 +37,9 @@ Addend Aligned(const Launch& launch, const Operand& x, std::byte* data,
 }
 
 Step ProductStep(const Loops& loops, const Plan& plan, const Group& group,
-                 const Weights& weights) {
+                 int32_t panels) {
   const Node& node = plan.graph.nodes[group.nodes[0]];
-  return [&, weights, epilogue = Loop(plan, group),
+  return [&, panels, epilogue = Loop(plan, group),
           product = loops.gemm.Find("matmul", node.outputs[0].dtype)](
              const Launch& launch, Frame frame) {
     const auto address = [&](const Operand& x) {
@@ -62,8 +60,8 @@ Step ProductStep(const Loops& loops, const Plan& plan, const Group& group,
       const int i = finish.addends.count++;
       finish.addends.each[i] = Aligned(launch, x, address(x), copies[i]);
     }
-    Multiply(launch, *product, a.tensor, b.tensor, c.shape, out, weights.get(),
-             finish);
+    Multiply(launch, *product, a.tensor, b.tensor, c.shape, out,
+             panels != kNone ? frame[panels] : nullptr, finish);
   };
 }
 
@@ -115,13 +113,15 @@ BoundOperand::BoundOperand(const Operand& x, std::byte* data)
              .strides = x.strides.data()} {}
 
 Step MakeStep(const Loops& loops, const Plan& plan, const Group& group,
-              const Weights& weights) {
+              int32_t panels) {
   const Node& first = plan.graph.nodes[group.nodes[0]];
   switch (group.kind) {
     case Node::kCopy:
       return CopyStep(plan, first);
+    case Node::kWrite:
+      return WriteStep(loops, plan, first);
     case Node::kProduct:
-      return ProductStep(loops, plan, group, weights);
+      return ProductStep(loops, plan, group, panels);
     case Node::kKernel:
       return KernelStep(plan, first);
     default:

@@ -4,10 +4,10 @@
 #define TENSORPLUG_PLUGINS_CPU_COMPILE_STEPS_H_
 
 #include <cstddef>
+#include <cstdint>
 #include <functional>
 
 #include "plugins/cpu/compile/plan.h"
-#include "plugins/cpu/compile/weights.h"
 #include "plugins/cpu/device/allocator.h"
 #include "plugins/cpu/kernels/kernel.h"
 
@@ -26,9 +26,10 @@ struct BoundOperand {
 // Keeps no state between runs, so that they may be concurrent.
 using Step = std::function<void(const Launch&, Frame)>;
 
-// The step refers to `plan`.
+// The step refers to `plan`. `panels` is kNone, or the place in the frame where
+// a product may find its right operand packed.
 Step MakeStep(const Loops& loops, const Plan& plan, const Group& group,
-              const Weights& weights);
+              int32_t panels);
 
 }  // namespace tp::cpu
 

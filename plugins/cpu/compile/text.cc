@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <cstring>
 #include <map>
+#include <span>
 #include <vector>
 
 namespace tp::cpu {
@@ -42,16 +43,17 @@ class Writer {
   explicit Writer(const Plan& plan)
       : plan_(plan), graph_(plan.graph), numbers_(graph_.buffers.size()) {}
 
-  std::string Write(std::span<const Weights> weights) {
-    std::map<const std::byte*, int64_t> packed;
+  std::string Write(const Weights& weights) {
+    std::map<int32_t, int64_t> packed;
     for (size_t i = 0; i < plan_.steps.size(); ++i) {
       const Group& step = plan_.steps[i];
-      if (weights[i] != nullptr) {
+      const bool constant = weights.IsConstant(weights.IndexOf(i));
+      if (constant) {
         const Operand& b = graph_.nodes[step.nodes[0]].inputs[1];
-        packed[weights[i].get()] = b.count() * SizeOf(ComputeDtype(b.dtype));
+        packed[weights.IndexOf(i)] = b.count() * SizeOf(ComputeDtype(b.dtype));
       }
       if (i == plan_.first_overwrite) text_ += "from here on, nothing fails\n";
-      WriteStep(step, weights[i] != nullptr);
+      WriteStep(step, constant);
     }
     int64_t packed_bytes = 0;
     for (const auto& [data, bytes] : packed) packed_bytes += bytes;
@@ -80,6 +82,7 @@ class Writer {
   }
 
   void WriteNode(const Node& node, bool packed) {
+    if (node.kind == Node::kWrite) return WriteInPlace(node);
     std::string homes;
     for (const Operand& x : node.outputs) {
       numbers_[x.buffer] = next_number_++;
@@ -98,6 +101,16 @@ class Writer {
     text_ += ")";
     for (const Operand& x : inputs.subspan(count)) text_ += " + " + Use(x);
     text_ += homes + "\n";
+  }
+
+  void WriteInPlace(const Node& node) {
+    numbers_[node.output()] = next_number_++;
+    text_ += Name(node.output()) + " = ";
+    text_.append(node.name).append("(" + Use(node.region));
+    for (const Operand& x : std::span(node.inputs).subspan(1)) {
+      text_ += ", " + Use(x);
+    }
+    text_ += ") in place\n";
   }
 
   std::string Name(int32_t index) const {
@@ -141,7 +154,7 @@ class Writer {
 
 }  // namespace
 
-std::string Describe(const Plan& plan, std::span<const Weights> weights) {
+std::string Describe(const Plan& plan, const Weights& weights) {
   return Writer(plan).Write(weights);
 }
 

@@ -3,7 +3,6 @@
 #ifndef TENSORPLUG_PLUGINS_CPU_COMPILE_TEXT_H_
 #define TENSORPLUG_PLUGINS_CPU_COMPILE_TEXT_H_
 
-#include <span>
 #include <string>
 
 #include "plugins/cpu/compile/plan.h"
@@ -11,8 +10,7 @@
 
 namespace tp::cpu {
 
-// `weights` is by step.
-std::string Describe(const Plan& plan, std::span<const Weights> weights);
+std::string Describe(const Plan& plan, const Weights& weights);
 
 }  // namespace tp::cpu
 

@@ -1,43 +1,48 @@
-// Constant right operands of matmul, packed when a program is compiled.
+// The right operands of a program's products that are worth keeping packed.
 
 #ifndef TENSORPLUG_PLUGINS_CPU_COMPILE_WEIGHTS_H_
 #define TENSORPLUG_PLUGINS_CPU_COMPILE_WEIGHTS_H_
 
-#include <array>
 #include <cstddef>
 #include <cstdint>
-#include <map>
-#include <memory>
-#include <mutex>
 #include <vector>
 
 #include "plugins/cpu/compile/plan.h"
+#include "plugins/cpu/compile/weight_cache.h"
 #include "plugins/cpu/kernels/kernel.h"
 
 namespace tp::cpu {
 
-// The data of Panels.
-using Weights = std::shared_ptr<const std::byte>;
-
-// Packs the constant matrices of a device's programs, and lets programs share
-// the packed copies, as those of one model for several input shapes do. The
-// programs own the copies; the cache holds only weak references.
-class WeightCache {
+// The distinct matrices among a program's arguments that its products read.
+// Constants are packed at once. Any other is looked up at each run, and packed
+// once it is seen not to change.
+class Weights {
  public:
-  // A matrix in memory: its address, dtype, shape and strides.
-  using Key = std::array<int64_t, 7>;
+  // Refers to `plan`.
+  Weights(const Launch& launch, const Plan& plan);
 
-  // For each step, its packed right operand or null.
-  std::vector<Weights> Pack(const Launch& launch, const Plan& plan);
+  size_t size() const { return matrices_.size(); }
+  // The matrix that a step reads, or kNone.
+  int32_t IndexOf(size_t step) const { return by_step_[step]; }
+  bool IsConstant(int32_t index) const {
+    return index != kNone && matrices_[index].constant != nullptr;
+  }
+
+  // Sets each of `panels` to a matrix's packed form, or to null. They are valid
+  // for as long as the result is kept.
+  std::vector<Packed> Find(const Launch& launch, const TpCall& call,
+                           std::byte** panels) const;
 
  private:
-  Weights Find(const Key& key);
-  void Keep(const std::map<Key, Weights>& packed);
+  struct Entry {
+    const Operand* operand;  // Its buffer is an argument.
+    Packed constant;
+  };
 
-  // Only ever tried, since a fork may leave it held. A caller that fails to get
-  // it packs a copy of its own.
-  std::mutex mutex_;
-  std::map<Key, Weights::weak_type> entries_;
+  void PackConstants(const Launch& launch, const TpProgram& program);
+
+  std::vector<Entry> matrices_;
+  std::vector<int32_t> by_step_;
 };
 
 }  // namespace tp::cpu

@@ -60,7 +60,21 @@ std::byte* AlignUp(void* address, size_t alignment) {
   throw Error(TP_RESOURCE_EXHAUSTED, "cannot allocate " + amount + " bytes");
 }
 
+// Stands in a block while it is locked.
+Derived* LockMark(Block& block) { return reinterpret_cast<Derived*>(&block); }
+
 }  // namespace
+
+DerivedLock::DerivedLock(Block& block) {
+  Derived* found = block.derived.exchange(LockMark(block));
+  if (found == LockMark(block)) return;
+  block_ = &block;
+  derived.reset(found);
+}
+
+DerivedLock::~DerivedLock() {
+  if (held()) block_->derived.store(derived.release());
+}
 
 inline Block* Allocator::Take(std::atomic<Block*>& slot) {
   if (slot.load(kRelaxed) == nullptr) return nullptr;
@@ -112,6 +126,7 @@ Block* Allocator::Import(DLManagedTensorVersioned* managed) {
 }
 
 void Allocator::Free(Block* block) noexcept {
+  DropDerived(block);
   if (DLManagedTensorVersioned* managed = block->imported) {
     delete block;
     managed->deleter(managed);

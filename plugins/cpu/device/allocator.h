@@ -7,10 +7,16 @@
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 
 #include "tensorplug/plugin.h"
 
 namespace tp::cpu {
+
+// What is kept with a block because it was computed from its elements.
+struct Derived {
+  virtual ~Derived() = default;
+};
 
 // A tensor's payload. If we allocated the memory, this header lies just before
 // `data`.
@@ -19,7 +25,34 @@ struct Block {
   size_t capacity;
   void* base;                          // What the system gave us.
   DLManagedTensorVersioned* imported;  // The owner of `data`, if we are not.
+  std::atomic<Derived*> derived = nullptr;  // Owned. Use a DerivedLock.
 };
+
+// Has sole use of what was derived from a block, unless another thread does. It
+// never waits, since a fork may leave a lock held.
+class DerivedLock {
+ public:
+  explicit DerivedLock(Block& block);
+  DerivedLock(const DerivedLock&) = delete;
+  DerivedLock& operator=(const DerivedLock&) = delete;
+  ~DerivedLock();
+
+  bool held() const { return block_ != nullptr; }
+
+  std::unique_ptr<Derived> derived;  // Goes back to the block, if it is held.
+
+ private:
+  Block* block_ = nullptr;
+};
+
+// Frees what was derived from a block that is about to change. It may be null.
+inline void DropDerived(void* payload) {
+  auto* block = static_cast<Block*>(payload);
+  if (block != nullptr && block->derived.load(std::memory_order_relaxed))
+      [[unlikely]] {
+    DerivedLock(*block).derived.reset();
+  }
+}
 
 // The address of a tensor's element 0.
 inline std::byte* DataOf(const TpTensor& tensor) {

@@ -61,7 +61,7 @@ void PanelGemm::Pack(Matrix b, int64_t depth, int64_t columns,
   for (; column < columns; column += width) {
     const Target panel = {out + column * depth * size, width, depth,
                           std::min(width, columns - column)};
-    // Zeroes the padding, so that equal matrices pack to equal bytes.
+    // Zeroes the padding, which the loops multiply too.
     if (panel.columns < width) std::memset(panel.data, 0, depth * width * size);
     CopyMatrix(loops_, b.From(0, column, size), panel, size);
   }

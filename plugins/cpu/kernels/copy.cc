@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <bit>
 #include <cstring>
+#include <exception>
+#include <optional>
 #include <span>
 
 #include "hwy/cache_control.h"
@@ -68,11 +70,21 @@ class Transposer {
     const int64_t down = DivideUp(rows_, height_);
     const int64_t blocks = down * DivideUp(columns_, width_);
     // Rows that far apart would evict one another before they are complete.
-    const bool buffered =
+    const bool wants_buffer =
         stream_ != nullptr || (out_stride_ % 1024 == 0 && height_ > 8);
     const int64_t pitch = width_ * size_ + Allocator::kAlignment;
     const auto body = [&](int64_t task, int64_t end) {
-      const Scratch buffer(launch_.allocator, buffered ? height_ : 0, pitch);
+      std::optional<Scratch> scratch;
+      std::byte* buffer = nullptr;
+      try {
+        if (wants_buffer) {
+          buffer = scratch.emplace(launch_.allocator, height_, pitch).data();
+        }
+      } catch (const std::exception&) {
+        buffer =
+            nullptr;  // A copy must not fail, and this only makes it slower.
+      }
+      const bool buffered = buffer != nullptr;
       for (; task < end; ++task) {
         const int64_t row = task % blocks % down * height_;
         const int64_t column = task % blocks / down * width_;
@@ -82,11 +94,11 @@ class Transposer {
             sources_.Address(task / blocks) + row * size_ + column * in_stride_;
         std::byte* out = targets_.Address(task / blocks) + row * out_stride_ +
                          column * size_;
-        Transpose(launch_.loops, buffered ? buffer.data() : out,
+        Transpose(launch_.loops, buffered ? buffer : out,
                   buffered ? pitch : out_stride_, in, in_stride_, columns, rows,
                   size_);
         for (int64_t i = 0; buffered && i < rows; ++i) {
-          CopyBytes(stream_, out + i * out_stride_, buffer.data() + i * pitch,
+          CopyBytes(stream_, out + i * out_stride_, buffer + i * pitch,
                     columns * size_);
         }
       }

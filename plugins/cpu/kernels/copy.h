@@ -14,7 +14,7 @@ namespace tp::cpu {
 // then much faster than View::Gather.
 bool IsTransposed(const View& view);
 
-// Both sides have the same number of elements, and do not overlap.
+// Both sides have the same number of elements, and do not overlap. Cannot fail.
 void Copy(const Launch& launch, const View& from, const View& to);
 
 inline void Copy(const Launch& launch, const View& from, std::byte* dense) {

@@ -25,6 +25,7 @@ inline Block* DonatedBlock(const TpCall& call, size_t index) {
                     input.offset == 0 &&
                     input.dtype.bits == result.dtype.bits &&
                     tp_num_elements(&input) == tp_num_elements(&result);
+  if (fits) DropDerived(block);
   return fits ? block : nullptr;
 }
 

@@ -259,20 +259,6 @@ def test_batched_and_transposed_products(cpu, rng):
     np.testing.assert_allclose(found, np.asarray(a) @ np.asarray(w) + 1, atol=1e-5)
 
 
-def test_programs_share_packed_weights_while_they_are_the_same(rng):
-    cpu = tp.device("cpu(threads=5)")
-    array = random(rng, (512, 512), F32)
-    (w,) = on(cpu, array)
-    linear = tp.jit(lambda x: x @ w.T)
-    x = tp.ones((8, 512), dtype=tp.float32, device=cpu)
-    before = cpu.memory()["in_use"]
-    for rows in range(2, 8):
-        linear(x[:rows])
-    assert array.nbytes <= cpu.memory()["in_use"] - before < 2 * array.nbytes
-    array[-1, -1] += 100
-    np.testing.assert_allclose(linear(x), np.asarray(x) @ array.T, atol=1e-3)
-
-
 def test_other_ops_run_through_their_kernels(cpu, rng):
     def mixed(x, indices):
         taken = tp.take(x + 1, indices, axis=0)

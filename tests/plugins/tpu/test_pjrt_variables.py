@@ -104,3 +104,19 @@ def test_a_step_that_cannot_fail_has_no_report_to_wait_for():
     v = tp.Variable(tp.asarray([2, 3], device=spec()))
     assert "report" not in tp.jit(lambda: v.assign(v.read() ** 2)).ir(stage="device")
     assert "report" in tp.jit(lambda: v.assign(2 ** v.read())).ir(stage="device")
+
+
+def test_an_eager_write_is_in_place_at_any_offset_and_length():
+    x = tp.zeros((100, 4), device=spec()) + 1
+    x[0] = 0
+    place = np.from_dlpack(x).ctypes.data
+    for i in range(100):
+        x[i] = i
+    assert np.from_dlpack(x).ctypes.data == place
+    assert x[:, 3].tolist() == list(range(100))
+    # It soon has padding, which a write trims off.
+    grown = x[:1] + 0
+    for i in range(1, 14):
+        grown = tp.concat([grown, x[:1]])
+        grown[i] = i
+    assert grown[:, 0].tolist() == list(range(14))

@@ -1,0 +1,58 @@
+// The packed forms of the matrices in one block of memory.
+
+#ifndef TENSORPLUG_PLUGINS_CPU_COMPILE_WEIGHT_CACHE_H_
+#define TENSORPLUG_PLUGINS_CPU_COMPILE_WEIGHT_CACHE_H_
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+
+#include "plugins/cpu/compile/operand.h"
+#include "plugins/cpu/device/allocator.h"
+
+namespace tp::cpu {
+
+// The data of Panels.
+using Packed = std::shared_ptr<std::byte>;
+
+// A matrix's first byte, dtype, shape and strides.
+using MatrixKey = std::array<int64_t, 7>;
+// `offset` is that of the tensor of which `matrix` is a part.
+MatrixKey KeyOf(const Operand& matrix, int64_t offset);
+
+// A visit to the cache of a tensor's memory. What is kept there is valid for
+// one TpRuntime.stamp, and goes when the memory is written to or freed. Each
+// `matrix` below is a part of the tensor.
+//
+// It finds and keeps nothing if another library may write to the memory, or
+// while another thread is visiting.
+class WeightCache {
+ public:
+  explicit WeightCache(const TpTensor& tensor);
+
+  // Null if the matrix is not packed.
+  Packed Find(const Operand& matrix);
+  // Lets others find `packed`, for as long as the caller keeps it.
+  void Share(const Operand& matrix, const Packed& packed);
+  // As Find, but calls `pack` and keeps its result once the matrix is seen not
+  // to change. A weight that is being trained is never packed: between two
+  // writes, one or two programs see it once each.
+  Packed See(const Operand& matrix, const void* program,
+             const std::function<Packed()>& pack);
+
+ private:
+  struct Entry;
+  struct Contents;
+
+  Entry* EntryOf(const Operand& matrix);
+
+  const TpTensor& tensor_;
+  DerivedLock lock_;
+  Contents* contents_ = nullptr;
+};
+
+}  // namespace tp::cpu
+
+#endif  // TENSORPLUG_PLUGINS_CPU_COMPILE_WEIGHT_CACHE_H_
