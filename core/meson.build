@@ -21,8 +21,8 @@ core_layers = {
     'trace',
   ],
   'autodiff': [
-    'forward', 'in_place', 'program_derivative', 'pullback', 'reverse', 'saved_tensor',
-    'tracked_values',
+    'forward', 'in_place', 'missed_values', 'program_derivative', 'pullback', 'reverse',
+    'saved_tensor', 'tracked_values',
   ],
   'abi': ['caches', 'devices', 'dlpack', 'gradients', 'ops', 'programs', 'runtime', 'tensors'],
 }

@@ -1,5 +1,6 @@
 // The C functions of tapes.
 
+#include <algorithm>
 #include <utility>
 #include <vector>
 
@@ -7,6 +8,7 @@
 #include "core/autodiff/forward.h"
 #include "core/autodiff/reverse.h"
 #include "core/base/growable.h"
+#include "core/program/function.h"
 
 namespace tensorplug {
 namespace {
@@ -93,10 +95,41 @@ TpTracking TapeTracks(const TpContext* context,
   for (const TpContext* link = Context(context, kRecorded).recording;
        link != nullptr; link = Context(link->parent, kRecorded).recording) {
     if (auto* tape = As<TrackingTape>(link->recorder)) {
-      if (tape->Tracks(*Tensor::From(tensor))) most = TP_TRACKED_SOURCE;
+      most = std::max(most, tape->tracked().Tracking(*Tensor::From(tensor)));
     }
   }
   return most;
+}
+
+Status TapeMissed(TpRecorder* tape, const TpMissedCall* call) {
+  TP_REQUIRE(tape);
+  TP_REQUIRE(call);
+  auto* tracking = As<TrackingTape>(tape);
+  if (tracking == nullptr) return Invalid("the recorder is not a tape");
+  const TpMissedCall given = KnownFields(call);
+  if (given.inputs.size > 0) TP_REQUIRE(given.inputs.data);
+  if (given.results.size > 0) TP_REQUIRE(given.results.data);
+
+  const Op* op = given.op != nullptr ? &Op::From(given.op) : nullptr;
+  absl::InlinedVector<const TpTensor*, 8> inputs;
+  for (size_t i = 0; i < given.inputs.size; ++i) {
+    if (op == nullptr || DependsOn(*op, i))
+      inputs.push_back(given.inputs.data[i]);
+  }
+  absl::InlinedVector<const TpVariable*, 8> variables;
+  if (given.variable != nullptr) variables.push_back(given.variable);
+  if (given.function != nullptr) {
+    const Args captured = given.function->Captured();
+    inputs.insert(inputs.end(), captured.begin(), captured.end());
+    for (const auto& read : given.function->VariablesRead())
+      variables.push_back(read.get());
+  }
+  if (!tracking->WatchesVariables()) variables.clear();
+  const bool writes = op != nullptr && op->def.writes && given.inputs.size > 0;
+  tracking->tracked().Miss(
+      inputs, variables, writes ? Tensor::From(given.inputs.data[0]) : nullptr,
+      {given.results.data, given.results.size});
+  return OkStatus();
 }
 
 Status WithDerivative(const Context& context, TpCallback backward,
@@ -136,6 +169,7 @@ void AddGradientFunctions(TpRuntime& table) {
   table.tape_gradient = Recorded<"gradient", TapeGradient>;
   table.tape_tangent = Recorded<"tangent", TapeTangent>;
   table.tape_tracks = TapeTracks;
+  table.tape_missed = Guarded<TapeMissed>;
   table.with_derivative = Recorded<"with_derivative", WithDerivative>;
 }
 

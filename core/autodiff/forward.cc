@@ -94,6 +94,7 @@ StatusOr<TensorRef> ForwardTape::Tangent(const Context& context,
 StatusOr<TensorRef> ForwardTape::TangentOf(const TpTensor* tensor) const {
   const uint64_t id = tracked_.Find(tensor);
   if (id == 0) return TensorRef();
+  if (id == TrackedValues::kMissed) return TrackedValues::MissedError();
   TP_RETURN_IF_ERROR(tracked_.CheckCurrent(*Tensor::From(tensor)));
   return tangents_.at(id).lock()->tangent;
 }

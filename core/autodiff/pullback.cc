@@ -93,8 +93,12 @@ bool DependsOn(const Call& call, size_t i) {
   if (Is<"with_derivative">(call)) {
     return std::cmp_less(i, call.attrs[0].i);
   }
-  return !call.op->GivesOnlyShape(i) &&
-         (call.op->def.derivative.ignored >> std::min<size_t>(i, 7) & 1) == 0;
+  return DependsOn(*call.op, i);
+}
+
+bool DependsOn(const Op& op, size_t i) {
+  return !op.GivesOnlyShape(i) &&
+         (op.def.derivative.ignored >> std::min<size_t>(i, 7) & 1) == 0;
 }
 
 bool ReadsInput(const Call& call, size_t i, bool is_wanted, size_t num_wanted) {

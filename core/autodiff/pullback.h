@@ -12,6 +12,7 @@ Status CheckDifferentiable(const Tensor& tensor);
 
 // Whether the call's results can vary smoothly with input `i`.
 bool DependsOn(const Call& call, size_t i);
+bool DependsOn(const Op& op, size_t i);
 
 // Which values PullBack reads, given how many inputs are wanted and whether
 // input `i` is among them.

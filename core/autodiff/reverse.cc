@@ -148,6 +148,7 @@ class ReverseTape::Pass {
       if (step.differs) replicas = Replicas::kShares;
       path_.push_back(std::move(steps.back()));
     }
+    needs_missed = wanted.contains(TrackedValues::kMissed);
   }
 
   bool Reaches(uint64_t id) const { return live_.contains(id); }
@@ -177,6 +178,7 @@ class ReverseTape::Pass {
   }
 
   Replicas replicas = Replicas::kWhole;
+  bool needs_missed = false;  // A target depends on a call that was missed.
 
  private:
   Status Visit(const Step& step) {
@@ -332,10 +334,7 @@ StatusOr<Tensors> ReverseTape::RunAsOneStep(const Context& outer,
 }
 
 void ReverseTape::RecordRead(Variable& variable, Tensor& value) {
-  if ((flags_ & TP_TAPE_WATCH_VARIABLES) == 0 || used_ ||
-      !IsDifferentiable(value.dtype)) {
-    return;
-  }
+  if (!WatchesVariables() || used_ || !IsDifferentiable(value.dtype)) return;
   VariableReads& reads = reads_[&variable];
   reads.variable = Ref<Variable>(&variable);
   reads.ids.push_back(tracked_.Track(value));
@@ -386,10 +385,13 @@ StatusOr<Tensors> ReverseTape::Gradient(const Context& context,
     pass.Select(steps_, std::move(wanted));
   } else {
     used_ = true;
-    tracked_ = {};
+    tracked_.Clear();
     saver_ = {};
     reads_.clear();
     pass.Select(std::exchange(steps_, {}), std::move(wanted));
+  }
+  if (pass.needs_missed && tracked_.MissedAny(request.variables)) {
+    return TrackedValues::MissedError();
   }
   const bool in_shares =
       pass.replicas == Replicas::kShares && !request.by_parts;

@@ -35,6 +35,9 @@ class ReverseTape final : public TrackingTape {
   StatusOr<Tensors> Gradient(const Context& context, const Request& request);
 
   Status Record(const Context& outer, const Call& call) override;
+  bool WatchesVariables() const override {
+    return (flags_ & TP_TAPE_WATCH_VARIABLES) != 0;
+  }
   void RecordRead(Variable& variable, Tensor& value) override;
   StatusOr<Tensors> RunAsOneStep(const Context& outer, const Program& program,
                                  SignatureCache& derived, Args inputs) override;

@@ -16,6 +16,12 @@ struct TpFunction : tensorplug::RefCounted {
                                            TpStage stage, TpFormat format) = 0;
   // Whether these recorders must see each of its ops, rather than one step.
   virtual bool RunsOpByOp(const tensorplug::Recorders&) { return false; }
+  // What it reads besides its arguments.
+  virtual tensorplug::Args Captured() const { return {}; }
+  virtual std::span<const tensorplug::Ref<tensorplug::Variable>> VariablesRead()
+      const {
+    return {};
+  }
 
   bool captures = false;  // A tensor that a tape could watch.
 };
@@ -37,6 +43,10 @@ class Function final : public TpFunction {
   StatusOr<std::string> Text(const Context& context, TpStage stage,
                              TpFormat format) override;
   bool RunsOpByOp(const Recorders& recorders) override;
+  Args Captured() const override { return constants_; }
+  std::span<const Ref<Variable>> VariablesRead() const override {
+    return traced_.reads;
+  }
 
   // Gives the graph's outputs for its arguments, under the recorders of
   // `context`. It checks no type, and leaves the variables to the caller.

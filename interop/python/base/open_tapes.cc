@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "interop/python/base/context.h"
+#include "interop/python/base/tensor.h"
 
 namespace tp::python {
 namespace {
@@ -16,6 +17,7 @@ struct OpenTape {
   bool IsElsewhere() const { return thread != std::this_thread::get_id(); }
 
   TpRecorder* tape;
+  nb::handle owner;
   std::thread::id thread;
   bool private_sources;
 };
@@ -34,8 +36,9 @@ std::vector<OpenTape>& OpenTapes() {
 
 }  // namespace
 
-void AddOpenTape(TpRecorder* tape, bool private_sources) {
-  OpenTapes().push_back({tape, std::this_thread::get_id(), private_sources});
+void AddOpenTape(TpRecorder* tape, nb::handle owner, bool private_sources) {
+  OpenTapes().push_back(
+      {tape, owner, std::this_thread::get_id(), private_sources});
   ++num_open_tapes;
 }
 
@@ -53,6 +56,27 @@ bool IsTracked(const TpTensor* tensor) {
            api->tape_tracks(&alone, tensor) >=
                (open.private_sources ? TP_TRACKED_SOURCE : TP_TRACKED_RESULT);
   });
+}
+
+void ReportToOtherTapes(TpMissedCall call, std::span<TpTensor*> results) {
+  if (std::ranges::none_of(OpenTapes(), &OpenTape::IsElsewhere)) return;
+  // A tape must hear of the tensor that the Python object will hold.
+  for (TpTensor*& result : results) {
+    if (result == nullptr) continue;
+    Tensor made_mutable(result);
+    MakeMutable(made_mutable);
+    api->release(std::exchange(result, made_mutable.release()));
+  }
+  call.struct_size = sizeof call;
+  call.results = {results.data(), results.size()};
+  // The tapes are held, since the call may free a tensor whose deleter lets
+  // another thread run.
+  std::vector<std::pair<TpRecorder*, nb::object>> others;
+  for (const OpenTape& open : OpenTapes()) {
+    if (open.IsElsewhere())
+      others.emplace_back(open.tape, nb::borrow(open.owner));
+  }
+  for (const auto& other : others) Check(api->tape_missed(other.first, &call));
 }
 
 void RefuseTracked(const char* caller, const char* becoming, PyObject* type) {

@@ -5,6 +5,8 @@
 #define TENSORPLUG_INTEROP_PYTHON_BASE_OPEN_TAPES_H_
 
 #include <cstddef>
+#include <span>
+#include <utility>
 
 #include "interop/python/base/errors.h"
 
@@ -12,9 +14,10 @@ namespace tp::python {
 
 inline size_t num_open_tapes = 0;
 
-// For a tape that records the calling thread. It has `private_sources` if
-// another thread can get what it watches only from the code that it records.
-void AddOpenTape(TpRecorder* tape, bool private_sources);
+// For a tape that records the calling thread, and lives as long as `owner`. It
+// has `private_sources` if another thread can get what it watches only from the
+// code that it records.
+void AddOpenTape(TpRecorder* tape, nb::handle owner, bool private_sources);
 void RemoveOpenTape(const TpRecorder* tape);
 
 // Whether a tape would lose a gradient if the tensor became a number or another
@@ -32,6 +35,24 @@ inline void CheckUntracked(const TpTensor* tensor, const char* caller,
   if (num_open_tapes != 0 && IsTracked(tensor)) [[unlikely]] {
     RefuseTracked(caller, becoming, type);
   }
+}
+
+// Tells the tapes of other threads of a call that this one has made. It fills
+// in the rest of `call`, and may replace each result by a mutable one.
+void ReportToOtherTapes(TpMissedCall call, std::span<TpTensor*> results);
+
+// Every call whose results may have a derivative ends with one of these.
+inline void Report(const TpMissedCall& call, std::span<Tensor> results) {
+  if (num_open_tapes != 0) [[unlikely]] {
+    ReportToOtherTapes(call, {Out(results), results.size()});
+  }
+}
+inline Tensor Reported(std::span<const Tensor> inputs, Tensor result) {
+  Report({.inputs = Lend(inputs)}, {&result, 1});
+  return result;
+}
+inline Tensor Reported(const Tensor& input, Tensor result) {
+  return Reported({&input, 1}, std::move(result));
 }
 
 }  // namespace tp::python

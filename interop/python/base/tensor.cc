@@ -13,7 +13,8 @@ namespace {
 std::array<TensorObject*, 16> spare_objects;
 size_t num_spare_objects = 0;
 
-// An object's tensor has views and can be written to, whatever its device.
+}  // namespace
+
 void MakeMutable(Tensor& tensor) {
   if (((tensor->flags & TP_TENSOR_COPY_ON_WRITE) == 0 &&
        (tensor->device == nullptr ||
@@ -23,8 +24,6 @@ void MakeMutable(Tensor& tensor) {
   Tensor given = std::move(tensor);
   Check(api->make_mutable(Context(), given.get(), tensor.out()));
 }
-
-}  // namespace
 
 Tensor ToTensor(nb::handle value, const char* caller) {
   if (!IsTensor(value)) {

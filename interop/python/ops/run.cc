@@ -1,9 +1,10 @@
 #include "interop/python/ops/run.h"
 
-#include <vector>
+#include <absl/container/inlined_vector.h>
 
 #include "interop/python/base/device.h"
 #include "interop/python/base/invoke.h"
+#include "interop/python/base/open_tapes.h"
 
 namespace tp::python {
 namespace {
@@ -16,6 +17,21 @@ constexpr int64_t kBriefElements = 1 << 14;
 bool StaysFew(int64_t& elements, int64_t dim) {
   return !__builtin_mul_overflow(elements, dim, &elements) &&
          elements <= kBriefElements;
+}
+
+[[gnu::noinline]] void RunAndReport(const TpCall& call, bool brief) {
+  const absl::InlinedVector<Tensor, 4> held(call.inputs,
+                                            call.inputs + call.num_inputs);
+  const TpMissedCall missed = {.op = call.op, .inputs = Lend(held)};
+  if ((call.op->flags & TP_OP_PURE) == 0 && !held.empty()) {
+    // The other tapes know the target by its value, which a write under a tape
+    // of this thread replaces.
+    Tensor target = held[0];
+    Report(missed, {&target, 1});
+  }
+  Invoke(brief, [&] { return api->run(Context(), &call); });
+  if (num_open_tapes != 0)
+    ReportToOtherTapes(missed, {call.results, call.num_results});
 }
 
 bool HasFewElements(const TpAttr& shape) {
@@ -75,13 +91,12 @@ inline bool Runner::IsBrief(const TpCall& call) const {
 }
 
 void Runner::operator()(const TpCall& call) const {
-  const auto run = [&] { return api->run(Context(), &call); };
-  if (IsBrief(call)) [[likely]] {
-    Invoke(true, run);
-    return;
+  const bool brief = IsBrief(call);
+  if (brief && num_open_tapes == 0) [[likely]] {
+    Invoke(true, [&] { return api->run(Context(), &call); });
+  } else {
+    RunAndReport(call, brief);
   }
-  const std::vector<Tensor> held(call.inputs, call.inputs + call.num_inputs);
-  Invoke(false, run);
 }
 
 Tensor Runner::operator()(std::initializer_list<const TpTensor*> inputs,
@@ -100,8 +115,9 @@ Tensor Runner::operator()(std::initializer_list<const TpTensor*> inputs,
 
 Tensor Transfer(const Tensor& tensor, TpDevice* device, TpCopy copy) {
   if (tensor->device == device && copy != TP_COPY_ALWAYS) return tensor;
-  return InvokeForTensor(IsHostDevice(device) && IsBrief(tensor.get()),
-                         api->transfer, tensor.get(), device, copy);
+  return Reported(tensor,
+                  InvokeForTensor(IsHostDevice(device) && IsBrief(tensor.get()),
+                                  api->transfer, tensor.get(), device, copy));
 }
 
 }  // namespace tp::python

@@ -11,6 +11,7 @@
 #include "interop/python/base/device.h"
 #include "interop/python/base/dtype.h"
 #include "interop/python/base/invoke.h"
+#include "interop/python/base/open_tapes.h"
 #include "interop/python/base/tensor.h"
 #include "interop/python/module.h"
 #include "interop/python/ops/run.h"
@@ -151,6 +152,7 @@ nb::list HostCall(nb::handle function, const nb::list& inputs,
     return api->host_call(Context(), LendCallback(function), Lend(tensors),
                           types.data(), Out(results), results.size());
   });
+  Report({.inputs = Lend(tensors)}, results);
   return WrapAll(results);
 }
 
@@ -162,13 +164,18 @@ void Program::Run(TpTensors args, TpTensor** results, bool recording) {
                               num_results_);
   };
   // Under a tape it may be compiled again, with its derivative.
-  if (small_ && compiled_ && !recording) {
+  const bool brief = small_ && compiled_ && !recording;
+  if (brief && num_open_tapes == 0) {
     Invoke(true, call);
     return;
   }
   const std::vector<Tensor> held(args.data, args.data + args.size);
-  Invoke(false, call);
+  Invoke(brief, call);
   compiled_ |= !recording;
+  if (num_open_tapes != 0) {
+    ReportToOtherTapes({.function = function_.get(), .inputs = Lend(held)},
+                       {results, num_results_});
+  }
 }
 
 nb::object Program::Text(int stage, int format) const {

@@ -47,7 +47,7 @@ class Tape {
     open_ = Claim();
     self_ = nb::find(this);
     OpenRecorder(tape_);
-    AddOpenTape(tape_, private_sources_);
+    AddOpenTape(tape_, self_, private_sources_);
   }
 
   void Close() {
@@ -67,6 +67,7 @@ class Tape {
       return api->tape_watch(Context(), tape_, tensor.get(), tangent.get());
     });
     watched_[value.ptr()] = {nb::borrow(value), tensor};
+    if (tangent) tangents_.push_back(tangent);
   }
 
   nb::list Gradient(const nb::list& values, const nb::list& cotangents,
@@ -99,6 +100,8 @@ class Tape {
                                 .results = Out(gradients)};
     Invoke(false,
            [&] { return api->tape_gradient(Context(), tape_, &request); });
+    seeds.insert(seeds.end(), targets.begin(), targets.end());
+    Report({.inputs = Lend(seeds)}, gradients);
     nb::list in_order;
     size_t next[] = {0, sources.size()};
     for (const nb::handle source : wanted) {
@@ -111,8 +114,10 @@ class Tape {
   nb::object Tangent(nb::handle value) {
     const Use use = Claim();
     const Tensor tensor = ToTensor(value, "tangent");
-    return OrNone(
-        InvokeForTensor(false, api->tape_tangent, tape_, tensor.get()));
+    std::vector<Tensor> inputs = tangents_;
+    inputs.push_back(tensor);
+    return OrNone(Reported(inputs, InvokeForTensor(false, api->tape_tangent,
+                                                   tape_, tensor.get())));
   }
 
  private:
@@ -139,6 +144,7 @@ class Tape {
   nb::object self_;  // While the thread's context points at it.
   // What each object held when it was watched, since a write may rebind it.
   std::unordered_map<PyObject*, std::pair<nb::object, Tensor>> watched_;
+  std::vector<Tensor> tangents_;  // Those that it was given.
 };
 
 nb::list WithDerivative(nb::object backward, const nb::list& given,
@@ -155,6 +161,7 @@ nb::list WithDerivative(nb::object backward, const nb::list& given,
     return api->with_derivative(Context(), callback, Lend(inputs),
                                 Lend(outputs), Out(results));
   });
+  Report({.inputs = Lend(inputs)}, results);
   return WrapAll(results);
 }
 

@@ -43,7 +43,9 @@ void Initialize(VariableObject* self, nb::handle value, nb::handle dtype,
 }
 
 nb::object Read(const VariableObject& self) {
-  return Wrap(InvokeForTensor(false, api->variable_read, self.cell.get()));
+  Tensor value = InvokeForTensor(false, api->variable_read, self.cell.get());
+  Report({.variable = self.cell.get()}, {&value, 1});
+  return Wrap(std::move(value));
 }
 
 template <bool kAdd>

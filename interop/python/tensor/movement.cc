@@ -22,8 +22,8 @@ nb::object TransferTensor(nb::handle value, nb::handle spec, nb::handle copy) {
 
 nb::object PackParts(const nb::list& values, nb::handle spec) {
   const std::vector<Tensor> parts = ToTensors(values, "pack");
-  return Wrap(InvokeForTensor(false, api->pack, ToDevice(spec),
-                              Lend(parts).data, parts.size()));
+  return Wrap(Reported(parts, InvokeForTensor(false, api->pack, ToDevice(spec),
+                                              Lend(parts).data, parts.size())));
 }
 
 nb::list UnpackParts(nb::handle value) {
@@ -32,19 +32,22 @@ nb::list UnpackParts(nb::handle value) {
   Invoke(false, [&] {
     return api->unpack(Context(), tensor.get(), Out(parts), parts.size());
   });
+  Report({.inputs = Lend({&tensor, 1})}, parts);
   return WrapAll(parts);
 }
 
 nb::object ShardTensor(nb::handle value, nb::handle spec, nb::handle axis) {
   const Tensor tensor = ToTensor(value, "shard");
-  return Wrap(InvokeForTensor(false, api->shard, tensor.get(), ToDevice(spec),
-                              ToInt(axis, "shard", "axis")));
+  return Wrap(Reported(
+      tensor, InvokeForTensor(false, api->shard, tensor.get(), ToDevice(spec),
+                              ToInt(axis, "shard", "axis"))));
 }
 
 nb::object UnshardTensor(nb::handle value, nb::handle axis) {
   const Tensor tensor = ToTensor(value, "unshard");
-  return Wrap(InvokeForTensor(false, api->unshard, tensor.get(),
-                              ToInt(axis, "unshard", "axis")));
+  return Wrap(
+      Reported(tensor, InvokeForTensor(false, api->unshard, tensor.get(),
+                                       ToInt(axis, "unshard", "axis"))));
 }
 
 nb::object FromBytes(const nb::bytes& data, nb::handle dtype_object,
@@ -91,10 +94,11 @@ void BindMovement(nb::module_& module) {
   module.def("from_bytes", FromBytes);
   module.def("to_bytes", ToBytes);
   module.def("promise_constant", [](nb::handle value) {
+    const Tensor tensor = ToTensor(value, "asarray");
+    CheckUntracked(tensor.get(), "asarray", "constant memory");
     Tensor result;
-    Check(
-        api->promise_constant(ToTensor(value, "asarray").get(), result.out()));
-    return Wrap(std::move(result));
+    Check(api->promise_constant(tensor.get(), result.out()));
+    return Wrap(Reported(tensor, std::move(result)));
   });
   module.def("is_replicated", [](nb::handle value) {
     // This call brings a view up to date with writes through other views.

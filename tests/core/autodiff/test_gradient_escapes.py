@@ -74,6 +74,7 @@ ESCAPES = {
     "memoryview": lambda x: memoryview(x.to_device("cpu"))[0],
     "pickle": lambda x: pickle.loads(pickle.dumps({"x": x}))["x"],
     "Variable": lambda x: tp.Variable(x).read(),
+    "constant": lambda x: tp.asarray(x, constant=True),
     "scale": lambda x: attention(x, x[0])[:, 0],
     "eps": lambda x: tp.nn.layer_norm(x, eps=x[0]),
     "correction": lambda x: tp.var(x, correction=x[0]),
@@ -168,7 +169,7 @@ def test_pytorch_and_jax():
             by_grad(lambda x, convert=convert: tp.sum(x * convert(x).tolist()), tp.asarray(X))
 
 
-def test_a_view_of_what_was_written_to_is_tracked(derive):
+def test_a_view_of_what_was_written_to_is_tracked(derive, device):
     def function(x):
         buffer = tp.zeros_like(x)
         view = buffer[1:]
@@ -176,7 +177,7 @@ def test_a_view_of_what_was_written_to_is_tracked(derive):
         return tp.sum(x) * float(view[0]) + np.sum(view)
 
     with pytest.raises(TypeError, match=WAY_OUT):
-        derive(function, tp.asarray(X))
+        derive(function, tp.asarray(X, device=device))
 
 
 def test_an_outer_tape_counts_inside_another_and_inside_a_trace():
