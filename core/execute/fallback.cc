@@ -25,6 +25,15 @@ std::string Dtypes(const Call& call) {
                      DtypeName(call.dtype()));
 }
 
+// For an input whose elements are not read, and so need not move.
+StatusOr<TensorRef> OfSameType(const Context& context, Device& host,
+                               const Tensor& like) {
+  TP_RETURN_IF_ERROR(CheckOneShape(like));
+  TP_ASSIGN_OR_RETURN(const TensorRef one,
+                      Compute<"empty">(context, host, {}, {Ints(), like.dtype}));
+  return Compute<"broadcast_to">(context, host, {one.get()}, {like.dims()});
+}
+
 Status NoKernel(const Call& call, TpCode code, const char* more = "") {
   return Fail(code, "no kernel for {}{}", Dtypes(call), more);
 }
@@ -75,11 +84,14 @@ Status RunOnHost(const Context& context, Call& call) {
   if (Status status = RunOnRanges(context, call); !IsDeclined(status)) {
     return status;
   }
-  for (const TpTensor*& input : there.inputs) {
-    if (input == nullptr) continue;
+  for (size_t i = 0; i < there.inputs.size(); ++i) {
+    if (there.inputs[i] == nullptr) continue;
+    Tensor& input = there.input(i);
     TP_ASSIGN_OR_RETURN(there.converted.emplace_back(),
-                        OnHost(context, *Tensor::From(input)));
-    input = there.converted.back().get();
+                        call.op->GivesOnlyShape(i) && !input.is_scalar()
+                            ? OfSameType(context, *there.device, input)
+                            : OnHost(context, input));
+    there.inputs[i] = there.converted.back().get();
   }
   for (Result& result : there.results) result.device = there.device;
   TP_RETURN_IF_ERROR(Execute(context, there));

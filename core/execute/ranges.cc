@@ -7,7 +7,9 @@
 #include "core/base/profile.h"
 #include "core/device/registry.h"
 #include "core/execute/execute.h"
+#include "core/execute/indirect.h"
 #include "core/execute/transfer.h"
+#include "core/ops/merged_axes.h"
 
 namespace tensorplug {
 namespace {
@@ -104,12 +106,14 @@ Status UpdateRanges(const Context& context, Call& call) {
   return WriteRuns(context, call, *runs, *part);
 }
 
-// For `take`, `put` and `scatter_add`. The op runs on just the slices that its
-// indices name.
+// For `take`, `take_at`, `put` and `scatter_add`. The op runs on just the
+// slices that its indices name.
 Status IndexRanges(const Context& context, Call& call) {
   const Tensor& x = call.input(0);
   const int64_t axis = call.attrs[0].i;
-  const int64_t dim = x.shape[axis];
+  const bool merges = Is<"take_at">(call);
+  Dims shape = MergedShape(x.dims(), axis, merges ? call.attrs[1].i : 1);
+  const int64_t dim = shape[axis];
   if (tp_num_elements(&x) == 0) return Declined();
   TP_ASSIGN_OR_RETURN(Device * cpu, HostDevice());
   TP_ASSIGN_OR_RETURN(TensorRef indices, OnHost(context, call.input(1)));
@@ -126,7 +130,7 @@ Status IndexRanges(const Context& context, Call& call) {
   std::ranges::sort(named);
   named.erase(std::unique(named.begin(), named.end()), named.end());
 
-  Runs runs = {.length = x.strides[axis]};
+  Runs runs = {.length = CountOf(Ints(shape).subspan(axis + 1))};
   const int64_t outer = tp_num_elements(&x) / dim / runs.length;
   if (!IsWorthIt(x, outer * std::ssize(named), runs.length)) return Declined();
   for (int64_t i = 0; i < outer; ++i) {
@@ -137,7 +141,6 @@ Status IndexRanges(const Context& context, Call& call) {
   for (int64_t& index : places) {
     index = std::ranges::lower_bound(named, index) - named.begin();
   }
-  Dims shape = ToDims(x.dims());
   shape[axis] = std::ssize(named);
   Tensors inputs(call.inputs.size());
   TP_ASSIGN_OR_RETURN(inputs[0], ReadRuns(context, x, runs, shape));
@@ -146,11 +149,12 @@ Status IndexRanges(const Context& context, Call& call) {
   if (inputs.size() > 2) {
     TP_ASSIGN_OR_RETURN(inputs[2], OnHost(context, call.input(2)));
   }
-  Call there(*call.op, cpu, Borrow(inputs), call.attrs);
+  Call there(merges ? BuiltIn<"take">() : *call.op, cpu, Borrow(inputs),
+             {call.attrs.data(), 1});
   TP_RETURN_IF_ERROR(BindAndExecute(context, there));
   TensorRef& result = there.results[0].tensor;
-  return Is<"take">(call) ? call.SetResult(std::move(result))
-                          : WriteRuns(context, call, runs, *result);
+  return Is<"take">(there) ? call.SetResult(std::move(result))
+                           : WriteRuns(context, call, runs, *result);
 }
 
 }  // namespace
@@ -167,7 +171,8 @@ Status RunOnRanges(const Context& context, Call& call) {
     TP_ASSIGN_OR_RETURN(const Runs runs, RunsOf(**call.op->def.view(call), x));
     return call.SetResult(ReadRuns(context, x, runs, call.shape()));
   }
-  if (Is<"take">(call)) return IndexRanges(context, call);
+  if (Is<"take">(call) || Is<"take_at">(call))
+    return IndexRanges(context, call);
   if (device.hooks->write_range == nullptr || !call.MayOverwrite(0)) {
     return Declined();
   }

@@ -88,7 +88,8 @@ Dims FrameFor(const Layout& view, int64_t count) {
   Dims frame;
   for (const int64_t stride : strides) {
     const int64_t inner = std::gcd(count, stride);
-    if (inner < count) frame.push_back(count / std::exchange(count, inner));
+    if (inner < count) frame.push_back(count / inner);
+    count = inner;
   }
   return frame;
 }

@@ -48,13 +48,20 @@ StatusOr<Tensors> Replay(const Context& context, const Graph& graph,
   Tracer* tracer = Recorders(context).tracer();
   for (const Node& node : graph.nodes) {
     TP_ASSIGN_OR_RETURN(const Tensors operands, gather(node.inputs));
-    const OriginScope origin(tracer, *node.op, node.origin);
-    TP_RETURN_IF_ERROR(
-        ApplyNode(context, node, Borrow(operands),
-                  std::span(tensors).subspan(node.result, node.num_results)));
-    for (const ValueId input : node.inputs) {
-      if (input != TP_NO_VALUE && --uses[input] == 0) tensors[input] = {};
+    // After its last use, only `operands` holds a computed value.
+    uint64_t donated = 0;
+    for (size_t i = 0; i < node.inputs.size(); ++i) {
+      const ValueId input = node.inputs[i];
+      if (input == TP_NO_VALUE || --uses[input] != 0) continue;
+      tensors[input] = {};
+      if (i < 64 && graph.values[input].kind == Value::kComputed) {
+        donated |= uint64_t{1} << i;
+      }
     }
+    const OriginScope origin(tracer, *node.op, node.origin);
+    TP_RETURN_IF_ERROR(ApplyNode(
+        context, node, Borrow(operands),
+        std::span(tensors).subspan(node.result, node.num_results), donated));
   }
   return gather(graph.outputs);
 }

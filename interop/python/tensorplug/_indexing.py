@@ -160,7 +160,7 @@ def _checked(array: Tensor, view: Tensor, axis: int) -> Tensor:
     length = view.shape[axis]
     if length is None or length <= _SHORT_AXIS:
         return ops.take(ops.arange_like(view, axis)[(None,) * axis], array, axis=axis)[(0,) * axis]
-    zero = ops.zeros((), dtype=INT64, device=view.device)
+    zero = asarray(False, device=view.device)
     zeros = ops.take(ops.broadcast_to(zero, (*[1] * axis, length)), array, axis=axis)
     return (ops.astype(array, INT64) + zeros[(0,) * axis]) % length
 

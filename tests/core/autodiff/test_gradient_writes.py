@@ -125,13 +125,13 @@ def test_a_numpy_buffer_may_be_refilled_meanwhile(layout, imports_once):
 def test_shared_weights_that_are_used_often_are_saved_once():
     weights, cpu = tp.asarray(np.eye(256)), tp.device("cpu")
     x = tp.ones(256)
-    before = cpu.memory().in_use
+    before = cpu.memory()["in_use"]
     with tp.GradientTape() as tape:
         tape.watch(x)
         y = x
         for _ in range(20):
             y = weights @ (weights.T @ y)
-    assert cpu.memory().in_use - before < 3 * 8 * weights.size
+    assert cpu.memory()["in_use"] - before < 3 * 8 * weights.size
 
 
 def test_a_variable_may_be_assigned_meanwhile():

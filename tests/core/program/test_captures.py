@@ -1,0 +1,89 @@
+"""A jitted call sees the current values of the tensors that it captured."""
+
+import json
+
+import numpy as np
+import pytest
+
+import tensorplug as tp
+
+
+@pytest.fixture(
+    params=["cpu", "copyonly", "parallel(cpu, cpu)", pytest.param("pjrt", marks=pytest.mark.peers)]
+)
+def device(request, copyonly):
+    return tp.device(request.param)
+
+
+def events(function, tmp_path):
+    """The names of the spans that a call gives in a profile."""
+    with tp.profile(tmp_path / "trace.json"):
+        function()
+    found = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
+    return [event["name"] for event in found if event["ph"] == "X"]
+
+
+def test_a_write_is_seen_and_only_the_first_compiles(device, tmp_path):
+    weights = tp.ones((2, 2), dtype=tp.float32, device=device)
+    column = weights[:, 0]
+    f = tp.jit(lambda x: x @ weights + tp.sum(column * column))
+    x = tp.ones((3, 2), dtype=tp.float32, device=device)
+    assert f(x)[0].tolist() == [4, 4]
+    weights[0][0] = 5
+    assert f(x)[0].tolist() == [32, 28]
+    weights += 1
+    assert f(x)[0].tolist() == [48, 44]
+    weights += 1
+    assert "compile" not in events(lambda: f(x), tmp_path)
+    assert f(x)[0].tolist() == [68, 64]
+
+
+@pytest.mark.parametrize("rows", [1, 16])
+@pytest.mark.parametrize("shared_by", ["import", "export", "a later export"])
+def test_memory_that_numpy_changes_is_read_anew(shared_by, rows):
+    if shared_by == "import":
+        arrays = np.ones((64, 64), np.float32), np.zeros(64, np.float32)
+        w, b = map(tp.asarray, arrays)
+    else:
+        w, b = tp.ones((64, 64), dtype=tp.float32), tp.zeros(64, dtype=tp.float32)
+    if shared_by == "export":
+        arrays = np.asarray(w), np.asarray(b)
+    f, x = tp.jit(lambda x: x @ w + tp.abs(b)), tp.ones((rows, 64), dtype=tp.float32)
+    assert [f(x)[0, 0].item() for _ in range(3)] == [64] * 3
+    for value in (2, 3):
+        for array in (np.asarray(w), np.asarray(b)) if shared_by == "a later export" else arrays:
+            array[...] = value
+        del array
+        assert [f(x)[0, 0].item() for _ in range(3)] == [65 * value] * 3
+
+
+def test_memory_that_is_promised_to_be_constant_is_shared_and_read_once(tmp_path):
+    array = np.ones((8, 8))
+    w, x = tp.asarray(array, constant=True), tp.ones(8)
+    assert np.shares_memory(np.asarray(w), array)
+    with pytest.raises(ValueError, match="read-only"):
+        w[0] = 1
+    f = tp.jit(lambda: tp.linalg.vector_norm(w))
+    assert f().item() == 8
+    assert set(events(f, tmp_path)) <= {"copy"}
+    assert tp.jit(lambda x: x @ w)(x).tolist() == [8] * 8
+
+
+def test_a_result_that_is_larger_than_its_weights_is_not_kept():
+    w = tp.ones((512, 512), dtype=tp.int8)
+    f, x = tp.jit(lambda x: x * (tp.astype(w, tp.float64) - 3)), tp.ones(512)
+    before = tp.device("cpu").memory()["in_use"]
+    assert f(x)[0, 0].item() == -2
+    assert tp.device("cpu").memory()["in_use"] - before < w.size
+
+
+def test_under_a_tape_the_gradient_is_that_of_the_values_at_the_call(device):
+    scale = tp.ones(2, dtype=tp.float32, device=device)
+    f, x = tp.jit(lambda x: x * scale), tp.ones(2, dtype=tp.float32, device=device)
+    with tp.GradientTape() as tape:
+        tape.watch(x)
+        total = 0
+        for _ in range(3):
+            total = total + f(x)
+            scale += 1
+    assert tape.gradient(total, x).tolist() == [6, 6]
