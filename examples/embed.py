@@ -48,9 +48,12 @@ class Embedder:
         self.tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
         self.tokenizer.enable_truncation(min(MAX_TOKENS, self.config["max_position_embeddings"]))
         self.tokenizer.enable_padding()
-        # The CPU shares NumPy's memory, transposed or not; other devices copy it.
+        # The CPU shares NumPy's memory, transposed or not; other devices copy it. The promise that
+        # it is constant lets the CPU pack the matrices once.
         self.weights = {
-            name: tp.from_dlpack(array.T if name.startswith("encoder.") else array, device=device)
+            name: tp.asarray(
+                array.T if name.startswith("encoder.") else array, device=device, constant=True
+            )
             for name, array in load_file(folder / "model.safetensors").items()
             if name.endswith(("weight", "bias"))
         }

@@ -56,7 +56,7 @@ class Gpt2:
             return tp.shard(array, device=self.device, axis=-1)
         if name.endswith(("mlp.c_proj.weight", "wte.weight")):
             return tp.shard(array, device=self.device)
-        return tp.asarray(array, device=self.device)
+        return tp.asarray(array, device=self.device, constant=True)
 
     def generate(self, prompt: Sequence[int], count: int) -> Iterator[int]:
         """Up to `count` tokens, ending early with the end of a text."""

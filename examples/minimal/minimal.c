@@ -35,6 +35,8 @@ static TpError* CopyFromDevice(void* state, const TpContext* context,
   return NULL;
 }
 
+static void Deallocate(void* state, void* payload) { free(payload); }
+
 // With these two, a few elements move without the rest of their tensor.
 static TpError* ReadRange(void* state, const TpContext* context,
                           const TpTensor* tensor, size_t offset, size_t size,
@@ -49,8 +51,6 @@ static TpError* WriteRange(void* state, const TpContext* context,
   memcpy((char*)tensor->payload + offset, host, size);
   return NULL;
 }
-
-static void Deallocate(void* state, void* payload) { free(payload); }
 
 static TpError* Summarize(void* state, const TpContext* context,
                           const TpTensor* tensor, TpSink sink) {

@@ -201,6 +201,30 @@ void Model::Training() {
   CheckedVariable();
 }
 
+void Model::Writes() {
+  Tensor w;
+  Check(api->make_mutable(current_context, OnDevice({1, 2, 3, 4}, 2).get(),
+                          w.out()));
+  const Tensor column = Op("select")({w}, {1, 0});
+  const Jit total([&](const Tensors&) -> Tensors { return {Sum(column)}; });
+  Expect(total({})[0], {4});
+  Op("assign")({Op("matrix_transpose")({w}), 5}, {0, 1, 1});
+  Expect(total({})[0], {10});
+
+  Tape tape;
+  tape.Watch(w);
+  const Tensor loss = tape.Record([&] {
+    const Tensor row = Op("select")({w}, {0, 0});
+    Op("assign")({row, row * row});
+    return Sum(w) + Sum(row);
+  });
+  Expect(tape.Gradient({loss}, {w})[0], {20, 8, 1, 1});
+  const Tensor last = Tensor::FromVector<int64_t>({-1}, {1}, device());
+  Op("assign_at")({w, last, 7}, {0, 2});
+  Expect(w, {25, 4, 5, 7});
+  Expect(total({})[0], {30});
+}
+
 void Model::Sharded() {
   const Tensor whole = Tensor::FromVector(Inputs(), {rows, kIn}, Device("cpu"));
   Tensor y = Forward(Shard(whole, device()), OnDevice(weights_, kOut));

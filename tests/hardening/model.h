@@ -31,6 +31,7 @@ class Model {
   void Jitted();     // A step that writes a variable.
   void Gradients();  // In both modes.
   void Training();   // A jitted gradient step, with callbacks.
+  void Writes();     // Through views, under a tape and to a captured tensor.
   void Sharded();    // Parts and collectives.
   void Large();      // Enough data for mapped memory and for threads.
 
@@ -63,6 +64,7 @@ inline constexpr std::array kWorkloads = {
     Workload{"jitted", &Model::Jitted},
     Workload{"gradients", &Model::Gradients},
     Workload{"training", &Model::Training},
+    Workload{"writes", &Model::Writes},
     Workload{"sharded", &Model::Sharded},
     Workload{"large", &Model::Large}};
 
