@@ -160,6 +160,41 @@ TEST(RegisteredOp, IsBlamedForAWrongShape) {
             "shape (2,), but got (3,)");
 }
 
+TEST(Tape, KnowsWhatItTracksAndWhatItMissed) {
+  const Tensor x = Of({1, 2});
+  Tape tape;
+  tape.Watch(x);
+  const TpContext context = {.struct_size = sizeof context,
+                             .recorder = tape.get()};
+  const Tensor doubled = tape.Record([&] { return x * 2; });
+  const Tensor missed = x * 3;
+  EXPECT_EQ(api->tape_tracks(&context, x.get()), TP_TRACKED_SOURCE);
+  EXPECT_EQ(api->tape_tracks(&context, doubled.get()), TP_TRACKED_RESULT);
+  EXPECT_EQ(api->tape_tracks(&context, missed.get()), TP_UNTRACKED);
+  EXPECT_EQ(api->tape_tracks(&context, nullptr), TP_UNTRACKED);
+  EXPECT_EQ(api->tape_tracks(nullptr, x.get()), TP_UNTRACKED);
+
+  TpMissedCall call = {.struct_size = sizeof call,
+                       .inputs = Lend({&x, 1}),
+                       .results = Lend({&missed, 1})};
+  std::thread other([&] {
+    for (int i = 0; i < 100; ++i)
+      EXPECT_EQ(api->tape_missed(tape.get(), &call), nullptr);
+  });
+  for (int i = 0; i < 100; ++i) tape.Record([&] { return x * doubled; });
+  other.join();
+  EXPECT_EQ(api->tape_tracks(&context, missed.get()), TP_TRACKED_SOURCE);
+  const Tensor y = tape.Record([&] { return doubled + missed; });
+  EXPECT_THAT(Refusal([&] { tape.Gradient({y}, {x}); }),
+              HasSubstr("another thread"));
+
+  call.inputs.data = nullptr;
+  EXPECT_THAT(Refusal([&] { Check(api->tape_missed(tape.get(), &call)); }),
+              HasSubstr("is null"));
+  EXPECT_THAT(Refusal([&] { Check(api->tape_missed(nullptr, &call)); }),
+              HasSubstr("is null"));
+}
+
 TEST(Tape, RefusesMisuse) {
   const Tensor x = Of({1});
   Tape reverse;

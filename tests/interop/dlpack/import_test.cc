@@ -212,6 +212,21 @@ TEST(Import, ReadOnlyMemoryStaysUnchanged) {
   EXPECT_EQ(producer.memory, Values({1, 2}));
 }
 
+TEST(Import, ProtectedMemoryStaysUnchanged) {
+  Producer producer({1, 2}, {2});
+  const tp::Tensor imported = Import(producer.Offer<DLManagedTensor>());
+  const auto assign_protected = [&](uint32_t flag) {
+    tp::Tensor target;
+    tp::Check(tp::api->protect_import(imported.get(), flag, target.out()));
+    return tp::Op("assign")({target, 7});
+  };
+  EXPECT_EQ(Read(assign_protected(TP_TENSOR_COPY_ON_WRITE)), Values({7, 7}));
+  EXPECT_THAT([&] { assign_protected(TP_TENSOR_READ_ONLY); },
+              FailsWith("is read-only"));
+  EXPECT_THAT([&] { assign_protected(0); }, FailsWith("neither read-only nor"));
+  EXPECT_EQ(producer.memory, Values({1, 2}));
+}
+
 TEST(Import, DonationNeverOverwritesTheProducer) {
   Producer producer({1, 2}, {2});
   const tp::Tensor x = Import(producer.Offer());

@@ -44,6 +44,14 @@ def test_a_write_reaches_only_a_mutable_producer(convert, write, expected):
         assert (x.tolist(), array.tolist()) == (expected, seen)
 
 
+def test_views_follow_the_tensor_to_its_own_memory():
+    array = np.arange(4)
+    x = tp.asarray(Immutable(array))
+    head, tail = x[:2], x[1:]
+    head += 10
+    assert (x.tolist(), tail.tolist(), array.tolist()) == ([10, 11, 2, 3], [11, 2, 3], [0, 1, 2, 3])
+
+
 def test_an_immutable_array_is_exported_read_only():
     x = tp.asarray(Immutable(np.arange(3)))
     assert not np.asarray(x).flags.writeable
