@@ -66,6 +66,7 @@ Executable::Executable(const Launch& launch, const TpProgram& program)
     }
   }
   FindPolls();
+  plain_ = polls_.empty() && weights_.size() == 0;
 }
 
 void Executable::FindPolls() {
@@ -83,7 +84,6 @@ void Executable::FindPolls() {
       }
     }
   }
-  polls_.push_back(steps_.size());
 }
 
 void Executable::Run(const Launch& launch, const TpContext* context,
@@ -109,10 +109,21 @@ void Executable::Run(const Launch& launch, const TpContext* context,
     frame[kArgumentBase + i] = DataOf(*call.inputs[i]);
   }
   BindResults(launch, call, frame + kArgumentBase);
-  const std::vector<Packed> held =
-      weights_.size() > 0 ? weights_.Find(launch, call, frame + first_weight)
-                          : std::vector<Packed>();
-  RunSteps(launch, context, frame);
+  size_t next = 0;
+  try {
+    if (plain_) {
+      for (const Step& step : steps_) {
+        step(launch, frame);
+        ++next;
+      }
+    } else {
+      const auto held = weights_.Find(launch, call, frame + first_weight);
+      RunSteps(launch, context, frame, next);
+    }
+  } catch (...) {
+    Undo(launch, frame, next);
+    RethrowWithOrigin(plan_.OriginOf(plan_.steps[next]));
+  }
   for (size_t i = 0; i < call.num_results; ++i) {
     if (replaces[i] != TP_NO_VALUE && IsReusable(*call.inputs[replaces[i]])) {
       call.results[i]->payload = call.inputs[replaces[i]]->payload;
@@ -121,34 +132,31 @@ void Executable::Run(const Launch& launch, const TpContext* context,
 }
 
 void Executable::RunSteps(const Launch& launch, const TpContext* context,
-                          Frame frame) const {
+                          Frame frame, size_t& next) const {
   using Clock = std::chrono::steady_clock;
-  const bool polls = polls_.size() > 1 && context != nullptr &&
-                     context->interrupted != nullptr;
-  Clock::time_point asked = polls ? Clock::now() : Clock::time_point();
-  size_t i = 0;
-  try {
+  if (!polls_.empty() && context != nullptr &&
+      context->interrupted != nullptr) {
+    Clock::time_point asked = Clock::now();
     for (const size_t end : polls_) {
-      for (; i < end; ++i) steps_[i](launch, frame);
-      if (!polls || i == steps_.size() || Clock::now() - asked < kTimePerPoll) {
-        continue;
-      }
+      for (; next < end; ++next) steps_[next](launch, frame);
+      if (Clock::now() - asked < kTimePerPoll) continue;
       if (context->interrupted()) throw Error(TP_CANCELLED, "interrupted");
       asked = Clock::now();
     }
-  } catch (...) {
-    for (size_t done = i; done-- > 0;) {
-      const Node& node = plan_.graph.nodes[plan_.steps[done].nodes[0]];
-      if (plan_.graph.WritesArgument(node))
-        UndoWrite(launch, plan_, node, frame);
-    }
-    RethrowWithOrigin(plan_.OriginOf(plan_.steps[i]));
+  }
+  for (; next < steps_.size(); ++next) steps_[next](launch, frame);
+}
+
+void Executable::Undo(const Launch& launch, Frame frame, size_t done) const {
+  while (done-- > 0) {
+    const Node& node = plan_.graph.nodes[plan_.steps[done].nodes[0]];
+    if (plan_.graph.WritesArgument(node)) UndoWrite(launch, plan_, node, frame);
   }
 }
 
 // `frame` starts at the arguments.
-void Executable::BindResults(const Launch& launch, const TpCall& call,
-                             std::byte** frame) const {
+inline void Executable::BindResults(const Launch& launch, const TpCall& call,
+                                    std::byte** frame) const {
   for (size_t i = 0; i < call.num_results; ++i) {
     const int32_t replaced = plan_.graph.program.replaces[i];
     std::byte*& result = frame[call.num_inputs + i];

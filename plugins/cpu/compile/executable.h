@@ -40,16 +40,19 @@ class Executable {
  private:
   void BindResults(const Launch& launch, const TpCall& call,
                    std::byte** frame) const;
-  void RunSteps(const Launch& launch, const TpContext* context,
-                Frame frame) const;
+  // If it throws, `next` is the step that did not finish.
+  void RunSteps(const Launch& launch, const TpContext* context, Frame frame,
+                size_t& next) const;
+  void Undo(const Launch& launch, Frame frame, size_t done) const;
   void FindPolls();
 
   const Plan plan_;
   const Weights weights_;
   std::vector<Step> steps_;
-  // The steps before which a run may ask if it is interrupted, and last of all
-  // the number of steps.
+  // The steps before which a run may ask if it is interrupted.
   std::vector<size_t> polls_;
+  bool plain_ =
+      false;  // It has no such step and no weights, as when it is tiny.
   // The origins that an error names if there is no memory for a result, or for
   // the arena.
   std::vector<const char*> result_origins_;
