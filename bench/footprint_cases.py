@@ -8,27 +8,17 @@ import subprocess
 import sys
 from collections.abc import Iterator
 from functools import partial
-from pathlib import Path
 
-from harness import Case, Gauge
+from harness import Case, Gauge, memory_growth
 from minilm import Model, embedder, model_folder, pytorch_model, tokens
 
 THREADS = ("1", "all")
 
 
-def resident(field: str) -> int:
-    status = Path("/proc/self/status").read_text()
-    return 1024 * int(re.findall(rf"{field}:\s*(\d+) kB", status)[0])
-
-
 def growth(model: Model) -> int:
     """The peak during a first large call, once a small one has loaded and packed the weights."""
     model(*tokens(1, 16))
-    batch = tokens(32, 64)
-    Path("/proc/self/clear_refs").write_text("5")  # Starts the peak afresh.
-    before = resident("VmRSS")
-    model(*batch)
-    return resident("VmHWM") - before
+    return memory_growth(partial(model, *tokens(32, 64)))
 
 
 def in_new_process(library: str) -> float:

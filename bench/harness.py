@@ -1,11 +1,13 @@
 """Measures our way of doing something beside the peers', interleaved in one process."""
 
 import os
+import re
 import statistics
 import time
 import timeit
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 ROUND_SECONDS = 0.02
@@ -76,6 +78,19 @@ class Result:
 
 def threads() -> int:
     return len(os.sched_getaffinity(0))
+
+
+def memory_growth(work: Callable[[], object]) -> int:
+    """How far this process's resident memory grows during the work."""
+
+    def resident(figure: str) -> int:
+        status = Path("/proc/self/status").read_text()
+        return 1024 * int(re.findall(rf"{figure}:\s*(\d+) kB", status)[0])
+
+    Path("/proc/self/clear_refs").write_text("5")  # Starts the peak afresh.
+    before = resident("VmRSS")
+    work()
+    return resident("VmHWM") - before
 
 
 def settle() -> None:

@@ -34,6 +34,17 @@ def test_a_case_is_held_to_the_best_peer_and_the_limit(ours, suffices, target, m
 
 
 @pytest.mark.peers
+@pytest.mark.falls_back("* on acme:*")
+def test_the_rows_of_growth_run(tmp_path):
+    work = ["iterating on parallel", "a jitted write", "v on a plugin", "memory of jvp"]
+    command = [sys.executable, BENCH / "run.py", "growth", "--rounds", "1"]
+    command += ["--match", "|".join(work), "--chart", tmp_path / "chart.svg"]
+    table = subprocess.check_output(command, text=True, timeout=300)
+    for name in work:
+        assert re.search(rf"{name}.* \d\.\d\d +1\.50", table, re.MULTILINE), table
+
+
+@pytest.mark.peers
 def test_it_prints_a_table_and_draws_a_chart(tmp_path):
     chart = tmp_path / "chart.svg"
     work = ["from C", "import and", "1 x 768 x 3072$", "softmax, axis 0, 64 Ki", "add, 16 Mi"]

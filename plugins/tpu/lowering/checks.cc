@@ -19,11 +19,11 @@ bool CanFail(const TpProgram& program, const TpNode& node) {
   const std::string_view op = node.op->name;
   if (!TakesIndices(op) && op != "pow") return false;
   const TpValue& checked = *program.values[node.inputs[1]];
-  if (!Is(checked.dtype, kSigned) || TypeFrom(checked).size() == 0 ||
-      TypeFrom(*program.values[node.result]).size() == 0) {
+  if (!Is(checked.dtype, kSigned) || TypeFrom(checked).size() == 0)
     return false;
-  }
-  if (op != "pow" || checked.literal == nullptr) return true;
+  if (op != "pow") return true;
+  if (TypeFrom(*program.values[node.result]).size() == 0) return false;
+  if (checked.literal == nullptr) return true;
   const int last_byte = checked.dtype.bits / 8 - 1;
   return static_cast<const int8_t*>(checked.literal)[last_byte] < 0;
 }

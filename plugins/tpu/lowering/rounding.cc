@@ -43,8 +43,10 @@ void Rounding::HideInputs(const TpNode& node, Values& inputs) {
         !Is(inputs[position].dtype, kNumbers)) {
       continue;
     }
-    // With a known exponent, a square is one product.
-    if (op == "pow" && position == 1 && program_.values[i]->literal) continue;
+    // With a known exponent, a square is one product; and a product can take in
+    // a ReLU.
+    const bool may_see = (op == "pow" && position == 1) || op == "maximum";
+    if (may_see && program_.values[i]->literal != nullptr) continue;
     if (hidden_[i].builder == nullptr) hidden_[i] = Hidden(inputs[position]);
     inputs[position] = hidden_[i];
   }

@@ -94,6 +94,11 @@ def test_an_index_out_of_range_poisons_what_follows(xla, index):
     assert float(tp.sum(x)) == 10
 
 
+def test_an_index_is_checked_even_if_the_result_is_empty(xla):
+    with pytest.raises(IndexError, match="index 3 is out of range"):
+        np.asarray(tp.take(tp.ones((3, 0), device=xla), tp.asarray([3], device=xla), axis=0))
+
+
 def test_a_late_error_names_the_first_faulty_line(xla):
     def lookups(x, i, j):
         first = tp.take(x, i)
