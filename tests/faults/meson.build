@@ -4,10 +4,11 @@ fault_arguments = {
   'include_directories': test_includes,
   'gnu_symbol_visibility': 'hidden',
 }
+ranged_plugin = shared_module('tensorplug_ranged', 'ranged.c', kwargs: fault_arguments)
 faults = [
   shared_module('tensorplug_faulty', 'elements.c', 'faulty.c', 'queue.c', kwargs: fault_arguments),
   shared_module('tensorplug_pair', 'pair.c', kwargs: fault_arguments),
-  shared_module('tensorplug_ranged', 'ranged.c', kwargs: fault_arguments),
+  ranged_plugin,
 ]
 foreach variant : [
   'crash',

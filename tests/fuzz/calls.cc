@@ -42,10 +42,11 @@ class Session {
 
   void Steps(size_t count) {
     static constexpr void (Session::* kSteps[])() = {
-        &Session::Run,   &Session::Run,   &Session::Run,  &Session::Run,
-        &Session::Run,   &Session::Run,   &Session::Run,  &Session::Make,
-        &Session::Move,  &Session::Join,  &Session::Read, &Session::Export,
-        &Session::Store, &Session::Trace, &Session::Tape, &Session::Split};
+        &Session::Run,     &Session::Run,    &Session::Run,  &Session::Run,
+        &Session::Run,     &Session::Run,    &Session::Run,  &Session::Make,
+        &Session::Move,    &Session::Join,   &Session::Read, &Session::Export,
+        &Session::Store,   &Session::Trace,  &Session::Tape, &Session::Split,
+        &Session::Mutable, &Session::Mutable};
     while (count-- > 0 && !in_.empty()) (this->*in_.From(kSteps))();
   }
 
@@ -89,6 +90,17 @@ class Session {
     const TpTensor* tensor = AnyTensor();
     TpDevice* device = any_.AnyDevice();
     KeepResult(api->transfer, tensor, device, any_.Copy());
+  }
+
+  void Mutable() {
+    const TpTensor* tensor = AnyTensor();
+    api->stamp(tensor);
+    if (in_.OneIn(8)) {
+      Tensor constant;
+      if (Worked(api->promise_constant(tensor, constant.out()))) Keep(constant);
+    } else {
+      KeepResult(api->make_mutable, tensor);
+    }
   }
 
   void Split() {

@@ -126,6 +126,8 @@ TpHooks Wrapped(TpHooks hooks) {
   Wrap<&TpHooks::supports>(hooks);
   Wrap<&TpHooks::collective>(hooks);
   Wrap<&TpHooks::memory>(hooks);
+  Wrap<&TpHooks::read_range>(hooks);
+  Wrap<&TpHooks::write_range, TpCode{}>(hooks);
   if (hooks.find_kernel != nullptr) hooks.find_kernel = FindKernel;
   if (hooks.import_dlpack != nullptr) hooks.import_dlpack = Import;
   if (hooks.compile != nullptr) hooks.compile = Compile;

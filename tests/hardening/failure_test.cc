@@ -159,6 +159,7 @@ TEST_P(Hooks, FailInTurn) {
   using tensorplug::testing::AllowFallbacks;
   AllowFallbacks("* on failing_copyonly:*");
   AllowFallbacks("* on failing_compiler:*");
+  AllowFallbacks("* on failing_ranged:*");
   // If a hook fails in the dry run of a decomposition, the op falls back.
   for (const std::string op : {"all_reduce", "ones", "zeros"}) {
     AllowFallbacks(op + " on failing_cpu:*");
@@ -171,6 +172,7 @@ INSTANTIATE_TEST_SUITE_P(
     , Hooks,
     CasesOn(NamedSpec{"cpu", "failing_cpu"},
             NamedSpec{"copyonly", "failing_copyonly"},
+            NamedSpec{"ranged", "failing_ranged"},
             NamedSpec{"parallel", "failing_parallel(failing_cpu, failing_cpu)"},
             NamedSpec{"peers",
                       "parallel(failing_compiler:0, failing_compiler:1)"}),

@@ -10,13 +10,14 @@ fault_injection_dep = declare_dependency(
   ),
 )
 
-model_plugins = [tested_plugins, fixtures['copyonly'], fixtures['compiler']]
+model_plugins = [tested_plugins, fixtures['copyonly'], fixtures['compiler'], ranged_plugin]
 failing_plugins = []
 foreach kind, path : {
   'compiler': fixtures['compiler'].full_path(),
   'copyonly': fixtures['copyonly'].full_path(),
   'cpu': meson.project_build_root() / 'tensorplug_cpu.so',
   'parallel': meson.project_build_root() / 'tensorplug_parallel.so',
+  'ranged': ranged_plugin.full_path(),
 }
   failing_plugins += shared_module(
     'tensorplug_failing_' + kind,
