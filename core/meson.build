@@ -1,6 +1,9 @@
 # The layers from the bottom up, with their sources.
 core_layers = {
-  'base': ['dtype', 'global_lock', 'profile', 'scanner', 'shape', 'signature_cache', 'status'],
+  'base': [
+    'dtype', 'fork_delay', 'global_lock', 'profile', 'scanner', 'shape', 'signature_cache',
+    'status', 'turn_lock',
+  ],
   'device': ['device', 'hook_lock', 'mesh', 'plugin', 'registry', 'search', 'spec'],
   'tensor': ['readers', 'scalar', 'tensor', 'type'],
   'ops': [
@@ -15,10 +18,10 @@ core_layers = {
     'indirect', 'indirect_writes', 'internal_ops', 'kernel', 'print', 'ranges', 'route',
     'strided_import', 'transfer', 'window',
   ],
-  'record': ['dispatch', 'recorders', 'variable', 'writes'],
+  'record': ['dispatch', 'recorders', 'transaction', 'variable', 'writes'],
   'program': [
-    'captures', 'function', 'passes', 'piece_function', 'plan', 'plan_builder', 'replay', 'text',
-    'trace',
+    'captures', 'function', 'function_calls', 'passes', 'piece_function', 'plan', 'plan_builder',
+    'replay', 'schedule', 'shape_check', 'text', 'trace',
   ],
   'autodiff': [
     'forward', 'in_place', 'missed_values', 'program_derivative', 'pullback', 'reverse',

@@ -56,16 +56,18 @@ Status CacheFind(const TpContext* given, TpCache* cache, TpInts words,
   const Context context(given, kRecorded);
   const Recorders recorders(context);
   const bool recorded = context.recording != nullptr;
-  *found = {.run_body = recorded && (recorders.tracer() || cache->runs_body)};
+  *found = {.run_body = recorders.tracer() != nullptr};
   if (found->run_body) return OkStatus();
   CacheKey key;
   TP_ASSIGN_OR_RETURN(const auto entry, Find(context, cache, words, args, key));
   if (entry == nullptr) return OkStatus();
-  if (recorded && entry->function->RunsOpByOp(recorders)) {
+  if (recorded &&
+      (cache->runs_body || entry->function->RunsOpByOp(recorders))) {
     cache->runs_body = found->run_body = true;
-  } else {
-    *found = {Ref(entry->function).release(), entry->note};
+    if (!entry->function->guards_body) return OkStatus();
   }
+  found->function = Ref(entry->function).release();
+  found->note = entry->note;
   return OkStatus();
 }
 
@@ -85,6 +87,18 @@ Status CacheAdd(const TpContext* given, TpCache* cache, TpInts words,
   return OkStatus();
 }
 
+Status FunctionRunBody(const TpContext* given, TpFunction* function,
+                       TpError* (*body)(void*), void* argument) {
+  TP_REQUIRE(function);
+  TP_REQUIRE(body);
+  return function->RunBody(Context(given), [&] {
+    TpError* error = body(argument);
+    if (error == nullptr) return OkStatus();
+    if (error->code == TP_DECLINED) error->code = TP_UNKNOWN;
+    return ToStatus(error);
+  });
+}
+
 }  // namespace
 
 void AddCacheFunctions(TpRuntime& table) {
@@ -92,6 +106,7 @@ void AddCacheFunctions(TpRuntime& table) {
   table.cache_find = Guarded<CacheFind>;
   table.cache_add = Guarded<CacheAdd>;
   table.cache_free = [](TpCache* cache) { delete cache; };
+  table.function_run_body = Guarded<FunctionRunBody>;
 }
 
 }  // namespace tensorplug

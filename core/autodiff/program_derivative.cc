@@ -1,5 +1,7 @@
 #include "core/autodiff/program_derivative.h"
 
+#include <mutex>
+
 #include "core/program/passes.h"
 
 namespace tensorplug {
@@ -59,7 +61,7 @@ Status ProgramDerivative::Build(const Context& context, const Program& program,
 
 ProgramDerivative::BackwardOr ProgramDerivative::TraceBackward(
     const Context& context, const BackwardRequest& request) {
-  const std::lock_guard lock(mutex_);
+  const std::lock_guard lock(lock_);
   Trace trace = trace_;
   std::unordered_map<ValueId, size_t> cotangents;
   Tensors targets;

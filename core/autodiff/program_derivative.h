@@ -1,6 +1,7 @@
 #pragma once
 
 #include "core/autodiff/reverse.h"
+#include "core/base/word_lock.h"
 #include "core/program/function.h"
 #include "core/program/trace.h"
 
@@ -49,7 +50,7 @@ class ProgramDerivative {
   BackwardOr TraceBackward(const Context& context,
                            const BackwardRequest& request);
 
-  std::mutex mutex_;  // For the tape.
+  WordLock lock_;  // For the tape.
   Trace trace_;
   ReverseTape tape_{TP_TAPE_PERSISTENT};
   Tensors sources_;  // Stand-ins of the program's inputs, then of its results.

@@ -1,6 +1,9 @@
 #include "core/autodiff/pullback.h"
 
 #include <algorithm>
+#include <atomic>
+#include <memory>
+#include <tuple>
 #include <utility>
 
 #include "core/record/dispatch.h"
@@ -144,8 +147,15 @@ StatusOr<Tensors> PullBack(const Context& context, const Call& call,
 }
 
 Scope ScopeOn(const Context& context, const Tensor& tensor) {
-  static const Call* const no_call = new Call(BuiltIn<"copy">());
-  return {context, *no_call, RunOnValues, &tensor.home()};
+  // Threads may each make one, since a fork could leave a lock held.
+  static constinit std::atomic<const Call*> no_call = nullptr;
+  if (no_call == nullptr) {
+    auto made = std::make_unique<Call>(BuiltIn<"copy">());
+    const Call* none = nullptr;
+    if (no_call.compare_exchange_strong(none, made.get()))
+      std::ignore = made.release();
+  }
+  return {context, *no_call.load(), RunOnValues, &tensor.home()};
 }
 
 StatusOr<TensorRef> ZerosLike(const Context& context, const Tensor& tensor) {

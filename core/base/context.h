@@ -41,6 +41,12 @@ struct Context : TpContext {
   Context(const Context&) = delete;
   Context& operator=(const Context&) = delete;
 
+  // For what must neither time out nor be interrupted.
+  void RequireFinish() {
+    must_finish = true;
+    interrupted = nullptr;
+  }
+
   // The link with the innermost recorder. Null in what hooks are given.
   const TpContext* recording = nullptr;
   // The op whose kernel is running. If that kernel forwards the op, errors need

@@ -18,14 +18,8 @@ void CacheKey::Add(const TpAttr& attr) {
 
 std::shared_ptr<void> SignatureCache::Insert(
     const CacheKey& key, const std::shared_ptr<void>& value) {
-  const std::lock_guard lock(mutex_);
+  const auto lock = Lock();
   return entries_.Insert(std::string(key.bytes()), value);
-}
-
-void SignatureCache::AfterFork() {
-  if (mutex_.try_lock()) return mutex_.unlock();
-  // A thread that no longer exists may have left the entries half changed.
-  std::construct_at(this, entries_.capacity());
 }
 
 }  // namespace tensorplug

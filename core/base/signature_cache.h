@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "core/base/shape.h"
+#include "core/base/word_lock.h"
 #include "support/lru_cache.h"
 
 namespace tensorplug {
@@ -41,14 +42,14 @@ class CacheKey {
 //
 // Any thread may use it. Values are made and destroyed outside its lock, so two
 // threads may make the same one, and a value outlives its eviction while in
-// use.
+// use. The child of a fork may find it empty.
 class SignatureCache {
  public:
   explicit SignatureCache(size_t capacity) : entries_(capacity) {}
 
   template <typename T>
   std::optional<std::shared_ptr<T>> Find(const CacheKey& key) {
-    const std::lock_guard lock(mutex_);
+    const auto lock = Lock();
     const auto* found = entries_.Find(key.bytes());
     if (found == nullptr) return std::nullopt;
     return std::static_pointer_cast<T>(*found);
@@ -57,7 +58,7 @@ class SignatureCache {
   // The value that was used last, or null.
   template <typename T>
   std::shared_ptr<T> Newest() {
-    const std::lock_guard lock(mutex_);
+    const auto lock = Lock();
     return std::static_pointer_cast<T>(entries_.Newest());
   }
 
@@ -76,12 +77,20 @@ class SignatureCache {
     return made;
   }
 
-  // These two are for when no other thread can be using the cache.
-  void Clear() { entries_.Clear(); }
-  void AfterFork();
+  // For when no other thread can be using the cache.
+  void Clear() {
+    const auto lock = Lock();
+    entries_.Clear();
+  }
 
  private:
-  std::mutex mutex_;
+  std::unique_lock<WordLock> Lock() {
+    // The entries are abandoned, as they cannot be destroyed half changed.
+    if (lock_.lock()) std::construct_at(&entries_, entries_.capacity());
+    return {lock_, std::adopt_lock};
+  }
+
+  WordLock lock_;
   tp::support::LruCache<std::shared_ptr<void>> entries_;
 };
 

@@ -12,9 +12,13 @@ namespace tensorplug {
 // it unlocked. It is not recursive.
 class WordLock {
  public:
-  void lock() {
+  // Returns whether a fork left the last holder behind, so that what the lock
+  // guards may be half changed.
+  bool lock() {
     const auto here = static_cast<uint32_t>(tp::support::ForkCount()) + 1;
-    while (holder_.exchange(here, std::memory_order_acquire) == here) {
+    while (true) {
+      const uint32_t last = holder_.exchange(here, std::memory_order_acquire);
+      if (last != here) return last != 0;
       holder_.wait(here, std::memory_order_relaxed);
     }
   }

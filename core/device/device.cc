@@ -174,7 +174,6 @@ StatusOr<Kernel> Device::AskForKernel(const TpOp& op, size_t op_index,
 
 void Device::AfterFork() {
   lock_.Reset();
-  routes_.AfterFork();
   forked_ = (flags & TP_DEVICE_FORK_SAFE) == 0;
 }
 

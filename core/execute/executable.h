@@ -28,6 +28,7 @@ class Executable {
   Status Run(const Context& context, std::span<const TpTensor*> args,
              std::span<TensorRef> results) const;
   StatusOr<std::string> Text(const Context& context) const;
+  const TpProgram& program() const { return program_; }
 
  private:
   Device& device_;

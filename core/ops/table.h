@@ -3,6 +3,7 @@
 #pragma once
 
 #include <algorithm>
+#include <atomic>
 #include <string_view>
 
 #include "core/ops/op.h"
@@ -27,11 +28,16 @@ struct OpName {
   char text[N];
 };
 
-// A built-in op, looked up once.
+// A built-in op, looked up once. A static that is initialised at its first use
+// would have a lock, which a fork could leave held.
 template <OpName Name>
 const Op& BuiltIn() {
-  static const Op& op = *FindOp(Name.text);
-  return op;
+  static constinit std::atomic<const Op*> known = nullptr;
+  const Op* op = known.load(std::memory_order_acquire);
+  if (op == nullptr) [[unlikely]] {
+    known = op = FindOp(Name.text);
+  }
+  return *op;
 }
 
 // Of a call, a node or a view's origin.

@@ -91,7 +91,16 @@ StatusOr<Tensors> Evaluate(const Context& context, const Graph& graph,
 }  // namespace
 
 StatusOr<std::shared_ptr<const Plan>> PlanCache::Get(const Context& context) {
-  const std::lock_guard lock(lock_);
+  if (lock_.lock()) {
+    // What a fork left half changed cannot be destroyed, so it is abandoned.
+    final_plan_ = nullptr;
+    std::construct_at(&plan_);
+    std::construct_at(&written_);
+    std::construct_at(&watched_);
+    std::construct_at(&folded_);
+    std::construct_at(&unfolded_);
+  }
+  const std::lock_guard lock(lock_, std::adopt_lock);
   if (plan_ != nullptr) {
     TP_ASSIGN_OR_RETURN(const bool is_current, Update(context));
     if (is_current) [[likely]] {

@@ -1,12 +1,10 @@
 #include "core/program/function.h"
 
-#include <absl/cleanup/cleanup.h>
-
 #include <algorithm>
+#include <iterator>
 #include <map>
-#include <new>
 
-#include "core/program/passes.h"
+#include "core/program/schedule.h"
 #include "core/program/trace.h"
 #include "core/record/dispatch.h"
 
@@ -20,33 +18,20 @@ std::string Described(const Type& type) {
                                                : ", not replicated");
 }
 
-// Runs a program that has no variables. If it is a plugin's piece, it may
-// overwrite its arguments. A failure after that is TP_DATA_LOSS, even if the
-// cause is that memory ran out.
-Status CallWithoutVariables(const Context& context, const Plan& plan,
-                            const Plan::Run& run) {
-  Status status;
-  try {
-    status = plan.Execute(context, run);
-  } catch (const std::bad_alloc&) {
-    status = OutOfMemory();
-  }
-  if (MayHaveOverwritten(status) ||
-      std::ranges::count(run.overwrote, true) == 0) {
-    return status;
-  }
-  return ToStatus(NewError(TP_DATA_LOSS, "%.*s",
-                           static_cast<int>(status.message().size()),
-                           status.message().data()));
-}
-
 }  // namespace
 
-Function::Function(Program traced) : traced_(std::move(traced)) {
+Function::Function(Program traced)
+    : traced_(std::move(traced)),
+      shared_device_(SharedDevice(traced_.graph, traced_.num_results())) {
   std::map<Variable*, bool> written;
   for (const auto& variable : traced_.reads) written[variable.get()] = false;
   for (const auto& variable : traced_.writes) written[variable.get()] = true;
-  variables_.assign(written.begin(), written.end());
+  for (const auto& [variable, writes] : written) {
+    variables_.push_back({variable, writes});
+  }
+  for (const auto& read : traced_.reads)
+    rewrites_.push_back(written[read.get()]);
+  guards_body = !traced_.writes.empty() || shared_device_ != nullptr;
   const Graph& graph = traced_.graph;
   for (const ValueId id : std::span(graph.inputs).last(graph.num_constants)) {
     const Value& value = graph.values[id];
@@ -102,30 +87,6 @@ Status Function::Refuse(Args args) const {
               "was when the function was traced; trace it again");
 }
 
-Function::Locks Function::LockVariables() const {
-  Locks locks;
-  for (const auto& entry : variables_) {
-    locks.emplace_back(entry.first->mutex(), std::defer_lock);
-  }
-  // It waits with no lock held, since the program that it waits for may be in a
-  // host call that reads another of these variables.
-  const auto is_taken = [](auto& lock) { return !lock && !lock.try_lock(); };
-  for (auto awaited = locks.begin(); awaited != locks.end();
-       awaited = std::ranges::find_if(locks, is_taken)) {
-    for (auto& lock : locks) {
-      if (lock) lock.unlock();
-    }
-    awaited->lock();
-  }
-  return locks;
-}
-
-void Function::UnlockUnwritten(Locks& locks) const {
-  for (size_t i = 0; i < locks.size(); ++i) {
-    if (!variables_[i].second) locks[i].unlock();
-  }
-}
-
 bool Function::RunsOpByOp(const Recorders& recorders) {
   return op_by_op_ || recorders.tracer() || recorders.Track(constants_);
 }
@@ -138,9 +99,10 @@ StatusOr<Tensors> Function::RunGraph(const Context& context, Args args) {
   if (recorders.tracer() == nullptr && !recorders.Track(inputs)) {
     const Context plain(&context);
     TP_ASSIGN_OR_RETURN(const auto plan, plans_.Get(plain));
-    Tensors outputs(traced_.graph.outputs.size());
-    absl::InlinedVector<bool, 32> overwrote(outputs.size());
-    TP_RETURN_IF_ERROR(plan->Execute(plain, {args, outputs, overwrote}));
+    Plan::Run run(args, traced_.graph.outputs.size());
+    TP_RETURN_IF_ERROR(plan->Execute(plain, run));
+    Tensors outputs(std::make_move_iterator(run.outputs.begin()),
+                    std::make_move_iterator(run.outputs.end()));
     // An output may be an input or another output, but needs an id of its own.
     for (TensorRef& output : outputs) {
       if (!output->IsPrivate()) output = output->Alias();
@@ -160,95 +122,6 @@ StatusOr<Tensors> Function::RunGraph(const Context& context, Args args) {
   return outputs;
 }
 
-Status Function::CallRecorded(const Context& context, Args args,
-                              std::span<TpTensor*> results) {
-  const bool traced = Recorders(context).tracer() != nullptr;
-  Locks locks = traced ? Locks() : LockVariables();
-  if (!Accepts(args)) return Refuse(args);
-  Tensors inputs;
-  for (const TpTensor* arg : args) inputs.emplace_back(Tensor::From(arg));
-  for (const auto& variable : traced_.reads) {
-    TP_ASSIGN_OR_RETURN(inputs.emplace_back(), variable->Read(context));
-  }
-  UnlockUnwritten(locks);
-  TP_ASSIGN_OR_RETURN(Tensors outputs, RunGraph(context, Borrow(inputs)));
-  for (size_t i = 0; i < traced_.writes.size(); ++i) {
-    TensorRef& value = outputs[results.size() + i];
-    if (traced) {
-      TP_RETURN_IF_ERROR(
-          traced_.writes[i]->Assign(context, *value, /*add=*/false));
-    } else {
-      traced_.writes[i]->Hold(std::move(value));
-    }
-  }
-  for (size_t i = 0; i < results.size(); ++i) results[i] = outputs[i].release();
-  return OkStatus();
-}
-
-Status Function::CallWithVariables(const Context& context, const Plan& plan,
-                                   Plan::Run run) const {
-  Locks locks = LockVariables();
-  // A value can only be overwritten while its variable alone holds it, so such
-  // a value is borrowed. That is safe in a program without host calls, since
-  // only a host call could assign to the locked variable meanwhile.
-  absl::InlinedVector<const TpTensor*, 32> inputs(run.inputs.begin(),
-                                                  run.inputs.end());
-  absl::InlinedVector<TensorRef, 32> held;
-  for (const auto& variable : traced_.reads) {
-    TP_ASSIGN_OR_RETURN(Tensor * value, variable->Held());
-    inputs.push_back(value);
-    held.emplace_back(value);
-  }
-  if (!Accepts(run.inputs)) return Refuse(run.inputs);
-  for (const int32_t input : traced_.graph.replaces) {
-    if (input != TP_NO_VALUE && !plan.calls_host()) {
-      held[input - run.inputs.size()] = TensorRef();
-    }
-  }
-  UnlockUnwritten(locks);
-
-  run.inputs = inputs;
-  const size_t first = traced_.num_results();
-  Status status = OutOfMemory();  // Stays if the run throws.
-  const absl::Cleanup commit = [&] {
-    for (size_t i = 0; i < traced_.writes.size(); ++i) {
-      if (status.ok()) {
-        traced_.writes[i]->Hold(std::move(run.outputs[first + i]));
-      } else if (run.overwrote[first + i]) {
-        traced_.writes[i]->Lose(status);
-      }
-    }
-  };
-  status = plan.Execute(context, run);
-  return Status(status);
-}
-
-Status Function::Call(const Context& context, Args args,
-                      std::span<TpTensor*> results) {
-  if (results.size() != traced_.num_results()) {
-    return Invalid("the function has {} results, not {}", traced_.num_results(),
-                   results.size());
-  }
-  if (context.recording != nullptr) return CallRecorded(context, args, results);
-  if (!Accepts(args)) return Refuse(args);
-  for (const TpTensor* arg : args) TP_RETURN_IF_ERROR(CheckNotTraced(*arg));
-
-  const Plan* plan = plans_.final_plan();
-  std::shared_ptr<const Plan> current;
-  if (plan == nullptr) {
-    TP_ASSIGN_OR_RETURN(current, plans_.Get(context));
-    plan = current.get();
-  }
-  absl::InlinedVector<TensorRef, 16> outputs(traced_.graph.outputs.size());
-  absl::InlinedVector<bool, 32> overwrote(outputs.size());
-  const Plan::Run run = {args, outputs, overwrote};
-  TP_RETURN_IF_ERROR(variables_.empty()
-                         ? CallWithoutVariables(context, *plan, run)
-                         : CallWithVariables(context, *plan, run));
-  for (size_t i = 0; i < results.size(); ++i) results[i] = outputs[i].release();
-  return OkStatus();
-}
-
 StatusOr<std::string> Function::Text(const Context& context, TpStage stage,
                                      TpFormat format) {
   if (stage == TP_STAGE_DEVICE) {
@@ -262,7 +135,8 @@ StatusOr<std::string> Function::Text(const Context& context, TpStage stage,
   if (stage != TP_STAGE_TRACED) shown.graph = Optimize(traced_.graph);
   if (stage != TP_STAGE_PARTITIONED) return Show(context, shown, {}, format);
   TP_ASSIGN_OR_RETURN(shown.graph, Lower(context, shown.graph));
-  return Show(context, shown, Partition(shown.graph), format);
+  TP_ASSIGN_OR_RETURN(const Schedule schedule, MakeSchedule(shown.graph));
+  return Show(context, shown, schedule.stages, format);
 }
 
 }  // namespace tensorplug

@@ -2,8 +2,11 @@
 
 #pragma once
 
+#include <absl/functional/function_ref.h>
+
 #include "core/program/captures.h"
 #include "core/record/recorders.h"
+#include "core/record/transaction.h"
 
 // Opaque in the ABI. Its caller and any caches each hold a reference.
 struct TpFunction : tensorplug::RefCounted {
@@ -22,7 +25,14 @@ struct TpFunction : tensorplug::RefCounted {
       const {
     return {};
   }
+  // As TpRuntime.function_run_body.
+  virtual absl::Status RunBody(const Context& /*context*/,
+                               absl::FunctionRef<absl::Status()> body) {
+    return body();
+  }
 
+  // Whether RunBody does more than call the body.
+  bool guards_body = false;
   bool captures = false;  // A tensor that a tape could watch.
 };
 
@@ -31,8 +41,8 @@ namespace tensorplug {
 // A program for arguments of one type each, which any thread may call. Its
 // first call compiles a plan.
 //
-// A call locks the variables that it writes from reading them until it has
-// stored all their new values, so calls that share a variable take turns.
+// A call is one Transaction on its variables. If it involves other processes,
+// they all agree that it has not failed before it writes to any.
 class Function final : public TpFunction {
  public:
   explicit Function(Program traced);
@@ -47,29 +57,37 @@ class Function final : public TpFunction {
   std::span<const Ref<Variable>> VariablesRead() const override {
     return traced_.reads;
   }
+  Status RunBody(const Context& context,
+                 absl::FunctionRef<Status()> body) override;
 
   // Gives the graph's outputs for its arguments, under the recorders of
   // `context`. It checks no type, and leaves the variables to the caller.
   StatusOr<Tensors> RunGraph(const Context& context, Args args);
 
  private:
-  using Locks = absl::InlinedVector<std::unique_lock<std::recursive_mutex>, 32>;
-
   // For how many sets of tracked inputs the derivatives are kept.
   static constexpr size_t kMaxDerivatives = 16;
 
   Status Refuse(Args args) const;
-  Locks LockVariables() const;
-  void UnlockUnwritten(Locks& locks) const;
+  // `holder` keeps the plan alive if need be.
+  StatusOr<const Plan*> PlanFor(const Context& context, Args args,
+                                std::shared_ptr<const Plan>& holder);
+  Status RunTogether(const Context& context,
+                     absl::FunctionRef<Status()> body) const;
+  StatusOr<Tensors> ReadAndRun(const Context& context, Args args,
+                               Transaction* transaction);
   Status CallRecorded(const Context& context, Args args,
                       std::span<TpTensor*> results);
-  Status CallWithVariables(const Context& context, const Plan& plan,
-                           Plan::Run run) const;
+  Status CallAlone(const Context& context, Plan::Run& run);
+  Status CallInTransaction(const Context& context, Plan::Run& run);
+  void Conclude(Transaction& transaction, Plan::Run& run,
+                const Status& status) const;
 
   const Program traced_;
-  // Those that it reads or writes, in the order in which they are locked, and
-  // whether it writes to each.
-  std::vector<std::pair<Variable*, bool>> variables_;
+  std::vector<Transaction::Use> variables_;
+  // By read: whether the variable is written too.
+  std::vector<bool> rewrites_;
+  Device* const shared_device_;  // As SharedDevice gives it.
   std::vector<const TpTensor*> constants_;
   // The captured tensors that a write could make differ between components,
   // each with the `varies` that it was traced with.

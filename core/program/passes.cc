@@ -39,14 +39,16 @@ Position PositionOf(const Graph& graph, const Node& node) {
 
 class Scheduler {
  public:
-  explicit Scheduler(const Graph& graph)
+  Scheduler(const Graph& graph, const std::vector<bool>& late)
       : graph_(graph), producers_(graph.values.size(), kNone) {
     for (const Node& node : graph.nodes) {
       std::fill_n(producers_.begin() + node.result, node.num_results,
                   places_.size());
-      places_.push_back({.position = PositionOf(graph, node)});
+      places_.push_back({.position = PositionOf(graph, node),
+                         .late = !late.empty() && late[places_.size()]});
     }
-    PlaceEarly();
+    const int first_late = PlaceEarly(/*late=*/false, 0);
+    PlaceEarly(/*late=*/true, first_late);
     SinkCheapNodes();
   }
 
@@ -76,6 +78,7 @@ class Scheduler {
 
   struct Place {
     Position position;
+    bool late;
     int stage = 0;
     bool cheap = false;  // A view or a fill, of cheap inputs only.
     int latest = INT_MAX;
@@ -91,11 +94,16 @@ class Scheduler {
     }
   }
 
-  void PlaceEarly() {
+  // Places the nodes that are `late`, or else the others, from stage `first`
+  // on. Returns the stage after their last.
+  int PlaceEarly(bool late, int first) {
     int last_effect = 0;
+    int end = first;
     for (size_t i = 0; i < places_.size(); ++i) {
       const Node& node = graph_.nodes[i];
       Place& place = places_[i];
+      if (place.late != late) continue;
+      place.stage = first;
       place.cheap =
           node.compiled && (node.op->flags & (TP_OP_VIEW | TP_OP_CREATES)) != 0;
       ForEachProducer(i, [&](const Place& producer, int gap) {
@@ -105,7 +113,9 @@ class Scheduler {
       if (node.op->def.has_effects) {
         last_effect = place.stage = std::max(place.stage, last_effect);
       }
+      end = std::max(end, place.stage + 1);
     }
+    return end;
   }
 
   // Moves a node such as `w.T` or `zeros` into the piece that first uses it.
@@ -172,8 +182,9 @@ StatusOr<Graph> Lower(const Context& context, const Graph& graph) {
   return Optimize(std::move(lowered));
 }
 
-std::vector<Stage> Partition(const Graph& graph) {
-  return Scheduler(graph).Stages();
+std::vector<Stage> Partition(const Graph& graph,
+                             const std::vector<bool>& late) {
+  return Scheduler(graph, late).Stages();
 }
 
 }  // namespace tensorplug

@@ -38,8 +38,11 @@ struct Group {
 // those of different devices are independent.
 using Stage = std::vector<Group>;
 
-// Cuts a lowered graph into as few stages as its dependencies allow.
-std::vector<Stage> Partition(const Graph& graph);
+// Cuts a lowered graph into as few stages as its dependencies allow. The nodes
+// that are marked in `late`, if it is not empty, get stages after all others,
+// which may leave one empty. No other node may depend on them.
+std::vector<Stage> Partition(const Graph& graph,
+                             const std::vector<bool>& late = {});
 
 // The program as people read it. `stages` is its graph's partition, or empty.
 std::string Show(const Context& context, const Program& program,

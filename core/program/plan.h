@@ -1,6 +1,7 @@
 #pragma once
 
 #include "core/execute/executable.h"
+#include "core/program/shape_check.h"
 
 namespace tensorplug {
 
@@ -23,25 +24,45 @@ inline bool IsOwnResult(const Tensor& result) {
 // eagerly. Values pass between steps in registers, and are freed after their
 // last use.
 //
+// The phases are early or late, as the stages of a Schedule are, and only the
+// late ones overwrite inputs.
+//
 // A plan never changes, so any number of threads may run it. A run stops at the
 // first error, and says which of its inputs it had overwritten by then.
 class Plan {
  public:
-  // The graph's arguments and outputs in one run.
+  // The state of one run.
   struct Run {
+    Run(Args inputs, size_t num_outputs)
+        : inputs(inputs), outputs(num_outputs), overwrote(num_outputs) {}
+
     Args inputs;
-    std::span<TensorRef> outputs;
+    absl::InlinedVector<TensorRef, 16> outputs;
     // For each output: whether the input that it replaces has been overwritten.
-    std::span<bool> overwrote;
+    absl::InlinedVector<bool, 32> overwrote;
+    absl::InlinedVector<TensorRef, 32> frame;  // What steps have computed.
+    bool ran_all_steps = false;
   };
 
   static StatusOr<std::shared_ptr<const Plan>> Compile(const Context& context,
                                                        Graph lowered);
 
-  bool calls_host() const { return calls_host_; }
-
   // Each output is a result of its own, in the sense of IsOwnResult.
-  Status Execute(const Context& context, const Run& run) const;
+  Status Execute(const Context& context, Run& run) const {
+    TP_RETURN_IF_ERROR(RunEarly(context, run));
+    return RunLate(context, run);
+  }
+
+  // The two halves of Execute. Only a device that has TP_DEVICE_ATOMIC_RUNS can
+  // be interrupted in the second, and none times out there.
+  Status RunEarly(const Context& context, Run& run) const;
+  Status RunLate(const Context& context, Run& run) const;
+  bool overwrites() const { return first_late_ < phases_.size(); }
+
+  // For between the halves: reports what could still make the run fail for its
+  // input. The inputs from `num_unchecked` on are known to carry no failure.
+  Status Verify(const Context& context, const Run& run,
+                size_t num_unchecked) const;
 
   // What each device says of its pieces.
   StatusOr<std::string> DeviceText(const Context& context) const;
@@ -52,7 +73,6 @@ class Plan {
   // Names a value that passes between steps. The run's inputs come first, then
   // `constants_`, and then what steps compute, which the run's frame holds.
   using Register = int32_t;
-  using Frame = absl::InlinedVector<TensorRef, 32>;
 
   struct Step {
     const Node* node;  // Null for a piece.
@@ -66,18 +86,24 @@ class Plan {
     bool defers_view = false;     // Its result is to be an indirect view.
     // Of a piece: an index into `reads`, and the output that replaces it.
     std::vector<std::pair<size_t, size_t>> replacements;
+    // Of a late piece that has an unknown dimension.
+    std::unique_ptr<ShapeCheck> shape_check;
   };
   using Lane = std::vector<Step>;
   using Phase = std::vector<Lane>;  // Its lanes run side by side.
 
-  const TpTensor* Read(Register i, const Run& run, const Frame& frame) const;
-  Status RunStep(const Context& context, const Step& step, const Frame& frame,
-                 const Run& run, std::span<TensorRef> results) const;
-  Status RunLane(const Context& context, const Lane& lane, Frame& frame,
-                 const Run& run) const;
-  Status RunPhase(const Context& context, const Phase& phase, Frame& frame,
-                  const Run& run) const;
-  Status RunPhases(const Context& context, const Run& run) const;
+  const TpTensor* Read(Register i, const Run& run) const;
+  Status RunStep(const Context& context, const Step& step, Run& run,
+                 std::span<TensorRef> results) const;
+  Status RunLane(const Context& context, const Lane& lane, Run& run,
+                 const std::atomic<bool>* stop = nullptr) const;
+  Status RunPhase(const Context& context, const Phase& phase, Run& run) const;
+  Status RunPhases(const Context& context, std::span<const Phase> phases,
+                   Run& run) const;
+  // Runs the last phases, and sets the outputs.
+  Status RunToEnd(const Context& context, size_t first_phase, Run& run) const;
+  Status CheckShapes(const Context& context, const Step& step,
+                     const Run& run) const;
 
   Graph graph_;  // Steps point into it, and it keeps their devices open.
   Tensors constants_;
@@ -87,7 +113,13 @@ class Plan {
   const Step* only_piece_ = nullptr;
   Register first_computed_ = 0;
   size_t num_computed_ = 0;
-  bool calls_host_ = false;
+  size_t first_late_ = SIZE_MAX;  // Among the phases.
+  bool is_atomic_ = false;        // As in Schedule.
+  bool checks_shapes_ = false;
+  // Whether an input, and whether an early step's result, may carry a failure.
+  bool inputs_may_fail_late_ = false;
+  bool results_may_fail_late_ = false;
+  int cpus_ = 1;  // What lanes share if the caller sets no limit.
 };
 
 }  // namespace tensorplug

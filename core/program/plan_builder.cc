@@ -2,10 +2,13 @@
 // reads, frees and may overwrite.
 
 #include <algorithm>
+#include <ranges>
 
 #include "core/execute/transfer.h"
-#include "core/program/passes.h"
 #include "core/program/plan.h"
+#include "core/program/schedule.h"
+#include "core/record/variable.h"
+#include "support/cpus.h"
 
 namespace tensorplug {
 namespace {
@@ -26,20 +29,30 @@ void ForEachInput(const Group& group, Visit visit) {
 
 class Plan::Builder {
  public:
-  Builder(const Context& context, Plan& plan)
+  Builder(const Context& context, Plan& plan, Schedule schedule)
       : context_(context),
         plan_(plan),
         graph_(plan.graph_),
-        stages_(Partition(graph_)),
+        schedule_(std::move(schedule)),
         uses_(graph_.values.size()) {}
 
   Status Build() {
     FindUses();
-    for (const Stage& stage : stages_) TP_RETURN_IF_ERROR(AddStage(stage));
+    for (const Stage& stage : schedule_.stages) {
+      if (&stage == schedule_.stages.data() + schedule_.first_late) {
+        plan_.first_late_ = plan_.phases_.size();
+      }
+      TP_RETURN_IF_ERROR(AddStage(stage));
+    }
     for (const ValueId output : graph_.outputs) {
       TP_ASSIGN_OR_RETURN(plan_.outputs_.emplace_back(), RegisterOf(output));
     }
     NumberRegisters();
+    FindOnlyPiece();
+    if (!overwrites_) plan_.first_late_ = SIZE_MAX;
+    plan_.is_atomic_ = schedule_.is_atomic;
+    plan_.checks_shapes_ &= overwrites_;
+    FindLateFailures();
     return OkStatus();
   }
 
@@ -49,24 +62,47 @@ class Plan::Builder {
     const Group* last = nullptr;   // The last group that reads the value.
     int32_t output = TP_NO_VALUE;  // The last output that is this value.
     bool placed = false;           // Whether it is among the plan's constants.
+    bool is_check = false;         // As in Schedule.
   };
 
   void FindUses() {
-    for (const Stage& stage : stages_) {
-      for (const Group& group : stage) {
-        ForEachInput(group, [&](ValueId input) { uses_[input].last = &group; });
-        for (const Node* node : group.nodes) {
-          if (node->compiled) continue;
-          plan_.calls_host_ |= node->op->def.has_effects;
-          if (!node->op->def.internal &&
-              (node->op->flags & TP_OP_COLLECTIVE) == 0) {
-            first_overwriting_stage_ = &stage;
-          }
-        }
-      }
+    for (const Group& group : schedule_.stages | std::views::join) {
+      ForEachInput(group, [&](ValueId input) { uses_[input].last = &group; });
     }
+    for (const ValueId check : schedule_.checks) uses_[check].is_check = true;
     for (size_t i = 0; i < graph_.outputs.size(); ++i) {
       uses_[graph_.outputs[i]].output = static_cast<int32_t>(i);
+    }
+  }
+
+  bool IsLate(const Stage& stage) const {
+    return &stage >= schedule_.stages.data() + schedule_.first_late;
+  }
+
+  void FindOnlyPiece() {
+    if (plan_.phases_.size() != 1 || plan_.phases_[0].size() != 1) return;
+    const Lane& lane = plan_.phases_[0][0];
+    if (lane.size() == 1 && lane[0].piece != nullptr &&
+        lane[0].writes == plan_.outputs_) {
+      plan_.only_piece_ = lane.data();
+    }
+  }
+
+  void FindLateFailures() {
+    // Such a piece finds them itself.
+    if (plan_.only_piece_ != nullptr && plan_.is_atomic_ && overwrites_) return;
+    for (const ValueId input : graph_.inputs) {
+      const Device* device = graph_.values[input].type.device;
+      plan_.inputs_may_fail_late_ |= device != nullptr && ReportsLate(*device);
+    }
+    for (const Stage& stage : schedule_.stages) {
+      if (overwrites_ && IsLate(stage)) break;
+      for (const Group& group : stage) {
+        for (const Node* node : group.nodes) {
+          plan_.results_may_fail_late_ |=
+              MayFailForInput(graph_, *node) && ReportsLate(*node->device);
+        }
+      }
     }
   }
 
@@ -105,7 +141,8 @@ class Plan::Builder {
   }
 
   Lane& OnlyLane() {
-    if (plan_.phases_.empty() || plan_.phases_.back().size() != 1) {
+    if (plan_.phases_.empty() || plan_.phases_.back().size() != 1 ||
+        plan_.phases_.size() == plan_.first_late_) {
       plan_.phases_.emplace_back(1);
     }
     return plan_.phases_.back().front();
@@ -134,7 +171,9 @@ class Plan::Builder {
         TP_RETURN_IF_ERROR(status);
       }
     }
-    if (!lanes.empty()) plan_.phases_.push_back(std::move(lanes));
+    if (lanes.empty()) return OkStatus();
+    plan_.phases_.push_back(std::move(lanes));
+    plan_.cpus_ = tp::support::AvailableCpus();
     return OkStatus();
   }
 
@@ -160,14 +199,12 @@ class Plan::Builder {
     return OkStatus();
   }
 
-  // The input whose memory a result of the piece may take, or TP_NO_VALUE. No
-  // input is overwritten while a host call or an uncompiled op is still to run,
-  // so that a failure there loses nothing.
+  // The input whose memory a result of the piece may take, or TP_NO_VALUE.
   ValueId Replaced(const Stage& stage, const Group& group,
                    ValueId result) const {
     const int32_t output = uses_[result].output;
     if (output == TP_NO_VALUE || graph_.replaces[output] == TP_NO_VALUE ||
-        plan_.calls_host_ || &stage < first_overwriting_stage_) {
+        !IsLate(stage)) {
       return TP_NO_VALUE;
     }
     const ValueId input = graph_.inputs[graph_.replaces[output]];
@@ -185,7 +222,7 @@ class Plan::Builder {
       for (ValueId id = node->result; id < node->result + node->num_results;
            ++id) {
         const Use& use = uses_[id];
-        if (use.output != TP_NO_VALUE ||
+        if (use.output != TP_NO_VALUE || use.is_check ||
             (use.last != nullptr && use.last != &group)) {
           step.writes.push_back(id);
         }
@@ -205,6 +242,14 @@ class Plan::Builder {
     }
     step.piece = std::make_unique<Executable>(*group.device, std::move(piece));
     TP_RETURN_IF_ERROR(step.piece->Compile(context_));
+    overwrites_ |= !step.replacements.empty();
+    const auto is_known = [&](ValueId id) {
+      return IsKnown(graph_.values[id].type.shape);
+    };
+    if (IsLate(stage) && !std::ranges::all_of(step.reads, is_known)) {
+      step.shape_check = std::make_unique<ShapeCheck>(step.piece->program());
+      plan_.checks_shapes_ = true;
+    }
     lane.push_back(std::move(step));
     return OkStatus();
   }
@@ -227,6 +272,7 @@ class Plan::Builder {
       return first;
     };
     std::ranges::for_each(plan_.outputs_, number);
+    for (Register check : schedule_.checks) number(check);
     for (size_t phase = plan_.phases_.size(); phase-- > 0;) {
       for (Lane& lane : plan_.phases_[phase]) {
         for (auto step = lane.rbegin(); step != lane.rend(); ++step) {
@@ -247,24 +293,18 @@ class Plan::Builder {
   const Context& context_;
   Plan& plan_;
   const Graph& graph_;
-  const std::vector<Stage> stages_;
+  const Schedule schedule_;
   std::vector<Use> uses_;  // By value.
   std::vector<ValueId> constant_ids_;
-  const Stage* first_overwriting_stage_ = stages_.data();
+  bool overwrites_ = false;
 };
 
 StatusOr<std::shared_ptr<const Plan>> Plan::Compile(const Context& context,
                                                     Graph lowered) {
   auto plan = std::make_shared<Plan>();
   plan->graph_ = std::move(lowered);
-  TP_RETURN_IF_ERROR(Builder(context, *plan).Build());
-  if (plan->phases_.size() == 1 && plan->phases_[0].size() == 1) {
-    const Lane& lane = plan->phases_[0][0];
-    if (lane.size() == 1 && lane[0].piece != nullptr &&
-        lane[0].writes == plan->outputs_) {
-      plan->only_piece_ = lane.data();
-    }
-  }
+  TP_ASSIGN_OR_RETURN(Schedule schedule, MakeSchedule(plan->graph_));
+  TP_RETURN_IF_ERROR(Builder(context, *plan, std::move(schedule)).Build());
   return plan;
 }
 

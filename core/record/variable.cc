@@ -1,11 +1,13 @@
 #include "core/record/variable.h"
 
 #include <algorithm>
+#include <mutex>
 
 #include "core/execute/indirect.h"
 #include "core/execute/transfer.h"
 #include "core/record/dispatch.h"
 #include "core/record/recorders.h"
+#include "core/record/transaction.h"
 
 namespace tensorplug {
 namespace {
@@ -19,7 +21,42 @@ StatusOr<TensorRef> Unaliased(const Context& context, TensorRef value) {
   return Transfer(context, *value, value->home(), TP_COPY_ALWAYS);
 }
 
+bool IsMadeOfHosts(const Device& device) {
+  if (!device.composite()) return device.is_host();
+  for (size_t i = 0; i < device.num_components; ++i) {
+    if (!IsMadeOfHosts(device.component(i))) return false;
+  }
+  return true;
+}
+
+void LetForksWaitFor(const Device& device) {
+  ForkDelay::Precede(reinterpret_cast<const void*>(device.hooks->deallocate));
+  for (size_t i = 0; i < device.num_components; ++i) {
+    LetForksWaitFor(device.component(i));
+  }
+}
+
+StatusOr<TensorRef> ReadOnlyAlias(StatusOr<Tensor*> value) {
+  TP_RETURN_IF_ERROR(value.status());
+  return (*value)->Alias(TP_TENSOR_COPY_ON_WRITE);
+}
+
 }  // namespace
+
+bool ReportsLate(const Device& device) {
+  if (!device.composite()) return device.hooks->wait != nullptr;
+  for (size_t i = 0; i < device.num_components; ++i) {
+    if (ReportsLate(device.component(i))) return true;
+  }
+  return false;
+}
+
+Status CheckComputed(const Context& context, Tensor& tensor) {
+  if (tensor.is_scalar() || !ReportsLate(tensor.home())) return OkStatus();
+  const TensorRef value = ValueBehind(tensor);
+  return UnlessDeclined(
+      value->home().Call(&TpHooks::wait, &context, value.get()));
+}
 
 StatusOr<Ref<Variable>> Variable::New(const Context& context, Tensor& value) {
   if (Recorders(context).tracer() != nullptr) {
@@ -28,8 +65,10 @@ StatusOr<Ref<Variable>> Variable::New(const Context& context, Tensor& value) {
                 "outside the traced function");
   }
   TP_RETURN_IF_ERROR(CheckNotTraced(value));
-  TP_ASSIGN_OR_RETURN(TensorRef own,
-                      Unaliased(Context(&context), TensorRef(&value)));
+  const Context plain(&context);
+  TP_RETURN_IF_ERROR(CheckComputed(plain, value));
+  TP_ASSIGN_OR_RETURN(TensorRef own, Unaliased(plain, TensorRef(&value)));
+  LetForksWaitFor(own->home());
   return Ref<Variable>::Adopt(new Variable(std::move(own)));
 }
 
@@ -38,18 +77,24 @@ Variable::Variable(TensorRef value)
                  .device = value->device,
                  .dtype = value->dtype},
       device_(&value->home()),
-      type_(Type::Of(*value)) {
+      type_(Type::Of(*value)),
+      value_(std::move(value)),
+      varies_(type_.varies) {
   shape = {type_.shape.data(), type_.shape.size()};
-  Hold(std::move(value));
 }
 
 Type Variable::type() const {
   Type now = type_;
-  now.varies = varies_;
+  now.varies = varies();
   return now;
 }
 
 StatusOr<Tensor*> Variable::Held() const {
+  if (staged_) return staged_.get();
+  return Committed();
+}
+
+StatusOr<Tensor*> Variable::Committed() const {
   if (value_.ok()) [[likely]] {
     return value_->get();
   }
@@ -59,31 +104,35 @@ StatusOr<Tensor*> Variable::Held() const {
               std::string(value_.status().message()));
 }
 
-void Variable::Hold(TensorRef value) {
-  varies_ = value->varies;
-  value_ = std::move(value);
-}
-
-void Variable::Lose(const Status& cause) { value_ = cause; }
-
-StatusOr<TensorRef> Variable::Snapshot() {
-  const std::lock_guard lock(mutex_);
-  TP_ASSIGN_OR_RETURN(Tensor * value, Held());
-  return value->Alias(TP_TENSOR_COPY_ON_WRITE);
+StatusOr<TensorRef> Variable::Snapshot(const Context& context) {
+  if (turn_.IsMine()) {
+    if (!hidden_) return ReadOnlyAlias(Held());
+    // This is a signal's handler, within a run that will go on to overwrite.
+    TP_ASSIGN_OR_RETURN(Tensor * value, Held());
+    return Duplicate(Context(&context), *value);
+  }
+  if (const std::lock_guard lock(readers_lock_); !hidden_) {
+    return ReadOnlyAlias(Committed());
+  }
+  const Transaction::Use use = {this, /*writes=*/false};
+  Transaction transaction({&use, 1});
+  TP_RETURN_IF_ERROR(transaction.Begin(context));
+  return ReadOnlyAlias(Held());
 }
 
 StatusOr<TensorRef> Variable::Read(const Context& context) {
   const Recorders recorders(context);
   Tracer* tracer = recorders.tracer();
-  TP_ASSIGN_OR_RETURN(TensorRef value,
-                      tracer != nullptr ? tracer->Read(*this) : Snapshot());
+  TP_ASSIGN_OR_RETURN(TensorRef value, tracer != nullptr ? tracer->Read(*this)
+                                                         : Snapshot(context));
   recorders.NotifyRead(*this, *value);
   return value;
 }
 
-// `context` has no recorder but `tracer`.
+// There is a `tracer` or a `transaction`, and `context` has no other recorder.
 StatusOr<TensorRef> Variable::NewValue(const Context& context, Tracer* tracer,
-                                       Tensor& given, bool add) {
+                                       Transaction* transaction, Tensor& given,
+                                       bool add) {
   Device& home = *type_.device;
   TP_RETURN_IF_ERROR(CheckBroadcastsTo(given.dims(), type_.shape));
   if (add && CategoryOf(given.dtype) > CategoryOf(dtype)) {
@@ -101,7 +150,7 @@ StatusOr<TensorRef> Variable::NewValue(const Context& context, Tracer* tracer,
 
   const TensorRef traced =
       tracer != nullptr ? tracer->Read(*this) : TensorRef();
-  if (tracer == nullptr && !add && !value_.ok() &&
+  if (tracer == nullptr && !add && !Held().ok() &&
       std::ranges::equal(value->dims(), type_.shape)) {
     return value;
   }
@@ -114,14 +163,28 @@ StatusOr<TensorRef> Variable::NewValue(const Context& context, Tracer* tracer,
     }
     return Apply<"update">(context, home, {current, value.get()});
   }
+  return Sum(context, transaction, *current, *value);
+}
+
+StatusOr<TensorRef> Variable::Sum(const Context& context,
+                                  Transaction* transaction, Tensor& current,
+                                  Tensor& addend) {
   Call call(BuiltIn<"add">());
-  call.inputs = {current, value.get()};
+  call.inputs = {&current, &addend};
+  // A component that is not a host may refuse after another has added its part.
+  if (transaction == nullptr || !Transaction::MayOverwrite(*this) ||
+      (device_->composite() && !IsMadeOfHosts(*device_))) {
+    TP_RETURN_IF_ERROR(Dispatch(context, call));
+    return std::move(call.results[0].tensor);
+  }
+  transaction->Hide();
   call.donated = 1;
-  const bool at_risk = home.composite() && current->CanDonate();
-  Status status = Dispatch(context, call);
+  const bool at_risk = device_->composite() && current.CanDonate();
+  Context to_the_end(&context);
+  to_the_end.RequireFinish();
+  Status status = Dispatch(to_the_end, call);
   if (status.ok()) return std::move(call.results[0].tensor);
-  // The other components may have added theirs in place.
-  if (at_risk) Lose(status);
+  if (at_risk) transaction->Lose(*this, status);
   return status;
 }
 
@@ -133,15 +196,20 @@ Status Variable::Assign(const Context& context, Tensor& value, bool add) {
   if (Tracer* tracer = recorders.tracer()) {
     const ContextWith within(plain, *tracer);
     TP_ASSIGN_OR_RETURN(const TensorRef next,
-                        NewValue(within.get(), tracer, value, add));
+                        NewValue(within.get(), tracer, nullptr, value, add));
     return tracer->Write(*this, *next);
   }
-  const std::lock_guard lock(mutex_);
-  TP_ASSIGN_OR_RETURN(TensorRef next, NewValue(plain, nullptr, value, add));
+  TP_RETURN_IF_ERROR(CheckComputed(plain, value));
+  const Transaction::Use use = {this, /*writes=*/true};
+  Transaction transaction({&use, 1});
+  TP_RETURN_IF_ERROR(transaction.Begin(plain));
+  TP_ASSIGN_OR_RETURN(TensorRef next,
+                      NewValue(plain, nullptr, &transaction, value, add));
   if (!add) {
     TP_ASSIGN_OR_RETURN(next, Unaliased(plain, std::move(next)));
   }
-  Hold(std::move(next));
+  Transaction::Stage(*this, std::move(next));
+  transaction.Commit();
   return OkStatus();
 }
 

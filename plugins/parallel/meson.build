@@ -10,6 +10,7 @@ unity_recipes += {
       'composite/components.cc',
       'composite/composite.cc',
       'composite/deadline.cc',
+      'composite/fingerprints.cc',
       'composite/program.cc',
       'composite/scope.cc',
       'composite/watchdog.cc',
@@ -30,7 +31,13 @@ mpi = dependency('mpi', language: 'c', required: false)
 if mpi.found()
   plugin_recipes += {
     'mpi': {
-      'sources': files('mpi/plugin.cc', 'mpi/reduction.cc', 'mpi/world.cc'),
+      'sources': files(
+        'mpi/announcement.cc',
+        'mpi/failure_log.cc',
+        'mpi/plugin.cc',
+        'mpi/reduction.cc',
+        'mpi/world.cc',
+      ),
       'cpp_args': ['-DMPICH_SKIP_MPICXX', '-DOMPI_SKIP_MPICXX'],
       'dependencies': composite_deps + [mpi.as_system()],
       'unity': ['composite'],

@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <chrono>
 #include <exception>
 #include <utility>
 
@@ -19,11 +20,21 @@ thread_local std::exception_ptr interruption;
 bool IsMainThread() { return gettid() == getpid(); }
 
 bool IsInterrupted() {
-  if (!IsMainThread()) return false;
-  const Gil gil;
-  if (!interruption && PyErr_CheckSignals() < 0) {
-    interruption = std::make_exception_ptr(nb::python_error());
+  // A program asks at each step, and another thread may keep the GIL for 5 ms.
+  constexpr std::chrono::milliseconds kPause{15};
+  thread_local std::chrono::steady_clock::time_point next_look;
+  if (interruption) return true;
+  // A call that keeps the GIL is brief, and expects no Python code to run.
+  if (std::chrono::steady_clock::now() < next_look || PyGILState_Check() != 0) {
+    return false;
   }
+  if (IsMainThread()) {
+    const Gil gil;
+    if (PyErr_CheckSignals() < 0) {
+      interruption = std::make_exception_ptr(nb::python_error());
+    }
+  }
+  next_look = std::chrono::steady_clock::now() + kPause;
   return static_cast<bool>(interruption);
 }
 

@@ -3,11 +3,14 @@
 // missing.
 
 #include <cstddef>
+#include <exception>
+#include <memory>
 #include <span>
 #include <utility>
 #include <vector>
 
 #include "interop/python/base/context.h"
+#include "interop/python/base/invoke.h"
 #include "interop/python/base/tensor.h"
 #include "interop/python/base/type_parts.h"
 #include "interop/python/module.h"
@@ -109,30 +112,67 @@ nb::object RunBody(PyObject* self, std::span<PyObject* const> args,
   return nb::handle(Self(self).tracer).attr("run_body")(Collect(args, names));
 }
 
-// Gives the entry for a call, or none if the function itself must run.
+using Function = std::unique_ptr<TpFunction, void (*)(TpFunction*)>;
+
+// As RunBody, so that its writes to variables are those of a call of
+// `function`.
+nb::object RunBodyOf(const Function& function, PyObject* self,
+                     std::span<PyObject* const> args, PyObject* names) {
+  nb::object result;
+  std::exception_ptr thrown;
+  auto body = [&]() -> TpError* {
+    const Gil gil;
+    try {
+      result = RunBody(self, args, names);
+      return nullptr;
+    } catch (const std::exception&) {
+      thrown = std::current_exception();
+      return api->error_new(TP_UNKNOWN, "the function raised an exception");
+    }
+  };
+  TpError* (*call)(void*) = [](void* argument) {
+    return (*static_cast<decltype(body)*>(argument))();
+  };
+  try {
+    Invoke(false, [&] {
+      return api->function_run_body(Context(), function.get(), call, &body);
+    });
+  } catch (const Error&) {
+    if (thrown) std::rethrow_exception(thrown);
+    throw;
+  }
+  return result;
+}
+
+// Gives the entry for a call, or none if the function itself must run. It then
+// leaves in `traced` any function whose variables that writes.
 [[gnu::noinline]] nb::object Find(PyObject* self, Cache& cache,
                                   Signature& signature,
                                   std::span<PyObject* const> args,
-                                  PyObject* names) {
+                                  PyObject* names, Function& traced) {
   nb::object added;
   while (true) {
     TpLookup found;
     cache.last = nullptr;
     Check(api->cache_find(Context(), cache.cache, signature.key(),
                           signature.tensors(), &found));
-    if (found.run_body) return {};
     if (found.function == nullptr) {
+      if (found.run_body) return {};
       added = AddProgram(self, cache, signature, Collect(args, names));
       continue;
     }
-    api->function_free(found.function);  // The entry has a reference too.
+    Function function(found.function, api->function_free);
     cache.last_key.assign(signature.key().data,
                           signature.key().data + signature.key().size);
     nb::object entry = nb::borrow(reinterpret_cast<PyObject*>(found.note));
     if (!IsRecording()) cache.last = entry.ptr();
     // Another thread may be changing an argument, which would then never match.
-    if (entry.is(added) || signature.MatchStatics(Get(entry, kStatics)))
-      return entry;
+    if (!entry.is(added) && !signature.MatchStatics(Get(entry, kStatics))) {
+      continue;
+    }
+    if (!found.run_body) return entry;
+    traced = std::move(function);
+    return {};
   }
 }
 
@@ -149,7 +189,9 @@ PyObject* Call(PyObject* self, PyObject* const* values, size_t flagged_count,
     if (recording || !entry.is_valid() || !signature.HasKey(cache.last_key) ||
         !api->function_accepts(ProgramOf(entry).get(), signature.tensors()) ||
         !signature.MatchStatics(Get(entry, kStatics))) {
-      entry = Find(self, cache, signature, args, names);
+      Function traced(nullptr, api->function_free);
+      entry = Find(self, cache, signature, args, names, traced);
+      if (traced) return RunBodyOf(traced, self, args, names);
     }
     return entry.is_valid() ? RunEntry(entry, signature.tensors(), recording)
                             : RunBody(self, args, names);

@@ -15,8 +15,8 @@
 namespace tp::python {
 namespace {
 
-// No call here is brief: a program holds its variables' locks while a host call
-// of its own waits for the GIL.
+// No call here is brief: it may wait for a program whose host call needs the
+// GIL.
 
 struct Release {
   void operator()(TpVariable* variable) const {

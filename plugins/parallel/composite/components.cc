@@ -75,14 +75,18 @@ struct OwnedCall {
 
 }  // namespace
 
-Components::Components(TpDevice& device)
+Components::Components(TpDevice& device, Fingerprints* fingerprints)
     : device_(device),
+      fingerprints_(fingerprints),
       timeout_(ParseTimeout(device.options[0])),
       may_stall_(MayStall(device)),
       cpus_(CountCpus()),
       pool_(std::min(static_cast<int>(device.num_components), cpus_)) {
   for (size_t i = 0; i < device.num_components; ++i) {
     list_.emplace_back(device.components[i], device.first_component + i);
+    const TpDevice& component = *device.components[i];
+    const bool is_host = (component.flags & TP_DEVICE_HOST) != 0;
+    waves_[!Compiles(component) ? 0 : is_host ? 2 : 1].push_back(i);
   }
 }
 

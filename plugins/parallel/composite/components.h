@@ -1,6 +1,7 @@
 #ifndef TENSORPLUG_PLUGINS_PARALLEL_COMPOSITE_COMPONENTS_H_
 #define TENSORPLUG_PLUGINS_PARALLEL_COMPOSITE_COMPONENTS_H_
 
+#include <array>
 #include <cstdint>
 #include <functional>
 #include <memory>
@@ -8,6 +9,7 @@
 #include <utility>
 #include <vector>
 
+#include "plugins/parallel/composite/fingerprints.h"
 #include "plugins/parallel/composite/scope.h"
 #include "plugins/parallel/composite/watchdog.h"
 #include "support/thread_pool.h"
@@ -24,6 +26,10 @@ inline const Tensor& PartOf(const TpTensor* tensor, size_t i) {
 
 inline bool IsComposite(const TpDevice& device) {
   return device.hooks->pack != nullptr;
+}
+
+inline bool Compiles(const TpDevice& device) {
+  return device.hooks->compile != nullptr;
 }
 
 // The components of a composite device that are in this process, and how work
@@ -45,12 +51,14 @@ class Components {
       std::function<void(const Scope&, const TpCall&, std::span<Parts>)>;
 
   // Reads the device's first option, `timeout`.
-  explicit Components(TpDevice& device);
+  Components(TpDevice& device, Fingerprints* fingerprints);
 
   size_t size() const { return list_.size(); }
   const Component& operator[](size_t i) const { return list_[i]; }
   TpDevice& device() const { return device_; }
   double timeout() const { return timeout_; }
+  // Null unless there are other processes.
+  Fingerprints* fingerprints() const { return fingerprints_; }
   Parts NewParts() const { return std::make_unique<Tensor[]>(size()); }
 
   // The elements that one component reads and writes in `call`.
@@ -69,12 +77,21 @@ class Components {
     }
   }
 
-  // As ForEach, with `step(i, context)` for each component `i`.
+  // As ForEach, with `step(i, context)` for each component `i`. A call that
+  // overwrites variables goes through them in waves.
   template <typename Step>
   void Map(const Scope& scope, int64_t work, Step step) {
-    ForEach(scope, size(), work, [&](size_t i, const Scope& share) {
+    const auto on_component = [&](size_t i, const Scope& share) {
       share.On(list_[i], [&] { step(i, share.context); });
-    });
+    };
+    if (!scope.context->must_finish) {
+      return ForEach(scope, size(), work, on_component);
+    }
+    for (const std::vector<size_t>& wave : waves_) {
+      ForEach(scope, wave.size(), work, [&](size_t i, const Scope& share) {
+        on_component(wave[i], share);
+      });
+    }
   }
 
   // Calls `run(i, context, inner)` for each component, with its parts of the
@@ -104,6 +121,7 @@ class Components {
   // Whether a job must run under the Watchdog: there is a timeout, or the call
   // can be interrupted and may take long.
   bool NeedsWatching(const TpContext* context, int64_t work) const {
+    if (context->must_finish) return false;
     return timeout_ > 0 || (context->interrupted != nullptr &&
                             (may_stall_ || work >= kLongWork));
   }
@@ -162,7 +180,12 @@ class Components {
                       int64_t work, Kernel kernel, std::span<Parts> results);
 
   TpDevice& device_;
+  Fingerprints* const fingerprints_;
   std::vector<Component> list_;
+  // The components that compile nothing, and so overwrite nothing; then other
+  // devices, which may lack an op; and last the CPUs. A failure in one wave
+  // then usually finds nothing overwritten yet.
+  std::array<std::vector<size_t>, 3> waves_;
   const double timeout_;
   const bool may_stall_;  // Some device inside is not a CPU.
   const int cpus_;

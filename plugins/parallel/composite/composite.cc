@@ -6,6 +6,7 @@
 #include <string>
 #include <utility>
 
+#include "plugins/parallel/composite/collectives/ops.h"
 #include "plugins/parallel/composite/program.h"
 
 namespace tp::parallel {
@@ -24,6 +25,7 @@ void RunOp(Components& components, const TpContext* context,
               return api->run(share, &inner);
             });
       });
+  if (Fingerprints* prints = components.fingerprints()) prints->NoteOp(*call);
 }
 
 std::string Indented(const std::string& text, size_t spaces) {
@@ -38,7 +40,10 @@ std::string Indented(const std::string& text, size_t spaces) {
 }  // namespace
 
 Composite::Composite(TpDevice& device, std::unique_ptr<Network> network)
-    : components_(device), mesh_(components_), network_(std::move(network)) {
+    : components_(device, network ? network->fingerprints() : nullptr),
+      mesh_(components_),
+      network_(std::move(network)) {
+  Ops::Get();
   const std::span devices(device.components, device.num_components);
   for (const TpDevice* component : devices) {
     first_on_device_.push_back(std::ranges::find(devices, component) -
@@ -99,12 +104,18 @@ void Composite::CopyToDevice(const TpContext* context, const void* host,
               return api->from_host(share, device, dtype,
                                     {shape.data(), shape.size()}, host, part);
             });
+  if (Fingerprints* prints = components_.fingerprints()) {
+    prints->NoteUpload(*result, host);
+  }
 }
 
 void Composite::CopyFromPeer(const TpContext* context, const TpTensor* source,
                              TpTensor* result) {
   if (tp_num_elements(source) == TP_UNKNOWN_DIM) {
     throw Error(TP_DECLINED, "the source has no one shape");
+  }
+  if (components_.fingerprints() != nullptr) {
+    throw Error(TP_DECLINED, "the elements are hashed on the host");
   }
   Replicate(context, result,
             [held = Tensor(source)](const TpContext* share, TpDevice* device,
@@ -132,6 +143,13 @@ void Composite::CopyFromDevice(const TpContext* context, const TpTensor* tensor,
   Scope{context}.On(mesh_.leaf(0), [&] {
     Check(api->to_host(context, leaf->get(), host, tp_num_bytes(tensor)));
   });
+}
+
+void Composite::Deallocate(void* payload) {
+  if (Fingerprints* prints = components_.fingerprints()) {
+    prints->Forget(payload);
+  }
+  delete[] static_cast<Tensor*>(payload);
 }
 
 void Composite::Summarize(const TpContext* context, const TpTensor* tensor,

@@ -31,7 +31,7 @@ class Composite {
                     TpTensor* result);
   void CopyFromDevice(const TpContext* context, const TpTensor* tensor,
                       void* host);
-  void Deallocate(void* payload) { delete[] static_cast<Tensor*>(payload); }
+  void Deallocate(void* payload);
   void Summarize(const TpContext* context, const TpTensor* tensor, TpSink sink);
   TpKernel FindKernel(const TpOp* op, DLDataType operands, DLDataType result,
                       void** state);
@@ -45,6 +45,9 @@ class Composite {
   void Supports(const TpCall* call);
   void Compile(const TpContext* context, const TpProgram* program,
                TpExecutable* result);
+
+ protected:
+  double timeout() const { return components_.timeout(); }
 
  private:
   // Fills `result` with the same value on every component, by calling

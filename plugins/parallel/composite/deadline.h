@@ -18,9 +18,12 @@ class Deadline {
  public:
   static constexpr std::chrono::milliseconds kPollInterval{20};
 
-  // `timeout` is in seconds, and 0 means no limit.
+  // `timeout` is in seconds, and 0 means no limit. A call that must finish has
+  // none.
   Deadline(const TpContext* context, double timeout)
-      : context_(context), timeout_(timeout) {}
+      : context_(context), timeout_(context->must_finish ? 0 : timeout) {}
+
+  bool must_finish() const { return context_->must_finish; }
 
   // Throws TP_DEADLINE_EXCEEDED or TP_CANCELLED if the wait must end. Before
   // that it calls `abandon`, which lets go of the awaited work and returns its

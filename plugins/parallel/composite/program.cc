@@ -20,6 +20,7 @@ bool ImpliesOverwrite(TpCode code) {
 
 Program::Program(Components& components, const TpProgram& piece)
     : components_(components),
+      piece_(piece),
       functions_(std::make_shared<std::vector<std::shared_ptr<TpFunction>>>()) {
   functions_->reserve(components.size());
   for (size_t i = 0; i < components.size(); ++i) {
@@ -53,20 +54,23 @@ void Program::Run(const TpContext* context, const TpCall* call) const {
           TpError* error = api->function_call(share, (*functions)[i].get(),
                                               {inner.inputs, inner.num_inputs},
                                               inner.results, inner.num_results);
-          if (error == nullptr || ImpliesOverwrite(error->code))
+          if (Compiles(*inner.device) &&
+              (error == nullptr || ImpliesOverwrite(error->code))) {
             *overwritten = true;
+          }
           return error;
         });
   };
   try {
     components_.Execute(context, *call, work, kernel);
+    if (Fingerprints* prints = components_.fingerprints()) {
+      prints->NoteProgram(piece_, *call);
+    }
   } catch (const Error& error) {
     if (!replaces_ || !*overwritten || ImpliesOverwrite(error.code())) throw;
     throw AsDataLoss(error);
   } catch (const std::exception& error) {
-    // A watched run goes on without its caller.
-    const bool watched = components_.NeedsWatching(context, work);
-    if (!replaces_ || !(*overwritten || watched)) throw;
+    if (!replaces_ || !*overwritten) throw;
     throw AsDataLoss(error);
   }
 }

@@ -13,9 +13,10 @@ namespace tp::parallel {
 // A piece of a program between collectives, which each component compiles and
 // runs for itself.
 //
-// A run may overwrite the buffers of variables. If it fails after some
-// component may have done so, the parts of a variable no longer belong
-// together, and the error becomes TP_DATA_LOSS.
+// A run may overwrite the buffers of variables. The runtime has then done all
+// that can fail for its input, and nothing stops the run. If a device fails
+// after some component may have overwritten its part, the parts of a variable
+// no longer belong together, and the error becomes TP_DATA_LOSS.
 class Program {
  public:
   Program(Components& components, const TpProgram& piece);
@@ -28,6 +29,7 @@ class Program {
   Error AsDataLoss(const std::exception& cause) const;
 
   Components& components_;
+  const TpProgram& piece_;
   // One for each component. They are shared with any abandoned run.
   std::shared_ptr<std::vector<std::shared_ptr<TpFunction>>> functions_;
   int64_t work_ = 0;

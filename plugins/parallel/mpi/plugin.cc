@@ -104,14 +104,17 @@ class MpiNetwork : public Network {
     device.first_component = world_.rank();
   }
 
+  Fingerprints* fingerprints() override {
+    return world_.size() > 1 ? &world_.fingerprints() : nullptr;
+  }
+
   void Rendezvous(Deadline deadline, const std::string& signature, Ints shapes,
                   const std::function<void(Ints)>& body) override {
     world_.Rendezvous(deadline, signature, shapes, body);
   }
 
-  void AnnounceFailure(Deadline deadline, const std::string& signature,
-                       Ints shapes, const Error& error) override {
-    world_.AnnounceFailure(deadline, signature, shapes, error);
+  void AnnounceFailure(Deadline deadline, const Error& error) override {
+    world_.AnnounceFailure(deadline, error);
   }
 
   Tensor Reduce(const TpContext* context, const Tensor& x,
@@ -194,6 +197,21 @@ class Mpi : public Composite {
  public:
   explicit Mpi(TpDevice& device)
       : Composite(device, std::make_unique<MpiNetwork>(device)) {}
+
+  void Wait(const TpContext* context, const TpTensor* tensor) {
+    Composite::Wait(context, tensor);
+    if (tensor == nullptr) world_.Meet({context, timeout()});
+  }
+
+  void RunTogether(const TpContext* context, TpError* (*body)(void*),
+                   void* argument) {
+    world_.RunTogether(context, timeout(), [&] { Check(body(argument)); });
+  }
+
+  void NoteFailure(const char* message) { world_.NoteFailure(message); }
+
+ private:
+  World& world_ = World::Get();
 };
 
 }  // namespace

@@ -15,16 +15,12 @@ namespace {
 
 using std::chrono::milliseconds;
 
-// In the first round a message is a signature, a null byte and the shapes; a
-// rank that is exiting sends an empty one. In the second round a rank that is
-// ready sends an empty message, and any other a TpCode in one byte and the
-// reason.
-std::string Announcement(const std::string& signature, Ints shapes) {
-  return signature + '\0' +
-         std::string(reinterpret_cast<const char*>(shapes.data()),
-                     shapes.size_bytes());
-}
+// Whether this thread's last rendezvous failed, and so did that of every rank.
+thread_local bool failed_together = false;
 
+// In the first round a message is an Announcement; a rank that is exiting sends
+// an empty one. In the second round a rank that is ready sends an empty
+// message, and any other a TpCode in one byte and the reason.
 std::string Refusal(TpCode code, std::string_view reason) {
   return static_cast<char>(code) + std::string(reason);
 }
@@ -39,7 +35,12 @@ void Pause(Clock::duration waited) {
   }
 }
 
-std::string Rank(size_t rank) { return "rank " + std::to_string(rank); }
+// The exception that is being handled.
+Error CurrentError() {
+  const std::unique_ptr<TpError, void (*)(TpError*)> error(Guard([] { throw; }),
+                                                           api->error_free);
+  return {error->code, error->message};
+}
 
 bool Finalized() {
   int finalized = 0;
@@ -126,48 +127,132 @@ std::unique_lock<std::timed_mutex> World::LockMpi(Deadline& deadline) {
   return lock;
 }
 
+Announcement World::Announce(Announcement::Purpose purpose) const {
+  const FailureLog::State state = failures_.state();
+  return {purpose, state.digest, state.first_failure.data()};
+}
+
+std::vector<Announcement> World::Gather(const Announcement& own,
+                                        Deadline& deadline) {
+  std::vector<Announcement> all;
+  all.reserve(size_);
+  for (const auto& message : Round(own.Encode(), &deadline)) {
+    all.push_back(Announcement::Decode(message.value_or("")));
+  }
+  voted_ = false;
+  return all;
+}
+
+std::optional<std::vector<int64_t>> World::Settle(
+    Announcements all, const Fingerprints::Groups& replicas) {
+  for (size_t rank = 0; rank < all.size(); ++rank) {
+    if (all[rank].purpose == Announcement::kExit) {
+      throw Error(TP_ABORTED, RankName(rank) + " has exited");
+    }
+  }
+  out_of_step_ = !AreInStep(all);
+  if (out_of_step_) throw OutOfStep(all);
+  failures_.Confirm(all[0].failures);
+  if (AnyComesFor(all, Announcement::kFailure) ||
+      AnyComesFor(all, Announcement::kMeeting)) {
+    AwaitReady();  // Throws the failure, if there is one.
+    return std::nullopt;
+  }
+  CheckAgreement(all, rank_, replicas);
+  std::vector<int64_t> shapes;
+  for (const Announcement& each : all) {
+    shapes.insert(shapes.end(), each.shapes.begin(), each.shapes.end());
+  }
+  return shapes;
+}
+
 void World::Rendezvous(Deadline deadline, const std::string& signature,
                        Ints shapes, const std::function<void(Ints)>& body) {
+  failed_together = false;
   const auto lock = LockMpi(deadline);
-  const std::string head = signature + '\0';
-  const size_t bytes = shapes.size_bytes();
-  const Messages messages = Round(Announcement(signature, shapes), &deadline);
-  voted_ = false;
-  try {
-    std::vector<int64_t> all(shapes.size() * size_);
-    for (size_t rank = 0; rank < messages.size(); ++rank) {
-      const std::string message = messages[rank].value_or("");
-      if (message.empty()) {
-        throw Error(TP_ABORTED, Rank(rank) + " has exited");
+  Announcement own = Announce(Announcement::kCall);
+  own.signature = signature;
+  own.shapes.assign(shapes.begin(), shapes.end());
+  // An error would now lose variables, so the comparison is left to the next.
+  const Fingerprints::Groups replicas =
+      deadline.must_finish() ? Fingerprints::Groups() : fingerprints_.Take();
+  for (const auto& [recipe, group] : replicas) {
+    own.replicas.push_back(group.digest);
+  }
+  failures_.NoteRendezvous();
+  failed_together = true;  // Until every rank has voted that it is ready.
+  std::optional<std::vector<int64_t>> all_shapes;
+  while (!all_shapes) {
+    const std::vector<Announcement> all = Gather(own, deadline);
+    try {
+      all_shapes = Settle(all, replicas);
+      if (all_shapes) body(*all_shapes);
+    } catch (...) {
+      if (!voted_) {
+        const Error error = CurrentError();
+        Round(Refusal(error.code(), error.what()));
       }
-      if (!message.starts_with(head) || message.size() != head.size() + bytes) {
-        throw Error(TP_INVALID_ARGUMENT,
-                    "the ranks disagree: " + Rank(rank_) + " calls " +
-                        signature + ", but " + Rank(rank) + " calls " +
-                        message.substr(0, message.find('\0')));
-      }
-      std::copy_n(message.data() + head.size(), bytes,
-                  reinterpret_cast<char*>(all.data()) + rank * bytes);
+      throw;
     }
-    body(all);
-  } catch (...) {
-    if (!voted_) {
-      const std::unique_ptr<TpError, void (*)(TpError*)> error(
-          Guard([] { throw; }), api->error_free);
-      Round(Refusal(error->code, error->message));
-    }
-    throw;
+    failed_together |= !all_shapes;
   }
   if (!voted_) AwaitReady();
 }
 
-void World::AnnounceFailure(Deadline deadline, const std::string& signature,
-                            Ints shapes, const Error& error) {
+void World::AnnounceFailure(Deadline deadline, const Error& error) {
+  failed_together = false;
   const auto lock = LockMpi(deadline);
-  Send(Announcement(signature, shapes));
+  fingerprints_.Take();
+  Send(Announce(Announcement::kFailure).Encode());
   Send(Refusal(error.code(), error.what()));
   for (int peer = 0; peer < size_; ++peer) {
     if (peer != rank_) stale_[peer] += 2;
+  }
+  failures_.NoteRendezvous();
+  failed_together = true;
+}
+
+void World::RunTogether(const TpContext* context, double timeout,
+                        const std::function<void()>& body) {
+  const FailureLog::State before = failures_.state();
+  failed_together = false;
+  try {
+    body();
+    Rendezvous({context, timeout}, "for the end of a jitted function", {},
+               [](Ints /*shapes*/) {});
+  } catch (...) {
+    failures_.Restore(before);
+    if (!failed_together) AnnounceFailure({context, timeout}, CurrentError());
+    throw;
+  }
+}
+
+void World::NoteFailure(const char* message) noexcept {
+  failures_.Note(message, failed_together);
+}
+
+void World::Meet(Deadline deadline) {
+  if (!out_of_step_ && !failures_.state().in_doubt) return;
+  const auto lock = LockMpi(deadline);
+  while (true) {
+    std::vector<Announcement> all;
+    try {
+      all = Gather(Announce(Announcement::kMeeting), deadline);
+    } catch (...) {
+      failures_.Diverge(rank_);
+      throw;
+    }
+    const bool all_ready = std::ranges::count(Round(""), "") == size_;
+    if (AnyComesFor(all, Announcement::kExit)) return;
+    if (all_ready && !AnyComesFor(all, Announcement::kCall)) {
+      fingerprints_.Take();
+      failures_.Reset();
+      out_of_step_ = false;
+      return;
+    }
+    if (all_ready) return failures_.Confirm(all[0].failures);
+    // The call of the others has failed, and this rank has not made it.
+    failures_.Diverge(rank_);
   }
 }
 
@@ -178,8 +263,9 @@ MPI_Comm World::AwaitReady() {
     const std::string vote = votes[rank].value_or("");
     if (vote.empty()) continue;
     throw Error(static_cast<TpCode>(vote[0]),
-                Rank(rank) + ": " + vote.substr(1));
+                RankName(rank) + ": " + vote.substr(1));
   }
+  failed_together = false;
   return comm_;
 }
 
@@ -241,7 +327,7 @@ std::string World::Abandon(const Messages& arrived) {
   for (int peer = 0; peer < size_; ++peer) {
     if (peer == rank_) continue;
     stale_[peer] += arrived[peer] ? 1 : 2;
-    if (!arrived[peer]) absent += (absent.empty() ? "" : ", ") + Rank(peer);
+    if (!arrived[peer]) absent += (absent.empty() ? "" : ", ") + RankName(peer);
   }
   return absent.empty() ? "the other ranks" : absent;
 }

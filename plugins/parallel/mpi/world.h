@@ -3,6 +3,7 @@
 
 #include <mpi.h>
 
+#include <atomic>
 #include <functional>
 #include <list>
 #include <mutex>
@@ -11,6 +12,8 @@
 #include <vector>
 
 #include "plugins/parallel/composite/deadline.h"
+#include "plugins/parallel/mpi/announcement.h"
+#include "plugins/parallel/mpi/failure_log.h"
 
 namespace tp::parallel {
 
@@ -26,6 +29,10 @@ void CheckMpi(int code);
 // out. In the second, each votes that it is ready, or gives the reason why not.
 // Every rank sends both messages whatever fails, so the next rendezvous finds
 // the ranks in step.
+//
+// A rank may also fail between two rendezvous. Within RunTogether it announces
+// that in place of its next call, so all ranks leave at the same point. Outside
+// of it, the FailureLog makes every rendezvous fail until the ranks Meet.
 class World {
  public:
   // The first call starts MPI, unless the process did, and is collective.
@@ -35,10 +42,20 @@ class World {
   int size() const { return size_; }
 
   // See Network.
+  Fingerprints& fingerprints() { return fingerprints_; }
   void Rendezvous(Deadline deadline, const std::string& signature, Ints shapes,
                   const std::function<void(Ints)>& body);
-  void AnnounceFailure(Deadline deadline, const std::string& signature,
-                       Ints shapes, const Error& error);
+  void AnnounceFailure(Deadline deadline, const Error& error);
+
+  // See TpHooks.
+  void RunTogether(const TpContext* context, double timeout,
+                   const std::function<void()>& body);
+  void NoteFailure(const char* message) noexcept;
+
+  // If this rank may be out of step, waits until all have come here, or until
+  // their next rendezvous shows that it is not.
+  void Meet(Deadline deadline);
+
   // For the body of a rendezvous: the second round. Returns the communicator
   // for one collective call of MPI, or throws if a rank is not ready.
   MPI_Comm AwaitReady();
@@ -54,6 +71,13 @@ class World {
 
   // Takes the lock. Throws if MPI was finalized, or does not allow this thread.
   std::unique_lock<std::timed_mutex> LockMpi(Deadline& deadline);
+  Announcement Announce(Announcement::Purpose purpose) const;
+  // The first round. Returns what every rank has announced.
+  std::vector<Announcement> Gather(const Announcement& own, Deadline& deadline);
+  // Checks what the ranks have announced, and returns the shapes of their call.
+  // Returns nothing if a rank has come only to learn that it is in step.
+  std::optional<std::vector<int64_t>> Settle(
+      Announcements all, const Fingerprints::Groups& replicas);
   void Send(std::string message);
   // Receives the messages that have arrived. True once every rank's is there,
   // and all of ours have been sent.
@@ -71,6 +95,9 @@ class World {
   int rank_ = 0;
   int size_ = 1;
   bool any_thread_ = false;
+  Fingerprints fingerprints_;
+  FailureLog failures_{fingerprints_};
+  std::atomic<bool> out_of_step_ = false;  // A rendezvous has shown it.
 
   std::timed_mutex mutex_;  // Guards the rest, and every later call of MPI.
   bool left_ = false;

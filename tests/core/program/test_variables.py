@@ -152,7 +152,7 @@ def test_tracing_alone_changes_nothing():
 
 
 @pytest.mark.parametrize("failure", ["index", "host"])
-def test_a_failed_call_updates_no_variable_or_says_so(device, failure):
+def test_a_failed_call_updates_no_variable(device, failure):
     a, b = tp.Variable([1.0, 2.0], device=device), tp.Variable([3.0], device=device)
 
     @tp.jit
@@ -165,13 +165,7 @@ def test_a_failed_call_updates_no_variable_or_says_so(device, failure):
 
     with pytest.raises(IndexError):
         step(tp.asarray([2], device=device))
-    for v, before in ((a, [1, 2]), (b, [3])):
-        try:
-            found = v.read().tolist()
-        except RuntimeError as error:
-            found = str(error)
-            v.assign(before)
-        assert found == before or "out of" in found
+    assert (a.read().tolist(), b.read().tolist()) == ([1, 2], [3])
     step(tp.asarray([1], device=device))
     assert a.read().tolist() == [2, 3]
 

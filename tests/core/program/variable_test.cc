@@ -2,6 +2,8 @@
 
 #include <gmock/gmock.h>
 
+#include <atomic>
+#include <cstdlib>
 #include <optional>
 #include <string>
 #include <thread>
@@ -85,6 +87,82 @@ TEST(Variable, AnUpdateStepReusesItsBuffer) {
     EXPECT_EQ(weights.Read()->payload, buffer);
   }
   EXPECT_EQ(weights.Read().ToVector<float>(), Floats(1 << 16, 3.75));
+}
+
+int polls_left = 0;
+
+TEST(Variable, AStepIsAllOldOrAllNewWhereverItIsInterrupted) {
+  const TpContext context = {.struct_size = sizeof context,
+                             .interrupted = [] { return polls_left-- <= 0; }};
+  const tp::Device cpu("cpu");
+  for (const tp::Device& device :
+       {cpu, tp::Device("parallel(cpu, cpu)"), FakePlugin::New().Load()}) {
+    tp::Variable first(Vector({0}, device));
+    tp::Variable second(Vector({0}, cpu));
+    const tp::Jit step([&](const Tensors&) -> Tensors {
+      const tp::Tensor moved = (first.Read() + 1).To(cpu) * 2;
+      second.AssignAdd(moved);
+      first.AssignAdd(1);
+      return {};
+    });
+    int interruptions = 0;
+    for (bool stopped = true; stopped;) {
+      polls_left = interruptions;
+      try {
+        step({}, &context);
+        stopped = false;
+      } catch (const tp::Error& error) {
+        ASSERT_EQ(error.code(), TP_CANCELLED);
+        ++interruptions;
+      }
+      EXPECT_EQ(first.Read().ToVector<float>(), Floats{stopped ? 0.F : 1.F});
+      EXPECT_EQ(second.Read().ToVector<float>(), Floats{stopped ? 0.F : 2.F});
+    }
+    if (device.get() != cpu.get()) {
+      EXPECT_GE(interruptions, 2);
+    }
+  }
+}
+
+TEST(Variable, ABodyThatRunsUnderATapeWritesAllOrNothing) {
+  tp::Variable count(Vector({0}));
+  bool fails = false;
+  const tp::Jit step([&](const Tensors&) -> Tensors {
+    count.AssignAdd(1);
+    if (fails) throw tp::Error(TP_ABORTED, "stopped halfway");
+    return {count.Read()};
+  });
+  TpContext taped = {.struct_size = sizeof taped};
+  tp::Check(api->tape_new(0, &taped.recorder));
+  EXPECT_EQ(step({}, &taped)[0].ToVector<float>(), Floats{1});
+  fails = true;
+  EXPECT_EQ(ErrorOf([&] { step({}, &taped); }), "stopped halfway");
+  EXPECT_EQ(count.Read().ToVector<float>(), Floats{1});
+  api->recorder_free(taped.recorder);
+}
+
+std::atomic<int> threads_given = 0;
+
+TEST(Plan, DevicesThatRunSideBySideShareTheCpus) {
+  FakePlugin& fake = WithKernels(
+      {{"add", [](void* state, const TpContext* context, const TpCall* call) {
+          threads_given = context->threads;
+          return AddKernel(state, context, call);
+        }}});
+  const Floats ones(1 << 17, 1);
+  const Tensors args = {Vector(ones, tp::Device("cpu")),
+                        Vector(ones, tp::Device("cpu(threads=2)")),
+                        Vector(ones, fake.Load())};
+  const tp::Jit doubled([](const Tensors& x) -> Tensors {
+    return {x[0] + x[0], x[1] + x[1], x[2] + x[2]};
+  });
+  setenv("TENSORPLUG_THREADS", "8", 1);
+  const Tensors results = doubled(args);
+  unsetenv("TENSORPLUG_THREADS");
+  EXPECT_EQ(threads_given, 4);
+  for (const tp::Tensor& x : results) {
+    EXPECT_EQ(x.ToVector<float>(), Floats(ones.size(), 2));
+  }
 }
 
 // A device whose programs fail with `kCode`. For TP_DATA_LOSS they first

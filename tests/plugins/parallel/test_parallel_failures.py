@@ -56,9 +56,6 @@ def test_a_failed_update_leaves_no_variable_half_done(unreliable):
     step = tp.jit(lambda x: v.assign_add(-x))
     with pytest.raises(RuntimeError, match="unlucky"):
         step(pack(1, FAIL, device=device))
-    with pytest.raises(RuntimeError, match="assign"):
-        v.read()
-    v.assign(pack(10, 20, device=device))
     step(pack(1, 2, device=device))
     assert tp.unshard(v.read()).tolist() == [9, 18]
 
@@ -78,7 +75,7 @@ def test_a_stalled_component_is_named(unreliable, size, jitted):
 
 
 @pytest.mark.parametrize("nested", [False, True])
-def test_an_update_that_is_given_up_loses_the_variable(unreliable, nested):
+def test_an_update_that_is_given_up_keeps_the_variable(unreliable, nested):
     inner = "parallel(cpu, unreliable, timeout=0.5)"
     device = f"parallel({inner})" if nested else inner
 
@@ -90,9 +87,6 @@ def test_an_update_that_is_given_up_loses_the_variable(unreliable, nested):
     step = tp.jit(lambda x: v.assign_add(-x))
     with pytest.raises(TimeoutError, match=r"after 0.5 s waiting for component 1"):
         step(parts(1, STALL))
-    with pytest.raises(RuntimeError, match="assign it again"):
-        v.read()
-    v.assign(parts(10, 20))
     step(parts(1, 2))
     assert tp.unshard(v.read()).tolist() == [9, 18]
 

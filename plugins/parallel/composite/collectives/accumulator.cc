@@ -3,22 +3,21 @@
 #include <cstdint>
 #include <utility>
 
+#include "plugins/parallel/composite/collectives/ops.h"
+
 namespace tp::parallel {
 namespace {
 
 const TpOp* Combiner(std::string_view reduction) {
-  static const Op add("add");
-  static const Op multiply("multiply");
-  static const Op minimum("minimum");
-  static const Op maximum("maximum");
-  if (reduction == "prod") return multiply.get();
-  if (reduction == "min") return minimum.get();
-  if (reduction == "max") return maximum.get();
-  return add.get();
+  const Ops& ops = Ops::Get();
+  if (reduction == "prod") return ops.multiply.get();
+  if (reduction == "min") return ops.minimum.get();
+  if (reduction == "max") return ops.maximum.get();
+  return ops.add.get();
 }
 
 Tensor Cast(const TpContext* context, const Tensor& x, DLDataType dtype) {
-  static const Op astype("astype");
+  const Op& astype = Ops::Get().astype;
   return x->dtype == dtype ? x : astype({x}, {dtype}, {}, context);
 }
 
@@ -46,7 +45,7 @@ void Accumulator::Add(const Tensor& term) {
 }
 
 Tensor Accumulator::Finish(size_t count) {
-  static const Op divide("divide");
+  const Op& divide = Ops::Get().divide;
   if (reduction_ == "mean") {
     total = divide({total, static_cast<int64_t>(count)}, {}, {}, context_);
   }

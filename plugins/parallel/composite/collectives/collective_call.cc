@@ -6,13 +6,14 @@
 #include <utility>
 
 #include "plugins/parallel/composite/collectives/accumulator.h"
+#include "plugins/parallel/composite/collectives/ops.h"
 
 namespace tp::parallel {
 namespace {
 
 Tensor Concat(const TpContext* context, const std::vector<Tensor>& pieces,
               int64_t axis) {
-  static const Op concat("concat");
+  const Op& concat = Ops::Get().concat;
   const auto adds = [&](const Tensor& x) { return x->shape[axis] > 0; };
   if (std::ranges::count_if(pieces, adds) == 1) {
     return *std::ranges::find_if(pieces, adds);
@@ -153,7 +154,7 @@ bool CollectiveCall::HasManySmallPieces() const {
 }
 
 void CollectiveCall::Shuffle(int64_t axis, const Lengths& lengths) const {
-  static const Op take("take");
+  const Op& take = Ops::Get().take;
   // For each member, the positions in the gathered parts that it gets.
   std::vector<Shape> positions(size());
   int64_t next = 0;
@@ -188,7 +189,7 @@ void CollectiveCall::Scatter(const Tensor& x, int64_t axis,
 std::vector<Tensor> CollectiveCall::Split(const Tensor& x, size_t from,
                                           int64_t axis,
                                           const Lengths& lengths) const {
-  static const Op slice("slice");
+  const Op& slice = Ops::Get().slice;
   Shape start(axis + 1, 0);
   Shape stop(axis + 1, std::numeric_limits<int64_t>::max());
   const Shape step(axis + 1, 1);

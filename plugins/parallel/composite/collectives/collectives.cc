@@ -6,6 +6,8 @@
 #include <utility>
 #include <vector>
 
+#include "plugins/parallel/composite/collectives/ops.h"
+
 namespace tp::parallel {
 namespace {
 
@@ -122,7 +124,7 @@ void AllToAllLike(const CollectiveCall& collective) {
 }
 
 void ReduceToLike(const CollectiveCall& collective) {
-  static const Op zeros_like("zeros_like");
+  const Op& zeros_like = Ops::Get().zeros_like;
   const size_t root = Root(collective);
   collective.SetAllResults(collective.Reduce("sum"));
   for (size_t member = collective.begin(); member < collective.end();
@@ -207,6 +209,7 @@ void Collectives::Run(Algorithm algorithm, const TpContext* context,
                                           std::span<Parts> out) {
                           out[0] = Compute(algorithm, scope, own);
                         });
+    if (Fingerprints* prints = components_.fingerprints()) prints->NoteOp(call);
   } else {
     // This is not watched: only the wait for the other processes can time out.
     components_.Fill(call.results[0], Compute(algorithm, {context}, call));
@@ -253,8 +256,7 @@ void Collectives::Rendezvous(Algorithm algorithm,
   } catch (const Error& error) {
     // Otherwise the other processes would pair their call with the next one
     // that this process makes.
-    network_->AnnounceFailure({context, components_.timeout()}, signature, own,
-                              error);
+    network_->AnnounceFailure({context, components_.timeout()}, error);
     throw;
   }
   network_->Rendezvous({context, components_.timeout()}, signature, own,

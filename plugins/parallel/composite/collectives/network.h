@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "plugins/parallel/composite/deadline.h"
+#include "plugins/parallel/composite/fingerprints.h"
 
 namespace tp::parallel {
 
@@ -24,6 +25,9 @@ class Network {
  public:
   virtual ~Network() = default;
 
+  // Those that a rendezvous compares, or null if there is only one process.
+  virtual Fingerprints* fingerprints() = 0;
+
   // Waits for every process, checks that all give the same `signature`, and
   // calls `body` with the `shapes` of all processes, in order. The body may
   // make one call of Reduce, Broadcast or Exchange. If it fails before that
@@ -34,8 +38,7 @@ class Network {
                           const std::function<void(Ints)>& body) = 0;
   // Replaces Rendezvous in a process that failed before it got there. The other
   // processes get `error`, and this one does not wait for them.
-  virtual void AnnounceFailure(Deadline deadline, const std::string& signature,
-                               Ints shapes, const Error& error) = 0;
+  virtual void AnnounceFailure(Deadline deadline, const Error& error) = 0;
 
   // These take tensors on any plain device, and give them on the host.
 

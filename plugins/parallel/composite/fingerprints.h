@@ -1,0 +1,89 @@
+#ifndef TENSORPLUG_PLUGINS_PARALLEL_COMPOSITE_FINGERPRINTS_H_
+#define TENSORPLUG_PLUGINS_PARALLEL_COMPOSITE_FINGERPRINTS_H_
+
+#include <atomic>
+#include <cstdint>
+#include <map>
+#include <mutex>
+#include <span>
+#include <string>
+#include <unordered_map>
+
+#include "tensorplug/handles.hpp"
+
+namespace tp::parallel {
+
+// Adds a word to a hash. The order of the words matters.
+inline uint64_t MixHash(uint64_t hash, uint64_t word) {
+  hash = (hash ^ word) * 0x9e3779b97f4a7c15 + 1;
+  return hash ^ hash >> 29;
+}
+
+// Lets processes check, without sending elements, that the tensors which they
+// call replicated are the same in all of them.
+//
+// Each such tensor that is new since the last rendezvous has two hashes. Its
+// recipe covers the ops and dtypes that led to it. Its values cover the host
+// data, shapes and attributes that went into those. At the next rendezvous,
+// processes that hold equally many tensors of one recipe must agree on their
+// values. So work that only some processes do is no error, and neither is a
+// temporary such as the `n` in `x / n`. An array that was copied from the host
+// counts even after it is gone.
+//
+// Any thread may use it.
+class Fingerprints {
+ public:
+  // The tensors of one recipe, as other processes are told of them.
+  struct Digest {
+    uint64_t recipe = 0;
+    uint64_t count = 0;
+    uint64_t values = 0;
+  };
+  struct Group {
+    // As in "a float32 result of add".
+    std::string Text() const;
+
+    Digest digest;
+    const char* op = nullptr;  // Null for a copy from the host.
+    DLDataType dtype{};
+  };
+  using Groups = std::map<uint64_t, Group>;  // By recipe.
+
+  // These are called once the results have their payloads.
+  void NoteUpload(const TpTensor& result, const void* host);
+  void NoteOp(const TpCall& call);
+  void NoteProgram(const TpProgram& program, const TpCall& call);
+  void Forget(const void* payload);
+
+  // Returns what is new, which then is so no longer.
+  Groups Take();
+
+  // How many uploads, ops and programs it was told of.
+  uint64_t calls() const { return calls_; }
+
+ private:
+  struct Print {
+    uint64_t recipe = 0;
+    uint64_t values = 0;
+    const char* op = nullptr;
+    DLDataType dtype{};
+    bool is_number = false;  // It is 0-d, and came from the host.
+    bool is_exempt = false;  // A number that was combined with differing parts.
+  };
+
+  static void AddTo(Groups& groups, const Print& print);
+  static Print Start(const TpOp& op, std::span<const TpAttr> attrs);
+  static void Absorb(Print& print, const Print& input);
+  // These two need the lock.
+  Print Find(const TpTensor* tensor) const;
+  void Keep(const TpTensor& result, Print print);
+
+  std::atomic<uint64_t> calls_ = 0;
+  std::mutex mutex_;
+  std::unordered_map<const void*, Print> live_;  // By payload.
+  Groups arrays_;
+};
+
+}  // namespace tp::parallel
+
+#endif  // TENSORPLUG_PLUGINS_PARALLEL_COMPOSITE_FINGERPRINTS_H_
