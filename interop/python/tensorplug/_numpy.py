@@ -11,6 +11,8 @@ from tensorplug import _core
 from tensorplug._core import Tensor
 from tensorplug._ops import ops
 
+_DLPACK_CPU = 1
+
 # The ufuncs behind operators, and the op of each.
 _OPERATORS = {
     "power": "pow",
@@ -57,6 +59,8 @@ def to_array(x: Tensor, /, dtype: Any = None, copy: bool | None = None) -> Any:
         array = np.asarray(bits).view(extension)
     else:
         array = np.asarray(memoryview(host))
+    if copy is None and x.__dlpack_device__()[0] != _DLPACK_CPU:
+        array.flags.writeable = False  # A write would reach x on the CPU, and be lost here.
     return np.asarray(array, dtype) if copy is None else np.array(array, dtype, copy=copy)
 
 

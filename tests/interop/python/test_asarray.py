@@ -145,3 +145,16 @@ def test_the_default_device_takes_host_data(run_python):
         print(tp.from_dlpack(np.ones(1)).device)
     """
     assert run_python(script, TENSORPLUG_DEVICE="parallel(cpu, cpu)") == "cpu:0\n"
+
+
+@pytest.mark.parametrize("dtype", [tp.float32, tp.bfloat16])
+def test_a_write_through_numpy_reaches_the_tensor_or_is_refused(dtype, device):
+    x = tp.zeros(2, dtype=dtype, device=device)
+    for copied in np.array(x), np.asarray(x, dtype=np.float64):
+        copied[0] = 7
+    if device.kind == "cpu":
+        np.asarray(x)[1] = 1
+    else:
+        with pytest.raises(ValueError, match="read-only"):
+            np.asarray(x)[1] = 1
+    assert x.tolist() == [0, device.kind == "cpu"]
