@@ -1,6 +1,6 @@
 # `./dev release-check`: the checks that are too long for CI. Each step is a function check_NAME.
 
-release_steps=(lint sanitizers kit packages newest fuzz soak)
+release_steps=(lint sanitizers kit libraries packages newest fuzz soak)
 
 install_release_tools() { install_debs bubblewrap clang-19 cmake git libclang-rt-19-dev; }
 
@@ -8,7 +8,11 @@ check_lint() { tidy every_file; }
 
 check_sanitizers() { sanitizer_steps 7; }
 
-check_kit() { python_test -m long; }
+library_suites=tests/interop/python/test_library_suites.py
+
+check_kit() { python_test -m long --ignore "$library_suites"; }
+
+check_libraries() { python_test -m long "$library_suites"; }
 
 check_packages() { python_test tests/release; }
 
