@@ -257,11 +257,8 @@ void Failure(TestedDevice& tested) {
   });
   const Tensors args = {Tensor::FromVector<int64_t>({7}, {1}, tested.device())};
   Compile(jit, args);
-  bool submitted = false;
   try {
-    const Tensor result = jit(args)[0];
-    submitted = true;
-    Download(result);
+    Download(jit(args)[0]);
     throw Violation(kProgramErrors, "an error for index 7 of 7", "success");
   } catch (const Error& error) {
     if (std::string_view(error.what()).find("take") == std::string_view::npos) {
@@ -269,13 +266,11 @@ void Failure(TestedDevice& tested) {
                       error.what());
     }
   }
-  // Variables take their values when a call is submitted.
-  if (!submitted) {
-    try {
-      ExpectSame(kProgramErrors, before, Download(variable.Read()));
-    } catch (const Error& error) {
-      if (error.code() != TP_DATA_LOSS) throw;
-    }
+  // The runtime checks the index first, unless the device says that it does.
+  try {
+    ExpectSame(kProgramErrors, before, Download(variable.Read()));
+  } catch (const Error& error) {
+    throw Violation(kProgramErrors, "the variable's old value", error.what());
   }
   tested.Drain();
   tested.ExpectWorks(kProgramErrors);

@@ -153,3 +153,26 @@ def test_the_child_of_a_fork_during_a_host_call_has_the_old_value(run_python):
         done.set()
     """
     assert run_python(script) == "13\n"
+
+
+def test_a_signal_handler_may_save_a_variable_that_a_long_program_will_overwrite(run_python):
+    script = """
+        import signal, numpy as np, tensorplug as tp
+        v, x, saved = tp.Variable(tp.zeros((300, 300))), tp.eye(300), []
+        def save(*_):
+            saved.append((value := v.read(), np.asarray(value).copy()))
+        @tp.jit
+        def step(x):
+            for _ in range(400):
+                x = x @ x
+            v.assign_add(x)
+        signal.signal(signal.SIGALRM, save)
+        signal.setitimer(signal.ITIMER_REAL, 0.02, 0.02)
+        steps = 0
+        while steps < 2 or len(saved) < 4:
+            step(x)
+            steps += 1
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        print(all(np.array_equal(*pair) for pair in saved), v.read()[0, 0].item() == steps)
+    """
+    assert run_python(script) == "True True\n"
