@@ -65,6 +65,14 @@ bool IsLinked(Tensor& tensor) {
   return &tensor == &tensor.owner() && !IsRoot(tensor);
 }
 
+// Has the root refer to `shaped`, which is `old` in another shape, unless a
+// write has come between.
+void Reshaped(Tensor& root, const TensorRef& old, const TensorRef& shaped) {
+  Indirection& state = root.indirection();
+  const std::lock_guard guard(state.lock);
+  if (state.value.get() == old.get()) state.value = shaped;
+}
+
 StatusOr<TensorRef> ResolveRoot(const Context& context, Tensor& root) {
   TensorRef value = ValueBehind(root);
   if (!IsKnown(root.dims()) || std::ranges::equal(value->dims(), root.dims()))
@@ -74,9 +82,7 @@ StatusOr<TensorRef> ResolveRoot(const Context& context, Tensor& root) {
   // A write left it in another shape.
   TensorRef shaped = value;
   TP_RETURN_IF_ERROR(Reshape(context, shaped, root.dims()));
-  Indirection& state = root.indirection();
-  const std::lock_guard guard(state.lock);
-  if (state.value.get() == value.get()) state.value = shaped;
+  Reshaped(root, value, shaped);
   return shaped;
 }
 
@@ -192,12 +198,16 @@ TensorRef ValueBehind(Tensor& tensor) {
   return state.value;
 }
 
+bool CoversOwner(Tensor& view) {
+  return &view == &view.owner() ||
+         (view.IsDense() &&
+          tp_num_elements(&view) == tp_num_elements(&view.owner()));
+}
+
 bool NeedsCopying(Tensor& tensor) {
   return tensor.indirect() && &tensor != &tensor.owner() &&
          !tensor.home().strided() && !tensor.home().composite() &&
-         !(tensor.home().flat() && tensor.IsDense() &&
-           tp_num_elements(&tensor) == tp_num_elements(&tensor.owner())) &&
-         !CopyOf(tensor);
+         !(tensor.home().flat() && CoversOwner(tensor)) && !CopyOf(tensor);
 }
 
 StatusOr<TensorRef> Resolve(const Context& context, Tensor& tensor) {
@@ -218,6 +228,12 @@ StatusOr<TensorRef> Resolve(const Context& context, Tensor& tensor) {
   }
   TP_ASSIGN_OR_RETURN(TensorRef elements,
                       Extract(context, *base, Layout::Of(tensor)));
+  // A reshape of a temporary need not keep the elements twice.
+  Tensor& owner = tensor.owner();
+  if (IsRoot(owner) && owner.HasOneReference() && CoversOwner(tensor) &&
+      !base->IsExposed()) {
+    Reshaped(owner, base, elements);
+  }
   KeepCopy(tensor, elements, version);
   return elements;
 }
@@ -253,7 +269,10 @@ StatusOr<TensorRef> ResolveToShare(const Context& context, Tensor& tensor) {
   const bool is_lent = state.value->IsExposed() && state.value->flags == 0;
   if (!state.value->CanDonate() && !is_lent &&
       (tensor.flags & TP_TENSOR_READ_ONLY) == 0) {
-    TP_ASSIGN_OR_RETURN(state.value, Duplicate(context, *state.value));
+    // A signal's handler that read the tensor would wait for this lock.
+    Context uninterrupted(&context);
+    uninterrupted.interrupted = nullptr;
+    TP_ASSIGN_OR_RETURN(state.value, Duplicate(uninterrupted, *state.value));
   }
   return state.value;
 }

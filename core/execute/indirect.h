@@ -27,6 +27,9 @@ TensorRef MakeIndirect(Tensor& value);
 // other tensor is its own.
 TensorRef ValueBehind(Tensor& tensor);
 
+// Whether the view has all of its owner's elements, in their order.
+bool CoversOwner(Tensor& view);
+
 // Whether it is a view whose elements Resolve would have to copy.
 bool NeedsCopying(Tensor& tensor);
 

@@ -25,7 +25,7 @@ Status Modify(const Context& context, Tensor& root, Change change) {
   const std::lock_guard guard(state.lock);
   if (state.value->is_foreign()) imported = state.value;
   const absl::Cleanup count = [&] {
-    root.varies |= state.value->varies;
+    root.AddVaries(state.value->varies);
     root.CountWrite();
   };
   return change(state.value);
@@ -45,13 +45,6 @@ Status WriteInOwnMemory(const Context& context, Call& call) {
     direct.inputs[0] = view.get();
     return Execute(context, direct);
   });
-}
-
-// Whether the view has all of its owner's elements, in their order.
-bool CoversOwner(Tensor& view) {
-  return &view == &view.owner() ||
-         (view.IsDense() &&
-          tp_num_elements(&view) == tp_num_elements(&view.owner()));
 }
 
 // Writes `value` over a view, in `base`, which has the elements of its owner.
@@ -171,18 +164,23 @@ bool AssignsItself(const Context& context, const Call& call) {
 
 }  // namespace
 
-Status WriteIndirect(const Context& context, Call& call) {
+Status WriteIndirect(const Context& given, Call& call) {
   Tensor& target = call.input(0);
-  const bool unchanged = AssignsItself(context, call);
+  const bool unchanged = AssignsItself(given, call);
   for (size_t i = 1; i < call.inputs.size() && !unchanged; ++i) {
     Tensor& input = call.input(i);
-    TP_ASSIGN_OR_RETURN(TensorRef value, Resolve(context, input));
+    TP_ASSIGN_OR_RETURN(TensorRef value, Resolve(given, input));
     // Its parts may be views of those that are about to be overwritten.
     if (target.home().composite() && &input.storage() == &target.storage()) {
-      TP_ASSIGN_OR_RETURN(value, Duplicate(context, *value));
+      TP_ASSIGN_OR_RETURN(value, Duplicate(given, *value));
     }
     call.inputs[i] = call.converted.emplace_back(std::move(value)).get();
   }
+  // To give up halfway could lose the tensor, and a signal's handler that read
+  // it would wait for this very call.
+  Context context(&given);
+  context.must_finish = true;
+  context.interrupted = nullptr;
   TP_RETURN_IF_ERROR(unchanged                 ? OkStatus()
                      : target.home().strided() ? WriteInOwnMemory(context, call)
                      : Is<"assign">(call)      ? WriteSlice(context, call)

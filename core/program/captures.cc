@@ -158,6 +158,10 @@ Status PlanCache::Compile(const Context& context) {
     Tensor& tensor = *graph.values[id].constant;
     values[id].known = true;
     if (tensor.is_scalar()) continue;
+    // This may leave the root with another tensor, which has another stamp.
+    if (tensor.indirect() && CoversOwner(tensor)) {
+      TP_RETURN_IF_ERROR(Resolve(context, tensor).status());
+    }
     const uint64_t stamp = ValueBehind(tensor)->stamp();
     captured.push_back({&tensor, id, stamp});
     values[id] = {.known = stamp != 0,

@@ -110,7 +110,7 @@ Status DispatchWrite(const Context& context, const Recorders& recorders,
     Tensor& written = *Tensor::From(lineage[i]);
     if (tracer != nullptr) written.flags |= TP_TENSOR_TRACED;
     written.TakeIdOf(*values[i]);
-    written.varies |= values[i]->varies;
+    written.AddVaries(values[i]->varies);
     recorders.NotifyWrite(written);
     if (ViewOrigin* origin = written.origin()) {
       origin->parent_id = values[i + 1]->id();

@@ -136,7 +136,12 @@ class Tensor : public TpTensor, private DeferredTask {
   // A write of a value that differs between components makes every view of the
   // same root differ. This brings `varies` up to date.
   void SyncVaries() {
-    if (indirect() && home().composite()) varies |= storage().varies;
+    if (indirect() && home().composite()) AddVaries(storage().varies);
+  }
+
+  // Threads may share the tensor, so it is not stored to without need.
+  void AddVaries(uint32_t levels) {
+    if ((levels & ~varies) != 0) varies |= levels;
   }
 
   // Set on the result of `broadcast_to`, and on the views of that.

@@ -180,7 +180,7 @@ def test_old_plugins_conform(kind, spec, old_binaries, build):
 
 @pytest.mark.falls_back("* on watchful:*")
 def test_hooks_built_for_1_0_see_tensors_that_never_change(build, tmp_path, run_python):
-    source = OLD.with_name("watchful.c")
+    source = str(OLD.with_name("watchful.c"))
     plugin = compile_plugin(COMPILERS["gcc"], OLD / "include", build, source, tmp_path)
     run_python(f"""
         import aliasing_programs, tensorplug as tp

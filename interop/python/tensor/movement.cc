@@ -97,7 +97,8 @@ void BindMovement(nb::module_& module) {
     const Tensor tensor = ToTensor(value, "asarray");
     CheckUntracked(tensor.get(), "asarray", "constant memory");
     Tensor result;
-    Check(api->promise_constant(tensor.get(), result.out()));
+    Invoke(false,
+           [&] { return api->promise_constant(tensor.get(), result.out()); });
     return Wrap(Reported(tensor, std::move(result)));
   });
   module.def("is_replicated", [](nb::handle value) {

@@ -30,8 +30,9 @@ void ExpectWorking(const tp::Device& device) {
 }
 
 TEST(Loader, TakesHookTablesThatAreShorterOrLonger) {
-  // Three fewer leave out `close`.
-  for (const int slots : {-3, 1}) {
+  constexpr int kFromClose =
+      (sizeof(TpHooks) - offsetof(TpHooks, close)) / sizeof(void*);
+  for (const int slots : {-kFromClose, 1}) {
     FakePlugin& fake = FakePlugin::New();
     fake.table.hooks = Resized(fake.hooks, slots);
     ExpectWorking(fake.Load());

@@ -73,6 +73,20 @@ def test_a_reshape_moves_nothing(bytes_moved):
         assert bytes_moved(lambda: tp.jit(lambda x: tp.reshape(x, (2, -1))[None])(x)) == 0
 
 
+@pytest.mark.peers
+def test_a_reshaped_temporary_is_kept_once():
+    device = tp.device("pjrt")
+
+    def in_use():
+        device.synchronize()
+        return device.memory()["in_use"]
+
+    before = in_use()
+    x = tp.reshape(tp.ones(60_000, dtype=tp.float32, device=device), (2, -1))
+    assert tp.sum(x).item() == x.size
+    assert in_use() - before < 1.1 * 4 * x.size
+
+
 def test_a_transposed_weight_goes_to_the_host_once(bytes_moved, wrap):
     x, w = tp.ones((1, 300), device="ranged"), tp.ones((200, 300), device="ranged")
     assert bytes_moved(lambda: wrap(lambda x, w: x @ w.T)(x, w)) < 1.1 * 8 * w.size
