@@ -37,13 +37,14 @@ def test_wraps_any_device(device, log):
     assert f"{device}: flatnonzero(bool[4]) -> int64[?]" in log.read_text()
 
 
-def test_write_reaches_neither_source_nor_view(log):
+def test_a_write_reaches_views_but_not_the_source(log):
     source = np.zeros(4)
     x = tp.from_dlpack(source, device=f'logging(cpu, file="{log}")')
     view = tp.reshape(x, (2, 2))
     source[0] = x[1] = 1
     assert x.tolist() == [0, 1, 0, 0]
-    assert view.tolist() == [[0, 0], [0, 0]]
+    assert view.tolist() == [[0, 1], [0, 0]]
+    assert source.tolist() == [1, 0, 0, 0]
 
 
 def test_forwards_a_program_whole(device, log):

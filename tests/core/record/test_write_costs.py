@@ -73,18 +73,13 @@ def test_a_reshape_moves_nothing(bytes_moved):
         assert bytes_moved(lambda: tp.jit(lambda x: tp.reshape(x, (2, -1))[None])(x)) == 0
 
 
-@pytest.mark.peers
-def test_a_reshaped_temporary_is_kept_once():
-    device = tp.device("pjrt")
-
-    def in_use():
-        device.synchronize()
-        return device.memory()["in_use"]
-
-    before = in_use()
-    x = tp.reshape(tp.ones(60_000, dtype=tp.float32, device=device), (2, -1))
-    assert tp.sum(x).item() == x.size
-    assert in_use() - before < 1.1 * 4 * x.size
+@pytest.mark.falls_back("* on masked:*")
+def test_a_reshaped_temporary_is_kept_once(build):
+    device = tp.device(tp.load_plugin(build / "tests" / "abi" / "tensorplug_masked.so"))
+    before = device.memory()["in_use"]
+    x = tp.reshape(tp.ones(6000, dtype=tp.float32, device=device), (2, -1))
+    assert (x + x)[1, -1].item() == 2
+    assert device.memory()["in_use"] - before == 4 * x.size
 
 
 def test_a_transposed_weight_goes_to_the_host_once(bytes_moved, wrap):
