@@ -3,6 +3,7 @@
 #include <pthread.h>
 
 #include <algorithm>
+#include <functional>
 #include <string>
 #include <thread>
 #include <vector>
@@ -13,21 +14,28 @@
 namespace tp::python {
 namespace {
 
+thread_local int host_call_depth = 0;
+
 struct OpenTape {
-  bool IsElsewhere() const { return thread != std::this_thread::get_id(); }
+  bool IsOfOtherThread() const { return thread != std::this_thread::get_id(); }
+  // Whether it does not see the calls that this thread makes now.
+  bool IsElsewhere() const {
+    return IsOfOtherThread() || depth < host_call_depth;
+  }
 
   TpRecorder* tape;
   nb::handle owner;
-  std::thread::id thread;
   bool private_sources;
+  std::thread::id thread = std::this_thread::get_id();
+  int depth = host_call_depth;
 };
 
 std::vector<OpenTape>& OpenTapes() {
   static auto* const tapes = [] {
     // A child has no other threads, and their tapes may have been left locked.
     pthread_atfork(nullptr, nullptr, [] {
-      num_open_tapes -= std::erase_if(
-          OpenTapes(), [](const OpenTape& open) { return open.IsElsewhere(); });
+      num_open_tapes -=
+          std::erase_if(OpenTapes(), std::mem_fn(&OpenTape::IsOfOtherThread));
     });
     return new std::vector<OpenTape>;
   }();
@@ -37,8 +45,7 @@ std::vector<OpenTape>& OpenTapes() {
 }  // namespace
 
 void AddOpenTape(TpRecorder* tape, nb::handle owner, bool private_sources) {
-  OpenTapes().push_back(
-      {tape, owner, std::this_thread::get_id(), private_sources});
+  OpenTapes().push_back({tape, owner, private_sources});
   ++num_open_tapes;
 }
 
@@ -47,14 +54,18 @@ void RemoveOpenTape(const TpRecorder* tape) {
       OpenTapes(), [&](const OpenTape& open) { return open.tape == tape; });
 }
 
+HostCallScope::HostCallScope() { ++host_call_depth; }
+HostCallScope::~HostCallScope() { --host_call_depth; }
+
 bool IsTracked(const TpTensor* tensor) {
   if (api->tape_tracks(Context(), tensor) != TP_UNTRACKED) return true;
   return std::ranges::any_of(OpenTapes(), [&](const OpenTape& open) {
     const TpContext alone = {.struct_size = sizeof alone,
                              .recorder = open.tape};
+    const bool may_infer = open.IsOfOtherThread() && !open.private_sources;
     return open.IsElsewhere() &&
            api->tape_tracks(&alone, tensor) >=
-               (open.private_sources ? TP_TRACKED_SOURCE : TP_TRACKED_RESULT);
+               (may_infer ? TP_TRACKED_RESULT : TP_TRACKED_SOURCE);
   });
 }
 

@@ -20,6 +20,16 @@ inline size_t num_open_tapes = 0;
 void AddOpenTape(TpRecorder* tape, nb::handle owner, bool private_sources);
 void RemoveOpenTape(const TpRecorder* tape);
 
+// Lives while a host call's function runs. The thread's tapes do not see what
+// that computes, so they are told of it as other threads' tapes are.
+class HostCallScope {
+ public:
+  HostCallScope();
+  ~HostCallScope();
+  HostCallScope(const HostCallScope&) = delete;
+  HostCallScope& operator=(const HostCallScope&) = delete;
+};
+
 // Whether a tape would lose a gradient if the tensor became a number or another
 // library's array. Another thread's tape counts only for what came from the
 // code that it records, so inference on the weights that it watches is legal.

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "interop/python/base/invoke.h"
+#include "interop/python/base/open_tapes.h"
 #include "interop/python/base/tensor.h"
 
 namespace tp::python {
@@ -42,6 +43,12 @@ TpError* CallBack(void* function, const TpContext* context, TpTensors inputs,
   }
 }
 
+TpError* CallOnHost(void* function, const TpContext* context, TpTensors inputs,
+                    TpTensor** results, size_t num_results) {
+  const HostCallScope scope;
+  return CallBack(function, context, inputs, results, num_results);
+}
+
 }  // namespace
 
 TpCallback ToCallback(nb::object function) {
@@ -55,7 +62,7 @@ TpCallback ToCallback(nb::object function) {
 }
 
 TpCallback LendCallback(nb::handle function) {
-  return {.call = CallBack, .state = function.ptr()};
+  return {.call = CallOnHost, .state = function.ptr()};
 }
 
 }  // namespace tp::python

@@ -11,7 +11,7 @@ namespace tp::python {
 // runs under the recorders that the runtime gives it, not under the thread's.
 // What it raises is raised again by the call that led to it, on this thread.
 TpCallback ToCallback(nb::object function);
-// The same, for a function that outlives every call of it.
+// The same, for the function of a host call, which outlives every call of it.
 TpCallback LendCallback(nb::handle function);
 
 }  // namespace tp::python

@@ -69,10 +69,13 @@ def host_call(function: Callable[..., object], /, *args: object, returns: object
         result = function(*frame.fill(inputs))
         values = _tree.leaves_like(structure, result, "host_call") if has_results else []
         # An array keeps its dtype, so that a wrong one is reported and not cast.
-        return [
+        results = [
             asarray(value, dtype=None if hasattr(value, "dtype") else spec.dtype, device="cpu")
             for value, spec in zip(values, specs, strict=True)
         ]
+        for tensor in results:
+            _core.check_untracked(tensor, "host_call", "its function's result")
+        return results
 
     results = _core.host_call(run, tensors, specs)
     return _tree.unflatten(structure, results) if has_results else None

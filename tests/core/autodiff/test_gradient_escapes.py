@@ -75,6 +75,8 @@ ESCAPES = {
     "pickle": lambda x: pickle.loads(pickle.dumps({"x": x}))["x"],
     "Variable": lambda x: tp.Variable(x).read(),
     "constant": lambda x: tp.asarray(x, constant=True),
+    "host_call's closure": lambda x: tp.host_call(lambda: np.sin(x), returns=x),
+    "host_call's result": lambda x: tp.host_call(lambda: x * 2, returns=x),
     "scale": lambda x: attention(x, x[0])[:, 0],
     "eps": lambda x: tp.nn.layer_norm(x, eps=x[0]),
     "correction": lambda x: tp.var(x, correction=x[0]),
@@ -204,6 +206,17 @@ def test_a_given_derivative_may_use_numpy_where_nothing_is_lost(derive):
         assert tape.gradient(sin(x), x).tolist() == np.cos(X).tolist()
     with pytest.raises(TypeError, match=WAY_OUT):
         derive(lambda x: tp.sum(tp.grad(lambda x: tp.sum(sin(x)))(x)), x)
+
+
+def test_a_host_call_reads_its_own_copy(derive, device, wrap):
+    seen = []
+
+    def logged(x):
+        tp.host_call(lambda copy: seen.append(float(np.sum(copy))), x)
+        return tp.sum(x)
+
+    assert derive(wrap(logged), tp.asarray(X, device=device)) == [1, 1, 1]
+    assert set(seen) == {3.5}
 
 
 def test_forward_mode_refuses_a_derivative_that_reads_its_cotangent():
