@@ -187,7 +187,7 @@ def test_an_open_tape_keeps_no_memory_of_another_thread(elsewhere):
         assert elsewhere(infer) - before < 8 * x.size * x.dtype.itemsize
 
 
-@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+@pytest.mark.filterwarnings("ignore:.*fork")
 def test_a_child_process_has_no_tapes_of_other_threads(elsewhere):
     def read_in_child(x):
         if (child := os.fork()) == 0:
