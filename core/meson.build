@@ -20,8 +20,8 @@ core_layers = {
   ],
   'record': ['dispatch', 'recorders', 'transaction', 'variable', 'writes'],
   'program': [
-    'captures', 'function', 'function_calls', 'passes', 'piece_function', 'plan', 'plan_builder',
-    'replay', 'schedule', 'shape_check', 'text', 'trace',
+    'captures', 'component_check', 'function', 'function_calls', 'passes', 'piece_function', 'plan',
+    'plan_builder', 'replay', 'schedule', 'text', 'trace',
   ],
   'autodiff': [
     'forward', 'in_place', 'missed_values', 'program_derivative', 'pullback', 'reverse',

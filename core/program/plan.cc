@@ -146,7 +146,7 @@ Status Plan::RunToEnd(const Context& context, size_t first_phase,
 
 Status Plan::RunEarly(const Context& context, Run& run) const {
   if (!overwrites()) return RunToEnd(context, 0, run);
-  if (first_late_ == 0) return OkStatus();
+  if (only_piece_ != nullptr) return OkStatus();
   TP_RETURN_IF_ERROR(
       RunPhases(context, std::span(phases_).first(first_late_), run));
   return CheckNotInterrupted(context);
@@ -159,14 +159,17 @@ Status Plan::RunLate(const Context& context, Run& run) const {
   return RunToEnd(late, first_late_, run);
 }
 
-Status Plan::CheckShapes(const Context& context, const Step& step,
-                         const Run& run) const {
+Status Plan::CheckComponents(const Context& context, const Step& step,
+                             const Run& run) const {
   Tensors args;
   for (const Register read : step.reads) {
-    TP_ASSIGN_OR_RETURN(args.emplace_back(),
-                        Resolve(context, *Tensor::From(Read(read, run))));
+    // What is still to be computed has a known shape.
+    Tensor* arg = Tensor::From(Read(read, run));
+    TensorRef& resolved = args.emplace_back();
+    if (arg == nullptr || !has_late_unknown_dims_) continue;
+    TP_ASSIGN_OR_RETURN(resolved, Resolve(context, *arg));
   }
-  return step.shape_check->Run(context, *step.device, Borrow(args));
+  return step.component_check->Run(context, *step.device, Borrow(args));
 }
 
 Status Plan::Verify(const Context& context, const Run& run,
@@ -187,10 +190,14 @@ Status Plan::Verify(const Context& context, const Run& run,
     TP_RETURN_IF_ERROR(check_all(run.frame));
     TP_RETURN_IF_ERROR(check_all(run.outputs));
   }
-  if (!checks_shapes_) return OkStatus();
+  if (!overwrites() ||
+      !(has_late_unknown_dims_ || context.fallback == TP_FALLBACK_FORBID)) {
+    return OkStatus();
+  }
   for (const Phase& phase : std::span(phases_).subspan(first_late_)) {
     for (const Step& step : phase | std::views::join) {
-      if (step.shape_check) TP_RETURN_IF_ERROR(CheckShapes(context, step, run));
+      if (step.component_check)
+        TP_RETURN_IF_ERROR(CheckComponents(context, step, run));
     }
   }
   return OkStatus();

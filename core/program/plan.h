@@ -1,7 +1,7 @@
 #pragma once
 
 #include "core/execute/executable.h"
-#include "core/program/shape_check.h"
+#include "core/program/component_check.h"
 
 namespace tensorplug {
 
@@ -86,8 +86,8 @@ class Plan {
     bool defers_view = false;     // Its result is to be an indirect view.
     // Of a piece: an index into `reads`, and the output that replaces it.
     std::vector<std::pair<size_t, size_t>> replacements;
-    // Of a late piece that has an unknown dimension.
-    std::unique_ptr<ShapeCheck> shape_check;
+    // Of a late piece on a composite device.
+    std::unique_ptr<ComponentCheck> component_check;
   };
   using Lane = std::vector<Step>;
   using Phase = std::vector<Lane>;  // Its lanes run side by side.
@@ -102,8 +102,8 @@ class Plan {
                    Run& run) const;
   // Runs the last phases, and sets the outputs.
   Status RunToEnd(const Context& context, size_t first_phase, Run& run) const;
-  Status CheckShapes(const Context& context, const Step& step,
-                     const Run& run) const;
+  Status CheckComponents(const Context& context, const Step& step,
+                         const Run& run) const;
 
   Graph graph_;  // Steps point into it, and it keeps their devices open.
   Tensors constants_;
@@ -115,7 +115,7 @@ class Plan {
   size_t num_computed_ = 0;
   size_t first_late_ = SIZE_MAX;  // Among the phases.
   bool is_atomic_ = false;        // As in Schedule.
-  bool checks_shapes_ = false;
+  bool has_late_unknown_dims_ = false;
   // Whether an input, and whether an early step's result, may carry a failure.
   bool inputs_may_fail_late_ = false;
   bool results_may_fail_late_ = false;

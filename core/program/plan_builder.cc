@@ -51,7 +51,6 @@ class Plan::Builder {
     FindOnlyPiece();
     if (!overwrites_) plan_.first_late_ = SIZE_MAX;
     plan_.is_atomic_ = schedule_.is_atomic;
-    plan_.checks_shapes_ &= overwrites_;
     FindLateFailures();
     return OkStatus();
   }
@@ -246,9 +245,11 @@ class Plan::Builder {
     const auto is_known = [&](ValueId id) {
       return IsKnown(graph_.values[id].type.shape);
     };
-    if (IsLate(stage) && !std::ranges::all_of(step.reads, is_known)) {
-      step.shape_check = std::make_unique<ShapeCheck>(step.piece->program());
-      plan_.checks_shapes_ = true;
+    if (IsLate(stage) && group.device->composite()) {
+      step.component_check =
+          std::make_unique<ComponentCheck>(step.piece->program());
+      plan_.has_late_unknown_dims_ |=
+          !std::ranges::all_of(step.reads, is_known);
     }
     lane.push_back(std::move(step));
     return OkStatus();

@@ -134,11 +134,22 @@ def test_a_part_of_the_wrong_length_changes_nothing(wrap):
         assert addresses == [np.from_dlpack(part).ctypes.data for part in tp.unpack(v.read())]
 
 
-def test_a_component_that_may_not_fall_back_changes_nothing(wrap):
-    v = tp.Variable(spread(tp.device("parallel(cpu, compiler)"), np.ones(2), np.ones(2)))
-    with tp.fallback(False), pytest.raises(RuntimeError, match="fall"):
-        wrap(lambda: v.assign(tp.sqrt(v.read() + 3)))()
-    assert tp.unshard(v.read()).tolist() == [1] * 4
+@pytest.mark.parametrize("spec", ["parallel(cpu, compiler)", "parallel(reckless, compiler)"])
+def test_a_component_that_may_not_fall_back_changes_nothing(spec):
+    on_cpu = tp.Variable([1.0], device="cpu")
+    v = tp.Variable(spread(tp.device(spec), np.ones(2), np.ones(2)))
+    step = tp.jit(lambda: (on_cpu.assign_add(1), v.assign(tp.sqrt(v.read() + 3))))
+    with tp.fallback(False), pytest.raises(RuntimeError, match=r"component 1.*sqrt.*forbidden"):
+        step()
+    assert (on_cpu.read().item(), tp.unshard(v.read()).tolist()) == (1, [1] * 4)
+    step()
+    assert (on_cpu.read().item(), tp.unshard(v.read()).tolist()) == (2, [2] * 4)
+
+
+@pytest.mark.parametrize("spec", ["parallel(cpu, cpu)", "parallel(cpu, reckless)"])
+def test_a_step_that_needs_no_fallback_runs_where_that_is_forbidden(spec):
+    with tp.fallback(False):
+        Training(spec).fail_at_each_point()
 
 
 @pytest.mark.parametrize("timeout", ["0.000001", "0.001"])

@@ -4,14 +4,14 @@
 
 namespace tensorplug {
 
-// Finds out, before a piece runs on a composite device, whether every component
-// will accept the shapes of its parts. A dimension on which the parts differ is
-// otherwise checked by each component in turn, after others have overwritten
-// theirs. Any thread may use it.
-class ShapeCheck {
+// Finds out, before a piece runs on a composite device, whether a component
+// would refuse it: for the shapes of its parts, or for an op that it would need
+// a forbidden fallback for. Each would otherwise find that in turn, after
+// others have overwritten their parts. Any thread may use it.
+class ComponentCheck {
  public:
   // `piece` outlives it.
-  explicit ShapeCheck(const TpProgram& piece) : piece_(piece) {}
+  explicit ComponentCheck(const TpProgram& piece) : piece_(piece) {}
 
   Status Run(const Context& context, Device& device, Args args);
 

@@ -1,12 +1,13 @@
-#include "core/program/shape_check.h"
+#include "core/program/component_check.h"
 
 #include "core/execute/transfer.h"
+#include "core/program/passes.h"
 #include "core/program/trace.h"
 
 namespace tensorplug {
 
 // A component gets null for an argument whose shape the piece knows.
-Status ShapeCheck::Run(const Context& context, Device& device, Args args) {
+Status ComponentCheck::Run(const Context& context, Device& device, Args args) {
   if (!device.composite()) return RunOnLeaf(context, device, args);
   std::vector<Tensors> parts(args.size());
   for (size_t i = 0; i < args.size(); ++i) {
@@ -28,21 +29,32 @@ Status ShapeCheck::Run(const Context& context, Device& device, Args args) {
   return OkStatus();
 }
 
-Status ShapeCheck::RunOnLeaf(const Context& context, Device& device,
-                             Args args) {
+Status ComponentCheck::RunOnLeaf(const Context& context, Device& device,
+                                 Args args) {
+  const bool forbids = context.fallback == TP_FALLBACK_FORBID;
   CacheKey key;
+  key.Add(forbids ? reinterpret_cast<intptr_t>(&device) : 0);
   for (const TpTensor* arg : args) {
     if (arg != nullptr) key.Add(ShapeOf(*arg));
   }
   const auto trace_again = [&]() -> StatusOr<std::shared_ptr<bool>> {
     TP_ASSIGN_OR_RETURN(const Graph graph, ReadGraph(piece_, device));
-    Trace trace;
+    Trace trace({}, /*lowers=*/forbids);
     Tensors inputs;
     for (size_t i = 0; i < args.size(); ++i) {
       inputs.push_back(trace.AddInput(
           args[i] != nullptr ? Type::Of(*args[i]) : graph.input_type(i)));
     }
-    TP_RETURN_IF_ERROR(trace.Retrace(context, graph, inputs).status());
+    TP_ASSIGN_OR_RETURN(Graph own, trace.Retrace(context, graph, inputs));
+    own = Optimize(std::move(own));
+    for (const Node& node : own.nodes) {
+      // A view is made only if an op on the device reads it.
+      if (!node.falls_back || node.op->def.view != nullptr) continue;
+      return Fail(TP_FAILED_PRECONDITION,
+                  "{}: no kernel for {}, and falling back to the CPU is "
+                  "forbidden",
+                  *node.origin, node.op->name);
+    }
     return nullptr;
   };
   return passed_.Get<bool>(key, trace_again).status();
