@@ -15,7 +15,7 @@ core_layers = {
   ],
   'execute': [
     'composite', 'convert', 'dlpack', 'executable', 'execute', 'fallback', 'graph', 'graph_reader',
-    'indirect', 'indirect_writes', 'internal_ops', 'kernel', 'print', 'ranges', 'route',
+    'indirect', 'indirect_writes', 'internal_ops', 'kernel', 'mirror', 'print', 'ranges', 'route',
     'strided_import', 'transfer', 'window',
   ],
   'record': ['dispatch', 'recorders', 'transaction', 'variable', 'writes'],

@@ -221,6 +221,14 @@ class Tensor {
     return result;
   }
 
+  // A tensor with this value whose views share its elements, and which `assign`
+  // changes in place, on any device. Use it in place of this one.
+  Tensor Mutable(const TpContext* context = current_context) const {
+    Tensor result;
+    Check(api->make_mutable(context, tensor_, result.out()));
+    return result;
+  }
+
   std::string ToString(TpPrint what = TP_PRINT_ALL,
                        const TpContext* context = current_context) const {
     std::string text;

@@ -128,6 +128,8 @@ constexpr TpHooks HooksOf() {
   TP_OPTIONAL_HOOK(compile, Compile);
   TP_OPTIONAL_HOOK(collective, Collective);
   TP_OPTIONAL_HOOK(memory, Memory);
+  TP_OPTIONAL_HOOK(read_range, ReadRange);
+  TP_OPTIONAL_HOOK(write_range, WriteRange);
   TP_OPTIONAL_HOOK(run_together, RunTogether);
 #undef TP_OPTIONAL_HOOK
   if constexpr (requires { &D::NoteFailure; }) {

@@ -426,6 +426,11 @@ typedef struct TpRuntime {
   // Gives a read-only tensor over the same memory. The caller promises that no
   // other library will change that memory, so it need not be read anew.
   TpError* (*promise_constant)(const TpTensor* tensor, TpTensor** result);
+  // Gives the tensor on the CPU, for a library that may write to it. Where that
+  // takes a copy, writes to the result reach `tensor` before it is next read,
+  // until it is itself written to. If they could not, the result is read-only.
+  TpError* (*mirror)(const TpContext* context, const TpTensor* tensor,
+                     TpTensor** result);
   // For a cache of what was derived from the memory behind a tensor: a number
   // that no other memory has, and that changes with each write. It is 0 if
   // another library may write there, and then nothing may be cached.

@@ -116,9 +116,9 @@ typedef struct TpContext {
   // with TP_CANCELLED if it says so. Null if nothing interrupts the call.
   bool (*interrupted)(void);
   const void* reserved;  // The runtime's; null in a context of your own.
-  // The call is overwriting variables, which giving up would lose. A hook then
-  // applies no timeout, and `interrupted` is null. Since 1.1.
-  bool must_finish;
+  // 1 if the call is overwriting what giving up would lose. A hook then applies
+  // no timeout, and `interrupted` is null. Since 1.1.
+  uint64_t must_finish;
 } TpContext;
 
 // --------------------------------------------------------------- Devices ----
@@ -129,7 +129,7 @@ enum {
   TP_DEVICE_THREAD_SAFE = 1 << 0,
   // Its hooks and kernels honour TpTensor.strides and TpTensor.offset, and it
   // has a kernel for `assign`. Views then cost nothing and writes are in place.
-  // Otherwise its tensors are dense, row-major and never change.
+  // Otherwise its tensors are dense, row-major and never change while held.
   TP_DEVICE_STRIDED = 1 << 1,
   // It works in the child of a fork, restarting any threads. Otherwise a device
   // opened before the fork only returns errors there.

@@ -5,6 +5,7 @@
 #include "core/abi/guard.h"
 #include "core/device/registry.h"
 #include "core/execute/indirect.h"
+#include "core/execute/mirror.h"
 #include "core/execute/transfer.h"
 #include "core/record/recorders.h"
 
@@ -155,9 +156,17 @@ Status PromiseConstant(const TpTensor* tensor, TpTensor** result) {
   return Deliver("promise_constant", x->device, promise(), result);
 }
 
+Status MirrorOf(const TpContext* given, const TpTensor* tensor,
+                TpTensor** result) {
+  TP_REQUIRE(result);
+  TP_ASSIGN_OR_RETURN(Tensor * x, OnDevice(tensor));
+  TP_RETURN_IF_ERROR(About("to_host", x->device, CheckNotTraced(*x)));
+  return Deliver("to_host", x->device, MakeMirror(Context(given), *x), result);
+}
+
 uint64_t StampOf(const TpTensor* tensor) {
   if (tensor == nullptr || tensor->device == nullptr ||
-      Tensor::From(tensor)->traced()) {
+      Tensor::From(tensor)->traced() || IsMirrored(*Tensor::From(tensor))) {
     return 0;
   }
   return ValueBehind(*Tensor::From(tensor))->stamp();
@@ -186,6 +195,7 @@ void AddTensorFunctions(TpRuntime& table) {
   table.unshard = Guarded<UnshardFrom>;
   table.make_mutable = Guarded<MutableOf>;
   table.promise_constant = Guarded<PromiseConstant>;
+  table.mirror = Guarded<MirrorOf>;
   table.stamp = StampOf;
 }
 

@@ -5,6 +5,7 @@
 #include <mutex>
 
 #include "core/execute/indirect.h"
+#include "core/execute/mirror.h"
 #include "core/execute/transfer.h"
 #include "core/record/recorders.h"
 
@@ -65,7 +66,8 @@ StatusOr<std::shared_ptr<SavedTensor>> Saver::Save(const Context& context,
   TensorRef kept(&tensor);
   if (!tensor.is_scalar() && !tensor.traced() &&
       (context.recording == nullptr || !Recorders(context).tracer())) {
-    if (ValueBehind(tensor)->IsExposed() && tp_num_elements(&tensor) != 0) {
+    if ((ValueBehind(tensor)->IsExposed() || IsMirrored(tensor)) &&
+        tp_num_elements(&tensor) != 0) {
       TP_ASSIGN_OR_RETURN(const TensorRef copy,
                           CopyExposed(Context(&context), tensor));
       return std::make_shared<SavedTensor>(InPlaceOf(tensor, copy->Alias()));
@@ -83,7 +85,9 @@ StatusOr<std::shared_ptr<SavedTensor>> Saver::Save(const Context& context,
 
 StatusOr<TensorRef> Saver::CopyExposed(const Context& context, Tensor& given) {
   TP_ASSIGN_OR_RETURN(TensorRef tensor, Resolve(context, given));
-  if (!tensor->home().is_host()) return Duplicate(context, *tensor);
+  if (!tensor->home().is_host()) {
+    return tensor->IsExposed() ? Duplicate(context, *tensor) : tensor;
+  }
   TP_ASSIGN_OR_RETURN(const char* address, HostAddress(context, *tensor));
   if (!tensor->IsDense()) {
     TP_ASSIGN_OR_RETURN(tensor, Duplicate(context, *tensor));

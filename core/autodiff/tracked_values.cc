@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/autodiff/pullback.h"
+#include "core/execute/mirror.h"
 
 namespace tensorplug {
 
@@ -147,6 +148,7 @@ Status TrackingTape::RefreshUnder(const Context& context, Tensor& tensor) {
   if (tracked_.Find(&tensor) == TrackedValues::kMissed) {
     return TrackedValues::MissedError();
   }
+  TP_RETURN_IF_ERROR(CatchUp(context, tensor));
   const ContextWithout others(context, *this);
   return Refresh(ContextWith(others.get(), *this).get(), tensor);
 }

@@ -32,7 +32,7 @@ struct Context : TpContext {
       given = link.parent;
     }
     if (fallback == TP_FALLBACK_INHERIT) fallback = TP_FALLBACK_ALLOW;
-    if (must_finish) interrupted = nullptr;
+    if (must_finish != 0) interrupted = nullptr;
   }
   explicit Context(const Context* ours)
       : TpContext(*ours), op(ours->op), dry_run(ours->dry_run) {
@@ -43,7 +43,7 @@ struct Context : TpContext {
 
   // For what must neither time out nor be interrupted.
   void RequireFinish() {
-    must_finish = true;
+    must_finish = 1;
     interrupted = nullptr;
   }
 

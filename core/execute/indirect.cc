@@ -8,6 +8,7 @@
 
 #include "core/device/registry.h"
 #include "core/execute/execute.h"
+#include "core/execute/mirror.h"
 #include "core/execute/transfer.h"
 #include "core/execute/window.h"
 #include "core/ops/expr.h"
@@ -152,6 +153,7 @@ Status MakeLinkedView(const Context& context, Call& call) {
   if (!call.op->def.derivative.exists() && !Is<"select">(call)) {
     return Decompose(context, call, BindAndExecute);
   }
+  TP_RETURN_IF_ERROR(CatchUp(context, call.input(0)));
   const uint32_t version = call.input(0).version();
   Call resolved(call);
   TP_RETURN_IF_ERROR(ResolveInputs(context, resolved));
@@ -213,6 +215,7 @@ bool NeedsCopying(Tensor& tensor) {
 StatusOr<TensorRef> Resolve(const Context& context, Tensor& tensor) {
   if (!tensor.indirect()) return TensorRef(&tensor);
   TP_RETURN_IF_ERROR(CheckNotTraced(tensor));
+  TP_RETURN_IF_ERROR(CatchUp(context, tensor));
   if (IsRoot(tensor)) return ResolveRoot(context, tensor);
   if (IsLinked(tensor)) return ResolveLinked(context, tensor);
   if (!IsKnown(tensor.dims())) return Resolve(context, tensor.owner());
@@ -246,6 +249,7 @@ StatusOr<TensorRef> OnHost(const Context& context, Tensor& tensor) {
   if (tensor.is_scalar()) return TensorRef(&tensor);
   if (NeedsCopying(tensor)) {
     TP_RETURN_IF_ERROR(CheckNotTraced(tensor));
+    TP_RETURN_IF_ERROR(CatchUp(context, tensor));
     TP_ASSIGN_OR_RETURN(const TensorRef base, BaseOf(context, tensor));
     return ExtractToHost(context, *base, Layout::Of(tensor));
   }

@@ -52,6 +52,10 @@ Status ExecuteIndirect(const Context& context, Call& call);
 // Execute, for a write to an indirect tensor that is not copy-on-write.
 Status WriteIndirect(const Context& context, Call& call);
 
+// Writes `value`, which is not indirect and is broadcast, over an indirect
+// tensor on a device that is not strided.
+Status Store(const Context& context, Tensor& region, TensorRef value);
+
 // Gives a root other elements, of its own type.
 Status Replace(const Context& context, Tensor& root, TensorRef value);
 

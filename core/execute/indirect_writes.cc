@@ -7,6 +7,7 @@
 
 #include "core/execute/execute.h"
 #include "core/execute/indirect.h"
+#include "core/execute/mirror.h"
 #include "core/execute/transfer.h"
 #include "core/execute/window.h"
 #include "core/ops/expr.h"
@@ -70,25 +71,6 @@ Status WriteOver(const Context& context, TensorRef& base, Tensor& view,
   }
   base = std::move(value);
   return OkStatus();
-}
-
-// `value` is not indirect, and broadcasts to the region.
-Status Store(const Context& context, Tensor& region, TensorRef value) {
-  Tensor* view = &region;
-  while (&view->owner() != &view->storage()) {
-    Tensor& linked = view->owner();
-    TP_ASSIGN_OR_RETURN(TensorRef whole, Resolve(context, linked));
-    TP_RETURN_IF_ERROR(WriteOver(context, whole, *view, std::move(value)));
-    if (IsKnown(linked.dims())) {
-      TP_RETURN_IF_ERROR(Reshape(context, whole, linked.dims()));
-    }
-    TP_ASSIGN_OR_RETURN(
-        value, WriteBack(context, *linked.origin(), *whole, BindAndExecute));
-    view = linked.origin()->parent.get();
-  }
-  return Modify(context, view->owner(), [&](TensorRef& base) {
-    return WriteOver(context, base, *view, std::move(value));
-  });
 }
 
 // For `assign`, whose value is resolved.
@@ -176,17 +158,39 @@ Status WriteIndirect(const Context& given, Call& call) {
     }
     call.inputs[i] = call.converted.emplace_back(std::move(value)).get();
   }
+  if (IsMirrored(target)) {
+    TP_RETURN_IF_ERROR(FlushMirrors(given, target, /*detach=*/true));
+  }
   // To give up halfway could lose the tensor, and a signal's handler that read
   // it would wait for this very call.
   Context context(&given);
-  context.must_finish = true;
-  context.interrupted = nullptr;
+  context.RequireFinish();
   TP_RETURN_IF_ERROR(unchanged                 ? OkStatus()
                      : target.home().strided() ? WriteInOwnMemory(context, call)
                      : Is<"assign">(call)      ? WriteSlice(context, call)
                                                : WriteAtIndices(context, call));
   target.SyncVaries();
   return call.SetResult(TensorRef(&target));
+}
+
+Status Store(const Context& given, Tensor& region, TensorRef value) {
+  Context context(&given);
+  context.RequireFinish();
+  Tensor* view = &region;
+  while (&view->owner() != &view->storage()) {
+    Tensor& linked = view->owner();
+    TP_ASSIGN_OR_RETURN(TensorRef whole, Resolve(context, linked));
+    TP_RETURN_IF_ERROR(WriteOver(context, whole, *view, std::move(value)));
+    if (IsKnown(linked.dims())) {
+      TP_RETURN_IF_ERROR(Reshape(context, whole, linked.dims()));
+    }
+    TP_ASSIGN_OR_RETURN(
+        value, WriteBack(context, *linked.origin(), *whole, BindAndExecute));
+    view = linked.origin()->parent.get();
+  }
+  return Modify(context, view->owner(), [&](TensorRef& base) {
+    return WriteOver(context, base, *view, std::move(value));
+  });
 }
 
 Status Replace(const Context& context, Tensor& root, TensorRef value) {

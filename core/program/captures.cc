@@ -4,6 +4,7 @@
 #include <mutex>
 
 #include "core/execute/indirect.h"
+#include "core/execute/mirror.h"
 #include "core/program/passes.h"
 #include "core/program/trace.h"
 
@@ -117,6 +118,7 @@ StatusOr<bool> PlanCache::Update(const Context& context) {
   std::vector<std::pair<Watched*, uint64_t>> changed;
   bool must_compile = false;
   for (Watched& watched : watched_) {
+    TP_RETURN_IF_ERROR(CatchUp(context, *watched.tensor));
     const uint64_t stamp = ValueBehind(*watched.tensor)->stamp();
     if (stamp == watched.stamp) [[likely]] {
       continue;
@@ -158,6 +160,7 @@ Status PlanCache::Compile(const Context& context) {
     Tensor& tensor = *graph.values[id].constant;
     values[id].known = true;
     if (tensor.is_scalar()) continue;
+    TP_RETURN_IF_ERROR(CatchUp(context, tensor));
     // This may leave the root with another tensor, which has another stamp.
     if (tensor.indirect() && CoversOwner(tensor)) {
       TP_RETURN_IF_ERROR(Resolve(context, tensor).status());

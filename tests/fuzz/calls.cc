@@ -98,6 +98,8 @@ class Session {
     if (in_.OneIn(8)) {
       Tensor constant;
       if (Worked(api->promise_constant(tensor, constant.out()))) Keep(constant);
+    } else if (in_.OneIn(4)) {
+      KeepResult(api->mirror, tensor);
     } else {
       KeepResult(api->make_mutable, tensor);
     }

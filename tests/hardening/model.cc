@@ -202,9 +202,7 @@ void Model::Training() {
 }
 
 void Model::Writes() {
-  Tensor w;
-  Check(api->make_mutable(current_context, OnDevice({1, 2, 3, 4}, 2).get(),
-                          w.out()));
+  const Tensor w = OnDevice({1, 2, 3, 4}, 2).Mutable();
   const Tensor column = Op("select")({w}, {1, 0});
   const Jit total([&](const Tensors&) -> Tensors { return {Sum(column)}; });
   Expect(total({})[0], {4});
@@ -223,6 +221,12 @@ void Model::Writes() {
   Op("assign_at")({w, last, 7}, {0, 2});
   Expect(w, {25, 4, 5, 7});
   Expect(total({})[0], {30});
+
+  Tensor on_host;
+  Check(api->mirror(current_context, column.get(), on_host.out()));
+  if ((on_host->flags & TP_TENSOR_READ_ONLY) != 0) return;
+  Op("assign")({on_host, 3});
+  Expect(total({})[0], {6});
 }
 
 void Model::Sharded() {

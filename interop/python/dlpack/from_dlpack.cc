@@ -4,6 +4,7 @@
 #include <cstring>
 #include <utility>
 
+#include "interop/python/base/context.h"
 #include "interop/python/base/device.h"
 #include "interop/python/base/invoke.h"
 #include "interop/python/base/tensor.h"
@@ -171,6 +172,9 @@ Tensor ImportObject(PyObject* source, TpDevice* device, TpCopy copy) {
   }
   const Producer producer = ProducerOf(Py_TYPE(source));
   if (producer.numpy_method != nullptr) {
+    if (copy != TP_COPY_NEVER && IsRecording()) {
+      CallPackage("tensorplug._imports", "note", nb::handle(source));
+    }
     if (auto* managed = AskNumpy(producer.numpy_method, source)) {
       return Import(managed, device, copy);
     }

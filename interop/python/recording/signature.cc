@@ -161,7 +161,12 @@ bool Signature::MatchStatics(nb::handle others) {
     key_.push_back(kAnother);
     return false;
   }
-  return true;
+  if (std::ssize(statics_) == PyList_GET_SIZE(others.ptr())) return true;
+  const int holds =
+      PyObject_IsTrue(PyList_GET_ITEM(others.ptr(), statics_.size()));
+  Require(holds >= 0);
+  if (holds == 0) key_.push_back(kAnother);
+  return holds != 0;
 }
 
 nb::list Signature::ListOf(std::span<const nb::object> objects) {

@@ -38,8 +38,9 @@ class Signature {
   nb::list statics() const { return ListOf(statics_); }
 
   // Whether `others`, which came from an equal key, are equal to the statics.
-  // Some are a tensorplug._snapshots.Snapshot, which then decides. If not, the
-  // key changes, so that both can be in the cache.
+  // Some are a tensorplug._snapshots.Snapshot, which then decides. One more
+  // may follow, which must be true. If they do not match, the key changes, so
+  // that both can be in the cache.
   bool MatchStatics(nb::handle others);
 
  private:

@@ -93,6 +93,11 @@ void BindMovement(nb::module_& module) {
   module.def("unshard", UnshardTensor, any, any);
   module.def("from_bytes", FromBytes);
   module.def("to_bytes", ToBytes);
+  module.def("mirror", [](nb::handle value) {
+    const Tensor tensor = ToTensor(value, "__array__");
+    return Wrap(
+        InvokeForTensor(IsBrief(tensor.get()), api->mirror, tensor.get()));
+  });
   module.def("promise_constant", [](nb::handle value) {
     const Tensor tensor = ToTensor(value, "asarray");
     CheckUntracked(tensor.get(), "asarray", "constant memory");

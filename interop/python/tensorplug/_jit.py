@@ -11,6 +11,7 @@ from tensorplug import _core, _tree
 from tensorplug._conversion import asarray
 from tensorplug._core import Tensor
 from tensorplug._host_call import TensorSpec
+from tensorplug._imports import ImportedArrays
 from tensorplug._snapshots import PACKAGE_FOLDER, Snapshot, is_float, with_snapshots
 
 TYPE_CHECKING = False
@@ -87,8 +88,12 @@ class _Tracer:
         if any(type(value) is TensorSpec for value in statics):
             raise TypeError("jit: a TensorSpec has no values to run on; pass it to ir")
         specs, frame = _take_arguments(Tensor, arguments, "jit", tensors)
-        traced, statics = with_snapshots(lambda: self._trace(specs, frame), statics)
+        with ImportedArrays() as arrays:
+            traced, statics = with_snapshots(lambda: self._trace(specs, frame), statics)
         self._warn_of_changing_arguments(arguments, statics)
+        if arrays.is_needed():
+            statics = [*statics, arrays]
+            self._warn_of_changing_arrays()
         entry = traced[0], statics, *traced[1:]
         self._programs[id(entry)] = entry
         return entry
@@ -184,6 +189,20 @@ class _Tracer:
                     self._programs.values_seen = None
                     _warn_of_retracing(self._function, key)
                     return
+
+    def _warn_of_changing_arrays(self) -> None:
+        lasts = (entry[1][-1] for entry in self._programs.values() if entry[1])
+        changes = sum(isinstance(last, ImportedArrays) and last.has_changed for last in lasts)
+        if changes >= _MANY_VALUES and self._programs.values_seen is not None:
+            import warnings
+
+            self._programs.values_seen = None
+            warnings.warn(
+                f"jit: {getattr(self._function, '__name__', 'a function')} is traced and compiled "
+                "again whenever a NumPy array that it uses changes; pass the array as an argument",
+                RuntimeWarning,
+                stacklevel=3,
+            )
 
     def _hand_over(self, programs: _Programs, instance: object) -> None:
         """Has an instance hold programs that may refer to it, so that both can be collected."""

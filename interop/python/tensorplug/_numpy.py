@@ -11,8 +11,6 @@ from tensorplug import _core
 from tensorplug._core import Tensor
 from tensorplug._ops import ops
 
-_DLPACK_CPU = 1
-
 # The ufuncs behind operators, and the op of each.
 _OPERATORS = {
     "power": "pow",
@@ -47,7 +45,10 @@ def to_array(x: Tensor, /, dtype: Any = None, copy: bool | None = None) -> Any:
     if _core.is_tracked(x) and sys._getframe(1).f_code in _FORGIVING:
         x = ops.stop_gradient(x)
     _core.check_untracked(x, "__array__", "a NumPy array")
-    host = _core.transfer(x, "cpu", False if copy is False else None)
+    if copy is None:
+        host = _core.mirror(x)
+    else:
+        host = _core.transfer(x, "cpu", None if copy else False)
     if _is_extension(x.dtype.name):
         try:
             import ml_dtypes
@@ -59,8 +60,6 @@ def to_array(x: Tensor, /, dtype: Any = None, copy: bool | None = None) -> Any:
         array = np.asarray(bits).view(extension)
     else:
         array = np.asarray(memoryview(host))
-    if copy is None and x.__dlpack_device__()[0] != _DLPACK_CPU:
-        array.flags.writeable = False  # A write would reach x on the CPU, and be lost here.
     return np.asarray(array, dtype) if copy is None else np.array(array, dtype, copy=copy)
 
 

@@ -27,6 +27,7 @@ foreach file : [
   '_gradient_check.py',
   '_gradients.py',
   '_host_call.py',
+  '_imports.py',
   '_indexing.py',
   '_jit.py',
   '_linalg.py',

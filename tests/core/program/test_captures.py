@@ -57,6 +57,33 @@ def test_memory_that_numpy_changes_is_read_anew(shared_by, rows):
         assert [f(x)[0, 0].item() for _ in range(3)] == [65 * value] * 3
 
 
+def test_a_numpy_operand_that_changes_is_traced_again(device):
+    weights, scratch, traces = np.ones((2, 2), np.float32), np.zeros(2, np.float32), []
+
+    @tp.jit
+    def f(x):
+        traces.append(x.shape)
+        scratch[:] = 10
+        return x @ weights.T[::-1] + scratch + np.zeros(2, np.float32)
+
+    x = tp.ones(2, dtype=tp.float32, device=device)
+    assert [f(x).tolist() for _ in range(2)] == [[12, 12]] * 2
+    weights[0, 0] = 2
+    assert f(x).tolist() == [13, 12]
+    scratch[:] = 0
+    assert [f(x).tolist() for _ in range(2)] == [[13, 12]] * 2
+    assert len(traces) == 3
+
+
+def test_one_that_keeps_changing_is_warned_of():
+    batch = np.zeros(1)
+    f, found = tp.jit(lambda x: x + batch), []
+    with pytest.warns(RuntimeWarning, match="pass the array as an argument") as warned:
+        for batch[0] in range(70):
+            found.append(f(tp.zeros(1)).item())
+    assert (found, len(warned)) == (list(range(70)), 1)
+
+
 def test_memory_that_is_promised_to_be_constant_is_shared_and_read_once(tmp_path):
     array = np.ones((8, 8))
     w, x = tp.asarray(array, constant=True), tp.ones(8)

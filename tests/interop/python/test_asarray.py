@@ -148,13 +148,40 @@ def test_the_default_device_takes_host_data(run_python):
 
 
 @pytest.mark.parametrize("dtype", [tp.float32, tp.bfloat16])
-def test_a_write_through_numpy_reaches_the_tensor_or_is_refused(dtype, device):
-    x = tp.zeros(2, dtype=dtype, device=device)
+def test_a_write_through_numpy_reaches_the_tensor(dtype, device):
+    x = tp.zeros((2, 2), dtype=dtype, device=device)
+    column, doubled = x[:, 1], tp.jit(lambda: x + x)
     for copied in np.array(x), np.asarray(x, dtype=np.float64):
         copied[0] = 7
-    if device.kind == "cpu":
-        np.asarray(x)[1] = 1
-    else:
-        with pytest.raises(ValueError, match="read-only"):
-            np.asarray(x)[1] = 1
-    assert x.tolist() == [0, device.kind == "cpu"]
+    assert doubled().tolist() == [[0, 0], [0, 0]]
+    np.asarray(x)[1] = 1
+    assert (column.tolist(), doubled().tolist()) == ([0, 1], [[0, 0], [2, 2]])
+    array = np.asarray(column)
+    for value in (2, 3):
+        array[0] = value
+        assert (x.tolist(), doubled()[0, 1].item()) == ([[0, value], [1, 1]], 2 * value)
+    array[1] = 4
+    x += 1
+    assert x.tolist() == [[1, 4], [2, 5]]
+    assert not np.asarray(tp.broadcast_to(x, (2, 2, 2))).flags.writeable
+
+
+def test_a_tape_keeps_the_value_that_numpy_overwrites(device):
+    x, scale = tp.ones(2, device=device), tp.ones(2, device=device)
+    np.asarray(x)[0] = 3
+    with tp.GradientTape() as tape:
+        tape.watch(x)
+        y = x * x * scale
+        array = np.asarray(scale)
+        array[...] = 2
+        y = y + x * scale
+    array[...] = 5
+    assert tape.gradient(y, x).tolist() == [8, 4]
+
+
+def test_numpys_copy_holds_no_tensor_and_no_tensor_holds_it(copyonly):
+    cpu = tp.device("cpu")
+    x = tp.zeros(10_000, device=copyonly)
+    before = cpu.memory()["in_use"]
+    assert np.asarray(x).sum() == 0
+    assert cpu.memory()["in_use"] == before

@@ -20,13 +20,6 @@ pytestmark = [pytest.mark.peers, pytest.mark.falls_back("* on minimal:*")]
 IN_CI = ["scipy/signal/tests/test_signaltools.py", "sklearn/mixture"]
 WHOLE = ["scipy", "sklearn"]
 
-# Off the host, np.asarray gives a read-only copy, as it does for JAX. Code that wants to write to
-# that gets one of these errors, except that a shortcut in ndimage.zoom fills another copy.
-NEEDS_HOST_MEMORY = re.compile(
-    "ValueError: (output array|buffer source array|assignment destination) is read-only"
-    "|test_zoom_1_gh20999_output"
-)
-
 HAS_ARRAY_API_TESTS = {
     "scipy": re.compile(r"def test\w*\([^)]*\bxp\b"),
     "sklearn": re.compile("yield_namespace|check_array_api|parametrize_with_checks"),
@@ -77,9 +70,8 @@ def test_the_plugin_passes_what_the_cpu_does(part, run_suite):
     failures = {test: f"{test} {why}" for test, why in outcomes.items() if why.startswith("failed")}
     passed = list(outcomes.values()).count("passed")
     print(f"{part}: {passed} passed, {len(failures)} failed")
-    suspects = [test for test, text in failures.items() if not NEEDS_HOST_MEMORY.search(text)]
-    if suspects:
-        on_cpu = run_suite(part, "cpu", among=suspects)
-        worse = [failures[test] for test in suspects if on_cpu[test] == "passed"]
+    if failures:
+        on_cpu = run_suite(part, "cpu", among=list(failures))
+        worse = [text for test, text in failures.items() if on_cpu[test] == "passed"]
         assert not worse, f"{len(worse)} pass only on cpu:\n" + "\n".join(worse[:20])
     assert passed > 9 * len(failures), "too few pass for the comparison to mean much"
