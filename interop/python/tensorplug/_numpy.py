@@ -45,10 +45,7 @@ def to_array(x: Tensor, /, dtype: Any = None, copy: bool | None = None) -> Any:
     if _core.is_tracked(x) and sys._getframe(1).f_code in _FORGIVING:
         x = ops.stop_gradient(x)
     _core.check_untracked(x, "__array__", "a NumPy array")
-    if copy is None:
-        host = _core.mirror(x)
-    else:
-        host = _core.transfer(x, "cpu", None if copy else False)
+    host = _core.mirror(x) if copy is None else _core.transfer(x, "cpu", None if copy else False)
     if _is_extension(x.dtype.name):
         try:
             import ml_dtypes

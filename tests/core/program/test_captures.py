@@ -77,10 +77,14 @@ def test_a_numpy_operand_that_changes_is_traced_again(device):
 
 def test_one_that_keeps_changing_is_warned_of():
     batch = np.zeros(1)
-    f, found = tp.jit(lambda x: x + batch), []
+    f = tp.jit(lambda x: x + batch)
+
+    def call(value):
+        batch[0] = value
+        return f(tp.zeros(1)).item()
+
     with pytest.warns(RuntimeWarning, match="pass the array as an argument") as warned:
-        for batch[0] in range(70):
-            found.append(f(tp.zeros(1)).item())
+        found = list(map(call, range(70)))
     assert (found, len(warned)) == (list(range(70)), 1)
 
 
