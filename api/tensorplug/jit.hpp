@@ -150,6 +150,10 @@ class Jit {
     auto run = [&]() noexcept -> TpError* {
       try {
         results = body_(args);
+        // A device may report a failure late, and nothing must be stored then.
+        for (const Tensor& result : results) {
+          if (result) Check(api->wait(context, nullptr, result.get()));
+        }
         return nullptr;
       } catch (...) {
         thrown = std::current_exception();

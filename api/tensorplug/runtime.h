@@ -427,8 +427,8 @@ typedef struct TpRuntime {
   // other library will change that memory, so it need not be read anew.
   TpError* (*promise_constant)(const TpTensor* tensor, TpTensor** result);
   // Gives the tensor on the CPU, for a library that may write to it. Where that
-  // takes a copy, writes to the result reach `tensor` before it is next read,
-  // until it is itself written to. If they could not, the result is read-only.
+  // takes a copy, the runtime keeps the two equal for as long as the result
+  // lives. If it cannot, the result is read-only.
   TpError* (*mirror)(const TpContext* context, const TpTensor* tensor,
                      TpTensor** result);
   // For a cache of what was derived from the memory behind a tensor: a number

@@ -18,7 +18,7 @@ Status AddToPart(const Context& context, const Call& call, TensorRef& total,
                  const Tensor& cotangent);
 
 // Turns the cotangent of the result into that of input 0. `written`, that of
-// input 1, may be null, and is copied if it could be a view of `cotangent`.
+// the values, may be null, and is copied if it could be a view of `cotangent`.
 Status ClearPart(const Context& context, const Call& call, TensorRef& cotangent,
                  TensorRef& written);
 

@@ -39,24 +39,27 @@ TensorRef SavedTensor::Get() {
 }
 
 Status SavedTensor::BeforeWrite(const Context& context, bool traced) {
-  TensorRef old;
-  const std::lock_guard guard(lock_);
+  // Reading the tensor may itself write to it, from a mirror, and so come back
+  // here. The first copy to be finished is then the right one.
+  const TensorRef tensor = Get();
   if (is_copy_) return OkStatus();
   TensorRef copy;
-  if (traced || tensor_->traced()) {
-    copy = Type::Of(*tensor_).Slot(TP_TENSOR_TRACED);
+  if (traced || tensor->traced()) {
+    copy = Type::Of(*tensor).Slot(TP_TENSOR_TRACED);
   } else {
-    TP_ASSIGN_OR_RETURN(copy, Resolve(context, *tensor_));
+    TP_ASSIGN_OR_RETURN(copy, Resolve(context, *tensor));
     // Holding a root's own tensor keeps it from being overwritten. The parts of
     // a view on a composite device would do that too, for little.
-    const bool is_view = tensor_.get() != &tensor_->storage();
-    if (copy->home().strided() || (is_view && copy->home().composite())) {
+    const bool is_view = tensor.get() != &tensor->storage();
+    if (copy->home().strided() || copy->IsExposed() ||
+        (is_view && copy->home().composite())) {
       TP_ASSIGN_OR_RETURN(copy, Duplicate(context, *copy));
     } else {
       copy = copy->Alias();
     }
   }
-  old = std::exchange(tensor_, InPlaceOf(*tensor_, std::move(copy)));
+  const std::lock_guard guard(lock_);
+  if (!is_copy_) tensor_ = InPlaceOf(*tensor, std::move(copy));
   is_copy_ = true;
   return OkStatus();
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <memory>
 #include <unordered_map>
 
@@ -19,7 +20,7 @@ class SavedTensor final : public Reader {
  private:
   WordLock lock_;
   TensorRef tensor_;
-  bool is_copy_ = false;
+  std::atomic<bool> is_copy_ = false;
 };
 
 // Saves tensors for one tape.

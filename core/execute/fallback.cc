@@ -29,8 +29,9 @@ std::string Dtypes(const Call& call) {
 StatusOr<TensorRef> OfSameType(const Context& context, Device& host,
                                const Tensor& like) {
   TP_RETURN_IF_ERROR(CheckOneShape(like));
-  TP_ASSIGN_OR_RETURN(const TensorRef one,
-                      Compute<"empty">(context, host, {}, {Ints(), like.dtype}));
+  TP_ASSIGN_OR_RETURN(
+      const TensorRef one,
+      Compute<"empty">(context, host, {}, {Ints(), like.dtype}));
   return Compute<"broadcast_to">(context, host, {one.get()}, {like.dims()});
 }
 
@@ -92,6 +93,13 @@ Status RunOnHost(const Context& context, Call& call) {
                             ? OfSameType(context, *there.device, input)
                             : OnHost(context, input));
     there.inputs[i] = there.converted.back().get();
+  }
+  // The host may have a way to run it that spares converting a large input.
+  Call rebound(*call.op, there.device, there.inputs, call.attrs);
+  if (call.results.size() == 1 && rebound.Bind().ok() &&
+      rebound.rewrite != nullptr && rebound.dtype() == call.dtype()) {
+    TP_RETURN_IF_ERROR(Rewrite(context, rebound, BindAndExecute));
+    return call.SetResults(rebound.TakeResults());
   }
   for (Result& result : there.results) result.device = there.device;
   TP_RETURN_IF_ERROR(Execute(context, there));

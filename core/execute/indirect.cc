@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "core/device/registry.h"
+#include "core/execute/convert.h"
 #include "core/execute/execute.h"
 #include "core/execute/mirror.h"
 #include "core/execute/transfer.h"
@@ -125,9 +126,10 @@ bool FallsBackWithViews(const Context& context, const Call& call) {
     return false;
   }
   Call trial(call);
-  for (const TpTensor*& input : trial.inputs) {
-    if (input == nullptr || !Tensor::From(input)->indirect()) continue;
-    input = trial.converted.emplace_back(Type::Of(*input).Slot()).get();
+  for (size_t i = 0; i < call.inputs.size(); ++i) {
+    if (call.inputs[i] == nullptr) continue;
+    trial.inputs[i] =
+        trial.converted.emplace_back(WantedType(call, i).Slot()).get();
   }
   return !StaysOnDevice(context, trial);
 }
@@ -270,9 +272,9 @@ StatusOr<TensorRef> ResolveToShare(const Context& context, Tensor& tensor) {
   TP_RETURN_IF_ERROR(Resolve(context, tensor).status());
   Indirection& state = tensor.indirection();
   const std::lock_guard guard(state.lock);
-  const bool is_lent = state.value->IsExposed() && state.value->flags == 0;
-  if (!state.value->CanDonate() && !is_lent &&
-      (tensor.flags & TP_TENSOR_READ_ONLY) == 0) {
+  // A value with flags is exported read-only, so others may share it.
+  if (!state.value->CanDonate() && !state.value->IsExposed() &&
+      state.value->flags == 0) {
     // A signal's handler that read the tensor would wait for this lock.
     Context uninterrupted(&context);
     uninterrupted.interrupted = nullptr;
@@ -284,8 +286,8 @@ StatusOr<TensorRef> ResolveToShare(const Context& context, Tensor& tensor) {
 bool IsSharedWritable(Tensor& tensor) {
   if ((tensor.flags & ~TP_TENSOR_INDIRECT) != 0) return false;
   if (!tensor.indirect()) return true;
-  return tensor.home().strided() ? ValueBehind(tensor)->flags == 0
-                                 : IsRoot(tensor);
+  return ValueBehind(tensor)->flags == 0 &&
+         (tensor.home().strided() || IsRoot(tensor));
 }
 
 void LinkToInput(const Call& call, Tensor& result) {

@@ -16,20 +16,37 @@
 namespace tensorplug {
 namespace {
 
+// Whether the tensor lies in host memory that another library reads and writes,
+// though its own device never changes it.
+bool IsSharedOnHost(const Tensor& value) {
+  return !value.home().strided() && value.flags == 0 && value.IsExposed() &&
+         value.device->dl_device.device_type == kDLCPU &&
+         value.device->hooks->export_dlpack != nullptr &&
+         tp_num_elements(&value) > 0;
+}
+
 // Lets `change` replace or overwrite the tensor that the root refers to. Writes
 // to one root take turns, and its readers wait for them.
 template <typename Change>
 Status Modify(const Context& context, Tensor& root, Change change) {
   TP_RETURN_IF_ERROR(root.BeforeWrite(context));
-  TensorRef imported;  // Its deleter must run under no lock of ours.
+  TensorRef exposed;  // An import's deleter must run under no lock of ours.
   Indirection& state = root.indirection();
   const std::lock_guard guard(state.lock);
-  if (state.value->is_foreign()) imported = state.value;
+  if (state.value->is_foreign() || state.value->IsExposed()) {
+    exposed = state.value;
+  }
   const absl::Cleanup count = [&] {
     root.AddVaries(state.value->varies);
     root.CountWrite();
   };
-  return change(state.value);
+  TP_RETURN_IF_ERROR(change(state.value));
+  if (!exposed || !IsSharedOnHost(*exposed)) return OkStatus();
+  // The new elements go where the other library sees them, as on the CPU.
+  TP_ASSIGN_OR_RETURN(char* shared, HostAddress(context, *exposed));
+  TP_RETURN_IF_ERROR(Download(context, *state.value, shared));
+  state.value = exposed;
+  return OkStatus();
 }
 
 // On a strided device the root gets memory of its own, once, and the call then
@@ -52,7 +69,8 @@ Status WriteInOwnMemory(const Context& context, Call& call) {
 Status WriteOver(const Context& context, TensorRef& base, Tensor& view,
                  TensorRef value) {
   if (!IsKnown(view.dims())) {
-    return Overwrite(context, BuiltIn<"update">(), base, {{value.get()}});
+    return Overwrite(BindAndExecute, context, BuiltIn<"update">(), base,
+                     {{value.get()}});
   }
   if (!IsKnown(value->dims())) {
     // Only the components can check that it fits.
@@ -68,6 +86,9 @@ Status WriteOver(const Context& context, TensorRef& base, Tensor& view,
   if (!replaces) return Insert(context, base, Layout::Of(view), *value);
   if (value->IsExposed() || (value->flags & TP_TENSOR_READ_ONLY) != 0) {
     TP_ASSIGN_OR_RETURN(value, Duplicate(context, *value));
+  } else if (value->flags != 0) {
+    value = value->Alias();
+    value->flags = 0;  // Its memory is still shared, and so never overwritten.
   }
   base = std::move(value);
   return OkStatus();
@@ -78,8 +99,8 @@ Status WriteSlice(const Context& context, const Call& call) {
   Tensor& target = call.input(0);
   if (&target == &target.storage() && !IsKnown(target.dims())) {
     return Modify(context, target, [&](TensorRef& base) {
-      return Overwrite(context, BuiltIn<"update">(), base, {&call.inputs[1], 1},
-                       call.attrs);
+      return Overwrite(BindAndExecute, context, BuiltIn<"update">(), base,
+                       {&call.inputs[1], 1}, call.attrs);
     });
   }
   TP_ASSIGN_OR_RETURN(
@@ -104,7 +125,7 @@ Status WriteAtIndices(const Context& context, Call& call) {
     step.inputs[0] = x.get();
     step.donated = 1;
     TP_RETURN_IF_ERROR(BindAndExecute(context, step));
-    // A bad index that showed later would take all of the tensor with it.
+    // If the device reported a bad index later, the whole tensor would be lost.
     TensorRef& result = step.results[0].tensor;
     TP_RETURN_IF_ERROR(UnlessDeclined(
         call.device->Call(&TpHooks::wait, &context, result.get())));
@@ -112,8 +133,15 @@ Status WriteAtIndices(const Context& context, Call& call) {
     return OkStatus();
   };
   if (!known && count > 1) return Decompose(context, call, BindAndExecute);
-  if (&target.owner() == &target.storage() && CoversOwner(target)) {
-    return Modify(context, target.storage(), put);
+  if (&target.owner() == &target.storage()) {
+    return Modify(context, target.storage(), [&](TensorRef& base) -> Status {
+      if (CoversOwner(target)) return put(base);
+      const Layout view = Layout::Of(target);
+      TP_ASSIGN_OR_RETURN(TensorRef part, Extract(context, *base, view));
+      TP_RETURN_IF_ERROR(put(part));
+      TP_RETURN_IF_ERROR(Reshape(context, part, target.dims()));
+      return Insert(context, base, view, *part);
+    });
   }
   TP_ASSIGN_OR_RETURN(TensorRef value, Resolve(context, target));
   TP_RETURN_IF_ERROR(put(value));
@@ -158,17 +186,19 @@ Status WriteIndirect(const Context& given, Call& call) {
     }
     call.inputs[i] = call.converted.emplace_back(std::move(value)).get();
   }
-  if (IsMirrored(target)) {
-    TP_RETURN_IF_ERROR(FlushMirrors(given, target, /*detach=*/true));
-  }
   // To give up halfway could lose the tensor, and a signal's handler that read
   // it would wait for this very call.
   Context context(&given);
   context.RequireFinish();
-  TP_RETURN_IF_ERROR(unchanged                 ? OkStatus()
-                     : target.home().strided() ? WriteInOwnMemory(context, call)
-                     : Is<"assign">(call)      ? WriteSlice(context, call)
-                                               : WriteAtIndices(context, call));
+  const auto write = [&] {
+    return target.home().strided() ? WriteInOwnMemory(context, call)
+           : Is<"assign">(call)    ? WriteSlice(context, call)
+                                   : WriteAtIndices(context, call);
+  };
+  if (!unchanged) {
+    TP_RETURN_IF_ERROR(
+        IsMirrored(target) ? WriteMirrored(context, target, write) : write());
+  }
   target.SyncVaries();
   return call.SetResult(TensorRef(&target));
 }

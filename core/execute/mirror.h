@@ -1,8 +1,11 @@
-// A copy on the CPU whose changes go back into an indirect tensor. It lets a
-// library that needs host memory, as NumPy does, write to a tensor on any
-// device. Changes are found by a hash, whenever the tensor is about to be read.
+// A mirror is a copy on the CPU that is kept equal to a view of an indirect
+// tensor. It lets a library that needs host memory, as NumPy does, share a
+// tensor on any device. That library's writes are found by hashing, whenever
+// those elements are about to be used.
 
 #pragma once
+
+#include <absl/functional/function_ref.h>
 
 #include "core/base/context.h"
 #include "core/tensor/tensor.h"
@@ -17,14 +20,16 @@ inline bool IsMirrored(Tensor& tensor) {
   return tensor.indirect() && tensor.storage().indirection().is_mirrored;
 }
 
-// For a tensor that is: writes to its root what has changed in the mirrors.
-// With `detach`, that is done for the last time.
-Status FlushMirrors(const Context& context, Tensor& tensor,
-                    bool detach = false);
+// Writes to the root of a mirrored tensor what has changed in its mirrors.
+Status FlushMirrors(const Context& context, Tensor& tensor);
 
 // To be called before a tensor's elements or its stamp are read.
 inline Status CatchUp(const Context& context, Tensor& tensor) {
   return IsMirrored(tensor) ? FlushMirrors(context, tensor) : OkStatus();
 }
+
+// Calls `write`, which changes a mirrored tensor, and updates the mirrors.
+Status WriteMirrored(const Context& context, Tensor& tensor,
+                     absl::FunctionRef<Status()> write);
 
 }  // namespace tensorplug

@@ -29,8 +29,11 @@ bool IsWorthIt(const Tensor& x, int64_t count, int64_t length) {
   return count * length > 0 && rest / kBytesPerCall >= count - 1;
 }
 
-// The runs of a view of `x`, in the view's order.
-StatusOr<Runs> RunsOf(const Tensor& view, const Tensor& x) {
+// The runs that a call of `slice` or `select` reads, in the result's order.
+StatusOr<Runs> RunsOf(const Call& call) {
+  const Tensor& x = call.input(0);
+  TP_ASSIGN_OR_RETURN(const TensorRef held, call.op->def.view(call));
+  const Tensor& view = *held;
   Runs runs;
   int32_t rank = view.rank;
   while (rank > 0 &&
@@ -96,14 +99,13 @@ Status UpdateRanges(const Context& context, Call& call) {
   Call slice(BuiltIn<"slice">(), call.device, {call.inputs.data(), 1},
              call.attrs);
   TP_RETURN_IF_ERROR(slice.Bind());
-  const StatusOr<Runs> runs = RunsOf(**slice.op->def.view(slice), x);
-  TP_RETURN_IF_ERROR(runs.status());
+  TP_ASSIGN_OR_RETURN(const Runs runs, RunsOf(slice));
   TP_ASSIGN_OR_RETURN(const TensorRef part, NewPart(context, x, slice.shape()));
   TP_ASSIGN_OR_RETURN(const TensorRef value, OnHost(context, call.input(1)));
   TP_RETURN_IF_ERROR(
       Compute<"assign">(context, part->home(), {part.get(), value.get()})
           .status());
-  return WriteRuns(context, call, *runs, *part);
+  return WriteRuns(context, call, runs, *part);
 }
 
 // For `take`, `take_at`, `put` and `scatter_add`. The op runs on just the
@@ -168,7 +170,7 @@ Status RunOnRanges(const Context& context, Call& call) {
   }
   if (Is<"slice">(call) || Is<"select">(call)) {
     const Tensor& x = call.input(0);
-    TP_ASSIGN_OR_RETURN(const Runs runs, RunsOf(**call.op->def.view(call), x));
+    TP_ASSIGN_OR_RETURN(const Runs runs, RunsOf(call));
     return call.SetResult(ReadRuns(context, x, runs, call.shape()));
   }
   if (Is<"take">(call) || Is<"take_at">(call))

@@ -108,8 +108,12 @@ Status RunAsProgram(const Context& context, Call& call) {
   }
   CacheKey key;
   key.Add(kProgramKey);
-  // No input can make this op fail, and it may touch little of a large tensor.
-  const bool overwrites = Is<"update">(call) && call.MayOverwrite(0);
+  // These ops may touch little of a large tensor. Only `put` can fail, and must
+  // then leave that as it was.
+  const bool is_atomic = (call.device->flags & TP_DEVICE_ATOMIC_RUNS) != 0;
+  const bool overwrites =
+      (Is<"update">(call) || (Is<"put">(call) && is_atomic)) &&
+      call.MayOverwrite(0);
   key.Add(overwrites);
   AddSignature(call, key);
   const auto program = call.device->routes().Get<Executable>(

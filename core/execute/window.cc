@@ -290,7 +290,8 @@ Status InsertByPlaces(const Context& context, TensorRef& base,
   Device& device = base->home();
   if (device.Holds(kInt64)) {
     TP_ASSIGN_OR_RETURN(places, Transfer(context, *places, device));
-    return Overwrite(context, BuiltIn<"put">(), base, {{places.get(), &value}});
+    return Overwrite(BindAndExecute, context, BuiltIn<"put">(), base,
+                     {{places.get(), &value}});
   }
   const TensorRef slot = Tensor::Slot(device, kInt64, places->dims());
   Call call(BuiltIn<"put">(), &device, {{base.get(), slot.get(), &value}});
@@ -337,18 +338,8 @@ Status Insert(const Context& context, TensorRef& base, const Layout& given,
   const TpAttr bounds[] = {tp::Attr(Ints(window->start)),
                            tp::Attr(Ints(window->stop)),
                            tp::Attr(Ints(window->step))};
-  return Overwrite(context, BuiltIn<"update">(), base, {{aligned.get()}},
-                   bounds);
-}
-
-Status Overwrite(const Context& context, const Op& op, TensorRef& x,
-                 Args others, std::span<const TpAttr> attrs) {
-  Call call(op, &x->home(), others, attrs);
-  call.inputs.insert(call.inputs.begin(), x.get());
-  call.donated = 1;
-  TP_RETURN_IF_ERROR(BindAndExecute(context, call));
-  x = std::move(call.results[0].tensor);
-  return OkStatus();
+  return Overwrite(BindAndExecute, context, BuiltIn<"update">(), base,
+                   {{aligned.get()}}, bounds);
 }
 
 Status Reshape(const Context& context, TensorRef& x, Ints shape) {

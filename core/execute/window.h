@@ -15,6 +15,8 @@ struct Layout {
             view.offset / ItemSize(view.dtype)};
   }
 
+  bool operator==(const Layout&) const = default;
+
   Dims shape;
   Dims strides;
   int64_t offset;
@@ -34,11 +36,6 @@ StatusOr<TensorRef> ExtractToHost(const Context& context, Tensor& base,
 // holds it. The view repeats no element.
 Status Insert(const Context& context, TensorRef& base, const Layout& view,
               Tensor& value);
-
-// Replaces `x` with the result of an op on it and `others`. It is overwritten
-// if nothing else holds it.
-Status Overwrite(const Context& context, const Op& op, TensorRef& x,
-                 Args others, std::span<const TpAttr> attrs = {});
 
 // Replaces `x` with its elements in another shape, unless it has that one.
 Status Reshape(const Context& context, TensorRef& x, Ints shape);

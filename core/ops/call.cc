@@ -54,4 +54,14 @@ StatusOr<TensorRef> RunOp(Runner run, const Context& context, const Op& op,
   return std::move(call.results[0].tensor);
 }
 
+Status Overwrite(Runner run, const Context& context, const Op& op, TensorRef& x,
+                 Args others, std::span<const TpAttr> attrs) {
+  Call call(op, &x->home(), others, attrs);
+  call.inputs.insert(call.inputs.begin(), x.get());
+  call.donated = 1;
+  TP_RETURN_IF_ERROR(run(context, call));
+  x = std::move(call.results[0].tensor);
+  return OkStatus();
+}
+
 }  // namespace tensorplug

@@ -134,4 +134,9 @@ StatusOr<TensorRef> RunOp(Runner run, const Context& context, const Op& op,
                           std::initializer_list<const TpTensor*> inputs,
                           std::initializer_list<tp::Attr> attrs);
 
+// Replaces `x` with the result of an op on it and `others`. The op may
+// overwrite it if nothing else holds it.
+Status Overwrite(Runner run, const Context& context, const Op& op, TensorRef& x,
+                 Args others, std::span<const TpAttr> attrs = {});
+
 }  // namespace tensorplug

@@ -178,19 +178,34 @@ Expr ScatterAddBackward(const Backward& b) {
   return b.Run<"take">({b.cotangent(), b.input(1)}, {b.attr(0)});
 }
 
+// For each of the flat indices, whether no later one names the same place.
+Expr IsLast(const Backward& b, const Expr& flat, int64_t axis) {
+  const Expr turn = b.IotaLike(flat, 0);
+  const int64_t count = flat.dims()[0];
+  const int64_t length = b.result().dims()[axis];
+  if (count < 0 || length <= 0 ||
+      count > length / std::max<int64_t>(count, 1)) {
+    const Expr last = b.Run<"put">({b.IotaLike(b.result(), axis), flat, turn});
+    return b.Run<"take">({last, flat}) == turn;
+  }
+  // A few indices into a long axis are compared in pairs.
+  const Expr place = b.Where(flat < 0, flat + length, flat);
+  const auto column = [&](const Expr& x) {
+    return b.Run<"expand_dims">({x}, {1});
+  };
+  return b.Run<"all">({(column(place) != place) | (turn <= column(turn))}, {1});
+}
+
 // A value that a later one overwrote gets nothing.
 Expr PutBackward(const Backward& b) {
   const Expr indices = b.input(1);
   if (b.wrt == 0) return b.Again({b.cotangent(), indices, 0});
   const int64_t axis = b.attr(0).i;
-  const Expr flat = b.Flat(indices);
-  const Expr turn = b.ReshapeLike(b.IotaLike(flat, 0), indices);
-  const Expr last = b.Run<"put">({b.IotaLike(b.result(), axis), indices, turn});
   Dims trailing;
   for (int64_t i = axis + 1; i < b.result().rank(); ++i) {
     trailing.push_back(axis - i);
   }
-  const Expr stayed = b.Run<"take">({last, indices}) == turn;
+  const Expr stayed = b.ReshapeLike(IsLast(b, b.Flat(indices), axis), indices);
   return b.Where(b.Run<"expand_dims">({stayed}, {Ints(trailing)}),
                  ScatterAddBackward(b), 0);
 }

@@ -3,7 +3,7 @@
 
 #include "core/ops/merged_axes.h"
 
-#include "core/ops/expr.h"
+#include "core/ops/backward.h"
 #include "core/ops/rules.h"
 
 namespace tensorplug {
@@ -32,25 +32,31 @@ Status AssignAtShape(Call& call) {
   return SameShape(call);
 }
 
-Expr WithAxesMerged(const Scope& s) {
-  if (s.attr(1).i == 1) return s.input(0);
-  const Dims shape = MergedShape(s.input(0).dims(), s.attr(0).i, s.attr(1).i);
+// `x` has the shape of the call's input 0.
+Expr WithAxesMerged(const Scope& s, const Expr& x) {
+  if (s.attr(1).i == 1) return x;
+  const Dims shape = MergedShape(x.dims(), s.attr(0).i, s.attr(1).i);
   if (std::ranges::count(shape, TP_UNKNOWN_DIM) > 1) {
     return Invalid(
         "two dimensions differ between the components; unpack the tensor");
   }
-  return s.Run<"reshape">({s.input(0)}, {Ints(shape)});
+  return s.Run<"reshape">({x}, {Ints(shape)});
 }
 
 Expr TakeAt(const Scope& s) {
-  return s.Run<"take">({WithAxesMerged(s), s.input(1)}, {s.attr(0)});
+  return s.Run<"take">({WithAxesMerged(s, s.input(0)), s.input(1)},
+                       {s.attr(0)});
+}
+
+Expr TakeAtBackward(const Backward& b) {
+  const Expr zeros = WithAxesMerged(b, b.ZerosLike(b.own()));
+  return b.ReshapeLike(
+      b.Run<"scatter_add">({zeros, b.input(1), b.cotangent()}, {b.attr(0)}),
+      b.own());
 }
 
 Expr AssignAt(const Scope& s) {
-  Expr whole =
-      s.Run<"put">({WithAxesMerged(s), s.input(1), s.input(2)}, {s.attr(0)});
-  if (s.attr(1).i > 1) whole = s.ReshapeLike(whole, s.input(0));
-  return s.Run<"assign">({s.input(0), whole});
+  return s.Run<"assign">({s.input(0), PutAt(s)});
 }
 
 constexpr OpDef kMergedAxes[] = {
@@ -58,6 +64,7 @@ constexpr OpDef kMergedAxes[] = {
      .doc = "As take, with count axes from axis on counted as one.",
      .shape = TakeAtShape,
      .decompose = TakeAt,
+     .derivative = {TakeAtBackward, kReadsIndices},
      .samples = "[7] [3] axis=0; [5, 6] [2, 3] axis=0 count=2; "
                 "[2, 3, 4, 5] [6] axis=1 count=2; [3, 4] [0] axis=-2 count=2",
      .cost = TP_COST_PAIRS},
@@ -77,6 +84,12 @@ constexpr OpDef kMergedAxes[] = {
 }  // namespace
 
 std::span<const OpDef> MergedAxesOps() { return kMergedAxes; }
+
+Expr PutAt(const Scope& s) {
+  const Expr whole = s.Run<"put">(
+      {WithAxesMerged(s, s.input(0)), s.input(1), s.input(2)}, {s.attr(0)});
+  return s.attr(1).i > 1 ? s.ReshapeLike(whole, s.input(0)) : whole;
+}
 
 Dims MergedShape(Ints shape, int64_t axis, int64_t count) {
   const Ints merged = shape.subspan(axis, count);

@@ -68,6 +68,10 @@ Expr ReduceHalves(const Scope& s) {
   return s.Run<"concat">({first, second}, {axis - dropped});
 }
 
+bool IsOnHost(const Device& device) {
+  return device.composite() ? IsOnHost(device.component(0)) : device.is_host();
+}
+
 // As Reduced, but a large input on the host that needs converting goes through
 // `InParts`, so that no converted copy of all of it is made. A conversion to a
 // half is left whole, since the result of each part would be rounded.
@@ -76,7 +80,7 @@ Status ReducedInParts(Call& call) {
   constexpr int64_t kMostConverted = int64_t{1} << 20;
   const Tensor& x = call.input(0);
   if (x.dtype != call.operands && call.operands.bits != 16 &&
-      call.device->is_host() && tp_num_elements(&x) > kMostConverted) {
+      tp_num_elements(&x) > kMostConverted && IsOnHost(*call.device)) {
     call.rewrite = InParts;
   }
   return Reduced(call);

@@ -12,7 +12,7 @@ namespace tensorplug {
 namespace {
 
 // What is known of a value before any call.
-struct Foresight {
+struct Facts {
   bool known = false;    // It follows from literals and unexposed captures.
   bool changes = false;  // One of those has been written to.
   double bytes = 0;      // The size of the captured tensors behind it.
@@ -32,10 +32,10 @@ bool IsWorthFolding(const Graph& graph, const Node& node, double bytes) {
 }
 
 // Works out the nodes' results, from what is known of the inputs.
-void Foresee(const Graph& graph, std::vector<Foresight>& values) {
+void PropagateFacts(const Graph& graph, std::vector<Facts>& values) {
   for (const Node& node : graph.nodes) {
-    Foresight result = {.known = !node.op->def.has_effects &&
-                                 (node.op->flags & TP_OP_COLLECTIVE) == 0};
+    Facts result = {.known = !node.op->def.has_effects &&
+                             (node.op->flags & TP_OP_COLLECTIVE) == 0};
     for (const ValueId input : node.inputs) {
       if (input == TP_NO_VALUE) continue;
       result.known &=
@@ -132,9 +132,9 @@ StatusOr<bool> PlanCache::Update(const Context& context) {
     for (const auto& entry : changed) written_.insert(entry.first->tensor);
     return false;
   }
-  std::vector<Foresight> values(unfolded_.values.size());
+  std::vector<Facts> values(unfolded_.values.size());
   for (const auto& entry : changed) values[entry.first->id].changes = true;
-  Foresee(unfolded_, values);
+  PropagateFacts(unfolded_, values);
   std::vector<ValueId> outdated;
   for (const Folded& folded : folded_) {
     if (values[folded.id].changes) outdated.push_back(folded.id);
@@ -154,7 +154,7 @@ Status PlanCache::Compile(const Context& context) {
   folded_.clear();
   unfolded_ = {};
   TP_ASSIGN_OR_RETURN(Graph graph, Lower(context, Optimize(traced_)));
-  std::vector<Foresight> values(graph.values.size());
+  std::vector<Facts> values(graph.values.size());
   std::vector<Watched> captured;
   for (const ValueId id : std::span(graph.inputs).last(graph.num_constants)) {
     Tensor& tensor = *graph.values[id].constant;
@@ -171,7 +171,7 @@ Status PlanCache::Compile(const Context& context) {
                   .changes = stamp == 0 || written_.contains(&tensor),
                   .bytes = std::abs(BytesOf(graph.values[id].type))};
   }
-  Foresee(graph, values);
+  PropagateFacts(graph, values);
 
   const Nodes kept = NeededNodes(graph, graph.outputs, [&](const Node& node) {
     return node.num_results == 0 || !values[node.result].folded;

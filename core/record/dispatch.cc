@@ -40,10 +40,7 @@ Status Record(const Context& context, Call& call, bool runs = true) {
   TP_RETURN_IF_ERROR(recorders.PrepareInputs(call.inputs));
   Tracer* tracer = recorders.tracer();
   const OriginScope origin(tracer, *call.op);
-  if (call.op->def.writes) {
-    return Is<"assign">(call) ? DispatchWrite(context, recorders, call)
-                              : Decompose(context, call, Dispatch);
-  }
+  if (call.op->def.writes) return DispatchWrite(context, recorders, call);
 
   const bool tracked = recorders.Track(call.inputs);
   const bool in_parts = SeenInParts(call, tracked);

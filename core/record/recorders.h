@@ -84,7 +84,7 @@ Status Refresh(const Context& context, Tensor& tensor);
 // As TpRuntime.make_mutable.
 StatusOr<TensorRef> MakeMutable(const Context& context, Tensor& tensor);
 
-// For a bound `assign`.
+// For a bound call that writes.
 Status DispatchWrite(const Context& context, const Recorders& recorders,
                      Call& call);
 

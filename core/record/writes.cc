@@ -1,4 +1,4 @@
-// In-place writes under recorders, which understand only pure ops.
+// Mutable tensors and their writes under recorders, which know only pure ops.
 //
 // A write to a view becomes an `update` of it, and then of each parent in turn;
 // each tensor takes the id of its new value. Other views of those parents catch
@@ -10,6 +10,7 @@
 
 #include "core/execute/execute.h"
 #include "core/execute/indirect.h"
+#include "core/ops/merged_axes.h"
 #include "core/record/dispatch.h"
 #include "core/record/recorders.h"
 
@@ -87,10 +88,12 @@ Status DispatchWrite(const Context& context, const Recorders& recorders,
                          ? DispatchToRecorders
                          : Dispatch;
   Tensors values(1);
-  TP_ASSIGN_OR_RETURN(values[0],
-                      RunOp(run, context, BuiltIn<"update">(), *call.device,
-                            {&target, call.inputs[1]},
-                            {call.attrs[0], call.attrs[1], call.attrs[2]}));
+  const Scope s(context, call, run);
+  const Expr changed = Is<"assign">(call)
+                           ? s.Run<"update">({s.input(0), s.input(1)},
+                                             {s.attr(0), s.attr(1), s.attr(2)})
+                           : PutAt(s);
+  TP_ASSIGN_OR_RETURN(values[0], changed.value());
   if (!in_place) return call.SetResult(std::move(values[0]));
   for (size_t i = 0; i + 1 < lineage.size(); ++i) {
     const ViewOrigin& origin = *Tensor::From(lineage[i])->origin();
@@ -121,7 +124,7 @@ Status DispatchWrite(const Context& context, const Recorders& recorders,
 
 StatusOr<TensorRef> MakeMutable(const Context& context, Tensor& tensor) {
   tensor.SyncVaries();
-  // A write to it would reach neither the broadcast nor what that repeats.
+  // A write would only give the view new memory, and so be lost.
   if (tensor.broadcast == Tensor::Broadcast::kViewOfIt) {
     tensor.flags |= TP_TENSOR_READ_ONLY;
   }

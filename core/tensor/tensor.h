@@ -19,7 +19,6 @@ using TensorRef = Ref<Tensor>;
 using Tensors = std::vector<TensorRef>;
 using Args = std::span<const TpTensor* const>;  // Borrowed.
 
-class Mirror;
 struct Indirection;
 struct ViewOrigin;
 
@@ -177,8 +176,8 @@ struct Indirection {
   WordLock lock;  // For the other fields.
   // Of a root: its elements, in any shape that keeps their order.
   TensorRef value;
-  // Of a root. See core/execute/mirror.h.
-  std::vector<std::shared_ptr<Mirror>> mirrors;
+  // Of a root: its copies on the CPU, which core/execute/mirror.cc keeps.
+  std::shared_ptr<void> mirrors;
   std::atomic<bool> is_mirrored = false;
   // Of a view: the copy of its elements that was made last, if any.
   std::shared_ptr<Reader> copy;

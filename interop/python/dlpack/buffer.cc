@@ -7,8 +7,10 @@
 #include <utility>
 #include <vector>
 
+#include "interop/python/base/device.h"
 #include "interop/python/base/dtype.h"
 #include "interop/python/base/gil.h"
+#include "interop/python/base/invoke.h"
 #include "interop/python/base/tensor.h"
 #include "interop/python/base/type_parts.h"
 #include "interop/python/dlpack/capsule.h"
@@ -88,6 +90,13 @@ int GetBuffer(PyObject* self, Py_buffer* view, int flags) {
     const char* format = FormatOf(tensor->dtype);
     auto exported = std::make_unique<Exported>(Exported{Export(
         tensor, {.struct_size = sizeof(TpExport), .copy = TP_COPY_NEVER})});
+    // A view that its device had to copy can be written to through a mirror.
+    if (tensor->flags == TP_TENSOR_INDIRECT && !IsHostDevice(tensor->device) &&
+        (exported->managed->flags & DLPACK_FLAG_BITMASK_READ_ONLY) != 0) {
+      exported->managed =
+          Export(InvokeForTensor(false, api->mirror, tensor.get()),
+                 {.struct_size = sizeof(TpExport)});
+    }
     const DLTensor& source = exported->managed->dl_tensor;
     const bool read_only =
         (exported->managed->flags & DLPACK_FLAG_BITMASK_READ_ONLY) != 0;

@@ -171,10 +171,10 @@ Tensor ImportObject(PyObject* source, TpDevice* device, TpCopy copy) {
     });
   }
   const Producer producer = ProducerOf(Py_TYPE(source));
+  if (copy != TP_COPY_NEVER && IsRecording()) {
+    CallPackage("tensorplug._imports", "note", nb::handle(source));
+  }
   if (producer.numpy_method != nullptr) {
-    if (copy != TP_COPY_NEVER && IsRecording()) {
-      CallPackage("tensorplug._imports", "note", nb::handle(source));
-    }
     if (auto* managed = AskNumpy(producer.numpy_method, source)) {
       return Import(managed, device, copy);
     }

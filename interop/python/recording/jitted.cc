@@ -124,6 +124,12 @@ nb::object RunBodyOf(const Function& function, PyObject* self,
     const Gil gil;
     try {
       result = RunBody(self, args, names);
+      // A device may report a failure late, and nothing must be stored then.
+      for (const Tensor& tensor : ToTensors(
+               CallPackage("tensorplug._jit", "tensors_in", result), "jit")) {
+        Invoke(false,
+               [&] { return api->wait(Context(), nullptr, tensor.get()); });
+      }
       return nullptr;
     } catch (const std::exception&) {
       thrown = std::current_exception();

@@ -1,4 +1,4 @@
-"""The NumPy arrays that a traced function converted, and so copied into its program.
+"""The NumPy and PyTorch arrays in host memory that a traced function copied into its program.
 
 If one of them changes afterwards, the program is outdated, and the function is traced again.
 """
@@ -8,9 +8,11 @@ from __future__ import annotations
 import sys
 import weakref
 from _thread import _local
+from contextlib import suppress
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from typing import Any
 
 _tracing = _local()  # Its `arrays` is the innermost ImportedArrays that is open on the thread.
@@ -20,8 +22,9 @@ class ImportedArrays:
     """Notes the arrays while it is open. Afterwards it is true until one of them changes."""
 
     def __init__(self) -> None:
-        # By address and layout: a weak reference to the array's owner, and its place in that.
-        self._noted: dict[object, tuple[Any, tuple[Any, ...]]] = {}
+        # By address and layout: a function that gives the array if it is still alive, and its
+        # bytes. Those are None if it changed between two uses, as a buffer that is refilled does.
+        self._noted: dict[object, tuple[Callable[[], Any], bytes | None]] = {}
         self._kept: list[tuple[Any, bytes]] = []
         self.has_changed = False
 
@@ -33,10 +36,9 @@ class ImportedArrays:
     def __exit__(self, *error: object) -> None:
         _tracing.arrays = self._outer
         # An array that has gone was the function's own, and nobody can change it.
-        for reference, (shape, dtype, offset, strides) in self._noted.values():
-            if (owner := reference()) is not None:
-                array = sys.modules["numpy"].ndarray(shape, dtype, owner, offset, strides)
-                self._kept.append((array, array.tobytes()))
+        for get, old in self._noted.values():
+            if (array := get()) is not None:
+                self._kept.append((array, array.tobytes() if old is None else old))
         self._noted.clear()
 
     def __bool__(self) -> bool:
@@ -49,13 +51,34 @@ class ImportedArrays:
 
 
 def note(array: Any) -> None:
-    """Is told of each NumPy array that is copied into a program."""
-    if (arrays := getattr(_tracing, "arrays", None)) is None or array.size == 0:
+    """Is told of each array that is copied into a program."""
+    arrays, numpy = getattr(_tracing, "arrays", None), sys.modules.get("numpy")
+    if arrays is None or numpy is None:
         return
-    owner = array
-    while isinstance(owner.base, sys.modules["numpy"].ndarray):
+    torch = sys.modules.get("torch")
+    if torch is not None and isinstance(array, torch.Tensor) and array.device.type == "cpu":
+        plain = array.detach().resolve_conj().resolve_neg()
+        array = plain.view(torch.int16) if plain.dtype is torch.bfloat16 else plain
+        with suppress(TypeError):  # NumPy lacks its dtype.
+            array = array.numpy()
+    if not isinstance(array, numpy.ndarray):
+        return
+    key = array.ctypes.data, array.shape, array.dtype, array.strides
+    now = array.tobytes()
+    get, old = arrays._noted.get(key, (lambda: None, None))
+    is_refilled = get() is not None and old != now
+    arrays._noted[key] = _reference_to(array), None if is_refilled else now
+
+
+def _reference_to(array: Any) -> Callable[[], Any]:
+    """A weak reference to the memory behind a view. It is strong if NumPy does not own that."""
+    ndarray, owner = sys.modules["numpy"].ndarray, array
+    while isinstance(owner.base, ndarray):
         owner = owner.base
-    if owner.flags.forc:
-        address = array.ctypes.data
-        place = array.shape, array.dtype, address - owner.ctypes.data, array.strides
-        arrays._noted[address, place] = weakref.ref(owner), place
+    if not (owner.flags.owndata and owner.flags.forc and array.size):
+        return lambda: array
+    offset, weak = array.ctypes.data - owner.ctypes.data, weakref.ref(owner)
+    shape, dtype, strides = array.shape, array.dtype, array.strides
+    return lambda: (
+        None if (base := weak()) is None else ndarray(shape, dtype, base, offset, strides)
+    )

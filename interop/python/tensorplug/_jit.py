@@ -46,6 +46,10 @@ def jit(function: Callable[..., Result], /) -> _core.Jitted[Result]:
     return jitted
 
 
+def tensors_in(result: object) -> list[Tensor]:
+    return [leaf for leaf in _tree.flatten(result, "jit")[0] if isinstance(leaf, Tensor)]
+
+
 class _Programs(dict[int, "_core.Entry"]):
     """The programs of a function, or of one instance's method: the cache's entries, by id."""
 

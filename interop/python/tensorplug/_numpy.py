@@ -45,7 +45,8 @@ def to_array(x: Tensor, /, dtype: Any = None, copy: bool | None = None) -> Any:
     if _core.is_tracked(x) and sys._getframe(1).f_code in _FORGIVING:
         x = ops.stop_gradient(x)
     _core.check_untracked(x, "__array__", "a NumPy array")
-    host = _core.mirror(x) if copy is None else _core.transfer(x, "cpu", None if copy else False)
+    may_write = copy is None and not _core.is_traced(x)
+    host = _core.mirror(x) if may_write else _core.transfer(x, "cpu", None if copy else copy)
     if _is_extension(x.dtype.name):
         try:
             import ml_dtypes
@@ -79,10 +80,10 @@ def apply_ufunc(_: Tensor, ufunc: np.ufunc, method: str, /, *inputs: Any, **kwar
     """Tensor.__array_ufunc__: operators give tensors, and the rest NumPy computes."""
     if method == "__call__" and not kwargs and ufunc.__name__ in _OPERATORS:
         return _core.op(_OPERATORS[ufunc.__name__])(*inputs)
-    # NumPy would write to a copy of a tensor that is not on the host.
+    # No tape or trace would see that write.
     written = inputs[:1] if method == "at" else kwargs.get("out", ())
     if any(isinstance(value, Tensor) for value in written):
-        return NotImplemented
+        raise TypeError(f"{ufunc.__name__}: NumPy cannot write to a tensor; use `x[...] = value`")
 
     def plain(value: Any) -> Any:
         if not isinstance(value, Tensor):

@@ -12,6 +12,7 @@ import functools
 import os
 import sys
 import types
+from collections import deque
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -19,6 +20,8 @@ if TYPE_CHECKING:
     from typing import Any, TypeVar
 
     Result = TypeVar("Result")
+    Contents = tuple[list[object], dict[str, object]]  # Items and attributes.
+    Known = dict[int, tuple[object, Contents | None]]  # By id: an object, and what it held.
 
 PACKAGE_FOLDER = os.path.join(os.path.dirname(__file__), "")
 
@@ -32,13 +35,15 @@ _REFLECTION = {"__dict__", "__getattribute__", "attrgetter", "getattr", "hasattr
 class Snapshot:
     """Stands for an argument in the cache, and equals those that hold the same."""
 
-    def __init__(self, value: object, names: Container[str] | None) -> None:
+    def __init__(self, value: object, names: Container[str] | None, earlier: Known) -> None:
         self.value, self._names = value, names
         # The objects are kept so that no others get their ids.
-        self._state, self._objects = _state_of(value, names)
+        self._state, self._objects = _state_of(value, names, earlier)
 
     def __eq__(self, other: object) -> bool:
-        theirs = other._state if isinstance(other, Snapshot) else _state_of(other, self._names)[0]
+        theirs = (
+            other._state if isinstance(other, Snapshot) else _state_of(other, self._names, {})[0]
+        )
         try:
             return theirs == self._state
         except (RuntimeError, TypeError, ValueError):  # Some part's `==` compared arrays.
@@ -52,9 +57,12 @@ def with_snapshots(
     needed = [_needs_snapshot(value) for value in statics]
     if not any(needed):
         return trace(), statics
+    # The function may change its arguments, and what counts is what they held before.
+    before: Known = {}
+    _state_of(statics, None, before)
     result, names = _with_names_used(trace)
     pairs = zip(statics, needed, strict=True)
-    return result, [Snapshot(value, names) if needs else value for value, needs in pairs]
+    return result, [Snapshot(value, names, before) if needs else value for value, needs in pairs]
 
 
 def is_float(value: object) -> bool:
@@ -66,7 +74,7 @@ def is_float(value: object) -> bool:
 def _needs_snapshot(value: object) -> bool:
     if type(value) is tuple:
         return any(type(item) in (bool, int) or _needs_snapshot(item) for item in value)
-    return is_float(value) or _parts_of(value, ()) is not None
+    return is_float(value) or _contents_of(value) is not None
 
 
 def _with_names_used(call: Callable[[], Result]) -> tuple[Result, set[str] | None]:
@@ -93,17 +101,20 @@ def _flat(constants: tuple[Any, ...]) -> list[Any]:
     return [item for each in constants for item in (each if isinstance(each, tuple) else (each,))]
 
 
-def _parts_of(value: Any, names: Container[str] | None) -> list[object] | None:
-    """Its items, and the names and values of its attributes. None if it has no such parts."""
+def _contents_of(value: Any) -> Contents | None:
+    """Its items and its attributes, or None if it has no such parts."""
     if type(value) in _PLAIN or isinstance(value, _CODE):
         return None
     if isinstance(value, types.MethodType):
-        return [value.__func__, value.__self__]
-    parts: list[object] | None = None
-    if isinstance(value, (list, tuple, set, frozenset)):
-        parts = [*value]
+        return [value.__func__, value.__self__], {}
+    items: list[object] | None = None
+    numpy = sys.modules.get("numpy")
+    if isinstance(value, (list, tuple, set, frozenset, deque)):
+        items = [*value]
     elif isinstance(value, dict):
-        parts = [*value, *value.values()]
+        items = [*value, *value.values()]
+    elif numpy and isinstance(value, numpy.ndarray):
+        items = [str(value.shape), value.dtype.str, value.tobytes()]
     attributes = getattr(value, "__dict__", None)
     if hasattr(type(value), "__slots__"):
         slots = (
@@ -114,10 +125,20 @@ def _parts_of(value: Any, names: Container[str] | None) -> list[object] | None:
         )
         attributes = {name: getattr(value, name, None) for name in slots} | (attributes or {})
     if not isinstance(attributes, dict):
-        return parts
-    parts = parts or []
-    for name, part in list(attributes.items()):
-        if (names is None or name in names) and not _is_cache(type(value), name):
+        return None if items is None else (items, {})
+    return items or [], dict(attributes)
+
+
+def _parts_of(value: Any, names: Container[str] | None, known: Known) -> list[object] | None:
+    """Its items, and the names and values of those attributes. It adds the value to `known`."""
+    if id(value) not in known:
+        known[id(value)] = value, _contents_of(value)
+    if (contents := known[id(value)][1]) is None:
+        return None
+    parts = [*contents[0]]
+    for name, part in contents[1].items():
+        is_used = not _is_cache(type(value), name) if names is None else name in names
+        if is_used and not isinstance(getattr(type(value), name, None), functools.cached_property):
             parts += name, part
     return parts
 
@@ -126,11 +147,11 @@ def _is_cache(kind: Any, name: str) -> bool:
     """Whether one of two equal objects may lack the attribute until it is used, as paths do."""
     if kind.__eq__ is object.__eq__ or name in getattr(kind, "__dataclass_fields__", ()):
         return False
-    return name.startswith("_") or isinstance(getattr(kind, name, None), functools.cached_property)
+    return name.startswith("_")
 
 
 def _state_of(
-    root: object, names: Container[str] | None
+    root: object, names: Container[str] | None, known: Known
 ) -> tuple[list[tuple[type, object]], list[object]]:
     """A flat description of all that `root` holds, and the objects that it was made of."""
     state: list[tuple[type, object]] = []
@@ -144,7 +165,7 @@ def _state_of(
             state.append((kind, repr(value)))
         elif id(value) in places:
             state.append((Snapshot, places[id(value)]))
-        elif (parts := _parts_of(value, names)) is None:
+        elif (parts := _parts_of(value, names, known)) is None:
             state.append((kind, id(value) if kind.__hash__ is None else value))
         else:
             if not isinstance(value, (tuple, frozenset)):  # Only what can change makes a cycle.

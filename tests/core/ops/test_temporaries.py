@@ -20,7 +20,17 @@ MIB = 2**20
 )
 @pytest.mark.parametrize("wrapper", ["", "tp.jit"], ids=["eager", "jitted"])
 def test_peak_memory(run_python, expression, wrapper):
-    growth = run_python(f"""
+    assert growth(run_python, expression, wrapper, "cpu") < 48 * MIB
+
+
+@pytest.mark.parametrize("spec", ["parallel(cpu, cpu)", "copyonly"])
+def test_off_the_cpu_a_sum_of_bool_makes_at_most_one_copy(run_python, spec, build):
+    found = growth(run_python, "tp.sum(mask)", "", spec, TENSORPLUG_PATH=f"{build}/tests/fixtures")
+    assert found < (64 + 48) * MIB
+
+
+def growth(run_python, expression, wrapper, spec, **environment):
+    script = f"""
         import tensorplug as tp
 
         def peak():
@@ -31,8 +41,8 @@ def test_peak_memory(run_python, expression, wrapper):
         before = peak()
         {wrapper}(lambda mask, rows: {expression})(mask, rows)
         print(peak() - before)
-    """)
-    assert int(growth) < 48 * MIB
+    """
+    return int(run_python(script, TENSORPLUG_DEVICE=spec, **environment))
 
 
 @pytest.mark.parametrize("name", ["sum", "prod", "mean", "count_nonzero", "any", "all"])

@@ -1,6 +1,7 @@
 """A jitted call sees the current values of the tensors that it captured."""
 
 import json
+from collections import deque
 
 import numpy as np
 import pytest
@@ -73,6 +74,68 @@ def test_a_numpy_operand_that_changes_is_traced_again(device):
     scratch[:] = 0
     assert [f(x).tolist() for _ in range(2)] == [[13, 12]] * 2
     assert len(traces) == 3
+
+
+class Weights(np.ndarray):
+    pass
+
+
+@pytest.mark.parametrize(
+    "view",
+    [lambda a: a.view(Weights), lambda a: np.lib.stride_tricks.sliding_window_view(a, 2)[0]],
+)
+def test_so_is_any_kind_of_view(view):
+    array = np.ones(2)
+    operand = view(array)
+    f = tp.jit(lambda x: x * operand)
+    assert f(tp.ones(2)).tolist() == [1, 1]
+    array[0] = 2
+    assert f(tp.ones(2)).tolist() == [2, 1]
+
+
+@pytest.mark.peers
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_and_a_pytorch_operand(dtype):
+    import torch
+
+    weights = torch.ones(2, dtype=getattr(torch, dtype), requires_grad=True)
+    f, x = tp.jit(lambda x: x * weights), tp.ones(2)
+    assert f(x).tolist() == [1, 1]
+    weights.data += 2
+    assert f(x).tolist() == [3, 3]
+
+
+@pytest.mark.peers
+def test_a_late_failure_under_a_tape_stores_no_variable():
+    v = tp.Variable(tp.zeros(1, device="pjrt"))
+
+    @tp.jit
+    def step(i):
+        v.assign_add(1.0)
+        return tp.take(v.read(), i)
+
+    with tp.GradientTape():
+        with pytest.raises(IndexError):
+            step(tp.asarray([5], device="pjrt"))
+        assert step(tp.asarray([0], device="pjrt")).tolist() == [1]
+
+
+def test_what_the_function_itself_changes_is_seen_by_the_next_call():
+    class State:
+        def __init__(self):
+            self.number, self.queue, self.array = 5, deque([2]), np.ones(1)
+
+    def f(x, state):
+        y = x * state.number * state.queue[0] * float(state.array[0]) + buffer
+        state.number, buffer[:] = 1, 0
+        return y
+
+    buffer, state, jitted = np.ones(1), State(), tp.jit(f)
+    assert [jitted(tp.ones(1), state).item() for _ in range(3)] == [11, 2, 2]
+    state.queue[0] = 3
+    assert jitted(tp.ones(1), state).item() == 3
+    state.array[0] = 2
+    assert jitted(tp.ones(1), state).item() == 6
 
 
 def test_one_that_keeps_changing_is_warned_of():

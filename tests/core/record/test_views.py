@@ -126,8 +126,9 @@ def test_threads_may_write_to_different_rows(device):
     x = tp.zeros((4, 2), dtype=tp.float32, device=device)
 
     def count(row):
-        for _ in range(50):
+        for _ in range(25):
             row += 1
+            row[[0, 1]] += 1
 
     threads = [threading.Thread(target=count, args=(row,)) for row in x]
     for thread in threads:
@@ -219,8 +220,10 @@ def test_a_write_through_an_export_changes_that_tensor_alone():
     array[0] = 9
     assert (x.tolist(), view.tolist()) == ([9, 1], [9])
     assert [other.tolist() for other in before + after] == [[1, 1]] * 10
-    # A view is a copy here, so a write to its export would be lost.
-    assert not np.asarray(view).flags.writeable
+    np.asarray(view)[0] = 8
+    x[1] = 7
+    assert array.tolist() == x.tolist() == [8, 7]
+    assert [other.tolist() for other in before + after] == [[1, 1]] * 10
 
 
 @pytest.mark.peers

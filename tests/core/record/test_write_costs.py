@@ -115,8 +115,17 @@ def looked_up(x):
     return sum(tp.sum(x[[i]]) for i in range(x.shape[0]))
 
 
-@pytest.mark.parametrize("loss", [over_rows, restacked, recurrence, looked_up])
-def test_the_gradient_of_a_loop_over_rows_is_linear(loss, bytes_moved, wrap):
+def by_index_arrays(x):
+    y = tp.zeros_like(x)
+    for i in range(x.shape[0]):
+        y[[i, i]] = x[[i], [1]] * x[i]
+    return tp.sum(y)
+
+
+@pytest.mark.parametrize("loss", [over_rows, restacked, recurrence, looked_up, by_index_arrays])
+def test_the_gradient_of_a_loop_over_rows_is_linear(loss, bytes_moved, wrap, monkeypatch):
+    monkeypatch.setattr("tensorplug._indexing._SHORT_AXIS", 0)
+
     def cost(rows):
         array = np.linspace(0, 1, rows * 8).reshape(rows, 8)
         x, found = tp.asarray(array, device="ranged"), []

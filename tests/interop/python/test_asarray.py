@@ -2,6 +2,7 @@
 
 import array
 import ctypes
+from concurrent.futures import ThreadPoolExecutor
 
 import ml_dtypes
 import numpy as np
@@ -162,8 +163,30 @@ def test_a_write_through_numpy_reaches_the_tensor(dtype, device):
         assert (x.tolist(), doubled()[0, 1].item()) == ([[0, value], [1, 1]], 2 * value)
     array[1] = 4
     x += 1
-    assert x.tolist() == [[1, 4], [2, 5]]
+    assert (x.tolist(), array.tolist()) == ([[1, 4], [2, 5]], [4, 5])
     assert not np.asarray(tp.broadcast_to(x, (2, 2, 2))).flags.writeable
+
+
+@pytest.mark.parametrize(
+    "spec", ["cpu", "copyonly", "parallel(cpu, cpu)", pytest.param("pjrt", marks=pytest.mark.peers)]
+)
+def test_arrays_that_overlap_undo_no_write(spec, copyonly):
+    x = tp.zeros((3, 3), device=spec)
+    whole, again, row, column = map(np.asarray, (x, x, x[0], x[:, 2]))
+    whole[1, 0], again[1, 1], row[0], column[2] = 1, 2, 3, 4
+    x[0, 2] = 5
+    whole[2, 0] = 6
+    expected = [[3, 0, 5], [1, 2, 0], [6, 0, 4]]
+    assert x.tolist() == whole.tolist() == again.tolist() == expected
+    assert (row.tolist(), column.tolist()) == ([3, 0, 5], [5, 0, 4])
+
+
+def test_threads_all_see_what_numpy_wrote(device):
+    x = tp.zeros(100_000, device=device)
+    with ThreadPoolExecutor(2) as pool:
+        for value in range(1, 20):
+            np.asarray(x)[:] = value
+            assert list(pool.map(lambda i: x[i].item(), [0, -1])) == [value] * 2
 
 
 def test_a_tape_keeps_the_value_that_numpy_overwrites(device):
