@@ -148,7 +148,7 @@ def test_numpy_computes_its_other_ufuncs_and_writes_only_its_own_arrays(device):
     a += x
     assert a is alias
     assert a.tolist() == [2, 5]
-    with pytest.raises(TypeError, match="NotImplemented"):
+    with pytest.raises(TypeError, match="NumPy cannot write to a tensor"):
         np.sqrt(a, out=x)
 
 
