@@ -22,6 +22,40 @@ bool WritesPart(const TpNode& node) {
          std::ranges::all_of(steps, [](int64_t step) { return step == 1; });
 }
 
+// Whether each element ends at the place where it began, after these nodes in
+// their order. It is so if their rearrangements cancel from the inside out.
+bool KeepsPlaces(const TpProgram& program,
+                 std::span<const TpNode* const> nodes) {
+  struct Step {
+    bool permutes;
+    Shape list;  // The order of the axes, or the shape before a reshape.
+  };
+  const auto shape_of = [&](int32_t value) {
+    return TypeFrom(*program.values[value]).shape;
+  };
+  std::vector<Step> steps;  // Those that have not cancelled.
+  for (const TpNode* node : nodes) {
+    const std::string_view op = node->op->name;
+    if (op != "permute_dims" && op != "reshape") continue;
+    Step step = {op == "permute_dims", shape_of(node->inputs[0])};
+    if (step.permutes) {
+      std::ranges::copy(IntsOf(node->attrs[0]), step.list.begin());
+    }
+    if (!steps.empty() && steps.back().permutes == step.permutes) {
+      if (step.permutes) {
+        for (int64_t& axis : step.list) axis = steps.back().list[axis];
+      } else {
+        step.list = steps.back().list;
+      }
+      steps.pop_back();
+    }
+    const bool cancels = step.permutes ? std::ranges::is_sorted(step.list)
+                                       : step.list == shape_of(node->result);
+    if (!cancels) steps.push_back(std::move(step));
+  }
+  return steps.empty();
+}
+
 // As UpdateAt, if the scalar `wanted` is true. A scatter skips what overhangs.
 Value UpdateIf(const Value& wanted, const Value& x, const Value& patch,
                const Window& window) {
@@ -102,10 +136,15 @@ void Rollback::FindChains() {
         TypeFrom(*program_.values[at]).size() == 0) {
       continue;
     }
-    std::vector<int32_t> chain;
-    for (; links[at] != nullptr; at = links[at]->inputs[0]) chain.push_back(at);
-    if (at != program_.replaces[i]) continue;
-    for (const int32_t link : chain) chains_[link] = static_cast<int32_t>(i);
+    std::vector<const TpNode*> chain;
+    for (; links[at] != nullptr; at = links[at]->inputs[0]) {
+      chain.push_back(links[at]);
+    }
+    std::ranges::reverse(chain);
+    if (at != program_.replaces[i] || !KeepsPlaces(program_, chain)) continue;
+    for (const TpNode* link : chain) {
+      chains_[link->result] = static_cast<int32_t>(i);
+    }
   }
 }
 
@@ -169,7 +208,9 @@ Values Rollback::Results(Builder& builder, const Values& values) const {
     if (!can_fail_ || replaced == TP_NO_VALUE) continue;
     builder.Begin("the old elements, if a requirement is broken");
     const Value failed = builder.Failed();
-    if (chains_[result] == TP_NO_VALUE) y = Select(failed, values[replaced], y);
+    if (std::cmp_not_equal(chains_[result], i)) {
+      y = Select(failed, values[replaced], y);
+    }
     for (auto undo = undos_[i].rbegin(); undo != undos_[i].rend(); ++undo) {
       y = (*undo)(y, failed);
     }

@@ -18,7 +18,8 @@ namespace tp::tpu {
 // chain of small writes to its argument, as a key-value cache is. So the checks
 // come first, and those writes are skipped if one has failed. If a check needs
 // what they write, they save the old elements instead, and are undone at the
-// end.
+// end. A chain may hold reshapes and transposes if together they move nothing,
+// so that undoing them is harmless after a run that succeeded.
 class Rollback {
  public:
   explicit Rollback(const TpProgram& program);
