@@ -24,6 +24,7 @@ struct Application {
   std::vector<Shape> inputs;
   const TpAttr* attrs;
   Shape result;
+  DLDataType dtype;  // Of the result.
 };
 
 // ----- What becomes of each axis of input `i`.
@@ -71,6 +72,14 @@ Shape Without(const Application& op, Ints reduced) {
 
 Shape Reducing(const Application& op, size_t) {
   return Without(op, IntsOf(op.attrs[0]));
+}
+
+// No complex number can mask padding: times 1 + 0j, an infinity gets a NaN.
+Shape ReducingToProduct(const Application& op, size_t i) {
+  Shape fates = Reducing(op, i);
+  if (op.dtype.code == kDLComplex)
+    std::ranges::replace(fates, kCombined, kExact);
+  return fates;
 }
 
 Shape Searching(const Application& op, size_t) {
@@ -245,7 +254,7 @@ constexpr Rule kRules[] = {
     {"reshape", Reshaping},
     {"take", Taking},
     {"sum", Reducing, "add"},
-    {"prod", Reducing, "multiply"},
+    {"prod", ReducingToProduct, "multiply"},
     {"max", Reducing, "maximum"},
     {"min", Reducing, "minimum"},
     {"argmax", Searching, "maximum"},
@@ -320,7 +329,8 @@ std::optional<OneOp> LowerOneOp(const TpProgram& program, const Target& target,
   const TpNode& node = *program.nodes[0];
   const Rule& rule = *RuleOf(program);
   const Type result = TypeFrom(*program.values[node.result]);
-  Application op = {.attrs = node.attrs, .result = result.shape};
+  Application op = {
+      .attrs = node.attrs, .result = result.shape, .dtype = result.dtype};
   for (size_t i = 0; i < program.num_args; ++i) {
     op.inputs.push_back(TypeFrom(*program.values[i]).shape);
   }

@@ -119,3 +119,12 @@ def test_new_lengths_and_offsets_compile_nothing(step, tmp_path, run_python):
     """
     warm, last = run_python(script, TENSORPLUG_PJRT_CACHE=str(tmp_path)).split()
     assert 0 < int(warm) == int(last)
+
+
+def test_padding_does_not_multiply_a_complex_infinity():
+    """Even a product with 1 + 0j turns its other part into NaN."""
+    for n in range(6, 10):  # Uploads are padded from the third length on.
+        a = np.ones(n, np.complex64)
+        a[-1] = np.inf
+        found = tp.prod(tp.asarray(a, device="pjrt", copy=True)).item()
+        assert found.real == np.inf
