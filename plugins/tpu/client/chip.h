@@ -2,6 +2,8 @@
 
 #pragma once
 
+#include <memory>
+#include <mutex>
 #include <optional>
 #include <span>
 #include <string>
@@ -37,6 +39,9 @@ struct Chip {
   int gpu = -1;                        // The driver's number, on CUDA.
   std::optional<CudaStreams> streams;  // Only on CUDA.
   Backlog backlog;
+  // Exported memory that cannot be freed yet: see Storage::Release.
+  std::mutex parked_mutex;
+  std::vector<std::shared_ptr<void>> parked;
 };
 
 }  // namespace tp::tpu

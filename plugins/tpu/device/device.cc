@@ -45,7 +45,7 @@ ChipDevice::ChipDevice(TpDevice& device, Chip& chip, const char* precision)
 }
 
 ChipDevice::~ChipDevice() {
-  api->error_free(Guard([&] { chip_.backlog.Drain(nullptr); }));
+  api->error_free(Guard([&] { Wait(nullptr, nullptr); }));
 }
 
 void ChipDevice::CopyToDevice(const TpContext*, const void* host,
@@ -71,8 +71,9 @@ void ChipDevice::Summarize(const TpContext* context, const TpTensor* tensor,
 }
 
 void ChipDevice::Wait(const TpContext* context, const TpTensor* tensor) {
-  if (tensor == nullptr) return chip_.backlog.Drain(context);
-  Buffer::Of(*tensor).Wait(context);
+  if (tensor != nullptr) return Buffer::Of(*tensor).Wait(context);
+  Storage::ReleaseParked(chip_);
+  chip_.backlog.Drain(context);
 }
 
 bool ChipDevice::CopyFromPeer(const TpContext* context, const TpTensor* source,

@@ -81,16 +81,43 @@ void Storage::Release(Chip& chip, std::shared_ptr<Storage> storage) noexcept {
   if (!chip.streams || !storage->exported_ || storage->address() == nullptr) {
     return;
   }
-  // This fails only if the GPU or the host's memory has, and nobody can be
-  // told.
+  // This fails only if the host's memory has run out, and nobody can be told.
   api->error_free(Guard([&] {
-    // A consumer's stream may have been destroyed by now, so it is not named.
-    if (storage->used_on_other_streams_) chip.streams->FollowAll();
-    const auto marker = ViewOf(chip, storage->address(), kDtypeOf<uint8_t>, {});
-    Event passed = ReadyEvent(chip.library, marker.get());
-    KeepUntilEnd(passed, std::move(storage));
-    chip.backlog.Add(std::make_shared<Work>(std::move(passed)));
+    const std::lock_guard lock(chip.parked_mutex);
+    chip.parked.push_back(std::move(storage));
   }));
+  ReleaseParked(chip);
+}
+
+void Storage::ReleaseParked(Chip& chip) noexcept {
+  std::vector<std::shared_ptr<void>> parked;
+  {
+    const std::lock_guard lock(chip.parked_mutex);
+    parked.swap(chip.parked);
+  }
+  // With no lock, since freeing an import runs the code of its producer.
+  api->error_free(Guard([&] {
+    for (; !parked.empty(); parked.pop_back()) {
+      KeepForConsumers(chip, std::static_pointer_cast<Storage>(parked.back()));
+    }
+  }));
+  api->error_free(Guard([&] {
+    const std::lock_guard lock(chip.parked_mutex);
+    parked.swap(chip.parked);
+    chip.parked.insert(chip.parked.end(), parked.begin(), parked.end());
+  }));
+}
+
+void Storage::KeepForConsumers(Chip& chip,
+                               const std::shared_ptr<Storage>& storage) {
+  // A consumer's stream may have been destroyed by now, so it is not named.
+  if (chip.streams && storage->used_on_other_streams_) {
+    chip.streams->FollowAll();
+  }
+  const auto marker = ViewOf(chip, storage->address(), kDtypeOf<uint8_t>, {});
+  Event passed = ReadyEvent(chip.library, marker.get());
+  KeepUntilEnd(passed, storage);
+  chip.backlog.Add(std::make_shared<Work>(std::move(passed)));
 }
 
 }  // namespace tp::tpu

@@ -45,7 +45,10 @@ class Storage {
 
   // Lets go of `storage`. On a GPU, exported memory is kept until the work that
   // its consumers have queued is done: they give it back without waiting.
+  // CUDA cannot follow that work while any stream is capturing a graph. The
+  // storage then stays parked on the chip until a later ReleaseParked.
   static void Release(Chip& chip, std::shared_ptr<Storage> storage) noexcept;
+  static void ReleaseParked(Chip& chip) noexcept;
 
   pjrt::Buffer* handle() const { return handle_.get(); }
   const AxisSet& padded() const { return padded_; }
@@ -53,6 +56,9 @@ class Storage {
   void* address() const { return address_; }
 
  private:
+  static void KeepForConsumers(Chip& chip,
+                               const std::shared_ptr<Storage>& storage);
+
   const Managed import_;  // Declared first, so that it outlives its view.
   std::atomic<void*> address_ = nullptr;
   const Owned<pjrt::Buffer> handle_;

@@ -129,6 +129,23 @@ def test_a_consumer_waits_for_us_and_its_memory_for_it(run, stream):
     """)
 
 
+@pytest.mark.parametrize("retry", ["gpu.synchronize()", "dl.exported(tp.floor(ours), stream=1)"])
+def test_memory_that_is_freed_during_a_capture_still_waits_for_its_consumer(run, retry):
+    run(f"""
+        ours = tp.asarray(ONES, device=gpu, copy=True)
+        with late(SIDE):
+            struct = dl.exported(tp.floor(ours), stream=SIDE)
+            copy(SIDE, seen, struct.tensor.data)
+            double.DoubleCapture(True)
+            del struct
+            double.DoubleCapture(False)
+            assert gpu.memory()["in_use"] == 32
+        assert seen.tolist() == [1] * 4
+        {retry}
+        assert gpu.memory()["in_use"] == 16
+    """)
+
+
 def test_a_kernel_on_the_work_stream_comes_before_our_next_op(run):
     """As tvm-ffi calls one: through the exchange table, with no synchronisation."""
     run("""

@@ -3,6 +3,7 @@
 //
 // DOUBLE_GPUS  how many there are; 2 by default
 
+#include <atomic>
 #include <cstdlib>
 #include <string>
 
@@ -11,9 +12,10 @@
 namespace tp::pjrt {
 namespace {
 
-constexpr int kNoDevice = 100, kInvalidContext = 201;
+constexpr int kNoDevice = 100, kInvalidContext = 201, kCapturing = 900;
 
 thread_local int contexts_pushed = 0;
+std::atomic<bool> is_capturing = false;
 
 int Gpus() {
   const char* count = std::getenv("DOUBLE_GPUS");
@@ -52,11 +54,15 @@ int cuEventRecord(Signals* event, intptr_t stream) {
   return InContext([&] { *event = {Enqueue(stream)}; });
 }
 int cuCtxRecordEvent(void*, Signals* event) {
+  if (is_capturing) return kCapturing;
   return InContext([&] { *event = EndsOfAllStreams(); });
 }
 int cuStreamWaitEvent(intptr_t stream, Signals* event, unsigned) {
   return InContext([&] { Enqueue(stream, *event); });
 }
+
+// For tests: whether some stream is capturing a graph.
+void DoubleCapture(bool capturing) { is_capturing = capturing; }
 
 }  // extern "C"
 // NOLINTEND(readability-identifier-naming)
