@@ -11,7 +11,7 @@ Transaction::~Transaction() {
     Variable& variable = *uses_[i].variable;
     if (!committed_) std::swap(variable.staged_, states_[i].previous);
     variable.is_open_ = --variable.writers_ > 0;
-    if (states_[i].has_turn) {
+    if (states_[i].commits) {
       variable.hidden_.store(false, std::memory_order_release);
     }
   }
@@ -63,7 +63,7 @@ Status Transaction::Begin(const Context& context) {
                   "thread, and would undo this write; return the value from "
                   "the host call instead");
     }
-    ++variable.writers_;
+    states_[i].commits = ++variable.writers_ == 1;
     variable.is_open_ = open_;
     states_[i].is_writer = true;
     states_[i].previous = variable.staged_;
@@ -82,7 +82,7 @@ void Transaction::ReleaseUnwritten() {
 void Transaction::Hide() {
   if (std::exchange(hidden_, true)) return;
   for (size_t i = 0; i < uses_.size(); ++i) {
-    if (!states_[i].is_writer || !states_[i].has_turn) continue;
+    if (!states_[i].commits) continue;
     Variable& variable = *uses_[i].variable;
     // A child can use no other device's tensors, so it need not wait for those.
     if (!delay_ && (variable.device->flags & TP_DEVICE_FORK_SAFE) != 0) {
@@ -104,9 +104,7 @@ void Transaction::Commit() {
   committed_ = true;
   for (size_t i = 0; i < uses_.size(); ++i) {
     Variable& variable = *uses_[i].variable;
-    if (!states_[i].is_writer || !states_[i].has_turn || !variable.staged_) {
-      continue;
-    }
+    if (!states_[i].commits || !variable.staged_) continue;
     if (variable.value_.ok()) states_[i].previous = *std::move(variable.value_);
     variable.varies_.store(variable.staged_->varies, std::memory_order_relaxed);
     variable.value_ = std::move(variable.staged_);

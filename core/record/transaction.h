@@ -15,8 +15,9 @@ namespace tensorplug {
 // values without waiting, while this thread reads what it has staged.
 //
 // A transaction may begin inside another on the same thread, as from a host
-// call. It may write the other's variables only if that one is open, and its
-// writes then become the other's.
+// call. It may write a variable that the other writes only if that one is open,
+// and the write then becomes the other's. A write to a variable that the other
+// only reads is its own to commit.
 class Transaction {
  public:
   struct Use {
@@ -57,6 +58,7 @@ class Transaction {
   struct State {
     bool has_turn = false;  // Rather than an outer transaction.
     bool is_writer = false;
+    bool commits = false;  // It is the outermost writer.
     // What an outer transaction had staged. After Commit, the old value.
     TensorRef previous;
   };

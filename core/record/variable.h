@@ -35,14 +35,15 @@ class Variable : public TpVariable, public RefCounted {
   StatusOr<TensorRef> Read(const Context& context);
   Status Assign(const Context& context, Tensor& value, bool add);
 
-  // Of the value that this thread would read.
+  // These two describe the value that this thread would read.
   Type type() const;
   uint32_t varies() const {
     if (device->num_components == 0) return 0;
     return turn_.IsMine() && staged_ ? staged_->varies : varies_.load();
   }
 
-  // That value, for a thread whose Transaction has begun.
+  // The value that this thread has staged, or else the committed one. The
+  // caller must be in a Transaction that uses this variable.
   StatusOr<Tensor*> Held() const;
 
  private:
@@ -75,10 +76,11 @@ class Variable : public TpVariable, public RefCounted {
   StatusOr<TensorRef> value_;
   std::atomic<uint32_t> varies_;
 
-  TurnLock turn_;  // For the rest.
-  TensorRef staged_;
-  int writers_ = 0;       // The nested transactions that write it.
-  bool is_open_ = false;  // Whether the innermost of them is.
+  TurnLock turn_;     // Guards the members below.
+  TensorRef staged_;  // A new value that is not committed yet.
+  int writers_ = 0;   // How many nested transactions write the variable.
+  // Whether the innermost writer lets a transaction inside it write too.
+  bool is_open_ = false;
 };
 
 }  // namespace tensorplug

@@ -176,3 +176,32 @@ def test_a_signal_handler_may_save_a_variable_that_a_long_program_will_overwrite
         print(all(np.array_equal(*pair) for pair in saved), v.read()[0, 0].item() == steps)
     """
     assert run_python(script) == "True True\n"
+
+
+def test_a_signal_handler_may_assign_a_variable_that_a_compiling_call_reads(run_python):
+    script = """
+        import signal, tensorplug as tp
+        v, traced, assigned = tp.Variable(0.0), [], []
+        # With a timeout, this device looks for signals while it waits.
+        eye = tp.eye(700, device="parallel(cpu, timeout=600)")
+        def assign(_, frame):
+            if traced and not assigned and frame.f_code.co_name == "<module>":
+                assigned.append(True)
+                v.assign(5.0)
+        @tp.jit
+        def step():
+            x = eye
+            for _ in range(30):  # The compilation computes these.
+                x = x @ x
+            result = v.read() + 1, x
+            traced.append(True)
+            return result
+        signal.signal(signal.SIGALRM, assign)
+        signal.setitimer(signal.ITIMER_REAL, 0.02, 0.02)
+        step()
+        while not assigned:
+            pass
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        print(v.read().item(), step()[0].item())
+    """
+    assert run_python(script) == "5.0 6.0\n"
