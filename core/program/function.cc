@@ -4,6 +4,7 @@
 #include <iterator>
 #include <map>
 
+#include "core/ops/table.h"
 #include "core/program/schedule.h"
 #include "core/program/trace.h"
 #include "core/record/dispatch.h"
@@ -16,6 +17,30 @@ std::string Described(const Type& type) {
                      !type.device->composite() ? ""
                      : type.varies == 0        ? ", replicated"
                                                : ", not replicated");
+}
+
+// The device through which the program involves other processes: by a
+// collective, or by an output from `first_write` on. Null if there is none.
+Device* SharedDevice(const Graph& graph, size_t first_write) {
+  if (!SpansProcesses(graph)) return nullptr;
+  for (const ValueId id : std::span(graph.outputs).subspan(first_write)) {
+    Device* device = graph.values[id].type.device;
+    if (device->spans_processes()) return device;
+  }
+  for (const Node* node : NeededNodes(graph, graph.outputs)) {
+    const Op* op = node->op;
+    const bool meets =
+        op == &BuiltIn<"pack">() || op == &BuiltIn<"shard">() ||
+        op == &BuiltIn<"unshard">() ||
+        ((op->flags & TP_OP_COLLECTIVE) != 0 && !node->inputs.empty());
+    if (!meets || !node->device->spans_processes()) continue;
+    // One on an inner level stays within the process.
+    if (op->def.internal || node->attrs.get().back().kind == TP_NONE ||
+        node->attrs.get().back().i == 0) {
+      return node->device;
+    }
+  }
+  return nullptr;
 }
 
 }  // namespace

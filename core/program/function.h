@@ -87,7 +87,8 @@ class Function final : public TpFunction {
   std::vector<Transaction::Use> variables_;
   // By read: whether the variable is written too.
   std::vector<bool> rewrites_;
-  Device* const shared_device_;  // As SharedDevice gives it.
+  // The device through which it involves other processes, or null.
+  Device* const shared_device_;
   std::vector<const TpTensor*> constants_;
   // The captured tensors that a write could make differ between components,
   // each with the `varies` that it was traced with.

@@ -47,10 +47,15 @@ Status Function::RunTogether(const Context& context,
                              absl::FunctionRef<Status()> body) const {
   // A call that must finish is part of one that the processes have agreed on.
   if (shared_device_ == nullptr || context.must_finish) return body();
+  struct Request {
+    absl::FunctionRef<Status()> body;
+    bool has_run = false;
+  } request = {body};
   const auto call = [](void* argument) noexcept -> TpError* {
+    Request& request = *static_cast<Request*>(argument);
+    request.has_run = true;
     try {
-      const Status status =
-          CatchingBadAlloc(*static_cast<decltype(body)*>(argument));
+      const Status status = CatchingBadAlloc(request.body);
       return status.ok() ? nullptr : ToError(status);
     } catch (const std::exception& error) {
       return NewError(TP_INTERNAL, "%s", error.what());
@@ -58,8 +63,8 @@ Status Function::RunTogether(const Context& context,
   };
   const Context plain(&context);
   const Status status =
-      shared_device_->Call(&TpHooks::run_together, &plain, +call, &body);
-  return IsDeclined(status) ? body() : status;
+      shared_device_->Call(&TpHooks::run_together, &plain, +call, &request);
+  return IsDeclined(status) && !request.has_run ? body() : status;
 }
 
 Status Function::RunBody(const Context& context,

@@ -187,4 +187,10 @@ std::vector<Stage> Partition(const Graph& graph,
   return Scheduler(graph, late).Stages();
 }
 
+bool SpansProcesses(const Graph& graph) {
+  return std::ranges::any_of(graph.devices, [](const Ref<Device>& device) {
+    return device && device->spans_processes();
+  });
+}
+
 }  // namespace tensorplug

@@ -88,7 +88,8 @@ class Plan::Builder {
   }
 
   void FindLateFailures() {
-    // Such a piece finds them itself.
+    // A lone piece on a device with TP_DEVICE_ATOMIC_RUNS finds any failure
+    // itself before it overwrites, so the plan need not wait to look for one.
     if (plan_.only_piece_ != nullptr && plan_.is_atomic_ && overwrites_) return;
     for (const ValueId input : graph_.inputs) {
       const Device* device = graph_.values[input].type.device;

@@ -16,12 +16,6 @@ bool IsCollective(const Node& node) {
   return (node.op->flags & TP_OP_COLLECTIVE) != 0;
 }
 
-bool SpansProcesses(const Graph& graph) {
-  return std::ranges::any_of(graph.devices, [](const Ref<Device>& device) {
-    return device && device->spans_processes();
-  });
-}
-
 bool ChangesSomeElements(const Node& node) {
   return node.op == &BuiltIn<"put">() || node.op == &BuiltIn<"scatter_add">() ||
          node.op == &BuiltIn<"update">();
@@ -271,27 +265,6 @@ bool MayFailForInput(const Graph& graph, const Node& node) {
          &op == &BuiltIn<"flatnonzero">() ||
          (&op == &BuiltIn<"pow">() &&
           CategoryOf(graph.values[node.result].type.dtype) == kIntegers);
-}
-
-Device* SharedDevice(const Graph& graph, size_t first_write) {
-  if (!SpansProcesses(graph)) return nullptr;
-  for (const ValueId id : std::span(graph.outputs).subspan(first_write)) {
-    Device* device = graph.values[id].type.device;
-    if (device->spans_processes()) return device;
-  }
-  for (const Node* node : NeededNodes(graph, graph.outputs)) {
-    const Op* op = node->op;
-    const bool meets = op == &BuiltIn<"pack">() || op == &BuiltIn<"shard">() ||
-                       op == &BuiltIn<"unshard">() ||
-                       (IsCollective(*node) && !node->inputs.empty());
-    if (!meets || !node->device->spans_processes()) continue;
-    // One on an inner level stays within the process.
-    if (op->def.internal || node->attrs.get().back().kind == TP_NONE ||
-        node->attrs.get().back().i == 0) {
-      return node->device;
-    }
-  }
-  return nullptr;
 }
 
 StatusOr<Schedule> MakeSchedule(Graph& graph) {

@@ -30,8 +30,4 @@ StatusOr<Schedule> MakeSchedule(Graph& graph);
 // Whether some values of its inputs are an error, as an index out of range is.
 bool MayFailForInput(const Graph& graph, const Node& node);
 
-// The device through which the program involves other processes: by a
-// collective, or by an output from `first_write` on. Null if there is none.
-Device* SharedDevice(const Graph& graph, size_t first_write);
-
 }  // namespace tensorplug

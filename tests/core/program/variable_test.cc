@@ -218,5 +218,39 @@ TEST(Variable, ASnapshotSurvivesAFailureThatOverwrites) {
   EXPECT_EQ(snapshot.ToVector<float>(), (Floats{1, 2}));
 }
 
+TEST(Variable, AStepOfSeveralProcessesRunsOnceEvenIfItFailsAsDeclined) {
+  static FakePlugin& fake = FakePlugin::New();
+  fake.table.open = [](TpDevice* device) -> TpError* {
+    device->state = &fake;
+    device->total_components = device->num_components + 1;
+    return nullptr;
+  };
+  fake.hooks.run_together = [](void*, const TpContext*, TpError* (*body)(void*),
+                               void* argument) { return body(argument); };
+  tp::Variable variable(Vector({1}, fake.Load()));
+  const tp::Tensor value = variable.Read();
+  const TpType type = tp::TypeOf(*value.get());
+  TpRecorder* trace = nullptr;
+  tp::Tensor traced;
+  tp::Check(api->trace_begin(&type, 1, {}, &trace, traced.out()));
+  const TpContext tracing = {.struct_size = sizeof(TpContext),
+                             .recorder = trace};
+  variable.Assign(traced, &tracing);
+  TpFunction* step = nullptr;
+  tp::Check(api->trace_end(nullptr, trace, {}, &step));
+  api->recorder_free(trace);
+
+  int runs = 0;
+  const auto decline = [](void* count) {
+    ++*static_cast<int*>(count);
+    return api->error_new(TP_DECLINED, "not today");
+  };
+  TpError* error = api->function_run_body(nullptr, step, decline, &runs);
+  EXPECT_NE(error, nullptr);
+  EXPECT_EQ(runs, 1);
+  api->error_free(error);
+  api->function_free(step);
+}
+
 }  // namespace
 }  // namespace tensorplug::testing
