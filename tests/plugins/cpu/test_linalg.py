@@ -381,6 +381,23 @@ def test_lapack_is_loaded_at_first_use_and_survives_a_fork(run_python):
     assert output.split() == ["False", "False", "301", "True", "301"]
 
 
+def test_a_fork_while_another_thread_loads_lapack(run_python):
+    script = """
+        import os, signal, threading, warnings, tensorplug as tp
+        warnings.simplefilter("ignore", DeprecationWarning)
+        a, children = tp.eye(3) * 4, []
+        thread = threading.Thread(target=tp.linalg.cholesky, args=(a,))
+        thread.start()
+        for _ in range(8):
+            children.append(os.fork())
+            if children[-1] == 0:
+                signal.alarm(60)
+                os._exit(int(tp.linalg.cholesky(a)[0, 0]))
+        print({os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) for child in children})
+    """
+    assert run_python(script) == "{2}\n"
+
+
 def test_a_broken_lapack_fails_only_the_factorisations(run_python, tmp_path):
     (tmp_path / "liblapacke.so.3").touch()
     output = run_python(

@@ -1,9 +1,13 @@
 #include "plugins/cpu/kernels/extensions/lapack.h"
 
 #include <dlfcn.h>
+#include <pthread.h>
 #include <semaphore.h>
 
+#include <chrono>
 #include <filesystem>
+#include <memory>
+#include <mutex>
 #include <new>
 #include <string>
 
@@ -14,11 +18,31 @@ namespace {
 
 constexpr unsigned kMostCallers = 32;
 
-sem_t* Permits() {
-  static sem_t permits;
-  [[maybe_unused]] static const int once = sem_init(&permits, 0, kMostCallers);
-  return &permits;
+sem_t permits;
+
+// A fork waits for this lock, or its child would get a half-loaded library.
+std::timed_mutex loading;
+thread_local bool fork_holds_loading = false;
+
+// The wait has a limit, since the library registers fork handlers as it loads,
+// and before version 2.36 glibc blocks that until the fork is over.
+void BeforeFork() {
+  fork_holds_loading = loading.try_lock_until(std::chrono::system_clock::now() +
+                                              std::chrono::seconds(5));
 }
+
+void AfterForkInParent() {
+  if (fork_holds_loading) loading.unlock();
+}
+
+// Also for the child of a fork, which lacks the threads that held these.
+void ResetLocks() {
+  std::construct_at(&loading);
+  sem_init(&permits, 0, kMostCallers);
+}
+
+[[maybe_unused]] const int lapack_fork_handlers =
+    (ResetLocks(), pthread_atfork(BeforeFork, AfterForkInParent, ResetLocks));
 
 void* Found(void* result) {
   if (result != nullptr) return result;
@@ -39,6 +63,7 @@ void* OpenLibrary() {
 }  // namespace
 
 void* Symbol(const char* name) {
+  const std::lock_guard lock(loading);
   void* library = OpenLibrary();
   const std::string prefix =
       static_cast<const char*>(Found(dlsym(library, "tp_lapack_prefix")));
@@ -55,10 +80,10 @@ int Checked(const char* name, int info) {
 }
 
 CallPermit::CallPermit() {
-  while (sem_wait(Permits()) != 0) {  // A signal interrupted it.
+  while (sem_wait(&permits) != 0) {  // A signal interrupted it.
   }
 }
 
-CallPermit::~CallPermit() { sem_post(Permits()); }
+CallPermit::~CallPermit() { sem_post(&permits); }
 
 }  // namespace tp::cpu::lapack

@@ -5,6 +5,7 @@
 #ifndef TENSORPLUG_PLUGINS_CPU_KERNELS_EXTENSIONS_LAPACK_H_
 #define TENSORPLUG_PLUGINS_CPU_KERNELS_EXTENSIONS_LAPACK_H_
 
+#include <atomic>
 #include <complex>
 #include <type_traits>
 
@@ -41,22 +42,27 @@ class CallPermit {
 // A LAPACKE function on column-major matrices. LAPACK may end the process for
 // an illegal argument, so sizes must be positive and fit its 32-bit integers,
 // and an iterative routine must get finite values.
+//
+// Declare a static one constinit. Any other has a lock for its first use, which
+// a fork can leave held in the child.
 template <typename Function>
 class Routine {
  public:
-  explicit Routine(const char* name)
-      : name_(name), function_(reinterpret_cast<Function*>(Symbol(name))) {}
+  constexpr explicit Routine(const char* name) : name_(name) {}
 
   // Returns 0, or the routine's positive code for a matrix that is singular or
   // on which it did not converge.
   int operator()(auto... arguments) const {
+    if (function_ == nullptr) {
+      function_ = reinterpret_cast<Function*>(Symbol(name_));
+    }
     const CallPermit permit;
-    return Checked(name_, function_(LAPACK_COL_MAJOR, arguments...));
+    return Checked(name_, function_.load()(LAPACK_COL_MAJOR, arguments...));
   }
 
  private:
   const char* name_;
-  Function* function_;
+  mutable std::atomic<Function*> function_ = nullptr;
 };
 
 }  // namespace tp::cpu::lapack

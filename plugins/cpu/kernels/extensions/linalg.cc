@@ -130,7 +130,7 @@ struct Problem {
 
 template <typename T>
 void Cholesky(const Problem& p) {
-  static const auto potrf = TP_LAPACK(T, dpotrf_work, zpotrf_work);
+  static constinit auto potrf = TP_LAPACK(T, dpotrf_work, zpotrf_work);
   const int64_t n = p.x.rows();
   const Dense<T> a(p.launch, n, n);
   for (int64_t i = 0; i < p.x.count(); ++i) {
@@ -146,7 +146,7 @@ void Cholesky(const Problem& p) {
 template <typename T>
 int FactorLu(const Problem& p, int64_t i, const Dense<T>& lu,
              const Dense<lapack_int>& pivots) {
-  static const auto getrf = TP_LAPACK(T, dgetrf_work, zgetrf_work);
+  static constinit auto getrf = TP_LAPACK(T, dgetrf_work, zgetrf_work);
   const int64_t n = p.x.rows();
   if (n == 0) return 0;
   p.x.Read(i, lu.data());
@@ -163,7 +163,7 @@ int FactorLu(const Problem& p, int64_t i, const Dense<T>& lu,
 
 template <typename T>
 void Solve(const Problem& p) {
-  static const auto getrs = TP_LAPACK(T, dgetrs_work, zgetrs_work);
+  static constinit auto getrs = TP_LAPACK(T, dgetrs_work, zgetrs_work);
   const TpTensor& x2 = *p.call.inputs[1];
   const Stack sides(p.launch.loops, x2, p.batch, std::min(x2.rank, 2));
   const int64_t n = p.x.rows();
@@ -216,8 +216,8 @@ void Determinant(const Problem& p) {
 
 template <typename T>
 void Qr(const Problem& p) {
-  static const auto geqrf = TP_LAPACK(T, dgeqrf, zgeqrf);
-  static const auto orgqr = TP_LAPACK(T, dorgqr, zungqr);
+  static constinit auto geqrf = TP_LAPACK(T, dgeqrf, zgeqrf);
+  static constinit auto orgqr = TP_LAPACK(T, dorgqr, zungqr);
   const int64_t m = p.x.rows();
   const int64_t n = p.x.columns();
   const int64_t k = std::min(m, n);
@@ -249,7 +249,7 @@ void Qr(const Problem& p) {
 // svd, or svdvals.
 template <typename T>
 void Svd(const Problem& p) {
-  static const auto gesdd = TP_LAPACK(T, dgesdd, zgesdd);
+  static constinit auto gesdd = TP_LAPACK(T, dgesdd, zgesdd);
   const bool vectors = p.results.size() == 3;
   const int64_t m = p.x.rows();
   const int64_t n = p.x.columns();
@@ -281,7 +281,7 @@ void Svd(const Problem& p) {
 // eigh, or eigvalsh.
 template <typename T>
 void Eigh(const Problem& p) {
-  static const auto heevd = TP_LAPACK(T, dsyevd, zheevd);
+  static constinit auto heevd = TP_LAPACK(T, dsyevd, zheevd);
   const bool vectors = p.results.size() == 2;
   const int64_t n = p.x.rows();
   const Dense<T> a(p.launch, n, n);
@@ -300,7 +300,7 @@ void Eigh(const Problem& p) {
 // `v` has no elements if the vectors are not wanted.
 int Geev(const Launch&, int64_t n, const Dense<Complex>& a,
          const Dense<Complex>& w, const Dense<Complex>& v) {
-  static const auto geev = TP_LAPACK(Complex, dgeev, zgeev);
+  static constinit auto geev = TP_LAPACK(Complex, dgeev, zgeev);
   return geev('N', v.elements().empty() ? 'N' : 'V', n, a.data(), n, w.data(),
               nullptr, 1, v.data(), n);
 }
@@ -308,7 +308,7 @@ int Geev(const Launch&, int64_t n, const Dense<Complex>& a,
 // Unlike the complex routine, this one gives exact conjugate pairs.
 int Geev(const Launch& launch, int64_t n, const Dense<double>& a,
          const Dense<Complex>& w, const Dense<Complex>& v) {
-  static const auto geev = TP_LAPACK(double, dgeev, zgeev);
+  static constinit auto geev = TP_LAPACK(double, dgeev, zgeev);
   const int64_t rows = v.elements().empty() ? 0 : n;
   const Dense<double> parts(launch, n, 2);
   const Dense<double> packed(launch, rows, n);
