@@ -24,26 +24,28 @@ Status VariableNew(const TpContext* given, const TpTensor* value,
                    TpVariable** variable) {
   TP_REQUIRE(variable);
   TP_ASSIGN_OR_RETURN(Tensor * first, OnDevice(value));
-  return Deliver("variable", first->device,
-                 Variable::New(Context(given, kRecorded), *first), variable);
+  auto made = Variable::New(Context(given, kRecorded), *first);
+  first->home().NoteFailure(made.status());
+  return Deliver("variable", first->device, std::move(made), variable);
 }
 
 Status VariableRead(const TpContext* given, TpVariable* variable,
                     TpTensor** result) {
   TP_REQUIRE(variable);
   TP_REQUIRE(result);
-  return Deliver("read", variable->device,
-                 Variable::From(variable)->Read(Context(given, kRecorded)),
-                 result);
+  auto value = Variable::From(variable)->Read(Context(given, kRecorded));
+  Device::From(variable->device)->NoteFailure(value.status());
+  return Deliver("read", variable->device, std::move(value), result);
 }
 
 Status VariableAssign(const TpContext* given, TpVariable* variable,
                       const TpTensor* value, bool add) {
   TP_REQUIRE(variable);
   TP_REQUIRE(value);
-  return About(add ? "assign_add" : "assign", variable->device,
-               Variable::From(variable)->Assign(Context(given, kRecorded),
-                                                *Tensor::From(value), add));
+  const Status status = Variable::From(variable)->Assign(
+      Context(given, kRecorded), *Tensor::From(value), add);
+  Device::From(variable->device)->NoteFailure(status);
+  return About(add ? "assign_add" : "assign", variable->device, status);
 }
 
 Status TraceBegin(const TpType* types, size_t num_args, TpLocator locator,

@@ -38,7 +38,9 @@ Status FromHost(const TpContext* given, TpDevice* device, DLDataType dtype,
     if (tracer != nullptr) tracer->AddOwn(*tensor);
     return tensor;
   };
-  return Deliver("from_host", home, upload(), result);
+  StatusOr<TensorRef> made = upload();
+  home->NoteFailure(made.status());
+  return Deliver("from_host", home, std::move(made), result);
 }
 
 Status ToHost(const TpContext* given, const TpTensor* tensor, void* data,

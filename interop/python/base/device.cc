@@ -140,6 +140,14 @@ TpDevice* ToDevice(nb::handle value) {
   return device;
 }
 
+TpDevice* TryDevice(nb::handle value) noexcept {
+  try {
+    return ToDevice(value);
+  } catch (const std::exception&) {
+    return nullptr;
+  }
+}
+
 void BindDevices(nb::module_& module) {
   nb::class_<DeviceObject>(
       module, "Device", nb::is_final(),
@@ -177,6 +185,12 @@ void BindDevices(nb::module_& module) {
   module.def(
       "device", [](nb::handle spec) { return Wrap(ToDevice(spec)); },
       nb::arg().none());
+  module.def(
+      "note_failure",
+      [](nb::handle spec, nb::handle exception) {
+        NoteFailure(TryDevice(spec), exception);
+      },
+      nb::arg().none(), nb::arg());
   module.def("list_specs", ListSpecs);
   module.def("add_plugin_dir", [](nb::handle path) {
     const nb::bytes encoded = EncodePath(path);

@@ -21,6 +21,8 @@ TpDevice* DefaultDevice();
 nb::object Wrap(TpDevice* device);
 // Takes a Device, a spec, or None for the default device.
 TpDevice* ToDevice(nb::handle value);
+// The same, but null if that fails.
+TpDevice* TryDevice(nb::handle value) noexcept;
 
 }  // namespace tp::python
 

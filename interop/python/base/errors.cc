@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "interop/python/module.h"
+#include "tensorplug/plugin.h"
 
 namespace tp::python {
 namespace {
@@ -73,6 +74,10 @@ void Set(PyObject* type, const char* message) {
   PyErr_Format(type, "%s", message);
 }
 
+bool HearsOfFailures(const TpDevice* device) {
+  return device != nullptr && device->hooks->note_failure != nullptr;
+}
+
 }  // namespace
 
 void Raise(PyObject* type, const std::string& message) {
@@ -106,6 +111,29 @@ void SetPythonError() noexcept {
     PyErr_NoMemory();
   } catch (const std::exception& error) {
     Set(PyExc_RuntimeError, error.what());
+  }
+}
+
+void NoteFailure(const TpDevice* device, nb::handle exception) noexcept {
+  if (!HearsOfFailures(device)) return;
+  const nb::object text = nb::steal(PyObject_Str(exception.ptr()));
+  const char* message =
+      text.is_valid() ? PyUnicode_AsUTF8(text.ptr()) : nullptr;
+  PyErr_Clear();
+  if (message == nullptr || *message == 0) {
+    message = Py_TYPE(exception.ptr())->tp_name;
+  }
+  device->hooks->note_failure(device->state, message);
+}
+
+void NoteFailure(const TpDevice* device) noexcept {
+  if (!HearsOfFailures(device)) return;
+  try {
+    throw;
+  } catch (const nb::python_error& error) {
+    NoteFailure(device, error.value());
+  } catch (const std::exception& error) {
+    device->hooks->note_failure(device->state, error.what());
   }
 }
 

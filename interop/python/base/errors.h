@@ -67,6 +67,32 @@ auto Slot(Body&& body) {
   }
 }
 
+// Tells a device that spans processes of an exception. The program may catch it
+// and skip collectives, and the runtime knows only of the errors that it raises
+// itself. `device` may be null.
+void NoteFailure(const TpDevice* device, nb::handle exception) noexcept;
+// The same, for the C++ exception that is being handled.
+void NoteFailure(const TpDevice* device) noexcept;
+
+// Runs `body` as a call on `device`, which is told if it throws. The body must
+// make no collective call, since every process counts a failure of one alike.
+template <typename Body>
+auto OnDevice(const TpDevice* device, Body&& body) {
+  try {
+    return body();
+  } catch (const std::exception&) {
+    NoteFailure(device);
+    throw;
+  }
+}
+
+// As Slot, for a call on `device`. It does not suit a slot that other libraries
+// try just to learn what an object is, such as __len__ or __index__.
+template <typename Body>
+auto Slot(const TpDevice* device, Body&& body) {
+  return Slot([&] { return OnDevice(device, body); });
+}
+
 // Runs `body`, which may reach a foreign deleter that is written in Python,
 // with any exception that is being raised set aside.
 template <typename Body>

@@ -9,6 +9,7 @@
 #include <utility>
 #include <vector>
 
+#include "interop/python/base/device.h"
 #include "interop/python/base/dtype.h"
 #include "interop/python/base/invoke.h"
 #include "interop/python/base/tensor.h"
@@ -39,12 +40,43 @@ const OpFunction& Self(PyObject* self) {
   return *reinterpret_cast<OpObject*>(self)->function;
 }
 
+// For arguments that were refused: the device that they name, or else that of
+// their first tensor, or else the default one.
+const TpDevice* IntendedDevice(PyObject* const* args, size_t count,
+                               PyObject* keywords) {
+  const size_t named = keywords != nullptr ? PyTuple_GET_SIZE(keywords) : 0;
+  for (size_t i = 0; i < named; ++i) {
+    if (args[count + i] != Py_None &&
+        PyUnicode_CompareWithASCIIString(PyTuple_GET_ITEM(keywords, i),
+                                         "device") == 0) {
+      return TryDevice(args[count + i]);
+    }
+  }
+  for (PyObject* arg : std::span(args, count + named)) {
+    if ((PyList_Check(arg) || PyTuple_Check(arg)) && Py_SIZE(arg) > 0) {
+      arg = PySequence_Fast_GET_ITEM(arg, 0);
+    }
+    if (IsTensor(arg)) return Peek(arg)->device;
+  }
+  return TryDevice(nb::none());
+}
+
+Arguments ParseArguments(const OpFunction& function, PyObject* const* args,
+                         size_t count, PyObject* keywords) {
+  try {
+    return {function.run.op(), function.parameters, args, count, keywords};
+  } catch (const std::exception&) {
+    NoteFailure(IntendedDevice(args, count, keywords));
+    throw;
+  }
+}
+
 PyObject* Call(PyObject* self, PyObject* const* args, size_t count,
                PyObject* keywords) {
   return Slot([&]() -> nb::object {
     const Runner& run = Self(self).run;
-    const Arguments arguments(run.op(), Self(self).parameters, args,
-                              PyVectorcall_NARGS(count), keywords);
+    const Arguments arguments =
+        ParseArguments(Self(self), args, PyVectorcall_NARGS(count), keywords);
     TpCall call = arguments.ToCall();
     const auto finish = [&](Tensor result) {
       if (arguments.device() == nullptr) return Wrap(std::move(result));

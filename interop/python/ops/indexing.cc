@@ -202,7 +202,7 @@ Tensor Write(const Tensor& tensor, const Key& key, const Tensor& value) {
 }
 
 PyObject* GetItem(PyObject* self, PyObject* key) {
-  return Slot([&] {
+  return Slot(Peek(self)->device, [&] {
     if (PyLong_CheckExact(key) && Peek(self)->rank > 0) {
       return Wrap(Run<"select">({Peek(self)}, {Attr(0), Attr(ToIndex(key))}));
     }
@@ -215,7 +215,7 @@ PyObject* GetItem(PyObject* self, PyObject* key) {
 }
 
 int SetItem(PyObject* self, PyObject* key, PyObject* value) {
-  return Slot([&] {
+  return Slot(Peek(self)->device, [&] {
     if (value == nullptr) {
       Raise(PyExc_TypeError, "cannot delete elements of a tensor");
     }

@@ -102,7 +102,8 @@ PyObject* UnarySlot(PyObject* self) {
 
 template <size_t I, auto Body>
 PyObject* BinarySlot(PyObject* left, PyObject* right) {
-  return Slot([&] { return Body(RunnerOf<I>(), left, right); });
+  return Slot(Peek(IsTensor(left) ? left : right)->device,
+              [&] { return Body(RunnerOf<I>(), left, right); });
 }
 
 template <size_t I, auto Body>
@@ -126,7 +127,7 @@ void AddOperator(TypeParts& parts) {
 }
 
 PyObject* Compare(PyObject* self, PyObject* other, int comparison) {
-  return Slot([&] {
+  return Slot(Peek(self)->device, [&] {
     // In the order of Py_LT to Py_GE.
     static const std::array kRunners = {
         Runner("less"),      Runner("less_equal"), Runner("equal"),

@@ -53,8 +53,9 @@ void Assign(const VariableObject& self, nb::handle value) {
   TpVariable* cell = self.cell.get();
   // All that an operand's conversion asks of its peer.
   const TpTensor peer = {.device = cell->device, .dtype = cell->dtype};
-  const Tensor operand =
-      ToOperand(value, &peer, kAdd ? "assign_add" : "assign");
+  const Tensor operand = OnDevice(cell->device, [&] {
+    return ToOperand(value, &peer, kAdd ? "assign_add" : "assign");
+  });
   Invoke(false, [&] {
     return api->variable_assign(Context(), cell, operand.get(), kAdd);
   });

@@ -58,30 +58,33 @@ nb::object OnlyValue(PyObject* self, const char* caller) {
 }
 
 PyObject* ToList(PyObject* self, PyObject* /*unused*/) {
-  return Slot([&] { return ReadValues(Tensor(Peek(self)), true); });
+  return Slot(Peek(self)->device,
+              [&] { return ReadValues(Tensor(Peek(self)), true); });
 }
 
 PyObject* Item(PyObject* self, PyObject* /*unused*/) {
-  return Slot([&] { return OnlyValue(self, "item"); });
+  return Slot(Peek(self)->device, [&] { return OnlyValue(self, "item"); });
 }
 
 int Bool(PyObject* self) {
-  return Slot([&] { return PyObject_IsTrue(OnlyValue(self, "bool").ptr()); });
+  return Slot(Peek(self)->device,
+              [&] { return PyObject_IsTrue(OnlyValue(self, "bool").ptr()); });
 }
 
 PyObject* Int(PyObject* self) {
-  return Slot([&] { return Own(PyNumber_Long(OnlyValue(self, "int").ptr())); });
+  return Slot(Peek(self)->device,
+              [&] { return Own(PyNumber_Long(OnlyValue(self, "int").ptr())); });
 }
 
 PyObject* Float(PyObject* self) {
-  return Slot([&] {
+  return Slot(Peek(self)->device, [&] {
     CheckUntracked(Peek(self), "float", "a Python number");
     return Own(PyNumber_Float(OnlyValue(self, "float").ptr()));
   });
 }
 
 PyObject* Complex(PyObject* self, PyObject* /*unused*/) {
-  return Slot([&] {
+  return Slot(Peek(self)->device, [&] {
     CheckUntracked(Peek(self), "complex", "a Python number");
     return Own(PyObject_CallOneArg(reinterpret_cast<PyObject*>(&PyComplex_Type),
                                    OnlyValue(self, "complex").ptr()));
@@ -110,7 +113,7 @@ PyObject* Index(PyObject* self) {
 }
 
 PyObject* Format(PyObject* self, PyObject* spec) {
-  return Slot([&] {
+  return Slot(Peek(self)->device, [&] {
     if (PyObject_IsTrue(spec) == 0) return Own(PyObject_Str(self));
     return Own(PyObject_Format(OnlyValue(self, "format").ptr(), spec));
   });

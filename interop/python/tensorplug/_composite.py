@@ -12,8 +12,12 @@ if TYPE_CHECKING:
     from collections.abc import Sequence
 
 
-def _on_host(value: object) -> Tensor:
-    return value if isinstance(value, Tensor) else asarray(value, device="cpu")
+def _on_host(value: object, destination: Device | str) -> Tensor:
+    try:
+        return value if isinstance(value, Tensor) else asarray(value, device="cpu")
+    except Exception as error:
+        _core.note_failure(destination, error)
+        raise
 
 
 def pack(parts: Sequence[object], /, *, device: Device | str) -> Tensor:
@@ -23,7 +27,7 @@ def pack(parts: Sequence[object], /, *, device: Device | str) -> Tensor:
     """
     if not isinstance(parts, (list, tuple)):
         raise TypeError(f"pack: expected a list or tuple of parts, got {type(parts).__name__}")
-    return _core.pack([_on_host(part) for part in parts], device)
+    return _core.pack([_on_host(part, device) for part in parts], device)
 
 
 def unpack(x: Tensor, /) -> list[Tensor]:
@@ -36,7 +40,7 @@ def shard(x: object, /, *, device: Device | str, axis: int = 0) -> Tensor:
 
     On a device without components this moves all of `x` there.
     """
-    return _core.shard(_on_host(x), device, axis)
+    return _core.shard(_on_host(x, device), device, axis)
 
 
 def unshard(x: Tensor, /, *, axis: int = 0) -> Tensor:

@@ -35,24 +35,30 @@ def asarray(
     """
     if constant:
         return _core.promise_constant(asarray(obj, dtype=dtype, device=device, copy=copy))
-    if copy is not None and not isinstance(copy, bool):
-        raise TypeError(f"asarray: copy must be True, False or None, not {copy!r}")
-    if isinstance(obj, Tensor):
-        return _convert("asarray", obj, dtype, device, copy)
-    if isinstance(obj, (int, float, complex, list, tuple, range)):
-        if copy is False:
-            raise ValueError(f"asarray: a Python {type(obj).__name__} needs a copy")
-        tensor = _core.from_values(obj, dtype, device)
-        if tensor is not None:
-            return tensor
-        assert isinstance(obj, (list, tuple))
-        if device is None:
-            device = next((item.device for item in obj if isinstance(item, Tensor)), None)
-        return ops.stack([asarray(item, dtype=dtype, device=device) for item in obj])
-    shared = _share(obj, device, copy)
-    if device is None and shared.device.kind == "cpu":
-        device = _core.device(None)
-    return _convert("asarray", shared, dtype, device, copy)
+    try:
+        if copy is not None and not isinstance(copy, bool):
+            raise TypeError(f"asarray: copy must be True, False or None, not {copy!r}")
+        if isinstance(obj, Tensor):
+            return _convert("asarray", obj, dtype, device, copy)
+        if isinstance(obj, (int, float, complex, list, tuple, range)):
+            if copy is False:
+                raise ValueError(f"asarray: a Python {type(obj).__name__} needs a copy")
+            tensor = _core.from_values(obj, dtype, device)
+            if tensor is not None:
+                return tensor
+            assert isinstance(obj, (list, tuple))
+            if device is None:
+                device = next((item.device for item in obj if isinstance(item, Tensor)), None)
+            return ops.stack([asarray(item, dtype=dtype, device=device) for item in obj])
+        shared = _share(obj, device, copy)
+        if device is None and shared.device.kind == "cpu":
+            device = _core.device(None)
+        return _convert("asarray", shared, dtype, device, copy)
+    except Exception as error:
+        _core.note_failure(
+            obj.device if device is None and isinstance(obj, Tensor) else device, error
+        )
+        raise
 
 
 def astype(
