@@ -59,6 +59,15 @@ void Fingerprints::AddTo(Groups& groups, const Print& print) {
            print.dtype};
 }
 
+void Fingerprints::Merge(Groups& groups, const Groups& more) {
+  for (const auto& [recipe, group] : more) {
+    const auto [found, is_new] = groups.emplace(recipe, group);
+    if (is_new) continue;
+    found->second.digest.count += group.digest.count;
+    found->second.digest.values += group.digest.values;
+  }
+}
+
 Fingerprints::Print Fingerprints::Start(const TpOp& op,
                                         std::span<const TpAttr> attrs) {
   Print print = {.recipe = HashText(op.name), .op = op.name};
@@ -79,10 +88,24 @@ Fingerprints::Print Fingerprints::Find(const TpTensor* tensor) const {
 }
 
 void Fingerprints::Keep(const TpTensor& result, Print print) {
-  if (!IsSameInAllProcesses(&result)) return;
+  if (!IsSameInAllProcesses(&result)) {
+    live_.erase(result.payload);  // It may have replaced a replicated tensor.
+    return;
+  }
   print.recipe = MixHash(print.recipe, HashDtype(result.dtype));
   print.dtype = result.dtype;
+  print.is_peeked = false;
   live_[result.payload] = print;
+}
+
+void Fingerprints::ExemptNumbers(const TpCall& call) {
+  if (std::all_of(call.results, call.results + call.num_results,
+                  IsSameInAllProcesses)) {
+    return;
+  }
+  for (const TpTensor* input : std::span(call.inputs, call.num_inputs)) {
+    if (Find(input).is_number) live_[input->payload].is_exempt = true;
+  }
 }
 
 void Fingerprints::NoteUpload(const TpTensor& result, const void* host) {
@@ -107,12 +130,7 @@ void Fingerprints::NoteOp(const TpCall& call) {
   ++calls_;
   const std::span inputs(call.inputs, call.num_inputs);
   const std::lock_guard lock(mutex_);
-  if (!IsSameInAllProcesses(call.results[0])) {
-    for (const TpTensor* input : inputs) {
-      if (Find(input).is_number) live_[input->payload].is_exempt = true;
-    }
-    return;
-  }
+  ExemptNumbers(call);
   Print print = Start(*call.op, {call.attrs, call.num_attrs});
   for (const TpTensor* input : inputs) Absorb(print, Find(input));
   for (const TpTensor* result : std::span(call.results, call.num_results)) {
@@ -123,9 +141,13 @@ void Fingerprints::NoteOp(const TpCall& call) {
 void Fingerprints::NoteProgram(const TpProgram& program, const TpCall& call) {
   ++calls_;
   const std::span results(call.results, call.num_results);
-  if (std::ranges::none_of(results, IsSameInAllProcesses)) return;
-  std::vector<Print> prints(program.num_values);
   const std::lock_guard lock(mutex_);
+  ExemptNumbers(call);
+  if (std::ranges::none_of(results, IsSameInAllProcesses)) {
+    for (const TpTensor* result : results) Keep(*result, {});
+    return;
+  }
+  std::vector<Print> prints(program.num_values);
   for (size_t i = 0; i < prints.size(); ++i) {
     const TpValue& value = *program.values[i];
     if (i < call.num_inputs) prints[i] = Find(call.inputs[i]);
@@ -149,13 +171,28 @@ void Fingerprints::Forget(const void* payload) {
   live_.erase(payload);
 }
 
-Fingerprints::Groups Fingerprints::Take() {
+Fingerprints::Groups Fingerprints::Peek() {
   const std::lock_guard lock(mutex_);
-  Groups groups = std::exchange(arrays_, {});
-  for (const auto& [payload, print] : std::exchange(live_, {})) {
+  Merge(peeked_arrays_, std::exchange(arrays_, {}));
+  Groups groups = peeked_arrays_;
+  for (auto& [payload, print] : live_) {
+    print.is_peeked = true;
     if (!print.is_exempt) AddTo(groups, print);
   }
   return groups;
+}
+
+void Fingerprints::Clear() {
+  const std::lock_guard lock(mutex_);
+  peeked_arrays_.clear();
+  std::erase_if(live_, [](const auto& entry) {
+    return entry.second.is_peeked && !entry.second.is_exempt;
+  });
+}
+
+void Fingerprints::ClearArrays() {
+  const std::lock_guard lock(mutex_);
+  peeked_arrays_.clear();
 }
 
 }  // namespace tp::parallel

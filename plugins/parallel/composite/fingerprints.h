@@ -22,13 +22,17 @@ inline uint64_t MixHash(uint64_t hash, uint64_t word) {
 // Lets processes check, without sending elements, that the tensors which they
 // call replicated are the same in all of them.
 //
-// Each such tensor that is new since the last rendezvous has two hashes. Its
+// Each such tensor that is not yet compared has two hashes. Its
 // recipe covers the ops and dtypes that led to it. Its values cover the host
 // data, shapes and attributes that went into those. At the next rendezvous,
 // processes that hold equally many tensors of one recipe must agree on their
 // values. So work that only some processes do is no error, and neither is a
 // temporary such as the `n` in `x / n`. An array that was copied from the host
 // counts even after it is gone.
+//
+// A number from the host may differ if it was combined with a tensor that is
+// not replicated. It is never compared itself, but keeps its hashes for as long
+// as it lives, and passes them on to any replicated tensor that is made of it.
 //
 // Any thread may use it.
 class Fingerprints {
@@ -40,7 +44,7 @@ class Fingerprints {
     uint64_t values = 0;
   };
   struct Group {
-    // As in "a float32 result of add".
+    // Names the tensors for a message, as "a result of add in float32".
     std::string Text() const;
 
     Digest digest;
@@ -55,8 +59,13 @@ class Fingerprints {
   void NoteProgram(const TpProgram& program, const TpCall& call);
   void Forget(const void* payload);
 
-  // Returns what is new, which then is so no longer.
-  Groups Take();
+  // Returns the hashes of the tensors that have not yet passed a comparison.
+  Groups Peek();
+  // Says that the processes agree on what the last Peek returned.
+  void Clear();
+  // Drops the hashes that the last Peek kept for arrays which may be gone. A
+  // difference between those can be reported, but never mended.
+  void ClearArrays();
 
   // How many uploads, ops and programs it was told of.
   uint64_t calls() const { return calls_; }
@@ -69,19 +78,23 @@ class Fingerprints {
     DLDataType dtype{};
     bool is_number = false;  // It is 0-d, and came from the host.
     bool is_exempt = false;  // A number that was combined with differing parts.
+    bool is_peeked = false;
   };
 
   static void AddTo(Groups& groups, const Print& print);
+  static void Merge(Groups& groups, const Groups& more);
   static Print Start(const TpOp& op, std::span<const TpAttr> attrs);
   static void Absorb(Print& print, const Print& input);
-  // These two need the lock.
+  // These three need the lock.
   Print Find(const TpTensor* tensor) const;
   void Keep(const TpTensor& result, Print print);
+  void ExemptNumbers(const TpCall& call);
 
   std::atomic<uint64_t> calls_ = 0;
   std::mutex mutex_;
   std::unordered_map<const void*, Print> live_;  // By payload.
-  Groups arrays_;
+  Groups arrays_;                                // Since the last Peek.
+  Groups peeked_arrays_;
 };
 
 }  // namespace tp::parallel

@@ -92,8 +92,7 @@ Error OutOfStep(Announcements all) {
   return {TP_ABORTED, message};
 }
 
-void CheckAgreement(Announcements all, size_t own,
-                    const Fingerprints::Groups& replicas) {
+void CheckSameCall(Announcements all, size_t own) {
   const Announcement& ours = all[own];
   for (size_t rank = 0; rank < all.size(); ++rank) {
     const Announcement& theirs = all[rank];
@@ -105,6 +104,10 @@ void CheckAgreement(Announcements all, size_t own,
                                            " calls " + theirs.signature);
     }
   }
+}
+
+void CheckReplicas(Announcements all, size_t own,
+                   const Fingerprints::Groups& replicas) {
   for (size_t rank = 0; rank < all.size(); ++rank) {
     for (const Fingerprints::Digest& theirs : all[rank].replicas) {
       const auto found = replicas.find(theirs.recipe);

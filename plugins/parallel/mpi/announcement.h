@@ -44,10 +44,11 @@ bool AnyComesFor(Announcements all, Announcement::Purpose purpose);
 bool AreInStep(Announcements all);
 Error OutOfStep(Announcements all);
 
-// Throws unless all make the call that rank `own` makes, and agree with it on
-// the replicated tensors in `replicas`.
-void CheckAgreement(Announcements all, size_t own,
-                    const Fingerprints::Groups& replicas);
+// Throws unless all make the call that rank `own` makes.
+void CheckSameCall(Announcements all, size_t own);
+// Throws unless all agree with rank `own` on its replicated tensors.
+void CheckReplicas(Announcements all, size_t own,
+                   const Fingerprints::Groups& replicas);
 
 }  // namespace tp::parallel
 

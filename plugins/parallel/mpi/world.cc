@@ -158,7 +158,13 @@ std::optional<std::vector<int64_t>> World::Settle(
     AwaitReady();  // Throws the failure, if there is one.
     return std::nullopt;
   }
-  CheckAgreement(all, rank_, replicas);
+  CheckSameCall(all, rank_);
+  try {
+    CheckReplicas(all, rank_, replicas);
+  } catch (const Error&) {
+    fingerprints_.ClearArrays();
+    throw;
+  }
   std::vector<int64_t> shapes;
   for (const Announcement& each : all) {
     shapes.insert(shapes.end(), each.shapes.begin(), each.shapes.end());
@@ -173,9 +179,11 @@ void World::Rendezvous(Deadline deadline, const std::string& signature,
   Announcement own = Announce(Announcement::kCall);
   own.signature = signature;
   own.shapes.assign(shapes.begin(), shapes.end());
-  // An error would now lose variables, so the comparison is left to the next.
+  // A call that must finish is overwriting variables, which an error would
+  // destroy. So it leaves the replicated tensors to the next rendezvous.
+  const bool compares = !deadline.must_finish();
   const Fingerprints::Groups replicas =
-      deadline.must_finish() ? Fingerprints::Groups() : fingerprints_.Take();
+      compares ? fingerprints_.Peek() : Fingerprints::Groups();
   for (const auto& [recipe, group] : replicas) {
     own.replicas.push_back(group.digest);
   }
@@ -197,12 +205,12 @@ void World::Rendezvous(Deadline deadline, const std::string& signature,
     failed_together |= !all_shapes;
   }
   if (!voted_) AwaitReady();
+  if (compares) fingerprints_.Clear();
 }
 
 void World::AnnounceFailure(Deadline deadline, const Error& error) {
   failed_together = false;
   const auto lock = LockMpi(deadline);
-  fingerprints_.Take();
   Send(Announce(Announcement::kFailure).Encode());
   Send(Refusal(error.code(), error.what()));
   for (int peer = 0; peer < size_; ++peer) {
@@ -228,6 +236,7 @@ void World::RunTogether(const TpContext* context, double timeout,
 }
 
 void World::NoteFailure(const char* message) noexcept {
+  if (forks_ != support::ForkCount()) return;  // The lock may be held for ever.
   failures_.Note(message, failed_together);
 }
 
@@ -245,7 +254,6 @@ void World::Meet(Deadline deadline) {
     const bool all_ready = std::ranges::count(Round(""), "") == size_;
     if (AnyComesFor(all, Announcement::kExit)) return;
     if (all_ready && !AnyComesFor(all, Announcement::kCall)) {
-      fingerprints_.Take();
       failures_.Reset();
       out_of_step_ = false;
       return;

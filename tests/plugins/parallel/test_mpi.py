@@ -139,6 +139,7 @@ def test_a_component_that_fails_or_stalls_leaves_the_ranks_in_step(build):
             x = tp.asarray(np.float32(order if rank else 1), device=spec)
             with pytest.raises(error, match=("" if rank else "rank 1: .*") + message):
                 tp.all_reduce(x)
+            del x  # It differs between the ranks, which the next collective would report.
             works()
     """
     succeed(script)

@@ -88,6 +88,7 @@ def test_replicated_tensors_that_differ_are_refused():
             differs = make()
             with pytest.raises(ValueError, match="disagree on a replicated tensor.* pack"):
                 tp.all_reduce(ones)
+            del differs
             works()
     """
     succeed(script, ranks=3)
@@ -103,5 +104,93 @@ def test_ranks_may_differ_where_nothing_is_called_replicated():
         assert tp.all_reduce(tp.jit(lambda x, n: x * n)(x, rank + 1)).tolist() == [3, 6]
         loss = lambda w: tp.all_reduce(tp.sum(w * x) * (rank + 1))
         assert tp.grad(loss)(w).tolist() == [3, 6]
+    """
+    succeed(script)
+
+
+def test_a_refusal_outside_the_device_stops_the_collectives_too():
+    script = """
+        import operator
+        job = tp.device("mpi(cpu)")
+        x, v = tp.ones(4, device=job), tp.Variable(tp.zeros(3, device=job))
+        one, ragged = own(1), [[1], [1, 2]]
+        for refused, cause in (
+            (lambda: v.assign(x), "broadcast"),
+            (lambda: v.assign_add(1j), "complex"),
+            (lambda: v.assign("text"), "str"),
+            (lambda: tp.jit(lambda: tp.Variable(x))(), "outside the traced"),
+            (lambda: tp.Variable(ragged, device=job), "ragged"),
+            (lambda: float(x), "one element"),
+            (lambda: bool(x), "one element"),
+            (lambda: int(x[0] * float("nan")), "NaN"),
+            (lambda: tp.asarray(ragged, device=job), "ragged"),
+            (lambda: tp.asarray([300], dtype=tp.uint8, device=job), "300"),
+            (lambda: tp.asarray(None, device=job), "NoneType"),
+            (lambda: tp.pack([ragged], device=job), "ragged"),
+            (lambda: x[0, 0], "ind"),
+            (lambda: operator.setitem(x, 0, "text"), "str"),
+            (lambda: operator.iadd(x, tp.ones((2, 4), device=job)), "in place"),
+            (lambda: tp.sum(x, axis="text"), "axis"),
+            (lambda: tp.zeros("text", device=job), "shape"),
+        ):
+            if rank == 1:
+                with pytest.raises(Exception, match=cause):
+                    refused()
+            with pytest.raises(RuntimeError, match=f"some ranks.*rank 1: .*{cause}"):
+                tp.all_reduce(one)
+            job.synchronize()
+            with pytest.raises(Exception, match=cause):
+                refused()
+            works()
+        # What other libraries try on a tensor, only to learn what it is, is no failure.
+        if rank == 0:
+            assert np.asarray(x).sum() == np.array([x[0], x[1]]).sum() * 2 == 4
+            assert not np.iterable(x[0]) and f"{x[0]:.1f}" == "1.0"
+        works()
+    """
+    succeed(script)
+
+
+def test_a_difference_is_reported_after_other_failures_and_while_it_lasts():
+    script = """
+        job = tp.device("mpi(cpu)")
+        one, table, index = own(1), tp.ones(1, device=job), own([rank], np.int64)
+        def in_a_step():
+            with pytest.raises(IndexError):
+                tp.jit(lambda i: tp.all_reduce(tp.take(table, i)))(index)
+        def in_a_collective():
+            with pytest.raises(ValueError, match="calls"):
+                tp.all_reduce(one, op=["sum", "max"][rank])
+        def on_one_rank():
+            if rank == 1:
+                with pytest.raises(IndexError):
+                    tp.take(table, index)
+            with pytest.raises(RuntimeError, match="some ranks"):
+                tp.all_reduce(one)
+            job.synchronize()
+        for fail in (in_a_step, in_a_collective, on_one_rank):
+            differs = tp.asarray([rank, 0], device=job)
+            fail()
+            for _ in range(2):
+                with pytest.raises(ValueError, match="disagree on a replicated tensor"):
+                    tp.all_reduce(one)
+            del differs
+            works()
+    """
+    succeed(script)
+
+
+def test_a_number_may_differ_until_something_replicated_is_made_of_it():
+    script = """
+        x = own(1, np.float64)
+        for multiply in (tp.multiply, tp.jit(lambda a, b: a * b)):
+            n = tp.asarray(rank + 1.0, device=x.device)
+            assert tp.all_reduce(multiply(x, n)).item() == 3
+            works()
+            differs = n * 2
+            with pytest.raises(ValueError, match="disagree on a replicated tensor"):
+                tp.all_reduce(x)
+            del differs
+            works()
     """
     succeed(script)
