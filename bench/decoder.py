@@ -83,8 +83,8 @@ def jax() -> Framework:
     from jax import nn, numpy
 
     def attention(q: Array, k: Array, v: Array, mask: Array, causal: bool) -> Array:
-        by_token = (x.swapaxes(1, 2) for x in (q, k, v))
-        return nn.dot_product_attention(*by_token, mask=mask, is_causal=causal).swapaxes(1, 2)
+        q, k, v = (x.swapaxes(1, 2) for x in (q, k, v))
+        return nn.dot_product_attention(q, k, v, mask=mask, is_causal=causal).swapaxes(1, 2)
 
     take = lambda table, rows: table[rows]  # noqa: E731
     return Framework(numpy, numpy.permute_dims, take, _rms_norm(numpy), nn.silu, attention)
@@ -209,7 +209,8 @@ def decoding_gauges(sizes: Sizes, device: tp.Device, tokens: int) -> tuple[Gauge
     """
     w = {name: tp.asarray(array, device=device) for name, array in random_weights(sizes).items()}
     texts = decode_eagerly(sizes, w, device), decode_jitted(sizes, w, device, room=16 * tokens)
-    np.testing.assert_array_equal(*(list(islice(text, tokens)) for text in texts))
+    eager, jitted = (list(islice(text, tokens)) for text in texts)
+    np.testing.assert_array_equal(eager, jitted)
 
     def gauge(text: Iterator[int]) -> Gauge:
         def read() -> float:
