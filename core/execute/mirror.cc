@@ -155,7 +155,8 @@ class Mirrors {
       if (mirror->layout == layout) return mirror.get();
     }
     TP_ASSIGN_OR_RETURN(char* data, HostAddress(context, *copy));
-    return list_.emplace_back(new Mirror(view, std::move(copy), data)).get();
+    list_.push_back(std::make_unique<Mirror>(view, std::move(copy), data));
+    return list_.back().get();
   }
 
   // Frees a mirror that nobody holds, unless it has changes to flush. The next
@@ -246,8 +247,8 @@ StatusOr<TensorRef> MakeMirror(const Context& context, Tensor& tensor) {
   Tensor& root = tensor.storage();
   const uint32_t version = root.version();
   TP_ASSIGN_OR_RETURN(TensorRef copy, Transfer(context, tensor, *cpu));
-  if (tensor.home().is_host() || tp_num_elements(copy.get()) == 0 ||
-      &copy->storage() == &root) {
+  if (copy.get() == &tensor || tp_num_elements(copy.get()) == 0 ||
+      &copy->storage() == &ValueBehind(tensor)->storage()) {
     return copy;
   }
   if (tensor.flags != TP_TENSOR_INDIRECT || &tensor.owner() != &root ||

@@ -182,6 +182,18 @@ nb::object RunBodyOf(const Function& function, PyObject* self,
   }
 }
 
+// A refusal skips the function's collectives, so its devices are told.
+Signature SignatureOf(std::span<PyObject* const> args, PyObject* names) {
+  try {
+    return {args, names};
+  } catch (const std::exception&) {
+    for (PyObject* arg : args) {
+      if (IsTensor(arg)) NoteFailure(Peek(arg)->device);
+    }
+    throw;
+  }
+}
+
 PyObject* Call(PyObject* self, PyObject* const* values, size_t flagged_count,
                PyObject* names) {
   return Slot([&] {
@@ -190,7 +202,7 @@ PyObject* Call(PyObject* self, PyObject* const* values, size_t flagged_count,
     // Under a trace, the arguments need not be hashable.
     if (recording && IsTracing()) return RunBody(self, args, names);
     Cache& cache = *nb::inst_ptr<Cache>(Self(self).cache);
-    Signature signature(args, names);
+    Signature signature = SignatureOf(args, names);
     nb::object entry = nb::borrow(cache.last);
     if (recording || !entry.is_valid() || !signature.HasKey(cache.last_key) ||
         !api->function_accepts(ProgramOf(entry).get(), signature.tensors()) ||

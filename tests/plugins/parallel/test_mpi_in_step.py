@@ -128,6 +128,7 @@ def test_a_refusal_outside_the_device_stops_the_collectives_too():
             (lambda: tp.asarray(None, device=job), "NoneType"),
             (lambda: tp.pack([ragged], device=job), "ragged"),
             (lambda: x[0, 0], "ind"),
+            (lambda: tp.jit(lambda x, _: x)(x, {1}), "hash"),
             (lambda: operator.setitem(x, 0, "text"), "str"),
             (lambda: operator.iadd(x, tp.ones((2, 4), device=job)), "in place"),
             (lambda: tp.sum(x, axis="text"), "axis"),
