@@ -64,19 +64,22 @@ Status Run(const TpContext* given, const TpCall* request) {
                    call.op->num_results, call.op->num_results == 1 ? "" : "s");
   }
   Context context(given, kRecorded);
-  const Kernel* kernel = ShortcutFor(context, call);
-  if (kernel != nullptr) {
-    const TpOp* outer = std::exchange(context.op, call.op);
-    Status status = RunShortcut(context, *kernel, call);
-    if (status.ok()) [[likely]] {
-      return status;
-    }
-    context.op = outer;
-    if (!IsDeclined(status)) {
-      return AboutOp(context, *call.op, call.inputs[0]->device, status);
-    }
+  uint32_t flags = 0;
+  const Kernel* kernel = ShortcutFor(context, call, flags);
+  if (kernel == nullptr) return RunInGeneral(context, call, false);
+  const TpOp* outer = std::exchange(context.op, call.op);
+  std::optional<Status> status =
+      (flags & TP_TENSOR_INDIRECT) == 0
+          ? RunShortcut(context, *kernel, call)
+          : RunShortcutOnRoots(context, *kernel, call);
+  if (status && status->ok()) [[likely]] {
+    return OkStatus();
   }
-  return RunInGeneral(context, call, /*kernel_declined=*/kernel != nullptr);
+  context.op = outer;
+  if (status && !IsDeclined(*status)) {
+    return AboutOp(context, *call.op, call.inputs[0]->device, *status);
+  }
+  return RunInGeneral(context, call, /*kernel_declined=*/status.has_value());
 }
 
 Status FallbackList(void (*visit)(void*, const char*, const char*, int64_t),

@@ -189,8 +189,9 @@ bool KeepsOrder(Tensor& tensor) {
 }  // namespace
 
 TensorRef MakeIndirect(Tensor& value) {
-  TensorRef root = Type::Of(value).Slot(
-      TP_TENSOR_INDIRECT | (value.flags & ~TP_TENSOR_COPY_ON_WRITE));
+  TensorRef root = Tensor::Slot(value.home(), value.dtype, value.dims());
+  root->varies = value.varies;
+  root->flags = TP_TENSOR_INDIRECT | (value.flags & ~TP_TENSOR_COPY_ON_WRITE);
   root->indirection().value = TensorRef(&value);
   return root;
 }
@@ -200,6 +201,15 @@ TensorRef ValueBehind(Tensor& tensor) {
   Indirection& state = tensor.storage().indirection();
   const std::lock_guard guard(state.lock);
   return state.value;
+}
+
+TensorRef PlainValueOf(Tensor& tensor) {
+  if (tensor.indirect() && (!IsRoot(tensor) || IsMirrored(tensor))) return {};
+  TensorRef value = ValueBehind(tensor);
+  const bool fits =
+      value->varies == tensor.varies && !value->IsExposed() &&
+      std::ranges::equal(value->dims(), tensor.dims(), std::equal_to());
+  return fits ? std::move(value) : TensorRef();
 }
 
 bool CoversOwner(Tensor& view) {

@@ -27,6 +27,10 @@ TensorRef MakeIndirect(Tensor& value);
 // other tensor is its own.
 TensorRef ValueBehind(Tensor& tensor);
 
+// The same, if that is all there is to Resolve, and no other library can write
+// to it. Otherwise null.
+TensorRef PlainValueOf(Tensor& tensor);
+
 // Whether the view has all of its owner's elements, in their order.
 bool CoversOwner(Tensor& view);
 

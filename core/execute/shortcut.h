@@ -7,12 +7,18 @@
 
 #pragma once
 
+#include <array>
+#include <optional>
+
+#include "core/execute/indirect.h"
 #include "core/execute/kernel.h"
 
 namespace tensorplug {
 
-// Null if the call must take the general path.
-inline const Kernel* ShortcutFor(const Context& context, const TpCall& call) {
+// Null if the call must take the general path. Otherwise it leaves the union of
+// the inputs' flags in `flags`.
+inline const Kernel* ShortcutFor(const Context& context, const TpCall& call,
+                                 uint32_t& flags) {
   const Op& op = Op::From(call.op);
   if (!op.is_map || call.num_inputs != op.num_params || call.num_attrs != 0 ||
       context.recording != nullptr || context.dry_run != nullptr) {
@@ -23,7 +29,7 @@ inline const Kernel* ShortcutFor(const Context& context, const TpCall& call) {
       (call.device != nullptr && call.device != first->device)) {
     return nullptr;
   }
-  uint32_t flags = first->flags;
+  flags = first->flags;
   for (const TpTensor* input : Args(call.inputs, call.num_inputs).subspan(1)) {
     if (input == nullptr || input->device != first->device ||
         input->dtype != first->dtype || input->varies != first->varies ||
@@ -41,9 +47,7 @@ inline const Kernel* ShortcutFor(const Context& context, const TpCall& call) {
   // A wider result might not pass CheckSize.
   const bool fits = kernel != nullptr && kernel->run != nullptr &&
                     kernel->result.bits <= first->dtype.bits;
-  return fits && (flags & (TP_TENSOR_TRACED | TP_TENSOR_INDIRECT)) == 0
-             ? kernel
-             : nullptr;
+  return fits && (flags & TP_TENSOR_TRACED) == 0 ? kernel : nullptr;
 }
 
 // Stores the result in the call's room for it. Declines if the kernel does.
@@ -62,6 +66,29 @@ inline Status RunShortcut(const Context& context, const Kernel& kernel,
       CheckFilled(*result, kernel.result, first.dims(), "kernel"));
   given.results[0] = result.release();
   return OkStatus();
+}
+
+// The same for inputs of which some are indirect. It gives nothing unless those
+// are roots whose tensors the kernel can take as they are.
+[[gnu::noinline]] inline std::optional<Status> RunShortcutOnRoots(
+    const Context& context, const Kernel& kernel, const TpCall& given) {
+  constexpr size_t kMaxInputs = 3;
+  if (given.num_inputs > kMaxInputs) return std::nullopt;
+  std::array<TensorRef, kMaxInputs> values;
+  std::array<const TpTensor*, kMaxInputs> inputs{};
+  for (size_t i = 0; i < given.num_inputs; ++i) {
+    if (i > 0 && given.inputs[i] == given.inputs[0]) {
+      inputs[i] = inputs[0];
+    } else {
+      values[i] = PlainValueOf(*Tensor::From(given.inputs[i]));
+      if (!values[i]) return std::nullopt;
+      inputs[i] = values[i].get();
+    }
+  }
+  TpCall call = given;
+  call.inputs = inputs.data();
+  call.donated = 0;
+  return RunShortcut(context, kernel, call);
 }
 
 }  // namespace tensorplug
