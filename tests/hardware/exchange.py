@@ -25,8 +25,10 @@ def holds(x, value):
 
 
 def shares_memory_both_ways(peer):
-    a = peer.full(3)
-    assert peer.address(peer.xp.from_dlpack(take(a))) == peer.address(a)
+    # Immutable memory goes back as a copy, since JAX's form of DLPack cannot mark it read-only.
+    if peer.writes:
+        a = peer.full(3)
+        assert peer.address(peer.xp.from_dlpack(take(a))) == peer.address(a)
     x = ones * 2
     first, second = peer.xp.from_dlpack(x), peer.xp.from_dlpack(x)
     assert peer.address(first) == peer.address(second)

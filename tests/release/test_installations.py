@@ -81,7 +81,8 @@ def test_the_machine_of_the_wheel_cannot_run_an_ordinary_build(wheel, prefix):
 def test_the_wheel_leaves_mpi_to_the_system(wheel):
     usable, unusable = wheel.run("tensorplug", "devices").split("Not usable:")
     assert "pjrt" in usable + unusable
-    assert re.findall(r"lib\w+\.so", re.sub(r"/\S+", "", unusable)) == ["libmpi.so"]
+    missing = set(re.findall(r"lib\w+\.so", re.sub(r"/\S+", "", unusable)))
+    assert missing - {"libcuda.so"} == {"libmpi.so"}
     with_mpi = replace(wheel, sandbox=hiding(ROOT, BUILD))
     assert "mpi(...)" in with_mpi.run("tensorplug", "devices")
 

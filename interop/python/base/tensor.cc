@@ -21,7 +21,7 @@ void MakeMutable(Tensor& tensor) {
         (tensor->device->flags & TP_DEVICE_STRIDED) != 0))) [[likely]] {
     return;
   }
-  Tensor given = std::move(tensor);
+  const Tensor given = std::exchange(tensor, Tensor());
   Check(api->make_mutable(Context(), given.get(), tensor.out()));
 }
 

@@ -18,7 +18,7 @@ Work::Work(Owned<pjrt::Buffer> report, std::shared_ptr<const Module> module)
 }
 
 Work::~Work() {
-  if (module_ != nullptr) WaitForEnd(nullptr, done_);
+  if (module_ != nullptr) LibraryOf(done_).Try(pjrt::Event_Await{done_.get()});
 }
 
 bool Work::IsDone() const { return HasEnded(done_); }
