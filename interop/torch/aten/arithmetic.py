@@ -1,0 +1,371 @@
+"""Elementwise arithmetic, comparisons and logic."""
+
+from __future__ import annotations
+
+import math
+
+import tensorplug as tp
+from tensorplug import DType, Tensor
+
+from .checks import require, unless
+from .dtypes import (
+    ANY,
+    COMPLEX,
+    EXACT,
+    FLOATS,
+    HALVES,
+    INEXACT,
+    INTEGERS,
+    NUMERIC,
+    REAL,
+    Number,
+    Operand,
+    as_tensors,
+    cast,
+    check_dtype,
+    converted,
+    fitted,
+    float_type,
+    formula,
+    ours,
+    promoted,
+    result_type,
+    same_dtype,
+    widened,
+)
+from .table import Function, row, rows
+
+_complex = tp.op("complex")
+_REAL_NUMERIC = INTEGERS | FLOATS
+
+
+def unary(op: Function, allowed: frozenset[DType] = ANY) -> Function:
+    def run(x: Tensor) -> Tensor:
+        if x.dtype not in allowed:
+            check_dtype(x.dtype, allowed)
+        return op(x)
+
+    return run
+
+
+def float_unary(op: Function) -> Function:
+    return lambda x: op(x if x.dtype in INEXACT else cast(x, ours(None)))
+
+
+def _binary(
+    op: Function, allowed: frozenset[DType] = ANY, result: Function = result_type
+) -> Function:
+    """An op of ours that means the same as PyTorch's, once the operands are promoted."""
+    floats = allowed & FLOATS
+
+    def run(x: Operand, other: Operand) -> Operand:
+        if type(x) is Tensor:
+            dtype, kind = x.dtype, type(other)
+            if kind is Tensor:
+                if dtype is other.dtype and dtype in allowed:
+                    return op(x, other)
+            elif dtype in floats and kind is not complex:
+                return op(x, other)
+        dtype = result(x, other)
+        check_dtype(dtype, allowed)
+        return op(converted(x, dtype), converted(other, dtype))
+
+    return run
+
+
+def _scaling(op: Function, allowed: frozenset[DType], result: Function) -> Function:
+    """As `_binary`, but a 0-d second operand is not rounded to the half dtype of the first."""
+    general = _binary(op, allowed, result)
+
+    def run(x: Operand, other: Operand) -> Operand:
+        if type(x) is Tensor is type(other):
+            dtype = x.dtype
+            if dtype is other.dtype and dtype in allowed:
+                return op(x, other)
+            if dtype in HALVES and result(x, other) is dtype and other.ndim == 0:
+                return cast(op(widened(x), cast(other, tp.float32)), dtype)
+        return general(x, other)
+
+    return run
+
+
+_add = _binary(tp.add)
+multiply = _scaling(tp.multiply, ANY, result_type)
+_divide = _scaling(tp.divide, INEXACT, float_type)
+
+
+def _check_factor(factor: Number, dtype: DType) -> None:
+    if dtype in EXACT and isinstance(factor, float):
+        raise RuntimeError("for integral tensors, alpha must not be a floating point number")
+    require(dtype in COMPLEX or not isinstance(factor, complex), "alpha must not be complex")
+    require(dtype is tp.bool or not isinstance(factor, bool), "a bool alpha needs bool tensors")
+
+
+_add_scaled = formula(lambda x, y, alpha: x + y * fitted(alpha, y.dtype), 2, ANY)
+
+
+@row("add.Tensor add.Scalar")
+def add(x: Operand, other: Operand, alpha: Number = 1) -> Operand:
+    if alpha == 1:
+        if type(x) is Tensor is type(other) and x.dtype is other.dtype:
+            return x + other
+        return _add(x, other)
+    _check_factor(alpha, result_type(x, other))
+    return _add_scaled(x, other, alpha)
+
+
+@row("sub.Tensor sub.Scalar")
+def subtract(x: Operand, other: Operand, alpha: Number = 1) -> Operand:
+    for operand in (x, other):
+        if type(operand) is bool or (type(operand) is Tensor and operand.dtype is tp.bool):
+            raise RuntimeError("subtraction of bool tensors is not supported; use `^` or `~`")
+    if alpha != 1:
+        return add(x, other, -alpha)
+    x, other = promoted(x, other)
+    return x - other
+
+
+def _divisor(y: Tensor) -> Tensor:
+    return y if y.dtype in INEXACT else unless(y == 0, y, "ZeroDivisionError")
+
+
+def _dividing(function: Function) -> Function:
+    """Division with an integer quotient. As on PyTorch's CPU, an integer 0 is refused."""
+
+    def run(x: Operand, other: Operand) -> Operand:
+        dtype = result_type(x, other)
+        check_dtype(dtype, _REAL_NUMERIC)
+        x, y = as_tensors(dtype, x, other)
+        is_known = type(other) is not Tensor and converted(other, dtype) != 0
+        return function(x, y if is_known else _divisor(y))
+
+    return run
+
+
+def _fmod(x: Tensor, y: Tensor) -> Tensor:
+    if x.dtype in FLOATS:
+        return tp.copysign(abs(x) % abs(y), x)
+    rest = x % y
+    return tp.where((rest != 0) & ((x < 0) != (y < 0)), rest - y, rest)
+
+
+_floor_divide = _dividing(tp.floor_divide)
+_trunc_divide = _dividing(
+    lambda x, y: tp.trunc(x / y) if x.dtype in FLOATS else (x - _fmod(x, y)) // y
+)
+
+
+@row("div.Tensor_mode div.Scalar_mode")
+def _divide_rounding(x: Operand, other: Operand, *, rounding_mode: str | None) -> Operand:
+    modes = {None: _divide, "floor": _floor_divide, "trunc": _trunc_divide}
+    require(rounding_mode in modes, "rounding_mode must be None, 'trunc' or 'floor'")
+    return modes[rounding_mode](x, other)
+
+
+@row("pow.Tensor_Tensor pow.Scalar")
+def _power(x: Operand, exponent: Operand) -> Tensor:
+    dtype = result_type(x, exponent)
+    check_dtype(dtype, NUMERIC)
+    x, exponent = as_tensors(dtype, x, exponent)
+    if dtype in INEXACT:
+        return tp.pow(x, exponent)
+    # A negative power of an integer is 0, but for those of 1 and -1.
+    negative = exponent < 0
+    powers = tp.pow(x, tp.where(negative, exponent & 1, exponent))
+    return tp.where(negative & (abs(x) != 1), 0, powers)
+
+
+_rsqrt = formula(lambda x: 1 / tp.sqrt(x), 1, INEXACT, to_float=True)
+
+
+@row("rsqrt")
+def rsqrt(x: Tensor) -> Tensor:
+    return 1 / tp.sqrt(x) if x.dtype is tp.float32 else _rsqrt(x)
+
+
+_POWERS: dict[float, Function] = {
+    1: lambda x: x,
+    2: tp.square,
+    3: formula(lambda x: x * x * x, 1, INEXACT),
+    0.5: tp.sqrt,
+    -0.5: rsqrt,
+    -1: tp.reciprocal,
+    -2: formula(lambda x: 1 / (x * x), 1, INEXACT),
+}
+
+
+@row("pow.Tensor_Scalar")
+def power(x: Tensor, exponent: Number) -> Operand:
+    if x.dtype not in FLOATS or type(exponent) is complex:
+        x = cast(x, result_type(x, exponent))
+    if x.dtype in INEXACT:
+        return _POWERS[exponent](x) if exponent in _POWERS else tp.pow(x, exponent)
+    require(exponent >= 0, "Integers to negative integer powers are not allowed.")
+    if x.dtype is tp.bool:
+        return x if exponent else tp.ones_like(x)
+    return tp.pow(x, fitted(exponent, x.dtype))
+
+
+@row("clamp clamp.Tensor")
+def clamp(x: Tensor, min: Operand = None, max: Operand = None) -> Tensor:
+    bounds = [(op, b) for op, b in ((tp.maximum, min), (tp.minimum, max)) if b is not None]
+    require(bounds, "at least one of 'min' or 'max' must not be None")
+    dtype = result_type(x, *[bound for _, bound in bounds])
+    check_dtype(dtype, REAL)
+    x = cast(x, dtype)
+    if type(min) in (int, float) and type(max) in (int, float) and min <= max:
+        return tp.clip(x, fitted(min, dtype), fitted(max, dtype))
+    for op, bound in bounds:
+        x = op(x, cast(bound, dtype) if type(bound) is Tensor else fitted(bound, dtype))
+    return x
+
+
+def as_mask(mask: Tensor) -> Tensor:
+    if mask.dtype is not tp.bool:
+        raise RuntimeError(f"expected a mask of dtype bool, but got {mask.dtype}")
+    return mask
+
+
+@row("where.self")
+def _where(condition: Tensor, x: Operand, other: Operand) -> Tensor:
+    mask = condition != 0 if condition.dtype is tp.uint8 else as_mask(condition)
+    return tp.where(mask, *promoted(x, other))
+
+
+def _sign(x: Tensor) -> Tensor:
+    if x.dtype is tp.bool:
+        return x
+    return tp.where(abs(x) > 0, tp.sign(x), 0) if x.dtype in FLOATS else tp.sign(x)
+
+
+def _round_to(x: Tensor, *, decimals: int) -> Tensor:
+    scale = 10.0 ** abs(decimals)
+    return tp.round(x * scale) / scale if decimals >= 0 else tp.round(x / scale) * scale
+
+
+@row("nan_to_num")
+def _nan_to_num(
+    x: Tensor, nan: float | None = None, posinf: float | None = None, neginf: float | None = None
+) -> Tensor:
+    if x.dtype in COMPLEX:
+        return _complex(*(_nan_to_num(f(x), nan, posinf, neginf) for f in (tp.real, tp.imag)))
+    if x.dtype not in FLOATS:
+        return x
+    most = tp.finfo(x.dtype).max
+    finite = tp.where(x == math.inf, most if posinf is None else posinf, x)
+    finite = tp.where(x == -math.inf, -most if neginf is None else neginf, finite)
+    return tp.where(tp.isnan(x), nan or 0.0, finite)
+
+
+def _interpolate(x: Tensor, end: Tensor, weight: Tensor) -> Tensor:
+    # From the nearer end, so that both ends are exact.
+    near = abs(weight) < 0.5
+    return tp.where(near, weight, weight - 1) * (end - x) + tp.where(near, x, end)
+
+
+_lerp_by_tensor = formula(_interpolate, 3, INEXACT)
+_lerp_by_number = formula(
+    lambda x, end, w: x + w * (end - x) if abs(w) < 0.5 else end + (w - 1) * (end - x), 2, INEXACT
+)
+
+
+@row("lerp.Scalar lerp.Tensor")
+def _lerp(x: Tensor, end: Tensor, weight: Operand) -> Operand:
+    same_dtype(x, end, weight if type(weight) is Tensor and weight.ndim else None)
+    return (_lerp_by_tensor if type(weight) is Tensor else _lerp_by_number)(x, end, weight)
+
+
+@row("complex")
+def _from_parts(real: Tensor, imag: Tensor) -> Tensor:
+    same_dtype(real, imag)
+    check_dtype(real.dtype, FLOATS - HALVES)
+    return _complex(real, imag)
+
+
+@row("angle")
+def _angle(x: Tensor) -> Tensor:
+    if x.dtype in COMPLEX:
+        return tp.atan2(tp.imag(x), tp.real(x))
+    x = cast(x, float_type(x))
+    return tp.where(tp.isnan(x), x, cast(x < 0, x.dtype) * math.pi)
+
+
+def _ignoring_nan(op: Function) -> Function:
+    return formula(
+        lambda x, y: tp.where(tp.isnan(x), y, tp.where(tp.isnan(y), x, op(x, y))), 2, REAL
+    )
+
+
+def _logical(op: Function) -> Function:
+    return lambda x, other: op(cast(x, tp.bool), cast(other, tp.bool))
+
+
+def _times(x: Tensor, value: Number) -> Tensor:
+    return x if value == 1 else x * fitted(value, x.dtype)
+
+
+_FLOAT_FUNCTIONS = (
+    "acos acosh asin asinh atan atanh cos cosh erf exp expm1 log log10 log1p log2 reciprocal sin "
+    "sinh sqrt tan tanh"
+)
+rows({name: float_unary(tp.op(name)) for name in _FLOAT_FUNCTIONS.split()})
+rows({name: unary(tp.op(name), _REAL_NUMERIC) for name in ("ceil", "floor", "round", "trunc")})
+rows(
+    {
+        "abs": unary(tp.abs, NUMERIC),
+        "neg": unary(tp.negative, NUMERIC),
+        "sign": unary(_sign, REAL),
+        "sgn": _sign,
+        "signbit": unary(lambda x: tp.signbit(x) if x.dtype in FLOATS else x < 0, REAL),
+        "frac": unary(lambda x: x - tp.trunc(x), FLOATS),
+        "round.decimals": formula(_round_to),
+        "_conj _conj_physical": lambda x: tp.conj(x) if x.dtype in COMPLEX else x,
+        "_neg_view": unary(tp.negative),
+        "isnan": unary(tp.isnan),
+        "isinf": unary(tp.isinf),
+        "isposinf": unary(lambda x: tp.isinf(x) & (x > 0), REAL),
+        "isneginf": unary(lambda x: tp.isinf(x) & (x < 0), REAL),
+        "mul.Tensor mul.Scalar": multiply,
+        "div.Tensor div.Scalar": _divide,
+        "rsub.Tensor rsub.Scalar": lambda x, other, alpha=1: subtract(other, x, alpha),
+        "floor_divide floor_divide.Scalar": _floor_divide,
+        "remainder.Tensor remainder.Scalar remainder.Scalar_Tensor": _dividing(tp.remainder),
+        "fmod.Tensor fmod.Scalar": _dividing(_fmod),
+        "addcmul": formula(lambda x, a, b, *, value=1: x + _times(a, value) * b, 3, NUMERIC),
+        "addcdiv": formula(lambda x, a, b, *, value=1: x + _times(a, value) / b, 3, INEXACT),
+        "maximum": _binary(tp.maximum, REAL),
+        "minimum": _binary(tp.minimum, REAL),
+        "fmax": _ignoring_nan(tp.maximum),
+        "fmin": _ignoring_nan(tp.minimum),
+        "clamp_min clamp_min.Tensor": lambda x, min: clamp(x, min),
+        "clamp_max clamp_max.Tensor": lambda x, max: clamp(x, None, max),
+        "atan2": _binary(tp.atan2, FLOATS, float_type),
+        "copysign.Tensor copysign.Scalar": _binary(tp.copysign, FLOATS, float_type),
+        "hypot": _binary(tp.hypot, FLOATS),
+        "nextafter": _binary(tp.nextafter, FLOATS),
+        "polar": lambda abs, angle: _from_parts(abs * tp.cos(angle), abs * tp.sin(angle)),
+        "masked_fill.Scalar masked_fill.Tensor": lambda x, mask, value: tp.where(
+            as_mask(mask), fitted(value, x.dtype), x
+        ),
+        "eq.Tensor eq.Scalar": _binary(tp.equal),
+        "ne.Tensor ne.Scalar": _binary(tp.not_equal),
+        "lt.Tensor lt.Scalar": _binary(tp.less, REAL),
+        "le.Tensor le.Scalar": _binary(tp.less_equal, REAL),
+        "gt.Tensor gt.Scalar": _binary(tp.greater, REAL),
+        "ge.Tensor ge.Scalar": _binary(tp.greater_equal, REAL),
+        "logical_not": lambda x: tp.logical_not(cast(x, tp.bool)),
+        "logical_and": _logical(tp.logical_and),
+        "logical_or": _logical(tp.logical_or),
+        "logical_xor": _logical(tp.logical_xor),
+        "bitwise_not": unary(tp.bitwise_invert, EXACT),
+    }
+)
+for _name in ("bitwise_and", "bitwise_or", "bitwise_xor"):
+    row(f"{_name}.Tensor {_name}.Scalar {_name}.Scalar_Tensor")(_binary(tp.op(_name), EXACT))
+for _name, _operator in (
+    ("bitwise_left_shift", "__lshift__"),
+    ("bitwise_right_shift", "__rshift__"),
+):
+    _shift = _binary(tp.op(_name), INTEGERS)
+    row(f"{_name}.Tensor {_name}.Tensor_Scalar {_name}.Scalar_Tensor")(_shift)
+    row(f"{_operator}.Tensor {_operator}.Scalar")(_shift)
