@@ -18,7 +18,7 @@ import builtins
 from collections.abc import Sequence
 from typing import SupportsIndex
 
-from tensorplug._core import Device, DType, Operand, Tensor
+from tensorplug._core import Axes, Device, DType, DTypeLike, Operand, Tensor
 """
 
 
@@ -39,6 +39,14 @@ def lines(module: ModuleType) -> Iterator[str]:
     core = importlib.import_module("tensorplug._core")
     yield docstring(module.__doc__)
     yield HEADER
+    if hasattr(module, "Methods"):
+        yield "class Methods:"
+        for name, method in vars(module.Methods).items():
+            if not name.startswith("_"):
+                yield textwrap.indent(
+                    function(name, method).replace("self: Tensor", "self"), "    "
+                )
+        return
     yield f"__all__ = {module.__all__!r}"
     if hasattr(module, "__version__"):
         yield "__version__: str"

@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "interop/python/base/invoke.h"
 #include "interop/python/base/tensor.h"
 #include "interop/python/module.h"
 
@@ -15,10 +16,29 @@ namespace {
 
 struct DType {
   DLDataType value;
+  Py_hash_t hash;  // That of its name, which it equals.
 };
 
-// The objects are never freed, so identity is equality.
+// There is one object for each dtype, and it is never freed.
 std::vector<std::pair<DLDataType, PyObject*>> objects;
+
+// The DType that a name, a type or a dtype of NumPy stands for, or None.
+nb::object DtypeNamedBy(nb::handle value) {
+  return CallPackage("tensorplug._dtypes", "find_dtype", value);
+}
+
+PyObject* CompareDtypes(PyObject* self, PyObject* other, int comparison) {
+  if (comparison != Py_EQ && comparison != Py_NE) Py_RETURN_NOTIMPLEMENTED;
+  return Slot([&]() -> nb::object {
+    const nb::object dtype = Py_IS_TYPE(other, Py_TYPE(self))
+                                 ? nb::borrow(other)
+                                 : DtypeNamedBy(other);
+    if (dtype.is_none()) return nb::borrow(Py_NotImplemented);
+    return nb::bool_(dtype.is(self) == (comparison == Py_EQ));
+  });
+}
+
+Py_hash_t HashDtype(PyObject* self) { return nb::inst_ptr<DType>(self)->hash; }
 
 DLDataType Promote(DLDataType a, DLDataType b) {
   DLDataType result;
@@ -91,15 +111,18 @@ DLDataType ToDtype(nb::handle value, const char* caller) {
   for (const auto& [dtype, object] : objects) {
     if (value.is(object)) return dtype;
   }
-  Raise(PyExc_TypeError,
-        std::string(caller) +
-            ": expected a dtype such as tensorplug.float32, got " +
-            nb::repr(value).c_str());
+  const nb::object dtype =
+      CallPackage("tensorplug._dtypes", "to_dtype", caller, value);
+  return nb::cast<const DType&>(dtype).value;
 }
 
 void BindDtypes(nb::module_& module) {
   const auto name = [](const DType& self) { return NameOf(self.value); };
-  nb::class_<DType>(module, "DType", nb::is_final(),
+  static const PyType_Slot kSlots[] = {
+      {Py_tp_richcompare, reinterpret_cast<void*>(CompareDtypes)},
+      {Py_tp_hash, reinterpret_cast<void*>(HashDtype)},
+      {}};
+  nb::class_<DType>(module, "DType", nb::is_final(), nb::type_slots(kSlots),
                     "The type of a tensor's elements.")
       .def_prop_ro("name", name, "Such as 'float32'.")
       .def_prop_ro(
@@ -114,8 +137,10 @@ void BindDtypes(nb::module_& module) {
   nb::dict by_name;
   DLDataType dtype;
   for (size_t i = 0; api->dtype_at(i, &dtype); ++i) {
-    objects.emplace_back(dtype, nb::cast(DType{dtype}).release().ptr());
-    by_name[api->dtype_name(dtype)] = nb::handle(objects.back().second);
+    const nb::str text(api->dtype_name(dtype));
+    objects.emplace_back(
+        dtype, nb::cast(DType{dtype, nb::hash(text)}).release().ptr());
+    by_name[text] = nb::handle(objects.back().second);
   }
   module.attr("dtypes") = by_name;
   module.def("result_type", ResultType);

@@ -24,7 +24,8 @@ std::optional<Kind> KindOfNumber(nb::handle value);
 inline std::string NameOf(DLDataType dtype) { return api->dtype_name(dtype); }
 
 nb::object Wrap(DLDataType dtype);
-// `caller` starts the message if `value` is no dtype.
+// Also takes names, Python's types of numbers, and NumPy's dtypes and scalar
+// types. `caller` starts the message if `value` is none of those.
 DLDataType ToDtype(nb::handle value, const char* caller);
 
 }  // namespace tp::python

@@ -14,6 +14,7 @@
 #include "interop/python/base/tensor.h"
 #include "interop/python/base/type_parts.h"
 #include "interop/python/module.h"
+#include "interop/python/recording/nesting.h"
 #include "interop/python/recording/program.h"
 #include "interop/python/recording/signature.h"
 
@@ -290,6 +291,10 @@ void BindJitted(nb::module_& module) {
   module.def(
       "nesting_of",
       [](nb::handle value) -> int { return NestingOf(value.ptr()); },
+      nb::arg().none());
+  module.def(
+      "attributes_of",
+      [](nb::handle value) { return AttributesOf(value.ptr()); },
       nb::arg().none());
 }
 

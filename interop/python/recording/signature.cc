@@ -6,13 +6,10 @@
 
 #include "interop/python/base/invoke.h"
 #include "interop/python/base/tensor.h"
-#include "interop/python/ops/run.h"
+#include "interop/python/recording/nesting.h"
 
 namespace tp::python {
 namespace {
-
-// As tensorplug._tree.MAX_DEPTH, of which the call itself takes two levels.
-constexpr int kMaxDepth = 64;
 
 // The words of a key, which no two different calls share:
 //
@@ -34,25 +31,18 @@ int64_t AddressOf(const void* object) {
   return reinterpret_cast<intptr_t>(object);
 }
 
-// Whether the class of `value` has the attribute. It runs no Python code.
-template <Literal kName>
-bool ClassHas(PyObject* value) {
-  static PyObject* const name =
-      Own(PyUnicode_InternFromString(kName.text)).release().ptr();
-  return _PyType_Lookup(Py_TYPE(value), name) != nullptr;
+// Whether it is a dataclass whose attributes must stand for it in a key.
+bool IsUnhashableDataclass(PyObject* value) {
+  if (!ClassHas<"__dataclass_fields__">(value)) return false;
+  if (PyObject_Hash(value) != -1) return false;
+  Require(PyErr_ExceptionMatches(PyExc_TypeError) != 0);
+  PyErr_Clear();
+  return !AttributesOf(value).is_none();
 }
 
 }  // namespace
 
-Nesting NestingOf(PyObject* value) {
-  if (PyTuple_Check(value)) {
-    return PyTuple_CheckExact(value) || ClassHas<"_make">(value) ? kSequence
-                                                                 : kLeaf;
-  }
-  if (PyDict_CheckExact(value) || PyODict_CheckExact(value)) return kMapping;
-  return PyList_CheckExact(value) ? kSequence : kLeaf;
-}
-
+// The call itself takes two levels of the depth.
 Signature::Signature(std::span<PyObject* const> args, PyObject* names) {
   key_.push_back(std::ssize(args));
   for (PyObject* arg : args) Add(arg, kMaxDepth - 2);
@@ -71,36 +61,43 @@ void Signature::Add(PyObject* value, int room) {
     return;
   }
   const Nesting nesting = NestingOf(value);
-  if (nesting == kLeaf) return AddLeaf(value);
+  if (nesting == kLeaf && !IsUnhashableDataclass(value)) return AddLeaf(value);
   if (room == 0) {
     Raise(PyExc_ValueError, "jit: containers nest more than " +
                                 std::to_string(kMaxDepth) +
                                 " deep, or one contains itself");
   }
   key_.push_back(AddressOf(Py_TYPE(value)));
+  // Holding a user's class keeps another from getting its address.
+  if (nesting != kMapping && !PyTuple_CheckExact(value) &&
+      !PyList_CheckExact(value)) {
+    statics_.push_back(nb::borrow(nb::handle(value).type()));
+  }
   if (nesting == kSequence) {
-    // Holding a namedtuple's class keeps another from getting its address.
-    if (!PyTuple_CheckExact(value) && !PyList_CheckExact(value)) {
-      statics_.push_back(nb::borrow(nb::handle(value).type()));
-    }
     for (Py_ssize_t i = 0; i < Py_SIZE(value); ++i) {
       Add(nb::borrow(PySequence_Fast_GET_ITEM(value, i)).ptr(), room - 1);
     }
-  } else {
+  } else if (nesting == kMapping) {
     // Only a plain dict is in order for PyDict_Next.
-    const nb::object dict = PyDict_CheckExact(value)
-                                ? nb::borrow(value)
-                                : nb::handle(&PyDict_Type)(nb::handle(value));
-    Py_ssize_t position = 0;
-    PyObject* name = nullptr;
-    PyObject* item = nullptr;
-    while (PyDict_Next(dict.ptr(), &position, &name, &item) != 0) {
-      const nb::object held = nb::borrow(item);
-      AddStatic(nb::borrow(name));
-      Add(held.ptr(), room - 1);
-    }
+    AddItems(PyDict_CheckExact(value)
+                 ? nb::borrow(value)
+                 : nb::handle(&PyDict_Type)(nb::handle(value)),
+             room - 1);
+  } else {
+    AddItems(AttributesOf(value), room - 1);
   }
   key_.push_back(kEnd);
+}
+
+void Signature::AddItems(nb::handle dict, int room) {
+  Py_ssize_t position = 0;
+  PyObject* name = nullptr;
+  PyObject* item = nullptr;
+  while (PyDict_Next(dict.ptr(), &position, &name, &item) != 0) {
+    const nb::object held = nb::borrow(item);
+    AddStatic(nb::borrow(name));
+    Add(held.ptr(), room);
+  }
 }
 
 void Signature::AddLeaf(PyObject* value) {
@@ -137,9 +134,10 @@ void Signature::AddStatic(nb::object value) {
   const Py_hash_t hash = PyObject_Hash(value.ptr());
   if (hash == -1 && PyErr_ExceptionMatches(PyExc_TypeError) != 0) {
     PyErr_Clear();
-    Raise(PyExc_TypeError, "jit: an argument holds a " + TypeName(value) +
-                               ", which is neither a tensor nor hashable; pass "
-                               "its contents in lists, tuples or dicts");
+    Raise(PyExc_TypeError,
+          "jit: an argument holds a " + TypeName(value) +
+              ", which is neither a tensor nor hashable; pass "
+              "its contents in lists, tuples, dicts or dataclasses");
   }
   Require(hash != -1);
   key_.push_back(AddressOf(Py_TYPE(value.ptr())) + kStatic);

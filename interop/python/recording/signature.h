@@ -13,10 +13,6 @@
 
 namespace tp::python {
 
-// How an argument or a result holds others. tensorplug._tree asks this too.
-enum Nesting { kLeaf, kSequence, kMapping };
-Nesting NestingOf(PyObject* value);
-
 // The arguments of a call, taken apart into tensors and a key for the runtime's
 // cache. The key has the nesting, and the value of each plain number. Any other
 // object is a static: the key has only its type and hash, so whoever finds an
@@ -46,6 +42,7 @@ class Signature {
  private:
   static nb::list ListOf(std::span<const nb::object> objects);
   void Add(PyObject* value, int room);
+  void AddItems(nb::handle dict, int room);
   void AddLeaf(PyObject* value);
   void AddStatic(nb::object value);
 

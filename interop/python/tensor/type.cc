@@ -125,6 +125,10 @@ void AddMethods(TypeParts& parts) {
                   kKeywords,
                   "__array_ufunc__($self, ufunc, method, /, *inputs, **kwargs)"
                   "\n--\n\nKeeps `array + tensor` on the tensor's device.");
+  parts.AddMethod("__array_function__", PackageMethod<kNumpy, "apply_function">,
+                  kKeywords,
+                  "__array_function__($self, func, types, args, kwargs, /)"
+                  "\n--\n\nHas `numpy.sum(tensor)` give NumPy's own result.");
   parts.AddMethod("__copy__", PackageMethod<kPickling, "copy">, kKeywords,
                   "__copy__($self, /)\n--\n\nCopies the values.");
   parts.AddMethod("__deepcopy__", PackageMethod<kPickling, "copy">, kKeywords,

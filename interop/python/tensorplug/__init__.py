@@ -5,6 +5,7 @@ the runtime's op table, as does the stub that describes this module.
 """
 
 from tensorplug import _core, _ops, nn, random
+from tensorplug import _methods as _methods
 from tensorplug._core import Device, DType, Tensor, Variable, from_dlpack
 from tensorplug._core import __version__ as __version__
 
@@ -18,12 +19,13 @@ newaxis = None
 
 # What is written in Python, by module. Each is imported at the first use of one of its names.
 _MODULES = {
-    "_assembly": "broadcast_arrays broadcast_shapes concat eye linspace meshgrid repeat tensordot "
-    "unstack",
+    "_assembly": "broadcast_arrays broadcast_shapes concat eye linspace meshgrid repeat split "
+    "tensordot unstack",
     "_composite": "component_index pack shard unpack unshard",
     "_conversion": "asarray astype",
     "_devices": "__array_namespace_info__ device devices load_plugin",
     "_dtypes": "can_cast finfo iinfo isdtype result_type",
+    "_einsum": "einsum",
     "_gradient_check": "check_gradients",
     "_gradients": "GradientTape grad jvp value_and_grad with_derivative",
     "_host_call": "TensorSpec host_call",

@@ -1,24 +1,24 @@
-"""Functions of the array API that take or give several arrays, or that widen an op."""
+"""Functions that take or give several arrays, or that widen an op."""
 
 from __future__ import annotations
 
 from tensorplug import _core
 from tensorplug._conversion import asarray
-from tensorplug._core import Device, DType, Tensor
+from tensorplug._core import Device, Tensor
 from tensorplug._dtypes import (
     BOOL,
     COMPLEX,
     INTEGRAL,
-    check_dtype,
+    to_dtype,
 )
 from tensorplug._ops import ops
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Sequence
-    from typing import SupportsIndex
+    from typing import Any, SupportsIndex
 
-    from tensorplug._core import Operand
+    from tensorplug._core import DTypeLike, Operand
 
 
 def length_of(x: Tensor, axis: int, /) -> int | Tensor:
@@ -85,6 +85,29 @@ def unstack(x: Operand, /, *, axis: SupportsIndex = 0) -> tuple[Tensor, ...]:
     return tuple(ops.moveaxis(x, axis, 0))
 
 
+def split(
+    x: Operand, indices_or_sections: SupportsIndex | Sequence[SupportsIndex], /, axis: int = 0
+) -> list[Tensor]:
+    """Cuts `x` along an axis into views: so many of equal length, or before each given index."""
+    (x,) = together([x])
+    if not -x.ndim <= axis < x.ndim:
+        raise _core.OutOfRangeError(f"split: axis {axis} is out of range for rank {x.ndim}")
+    given: Any = indices_or_sections
+    is_count = getattr(given, "ndim", 0) == 0 and not hasattr(given, "count")
+    try:
+        cuts = [range(number).stop for number in ([given] if is_count else given)]
+    except TypeError:
+        raise TypeError(f"split: expected a count or a list of indices, got {given!r}") from None
+    if is_count:
+        count, length = cuts[0], x.shape[axis]
+        if count < 1 or length is None or length % count != 0:
+            raise ValueError(f"split: cannot cut a length of {length} into {count} equal parts")
+        cuts = [length // count * i for i in range(1, count)]
+    before = (slice(None),) * (axis % x.ndim)
+    bounds = zip([0, *cuts], [*cuts, None], strict=True)
+    return [x[(*before, slice(start, stop))] for start, stop in bounds]
+
+
 def concat(arrays: Sequence[Operand], /, *, axis: SupportsIndex | None = 0) -> Tensor:
     """Joins the arrays along an axis that they have, or flattened if `axis` is None."""
     if axis is None and isinstance(arrays, (list, tuple)):
@@ -147,7 +170,7 @@ def eye(
     /,
     *,
     k: int = 0,
-    dtype: DType | None = None,
+    dtype: DTypeLike | None = None,
     device: Device | str | None = None,
 ) -> Tensor:
     """Returns a matrix with ones on diagonal `k`, however far out, and zeros elsewhere."""
@@ -167,7 +190,7 @@ def linspace(
     /,
     num: SupportsIndex,
     *,
-    dtype: DType | None = None,
+    dtype: DTypeLike | None = None,
     device: Device | str | None = None,
     endpoint: bool = True,
 ) -> Tensor:
@@ -175,7 +198,7 @@ def linspace(
     if dtype is None:
         is_complex = _is_complex(start) or _is_complex(stop)
     else:
-        is_complex = check_dtype("linspace", dtype) in COMPLEX
+        is_complex = to_dtype("linspace", dtype) in COMPLEX
     if not is_complex:
         return ops.linspace(start, stop, num, dtype=dtype, device=device, endpoint=endpoint)
     start, stop = complex(start), complex(stop)

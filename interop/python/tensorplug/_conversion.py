@@ -6,19 +6,21 @@ import sys
 
 from tensorplug import _core
 from tensorplug._core import Device, DType, Tensor
-from tensorplug._dtypes import check_dtype
+from tensorplug._dtypes import to_dtype
 from tensorplug._ops import ops
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
+    from tensorplug._core import DTypeLike
+
 
 def asarray(
     obj: object,
     /,
     *,
-    dtype: DType | None = None,
+    dtype: DTypeLike | None = None,
     device: Device | str | None = None,
     copy: bool | None = None,
     constant: bool = False,
@@ -62,14 +64,14 @@ def asarray(
 
 
 def astype(
-    x: Tensor, dtype: DType, /, *, copy: bool = True, device: Device | str | None = None
+    x: Tensor, dtype: DTypeLike, /, *, copy: bool = True, device: Device | str | None = None
 ) -> Tensor:
     """Casts to `dtype`. If `copy` is False and nothing changes, returns `x` itself."""
     if not isinstance(x, Tensor):
         raise TypeError(f"astype: expected a tensor, got {type(x).__name__}")
     if device is None and isinstance(dtype, DType) and dtype is not x.dtype:
         return ops.astype(x, dtype)  # The general way costs as much again as a small cast.
-    return _convert("astype", x, check_dtype("astype", dtype), device, True if copy else None)
+    return _convert("astype", x, to_dtype("astype", dtype), device, True if copy else None)
 
 
 class PyTorchData:
@@ -112,14 +114,14 @@ def _share(obj: object, device: Device | str | None, copy: bool | None) -> Tenso
 
 
 def _convert(
-    caller: str, x: Tensor, dtype: DType | None, device: Device | str | None, copy: bool | None
+    caller: str, x: Tensor, dtype: DTypeLike | None, device: Device | str | None, copy: bool | None
 ) -> Tensor:
     target = x.device if device is None else _core.device(device)
-    if dtype is None or dtype is x.dtype:
+    dtype = x.dtype if dtype is None else to_dtype(caller, dtype)
+    if dtype is x.dtype:
         if target is x.device and not copy:
             return x
         return _core.transfer(x, target, copy)
-    check_dtype(caller, dtype)
     if copy is False:
         raise ValueError(f"{caller}: converting {x.dtype} to {dtype} needs a copy")
     if target is x.device:

@@ -14,6 +14,8 @@ from typing import (
     type_check_only,
 )
 
+from tensorplug._methods import Methods
+
 __version__: str
 tool_path: str
 dtypes: dict[str, DType]
@@ -22,6 +24,15 @@ dtypes: dict[str, DType]
 class _Array(Protocol):
     def __array__(self) -> Any: ...
 
+@type_check_only
+class _NumPyDType(Protocol):
+    @property
+    def kind(self) -> str: ...
+    @property
+    def itemsize(self) -> int: ...
+
+DTypeLike: TypeAlias = DType | str | type | _NumPyDType
+Axes: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
 Operand: TypeAlias = Tensor | complex | _Array | Sequence[Any]
 _Index: TypeAlias = SupportsIndex | slice | EllipsisType | _Array | Sequence[Any] | None
 
@@ -36,6 +47,8 @@ class DType:
     def name(self) -> str: ...
     @property
     def itemsize(self) -> int: ...
+    def __eq__(self, other: object, /) -> bool: ...
+    def __hash__(self) -> int: ...
 
 @final
 class Device:
@@ -53,7 +66,7 @@ class Device:
         """Waits for all its queued work."""
 
 @final
-class Tensor:
+class Tensor(Methods):
     """An array on a device. Make one with tensorplug.asarray."""
 
     __dlpack_c_exchange_api__: ClassVar[object]
@@ -85,6 +98,7 @@ class Tensor:
     def __array_namespace__(self, /, *, api_version: str | None = None) -> ModuleType: ...
     def __array__(self, /, dtype: Any = None, copy: bool | None = None) -> Any: ...
     def __array_ufunc__(self, ufunc: Any, method: str, /, *inputs: Any, **kwargs: Any) -> Any: ...
+    def __array_function__(self, func: Any, types: Any, args: Any, kwargs: Any, /) -> Any: ...
     def __buffer__(self, flags: int, /) -> memoryview: ...
     def __dlpack__(
         self,
@@ -171,7 +185,12 @@ class Variable:
     """A cell that holds a tensor, which jitted functions can read and update."""
 
     def __init__(
-        self, value: object, /, *, dtype: DType | None = None, device: Device | str | None = None
+        self,
+        value: object,
+        /,
+        *,
+        dtype: DTypeLike | None = None,
+        device: Device | str | None = None,
     ) -> None: ...
     @property
     def shape(self) -> tuple[int | Any, ...]: ...
@@ -240,7 +259,7 @@ def add_plugin_dir(path: str | PathLike[str], /) -> None: ...
 def load_plugin(path: str | PathLike[str], /) -> str: ...
 def result_type(values: tuple[object, ...], /) -> DType: ...
 def from_values(
-    values: object, dtype: DType | None, device: Device | str | None, /
+    values: object, dtype: DTypeLike | None, device: Device | str | None, /
 ) -> Tensor | None: ...
 def to_bytes(x: Tensor, /) -> bytes: ...
 def from_bytes(data: bytes, dtype: DType, shape: tuple[int, ...], device: Device, /) -> Tensor: ...
@@ -272,6 +291,7 @@ def trace(
     specs: list[Any], body: Callable[[list[Tensor]], list[Tensor]], package_folder: str, /
 ) -> tuple[Program, list[object]]: ...
 def nesting_of(value: object, /) -> int: ...
+def attributes_of(value: object, /) -> dict[str, Any] | None: ...
 def host_call(
     function: Callable[[list[Tensor]], list[Tensor]], inputs: list[Tensor], specs: list[Any], /
 ) -> list[Tensor]: ...

@@ -2,8 +2,14 @@
 
 from __future__ import annotations
 
+import sys
+
 from tensorplug import _core
 from tensorplug._core import DType, Tensor
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from tensorplug._core import DTypeLike
 
 
 def _named(*prefixes: str) -> frozenset[DType]:
@@ -29,16 +35,47 @@ _KINDS = {
 _FORMATS = {"float16": (10, 15), "bfloat16": (7, 127), "float32": (23, 127), "float64": (52, 1023)}
 _PARTS = {"complex64": "float32", "complex128": "float64"}
 
+# What stands for each dtype. NumPy's ways are added as they are met.
+_SPELLINGS: dict[object, DType] = {
+    **_core.dtypes,  # type: ignore[dict-item]
+    **{kind: _core.dtypes[name] for kind, name in ((float, "float64"), (complex, "complex128"))},
+    bool: BOOL,
+    int: INT64,
+}
 
-def check_dtype(caller: str, dtype: object) -> DType:
-    """Returns `dtype`, if it is one."""
-    if not isinstance(dtype, DType):
-        raise TypeError(f"{caller}: expected a dtype such as tensorplug.float32, got {dtype!r}")
+
+def find_dtype(value: object) -> DType | None:
+    """Returns the dtype that a name, a type or a dtype of NumPy stands for, if there is one."""
+    numpy = sys.modules.get("numpy")
+    if not isinstance(value, (str, type, numpy.dtype if numpy else str)):
+        return None
+    if (dtype := _SPELLINGS.get(value)) is not None:
+        return dtype
+    try:
+        import numpy as np
+
+        theirs = np.dtype(value)
+    except (ImportError, SyntaxError, TypeError, ValueError):
+        return None
+    # NumPy calls its long double "float128", whatever format that has.
+    if not theirs.isnative or theirs.char == "g" or theirs.name not in _core.dtypes:
+        return None
+    return _SPELLINGS.setdefault(value, _core.dtypes[theirs.name])
+
+
+def to_dtype(caller: str, value: object) -> DType:
+    """Returns the dtype that `value` is or stands for."""
+    dtype = value if isinstance(value, DType) else find_dtype(value)
+    if dtype is None:
+        raise TypeError(
+            f"{caller}: expected a dtype such as tensorplug.float32, numpy.float32 or 'float32', "
+            f"got {value!r}"
+        )
     return dtype
 
 
-def _dtype_of(caller: str, value: DType | Tensor) -> DType:
-    return value.dtype if isinstance(value, Tensor) else check_dtype(caller, value)
+def _dtype_of(caller: str, value: DTypeLike | Tensor) -> DType:
+    return value.dtype if isinstance(value, Tensor) else to_dtype(caller, value)
 
 
 class _Limits:
@@ -50,7 +87,7 @@ class _Limits:
 class finfo(_Limits):
     """The limits of a floating-point dtype, or of each part of a complex one."""
 
-    def __init__(self, type: DType | Tensor, /) -> None:
+    def __init__(self, type: DTypeLike | Tensor, /) -> None:
         name = _dtype_of("finfo", type).name
         name = _PARTS.get(name, name)
         if name not in _FORMATS:
@@ -67,7 +104,7 @@ class finfo(_Limits):
 class iinfo(_Limits):
     """The limits of an integer dtype."""
 
-    def __init__(self, type: DType | Tensor, /) -> None:
+    def __init__(self, type: DTypeLike | Tensor, /) -> None:
         self.dtype: DType = _dtype_of("iinfo", type)
         if self.dtype not in INTEGRAL:
             raise ValueError(f"iinfo: {self.dtype} is not an integer dtype")
@@ -76,31 +113,32 @@ class iinfo(_Limits):
         self.max: int = self.min + (1 << self.bits) - 1
 
 
-def isdtype(dtype: DType, kind: DType | str | tuple[DType | str, ...]) -> bool:
+def isdtype(dtype: DTypeLike, kind: DTypeLike | tuple[DTypeLike, ...]) -> bool:
     """Whether `dtype` is a given dtype, of a given kind, or any in a tuple of those.
 
     The kinds are "bool", "signed integer", "unsigned integer", "integral",
     "real floating", "complex floating" and "numeric".
     """
-    check_dtype("isdtype", dtype)
+    dtype = to_dtype("isdtype", dtype)
     if isinstance(kind, tuple):
         return sum(isdtype(dtype, one) for one in kind) > 0  # Unlike `any`, it checks them all.
     if not isinstance(kind, str):
-        return dtype is check_dtype("isdtype", kind)
+        return dtype is to_dtype("isdtype", kind)
     members = _KINDS.get(" ".join(kind.lower().split()))
     if members is None:
         raise ValueError(f"isdtype: {kind!r} is none of the kinds {', '.join(map(repr, _KINDS))}")
     return dtype in members
 
 
-def result_type(*arrays_and_dtypes: Tensor | DType | complex) -> DType:
+def result_type(*arrays_and_dtypes: Tensor | DTypeLike | complex) -> DType:
     """Returns the dtype that tensors, dtypes and Python numbers promote to."""
     return _core.result_type(arrays_and_dtypes)
 
 
-def can_cast(from_: DType | Tensor, to: DType, /) -> bool:
+def can_cast(from_: DTypeLike | Tensor, to: DTypeLike, /) -> bool:
     """Whether `from_` promotes to `to`, which a tensor's device must also hold."""
-    dtypes = (_dtype_of("can_cast", from_), check_dtype("can_cast", to))
+    to = to_dtype("can_cast", to)
+    dtypes = (_dtype_of("can_cast", from_), to)
     if isinstance(from_, Tensor) and to not in from_.device.dtypes:
         return False
     try:

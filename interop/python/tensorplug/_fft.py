@@ -1,15 +1,21 @@
 """The functions of tensorplug.fft."""
 
+from __future__ import annotations
+
 import operator
 from collections.abc import Callable, Sequence
 
 from tensorplug._conversion import asarray, astype
-from tensorplug._core import Device, DType, Op, OutOfRangeError, Tensor
+from tensorplug._core import Device, Op, OutOfRangeError, Tensor
 from tensorplug._dtypes import (
     REAL_FLOATING,
-    check_dtype,
+    to_dtype,
 )
 from tensorplug._ops import ops
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from tensorplug._core import DTypeLike
 
 
 def _transform(op: Op) -> Callable[..., Tensor]:
@@ -156,12 +162,12 @@ def irfftn(
 
 
 def _frequencies(
-    n: int, d: float, dtype: DType | None, device: Device | str | None, *, signed: bool
+    n: int, d: float, dtype: DTypeLike | None, device: Device | str | None, *, signed: bool
 ) -> Tensor:
     if operator.index(n) < 1:
         raise ValueError(f"needs a signal of 1 point or more, not {n}")
-    if dtype is not None and check_dtype("fftfreq", dtype) not in REAL_FLOATING:
-        raise TypeError(f"frequencies are real floats, not {dtype.name}")
+    if dtype is not None and (dtype := to_dtype("fftfreq", dtype)) not in REAL_FLOATING:
+        raise TypeError(f"frequencies are real floats, not {dtype}")
     cycles = ops.arange(n if signed else n // 2 + 1, device=device)
     if signed:
         cycles = (cycles + n // 2) % n - n // 2
@@ -170,14 +176,14 @@ def _frequencies(
 
 
 def fftfreq(
-    n: int, /, *, d: float = 1.0, dtype: DType | None = None, device: Device | str | None = None
+    n: int, /, *, d: float = 1.0, dtype: DTypeLike | None = None, device: Device | str | None = None
 ) -> Tensor:
     """The frequency of each term of the fft of n points that are d apart."""
     return _frequencies(n, d, dtype, device, signed=True)
 
 
 def rfftfreq(
-    n: int, /, *, d: float = 1.0, dtype: DType | None = None, device: Device | str | None = None
+    n: int, /, *, d: float = 1.0, dtype: DTypeLike | None = None, device: Device | str | None = None
 ) -> Tensor:
     """The frequency of each term of the rfft of n points that are d apart."""
     return _frequencies(n, d, dtype, device, signed=False)

@@ -63,8 +63,8 @@ def check_gradients(
     check_call("check_gradients", function, args)
     if not tolerance >= 0:
         raise ValueError(f"check_gradients: tolerance must be 0 or more, not {tolerance}")
-    leaves, structure = _tree.flatten(tuple(args), "check_gradients")
-    inputs = {i: wide for i, leaf in enumerate(leaves) if (wide := _widened(leaf)) is not None}
+    leaves, sources, structure = _tree.flatten_sources(tuple(args), "check_gradients")
+    inputs = {i: wide for i, leaf in enumerate(sources) if (wide := _widened(leaf)) is not None}
     if not inputs:
         raise TypeError("check_gradients: no argument holds floats or complex numbers")
 

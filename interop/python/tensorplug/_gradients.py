@@ -1,4 +1,4 @@
-"""Differentiation, over nested lists, tuples and dicts."""
+"""Differentiation, over nested lists, tuples, dicts and dataclasses."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ class GradientTape:
 
     def watch(self, tensors: object, /) -> None:
         """Makes a tensor, or those in a container, sources of what is recorded from now on."""
-        for leaf in _tree.flatten(tensors, "watch")[0]:
+        for leaf in _tree.flatten_sources(tensors, "watch")[1]:
             if leaf is not None and not isinstance(leaf, Variable):
                 self._tape.watch(leaf, None)
 
@@ -49,7 +49,7 @@ class GradientTape:
         if seeds is not None:
             given = _tree.leaves_like(nesting, seeds, "gradient: seeds")
             weights = [_beside(seed, output) for seed, output in zip(given, outputs, strict=True)]
-        leaves, structure = _tree.flatten(sources, "gradient")
+        _, leaves, structure = _tree.flatten_sources(sources, "gradient")
         return _tree.unflatten(structure, _gradients(self._tape, outputs, weights, leaves))
 
 
@@ -87,10 +87,16 @@ def jvp(
     A primal whose tangent is None is held constant.
     """
     check_call("jvp", function, primals)
-    leaves, structure = _tree.flatten(tuple(primals), "jvp")
+    leaves, sources, structure = _tree.flatten_sources(tuple(primals), "jvp")
     tape = _core.Tape(forward=True)
     for i, tangent in enumerate(_tree.leaves_like(structure, tangents, "jvp: tangents")):
-        if tangent is not None:
+        is_setting = sources[i] is not leaves[i]
+        if is_setting and isinstance(leaves[i], float) and tangent is not None:
+            raise TypeError(
+                "jvp: a float beside tensors in a dataclass is constant; give it the tangent "
+                "None, or make it a tensor"
+            )
+        if tangent is not None and not is_setting:
             leaves[i] = _source("jvp", leaves[i])
             tape.watch(leaves[i], _beside(tangent, leaves[i]))
     with tape:
@@ -247,21 +253,21 @@ def _differentiated(
         chosen = {number % len(args): args[number] for number in numbers}
         if len(chosen) < len(numbers):
             raise ValueError(f"{caller}: argnums {argnums} names an argument twice")
-        leaves, structure = _tree.flatten(chosen, caller)
-        tape = _core.Tape(variables=any(isinstance(leaf, Variable) for leaf in leaves))
-        for i, leaf in enumerate(leaves):
-            if isinstance(leaf, Variable):
-                _check_inexact(caller, leaf)
-            elif leaf is not None:
-                leaves[i] = _source(caller, leaf)
-                tape.watch(leaves[i], None)
+        leaves, sources, structure = _tree.flatten_sources(chosen, caller)
+        tape = _core.Tape(variables=any(isinstance(source, Variable) for source in sources))
+        for i, source in enumerate(sources):
+            if isinstance(source, Variable):
+                _check_inexact(caller, source)
+            elif source is not None:
+                leaves[i] = sources[i] = _source(caller, source)
+                tape.watch(sources[i], None)
         chosen = _tree.unflatten(structure, leaves)
         with tape:
             value = function(*[chosen.get(i, arg) for i, arg in enumerate(args)], **kwargs)
-        found = _gradients(tape, [_loss(caller, value, has_aux)], [None], leaves)
-        for i, leaf in enumerate(leaves):
-            if found[i] is None and leaf is not None:
-                found[i] = ops.zeros_like(leaf.read() if isinstance(leaf, Variable) else leaf)
+        found = _gradients(tape, [_loss(caller, value, has_aux)], [None], sources)
+        for i, source in enumerate(sources):
+            if found[i] is None and source is not None:
+                found[i] = ops.zeros_like(source.read() if isinstance(source, Variable) else source)
         gradients = tuple(_tree.unflatten(structure, found).values())
         return select(value, gradients if several else gradients[0])
 

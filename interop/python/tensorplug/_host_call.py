@@ -6,13 +6,15 @@ from operator import index
 
 from tensorplug import _core, _tree
 from tensorplug._conversion import asarray
-from tensorplug._core import Device, DType, Tensor
-from tensorplug._dtypes import check_dtype
+from tensorplug._core import Device, Tensor
+from tensorplug._dtypes import to_dtype
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
     from typing import Any, SupportsIndex
+
+    from tensorplug._core import DTypeLike
 
 
 class TensorSpec:
@@ -26,7 +28,7 @@ class TensorSpec:
     def __init__(
         self,
         shape: SupportsIndex | Sequence[SupportsIndex | None],
-        dtype: DType,
+        dtype: DTypeLike,
         *,
         device: Device | str | None = None,
     ) -> None:
@@ -37,7 +39,7 @@ class TensorSpec:
             raise TypeError(f"TensorSpec: expected a shape of integers, got {shape!r}") from None
         if any(dim is not None and not 0 <= dim < 2**63 for dim in self.shape):
             raise ValueError(f"TensorSpec: a dimension of {self.shape} is out of range")
-        self.dtype = check_dtype("TensorSpec", dtype)
+        self.dtype = to_dtype("TensorSpec", dtype)
         self.device = None if device is None else _core.device(device)
 
     def __repr__(self) -> str:

@@ -35,8 +35,8 @@ def jit(function: Callable[..., Result], /) -> _core.Jitted[Result]:
     """Returns a function that runs `function` as a compiled program.
 
     It is traced once for each signature: the shape, dtype and device of each tensor or
-    array among the arguments, how they nest in lists, tuples and dicts, and the value
-    of everything else. The result's `ir` method shows the program.
+    array among the arguments, how they nest in lists, tuples, dicts and dataclasses, and
+    the value of everything else. The result's `ir` method shows the program.
     """
     if not callable(function):
         raise TypeError(f"jit: expected a function, got {type(function).__name__}")
@@ -265,7 +265,7 @@ def _refuse_hidden_tensors(results: list[object]) -> None:
         if any(map(_core.is_traced, items)):
             raise TypeError(
                 f"jit: the result holds tensors in a {type(result).__name__}; return them in "
-                "lists, tuples, namedtuples or dicts"
+                "lists, tuples, namedtuples, dicts or dataclasses"
             )
 
 

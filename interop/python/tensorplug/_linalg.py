@@ -1,5 +1,7 @@
 """The functions of tensorplug.linalg."""
 
+from __future__ import annotations
+
 import math
 import operator
 from collections.abc import Sequence
@@ -17,6 +19,10 @@ from tensorplug._dtypes import (
 from tensorplug._gradients import with_derivative
 from tensorplug._ops import ops
 from tensorplug._results import EigResult, QRResult, SlogdetResult, SVDResult
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from tensorplug._core import DTypeLike
 
 _Axes = int | Sequence[int]
 
@@ -217,7 +223,7 @@ def diagonal(x: Tensor, /, *, offset: int = 0) -> Tensor:
     return ops.linalg_diagonal(x, offset=offset)
 
 
-def trace(x: Tensor, /, *, offset: int = 0, dtype: DType | None = None) -> Tensor:
+def trace(x: Tensor, /, *, offset: int = 0, dtype: DTypeLike | None = None) -> Tensor:
     """The sum of a diagonal of each matrix, in the dtype that sum gives."""
     return ops.sum(diagonal(x, offset=offset), axis=-1, dtype=dtype)
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from tensorplug import _core
 from tensorplug._core import Tensor
+from tensorplug._methods import Methods
 from tensorplug._ops import ops
 
 # The ufuncs behind operators, and the op of each.
@@ -25,12 +26,14 @@ _OPERATORS = {
     )
 }
 
-# The ufuncs that lose no gradient, since their derivative is zero.
+# The functions that lose no gradient, since their derivative is zero.
 _STEPWISE = {
     *("isfinite", "isinf", "isnan", "signbit", "ceil", "floor", "rint", "trunc"),
-    *("logical_and", "logical_not", "logical_or", "logical_xor"),
+    *("logical_and", "logical_not", "logical_or", "logical_xor", "all", "any"),
     *("less", "less_equal", "equal", "not_equal", "greater", "greater_equal"),
 }
+# The functions that would call a tensor's method, and so give a tensor.
+_DELEGATING = {*vars(Methods), "amax", "amin", "around", "moveaxis"}
 # These comparisons answer False if converting an argument raises.
 _FORGIVING = {getattr(f, "__wrapped__", f).__code__ for f in (np.array_equal, np.array_equiv)}
 
@@ -84,14 +87,30 @@ def apply_ufunc(_: Tensor, ufunc: np.ufunc, method: str, /, *inputs: Any, **kwar
     written = inputs[:1] if method == "at" else kwargs.get("out", ())
     if any(isinstance(value, Tensor) for value in written):
         raise TypeError(f"{ufunc.__name__}: NumPy cannot write to a tensor; use `x[...] = value`")
+    keywords = {name: _plain(value, ufunc.__name__) for name, value in kwargs.items()}
+    return getattr(ufunc, method)(*(_plain(value, ufunc.__name__) for value in inputs), **keywords)
 
-    def plain(value: Any) -> Any:
-        if not isinstance(value, Tensor):
-            return value
-        if ufunc.__name__ in _STEPWISE and _core.is_tracked(value):
-            value = ops.stop_gradient(value)
-        _core.check_untracked(value, ufunc.__name__, "a NumPy array")
-        return np.asarray(value)
 
-    keywords = {name: plain(value) for name, value in kwargs.items()}
-    return getattr(ufunc, method)(*map(plain, inputs), **keywords)
+def apply_function(_: Tensor, func: Any, types: Any, args: Any, kwargs: Any, /) -> Any:
+    """Tensor.__array_function__: NumPy computes, as it would if tensors had no methods."""
+    default = np.ndarray.__array_function__
+    if any(kind is not Tensor and kind.__array_function__ is not default for kind in types):
+        return NotImplemented  # Another library's array decides.
+    if not hasattr(func, "_implementation"):
+        return NotImplemented  # It was given `like=`.
+    if func.__name__ in _DELEGATING:
+        if args:
+            args = (_plain(args[0], func.__name__), *args[1:])
+        elif "a" in kwargs:
+            kwargs = {**kwargs, "a": _plain(kwargs["a"], func.__name__)}
+    return func._implementation(*args, **kwargs)
+
+
+def _plain(value: Any, caller: str) -> Any:
+    """A tensor as a NumPy array, and anything else as it is."""
+    if not isinstance(value, Tensor):
+        return value
+    if caller in _STEPWISE and _core.is_tracked(value):
+        value = ops.stop_gradient(value)
+    _core.check_untracked(value, caller, "a NumPy array")
+    return np.asarray(value)

@@ -8,7 +8,7 @@ _ANNOTATIONS = {
     2: "SupportsIndex",
     3: "float",
     4: "SupportsIndex | Sequence[SupportsIndex | None]",
-    5: "DType",
+    5: "DTypeLike",
     6: "str",
     7: "float",
     16: "Operand",

@@ -1,31 +1,48 @@
-"""Takes nested lists, tuples, namedtuples and dicts apart, and puts them together again.
+"""Takes nested lists, tuples, namedtuples, dicts and dataclasses apart, and joins them again.
 
-Anything else is a leaf, None included. Dicts keep their order.
+Anything else is a leaf: None too, and a dataclass that holds no tensor. Dicts keep their order.
+A dataclass is made again from its attributes, without a call of `__init__`.
 """
 
 from __future__ import annotations
 
-from tensorplug._core import nesting_of
+from tensorplug._core import Variable, attributes_of, nesting_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterator
+    from collections.abc import Generator, Iterator
     from typing import Any, TypeAlias
 
     # Hashable. None for a leaf, and otherwise the container's type, its keys with their
-    # types if it is a dict, and the structure of each item.
+    # types if it is a dict or a dataclass, and the structure of each item.
     Structure: TypeAlias = (
         "tuple[Any, tuple[tuple[type, Any], ...] | None, tuple[Structure, ...]] | None"
     )
 
 MAX_DEPTH = 64
-_SEQUENCE, _MAPPING = 1, 2  # What nesting_of gives for a container.
+_SEQUENCE, _MAPPING, _DATACLASS = 1, 2, 3  # What nesting_of gives for a container.
 
 
 def flatten(tree: object, caller: str) -> tuple[list[Any], Structure]:
     """Returns the leaves, in order, and the structure. `caller` starts any error's message."""
     leaves: list[Any] = []
-    return leaves, _flatten(tree, leaves, MAX_DEPTH, caller)
+    return leaves, _flatten(tree, leaves, MAX_DEPTH, caller, False)
+
+
+def flatten_sources(tree: object, caller: str) -> tuple[list[Any], list[Any], Structure]:
+    """As `flatten`, for what is to be differentiated. It takes every dataclass apart.
+
+    The second list is the first with None for each setting: a leaf that stands beside tensors
+    in a dataclass, and is no tensor, array or variable itself.
+    """
+    leaves: list[Any] = []
+    structure = _flatten(tree, leaves, MAX_DEPTH, caller, True)
+    sources = leaves.copy()
+    for span in _dataclass_spans(structure, 0):
+        arrays = [leaf if _is_array(leaf) else None for leaf in leaves[span]]
+        if any(array is not None for array in arrays):
+            sources[span] = arrays
+    return leaves, sources, structure
 
 
 def unflatten(structure: Structure, leaves: list[Any]) -> Any:
@@ -40,11 +57,15 @@ def leaves_like(structure: Structure, tree: Any, caller: str) -> list[Any]:
     """
     if structure is None:
         return [tree]
-    _, keys, children = structure
+    kind, keys, children = structure
     if keys is None:
         if not isinstance(tree, (list, tuple)) or len(tree) != len(children):
             raise ValueError(f"{caller}: expected {len(children)} items, got {_describe(tree)}")
         items = tree
+    elif not issubclass(kind, dict):
+        if not isinstance(tree, kind):
+            raise ValueError(f"{caller}: expected a {kind.__name__}, got {_describe(tree)}")
+        items = [getattr(tree, name) for _, name in keys]
     else:
         names = [key for _, key in keys]
         if not isinstance(tree, dict) or tree.keys() != set(names):
@@ -93,8 +114,13 @@ def take_out(
     return taken, Frame(structure, places, rest)
 
 
-def _flatten(tree: Any, leaves: list[Any], room: int, caller: str) -> Structure:
+def _flatten(
+    tree: Any, leaves: list[Any], room: int, caller: str, every_dataclass: bool
+) -> Structure:
+    kind = type(tree)
     nesting = nesting_of(tree)
+    if (every_dataclass or nesting == _DATACLASS) and (fields := attributes_of(tree)) is not None:
+        tree, nesting = fields, _MAPPING
     if nesting == _SEQUENCE:
         keys, items = None, tree
     elif nesting == _MAPPING:
@@ -106,7 +132,26 @@ def _flatten(tree: Any, leaves: list[Any], room: int, caller: str) -> Structure:
         raise ValueError(
             f"{caller}: containers nest more than {MAX_DEPTH} deep, or one contains itself"
         )
-    return type(tree), keys, tuple([_flatten(item, leaves, room - 1, caller) for item in items])
+    children = [_flatten(item, leaves, room - 1, caller, every_dataclass) for item in items]
+    return kind, keys, tuple(children)
+
+
+def _dataclass_spans(structure: Structure, start: int) -> Generator[slice, None, int]:
+    """Yields where the leaves of each outermost dataclass are. Returns where all leaves end."""
+    if structure is None:
+        return start + 1
+    kind, keys, children = structure
+    if keys is not None and not issubclass(kind, dict):
+        end = start + count_leaves(structure)
+        yield slice(start, end)
+        return end
+    for child in children:
+        start = start + 1 if child is None else (yield from _dataclass_spans(child, start))
+    return start
+
+
+def _is_array(leaf: object) -> bool:
+    return isinstance(leaf, Variable) or hasattr(type(leaf), "__dlpack__")
 
 
 def _build(structure: Structure, leaves: Iterator[Any]) -> Any:
@@ -114,9 +159,15 @@ def _build(structure: Structure, leaves: Iterator[Any]) -> Any:
         return next(leaves)
     kind, keys, children = structure
     items = [_build(child, leaves) for child in children]
-    if keys is not None:
-        return kind(zip([key for _, key in keys], items, strict=True))
-    return kind(items) if kind is tuple or kind is list else kind._make(items)
+    if keys is None:
+        return kind(items) if kind is tuple or kind is list else kind._make(items)
+    pairs = zip([key for _, key in keys], items, strict=True)
+    if issubclass(kind, dict):
+        return kind(pairs)
+    instance = object.__new__(kind)
+    for name, item in pairs:
+        object.__setattr__(instance, name, item)
+    return instance
 
 
 def _describe(tree: object) -> str:

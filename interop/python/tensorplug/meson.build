@@ -22,6 +22,7 @@ foreach file : [
   '_core.pyi',
   '_devices.py',
   '_dtypes.py',
+  '_einsum.py',
   '_entry_points.py',
   '_fft.py',
   '_gradient_check.py',
@@ -31,6 +32,7 @@ foreach file : [
   '_indexing.py',
   '_jit.py',
   '_linalg.py',
+  '_methods.py',
   '_numpy.py',
   '_ops.py',
   '_pickling.py',
@@ -56,6 +58,7 @@ alias_target('python-modules', python_modules)
 stubs = []
 foreach module, stub : {
   'tensorplug': '__init__.pyi',
+  'tensorplug._methods': '_methods.pyi',
   'tensorplug.nn': 'nn.pyi',
   'tensorplug.random': 'random.pyi',
 }

@@ -264,7 +264,7 @@ def test_graphviz_keeps_a_files_name_as_text():
         (lambda f: f(tp.TensorSpec(1, tp.int8)), "a TensorSpec has no values"),
         (lambda _: tp.TensorSpec((2, -1), tp.int8), r"a dimension of \(2, -1\) is out of range"),
         (lambda _: tp.TensorSpec("2", tp.int8), "expected a shape of integers"),
-        (lambda _: tp.TensorSpec(2, "int8"), "expected a dtype"),
+        (lambda _: tp.TensorSpec(2, 8), "expected a dtype"),
         (lambda _: tp.host_call(3), "expected a function"),
         (lambda _: tp.host_call(int, returns=tp.int8), "TensorSpecs or tensors, not .*DType"),
     ],

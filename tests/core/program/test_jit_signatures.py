@@ -192,7 +192,12 @@ def test_bad_arguments_are_named():
         tp.jit(lambda: loop)()
 
 
-@pytest.mark.parametrize("hide", [Layer, lambda x: collections.defaultdict(int, a=x)])
+@dataclasses.dataclass
+class Record(Exception):
+    value: object
+
+
+@pytest.mark.parametrize("hide", [Record, lambda x: collections.defaultdict(int, a=x)])
 def test_a_result_may_not_hide_its_tensors(hide):
     with pytest.raises(TypeError, match="the result holds tensors in a"):
         tp.jit(lambda x: [hide(x + 1)])(tp.ones(1))

@@ -35,7 +35,7 @@ def test_limits_print_and_refuse_the_other_kind():
     with pytest.raises(ValueError, match="bool is not an integer"):
         tp.iinfo(tp.bool)
     with pytest.raises(TypeError, match="expected a dtype"):
-        tp.finfo("float32")
+        tp.finfo("real")
 
 
 def test_kinds():

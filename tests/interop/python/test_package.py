@@ -74,7 +74,9 @@ def test_the_stubs_accept_right_code_and_refuse_wrong_code(build, tmp_path):
         "x = tp.nn.softmax(tp.ones((2, 3), dtype=tp.float32, device='cpu') * 2, axis=-1)\n"
         "y: tp.Tensor = tp.sum(tp.reshape(x, x.shape)[0, ::2], axis=0, keepdims=True)\n"
         "tp.sum(x, 0)\n"
-        "tp.zeros(3, dtype='float32')\n"
+        "tp.zeros(3, dtype=32)\n"
+        "y = x.reshape(2, -1).astype('float32').sum(0).std(ddof=1) + tp.ones(1, dtype=float)\n"
+        "x.sum(dim=0)\n"
     )
     output = subprocess.run(
         [sys.executable, "-m", "mypy", "--strict", "--no-error-summary", "user.py"],
@@ -84,7 +86,7 @@ def test_the_stubs_accept_right_code_and_refuse_wrong_code(build, tmp_path):
         text=True,
     ).stdout
     errors = [line.split(": ")[0] for line in output.splitlines() if ": error:" in line]
-    assert errors == ["user.py:4", "user.py:5"], output
+    assert errors == ["user.py:4", "user.py:5", "user.py:7"], output
 
 
 def test_devices():
