@@ -7,8 +7,39 @@ returns NotImplemented. It reads no value unless the result's shape depends on o
 traced.
 """
 
-from . import arithmetic, copies, factories, products, reductions, views  # noqa: F401
-from .seeds import next_seed, set_seed_provider
-from .table import TABLE
+import torch
 
-__all__ = ["TABLE", "next_seed", "set_seed_provider"]
+from . import (  # noqa: F401
+    activations,
+    arithmetic,
+    attention,
+    convolution,
+    copies,
+    embedding_bags,
+    factories,
+    indexing,
+    linalg,
+    losses,
+    norms,
+    pooling,
+    products,
+    reductions,
+    resampling,
+    sampling,
+    sorting,
+    views,
+)
+from .seeds import next_seed, set_seed_provider
+from .table import TABLE, Function
+
+# Rows for ops that PyTorch breaks up before a device sees them. The parts also compute what a
+# gradient would need, so these are quicker when none is wanted. They have no derivatives.
+WHOLE: dict[torch._ops.OpOverload, Function] = {
+    torch.ops.aten.layer_norm.default: norms.layer_norm,
+    torch.ops.aten.rms_norm.default: norms.rms_norm,
+    torch.ops.aten.max_pool2d.default: pooling.of_rank(pooling.max_pool, 2),
+    torch.ops.aten.max_pool3d.default: pooling.of_rank(pooling.max_pool, 3),
+    torch.ops.aten.scaled_dot_product_attention.default: attention.attention,
+}
+
+__all__ = ["TABLE", "WHOLE", "next_seed", "set_seed_provider"]

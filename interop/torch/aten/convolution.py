@@ -1,0 +1,154 @@
+"""Convolutions and their gradients, and the unfolding of images into windows."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from math import prod
+
+from tensorplug._frontend.convolution import Geometry, conv, conv_transpose, spans, weight_gradient
+from tensorplug._frontend.indexing import scatter
+from tensorplug._frontend.norms import other_than_channels
+
+import tensorplug as tp
+from tensorplug import Tensor
+
+from .checks import check_shape, each_axis, require
+from .dtypes import COMPLEX, FLOATS, INEXACT, cast, check_dtype, same_dtype, widened
+from .table import row
+from .views import zeros_beside
+
+Ints = Sequence[int]
+
+
+def _geometry(rank: int, stride: Ints, padding: Ints, dilation: Ints, groups: int = 1) -> Geometry:
+    stride, dilation = each_axis(stride, rank, "stride"), each_axis(dilation, rank, "dilation")
+    padding = each_axis(padding, rank, "padding")
+    require(min(*stride, *dilation, groups) > 0, "stride, dilation and groups must be positive")
+    require(min(padding) >= 0, "negative padding is not supported")
+    return Geometry(stride, padding, dilation, groups)
+
+
+def _positions(lengths: Ints, window: Ints, geometry: Geometry) -> list[int]:
+    """Returns how many places a window takes along each axis."""
+    axes = zip(
+        lengths, geometry.low, spans(window, geometry.dilation), geometry.stride, strict=True
+    )
+    counts = [(length + 2 * low - span) // step + 1 for length, low, span, step in axes]
+    if min(*counts, *window) < 1:
+        raise RuntimeError(f"a kernel of size {window} does not fit the padded input {lengths}")
+    return counts
+
+
+@row("convolution convolution_overrideable")
+def _convolution(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    stride: Ints,
+    padding: Ints,
+    dilation: Ints,
+    transposed: bool,
+    output_padding: Ints,
+    groups: int,
+) -> Tensor:
+    same_dtype(x, weight, bias)
+    if x.dtype not in FLOATS:
+        return NotImplemented
+    if x.ndim != weight.ndim or x.ndim < 3:
+        raise RuntimeError(f"an input of shape {x.shape} does not fit a weight of {weight.shape}")
+    geometry = _geometry(x.ndim - 2, stride, padding, dilation, groups)
+    if not transposed:
+        _positions(x.shape[2:], weight.shape[2:], geometry)
+        return conv(x, weight, bias, geometry, geometry.low)
+    extra = each_axis(output_padding, x.ndim - 2, "output_padding")
+    for amount, step, gap in zip(extra, geometry.stride, geometry.dilation, strict=True):
+        require(0 <= amount < max(step, gap), "output padding must be below stride or dilation")
+    moved, reach = spans(x.shape[2:], geometry.stride), spans(weight.shape[2:], geometry.dilation)
+    axes = zip(moved, reach, geometry.low, extra, strict=True)
+    sizes = [length + span - 1 - 2 * low + amount for length, span, low, amount in axes]
+    require(min(sizes) > 0, f"the output size {sizes} is too small")
+    return conv_transpose(x, weight, bias, geometry, sizes)
+
+
+@row("convolution_backward_overrideable")
+def _gradients(
+    grad: Tensor,
+    x: Tensor,
+    weight: Tensor,
+    stride: Ints,
+    padding: Ints,
+    dilation: Ints,
+    transposed: bool,
+    output_padding: Ints,
+    groups: int,
+    output_mask: Sequence[bool],
+) -> tuple[Tensor | None, ...]:
+    if x.dtype in COMPLEX:
+        return NotImplemented
+    geometry = _geometry(x.ndim - 2, stride, padding, dilation, groups)
+    of_x = of_weight = None
+    if grad.size == 0 or x.size == 0:
+        of_x, of_weight = tp.zeros_like(x), tp.zeros_like(weight)
+    else:
+        if output_mask[0] and transposed:
+            of_x = conv(grad, weight, None, geometry, geometry.low)
+            of_x = of_x[tuple(map(slice, x.shape))]  # Output padding may have made room for more.
+        elif output_mask[0]:
+            of_x = conv_transpose(grad, weight, None, geometry, x.shape[2:])
+        if output_mask[1]:
+            pair = (grad, x) if transposed else (x, grad)
+            of_weight = weight_gradient(*pair, geometry, weight.shape[2:])
+    of_bias = tp.sum(grad, axis=other_than_channels(grad)) if output_mask[2] else None
+    return of_x if output_mask[0] else None, of_weight if output_mask[1] else None, of_bias
+
+
+@row("convolution_backward")
+def _convolution_backward(
+    grad: Tensor, x: Tensor, weight: Tensor, bias_sizes: Ints | None, *others: object
+) -> tuple[Tensor | None, ...]:
+    return _gradients(grad, x, weight, *others)  # type: ignore[arg-type]
+
+
+def _window_places(like: Tensor, lengths: Ints, window: Ints, geometry: Geometry) -> Tensor:
+    """Returns where in a flattened image each element of each window lies.
+
+    The shape is (elements of a window, windows). The padding lies just after the image.
+    """
+    counts = _positions(lengths, window, geometry)
+    rows, columns = (
+        tp.arange(size, device=like.device)[:, None] * gap
+        + (tp.arange(count, device=like.device) * step - low)
+        for size, count, step, low, gap in zip(window, counts, *geometry[:3], strict=True)
+    )
+    rows, columns = rows[:, None, :, None], columns[None, :, None, :]
+    inside = (rows >= 0) & (rows < lengths[0]) & ((columns >= 0) & (columns < lengths[1]))
+    places = tp.where(inside, rows * lengths[1] + columns, prod(lengths))
+    return tp.reshape(places, (prod(window), prod(counts)))
+
+
+@row("im2col")
+def _im2col(x: Tensor, kernel_size: Ints, dilation: Ints, padding: Ints, stride: Ints) -> Tensor:
+    check_dtype(x.dtype, INEXACT | {tp.bool})
+    require(x.ndim in (3, 4) and 0 not in x.shape[-3:], "expected an image or a batch of them")
+    geometry = _geometry(2, stride, padding, dilation)
+    places = _window_places(x, x.shape[-2:], each_axis(kernel_size, 2, "kernel_size"), geometry)
+    planes = tp.reshape(x, (*x.shape[:-2], prod(x.shape[-2:])))
+    padded = tp.concat([planes, zeros_beside(x, (*x.shape[:-2], 1))], axis=-1)
+    shape = (*x.shape[:-3], x.shape[-3] * places.shape[0], places.shape[1])
+    return tp.reshape(tp.take(padded, places, axis=-1), shape)
+
+
+@row("col2im")
+def _col2im(
+    x: Tensor, output_size: Ints, kernel_size: Ints, dilation: Ints, padding: Ints, stride: Ints
+) -> Tensor:
+    check_dtype(x.dtype, INEXACT | {tp.bool})
+    require(x.ndim in (2, 3) and 0 not in x.shape[-2:], "expected a matrix or a batch of them")
+    lengths, window = each_axis(output_size, 2, "output_size"), each_axis(kernel_size, 2, "kernel")
+    places = _window_places(x, lengths, window, _geometry(2, stride, padding, dilation))
+    leading = (*x.shape[:-2], x.shape[-2] // prod(window))
+    check_shape(x, (*x.shape[:-2], leading[-1] * prod(window), places.shape[1]), "columns")
+    columns = tp.reshape(widened(x), (*leading, *places.shape))
+    zeros = zeros_beside(columns, (*leading, prod(lengths) + 1))
+    planes = scatter(zeros, places, columns, len(leading), "sum")[..., :-1]
+    return cast(tp.reshape(planes, (*leading, *lengths)), x.dtype)

@@ -1,0 +1,158 @@
+"""Losses and distances."""
+
+from __future__ import annotations
+
+import math
+
+from tensorplug._frontend.indexing import on_axis
+
+import tensorplug as tp
+from tensorplug import Tensor
+
+from .checks import check_shape, require
+from .dtypes import FLOATS, cast, check_dtype, formula, same_dtype, widened
+from .indexing import strictly
+from .reductions import p_norm
+from .table import row, rows
+
+_NONE, _MEAN, _SUM = range(3)
+
+
+def _reduced(losses: Tensor, reduction: int) -> Tensor:
+    return losses if reduction == _NONE else (tp.mean if reduction == _MEAN else tp.sum)(losses)
+
+
+def _classes(
+    x: Tensor, target: Tensor, weight: Tensor | None, ignore_index: int
+) -> tuple[int, Tensor, Tensor, Tensor]:
+    """Returns the axis of the classes, and each target's class, weight and whether it counts."""
+    check_dtype(x.dtype, FLOATS)
+    same_dtype(x, weight)
+    require(x.ndim in (1, 2, 4), "the input must have 1, 2 or 4 dimensions")
+    require(target.dtype in (tp.int64, tp.uint8), "the target must have dtype int64")
+    axis = min(x.ndim - 1, 1)
+    if x.ndim == 1 and target.shape == (1,):
+        target = target[0]
+    check_shape(target, x.shape[:axis] + x.shape[axis + 1 :], "a target")
+    check_shape(weight, x.shape[axis : axis + 1], "a weight")
+    target = cast(target, tp.int64)
+    counts = target != ignore_index
+    classes = tp.where(counts, target, 0)
+    if weight is None:
+        return axis, classes, cast(counts, tp.result_type(x.dtype, tp.float32)), counts
+    weights = strictly(lambda index: tp.take(widened(weight), index), classes, weight.size)
+    return axis, classes, tp.where(counts, weights, 0), counts
+
+
+@row("nll_loss_forward nll_loss2d_forward")
+def _nll_loss(
+    x: Tensor, target: Tensor, weight: Tensor | None, reduction: int, ignore_index: int
+) -> tuple[Tensor, Tensor]:
+    axis, classes, weights, counts = _classes(x, target, weight, ignore_index)
+    index = tp.expand_dims(classes, axis)
+    chosen = strictly(lambda i: tp.take_along_axis(x, i, axis=axis), index, x.shape[axis])
+    losses = tp.where(counts, -widened(tp.squeeze(chosen, axis)) * weights, 0)
+    total = tp.sum(weights)
+    if reduction == _NONE:
+        total = total if x.ndim == 1 else tp.zeros_like(total)
+    else:
+        losses = tp.sum(losses) / total if reduction == _MEAN else tp.sum(losses)
+    return cast(losses, x.dtype), cast(total, x.dtype)
+
+
+@row("nll_loss_backward nll_loss2d_backward")
+def _nll_loss_backward(
+    grad: Tensor,
+    x: Tensor,
+    target: Tensor,
+    weight: Tensor | None,
+    reduction: int,
+    ignore_index: int,
+    total_weight: Tensor,
+) -> Tensor:
+    axis, classes, weights, counts = _classes(x, target, weight, ignore_index)
+    share = widened(grad) / widened(total_weight) if reduction == _MEAN else widened(grad)
+    slopes = tp.expand_dims(cast(tp.where(counts, -share * weights, 0), x.dtype), axis)
+    every_class = on_axis(tp.arange(x.shape[axis], device=x.device), axis, x.ndim)
+    return tp.where(every_class == tp.expand_dims(classes, axis), slopes, 0)
+
+
+def _mse_backward(grad: Tensor, x: Tensor, target: Tensor, reduction: int) -> Tensor:
+    return (x - target) * (2 / max(x.size, 1) if reduction == _MEAN else 2) * grad
+
+
+def _distance_slopes(differences: Tensor, distances: Tensor, p: float) -> Tensor:
+    """The derivative of each distance by the differences, along the last axis, that it is of."""
+    sign, size, distances = tp.sign(differences), abs(differences), distances[..., None]
+    if p in (0, 1):
+        return sign * p
+    if math.isinf(p):
+        return tp.where(size == distances, sign, 0)
+    return tp.where((distances == 0) | (size == 0), 0, sign * (size / distances) ** (p - 1))
+
+
+def _pairwise(x1: Tensor, x2: Tensor, p: float) -> Tensor:
+    check_dtype(x1.dtype, FLOATS)
+    same_dtype(x1, x2)
+    require(p >= 0, "p must not be negative")
+    require(min(x1.ndim, x2.ndim) >= 2, "expected tensors with at least two dimensions")
+    require(x1.shape[-1] == x2.shape[-1], "the tensors must have the same number of columns")
+    return widened(x1)[..., :, None, :] - widened(x2)[..., None, :, :]
+
+
+def _in_blocks(x1: Tensor, x2: Tensor) -> list[slice]:
+    """Divides the rows of `x1`, so that the differences to all of `x2` take little memory."""
+    require(min(x1.ndim, x2.ndim) >= 2, "expected tensors with at least two dimensions")
+    batch = math.prod(tp.broadcast_shapes(x1.shape[:-2], x2.shape[:-2]))
+    step = max(2**22 // max(batch * x2.shape[-2] * x2.shape[-1], 1), 1)
+    return [slice(start, start + step) for start in range(0, x1.shape[-2] or 1, step)]
+
+
+@row("_cdist_forward")
+def _cdist(x1: Tensor, x2: Tensor, p: float, compute_mode: int | None) -> Tensor:
+    blocks = [p_norm(_pairwise(x1[..., rows, :], x2, p), p, [-1]) for rows in _in_blocks(x1, x2)]
+    return cast(tp.concat(blocks, axis=-2), x1.dtype)
+
+
+@row("_cdist_backward")
+def _cdist_backward(grad: Tensor, x1: Tensor, x2: Tensor, p: float, cdist: Tensor) -> Tensor:
+    blocks = []
+    for rows in _in_blocks(x1, x2):
+        differences = _pairwise(x1[..., rows, :], x2, p)
+        slopes = _distance_slopes(differences, widened(cdist[..., rows, :]), p)
+        blocks.append(tp.sum(slopes * widened(grad[..., rows, :, None]), axis=-2))
+    return cast(tp.concat(blocks, axis=-2), x1.dtype)
+
+
+def _pair_places(x: Tensor) -> tuple[Tensor, Tensor]:
+    """For each row and each later one, returns whether it is later, and the pair's number."""
+    require(x.ndim == 2, "pdist needs a matrix")
+    count = x.shape[0]
+    j = tp.arange(count, device=x.device)
+    i = j[:, None]
+    return j > i, i * (2 * count - i - 3) // 2 + j - 1
+
+
+@row("_pdist_forward")
+def _pdist(x: Tensor, p: float = 2.0) -> Tensor:
+    later, places = _pair_places(x)
+    pairs = x.shape[0] * (x.shape[0] - 1) // 2
+    slots = tp.zeros(pairs + 1, dtype=x.dtype, device=x.device)
+    return tp.op("put")(slots, tp.where(later, places, pairs), _cdist(x, x, p, None))[:pairs]
+
+
+@row("_pdist_backward")
+def _pdist_backward(grad: Tensor, x: Tensor, p: float, pdist: Tensor) -> Tensor:
+    if grad.size == 0:
+        return tp.zeros_like(x)
+    later, places = _pair_places(x)
+    grads, distances = (tp.where(later, tp.take(v, places * later), 0) for v in (grad, pdist))
+    return _cdist_backward(grads + grads.mT, x, x, p, distances + distances.mT)
+
+
+rows(
+    {
+        "mse_loss": formula(lambda x, y, reduction=_MEAN: _reduced(tp.square(x - y), reduction), 2),
+        "mse_loss_backward": formula(_mse_backward, 3),
+    }
+)
