@@ -43,6 +43,8 @@ void BindScopes(nb::module_& module) {
     Context()->fallback = outer.back();
     outer.pop_back();
   });
+  module.def("allows_fallback",
+             [] { return Context()->fallback != TP_FALLBACK_FORBID; });
   module.def("fallback_counts", FallbackCounts);
   module.def("profile_start", [] { Check(api->profile_start()); });
   module.def("profile_stop", [] {

@@ -52,6 +52,9 @@ def asarray(
             if device is None:
                 device = next((item.device for item in obj if isinstance(item, Tensor)), None)
             return ops.stack([asarray(item, dtype=dtype, device=device) for item in obj])
+        # A front end's tensor, such as PyTorch's on "tp", may be one of ours already.
+        if hasattr(obj, "__tensorplug__") and (own := obj.__tensorplug__(copy)) is not None:
+            return _convert("asarray", own, dtype, device, copy)
         shared = _share(obj, device, copy)
         if device is None and shared.device.kind == "cpu":
             device = _core.device(None)
