@@ -21,6 +21,7 @@ LAYERS = {
     "plugins/tpu": ("support/",),
     "interop/dlpack": (),
     "interop/python": ("interop/dlpack/",),
+    "interop/torch": ("interop/python/base/",),
     "tests/conformance": (),
     "tools": (),
     "examples": (),

@@ -1,0 +1,103 @@
+"""This module is `torch.tp`, which is to our devices what `torch.cuda` is to GPUs."""
+
+from __future__ import annotations
+
+from contextlib import nullcontext
+
+import torch
+
+from . import _devices, _random
+
+Where = torch.device | str | int | None
+
+
+def is_available() -> bool:
+    return True
+
+
+def is_initialized() -> bool:
+    return True
+
+
+def _is_in_bad_fork() -> bool:
+    return False
+
+
+def device_count() -> int:
+    """Returns how many devices have an index so far."""
+    return _devices.count()
+
+
+def current_device() -> int:
+    return 0
+
+
+def set_device(device: Where) -> None:
+    if _devices.named(device) is not _devices.at(0):
+        raise RuntimeError(
+            '"tp" alone always means tp:0, which TENSORPLUG_DEVICE chooses; name any other device'
+        )
+
+
+def device(device: Where) -> nullcontext[None]:
+    """PyTorch enters this around calls that name their device."""
+    return nullcontext()
+
+
+def get_device_name(device: Where = None) -> str:
+    """Returns the device's spec."""
+    return str(_devices.named(device))
+
+
+def synchronize(device: Where = None) -> None:
+    _devices.named(device).synchronize()
+
+
+def memory_allocated(device: Where = None) -> int:
+    """Returns the bytes in use, or 0 if the device does not count them."""
+    return _devices.named(device).memory()["in_use"] or 0
+
+
+def memory_reserved(device: Where = None) -> int:
+    """Returns the bytes in use and those that the device keeps for reuse."""
+    memory = _devices.named(device).memory()
+    return (memory["in_use"] or 0) + (memory["cached"] or 0)
+
+
+def mem_get_info(device: Where = None) -> tuple[int, int]:
+    """Returns the bytes that are free, and the limit."""
+    limit = _devices.named(device).memory()["limit"]
+    if limit is None:
+        raise RuntimeError(f"{get_device_name(device)} does not report a limit of its memory")
+    return limit - memory_allocated(device), limit
+
+
+def empty_cache() -> None:
+    """Does nothing: a device frees its cache by itself when memory runs short."""
+
+
+def manual_seed(seed: int) -> None:
+    _random.generator.manual_seed(seed)
+
+
+manual_seed_all = manual_seed
+
+
+def seed() -> None:
+    _random.generator.seed()
+
+
+def initial_seed() -> int:
+    return int(_random.generator.initial_seed())
+
+
+def get_rng_state(device: Where = None) -> torch.Tensor:
+    return _random.generator.get_state()
+
+
+def set_rng_state(new_state: torch.Tensor, device: Where = None) -> None:
+    _random.generator.set_state(new_state.cpu())
+
+
+def get_amp_supported_dtype() -> list[torch.dtype]:
+    return [torch.bfloat16, torch.float16]

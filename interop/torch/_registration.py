@@ -1,0 +1,105 @@
+"""Registers the device type with PyTorch, and a kernel for each op."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from . import _requirements  # noqa: F401
+
+# isort: split
+import torch
+from torch.utils.backend_registration import _setup_privateuseone_for_python_backend
+
+from . import _device_module, _devices, _dispatch, _memory_ops, _native, _patches, _schemas
+from ._aten import TABLE
+from ._schemas import has_kernel
+
+_KEY = "PrivateUse1"
+
+# A registration lasts as long as its library.
+_aten = torch.library.Library("aten", "IMPL")
+_all_namespaces = torch.library.Library("_", "IMPL")
+
+
+class _Guard(torch._C._acc.DeviceGuard):  # type: ignore[misc]
+    # pybind11 would not take a bare C function for an override.
+    type_ = staticmethod(
+        functools.partial(_native.answering(torch._C._autograd.DeviceType.PrivateUse1))
+    )
+
+
+def register() -> None:
+    taken = torch._C._get_privateuse1_backend_name()
+    if taken != "privateuseone":
+        raise ImportError(
+            f"PyTorch has room for one outside device type in a process, and {taken!r} has taken "
+            "it; leave out the package that registers that one"
+        )
+    _setup_privateuseone_for_python_backend(
+        _devices.TYPE, backend_module=_device_module, device_guard=_Guard()
+    )
+    for name, kernel in _kernels().items():
+        _aten.impl(name, kernel, _KEY)
+    _all_namespaces.fallback(_dispatch.run, _KEY)
+    # These flags would otherwise be resolved by a copy, which would call itself.
+    for key in ("Conjugate", "Negative"):
+        _aten.impl("_copy_from", torch.library.fallthrough_kernel, key)
+    for key in (_KEY, "AutogradPrivateUse1"):
+        _aten.impl("_has_compatible_shallow_copy_type", _can_take_data, key)
+    _patches.apply()
+
+
+def _can_take_data(t: torch.Tensor, other: torch.Tensor) -> bool:
+    """Lets `Module.to` move a parameter in place, which keeps shared weights shared."""
+    return all(
+        x.device.type in ("cpu", "cuda", _devices.TYPE)
+        and x.layout is torch.strided
+        and not (x.is_quantized or x.is_nested)
+        and not torch._C._dispatch_keys(x).has(torch._C.DispatchKey.Python)
+        for x in (t, other)
+    ) or torch._C._dispatch_keys(t) == torch._C._dispatch_keys(other)
+
+
+def _kernels() -> dict[str, Callable[..., Any]]:
+    """Returns a kernel for each op, but those that PyTorch makes of other ops on any device."""
+    kernels = dict(_memory_ops.KERNELS)
+    stems = {op._schema.name for op in TABLE}
+    for full_name in torch._C._dispatch_get_all_op_names():
+        namespace, _, name = full_name.partition("::")
+        if namespace != "aten" or name in kernels:
+            continue
+        if has_kernel(full_name, "CompositeImplicitAutograd"):
+            continue
+        is_native = has_kernel(full_name, "CPU")
+        if full_name.partition(".")[0].removesuffix("_") in stems:
+            op = _schemas.find(full_name)
+            if is_native or _takes_its_row(op):
+                kernels[name] = _dispatch.kernel_for(op)
+        elif is_native:
+            kernels[name] = functools.partial(_run_by_name, full_name)
+    return kernels
+
+
+def _takes_its_row(op: _schemas.Op) -> bool:
+    """Whether the table should replace what PyTorch would make of other ops.
+
+    Only PyTorch knows the strides of views, and of the results of `zeros_like` and its kind.
+    """
+    names = _schemas.names(op)
+    if _schemas.is_view(op) or torch.Tag.inplace_view in op.tags or "memory_format" in names:
+        return False
+    if "device" in names and any(str(each.type) == "Tensor" for each in op._schema.arguments):
+        return False
+    if op._schema.name in ("aten::empty_permuted", "aten::copy", "aten::resize"):
+        return False
+    return op in TABLE or _schemas.functional_form(op) in TABLE
+
+
+def _run_by_name(name: str, /, *args: Any, **kwargs: Any) -> Any:
+    """Finding all the overloads ahead would slow the import."""
+    return _dispatch.run(_find(name), *args, **kwargs)
+
+
+_find = functools.cache(_schemas.find)

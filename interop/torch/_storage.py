@@ -1,0 +1,246 @@
+"""Reads and writes the elements of PyTorch tensors on "tp".
+
+Each storage is a block (see native/block.h), which holds one dense tensor of ours. A write to all
+of a block replaces that tensor, which costs nothing on any device. A write to a part is made in
+place.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import tensorplug as tp
+import torch
+from tensorplug import DType, Tensor
+
+from . import _devices, _native, _windows
+from ._aten.dtypes import THEIRS, cast, ours
+from ._native import Block
+
+Layout = tuple[tuple[int, ...], tuple[int, ...], int]
+
+
+@functools.cache
+def _sample(dtype: torch.dtype) -> torch.Tensor:
+    with torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunction():
+        return torch.empty(0, dtype=dtype, device="cpu")
+
+
+def dense_strides(shape: Sequence[int]) -> list[int]:
+    strides = [1] * len(shape)
+    for axis in range(len(shape) - 1, 0, -1):
+        strides[axis - 1] = strides[axis] * max(shape[axis], 1)
+    return strides
+
+
+def over(
+    block: Block, dtype: torch.dtype, shape: Sequence[int], strides: Sequence[int]
+) -> torch.Tensor:
+    return _native.make_tensor(block, _sample(dtype), shape, strides)
+
+
+def empty(
+    shape: Sequence[int], strides: Sequence[int], dtype: torch.dtype, index: int
+) -> torch.Tensor:
+    """Returns a tensor that gets memory when it is first used."""
+    device = _devices.at(index)
+    if ours(dtype) not in _dtypes_of(device):
+        raise TypeError(f"{device} cannot hold {dtype}")
+    block = _native.new_block(index, _windows.span(shape, strides) * dtype.itemsize)
+    return over(block, dtype, shape, strides)
+
+
+@functools.cache
+def _dtypes_of(device: tp.Device) -> frozenset[DType]:
+    return frozenset(device.dtypes)
+
+
+def wrap(x: Tensor, index: int, strides: Sequence[int] | None = None) -> torch.Tensor:
+    """Returns a PyTorch tensor that takes over `x`, which is dense and which nothing else holds."""
+    block = _native.new_block(index, x.size * x.dtype.itemsize)
+    block.tensor = x
+    return over(block, THEIRS[x.dtype], x.shape, strides or dense_strides(x.shape))
+
+
+def separated(x: Tensor, device: tp.Device, others: Iterable[Tensor]) -> Tensor:
+    """Returns `x`, or a copy, such that a block may hold it beside those of the `others`."""
+    x = x.to_device(device)
+    return x if _native.is_separate(x, others) else tp.copy(x)
+
+
+def locate(t: torch.Tensor) -> tuple[Block, int]:
+    """Returns the block of a tensor that is not empty, and its offset there in bytes."""
+    address = t.data_ptr()
+    block = _native.block_at(address)
+    return block, address - block.address
+
+
+def bitcast(x: Tensor, dtype: DType) -> Tensor:
+    if x.dtype is tp.bool:
+        x = tp.astype(x, tp.uint8)
+    if x.dtype is not (carrier := tp.uint8 if dtype is tp.bool else dtype):
+        x = tp.op("bitcast")(tp.reshape(x, -1), carrier)
+    return cast(x, dtype)
+
+
+def elements(block: Block, dtype: DType) -> Tensor:
+    """Returns the block's tensor. If it has none yet, it gets one, of `dtype` if that fits."""
+    held = block.tensor
+    if isinstance(held, Tensor):
+        return held
+    if block.nbytes % dtype.itemsize:
+        dtype = tp.uint8
+    device = _devices.at(block.index)
+    if held is None:
+        made = tp.zeros(block.nbytes // dtype.itemsize, dtype=dtype, device=device)
+    else:
+        made = tp.asarray(tp.from_dlpack(held.view(THEIRS[dtype])), device=device, copy=True)
+    block.tensor = made
+    return made
+
+
+def new_storage(nbytes: int, index: int, contents: Any = None) -> torch.UntypedStorage:
+    """`contents` is a tensor of ours, or one of PyTorch's with bytes whose dtype is not known."""
+    _devices.at(index)
+    block = _native.new_block(index, nbytes)
+    block.tensor = contents
+    return over(block, torch.uint8, (nbytes,), (1,)).untyped_storage()
+
+
+def _as_bytes(t: torch.Tensor, start: int) -> Layout:
+    size = t.dtype.itemsize
+    return (*t.shape, size), (*(stride * size for stride in t.stride()), 1), start
+
+
+def _with_signs(t: torch.Tensor, x: Tensor) -> Tensor:
+    """Applies the conjugation or negation that PyTorch keeps as a flag. Each undoes itself."""
+    if t.is_conj():
+        x = tp.conj(x)
+    return -x if t.is_neg() else x
+
+
+def read(t: torch.Tensor, for_host: bool = False) -> Tensor:
+    """Returns the elements of a tensor on "tp", as a view of its block if there is one.
+
+    With `for_host`, the result may be on the CPU instead.
+    """
+    dtype, shape = ours(t.dtype), tuple(t.shape)
+    if 0 in shape or t._is_zerotensor():
+        return tp.zeros(shape, dtype=dtype, device=_devices.at(t.device.index))
+    block, start = locate(t)
+    if for_host and isinstance(block.tensor, torch.Tensor):
+        base = tp.from_dlpack(block.tensor)
+    else:
+        base = elements(block, dtype)
+    if base.dtype is not dtype:
+        base = base.to_device("cpu") if for_host else base
+        base = bitcast(base, tp.uint8 if block.nbytes % dtype.itemsize else dtype)
+    if base.dtype is dtype and start % dtype.itemsize == 0:
+        x = _windows.window(base, shape, t.stride(), start // dtype.itemsize)
+    else:
+        x = _windows.window(bitcast(base, tp.uint8), *_as_bytes(t, start))
+        x = tp.reshape(bitcast(x, dtype), shape)
+    return _with_signs(t, x)
+
+
+def check_writable(t: torch.Tensor) -> None:
+    strides = t.stride()
+    if 0 in strides and any(n > 1 and not s for n, s in zip(t.shape, strides, strict=True)):
+        raise RuntimeError(
+            "unsupported operation: more than one element of the written-to tensor refers to a "
+            "single memory location. Please clone() the tensor before performing the operation."
+        )
+
+
+def write(t: torch.Tensor, value: Tensor, is_new: bool = False) -> None:
+    """Writes `value`, which has the dtype of `t` and is broadcast, over the elements of `t`.
+
+    With `is_new`, nothing else holds the value's memory.
+    """
+    shape, strides = tuple(t.shape), t.stride()
+    if 0 in shape:
+        return
+    check_writable(t)
+    block, start = locate(t)
+    device, dtype = _devices.at(block.index), value.dtype
+    value = _with_signs(t, value.to_device(device))
+    is_whole = math.prod(shape) * dtype.itemsize == block.nbytes and start == 0
+    if is_whole and not block.shared and _windows.is_dense(shape, strides):
+        if value.shape != shape:
+            value = tp.broadcast_to(value, shape)
+        if not t.is_contiguous():
+            value = tp.permute_dims(value, _windows.memory_order(strides))
+        block.tensor = value if is_new and _native.is_separate(value, ()) else tp.copy(value)
+        return
+    base = elements(block, dtype)
+    if base.dtype is dtype and start % dtype.itemsize == 0 and _native.is_dense(base):
+        _windows.assign(base, shape, strides, start // dtype.itemsize, value)
+    else:
+        changed = tp.copy(bitcast(base, tp.uint8))
+        layout = _as_bytes(t, start)
+        value = bitcast(tp.broadcast_to(value, shape), tp.uint8)
+        _windows.assign(changed, *layout, tp.reshape(value, layout[0]))
+        base[...] = tp.reshape(bitcast(changed, base.dtype), base.shape)
+
+
+def store(t: torch.Tensor, result: Tensor, is_new: bool = False) -> None:
+    """Writes the result of an op over its `self` or `out`, after PyTorch's checks."""
+    if result.shape != t.shape:
+        raise RuntimeError(
+            f"output with shape {list(t.shape)} doesn't match the broadcast shape "
+            f"{list(result.shape)}"
+        )
+    if not torch.can_cast(THEIRS[result.dtype], t.dtype):
+        raise RuntimeError(
+            f"result type {THEIRS[result.dtype]} can't be cast to the desired output type {t.dtype}"
+        )
+    write(t, cast(result, ours(t.dtype)), is_new)
+
+
+def import_cpu(t: torch.Tensor) -> Tensor:
+    """Returns a tensor on our CPU device that shares the memory of one on PyTorch's."""
+    if t._is_zerotensor():
+        return tp.zeros(tuple(t.shape), dtype=ours(t.dtype), device="cpu")
+    return tp.from_dlpack(t)
+
+
+def as_tensor(x: Tensor, /) -> torch.Tensor:
+    """Returns a PyTorch tensor on the same device that shares the elements of `x`.
+
+    `tensorplug.asarray` goes the other way.
+    """
+    if not isinstance(x, Tensor):
+        raise TypeError(f"as_tensor: expected a tensorplug tensor, got {type(x).__name__}")
+    if None in x.shape:
+        raise ValueError("as_tensor: the tensor's shape differs between components")
+    if x.dtype not in THEIRS:
+        raise TypeError(f"as_tensor: PyTorch has no dtype for {x.dtype}")
+    t = wrap(x, _devices.index_for(x.device))
+    _native.block_at(t.untyped_storage().data_ptr()).shared = True
+    return t
+
+
+def share(t: torch.Tensor, copy: bool | None) -> Tensor | None:
+    """For `tensorplug.asarray`: returns our view of a tensor, or None if it is not on "tp"."""
+    if t.device.type != _devices.TYPE:
+        return None
+    x = read(t)
+    if x.size and not copy:
+        block, start = locate(t)
+        base = elements(block, x.dtype)
+        is_view = (
+            base.dtype is x.dtype
+            and not (t.is_conj() or t.is_neg())
+            and _windows.is_view(base, x.shape, t.stride(), start // x.dtype.itemsize)
+        )
+        if is_view:
+            block.shared = True
+        elif copy is False:
+            raise ValueError("asarray: no view has this tensor's layout, so it needs a copy")
+    return x
+
+
+_native.set_accessors(_windows.window, store)

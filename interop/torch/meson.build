@@ -1,0 +1,48 @@
+# tensorplug.torch. It is built without PyTorch, and works with any release that it supports.
+
+python_package += python.extension_module(
+  '_native',
+  files('native/block.cc', 'native/kernel.cc', 'native/module.cc', 'native/view.cc'),
+  dependencies: [inlined_vector, nanobind_dep, tensorplug_dep],
+  gnu_symbol_visibility: 'inlineshidden',
+  include_directories: include_directories('../..'),
+  link_args: '-Wl,--gc-sections',
+  link_with: libnanobind,
+  install: true,
+  install_rpath: '$ORIGIN/..' / package_to_lib,
+  subdir: 'tensorplug/torch',
+)
+
+foreach file : [
+  '__init__.py',
+  '_device_module.py',
+  '_devices.py',
+  '_dispatch.py',
+  '_fallback.py',
+  '_memory_ops.py',
+  '_native.pyi',
+  '_patches.py',
+  '_random.py',
+  '_registration.py',
+  '_requirements.py',
+  '_schemas.py',
+  '_storage.py',
+  '_windows.py',
+]
+  python_package += import('fs').copyfile(file)
+  python.install_sources(file, subdir: 'tensorplug/torch')
+endforeach
+
+# Folders of plain Python, by their places in the package. The build has links to them.
+built_package = meson.project_build_root() / 'interop/python/tensorplug'
+run_command('ln', '-sfn', meson.current_build_dir(), built_package / 'torch', check: true)
+foreach place, folder : {'torch/_aten': 'aten', '_frontend': '../frontend'}
+  run_command('ln', '-sfn', meson.current_source_dir() / folder, built_package / place, check: true)
+  install_subdir(
+    folder,
+    install_dir: package_dir / place,
+    install_tag: 'python-runtime',
+    exclude_directories: '__pycache__',
+    strip_directory: true,
+  )
+endforeach
