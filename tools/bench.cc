@@ -97,11 +97,11 @@ tp::Tensor MakeInput(const Shape& shape, TpKind kind,
                      const tp::Device& device) {
   std::vector<float> values(CountOf(shape));
   for (size_t i = 0; i < values.size(); ++i) {
-    values[i] = kind == TP_MASK || kind == TP_INDICES
-                    ? static_cast<float>(i % 2)
-                    : static_cast<float>(i % 97 + 1) / 100;
+    values[i] = kind > TP_OPERANDS ? static_cast<float>(i % 2)
+                                   : static_cast<float>(i % 97 + 1) / 100;
   }
   const DLDataType dtype = kind == TP_MASK      ? tp::kDtypeOf<bool>
+                           : kind == TP_BYTES   ? tp::kDtypeOf<uint8_t>
                            : kind == TP_INDICES ? tp::kDtypeOf<int64_t>
                                                 : tp::kDtypeOf<float>;
   const auto floats = tp::Tensor::FromVector(values, shape, tp::Device("cpu"));

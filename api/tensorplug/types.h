@@ -266,6 +266,8 @@ typedef enum TpKind TP_INT32 {
   TP_OPERANDS = 17,  // One or more: all of the call's inputs.
   TP_MASK = 18,      // Kernels see bool.
   TP_INDICES = 19,   // Kernels see int64.
+  // Kernels see uint8. Since 1.1; an older plugin is not offered such an op.
+  TP_BYTES = 20,
 } TpKind;
 
 typedef struct TpAttr {

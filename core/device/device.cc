@@ -105,6 +105,7 @@ Status Device::Open(const Plugin& plugin) {
         "a composite device has both pack and unpack, has components, and is "
         "not strided");
   }
+  abi_version_ = plugin.abi_version;
   // A wrapper may have copied the flags of the device that it wraps.
   if (plugin.abi_version < TP_ABI(1, 1) || !components_.empty()) {
     flags &= ~(TP_DEVICE_HOST | TP_DEVICE_FLAT);
@@ -152,9 +153,15 @@ void Device::WhenFree(DeferredTask* task) {
   }
 }
 
+bool Device::Understands(const TpOp& op) const {
+  return abi_version_ >= TP_ABI(1, 1) ||
+         std::none_of(op.params, op.params + op.num_params,
+                      [](auto* param) { return param->kind == TP_BYTES; });
+}
+
 StatusOr<Kernel> Device::AskForKernel(const TpOp& op, size_t op_index,
                                       DLDataType operands, DLDataType result) {
-  if (hooks_.find_kernel == nullptr) return Kernel();
+  if (hooks_.find_kernel == nullptr || !Understands(op)) return Kernel();
   TP_RETURN_IF_ERROR(CheckUsable());
   const std::lock_guard guard(lock_);
   if (const Kernel* known = KnownKernel(op_index, operands, &result)) {

@@ -104,6 +104,9 @@ class Device : public TpDevice {
     if (!forked_) hooks_.deallocate(state, payload);
   }
 
+  // Whether the plugin's version of the ABI has the kinds of the op's inputs.
+  bool Understands(const TpOp& op) const;
+
   // Caches the plugin's answer, and from then on takes no lock.
   StatusOr<Kernel> FindKernel(const TpOp& op, size_t op_index,
                               DLDataType operands, DLDataType result) {
@@ -159,7 +162,8 @@ class Device : public TpDevice {
   std::vector<const char*> option_values_;
   std::vector<DLDataType> dtypes_;
   TpHooks hooks_{};
-  bool forked_ = false;  // Opened before a fork that it cannot survive.
+  uint32_t abi_version_ = 0;  // The plugin's.
+  bool forked_ = false;       // Opened before a fork that it cannot survive.
   std::array<std::atomic<const CachedKernel*>, kMaxOps> kernels_{};
   SignatureCache routes_{kMaxRoutes};
   // Every thread that makes a tensor writes these, so they get a cache line.

@@ -8,9 +8,8 @@ namespace tensorplug {
 
 inline DLDataType WantedDtype(const Call& call, size_t i) {
   const TpKind kind = call.op->input_param(i).kind;
-  if (kind > TP_OPERANDS) return kind == TP_MASK ? kBool : kInt64;
-  const bool keeps = call.op->KeepsDtype(i) ||
-                     (call.op->GivesOnlyShape(i) && !call.input(i).is_scalar());
+  if (kind > TP_OPERANDS) return DtypeOfKind(kind);
+  const bool keeps = call.op->GivesOnlyShape(i) && !call.input(i).is_scalar();
   return keeps ? call.input(i).dtype : call.operands;
 }
 

@@ -16,6 +16,9 @@ Status Supports(const Call& call) {
   };
   Device& device = *call.device;
   if (!device.compiles()) return decline("the device compiles nothing");
+  if (!device.Understands(*call.op)) {
+    return decline("the plugin is older than the op");
+  }
   if (!CanHoldInputs(call)) return decline("the device lacks an input's dtype");
 
   Tensors held;

@@ -66,6 +66,13 @@ class Backward : public Scope {
     return RunAll(*call.op, inputs, call.attrs)[0];
   }
 
+  // What `rule_all` gives if no wanted input has any effect.
+  StatusOr<Tensors> Zeros() const {
+    std::vector<Expr> zeros;
+    for (const size_t i : request.wanted) zeros.push_back(ZerosLike(input(i)));
+    return ValuesOf(zeros);
+  }
+
   const BackwardRequest& request;
   size_t wrt = 0;
 

@@ -25,12 +25,14 @@ Status BindInputs(Call& call) {
       if ((param.flags & TP_PARAM_OPTIONAL) != 0) continue;
       return Invalid("input {} is missing", param.name);
     }
+    if (param.kind <= TP_OPERANDS) continue;
     // An additive mask, read as true and false, would attend to just the wrong
     // keys; hence no conversion.
-    if ((param.kind == TP_MASK && input->dtype != kBool) ||
-        (param.kind == TP_INDICES && CategoryOf(input->dtype) != kIntegers)) {
+    const bool is_index = param.kind == TP_INDICES;
+    if (is_index ? CategoryOf(input->dtype) != kIntegers
+                 : input->dtype != DtypeOfKind(param.kind)) {
       return Fail(TP_UNIMPLEMENTED, "{} must be {}, not {}", param.name,
-                  param.kind == TP_MASK ? "bool" : "integers",
+                  is_index ? "integers" : DtypeName(DtypeOfKind(param.kind)),
                   DtypeName(input->dtype));
     }
   }

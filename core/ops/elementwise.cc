@@ -106,6 +106,43 @@ Expr Clip(const Scope& s) {
   return s.has(1) || s.has(2) ? x : s.Fresh(x);
 }
 
+Status BitcastDtype(Call& call) {
+  TP_RETURN_IF_ERROR(Promoted(call));
+  call.dtype() = call.attrs[0].dtype;
+  if (call.dtype() == call.operands)
+    call.rewrite = [](const Scope& s) { return s.Run<"copy">({s.input(0)}); };
+  if (call.operands != kBool && call.dtype() != kBool) return OkStatus();
+  return Fail(TP_UNIMPLEMENTED,
+              "the bits of a bool are unspecified; use astype");
+}
+
+Status BitcastShape(Call& call) {
+  TP_RETURN_IF_ERROR(SameShape(call));
+  const int64_t from = ItemSize(call.operands);
+  const int64_t to = ItemSize(call.dtype());
+  Dims& shape = call.shape();
+  if (from == to || (!shape.empty() && shape.back() == TP_UNKNOWN_DIM)) {
+    return OkStatus();
+  }
+  if (shape.empty() || (to > from && shape.back() % (to / from) != 0)) {
+    return Invalid(
+        "the last axis of {} in shape {} does not hold a whole number of {}",
+        DtypeName(call.operands), ShapeText(shape), DtypeName(call.dtype()));
+  }
+  if (to < from) return Multiply(shape.back(), from / to);
+  shape.back() /= to / from;
+  return OkStatus();
+}
+
+// A cast between integers of one width wraps, and so keeps the bits.
+Expr BitcastOfIntegers(const Scope& s) {
+  const DLDataType from = s.call.operands;
+  const DLDataType to = s.call.dtype();
+  const bool wraps = from.bits == to.bits && CategoryOf(from) == kIntegers &&
+                     CategoryOf(to) == kIntegers;
+  return wraps ? s.Narrow(s.input(0)) : Declined();
+}
+
 constexpr OpDef kElementwise[] = {
     Map("copy(x, /)", "A dense copy of x.",
         {.identity = SameValue, .derivative = kPassThrough}),
@@ -131,6 +168,16 @@ constexpr OpDef kElementwise[] = {
                 "[19] dtype=bfloat16; [19] dtype=float64; "
                 "[65537] dtype=float32"},
 
+    {.signature = "bitcast(x, dtype: dtype, /)",
+     .doc = "A copy of the bytes of x, as dtype. If that has another size, the "
+            "last axis changes in length.",
+     .dtype = BitcastDtype,
+     .shape = BitcastShape,
+     .decompose = BitcastOfIntegers,
+     .samples = "[1] dtype=uint8; [0] dtype=int32; [5, 8] dtype=int32; "
+                "[3, 2, 8] dtype=uint64; [2, 4] dtype=int16; "
+                "[65540] dtype=uint32",
+     .traits = TP_TRAIT_OWN_PRECISION | TP_TRAIT_FINITE_INPUTS},
     Map("abs(x, /)", "The absolute value.",
         {.accepts = kNumeric,
          .dtype = WithRealResult<Promoted>,

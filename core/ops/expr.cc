@@ -106,6 +106,13 @@ Expr Scope::ProductOfOthers(const Expr& x, int64_t axis) const {
   return of_earlier(x) * flip(of_earlier(flip(x)));
 }
 
+Expr Scope::AddAlongRows(const Expr& x, const Expr& indices,
+                         const Expr& values) const {
+  if (!x.present()) return x;
+  const Expr rows = Run<"expand_dims">({IotaLike(x, 0) * x.dims()[1]}, {1});
+  return ReshapeLike(Run<"scatter_add">({Flat(x), rows + indices, values}), x);
+}
+
 Expr Scope::ZerosLike(const Expr& like) const {
   if (!like.value().ok()) return like;
   if (!IsKnown(like.dims())) {
@@ -155,7 +162,9 @@ Expr Scope::SumLike(const Expr& x, const Expr& like) const {
 Expr EmptyResult(const Scope& s) {
   const Ints shape = s.call.shape();
   Expr result = s.Run<"zeros">({}, {shape, s.call.dtype()});
-  if (s.context.recording == nullptr) return result;
+  if (s.context.recording == nullptr || !IsDifferentiable(s.call.dtype())) {
+    return result;
+  }
   for (size_t i = 0; i < s.call.inputs.size(); ++i) {
     if (!s.has(i) || !IsDifferentiable(s.input(i).dtype())) continue;
     const Expr none =

@@ -1,15 +1,15 @@
 // The linear algebra that is only indexing and sums of products.
 
+#include "core/ops/linear_algebra.h"
+
 #include <algorithm>
 #include <functional>
 #include <numeric>
 #include <utility>
 
-#include "core/ops/backward.h"
 #include "core/ops/rules.h"
 
 namespace tensorplug {
-namespace {
 
 Status MatmulShape(Call& call) {
   TP_RETURN_IF_ERROR(CheckRankAtLeast(call.input(0), 1));
@@ -30,17 +30,6 @@ Status MatmulShape(Call& call) {
   if (a.size() > 1) call.shape().push_back(a[a_batch]);
   if (b.size() > 1) call.shape().push_back(b.back());
   return OkStatus();
-}
-
-// Four real products, so a device needs no kernel for complex ones.
-Expr ComplexMatmul(const Scope& s) {
-  if (CategoryOf(s.call.dtype()) != kComplexes) return Declined();
-  const Expr a = s.Run<"real">({s.input(0)});
-  const Expr b = s.Run<"imag">({s.input(0)});
-  const Expr c = s.Run<"real">({s.input(1)});
-  const Expr d = s.Run<"imag">({s.input(1)});
-  return s.Run<"complex">({s.Run<"matmul">({a, c}) - s.Run<"matmul">({b, d}),
-                           s.Run<"matmul">({a, d}) + s.Run<"matmul">({b, c})});
 }
 
 // A vector's cotangent is computed as a row, which broadcasts as it does.
@@ -67,6 +56,19 @@ Expr MatmulBackward(const Backward& b) {
     g = b.Run<"reshape">({g}, {Ints(Dims{-1, matrix[1]})});
   }
   return b.Run<"matmul">({b.Adjoint(other), g});
+}
+
+namespace {
+
+// Four real products, so a device needs no kernel for complex ones.
+Expr ComplexMatmul(const Scope& s) {
+  if (CategoryOf(s.call.dtype()) != kComplexes) return Declined();
+  const Expr a = s.Run<"real">({s.input(0)});
+  const Expr b = s.Run<"imag">({s.input(0)});
+  const Expr c = s.Run<"real">({s.input(1)});
+  const Expr d = s.Run<"imag">({s.input(1)});
+  return s.Run<"complex">({s.Run<"matmul">({a, c}) - s.Run<"matmul">({b, d}),
+                           s.Run<"matmul">({a, d}) + s.Run<"matmul">({b, c})});
 }
 
 Dims Joined(Dims first, Ints second) {

@@ -61,6 +61,11 @@ constexpr Reads operator|(Reads a, Reads b) {
   return static_cast<Reads>(uint8_t{a} | uint8_t{b});
 }
 
+// The dtype in which kernels see an input that is no operand.
+constexpr DLDataType DtypeOfKind(TpKind kind) {
+  return kind == TP_MASK ? kBool : kind == TP_BYTES ? kUint8 : kInt64;
+}
+
 // One row of the op table.
 struct OpDef {
   const char* signature;  // See signature.h.
@@ -72,8 +77,6 @@ struct OpDef {
   // converted, has no derivative, and makes components differ only if that
   // shape does.
   uint8_t shape_only = 0;
-  // Bit i is set if input i keeps its dtype, and has no part in promotion.
-  uint8_t own_dtype = 0;
   // The result as a view of input 0, which is on a strided device. Declines if
   // it must be a dense copy instead. The op needs a derivative, or else a
   // decomposition into views.
@@ -119,9 +122,6 @@ struct Op : TpOp {
   }
   bool GivesOnlyShape(size_t i) const {
     return i < 8 && (def.shape_only >> i & 1) != 0;
-  }
-  bool KeepsDtype(size_t i) const {
-    return i < 8 && (def.own_dtype >> i & 1) != 0;
   }
   bool decomposes() const { return def.decompose || def.decompose_all; }
 

@@ -6,6 +6,7 @@
 
 #include "core/ops/expr.h"
 #include "core/ops/rules.h"
+#include "core/tensor/scalar.h"
 
 namespace tensorplug {
 namespace {
@@ -26,15 +27,19 @@ Expr Mix(const Scope& s, const Expr& state) {
   return fold(fold(x, 27) * uint64_t{0x94d049bb133111eb}, 31);
 }
 
-// The top `bits` bits of a word for each element. Each `stream` starts from its
-// own output of the seed's generator, so neighbouring seeds are unrelated.
-Expr Draw(const Scope& s, uint64_t stream, int bits) {
-  int64_t count = 1;
-  for (const int64_t dim : s.call.shape()) count *= dim;
+// A uint64 for each element. Each `stream` starts from its own output of the
+// seed's generator, so neighbouring seeds are unrelated.
+Expr Words(const Scope& s, uint64_t stream) {
   const Expr start = Mix(s, s.Cast(s.input(0), kUint64) + stream * kStride);
-  const Expr counter = s.Run<"arange">({}, {1, count + 1, 1, kUint64});
-  const Expr words = Shifted(s, Mix(s, counter * kStride + start), 64 - bits);
-  return s.Cast(words, s.call.dtype() == kFloat64 ? kFloat64 : kFloat32);
+  const Expr counter =
+      s.Run<"arange">({}, {1, CountOf(s.call.shape()) + 1, 1, kUint64});
+  return Mix(s, counter * kStride + start);
+}
+
+// The top `bits` bits of each word, as a float.
+Expr Draw(const Scope& s, uint64_t stream, int bits) {
+  return s.Cast(Shifted(s, Words(s, stream), 64 - bits),
+                s.call.dtype() == kFloat64 ? kFloat64 : kFloat32);
 }
 
 Expr Finish(const Scope& s, const Expr& values) {
@@ -59,17 +64,56 @@ Expr Normal(const Scope& s) {
   return Finish(s, s.Run<"sqrt">({tail * -2}) * s.Run<"cos">({angle}));
 }
 
+// The high 64 bits of the product, from products of 32-bit halves.
+Expr HighProduct(const Scope& s, const Expr& x, uint64_t y) {
+  constexpr uint64_t kLow = 0xffffffff;
+  const Expr x0 = x & kLow;
+  const Expr x1 = Shifted(s, x, 32);
+  const Expr middle = x1 * (y & kLow) + Shifted(s, x0 * (y & kLow), 32);
+  return x1 * (y >> 32) + Shifted(s, middle, 32) +
+         Shifted(s, x0 * (y >> 32) + (middle & kLow), 32);
+}
+
+// The count of values times a fraction of 64 bits, or of 128 for a large count,
+// so that their chances differ by less than one part in 2^32.
+Expr RandomIntegers(const Scope& s) {
+  const auto low = static_cast<uint64_t>(s.attr(1).i);
+  const uint64_t count = static_cast<uint64_t>(s.attr(2).i) - low;
+  const Expr words = Words(s, 4);
+  Expr steps = HighProduct(s, words, count);
+  if (count >> 32 != 0) {
+    const Expr rest = words * count;
+    const Expr carries = rest + HighProduct(s, Words(s, 5), count) < rest;
+    steps = steps + s.Cast(carries, kUint64);
+  }
+  return Finish(s, steps + low);
+}
+
+Status RandomShape(Call& call) {
+  TP_RETURN_IF_ERROR(CheckScalar(call, 0));
+  return GivenShape(call);
+}
+
+Status RandomIntegersShape(Call& call) {
+  const int64_t low = call.attrs[1].i;
+  const int64_t high = call.attrs[2].i;
+  if (low >= high) return Invalid("low {} is not below high {}", low, high);
+  for (const int64_t bound : {low, high - 1}) {
+    if (!ScalarFits(*Tensor::Scalar(kInt64, &bound), call.dtype())) {
+      return Fail(TP_OUT_OF_RANGE, "{} does not hold all of [{}, {})",
+                  DtypeName(call.dtype()), low, high);
+    }
+  }
+  return RandomShape(call);
+}
+
 constexpr OpDef Random(const char* signature, const char* doc,
                        Expr (*decompose)(const Scope&), int32_t tolerance) {
   return {.signature = signature,
           .doc = doc,
           .accepts = kFloats,
           .dtype = DtypeOrFloat<1>,
-          .shape =
-              [](Call& call) {
-                TP_RETURN_IF_ERROR(CheckScalar(call, 0));
-                return GivenShape(call);
-              },
+          .shape = RandomShape,
           .decompose = decompose,
           .samples =
               "[] shape=[] dtype=float32; [] shape=[2, 0] "
@@ -89,6 +133,19 @@ constexpr OpDef kRandom[] = {
            "Standard normal values. A seed gives the same ones on every "
            "device, up to rounding.",
            Normal, 64),
+    {.signature = "random.integers(shape: ints, seed: indices, low: int, "
+                  "high: int, *, dtype: dtype = None)",
+     .doc = "Integers uniform in [low, high), int64 by default. A seed gives "
+            "the same ones on every device.",
+     .accepts = kIntegers,
+     .dtype = [](Call& call) { return DtypeOr(call, 3, kInt64); },
+     .shape = RandomIntegersShape,
+     .decompose = RandomIntegers,
+     .samples = "[] shape=[] low=0 high=2; [] shape=[2, 0] low=0 high=1; "
+                "[] shape=[5, 13] low=-3 high=100; "
+                "[] shape=[9] low=-5 high=6917529027641081856",
+     .flags = TP_OP_CREATES,
+     .cost = TP_COST_UNKNOWN},
 };
 
 }  // namespace

@@ -179,6 +179,36 @@ Expr StdBackward(const Backward& b) {
   return deviations * OverFreedom(b, share, b.Run<"real">({deviations}), true);
 }
 
+// exp(x - shift), where the shift keeps the terms of each sum from overflowing.
+struct Exponentials {
+  explicit Exponentials(const Scope& s) {
+    const Expr x = s.WideInput(0);
+    const Expr greatest = s.Run<"max">({x}, {s.attr(0), true});
+    shift = s.Run<"stop_gradient">(
+        {s.Where(s.Run<"isfinite">({greatest}), greatest, 0)});
+    terms = s.Run<"exp">({x - shift});
+    sums = s.Run<"sum">({terms}, {s.attr(0), {}, true});
+  }
+
+  Expr shift, terms, sums;
+};
+
+Expr LogSumExp(const Scope& s) {
+  if (Contains(s.input(0).dims(), 0)) {
+    return s.Run<"log">(
+        {s.Run<"sum">({s.input(0)}, {s.attr(0), {}, s.attr(1)})});
+  }
+  const Exponentials e(s);
+  const Expr kept = s.Narrow(s.Run<"log">({e.sums}) + e.shift);
+  return s.attr(1).i != 0 ? kept : s.Run<"squeeze">({kept}, {s.attr(0)});
+}
+
+Expr LogSumExpBackward(const Backward& b) {
+  if (Contains(b.own().dims(), 0)) return b.ZerosLike(b.own());
+  const Exponentials e(b);
+  return e.terms * (WideCotangent(b) / e.sums);
+}
+
 Expr AnyOf(const Scope& s, const Expr& x) {
   const Ints dims = s.call.input(0).dims();
   if (IsKnown(dims) && !Contains(dims, 0)) {
@@ -278,6 +308,17 @@ constexpr OpDef kReduction[] = {
      .samples = kSpreadSamples,
      .tolerance = kAccumulated,
      .traits = TP_TRAIT_ABSOLUTE_BELOW_ONE | TP_TRAIT_IGNORES_SHIFT},
+    {.signature = "logsumexp(x, /, *, axis: ints = None, "
+                  "keepdims: bool = False)",
+     .doc = "log(sum(exp(x))), without overflow.",
+     .accepts = kFloats,
+     .dtype = Fractional,
+     .shape = Reduced,
+     .decompose = LogSumExp,
+     .derivative = {LogSumExpBackward, kReadsOwnInput},
+     .samples = kShortSamples,
+     .tolerance = kAccumulated,
+     .traits = TP_TRAIT_ABSOLUTE_BELOW_ONE},
     {.signature = "count_nonzero(x, /, *, axis: ints = None, "
                   "keepdims: bool = False)",
      .doc = "The number of elements that are not zero.",

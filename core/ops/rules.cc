@@ -33,8 +33,7 @@ Status Promoted(Call& call) {
   DLDataType scalars{};
   for (size_t i = 0; i < call.inputs.size(); ++i) {
     const TpTensor* input = call.inputs[i];
-    if (input == nullptr || call.op->input_param(i).kind > TP_OPERANDS ||
-        call.op->KeepsDtype(i)) {
+    if (input == nullptr || call.op->input_param(i).kind > TP_OPERANDS) {
       continue;
     }
     if (input->device == nullptr) {

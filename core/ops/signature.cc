@@ -15,7 +15,7 @@ constexpr std::pair<TpKind, const char*> kKindNames[] = {
     {TP_BOOL, "bool"},       {TP_INT, "int"},           {TP_FLOAT, "float"},
     {TP_INTS, "ints"},       {TP_DTYPE, "dtype"},       {TP_STRING, "str"},
     {TP_NUMBER, "number"},   {TP_OPERANDS, "operands"}, {TP_MASK, "mask"},
-    {TP_INDICES, "indices"},
+    {TP_INDICES, "indices"}, {TP_BYTES, "bytes"},
 };
 
 const char* KindName(TpKind kind) {

@@ -1,8 +1,8 @@
 // The two little languages of the op table.
 //
 // A signature is a Python parameter list. A parameter with no type is an
-// operand; the types are operands, mask, indices, bool, int, float, number,
-// ints, dtype and str.
+// operand; the types are operands, mask, indices, bytes, bool, int, float,
+// number, ints, dtype and str.
 //
 //   sum(x, /, *, axis: ints = None, keepdims: bool = False)
 //

@@ -3,6 +3,9 @@
 // The order is NumPy's: NaN is greatest, the two zeros are equal, and complex
 // numbers go by the real part and then the imaginary.
 
+#include <array>
+#include <string_view>
+
 #include "core/ops/backward.h"
 #include "core/ops/rules.h"
 
@@ -17,6 +20,49 @@ Expr Sort(const Scope& s) {
   const Expr order =
       s.Run<"argsort">({s.input(0)}, {s.attr(0), s.attr(1), s.attr(2)});
   return s.Run<"take_along_axis">({s.input(0), order}, {s.attr(0)});
+}
+
+// Canonical: `mode` is "largest" or "smallest".
+Status TopKShape(Call& call) {
+  const Tensor& x = call.input(0);
+  TP_RETURN_IF_ERROR(CanonicalAxis(call, 1, x.rank));
+  const int64_t k = call.attrs[0].i;
+  const int64_t axis = call.attrs[1].i;
+  if (k < 0 || (x.shape[axis] != TP_UNKNOWN_DIM && k > x.shape[axis])) {
+    return Invalid("cannot take {} elements from axis {} of shape {}", k, axis,
+                   ShapeText(x.dims()));
+  }
+  TP_RETURN_IF_ERROR(SameShape(call));
+  call.shape()[axis] = k;
+  call.AddResult(kInt64, call.shape());
+  return CanonicalChoice(call, 2, {"largest", "smallest"});
+}
+
+StatusOr<Tensors> TopK(const Scope& s) {
+  const Attr axis = s.attr(1);
+  const bool largest = std::string_view(s.attr(2).string) == "largest";
+  const Expr order = s.Run<"argsort">({s.input(0)}, {axis, largest});
+  const Expr indices = s.Fresh(s.Between(order, axis.i, 0, s.attr(0).i));
+  return ValuesOf(std::array{
+      s.Run<"take_along_axis">({s.input(0), indices}, {axis}), indices});
+}
+
+Expr TopKBackward(const Backward& b) {
+  const Attr axis = b.attr(1);
+  const Expr zeros = b.ZerosLike(b.own());
+  if (Contains(b.call.shape(), 0)) return zeros;
+  if (b.own().dims()[axis.i] == TP_UNKNOWN_DIM) return Declined();
+  const auto last = [&](const Expr& x) {
+    return b.Run<"moveaxis">({x}, {axis, -1});
+  };
+  const auto rows = [&](const Expr& x, int64_t length) {
+    return b.Run<"reshape">({last(x)}, {Ints(Dims{-1, length})});
+  };
+  const int64_t k = b.attr(0).i;
+  const Expr pulled =
+      b.AddAlongRows(rows(zeros, b.own().dims()[axis.i]), rows(b.result(1), k),
+                     rows(b.cotangent(), k));
+  return b.Run<"moveaxis">({b.ReshapeLike(pulled, last(zeros))}, {-1, axis});
 }
 
 // Canonical: `side` is "left" or "right".
@@ -73,6 +119,20 @@ constexpr OpDef kSorting[] = {
      .dtype = WithIndexResult<Promoted>,
      .shape = SameShapeAlongAxis,
      .samples = kSortSamples},
+    {.signature = "top_k(x, k: int, /, *, axis: int = -1, "
+                  "mode: str = 'largest')",
+     .doc = "The k largest or 'smallest' elements along an axis, sorted from "
+            "the most extreme, and their indices. Equal elements keep their "
+            "order.",
+     .accepts = kOrdered,
+     .shape = TopKShape,
+     .decompose_all = TopK,
+     .derivative = {TopKBackward, kReadsResults},
+     .samples = "[7] k=3; [7] k=0; [5, 13] k=1; [4, 3] k=4 axis=0; "
+                "[3, 4, 5] k=2 axis=1 mode='smallest'; [0, 3] k=2; "
+                "[65537] k=40",
+     .traits = TP_TRAIT_EITHER_ZERO,
+     .results = 2},
     {.signature = "searchsorted(x1, x2, /, *, side: str = 'left', "
                   "sorter: indices = None)",
      .doc = "Where each element of x2 belongs in the sorted x1, or in "

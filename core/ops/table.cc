@@ -16,8 +16,9 @@ using Family = std::span<const OpDef>();
 Family MovementOps, CallbackOps, CreationOps, RandomOps, ElementwiseOps,
     TranscendentalOps, ComplexOps, LogicOps, ReductionOps, SequenceOps,
     SortingOps, LinearAlgebraOps, ManipulationOps, JoiningOps, RearrangementOps,
-    IndexingOps, MergedAxesOps, AdjointOps, NnOps, LinalgOps, FftOps,
-    CollectiveOps;
+    IndexingOps, MergedAxesOps, AdjointOps, PaddingOps, ActivationOps,
+    NormalizationOps, AttentionOps, ConvolutionOps, PoolingOps, LowPrecisionOps,
+    LinalgOps, FftOps, CollectiveOps;
 
 namespace {
 
@@ -25,8 +26,8 @@ bool IsMap(const OpDef& def, const Signature& signature) {
   const auto is_operand = [](const TpParam* param) {
     return param->kind == TP_OPERAND;
   };
-  return def.shape == Broadcast && def.view == nullptr &&
-         (def.shape_only | def.own_dtype) == 0 && !signature.params.empty() &&
+  return def.shape == Broadcast && def.view == nullptr && def.shape_only == 0 &&
+         !signature.params.empty() &&
          std::ranges::all_of(signature.params, is_operand);
 }
 
@@ -93,13 +94,15 @@ OpTable& TheTable() {
   static OpTable* const table = [] {
     auto built_in = std::make_unique<OpTable>();
     for (const auto family :
-         {MovementOps,     CallbackOps,    CreationOps,
-          RandomOps,       ElementwiseOps, TranscendentalOps,
-          ComplexOps,      LogicOps,       ReductionOps,
-          SequenceOps,     SortingOps,     LinearAlgebraOps,
-          ManipulationOps, JoiningOps,     RearrangementOps,
-          IndexingOps,     AdjointOps,     NnOps,
-          LinalgOps,       FftOps,         CollectiveOps,
+         {MovementOps,     CallbackOps,      CreationOps,
+          RandomOps,       ElementwiseOps,   TranscendentalOps,
+          ComplexOps,      LogicOps,         ReductionOps,
+          SequenceOps,     SortingOps,       LinearAlgebraOps,
+          ManipulationOps, JoiningOps,       RearrangementOps,
+          IndexingOps,     AdjointOps,       PaddingOps,
+          ActivationOps,   NormalizationOps, AttentionOps,
+          ConvolutionOps,  PoolingOps,       LowPrecisionOps,
+          LinalgOps,       FftOps,           CollectiveOps,
           MergedAxesOps}) {
       for (const OpDef& def : family()) built_in->Add(def).value();
     }

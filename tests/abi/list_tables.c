@@ -14,7 +14,7 @@ static const char* const kKinds[] = {
     [TP_DTYPE] = "dtype",       [TP_STRING] = "str",
     [TP_NUMBER] = "number",     [TP_OPERAND] = "operand",
     [TP_OPERANDS] = "operands", [TP_MASK] = "mask",
-    [TP_INDICES] = "indices"};
+    [TP_INDICES] = "indices",   [TP_BYTES] = "bytes"};
 
 static void PrintAttr(TpAttr attr) {
   if (attr.kind == TP_NONE) printf("None");

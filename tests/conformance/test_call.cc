@@ -25,6 +25,7 @@ const TpParam& ParamAt(const TpOp& op, bool input, size_t position) {
 Array Values(const TestCall& call, size_t input, const Shape& shape) {
   const TpKind kind = ParamAt(*call.op, true, input).kind;
   if (kind == TP_MASK) return Noise(kDtypeOf<bool>, shape, input);
+  if (kind == TP_BYTES) return Noise(kDtypeOf<uint8_t>, shape, input);
   const Source source = {call.fill, input, call.skip,
                          input == 0 && Has(*call.op, TP_TRAIT_NEEDS_DIAGONAL)};
   return kind == TP_INDICES ? Indices(source, shape)

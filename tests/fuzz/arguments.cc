@@ -259,6 +259,7 @@ Tensors Arguments::Inputs(const TpOp& op, const TpSample* sample,
   for (const TpKind kind : kinds) {
     const DLDataType dtype = in_.OneIn(12)        ? Dtype()
                              : kind == TP_MASK    ? kDtypeOf<bool>
+                             : kind == TP_BYTES   ? kDtypeOf<uint8_t>
                              : kind == TP_INDICES ? kDtypeOf<int64_t>
                                                   : operands;
     if (!pool.empty() && in_.OneIn(inputs.empty() ? 2 : 4)) {

@@ -10,7 +10,7 @@ from op_table import TABLE
 from tensorplug import _core
 
 MOST_ELEMENTS = 64
-MASK, INDICES, OPERANDS = 18, 19, 17
+OPERANDS, MASK, INDICES, BYTES = 17, 18, 19, 20
 
 # Other tests register ops of their own.
 NAMES = _core.op_names()
@@ -55,6 +55,8 @@ def draw(rng, name, params, shapes, low, high, is_complex):
             continue
         if kind == MASK:
             values = rng.random(shape) < 0.6
+        elif kind == BYTES:
+            values = rng.integers(0, 256, shape, np.uint8)
         elif kind == INDICES:
             values = rng.integers(-2, 2, shape)
         else:

@@ -279,7 +279,8 @@ TEST(Table, EverySampleRunsOnTheCpu) {
       std::vector<const TpTensor*> inputs;
       for (size_t k = 0; k < owners.size(); ++k) {
         const TpKind kind = kinds[std::min(k, kinds.size() - 1)];
-        const DLDataType dtype = kind == TP_MASK ? tp::kDtypeOf<bool>
+        const DLDataType dtype = kind == TP_MASK    ? tp::kDtypeOf<bool>
+                                 : kind == TP_BYTES ? tp::kDtypeOf<uint8_t>
                                  : kind == TP_INDICES || bits
                                      ? tp::kDtypeOf<int32_t>
                                      : tp::kDtypeOf<float>;

@@ -61,20 +61,6 @@ TEST(Row, MayDecomposeIntoSeveralResults) {
               HasSubstr("multiply"));
 }
 
-TEST(Row, MayKeepTheDtypeOfAnInput) {
-  const OpDef def = {.signature = "rows.scale(x, by, /)",
-                     .own_dtype = 0b10,
-                     .decompose = [](const Scope& s) {
-                       EXPECT_EQ(s.input(1).dtype(), kInt64);
-                       return s.input(0) * s.Narrow(s.input(1));
-                     }};
-  // Promotion would give float64.
-  const tp::Tensors y = RunAll(*AddOp(def, {}).value(),
-                               {Vector<float>({1.5}), Vector<int64_t>({4})});
-  EXPECT_EQ(y[0]->dtype, kFloat32);
-  EXPECT_THAT(y[0].ToVector<float>(), ElementsAre(6));
-}
-
 TEST(Row, MayRewriteAnyNumberOfLists) {
   const OpDef def = {
       .signature =
