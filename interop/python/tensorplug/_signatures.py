@@ -15,6 +15,7 @@ _ANNOTATIONS = {
     17: "Sequence[Operand]",
     18: "Operand",
     19: "Operand",
+    20: "Operand",
 }
 # The TP_PARAM_ flags.
 _OPTIONAL, _POSITIONAL_ONLY, _KEYWORD_ONLY = 1, 2, 4
