@@ -13,12 +13,13 @@ from typing import Any
 import tensorplug as tp
 import torch
 
-from . import _device_module, _devices, _native, _storage
+from . import _device_module, _devices, _native, _schemas, _storage
 
 
 def apply() -> None:
     _mend_storages()
     _mend_accelerator()
+    _mend_compile()
     torch.autograd.Variable._execution_engine = _Engine()
     torch.Generator = Generator
     torch.Tensor.__tensorplug__ = _storage.share
@@ -90,8 +91,9 @@ def _mend_storages() -> None:
         if _is_ours(self.device):
             block = _native.block_at(self.data_ptr())
             if block.nbytes == self.nbytes() and block.tensor is not None:
-                is_typed = isinstance(block.tensor, tp.Tensor)
-                contents = tp.copy(block.tensor) if is_typed else block.tensor
+                contents = block.tensor
+                if not isinstance(contents, torch.Tensor):  # Bytes on the host never change.
+                    contents = tp.copy(_storage.elements(block, tp.uint8))
                 return _storage.new_storage(block.nbytes, block.index, contents)
         return original(self)
 
@@ -103,6 +105,19 @@ def _mend_accelerator() -> None:
     torch.accelerator.get_memory_info = _device_module.mem_get_info
     # Our devices copy from any memory, so pinning is only a hint.
     torch.Tensor.pin_memory = _pin_memory
+
+
+def _mend_compile() -> None:
+    """Inductor, the default backend, has no code for "tp"."""
+
+    @_replace(torch._TorchCompileInductorWrapper, "__call__")
+    def _(original: Any, self: Any, module: Any, *args: Any, **kwargs: Any) -> Any:
+        values = [node.meta.get("example_value") for node in module.graph.nodes]
+        if not any(_is_ours(t.device) for t in _schemas.tensors_in(values)):
+            return original(self, module, *args, **kwargs)
+        from ._backend import backend
+
+        return backend(module, *args)
 
 
 def _pin_memory(self: torch.Tensor, device: object = None) -> torch.Tensor:

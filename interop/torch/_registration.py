@@ -12,7 +12,17 @@ from . import _requirements  # noqa: F401
 import torch
 from torch.utils.backend_registration import _setup_privateuseone_for_python_backend
 
-from . import _device_module, _devices, _dispatch, _memory_ops, _native, _patches, _schemas
+from . import (
+    _autocast,
+    _composites,
+    _device_module,
+    _devices,
+    _dispatch,
+    _memory_ops,
+    _native,
+    _patches,
+    _schemas,
+)
 from ._aten import TABLE
 from ._schemas import has_kernel
 
@@ -20,6 +30,7 @@ _KEY = "PrivateUse1"
 
 # A registration lasts as long as its library.
 _aten = torch.library.Library("aten", "IMPL")
+_ours = torch.library.Library("tensorplug", "IMPL")
 _all_namespaces = torch.library.Library("_", "IMPL")
 
 
@@ -43,6 +54,14 @@ def register() -> None:
     for name, kernel in _kernels().items():
         _aten.impl(name, kernel, _KEY)
     _all_namespaces.fallback(_dispatch.run, _KEY)
+    for op, kernel in _composites.BELOW_AUTOGRAD.items():
+        (_aten if op.namespace == "aten" else _ours).impl(op, kernel, _KEY)
+    for op, kernel in _composites.ABOVE_AUTOGRAD.items():
+        for key in (_KEY, "AutogradPrivateUse1"):
+            _aten.impl(op, kernel, key, with_keyset=True)
+    _all_namespaces.fallback(torch.library.fallthrough_kernel, _autocast.KEY)
+    for op, kernel in _autocast.kernels():
+        _aten.impl(op, kernel, _autocast.KEY)
     # These flags would otherwise be resolved by a copy, which would call itself.
     for key in ("Conjugate", "Negative"):
         _aten.impl("_copy_from", torch.library.fallthrough_kernel, key)
@@ -66,11 +85,15 @@ def _kernels() -> dict[str, Callable[..., Any]]:
     """Returns a kernel for each op, but those that PyTorch makes of other ops on any device."""
     kernels = dict(_memory_ops.KERNELS)
     stems = {op._schema.name for op in TABLE}
+    taken = {op.name() for op in (*_composites.ABOVE_AUTOGRAD, *_composites.BELOW_AUTOGRAD)}
     for full_name in torch._C._dispatch_get_all_op_names():
         namespace, _, name = full_name.partition("::")
-        if namespace != "aten" or name in kernels:
+        if namespace != "aten" or name in kernels or full_name in taken:
             continue
-        if has_kernel(full_name, "CompositeImplicitAutograd"):
+        # A kernel would hide the parts from autograd, which has no formula for the whole.
+        if has_kernel(full_name, "CompositeImplicitAutograd") and not has_kernel(
+            full_name, "Autograd"
+        ):
             continue
         is_native = has_kernel(full_name, "CPU")
         if full_name.partition(".")[0].removesuffix("_") in stems:

@@ -91,6 +91,9 @@ def elements(block: Block, dtype: DType) -> Tensor:
     held = block.tensor
     if isinstance(held, Tensor):
         return held
+    if isinstance(held, tp.Variable):  # A compiled program updates it in place.
+        block.tensor = value = held.read()
+        return value
     if block.nbytes % dtype.itemsize:
         dtype = tp.uint8
     device = _devices.at(block.index)

@@ -15,13 +15,19 @@ python_package += python.extension_module(
 
 foreach file : [
   '__init__.py',
+  '_attention.py',
+  '_autocast.py',
+  '_backend.py',
+  '_composites.py',
   '_device_module.py',
   '_devices.py',
   '_dispatch.py',
   '_fallback.py',
+  '_lowering.py',
   '_memory_ops.py',
   '_native.pyi',
   '_patches.py',
+  '_program.py',
   '_random.py',
   '_registration.py',
   '_requirements.py',
@@ -46,3 +52,12 @@ foreach place, folder : {'torch/_aten': 'aten', '_frontend': '../frontend'}
     strip_directory: true,
   )
 endforeach
+
+# How torch.compile finds the backend. A wheel has this entry point in its own metadata.
+run_command('ln', '-sf', meson.current_source_dir() / 'entry/_torch_backend.py', built_package, check: true)
+python.install_sources('entry/_torch_backend.py', subdir: 'tensorplug')
+if not get_option('wheel')
+  metadata = 'entry/tensorplug_torch_backend-1.dist-info'
+  run_command('ln', '-sf', meson.current_source_dir() / metadata, built_package / '..', check: true)
+  install_subdir(metadata, install_dir: python.get_install_dir(), install_tag: 'python-runtime')
+endif

@@ -20,7 +20,8 @@ using Dims = absl::InlinedVector<int64_t, 6>;
 struct Block {
   PyObject base;
   // The elements in the order of memory. Until their dtype is known, it is None
-  // or a PyTorch tensor of bytes on the CPU.
+  // or a PyTorch tensor of bytes on the CPU. It is a Variable while a compiled
+  // program updates them in place.
   PyObject* tensor;
   int64_t nbytes;
   int64_t address;

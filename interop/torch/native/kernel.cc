@@ -156,6 +156,19 @@ class EagerCall {
     }
   }
 
+  // An empty `order` keeps the axes as they are.
+  nb::object ReadInOrder(nb::handle value, const Dims& order) {
+    Layout layout;
+    if (!IsTorchTensor(value) || !Describe(value, layout)) return {};
+    if (!order.empty()) {
+      const auto is_axis = [&](size_t i) { return i < layout.shape.size(); };
+      if (!std::ranges::all_of(order, is_axis)) return {};
+      layout.shape = Permuted(layout.shape, order);
+      layout.strides = Permuted(layout.strides, order);
+    }
+    return Read(layout);
+  }
+
   bool has_device() const { return device_ != nullptr; }
 
  private:
@@ -302,6 +315,12 @@ void BindKernels(nb::module_& module) {
   module.def("kernel", MakeKernel<Form::kPlain>);
   module.def("elementwise_kernel", MakeKernel<Form::kElementwise>);
   module.def("in_place_kernel", MakeKernel<Form::kInPlace>);
+  module.def("try_read", [](nb::handle value, nb::handle axes) {
+    Dims order;
+    if (!FromSequence(axes, order)) throw nb::type_error("expected axes");
+    const nb::object x = EagerCall().ReadInOrder(value, order);
+    return x.is_valid() ? x : nb::none();
+  });
   module.def("is_dense",
              [](nb::handle x) { return IsDense(*Peek(Checked(x))); });
   module.def("is_separate", [](nb::handle x, nb::handle others) {

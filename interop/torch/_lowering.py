@@ -1,0 +1,256 @@
+"""Turns the nodes of a functional ATen graph into a Python function over our tensors."""
+
+from __future__ import annotations
+
+import contextlib
+import contextvars
+import functools
+import math
+import operator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+import tensorplug as tp
+import torch
+from torch import fx
+
+from . import _attention, _devices, _schemas, _storage, _windows
+from ._aten import TABLE, WHOLE
+from ._aten.dtypes import THEIRS, ours
+from ._schemas import Op, mapped
+
+aten = torch.ops.aten
+Function = Callable[..., Any]
+
+ROWS: dict[Op, Function] = {
+    **TABLE,
+    **_attention.ROWS,
+    aten.sym_size.int: lambda x, dim: x.shape[dim],
+    aten.sym_numel.default: lambda x: x.size,
+    aten._local_scalar_dense.default: lambda x: x.item(),
+    aten._assert_tensor_metadata.default: lambda *args, **kwargs: None,
+    torch.ops.prims.convert_element_type.default: lambda x, dtype: TABLE[aten._to_copy.default](
+        x, dtype=dtype
+    ),
+}
+# They take no tensor, and so run as they are.
+_ON_NUMBERS = (aten._assert_scalar.default, aten.sym_constrain_range_for_size.default)
+
+# For an op of which only the first result is used. A program would drop the others by itself.
+_FIRST_RESULT: dict[Op, Function] = {
+    aten.native_layer_norm.default: WHOLE[aten.layer_norm.default],
+    aten._fused_rms_norm.default: WHOLE[aten.rms_norm.default],
+    aten.max_pool2d_with_indices.default: WHOLE[aten.max_pool2d.default],
+}
+
+
+def values_of(node: fx.Node) -> list[torch.Tensor]:
+    """Returns the fake tensors that stood for the node's results while PyTorch traced."""
+    return list(_schemas.tensors_in(node.meta.get("val")))
+
+
+def device_for(device: torch.device) -> tp.Device:
+    return tp.device("cpu") if device.type == "cpu" else _devices.named(device)
+
+
+def order_of(t: torch.Tensor) -> list[int] | None:
+    """Returns a fake tensor's axes in the order of memory, or None if that is their own order."""
+    shape, strides = ([_hint(n) for n in each] for each in (t.shape, t.stride()))
+    moving = [axis for axis in _windows.memory_order(strides) if shape[axis] != 1 and strides[axis]]
+    if moving == sorted(moving):
+        return None
+    places = iter(moving)
+    return [next(places) if axis in moving else axis for axis in range(t.ndim)]
+
+
+def _hint(n: int | torch.SymInt) -> int:
+    """The value of a size in the traced call. `int` would make PyTorch specialise on it."""
+    hint = n if isinstance(n, int) else n.node.hint
+    return 2 if hint is None else int(hint)
+
+
+def obstacle(node: fx.Node) -> str | None:
+    """Says why a graph with this node cannot be lowered, if so."""
+    for t in values_of(node):
+        if t.device.type not in ("cpu", _devices.TYPE):
+            return f"a tensor on {t.device.type}"
+        if t.layout is not torch.strided or t.dtype not in THEIRS.values():
+            return f"a tensor of {t.dtype} and {t.layout}"
+    op = node.target
+    if isinstance(op, torch._ops.HigherOrderOperator):
+        return str(op.name())
+    if not isinstance(op, Op):
+        return None
+    if op is aten.as_strided.default and _is_whole_storage(node.args[0]):
+        return None
+    reads_strides = op.name().startswith(("aten::as_strided", "aten::sym_st"))
+    return str(op.name()) if reads_strides or _schemas.written(op) else None
+
+
+def _is_whole_storage(node: Any) -> bool:
+    t = node.meta["val"]
+    shape, strides = ([_hint(n) for n in each] for each in (t.shape, t.stride()))
+    nbytes = math.prod(shape) * t.dtype.itemsize
+    return _windows.is_dense(shape, strides) and nbytes == _hint(t.untyped_storage().nbytes())
+
+
+def is_random(node: fx.Node) -> bool:
+    return isinstance(node.target, Op) and torch.Tag.nondeterministic_seeded in node.target.tags
+
+
+def reads_values(node: fx.Node) -> bool:
+    """Whether its result is a number that a tensor holds, or has a shape that depends on one."""
+    return bool(node.meta.get("unbacked_bindings")) or node.target in (
+        aten._local_scalar_dense.default,
+        aten.equal.default,
+    )
+
+
+def can_change(node: fx.Node) -> bool:
+    """Whether an input is a number, or a tensor with a dimension that is not fixed."""
+    value = node.meta.get("val")
+    if not isinstance(value, torch.Tensor):
+        return True
+    return not all(isinstance(n, int) for n in value.shape)
+
+
+_is_tracing = contextvars.ContextVar("is_tracing", default=False)
+
+
+@contextlib.contextmanager
+def tracing() -> Iterator[None]:
+    token = _is_tracing.set(True)
+    try:
+        yield
+    finally:
+        _is_tracing.reset(token)
+
+
+def lower(
+    inputs: Sequence[fx.Node],
+    nodes: Sequence[fx.Node],
+    outputs: Sequence[fx.Node],
+    updates: Iterable[fx.Node],
+) -> Function:
+    """Returns a function from `inputs` to a list of the `outputs` and one of the `updates`.
+
+    Inputs and outputs have their axes in the order of memory, so that they are dense.
+    """
+    graph = fx.Graph()
+    new: dict[fx.Node, fx.Node] = {}
+    for node in inputs:
+        new[node] = graph.placeholder(node.name)
+    for node in inputs:
+        if (order := order_at(node)) is not None:
+            inverse = [order.index(axis) for axis in range(len(order))]
+            new[node] = graph.call_function(_permuted, (new[node], inverse))
+    for node in nodes:
+        args, kwargs = fx.map_arg((node.args, node.kwargs), new.__getitem__)
+        function: Any = node.target
+        if isinstance(function, Op) and function not in _ON_NUMBERS:
+            function = _function_for(node, function)
+            kwargs = {name: value for name, value in kwargs.items() if name != "device"}
+        new[node] = graph.call_function(function, args, kwargs)
+    results = [
+        new[node] if order is None else graph.call_function(_permuted, (new[node], order))
+        for node, order in zip(outputs, map(order_at, outputs), strict=True)
+    ]
+    graph.output((results, [new[node] for node in updates]))
+    return fx.GraphModule({}, graph).forward  # type: ignore[no-any-return]
+
+
+def order_at(node: fx.Node) -> list[int] | None:
+    value = node.meta.get("val")
+    return order_of(value) if isinstance(value, torch.Tensor) else None
+
+
+def _permuted(x: tp.Tensor, order: list[int]) -> tp.Tensor:
+    return tp.permute_dims(x, order)
+
+
+def _function_for(node: fx.Node, op: Op) -> Function:
+    results = values_of(node)
+    given = [t for each in node.all_input_nodes for t in values_of(each)]
+    where = (results or given)[0].device if results or given else torch.device("cpu")
+    device = device_for(where)
+    row = _row_for(node, op)
+    if "device" in _schemas.names(op) and op is not aten._to_copy.default:
+        row = functools.partial(row, device=device)
+    if any(t.device != where for t in given):
+        row = _across_devices(row, device, casts_first=op is aten._to_copy.default)
+
+    def run(*args: Any, **kwargs: Any) -> Any:
+        result = row(*args, **kwargs)
+        return _on_host(op, device, args, kwargs) if result is NotImplemented else result
+
+    return run
+
+
+def _row_for(node: fx.Node, op: Op) -> Function:
+    if op is aten.as_strided.default:
+        return functools.partial(_as_strided, order_at(node.all_input_nodes[0]))
+    firsts = (user.target is operator.getitem and user.args[1] == 0 for user in node.users)
+    if op in _FIRST_RESULT and all(firsts):
+        first = _FIRST_RESULT[op]
+        return lambda *args: x if (x := first(*args)) is NotImplemented else (x,)
+    return ROWS.get(op, lambda *args, **kwargs: NotImplemented)
+
+
+def _as_strided(
+    order: list[int] | None, x: tp.Tensor, size: Any, stride: Any, storage_offset: Any = None
+) -> tp.Tensor:
+    if 0 in size:
+        return tp.zeros(size, dtype=x.dtype, device=x.device)
+    base = x if order is None else tp.permute_dims(x, order)
+    return _windows.window(base, tuple(size), tuple(stride), storage_offset or 0)
+
+
+def _across_devices(row: Function, device: tp.Device, casts_first: bool) -> Function:
+    def bring(x: tp.Tensor) -> tp.Tensor:
+        # A 0-d tensor may have a dtype that the device lacks, and our ops take it from the CPU.
+        return x.to_device(device) if x.ndim or x.dtype in device.dtypes else x
+
+    def run(*args: Any, **kwargs: Any) -> Any:
+        if not casts_first or ours(kwargs.get("dtype"), args[0].dtype) not in args[0].device.dtypes:
+            args = mapped(tp.Tensor, bring, args)
+        return mapped(tp.Tensor, lambda x: x.to_device(device), row(*args, **kwargs))
+
+    return run
+
+
+def _on_host(op: Op, device: tp.Device, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Runs PyTorch's CPU kernel, as a host call if this is a trace."""
+    inputs: list[tp.Tensor] = []
+    mapped(tp.Tensor, inputs.append, (args, kwargs))
+
+    def call(tensors: Sequence[torch.Tensor], where: str) -> Any:
+        items = iter(tensors)
+        given, options = mapped(tp.Tensor, lambda _: next(items), (args, kwargs))
+        if "device" in _schemas.names(op):
+            options["device"] = torch.device(where)
+        return _schemas.with_tensors_for_numbers(op, given)(*given, **options)
+
+    def run(*tensors: tp.Tensor) -> Any:
+        tp.fallback.note(op.name(), device)
+        result = call(
+            [torch.from_dlpack(tp.asarray(x, device="cpu", copy=True)) for x in tensors], "cpu"
+        )
+        return mapped(torch.Tensor, lambda t: _storage.import_cpu(t).to_device(device), result)
+
+    if not _is_tracing.get():
+        return run(*inputs)
+    result = call(
+        [torch.empty(x.shape, dtype=THEIRS[x.dtype], device="meta") for x in inputs], "meta"
+    )
+    specs = [
+        tp.TensorSpec(tuple(t.shape), ours(t.dtype), device=device)
+        for t in _schemas.tensors_in(result)
+    ]
+
+    def run_flat(*tensors: tp.Tensor) -> list[tp.Tensor]:
+        results: list[tp.Tensor] = []
+        mapped(tp.Tensor, results.append, run(*tensors))
+        return results
+
+    traced = iter(tp.host_call(run_flat, *inputs, returns=specs))
+    return mapped(torch.Tensor, lambda _: next(traced), result)
