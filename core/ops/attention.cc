@@ -146,15 +146,18 @@ class Heads {
   // Whether the decompositions know all that they need.
   bool known() const {
     return s_.attr(0).kind != TP_NONE &&
-           (!aligns_last || std::min(TokensOf(q), TokensOf(k)) >= 0);
+           (!aligns_last || std::min(queries(), keys()) >= 0);
   }
+  // From the inputs, since `q` and `k` hold an error if splitting them failed.
+  int64_t queries() const { return TokensOf(s_.input(0)); }
+  int64_t keys() const { return TokensOf(s_.input(1)); }
 
   // The mask of the queries from `first` on, with causality applied.
-  Expr Visible(const Expr& queries, const Expr& given, int64_t first) const {
+  Expr Visible(const Expr& rows, const Expr& given, int64_t first) const {
     if (!causal) return given;
-    if (aligns_last) first += TokensOf(k) - TokensOf(q);
-    if (TokensOf(k) >= 0 && first >= TokensOf(k) - 1) return given;
-    const Expr last = s_.IotaLike(queries, queries.rank() - 2) + first;
+    if (aligns_last) first += keys() - queries();
+    if (keys() >= 0 && first >= keys() - 1) return given;
+    const Expr last = s_.IotaLike(rows, rows.rank() - 2) + first;
     const Expr past =
         s_.IotaLike(k, k.rank() - 2) <= s_.Run<"expand_dims">({last}, {1});
     return given.present() ? given & past : past;
@@ -248,7 +251,7 @@ Expr GroupedAttention(const Scope& s) {
   const Heads h(s, 3);
   if (!h.known()) return Declined();
   if (h.bias.present()) return h.Join(Attend(s, h), s.call.shape());
-  const bool shifted = h.aligns_last && TokensOf(h.q) != TokensOf(h.k);
+  const bool shifted = h.aligns_last && h.queries() != h.keys();
   const Expr mask = shifted ? h.Visible(h.q, h.mask, 0) : h.mask;
   return h.Join(s.Run<"nn.attention">({h.q, h.k, h.v, mask},
                                       {s.attr(0), h.causal && !shifted}),
