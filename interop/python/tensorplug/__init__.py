@@ -19,8 +19,8 @@ newaxis = None
 
 # What is written in Python, by module. Each is imported at the first use of one of its names.
 _MODULES = {
-    "_assembly": "broadcast_arrays broadcast_shapes concat eye linspace meshgrid repeat split "
-    "tensordot unstack",
+    "_assembly": "broadcast_arrays broadcast_shapes concat eye linspace matmul meshgrid repeat "
+    "split tensordot unstack",
     "_composite": "component_index pack shard unpack unshard",
     "_conversion": "asarray astype",
     "_devices": "__array_namespace_info__ device devices load_plugin",
@@ -31,8 +31,9 @@ _MODULES = {
     "_host_call": "TensorSpec host_call",
     "_jit": "jit",
     "_ops": "op",
+    "_padding": "pad",
     "_scopes": "fallback fallback_counts profile",
-    "_sets": "nonzero unique_all unique_counts unique_inverse unique_values",
+    "_sets": "nonzero top_k unique_all unique_counts unique_inverse unique_values",
     "fft": "fft",
     "linalg": "linalg",
 }

@@ -8,6 +8,7 @@ from tensorplug._core import Device, Tensor
 from tensorplug._dtypes import (
     BOOL,
     COMPLEX,
+    INEXACT,
     INTEGRAL,
     to_dtype,
 )
@@ -19,6 +20,14 @@ if TYPE_CHECKING:
     from typing import Any, SupportsIndex
 
     from tensorplug._core import DTypeLike, Operand
+
+_matmul = ops.matmul
+# By the result of wide_matmul, the operands that give it.
+_WIDENED = {
+    _core.dtypes[wide]: {_core.dtypes[name] for name in narrow.split()}
+    for wide, narrow in (("int32", "int8 uint8 int16 uint16"), ("float32", "float16 bfloat16"))
+}
+_KINDS_UPWARDS = (INTEGRAL | INEXACT, INEXACT, COMPLEX)
 
 
 def length_of(x: Tensor, axis: int, /) -> int | Tensor:
@@ -140,6 +149,24 @@ def repeat(x: Operand, repeats: Operand, /, *, axis: SupportsIndex | None = None
         raise ValueError("repeat: repeats must not be negative, nor add up to 2**63")
     places = ops.arange(int(ops.sum(counts)), device=x.device)
     return ops.take(x, ops.searchsorted(ends, places, side="right"), axis=axis)
+
+
+def matmul(x1: Operand, x2: Operand, /, *, dtype: DTypeLike | None = None) -> Tensor:
+    """The matrix product over the last two axes, with the others broadcast.
+
+    A vector is a row as x1 and a column as x2. With `dtype`, the result is that of operands cast
+    to it. No such copies are made for int32 from narrower integers, or float32 from halves.
+    """
+    if dtype is None:
+        return _matmul(x1, x2)
+    dtype = to_dtype("matmul", dtype)
+    x1, x2 = together([x1, x2])
+    common = _core.result_type((x1, x2))
+    if common in _WIDENED.get(dtype, ()):
+        return ops.wide_matmul(x1, x2)
+    if any(common in kinds and dtype not in kinds for kinds in _KINDS_UPWARDS):
+        raise TypeError(f"matmul: a product of {common} does not fit the kind of {dtype}")
+    return _matmul(*(asarray(x, dtype=dtype) for x in (x1, x2)))
 
 
 def tensordot(

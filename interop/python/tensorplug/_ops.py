@@ -6,6 +6,14 @@ from tensorplug import _core
 
 # Subscripts, decompositions and derivatives are made of these.
 _UNLISTED = {"assign", "complex", "flatnonzero", "put", "scatter_add", "select", "slice", "update"}
+# The functions that widen an op pick these.
+_UNLISTED |= {
+    "nn.argmax_pool",
+    "nn.attention_backward",
+    "nn.grouped_attention",
+    "nn.sum_pool",
+    "wide_matmul",
+}
 # The other ops that take a shape from a tensor serve only derivatives.
 _LISTED_LIKES = {"empty_like", "full_like", "ones_like", "zeros_like"}
 

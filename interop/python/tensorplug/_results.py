@@ -1,4 +1,4 @@
-"""The standard's named results."""
+"""Results that are tuples with named fields."""
 
 from typing import NamedTuple
 
@@ -20,6 +20,11 @@ class UniqueCountsResult(NamedTuple):
 class UniqueInverseResult(NamedTuple):
     values: Tensor
     inverse_indices: Tensor
+
+
+class TopKResult(NamedTuple):
+    values: Tensor
+    indices: Tensor
 
 
 class EigResult(NamedTuple):

@@ -1,4 +1,4 @@
-"""Functions of the array API whose results have shapes that depend on the values."""
+"""Functions that pick elements by their values."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from tensorplug._conversion import asarray
 from tensorplug._core import Tensor
 from tensorplug._dtypes import BOOL, INT64
 from tensorplug._ops import ops
-from tensorplug._results import UniqueAllResult, UniqueCountsResult, UniqueInverseResult
+from tensorplug._results import TopKResult, UniqueAllResult, UniqueCountsResult, UniqueInverseResult
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -26,6 +26,14 @@ def nonzero(x: Operand, /) -> tuple[Tensor, ...]:
         indices.append(rest % length)
         rest = rest // length
     return (rest, *reversed(indices))
+
+
+def top_k(x: Operand, k: int, /, *, axis: int = -1, mode: str = "largest") -> TopKResult:
+    """Returns the `k` largest or "smallest" elements along an axis, and their indices.
+
+    The most extreme comes first. NaN is greatest, and equal elements keep their order.
+    """
+    return TopKResult(*ops.top_k(x, k, axis=axis, mode=mode))
 
 
 class _Runs:

@@ -1,0 +1,157 @@
+"""Answers a question with a language model of the Llama family, on any device.
+
+    python chat.py "Why is the sky blue?"
+    python chat.py --weights int4 --device "parallel(cpu, cpu)" "Why is the sky blue?"
+
+One jitted step takes the new tokens, adds their keys and values to a cache, and scores the next
+token. Decoding is greedy. Needs embed.py and its packages.
+"""
+
+import argparse
+import json
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+import safetensors
+from embed import find_model
+from tokenizers import Tokenizer
+from tokenizers.decoders import DecodeStream
+
+import tensorplug as tp
+
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+TEMPLATE = (
+    "<|im_start|>system\nYou are a helpful assistant.<|im_end|>\n"
+    "<|im_start|>user\n{}<|im_end|>\n<|im_start|>assistant\n"
+)
+# For each form of the weights: the dtype of all other numbers, and the bits of a quantised weight.
+FORMS = {
+    "float32": (tp.float32, None),
+    "bfloat16": (tp.bfloat16, None),
+    "int8": (tp.float32, 8),
+    "int4": (tp.float32, 4),
+}
+STORED = {"BF16": tp.bfloat16, "F16": tp.float16, "F32": tp.float32}
+
+Layer = Callable[[tp.Tensor], tp.Tensor]
+
+
+def read_weights(path: Path) -> Iterator[tuple[str, tp.Tensor]]:
+    for name, entry in safetensors.deserialize(path.read_bytes()):
+        weight = tp.bitcast(tp.asarray(entry["data"], device="cpu"), STORED[entry["dtype"]])
+        yield name.removeprefix("model.").removesuffix(".weight"), weight.reshape(entry["shape"])
+
+
+class Llama:
+    """The model, with a cache that has room for so many tokens."""
+
+    def __init__(self, folder: Path, device: tp.Device, form: str, room: int) -> None:
+        self.config = config = json.loads((folder / "config.json").read_bytes())
+        extras = ("attention_bias", "mlp_bias", "rope_scaling")
+        if config.get("model_type") != "llama" or any(map(config.get, extras)):
+            raise ValueError(f"{folder} does not hold a plain Llama model")
+        if room > config["max_position_embeddings"]:
+            raise ValueError(f"the model takes at most {config['max_position_embeddings']} tokens")
+        self.device, self.room = device, room
+        self.dtype, self.bits = FORMS[form]
+        weights = dict(read_weights(folder / "model.safetensors"))
+        words = weights.pop("embed_tokens")
+        weights.setdefault("lm_head", words)
+        self.words = words.to_device(device)
+        self.layers = {name: self.layer(weights.pop(name)) for name in list(weights)}
+
+        self.width = config.get("head_dim", config["hidden_size"] // config["num_attention_heads"])
+        exponents = tp.arange(0, self.width, 2, dtype="float32", device=device) / self.width
+        self.frequencies = 1 / config["rope_theta"] ** exponents
+        shape = config["num_key_value_heads"], room, self.width
+        empty = tp.zeros(shape, dtype=self.dtype, device=device)
+        names = [name for name in self.layers if name.endswith(("k_proj", "v_proj"))]
+        self.cache = {name: tp.Variable(empty) for name in names}
+
+    def layer(self, weight: tp.Tensor) -> Layer:
+        """A norm for a vector, and a product for a matrix."""
+        weight, bits = weight.astype(self.dtype), self.bits
+        if weight.ndim == 1:
+            gain = weight.to_device(self.device)
+            return lambda x: tp.nn.rms_norm(x, gain, eps=self.config["rms_norm_eps"])
+        if bits is None:
+            matrix = weight.T.to_device(self.device)
+            return lambda x: x @ matrix
+        w, scales, offsets = (p.to_device(self.device) for p in tp.nn.quantize(weight, bits=bits))
+        return lambda x: tp.nn.quantized_matmul(x, w, scales, offsets, bits=bits)
+
+    @tp.jit
+    def step(self, ids: tp.Tensor, positions: tp.Tensor) -> tp.Tensor:
+        """The logits of what follows each token. The cache must hold all earlier positions."""
+        angles = positions.astype("float32")[:, None] * self.frequencies
+        cos, sin = tp.cos(angles).astype(self.dtype), tp.sin(angles).astype(self.dtype)
+        visible = tp.arange(self.room, device=self.device) <= positions[:, None]
+
+        def heads(name: str, x: tp.Tensor) -> tp.Tensor:
+            return self.layers[name](x).reshape(len(ids), -1, self.width).swapaxes(0, 1)
+
+        def rotated(x: tp.Tensor) -> tp.Tensor:
+            a, b = tp.split(x, 2, axis=-1)
+            return tp.concat([a * cos - b * sin, b * cos + a * sin], axis=-1)
+
+        def cached(name: str, new: tp.Tensor) -> tp.Tensor:
+            kept = self.cache[name].read()
+            kept[:, positions] = new
+            self.cache[name].assign(kept)
+            return kept
+
+        x, f = self.words.take(ids, axis=0).astype(self.dtype), self.layers
+        for i in range(self.config["num_hidden_layers"]):
+            q, k, v, out = (f"layers.{i}.self_attn.{name}_proj" for name in "qkvo")
+            y = f[f"layers.{i}.input_layernorm"](x)
+            keys, values = cached(k, rotated(heads(k, y))), cached(v, heads(v, y))
+            y = tp.nn.attention(rotated(heads(q, y)), keys, values, mask=visible)
+            x = x + f[out](y.swapaxes(0, 1).reshape(len(ids), -1))
+
+            gate, up, down = (f[f"layers.{i}.mlp.{name}_proj"] for name in ("gate", "up", "down"))
+            y = f[f"layers.{i}.post_attention_layernorm"](x)
+            x = x + down(tp.nn.silu(gate(y)) * up(y))
+        return f["lm_head"](f["norm"](x))
+
+    def generate(self, prompt: Sequence[int]) -> Iterator[int]:
+        """The tokens that follow, until the answer ends or the cache is full."""
+        ids = list(prompt)
+        for end in range(len(ids), self.room):
+            positions = tp.arange(end - len(ids), end, device=self.device)
+            token = int(self.step(tp.asarray(ids, device=self.device), positions)[-1].argmax())
+            if token == self.config["eos_token_id"]:
+                return
+            yield token
+            ids = [token]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("question")
+    parser.add_argument("--tokens", type=int, default=200, help="the longest answer")
+    parser.add_argument("--weights", choices=FORMS, default="float32")
+    parser.add_argument("--model", default=MODEL, help="a name on the hub, or a folder")
+    parser.add_argument("--device", help="a spec")
+    arguments = parser.parse_args()
+    if arguments.tokens < 0:
+        parser.error("--tokens must not be negative")
+
+    device, folder = tp.device(arguments.device), find_model(arguments.model)
+    tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+    prompt = tokenizer.encode(TEMPLATE.format(arguments.question)).ids
+    model = Llama(folder, device, arguments.weights, room=len(prompt) + arguments.tokens)
+    # A token may end inside a character, whose bytes the stream then holds back.
+    stream = DecodeStream(skip_special_tokens=True)
+    for token in model.generate(prompt):
+        print(stream.step(tokenizer, token) or "", end="", flush=True)
+    print()
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except (OSError, ValueError, RuntimeError) as error:
+        sys.exit(f"chat.py: {error}")
