@@ -8,6 +8,8 @@ from typing import NamedTuple
 import tensorplug as tp
 from tensorplug import Tensor
 
+_conv = tp.op("nn.conv")
+
 
 class Geometry(NamedTuple):
     """How a window moves. Each list has an entry for each spatial axis."""
@@ -33,9 +35,7 @@ def conv(
 ) -> Tensor:
     stride, low, dilation, groups = geometry
     padding = interleaved(low, high)
-    return tp.op("nn.conv")(
-        x, weight, bias, stride=stride, padding=padding, dilation=dilation, groups=groups
-    )
+    return _conv(x, weight, bias, stride=stride, padding=padding, dilation=dilation, groups=groups)
 
 
 def _swap_within_groups(x: Tensor, groups: int, grouped_axis: int) -> Tensor:
@@ -69,7 +69,7 @@ def conv_transpose(
     dilated = zip(sizes, padding, spans(x.shape[2:], stride), strict=True)
     high = [size + amount - length for size, amount, length in dilated]
     flipped = tp.flip(_swap_within_groups(weight, groups, 0), axis=list(range(2, weight.ndim)))
-    return tp.op("nn.conv")(
+    return _conv(
         x,
         flipped,
         bias,

@@ -28,6 +28,8 @@ def scatter(
     x: Tensor, index: Tensor, values: Tensor, axis: int, reduce: str | None = None
 ) -> Tensor:
     """Returns `x` with `values` in the slices that `take(x, index, axis=axis)` would read."""
+    if reduce == "sum" and x.dtype is tp.bool:
+        reduce = "max"
     if reduce is None or reduce == "sum":
         return (_scatter_add if reduce else _put)(x, index, values, axis=axis)
     combine = _COMBINE[reduce]

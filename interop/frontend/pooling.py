@@ -13,6 +13,11 @@ from .convolution import interleaved, spans
 from .indexing import on_axis
 from .resampling import Taps, resample, resample_transposed
 
+_argmax_pool = tp.op("nn.argmax_pool")
+_max_pool = tp.op("nn.max_pool")
+_sum_pool = tp.op("nn.sum_pool")
+_pad = tp.op("pad")
+
 
 class Windows(NamedTuple):
     """Each list has an entry for each spatial axis."""
@@ -50,23 +55,23 @@ class Windows(NamedTuple):
 
 
 def max_pool(x: Tensor, windows: Windows) -> Tensor:
-    return tp.op("nn.max_pool")(x, **windows.attributes(x.shape[2:]))
+    return _max_pool(x, **windows.attributes(x.shape[2:]))
 
 
 def argmax_pool(x: Tensor, windows: Windows) -> Tensor:
     """Returns the place of each maximum within its flattened plane."""
-    return tp.op("nn.argmax_pool")(x, **windows.attributes(x.shape[2:]))
+    return _argmax_pool(x, **windows.attributes(x.shape[2:]))
 
 
 def sum_pool(x: Tensor, windows: Windows) -> Tensor:
-    return tp.op("nn.sum_pool")(x, **windows.attributes(x.shape[2:]))
+    return _sum_pool(x, **windows.attributes(x.shape[2:]))
 
 
 def sum_pool_transposed(grad: Tensor, windows: Windows, lengths: Sequence[int]) -> Tensor:
     """Spreads each element over its window, in an input of those spatial lengths."""
     reach = spans(windows.size, windows.dilation)
     dilated = spans(grad.shape[2:], windows.stride)
-    spread = tp.op("pad")(
+    spread = _pad(
         grad,
         low=[0, 0, *(span - 1 - low for span, low in zip(reach, windows.low, strict=True))],
         high=[
@@ -76,7 +81,7 @@ def sum_pool_transposed(grad: Tensor, windows: Windows, lengths: Sequence[int]) 
         ],
         interior=[0, 0, *(step - 1 for step in windows.stride)],
     )
-    return tp.op("nn.sum_pool")(spread, windows.size, stride=1, dilation=windows.dilation)
+    return _sum_pool(spread, windows.size, stride=1, dilation=windows.dilation)
 
 
 def window_sizes(x: Tensor, windows: Windows, count_padding: bool) -> Tensor | int:

@@ -138,7 +138,7 @@ def _grid_taps(
 
 
 def grid_sample(x: Tensor, grid: Tensor, mode: str, outside: str, align_corners: bool) -> Tensor:
-    """Samples (batch, channels, *spatial) at points (batch, *shape, axes), with the last axis first.
+    """Samples (batch, channels, *spatial) at points (batch, *shape, axes), last axis first.
 
     An axis runs from -1 to 1: between the centres of its outer elements if `align_corners`, and
     otherwise between their edges. `mode` is "nearest", "linear" or "cubic", and `outside` is

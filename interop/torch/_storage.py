@@ -151,7 +151,11 @@ def read(t: torch.Tensor, for_host: bool = False) -> Tensor:
 
 def check_writable(t: torch.Tensor) -> None:
     strides = t.stride()
-    if 0 in strides and any(n > 1 and not s for n, s in zip(t.shape, strides, strict=True)):
+    if (
+        0 in strides
+        and t.numel()
+        and any(n > 1 and not s for n, s in zip(t.shape, strides, strict=True))
+    ):
         raise RuntimeError(
             "unsupported operation: more than one element of the written-to tensor refers to a "
             "single memory location. Please clone() the tensor before performing the operation."

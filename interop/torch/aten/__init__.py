@@ -23,6 +23,7 @@ from . import (  # noqa: F401
     norms,
     pooling,
     products,
+    recurrent,
     reductions,
     resampling,
     sampling,

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import math
 
-import torch
-
 import tensorplug as tp
+import torch
 from tensorplug import Tensor
 
 from .arithmetic import clamp
@@ -124,7 +123,7 @@ def _along_dim(op: Function) -> Function:
 
 
 _softmax = row("_softmax")(_along_dim(tp.nn.softmax))
-row("_log_softmax")(_along_dim(lambda x, dim: tp.nn.log_softmax(x, dim)))
+row("_log_softmax")(_along_dim(tp.nn.log_softmax))
 
 
 @row("_safe_softmax")

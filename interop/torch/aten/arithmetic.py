@@ -90,6 +90,7 @@ def _scaling(op: Function, allowed: frozenset[DType], result: Function) -> Funct
 
 
 _add = _binary(tp.add)
+_equal = _binary(tp.equal)
 multiply = _scaling(tp.multiply, ANY, result_type)
 _divide = _scaling(tp.divide, INEXACT, float_type)
 
@@ -341,18 +342,20 @@ rows(
         "clamp_max clamp_max.Tensor": lambda x, max: clamp(x, None, max),
         "atan2": _binary(tp.atan2, FLOATS, float_type),
         "copysign.Tensor copysign.Scalar": _binary(tp.copysign, FLOATS, float_type),
+        "exp2": formula(lambda x: tp.pow(2.0, x), 1, INEXACT, to_float=True),
         "hypot": _binary(tp.hypot, FLOATS),
         "nextafter": _binary(tp.nextafter, FLOATS),
         "polar": lambda abs, angle: _from_parts(abs * tp.cos(angle), abs * tp.sin(angle)),
         "masked_fill.Scalar masked_fill.Tensor": lambda x, mask, value: tp.where(
             as_mask(mask), fitted(value, x.dtype), x
         ),
-        "eq.Tensor eq.Scalar": _binary(tp.equal),
+        "eq.Tensor eq.Scalar": _equal,
         "ne.Tensor ne.Scalar": _binary(tp.not_equal),
         "lt.Tensor lt.Scalar": _binary(tp.less, REAL),
         "le.Tensor le.Scalar": _binary(tp.less_equal, REAL),
         "gt.Tensor gt.Scalar": _binary(tp.greater, REAL),
         "ge.Tensor ge.Scalar": _binary(tp.greater_equal, REAL),
+        "equal": lambda x, other: x.shape == other.shape and bool(tp.all(_equal(x, other))),
         "logical_not": lambda x: tp.logical_not(cast(x, tp.bool)),
         "logical_and": _logical(tp.logical_and),
         "logical_or": _logical(tp.logical_or),

@@ -12,6 +12,10 @@ from .checks import require
 from .dtypes import FLOATS, cast, check_dtype, same_dtype, widened
 from .table import row
 
+_logsumexp = tp.op("logsumexp")
+_attention_backward = tp.op("nn.attention_backward")
+_grouped_attention = tp.op("nn.grouped_attention")
+
 
 def _options(
     query: Tensor, mask: Tensor | None, causal: bool, scale: float | None
@@ -47,7 +51,7 @@ def attention(
             return NotImplemented  # PyTorch broadcasts them.
     same_dtype(query, key, value)
     options = _options(query, attn_mask, is_causal, scale)
-    return cast(tp.op("nn.grouped_attention")(query, key, value, **options), query.dtype)
+    return cast(_grouped_attention(query, key, value, **options), query.dtype)
 
 
 def attention_backward(
@@ -62,7 +66,7 @@ def attention_backward(
     """Returns the gradients of the query, key and value of a call that `attention` took."""
     operands = [x if x.ndim > 2 else x[None] for x in (query, key, value, grad)]
     options = _options(query, attn_mask, is_causal, scale)
-    gradients = tp.op("nn.attention_backward")(*operands, **options)
+    gradients = _attention_backward(*operands, **options)
     return tuple(cast(x if query.ndim > 2 else x[0], query.dtype) for x in gradients)
 
 
@@ -75,7 +79,7 @@ def _log_sums(query: Tensor, key: Tensor, options: dict[str, Any]) -> Tensor:
     if options["causal"]:
         earlier = tp.tril(tp.ones(scores.shape[-2:], dtype=tp.bool, device=scores.device))
         scores = tp.where(earlier, scores, -math.inf)
-    sums = tp.op("logsumexp")(scores, axis=-1)
+    sums = _logsumexp(scores, axis=-1)
     return tp.where(sums == -math.inf, 0, sums)
 
 

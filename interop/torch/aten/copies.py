@@ -6,9 +6,8 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
-import torch
-
 import tensorplug as tp
+import torch
 from tensorplug import Tensor
 
 from .checks import axes_of, check_shape, require, unless
@@ -16,6 +15,7 @@ from .dtypes import THEIRS, Number, cast, fitted, ours
 from .table import Function, row, rows
 from .views import zeros_beside
 
+_pad = tp.op("pad")
 _concat = tp.op("concat")
 _scatter_add = tp.op("scatter_add")
 
@@ -89,7 +89,7 @@ def _constant_pad(x: Tensor, pad: Sequence[int], value: Number = 0) -> Tensor:
     for length, (low, high) in zip(x.shape, pairs, strict=True):
         require(length + min(low, 0) + min(high, 0) >= 0, "the padding crops more than there is")
     low, high = ([pair[side] for pair in pairs] for side in (0, 1))
-    return tp.op("pad")(x, fitted(value, x.dtype), low=low, high=high)
+    return _pad(x, fitted(value, x.dtype), low=low, high=high)
 
 
 def _sources(

@@ -23,7 +23,7 @@ from .dtypes import (
     ours,
     result_type,
 )
-from .table import row, rows
+from .table import Function, row, rows
 
 Options = dict[str, Any]
 
@@ -100,6 +100,22 @@ def _eye(n: int, m: int | None = None, **options: Any) -> Tensor:
     return tp.eye(n, m, **placed(options))
 
 
+def _triangle_indices(part: Function, count: Function) -> Function:
+    def run(row: int, col: int, offset: int = 0, **options: Any) -> Tensor:
+        require(min(row, col) >= 0, "row and col must not be negative")
+        where = placed(options, tp.int64)
+        inside = part(tp.ones((row, col), dtype=tp.bool, device=where["device"]), k=offset)
+        numbers = tp.arange(count(row, col, offset), device=inside.device)
+        places = tp.searchsorted(tp.cumulative_sum(tp.reshape(inside, -1)), numbers, side="right")
+        return cast(tp.stack([places // (col or 1), places % (col or 1)]), where["dtype"])
+
+    return run
+
+
+def _lower_count(row: int, col: int, offset: int) -> int:
+    return sum(min(max(i + offset + 1, 0), col) for i in range(row))
+
+
 def _constant(value: int) -> None:
     name = "ones" if value else "zeros"
     make = tp.op(name)
@@ -136,6 +152,8 @@ rows(
         ),
         "scalar_tensor": lambda s, **options: _filled((), s, placed(options)),
         "fill.Scalar fill.Tensor": lambda x, value: _filled(x.shape, value, placed({}, like=x)),
+        "tril_indices": _triangle_indices(tp.tril, _lower_count),
+        "triu_indices": _triangle_indices(tp.triu, lambda m, n, k: _lower_count(n, m, -k)),
         "zero": lambda x: tp.zeros_like(x),
         "arange": lambda end, **options: _arange(0, end, **options),
     }

@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import math
 
-from tensorplug._frontend.indexing import on_axis
+from tensorplug._frontend.indexing import on_axis, scatter_elements
 
 import tensorplug as tp
 from tensorplug import Tensor
 
-from .checks import check_shape, require
+from .checks import as_vector, check_shape, require, unless
 from .dtypes import FLOATS, cast, check_dtype, formula, same_dtype, widened
-from .indexing import strictly
+from .gradients import pulled_back
+from .indexing import check_index, strictly
 from .reductions import p_norm
 from .table import row, rows
 
+_put = tp.op("put")
 _NONE, _MEAN, _SUM = range(3)
 
 
@@ -77,6 +79,24 @@ def _nll_loss_backward(
     return tp.where(every_class == tp.expand_dims(classes, axis), slopes, 0)
 
 
+def _multilabel_margin(x: Tensor, target: Tensor, reduction: int) -> tuple[Tensor, Tensor]:
+    check_dtype(x.dtype, FLOATS)
+    check_index(target)
+    require(x.ndim <= 2 and x.shape[-1:] != (0,), "expected a vector or a matrix with classes")
+    scores, labels = as_vector(widened(x)), as_vector(target)
+    check_shape(labels, scores.shape, "a target")
+    bad = (labels < -1) | (labels >= scores.shape[-1])
+    labels = unless(bad, labels, "a target is out of range")
+    # A sample's labels end at the first -1.
+    counted = cast(tp.cumulative_sum(labels < 0, axis=-1) == 0, scores.dtype)
+    times = scatter_elements(tp.zeros_like(scores), labels, counted, scores.ndim - 1, "sum")
+    margins = 1 - scores[..., :, None] + scores[..., None, :]
+    pairs = (times[..., :, None] > 0) & (times[..., None, :] == 0) & (margins > 0)
+    losses = tp.sum(tp.where(pairs, margins, 0) * times[..., None], axis=(-2, -1)) / times.shape[-1]
+    is_target = cast(tp.reshape(times > 0, target.shape), x.dtype)
+    return cast(_reduced(losses, reduction), x.dtype), is_target
+
+
 def _mse_backward(grad: Tensor, x: Tensor, target: Tensor, reduction: int) -> Tensor:
     return (x - target) * (2 / max(x.size, 1) if reduction == _MEAN else 2) * grad
 
@@ -110,17 +130,19 @@ def _in_blocks(x1: Tensor, x2: Tensor) -> list[slice]:
 
 @row("_cdist_forward")
 def _cdist(x1: Tensor, x2: Tensor, p: float, compute_mode: int | None) -> Tensor:
-    blocks = [p_norm(_pairwise(x1[..., rows, :], x2, p), p, [-1]) for rows in _in_blocks(x1, x2)]
+    blocks = [p_norm(_pairwise(x1[..., block, :], x2, p), p, [-1]) for block in _in_blocks(x1, x2)]
     return cast(tp.concat(blocks, axis=-2), x1.dtype)
 
 
 @row("_cdist_backward")
 def _cdist_backward(grad: Tensor, x1: Tensor, x2: Tensor, p: float, cdist: Tensor) -> Tensor:
+    if grad.size == 0:
+        return tp.zeros_like(x1)
     blocks = []
-    for rows in _in_blocks(x1, x2):
-        differences = _pairwise(x1[..., rows, :], x2, p)
-        slopes = _distance_slopes(differences, widened(cdist[..., rows, :]), p)
-        blocks.append(tp.sum(slopes * widened(grad[..., rows, :, None]), axis=-2))
+    for block in _in_blocks(x1, x2):
+        differences = _pairwise(x1[..., block, :], x2, p)
+        slopes = _distance_slopes(differences, widened(cdist[..., block, :]), p)
+        blocks.append(tp.sum(slopes * widened(grad[..., block, :, None]), axis=-2))
     return cast(tp.concat(blocks, axis=-2), x1.dtype)
 
 
@@ -138,7 +160,7 @@ def _pdist(x: Tensor, p: float = 2.0) -> Tensor:
     later, places = _pair_places(x)
     pairs = x.shape[0] * (x.shape[0] - 1) // 2
     slots = tp.zeros(pairs + 1, dtype=x.dtype, device=x.device)
-    return tp.op("put")(slots, tp.where(later, places, pairs), _cdist(x, x, p, None))[:pairs]
+    return _put(slots, tp.where(later, places, pairs), _cdist(x, x, p, None))[:pairs]
 
 
 @row("_pdist_backward")
@@ -153,6 +175,10 @@ def _pdist_backward(grad: Tensor, x: Tensor, p: float, pdist: Tensor) -> Tensor:
 rows(
     {
         "mse_loss": formula(lambda x, y, reduction=_MEAN: _reduced(tp.square(x - y), reduction), 2),
+        "multilabel_margin_loss_forward": _multilabel_margin,
+        "multilabel_margin_loss_backward": lambda grad, x, target, reduction, _: pulled_back(
+            lambda x: _multilabel_margin(x, target, reduction)[0], grad, x
+        )[0],
         "mse_loss_backward": formula(_mse_backward, 3),
     }
 )

@@ -17,6 +17,8 @@ from .dtypes import (
 )
 from .table import row, rows
 
+_wide_matmul = tp.op("wide_matmul")
+
 
 def _check(a: Tensor, b: Tensor, ranks: tuple[int, int]) -> None:
     if (a.ndim, b.ndim) != ranks or (ranks[0] == 3 and a.shape[0] != b.shape[0]):
@@ -39,7 +41,7 @@ def _unrounded(x: Tensor, a: Tensor, b: Tensor, ranks: tuple[int, int]) -> Tenso
     _check(a, b, ranks)
     if x.dtype is not a.dtype:
         same_dtype(x, a)
-    return tp.op("wide_matmul")(a, b) if a.dtype in HALVES else a @ b
+    return _wide_matmul(a, b) if a.dtype in HALVES else a @ b
 
 
 def _accumulate(x: Tensor, product: Tensor, beta: Number, alpha: Number) -> Tensor:
@@ -89,7 +91,7 @@ def _int_mm(x: Tensor, mat2: Tensor) -> Tensor:
     else:
         check_dtype(x.dtype, frozenset({tp.int8}))
     _check(x, mat2, (2, 2))
-    return tp.op("wide_matmul")(x, mat2)
+    return _wide_matmul(x, mat2)
 
 
 rows(

@@ -5,9 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-import torch
-
 import tensorplug as tp
+import torch
 from tensorplug import DType, Tensor
 
 from .checks import as_vector, axes_of, axis_of, require
@@ -26,6 +25,8 @@ from .dtypes import (
 )
 from .table import Function, row, rows
 from .views import along
+
+_logsumexp_op = tp.op("logsumexp")
 
 Dims = int | Sequence[int] | None
 _concat = tp.op("concat")
@@ -132,7 +133,7 @@ def _logsumexp(x: Tensor, dim: Dims, keepdim: bool = False) -> Tensor:
     if x.dtype in COMPLEX:
         return NotImplemented
     x = cast(x, float_type(x))
-    return tp.op("logsumexp")(x, axis=reduced_axes(x, dim), keepdims=keepdim)
+    return _logsumexp_op(x, axis=reduced_axes(x, dim), keepdims=keepdim)
 
 
 def p_norm(x: Tensor, order: float, axes: Sequence[int], keepdim: bool = False) -> Tensor:

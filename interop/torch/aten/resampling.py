@@ -13,7 +13,7 @@ from tensorplug._frontend.resampling import Taps
 import tensorplug as tp
 from tensorplug import Tensor
 
-from .checks import check_shape, require
+from .checks import check_shape
 from .dtypes import FLOATS, cast, check_dtype, same_dtype, widened
 from .gradients import pulled_back
 from .table import Function, row
@@ -115,7 +115,6 @@ def _grid_sample(
     same_dtype(x, grid)
     mode = ("linear", "nearest", "cubic")[interpolation_mode]
     outside = ("zeros", "border", "reflection")[padding_mode]
-    require(mode != "cubic" or x.ndim == 4, "bicubic interpolation needs a 4-d input")
     result = resampling.grid_sample(widened(x), widened(grid), mode, outside, align_corners)
     return cast(result, x.dtype)
 

@@ -9,9 +9,8 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import torch
-
 import tensorplug as tp
+import torch
 from tensorplug import DType, Tensor
 
 from .checks import require, unless
@@ -31,6 +30,10 @@ from .seeds import next_seed
 from .sorting import bisect
 from .table import Function, row, rows
 
+_complex = tp.op("complex")
+_random_integers = tp.op("random.integers")
+_top_k = tp.op("top_k")
+
 Generator = torch.Generator | None
 Shape = Sequence[int]
 _PARTS = {tp.complex64: tp.float32, tp.complex128: tp.float64}
@@ -47,7 +50,7 @@ def _draw(op: Function, shape: Shape, like: Tensor) -> Tensor:
 
 def _complex_of(draw: Function, where: Options) -> Tensor:
     parts = {**where, "dtype": _PARTS[where["dtype"]]}
-    return tp.op("complex")(draw(parts), draw(parts))
+    return _complex(draw(parts), draw(parts))
 
 
 def _uniform(shape: Shape, low: float, high: float, where: Options) -> Tensor:
@@ -106,7 +109,7 @@ def _integers(shape: Shape, low: int, high: int | None, where: Options) -> Tenso
     if dtype not in FLOATS and (low < least or high - 1 > most):
         raise RuntimeError(f"the range [{low}, {high}) is out of bounds for {dtype}")
     seed, wide = next_seed(), {**where, "dtype": tp.int64}
-    return cast(tp.op("random.integers")(shape, seed, low, high, **wide), dtype)
+    return cast(_random_integers(shape, seed, low, high, **wide), dtype)
 
 
 @row("randperm randperm.generator")
@@ -118,7 +121,7 @@ def _randperm(n: int, **options: Any) -> Tensor:
 
 
 @row("bernoulli.p bernoulli.Tensor")
-def _bernoulli(x: Tensor, p: Operand, *, generator: Generator = None) -> Tensor:
+def _bernoulli(x: Tensor, p: Operand = 0.5, *, generator: Generator = None) -> Tensor:
     check_dtype(x.dtype, REAL)
     message = "probabilities must be from 0 to 1"
     if type(p) is Tensor:
@@ -129,7 +132,7 @@ def _bernoulli(x: Tensor, p: Operand, *, generator: Generator = None) -> Tensor:
     return cast(_draw(tp.random.uniform, x.shape, x) < p, x.dtype)
 
 
-_masked = formula(lambda x, mask, scale: x * mask * scale, 2, INEXACT)
+_masked = formula(lambda x, mask, scale: x * mask * scale, 2, INEXACT, to_float=True)
 
 
 @row("native_dropout")
@@ -194,7 +197,7 @@ def _multinomial(
     if not replacement:
         # The winners of a race, whose times are exponential with these rates.
         speeds = weights / _exponential(weights)
-        return tp.op("top_k")(speeds, num_samples)[1]
+        return _top_k(speeds, num_samples)[1]
     ends = tp.cumulative_sum(weights, axis=-1)
     points = _draw(tp.random.uniform, (*x.shape[:-1], num_samples), x)
     return bisect(ends / ends[..., -1:], points, right=True)

@@ -10,9 +10,22 @@ import tensorplug as tp
 from tensorplug import Tensor
 
 from .checks import as_vector, axis_of, check_shape, require, unless
-from .dtypes import INTEGERS, NUMERIC, REAL, Operand, as_tensors, cast, check_dtype, result_type
+from .dtypes import (
+    FLOATS,
+    HALVES,
+    INTEGERS,
+    NUMERIC,
+    REAL,
+    Operand,
+    as_tensors,
+    cast,
+    check_dtype,
+    result_type,
+)
 from .table import Function, row, rows
 from .views import zeros_beside
+
+_top_k = tp.op("top_k")
 
 Pair = tuple[Tensor, Tensor]
 
@@ -33,7 +46,7 @@ def _topk(x: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool =
     require(0 <= k <= line.shape[axis], "selected index k out of range")
     if x.ndim == 0:
         return _sort(x)
-    values, order = tp.op("top_k")(x, k, axis=axis, mode="largest" if largest else "smallest")
+    values, order = _top_k(x, k, axis=axis, mode="largest" if largest else "smallest")
     return values, order
 
 
@@ -46,10 +59,11 @@ def _ranked(x: Tensor, dim: int, keepdim: bool, rank_of: Function) -> Pair:
     nans = tp.count_nonzero(tp.isnan(line), axis=axis, keepdims=True)
     rank = rank_of(nans, line.shape[axis])
     index = tp.take_along_axis(tp.argsort(line, axis=axis), rank, axis=axis)
-    value = tp.take_along_axis(line, index, axis=axis)
-    return (
-        (value, index) if keepdim and x.ndim else (tp.squeeze(value, axis), tp.squeeze(index, axis))
-    )
+    return _kept(tp.take_along_axis(line, index, axis=axis), index, axis, keepdim and x.ndim > 0)
+
+
+def _kept(value: Tensor, index: Tensor, axis: int, keepdim: bool) -> Pair:
+    return (value, index) if keepdim else (tp.squeeze(value, axis), tp.squeeze(index, axis))
 
 
 @row("kthvalue")
@@ -84,6 +98,23 @@ def bisect(lines: Tensor, values: Tensor, right: bool) -> Tensor:
         probe = tp.take_along_axis(lines, further - 1, axis=-1)
         found = tp.where(probe > values if right else probe >= values, found, further)
     return found
+
+
+@row("mode")
+def _mode(x: Tensor, dim: int = -1, keepdim: bool = False) -> Pair:
+    """The least of the most frequent values, and its last place."""
+    axis = axis_of(dim, x.ndim)
+    if as_vector(x).shape[axis] == 0:
+        raise IndexError(f"expected reduction dim {dim} to have non-zero size")
+    lines, order = _sort(tp.moveaxis(as_vector(x), axis, -1))
+    keys = tp.where(tp.isnan(lines), math.inf, lines) if x.dtype in FLOATS else lines
+    ends = bisect(keys, keys, right=True)
+    counts = tp.where(tp.isnan(lines), 0, ends - bisect(keys, keys, right=False))
+    last = tp.take_along_axis(ends - 1, tp.argmax(counts, axis=-1, keepdims=True))
+    value, index = (
+        tp.moveaxis(tp.take_along_axis(each, last), -1, axis) for each in (lines, order)
+    )
+    return _kept(value, index, axis, keepdim and x.ndim > 0)
 
 
 @row("searchsorted.Tensor searchsorted.Scalar")
@@ -173,6 +204,22 @@ def _bincount(x: Tensor, weights: Tensor | None = None, minlength: int = 0) -> T
         require(tp.min(x).item() >= 0, "bincount needs integers that are not negative")
         minlength = max(minlength, tp.max(x).item() + 1)
     return scatter(zeros_beside(weights, (minlength,)), x, weights, 0, "sum")
+
+
+@row("histc")
+def _histc(x: Tensor, bins: int = 100, min: float = 0, max: float = 0) -> Tensor:
+    # Unlike PyTorch's CPU, its GPUs count integers too, which mixtures of experts rely on.
+    if min == max or x.dtype in HALVES:
+        return NotImplemented
+    check_dtype(x.dtype, REAL - {tp.bool})
+    require(bins > 0, "bins must be positive")
+    require(-math.inf < min < max < math.inf, "the range must be finite, and max greater than min")
+    values = tp.reshape(x if x.dtype in FLOATS else cast(x, tp.float32), -1)
+    inside = (values >= min) & (values <= max)
+    places = cast(tp.where(inside, (values - min) * bins / (max - min), 0), tp.int64)
+    zeros = zeros_beside(places, (bins,))
+    counts = scatter(zeros, tp.minimum(places, bins - 1), cast(inside, tp.int64), 0, "sum")
+    return cast(counts, x.dtype)
 
 
 rows(

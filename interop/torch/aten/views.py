@@ -9,15 +9,15 @@ from collections.abc import Callable, Sequence
 from itertools import accumulate
 from typing import Any
 
-import torch
-
 import tensorplug as tp
+import torch
 from tensorplug import Tensor
 
 from .checks import as_vector, axes_of, axis_of, check_shape, require
 from .dtypes import cast, ours
 from .table import F, find, row
 
+_bitcast = tp.op("bitcast")
 _complex = tp.op("complex")
 _put = tp.op("put")
 _scatter_add = tp.op("scatter_add")
@@ -56,7 +56,7 @@ def _view_as_dtype(x: Tensor, dtype: torch.dtype) -> Tensor:
     if target is x.dtype:
         return x
     x = cast(x, tp.uint8) if x.dtype is tp.bool else x
-    return cast(tp.op("bitcast")(x, tp.uint8 if target is tp.bool else target), target)
+    return cast(_bitcast(x, tp.uint8 if target is tp.bool else target), target)
 
 
 @_view("view_as_real")
