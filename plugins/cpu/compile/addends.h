@@ -7,7 +7,7 @@
 
 namespace tp::cpu {
 
-// Merges each `add` that is the only reader of a product into that product. The
+// Merges each `add` that is the only reader of a matmul into that product. The
 // add's other operand, a matrix of dense rows, becomes a further input of it.
 Graph AbsorbAddends(Graph graph);
 

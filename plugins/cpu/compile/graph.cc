@@ -54,6 +54,8 @@ bool IsTransposed(const Operand& x) {
   return stride != 0 && stride != view.size() && view.has_dense_rows();
 }
 
+bool IsPlain(const Operand& x) { return !x.is_absent() && x.count() > 0; }
+
 // A length at which to cut a row that is too long for a tile, or 0.
 int64_t PieceOf(int64_t length) {
   for (int64_t piece = 1024; piece >= 128; --piece) {
@@ -156,11 +158,8 @@ class Lowering {
                                result.dtype};
     const Ints shape = ShapeOf(result);
     std::optional<Operand> value = Move(query, inputs, shape);
-    const auto is_plain = [](const Operand& x) {
-      return !x.is_absent() && x.count() > 0;
-    };
-    if (!inputs.empty() && std::ranges::all_of(inputs, is_plain)) {
-      if (!value) value = Product(query, inputs, shape);
+    if (!value) value = Product(query, inputs, shape);
+    if (!inputs.empty() && std::ranges::all_of(inputs, IsPlain)) {
       if (!value) value = Reduction(query, inputs[0], shape);
       if (!value) value = Elementwise(query, inputs, shape);
     }
@@ -299,15 +298,20 @@ class Lowering {
   }
 
   std::optional<Operand> Product(const KernelQuery& query,
-                                 const std::vector<Operand>& inputs,
-                                 Ints shape) {
+                                 std::span<const Operand> inputs, Ints shape) {
     const DLDataType wide = ComputeDtype(query.result);
-    if (query.op != "matmul" || loops_.gemm.Find(query.op, wide) == nullptr) {
+    if (query.op == "nn.conv") {
+      if (inputs[2].is_absent()) inputs = inputs.first(2);
+    } else if (query.op != "matmul" ||
+               loops_.gemm.Find(query.op, wide) == nullptr) {
       return std::nullopt;
     }
-    const Operand product =
-        Add({.kind = Node::kProduct, .name = query.op, .inputs = inputs}, wide,
-            shape);
+    if (CountOf(shape) == 0 || !std::ranges::all_of(inputs, IsPlain))
+      return std::nullopt;
+    const Operand product = Add({.kind = Node::kProduct,
+                                 .name = query.op,
+                                 .inputs = {inputs.begin(), inputs.end()}},
+                                wide, shape);
     return Convert(loops_.Narrow(query.result), product, query.result);
   }
 

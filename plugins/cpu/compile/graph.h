@@ -41,9 +41,10 @@ struct Buffer {
 
 struct Node {
   enum Kind {
-    kMap,      // Its inputs are broadcast to its shape.
-    kFold,     // Combines each run of `length` elements.
-    kProduct,  // A matmul plus any further inputs, in the compute dtype.
+    kMap,   // Its inputs are broadcast to its shape.
+    kFold,  // Combines each run of `length` elements.
+    // A matmul or a convolution, plus any further inputs, in the compute dtype.
+    kProduct,
     kCopy,
     // Changes `region` of input 0 in place, and is the last to read that input.
     // Any indices are input 1, and the values are the last input. The outputs
@@ -65,6 +66,7 @@ struct Node {
   std::shared_ptr<const Kernel> kernel;
 
   int32_t output() const { return outputs[0].buffer; }
+  bool is_convolution() const { return name == "nn.conv"; }
 };
 
 struct Graph {

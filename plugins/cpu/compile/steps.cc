@@ -9,6 +9,7 @@
 
 #include "plugins/cpu/compile/loop.h"
 #include "plugins/cpu/compile/writes.h"
+#include "plugins/cpu/kernels/conv.h"
 #include "plugins/cpu/kernels/copy.h"
 #include "plugins/cpu/kernels/matmul.h"
 
@@ -62,6 +63,28 @@ Step ProductStep(const Loops& loops, const Plan& plan, const Group& group,
     }
     Multiply(launch, *product, a.tensor, b.tensor, c.shape, out,
              panels != kNone ? frame[panels] : nullptr, finish);
+  };
+}
+
+Step ConvolutionStep(const Plan& plan, const Group& group, int32_t panels) {
+  const Node& node = plan.graph.nodes[group.nodes[0]];
+  return [&, panels, epilogue = Loop(plan, group)](const Launch& launch,
+                                                   Frame frame) {
+    std::array<std::optional<BoundOperand>, 3> inputs;
+    for (size_t i = 0; i < node.inputs.size(); ++i) {
+      inputs[i].emplace(node.inputs[i], plan.PlaceOf(node.inputs[i]).In(frame));
+    }
+    const auto& [x, w, bias] = inputs;
+    const Operand& y = node.outputs[0];
+    std::byte* out = plan.PlaceOf(y).In(frame);
+    const auto maps = [&](const Target& block) {
+      if (epilogue.empty()) return;
+      epilogue.RunBlock(frame, (block.data - out) / SizeOf(y.dtype), block.rows,
+                        block.columns, block.stride);
+    };
+    Convolve(launch, x->tensor, w->tensor, bias ? &bias->tensor : nullptr,
+             ConvAttrs(node.source->attrs), y.shape, out,
+             panels != kNone ? frame[panels] : nullptr, std::cref(maps));
   };
 }
 
@@ -121,7 +144,8 @@ Step MakeStep(const Loops& loops, const Plan& plan, const Group& group,
     case Node::kWrite:
       return WriteStep(loops, plan, first);
     case Node::kProduct:
-      return ProductStep(loops, plan, group, panels);
+      return first.is_convolution() ? ConvolutionStep(plan, group, panels)
+                                    : ProductStep(loops, plan, group, panels);
     case Node::kKernel:
       return KernelStep(plan, first);
     default:

@@ -34,13 +34,13 @@ struct WeightCache::Contents : Derived {
 };
 
 MatrixKey KeyOf(const Operand& matrix, int64_t offset) {
-  return {offset + matrix.offset * SizeOf(matrix.dtype),
-          matrix.dtype.code,
-          matrix.dtype.bits,
-          matrix.shape[0],
-          matrix.shape[1],
-          matrix.strides[0],
-          matrix.strides[1]};
+  MatrixKey key(3 + 2 * matrix.shape.size());
+  key[0] = offset + matrix.offset * SizeOf(matrix.dtype);
+  key[1] = matrix.dtype.code;
+  key[2] = matrix.dtype.bits;
+  std::ranges::copy(matrix.strides,
+                    std::ranges::copy(matrix.shape, key.begin() + 3).out);
+  return key;
 }
 
 WeightCache::WeightCache(const TpTensor& tensor)

@@ -3,22 +3,23 @@
 #ifndef TENSORPLUG_PLUGINS_CPU_COMPILE_WEIGHT_CACHE_H_
 #define TENSORPLUG_PLUGINS_CPU_COMPILE_WEIGHT_CACHE_H_
 
-#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <vector>
 
 #include "plugins/cpu/compile/operand.h"
 #include "plugins/cpu/device/allocator.h"
 
 namespace tp::cpu {
 
-// The data of Panels.
+// The data of Panels, or what PackFilters makes.
 using Packed = std::shared_ptr<std::byte>;
 
-// A matrix's first byte, dtype, shape and strides.
-using MatrixKey = std::array<int64_t, 7>;
+// A matrix's first byte, dtype, shape and strides. The filters of a convolution
+// count as a matrix too, and have their groups as a further first axis.
+using MatrixKey = std::vector<int64_t>;
 // `offset` is that of the tensor of which `matrix` is a part.
 MatrixKey KeyOf(const Operand& matrix, int64_t offset);
 

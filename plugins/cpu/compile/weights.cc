@@ -5,11 +5,13 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <optional>
 #include <utility>
 
 #include "plugins/cpu/compile/steps.h"
 #include "plugins/cpu/device/staging.h"
 #include "plugins/cpu/gemm/panels.h"
+#include "plugins/cpu/kernels/conv.h"
 
 namespace tp::cpu {
 namespace {
@@ -17,68 +19,92 @@ namespace {
 // Looking up a smaller matrix at each run would cost more than it saves.
 constexpr int64_t kMinCachedElements = 4096;
 
+int64_t GroupsOf(const Node& convolution) {
+  return ConvAttrs(convolution.source->attrs).groups;
+}
+
 // The step's right operand, if the step may gain by having it packed.
-const Operand* PackableOf(const Plan& plan, const Group& step,
-                          const std::vector<bool>& replaced) {
-  if (step.kind != Node::kProduct) return nullptr;
+std::optional<Operand> PackableOf(const Plan& plan, const Group& step,
+                                  const std::vector<bool>& replaced) {
+  if (step.kind != Node::kProduct) return std::nullopt;
   const Node& node = plan.graph.nodes[step.nodes[0]];
   const Operand& b = node.inputs[1];
   if (plan.graph.buffers[b.buffer].home != Buffer::kArgument ||
-      b.shape.size() != 2 || replaced[b.buffer]) {
-    return nullptr;
+      replaced[b.buffer] ||
+      (b.count() < kMinCachedElements &&
+       plan.graph.program.values[b.buffer]->constant == nullptr)) {
+    return std::nullopt;
   }
+  if (node.is_convolution()) {
+    Operand filters = b;
+    filters.shape[0] /= GroupsOf(node);
+    filters.shape.insert(filters.shape.begin(), GroupsOf(node));
+    filters.strides.insert(filters.strides.begin(),
+                           filters.shape[1] * b.strides[0]);
+    return filters;
+  }
+  if (b.shape.size() != 2) return std::nullopt;
   // A product with a vector reads the matrix once, as fast where it lies.
   const bool by_vector =
       node.inputs[0].count() == b.shape[0] && ComputeDtype(b.dtype) == b.dtype;
   // A few long columns would fill little of a panel.
   const bool thin = b.shape[1] == 1 || (b.shape[1] < 8 && b.shape[0] >= 64);
-  const bool small = b.count() < kMinCachedElements &&
-                     plan.graph.program.values[b.buffer]->constant == nullptr;
-  return by_vector || thin || small ? nullptr : &b;
+  return by_vector || thin ? std::nullopt : std::optional(b);
 }
 
-// A matrix, where it lies in the tensor that was given as its argument.
+// The right operand of a product, where it lies in the tensor that was given as
+// its argument.
 class Packer {
  public:
-  Packer(const Launch& launch, const Operand& b, const TpTensor& tensor)
+  Packer(const Launch& launch, const Node& product, const TpTensor& tensor)
       : launch_(launch),
-        b_(b),
-        data_(DataOf(tensor) + b.offset * SizeOf(b.dtype)),
-        gemm_(launch.loops,
-              *launch.loops.gemm.Find("matmul", ComputeDtype(b.dtype)),
-              b.shape[0], b.shape[1]) {}
+        product_(product),
+        b_(product.inputs[1]),
+        bound_(b_, DataOf(tensor) + b_.offset * SizeOf(b_.dtype)) {}
 
   int64_t bytes() const {
-    return RoundUp(gemm_.PackedBytes(b_.shape[0], b_.shape[1]),
+    return RoundUp(product_.is_convolution()
+                       ? PackedFilterBytes(launch_.loops, bound_.tensor,
+                                           GroupsOf(product_))
+                       : MatrixGemm().PackedBytes(b_.shape[0], b_.shape[1]),
                    Allocator::kAlignment);
   }
 
   void Pack(std::byte* out) const {
-    const BoundOperand bound(b_, data_);
-    const StagedInput staged(launch_, bound.tensor);
+    if (product_.is_convolution()) {
+      return PackFilters(launch_, bound_.tensor, GroupsOf(product_), out);
+    }
+    const PanelGemm gemm = MatrixGemm();
+    const StagedInput staged(launch_, bound_.tensor);
     const Matrix b = Matrices(*staged, {})[0];
     const int64_t size = SizeOf(ComputeDtype(b_.dtype));
     const int64_t depth = b_.shape[0];
     const int64_t columns = b_.shape[1];
-    const int64_t wide = DivideUp(columns, gemm_.block_columns());
+    const int64_t wide = DivideUp(columns, gemm.block_columns());
     const auto body = [&](int64_t block, int64_t end) {
       for (; block < end; ++block) {
-        const int64_t k = block / wide * gemm_.block_depth();
-        const int64_t column = block % wide * gemm_.block_columns();
-        gemm_.Pack(b.From(k, column, size),
-                   std::min(gemm_.block_depth(), depth - k),
-                   std::min(gemm_.block_columns(), columns - column),
-                   out + gemm_.Offset(k, column));
+        const int64_t k = block / wide * gemm.block_depth();
+        const int64_t column = block % wide * gemm.block_columns();
+        gemm.Pack(b.From(k, column, size),
+                  std::min(gemm.block_depth(), depth - k),
+                  std::min(gemm.block_columns(), columns - column),
+                  out + gemm.Offset(k, column));
       }
     };
-    launch_.For(wide * DivideUp(depth, gemm_.block_depth()), 1, body);
+    launch_.For(wide * DivideUp(depth, gemm.block_depth()), 1, body);
   }
 
  private:
+  PanelGemm MatrixGemm() const {
+    return {launch_.loops,
+            *launch_.loops.gemm.Find("matmul", ComputeDtype(b_.dtype)),
+            b_.shape[0], b_.shape[1]};
+  }
+
   const Launch& launch_;
+  const Node& product_;
   const Operand& b_;
-  std::byte* data_;
-  PanelGemm gemm_;
+  BoundOperand bound_;
 };
 
 }  // namespace
@@ -93,11 +119,11 @@ Weights::Weights(const Launch& launch, const Plan& plan) {
   std::map<std::pair<int32_t, MatrixKey>, int32_t> indices;
   for (const Group& step : plan.steps) {
     int32_t& index = by_step_.emplace_back(kNone);
-    const Operand* b = PackableOf(plan, step, replaced);
-    if (b == nullptr) continue;
+    const std::optional<Operand> b = PackableOf(plan, step, replaced);
+    if (!b) continue;
     const auto [entry, is_new] = indices.emplace(
         std::pair(b->buffer, KeyOf(*b, 0)), static_cast<int32_t>(size()));
-    if (is_new) matrices_.push_back({b});
+    if (is_new) matrices_.push_back({&plan.graph.nodes[step.nodes[0]], *b});
     index = entry->second;
   }
   PackConstants(launch, program);
@@ -107,22 +133,22 @@ void Weights::PackConstants(const Launch& launch, const TpProgram& program) {
   std::vector<std::pair<Entry*, const TpTensor*>> missing;
   int64_t bytes = 0;
   for (Entry& matrix : matrices_) {
-    const TpTensor* tensor = program.values[matrix.operand->buffer]->constant;
+    const TpTensor* tensor = program.values[matrix.operand.buffer]->constant;
     if (tensor == nullptr) continue;
-    matrix.constant = WeightCache(*tensor).Find(*matrix.operand);
+    matrix.constant = WeightCache(*tensor).Find(matrix.operand);
     if (matrix.constant != nullptr) continue;
     missing.emplace_back(&matrix, tensor);
-    bytes += Packer(launch, *matrix.operand, *tensor).bytes();
+    bytes += Packer(launch, *matrix.product, *tensor).bytes();
   }
   if (missing.empty()) return;
   // One block for all, so that small matrices get huge pages too.
   const auto block = std::make_shared<Scratch>(launch.allocator, bytes, 1);
   std::byte* out = block->data();
   for (const auto& [matrix, tensor] : missing) {
-    const Packer packer(launch, *matrix->operand, *tensor);
+    const Packer packer(launch, *matrix->product, *tensor);
     packer.Pack(out);
     matrix->constant = Packed(block, out);
-    WeightCache(*tensor).Share(*matrix->operand, matrix->constant);
+    WeightCache(*tensor).Share(matrix->operand, matrix->constant);
     out += packer.bytes();
   }
 }
@@ -133,10 +159,10 @@ std::vector<Packed> Weights::Find(const Launch& launch, const TpCall& call,
   for (const Entry& matrix : matrices_) {
     std::byte*& found = *panels++ = matrix.constant.get();
     if (found != nullptr) continue;
-    const Operand& b = *matrix.operand;
+    const Operand& b = matrix.operand;
     const TpTensor& tensor = *call.inputs[b.buffer];
     const auto pack = [&] {
-      const Packer packer(launch, b, tensor);
+      const Packer packer(launch, *matrix.product, tensor);
       const auto block =
           std::make_shared<Scratch>(launch.allocator, packer.bytes(), 1);
       packer.Pack(block->data());

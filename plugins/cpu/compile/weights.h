@@ -35,7 +35,8 @@ class Weights {
 
  private:
   struct Entry {
-    const Operand* operand;  // Its buffer is an argument.
+    const Node* product;  // The first that reads it.
+    Operand operand;      // As the cache knows it. Its buffer is an argument.
     Packed constant;
   };
 

@@ -113,6 +113,22 @@ void Transpose(const Loops& loops, std::byte* out, int64_t out_stride,
   }
 }
 
+void CopyToRows(const Loops& loops, std::byte* out, int64_t out_stride,
+                const std::byte* in, int64_t row_stride, int64_t column_stride,
+                int64_t rows, int64_t columns, int64_t size) {
+  if (std::abs(row_stride) != size || column_stride == size) {
+    return CopyPlane({out, out_stride, size}, {in, row_stride, column_stride},
+                     rows, columns, size);
+  }
+  if (row_stride < 0) {  // Starts at the last row instead.
+    in += (rows - 1) * row_stride;
+    out += (rows - 1) * out_stride;
+    out_stride = -out_stride;
+  }
+  // NOLINTNEXTLINE(readability-suspicious-call-argument): it transposes.
+  Transpose(loops, out, out_stride, in, column_stride, columns, rows, size);
+}
+
 View::View(const TpTensor& tensor, Ints shape)
     : View(DataOf(tensor), SizeOf(tensor.dtype)) {
   int64_t axis = tensor.rank - std::ssize(shape);

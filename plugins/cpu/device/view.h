@@ -50,6 +50,12 @@ void Transpose(const Loops& loops, std::byte* out, int64_t out_stride,
                const std::byte* in, int64_t in_stride, int64_t rows,
                int64_t columns, int64_t size);
 
+// Copies a matrix to dense rows, by the fastest way for its strides. They are
+// in bytes.
+void CopyToRows(const Loops& loops, std::byte* out, int64_t out_stride,
+                const std::byte* in, int64_t row_stride, int64_t column_stride,
+                int64_t rows, int64_t columns, int64_t size);
+
 // Strided memory, whose elements are numbered in row-major order. A kernel
 // takes a range of those numbers, calls Read to get them as the dense run that
 // an inner loop needs, and calls Scatter to write a run back. So it handles any

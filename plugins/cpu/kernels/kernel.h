@@ -54,6 +54,7 @@ MapStages FindMapStages(const KernelQuery& query, const TpAttr* attrs);
 
 // One for each family of ops. They return null for what they do not have.
 Kernel FindAttention(const KernelQuery& query);
+Kernel FindConv(const KernelQuery& query);
 Kernel FindCopy(const KernelQuery& query);
 Kernel FindElementwise(const KernelQuery& query);
 Kernel FindFft(const KernelQuery& query);
@@ -61,6 +62,8 @@ Kernel FindIndexing(const KernelQuery& query);
 Kernel FindLinalg(const KernelQuery& query);
 Kernel FindMatmul(const KernelQuery& query);
 Kernel FindNn(const KernelQuery& query);
+Kernel FindPad(const KernelQuery& query);
+Kernel FindPool(const KernelQuery& query);
 Kernel FindReduction(const KernelQuery& query);
 Kernel FindScan(const KernelQuery& query);
 Kernel FindSearch(const KernelQuery& query);

@@ -11,6 +11,7 @@
 #include <string_view>
 #include <vector>
 
+#include "plugins/cpu/simd/window_loops.h"
 #include "tensorplug/handles.hpp"
 
 namespace tp::cpu {
@@ -132,6 +133,7 @@ struct Loops {
   LoopTable<FoldLoop> fold;  // By the name of the op that combines two.
   LoopTable<SearchLoop> search;
   LoopTable<const GemmLoops*> gemm;
+  LoopTable<WindowLoop> window;
 
   // The loops below are optional: scalar code has none of them, and vector code
   // has them only for some dtypes.
@@ -147,6 +149,7 @@ struct Loops {
 // Plain C++ and libm, for every op and dtype that the device computes.
 Loops ScalarLoops();
 void SetScalarProducts(Loops& loops);  // Adds those of matmul.
+void SetScalarWindows(Loops& loops);   // Of convolution and pooling.
 
 struct InstructionSet {
   const char* name;

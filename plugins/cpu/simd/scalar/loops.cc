@@ -201,6 +201,7 @@ Loops ScalarLoops() {
   SetWideComparisons(loops);
   SetSearches(loops, kReals);
   SetScalarProducts(loops);
+  SetScalarWindows(loops);
   SetSelects(loops, kUnsigned + Types<std::array<uint64_t, 2>>());
   return loops;
 }

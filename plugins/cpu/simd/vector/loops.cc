@@ -296,10 +296,11 @@ void SetCasts(Loops& loops) {
 
 }  // namespace
 
-// In folds.cc, math.cc and gemm.cc.
+// In the other files of this folder.
 void InstallFolds(Loops& loops);
 void InstallMath(Loops& loops);
 void InstallProducts(Loops& loops);
+void InstallWindows(Loops& loops);
 
 void Install(Loops& loops) {
   SetArithmetic(loops);
@@ -314,6 +315,7 @@ void Install(Loops& loops) {
   InstallFolds(loops);
   InstallMath(loops);
   InstallProducts(loops);
+  InstallWindows(loops);
 }
 
 }  // namespace tp::cpu::HWY_NAMESPACE
