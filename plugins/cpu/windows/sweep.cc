@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <cstdlib>
 #include <cstring>
 
 #include "plugins/cpu/device/allocator.h"
@@ -12,11 +11,6 @@
 namespace tp::cpu {
 namespace {
 
-int64_t Env(const char* n, int64_t d) {
-  const char* v = getenv(n);
-  return v ? atol(v) : d;
-}
-
 // The most that a box of positions and a box of taps may take.
 struct BoxLimits {
   int64_t positions;
@@ -25,13 +19,11 @@ struct BoxLimits {
 };
 // A panel of weights stays in the first-level cache, and the input that it is
 // multiplied with in the second.
-#define kSharedLimits \
-  BoxLimits{Env("P", 1024), Env("W", 20) << 10, Env("I", 192) << 10}
+constexpr BoxLimits kSharedLimits = {1024, 20 << 10, 192 << 10};
 // Each element is used only a few times, so its copy must be near.
-#define kLanewiseLimits \
-  BoxLimits{Env("LP", 1024), Env("LW", 32) << 10, Env("LI", 48) << 10}
+constexpr BoxLimits kLanewiseLimits = {1024, 32 << 10, 48 << 10};
 // Of the panels whose sums wait for further taps.
-#define kOpenSumBytes (Env("S", 256) << 10)
+constexpr int64_t kOpenSumBytes = 256 << 10;
 
 int64_t RowBytes(const ChannelPanels& panels) {
   return panels.loop.width * panels.size;

@@ -68,6 +68,8 @@ def random_geometry(rng, convolution):
         window, stride = rng.integers(1, 5, (2, rank))
         dilation, gaps = rng.choice([1, 1, 1, 2, 3, 4], (2, rank)) ** [[1], [convolution]]
         padding = rng.choice([-2 * convolution, 0, 0, 1, 1, 2, 3, 11], 2 * rank)
+        if not convolution:
+            padding = np.minimum(padding, ((window - 1) * dilation).repeat(2))
         room = (lengths - 1) * gaps + padding[::2] + padding[1::2]
         if (room >= (window - 1) * dilation).all():
             more = {"input_dilation": gaps} if convolution else {}
