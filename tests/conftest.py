@@ -43,6 +43,12 @@ def compiler():
 
 
 @pytest.fixture(scope="session")
+def older():
+    """A device built for 1.0, whose kernels are some basic ops. All others must decompose."""
+    return tp.device(tp.load_plugin(BUILD / "tests" / "fixtures" / "tensorplug_older.so"))
+
+
+@pytest.fixture(scope="session")
 def minimal():
     """The device that `tensorplug new` makes: flat payloads, the hooks for ranges, and add."""
     return tp.device(tp.load_plugin(BUILD / "tests" / "examples" / "tensorplug_minimal.so"))

@@ -1,4 +1,4 @@
-// empty, copy, assign and concat.
+// empty, copy, bitcast, assign and concat.
 
 #include "plugins/cpu/kernels/copy.h"
 
@@ -202,7 +202,7 @@ void Copy(const Launch& launch, const View& from, const View& to) {
 
 Kernel FindCopy(const KernelQuery& query) {
   if (query.op == "empty") return Empty;
-  if (query.op == "copy") return CopyOp;
+  if (query.op == "copy" || query.op == "bitcast") return CopyOp;
   if (query.op == "assign") return Assign;
   if (query.op == "concat") return Concat;
   if (query.op == "astype" && query.operands == query.result) return CopyOp;

@@ -1,5 +1,5 @@
-// nn.softmax and nn.layer_norm. Without vector code, the runtime decomposes
-// them.
+// The two forms of softmax, and layer and RMS norm. Without vector code, the
+// runtime decomposes them.
 
 #include <algorithm>
 #include <cstdint>
@@ -148,6 +148,13 @@ void Softmax(const Launch& launch, const NormLoops& loops, const TpCall& call) {
   operands.Finish(call);
 }
 
+void LogSoftmax(const Launch& launch, const NormLoops& loops,
+                const TpCall& call) {
+  const Operands operands(launch, call, call.attrs[0].i);
+  MapRows(launch, operands, loops.log_softmax);
+  operands.Finish(call);
+}
+
 // An optional input as a row in the compute dtype, in `room` if need be.
 const void* RowOf(const TpCall& call, size_t index, const Operands& operands,
                   float absent, std::byte* room) {
@@ -164,6 +171,7 @@ const void* RowOf(const TpCall& call, size_t index, const Operands& operands,
   return room;
 }
 
+template <bool kCentered>
 void LayerNorm(const Launch& launch, const NormLoops& loops,
                const TpCall& call) {
   const Operands operands(launch, call, call.inputs[0]->rank - 1);
@@ -174,7 +182,7 @@ void LayerNorm(const Launch& launch, const NormLoops& loops,
   MapRows(launch, operands,
           [&](void* out, const void* in, int64_t rows, int64_t count) {
             loops.layer_norm(out, in, rows, count, weight, bias,
-                             call.attrs[0].f);
+                             call.attrs[0].f, kCentered);
           });
   operands.Finish(call);
 }
@@ -182,12 +190,17 @@ void LayerNorm(const Launch& launch, const NormLoops& loops,
 }  // namespace
 
 Kernel FindNn(const KernelQuery& query) {
-  if (query.op != "nn.softmax" && query.op != "nn.layer_norm") return nullptr;
+  void (*const run)(const Launch&, const NormLoops&, const TpCall&) =
+      query.op == "nn.softmax"       ? Softmax
+      : query.op == "nn.log_softmax" ? LogSoftmax
+      : query.op == "nn.layer_norm"  ? +LayerNorm<true>
+      : query.op == "nn.rms_norm"    ? +LayerNorm<false>
+                                     : nullptr;
+  if (run == nullptr) return nullptr;
   const NormLoops loops =
       query.loops.norm.Find("nn", ComputeDtype(query.operands));
   if (loops.softmax == nullptr) return nullptr;
-  return [loops, run = query.op == "nn.softmax" ? Softmax : LayerNorm](
-             const Launch& launch, const TpCall& call) {
+  return [loops, run](const Launch& launch, const TpCall& call) {
     if (tp_num_elements(call.results[0]) > 0) run(launch, loops, call);
   };
 }

@@ -1,4 +1,4 @@
-// sort, argsort and searchsorted.
+// sort, argsort, top_k and searchsorted.
 //
 // They compare unsigned keys that have the elements' order, so that one sort
 // serves all real dtypes. NaN is greatest, and the two zeros are equal.
@@ -93,9 +93,10 @@ struct alignas(2 * sizeof(Index)) Entry {
 // Sorts lines of one length, with one thread's temporary memory.
 class LineSorter {
  public:
-  LineSorter(const Launch& launch, int64_t length, int64_t entry_size,
-             bool descending)
-      : room_(launch.allocator, length, entry_size),
+  // Only the first `wanted` positions of a line will be asked for.
+  LineSorter(const Launch& launch, int64_t length, int64_t wanted,
+             int64_t entry_size, bool descending)
+      : room_(launch.allocator, RoomFor(wanted, length), entry_size),
         length_(length),
         descending_(descending),
         // Only `simd=none` has no stream loop, and it must use no vector code.
@@ -125,19 +126,39 @@ class LineSorter {
     return true;
   }
 
-  // Calls place(i, index) if element `index` belongs at position i.
+  // Calls place(i, index) if element `index` belongs at position i, for the
+  // first `wanted` positions.
   template <typename T, typename Key, typename Index, typename Place>
-  void SortIndices(const void* in, int64_t stride, const Place& place) const {
-    const std::span entries(room_.data<Entry<Key, Index>>(), length_);
-    for (int64_t i = 0; i < length_; ++i) {
+  void SortIndices(const void* in, int64_t stride, int64_t wanted,
+                   const Place& place) const {
+    auto* entries = room_.data<Entry<Key, Index>>();
+    const auto key_at = [&](int64_t i) {
       const Key key = KeyOf(Element<T>(in, i * stride));
-      entries[i] = {static_cast<Index>(i), descending_ ? ~key : key};
+      return descending_ ? ~key : key;
+    };
+    const int64_t most = RoomFor(wanted, length_);
+    int64_t i = 0;
+    for (; i < most; ++i) entries[i] = {static_cast<Index>(i), key_at(i)};
+    int64_t count = most;
+    // Each time that the room is full, only the first entries stay, and the
+    // last of those keeps most later elements out.
+    while (i < length_) {
+      std::nth_element(entries, entries + wanted - 1, entries + count);
+      const Key bar = entries[wanted - 1].key;
+      for (count = wanted; i < length_ && count < most; ++i) {
+        const Key key = key_at(i);
+        if (key < bar) entries[count++] = {static_cast<Index>(i), key};
+      }
     }
-    Sort(entries);
-    for (int64_t i = 0; i < length_; ++i) place(i, entries[i].index);
+    Sort(std::span(entries, count));
+    for (i = 0; i < wanted; ++i) place(i, entries[i].index);
   }
 
  private:
+  static int64_t RoomFor(int64_t wanted, int64_t length) {
+    return std::min(2 * wanted + 16, length);
+  }
+
   template <typename Item>
   void Sort(std::span<Item> items) const {
     using Integer =
@@ -156,49 +177,68 @@ class LineSorter {
   bool scalar_;
 };
 
-// sort or argsort, of elements whose compute dtype is T.
+// What sort, argsort or top_k asks for. Either result may be null.
+struct Ordering {
+  Ordering(std::string_view op, const TpCall& call)
+      : values(op != "argsort" ? call.results[0] : nullptr),
+        indices(op != "sort" ? call.results[call.num_results - 1] : nullptr),
+        axis(call.attrs[op == "top_k" ? 1 : 0].i),
+        descending(op == "top_k"
+                       ? std::string_view(call.attrs[2].string) == "largest"
+                       : call.attrs[1].i != 0) {}
+
+  TpTensor* values;
+  TpTensor* indices;
+  int64_t axis;
+  bool descending;
+};
+
+// For elements whose compute dtype is T.
 template <typename T, typename Key = decltype(KeyOf(T()))>
-void Sort(const Launch& launch, const TpCall& call, bool gives_indices) {
+void Sort(const Launch& launch, const TpCall& call, const Ordering& order) {
   using Index = std::conditional_t<sizeof(Key) == 4, uint32_t, uint64_t>;
   const TpTensor& x = *call.inputs[0];
-  const int64_t axis = call.attrs[0].i;
   if constexpr (sizeof(Key) == 4) {
-    if (x.shape[axis] > UINT32_MAX) {
-      return Sort<T, uint64_t>(launch, call, gives_indices);
+    if (x.shape[order.axis] > UINT32_MAX) {
+      return Sort<T, uint64_t>(launch, call, order);
     }
   }
-  if (launch.Allocate(*call.results[0]) == nullptr) return;
+  for (TpTensor* result : std::span(call.results, call.num_results)) {
+    if (launch.Allocate(*result) == nullptr) return;
+  }
   const StagedInput staged(launch, x);
-  const Lines keys(*staged, axis);
-  const Lines from(x, axis);
-  const Lines to(*call.results[0], axis);
-  const int64_t size = to.starts.size();
+  const Lines keys(*staged, order.axis);
+  const Lines from(x, order.axis);
+  const Lines values(*call.results[0], order.axis);
+  const Lines indices(*call.results[call.num_results - 1], order.axis);
+  const int64_t size = from.starts.size();
   const auto sort = [&](int64_t line, int64_t end) {
-    const LineSorter sorter(launch, to.length, sizeof(Entry<Key, Index>),
-                            call.attrs[1].i != 0);
+    const LineSorter sorter(launch, from.length, values.length,
+                            sizeof(Entry<Key, Index>), order.descending);
     for (; line < end; ++line) {
       const std::byte* in = from.starts.Address(line);
-      std::byte* out = to.starts.Address(line);
+      std::byte* out = values.starts.Address(line);
+      auto* places = reinterpret_cast<int64_t*>(indices.starts.Address(line));
       if constexpr (std::is_arithmetic_v<T> && sizeof(T) <= 8) {
-        if (!gives_indices && x.dtype == kDtypeOf<T> &&
-            sorter.SortValues(reinterpret_cast<T*>(out), to.stride,
+        if (order.indices == nullptr && x.dtype == kDtypeOf<T> &&
+            sorter.SortValues(reinterpret_cast<T*>(out), values.stride,
                               keys.starts.Address(line), keys.stride)) {
           continue;
         }
       }
       const auto place = [&](int64_t i, int64_t index) {
-        std::byte* at = out + i * to.stride * size;
-        if (gives_indices) {
-          std::memcpy(at, &index, sizeof index);
-        } else {
-          std::memcpy(at, in + index * from.stride * size, size);
+        if (order.indices != nullptr) places[i * indices.stride] = index;
+        if (order.values != nullptr) {
+          std::memcpy(out + i * values.stride * size,
+                      in + index * from.stride * size, size);
         }
       };
       sorter.SortIndices<T, Key, Index>(keys.starts.Address(line), keys.stride,
-                                        place);
+                                        values.length, place);
     }
   };
-  launch.For(to.starts.count(), GrainFor(kComparisons * to.length), sort);
+  launch.For(from.starts.count(),
+             GrainFor(from.length + kComparisons * values.length), sort);
 }
 
 template <typename T>
@@ -238,8 +278,8 @@ struct SortedSearch {
 template <typename T>
 Kernel KernelOf(std::string_view op) {
   if (op == "searchsorted") return SortedSearch{Bisect<T>};
-  return [indices = op == "argsort"](const Launch& launch, const TpCall& call) {
-    Sort<T>(launch, call, indices);
+  return [op](const Launch& launch, const TpCall& call) {
+    Sort<T>(launch, call, Ordering(op, call));
   };
 }
 
@@ -259,7 +299,8 @@ Kernel KernelAmong(std::string_view op, DLDataType dtype, Types<T...>) {
 
 Kernel FindSorting(const KernelQuery& query) {
   const std::string_view op = query.op;
-  if (op != "sort" && op != "argsort" && op != "searchsorted") return nullptr;
+  if (op != "sort" && op != "argsort" && op != "top_k" && op != "searchsorted")
+    return nullptr;
   return KernelAmong(op, ComputeDtype(query.operands), kReals);
 }
 

@@ -208,6 +208,16 @@ inline constexpr auto kGeluTanh = []<typename T>(T x) -> T {
   return x / (1 + std::exp(-x * (kGeluLinear + kGeluCubic * x * x)));
 };
 
+inline constexpr auto kSigmoid = []<typename T>(T x) -> T {
+  return 1 / (1 + std::exp(-x));
+};
+// As kGeluFloor.
+inline constexpr double kSiluFloor = -800;
+inline constexpr auto kSilu = []<typename T>(T x) -> T {
+  x = kMaximum(x, T{kSiluFloor});
+  return x / (1 + std::exp(-x));
+};
+
 // A float that an integer type cannot hold saturates, and NaN gives zero.
 template <typename To>
 inline constexpr auto kCast = []<typename From>(From x) -> To {

@@ -71,10 +71,13 @@ struct RowLoops {
 struct NormLoops {
   static constexpr int64_t kPanelBytes = 128;
 
-  // These two take a dense matrix of rows of `count` elements.
+  // These three take a dense matrix of rows of `count` elements.
   void (*softmax)(void* out, const void* in, int64_t rows, int64_t count);
+  void (*log_softmax)(void* out, const void* in, int64_t rows, int64_t count);
+  // It is RMS norm unless the rows are `centered` on their means.
   void (*layer_norm)(void* out, const void* in, int64_t rows, int64_t count,
-                     const void* weight, const void* bias, double eps);
+                     const void* weight, const void* bias, double eps,
+                     bool centered);
   // The softmax of each column of rows of kPanelBytes. Strides are in bytes.
   // `room` holds a dense panel, and may be either of the others.
   void (*softmax_panel)(std::byte* out, int64_t out_stride, const std::byte* in,

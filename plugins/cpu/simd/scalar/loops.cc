@@ -87,6 +87,8 @@ void SetArithmetic(Loops& loops) {
   SetMap<kRelu>(loops, "nn.relu", kFloats);
   SetMap<kGelu>(loops, "nn.gelu", kFloats);
   SetMap<kGeluTanh>(loops, "nn.gelu approximate", kFloats);
+  SetMap<kSigmoid>(loops, "nn.sigmoid", kFloats);
+  SetMap<kSilu>(loops, "nn.silu", kFloats);
 }
 
 void SetLibm(Loops& loops) {

@@ -132,6 +132,24 @@ struct ExpFunction {
   }
 };
 
+// 1 / (1 + e^-x), times x for SiLU.
+template <bool kTimesX>
+struct Logistic : ExpFunction {
+  template <typename V>
+  HWY_INLINE static V Of(V x) {
+    return Quotient(x, ExpFunction::Of(hn::Neg(x)));
+  }
+  template <typename V>
+  HWY_INLINE static V FixUp(V x, V y) {
+    const V raised = AtLeast(x, kSiluFloor);
+    return hn::IfThenElse(Covers(x), y, Quotient(raised, Exp(hn::Neg(x))));
+  }
+  template <typename V>
+  HWY_INLINE static V Quotient(V x, V power) {
+    return (kTimesX ? x : Splat<V>(1)) / (Splat<V>(1) + power);
+  }
+};
+
 // Highway's is for positive finite numbers only.
 template <typename V>
 HWY_INLINE V Log(V x) {
@@ -213,6 +231,8 @@ void SetForBothPrecisions(Loops& loops) {
   loops.map.Set("exp", kDtypeOf<T>, MapFunction<ExpFunction, T>);
   loops.map.Set("log", kDtypeOf<T>, MapFunction<Total<Log<VectorOf<T>>>, T, 2>);
   loops.map.Set("tanh", kDtypeOf<T>, MapFunction<Total<Tanh<VectorOf<T>>>, T>);
+  loops.map.Set("nn.sigmoid", kDtypeOf<T>, MapFunction<Logistic<false>, T>);
+  loops.map.Set("nn.silu", kDtypeOf<T>, MapFunction<Logistic<true>, T>);
   loops.norm.Set("nn", kDtypeOf<T>, Norms<T>::Loops());
 }
 

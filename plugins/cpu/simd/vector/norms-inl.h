@@ -87,21 +87,28 @@ class BackgroundIo {
 template <typename T>
 class Norms {
  public:
-  static NormLoops Loops() { return {Softmax, LayerNorm, SoftmaxPanel}; }
+  static NormLoops Loops() {
+    return {Softmax, LogSoftmax, LayerNorm, SoftmaxPanel};
+  }
 
   static void Softmax(void* out, const void* in, int64_t rows, int64_t count) {
-    InTiles(out, in, rows, count, SoftmaxOfRows);
+    InTiles(out, in, rows, count, InVectors<SoftmaxOfVectors>);
+  }
+
+  static void LogSoftmax(void* out, const void* in, int64_t rows,
+                         int64_t count) {
+    InTiles(out, in, rows, count, InVectors<LogSoftmaxOfVectors>);
   }
 
   static void LayerNorm(void* result, const void* input, int64_t all,
                         int64_t count, const void* weight, const void* bias,
-                        double eps) {
+                        double eps, bool centered) {
     InTiles(result, input, all, count,
             [&](T* out, const T* in, int64_t rows, int64_t, BackgroundIo& io)
                 HWY_ATTR {
-                  LayerNormOfRows(out, in, rows, count,
-                                  static_cast<const T*>(weight),
-                                  static_cast<const T*>(bias), eps, io);
+                  LayerNormOfRows(
+                      out, in, rows, count, static_cast<const T*>(weight),
+                      static_cast<const T*>(bias), eps, centered, io);
                 });
   }
 
@@ -141,17 +148,19 @@ class Norms {
     function(out, in, rows, count, io);
   }
 
-  static void SoftmaxOfRows(T* out, const T* in, int64_t rows, int64_t count,
-                            BackgroundIo& io) {
+  // Applies a softmax to each row, after filling a short one up to a vector.
+  template <auto kOfVectors>
+  static void InVectors(T* out, const T* in, int64_t rows, int64_t count,
+                        BackgroundIo& io) {
     for (; rows > 0; --rows, in += count, out += count) {
       if (count >= kLanes) {
-        SoftmaxOfVectors(out, in, count, io);
+        kOfVectors(out, in, count, io);
         continue;
       }
       std::array<T, kLanes> lanes;
       lanes.fill(-std::numeric_limits<T>::infinity());
       std::memcpy(lanes.data(), in, count * sizeof(T));
-      SoftmaxOfVectors(lanes.data(), lanes.data(), kLanes, io);
+      kOfVectors(lanes.data(), lanes.data(), kLanes, io);
       std::memcpy(out, lanes.data(), count * sizeof(T));
     }
   }
@@ -235,6 +244,31 @@ class Norms {
       hn::StoreU(Load(out + i) * scale, kTag, out + i);
     }
     if (ragged) hn::StoreU(tail * scale, kTag, out + last);
+  }
+
+  HWY_NOINLINE static void LogSoftmaxOfVectors(T* out, const T* in,
+                                               int64_t count,
+                                               BackgroundIo& io) {
+    const V largest = Largest(in, count);
+    const auto shifted = [&](int64_t i)
+                             HWY_ATTR { return Load(in + i) - largest; };
+    const V tail = shifted(count - kLanes);
+    Total total = {OwnLanes(RaisedExp(tail), count), hn::Zero(kTag)};
+    int64_t i = 0;
+    for (; i + kStep < count; i += kStep) {
+      io.Step<kStepBytes>();
+      total.Add((RaisedExp(shifted(i)) + RaisedExp(shifted(i + kLanes))) +
+                (RaisedExp(shifted(i + 2 * kLanes)) +
+                 RaisedExp(shifted(i + 3 * kLanes))));
+    }
+    for (; i + kLanes < count; i += kLanes) total.Add(RaisedExp(shifted(i)));
+    const T sum = hn::GetLane(hn::SumOfLanes(kTag, total.sum)) * T{1 / kRaised};
+    const V logarithm = hn::Set(kTag, std::log(sum));
+#pragma GCC unroll 4
+    for (i = 0; i + kLanes < count; i += kLanes) {
+      hn::StoreU(shifted(i) - logarithm, kTag, out + i);
+    }
+    hn::StoreU(tail - logarithm, kTag, out + count - kLanes);
   }
 
   static void SoftmaxPanel(std::byte* out, int64_t out_stride,
@@ -343,23 +377,23 @@ class Norms {
   HWY_NOINLINE static void LayerNormOfRows(T* out, const T* in, int64_t rows,
                                            int64_t count, const T* weight,
                                            const T* bias, double eps,
-                                           BackgroundIo& io) {
+                                           bool centered, BackgroundIo& io) {
     constexpr int64_t kRows = 8;
     const auto length = static_cast<T>(count);
     for (; rows > 0; rows -= kRows) {
       const int64_t group = std::min(rows, kRows);
-      std::array<T, kRows> means;
+      std::array<T, kRows> means{};
       // What rounding left of the mean, which matters if it dwarfs the spread.
       std::array<T, kRows> rests;
       std::array<T, kRows> scales;
-      for (int64_t i = 0; i < group; ++i) {
+      for (int64_t i = 0; centered && i < group; ++i) {
         means[i] =
             MomentsOf<false>(in + i * count, count, 0, io).first / length;
       }
       for (int64_t i = 0; i < group; ++i) {
         const auto [first, second] =
             MomentsOf<true>(in + i * count, count, means[i], io);
-        rests[i] = first / length;
+        rests[i] = centered ? first / length : 0;
         const T variance =
             std::max<T>(second / length - rests[i] * rests[i], 0);
         scales[i] = 1 / std::sqrt(variance + static_cast<T>(eps));
