@@ -23,7 +23,6 @@ from . import (  # noqa: F401
     norms,
     pooling,
     products,
-    recurrent,
     reductions,
     resampling,
     sampling,
