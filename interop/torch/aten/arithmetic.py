@@ -150,7 +150,13 @@ def _fmod(x: Tensor, y: Tensor) -> Tensor:
     return tp.where((rest != 0) & ((x < 0) != (y < 0)), rest - y, rest)
 
 
-_floor_divide = _dividing(tp.floor_divide)
+def _floor_quotient(x: Tensor, y: Tensor) -> Tensor:
+    if x.dtype in FLOATS:
+        return tp.where(tp.isinf(x) & (y != 0), math.nan, x // y)
+    return x // y
+
+
+_floor_divide = _dividing(_floor_quotient)
 _trunc_divide = _dividing(
     lambda x, y: tp.trunc(x / y) if x.dtype in FLOATS else (x - _fmod(x, y)) // y
 )
@@ -209,16 +215,25 @@ def power(x: Tensor, exponent: Number) -> Operand:
 
 @row("clamp clamp.Tensor")
 def clamp(x: Tensor, min: Operand = None, max: Operand = None) -> Tensor:
-    bounds = [(op, b) for op, b in ((tp.maximum, min), (tp.minimum, max)) if b is not None]
+    bounds = [bound for bound in (min, max) if bound is not None]
     require(bounds, "at least one of 'min' or 'max' must not be None")
-    dtype = result_type(x, *[bound for _, bound in bounds])
+    dtype = result_type(x, *bounds)
     check_dtype(dtype, REAL)
-    x = cast(x, dtype)
-    if type(min) in (int, float) and type(max) in (int, float) and min <= max:
-        return tp.clip(x, fitted(min, dtype), fitted(max, dtype))
-    for op, bound in bounds:
-        x = op(x, cast(bound, dtype) if type(bound) is Tensor else fitted(bound, dtype))
-    return x
+    x, low, high = cast(x, dtype), _bound(min, dtype, -1), _bound(max, dtype, 1)
+    if type(low) is type(high) is float and low <= high:
+        return tp.clip(x, low, high)
+    x = x if low is None else tp.maximum(x, low)
+    return x if high is None else tp.minimum(x, high)
+
+
+def _bound(value: Operand, dtype: DType, side: int) -> Operand:
+    """Converts a lower (-1) or an upper (1) bound. Gives None for one that cannot bind."""
+    if value is None or type(value) is Tensor:
+        return value if value is None else cast(value, dtype)
+    if dtype in INTEGERS and converted(value, dtype) != value:
+        require(value * side > 0, f"the bound {value} is out of range for {dtype}")
+        return None
+    return fitted(value, dtype)
 
 
 def as_mask(mask: Tensor) -> Tensor:
@@ -288,7 +303,7 @@ def _angle(x: Tensor) -> Tensor:
     if x.dtype in COMPLEX:
         return tp.atan2(tp.imag(x), tp.real(x))
     x = cast(x, float_type(x))
-    return tp.where(tp.isnan(x), x, cast(x < 0, x.dtype) * math.pi)
+    return tp.where(tp.isnan(x), x, cast(tp.signbit(x), x.dtype) * math.pi)
 
 
 def _ignoring_nan(op: Function) -> Function:

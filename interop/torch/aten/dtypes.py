@@ -10,9 +10,8 @@ import functools
 import math
 from typing import Any, TypeAlias
 
-import torch
-
 import tensorplug as tp
+import torch
 from tensorplug import DType, Tensor
 
 from .table import Function
@@ -82,7 +81,7 @@ def _combine(higher: torch.dtype | None, lower: torch.dtype | None) -> torch.dty
     if higher is None or lower is None:
         return higher or lower
     if lower.is_complex and not higher.is_complex:
-        return torch.promote_types(higher, torch.complex64) if higher.is_floating_point else lower
+        return higher.to_complex() if higher.is_floating_point else lower
     if higher.is_complex or higher.is_floating_point:
         return higher
     return lower if higher is torch.bool or lower.is_floating_point else higher

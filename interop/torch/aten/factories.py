@@ -116,28 +116,20 @@ def _lower_count(row: int, col: int, offset: int) -> int:
     return sum(min(max(i + offset + 1, 0), col) for i in range(row))
 
 
-def _constant(value: int) -> None:
-    name = "ones" if value else "zeros"
-    make = tp.op(name)
-    empty = "" if value else " empty_like"
-    rows(
-        {
-            name: lambda size, **options: make(size, **placed(options)),
-            f"{name}_like{empty}": lambda x, **options: make(x.shape, **placed(options, like=x)),
-            f"new_{name}": lambda x, size, **options: make(size, **placed(options, like=x)),
-        }
-    )
+def _constant(make: Function, of_size: str, like: str, new: str) -> None:
+    row(of_size)(lambda size, **options: make(size, **placed(options)))
+    row(like)(lambda x, **options: make(x.shape, **placed(options, like=x)))
+    row(new)(lambda x, size, **options: make(size, **placed(options, like=x)))
 
 
-_constant(0)
-_constant(1)
+_constant(tp.empty, "empty.memory_format", "empty_like", "new_empty")
+_constant(tp.zeros, "zeros _efficientzerotensor", "zeros_like", "new_zeros")
+_constant(tp.ones, "ones", "ones_like", "new_ones")
 rows(
     {
-        "empty.memory_format": lambda size, **options: tp.empty(size, **placed(options)),
         "empty_strided empty_permuted": lambda size, layout_, **options: tp.empty(
             size, **placed(options)
         ),
-        "new_empty": lambda x, size, **options: tp.empty(size, **placed(options, like=x)),
         "new_empty_strided": lambda x, size, stride, **options: tp.empty(
             size, **placed(options, like=x)
         ),
