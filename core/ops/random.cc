@@ -142,7 +142,7 @@ constexpr OpDef kRandom[] = {
      .shape = RandomIntegersShape,
      .decompose = RandomIntegers,
      .samples = "[] shape=[] low=0 high=2; [] shape=[2, 0] low=0 high=1; "
-                "[] shape=[5, 13] low=-3 high=100; "
+                "[] shape=[5, 13] low=3 high=100; "
                 "[] shape=[9] low=-5 high=6917529027641081856",
      .flags = TP_OP_CREATES,
      .cost = TP_COST_UNKNOWN},

@@ -38,6 +38,7 @@ UNDEFINED = {
     ),
     "std": {"squares vanish"},  # As in NumPy, the result is 0, where it has a kink.
     "nn.attention": {"one large"},  # The rounding of a large score is exponentiated.
+    "nn.attention_backward": {"large", "one large"},  # Its terms are cubes of the inputs.
     # Repeated eigenvalues or singular values.
     **{f"linalg.{name}": TIED for name in ("eigh", "eigvalsh", "svd", "svdvals")},
 }
@@ -49,12 +50,19 @@ PYTORCH_IS_WRONG = {
     "atan2": lambda y, x: abs(np.log10(np.hypot(x, y))) > 150,
     "linalg.svd": {"squares vanish"},
     "linalg.qr": {"tiny", "one tiny", "squares vanish"},  # It loses the term of R.
+    "nn.rms_norm": {"large", "one large"},  # It cubes the reciprocal of the spread.
+    "logsumexp": {"squares overflow"},  # It exponentiates the rounding of the result.
     "hypot": lambda x, y: np.isinf(np.hypot(x, y)),  # These three use a result that is lost.
     "prod": {"tiny", "squares vanish"},
     "linalg.det": {"tiny", "squares vanish", "some tied", *TIED},
 }
 # Derivatives that are differences of terms near 1, so that their error is relative to 1.
-CANCELLING = {"tanh", "nn.gelu", "nn.softmax", "nn.attention"}
+CANCELLING = {"tanh", "nn.gelu", "nn.sigmoid", "nn.softmax", "nn.attention"}
+# PyTorch lacks their general forms. test_model_ops.py builds those from its other functions.
+WITHOUT_COUNTERPART = {
+    f"nn.{name}"
+    for name in ("attention_backward", "conv", "grouped_attention", "max_pool", "quantized_matmul")
+}
 
 
 def host(x):
@@ -163,7 +171,8 @@ def weights_like(name, x):
 
 def real_results(name, function, inputs, real=tp.real):
     results = without_phase(name, function)(*inputs)
-    return [real(r) for r in (results if isinstance(results, (list, tuple)) else [results])]
+    results = results if isinstance(results, (list, tuple)) else [results]
+    return [real(r) for r in results if "int" not in str(r.dtype)]
 
 
 def derive(name, function, inputs, mode="reverse"):
@@ -352,6 +361,15 @@ def counterparts(torch):
         ),
         "nn.gelu": lambda x, approximate: nn.gelu(x, approximate="tanh" if approximate else "none"),
         "nn.relu": torch.relu,
+        "nn.sigmoid": torch.sigmoid,
+        "nn.silu": nn.silu,
+        "nn.log_softmax": lambda x, axis: x.log_softmax(axis),
+        "nn.rms_norm": lambda x, weight, eps: nn.rms_norm(x, x.shape[-1:], weight, eps),
+        "logsumexp": over_axes(torch.logsumexp),
+        "top_k": lambda x, k, axis, mode: x.sort(
+            dim=axis, descending=mode == "largest", stable=True
+        )[0].narrow(axis, 0, k),
+        "wide_matmul": torch.matmul,
         "nn.attention": attention,
         **{
             f"linalg.{name}": from_lower(getattr(torch.linalg, name))
@@ -373,7 +391,7 @@ def derive_by_torch(torch, name, function, inputs, like):
 
 
 @pytest.mark.peers
-@pytest.mark.parametrize("name", NONLINEAR)
+@pytest.mark.parametrize("name", sorted(set(NONLINEAR) - WITHOUT_COUNTERPART))
 def test_against_pytorch(name):
     import torch
 

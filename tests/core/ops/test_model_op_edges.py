@@ -1,0 +1,244 @@
+"""The ops of real models at their edges: bad calls, integers, special values, uneven parts."""
+
+import re
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import tensorplug as tp
+
+NAN, INF = np.nan, np.inf
+
+
+@pytest.fixture(params=["cpu", "older"])
+def anywhere(request):
+    """A device with kernels for these ops, and one that decomposes them."""
+    return request.getfixturevalue("older") if request.param == "older" else tp.device("cpu")
+
+
+def run(name, *inputs, device="cpu", **attrs):
+    inputs = [tp.asarray(x, device=device) if isinstance(x, np.ndarray) else x for x in inputs]
+    results = tp.op(name)(*inputs, **attrs)
+    if isinstance(results, tuple):
+        return [np.array(result.to_device("cpu")) for result in results]
+    return np.array(results.to_device("cpu"))
+
+
+def ones(*shape, dtype=np.float32):
+    return np.ones(shape, dtype)
+
+
+IMAGE, FILTER = ones(1, 4, 5, 6), ones(6, 4, 3, 3)
+PACKED, SCALES = ones(3, 8, dtype=np.uint8), ones(3, 2)
+# The op, its inputs, its attributes, and a part of the message.
+REFUSED = [
+    ("nn.conv", [ones(4, 5), FILTER], {}, "shapes (4, 5) and (6, 4, 3, 3)"),
+    ("nn.conv", [IMAGE, ones(6, 3, 3, 3)], {}, "has 4 channels, but w of shape (6, 3, 3, 3)"),
+    ("nn.conv", [IMAGE, FILTER], {"groups": 2}, "2 channels in each of 2 groups"),
+    ("nn.conv", [IMAGE, FILTER], {"groups": 4}, "6 output channels cannot be divided into 4"),
+    ("nn.conv", [IMAGE, FILTER], {"groups": 0}, "groups must be at least 1, not 0"),
+    ("nn.conv", [IMAGE, FILTER, ones(4)], {}, "bias has shape (4,), but w has 6"),
+    ("nn.conv", [IMAGE, FILTER], {"stride": (1, 0)}, "stride must be at least 1, but is (1, 0)"),
+    ("nn.conv", [IMAGE, FILTER], {"stride": 2**62}, "stride must be at most 1099511627776"),
+    ("nn.conv", [IMAGE, FILTER], {"padding": (1, 2, 3)}, "padding (1, 2, 3) does not match the 2"),
+    ("nn.conv", [IMAGE, FILTER], {"padding": -3}, "padding (-3, -3) crops more than all of axis 2"),
+    (
+        "nn.conv",
+        [IMAGE, FILTER],
+        {"dilation": 3},
+        "window of 3 with dilation 3 does not fit axis 2",
+    ),
+    ("nn.conv", [IMAGE, ones(6, 4, 0, 3)], {}, "(6, 4, 0, 3) has an empty window"),
+    ("nn.conv", [IMAGE, FILTER], {"padding": 2**40, "stride": 2**40}, "the padded input"),
+    ("nn.max_pool", [ones(5, 6), 2], {}, "(batch, channels, ...), but has shape (5, 6)"),
+    ("nn.max_pool", [IMAGE, 0], {}, "window must be at least 1, but is 0"),
+    ("nn.max_pool", [IMAGE, 6], {}, "window of 6 does not fit axis 2 of shape (1, 4, 5, 6)"),
+    ("nn.max_pool", [IMAGE, 2], {"padding": 2}, "padding (2, 2) of axis 2 must be less than the 2"),
+    ("nn.sum_pool", [IMAGE, 2], {"padding": -1}, "padding must be at least 0, but is -1"),
+    ("pad", [ones(3)], {"low": -2, "high": -2}, "padding (-2, -2) crops more than all of axis 0"),
+    ("pad", [ones(3)], {"low": 0, "high": 0, "interior": -1}, "interior must be at least 0"),
+    ("pad", [ones(3), ones(2)], {"low": 1, "high": 1}, "value must be a scalar"),
+    ("nn.quantized_matmul", [ones(16), PACKED, SCALES, SCALES], {"bits": 3}, "4 or 8, not 3"),
+    ("nn.quantized_matmul", [ones(16), PACKED, SCALES, SCALES], {"bits": 8}, "16 columns, but a"),
+    ("nn.quantized_matmul", [ones(8), PACKED, *[ones(3, 3)] * 2], {"bits": 8}, "into 3 groups"),
+    ("nn.quantized_matmul", [ones(8), PACKED, SCALES, ones(3)], {"bits": 8}, "(3, 2) and (3,)"),
+    ("nn.quantized_matmul", [ones(8), ones(3, 8), SCALES, SCALES], {"bits": 8}, "must be uint8"),
+    ("nn.grouped_attention", [ones(6, 2, 2), *[ones(4, 2, 2)] * 2], {}, "6 heads, which is no"),
+    ("nn.grouped_attention", [*[ones(2, 2)] * 3, None, ones(3)], {}, "bias"),
+    ("nn.grouped_attention", [ones(2, 2)] * 3, {"causal": "up"}, "first or last, not `up`"),
+    ("nn.attention_backward", [*[ones(1, 2, 2)] * 3, ones(1, 3, 2)], {}, "cotangent has shape"),
+    ("nn.attention_backward", [ones(2, 2)] * 4, {}, "need an axis of heads"),
+    ("top_k", [ones(3), 4], {}, "cannot take 4 elements from axis 0 of shape (3,)"),
+    ("bitcast", [ones(3), tp.float64], {}, "(3,) does not hold a whole number of float64"),
+    ("bitcast", [ones(3, dtype=np.uint8), tp.bool], {}, "use astype"),
+    ("random.integers", [(2,), 0, 3, 3], {}, "low 3 is not below high 3"),
+    ("random.integers", [(2,), 0, 0, 257], {"dtype": tp.uint8}, "not hold all of [0, 257)"),
+]
+
+
+@pytest.mark.parametrize(("name", "inputs", "attrs", "words"), REFUSED, ids=[r[3] for r in REFUSED])
+def test_a_bad_call_names_the_op_and_the_numbers(name, inputs, attrs, words):
+    with pytest.raises(
+        (ValueError, TypeError, IndexError, MemoryError), match=f"{name}.*{re.escape(words)}"
+    ):
+        run(name, *inputs, **attrs)
+
+
+@pytest.mark.parametrize("first", [np.int8, np.uint8, np.int16])
+@pytest.mark.parametrize("second", [np.int8, np.uint8])
+def test_a_wide_product_of_integers_is_exact(first, second, anywhere, rng):
+    a = rng.choice([np.iinfo(first).min, np.iinfo(first).max, 1], (7, 130)).astype(first)
+    b = rng.choice([np.iinfo(second).min, np.iinfo(second).max], (130, 19)).astype(second)
+    expected = a.astype(np.int32) @ b.astype(np.int32)
+    assert_array_equal(run("wide_matmul", a, b, device=anywhere), expected, strict=True)
+
+
+def test_a_wide_product_of_halves_does_not_overflow(anywhere):
+    x = np.full(300, 300, np.float16)
+    assert_array_equal(run("wide_matmul", x, x, device=anywhere), np.float32(27e6), strict=True)
+
+
+@pytest.mark.parametrize(
+    ("row", "greatest", "indices"),
+    [
+        (np.float32([1, NAN, NAN, 2, 2]), [1, NAN, NAN, NAN, 2, 2], [0, 1, 1, 2, 3, 4]),
+        (np.float32([-INF, -INF, 0]), [-INF, -INF, 0, 0], [0, 0, 2, 2]),
+        (np.int8([-128, -128, -5]), [-128, -128, -5, -5], [0, 0, 2, 2]),
+        (np.uint64([0, 2**64 - 1]), [0, 2**64 - 1, 2**64 - 1], [0, 1, 1]),
+    ],
+)
+def test_padding_takes_no_part_in_a_maximum(row, greatest, indices, anywhere):
+    call = {"window": 2, "stride": 1, "padding": 1, "device": anywhere}
+    found = run("nn.max_pool", row[None, None], **call)
+    assert_array_equal(found[0, 0], np.array(greatest, row.dtype), strict=True)
+    assert_array_equal(run("nn.argmax_pool", row[None, None], **call)[0, 0], indices)
+
+
+def test_a_window_that_steps_over_every_element_has_no_gradient(anywhere):
+    attrs = {"window": 2, "stride": 1, "padding": 2, "dilation": 3}
+    x = tp.ones((2, 1, 2), device=anywhere)
+    assert_array_equal(run("nn.argmax_pool", x, **attrs)[1, 0], [1, -1, 0])
+    gradient = tp.grad(lambda x: tp.sum(tp.op("nn.max_pool")(x, **attrs)))(x)
+    assert gradient.tolist() == [[[1, 1]], [[1, 1]]]
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64, np.int8, np.uint64, bool])
+@pytest.mark.parametrize("k", [1, 5, 700])
+@pytest.mark.parametrize("order", [np.asarray, np.sort], ids=["shuffled", "ascending"])
+def test_top_k_keeps_the_order_of_equals_and_puts_nan_first(dtype, k, order, anywhere, rng):
+    x = order(rng.integers(0, 100, (3, 700))).astype(dtype)
+    if x.dtype.kind == "f":
+        x[1, [5, 600]] = NAN
+    keys = np.nan_to_num(x.astype(float), nan=INF)
+    for mode, sign in ("largest", -1), ("smallest", 1):
+        values, indices = run("top_k", x, k, mode=mode, device=anywhere)
+        assert_array_equal(indices, np.argsort(sign * keys, kind="stable")[:, :k], strict=True)
+        assert_array_equal(values, np.take_along_axis(x, indices, 1), strict=True)
+
+
+@pytest.mark.parametrize("to", ["uint8", "int16", "float16", "int32", "float64", "complex64"])
+def test_bitcast_is_a_copy_of_numpys_view(to, wrap, rng):
+    a = rng.standard_normal((4, 6)).astype(np.float32)
+    x = tp.asarray(a, copy=True)
+    found = wrap(lambda x: tp.op("bitcast")(x.T, getattr(tp, to)))(x)
+    x[...] = 0
+    expected = a.T.copy().view(to)
+    assert (found.shape, np.asarray(found).tobytes()) == (expected.shape, expected.tobytes())
+
+
+def test_a_gradient_through_a_bitcast_of_floats_is_refused():
+    with pytest.raises(TypeError, match="bitcast has no derivative"):
+        tp.grad(lambda x: tp.sum(tp.op("bitcast")(x, tp.float32)))(tp.ones(2))
+
+
+def test_the_logistic_functions_and_logsumexp_at_the_extremes(anywhere):
+    x = np.float32([-INF, -200, 0, 200, INF, NAN])
+    assert_array_equal(run("nn.sigmoid", x, device=anywhere), [0, 0, 0.5, 1, 1, NAN])
+    assert_array_equal(run("nn.silu", x, device=anywhere), [0, 0, 0, 200, INF, NAN])
+    pairs = np.stack([x, x], 1)
+    expected = np.logaddexp(x[:-1], x[:-1])
+    assert_allclose(run("logsumexp", pairs, axis=1, device=anywhere), [*expected, NAN], 1e-6)
+    assert run("logsumexp", ones(0), device=anywhere) == -INF
+
+
+def splitmix(state):
+    for shift, factor in (30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1):
+        state = (state ^ state >> shift) * factor % 2**64
+    return state
+
+
+@pytest.mark.parametrize(
+    ("low", "high"), [(0, 1), (-3, 4), (0, 2**32 - 1), (5, 3 * 2**61), (-(2**63), 2**63 - 1)]
+)
+def test_random_integers_scale_a_fraction_exactly(low, high, anywhere):
+    def word(stream, i):
+        stride = 0x9E3779B97F4A7C15
+        return splitmix((splitmix((7 + stream * stride) % 2**64) + (i + 1) * stride) % 2**64)
+
+    count = high - low
+    fractions = [word(4, i) * 2**64 + word(5, i) * (count >= 2**32) for i in range(200)]
+    found = tp.random.integers((200,), 7, low, high, device=anywhere)
+    assert found.tolist() == [low + (fraction * count >> 128) for fraction in fractions]
+
+
+def test_random_integers_are_uniform():
+    counts = np.bincount(tp.random.integers((60_000,), 1, -2, 4, dtype=tp.int8) + 2)
+    assert_allclose(counts, [10_000] * 6, atol=400)
+
+
+def gradients(function, *inputs):
+    return tp.grad(lambda *x: tp.sum(tp.exp(function(*x) / 64)), tuple(range(len(inputs))))(*inputs)
+
+
+@pytest.mark.parametrize("bias", [(2, 1, 1500), (1500, 1500)])
+def test_attention_in_blocks_of_queries_gives_the_same(bias, older, rng):
+    inputs = [rng.standard_normal(s) for s in [(2, 1500, 4), (1, 1500, 4), (1, 1500, 3), bias]]
+
+    def fused(q, k, v, bias):
+        return tp.op("nn.grouped_attention")(q, k, v, None, bias, causal="last", scale=0.5)
+
+    def plain(q, k, v, bias):
+        past = tp.tril(tp.ones((1500, 1500), dtype=tp.bool))
+        return tp.nn.softmax(tp.where(past, q @ k.mT * 0.5 + bias, -INF)) @ v
+
+    found = gradients(fused, *(tp.asarray(x, device=older) for x in inputs))
+    for ours, expected in zip(found, gradients(plain, *map(tp.asarray, inputs)), strict=True):
+        assert_allclose(ours.to_device("cpu"), expected, atol=1e-11)
+
+
+# Each takes a batch of shape (n, 4, 6, 2) and weights of shape (2, 2, 3, 2).
+LAYERS = {
+    "conv": lambda x, w: tp.op("nn.conv")(x, w, w[:, 0, 0, 0], groups=2, stride=2, padding=1),
+    "max_pool": lambda x, w: tp.op("nn.max_pool")(x * w[0, 0, 0], 2, stride=1),
+    "sum_pool": lambda x, w: tp.op("nn.sum_pool")(x * w[0, 0, 0], 2, padding=1),
+    "pad": lambda x, w: tp.op("pad")(x, w[0, 0, 0, 0], low=[0, 1, -1, 0], high=[0, 0, 2, 1]),
+    "attention": lambda x, w: tp.nn.attention(x, w[0, 0], x[:, :, :3], causal=True),
+    "grouped_attention": lambda x, w: tp.op("nn.grouped_attention")(
+        x, x[:, :2, :3], w[0], None, w[0, 0, :, 0], causal="last"
+    ),
+    "quantized_matmul": lambda x, w: tp.op("nn.quantized_matmul")(
+        x,
+        tp.full((3, 1), 75, dtype=tp.uint8, device=x.device),
+        w[0, 0, :, :1],
+        w[1, 0, :, 1:],
+        bits=4,
+    ),
+    "top_k": lambda x, w: tp.op("top_k")(x * w[0, 0, 0], 2, axis=2)[0],
+    "rms_norm": lambda x, w: tp.nn.rms_norm(x, w[0, 0, 0]),
+    "layer_norm": lambda x, w: tp.nn.layer_norm(x, w[0, 0, 0], w[1, 0, 0]),
+    "logsumexp": lambda x, w: tp.logsumexp(x * w[0, 0, 0], axis=(1, 3)),
+}
+
+
+@pytest.mark.parametrize("name", LAYERS)
+@pytest.mark.parametrize("batch", [2, 4], ids=["one part empty", "uneven"])
+def test_gradients_over_an_uneven_batch(name, batch, wrap, rng):
+    x, w = (tp.asarray(rng.standard_normal(s)) for s in [(batch, 4, 6, 2), (2, 2, 3, 2)])
+    three = tp.device("parallel(cpu, cpu, cpu)")
+    dx, dw = wrap(lambda *inputs: gradients(LAYERS[name], *inputs))(
+        tp.shard(x, device=three, axis=0), w.to_device(three)
+    )
+    expected = gradients(LAYERS[name], x, w)
+    assert_allclose(tp.concat(tp.unpack(dx)), expected[0], atol=1e-12)
+    assert_allclose(sum(tp.unpack(dw)), expected[1], atol=1e-12)
