@@ -88,4 +88,22 @@ void StagedResult::Finish() const {
   });
 }
 
+RowsOf::RowsOf(const TpTensor& whole, Matrix first, int64_t rows)
+    : shape{rows, whole.shape[whole.rank - 1]},
+      strides{first.row_stride, first.column_stride},
+      tensor(whole) {
+  tensor.offset += first.data - DataOf(whole);
+  tensor.rank = 2;
+  tensor.shape = shape.data();
+  tensor.strides = strides.data();
+}
+
+StagedRows::StagedRows(const Launch& launch, const TpTensor& slot,
+                       int64_t first, int64_t rows)
+    : part_(slot,
+            Matrix{DataOf(slot), slot.shape[slot.rank - 1], 1}.From(
+                first, 0, SizeOf(slot.dtype)),
+            rows),
+      staged_(launch, part_.tensor) {}
+
 }  // namespace tp::cpu

@@ -1,5 +1,5 @@
-// Whole tensors in their compute dtype, for kernels that read each element many
-// times or write a row at once.
+// Tensors, or some of their rows, in their compute dtype, for kernels that read
+// each element many times or write a row at once.
 
 #ifndef TENSORPLUG_PLUGINS_CPU_DEVICE_STAGING_H_
 #define TENSORPLUG_PLUGINS_CPU_DEVICE_STAGING_H_
@@ -25,6 +25,23 @@ struct Matrix {
   const std::byte* data;
   int64_t row_stride;
   int64_t column_stride;
+};
+
+// The rows of a result, which are dense and `stride` elements apart.
+struct Target {
+  Matrix AsMatrix() const { return {data, stride, 1}; }
+  // These two give the part in [begin, end), for elements of `size` bytes.
+  Target Rows(int64_t begin, int64_t end, int64_t size) const {
+    return {data + begin * stride * size, stride, end - begin, columns};
+  }
+  Target Columns(int64_t begin, int64_t end, int64_t size) const {
+    return {data + begin * size, stride, rows, end - begin};
+  }
+
+  std::byte* data;
+  int64_t stride;
+  int64_t rows;
+  int64_t columns;
 };
 
 // The last two axes of a tensor, broadcast over batch dimensions.
@@ -82,6 +99,49 @@ class StagedResult {
   const TpTensor& slot_;
   std::byte* out_;
   Scratch wide_;
+};
+
+// Some rows of a tensor, as a tensor of rank 2. They start at `first`.
+struct RowsOf {
+  RowsOf(const TpTensor& whole, Matrix first, int64_t rows);
+  RowsOf(const RowsOf&) = delete;
+  RowsOf& operator=(const RowsOf&) = delete;
+
+  std::array<int64_t, 2> shape;
+  std::array<int64_t, 2> strides;
+  TpTensor tensor;
+};
+
+// A StagedInput of some rows, so that a copy stays in cache.
+class StagedMatrix {
+ public:
+  StagedMatrix(const Launch& launch, const TpTensor& input, Matrix first,
+               int64_t rows)
+      : part_(input, first, rows), staged_(launch, part_.tensor) {}
+
+  Matrix operator*() const {
+    return {DataOf(*staged_), staged_->strides[0], staged_->strides[1]};
+  }
+
+ private:
+  RowsOf part_;
+  StagedInput staged_;
+};
+
+// A StagedResult of some rows of a result that is allocated already.
+class StagedRows {
+ public:
+  StagedRows(const Launch& launch, const TpTensor& slot, int64_t first,
+             int64_t rows);
+
+  Target operator*() const {
+    return {staged_.data(), part_.shape[1], part_.shape[0], part_.shape[1]};
+  }
+  void Finish() const { staged_.Finish(); }
+
+ private:
+  RowsOf part_;
+  StagedResult staged_;
 };
 
 }  // namespace tp::cpu

@@ -114,6 +114,23 @@ int64_t SpreadStride(int64_t columns, int64_t size) {
   return (DivideUp(columns * size, kLine) | 1) * kLine / size;
 }
 
+void AddProduct(const GemmLoops& gemm, Matrix a, Matrix b, Target c,
+                int64_t depth) {
+  const int64_t size = gemm.size;
+  const int64_t width = gemm.panel_width;
+  ForStrips(TilesOf(a, b, c, depth, true), kTileRows, size,
+            [&](Tiles strip, const Series& down) {
+              for (int64_t i = 0; i < down.count; ++i) {
+                ForPanels(strip, width, width * size, size,
+                          [&](Tiles& tiles, const Series& across) {
+                            tiles.series = across;
+                            gemm.outer(tiles);
+                          });
+                Advance(strip, down, 1);
+              }
+            });
+}
+
 Gemm::Plan Gemm::Choose(const GemmLoops& gemm, Extents whole, Matrix a,
                         Matrix b) {
   const int64_t size = gemm.size;

@@ -19,6 +19,10 @@ namespace tp::cpu {
 // of a cache: an odd number of cache lines.
 int64_t SpreadStride(int64_t columns, int64_t size);
 
+// c += a b, read in place. It suits a small `b`, whose rows must be dense.
+void AddProduct(const GemmLoops& gemm, Matrix a, Matrix b, Target c,
+                int64_t depth);
+
 // Multiplies matrices of given extents and strides. The constructor picks one
 // of four methods for the whole product. Threads then share the object, and
 // each calls Multiply for some rows and columns, with a workspace of its own of

@@ -21,14 +21,6 @@ struct Extents {
   int64_t columns;
 };
 
-// The rows of a result, which are dense and `stride` elements apart.
-struct Target {
-  std::byte* data;
-  int64_t stride;
-  int64_t rows;
-  int64_t columns;
-};
-
 // What is applied to each finished block of a result while that block is in
 // cache: first the addends, and then `rest`.
 struct Epilogue {

@@ -60,11 +60,16 @@ using TransposeLoop = void (*)(std::byte* out, int64_t out_stride,
 
 struct GemmLoops;  // In gemm_loops.h.
 
-struct RowLoops {
-  // Scales the scores and takes the softmax of those that `mask` allows. The
-  // rest become zero. A null mask allows all.
-  void (*attend)(float* scores, const uint8_t* mask, int64_t count,
-                 float scale);
+// For one row of attention's scores, in place.
+struct AttentionLoops {
+  // Turns scores into weights: scales them, adds the bias, and takes the
+  // softmax of those that the mask allows. The rest become zero, as do all if
+  // none is above -inf. The bias and the mask may be null.
+  void (*attend)(void* scores, const void* bias, const uint8_t* mask,
+                 int64_t count, double scale);
+  // Turns the cotangent of those weights into that of the scores.
+  void (*backward)(void* cotangent, const void* weights, int64_t count,
+                   double scale);
 };
 
 // Softmax and layer norm. `out` may be `in`.
@@ -144,7 +149,7 @@ struct Loops {
   LoopTable<MapLoop> merge;  // Combines kMergeInputs inputs, as `map` does two.
   LoopTable<TrackLoop> track;
   LoopTable<NormLoops> norm;
-  RowLoops rows{};
+  LoopTable<AttentionLoops> attention;
   std::array<TransposeLoop, 5> transpose{};  // By log2 of the element size.
   StreamLoop stream = nullptr;
 };

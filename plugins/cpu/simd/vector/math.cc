@@ -21,6 +21,7 @@
 #if HWY_TARGET & TP_VECTOR_TARGETS
 
 #include "hwy/contrib/math/math-inl.h"
+#include "plugins/cpu/simd/vector/attention-inl.h"
 #include "plugins/cpu/simd/vector/math-inl.h"
 #include "plugins/cpu/simd/vector/norms-inl.h"
 
@@ -234,6 +235,7 @@ void SetForBothPrecisions(Loops& loops) {
   loops.map.Set("nn.sigmoid", kDtypeOf<T>, MapFunction<Logistic<false>, T>);
   loops.map.Set("nn.silu", kDtypeOf<T>, MapFunction<Logistic<true>, T>);
   loops.norm.Set("nn", kDtypeOf<T>, Norms<T>::Loops());
+  loops.attention.Set("nn", kDtypeOf<T>, kAttentionLoops<T>);
 }
 
 }  // namespace
@@ -249,7 +251,6 @@ void InstallMath(Loops& loops) {
   loops.map.Set("nn.gelu", kFloat32, MapFunction<Total<Gelu>, float>);
   loops.map.Set("nn.gelu approximate", kFloat32,
                 MapFunction<Total<GeluTanh>, float>);
-  loops.rows.attend = Attend;
 
   // Only these two are as exact as libm is in float64.
   loops.map.Set("sin", kDtypeOf<double>, kOfDoubles<sin_function>);

@@ -15,7 +15,6 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
-#include <functional>
 #include <limits>
 #include <utility>
 
@@ -435,25 +434,6 @@ class Norms {
     hn::StoreU(tail, kTag, out + count - kLanes);
   }
 };
-
-inline void Attend(float* scores, const uint8_t* mask, int64_t count,
-                   float scale) {
-  if (mask == nullptr) {
-#pragma omp simd
-    for (int64_t i = 0; i < count; ++i) scores[i] *= scale;
-  } else if (std::all_of(mask, mask + count, std::logical_not())) {
-    std::fill_n(scores, count, 0.0F);
-    return;
-  } else {
-#pragma omp simd
-    for (int64_t i = 0; i < count; ++i) {
-      const float scaled = scores[i] * scale;
-      scores[i] =
-          mask[i] != 0 ? scaled : -std::numeric_limits<float>::infinity();
-    }
-  }
-  Norms<float>::Softmax(scores, scores, 1, count);
-}
 
 }  // namespace tp::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
