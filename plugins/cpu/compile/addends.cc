@@ -16,7 +16,8 @@ namespace {
 // `x` as the rows of a product's result, if the product can add it.
 std::optional<Operand> AsAddend(const Node& product, const Operand& x) {
   const Operand& result = product.outputs[0];
-  if (product.is_convolution() || product.inputs.size() == 2 + kMaxAddends ||
+  if (product.is_convolution() ||
+      product.inputs.size() == product.product.factors + kMaxAddends ||
       product.inputs[1].shape.size() < 2) {
     return std::nullopt;
   }

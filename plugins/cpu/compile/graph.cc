@@ -158,7 +158,7 @@ class Lowering {
                                result.dtype};
     const Ints shape = ShapeOf(result);
     std::optional<Operand> value = Move(query, inputs, shape);
-    if (!value) value = Product(query, inputs, shape);
+    if (!value) value = Multiply(query, inputs, shape);
     if (!inputs.empty() && std::ranges::all_of(inputs, IsPlain)) {
       if (!value) value = Reduction(query, inputs[0], shape);
       if (!value) value = Elementwise(query, inputs, shape);
@@ -297,22 +297,25 @@ class Lowering {
     return Convert(loops_.Narrow(query.result), x, query.result);
   }
 
-  std::optional<Operand> Product(const KernelQuery& query,
-                                 std::span<const Operand> inputs, Ints shape) {
-    const DLDataType wide = ComputeDtype(query.result);
+  std::optional<Operand> Multiply(const KernelQuery& query,
+                                  std::span<const Operand> inputs, Ints shape) {
+    Product product = FindProduct(query);
     if (query.op == "nn.conv") {
+      product = {.dtype = ComputeDtype(query.result), .takes_panels = true};
       if (inputs[2].is_absent()) inputs = inputs.first(2);
-    } else if (query.op != "matmul" ||
-               loops_.gemm.Find(query.op, wide) == nullptr) {
+    } else if (product.multiply == nullptr) {
       return std::nullopt;
     }
     if (CountOf(shape) == 0 || !std::ranges::all_of(inputs, IsPlain))
       return std::nullopt;
-    const Operand product = Add({.kind = Node::kProduct,
-                                 .name = query.op,
-                                 .inputs = {inputs.begin(), inputs.end()}},
-                                wide, shape);
-    return Convert(loops_.Narrow(query.result), product, query.result);
+    const Operand sums = Add({.kind = Node::kProduct,
+                              .name = query.op,
+                              .inputs = {inputs.begin(), inputs.end()},
+                              .product = product},
+                             product.dtype, shape);
+    if (product.dtype == query.result) return sums;
+    return Convert(loops_.Cast(product.dtype, query.result), sums,
+                   query.result);
   }
 
   void CallKernel(const KernelQuery& query, std::vector<Operand> inputs) {

@@ -13,6 +13,7 @@
 
 #include "plugins/cpu/compile/operand.h"
 #include "plugins/cpu/kernels/kernel.h"
+#include "plugins/cpu/kernels/matmul.h"
 #include "plugins/cpu/simd/loops.h"
 #include "tensorplug/plugin.h"
 
@@ -43,7 +44,7 @@ struct Node {
   enum Kind {
     kMap,   // Its inputs are broadcast to its shape.
     kFold,  // Combines each run of `length` elements.
-    // A matmul or a convolution, plus any further inputs, in the compute dtype.
+    // A product or a convolution of its first inputs, plus any further ones.
     kProduct,
     kCopy,
     // Changes `region` of input 0 in place, and is the last to read that input.
@@ -63,6 +64,7 @@ struct Node {
   FoldLoop fold = nullptr;
   int64_t length = 0;
   Operand region;
+  Product product;
   std::shared_ptr<const Kernel> kernel;
 
   int32_t output() const { return outputs[0].buffer; }

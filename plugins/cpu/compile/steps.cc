@@ -37,32 +37,36 @@ Addend Aligned(const Launch& launch, const Operand& x, std::byte* data,
   return {copy->data(), x.shape[1]};
 }
 
-Step ProductStep(const Loops& loops, const Plan& plan, const Group& group,
-                 int32_t panels) {
+Step ProductStep(const Plan& plan, const Group& group, int32_t panels) {
   const Node& node = plan.graph.nodes[group.nodes[0]];
-  return [&, panels, epilogue = Loop(plan, group),
-          product = loops.gemm.Find("matmul", node.outputs[0].dtype)](
-             const Launch& launch, Frame frame) {
+  return [&, panels, epilogue = Loop(plan, group)](const Launch& launch,
+                                                   Frame frame) {
     const auto address = [&](const Operand& x) {
       return plan.PlaceOf(x).In(frame);
     };
-    const BoundOperand a(node.inputs[0], address(node.inputs[0]));
-    const BoundOperand b(node.inputs[1], address(node.inputs[1]));
+    const Product& product = node.product;
+    std::array<std::optional<BoundOperand>, kMaxFactors> bound;
+    std::array<const TpTensor*, kMaxFactors> factors{};
+    for (size_t i = 0; i < product.factors; ++i) {
+      factors[i] =
+          &bound[i].emplace(node.inputs[i], address(node.inputs[i])).tensor;
+    }
     const Operand& c = node.outputs[0];
     std::byte* out = address(c);
     const auto maps = [&](const Target& block) {
-      epilogue.RunBlock(frame, (block.data - out) / product->size, block.rows,
+      epilogue.RunBlock(frame, (block.data - out) / SizeOf(c.dtype), block.rows,
                         block.columns, block.stride);
     };
-    Epilogue finish = {.gemm = product, .result = out};
+    Epilogue finish = {.gemm = product.loops, .result = out};
     if (!epilogue.empty()) finish.rest = std::cref(maps);
     std::array<std::optional<Scratch>, kMaxAddends> copies;
-    for (const Operand& x : std::span(node.inputs).subspan(2)) {
+    for (const Operand& x : std::span(node.inputs).subspan(product.factors)) {
       const int i = finish.addends.count++;
       finish.addends.each[i] = Aligned(launch, x, address(x), copies[i]);
     }
-    Multiply(launch, *product, a.tensor, b.tensor, c.shape, out,
-             panels != kNone ? frame[panels] : nullptr, finish);
+    product.multiply(
+        launch, {factors.data(), c.shape, out,
+                 panels != kNone ? frame[panels] : nullptr, std::move(finish)});
   };
 }
 
@@ -145,7 +149,7 @@ Step MakeStep(const Loops& loops, const Plan& plan, const Group& group,
       return WriteStep(loops, plan, first);
     case Node::kProduct:
       return first.is_convolution() ? ConvolutionStep(plan, group, panels)
-                                    : ProductStep(loops, plan, group, panels);
+                                    : ProductStep(plan, group, panels);
     case Node::kKernel:
       return KernelStep(plan, first);
     default:

@@ -93,7 +93,8 @@ class Writer {
     }
     text_.append(" = ").append(node.name).append("(");
     const std::span inputs = node.inputs;
-    const size_t count = node.kind == Node::kProduct ? 2 : inputs.size();
+    const size_t count =
+        node.kind == Node::kProduct ? node.product.factors : inputs.size();
     for (const Operand& x : inputs.first(count)) {
       if (&x != inputs.data()) text_ += packed ? ", packed " : ", ";
       text_ += x.is_absent() ? "None" : Use(x);

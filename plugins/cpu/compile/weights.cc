@@ -29,7 +29,8 @@ std::optional<Operand> PackableOf(const Plan& plan, const Group& step,
   if (step.kind != Node::kProduct) return std::nullopt;
   const Node& node = plan.graph.nodes[step.nodes[0]];
   const Operand& b = node.inputs[1];
-  if (plan.graph.buffers[b.buffer].home != Buffer::kArgument ||
+  if (!node.product.takes_panels ||
+      plan.graph.buffers[b.buffer].home != Buffer::kArgument ||
       replaced[b.buffer] ||
       (b.count() < kMinCachedElements &&
        plan.graph.program.values[b.buffer]->constant == nullptr)) {

@@ -7,12 +7,9 @@
 namespace tp::cpu {
 namespace {
 
-bool IsNarrow(const TpTensor& tensor) {
-  return ComputeDtype(tensor.dtype) != tensor.dtype;
-}
-
 bool NeedsCopy(const TpTensor& input) {
-  return IsNarrow(input) || !IsAligned(DataOf(input), SizeOf(input.dtype));
+  return ComputeDtype(input.dtype) != input.dtype ||
+         !IsAligned(DataOf(input), SizeOf(input.dtype));
 }
 
 View OriginsOf(TpTensor tensor, Ints batch) {
@@ -72,24 +69,27 @@ StagedInput::StagedInput(const Launch& launch, const TpTensor& input)
   tensor_.strides = strides_.data();
 }
 
-StagedResult::StagedResult(const Launch& launch, TpTensor& slot)
+StagedResult::StagedResult(const Launch& launch, TpTensor& slot,
+                           DLDataType dtype)
     : launch_(launch),
       slot_(slot),
+      dtype_(dtype),
       out_(launch.Allocate(slot)),
-      wide_(launch.allocator, IsNarrow(slot) ? tp_num_elements(&slot) : 0,
-            sizeof(float)) {}
+      wide_(launch.allocator, dtype != slot.dtype ? tp_num_elements(&slot) : 0,
+            SizeOf(dtype)) {}
 
 void StagedResult::Finish() const {
   if (wide_.data() == nullptr) return;
-  const MapLoop narrow = launch_.loops.Narrow(slot_.dtype);
+  const MapLoop narrow = launch_.loops.Cast(dtype_, slot_.dtype);
   launch_.For(tp_num_elements(&slot_), kGrain, [&](int64_t begin, int64_t end) {
-    const void* in = wide_.data<float>() + begin;
+    const void* in = wide_.data() + begin * SizeOf(dtype_);
     narrow(out_ + begin * SizeOf(slot_.dtype), &in, end - begin);
   });
 }
 
-RowsOf::RowsOf(const TpTensor& whole, Matrix first, int64_t rows)
-    : shape{rows, whole.shape[whole.rank - 1]},
+Submatrix::Submatrix(const TpTensor& whole, Matrix first, int64_t rows,
+                     int64_t columns)
+    : shape{rows, columns},
       strides{first.row_stride, first.column_stride},
       tensor(whole) {
   tensor.offset += first.data - DataOf(whole);
@@ -103,7 +103,7 @@ StagedRows::StagedRows(const Launch& launch, const TpTensor& slot,
     : part_(slot,
             Matrix{DataOf(slot), slot.shape[slot.rank - 1], 1}.From(
                 first, 0, SizeOf(slot.dtype)),
-            rows),
+            rows, slot.shape[slot.rank - 1]),
       staged_(launch, part_.tensor) {}
 
 }  // namespace tp::cpu

@@ -1,4 +1,4 @@
-// Tensors, or some of their rows, in their compute dtype, for kernels that read
+// Tensors, or parts of them, in their compute dtype, for kernels that read
 // each element many times or write a row at once.
 
 #ifndef TENSORPLUG_PLUGINS_CPU_DEVICE_STAGING_H_
@@ -84,7 +84,10 @@ class StagedInput {
 // temporary if it is float16 or bfloat16. The constructor allocates the result.
 class StagedResult {
  public:
-  StagedResult(const Launch& launch, TpTensor& slot);
+  StagedResult(const Launch& launch, TpTensor& slot)
+      : StagedResult(launch, slot, ComputeDtype(slot.dtype)) {}
+  // For a kernel that computes in `dtype`.
+  StagedResult(const Launch& launch, TpTensor& slot, DLDataType dtype);
 
   template <typename T = std::byte>
   T* data() const {
@@ -97,34 +100,35 @@ class StagedResult {
  private:
   const Launch& launch_;
   const TpTensor& slot_;
+  DLDataType dtype_;
   std::byte* out_;
   Scratch wide_;
 };
 
-// Some rows of a tensor, as a tensor of rank 2. They start at `first`.
-struct RowsOf {
-  RowsOf(const TpTensor& whole, Matrix first, int64_t rows);
-  RowsOf(const RowsOf&) = delete;
-  RowsOf& operator=(const RowsOf&) = delete;
+// A rectangle of a tensor that starts at `first`, as a tensor of rank 2.
+struct Submatrix {
+  Submatrix(const TpTensor& whole, Matrix first, int64_t rows, int64_t columns);
+  Submatrix(const Submatrix&) = delete;
+  Submatrix& operator=(const Submatrix&) = delete;
 
   std::array<int64_t, 2> shape;
   std::array<int64_t, 2> strides;
   TpTensor tensor;
 };
 
-// A StagedInput of some rows, so that a copy stays in cache.
+// A StagedInput of a Submatrix, so that a copy stays in cache.
 class StagedMatrix {
  public:
   StagedMatrix(const Launch& launch, const TpTensor& input, Matrix first,
-               int64_t rows)
-      : part_(input, first, rows), staged_(launch, part_.tensor) {}
+               int64_t rows, int64_t columns)
+      : part_(input, first, rows, columns), staged_(launch, part_.tensor) {}
 
   Matrix operator*() const {
     return {DataOf(*staged_), staged_->strides[0], staged_->strides[1]};
   }
 
  private:
-  RowsOf part_;
+  Submatrix part_;
   StagedInput staged_;
 };
 
@@ -140,7 +144,7 @@ class StagedRows {
   void Finish() const { staged_.Finish(); }
 
  private:
-  RowsOf part_;
+  Submatrix part_;
   StagedResult staged_;
 };
 

@@ -153,6 +153,16 @@ void PanelGemm::Multiply(Matrix a, Panels b, Target c, std::byte* workspace,
                  });
 }
 
+void PanelGemm::Multiply(Matrix a, const Unpack& b, Target c,
+                         std::byte* workspace, const Epilogue& finish) const {
+  MultiplyBlocks(
+      a, c, workspace, finish,
+      [&](int64_t k, int64_t column, int64_t depth, int64_t columns) {
+        b(k, column, depth, columns, workspace);
+        return workspace;
+      });
+}
+
 void PanelGemm::Stream(Matrix a, Panels b, Target c) const {
   const int64_t width = gemm_.panel_width;
   const int64_t size = gemm_.size;

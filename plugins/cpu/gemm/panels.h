@@ -5,6 +5,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 
 #include "plugins/cpu/device/staging.h"
 #include "plugins/cpu/gemm/parts.h"
@@ -19,6 +20,11 @@ struct Panels {
   const std::byte* data;
   int64_t first;  // The start of a panel.
 };
+
+// Makes the panels of a right operand that is no plain matrix: those of `depth`
+// rows from row `k` on, and of `columns` columns from `column` on.
+using Unpack = std::function<void(int64_t k, int64_t column, int64_t depth,
+                                  int64_t columns, std::byte* panels)>;
 
 // Copies a matrix whose elements have `size` bytes.
 void CopyMatrix(const Loops& loops, Matrix from, Target to, int64_t size);
@@ -50,6 +56,8 @@ class PanelGemm {
   void Multiply(Matrix a, Matrix b, Target c, std::byte* workspace,
                 const Epilogue& finish) const;
   void Multiply(Matrix a, Panels b, Target c, std::byte* workspace,
+                const Epilogue& finish) const;
+  void Multiply(Matrix a, const Unpack& b, Target c, std::byte* workspace,
                 const Epilogue& finish) const;
   // c = a b for a few dense rows, where the time goes into reading `b` from
   // memory. Each panel is prefetched while the one before is in use.

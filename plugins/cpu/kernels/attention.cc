@@ -36,11 +36,11 @@ class QueryRows {
             int64_t columns)
       : all_(Broadcast(x, batch, queries, columns)),
         columns_(columns),
+        varies_(Matrices(x, batch)[0].row_stride != 0),
         widen_(loops.Widen(x.dtype)) {}
 
-  const std::byte* Address(int64_t row) const {
-    return all_.Address(row * columns_);
-  }
+  // Whether the queries of one head have different rows.
+  bool varies() const { return varies_; }
   // These two give dense elements in the compute dtype, in `room` if need be.
   const std::byte* Start(int64_t row, int64_t count, std::byte* room) const {
     return all_.Read(row * columns_, count, room, widen_);
@@ -61,6 +61,7 @@ class QueryRows {
 
   View all_;
   int64_t columns_;
+  bool varies_;
   MapLoop widen_;
 };
 
@@ -101,7 +102,9 @@ class Attention {
     int64_t rows;
     // How many keys each row has before those that are all hidden from it.
     std::array<int64_t, kBandQueries> visible;
-    int64_t keys = 0;  // The most of those.
+    // Whether the mask hides any of those.
+    std::array<bool, kBandQueries> masked;
+    int64_t keys = 0;  // The most that a row has.
   };
 
   Band BandOf(int64_t head, int64_t index, std::byte* room) const;
@@ -191,14 +194,15 @@ Attention::Band Attention::BandOf(int64_t head, int64_t index,
   Band band = {.first = head * rows_ + index * band_,
                .rows = std::min(band_, rows_ - index * band_)};
   int64_t query = band.first % queries_;
-  const std::byte* mask = nullptr;
   int64_t allowed = keys_;
+  bool masked = false;
   for (int64_t i = 0; i < band.rows; ++i) {
-    // Rows often share their mask.
-    if (mask_ && mask_->Address(band.first + i) != mask) {
-      mask = mask_->Address(band.first + i);
-      allowed = TrimmedLength(mask_->Start(band.first + i, keys_, room), keys_);
+    if (mask_ && (i == 0 || query == 0 || mask_->varies())) {
+      const std::byte* mask = mask_->Start(band.first + i, keys_, room);
+      allowed = TrimmedLength(mask, keys_);
+      masked = std::memchr(mask, 0, allowed) != nullptr;
     }
+    band.masked[i] = masked;
     band.visible[i] = std::clamp<int64_t>(query + lead_ + 1, 0, allowed);
     band.keys = std::max(band.keys, band.visible[i]);
     if (++query == queries_) query = 0;
@@ -211,8 +215,9 @@ void Attention::Weigh(const Band& band, Target scores, int64_t begin,
   for (int64_t i = begin; i < end; ++i) {
     const int64_t row = band.first + i;
     const int64_t count = band.visible[i];
-    const void* mask =
-        mask_ ? mask_->Start(row, count, room + keys_ * size_) : nullptr;
+    const void* mask = band.masked[i]
+                           ? mask_->Start(row, count, room + keys_ * size_)
+                           : nullptr;
     loops_.attend(scores.data + i * scores.stride * size_,
                   bias_ ? bias_->Start(row, count, room) : nullptr,
                   static_cast<const uint8_t*>(mask), count, scale_);
@@ -241,8 +246,8 @@ void Attention::Forward(const Launch& launch) const {
     for (; task < end; ++task) {
       const int64_t head = task / bands_;
       const Band band = BandOf(head, task % bands_, row_room.data());
-      const StagedMatrix k(alone, k_, k_heads_[head], band.keys);
-      const StagedMatrix v(alone, v_, v_heads_[head], band.keys);
+      const StagedMatrix k(alone, k_, k_heads_[head], band.keys, depth_);
+      const StagedMatrix v(alone, v_, v_heads_[head], band.keys, width_);
       const StagedRows out(alone, *call_.results[0], band.first, band.rows);
       const Target scores = {scores_room.data(), SpreadStride(band.keys, size_),
                              band.rows, band.keys};
@@ -278,8 +283,8 @@ void Attention::Backward(const Launch& launch) const {
 void Attention::BackwardOfHead(const Launch& launch, int64_t head) const {
   const QueryRows cotangent(launch.loops, *call_.inputs[3], batch_, queries_,
                             width_);
-  const StagedMatrix k(launch, k_, k_heads_[head], keys_);
-  const StagedMatrix v(launch, v_, v_heads_[head], keys_);
+  const StagedMatrix k(launch, k_, k_heads_[head], keys_, depth_);
+  const StagedMatrix v(launch, v_, v_heads_[head], keys_, width_);
   const StagedRows dk(launch, *call_.results[1], head * keys_, keys_);
   const StagedRows dv(launch, *call_.results[2], head * keys_, keys_);
   for (int64_t key = 0; key < keys_; ++key) {

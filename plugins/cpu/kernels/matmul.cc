@@ -1,92 +1,20 @@
 #include "plugins/cpu/kernels/matmul.h"
 
 #include <algorithm>
-#include <array>
 #include <cstdint>
 #include <cstring>
-#include <optional>
+#include <functional>
 
 #include "plugins/cpu/device/staging.h"
 #include "plugins/cpu/device/view.h"
 #include "plugins/cpu/gemm/gemm.h"
 #include "plugins/cpu/gemm/panels.h"
 #include "plugins/cpu/kernels/kernel.h"
+#include "plugins/cpu/kernels/products.h"
+#include "plugins/cpu/simd/unpacking_loops.h"
 
 namespace tp::cpu {
 namespace {
-
-// Dense results c[i] = a[i] b[i].
-struct Products {
-  Target Block(int64_t i, int64_t row, int64_t column, int64_t height,
-               int64_t width) const {
-    return {c + ((i * each.rows + row) * each.columns + column) * loops.size,
-            each.columns, std::min(height, each.rows - row),
-            std::min(width, each.columns - column)};
-  }
-
-  const GemmLoops& loops;
-  const Matrices& a;
-  const Matrices& b;
-  int64_t run;  // This many consecutive operands are evenly spaced.
-  Extents each;
-  std::byte* c;
-  const Epilogue& finish;
-};
-
-// The cost of a product, as the elements of a cheap op that take about as long.
-int64_t CostOf(Extents e) {
-  return (e.rows * e.columns / 8 + (e.rows + e.columns) / 4 + 1) *
-         (e.depth + 2);
-}
-
-// The threads that have enough to do.
-int64_t ThreadsFor(const Launch& launch, const Products& p) {
-  const int64_t cost = std::min(CostOf(p.each), launch.threads * kGrain);
-  return std::clamp<int64_t>(cost * p.a.count() / kGrain, 1, launch.threads);
-}
-
-// The shape of the parts in which a product is best shared among threads.
-struct Preference {
-  int64_t columns;
-  bool tall;
-  int64_t workspace_bytes;
-};
-
-// Calls multiply(i, row, column, block, workspace) for the parts of each
-// result. Threads take ranges of bands, numbered by product, then block of
-// columns, then row. Each packs for itself, so none waits for another.
-template <typename Multiply>
-void ShareParts(const Launch& launch, const Products& p, Preference best,
-                const Multiply& multiply) {
-  // With fewer rows packing is much of the work, and is shared out by columns.
-  constexpr int64_t kMinRows = 16 * kTileRows;
-  const int64_t shares = DivideUp(ThreadsFor(launch, p), p.a.count());
-  const int64_t rows = p.each.rows;
-  const int64_t columns = p.each.columns;
-  const int64_t bands =
-      std::clamp<int64_t>(rows / kMinRows, 1, best.tall ? shares : rows);
-  const int64_t height = RoundUp(DivideUp(rows, bands), kTileRows);
-  const int64_t tall = DivideUp(rows, height);
-  const int64_t blocks =
-      RoundUp(DivideUp(columns, best.columns), DivideUp(shares, tall));
-  const int64_t width = RoundUp(DivideUp(columns, blocks), p.loops.panel_width);
-  const int64_t wide = DivideUp(columns, width);
-
-  const auto body = [&](int64_t task, int64_t end) {
-    const Scratch workspace(launch.allocator, best.workspace_bytes, 1);
-    while (task < end) {
-      const int64_t i = task / tall / wide;
-      const int64_t column = task / tall % wide * width;
-      const int64_t row = task % tall * height;
-      const int64_t run = std::min(tall - task % tall, end - task);
-      multiply(i, row, column, p.Block(i, row, column, run * height, width),
-               workspace.data());
-      task += run;
-    }
-  };
-  launch.For(p.a.count() * wide * tall,
-             GrainFor(CostOf({height, p.each.depth, width})), body);
-}
 
 // Threads take whole products.
 void ShareProducts(const Launch& launch, const Products& p, const Gemm& gemm) {
@@ -188,13 +116,15 @@ void MultiplyMatrices(const Launch& launch, const Products& p) {
                });
   }
   const Matrix copy = {dense.data(), stride, 1};
+  const auto multiply = [&](int64_t i, int64_t row, int64_t column, Target c,
+                            std::byte* room) {
+    gemm.Multiply((copies ? copy : p.a[i]).From(row, 0, size),
+                  p.b[i].From(0, column, size), c, room, p.finish);
+  };
   ShareParts(
       launch, p,
       {gemm.best_columns(), gemm.wants_tall_parts(), gemm.workspace_bytes()},
-      [&](int64_t i, int64_t row, int64_t column, Target c, std::byte* room) {
-        gemm.Multiply((copies ? copy : p.a[i]).From(row, 0, size),
-                      p.b[i].From(0, column, size), c, room, p.finish);
-      });
+      std::cref(multiply));
 }
 
 // For a `b` that is already packed in `panels`.
@@ -204,81 +134,72 @@ void MultiplyPacked(const Launch& launch, const Products& p,
   const PanelGemm gemm(launch.loops, p.loops, p.each.depth, p.each.columns);
   const bool streams =
       p.each.rows <= kMaxStreamedRows && p.a[0].column_stride == 1;
+  const auto multiply = [&](int64_t i, int64_t row, int64_t column, Target c,
+                            std::byte* room) {
+    const Matrix a = p.a[i].From(row, 0, p.loops.size);
+    const Panels b = {panels, column};
+    if (!streams) return gemm.Multiply(a, b, c, room, p.finish);
+    gemm.Stream(a, b, c);
+    p.finish(c);
+  };
   ShareParts(
       launch, p,
       streams ? Preference{p.each.columns}
               : Preference{gemm.block_columns(), false, gemm.workspace_bytes()},
-      [&](int64_t i, int64_t row, int64_t column, Target c, std::byte* room) {
-        const Matrix a = p.a[i].From(row, 0, p.loops.size);
-        const Panels b = {panels, column};
-        if (!streams) return gemm.Multiply(a, b, c, room, p.finish);
-        gemm.Stream(a, b, c);
-        p.finish(c);
-      });
+      std::cref(multiply));
 }
 
-// The length of the last axis that is longer than 1.
-int64_t LastLength(Ints batch) {
-  for (size_t axis = batch.size(); axis-- > 0;) {
-    if (batch[axis] > 1) return batch[axis];
+void MultiplyPlain(const Launch& launch, const ProductCall& call) {
+  const StagedInput left(launch, *call.factors[0]);
+  const GemmLoops& loops = *launch.loops.gemm.Find("matmul", left->dtype);
+  if (call.panels != nullptr) {
+    return MultiplyPacked(launch,
+                          Products::Of(loops, *left, *call.factors[1], call),
+                          call.panels);
   }
-  return 1;
+  const StagedInput right(launch, *call.factors[1]);
+  MultiplyMatrices(launch, Products::Of(loops, *left, *right, call));
 }
 
-void Matmul(const Launch& launch, const GemmLoops& loops, const TpCall& call) {
+void Matmul(const Launch& launch, const Product& product, const TpCall& call) {
   TpTensor& slot = *call.results[0];
-  const StagedResult result(launch, slot);
+  const StagedResult result(launch, slot, product.dtype);
   if (result.data() == nullptr) return;
   if (tp_num_elements(call.inputs[0]) == 0) {
     std::memset(DataOf(slot), 0, tp_num_bytes(&slot));
     return;
   }
-  Multiply(launch, loops, *call.inputs[0], *call.inputs[1], ShapeOf(slot),
-           result.data());
+  product.multiply(launch, {call.inputs, ShapeOf(slot), result.data()});
   result.Finish();
 }
 
 }  // namespace
 
-void Multiply(const Launch& launch, const GemmLoops& loops, const TpTensor& x1,
-              const TpTensor& x2, Ints shape, std::byte* out,
-              const std::byte* panels, const Epilogue& finish) {
-  const StagedInput left(launch, x1);
-  std::optional<StagedInput> staged;
-  TpTensor right = panels != nullptr ? x2 : *staged.emplace(launch, x2);
-  const int64_t depth = x1.shape[x1.rank - 1];
-
-  // A vector is a row on the left and a column on the right.
-  std::array<int64_t, 2> column_shape = {depth, 1};
-  const std::array<int64_t, 2> column_strides = {right.strides[0], 0};
-  if (right.rank == 1) {
-    right.rank = 2;
-    right.shape = column_shape.data();
-    right.strides = column_strides.data();
+Product FindProduct(const KernelQuery& query) {
+  const Loops& loops = query.loops;
+  const DLDataType dtype = ComputeDtype(query.operands);
+  const GemmLoops* gemm = loops.gemm.Find("matmul", dtype);
+  if (query.op == "nn.quantized_matmul" && dtype == kFloat32 &&
+      loops.quantized4 != nullptr) {
+    return {MultiplyQuantized, gemm, dtype, kMaxFactors};
   }
-  const Ints batch = shape.first(std::max({x1.rank, x2.rank, 2}) - 2);
-  Matrices a(*left, batch);
-  const Matrices b(right, batch);
-  int64_t rows = x1.rank > 1 ? x1.shape[x1.rank - 2] : 1;
-  // A linear layer is one tall product, which packs the weights less often.
-  if (b.are_one() && a.Stack(rows)) rows *= b.count();
-  const Products products = {.loops = loops,
-                             .a = a,
-                             .b = b,
-                             .run = LastLength(batch),
-                             .each = {rows, depth, right.shape[right.rank - 1]},
-                             .c = out,
-                             .finish = finish};
-  if (panels != nullptr) return MultiplyPacked(launch, products, panels);
-  MultiplyMatrices(launch, products);
+  if (query.op != "matmul" && query.op != "wide_matmul") return {};
+  // This serves matmul too: the low bits of a wide sum are the narrow sum.
+  if (const IntegerLoops* integers = loops.integers.Find("matmul", dtype)) {
+    return {MultiplyIntegers, integers->pairs, kDtypeOf<int32_t>};
+  }
+  if (gemm == nullptr || dtype != ComputeDtype(query.result)) return {};
+  return {.multiply = MultiplyPlain,
+          .loops = gemm,
+          .dtype = dtype,
+          .takes_panels = true};
 }
 
 Kernel FindMatmul(const KernelQuery& query) {
-  const GemmLoops* loops =
-      query.loops.gemm.Find(query.op, ComputeDtype(query.operands));
-  if (loops == nullptr) return nullptr;
-  return [loops](const Launch& launch, const TpCall& call) {
-    Matmul(launch, *loops, call);
+  const Product product = FindProduct(query);
+  if (product.multiply == nullptr) return nullptr;
+  return [product](const Launch& launch, const TpCall& call) {
+    Matmul(launch, product, call);
   };
 }
 

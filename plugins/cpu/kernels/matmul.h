@@ -1,4 +1,5 @@
-// matmul: broadcasts the batch and shares the products among threads.
+// matmul, wide_matmul and nn.quantized_matmul, for their eager kernels and for
+// programs.
 
 #ifndef TENSORPLUG_PLUGINS_CPU_KERNELS_MATMUL_H_
 #define TENSORPLUG_PLUGINS_CPU_KERNELS_MATMUL_H_
@@ -11,12 +12,33 @@
 
 namespace tp::cpu {
 
-// Writes x1 @ x2, which has `shape`, densely and in the compute dtype. Neither
-// operand may be empty. If `panels` is set, x2 is a matrix, and is read from
-// that packed copy.
-void Multiply(const Launch& launch, const GemmLoops& loops, const TpTensor& x1,
-              const TpTensor& x2, Ints shape, std::byte* out,
-              const std::byte* panels = nullptr, const Epilogue& finish = {});
+inline constexpr size_t kMaxFactors = 4;
+
+// One call of a product.
+struct ProductCall {
+  const TpTensor* const* factors;  // The op's inputs. None is empty.
+  Ints shape;                      // Of the result.
+  std::byte* out;                  // Dense, in Product::dtype.
+  // If set, the second factor is a matrix, and is read from this packed copy.
+  const std::byte* panels = nullptr;
+  Epilogue finish;
+};
+
+// How the device computes one of those ops for a pair of dtypes.
+struct Product {
+  void (*multiply)(const Launch& launch, const ProductCall& call) = nullptr;
+  const GemmLoops* loops = nullptr;  // For an Epilogue.
+  DLDataType dtype{};  // Of the sums, which are then cast to the op's result.
+  size_t factors = 2;
+  bool takes_panels = false;
+};
+
+// Its `multiply` is null if there is none.
+Product FindProduct(const KernelQuery& query);
+
+// Two of the functions that it chooses from, in files of their own.
+void MultiplyIntegers(const Launch& launch, const ProductCall& call);
+void MultiplyQuantized(const Launch& launch, const ProductCall& call);
 
 }  // namespace tp::cpu
 

@@ -58,7 +58,9 @@ using TransposeLoop = void (*)(std::byte* out, int64_t out_stride,
                                const std::byte* in, int64_t in_stride,
                                int64_t rows, int64_t columns);
 
-struct GemmLoops;  // In gemm_loops.h.
+struct GemmLoops;     // In gemm_loops.h.
+struct IntegerLoops;  // In unpacking_loops.h, as is the next.
+struct QuantizedLoops;
 
 // For one row of attention's scores, in place.
 struct AttentionLoops {
@@ -150,6 +152,9 @@ struct Loops {
   LoopTable<TrackLoop> track;
   LoopTable<NormLoops> norm;
   LoopTable<AttentionLoops> attention;
+  LoopTable<const IntegerLoops*> integers;
+  const QuantizedLoops* quantized4 = nullptr;  // By the bits of a weight.
+  const QuantizedLoops* quantized8 = nullptr;
   std::array<TransposeLoop, 5> transpose{};  // By log2 of the element size.
   StreamLoop stream = nullptr;
 };

@@ -19,11 +19,11 @@
 
 #if HWY_TARGET & TP_VECTOR_TARGETS
 
+#include "plugins/cpu/simd/vector/sums-inl.h"
+
 HWY_BEFORE_NAMESPACE();
 namespace tp::cpu::HWY_NAMESPACE {
 namespace {
-
-namespace hn = hwy::HWY_NAMESPACE;
 
 template <typename T>
 constexpr int64_t kLanes = hn::MaxLanes(hn::ScalableTag<T>());
@@ -68,8 +68,8 @@ class OuterSums {
 #pragma GCC unroll 6
     for (int row = 0; row < kRows; ++row) {
       const Vector x = hn::Set(kTag, a_[row][offset]);
-      left_[row] = hn::MulAdd(x, left, left_[row]);
-      if (kVectors > 1) right_[row] = hn::MulAdd(x, right, right_[row]);
+      left_[row] = AddProducts(x, left, left_[row]);
+      if (kVectors > 1) right_[row] = AddProducts(x, right, right_[row]);
     }
   }
 
@@ -117,7 +117,7 @@ void SweepRow(const Tiles& given) {
 #pragma GCC unroll 8
     for (int k = 0; k < kSweepDepth; ++k) {
       const auto y = hn::LoadU(tag, at.b + k * tiles.b_row_stride + j);
-      sum = hn::MulAdd(x[k], y, sum);
+      sum = AddProducts(x[k], y, sum);
     }
     hn::StoreU(sum + hn::LoadU(tag, at.c + j), tag, at.c + j);
   }
@@ -222,38 +222,6 @@ void Packed(const Tiles& tiles, const Prefetch& prefetch,
   kLoops[tiles.rows - 1](tiles, prefetch, addends);
 }
 
-// Adds the halves of a vector until 128 bits are left.
-template <typename Tag>
-HWY_INLINE auto FoldTo128(Tag tag, hn::Vec<Tag> x) {
-  if constexpr (hn::MaxLanes(Tag()) * sizeof(hn::TFromD<Tag>) == 16) {
-    return x;
-  } else {
-    const hn::Half<decltype(tag)> half;
-    return FoldTo128(half, hn::LowerHalf(half, x) + hn::UpperHalf(half, x));
-  }
-}
-
-// The sum of the lanes of each of four vectors, which share the shuffles.
-template <typename T, typename Vector>
-HWY_INLINE std::array<T, 4> SumEach(Vector w, Vector x, Vector y, Vector z) {
-  const hn::ScalableTag<T> tag;
-  const hn::Full128<T> small;
-  const auto low = FoldTo128(
-      tag, hn::InterleaveLower(tag, w, x) + hn::InterleaveUpper(tag, w, x));
-  const auto high = FoldTo128(
-      tag, hn::InterleaveLower(tag, y, z) + hn::InterleaveUpper(tag, y, z));
-  std::array<T, 4> sums;
-  if constexpr (sizeof(T) == 4) {
-    hn::StoreU(hn::ConcatLowerLower(small, high, low) +
-                   hn::ConcatUpperUpper(small, high, low),
-               small, sums.data());
-  } else {
-    hn::StoreU(low, small, sums.data());
-    hn::StoreU(high, small, sums.data() + 2);
-  }
-  return sums;
-}
-
 // A vector of elements, with zeros for the first `skipped` if kSkips. So the
 // last vector of a run can overlap the one before.
 template <typename T, bool kSkips>
@@ -302,8 +270,8 @@ class DotSums {
   HWY_INLINE void Store(const Tiles& tiles, T* c) const {
 #pragma GCC unroll 3
     for (int row = 0; row < kRows; ++row) {
-      const std::array<T, kDotColumns> dots = SumEach<T>(
-          sums_[row][0], sums_[row][1], sums_[row][2], sums_[row][3]);
+      const std::array<T, kDotColumns> dots =
+          SumEach(sums_[row][0], sums_[row][1], sums_[row][2], sums_[row][3]);
       T* out = c + row * tiles.c_stride;
 #pragma GCC unroll 4
       for (int j = 0; j < kDotColumns; ++j) {
@@ -416,6 +384,13 @@ constexpr GemmLoops kGemmLoops = {.size = sizeof(T),
                                   .pack = Pack<T>};
 
 }  // namespace
+
+// For IntegerLoops::pairs.
+extern const GemmLoops kPairLoops = {.size = sizeof(int32_t),
+                                     .panel_width = kWidth<int32_t>,
+                                     .outer = Outer<int32_t>,
+                                     .add = Add<int32_t>,
+                                     .packed = Packed<int32_t>};
 
 void InstallProducts(Loops& loops) {
   loops.gemm.Set("matmul", kDtypeOf<float>, &kGemmLoops<float>);

@@ -277,7 +277,7 @@ void SetCasts(Loops& loops) {
   SetCast<float, bool, uint8_t, int8_t, int16_t, uint16_t>(loops);
   SetCast<double, bool, uint8_t, int16_t>(loops);
   SetCast<uint8_t, int32_t, int64_t, double>(loops);
-  SetCast<int8_t, float>(loops);
+  SetCast<int8_t, int32_t, float>(loops);
   SetCast<int16_t, int32_t, float>(loops);
   SetCast<int32_t, bool, uint8_t, int16_t, int64_t>(loops);
   SetCast<int64_t, bool, uint8_t, int8_t, int16_t, int32_t>(loops);
@@ -298,8 +298,10 @@ void SetCasts(Loops& loops) {
 
 // In the other files of this folder.
 void InstallFolds(Loops& loops);
+void InstallIntegers(Loops& loops);
 void InstallMath(Loops& loops);
 void InstallProducts(Loops& loops);
+void InstallQuantized(Loops& loops);
 void InstallWindows(Loops& loops);
 
 void Install(Loops& loops) {
@@ -313,8 +315,10 @@ void Install(Loops& loops) {
   SetForSize<uint64_t>(loops);
   loops.stream = StreamBytes;
   InstallFolds(loops);
+  InstallIntegers(loops);
   InstallMath(loops);
   InstallProducts(loops);
+  InstallQuantized(loops);
   InstallWindows(loops);
 }
 

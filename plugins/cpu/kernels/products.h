@@ -1,0 +1,68 @@
+// A batch of products of matrices, and how threads share it.
+
+#ifndef TENSORPLUG_PLUGINS_CPU_KERNELS_PRODUCTS_H_
+#define TENSORPLUG_PLUGINS_CPU_KERNELS_PRODUCTS_H_
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+
+#include "plugins/cpu/device/launch.h"
+#include "plugins/cpu/device/staging.h"
+#include "plugins/cpu/gemm/parts.h"
+#include "plugins/cpu/kernels/matmul.h"
+#include "plugins/cpu/simd/gemm_loops.h"
+
+namespace tp::cpu {
+
+// Dense results c[i] = a[i] b[i].
+struct Products {
+  // Those of a call whose factors have become x1 and x2. The depth is x1's.
+  static Products Of(const GemmLoops& loops, const TpTensor& x1, TpTensor x2,
+                     const ProductCall& call);
+
+  Target Block(int64_t i, int64_t row, int64_t column, int64_t height,
+               int64_t width) const {
+    return {c + ((i * each.rows + row) * each.columns + column) * loops.size,
+            each.columns, std::min(height, each.rows - row),
+            std::min(width, each.columns - column)};
+  }
+
+  const GemmLoops& loops;
+  Matrices a;
+  Matrices b;
+  int64_t run;  // This many consecutive operands are evenly spaced.
+  Extents each;
+  std::byte* c;
+  const Epilogue& finish;
+};
+
+// The cost of a product, as the elements of a cheap op that take about as long.
+constexpr int64_t CostOf(Extents e) {
+  return (e.rows * e.columns / 8 + (e.rows + e.columns) / 4 + 1) *
+         (e.depth + 2);
+}
+
+// The threads that have enough to do.
+int64_t ThreadsFor(const Launch& launch, const Products& p);
+
+// The shape of the parts in which a product is best shared among threads.
+struct Preference {
+  int64_t columns;
+  bool tall;
+  int64_t workspace_bytes;
+};
+
+// Computes `c`, which is the part of result `i` from `row` and `column` on.
+using MultiplyPart = std::function<void(int64_t i, int64_t row, int64_t column,
+                                        Target c, std::byte* workspace)>;
+
+// Threads take ranges of bands, numbered by product, then block of columns,
+// then row. Each packs for itself, so none waits for another.
+void ShareParts(const Launch& launch, const Products& p, Preference best,
+                const MultiplyPart& multiply);
+
+}  // namespace tp::cpu
+
+#endif  // TENSORPLUG_PLUGINS_CPU_KERNELS_PRODUCTS_H_
