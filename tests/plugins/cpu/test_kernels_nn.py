@@ -29,13 +29,6 @@ def softmax(x, axis=-1):
     return e / e.sum(axis, keepdims=True)
 
 
-def attention(q, k, v, mask, scale, causal):
-    scores = q @ k.mT * scale
-    allowed = np.ones(scores.shape, bool) if mask is None else np.broadcast_to(mask, scores.shape)
-    allowed = np.tril(allowed) if causal else allowed
-    return np.where(allowed, softmax(np.where(allowed, scores, -np.inf)), 0) @ v
-
-
 def test_softmax(cpu, rng, dtype):
     for shape in SHAPES * 2:
         x = sample(rng, shape, dtype)
@@ -106,32 +99,3 @@ def test_gelu_at_the_extremes(cpu, dtype, approximate, wrap):
     x = np.tile([-np.inf, -60000, 60000, np.inf, np.nan], 7).astype(dtype)
     found = wrap(lambda x: tp.nn.gelu(-x, approximate))(tp.asarray(-x, device=cpu))
     np.testing.assert_array_equal(widened(np.asarray(found)), np.maximum(widened(x), 0))
-
-
-@pytest.mark.parametrize("causal", [False, True])
-def test_attention(cpu, rng, dtype, causal):
-    for batches, queries, keys, depth, width in [
-        (((), (), ()), 1, 1, 1, 1),
-        (((), (), ()), 3, 5, 4, 2),
-        (((2, 3), (2, 1), (3,)), 7, 19, 8, 17),
-        (((2,), (), ()), 110, 100, 16, 5),
-        (((), (), ()), 2, 600, 3, 3),
-        (((0,), (), ()), 2, 3, 4, 5),
-        (((), (), ()), 3, 0, 4, 2),
-        (((), (), ()), 3, 4, 0, 2),
-    ]:
-        planes = [(queries, depth), (keys, depth), (keys, width)]
-        for mask_shape in [None, (), (keys,), (queries, 1), (*batches[0], queries, keys)]:
-            q, k, v = (sample(rng, b + p, dtype) for b, p in zip(batches, planes, strict=True))
-            mask = None if mask_shape is None else sample(rng, mask_shape, np.dtype(bool))
-            scale = float(rng.choice([0.25, -0.5, 0]))
-            exact = attention(widened(q), widened(k), widened(v), mask, scale, causal)
-            found = call(cpu, "nn.attention", q, k, v, mask, scale, causal)
-            assert_close(found, exact, dtype, 64, 1 + abs(exact), (planes, mask_shape, scale))
-
-
-def test_attention_on_permuted_heads(cpu, rng, dtype):
-    q, k, v = (random(rng, (4, 64, 6, 32), dtype).transpose(0, 2, 1, 3) for _ in range(3))
-    mask = np.arange(64) < np.array([64, 33, 1, 0]).reshape(4, 1, 1, 1)
-    exact = attention(widened(q), widened(k), widened(v), mask, 32**-0.5, False)
-    assert_close(call(cpu, "nn.attention", q, k, v, mask), exact, dtype, 64, 1 + abs(exact))

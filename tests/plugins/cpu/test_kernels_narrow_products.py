@@ -1,0 +1,157 @@
+"""wide_matmul and nn.quantized_matmul against NumPy, eagerly and in programs."""
+
+import itertools
+
+import numpy as np
+import pytest
+
+import tensorplug as tp
+from kernel_cases import (
+    FLOATS,
+    HALVES,
+    LAYOUTS,
+    assert_close,
+    assert_same,
+    call,
+    on_every_cpu,
+    quietly,
+    random,
+    widened,
+)
+
+pytestmark = [on_every_cpu, quietly]
+
+FLOAT32 = np.dtype(np.float32)
+INTEGERS = [np.dtype(name) for name in ("int8", "uint8", "int16")]
+# Rows, depth and columns on each side of the sizes at which a method or a block ends.
+SIZES = [
+    *itertools.product([1, 2, 3, 5, 9, 17], [1, 7, 31, 32, 45], [1, 3, 15, 16, 37]),
+    (1, 1601, 301),
+    (4, 803, 523),
+    (13, 1601, 150),
+    (200, 70, 300),
+    (301, 777, 2),
+]
+BATCHES = [
+    ((37,), (37,)),
+    ((37,), (2, 37, 43)),
+    ((2, 43, 37), (37,)),
+    ((2, 3, 5), (5, 20)),
+    ((2, 1, 13, 5), (4, 5, 35)),
+    ((0, 5), (5, 2)),
+    ((3, 0), (0, 2)),
+]
+
+
+def integers(rng, shape, dtype):
+    """They fill their range, so that an instruction that saturates would show."""
+    info = np.iinfo(dtype)
+    return rng.integers(info.min, info.max, shape, dtype, endpoint=True)
+
+
+def laid_out(rng, array):
+    return LAYOUTS[rng.integers(len(LAYOUTS))](rng, array)
+
+
+def exact_product(a, b):
+    return np.asarray(a.astype(np.float64) @ b.astype(np.float64)).astype(np.int64).astype(np.int32)
+
+
+@pytest.mark.parametrize("dtype", INTEGERS, ids=str)
+def test_integer_products_are_exact(cpu, rng, dtype):
+    for m, k, n in SIZES:
+        a, b = integers(rng, (m, k), dtype), integers(rng, (k, n), dtype)
+        for x, y in (a, b), (a, b.T.copy().T), (laid_out(rng, a), laid_out(rng, b)):
+            found = call(cpu, "wide_matmul", x, y)
+            assert_same(found, exact_product(x, y), (m, k, n, x.strides, y.strides))
+    for shapes in BATCHES * 3:
+        a, b = (laid_out(rng, integers(rng, shape, dtype)) for shape in shapes)
+        assert_same(call(cpu, "wide_matmul", a, b), exact_product(a, b), shapes)
+
+
+@pytest.mark.parametrize("dtype", INTEGERS, ids=str)
+def test_integer_products_of_the_extremes(cpu, dtype):
+    extremes = np.iinfo(dtype).min, np.iinfo(dtype).max
+    for rows, x, y, order in itertools.product([1, 20], extremes, extremes, "CF"):
+        a, b = np.full((rows, 70), x, dtype), np.full((70, 40), y, dtype, order)
+        assert_same(call(cpu, "wide_matmul", a, b), exact_product(a, b), (rows, x, y, order))
+
+
+@pytest.mark.parametrize("dtype", HALVES, ids=str)
+def test_products_of_halves_keep_float32(cpu, rng, dtype):
+    for shapes in [*BATCHES, ((50, 400), (400, 70))]:
+        a, b = (laid_out(rng, random(rng, shape, dtype)) for shape in shapes)
+        found, size = call(cpu, "wide_matmul", a, b), abs(widened(a)) @ abs(widened(b))
+        assert_close(found, widened(a) @ widened(b), FLOAT32, 4, size, shapes)
+
+
+def quantized(rng, columns, groups, group, bits, dtype):
+    """The bytes, scales and offsets of weights from about -1 to 1."""
+    scales = (rng.uniform(1, 2, (columns, groups)) / 2**bits).astype(dtype)
+    offsets = rng.uniform(-1, -0.5, (columns, groups)).astype(dtype)
+    return integers(rng, (columns, groups * group * bits // 8), np.uint8), scales, offsets
+
+
+def dequantized(w, scales, offsets, bits):
+    q = np.stack([w & 15, w >> 4], -1) if bits == 4 else w
+    weights = q.reshape(*scales.shape, -1) * widened(scales)[..., None]
+    return (weights + widened(offsets)[..., None]).reshape(len(w), -1)
+
+
+@pytest.mark.parametrize("bits", [4, 8])
+@pytest.mark.parametrize("dtype", FLOATS, ids=str)
+def test_quantized_products(cpu, rng, dtype, bits):
+    # The last three cross blocks of depth within a group, and within a byte.
+    groupings = [(1, 2), (5, 6), (3, 16), (3, 32), (2, 48), (1, 64), (7, 128), (1, 770), (201, 2)]
+    batches = [((), 1), ((1,), 70), ((2,), 5), ((3,), 18), ((2, 3), 7), ((7,), 16), ((20,), 150)]
+    for (groups, group), (batch, columns) in itertools.product(groupings, batches):
+        dense = random(rng, (*batch, groups * group), dtype)
+        dense = dense, *quantized(rng, columns, groups, group, bits, dtype)
+        for x, *w in dense, [laid_out(rng, array) for array in dense]:
+            exact = widened(x) @ dequantized(*w, bits).T
+            found = call(cpu, "nn.quantized_matmul", x, *w, bits=bits)
+            # Weights have the precision of float32, whatever x has.
+            size = abs(widened(x)).sum(-1, keepdims=True) * np.finfo(np.float32).eps
+            size = 4 * size / float(tp.finfo(dtype).eps) + abs(exact)
+            assert_close(found, exact, dtype, 1, size, (groups, group, batch, columns))
+
+
+@pytest.mark.parametrize("bits", [4, 8])
+@pytest.mark.parametrize("extreme", [np.inf, np.nan, 1e38])
+def test_quantized_products_of_extreme_activations(cpu, rng, bits, extreme):
+    x, w = random(rng, (2, 64), FLOAT32), quantized(rng, 40, 2, 32, bits, FLOAT32)
+    x[1, 5] = extreme
+    exact = widened(x) @ dequantized(*w, bits).T
+    size = abs(widened(x)).sum(-1, keepdims=True)
+    found = call(cpu, "nn.quantized_matmul", x, *w, bits=bits)
+    assert_close(found, exact, FLOAT32, 4, np.nan_to_num(size, posinf=1))
+
+
+@pytest.mark.parametrize("rows", [1, 5, 200])
+def test_threads_do_not_change_quantized_products(cpu, rng, rows):
+    x, w = random(rng, (rows, 512), FLOAT32), quantized(rng, 1001, 16, 32, 4, FLOAT32)
+    alone = cpu.replace("threads=3", "threads=1")
+    assert_same(*(call(device, "nn.quantized_matmul", x, *w, bits=4) for device in (cpu, alone)))
+
+
+@pytest.mark.parametrize("rows", [1, 30])
+def test_programs_fuse_a_bias_and_an_activation(cpu, rng, rows):
+    def check(op, arrays, exact, **attributes):
+        bias = np.arange(-150, 150).astype(exact.dtype)
+        x, *captured = (tp.asarray(array, device=cpu) for array in arrays)
+
+        @tp.jit
+        def layer(x, bias):
+            return tp.maximum(tp.op(op)(x, *captured, **attributes) + bias, 0)
+
+        arguments = x, tp.asarray(bias, device=cpu)
+        np.testing.assert_allclose(layer(*arguments), np.maximum(exact + bias, 0), 0, 1e-4)
+        if "simd=none" not in cpu:  # There, the ops are decomposed.
+            assert layer.ir(*arguments, stage="device").count("steps: 1,") == 1
+
+    a, b = integers(rng, (rows, 96), np.int8), integers(rng, (96, 300), np.int8)
+    check("wide_matmul", (a, b), exact_product(a, b))
+    a, b = (random(rng, x.shape, HALVES[1]) for x in (a, b))
+    check("wide_matmul", (a, b), (widened(a) @ widened(b)).astype(np.float32))
+    x, w = a.astype(np.float32), quantized(rng, 300, 3, 32, 4, FLOAT32)
+    check("nn.quantized_matmul", (x, *w), (x @ dequantized(*w, 4).T).astype(np.float32), bits=4)
