@@ -175,6 +175,7 @@ constexpr Lowering kFunctions[] = {
     Function("acosh", kInexact, "chlo.acosh"),
     Formula("atanh", kInexact, Unary<Atanh>),
     Formula("erf", kFloats, Erf),
+    Function("nn.sigmoid", kFloats, "logistic"),
     Function("atan2", kFloats, "atan2"),
     Formula("hypot", kFloats, Hypot),
     Formula("logaddexp", kFloats, LogAddExp),

@@ -1,9 +1,6 @@
-// Ops that move elements, or find their places.
-
-#include <fmt/format.h>
+// Ops that move elements.
 
 #include <algorithm>
-#include <bit>
 #include <cstdlib>
 
 #include "plugins/tpu/lowering/table.h"
@@ -91,43 +88,29 @@ Value ScatterAdd(const Node& n) {
   return Scatter(n[0], positions, n[2], n.attrs[0].i, Combiner("add", n[0]));
 }
 
-// NumPy's order, in which NaN is the greatest.
-Value Precedes(const Value& a, const Value& b) {
-  Value less = a < b;
-  if (!Is(a.dtype, kFloats)) return less;
-  const Value a_is_number = a == a;  // NOLINT(misc-redundant-expression)
-  return less | (a_is_number & IsNan(b));
+Value PadAround(const Node& n) {
+  const Value value = n.has(1) ? n[1] : Like(n[0], 0);
+  if (n[0].size() == 0) return BroadcastTo(value, n.result.shape);
+  return Emit("pad", {n[0], value}, n.result,
+              Array("edge_padding_low", IntsOf(n.attrs[0])) + ", " +
+                  Array("edge_padding_high", IntsOf(n.attrs[1])) + ", " +
+                  Array("interior_padding", IntsOf(n.attrs[2])));
 }
 
-Value Argsort(const Node& n) {
-  const int64_t axis = n.attrs[0].i;
-  const bool descending = n.attrs[1].i != 0;
-  const Value& x = n[0];
-  const Value i = Iota(n.builder, {IndexDtype(x.shape[axis]), x.shape}, axis);
-  const std::string comparator = n.builder.Region(
-      {x.dtype, x.dtype, i.dtype, i.dtype}, [&](const Values& v) -> Values {
-        return {descending ? Precedes(v[1], v[0]) : Precedes(v[0], v[1])};
-      });
-  return n.builder.Emit(
-      "stablehlo.sort", {x, i}, {x, i},
-      fmt::format("dimension = {} : i64, is_stable = true", axis),
-      comparator)[1];
-}
-
-// Counts the elements that come before each value, one bit at a time.
-Value SearchSorted(const Node& n) {
-  if (n.has(2)) throw Error(TP_DECLINED, "it has no lowering with a sorter");
-  const bool left = std::string_view(n.attrs[0].string) == "left";
-  const int64_t length = n[0].size();
-  Value count = Zeros(n.builder, {IndexDtype(length), n[1].shape});
-  for (auto bit = std::bit_floor<uint64_t>(length); bit > 0; bit /= 2) {
-    const Value more = count + bit;
-    const Value element = Gather(n[0], more - 1, 0);
-    const Value before =
-        left ? Precedes(element, n[1]) : ~Precedes(n[1], element);
-    count = Select((more <= length) & before, more, count);
-  }
-  return count;
+// XLA casts no bits to or from a complex number, so its parts stand for it.
+Value Reinterpret(const Node& n) {
+  Value x = Reshape(n[0], {n[0].size(), 1});
+  if (Is(x.dtype, kComplexes)) x = Concat({Real(x), Imag(x)}, 1);
+  const DLDataType part = PartOf(n.result.dtype);
+  const int64_t ratio = part.bits / x.dtype.bits;
+  x = Bitcast(ratio > 1 ? Reshape(x, {x.size() / ratio, ratio}) : x, part);
+  if (part == n.result.dtype) return x;
+  x = Reshape(x, {x.size()});
+  const auto every_other = [&](int64_t first) {
+    return Slice(x, Shape{first}, {n.result.size()}, Shape{2});
+  };
+  const Value real = every_other(0);
+  return Complex(real, every_other(1));
 }
 
 constexpr Lowering kIndexing[] = {
@@ -144,8 +127,8 @@ constexpr Lowering kIndexing[] = {
     {"take", kAnyDtype, Take},
     {"put", kAnyDtype, Put},
     Formula("scatter_add", kArithmetic, ScatterAdd),
-    {"argsort", kOrdered, Argsort},
-    {"searchsorted", kOrdered, SearchSorted},
+    {"pad", kAnyDtype, PadAround},
+    {"bitcast", kAnyDtype, Reinterpret},
 };
 
 }  // namespace

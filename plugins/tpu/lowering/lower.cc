@@ -18,11 +18,25 @@ namespace {
 const Lowering& RowOf(const TpOp& op) {
   for (const auto rows :
        {ElementwiseLowerings(), FunctionLowerings(), IndexingLowerings(),
-        ProductLowerings(), ReductionLowerings()}) {
+        PoolingLowerings(), ProductLowerings(), ReductionLowerings(),
+        SortingLowerings()}) {
     const auto row = std::ranges::find(rows, op.name, &Lowering::op);
     if (row != rows.end()) return *row;
   }
   throw Error(TP_DECLINED, "it has no lowering to StableHLO");
+}
+
+// As Apply, for a node whose op has several results.
+void ApplyAll(const TpProgram& program, const TpNode& node, const Node& call,
+              Values& values) {
+  if (call.result.size() > 0) {
+    std::ranges::move(RowOf(*node.op).lower_all(call),
+                      values.begin() + node.result);
+    return;
+  }
+  for (size_t i = node.result; i < node.result + node.op->num_results; ++i) {
+    values[i] = Zeros(call.builder, TypeFrom(*program.values[i]));
+  }
 }
 
 }  // namespace
@@ -82,7 +96,11 @@ void CheckLowers(const TpCall& call, const Target& target) {
     throw Error(TP_DECLINED, fmt::format("it has no lowering for {}",
                                          api->dtype_name(dtype)));
   }
-  Apply(*call.op, std::move(node));
+  if (row.lower_all == nullptr) {
+    Apply(*call.op, std::move(node));
+  } else if (node.result.size() > 0) {
+    row.lower_all(node);
+  }
 }
 
 Module Lower(const TpProgram& program, const Target& target) {
@@ -117,7 +135,11 @@ Module Lower(const TpProgram& program, const Target& target) {
         call.inputs.push_back(i != TP_NO_VALUE ? values[i] : Value());
       }
       rounding.HideInputs(*node, call.inputs);
-      values[node->result] = rollback.Lower(*node, std::move(call));
+      if (node->op->num_results > 1) {
+        ApplyAll(program, *node, call, values);
+      } else {
+        values[node->result] = rollback.Lower(*node, std::move(call));
+      }
     }
   }
   Values results = rollback.Results(builder, values);

@@ -264,6 +264,7 @@ constexpr Rule kRules[] = {
     {"cumulative_sum", Broadcasting},
     {"cumulative_prod", Broadcasting},
     {"matmul", Multiplying, "add"},
+    {"wide_matmul", Multiplying, "add"},
     {"nn.attention", Attending, "add", nullptr, AttendToTrueKeys},
 };
 

@@ -14,32 +14,17 @@ Value Along(std::string_view op, const Node& n) {
   return Reduce(op, n[0], IntsOf(n.attrs[0]));
 }
 
-// Reduces pairs of a value and its index. NaN beats any number, and the lower
-// index breaks a tie, so the order of reduction does not matter.
 Value Search(std::string_view op, const Node& n) {
   const bool flat = n.attrs[0].kind == TP_NONE;
   const Value x = flat ? Reshape(n[0], {n[0].size()}) : n[0];
   const int64_t axis = flat ? 0 : n.attrs[0].i;
   const Value i = Iota(n.builder, {IndexDtype(x.shape[axis]), x.shape}, axis);
-  const std::string pick = n.builder.Region(
-      {x.dtype, i.dtype, x.dtype, i.dtype}, [&](const Values& v) -> Values {
-        Value better = op == "maximum" ? v[0] > v[2] : v[0] < v[2];
-        Value tied = v[0] == v[2];
-        if (Is(x.dtype, kFloats)) {
-          const Value nan = IsNan(v[0]);
-          const Value other_nan = IsNan(v[2]);
-          better = better | (nan & ~other_nan);
-          tied = tied | (nan & other_nan);
-        }
-        const Value wins = better | (tied & (v[1] < v[3]));
-        return {Select(wins, v[0], v[2]), Select(wins, v[1], v[3])};
-      });
   Shape shape = x.shape;
   shape.erase(shape.begin() + axis);
   return n.builder.Emit("stablehlo.reduce",
                         {x, i, Identity(op, x), Identity("minimum", i)},
                         {{x.dtype, shape}, {i.dtype, shape}},
-                        Array("dimensions", {&axis, 1}), pick)[1];
+                        Array("dimensions", {&axis, 1}), Searcher(op, x, i))[1];
 }
 
 // A window as long as the axis, which XLA turns into a tree of partial results.
@@ -50,15 +35,11 @@ Value Accumulate(std::string_view op, const Node& n) {
   const int64_t axis = n.attrs[0].i;
   Shape window(x.rank(), 1);
   window[axis] = x.shape[axis];
-  std::string padding;
-  for (int64_t i = 0; i < x.rank(); ++i) {
-    padding += fmt::format("{}[{}, 0]", i > 0 ? ", " : "",
-                           i == axis ? n.result.shape[i] - 1 : 0);
-  }
+  Shape sides(2 * x.rank(), 0);
+  sides[2 * axis] = n.result.shape[axis] - 1;
   return Emit(
       "reduce_window", {x, start}, {x.dtype, n.result.shape},
-      fmt::format("{}, padding = dense<[{}]> : tensor<{}x2xi64>",
-                  Array("window_dimensions", window), padding, x.rank()),
+      Array("window_dimensions", window) + ", " + PaddingAttribute(sides),
       Combiner(op, x));
 }
 

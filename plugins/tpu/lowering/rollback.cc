@@ -113,10 +113,12 @@ Rollback::Rollback(const TpProgram& program)
   if (!can_fail_) return;
   FindChains();
   for (const TpNode* node : nodes) {
-    follows_write_[node->result] =
+    const bool follows =
         chains_[node->result] != TP_NO_VALUE ||
         std::any_of(node->inputs, node->inputs + node->num_inputs,
                     [&](int32_t i) { return i >= 0 && follows_write_[i]; });
+    std::fill_n(follows_write_.begin() + node->result, node->op->num_results,
+                follows);
     if (CanFail(program, *node) && follows_write_[node->inputs[1]]) {
       checks_come_first_ = false;
     }

@@ -35,8 +35,10 @@ void Rounding::HideInputs(const TpNode& node, Values& inputs) {
   }
   // A product may take in its bias: its sums have no fixed order anyway.
   if (IsAmong(ProductLowerings(), op)) return;
-  exposed_[node.result] = true;
-  if (IsAmong(IndexingLowerings(), op) || op == "where" || op == "copy") return;
+  std::fill_n(exposed_.begin() + node.result, node.op->num_results, true);
+  if (IsAmong(IndexingLowerings(), op) || IsAmong(SortingLowerings(), op) ||
+      op == "where" || op == "copy")
+    return;
   for (size_t position = 0; position < node.num_inputs; ++position) {
     const int32_t i = node.inputs[position];
     if (i == TP_NO_VALUE || !exposed_[i] ||

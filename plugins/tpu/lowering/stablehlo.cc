@@ -108,6 +108,16 @@ std::string Array(std::string_view name, Ints values) {
                      List(values));
 }
 
+std::string PaddingAttribute(Ints sides) {
+  std::string pairs;
+  for (size_t i = 0; i < sides.size(); i += 2) {
+    pairs +=
+        fmt::format("{}[{}]", i > 0 ? ", " : "", List(sides.subspan(i, 2)));
+  }
+  return fmt::format("padding = dense<[{}]> : tensor<{}x2xi64>", pairs,
+                     sides.size() / 2);
+}
+
 Value Emit(std::string_view op, const Values& inputs, Type result,
            std::string_view attrs, std::string_view region) {
   const bool has_dialect = op.find('.') != std::string_view::npos;
@@ -201,7 +211,11 @@ Value Slice(const Value& x, Ints start, Shape shape, Ints step) {
 }
 
 Value Pad(const Value& x, Ints before, Ints between, Shape shape) {
-  if (x.shape == shape) return x;
+  const auto is_zero = [](int64_t amount) { return amount == 0; };
+  if (x.shape == shape && std::ranges::all_of(before, is_zero) &&
+      std::ranges::all_of(between, is_zero)) {
+    return x;
+  }
   Shape after;
   for (size_t i = 0; i < shape.size(); ++i) {
     after.push_back(shape[i] - before[i] - x.shape[i] -
@@ -296,6 +310,14 @@ Value Convert(const Value& x, DLDataType dtype) {
   return Emit("convert", {from}, {dtype, x.shape});
 }
 
+Value Bitcast(const Value& x, DLDataType dtype) {
+  if (x.dtype == dtype) return x;
+  Shape shape = x.shape;
+  if (dtype.bits < x.dtype.bits) shape.push_back(x.dtype.bits / dtype.bits);
+  if (dtype.bits > x.dtype.bits) shape.pop_back();
+  return Emit("bitcast_convert", {x}, {dtype, shape});
+}
+
 Value Widen(const Value& x) {
   const bool narrow = x.dtype.bits < 32 && !Is(x.dtype, kBits);
   return narrow ? Convert(x, kFloat32) : x;
@@ -324,7 +346,7 @@ Value Abs(const Value& x) {
 Value IsInf(const Value& x) { return Abs(x) == HUGE_VAL; }
 
 Value SignBit(const Value& x) {
-  return Emit("bitcast_convert", {x}, {{kDLInt, x.dtype.bits, 1}, x.shape}) < 0;
+  return Bitcast(x, {kDLInt, x.dtype.bits, 1}) < 0;
 }
 
 Value CopySign(const Value& magnitude, const Value& sign) {
@@ -336,6 +358,24 @@ std::string Combiner(std::string_view op, const Value& like) {
   return like.builder->Region(
       {like.dtype, like.dtype},
       [&](const Values& v) -> Values { return {Map(op, v[0], v[1])}; });
+}
+
+std::string Searcher(std::string_view op, const Value& like,
+                     const Value& index) {
+  return like.builder->Region(
+      {like.dtype, index.dtype, like.dtype, index.dtype},
+      [&](const Values& v) -> Values {
+        Value better = op == "maximum" ? v[0] > v[2] : v[0] < v[2];
+        Value tied = v[0] == v[2];
+        if (Is(like.dtype, kFloats)) {
+          const Value nan = IsNan(v[0]);
+          const Value other_nan = IsNan(v[2]);
+          better = better | (nan & ~other_nan);
+          tied = tied | (nan & other_nan);
+        }
+        const Value wins = better | (tied & (v[1] < v[3]));
+        return {Select(wins, v[0], v[2]), Select(wins, v[1], v[3])};
+      });
 }
 
 Value Identity(std::string_view op, const Value& like) {

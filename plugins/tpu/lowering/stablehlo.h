@@ -47,6 +47,9 @@ DLDataType IndexDtype(int64_t length);
 Shape Axes(int64_t count, int64_t first = 0);
 // "name = array<i64: 1, 2>".
 std::string Array(std::string_view name, Ints values);
+// The attribute `padding`, from the low and the high amount of each axis in
+// turn.
+std::string PaddingAttribute(Ints sides);
 
 // Any op with one result. Its dialect is stablehlo unless `op` names one.
 Value Emit(std::string_view op, const Values& inputs, Type result,
@@ -83,7 +86,7 @@ Value Transpose(const Value& x, Ints axes);
 Value Reverse(const Value& x, Ints axes);
 Value Slice(const Value& x, Ints start, Shape shape, Ints step);
 // Pads with zeros: before each axis, between its elements, and after it up to
-// `shape`.
+// `shape`. A negative amount crops.
 Value Pad(const Value& x, Ints before, Ints between, Shape shape);
 // As Slice, and its inverse, from scalars that are known only when the program
 // runs. A start is moved back if the block would overhang the end.
@@ -105,6 +108,8 @@ Value Map(std::string_view op, const Value& a, const Value& b);
 Value Compare(std::string_view direction, const Value& a, const Value& b);
 Value Select(const Value& condition, const Value& a, const Value& b);
 Value Convert(const Value& x, DLDataType dtype);  // As astype.
+// The same bits. Another width adds a last axis, or takes that away.
+Value Bitcast(const Value& x, DLDataType dtype);
 // Floats of fewer than 32 bits as float32.
 Value Widen(const Value& x);
 Value Real(const Value& x);
@@ -141,6 +146,11 @@ inline Value operator~(const Value& x) { return Map("not", x); }
 
 // The region that applies `op` to two scalars.
 std::string Combiner(std::string_view op, const Value& like);
+// The region that picks the "maximum" or the "minimum" of two pairs of a value
+// and its index. NaN beats any number, and the lower index breaks a tie, so the
+// order of reduction does not matter.
+std::string Searcher(std::string_view op, const Value& like,
+                     const Value& index);
 // The scalar that `op` may start from.
 Value Identity(std::string_view op, const Value& like);
 Value Reduce(std::string_view op, const Value& x, Ints axes);

@@ -21,7 +21,7 @@ struct Node {
   const Target& target;
   Values inputs;
   const TpAttr* attrs;
-  Type result;
+  Type result;  // The first, if there are several.
 };
 
 // The slice in attributes 0 to 2 of a node, restated with steps that go
@@ -48,6 +48,9 @@ struct Lowering {
   std::string_view same_as;
   // Whether floats of 16 bits are computed in float32, and rounded once.
   bool widens = false;
+  // In place of those, for an op with several results. They have one shape, and
+  // the function gives each in its own dtype.
+  Values (*lower_all)(const Node& node) = nullptr;
 };
 
 constexpr Lowering Same(std::string_view op, Kinds accepts,
@@ -76,7 +79,9 @@ Value Apply(const TpOp& op, Node node);
 std::span<const Lowering> ElementwiseLowerings();
 std::span<const Lowering> FunctionLowerings();
 std::span<const Lowering> IndexingLowerings();
+std::span<const Lowering> PoolingLowerings();
 std::span<const Lowering> ProductLowerings();
 std::span<const Lowering> ReductionLowerings();
+std::span<const Lowering> SortingLowerings();
 
 }  // namespace tp::tpu

@@ -41,7 +41,7 @@ SPELLED_OUT = [
         "bool": "add argmin astype matmul min put",
         "int8": "argmax bitwise_left_shift bitwise_right_shift floor_divide max pow remainder",
         "uint64": "abs argsort floor_divide min sign",
-        "bfloat16": "astype copysign matmul nn.attention scatter_add sum",
+        "bfloat16": "astype copysign matmul nn.attention nn.conv scatter_add sum wide_matmul",
         "float64": "cosh erf",
         "complex64": "abs astype log10 matmul real round",
     }.items()
