@@ -166,6 +166,16 @@ Expr Vecdot(const Scope& s) {
   return s.Narrow(s.Run<"sum">({terms}, {-1, terms.dtype()}));
 }
 
+Expr VecdotBackward(const Backward& b) {
+  const auto vectors = [&](const Expr& x) {
+    return b.Run<"moveaxis">({x}, {b.attr(0), -1});
+  };
+  const Expr g = b.Run<"expand_dims">({b.cotangent()}, {-1});
+  const Expr terms = (b.wrt == 0 ? b.Conj(g) : g) * vectors(b.other());
+  const Expr sums = b.SumLike(terms, vectors(b.ZerosLike(b.input(b.wrt))));
+  return b.Run<"moveaxis">({sums}, {-1, b.attr(0)});
+}
+
 Status TensordotShape(Call& call) {
   for (size_t i = 0; i < 2; ++i) {
     const Tensor& x = call.input(i);
@@ -247,6 +257,7 @@ constexpr OpDef kLinearAlgebra[] = {
      .accepts = kNumeric,
      .shape = VecdotShape,
      .decompose = Vecdot,
+     .derivative = {.rule = VecdotBackward, .reads = kReadsOtherInputs, .wide = true},
      .samples = "[5] [5]; [2, 1, 3] [4, 3]; [3, 2] [4, 3, 1] axis=-2; "
                 "[2, 0] [0]; [65537] [65537]",
      .tolerance = 32,
