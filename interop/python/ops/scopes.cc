@@ -43,8 +43,13 @@ void BindScopes(nb::module_& module) {
     Context()->fallback = outer.back();
     outer.pop_back();
   });
-  module.def("allows_fallback",
-             [] { return Context()->fallback != TP_FALLBACK_FORBID; });
+  module.def("allows_fallback", [] {
+    const TpContext* link = Context();
+    while (link->fallback == TP_FALLBACK_INHERIT && link->parent != nullptr) {
+      link = link->parent;
+    }
+    return link->fallback != TP_FALLBACK_FORBID;
+  });
   module.def("fallback_counts", FallbackCounts);
   module.def("profile_start", [] { Check(api->profile_start()); });
   module.def("profile_stop", [] {
