@@ -10,6 +10,8 @@ from . import _devices, _random
 
 Where = torch.device | str | int | None
 
+_initialized = True  # Or else checkpointing would not restore the generator.
+
 
 def is_available() -> bool:
     return True

@@ -22,7 +22,7 @@ from torch._decomp import decomposition_table
 
 from . import _devices, _native, _random, _schemas, _storage
 from ._aten import TABLE
-from ._aten.checks import IndexOutOfRange
+from ._errors import translated
 from ._fallback import run_on_cpu
 from ._schemas import Op, mapped
 
@@ -65,15 +65,13 @@ def run(op: Op, /, *args: Any, **kwargs: Any) -> Any:
         result = _compute_and_write(op, form, args, kwargs, device)
     if result is NotImplemented and _schemas.written(op) and not _schemas.outs(op):
         result = _decompose(op, args, kwargs)
-    if result is NotImplemented:
-        if kwargs.get("generator", False) is None or _lacks_generator(op, args, kwargs):
-            kwargs["generator"] = _random.generator
-        return run_on_cpu(op, args, kwargs, device)
-    return result
+    return fall_back(op, *args, **kwargs) if result is NotImplemented else result
 
 
-def _lacks_generator(op: Op, args: Args, kwargs: Keywords) -> bool:
-    return "generator" in _schemas.names(op)[len(args) :] and "generator" not in kwargs
+def fall_back(op: Op, /, *args: Any, **kwargs: Any) -> Any:
+    if "generator" in _schemas.names(op)[len(args) :] and kwargs.get("generator") is None:
+        kwargs["generator"] = _random.generator
+    return run_on_cpu(op, args, kwargs, _device_of(op, args, kwargs))
 
 
 def _device_of(op: Op, args: Args, kwargs: Keywords) -> torch.device:
@@ -125,9 +123,7 @@ def _from_table(op: Op, args: Args, kwargs: Keywords, device: torch.device) -> A
             options["device"] = home
         with _random.seeds_from(lambda: _random.draw(generator)) if generator else nullcontext():
             return mapped(tp.Tensor, wrap, TABLE[op](*operands, **options))
-    except MemoryError as error:
-        raise torch.OutOfMemoryError(str(error)) from None
-    except (IndexError, tp.linalg.LinAlgError) as error:
+    except (IndexError, MemoryError, tp.linalg.LinAlgError) as error:
         raise translated(error) from None
     except ValueError as error:
         _check_on_meta(op, args, kwargs)
@@ -135,15 +131,6 @@ def _from_table(op: Op, args: Args, kwargs: Keywords, device: torch.device) -> A
     except TypeError:
         # The device lacks a dtype that the row computes in, or we lack one of PyTorch's.
         return NotImplemented
-
-
-def translated(error: Exception) -> Exception:
-    """Returns the exception that PyTorch raises where we raise `error`."""
-    if isinstance(error, tp.linalg.LinAlgError):
-        return torch.linalg.LinAlgError(str(error))  # type: ignore[no-any-return]
-    if isinstance(error, MemoryError):
-        return torch.OutOfMemoryError(str(error))  # type: ignore[no-any-return]
-    return (IndexOutOfRange if isinstance(error, IndexError) else RuntimeError)(str(error))
 
 
 def _check_on_meta(op: Op, args: Args, kwargs: Keywords) -> None:

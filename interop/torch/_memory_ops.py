@@ -13,6 +13,7 @@ from torch import Tensor
 
 from . import _devices, _native, _storage
 from ._aten.dtypes import cast, fitted, ours
+from ._errors import translating
 
 aten = torch.ops.aten
 _CPU_KEY = torch._C.DispatchKeySet(torch._C.DispatchKey.CPU)
@@ -35,6 +36,7 @@ def _strides(size: Sequence[int], memory_format: torch.memory_format | None) -> 
     return torch.empty(size, device="meta", memory_format=memory_format).stride()
 
 
+@translating
 def _new(size: Sequence[int], stride: Sequence[int], options: dict[str, Any]) -> Tensor:
     if options.get("pin_memory"):
         raise RuntimeError("only dense CPU tensors can be pinned")
@@ -52,6 +54,7 @@ def _empty_strided(size: Sequence[int], stride: Sequence[int], **options: Any) -
     return _new(size, stride, options)
 
 
+@translating
 def _resize(
     t: Tensor, size: Sequence[int], *, memory_format: torch.memory_format | None = None
 ) -> Tensor:
@@ -74,7 +77,7 @@ def _grow(block: _native.Block, nbytes: int) -> None:
     if block.shared:
         raise RuntimeError("cannot resize a storage that a tensorplug tensor shares")
     if nbytes >> 40:
-        raise ValueError("a tensor on tp must be smaller than 1 TiB")
+        raise MemoryError("a storage on tp must be under 1 TiB")
     if block.tensor is not None:
         old = _storage.elements(block, tp.uint8)
         if nbytes % old.dtype.itemsize:
@@ -91,6 +94,7 @@ def _set_empty(t: Tensor) -> Tensor:
     return t
 
 
+@translating
 def _copy(dst: Tensor, src: Tensor, non_blocking: bool = False) -> Tensor:
     if not isinstance(src, Tensor):
         return _fill(dst, src)
@@ -158,6 +162,7 @@ def _clone_quickly(t: Tensor, *, memory_format: torch.memory_format | None = Non
     return _clone(t, memory_format=memory_format)
 
 
+@translating
 def _fill(t: Tensor, value: Any) -> Tensor:
     if 0 in t.stride():  # Unlike other writes, this one may reach an element twice.
         shape = [n if stride else min(n, 1) for n, stride in zip(t.shape, t.stride(), strict=True)]

@@ -16,7 +16,7 @@ from torch import fx
 
 from . import _devices, _lowering, _native, _random, _schemas, _storage
 from ._aten.dtypes import ours
-from ._dispatch import translated
+from ._errors import translating
 
 # Compiling costs several runs, so a graph whose shapes change runs op by op until one set of
 # shapes has come this often among the most recent sets. Fewer are remembered than `tp.jit` keeps.
@@ -75,14 +75,12 @@ class Program:
         self._changing = [place for place, node in enumerate(inputs) if _lowering.can_change(node)]
         self._sightings: OrderedDict[tuple[object, ...], int] = OrderedDict()
 
+    @translating
     def run(self, *args: Any) -> list[Any]:
-        try:
-            if not self._updated:
-                return self._call(args)
-            with self._lock:
-                return self._call(args)
-        except (IndexError, ValueError, MemoryError) as error:
-            raise translated(error) from None
+        if not self._updated:
+            return self._call(args)
+        with self._lock:
+            return self._call(args)
 
     def _call(self, args: tuple[Any, ...]) -> list[Any]:
         is_compiled = self._should_compile(args)

@@ -22,11 +22,21 @@ from . import (
     _native,
     _patches,
     _schemas,
+    _training,
 )
 from ._aten import TABLE
 from ._schemas import has_kernel
 
 _KEY = "PrivateUse1"
+# PyTorch offers these for any device, but their code reads the tensors' addresses.
+_READ_HOST_MEMORY = (
+    "_grid_sampler_2d_cpu_fallback",
+    "_reshape_from_tensor",
+    "_saturate_weight_to_fp16",
+    "choose_qparams_optimized",
+    "fbgemm_",
+    "range.out_",
+)
 
 # A registration lasts as long as its library.
 _aten = torch.library.Library("aten", "IMPL")
@@ -83,12 +93,15 @@ def _can_take_data(t: torch.Tensor, other: torch.Tensor) -> bool:
 
 def _kernels() -> dict[str, Callable[..., Any]]:
     """Returns a kernel for each op, but those that PyTorch makes of other ops on any device."""
-    kernels = dict(_memory_ops.KERNELS)
+    kernels = _memory_ops.KERNELS | _training.KERNELS
     stems = {op._schema.name for op in TABLE}
     taken = {op.name() for op in (*_composites.ABOVE_AUTOGRAD, *_composites.BELOW_AUTOGRAD)}
     for full_name in torch._C._dispatch_get_all_op_names():
         namespace, _, name = full_name.partition("::")
         if namespace != "aten" or name in kernels or full_name in taken:
+            continue
+        if name.startswith(_READ_HOST_MEMORY):
+            kernels[name] = functools.partial(_run_by_name, _dispatch.fall_back, full_name)
             continue
         # A kernel would hide the parts from autograd, which has no formula for the whole.
         if has_kernel(full_name, "CompositeImplicitAutograd") and not has_kernel(
@@ -101,7 +114,7 @@ def _kernels() -> dict[str, Callable[..., Any]]:
             if is_native or _takes_its_row(op):
                 kernels[name] = _dispatch.kernel_for(op)
         elif is_native:
-            kernels[name] = functools.partial(_run_by_name, full_name)
+            kernels[name] = functools.partial(_run_by_name, _dispatch.run, full_name)
     return kernels
 
 
@@ -120,9 +133,9 @@ def _takes_its_row(op: _schemas.Op) -> bool:
     return op in TABLE or _schemas.functional_form(op) in TABLE
 
 
-def _run_by_name(name: str, /, *args: Any, **kwargs: Any) -> Any:
+def _run_by_name(run: Callable[..., Any], name: str, /, *args: Any, **kwargs: Any) -> Any:
     """Finding all the overloads ahead would slow the import."""
-    return _dispatch.run(_find(name), *args, **kwargs)
+    return run(_find(name), *args, **kwargs)
 
 
 _find = functools.cache(_schemas.find)

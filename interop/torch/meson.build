@@ -22,6 +22,7 @@ foreach file : [
   '_device_module.py',
   '_devices.py',
   '_dispatch.py',
+  '_errors.py',
   '_fallback.py',
   '_lowering.py',
   '_memory_ops.py',
@@ -31,8 +32,10 @@ foreach file : [
   '_random.py',
   '_registration.py',
   '_requirements.py',
+  '_safetensors.py',
   '_schemas.py',
   '_storage.py',
+  '_training.py',
   '_windows.py',
 ]
   python_package += import('fs').copyfile(file)

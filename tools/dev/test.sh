@@ -61,6 +61,7 @@ run_full_tests() {
   beside sanitizers short_sanitizer_steps
   step native meson_test "$build"
   step python python_test -m "not long"
+  step torch python_test tests/interop/torch -m "not long"
   step packages python_test tests/release -m "not long"
   end_steps
 }

@@ -37,7 +37,8 @@ Block* BlockAt(int64_t address) {
 
 nb::object NewBlock(nb::handle tensor, int index, int64_t nbytes) {
   if (nbytes >> kSlotShift != 0) {
-    throw std::length_error("a tensor on tp must be smaller than 1 TiB");
+    PyErr_SetString(PyExc_MemoryError, "a storage on tp must be under 1 TiB");
+    throw nb::python_error();
   }
   if (free_slots.empty()) {
     if (slots.size() == kMaxSlots) {

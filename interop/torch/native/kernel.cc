@@ -235,8 +235,7 @@ class EagerCall {
 
 enum class Form : uint8_t { kPlain, kElementwise, kInPlace };
 
-// Gives null where the general way must run instead. That also words the errors
-// as PyTorch does.
+// Gives null where the general way must run instead.
 template <Form kForm>
 nb::object TryQuickly(nb::handle function, std::span<PyObject* const> args,
                       size_t num_positional, PyObject* keywords) {
@@ -253,15 +252,8 @@ nb::object TryQuickly(nb::handle function, std::span<PyObject* const> args,
     pointers.push_back(arg.ptr());
   }
   if (!call.has_device()) return {};
-  const nb::object result = nb::steal(PyObject_Vectorcall(
+  const nb::object result = Own(PyObject_Vectorcall(
       function.ptr(), pointers.data(), num_positional, keywords));
-  if (!result.is_valid()) {
-    Require(PyErr_ExceptionMatches(PyExc_ValueError) != 0 ||
-            PyErr_ExceptionMatches(PyExc_TypeError) != 0 ||
-            PyErr_ExceptionMatches(PyExc_MemoryError) != 0);
-    PyErr_Clear();
-    return {};
-  }
   if (result.is(Py_NotImplemented)) return {};
   if constexpr (kForm == Form::kInPlace) {
     if (!IsTensor(result) || num_positional == 0) return {};
@@ -279,9 +271,17 @@ PyObject* RunKernel(PyObject* self, PyObject* const* args, Py_ssize_t count,
   return Guarded([&] {
     const size_t total =
         count + (keywords != nullptr ? PyTuple_GET_SIZE(keywords) : 0);
-    nb::object result = TryQuickly<kForm>(PyTuple_GET_ITEM(self, 0),
-                                          {args, total}, count, keywords);
-    if (result.is_valid()) return result;
+    try {
+      nb::object result = TryQuickly<kForm>(PyTuple_GET_ITEM(self, 0),
+                                            {args, total}, count, keywords);
+      if (result.is_valid()) return result;
+    } catch (const nb::python_error& error) {
+      // The general way words these as PyTorch does, or finds another route.
+      if (!error.matches(PyExc_ValueError) && !error.matches(PyExc_TypeError) &&
+          !error.matches(PyExc_MemoryError)) {
+        throw;
+      }
+    }
     return Own(
         PyObject_Vectorcall(PyTuple_GET_ITEM(self, 1), args, count, keywords));
   });
