@@ -68,13 +68,14 @@ void PanelGemm::Pack(Matrix b, int64_t depth, int64_t columns,
 }
 
 template <typename BlockOf>
-void PanelGemm::MultiplyBlocks(Matrix a, Target c, std::byte* workspace,
-                               const Epilogue& finish,
+void PanelGemm::MultiplyBlocks(const LeftOperand& left, Target c,
+                               std::byte* workspace, const Epilogue& finish,
                                const BlockOf& block_of) const {
   const int64_t size = gemm_.size;
   std::byte* room = workspace + block_columns_ * block_depth_ * size;
   const Epilogue none{};
-  const bool dense = a.column_stride == 1 || depth_ == 1;
+  const Matrix* a = std::get_if<Matrix>(&left);
+  const bool dense = a != nullptr && (a->column_stride == 1 || depth_ == 1);
   // A small `a` is likely to be in the cache already.
   const bool streams = dense && c.rows * depth_ * size > kBlockBytes;
   for (int64_t column = 0; column < c.columns; column += block_columns_) {
@@ -87,10 +88,14 @@ void PanelGemm::MultiplyBlocks(Matrix a, Target c, std::byte* workspace,
       for (int64_t row = 0; row < c.rows; row += most) {
         const Target sums = {c.data + (row * c.stride + column) * size,
                              c.stride, std::min(most, c.rows - row), columns};
-        Matrix band = a.From(row, k, size);
-        if (!dense) {
-          CopyMatrix(loops_, band, {room, depth, sums.rows, depth}, size);
-          band = {room, depth, 1};
+        Matrix band = {room, depth, 1};
+        if (dense) {
+          band = a->From(row, k, size);
+        } else if (a != nullptr) {
+          CopyMatrix(loops_, a->From(row, k, size),
+                     {room, depth, sums.rows, depth}, size);
+        } else {
+          std::get<Unpack>(left)(row, k, sums.rows, depth, room);
         }
         MultiplyBand(TilesOf(band, b, sums, depth, k > 0), streams,
                      k + depth == depth_ ? finish : none);
@@ -153,7 +158,7 @@ void PanelGemm::Multiply(Matrix a, Panels b, Target c, std::byte* workspace,
                  });
 }
 
-void PanelGemm::Multiply(Matrix a, const Unpack& b, Target c,
+void PanelGemm::Multiply(const LeftOperand& a, const Unpack& b, Target c,
                          std::byte* workspace, const Epilogue& finish) const {
   MultiplyBlocks(
       a, c, workspace, finish,

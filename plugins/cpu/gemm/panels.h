@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <variant>
 
 #include "plugins/cpu/device/staging.h"
 #include "plugins/cpu/gemm/parts.h"
@@ -21,10 +22,12 @@ struct Panels {
   int64_t first;  // The start of a panel.
 };
 
-// Makes the panels of a right operand that is no plain matrix: those of `depth`
-// rows from row `k` on, and of `columns` columns from `column` on.
-using Unpack = std::function<void(int64_t k, int64_t column, int64_t depth,
-                                  int64_t columns, std::byte* panels)>;
+// Makes a block of an operand that is no plain matrix: dense rows of a left
+// one, or the panels of a right one.
+using Unpack = std::function<void(int64_t row, int64_t column, int64_t rows,
+                                  int64_t columns, std::byte* out)>;
+
+using LeftOperand = std::variant<Matrix, Unpack>;
 
 // Copies a matrix whose elements have `size` bytes.
 void CopyMatrix(const Loops& loops, Matrix from, Target to, int64_t size);
@@ -57,8 +60,8 @@ class PanelGemm {
                 const Epilogue& finish) const;
   void Multiply(Matrix a, Panels b, Target c, std::byte* workspace,
                 const Epilogue& finish) const;
-  void Multiply(Matrix a, const Unpack& b, Target c, std::byte* workspace,
-                const Epilogue& finish) const;
+  void Multiply(const LeftOperand& a, const Unpack& b, Target c,
+                std::byte* workspace, const Epilogue& finish) const;
   // c = a b for a few dense rows, where the time goes into reading `b` from
   // memory. Each panel is prefetched while the one before is in use.
   void Stream(Matrix a, Panels b, Target c) const;
@@ -74,7 +77,7 @@ class PanelGemm {
  private:
   // `block_of(k, column, depth, columns)` gives the panels of a block.
   template <typename BlockOf>
-  void MultiplyBlocks(Matrix a, Target c, std::byte* workspace,
+  void MultiplyBlocks(const LeftOperand& left, Target c, std::byte* workspace,
                       const Epilogue& finish, const BlockOf& block_of) const;
   void MultiplyBand(const Tiles& band, bool streams,
                     const Epilogue& finish) const;

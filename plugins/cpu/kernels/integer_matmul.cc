@@ -1,9 +1,8 @@
-// Products of int8, uint8 or int16 matrices, summed in int32. The left operand
-// is widened whole, to the pairs of simd/unpacking_loops.h. The right one is
-// widened a block at a time, or in registers if there are few rows.
+// Products of int8, uint8 or int16 matrices, summed in int32. Both operands are
+// widened a block at a time, to the pairs of simd/unpacking_loops.h. If there
+// are few rows, the right one is widened in registers.
 
 #include <algorithm>
-#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
@@ -11,7 +10,6 @@
 #include "plugins/cpu/device/staging.h"
 #include "plugins/cpu/device/view.h"
 #include "plugins/cpu/gemm/panels.h"
-#include "plugins/cpu/kernels/copy.h"
 #include "plugins/cpu/kernels/matmul.h"
 #include "plugins/cpu/kernels/products.h"
 #include "plugins/cpu/simd/unpacking_loops.h"
@@ -19,154 +17,170 @@
 namespace tp::cpu {
 namespace {
 
-constexpr int64_t kPairSize = 2 * sizeof(int16_t);
+// The most rows for which each loop that reads `b` in place beats packing it.
+constexpr int64_t kMaxDotRows = 32;
+constexpr int64_t kMaxSweepRows = 6;
 
-// A copy of a tensor, whose last axis has become one of pairs.
-class PairedRows {
+// Multiplies matrices of one dtype and depth, on one thread. Sums are exact, so
+// each part of a product may have a method of its own.
+class IntegerGemm {
  public:
-  PairedRows(const Launch& launch, const IntegerLoops& loops, const TpTensor& x)
-      : depth_(x.shape[x.rank - 1]),
-        rows_(tp_num_elements(&x) / depth_),
-        stride_(StrideOf(DivideUp(depth_, 2))),
-        copy_(launch.allocator, rows_ * stride_, kPairSize),
-        block_{.data = copy_.data()},
-        tensor_(x) {
-    Fill(launch, loops, View(x));
-    std::copy_n(x.shape, x.rank, shape_.begin());
-    shape_[x.rank - 1] = DivideUp(depth_, 2);
-    strides_[x.rank - 1] = 1;
-    for (int64_t axis = x.rank - 2, step = stride_; axis >= 0; --axis) {
-      strides_[axis] = step;
-      step *= shape_[axis];
-    }
-    tensor_.payload = &block_;
-    tensor_.offset = 0;
-    tensor_.dtype = kDtypeOf<int32_t>;
-    tensor_.shape = shape_.data();
-    tensor_.strides = strides_.data();
+  IntegerGemm(const Loops& loops, DLDataType dtype, int64_t depth,
+              int64_t columns)
+      : loops_(loops),
+        integers_(*loops.integers.Find("matmul", dtype)),
+        size_(SizeOf(dtype)),
+        depth_(depth),
+        panels_(loops, *integers_.pairs, DivideUp(depth, 2), columns) {}
+
+  Preference PreferenceFor(Extents e, Matrix b) const {
+    return {
+        InPlaceLoop(e.rows, e.columns, b) ? e.columns : panels_.block_columns(),
+        false,
+        std::max(panels_.workspace_bytes(), std::min(e.rows, kMaxDotRows) *
+                                                PaddedPairs() *
+                                                integers_.pairs->size)};
   }
 
-  const TpTensor& operator*() const { return tensor_; }
+  void Multiply(Matrix a, Matrix b, Target c, std::byte* workspace,
+                const Epilogue& finish) const;
 
  private:
-  // Rows that are a power of two apart would compete for a set of the cache.
-  static int64_t StrideOf(int64_t pairs) {
-    const int64_t padded = RoundUp(pairs, IntegerLoops::kPaddedPairs);
-    return padded % 256 == 0 ? padded + 16 : padded;
+  int64_t PaddedPairs() const {
+    return RoundUp(DivideUp(depth_, 2), IntegerLoops::kPaddedPairs);
   }
+  // Null if it is better to pack `b`.
+  GemmLoops::Loop InPlaceLoop(int64_t rows, int64_t columns, Matrix b) const;
+  // Each of these takes `pairs` pairs, from the one at `first` in depth on.
+  void WidenRows(Matrix a, int64_t first, int64_t pairs, int64_t rows,
+                 int16_t* out) const;
+  void MakePanels(Matrix b, int64_t first, int64_t pairs, int64_t columns,
+                  int16_t* out) const;
 
-  void Fill(const Launch& launch, const IntegerLoops& loops, View from) const {
-    const bool in_place = from.IsRun(0, depth_);
-    const Scratch dense(launch.allocator, in_place ? 0 : from.count(),
-                        from.size());
-    if (!in_place) {
-      Copy(launch, from, dense.data());
-      from = View(dense.data(), from.size(), from.count());
-    }
-    launch.For(rows_, GrainFor(depth_ / 4), [&](int64_t row, int64_t end) {
-      for (; row < end; ++row) {
-        auto* to = copy_.data<int16_t>() + 2 * row * stride_;
-        loops.widen(to, from.Address(row * depth_), depth_);
-        std::fill(to + depth_, to + 2 * stride_, 0);
-      }
-    });
-  }
-
-  int64_t depth_;
-  int64_t rows_;
-  int64_t stride_;  // In pairs.
-  Scratch copy_;
-  Block block_;
-  TpTensor tensor_;
-  std::array<int64_t, TP_MAX_RANK> shape_;
-  std::array<int64_t, TP_MAX_RANK> strides_;
+  const Loops& loops_;
+  const IntegerLoops& integers_;
+  int64_t size_;   // Of an integer.
+  int64_t depth_;  // In integers.
+  PanelGemm panels_;
 };
 
-// Makes panels of pairs from integers of `size` bytes. `depth` counts integers.
-void PackPairs(const Loops& loops, const IntegerLoops& integers, Matrix b,
-               int64_t size, int64_t depth, int64_t columns, std::byte* out) {
-  const int64_t width = integers.pairs->panel_width;
-  const int64_t pairs = DivideUp(depth, 2);
+GemmLoops::Loop IntegerGemm::InPlaceLoop(int64_t rows, int64_t columns,
+                                         Matrix b) const {
+  if (b.row_stride == 1 && depth_ >= IntegerLoops::kMinDotDepth &&
+      (rows <= kMaxDotRows || columns <= kDotColumns)) {
+    return integers_.dots;
+  }
+  const bool sweeps = b.column_stride == 1 && rows <= kMaxSweepRows &&
+                      columns >= IntegerLoops::kMinSweepColumns;
+  return sweeps ? integers_.sweep : nullptr;
+}
+
+void IntegerGemm::WidenRows(Matrix a, int64_t first, int64_t pairs,
+                            int64_t rows, int16_t* out) const {
+  constexpr int64_t kRows = 32;  // Of a tile.
+  const int64_t depth = std::min(2 * pairs, depth_ - 2 * first);
+  const bool dense = a.column_stride == 1;
+  const int64_t most = dense ? depth : kTileBytes / kRows / size_;
+  Tile tile;
+  for (int64_t row = 0; row < rows; row += kRows) {
+    const int64_t count = std::min(kRows, rows - row);
+    for (int64_t k = 0; k < depth; k += most) {
+      const int64_t length = std::min(most, depth - k);
+      Matrix from = a.From(row, 2 * first + k, size_);
+      if (!dense) {
+        CopyMatrix(loops_, from, {tile.data(), most, count, length}, size_);
+        from = {tile.data(), most, 1};
+      }
+      for (int64_t i = 0; i < count; ++i) {
+        integers_.widen(out + 2 * pairs * (row + i) + k,
+                        from.From(i, 0, size_).data, length);
+      }
+    }
+  }
+  for (int64_t row = 0; row < rows && depth < 2 * pairs; ++row) {
+    std::fill(out + 2 * pairs * row + depth, out + 2 * pairs * (row + 1), 0);
+  }
+}
+
+void IntegerGemm::MakePanels(Matrix b, int64_t first, int64_t pairs,
+                             int64_t columns, int16_t* out) const {
+  const int64_t width = integers_.pairs->panel_width;
+  const int64_t depth = std::min(2 * pairs, depth_ - 2 * first);
+  b = b.From(2 * first, 0, size_);
   int64_t column = 0;
   if (b.column_stride == 1) {
-    integers.pack(out, b.data, b.row_stride, depth, columns / width);
+    integers_.pack(out, b.data, b.row_stride, depth, columns / width);
     column = columns / width * width;
   }
+  if (column == columns) return;
+
   // Any other panel is put in order while it is still narrow.
   Tile tile{};
-  const int64_t row_bytes = width * 2 * size;
+  const int64_t row_bytes = width * 2 * size_;
   const int64_t most = 2 * (kTileBytes / row_bytes);
+  const int64_t step = b.column_stride * size_;
   for (; column < columns; column += width) {
     const int64_t count = std::min(width, columns - column);
-    for (int64_t first = 0; first < depth; first += most) {
-      const Matrix from = b.From(first, column, size);
-      const int64_t length = std::min(most, depth - first);
-      int64_t k = 0;
-      if (b.row_stride == 1) {
-        Transpose(loops, tile.data(), row_bytes, from.data,
-                  b.column_stride * size, count, length / 2, 2 * size);
-        k = length / 2 * 2;
+    for (int64_t k = 0; k < depth; k += most) {
+      const Matrix from = b.From(k, column, size_);
+      const int64_t length = std::min(most, depth - k);
+      const int64_t paired = b.row_stride == 1 ? length / 2 : 0;
+      if (paired > 0) {
+        Transpose(loops_, tile.data(), row_bytes, from.data, step, count,
+                  paired, 2 * size_);
       }
-      for (; k < length; ++k) {
-        CopyRun(tile.data() + k / 2 * row_bytes + k % 2 * size, 2 * size,
-                from.From(k, 0, size).data, b.column_stride * size, count,
-                size);
+      for (int64_t i = 2 * paired; i < length; ++i) {
+        CopyRun(tile.data() + i / 2 * row_bytes + i % 2 * size_, 2 * size_,
+                from.From(i, 0, size_).data, step, count, size_);
       }
-      integers.widen(
-          reinterpret_cast<int16_t*>(out) + 2 * column * pairs + first * width,
-          tile.data(), RoundUp(length, 2) * width);
+      integers_.widen(out + 2 * pairs * column + k * width, tile.data(),
+                      RoundUp(length, 2) * width);
     }
   }
 }
 
-// The loop that reads `b` in place, if that beats packing it, or else null.
-GemmLoops::Loop InPlaceLoop(const IntegerLoops& loops, Extents e, Matrix b) {
-  constexpr int64_t kMaxDotRows = 8;
-  constexpr int64_t kMaxSweepRows = 4;
-  if (b.row_stride == 1 && e.depth >= IntegerLoops::kMinDotDepth &&
-      (e.rows <= kMaxDotRows || e.columns <= kDotColumns)) {
-    return loops.dots;
+void IntegerGemm::Multiply(Matrix a, Matrix b, Target c, std::byte* workspace,
+                           const Epilogue& finish) const {
+  const auto wide = [](std::byte* out) {
+    return reinterpret_cast<int16_t*>(out);
+  };
+  if (const GemmLoops::Loop loop = InPlaceLoop(c.rows, c.columns, b)) {
+    for (int64_t row = 0; row < c.rows; row += kMaxDotRows) {
+      const Target band =
+          c.Rows(row, std::min(row + kMaxDotRows, c.rows), sizeof(int32_t));
+      WidenRows(a.From(row, 0, size_), 0, PaddedPairs(), band.rows,
+                wide(workspace));
+      loop(TilesOf({workspace, PaddedPairs(), 1}, b, band, depth_, false));
+      finish(band);
+    }
+    return;
   }
-  return b.column_stride == 1 && e.rows <= kMaxSweepRows &&
-                 e.columns >= IntegerLoops::kMinSweepColumns
-             ? loops.sweep
-             : nullptr;
+  const auto left = [&](int64_t row, int64_t first, int64_t rows, int64_t pairs,
+                        std::byte* out) {
+    WidenRows(a.From(row, 0, size_), first, pairs, rows, wide(out));
+  };
+  const auto right = [&](int64_t first, int64_t column, int64_t pairs,
+                         int64_t columns, std::byte* out) {
+    MakePanels(b.From(0, column, size_), first, pairs, columns, wide(out));
+  };
+  panels_.Multiply(std::cref(left), std::cref(right), c, workspace, finish);
 }
 
 }  // namespace
 
 void MultiplyIntegers(const Launch& launch, const ProductCall& call) {
-  const TpTensor& x1 = *call.factors[0];
-  const TpTensor& x2 = *call.factors[1];
-  const IntegerLoops& loops = *launch.loops.integers.Find("matmul", x1.dtype);
-  const PairedRows left(launch, loops, x1);
-  const StagedInput right(launch, x2);
-  const Products p = Products::Of(*loops.pairs, *left, *right, call);
-  const int64_t depth = x1.shape[x1.rank - 1];
-  const int64_t size = SizeOf(x2.dtype);
-  const PanelGemm gemm(launch.loops, p.loops, p.each.depth, p.each.columns);
-  const bool in_place = InPlaceLoop(loops, {p.each.rows, depth, p.each.columns},
-                                    p.b[0]) != nullptr;
-
+  const StagedInput x1(launch, *call.factors[0]);
+  const StagedInput x2(launch, *call.factors[1]);
+  const Products p = Products::Of(
+      *launch.loops.integers.Find("matmul", x1->dtype)->pairs, *x1, *x2, call);
+  const IntegerGemm gemm(launch.loops, x1->dtype, p.each.depth, p.each.columns);
+  const int64_t size = SizeOf(x1->dtype);
   const auto multiply = [&](int64_t i, int64_t row, int64_t column, Target c,
                             std::byte* workspace) {
-    const Matrix a = p.a[i].From(row, 0, kPairSize);
-    const Matrix b = p.b[i].From(0, column, size);
-    // Sums are exact, so each part may have a method of its own.
-    if (const auto loop = InPlaceLoop(loops, {c.rows, depth, c.columns}, b)) {
-      loop(TilesOf(a, b, c, depth, false));
-      return p.finish(c);
-    }
-    const auto unpack = [&](int64_t pair, int64_t first, int64_t pairs,
-                            int64_t columns, std::byte* panels) {
-      PackPairs(launch.loops, loops, b.From(2 * pair, first, size), size,
-                std::min(2 * pairs, depth - 2 * pair), columns, panels);
-    };
-    gemm.Multiply(a, std::cref(unpack), c, workspace, p.finish);
+    gemm.Multiply(p.a[i].From(row, 0, size), p.b[i].From(0, column, size), c,
+                  workspace, p.finish);
   };
-  ShareParts(launch, p,
-             {in_place ? p.each.columns : gemm.block_columns(), false,
-              gemm.workspace_bytes()},
+  ShareParts(launch, p, gemm.PreferenceFor(p.each, p.b[0]),
              std::cref(multiply));
 }
 

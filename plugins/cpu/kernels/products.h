@@ -18,7 +18,7 @@ namespace tp::cpu {
 
 // Dense results c[i] = a[i] b[i].
 struct Products {
-  // Those of a call whose factors have become x1 and x2. The depth is x1's.
+  // Those of a call whose factors have become x1 and x2.
   static Products Of(const GemmLoops& loops, const TpTensor& x1, TpTensor x2,
                      const ProductCall& call);
 

@@ -89,8 +89,7 @@ bool QuantizedProduct::MultiplyByDots() const {
   const View offsets(offsets_);
   const MapLoop widen = launch_.loops.Widen(scales_.dtype);
   // The columns whose scales and offsets stay in cache, if they are copied.
-  const int64_t most =
-      RoundUp(DivideUp(kTileBytes / kFloatSize, groups_), kDotColumns);
+  const int64_t most = RoundUp(DivideUp(kTileBytes, groups_), kDotColumns);
   const auto body = [&](int64_t begin, int64_t end) {
     const Scratch room(launch_.allocator, 2 * most * groups_, kFloatSize);
     for (int64_t first = begin; first < end; first += most) {

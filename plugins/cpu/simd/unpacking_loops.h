@@ -31,7 +31,7 @@ struct IntegerLoops {
   // In these three, `depth` and the strides of `b` count integers, not pairs.
   //
   // Makes whole panels of dense rows that are `b_stride` apart.
-  void (*pack)(std::byte* out, const std::byte* b, int64_t b_stride,
+  void (*pack)(int16_t* out, const std::byte* b, int64_t b_stride,
                int64_t depth, int64_t panels);
   // c = a b, of any size, for dense rows of pairs in `a`. `dots` takes a `b`
   // that is dense in depth, and `sweep` one with dense rows.

@@ -80,7 +80,7 @@ void Widen(int16_t* out, const std::byte* in, int64_t count) {
 // Here and below, a row past the last is the last again. It meets the zeros at
 // the end of `a`.
 template <typename T>
-void Pack(std::byte* out, const std::byte* b, int64_t b_stride, int64_t depth,
+void Pack(int16_t* out, const std::byte* b, int64_t b_stride, int64_t depth,
           int64_t panels) {
   constexpr int64_t kWidth = 2 * hn::MaxLanes(hn::ScalableTag<int32_t>());
   // A few rows at a time, so that both sides move in runs.

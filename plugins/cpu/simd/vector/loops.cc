@@ -191,7 +191,7 @@ void CastToBytes(void* out, const void* const* in, int64_t count) {
 
 // Only from AVX2 on does Highway convert in hardware. Its emulation truncates,
 // and knows no infinity.
-#if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3
+#if HWY_TARGET & (HWY_AVX2 | HWY_AVX3 | HWY_AVX3_DL)
 constexpr MapLoop kWidenFloat16 =
     Convert<float, hwy::float16_t, Map<Float16::Widen, uint16_t>>;
 constexpr MapLoop kNarrowFloat16 =
@@ -338,6 +338,7 @@ std::vector<InstructionSet> InstructionSets() {
       sets.push_back(set);
     }
   };
+  offer(HWY_AVX3_DL, {"avx3_dl", HWY_CHOOSE_AVX3_DL(Install)});
   offer(HWY_AVX3, {"avx3", HWY_CHOOSE_AVX3(Install)});
   offer(HWY_AVX2, {"avx2", HWY_CHOOSE_AVX2(Install)});
   offer(HWY_SSE4, {"sse4", HWY_CHOOSE_SSE4(Install)});
