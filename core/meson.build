@@ -7,12 +7,12 @@ core_layers = {
   'device': ['device', 'hook_lock', 'mesh', 'plugin', 'registry', 'search', 'spec'],
   'tensor': ['readers', 'scalar', 'tensor', 'type'],
   'ops': [
-    'activation', 'adjoint', 'attention', 'bind', 'call', 'callback', 'collective', 'complex',
-    'convolution', 'creation', 'elementwise', 'expr', 'extensions/fft', 'extensions/linalg',
-    'extensions/linalg_derivatives', 'host_scalars', 'indexing', 'joining', 'linear_algebra',
-    'logic', 'low_precision', 'manipulation', 'merged_axes', 'movement', 'normalization', 'padding',
-    'pooling', 'random', 'rearrangement', 'reduction', 'registered', 'rules', 'sequence',
-    'signature', 'sorting', 'table', 'transcendental', 'windows',
+    'activation', 'adjoint', 'attention', 'attention_parts', 'bind', 'call', 'callback',
+    'collective', 'complex', 'convolution', 'creation', 'elementwise', 'expr', 'extensions/fft',
+    'extensions/linalg', 'extensions/linalg_derivatives', 'host_scalars', 'indexing', 'joining',
+    'linear_algebra', 'logic', 'low_precision', 'manipulation', 'merged_axes', 'movement',
+    'normalization', 'padding', 'pooling', 'random', 'rearrangement', 'reduction', 'registered',
+    'rules', 'sequence', 'signature', 'sorting', 'table', 'transcendental', 'windows',
   ],
   'execute': [
     'composite', 'convert', 'dlpack', 'executable', 'execute', 'fallback', 'graph', 'graph_reader',

@@ -6,6 +6,7 @@ from tensorplug import _core
 
 # Subscripts, decompositions and derivatives are made of these.
 _UNLISTED = {"assign", "complex", "flatnonzero", "put", "scatter_add", "select", "slice", "update"}
+_UNLISTED |= {"assign_at", "take_at"}
 # The functions that widen an op pick these.
 _UNLISTED |= {
     "nn.argmax_pool",
