@@ -24,6 +24,7 @@ from .dtypes import (
     widened,
 )
 from .table import Function, row, rows
+from .views import along, zeros_beside
 
 _REAL_NUMERIC = INTEGERS | FLOATS
 
@@ -113,6 +114,16 @@ def _hardsigmoid(x: Tensor) -> Tensor:
     return tp.clip(x + 3, 0, 6) / 6
 
 
+_log_sigmoid = formula(lambda x: tp.minimum(x, 0) - tp.log1p(tp.exp(-abs(x))))
+
+
+def _glu(x: Tensor, dim: int = -1) -> Tensor:
+    axis = axis_of(dim, x.ndim)
+    require(x.ndim and x.shape[axis] % 2 == 0, "the dimension to halve must have an even size")
+    half = x.shape[axis] // 2
+    return x[along(axis, slice(half))] * sigmoid(x[along(axis, slice(half, None))])
+
+
 def _along_dim(op: Function) -> Function:
     def run(x: Tensor, dim: int, half_to_float: bool) -> Tensor:
         check_dtype(x.dtype, FLOATS)
@@ -135,6 +146,7 @@ def _safe_softmax(x: Tensor, dim: int, dtype: torch.dtype | None = None) -> Tens
 
 def _softmax_gradient(function: Function) -> Function:
     def run(grad: Tensor, output: Tensor, dim: int, input_dtype: torch.dtype) -> Tensor:
+        check_dtype(grad.dtype, FLOATS)
         axis = axis_of(dim, grad.ndim) if grad.ndim else None
         result = function(
             widened(grad), widened(output), lambda x: tp.sum(x, axis=axis, keepdims=True)
@@ -161,6 +173,11 @@ rows(
         "tanh_backward": formula(lambda grad, y: grad * _conj(1 - y * y), 2, INEXACT),
         "silu_backward": formula(_silu_backward, 2, INEXACT),
         "gelu_backward": formula(_gelu_backward, 2),
+        "log_sigmoid_forward": lambda x: (_log_sigmoid(x), zeros_beside(x, x.shape)),
+        "log_sigmoid_backward": formula(lambda grad, x, buffer: grad * sigmoid(-x), 2),
+        "glu": formula(_glu),
+        "_prelu_kernel": formula(lambda x, weight: tp.where(x > 0, x, x * weight), 2),
+        "hardshrink": formula(lambda x, lambd=0.5: tp.where(abs(x) <= lambd, 0, x)),
         "elu": formula(_elu),
         "softplus": formula(_softplus),
         "mish": formula(lambda x: x * tp.tanh(_softplus(x))),

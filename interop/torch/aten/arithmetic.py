@@ -36,6 +36,7 @@ from .dtypes import (
 from .table import Function, row, rows
 
 _complex = tp.op("complex")
+_LN2 = math.log(2)
 _REAL_NUMERIC = INTEGERS | FLOATS
 
 
@@ -91,6 +92,7 @@ def _scaling(op: Function, allowed: frozenset[DType], result: Function) -> Funct
 
 _add = _binary(tp.add)
 _equal = _binary(tp.equal)
+_real_logaddexp = _binary(tp.logaddexp, FLOATS)
 multiply = _scaling(tp.multiply, ANY, result_type)
 _divide = _scaling(tp.divide, INEXACT, float_type)
 
@@ -151,9 +153,11 @@ def _fmod(x: Tensor, y: Tensor) -> Tensor:
 
 
 def _floor_quotient(x: Tensor, y: Tensor) -> Tensor:
-    if x.dtype in FLOATS:
-        return tp.where(tp.isinf(x) & (y != 0), math.nan, x // y)
-    return x // y
+    if x.dtype not in FLOATS:
+        return x // y
+    # With an infinity, PyTorch follows Python, and our op the array API standard.
+    quotient = tp.where(tp.isinf(y) & (x * y < 0), -1, x // y)
+    return tp.where(tp.isinf(x) & (y != 0), math.nan, quotient)
 
 
 _floor_divide = _dividing(_floor_quotient)
@@ -298,6 +302,18 @@ def _from_parts(real: Tensor, imag: Tensor) -> Tensor:
     return _complex(real, imag)
 
 
+@row("polar")
+def _polar(abs: Tensor, angle: Tensor) -> Tensor:
+    same_dtype(abs, angle)
+    check_dtype(abs.dtype, FLOATS)
+    return _from_parts(abs * tp.cos(angle), abs * tp.sin(angle))
+
+
+@row("logaddexp")
+def _logaddexp(x: Tensor, other: Tensor) -> Tensor:
+    return NotImplemented if result_type(x, other) in COMPLEX else _real_logaddexp(x, other)
+
+
 @row("angle")
 def _angle(x: Tensor) -> Tensor:
     if x.dtype in COMPLEX:
@@ -358,9 +374,9 @@ rows(
         "atan2": _binary(tp.atan2, FLOATS, float_type),
         "copysign.Tensor copysign.Scalar": _binary(tp.copysign, FLOATS, float_type),
         "exp2": formula(lambda x: tp.pow(2.0, x), 1, INEXACT, to_float=True),
+        "logaddexp2": formula(lambda x, y: tp.logaddexp(x * _LN2, y * _LN2) / _LN2, 2),
         "hypot": _binary(tp.hypot, FLOATS),
         "nextafter": _binary(tp.nextafter, FLOATS),
-        "polar": lambda abs, angle: _from_parts(abs * tp.cos(angle), abs * tp.sin(angle)),
         "masked_fill.Scalar masked_fill.Tensor": lambda x, mask, value: tp.where(
             as_mask(mask), fitted(value, x.dtype), x
         ),

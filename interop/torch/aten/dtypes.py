@@ -38,6 +38,7 @@ ANY = EXACT | INEXACT
 
 _astype = tp.op("astype")
 _RANGES = {dtype: (tp.iinfo(dtype).min, tp.iinfo(dtype).max) for dtype in INTEGERS}
+_SHORT_INTEGERS = frozenset(dtype for dtype in INTEGERS if dtype.itemsize < 4)
 _GREATEST = {dtype: tp.finfo(dtype).max for dtype in FLOATS}
 
 
@@ -55,6 +56,8 @@ def cast(x: Tensor, dtype: DType) -> Tensor:
         return x
     if x.dtype in COMPLEX and dtype not in COMPLEX:
         x = x != 0 if dtype is tp.bool else tp.real(x)
+    if dtype in _SHORT_INTEGERS and x.dtype in FLOATS:
+        x = _astype(x, tp.int64)  # So that it wraps around, where ours would saturate.
     return _astype(x, dtype)
 
 

@@ -16,7 +16,7 @@ def pulled_back(forward: Function, grad: Tensor, *inputs: Tensor) -> list[Tensor
     with tp.GradientTape() as tape:
         tape.watch(sources)
         result = forward(*sources)
-    gradients = tape.gradient(result, sources, seeds=widened(grad))
+    gradients = tape.gradient(result, sources, seeds=cast(grad, result.dtype))
     return [
         tp.zeros_like(x) if gradient is None else cast(gradient, x.dtype)
         for x, gradient in zip(inputs, gradients, strict=True)

@@ -10,7 +10,7 @@ import tensorplug as tp
 from tensorplug import Tensor
 
 from .checks import as_vector, check_shape, require, unless
-from .dtypes import FLOATS, cast, check_dtype, formula, same_dtype, widened
+from .dtypes import FLOATS, Number, cast, check_dtype, formula, same_dtype, widened
 from .gradients import pulled_back
 from .indexing import check_index, strictly
 from .reductions import p_norm
@@ -97,6 +97,58 @@ def _multilabel_margin(x: Tensor, target: Tensor, reduction: int) -> tuple[Tenso
     return cast(_reduced(losses, reduction), x.dtype), is_target
 
 
+def _multi_margin(
+    x: Tensor,
+    target: Tensor,
+    p: Number = 1,
+    margin: Number = 1,
+    weight: Tensor | None = None,
+    reduction: int = _MEAN,
+) -> Tensor:
+    check_dtype(x.dtype, FLOATS)
+    same_dtype(x, weight)
+    require(p in (1, 2), "only p == 1 and p == 2 are supported")
+    require(x.ndim <= 2 and x.shape[-1:] != (0,), "expected a vector or a matrix with classes")
+    scores = widened(x if x.ndim == 2 else tp.reshape(x, (1, -1)))
+    count = scores.shape[1]
+    check_shape(as_vector(target), scores.shape[:1], "a target")
+    check_shape(weight, (count,), "a weight")
+    index = as_vector(target)[:, None]
+    margins = margin - strictly(lambda i: tp.take_along_axis(scores, i), index, count) + scores
+    counted = (margins > 0) & (tp.arange(count, device=x.device) != index)
+    terms = tp.where(counted, margins**p, 0)
+    terms = terms if weight is None else terms * tp.take(widened(weight), index)
+    return cast(
+        _reduced(tp.reshape(tp.sum(terms, axis=1) / count, target.shape), reduction), x.dtype
+    )
+
+
+@row("binary_cross_entropy")
+def _binary_cross_entropy(
+    x: Tensor, target: Tensor, weight: Tensor | None = None, reduction: int = _MEAN
+) -> Tensor:
+    check_dtype(x.dtype, FLOATS)
+    same_dtype(x, target)
+    p, y = (
+        unless(~((each >= 0) & (each <= 1)), each, "input and target must be between 0 and 1")
+        for each in (widened(x), tp.reshape(widened(target), x.shape))
+    )
+    losses = (y - 1) * tp.maximum(tp.log1p(-p), -100) - y * tp.maximum(tp.log(p), -100)
+    losses = losses if weight is None else losses * cast(weight, losses.dtype)
+    return cast(_reduced(losses, reduction), x.dtype)
+
+
+def _smooth_l1(x: Tensor, target: Tensor, reduction: int = _MEAN, beta: float = 1.0) -> Tensor:
+    require(beta >= 0, "smooth_l1_loss does not support negative values for beta")
+    size = abs(x - target)
+    return _reduced(tp.where(size < beta, 0.5 * size * size / beta, size - 0.5 * beta), reduction)
+
+
+def _huber(x: Tensor, target: Tensor, reduction: int = _MEAN, delta: float = 1.0) -> Tensor:
+    require(delta > 0, "huber_loss does not support non-positive values for delta")
+    return _smooth_l1(x, target, reduction, delta) * delta
+
+
 def _mse_backward(grad: Tensor, x: Tensor, target: Tensor, reduction: int) -> Tensor:
     return (x - target) * (2 / max(x.size, 1) if reduction == _MEAN else 2) * grad
 
@@ -179,6 +231,12 @@ rows(
         "multilabel_margin_loss_backward": lambda grad, x, target, reduction, _: pulled_back(
             lambda x: _multilabel_margin(x, target, reduction)[0], grad, x
         )[0],
+        "multi_margin_loss": _multi_margin,
+        "multi_margin_loss_backward": lambda grad, x, target, *others: pulled_back(
+            lambda wide: _multi_margin(cast(wide, x.dtype), target, *others), grad, x
+        )[0],
+        "smooth_l1_loss": formula(_smooth_l1, 2),
+        "huber_loss": formula(_huber, 2),
         "mse_loss_backward": formula(_mse_backward, 3),
     }
 )

@@ -30,7 +30,7 @@ def outcome(function, arguments, device):
 
 
 def assert_agrees(function, *arguments, **tolerances):
-    """Either both refuse, or both give the same. We may have a kernel for a dtype that the CPU lacks."""
+    """Both refuse, or both give the same. We may have a kernel for a dtype that the CPU lacks."""
     expected, actual = (outcome(function, arguments, device) for device in (CPU, TP))
     if isinstance(expected, Exception):
         assert isinstance(actual, Exception) or "not implemented for" in str(expected), arguments
@@ -141,8 +141,8 @@ def test_pairs_of_special_values(op):
 @pytest.mark.parametrize(
     "op",
     named(
-        "amax argmax argmin max min sum nansum var logsumexp cumsum cummax cummin logcumsumexp sort",
-        "median nanmedian softmax log_softmax",
+        "amax argmax argmin max min sum nansum var logsumexp cumsum cummax cummin logcumsumexp",
+        "sort median nanmedian softmax log_softmax",
     ),
 )
 def test_special_values_along_a_dim(op):
@@ -157,6 +157,11 @@ def test_integers_wrap_and_zero_divides_nothing():
         for other in (0, 3, -3, 300, x, x | 1):
             assert_agrees(op, x, other)
     assert_agrees(torch.pow, torch.tensor([-2, -1, -1, 1, 2]), torch.tensor([-1, -1, -2, -3, 3]))
+
+
+def test_floats_wrap_around_in_short_integers():
+    for dtype in (torch.uint8, torch.int8, torch.int16):
+        assert_agrees(lambda x, dtype=dtype: x.to(dtype), torch.tensor([-1.5, 256.0, 40000.7]))
 
 
 def _rows(index):
@@ -209,6 +214,11 @@ def test_an_index_out_of_range_raises(name, index):
         lambda x: torch.addmm(x[None, :, :1], x, x.T),
         lambda x: x.long().mean(),
         lambda x: x.long().softmax(0),
+        lambda x: F.logsigmoid(x.long()),
+        lambda x: F.huber_loss(x.long(), x.long()),
+        lambda x: torch.logaddexp(x.long(), x.long()),
+        lambda x: F.binary_cross_entropy(x, x / 12),
+        lambda x: F.multi_margin_loss(x, -x[:, 0].long()),
         lambda x: x.sum((0, -2)),
         lambda x: x.sum(2),
         lambda x: x[:0].amax(0),
