@@ -146,6 +146,40 @@ void ForEachSlice(const Launch& launch, const TpCall& call,
              });
 }
 
+// For a call whose slices are single elements of `size` bytes, and whose dense
+// result is at `out`. Calls write(element, value) for each, in order. Unlike
+// ForEachSlice, it reads the values a tile at a time.
+template <typename Write>
+void ForEachElement(const Launch& launch, const TpCall& call,
+                    const Indices& indices, std::byte* out, int64_t size,
+                    MapLoop widen, const Write& write) {
+  const TpTensor& x = *call.inputs[0];
+  const int64_t axis = call.attrs[0].i;
+  const int64_t count = indices.count();
+  if (count == 0) return;
+  const View values = ValuesOf(call);
+  const auto write_lines = [&](int64_t begin, int64_t end) {
+    Tile tile;
+    for (int64_t outer = begin; outer < end; ++outer) {
+      std::byte* line = out + outer * x.shape[axis] * size;
+      for (int64_t done = 0; done < count; done += kTileBytes / size) {
+        const int64_t run = std::min(kTileBytes / size, count - done);
+        const auto* from = static_cast<const std::byte*>(
+            values.Read(outer * count + done, run, tile.data(), widen));
+        for (int64_t i = 0; i < run; ++i) {
+          write(line + indices[done + i] * size, from + i * size);
+        }
+      }
+    }
+  };
+  launch.For(AxesOf(x, 0, axis).count(), GrainFor(count), write_lines);
+}
+
+bool SlicesAreElements(const TpCall& call) {
+  const TpTensor& x = *call.inputs[0];
+  return AxesOf(x, EndOfIndexed(call), x.rank).count() == 1;
+}
+
 // Gives the result the values of input 0.
 std::byte* StartFromInput(const Launch& launch, const TpCall& call) {
   TpTensor& result = *call.results[0];
@@ -160,6 +194,13 @@ std::byte* StartFromInput(const Launch& launch, const TpCall& call) {
 void Put(const Launch& launch, const TpCall& call) {
   const Indices indices(launch, call);
   std::byte* out = StartFromInput(launch, call);
+  if (SlicesAreElements(call)) {
+    const int64_t size = SizeOf(call.results[0]->dtype);
+    return ForEachElement(launch, call, indices, out, size, nullptr,
+                          [size](std::byte* element, const std::byte* value) {
+                            std::memcpy(element, value, size);
+                          });
+  }
   const View values = ValuesOf(call);
   const int64_t length = call.inputs[0]->shape[call.attrs[0].i];
   ForEachSlice(launch, call, indices,
@@ -210,7 +251,17 @@ void ScatterAdd(const Launch& launch, const TpCall& call, MapLoop widen,
   if (widen == nullptr) StartFromInput(launch, call);
   const StagedResult sums(launch, *call.results[0]);
   if (widen != nullptr) x.Read(0, x.count(), sums.data(), widen);
-  const int64_t size = SizeOf(ComputeDtype(call.results[0]->dtype));
+  const DLDataType dtype = ComputeDtype(call.results[0]->dtype);
+  const int64_t size = SizeOf(dtype);
+  if (dtype == kFloat32 && SlicesAreElements(call)) {
+    ForEachElement(launch, call, indices, sums.data(), size, widen,
+                   [](std::byte* element, const std::byte* value) {
+                     float term = 0;
+                     std::memcpy(&term, value, sizeof term);
+                     *reinterpret_cast<float*>(element) += term;
+                   });
+    return sums.Finish();
+  }
   const View values = ValuesOf(call);
   const int64_t length = call.inputs[0]->shape[call.attrs[0].i];
   ForEachSlice(
