@@ -64,9 +64,11 @@ def _check_fits(index: Tensor, x: Tensor, axis: int) -> None:
 
 def gather_elements(x: Tensor, index: Tensor, axis: int) -> Tensor:
     """Reads an element for each of `index`, which replaces its coordinate on one axis."""
-    _check_fits(index, x, axis)
-    key = tuple(slice(None if each == axis else n) for each, n in enumerate(index.shape))
-    return tp.take_along_axis(x[key], index, axis=axis)
+    shape, limits = index.shape, x.shape
+    if shape[:axis] != limits[:axis] or shape[axis + 1 :] != limits[axis + 1 :]:
+        _check_fits(index, x, axis)
+        x = x[tuple(slice(None if each == axis else n) for each, n in enumerate(shape))]
+    return tp.take_along_axis(x, index, axis=axis)
 
 
 def scatter_elements(
@@ -74,6 +76,9 @@ def scatter_elements(
 ) -> Tensor:
     """Returns `x` with `values` in the places that `gather_elements` would read."""
     _check_fits(index, x, axis)
+    if x.size and x.size == x.shape[axis]:
+        line = scatter(tp.reshape(x, -1), index, values, 0, reduce)
+        return tp.reshape(line, x.shape)
     places = None
     for each, length in enumerate(x.shape):
         count = length if each == axis else index.shape[each]

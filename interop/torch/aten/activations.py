@@ -23,6 +23,7 @@ from .dtypes import (
     ours,
     widened,
 )
+from .fusion import fused
 from .table import Function, row, rows
 from .views import along, zeros_beside
 
@@ -153,7 +154,7 @@ def _softmax_gradient(function: Function) -> Function:
         )
         return cast(result, ours(input_dtype))
 
-    return run
+    return fused(run)
 
 
 rows(
@@ -169,10 +170,10 @@ rows(
         "hardshrink_backward softshrink_backward": lambda grad, x, lambd: tp.where(
             abs(x) <= lambd, 0, grad
         ),
-        "sigmoid_backward": formula(lambda grad, y: grad * _conj((1 - y) * y), 2, INEXACT),
-        "tanh_backward": formula(lambda grad, y: grad * _conj(1 - y * y), 2, INEXACT),
-        "silu_backward": formula(_silu_backward, 2, INEXACT),
-        "gelu_backward": formula(_gelu_backward, 2),
+        "sigmoid_backward": fused(formula(lambda grad, y: grad * _conj((1 - y) * y), 2, INEXACT)),
+        "tanh_backward": fused(formula(lambda grad, y: grad * _conj(1 - y * y), 2, INEXACT)),
+        "silu_backward": fused(formula(_silu_backward, 2, INEXACT)),
+        "gelu_backward": fused(formula(_gelu_backward, 2)),
         "log_sigmoid_forward": lambda x: (_log_sigmoid(x), zeros_beside(x, x.shape)),
         "log_sigmoid_backward": formula(lambda grad, x, buffer: grad * sigmoid(-x), 2),
         "glu": formula(_glu),
@@ -180,9 +181,9 @@ rows(
         "hardshrink": formula(lambda x, lambd=0.5: tp.where(abs(x) <= lambd, 0, x)),
         "elu": formula(_elu),
         "softplus": formula(_softplus),
-        "mish": formula(lambda x: x * tp.tanh(_softplus(x))),
-        "hardsigmoid": formula(_hardsigmoid),
-        "hardswish": formula(lambda x: x * _hardsigmoid(x)),
+        "mish": fused(formula(lambda x: x * tp.tanh(_softplus(x)))),
+        "hardsigmoid": fused(formula(_hardsigmoid)),
+        "hardswish": fused(formula(lambda x: x * _hardsigmoid(x))),
         "leaky_relu": formula(
             lambda x, negative_slope=0.01: tp.where(x > 0, x, x * negative_slope)
         ),

@@ -24,6 +24,7 @@ from .dtypes import (
     cast,
     check_dtype,
     converted,
+    factor,
     fitted,
     float_type,
     formula,
@@ -33,6 +34,7 @@ from .dtypes import (
     same_dtype,
     widened,
 )
+from .fusion import fused
 from .table import Function, row, rows
 
 _complex = tp.op("complex")
@@ -57,7 +59,7 @@ def _binary(
     op: Function, allowed: frozenset[DType] = ANY, result: Function = result_type
 ) -> Function:
     """An op of ours that means the same as PyTorch's, once the operands are promoted."""
-    floats = allowed & FLOATS
+    floats, long = allowed & FLOATS, tp.int64 if tp.int64 in allowed else None
 
     def run(x: Operand, other: Operand) -> Operand:
         if type(x) is Tensor:
@@ -65,7 +67,7 @@ def _binary(
             if kind is Tensor:
                 if dtype is other.dtype and dtype in allowed:
                     return op(x, other)
-            elif dtype in floats and kind is not complex:
+            elif (dtype in floats and kind is not complex) or (dtype is long and kind is int):
                 return op(x, other)
         dtype = result(x, other)
         check_dtype(dtype, allowed)
@@ -97,14 +99,22 @@ multiply = _scaling(tp.multiply, ANY, result_type)
 _divide = _scaling(tp.divide, INEXACT, float_type)
 
 
-def _check_factor(factor: Number, dtype: DType) -> None:
-    if dtype in EXACT and isinstance(factor, float):
+def _check_alpha(alpha: Number, dtype: DType) -> None:
+    if dtype in EXACT and isinstance(alpha, float):
         raise RuntimeError("for integral tensors, alpha must not be a floating point number")
-    require(dtype in COMPLEX or not isinstance(factor, complex), "alpha must not be complex")
-    require(dtype is tp.bool or not isinstance(factor, bool), "a bool alpha needs bool tensors")
+    require(dtype in COMPLEX or not isinstance(alpha, complex), "alpha must not be complex")
+    require(dtype is tp.bool or not isinstance(alpha, bool), "a bool alpha needs bool tensors")
 
 
-_add_scaled = formula(lambda x, y, alpha: x + y * fitted(alpha, y.dtype), 2, ANY)
+def _with_factor(function: Function, count: int, allowed: frozenset[DType]) -> Function:
+    """A formula whose last argument is a number that changes from call to call, such as a rate."""
+    program = fused(function)
+    return formula(lambda *args: program(*args[:-1], factor(args[-1], args[0])), count, allowed)
+
+
+_add_scaled = _with_factor(lambda x, y, alpha: x + y * alpha, 2, ANY)
+_add_product = _with_factor(lambda x, a, b, value: x + a * value * b, 3, NUMERIC)
+_add_quotient = _with_factor(lambda x, a, b, value: x + a * value / b, 3, INEXACT)
 
 
 @row("add.Tensor add.Scalar")
@@ -113,7 +123,8 @@ def add(x: Operand, other: Operand, alpha: Number = 1) -> Operand:
         if type(x) is Tensor is type(other) and x.dtype is other.dtype:
             return x + other
         return _add(x, other)
-    _check_factor(alpha, result_type(x, other))
+    if type(alpha) is not float or type(x) is not Tensor or x.dtype not in FLOATS:
+        _check_alpha(alpha, result_type(x, other))
     return _add_scaled(x, other, alpha)
 
 
@@ -197,7 +208,7 @@ def rsqrt(x: Tensor) -> Tensor:
 _POWERS: dict[float, Function] = {
     1: lambda x: x,
     2: tp.square,
-    3: formula(lambda x: x * x * x, 1, INEXACT),
+    3: fused(formula(lambda x: x * x * x, 1, INEXACT)),
     0.5: tp.sqrt,
     -0.5: rsqrt,
     -1: tp.reciprocal,
@@ -219,13 +230,13 @@ def power(x: Tensor, exponent: Number) -> Operand:
 
 @row("clamp clamp.Tensor")
 def clamp(x: Tensor, min: Operand = None, max: Operand = None) -> Tensor:
+    if x.dtype in FLOATS and type(min) in (int, float) and type(max) in (int, float) and min <= max:
+        return tp.clip(x, fitted(min, x.dtype), fitted(max, x.dtype))
     bounds = [bound for bound in (min, max) if bound is not None]
     require(bounds, "at least one of 'min' or 'max' must not be None")
     dtype = result_type(x, *bounds)
     check_dtype(dtype, REAL)
     x, low, high = cast(x, dtype), _bound(min, dtype, -1), _bound(max, dtype, 1)
-    if type(low) is type(high) is float and low <= high:
-        return tp.clip(x, low, high)
     x = x if low is None else tp.maximum(x, low)
     return x if high is None else tp.minimum(x, high)
 
@@ -284,15 +295,15 @@ def _interpolate(x: Tensor, end: Tensor, weight: Tensor) -> Tensor:
 
 
 _lerp_by_tensor = formula(_interpolate, 3, INEXACT)
-_lerp_by_number = formula(
-    lambda x, end, w: x + w * (end - x) if abs(w) < 0.5 else end + (w - 1) * (end - x), 2, INEXACT
-)
+_step_from = _with_factor(lambda x, end, weight: x + (end - x) * weight, 2, INEXACT)
 
 
 @row("lerp.Scalar lerp.Tensor")
 def _lerp(x: Tensor, end: Tensor, weight: Operand) -> Operand:
     same_dtype(x, end, weight if type(weight) is Tensor and weight.ndim else None)
-    return (_lerp_by_tensor if type(weight) is Tensor else _lerp_by_number)(x, end, weight)
+    if type(weight) is Tensor:
+        return _lerp_by_tensor(x, end, weight)
+    return _step_from(x, end, weight) if abs(weight) < 0.5 else _step_from(end, x, 1 - weight)
 
 
 @row("complex")
@@ -332,10 +343,6 @@ def _logical(op: Function) -> Function:
     return lambda x, other: op(cast(x, tp.bool), cast(other, tp.bool))
 
 
-def _times(x: Tensor, value: Number) -> Tensor:
-    return x if value == 1 else x * fitted(value, x.dtype)
-
-
 _FLOAT_FUNCTIONS = (
     "acos acosh asin asinh atan atanh cos cosh erf exp expm1 log log10 log1p log2 reciprocal sin "
     "sinh sqrt tan tanh"
@@ -363,8 +370,8 @@ rows(
         "floor_divide floor_divide.Scalar": _floor_divide,
         "remainder.Tensor remainder.Scalar remainder.Scalar_Tensor": _dividing(tp.remainder),
         "fmod.Tensor fmod.Scalar": _dividing(_fmod),
-        "addcmul": formula(lambda x, a, b, *, value=1: x + _times(a, value) * b, 3, NUMERIC),
-        "addcdiv": formula(lambda x, a, b, *, value=1: x + _times(a, value) / b, 3, INEXACT),
+        "addcmul": lambda x, a, b, *, value=1: _add_product(x, a, b, value),
+        "addcdiv": lambda x, a, b, *, value=1: _add_quotient(x, a, b, value),
         "maximum": _binary(tp.maximum, REAL),
         "minimum": _binary(tp.minimum, REAL),
         "fmax": _ignoring_nan(tp.maximum),

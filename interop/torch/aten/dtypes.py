@@ -14,6 +14,7 @@ import tensorplug as tp
 import torch
 from tensorplug import DType, Tensor
 
+from .fusion import LARGE
 from .table import Function
 
 Number: TypeAlias = Any
@@ -143,6 +144,8 @@ def as_tensors(dtype: DType, *operands: Operand) -> list[Tensor]:
 
 def fitted(value: Operand, dtype: DType) -> Operand:
     """Converts a value that is to fill a tensor. A number must be within the dtype's range."""
+    if type(value) is float and abs(value) <= _GREATEST.get(dtype, -1):
+        return value
     if type(value) is Tensor:
         if value.ndim:
             raise RuntimeError(f"expected a 0-d value, but got shape {value.shape}")
@@ -163,6 +166,12 @@ def fitted(value: Operand, dtype: DType) -> Operand:
     return converted(int(real), dtype) if dtype in _RANGES else float(real)
 
 
+def factor(value: Number, like: Tensor) -> Operand:
+    """Converts a number that `like` is to be multiplied by, in a function that may be fused."""
+    value = fitted(value, like.dtype)
+    return value if like.size < LARGE else tp.asarray(value, dtype=like.dtype, device="cpu")
+
+
 def formula(
     function: Function, count: int = 1, allowed: frozenset[DType] = FLOATS, to_float: bool = False
 ) -> Function:
@@ -172,8 +181,13 @@ def formula(
     result is rounded once. With `to_float`, integers become the default float.
     """
 
+    direct = (allowed & INEXACT) - HALVES
+
     @functools.wraps(function)
     def run(*args: Any, **kwargs: Any) -> Tensor:
+        dtypes = {x.dtype if type(x) is Tensor else None for x in args[:count]}
+        if len(dtypes) == 1 and dtypes <= direct:
+            return function(*args, **kwargs)
         dtype = (float_type if to_float else result_type)(*args[:count])
         check_dtype(dtype, allowed)
         operands = as_tensors(tp.float32 if dtype in HALVES else dtype, *args[:count])

@@ -54,7 +54,10 @@ def _arrays(x: Tensor, indices: Sequence[Tensor | None]) -> list[Tensor | None]:
 
 @row("index.Tensor _unsafe_index.Tensor")
 def _index(x: Tensor, indices: Sequence[Tensor | None]) -> Tensor:
-    return x[tuple(slice(None) if array is None else array for array in _arrays(x, indices))]
+    *others, last = arrays = _arrays(x, indices)
+    if last is not None and last.dtype is not tp.bool and all(each is None for each in others):
+        return tp.take(x, last, axis=len(others))
+    return x[tuple(slice(None) if array is None else array for array in arrays)]
 
 
 @row("index_put _unsafe_index_put _index_put_impl")

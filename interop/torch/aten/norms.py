@@ -17,6 +17,7 @@ from tensorplug import DType, Tensor
 
 from .checks import check_shape, require
 from .dtypes import FLOATS, HALVES, cast, check_dtype, same_dtype, widened
+from .fusion import fused
 from .table import row
 from .views import zeros_beside
 
@@ -70,11 +71,17 @@ def layer_norm(
     return cast(tp.reshape(result, x.shape), x.dtype)
 
 
+@fused
+def _moments(x: Tensor, axes: Sequence[int]) -> tuple[Tensor, Tensor]:
+    wide = widened(x)
+    mean = tp.mean(wide, axis=axes, keepdims=True)
+    return mean, tp.mean(tp.square(wide - mean), axis=axes, keepdims=True)
+
+
 def _statistics(x: Tensor, axes: Sequence[int], eps: float) -> tuple[Tensor, Tensor]:
     """Returns the mean and the inverse standard deviation, with the axes kept."""
-    mean = tp.mean(x, axis=axes, keepdims=True)
-    inverse_std = 1 / tp.sqrt(tp.var(x, axis=axes, keepdims=True) + eps)
-    return mean if x.size else tp.zeros_like(mean), inverse_std
+    mean, variance = _moments(x, axes)
+    return mean if x.size else tp.zeros_like(mean), 1 / tp.sqrt(variance + eps)
 
 
 @row("native_layer_norm")
@@ -83,7 +90,7 @@ def _native_layer_norm(
 ) -> Triple:
     result = layer_norm(x, normalized_shape, weight, bias, eps)
     dtype = next((each.dtype for each in (weight, bias) if each is not None), x.dtype)
-    mean, inverse_std = _statistics(widened(x), list(range(-len(normalized_shape), 0)), eps)
+    mean, inverse_std = _statistics(x, list(range(-len(normalized_shape), 0)), eps)
     return result, cast(mean, dtype), cast(inverse_std, dtype)
 
 
@@ -103,6 +110,7 @@ def _parameter_gradients(
 
 
 @row("native_layer_norm_backward")
+@fused
 def _layer_norm_backward(
     grad_out: Tensor,
     x: Tensor,
@@ -155,6 +163,7 @@ def _fused_rms_norm(
 
 
 @row("_fused_rms_norm_backward")
+@fused
 def _rms_norm_backward(
     grad_out: Tensor,
     x: Tensor,
@@ -187,6 +196,7 @@ def _group_norm(
 
 
 @row("native_group_norm_backward")
+@fused
 def _group_norm_backward(
     grad_out: Tensor,
     x: Tensor,
@@ -209,6 +219,11 @@ def _group_norm_backward(
     return of_x, *_parameter_gradients(grad, normal, [0, 2], dtype, output_mask)
 
 
+@fused
+def _normalized(x: Tensor, mean: Tensor, scale: Tensor, weight: Optional, bias: Optional) -> Tensor:
+    return cast(norms.batch_norm(widened(x), mean, scale, _wide(weight), _wide(bias)), x.dtype)
+
+
 @row("_native_batch_norm_legit_functional")
 def batch_norm(
     x: Tensor,
@@ -224,10 +239,9 @@ def batch_norm(
     require(x.ndim >= 2, "batch norm needs a tensor with at least two dimensions")
     dtype = _parameters_dtype(x, x.shape[1:2], weight, bias, running_mean, running_var)
     require((running_mean is None) == (running_var is None), "give both running statistics or none")
-    wide = widened(x)
     if training:
         require(x.size, "batch norm needs at least one element to train on")
-        mean, variance = norms.channel_moments(wide)
+        mean, variance = norms.channel_moments(widened(x))
         inverse_std = 1 / tp.sqrt(variance + eps)
         saved = cast(mean, dtype), cast(inverse_std, dtype)
         if running_mean is not None and running_var is not None:
@@ -244,8 +258,7 @@ def batch_norm(
             raise RuntimeError("batch norm needs running statistics in evaluation mode")
         mean, inverse_std = widened(running_mean), 1 / tp.sqrt(widened(running_var) + eps)
         saved = (zeros_beside(running_mean, (0,)),) * 2
-    result = norms.batch_norm(wide, mean, inverse_std, _wide(weight), _wide(bias))
-    return cast(result, x.dtype), *saved, running_mean, running_var
+    return _normalized(x, mean, inverse_std, weight, bias), *saved, running_mean, running_var
 
 
 @row("native_batch_norm")
@@ -301,6 +314,19 @@ def _batch_norm_backward(
     if mean is None or spread is None:
         raise RuntimeError("the gradient of batch norm needs the statistics that it used")
     inverse_std = widened(spread) if train else 1 / tp.sqrt(widened(spread) + eps)
+    return _batch_norm_gradients(grad_out, x, weight, mean, inverse_std, train, output_mask)
+
+
+@fused
+def _batch_norm_gradients(
+    grad_out: Tensor,
+    x: Tensor,
+    weight: Optional,
+    mean: Tensor,
+    inverse_std: Tensor,
+    train: bool,
+    output_mask: Sequence[bool],
+) -> Triple:
     grad, axes = widened(grad_out), norms.other_than_channels(x)
 
     def per_channel(vector: Tensor) -> Tensor:

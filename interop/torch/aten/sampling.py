@@ -22,10 +22,12 @@ from .dtypes import (
     Operand,
     cast,
     check_dtype,
+    float_type,
     formula,
     widened,
 )
 from .factories import Options, placed
+from .fusion import fused
 from .seeds import next_seed
 from .sorting import bisect
 from .table import Function, row, rows
@@ -132,7 +134,18 @@ def _bernoulli(x: Tensor, p: Operand = 0.5, *, generator: Generator = None) -> T
     return cast(_draw(tp.random.uniform, x.shape, x) < p, x.dtype)
 
 
-_masked = formula(lambda x, mask, scale: x * mask * scale, 2, INEXACT, to_float=True)
+_masked = fused(formula(lambda x, mask, scale: x * mask * scale, 2, INEXACT, to_float=True))
+
+
+@row("native_dropout_backward")
+def _dropped(x: Tensor, mask: Tensor, scale: float) -> Tensor:
+    wide = tp.result_type(float_type(x, mask), tp.float32)
+    return _masked(x, mask, tp.asarray(scale, dtype=wide, device="cpu"))
+
+
+@fused
+def _kept(x: Tensor, seed: Tensor, p: Tensor) -> Tensor:
+    return tp.random.uniform(x.shape, seed, dtype=tp.float32) >= p
 
 
 @row("native_dropout")
@@ -140,8 +153,10 @@ def _dropout(x: Tensor, p: float, train: bool | None) -> tuple[Tensor, Tensor]:
     if train is False or x.size == 0:
         return x, tp.ones_like(x, dtype=tp.bool)
     require(0 <= p <= 1, "the probability of dropout must be from 0 to 1")
-    kept = _draw(tp.random.uniform, x.shape, x) >= p
-    return _masked(x, kept, 1 / (1 - p) if p < 1 else 0), kept
+    check_dtype(x.dtype, INEXACT)
+    seed = tp.asarray(next_seed(), device=x.device)
+    kept = _kept(x, seed, tp.asarray(p, dtype=tp.float32, device="cpu"))
+    return _dropped(x, kept, 1 / (1 - p) if p < 1 else 0), kept
 
 
 def _open_uniform(x: Tensor) -> Tensor:
@@ -242,6 +257,5 @@ rows(
             size, mean, std, placed(options)
         ),
         "bernoulli": lambda x, *, generator=None: _bernoulli(x, x),
-        "native_dropout_backward": _masked,
     }
 )
