@@ -111,6 +111,7 @@ int64_t LongestDot(const GemmLoops& gemm) {
 }  // namespace
 
 int64_t SpreadStride(int64_t columns, int64_t size) {
+  if (columns == 1) return 1;
   return (DivideUp(columns * size, kLine) | 1) * kLine / size;
 }
 

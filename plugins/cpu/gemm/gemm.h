@@ -16,7 +16,8 @@
 namespace tp::cpu {
 
 // A row stride, in elements, that spreads rows of `columns` over all the sets
-// of a cache: an odd number of cache lines.
+// of a cache: an odd number of cache lines. A single column stays dense, since
+// Gemm may write it as a row.
 int64_t SpreadStride(int64_t columns, int64_t size);
 
 // c += a b, read in place. It suits a small `b`, whose rows must be dense.
