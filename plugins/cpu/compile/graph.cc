@@ -301,7 +301,8 @@ class Lowering {
                                   std::span<const Operand> inputs, Ints shape) {
     Product product = FindProduct(query);
     if (query.op == "nn.conv") {
-      product = {.dtype = ComputeDtype(query.result), .takes_panels = true};
+      product = {.dtype = ComputeDtype(query.result),
+                 .packing = Product::kPanels};
       if (inputs[2].is_absent()) inputs = inputs.first(2);
     } else if (product.multiply == nullptr) {
       return std::nullopt;

@@ -1,6 +1,7 @@
 #include "plugins/cpu/compile/weights.h"
 
 #include <algorithm>
+#include <array>
 #include <exception>
 #include <functional>
 #include <map>
@@ -12,6 +13,8 @@
 #include "plugins/cpu/device/staging.h"
 #include "plugins/cpu/gemm/panels.h"
 #include "plugins/cpu/kernels/conv.h"
+#include "plugins/cpu/kernels/copy.h"
+#include "plugins/cpu/simd/unpacking_loops.h"
 
 namespace tp::cpu {
 namespace {
@@ -29,7 +32,7 @@ std::optional<Operand> PackableOf(const Plan& plan, const Group& step,
   if (step.kind != Node::kProduct) return std::nullopt;
   const Node& node = plan.graph.nodes[step.nodes[0]];
   const Operand& b = node.inputs[1];
-  if (!node.product.takes_panels ||
+  if (node.product.packing == Product::kUnpacked ||
       plan.graph.buffers[b.buffer].home != Buffer::kArgument ||
       replaced[b.buffer] ||
       (b.count() < kMinCachedElements &&
@@ -45,6 +48,12 @@ std::optional<Operand> PackableOf(const Plan& plan, const Group& step,
     return filters;
   }
   if (b.shape.size() != 2) return std::nullopt;
+  if (node.product.packing == Product::kTransposed) {
+    const bool few = node.inputs[0].count() <= kMaxIntegerDotRows * b.shape[0];
+    const bool gains =
+        few && b.strides[0] != 1 && b.shape[0] >= IntegerLoops::kMinDotDepth;
+    return gains ? std::optional(b) : std::nullopt;
+  }
   // A product with a vector reads the matrix once, as fast where it lies.
   const bool by_vector =
       node.inputs[0].count() == b.shape[0] && ComputeDtype(b.dtype) == b.dtype;
@@ -64,6 +73,9 @@ class Packer {
         bound_(b_, DataOf(tensor) + b_.offset * SizeOf(b_.dtype)) {}
 
   int64_t bytes() const {
+    if (product_.product.packing == Product::kTransposed) {
+      return RoundUp(b_.count() * SizeOf(b_.dtype), Allocator::kAlignment);
+    }
     return RoundUp(product_.is_convolution()
                        ? PackedFilterBytes(launch_.loops, bound_.tensor,
                                            GroupsOf(product_))
@@ -74,6 +86,10 @@ class Packer {
   void Pack(std::byte* out) const {
     if (product_.is_convolution()) {
       return PackFilters(launch_, bound_.tensor, GroupsOf(product_), out);
+    }
+    if (product_.product.packing == Product::kTransposed) {
+      const Operand transposed = b_.Permuted(std::array<int64_t, 2>{1, 0});
+      return Copy(launch_, transposed.At(bound_.block.data), out);
     }
     const PanelGemm gemm = MatrixGemm();
     const StagedInput staged(launch_, bound_.tensor);

@@ -17,8 +17,7 @@
 namespace tp::cpu {
 namespace {
 
-// The most rows for which each loop that reads `b` in place beats packing it.
-constexpr int64_t kMaxDotRows = 32;
+// With more rows, packing beats a sweep.
 constexpr int64_t kMaxSweepRows = 6;
 
 // Multiplies matrices of one dtype and depth, on one thread. Sums are exact, so
@@ -37,9 +36,9 @@ class IntegerGemm {
     return {
         InPlaceLoop(e.rows, e.columns, b) ? e.columns : panels_.block_columns(),
         false,
-        std::max(panels_.workspace_bytes(), std::min(e.rows, kMaxDotRows) *
-                                                PaddedPairs() *
-                                                integers_.pairs->size)};
+        std::max(panels_.workspace_bytes(),
+                 std::min(e.rows, kMaxIntegerDotRows) * PaddedPairs() *
+                     integers_.pairs->size)};
   }
 
   void Multiply(Matrix a, Matrix b, Target c, std::byte* workspace,
@@ -67,7 +66,7 @@ class IntegerGemm {
 GemmLoops::Loop IntegerGemm::InPlaceLoop(int64_t rows, int64_t columns,
                                          Matrix b) const {
   if (b.row_stride == 1 && depth_ >= IntegerLoops::kMinDotDepth &&
-      (rows <= kMaxDotRows || columns <= kDotColumns)) {
+      (rows <= kMaxIntegerDotRows || columns <= kDotColumns)) {
     return integers_.dots;
   }
   const bool sweeps = b.column_stride == 1 && rows <= kMaxSweepRows &&
@@ -145,9 +144,9 @@ void IntegerGemm::Multiply(Matrix a, Matrix b, Target c, std::byte* workspace,
     return reinterpret_cast<int16_t*>(out);
   };
   if (const GemmLoops::Loop loop = InPlaceLoop(c.rows, c.columns, b)) {
-    for (int64_t row = 0; row < c.rows; row += kMaxDotRows) {
-      const Target band =
-          c.Rows(row, std::min(row + kMaxDotRows, c.rows), sizeof(int32_t));
+    for (int64_t row = 0; row < c.rows; row += kMaxIntegerDotRows) {
+      const Target band = c.Rows(
+          row, std::min(row + kMaxIntegerDotRows, c.rows), sizeof(int32_t));
       WidenRows(a.From(row, 0, size_), 0, PaddedPairs(), band.rows,
                 wide(workspace));
       loop(TilesOf({workspace, PaddedPairs(), 1}, b, band, depth_, false));
@@ -175,12 +174,16 @@ void MultiplyIntegers(const Launch& launch, const ProductCall& call) {
       *launch.loops.integers.Find("matmul", x1->dtype)->pairs, *x1, *x2, call);
   const IntegerGemm gemm(launch.loops, x1->dtype, p.each.depth, p.each.columns);
   const int64_t size = SizeOf(x1->dtype);
+  const auto right = [&](int64_t i) {
+    return call.packed != nullptr ? Matrix{call.packed, 1, p.each.depth}
+                                  : p.b[i];
+  };
   const auto multiply = [&](int64_t i, int64_t row, int64_t column, Target c,
                             std::byte* workspace) {
-    gemm.Multiply(p.a[i].From(row, 0, size), p.b[i].From(0, column, size), c,
+    gemm.Multiply(p.a[i].From(row, 0, size), right(i).From(0, column, size), c,
                   workspace, p.finish);
   };
-  ShareParts(launch, p, gemm.PreferenceFor(p.each, p.b[0]),
+  ShareParts(launch, p, gemm.PreferenceFor(p.each, right(0)),
              std::cref(multiply));
 }
 

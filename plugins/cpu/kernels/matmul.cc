@@ -152,10 +152,10 @@ void MultiplyPacked(const Launch& launch, const Products& p,
 void MultiplyPlain(const Launch& launch, const ProductCall& call) {
   const StagedInput left(launch, *call.factors[0]);
   const GemmLoops& loops = *launch.loops.gemm.Find("matmul", left->dtype);
-  if (call.panels != nullptr) {
+  if (call.packed != nullptr) {
     return MultiplyPacked(launch,
                           Products::Of(loops, *left, *call.factors[1], call),
-                          call.panels);
+                          call.packed);
   }
   const StagedInput right(launch, *call.factors[1]);
   MultiplyMatrices(launch, Products::Of(loops, *left, *right, call));
@@ -186,13 +186,16 @@ Product FindProduct(const KernelQuery& query) {
   if (query.op != "matmul" && query.op != "wide_matmul") return {};
   // This serves matmul too: the low bits of a wide sum are the narrow sum.
   if (const IntegerLoops* integers = loops.integers.Find("matmul", dtype)) {
-    return {MultiplyIntegers, integers->pairs, kDtypeOf<int32_t>};
+    return {.multiply = MultiplyIntegers,
+            .loops = integers->pairs,
+            .dtype = kDtypeOf<int32_t>,
+            .packing = Product::kTransposed};
   }
   if (gemm == nullptr || dtype != ComputeDtype(query.result)) return {};
   return {.multiply = MultiplyPlain,
           .loops = gemm,
           .dtype = dtype,
-          .takes_panels = true};
+          .packing = Product::kPanels};
 }
 
 Kernel FindMatmul(const KernelQuery& query) {

@@ -5,6 +5,7 @@
 #define TENSORPLUG_PLUGINS_CPU_KERNELS_MATMUL_H_
 
 #include <cstddef>
+#include <cstdint>
 
 #include "plugins/cpu/gemm/parts.h"
 #include "plugins/cpu/kernels/kernel.h"
@@ -13,6 +14,9 @@
 namespace tp::cpu {
 
 inline constexpr size_t kMaxFactors = 4;
+// Up to so many rows, a product of integers is fastest if its second factor is
+// dense in depth.
+inline constexpr int64_t kMaxIntegerDotRows = 32;
 
 // One call of a product.
 struct ProductCall {
@@ -20,17 +24,20 @@ struct ProductCall {
   Ints shape;                      // Of the result.
   std::byte* out;                  // Dense, in Product::dtype.
   // If set, the second factor is a matrix, and is read from this packed copy.
-  const std::byte* panels = nullptr;
+  const std::byte* packed = nullptr;
   Epilogue finish;
 };
 
 // How the device computes one of those ops for a pair of dtypes.
 struct Product {
+  // The form in which a second factor that does not change may be kept.
+  enum Packing { kUnpacked, kPanels, kTransposed };
+
   void (*multiply)(const Launch& launch, const ProductCall& call) = nullptr;
   const GemmLoops* loops = nullptr;  // For an Epilogue.
   DLDataType dtype{};  // Of the sums, which are then cast to the op's result.
   size_t factors = 2;
-  bool takes_panels = false;
+  Packing packing = kUnpacked;
 };
 
 // Its `multiply` is null if there is none.

@@ -25,10 +25,10 @@ FLOAT32 = np.dtype(np.float32)
 INTEGERS = [np.dtype(name) for name in ("int8", "uint8", "int16")]
 # Rows, depth and columns on each side of the sizes at which a method or a block ends.
 SIZES = [
-    *itertools.product([1, 2, 3, 5, 9, 17], [1, 7, 31, 32, 45], [1, 3, 15, 16, 37]),
+    *itertools.product([1, 2, 3, 7, 33], [1, 7, 31, 32, 45], [1, 3, 15, 16, 37]),
     (1, 1601, 301),
     (4, 803, 523),
-    (13, 1601, 150),
+    (50, 1601, 150),
     (200, 70, 300),
     (301, 777, 2),
 ]
@@ -155,3 +155,15 @@ def test_programs_fuse_a_bias_and_an_activation(cpu, rng, rows):
     check("wide_matmul", (a, b), (widened(a) @ widened(b)).astype(np.float32))
     x, w = a.astype(np.float32), quantized(rng, 300, 3, 32, 4, FLOAT32)
     check("nn.quantized_matmul", (x, *w), (x @ dequantized(*w, 4).T).astype(np.float32), bits=4)
+
+
+@pytest.mark.parametrize("dtype", INTEGERS, ids=str)
+def test_programs_pack_integer_weights_until_they_change(cpu, rng, dtype):
+    a, b = integers(rng, (5, 101), dtype), integers(rng, (101, 150), dtype)
+    x, w = (tp.asarray(array, device=cpu, copy=True) for array in (a, b))
+    product = tp.jit(lambda x: tp.op("wide_matmul")(x, w[:, 1::2]))
+    assert "packed arg1" in product.ir(x, stage="device") or "simd=none" in cpu
+    for value in 1, 2, 3:
+        for _ in range(3):  # It packs a matrix that it sees again.
+            assert_same(product(x), exact_product(a, b[:, 1::2]))
+        w[value], b[value] = value, value
