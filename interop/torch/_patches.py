@@ -13,14 +13,14 @@ from typing import Any
 import tensorplug as tp
 import torch
 
-from . import _device_module, _devices, _native, _safetensors, _schemas, _storage
+from . import _device_module, _devices, _libraries, _native, _schemas, _storage
 
 
 def apply() -> None:
     _mend_storages()
     _mend_accelerator()
     _mend_compile()
-    _safetensors.mend()
+    _libraries.mend()
     # By this name, torch.nn's transformers would pick fused kernels and nested tensors.
     torch.utils.backend_registration._privateuse1_backend_name = "privateuseone"
     torch.autograd.Variable._execution_engine = _Engine()

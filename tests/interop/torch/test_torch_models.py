@@ -126,19 +126,20 @@ MODELS = {
     ],
     ids=lambda case: f"{case[0].partition('/')[2]}-{case[1]}",
 )
-def case(request):
+def case(request, tmp_path_factory):
     """A model, what is done with it, its inputs, and what PyTorch's CPU gives."""
     name, size = request.param
     kind, use, make_inputs, small = MODELS[name]
     options = NO_DROPOUT if use is fine_tune else {}
     torch.manual_seed(0)
-    if size == "real":
-        model = kind.from_pretrained(name, dtype=torch.float32, **options)
-    else:
-        config = hf.AutoConfig.from_pretrained(name, **small, **options)
-        model = kind.from_config(config, dtype=torch.float32).eval()
+    if size == "small":
+        folder = tmp_path_factory.mktemp("model")
+        model = kind.from_config(hf.AutoConfig.from_pretrained(name, **small))
         if use is generate:
             model.generation_config = hf.GenerationConfig.from_pretrained(name)
+        model.save_pretrained(folder)
+        name = folder
+    model = kind.from_pretrained(name, dtype=torch.float32, **options)
     inputs = make_inputs()
     return model, use, inputs, use(copy.deepcopy(model), inputs)
 

@@ -1,0 +1,101 @@
+"""Tells other libraries of "tp", where they have a fixed list of device types and refuse others.
+
+Each is mended when the program imports it.
+"""
+
+from __future__ import annotations
+
+import importlib.util
+import sys
+from collections.abc import Callable
+from importlib.machinery import ModuleSpec, SourceFileLoader
+from typing import Any
+
+import torch
+
+from . import _devices, _schemas
+
+
+class _Moving:
+    """An open file, or a slice of one of its tensors, that reads to the CPU and then copies."""
+
+    def __init__(self, source: Any, device: torch.device) -> None:
+        self._source, self._device = source, device
+
+    def _moved(self, value: Any) -> Any:
+        return _schemas.mapped(torch.Tensor, lambda t: t.to(self._device), value)
+
+    def __enter__(self) -> _Moving:
+        self._source.__enter__()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._source.__exit__(*exception)
+
+    def __getattr__(self, name: str) -> Any:
+        method = getattr(self._source, name)
+        return lambda *args, **kwargs: self._moved(method(*args, **kwargs))
+
+    def __getitem__(self, key: Any) -> Any:
+        return self._moved(self._source[key])
+
+    def get_slice(self, name: str) -> _Moving:
+        return _Moving(self._source.get_slice(name), self._device)
+
+
+def _mend_safetensors(module: Any) -> None:
+    original: Any = getattr(module, "safe_open", None)
+
+    def safe_open(filename: Any, framework: str, device: Any = "cpu", **options: Any) -> Any:
+        if str(device).partition(":")[0] != _devices.TYPE:
+            return original(filename, framework, device, **options)
+        return _Moving(original(filename, framework, "cpu", **options), torch.device(device))
+
+    module.safe_open = safe_open
+    if "safetensors.torch" in sys.modules:
+        vars(sys.modules["safetensors.torch"])["safe_open"] = safe_open
+
+
+def _mend_kernels(module: Any) -> None:
+    """In `train`, transformers has it look for Hugging Face's kernels for the model's device."""
+    names = getattr(getattr(module, "kernelize", None), "__globals__", {})
+    if check := names.get("_validate_device_type"):
+        names["_validate_device_type"] = lambda kind: kind == _devices.TYPE or check(kind)
+
+
+_MENDS: dict[str, Callable[[Any], None]] = {
+    "kernels": _mend_kernels,
+    "safetensors": _mend_safetensors,
+}
+
+
+class _Finder:
+    """Finds a module as Python would, and has its loader mend it."""
+
+    def __init__(self) -> None:
+        self._searching: set[str] = set()
+
+    def find_spec(self, name: str, *args: object) -> ModuleSpec | None:
+        if name not in _MENDS or name in self._searching:
+            return None
+        self._searching.add(name)
+        try:
+            spec = importlib.util.find_spec(name)
+        finally:
+            self._searching.remove(name)
+        if spec is not None and isinstance(spec.loader, SourceFileLoader):
+            spec.loader = _Loader(spec.loader.name, spec.loader.path)
+        return spec
+
+
+class _Loader(SourceFileLoader):
+    def exec_module(self, module: Any) -> None:
+        super().exec_module(module)
+        _MENDS[self.name](module)
+
+
+def mend() -> None:
+    for name, function in _MENDS.items():
+        if sys.modules.get(name) is not None:
+            function(sys.modules[name])
+    sys.meta_path.insert(0, _Finder())
