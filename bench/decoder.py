@@ -41,31 +41,29 @@ class Framework:
     take: Callable[[Array, Array], Array]
     norm: Callable[[Array, Array], Array]
     silu: Callable[[Array], Array]
-    attention: Callable[..., Array]  # Of (batch, heads, tokens, width), a mask, and causality.
-
-
-def _rms_norm(xp: Any) -> Callable[[Array, Array], Array]:
-    def norm(x: Array, weight: Array) -> Array:
-        wide = xp.astype(x, xp.float32, copy=False)
-        scale = xp.sqrt(xp.mean(wide * wide, axis=-1, keepdims=True) + EPSILON)
-        return xp.astype(wide / scale, x.dtype, copy=False) * weight
-
-    return norm
+    # Of (batch, heads, tokens, width), with fewer key heads; a mask; and causality.
+    attention: Callable[..., Array]
 
 
 TENSORPLUG = Framework(
     tp,
     tp.permute_dims,
     lambda table, rows: tp.take(table, rows, axis=0),
-    _rms_norm(tp),
-    lambda x: x * (0.5 + 0.5 * tp.tanh(0.5 * x)),
+    lambda x, weight: tp.nn.rms_norm(x, weight, EPSILON),
+    tp.nn.silu,
     lambda q, k, v, mask, causal: tp.nn.attention(q, k, v, mask=mask, causal=causal),
 )
 
 
 def pytorch() -> Framework:
-    import torch
     from torch.nn import functional
+
+    import torch
+
+    def attention(q: Array, k: Array, v: Array, mask: Array, causal: bool) -> Array:
+        # Not all of its fused kernels take fewer key heads.
+        k, v = (x.repeat_interleave(q.shape[1] // x.shape[1], dim=1) for x in (k, v))
+        return functional.scaled_dot_product_attention(q, k, v, mask, is_causal=causal)
 
     return Framework(
         torch,
@@ -73,21 +71,24 @@ def pytorch() -> Framework:
         lambda table, rows: functional.embedding(rows, table),
         lambda x, weight: functional.rms_norm(x, weight.shape, weight, EPSILON),
         functional.silu,
-        lambda q, k, v, mask, causal: functional.scaled_dot_product_attention(
-            q, k, v, mask, is_causal=causal
-        ),
+        attention,
     )
 
 
 def jax() -> Framework:
     from jax import nn, numpy
 
+    def norm(x: Array, weight: Array) -> Array:
+        wide = x.astype(numpy.float32)
+        scale = numpy.sqrt(numpy.mean(wide * wide, axis=-1, keepdims=True) + EPSILON)
+        return (wide / scale).astype(x.dtype) * weight
+
     def attention(q: Array, k: Array, v: Array, mask: Array, causal: bool) -> Array:
         q, k, v = (x.swapaxes(1, 2) for x in (q, k, v))
         return nn.dot_product_attention(q, k, v, mask=mask, is_causal=causal).swapaxes(1, 2)
 
     take = lambda table, rows: table[rows]  # noqa: E731
-    return Framework(numpy, numpy.permute_dims, take, _rms_norm(numpy), nn.silu, attention)
+    return Framework(numpy, numpy.permute_dims, take, norm, nn.silu, attention)
 
 
 def random_weights(sizes: Sizes) -> Weights:
@@ -140,16 +141,12 @@ def hidden_states(
         turned = xp.concat([-x[..., head // 2 :], x[..., : head // 2]], axis=-1)
         return x * angles[0] + turned * angles[1]
 
-    def for_each_query_head(x: Array) -> Array:
-        groups = (batch, sizes.key_heads, sizes.heads // sizes.key_heads, x.shape[2], head)
-        return xp.reshape(xp.broadcast_to(x[:, :, None], groups), (batch, sizes.heads, -1, head))
-
     x = f.take(w["words"], ids)
     for layer in range(sizes.layers):
         y = f.norm(x, w[f"{layer}.norm1"])
         q, k, v = (by_head(y @ w[f"{layer}.{name}"]) for name in "qkv")
         k, v = cache(layer, rotated(k), v) if cache else (rotated(k), v)
-        y = f.attention(rotated(q), *map(for_each_query_head, (k, v)), mask, tokens > 1)
+        y = f.attention(rotated(q), k, v, mask, tokens > 1)
         x = x + xp.reshape(f.permute(y, (0, 2, 1, 3)), x.shape) @ w[f"{layer}.out"]
         y = f.norm(x, w[f"{layer}.norm2"])
         x = x + (f.silu(y @ w[f"{layer}.gate"]) * (y @ w[f"{layer}.up"])) @ w[f"{layer}.down"]

@@ -73,8 +73,8 @@ class Llama:
         """A norm for a vector, and a product for a matrix."""
         weight, bits = weight.astype(self.dtype), self.bits
         if weight.ndim == 1:
-            gain = weight.to_device(self.device)
-            return lambda x: tp.nn.rms_norm(x, gain, eps=self.config["rms_norm_eps"])
+            gain, eps = weight.to_device(self.device), self.config["rms_norm_eps"]
+            return lambda x: tp.nn.rms_norm(x, gain, eps=eps)
         if bits is None:
             matrix = weight.T.to_device(self.device)
             return lambda x: x @ matrix

@@ -32,12 +32,17 @@ struct OpObject {
   PyObject base;
   vectorcallfunc call;
   const OpFunction* function;
+  PyObject* wider;  // Null, or as in Widened.
 };
 
 PyTypeObject* op_type = nullptr;
 
 const OpFunction& Self(PyObject* self) {
   return *reinterpret_cast<OpObject*>(self)->function;
+}
+
+PyObject* WiderOf(PyObject* self) {
+  return reinterpret_cast<OpObject*>(self)->wider;
 }
 
 // For arguments that were refused: the device that they name, or else that of
@@ -97,6 +102,13 @@ PyObject* Call(PyObject* self, PyObject* const* args, size_t count,
   });
 }
 
+PyObject* CallWidened(PyObject* self, PyObject* const* args, size_t count,
+                      PyObject* keywords) {
+  return keywords == nullptr
+             ? Call(self, args, count, nullptr)
+             : PyObject_Vectorcall(WiderOf(self), args, count, keywords);
+}
+
 nb::object WrapDefault(const TpAttr& attr) {
   switch (attr.kind) {
     case TP_BOOL:
@@ -143,6 +155,18 @@ PyObject* Property(PyObject* self, void* /*closure*/) {
   return Slot([&] { return Get(Self(self).run.op()); });
 }
 
+PyObject* DocOf(PyObject* self, void* closure) {
+  if (WiderOf(self) == nullptr) return Property<Doc>(self, closure);
+  return PyObject_GetAttrString(WiderOf(self), "__doc__");
+}
+
+PyObject* SignatureOfOp(PyObject* self, void* closure) {
+  if (WiderOf(self) == nullptr) return Property<Signature>(self, closure);
+  return Slot([&] {
+    return CallPackage("inspect", "signature", nb::handle(WiderOf(self)));
+  });
+}
+
 PyObject* Repr(PyObject* self) {
   return PyUnicode_FromFormat("<tensorplug op %s>", Self(self).run.op().name);
 }
@@ -154,22 +178,38 @@ PyObject* Get(PyObject* self, PyObject* /*instance*/, PyObject* /*type*/) {
 
 PyObject* Reduce(PyObject* self, PyObject* /*unused*/) {
   return Slot([&] {
-    return nb::make_tuple(nb::module_::import_("tensorplug").attr("op"),
-                          nb::make_tuple(Self(self).run.op().name));
+    const nb::object package = nb::module_::import_("tensorplug");
+    return nb::make_tuple(
+        package.attr(WiderOf(self) == nullptr ? "op" : "__getattr__"),
+        nb::make_tuple(Self(self).run.op().name));
   });
+}
+
+// The object is never freed.
+PyObject* NewOpObject(const char* name, PyObject* wider) {
+  auto function = std::make_unique<OpFunction>(name);
+  OpObject* object = PyObject_New(OpObject, op_type);
+  Require(object != nullptr);
+  object->call = wider == nullptr ? Call : CallWidened;
+  object->function = function.release();
+  object->wider = Py_XNewRef(wider);
+  return &object->base;
 }
 
 nb::object FunctionOf(const char* name) {
   static auto& objects = *new std::unordered_map<std::string, PyObject*>;
   if (!objects.contains(name)) {
-    auto function = std::make_unique<OpFunction>(name);
-    OpObject* object = PyObject_New(OpObject, op_type);
-    Require(object != nullptr);
-    object->call = Call;
-    object->function = function.release();
-    objects[name] = &object->base;
+    PyObject* object = NewOpObject(name, nullptr);
+    objects[name] = object;
   }
   return nb::borrow(objects[name]);
+}
+
+// Stands for `function`, which has the name of an op and adds keywords to it. A
+// call without keywords goes straight to the op, and runs no Python code.
+nb::object Widened(nb::handle function) {
+  const nb::str name = function.attr("__name__");
+  return nb::borrow(NewOpObject(name.c_str(), function.ptr()));
 }
 
 }  // namespace
@@ -181,8 +221,8 @@ void BindOpFunctions(nb::module_& module) {
   parts.AddSlot(Py_tp_descr_get, Get);
   parts.AddProperty("__name__", Property<Name>);
   parts.AddProperty("__qualname__", Property<FullName>);
-  parts.AddProperty("__doc__", Property<Doc>);
-  parts.AddProperty("__signature__", Property<Signature>);
+  parts.AddProperty("__doc__", DocOf);
+  parts.AddProperty("__signature__", SignatureOfOp);
   parts.AddMethod("__reduce__", Reduce, METH_NOARGS);
   parts.AddOffset("__vectorcalloffset__", offsetof(OpObject, call));
   op_type = parts.Finish(
@@ -190,6 +230,7 @@ void BindOpFunctions(nb::module_& module) {
       Py_TPFLAGS_HAVE_VECTORCALL | Py_TPFLAGS_DISALLOW_INSTANTIATION);
 
   module.def("op", FunctionOf);
+  module.def("widened", Widened);
   module.def("op_names", [] {
     nb::list names;
     for (size_t i = 0; const TpOp* op = api->op_at(i); ++i) {

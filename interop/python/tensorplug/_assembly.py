@@ -21,7 +21,6 @@ if TYPE_CHECKING:
 
     from tensorplug._core import DTypeLike, Operand
 
-_matmul = ops.matmul
 # By the result of wide_matmul, the operands that give it.
 _WIDENED = {
     _core.dtypes[wide]: {_core.dtypes[name] for name in narrow.split()}
@@ -151,6 +150,7 @@ def repeat(x: Operand, repeats: Operand, /, *, axis: SupportsIndex | None = None
     return ops.take(x, ops.searchsorted(ends, places, side="right"), axis=axis)
 
 
+@_core.widened
 def matmul(x1: Operand, x2: Operand, /, *, dtype: DTypeLike | None = None) -> Tensor:
     """The matrix product over the last two axes, with the others broadcast.
 
@@ -158,7 +158,7 @@ def matmul(x1: Operand, x2: Operand, /, *, dtype: DTypeLike | None = None) -> Te
     to it. No such copies are made for int32 from narrower integers, or float32 from halves.
     """
     if dtype is None:
-        return _matmul(x1, x2)
+        return ops.matmul(x1, x2)
     dtype = to_dtype("matmul", dtype)
     x1, x2 = together([x1, x2])
     common = _core.result_type((x1, x2))
@@ -166,7 +166,7 @@ def matmul(x1: Operand, x2: Operand, /, *, dtype: DTypeLike | None = None) -> Te
         return ops.wide_matmul(x1, x2)
     if any(common in kinds and dtype not in kinds for kinds in _KINDS_UPWARDS):
         raise TypeError(f"matmul: a product of {common} does not fit the kind of {dtype}")
-    return _matmul(*(asarray(x, dtype=dtype) for x in (x1, x2)))
+    return ops.matmul(*(asarray(x, dtype=dtype) for x in (x1, x2)))
 
 
 def tensordot(

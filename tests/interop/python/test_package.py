@@ -58,7 +58,7 @@ def test_shapes_are_any_sequence_of_integers():
 
 
 def test_ops_and_dtypes_pickle_by_name():
-    for value in (tp.add, tp.nn.gelu, tp.bfloat16):
+    for value in (tp.add, tp.nn.gelu, tp.bfloat16, tp.matmul, tp.nn.attention):
         assert pickle.loads(pickle.dumps(value)) is value
 
 

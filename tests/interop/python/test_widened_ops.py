@@ -1,5 +1,7 @@
 """pad, top_k and matmul with a dtype, against NumPy."""
 
+import sys
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -97,3 +99,11 @@ def test_matmul_with_a_dtype(first, second, result, op, device, rng):
     product = np.asarray(tp.matmul(x, y, dtype=result))
     np.testing.assert_array_equal(product, a.astype(result) @ b.astype(result), strict=True)
     assert f" {op}(" in tp.jit(tp.matmul).ir(x, y, dtype=result, stage="traced")
+
+
+def test_a_plain_matmul_runs_no_python_code():
+    matmul, x, events = tp.matmul, tp.ones(2), []
+    sys.setprofile(lambda frame, event, _: events.append(event))
+    product = matmul(x, x)
+    sys.setprofile(None)
+    assert (product.item(), "call" in events) == (2, False)
