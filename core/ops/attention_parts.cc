@@ -37,6 +37,10 @@ class Heads {
     v = Split(s.input(2));
     this->mask = Split(s.input(mask));
     if (mask + 1 < s.call.inputs.size()) bias = Split(s.input(mask + 1));
+    // A mask or a bias that failed would otherwise pass for an absent one.
+    for (const Expr* optional : {&this->mask, &bias}) {
+      if (!optional->value().ok()) q = *optional;
+    }
     causal = Alignment(s).kind == TP_STRING;
     aligns_last = causal && std::string_view(Alignment(s).string) == "last";
   }
@@ -68,8 +72,8 @@ class Heads {
   // gives bools, all true, whose last axes are those queries and the keys.
   Expr Visible(const Expr& given, int64_t first, const auto& ones) const {
     if (!causal) return given;
-    if (aligns_last) first += TokensOf(k) - TokensOf(q);
-    if (TokensOf(k) >= 0 && first >= TokensOf(k) - 1) return given;
+    if (aligns_last) first += keys() - queries();
+    if (keys() >= 0 && first >= keys() - 1) return given;
     const Expr past = s_.Run<"tril">({ones()}, {first});
     return given.present() ? s_.Run<"logical_and">({given, past}) : past;
   }
@@ -210,7 +214,7 @@ Expr GroupedAttention(const Scope& s) {
   if (h.bias.present()) return h.Join(Attend(s, h), s.call.shape());
   const bool shifted = h.aligns_last && h.queries() != h.keys();
   const auto ones = [&] {
-    return s.Run<"ones">({}, {Ints(Dims{TokensOf(h.q), TokensOf(h.k)}), kBool});
+    return s.Run<"ones">({}, {Ints(Dims{h.queries(), h.keys()}), kBool});
   };
   const Expr mask = shifted ? h.Visible(h.mask, 0, ones) : h.mask;
   return h.Join(s.Run<"nn.attention">({h.q, h.k, h.v, mask},
