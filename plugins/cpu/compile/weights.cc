@@ -40,6 +40,9 @@ std::optional<Operand> PackableOf(const Plan& plan, const Group& step,
     return std::nullopt;
   }
   if (node.is_convolution()) {
+    if (IsPointwise(b.shape, ConvAttrs(node.source->attrs),
+                    node.outputs[0].shape))
+      return std::nullopt;
     Operand filters = b;
     filters.shape[0] /= GroupsOf(node);
     filters.shape.insert(filters.shape.begin(), GroupsOf(node));

@@ -1,18 +1,28 @@
 #include "plugins/cpu/kernels/conv.h"
 
 #include <algorithm>
+#include <array>
+#include <numeric>
 #include <optional>
 #include <utility>
 
 #include "plugins/cpu/device/staging.h"
+#include "plugins/cpu/kernels/copy.h"
+#include "plugins/cpu/kernels/matmul.h"
 #include "plugins/cpu/windows/sweep.h"
 
 namespace tp::cpu {
 namespace {
 
-// The most padding that a lanewise loop multiplies, along each of the last two
-// axes. With few taps to a sum, that is faster than treating each edge apart.
+// The most padding that a lanewise loop multiplies.
 constexpr int64_t kLanewiseMargin = 8;
+
+// Each edge that is treated apart has few positions to share its weights, so a
+// lanewise loop gains by a margin. But along the last axis, a margin also cuts
+// the copy of the input into rows.
+bool WantsMargin(const WindowAxis& axis, int from_end) {
+  return from_end == 2 || (from_end == 1 && axis.taps >= axis.positions);
+}
 
 // Takes the loop that leaves the fewest lanes empty.
 ChannelPanels PanelsFor(const Loops& loops, const TpTensor& w, int64_t groups) {
@@ -41,6 +51,80 @@ Sweep SweepOf(const Loops& loops, const TpTensor& w, int64_t groups) {
   return sweep;
 }
 
+// Adds bias[i] to row i of the block, as a product with a row of ones.
+void AddBias(const GemmLoops& gemm, Matrix bias, const std::byte* ones,
+             Target block) {
+  const Tiles whole = TilesOf(bias, {ones, 0, 1}, block, 1, true);
+  ForStrips(whole, kTileRows, gemm.size, [&](Tiles strip, const Series& down) {
+    for (int64_t i = 0; i < down.count; ++i, Advance(strip, down, 1)) {
+      ForPanels(strip, gemm.panel_width, 0, gemm.size,
+                [&](Tiles& tiles, const Series& across) {
+                  tiles.series = across;
+                  gemm.outer(tiles);
+                });
+    }
+  });
+}
+
+// The weights, as a matrix, times the channels of each image.
+void ConvolvePointwise(const Launch& launch, const TpTensor& x, TpTensor w,
+                       const TpTensor* bias, Ints stride, Ints shape,
+                       std::byte* out,
+                       const std::function<void(const Target&)>& finish) {
+  View plane(DataOf(x), SizeOf(x.dtype));
+  View taken = plane;
+  for (int i = 0; i < x.rank; ++i) {
+    const int64_t length = i < 2 ? x.shape[i] : shape[i];
+    const int64_t step =
+        x.strides[i] * (i < 2 || length == 1 ? 1 : stride[i - 2]);
+    taken.Append(length, step);
+    if (i >= 2) plane.Append(length, step);
+  }
+  std::array<int64_t, 3> lengths = {x.shape[0], x.shape[1], plane.count()};
+  std::array<int64_t, 3> strides = {x.strides[0], x.strides[1],
+                                    plane.last().stride / plane.size()};
+  TpTensor images = x;
+  images.rank = 3;
+  images.shape = lengths.data();
+  images.strides = strides.data();
+  const Scratch copy(launch.allocator, plane.rank() > 1 ? taken.count() : 0,
+                     taken.size());
+  Block block = {.data = copy.data()};
+  if (copy.data() != nullptr) {
+    Copy(launch, taken, copy.data());
+    images.payload = &block;
+    images.offset = 0;
+    strides = {lengths[1] * lengths[2], lengths[2], 1};
+  }
+  w.rank = 2;
+
+  const DLDataType dtype = ComputeDtype(x.dtype);
+  const GemmLoops& gemm = *launch.loops.gemm.Find("matmul", dtype);
+  alignas(64) std::array<std::byte, kMaxPanelRowBytes> ones;
+  std::array<bool, kMaxPanelRowBytes> trues;
+  trues.fill(true);
+  const void* from = trues.data();
+  launch.loops.Cast(kDtypeOf<bool>, dtype)(ones.data(), &from,
+                                           gemm.panel_width);
+  const auto rest = [&](const Target& done) {
+    const int64_t first = (done.data - out) / gemm.size / plane.count();
+    // A block may go on into the next image.
+    for (int64_t row = 0; bias != nullptr && row < done.rows;) {
+      const int64_t channel = (first + row) % shape[1];
+      const int64_t rows = std::min(done.rows - row, shape[1] - channel);
+      const Matrix column = {DataOf(*bias), bias->strides[0], 0};
+      AddBias(gemm, column.From(channel, 0, gemm.size), ones.data(),
+              {done.data + row * done.stride * gemm.size, done.stride, rows,
+               done.columns});
+      row += rows;
+    }
+    if (finish) finish(done);
+  };
+  Multiply(launch, gemm, w, images,
+           std::array{shape[0], shape[1], plane.count()}, out, nullptr,
+           {.gemm = &gemm, .result = out, .rest = std::cref(rest)});
+}
+
 void Conv(const Launch& launch, const TpCall& call) {
   TpTensor& slot = *call.results[0];
   const StagedResult result(launch, slot);
@@ -51,6 +135,18 @@ void Conv(const Launch& launch, const TpCall& call) {
 }
 
 }  // namespace
+
+bool IsPointwise(Ints w, const ConvAttrs& attrs, Ints result) {
+  // The rows of smaller images would fill too little of a product's panels.
+  constexpr int64_t kMinPositions = 32;
+  const auto all = [](Ints values, int64_t value) {
+    return std::ranges::count(values, value) == std::ssize(values);
+  };
+  return attrs.groups == 1 && w[1] > 0 && all(w.subspan(2), 1) &&
+         all(attrs.padding, 0) && all(attrs.input_dilation, 1) &&
+         std::reduce(result.begin() + 2, result.end(), int64_t{1},
+                     std::multiplies()) >= kMinPositions;
+}
 
 int64_t PackedFilterBytes(const Loops& loops, const TpTensor& w,
                           int64_t groups) {
@@ -67,9 +163,14 @@ void Convolve(const Launch& launch, const TpTensor& x, const TpTensor& w,
               const TpTensor* bias, const ConvAttrs& attrs, Ints shape,
               std::byte* out, const std::byte* packed,
               std::function<void(const Target& block)> finish) {
+  std::optional<StagedInput> staged_bias;
+  if (bias != nullptr) bias = &*staged_bias.emplace(launch, *bias);
+  if (IsPointwise(ShapeOf(w), attrs, shape)) {
+    return ConvolvePointwise(launch, x, w, bias, attrs.stride, shape, out,
+                             finish);
+  }
   const StagedInput input(launch, x);
   std::optional<StagedInput> staged_w;
-  std::optional<StagedInput> staged_bias;
   Sweep sweep = SweepOf(launch.loops,
                         packed != nullptr ? w : *staged_w.emplace(launch, w),
                         attrs.groups);
@@ -79,9 +180,8 @@ void Convolve(const Launch& launch, const TpTensor& x, const TpTensor& w,
   sweep.packed = packed;
   sweep.finish = std::move(finish);
   if (bias != nullptr) {
-    const TpTensor& vector = *staged_bias.emplace(launch, *bias);
-    sweep.bias = DataOf(vector);
-    sweep.bias_bytes = vector.strides[0] * size;
+    sweep.bias = DataOf(*bias);
+    sweep.bias_bytes = bias->strides[0] * size;
   }
   // An empty operand leaves only the bias: no tap reaches an element.
   const bool empty = tp_num_elements(&x) == 0 || tp_num_elements(&w) == 0;
@@ -96,7 +196,7 @@ void Convolve(const Launch& launch, const TpTensor& x, const TpTensor& w,
     axis.dilation = attrs.dilation[i - 2];
     axis.input_dilation = attrs.input_dilation[i - 2];
     axis.low = attrs.padding[2 * size_t(i - 2)];
-    if (sweep.panels.loop.lanewise && i >= x.rank - 2)
+    if (sweep.panels.loop.lanewise && WantsMargin(axis, x.rank - i))
       axis.margin = kLanewiseMargin;
   }
   sweep.Run(launch);

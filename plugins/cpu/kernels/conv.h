@@ -27,6 +27,10 @@ struct ConvAttrs {
   Ints input_dilation;
 };
 
+// Whether it is computed as a matmul, which reads the weights where they lie.
+// The shapes are those of the weights and of the result.
+bool IsPointwise(Ints w, const ConvAttrs& attrs, Ints result);
+
 // The weights in the form that the loops read. It depends on nothing but these
 // arguments, and `w` is not empty.
 int64_t PackedFilterBytes(const Loops& loops, const TpTensor& w,

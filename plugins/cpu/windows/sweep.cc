@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cstdlib>
 #include <cstring>
 
 #include "plugins/cpu/device/allocator.h"
@@ -11,19 +12,20 @@
 namespace tp::cpu {
 namespace {
 
-// The most that a box of positions and a box of taps may take.
+// The most bytes that a box of positions and a box of taps may take.
 struct BoxLimits {
-  int64_t positions;
-  int64_t weight_bytes;  // Of a panel.
-  int64_t input_bytes;
+  int64_t sums;     // Of a panel.
+  int64_t weights;  // Likewise.
+  int64_t input;
 };
-// A panel of weights stays in the first-level cache, and the input that it is
-// multiplied with in the second.
-constexpr BoxLimits kSharedLimits = {1024, 20 << 10, 192 << 10};
-// Each element is used only a few times, so its copy must be near.
-constexpr BoxLimits kLanewiseLimits = {1024, 32 << 10, 48 << 10};
-// Of the panels whose sums wait for further taps.
-constexpr int64_t kOpenSumBytes = 256 << 10;
+// A panel of weights stays in the first-level cache as the input and the sums
+// come by from the second.
+constexpr BoxLimits kBroadcastLimits = {128 << 10, 8 << 10, 160 << 10};
+// Neighbouring boxes copy some elements twice, so small ones cost more than
+// they save.
+constexpr BoxLimits kLanewiseLimits = {64 << 10, 32 << 10, 160 << 10};
+// Of all the panels whose sums wait for further taps.
+constexpr int64_t kOpenSumBytes = 512 << 10;
 
 int64_t RowBytes(const ChannelPanels& panels) {
   return panels.loop.width * panels.size;
@@ -45,7 +47,8 @@ struct Blocking {
       const int64_t p = positions.largest().sides[i].length();
       const int64_t t = taps.largest().sides[i].length();
       const int64_t reach = sweep.axes[i].LongestReach(p, t);
-      input_bytes *= copies ? reach : std::min(reach, p * t);
+      // Skipped elements are not read, but may share a cache line.
+      input_bytes *= copies ? reach : std::min(reach, 2 * p * t);
     }
   }
 
@@ -56,16 +59,16 @@ struct Blocking {
 
 Blocking ChooseBlocking(const Sweep& sweep, int64_t threads) {
   const BoxLimits limits =
-      sweep.panels.loop.lanewise ? kLanewiseLimits : kSharedLimits;
-  Blocking best(sweep, limits.positions,
-                limits.weight_bytes / RowBytes(sweep.panels));
+      sweep.panels.loop.lanewise ? kLanewiseLimits : kBroadcastLimits;
+  Blocking best(sweep, limits.sums / SumRowBytes(sweep.panels),
+                limits.weights / RowBytes(sweep.panels));
   const auto halved = [&](bool positions) {
     const int64_t p = best.positions.largest().count;
     const int64_t t = best.taps.largest().count;
     return positions ? Blocking(sweep, DivideUp(p, 2), t)
                      : Blocking(sweep, p, DivideUp(t, 2));
   };
-  while (best.input_bytes > limits.input_bytes) {
+  while (best.input_bytes > limits.input) {
     // Halves the larger box, unless the other is what makes the input large.
     const bool larger =
         best.positions.largest().count >= best.taps.largest().count;
@@ -269,6 +272,14 @@ class Sweeper {
     Target block = {.stride = lanes.step * plane,
                     .rows = lanes.count,
                     .columns = positions_.count / batch.length()};
+    if (block.stride == 1) {  // The lanes are neighbours in the result too.
+      block = {sweep_.out + (batch.begin * image + start) * size, image,
+               batch.length(), lanes.count};
+      CopyToRows(loops_, block.data, image * size, sums, row, size, block.rows,
+                 block.columns, size);
+      if (sweep_.finish) sweep_.finish(block);
+      return;
+    }
     for (int64_t i = batch.begin; i < batch.end; ++i) {
       block.data = sweep_.out + (i * image + start) * size;
       Transpose(loops_, block.data, block.stride * size, sums, row,

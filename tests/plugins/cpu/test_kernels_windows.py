@@ -107,10 +107,11 @@ def test_conv_of_any_geometry_and_layout(cpu, rng, dtype):
 # Past each size at which positions or taps are cut into boxes, along each kind of axis.
 LARGE = [
     ((2, 70, 9, 9), (40, 70, 3, 3), 1, {"padding": 1}),
-    ((1, 3, 70, 50), (20, 3, 5, 5), 1, {"padding": 2}),
+    ((1, 3, 70, 70), (20, 3, 5, 5), 1, {"padding": 2}),
     ((1, 45, 32, 32), (100, 45, 3, 3), 1, {"padding": 1}),
     ((50, 2, 5, 6), (17, 2, 3, 3), 1, {"padding": 1}),
     ((1, 300, 30, 30), (18, 300, 1, 1), 1, {"stride": 2}),
+    ((70, 9, 4, 5), (21, 9, 4, 5), 1, {}),
     ((1, 2, 3000), (9, 2, 700), 1, {"padding": 400, "stride": 7}),
     ((1, 50, 20, 20), (3, 50, 7, 7), 1, {"padding": 3, "input_dilation": 2}),
     ((5, 2, 40, 40), (20, 2, 20, 20), 1, {"padding": 1, "dilation": 2}),
@@ -131,6 +132,20 @@ def test_large_conv_on_any_number_of_threads(cpu, rng, dtype):
         geometry = geometry_of(x.ndim - 2, **given)
         found = check_conv(cpu, x, w, bias, groups, geometry)
         assert_same(call(alone, "nn.conv", x, w, bias, groups=groups, **geometry), found, image)
+
+
+@pytest.mark.parametrize("dtype", FLOATS, ids=str)
+def test_conv_with_one_tap_is_a_product(cpu, rng, dtype):
+    for outputs, inputs, image, stride in [
+        (1, 5, (9, 8), 1),
+        (7, 1, (70,), 2),
+        (19, 40, (13, 14), [2, 1]),
+        (100, 9, (11, 1, 31), 3),
+    ] * 5:
+        x = sample(rng, (rng.integers(1, 14), inputs, *image), dtype)
+        w = sample(rng, (outputs, inputs, *[1] * len(image)), dtype)
+        bias = sample(rng, outputs, dtype) if rng.random() < 0.7 else None
+        check_conv(cpu, x, w, bias, 1, geometry_of(len(image), stride=stride))
 
 
 @pytest.mark.parametrize(("groups", "outputs"), [(1, 20), (4, 4)])
@@ -219,7 +234,7 @@ def test_pad(cpu, rng, dtype):
 @pytest.mark.parametrize("dtype", FLOATS, ids=str)
 def test_a_program_fuses_a_conv_and_packs_its_weights(cpu, rng, dtype):
     conv = tp.op("nn.conv")
-    for image, filters, groups, given in [LARGE[i] for i in (0, 1, 3, 8, 9)]:
+    for image, filters, groups, given in [LARGE[i] for i in (0, 1, 3, 4, 5, 9, 10)]:
         x, w, bias = (
             tp.asarray(random(rng, shape, dtype), device=cpu) * 1  # In its own memory.
             for shape in (image, filters, filters[0])
@@ -233,7 +248,7 @@ def test_a_program_fuses_a_conv_and_packs_its_weights(cpu, rng, dtype):
         captured = tp.jit(lambda x: layer(x))
         text = captured.ir(x, stage="device")
         assert "steps: 1," in text or dtype.itemsize == 2, text
-        assert "packed arg" in text
+        assert ("packed arg" in text) == (filters[2:] != (1, 1))
         assert_same(np.asarray(captured(x)), np.asarray(layer(x)), image)
         passed = tp.jit(lambda x, w: layer(x, w))
         for _ in range(2):

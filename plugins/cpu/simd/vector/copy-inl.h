@@ -61,14 +61,14 @@ class Transposition {
       // Loads run on into the next rows, so they must stop short of the end.
       for (; (row + kSquares * kSide) * columns + kSide <= rows * columns;
            row += kSquares * kSide) {
-        t.Block<kSquares>(row, 0, kSide, columns);
+        t.Block<kSquares>(t.To(row, 0), t.From(row, 0), kSide, columns);
       }
     } else if (rows < kSide && out_stride == rows * kSize) {
       // Here it is the stores that run on, and the next store overwrites the
       // excess.
       for (; (column + kSide) * rows + kSide <= rows * columns;
            column += kSide) {
-        t.Block<1>(0, column, rows, kSide);
+        t.Block<1>(t.To(0, column), t.From(0, column), rows, kSide);
       }
     }
     for (int64_t j = column; j < columns; ++j) {
@@ -104,15 +104,20 @@ class Transposition {
     constexpr int64_t kHeight = kCount * kSide;
     for (int64_t i = 0; i < rows; i += kHeight) {
       const int64_t row = std::min(i, rows - kHeight);
-      for (int64_t j = 0; j < columns; j += kSide) {
-        Block<kCount>(row, std::min(j, columns - kSide), kSide, kSide);
+      uint8_t* to = To(row, 0);
+      const uint8_t* last = From(row, columns - kSide);
+      for (const uint8_t* from = From(row, 0); from < last;
+           from += kSide * kSize) {
+        Block<kCount>(to, from, kSide, kSide);
+        to += kSide * out_stride_;
       }
+      Block<kCount>(To(row, columns - kSide), last, kSide, kSide);
     }
   }
 
   // Makes the first `loads` loads of kCount squares, and the first `stores`.
   template <int kCount>
-  HWY_INLINE void Block(int64_t row, int64_t column, int64_t loads,
+  HWY_INLINE void Block(uint8_t* to, const uint8_t* first, int64_t loads,
                         int64_t stores) const {
     constexpr hn::Full128<uint8_t> kHalf;
     constexpr hn::CappedTag<uint8_t, 16 * kCount> kBytes;
@@ -120,7 +125,8 @@ class Transposition {
     std::array<hn::Vec<decltype(kTag)>, kSide> x;
 #pragma GCC unroll 16
     for (int i = 0; i < kSide; ++i) {
-      const uint8_t* from = From(row + std::min<int64_t>(i, loads - 1), column);
+      const uint8_t* from =
+          first + std::min<int64_t>(i, loads - 1) * in_stride_;
       if constexpr (kCount == 1) {
         x[i] = hn::BitCast(kTag, hn::LoadU(kHalf, from));
       } else {
@@ -141,7 +147,7 @@ class Transposition {
 #pragma GCC unroll 16
     for (int j = 0; j < kSide; ++j) {
       if (j < stores) {
-        hn::StoreU(hn::BitCast(kBytes, x[j]), kBytes, To(row, column + j));
+        hn::StoreU(hn::BitCast(kBytes, x[j]), kBytes, to + j * out_stride_);
       }
     }
   }

@@ -60,6 +60,7 @@ void WindowTiles(const Windows& given, std::span<const Offsets> positions) {
 #pragma GCC unroll 9
     for (int row = 0; row < kRows; ++row) {
       x[row] = windows.x + positions[row].input;
+      __builtin_prefetch(windows.sums + positions[row].panel);
 #pragma GCC unroll 2
       for (int i = 0; i < kVectors; ++i) {
         sums[row][i] = kUse == Use::kMaximize
@@ -105,22 +106,55 @@ void WindowTiles(const Windows& given, std::span<const Offsets> positions) {
 
 // Cuts the positions into the fewest tiles, whose heights differ by one at
 // most.
-template <typename T, Use kUse, int kVectors, size_t... kIndex>
+template <typename T, Use kUse, int kVectors, size_t kMostRows>
 void CutIntoTiles(const Windows& windows) {
-  static constexpr std::array kByHeight = {
-      WindowTiles<T, kUse, kVectors, kIndex + 1>...};
-  const size_t tiles = (windows.positions.size() - 1) / kByHeight.size() + 1;
+  static constexpr auto kByHeight =
+      []<size_t... kIndex>(std::index_sequence<kIndex...>) {
+        return std::array{WindowTiles<T, kUse, kVectors, kIndex + 1>...};
+      }(std::make_index_sequence<kMostRows>());
+  const size_t tiles = (windows.positions.size() - 1) / kMostRows + 1;
   const size_t height = windows.positions.size() / tiles;
   const size_t taller = windows.positions.size() % tiles * (height + 1);
   if (taller > 0) kByHeight[height](windows, windows.positions.first(taller));
   kByHeight[height - 1](windows, windows.positions.subspan(taller));
 }
 
-template <typename T, Use kUse, int kVectors, size_t... kIndex>
-WindowLoop TiledLoop(std::index_sequence<kIndex...>) {
-  return {.run = CutIntoTiles<T, kUse, kVectors, kIndex...>,
-          .width = kVectors * kLanes<T>,
-          .lanewise = kUse != Use::kBroadcast};
+// With so few taps it is their weights that stay in registers, and each
+// position is finished in one go.
+template <typename T, int kTaps>
+void SmallWindows(const Windows& given) {
+  const Windows windows = given;
+  constexpr hn::ScalableTag<T> kTag;
+  const std::byte* x[kTaps];
+  hn::Vec<hn::ScalableTag<T>> weights[kTaps];
+#pragma GCC unroll 9
+  for (int i = 0; i < kTaps; ++i) {
+    x[i] = windows.x + windows.taps[i].input;
+    weights[i] = LoadVector<T>(windows.weights + windows.taps[i].panel);
+  }
+  const auto bias = LoadVector<T>(windows.bias);
+  for (const Offsets& position : windows.positions) {
+    auto sum = bias;
+#pragma GCC unroll 9
+    for (int i = 0; i < kTaps; ++i) {
+      sum = hn::MulAdd(LoadVector<T>(x[i] + position.input), weights[i], sum);
+    }
+    hn::StoreU(sum, kTag, reinterpret_cast<T*>(windows.sums + position.panel));
+  }
+}
+
+// Nine is both the taps of a 3 x 3 window and the positions of its gradient.
+template <typename T>
+void MultiplyLanes(const Windows& windows) {
+  static constexpr std::array kByTaps = {
+      SmallWindows<T, 1>, SmallWindows<T, 2>, SmallWindows<T, 3>,
+      SmallWindows<T, 4>, SmallWindows<T, 5>, SmallWindows<T, 6>,
+      SmallWindows<T, 7>, SmallWindows<T, 8>, SmallWindows<T, 9>};
+  const size_t taps = windows.taps.size();
+  if (windows.first && taps > 0 && taps <= kByTaps.size()) {
+    return kByTaps[taps - 1](windows);
+  }
+  CutIntoTiles<T, Use::kMultiply, 1, 9>(windows);
 }
 
 // Finds the first maximum of each window, and then compares it with that of
@@ -168,16 +202,14 @@ void SetWindowLoops(Loops& loops) {
   const auto set = [&](std::string_view name, WindowLoop loop) {
     loops.window.Set(name, kDtypeOf<T>, loop);
   };
+  static_assert(2 * kLanes<T> * sizeof(T) <= kMaxPanelRowBytes);
   // Six rows of two vectors fill the vector registers of AVX2, and the
-  // addresses of nine rows the others.
-  constexpr std::make_index_sequence<4> kFour;
-  constexpr std::make_index_sequence<6> kSix;
-  constexpr std::make_index_sequence<9> kNine;
-  set("nn.conv", TiledLoop<T, kBroadcast, 2>(kSix));
-  set("nn.conv narrow", TiledLoop<T, kBroadcast, 1>(kNine));
-  set("nn.conv lanewise", TiledLoop<T, kMultiply, 1>(kNine));
-  set("nn.sum_pool", TiledLoop<T, kAdd, 1>(kFour));
-  set("nn.max_pool", TiledLoop<T, kMaximize, 1>(kFour));
+  // addresses of eight rows fill the others.
+  set("nn.conv", {CutIntoTiles<T, kBroadcast, 2, 6>, 2 * kLanes<T>, false});
+  set("nn.conv narrow", {CutIntoTiles<T, kBroadcast, 1, 8>, kLanes<T>, false});
+  set("nn.conv lanewise", {MultiplyLanes<T>, kLanes<T>, true});
+  set("nn.sum_pool", {CutIntoTiles<T, kAdd, 1, 4>, kLanes<T>, true});
+  set("nn.max_pool", {CutIntoTiles<T, kMaximize, 1, 4>, kLanes<T>, true});
   set("nn.argmax_pool", {SearchWindows<T>, kLanes<T>, true, true});
 }
 
