@@ -18,10 +18,12 @@ PAGES = {
     for path in sorted(ROOT.glob(pattern))
 }
 MARKS = {
-    # These two use models, or packages of requirements/full.txt.
+    # These use models, or packages of requirements/full.txt.
     "docs/tpu.md": pytest.mark.peers,
     "examples/README.md": pytest.mark.peers,
-    "docs/tutorial.md": pytest.mark.falls_back("sum on acme:0"),
+    "README.md": pytest.mark.peers,
+    "docs/torch.md": [pytest.mark.peers, pytest.mark.falls_back("aten::special_airy_ai on *")],
+    "docs/tutorial.md": [pytest.mark.peers, pytest.mark.falls_back("* on acme:0", but=["*::*"])],
 }
 EXCUSED = re.findall(
     r"^\| `(.+?)` \|",

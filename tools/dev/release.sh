@@ -1,6 +1,6 @@
 # `./dev release-check`: the checks that are too long for CI. Each step is a function check_NAME.
 
-release_steps=(lint sanitizers kit libraries packages newest fuzz soak)
+release_steps=(lint sanitizers kit libraries torch oldest_torch packages newest fuzz soak)
 
 install_release_tools() { install_debs bubblewrap clang-19 cmake git libclang-rt-19-dev; }
 
@@ -13,6 +13,15 @@ library_suites=tests/interop/python/test_library_suites.py
 check_kit() { python_test -m long --ignore "$library_suites"; }
 
 check_libraries() { python_test -m long "$library_suites"; }
+
+check_torch() { python_test -m long tests/interop/torch; }
+
+# The oldest release that the manual names. It goes before the environment's on the path.
+check_oldest_torch() {
+  local folder=$build/oldest-torch
+  [[ -d $folder/torch ]] || pip install --quiet --no-compile --target "$folder" 'torch==2.11.*'
+  PYTHONPATH=$folder:$PYTHONPATH python_test -m "not long" tests/interop/torch
+}
 
 check_packages() { python_test tests/release; }
 

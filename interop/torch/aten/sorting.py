@@ -161,7 +161,10 @@ def _isin(
 ) -> Tensor:
     dtype = result_type(elements, test_elements)
     check_dtype(dtype, REAL & NUMERIC)
-    return tp.isin(*as_tensors(dtype, elements, test_elements), invert=invert)
+    elements, test_elements = as_tensors(dtype, elements, test_elements)
+    if test_elements.size == 1:  # As in `generate`, which looks for its last token at each step.
+        return (tp.not_equal if invert else tp.equal)(elements, tp.reshape(test_elements, ()))
+    return tp.isin(elements, test_elements, invert=invert)
 
 
 @row("_unique2")
