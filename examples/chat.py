@@ -38,7 +38,9 @@ Layer = Callable[[tp.Tensor], tp.Tensor]
 
 
 def read_weights(path: Path) -> Iterator[tuple[str, tp.Tensor]]:
-    for name, entry in safetensors.deserialize(path.read_bytes()):
+    # NumPy has no bfloat16, so this takes the bytes.
+    entries = safetensors.deserialize(path.read_bytes())  # type: ignore[no-untyped-call, unused-ignore]
+    for name, entry in entries:
         weight = tp.bitcast(tp.asarray(entry["data"], device="cpu"), STORED[entry["dtype"]])
         yield name.removeprefix("model.").removesuffix(".weight"), weight.reshape(entry["shape"])
 
