@@ -99,7 +99,9 @@ void ConvolvePointwise(const Launch& launch, const TpTensor& x, TpTensor w,
   w.rank = 2;
 
   const DLDataType dtype = ComputeDtype(x.dtype);
-  const GemmLoops& gemm = *launch.loops.gemm.Find("matmul", dtype);
+  const Product product =
+      FindProduct({launch.loops, "matmul", x.dtype, x.dtype});
+  const GemmLoops& gemm = *product.loops;
   alignas(64) std::array<std::byte, kMaxPanelRowBytes> ones;
   std::array<bool, kMaxPanelRowBytes> trues;
   trues.fill(true);
@@ -120,9 +122,14 @@ void ConvolvePointwise(const Launch& launch, const TpTensor& x, TpTensor w,
     }
     if (finish) finish(done);
   };
-  Multiply(launch, gemm, w, images,
-           std::array{shape[0], shape[1], plane.count()}, out, nullptr,
-           {.gemm = &gemm, .result = out, .rest = std::cref(rest)});
+  const std::array<const TpTensor*, 2> factors = {&w, &images};
+  const std::array results = {shape[0], shape[1], plane.count()};
+  product.multiply(
+      launch,
+      {.factors = factors.data(),
+       .shape = results,
+       .out = out,
+       .finish = {.gemm = &gemm, .result = out, .rest = std::cref(rest)}});
 }
 
 void Conv(const Launch& launch, const TpCall& call) {

@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <numeric>
+#include <utility>
 
 #include "plugins/cpu/device/view.h"
+#include "plugins/cpu/simd/arithmetic.h"
 
 namespace tp::cpu {
 namespace {
@@ -11,6 +13,16 @@ namespace {
 // For any `a`, and a positive `b`.
 int64_t CeilingOf(int64_t a, int64_t b) {
   return a / b + static_cast<int64_t>(a % b > 0);
+}
+
+// The x for which a * x is 1 modulo m, by Euclid's algorithm. It may be
+// negative. `a` and `m` have no common factor.
+int64_t InverseOf(int64_t a, int64_t m) {
+  int64_t x = 1;
+  for (int64_t y = 0; m != 0; a = std::exchange(m, a % m)) {
+    x = std::exchange(y, x - a / m * y);
+  }
+  return x;
 }
 
 }  // namespace
@@ -32,40 +44,40 @@ int64_t WindowAxis::LongestReach(int64_t position_count,
   return std::min(distance / input_dilation + 1, elements + 2 * margin);
 }
 
+int64_t WindowAxis::tap_period() const {
+  return input_dilation / std::gcd(dilation, input_dilation);
+}
+
 void WindowAxis::Split(Interval some_positions, Interval some_taps,
                        std::vector<Segment>& segments) const {
-  // In a dilated input, only every so many taps of a position reach an element,
-  // and every so many positions take the same taps: those of one phase.
-  const auto every = [&](int64_t distance) {
-    const int64_t common = std::gcd(distance, input_dilation);
-    return Segment::Sequence{.step = input_dilation / common,
-                             .element_step = distance / common};
-  };
-  Segment segment = {.positions = every(stride), .taps = every(dilation)};
-  const int64_t period = segment.positions.step;
-  const int64_t tap_period = segment.taps.step;
-  const int64_t ahead = segment.positions.element_step;
-  const int64_t across = segment.taps.element_step;
-  const int64_t end = elements + margin;
+  // Every so many positions take the same taps: those of one phase.
+  const int64_t period = input_dilation / std::gcd(stride, input_dilation);
+  const int64_t tap_step = tap_period();
+  const int64_t unit = input_dilation / tap_step;
+  // In elements, from one position of a phase to the next, and likewise for
+  // taps.
+  const int64_t ahead = stride / (input_dilation / period);
+  const int64_t across = dilation / unit;
+  const int64_t inverse = InverseOf(across, tap_step);
 
   for (int64_t phase = 0; phase < std::min(period, some_positions.length());
        ++phase) {
     const int64_t position = some_positions.begin + phase;
-    const auto place = [&](int64_t tap) {
-      return position * stride + tap * dilation - low;
-    };
-    const int64_t tried =
-        some_taps.begin + std::min(tap_period, some_taps.length());
-    int64_t tap = some_taps.begin;
-    while (tap < tried && place(tap) % input_dilation != 0) ++tap;
+    const int64_t place = position * stride + some_taps.begin * dilation - low;
+    // So many taps come before the first that falls on an element, if any does.
+    const auto rest =
+        static_cast<int64_t>(Int128{-place / unit} * inverse % tap_step);
+    const int64_t missed = rest < 0 ? rest + tap_step : rest;
+    const bool hits = place % unit == 0 && missed < some_taps.length();
     const int64_t tap_count =
-        tap < tried ? CeilingOf(some_taps.end - tap, tap_period) : 0;
-    const int64_t start = tap < tried ? place(tap) / input_dilation : 0;
+        hits ? CeilingOf(some_taps.length() - missed, tap_step) : 0;
+    const int64_t start =
+        hits ? (place + missed * dilation) / input_dilation : 0;
 
     const int64_t count = CeilingOf(some_positions.end - position, period);
-    for (int64_t i = 0; i < count; i += segment.positions.count) {
+    for (int64_t i = 0, length = 0; i < count; i += length) {
       const int64_t element = start + i * ahead;
-      int64_t length = count - i;
+      length = count - i;
       // Counts the taps that fall before `edge`. The segment ends where the
       // last of them gets past it.
       const auto before = [&](int64_t edge) {
@@ -78,13 +90,13 @@ void WindowAxis::Split(Interval some_positions, Interval some_taps,
         return n;
       };
       const int64_t skipped = before(-margin);
-      segment.taps.count = before(end) - skipped;
-      const bool any = segment.taps.count > 0;
-      segment.taps.first = any ? tap + skipped * tap_period : some_taps.begin;
-      segment.element = any ? element + skipped * across : 0;
-      segment.positions.first = position + i * period;
-      segment.positions.count = length;
-      segments.push_back(segment);
+      const int64_t taken = before(elements + margin) - skipped;
+      const int64_t tap =
+          some_taps.begin + (taken > 0 ? missed + skipped * tap_step : 0);
+      segments.push_back(
+          {.positions = {position + i * period, length, period, ahead},
+           .taps = {tap, taken, tap_step, across},
+           .element = taken > 0 ? element + skipped * across : 0});
     }
   }
 }

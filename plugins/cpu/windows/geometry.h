@@ -41,6 +41,8 @@ struct Segment {
 // with one tap, and the channels that a filter sums over are one with one
 // position.
 struct WindowAxis {
+  // In a dilated input, only one in so many taps falls on an element.
+  int64_t tap_period() const;
   // The elements from the first to the last that these positions and taps can
   // reach, with those of the margin.
   Interval Reach(Interval some_positions, Interval some_taps) const;

@@ -24,6 +24,7 @@ constexpr BoxLimits kBroadcastLimits = {128 << 10, 8 << 10, 160 << 10};
 // Neighbouring boxes copy some elements twice, so small ones cost more than
 // they save.
 constexpr BoxLimits kLanewiseLimits = {64 << 10, 32 << 10, 160 << 10};
+constexpr int64_t kMostWeightBytes = 256 << 10;
 // Of all the panels whose sums wait for further taps.
 constexpr int64_t kOpenSumBytes = 512 << 10;
 
@@ -60,8 +61,14 @@ struct Blocking {
 Blocking ChooseBlocking(const Sweep& sweep, int64_t threads) {
   const BoxLimits limits =
       sweep.panels.loop.lanewise ? kLanewiseLimits : kBroadcastLimits;
+  // The phases of a dilated input use a panel's weights in turns.
+  int64_t weights = limits.weights;
+  for (const WindowAxis& axis : sweep.axes) {
+    weights = std::min(weights * std::min(axis.tap_period(), axis.taps),
+                       kMostWeightBytes);
+  }
   Blocking best(sweep, limits.sums / SumRowBytes(sweep.panels),
-                limits.weights / RowBytes(sweep.panels));
+                weights / RowBytes(sweep.panels));
   const auto halved = [&](bool positions) {
     const int64_t p = best.positions.largest().count;
     const int64_t t = best.taps.largest().count;
@@ -128,7 +135,8 @@ class ReachedInput {
       : loops_(launch.loops),
         sweep_(sweep),
         copies_(sweep.panels.loop.lanewise),
-        panel_(launch.allocator, copies_ ? most_bytes : 0, 1),
+        panel_(launch.allocator, copies_ ? std::max<int64_t>(most_bytes, 1) : 0,
+               1),
         layout_(sweep.axes.size()),
         axes_(sweep.axes.size()) {}
 

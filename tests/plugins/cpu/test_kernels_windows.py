@@ -1,5 +1,7 @@
 """Convolution, pooling and padding against NumPy."""
 
+import itertools
+
 import numpy as np
 import pytest
 
@@ -120,6 +122,7 @@ LARGE = [
     ((1, 10, 30, 30), (10, 1, 5, 5), 10, {"padding": 2, "input_dilation": 2}),
     ((1, 20, 60, 60), (10, 2, 60, 60), 10, {"padding": 1}),
     ((1, 9, 9000), (9, 1, 3), 9, {"padding": 3000, "dilation": 3000}),
+    ((1, 20, 30), (1, 20, 512), 1, {"padding": 511, "input_dilation": 128}),
     ((1, 9, 9000), (9, 1, 2), 9, {"stride": 2500}),
 ]
 
@@ -132,6 +135,13 @@ def test_large_conv_on_any_number_of_threads(cpu, rng, dtype):
         geometry = geometry_of(x.ndim - 2, **given)
         found = check_conv(cpu, x, w, bias, groups, geometry)
         assert_same(call(alone, "nn.conv", x, w, bias, groups=groups, **geometry), found, image)
+
+
+def test_every_phase_of_a_dilated_input(cpu, rng):
+    x, w = random(rng, (1, 2, 20), np.float32), random(rng, (3, 2, 14), np.float32)
+    for stride, dilation, gap in itertools.product([1, 2, 3, 9], [1, 2, 5, 6], [2, 4, 7, 12]):
+        given = {"stride": stride, "dilation": dilation, "input_dilation": gap}
+        check_conv(cpu, x, w, None, 1, geometry_of(1, padding=rng.integers(14, 30, 2), **given))
 
 
 @pytest.mark.parametrize("dtype", FLOATS, ids=str)
