@@ -10,11 +10,11 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import torch
 from harness import Case, Gauge, memory_growth
 from torch.nn.functional import scaled_dot_product_attention
 
 import tensorplug as tp
-import torch
 
 THREADS = ("1", "all")
 TOKENS = 4096

@@ -56,9 +56,8 @@ TENSORPLUG = Framework(
 
 
 def pytorch() -> Framework:
-    from torch.nn import functional
-
     import torch
+    from torch.nn import functional
 
     def attention(q: Array, k: Array, v: Array, mask: Array, causal: bool) -> Array:
         # Not all of its fused kernels take fewer key heads.

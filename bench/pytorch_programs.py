@@ -9,10 +9,9 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+import torch
 import transformers as hf
 from harness import memory_growth
-
-import torch
 
 ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 DECODER = "HuggingFaceTB/SmolLM2-135M-Instruct"

@@ -10,11 +10,11 @@ from typing import Any
 import limits
 import numpy as np
 import onnxruntime
+import torch
 from harness import Case, threads
 from onnx import helper, numpy_helper
 
 import tensorplug as tp
-import torch
 
 THREADS = ("1", "all")
 

@@ -9,10 +9,10 @@ from collections.abc import Iterator
 from typing import Any
 
 import pytorch_programs
-import tensorplug.torch  # noqa: F401
+import torch
 from harness import Case, Gauge
 
-import torch
+import tensorplug.torch  # noqa: F401
 
 THREADS = ("all",)
 

@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
+import torch
 from harness import Case, Gauge, memory_growth
 
 import tensorplug as tp
-import torch
 
 THREADS = ("all",)
 LAYERS, TOKENS, WIDTH, HEADS, WORDS = 4, 2048, 384, 6, 4096

@@ -5,6 +5,7 @@ Unlike PyTorch's fused forms it saves no log-sums, since our backward op needs n
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -24,7 +25,7 @@ _library.define(
 FORWARD = torch.ops.tensorplug.attention.default
 BACKWARD = torch.ops.tensorplug.attention_backward.default
 
-ROWS = {
+ROWS: dict[_schemas.Op, Callable[..., Any]] = {
     FORWARD: lambda q, k, v, mask, causal, scale: rows.attention(
         q, k, v, mask, 0.0, causal, scale=scale, enable_gqa=True
     ),

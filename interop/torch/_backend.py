@@ -40,7 +40,7 @@ def backend(
             node.target = _scaled_dot_product_attention
     module.recompile()
     freezes = bool((options or {}).get("freeze"))
-    return aot_autograd(  # type: ignore[no-any-return]
+    return aot_autograd(
         fw_compiler=_compile,
         inference_compiler=functools.partial(_compile, freezes=freezes),
         decompositions=_decompositions(),

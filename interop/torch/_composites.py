@@ -11,11 +11,12 @@ from collections.abc import Callable
 from operator import or_
 from typing import Any
 
-import tensorplug as tp
 import torch
 from torch import Tensor
 from torch._C import DispatchKey, DispatchKeySet
 from torch.autograd import forward_ad
+
+import tensorplug as tp
 
 from . import _attention, _dispatch, _native
 from ._aten import TABLE, WHOLE

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import threading
 
-import tensorplug as tp
 import torch
+
+import tensorplug as tp
 
 TYPE = "tp"
 _MAX_DEVICES = 127  # PyTorch keeps an index in a signed byte.

@@ -15,10 +15,11 @@ from collections.abc import Callable
 from contextlib import nullcontext
 from typing import Any
 
-import tensorplug as tp
 import torch
 from torch import Tensor
 from torch._decomp import decomposition_table
+
+import tensorplug as tp
 
 from . import _devices, _native, _random, _schemas, _storage
 from ._aten import TABLE

@@ -6,8 +6,9 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-import tensorplug as tp
 import torch
+
+import tensorplug as tp
 
 from ._aten.checks import IndexOutOfRange
 

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-import tensorplug as tp
 import torch
 from torch import Tensor
+
+import tensorplug as tp
 
 from . import _devices, _schemas
 

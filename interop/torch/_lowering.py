@@ -10,9 +10,10 @@ import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
-import tensorplug as tp
 import torch
 from torch import fx
+
+import tensorplug as tp
 
 from . import _attention, _devices, _schemas, _storage, _windows
 from ._aten import TABLE, WHOLE
@@ -156,7 +157,7 @@ def lower(
         for node, order in zip(outputs, map(order_at, outputs), strict=True)
     ]
     graph.output((results, [new[node] for node in updates]))
-    return fx.GraphModule({}, graph).forward  # type: ignore[no-any-return]
+    return fx.GraphModule({}, graph).forward
 
 
 def order_at(node: fx.Node) -> list[int] | None:

@@ -7,9 +7,10 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import tensorplug as tp
 import torch
 from torch import Tensor
+
+import tensorplug as tp
 
 from . import _devices, _native, _storage
 from ._aten.dtypes import cast, fitted, ours
@@ -102,17 +103,17 @@ def _copy(dst: Tensor, src: Tensor, non_blocking: bool = False) -> Tensor:
         src = src.expand(dst.shape) if src.ndim else src
     if dst.device.type != _devices.TYPE:
         return _copy_out(dst, src)
-    if src.device.type == _devices.TYPE:
-        source, dtype = _storage.read(src), ours(dst.dtype)
-        if src.device != dst.device and dtype not in source.device.dtypes:
-            source = source.to_device("cpu")
-        value = cast(source, dtype)
-        _storage.write(dst, value, is_new=value is not source or src.device != dst.device)
+    if src.device == dst.device:
+        source = _storage.read(src)
+        value = cast(source, ours(dst.dtype))
+        _storage.write(dst, value, is_new=value is not source)
+        return dst
+    # PyTorch converts, since one of the devices may lack one of the dtypes.
+    if src.device.type == _devices.TYPE and src.dtype is dst.dtype:
+        value = _storage.read(src)
     else:
-        # PyTorch converts, since the device may lack the source's dtype.
         value = _storage.import_cpu(src.to("cpu", dst.dtype))
-        device = _devices.at(dst.device.index)
-        _storage.write(dst, tp.asarray(value, device=device, copy=True), is_new=True)
+    _storage.write(dst, tp.asarray(value, device=_devices.named(dst.device), copy=True), True)
     return dst
 
 
@@ -141,7 +142,7 @@ def _cast_on_device(x: tp.Tensor, *, dtype: torch.dtype | None = None, **options
         device.type == _devices.TYPE and _devices.at(device.index) is x.device
     )
     if not stays or options.get("memory_format") not in (None, torch.preserve_format):
-        return NotImplemented  # type: ignore[no-any-return]
+        return NotImplemented
     return cast(x, ours(dtype, x.dtype))
 
 

@@ -2,6 +2,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias, final
 
 import torch
+
 from tensorplug import Tensor, Variable
 
 _Function: TypeAlias = Callable[..., Any]

@@ -10,8 +10,9 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-import tensorplug as tp
 import torch
+
+import tensorplug as tp
 
 from . import _device_module, _devices, _libraries, _native, _schemas, _storage
 
@@ -131,6 +132,7 @@ def _pin_memory(self: torch.Tensor, device: object = None) -> torch.Tensor:
 
 class _Engine(torch._C._ImperativeEngine):  # type: ignore[misc]
     def run_backward(self, *args: Any, **kwargs: Any) -> Any:
+        _native.take_exception()  # Any that an earlier failure left.
         # The engine would have a thread for tp:0 alone. On this one, `tp.fallback` holds too.
         with torch.autograd.set_multithreading_enabled(False):
             try:

@@ -10,9 +10,10 @@ from collections import OrderedDict
 from collections.abc import Collection, Sequence
 from typing import Any
 
-import tensorplug as tp
 import torch
 from torch import fx
+
+import tensorplug as tp
 
 from . import _devices, _lowering, _native, _random, _schemas, _storage
 from ._aten.dtypes import ours
@@ -85,8 +86,8 @@ class Program:
     def _call(self, args: tuple[Any, ...]) -> list[Any]:
         is_compiled = self._should_compile(args)
         operands = list(args)
-        if is_compiled and not self._changing:
-            for place in self._updated:
+        for place in self._updated if is_compiled else ():
+            if place not in self._changing:
                 operands[place] = self._variable_for(place, args[place])
         for place, operand in enumerate(operands):
             if isinstance(operand, torch.Tensor):

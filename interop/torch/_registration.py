@@ -18,6 +18,7 @@ from . import (
     _device_module,
     _devices,
     _dispatch,
+    _indexed_writes,
     _memory_ops,
     _native,
     _patches,
@@ -93,7 +94,7 @@ def _can_take_data(t: torch.Tensor, other: torch.Tensor) -> bool:
 
 def _kernels() -> dict[str, Callable[..., Any]]:
     """Returns a kernel for each op, but those that PyTorch makes of other ops on any device."""
-    kernels = _memory_ops.KERNELS | _training.KERNELS
+    kernels = _memory_ops.KERNELS | _indexed_writes.KERNELS | _training.KERNELS
     stems = {op._schema.name for op in TABLE}
     taken = {op.name() for op in (*_composites.ABOVE_AUTOGRAD, *_composites.BELOW_AUTOGRAD)}
     for full_name in torch._C._dispatch_get_all_op_names():

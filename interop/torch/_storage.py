@@ -12,8 +12,9 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-import tensorplug as tp
 import torch
+
+import tensorplug as tp
 from tensorplug import DType, Tensor
 
 from . import _devices, _native, _windows
@@ -230,24 +231,30 @@ def as_tensor(x: Tensor, /) -> torch.Tensor:
     return t
 
 
+def view_of(t: torch.Tensor) -> Tensor | None:
+    """As `read` for a tensor that is not empty, but only if a write to the result reaches `t`."""
+    block, start = locate(t)
+    dtype = ours(t.dtype)
+    base = elements(block, dtype)
+    layout = tuple(t.shape), t.stride(), start // dtype.itemsize
+    if base.dtype is not dtype or t.is_conj() or t.is_neg() or start % dtype.itemsize:
+        return None
+    if not _native.is_dense(base):  # It is the user's own view, which a reshape might copy.
+        return base if base.shape == t.shape and t.is_contiguous() else None
+    return _windows.window(base, *layout) if _windows.is_view(base, *layout) else None
+
+
 def share(t: torch.Tensor, copy: bool | None) -> Tensor | None:
     """For `tensorplug.asarray`: returns our view of a tensor, or None if it is not on "tp"."""
     if t.device.type != _devices.TYPE:
         return None
-    x = read(t)
-    if x.size and not copy:
-        block, start = locate(t)
-        base = elements(block, x.dtype)
-        is_view = (
-            base.dtype is x.dtype
-            and not (t.is_conj() or t.is_neg())
-            and _windows.is_view(base, x.shape, t.stride(), start // x.dtype.itemsize)
-        )
-        if is_view:
-            block.shared = True
-        elif copy is False:
+    if t.numel() and not copy:
+        if (view := view_of(t)) is not None:
+            locate(t)[0].shared = True
+            return view
+        if copy is False:
             raise ValueError("asarray: no view has this tensor's layout, so it needs a copy")
-    return x
+    return tp.copy(read(t))
 
 
 _native.set_accessors(_windows.window, store)

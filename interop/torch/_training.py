@@ -9,9 +9,10 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-import tensorplug as tp
 import torch
 from torch import Tensor
+
+import tensorplug as tp
 
 from . import _storage
 from ._aten.dtypes import cast, widened

@@ -24,6 +24,7 @@ foreach file : [
   '_dispatch.py',
   '_errors.py',
   '_fallback.py',
+  '_indexed_writes.py',
   '_libraries.py',
   '_lowering.py',
   '_memory_ops.py',

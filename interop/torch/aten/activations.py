@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import math
 
-import tensorplug as tp
 import torch
+
+import tensorplug as tp
 from tensorplug import Tensor
 
 from .arithmetic import clamp

@@ -5,12 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from math import prod
 
+import tensorplug as tp
+from tensorplug import Tensor
 from tensorplug._frontend.convolution import Geometry, conv, conv_transpose, spans, weight_gradient
 from tensorplug._frontend.indexing import scatter
 from tensorplug._frontend.norms import other_than_channels
-
-import tensorplug as tp
-from tensorplug import Tensor
 
 from .checks import check_shape, each_axis, require
 from .dtypes import COMPLEX, FLOATS, INEXACT, cast, check_dtype, same_dtype, widened

@@ -6,8 +6,9 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
-import tensorplug as tp
 import torch
+
+import tensorplug as tp
 from tensorplug import Tensor
 
 from .checks import axes_of, check_shape, require, unless

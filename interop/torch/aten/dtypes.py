@@ -10,8 +10,9 @@ import functools
 import math
 from typing import Any, TypeAlias
 
-import tensorplug as tp
 import torch
+
+import tensorplug as tp
 from tensorplug import DType, Tensor
 
 from .fusion import LARGE

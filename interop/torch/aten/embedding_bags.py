@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from tensorplug._frontend.indexing import scatter, scatter_elements
-
 import tensorplug as tp
 from tensorplug import Tensor
+from tensorplug._frontend.indexing import scatter, scatter_elements
 
 from .checks import check_shape, require, unless
 from .dtypes import FLOATS, cast, check_dtype, same_dtype, widened

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
+import tensorplug as tp
+from tensorplug import Tensor
 from tensorplug._frontend.indexing import (
     gather_elements,
     on_axis,
@@ -11,9 +13,6 @@ from tensorplug._frontend.indexing import (
     scatter_at,
     scatter_elements,
 )
-
-import tensorplug as tp
-from tensorplug import Tensor
 
 from .arithmetic import as_mask
 from .checks import IndexOutOfRange, as_vector, axis_of, check_shape, require, unless

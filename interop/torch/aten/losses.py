@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import math
 
-from tensorplug._frontend.indexing import on_axis, scatter_elements
-
 import tensorplug as tp
 from tensorplug import Tensor
+from tensorplug._frontend.indexing import on_axis, scatter_elements
 
 from .checks import as_vector, check_shape, require, unless
 from .dtypes import FLOATS, Number, cast, check_dtype, formula, same_dtype, widened

@@ -9,11 +9,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from math import prod
 
-from tensorplug._frontend import norms
-from tensorplug._frontend.indexing import on_axis
-
 import tensorplug as tp
 from tensorplug import DType, Tensor
+from tensorplug._frontend import norms
+from tensorplug._frontend.indexing import on_axis
 
 from .checks import check_shape, require
 from .dtypes import FLOATS, HALVES, cast, check_dtype, same_dtype, widened

@@ -6,11 +6,10 @@ from collections.abc import Sequence
 from math import prod
 from typing import Any
 
-from tensorplug._frontend import pooling
-from tensorplug._frontend.indexing import scatter_elements
-
 import tensorplug as tp
 from tensorplug import Tensor
+from tensorplug._frontend import pooling
+from tensorplug._frontend.indexing import scatter_elements
 
 from .checks import check_shape, each_axis, require
 from .dtypes import FLOATS, INTEGERS, cast, check_dtype, widened

@@ -5,8 +5,9 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-import tensorplug as tp
 import torch
+
+import tensorplug as tp
 from tensorplug import DType, Tensor
 
 from .checks import as_vector, axes_of, axis_of, require

@@ -7,11 +7,10 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from tensorplug._frontend import resampling
-from tensorplug._frontend.resampling import Taps
-
 import tensorplug as tp
 from tensorplug import Tensor
+from tensorplug._frontend import resampling
+from tensorplug._frontend.resampling import Taps
 
 from .checks import check_shape
 from .dtypes import FLOATS, cast, check_dtype, same_dtype, widened

@@ -9,8 +9,9 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import tensorplug as tp
 import torch
+
+import tensorplug as tp
 from tensorplug import DType, Tensor
 
 from .checks import require, unless

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import math
 
-from tensorplug._frontend.indexing import scatter
-
 import tensorplug as tp
 from tensorplug import Tensor
+from tensorplug._frontend.indexing import scatter
 
 from .checks import as_vector, axis_of, check_shape, require, unless
 from .dtypes import (

@@ -9,8 +9,9 @@ from collections.abc import Callable, Sequence
 from itertools import accumulate
 from typing import Any
 
-import tensorplug as tp
 import torch
+
+import tensorplug as tp
 from tensorplug import Tensor
 
 from .checks import as_vector, axes_of, axis_of, check_shape, require

@@ -2,12 +2,12 @@
 
 import contextlib
 
-from tensorplug.torch._aten import TABLE
+import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map
 
 import tensorplug as tp
-import torch
+from tensorplug.torch._aten import TABLE
 
 CPU = torch.device("cpu")
 # Relative and absolute. A result that misses these is judged against double precision.

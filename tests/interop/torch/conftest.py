@@ -1,6 +1,7 @@
 """The fixture that the tests of the PyTorch device share."""
 
 import pytest
+
 import tensorplug.torch
 
 

@@ -19,14 +19,14 @@ import warnings
 from collections import Counter
 from pathlib import Path
 
-import tensorplug.torch
+import torch
 from torch.testing._internal import common_methods_invocations as op_samples
 from torch.testing._internal.common_modules import module_db
 from torch.testing._internal.common_optimizers import optim_db
 from torch.utils._pytree import tree_leaves, tree_map
 
 import tensorplug as tp
-import torch
+import tensorplug.torch
 
 sys.path.insert(0, str(Path(__file__).parents[2] / "harness"))
 

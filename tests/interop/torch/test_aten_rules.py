@@ -5,12 +5,12 @@ import math
 import operator
 
 import pytest
-import tensorplug.torch
+import torch
 import torch.nn.functional as F
 from comparison import CPU, compare, moved
 from torch.testing import assert_close
 
-import torch
+import tensorplug.torch
 
 pytestmark = pytest.mark.peers
 

@@ -1,11 +1,11 @@
 """Random ops have PyTorch's distributions, which its own samples cannot show."""
 
 import pytest
-import tensorplug.torch
+import torch
 import torch.nn.functional as F
 from scipy import stats
 
-import torch
+import tensorplug.torch
 
 pytestmark = pytest.mark.peers
 

@@ -3,10 +3,10 @@
 import inspect
 
 import pytest
+import torch
+
 from tensorplug.torch._aten import TABLE, WHOLE
 from tensorplug.torch._aten.table import UNKNOWN, find
-
-import torch
 
 pytestmark = pytest.mark.peers
 

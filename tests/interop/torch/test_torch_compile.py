@@ -4,13 +4,13 @@ import copy
 import json
 
 import pytest
-import tensorplug.torch
+import torch
 import torch.nn.functional as F
+from torch import nn
 from torch.testing import assert_close
 
 import tensorplug as tp
-import torch
-from torch import nn
+import tensorplug.torch
 
 pytestmark = [pytest.mark.peers, pytest.mark.filterwarnings("error:tensorplug cannot compile")]
 

@@ -5,13 +5,13 @@ import pickle
 import threading
 
 import pytest
-import tensorplug.torch
+import torch
 import torch.nn.functional as F
+from torch import nn
 from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
 
-import torch
-from torch import nn
+import tensorplug.torch
 
 pytestmark = pytest.mark.peers
 

@@ -8,11 +8,11 @@ import random
 
 import pytest
 import safetensors.torch
-import tensorplug.torch
+import torch
 from torch.testing import assert_close
 
 import tensorplug as tp
-import torch
+import tensorplug.torch
 
 pytestmark = pytest.mark.peers
 
@@ -139,6 +139,20 @@ def test_in_place_and_out_forms(where):
         row.add_(x)
 
 
+def test_indexed_writes_to_a_large_tensor(where):
+    theirs = numbers(3, 64, 128)
+    ours = theirs.to(where)
+    for x in (theirs, ours):
+        index = torch.tensor([5, 2], device=x.device)
+        x.index_copy_(-2, index, -x[:, :2])
+        x[1:][:, index, -index] = torch.tensor([1.0, 2.0], device=x.device)
+        x[index % 3, :, index] = x[0, :, 0].clone()
+        for wrong in (-index, index + 64):
+            with pytest.raises((IndexError, RuntimeError)):
+                x.index_copy_(1, wrong, x[:, :2].clone())
+    assert_close(ours.cpu(), theirs)
+
+
 def test_a_storage_that_grows_keeps_its_elements_and_its_views(where):
     x = numbers(4).to(where)
     start = x[:2]
@@ -179,6 +193,8 @@ def test_copies_between_devices(where):
     moved = x.to(where, non_blocking=True).to(other, torch.float64)
     x.zero_()
     assert moved.device == other
+    back = moved.to(where)
+    back[0] += 1
     assert_close(moved.to("cpu", non_blocking=True), numbers(2, 3, dtype=torch.float64))
     assert_close(x.t().copy_(moved[0, :2]).t(), torch.tensor([[0.0] * 3, [1.0] * 3]))
     with pytest.raises(RuntimeError, match="same device"):

@@ -6,12 +6,12 @@ CI runs small random configurations, and the real ResNet-50. The long forms have
 import copy
 
 import pytest
-import tensorplug.torch
+import torch
 import transformers as hf
 from torch.testing import assert_close
 
 import tensorplug as tp
-import torch
+import tensorplug.torch
 import xla_cpu
 
 pytestmark = [
