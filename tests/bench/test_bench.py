@@ -56,3 +56,13 @@ def test_it_prints_a_table_and_draws_a_chart(tmp_path):
         assert name.rstrip("$") in chart.read_text()
     assert re.search(r"add, 16 Mi.* \d+% of \d+ GB/s", table)
     assert "geometric mean" in table
+
+
+@pytest.mark.peers
+def test_the_rows_of_attention_and_of_narrow_products_run(tmp_path):
+    work = ["9 heads on 3, 128 tokens", "uint8 1 x 768 x 3072, b constant", "groups of 128"]
+    command = [sys.executable, BENCH / "run.py", "attention", "quantized", "--rounds", "1"]
+    command += ["--threads", "1", "--match", "|".join(work), "--chart", tmp_path / "chart.svg"]
+    table = subprocess.check_output(command, text=True, timeout=300)
+    for name in work:
+        assert re.search(rf"{name}.* \d\.\d\d +1\.05", table), table
