@@ -30,12 +30,12 @@ def arrays(*shape: int) -> Any:
 def gradients(heads: int, tokens: int, causal: bool) -> dict[str, Work]:
     """Each runs the forward pass and the backward one."""
     inputs = arrays(3, 1, heads, tokens)
-    ours = tp.grad(lambda qkv: tp.sum(tp.nn.attention(*qkv, causal=causal)))
-    leaves = [torch.from_numpy(x).requires_grad_() for x in inputs]
+    ours = tp.grad(lambda x: tp.sum(tp.nn.attention(x[0], x[1], x[2], causal=causal)))
+    q, k, v = (torch.from_numpy(x).requires_grad_() for x in inputs)
 
     def pytorch() -> Any:
-        output = scaled_dot_product_attention(*leaves, is_causal=causal)
-        return torch.autograd.grad(output.sum(), leaves)
+        output = scaled_dot_product_attention(q, k, v, is_causal=causal)
+        return torch.autograd.grad(output.sum(), (q, k, v))
 
     return {"ours": partial(ours, list(map(tp.from_dlpack, inputs))), "PyTorch": pytorch}
 
@@ -43,9 +43,12 @@ def gradients(heads: int, tokens: int, causal: bool) -> dict[str, Work]:
 def decoding_steps(heads: int, key_heads: int, tokens: int) -> dict[str, Work]:
     """Over the part of a cache that is filled."""
     inputs = arrays(1, heads, 1), *arrays(2, 1, key_heads, TOKENS)[..., :tokens, :]
-    ours = partial(tp.nn.attention, *map(tp.from_dlpack, inputs))
-    theirs = partial(scaled_dot_product_attention, *map(torch.from_numpy, inputs), enable_gqa=True)
-    return {"ours": ours, "PyTorch": theirs}
+    ours: list[Any] = list(map(tp.from_dlpack, inputs))
+    q, k, v = map(torch.from_numpy, inputs)
+    return {
+        "ours": partial(tp.nn.attention, *ours),
+        "PyTorch": partial(scaled_dot_product_attention, q, k, v, enable_gqa=True),
+    }
 
 
 def timed(name: str, works: dict[str, Work]) -> Case:

@@ -215,7 +215,7 @@ void Attention::Weigh(const Band& band, Target scores, int64_t begin,
   for (int64_t i = begin; i < end; ++i) {
     const int64_t row = band.first + i;
     const int64_t count = band.visible[i];
-    const void* mask = band.masked[i]
+    const void* mask = mask_ && band.masked[i]
                            ? mask_->Start(row, count, room + keys_ * size_)
                            : nullptr;
     loops_.attend(scores.data + i * scores.stride * size_,

@@ -28,6 +28,8 @@ SIZES = [
     (2, 4, 4, 7, 19, 8, 17),
     (1, 6, 2, 50, 40, 16, 5),  # Bands that straddle heads, and more queries than keys.
     (1, 2, 1, 60, 800, 9, 20),  # So many keys that threads share a band.
+    (1, 2, 1, 40, 1, 64, 32),  # Products with a single column.
+    (1, 2, 1, 40, 70, 1, 1),
     (1, 2, 2, 3, 0, 4, 2),
     (1, 2, 1, 0, 3, 4, 2),
     (1, 2, 1, 3, 4, 0, 2),
