@@ -180,7 +180,9 @@ def _compute_and_write(op: Op, form: Op, args: Args, kwargs: Keywords, device: t
     options = {name: value for name, value in kwargs.items() if name not in outs}
     if outs and "device" in _schemas.names(form):
         options["device"] = device
-    if outs and "dtype" in _schemas.names(form)[len(args) :] and options.get("dtype") is None:
+    # A norm's `dtype` is what it casts its input to, which may be complex where the result is real.
+    takes_dtype = "dtype" in _schemas.names(form)[len(args) :] and "norm." not in op.name()
+    if outs and takes_dtype and options.get("dtype") is None:
         options["dtype"] = targets[0].dtype
     results = _compute(form, args, options, device)
     if results is NotImplemented:

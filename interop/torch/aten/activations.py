@@ -95,9 +95,6 @@ def _hardtanh(x: Tensor, min_val: Number = -1, max_val: Number = 1) -> Tensor:
     check_dtype(x.dtype, _REAL_NUMERIC)
     if x.dtype in INTEGERS:
         min_val, max_val = int(min_val), int(max_val)
-        require(
-            min(min_val, max_val) >= tp.iinfo(x.dtype).min, "a limit is out of the dtype's range"
-        )
     return clamp(x, min_val, max_val)
 
 

@@ -358,7 +358,7 @@ rows(
         "signbit": unary(lambda x: tp.signbit(x) if x.dtype in FLOATS else x < 0, REAL),
         "frac": unary(lambda x: x - tp.trunc(x), FLOATS),
         "round.decimals": formula(_round_to),
-        "_conj _conj_physical": lambda x: tp.conj(x) if x.dtype in COMPLEX else x,
+        "_conj _conj_physical conj_physical": lambda x: tp.conj(x) if x.dtype in COMPLEX else x,
         "_neg_view": unary(tp.negative),
         "isnan": unary(tp.isnan),
         "isinf": unary(tp.isinf),

@@ -150,6 +150,8 @@ def fitted(value: Operand, dtype: DType) -> Operand:
     if type(value) is Tensor:
         if value.ndim:
             raise RuntimeError(f"expected a 0-d value, but got shape {value.shape}")
+        if value.dtype in COMPLEX and dtype in NUMERIC - COMPLEX:
+            raise RuntimeError(f"a complex value cannot be converted to {THEIRS[dtype]}")
         return cast(value, dtype)
     if dtype is tp.bool:
         return bool(value)

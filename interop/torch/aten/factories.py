@@ -58,6 +58,8 @@ def _wide_float(device: Device | None) -> DType:
 def _arange(start: Number, end: Number, step: Number = 1, **options: Any) -> Tensor:
     where = placed(options, result_type(start, end, step, 0))
     dtype, device = where["dtype"], where["device"]
+    if dtype in COMPLEX:
+        return NotImplemented
     check_dtype(dtype, INTEGERS | FLOATS)
     require(step > 0 or step < 0, "step must be nonzero")
     require(math.isfinite(start) and math.isfinite(end), f"unsupported range: {start} -> {end}")

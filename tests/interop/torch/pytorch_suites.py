@@ -32,6 +32,7 @@ sys.path.insert(0, str(Path(__file__).parents[2] / "harness"))
 
 from comparison import CPU, Traced, compare, moved
 
+import xla_cpu
 from paths import BUILD
 
 # The wrapper restores the generator's state, by which `compare` knows that an op drew from it.
@@ -52,6 +53,8 @@ def call_op(info, op, arguments, device):
     x, args, kwargs = arguments
     if info.is_factory_function or not any(map(torch.is_tensor, tree_leaves(arguments))):
         kwargs = {**kwargs, "device": device} if info.name != "broadcast_shapes" else kwargs
+    if info.name in ("sort", "argsort") and not args:  # Else equal elements come in any order.
+        kwargs = {**kwargs, "stable": True}
     if info.name == "tensor_split":  # It wants its indices there.
         args = [each.cpu() if torch.is_tensor(each) else each for each in args]
     return op(x, *args, **kwargs)
@@ -181,7 +184,7 @@ def target_of(name):
         return Traced()
     if name == "copyonly":
         name = tp.load_plugin(BUILD / "tests" / "fixtures" / "tensorplug_copyonly.so")
-    return tensorplug.torch.device(name)
+    return tensorplug.torch.device(xla_cpu.spec() if name == "pjrt" else name)
 
 
 def run_entry(cases, options):

@@ -8,6 +8,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from comparison import CPU, compare, moved
+from tensorplug.torch._aten.fusion import LARGE
 from torch.testing import assert_close
 
 import tensorplug.torch
@@ -110,7 +111,7 @@ UNARY = named(
 )
 
 
-def weighted(op):
+def spread(op):
     return lambda arguments, device: op(*arguments)
 
 
@@ -119,7 +120,7 @@ def test_special_values(op):
     # Our silu(-inf) is its limit, where PyTorch's is NaN.
     assert_agrees(op, torch.tensor([x for x in SPECIAL if op is not F.silu or x != -math.inf]))
     finite = torch.tensor(SPECIAL[:8], requires_grad=True)
-    assert compare(weighted(op), [finite], TP)
+    assert compare(spread(op), [finite], TP)
 
 
 @pytest.mark.parametrize(
@@ -157,6 +158,28 @@ def test_integers_wrap_and_zero_divides_nothing():
         for other in (0, 3, -3, 300, x, x | 1):
             assert_agrees(op, x, other)
     assert_agrees(torch.pow, torch.tensor([-2, -1, -1, 1, 2]), torch.tensor([-1, -1, -2, -3, 3]))
+
+
+@pytest.mark.filterwarnings("error")  # A changing number must not be traced anew.
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, w, rate: x.add(w, alpha=rate).lerp(x * w, rate),
+        lambda x, w, rate: x.addcmul(x, w, value=rate).addcdiv(x, w * w + 1, value=-rate),
+        lambda x, w, rate: F.gelu(x) + F.silu(x).tanh() + (x**3).sigmoid(),
+        lambda x, w, rate: x.softmax(1) + x.log_softmax(-1),
+        lambda x, w, rate: F.layer_norm(x, w.shape, w, w, rate) + F.rms_norm(x, w.shape, w, rate),
+        lambda x, w, rate: F.group_norm(x, 4, w, w, rate),
+        lambda x, w, rate: F.batch_norm(x, None, None, w, w, True, eps=rate),
+    ],
+)
+def test_rows_that_fuse_large_tensors(function, dtype):
+    torch.manual_seed(0)
+    operands = [torch.randn(shape, dtype=dtype).requires_grad_() for shape in ((16, 64, 64), 64)]
+    assert operands[0].numel() >= LARGE
+    for rate in (0.1, 0.2, 0.3, 0.4, 0.6, 0.7):
+        assert compare(spread(function), [*operands, rate], TP)
 
 
 def test_floats_wrap_around_in_short_integers():

@@ -35,6 +35,7 @@ DRAWS = {
     "cauchy": lambda x: x.cauchy_(1, 2),
     "log_normal": lambda x: x.log_normal_(0.5, 0.7),
     "dropout": lambda x: F.dropout(x + 1, 0.75),
+    "large dropout": lambda x: F.dropout(x.repeat(4) + 1, 0.1),
     "with replacement": lambda x: _weights(x).multinomial(COUNT, True),
     "first without": lambda x: _weights(x).expand(COUNT, 5).multinomial(2)[:, 0],
     "second without": lambda x: _weights(x).expand(COUNT, 5).multinomial(2)[:, 1],
