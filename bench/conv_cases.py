@@ -58,7 +58,7 @@ DEPTHWISE = [
     (96, 56, 7, 1),
     (192, 28, 7, 2),
 ]
-LAYERS = RESNET_18 + [Layer(c, c, *rest, groups=c) for c, *rest in DEPTHWISE]
+LAYERS = RESNET_18 + [Layer(c, c, side, k, step, groups=c) for c, side, k, step in DEPTHWISE]
 
 
 def operands(layer: Layer, batch: int) -> list[Any]:

@@ -257,7 +257,9 @@ constexpr OpDef kLinearAlgebra[] = {
      .accepts = kNumeric,
      .shape = VecdotShape,
      .decompose = Vecdot,
-     .derivative = {.rule = VecdotBackward, .reads = kReadsOtherInputs, .wide = true},
+     .derivative = {.rule = VecdotBackward,
+                    .reads = kReadsOtherInputs,
+                    .wide = true},
      .samples = "[5] [5]; [2, 1, 3] [4, 3]; [3, 2] [4, 3, 1] axis=-2; "
                 "[2, 0] [0]; [65537] [65537]",
      .tolerance = 32,

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from contextlib import nullcontext
+from typing import TypeAlias
 
 import torch
 
 from . import _devices, _random
 
-Where = torch.device | str | int | None
+Where: TypeAlias = torch.device | str | int | None
 
 _initialized = True  # Or else checkpointing would not restore the generator.
 

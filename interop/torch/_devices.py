@@ -49,7 +49,7 @@ def named(where: torch.device | str | int | None) -> tp.Device:
     """Returns our device for what PyTorch's functions take as one."""
     if where is None or isinstance(where, int):
         return at(where)
-    where = torch.device(where)
-    if where.type != TYPE:
+    parsed = torch.device(where)
+    if parsed.type != TYPE:
         raise ValueError(f"expected a tp device, got {where}")
-    return at(where.index)
+    return at(parsed.index)

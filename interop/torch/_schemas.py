@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
 
-Op = torch._ops.OpOverload
+Op: TypeAlias = torch._ops.OpOverload
 
 _FACTORY_KEYWORDS = {"layout", "device", "pin_memory"}
 

@@ -67,10 +67,10 @@ def test_on_the_cpu(name, count, wrap):
 @pytest.mark.parametrize("name", CASES)
 def test_decomposed(name, count, older):
     with tp.fallback(False):
-        assert any([check(name, seed, older, lambda f: f) for seed in range(count)])
+        assert sum(check(name, seed, older, lambda f: f) for seed in range(count)) > 0
 
 
 @pytest.mark.parametrize("count", [4, pytest.param(100, marks=pytest.mark.long)])
 @pytest.mark.parametrize("name", CASES)
 def test_on_xla(name, count):
-    assert any([check(name, seed, xla_cpu.spec(), tp.jit) for seed in range(count)])
+    assert sum(check(name, seed, xla_cpu.spec(), tp.jit) for seed in range(count)) > 0

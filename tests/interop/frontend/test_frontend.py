@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from tensorplug._frontend import convolution, indexing, pooling
 
 import tensorplug as tp
+from tensorplug._frontend import convolution, indexing, pooling
 
 
 def test_it_imports_no_other_library(run_python):
