@@ -24,6 +24,11 @@ def on_axis(vector: Tensor, axis: int, rank: int) -> Tensor:
     return tp.reshape(vector, (vector.size, *[1] * (rank - axis - 1)))
 
 
+def _from_the_start(index: Tensor, length: int) -> Tensor:
+    """Checks indices into an axis of that length, and returns them with none negative."""
+    return tp.take(tp.arange(length, device=index.device), index)
+
+
 def scatter(
     x: Tensor, index: Tensor, values: Tensor, axis: int, reduce: str | None = None
 ) -> Tensor:
@@ -36,7 +41,7 @@ def scatter(
     before, after = x.shape[:axis], x.shape[axis + 1 :]
     values = tp.broadcast_to(values, (*before, *index.shape, *after))
     values = tp.moveaxis(tp.reshape(values, (*before, index.size, *after)), axis, 0)
-    index = tp.take(tp.arange(x.shape[axis], device=x.device), tp.reshape(index, -1))
+    index = _from_the_start(tp.reshape(index, -1), x.shape[axis])
 
     # Sorting brings equal indices together. A scan over distances that double then leaves the
     # result of each run in its last value, which is the one that `put` keeps.
@@ -107,10 +112,14 @@ def scatter_at(
     if rank > x.ndim:
         raise IndexError(f"{rank} indices are too many for a tensor of rank {x.ndim}")
     lengths = [x.shape[axis] for axis in axes]
-    if len(given) == 1 and given[0].dtype is not tp.bool:
+    if not given or any(array.dtype is tp.bool for array in given):
+        places = tp.reshape(tp.arange(prod(lengths), device=x.device), lengths)[tuple(given)]
+    elif len(given) == 1:
         places = given[0]
     else:
-        places = tp.reshape(tp.arange(prod(lengths), device=x.device), lengths)[tuple(given)]
+        places, *others = map(_from_the_start, given, lengths)
+        for index, length in zip(others, lengths[1:], strict=True):
+            places = places * length + index
 
     # The indexed axes become one: in their place if they are neighbours, and otherwise in front.
     first = axes[0] if axes and axes[-1] - axes[0] < len(axes) else 0

@@ -16,7 +16,6 @@ from .resampling import Taps, resample, resample_transposed
 _argmax_pool = tp.op("nn.argmax_pool")
 _max_pool = tp.op("nn.max_pool")
 _sum_pool = tp.op("nn.sum_pool")
-_pad = tp.op("pad")
 
 
 class Windows(NamedTuple):
@@ -69,19 +68,15 @@ def sum_pool(x: Tensor, windows: Windows) -> Tensor:
 
 def sum_pool_transposed(grad: Tensor, windows: Windows, lengths: Sequence[int]) -> Tensor:
     """Spreads each element over its window, in an input of those spatial lengths."""
-    reach = spans(windows.size, windows.dilation)
-    dilated = spans(grad.shape[2:], windows.stride)
-    spread = _pad(
-        grad,
-        low=[0, 0, *(span - 1 - low for span, low in zip(reach, windows.low, strict=True))],
-        high=[
-            0,
-            0,
-            *(n + low - d for n, low, d in zip(lengths, windows.low, dilated, strict=True)),
-        ],
-        interior=[0, 0, *(step - 1 for step in windows.stride)],
-    )
-    return _sum_pool(spread, windows.size, stride=1, dilation=windows.dilation)
+    axes = zip(lengths, windows.size, windows.stride, windows.low, windows.dilation, strict=True)
+    for axis, (length, size, step, low, gap) in enumerate(axes, 2):
+        starts = tp.arange(grad.shape[axis], device=grad.device) * step - low
+        index = starts + tp.arange(size, device=grad.device)[:, None] * gap
+        # The padding's share goes to one more element, which is dropped.
+        index = tp.where((index >= 0) & (index < length), index, length)
+        grad = resample_transposed(grad, axis, Taps(index), length + 1)
+        grad = grad[(*[slice(None)] * axis, slice(length))]
+    return grad
 
 
 def window_sizes(x: Tensor, windows: Windows, count_padding: bool) -> Tensor | int:

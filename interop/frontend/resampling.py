@@ -21,7 +21,7 @@ class Taps(NamedTuple):
     """The elements that make up each of a result's. The tensors are shaped (taps, results)."""
 
     index: Tensor  # type: ignore[assignment]  # It hides a method of tuples.
-    weight: Tensor | None = None  # None if there is one tap, which is copied.
+    weight: Tensor | None = None  # None if all are 1, and then `resample` takes one tap.
     used: Tensor | None = None  # None if all are. An unused one does not even pass a NaN on.
 
 

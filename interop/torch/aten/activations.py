@@ -16,9 +16,11 @@ from .dtypes import (
     FLOATS,
     INEXACT,
     INTEGERS,
+    REAL_NUMERIC,
     Number,
     cast,
     check_dtype,
+    conjugated,
     fitted,
     formula,
     ours,
@@ -28,16 +30,10 @@ from .fusion import fused
 from .table import Function, row, rows
 from .views import along, zeros_beside
 
-_REAL_NUMERIC = INTEGERS | FLOATS
-
-
-def _conj(x: Tensor) -> Tensor:
-    return tp.conj(x) if x.dtype in COMPLEX else x
-
 
 @row("relu")
 def _relu(x: Tensor) -> Tensor:
-    check_dtype(x.dtype, _REAL_NUMERIC)
+    check_dtype(x.dtype, REAL_NUMERIC)
     return tp.nn.relu(x)
 
 
@@ -56,7 +52,7 @@ def _silu(x: Tensor) -> Tensor:
 
 def _silu_backward(grad: Tensor, x: Tensor) -> Tensor:
     s = sigmoid(x)
-    return grad * _conj(s * (1 + x * (1 - s)))
+    return grad * conjugated(s * (1 + x * (1 - s)))
 
 
 def _is_tanh(approximate: str) -> bool:
@@ -92,7 +88,7 @@ def _celu(x: Tensor, alpha: Number = 1.0) -> Tensor:
 
 @row("hardtanh")
 def _hardtanh(x: Tensor, min_val: Number = -1, max_val: Number = 1) -> Tensor:
-    check_dtype(x.dtype, _REAL_NUMERIC)
+    check_dtype(x.dtype, REAL_NUMERIC)
     if x.dtype in INTEGERS:
         min_val, max_val = int(min_val), int(max_val)
     return clamp(x, min_val, max_val)
@@ -100,8 +96,13 @@ def _hardtanh(x: Tensor, min_val: Number = -1, max_val: Number = 1) -> Tensor:
 
 @row("threshold")
 def _threshold(x: Tensor, threshold: Number, value: Number) -> Tensor:
-    check_dtype(x.dtype, _REAL_NUMERIC)
+    check_dtype(x.dtype, REAL_NUMERIC)
     return tp.where(x <= fitted(threshold, x.dtype), fitted(value, x.dtype), x)
+
+
+def _hardshrink(x: Tensor, lambd: Number = 0.5) -> Tensor:
+    check_dtype(x.dtype, FLOATS)
+    return tp.where(abs(x) <= lambd, 0, x)
 
 
 def _softplus(x: Tensor, beta: Number = 1, threshold: Number = 20) -> Tensor:
@@ -168,15 +169,17 @@ rows(
         "hardshrink_backward softshrink_backward": lambda grad, x, lambd: tp.where(
             abs(x) <= lambd, 0, grad
         ),
-        "sigmoid_backward": fused(formula(lambda grad, y: grad * _conj((1 - y) * y), 2, INEXACT)),
-        "tanh_backward": fused(formula(lambda grad, y: grad * _conj(1 - y * y), 2, INEXACT)),
+        "sigmoid_backward": fused(
+            formula(lambda grad, y: grad * conjugated((1 - y) * y), 2, INEXACT)
+        ),
+        "tanh_backward": fused(formula(lambda grad, y: grad * conjugated(1 - y * y), 2, INEXACT)),
         "silu_backward": fused(formula(_silu_backward, 2, INEXACT)),
         "gelu_backward": fused(formula(_gelu_backward, 2)),
         "log_sigmoid_forward": lambda x: (_log_sigmoid(x), zeros_beside(x, x.shape)),
         "log_sigmoid_backward": formula(lambda grad, x, buffer: grad * sigmoid(-x), 2),
         "glu": formula(_glu),
         "_prelu_kernel": formula(lambda x, weight: tp.where(x > 0, x, x * weight), 2),
-        "hardshrink": formula(lambda x, lambd=0.5: tp.where(abs(x) <= lambd, 0, x)),
+        "hardshrink": _hardshrink,
         "elu": formula(_elu),
         "softplus": formula(_softplus),
         "mish": fused(formula(lambda x: x * tp.tanh(_softplus(x)))),

@@ -1,4 +1,4 @@
-"""Elementwise arithmetic, comparisons and logic."""
+"""Elementwise arithmetic."""
 
 from __future__ import annotations
 
@@ -18,11 +18,13 @@ from .dtypes import (
     INTEGERS,
     NUMERIC,
     REAL,
+    REAL_NUMERIC,
     Number,
     Operand,
     as_tensors,
     cast,
     check_dtype,
+    conjugated,
     converted,
     factor,
     fitted,
@@ -39,7 +41,6 @@ from .table import Function, row, rows
 
 _complex = tp.op("complex")
 _LN2 = math.log(2)
-_REAL_NUMERIC = INTEGERS | FLOATS
 
 
 def unary(op: Function, allowed: frozenset[DType] = ANY) -> Function:
@@ -55,7 +56,7 @@ def float_unary(op: Function) -> Function:
     return lambda x: op(x if x.dtype in INEXACT else cast(x, ours(None)))
 
 
-def _binary(
+def binary(
     op: Function, allowed: frozenset[DType] = ANY, result: Function = result_type
 ) -> Function:
     """An op of ours that means the same as PyTorch's, once the operands are promoted."""
@@ -67,7 +68,9 @@ def _binary(
             if kind is Tensor:
                 if dtype is other.dtype and dtype in allowed:
                     return op(x, other)
-            elif (dtype in floats and kind is not complex) or (dtype is long and kind is int):
+            elif (dtype in floats and kind is not complex) or (
+                dtype is long and kind is int and other < 2**63
+            ):
                 return op(x, other)
         dtype = result(x, other)
         check_dtype(dtype, allowed)
@@ -77,8 +80,8 @@ def _binary(
 
 
 def _scaling(op: Function, allowed: frozenset[DType], result: Function) -> Function:
-    """As `_binary`, but a 0-d second operand is not rounded to the half dtype of the first."""
-    general = _binary(op, allowed, result)
+    """As `binary`, but a 0-d second operand is not rounded to the half dtype of the first."""
+    general = binary(op, allowed, result)
 
     def run(x: Operand, other: Operand) -> Operand:
         if type(x) is Tensor is type(other):
@@ -92,9 +95,8 @@ def _scaling(op: Function, allowed: frozenset[DType], result: Function) -> Funct
     return run
 
 
-_add = _binary(tp.add)
-_equal = _binary(tp.equal)
-_real_logaddexp = _binary(tp.logaddexp, FLOATS)
+_add = binary(tp.add)
+_real_logaddexp = binary(tp.logaddexp, FLOATS)
 multiply = _scaling(tp.multiply, ANY, result_type)
 _divide = _scaling(tp.divide, INEXACT, float_type)
 
@@ -148,7 +150,7 @@ def _dividing(function: Function) -> Function:
 
     def run(x: Operand, other: Operand) -> Operand:
         dtype = result_type(x, other)
-        check_dtype(dtype, _REAL_NUMERIC)
+        check_dtype(dtype, REAL_NUMERIC)
         x, y = as_tensors(dtype, x, other)
         is_known = type(other) is not Tensor and converted(other, dtype) != 0
         return function(x, y if is_known else _divisor(y))
@@ -251,18 +253,6 @@ def _bound(value: Operand, dtype: DType, side: int) -> Operand:
     return fitted(value, dtype)
 
 
-def as_mask(mask: Tensor) -> Tensor:
-    if mask.dtype is not tp.bool:
-        raise RuntimeError(f"expected a mask of dtype bool, but got {mask.dtype}")
-    return mask
-
-
-@row("where.self")
-def _where(condition: Tensor, x: Operand, other: Operand) -> Tensor:
-    mask = condition != 0 if condition.dtype is tp.uint8 else as_mask(condition)
-    return tp.where(mask, *promoted(x, other))
-
-
 def _sign(x: Tensor) -> Tensor:
     if x.dtype is tp.bool:
         return x
@@ -339,16 +329,12 @@ def _ignoring_nan(op: Function) -> Function:
     )
 
 
-def _logical(op: Function) -> Function:
-    return lambda x, other: op(cast(x, tp.bool), cast(other, tp.bool))
-
-
 _FLOAT_FUNCTIONS = (
     "acos acosh asin asinh atan atanh cos cosh erf exp expm1 log log10 log1p log2 reciprocal sin "
     "sinh sqrt tan tanh"
 )
 rows({name: float_unary(tp.op(name)) for name in _FLOAT_FUNCTIONS.split()})
-rows({name: unary(tp.op(name), _REAL_NUMERIC) for name in ("ceil", "floor", "round", "trunc")})
+rows({name: unary(tp.op(name), REAL_NUMERIC) for name in ("ceil", "floor", "round", "trunc")})
 rows(
     {
         "abs": unary(tp.abs, NUMERIC),
@@ -358,12 +344,8 @@ rows(
         "signbit": unary(lambda x: tp.signbit(x) if x.dtype in FLOATS else x < 0, REAL),
         "frac": unary(lambda x: x - tp.trunc(x), FLOATS),
         "round.decimals": formula(_round_to),
-        "_conj _conj_physical conj_physical": lambda x: tp.conj(x) if x.dtype in COMPLEX else x,
+        "_conj _conj_physical conj_physical": conjugated,
         "_neg_view": unary(tp.negative),
-        "isnan": unary(tp.isnan),
-        "isinf": unary(tp.isinf),
-        "isposinf": unary(lambda x: tp.isinf(x) & (x > 0), REAL),
-        "isneginf": unary(lambda x: tp.isinf(x) & (x < 0), REAL),
         "mul.Tensor mul.Scalar": multiply,
         "div.Tensor div.Scalar": _divide,
         "rsub.Tensor rsub.Scalar": lambda x, other, alpha=1: subtract(other, x, alpha),
@@ -372,41 +354,17 @@ rows(
         "fmod.Tensor fmod.Scalar": _dividing(_fmod),
         "addcmul": lambda x, a, b, *, value=1: _add_product(x, a, b, value),
         "addcdiv": lambda x, a, b, *, value=1: _add_quotient(x, a, b, value),
-        "maximum": _binary(tp.maximum, REAL),
-        "minimum": _binary(tp.minimum, REAL),
+        "maximum": binary(tp.maximum, REAL),
+        "minimum": binary(tp.minimum, REAL),
         "fmax": _ignoring_nan(tp.maximum),
         "fmin": _ignoring_nan(tp.minimum),
         "clamp_min clamp_min.Tensor": lambda x, min: clamp(x, min),
         "clamp_max clamp_max.Tensor": lambda x, max: clamp(x, None, max),
-        "atan2": _binary(tp.atan2, FLOATS, float_type),
-        "copysign.Tensor copysign.Scalar": _binary(tp.copysign, FLOATS, float_type),
+        "atan2": binary(tp.atan2, FLOATS, float_type),
+        "copysign.Tensor copysign.Scalar": binary(tp.copysign, FLOATS, float_type),
         "exp2": formula(lambda x: tp.pow(2.0, x), 1, INEXACT, to_float=True),
         "logaddexp2": formula(lambda x, y: tp.logaddexp(x * _LN2, y * _LN2) / _LN2, 2),
-        "hypot": _binary(tp.hypot, FLOATS),
-        "nextafter": _binary(tp.nextafter, FLOATS),
-        "masked_fill.Scalar masked_fill.Tensor": lambda x, mask, value: tp.where(
-            as_mask(mask), fitted(value, x.dtype), x
-        ),
-        "eq.Tensor eq.Scalar": _equal,
-        "ne.Tensor ne.Scalar": _binary(tp.not_equal),
-        "lt.Tensor lt.Scalar": _binary(tp.less, REAL),
-        "le.Tensor le.Scalar": _binary(tp.less_equal, REAL),
-        "gt.Tensor gt.Scalar": _binary(tp.greater, REAL),
-        "ge.Tensor ge.Scalar": _binary(tp.greater_equal, REAL),
-        "equal": lambda x, other: x.shape == other.shape and bool(tp.all(_equal(x, other))),
-        "logical_not": lambda x: tp.logical_not(cast(x, tp.bool)),
-        "logical_and": _logical(tp.logical_and),
-        "logical_or": _logical(tp.logical_or),
-        "logical_xor": _logical(tp.logical_xor),
-        "bitwise_not": unary(tp.bitwise_invert, EXACT),
+        "hypot": binary(tp.hypot, FLOATS),
+        "nextafter": binary(tp.nextafter, FLOATS),
     }
 )
-for _name in ("bitwise_and", "bitwise_or", "bitwise_xor"):
-    row(f"{_name}.Tensor {_name}.Scalar {_name}.Scalar_Tensor")(_binary(tp.op(_name), EXACT))
-for _name, _operator in (
-    ("bitwise_left_shift", "__lshift__"),
-    ("bitwise_right_shift", "__rshift__"),
-):
-    _shift = _binary(tp.op(_name), INTEGERS)
-    row(f"{_name}.Tensor {_name}.Tensor_Scalar {_name}.Scalar_Tensor")(_shift)
-    row(f"{_operator}.Tensor {_operator}.Scalar")(_shift)

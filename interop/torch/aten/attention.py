@@ -15,6 +15,7 @@ from .table import row
 _logsumexp = tp.op("logsumexp")
 _attention_backward = tp.op("nn.attention_backward")
 _grouped_attention = tp.op("nn.grouped_attention")
+_QUERIES_AT_ONCE = 256
 
 
 def _options(
@@ -73,13 +74,21 @@ def attention_backward(
 def _log_sums(query: Tensor, key: Tensor, options: dict[str, Any]) -> Tensor:
     """The logarithm of each softmax's denominator. A program that ignores them drops this."""
     keys = tp.repeat(widened(key), query.shape[1] // key.shape[1], axis=1)
-    scores = widened(query) @ keys.mT * options["scale"]
-    if "bias" in options:
-        scores = scores + widened(options["bias"])
-    if options["causal"]:
-        earlier = tp.tril(tp.ones(scores.shape[-2:], dtype=tp.bool, device=scores.device))
-        scores = tp.where(earlier, scores, -math.inf)
-    sums = _logsumexp(scores, axis=-1)
+    count, width = query.shape[2], key.shape[2]
+    bias = options.get("bias")
+    bias = None if bias is None else tp.broadcast_to(bias, (*query.shape[:3], width))
+    blocks = []
+    # By blocks of queries, since a forward pass that keeps them for its gradient does compute them.
+    for start in range(0, count or 1, _QUERIES_AT_ONCE):
+        block = slice(start, start + _QUERIES_AT_ONCE)
+        scores = widened(query[:, :, block]) @ keys.mT * options["scale"]
+        if bias is not None:
+            scores = scores + widened(bias[:, :, block])
+        if options["causal"]:
+            every = tp.ones(scores.shape[-2:], dtype=tp.bool, device=scores.device)
+            scores = tp.where(tp.tril(every, k=start), scores, -math.inf)
+        blocks.append(_logsumexp(scores, axis=-1))
+    sums = tp.concat(blocks, axis=-1)
     return tp.where(sums == -math.inf, 0, sums)
 
 

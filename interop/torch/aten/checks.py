@@ -2,14 +2,29 @@
 
 from __future__ import annotations
 
+import zlib
 from collections.abc import Sequence
 
 import tensorplug as tp
 from tensorplug import Tensor
 
+# A program cannot raise an exception of our choosing, but it does refuse an index out of range,
+# and names it. So each message of a check has an index that stands for it.
+_FIRST_CODE = 2_147_000_000
+_CODES: dict[str, int] = {}
+
+
+def code_of(message: str) -> int:
+    """Returns the index that stands for a message, of which there must be few."""
+    return _CODES.setdefault(message, _FIRST_CODE + zlib.crc32(message.encode()) % 400_000)
+
 
 class IndexOutOfRange(IndexError, RuntimeError):
     """PyTorch raises an IndexError for some ops, and a RuntimeError for others."""
+
+    def __str__(self) -> str:
+        text = super().__str__()
+        return next((message for message, code in _CODES.items() if f" {code} " in text), text)
 
 
 def require(condition: object, message: str) -> None:
@@ -57,9 +72,9 @@ def as_vector(x: Tensor) -> Tensor:
 def unless(bad: Tensor, x: Tensor, message: str) -> Tensor:
     """Returns a copy of `x`, or raises if any of `bad` is true.
 
-    It reads no value, so it works in a program: a true flag is an index out of range.
+    It reads no value, so it works in a program, as long as that uses the copy.
     """
     try:
-        return tp.take(x[None], tp.astype(tp.any(bad), tp.int64), axis=0)
+        return tp.take(x[None], tp.astype(tp.any(bad), tp.int64) * code_of(message), axis=0)
     except IndexError:
         raise RuntimeError(message) from None

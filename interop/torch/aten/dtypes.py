@@ -35,6 +35,7 @@ INEXACT = FLOATS | COMPLEX
 INTEGERS = frozenset(dtype for dtype in THEIRS if tp.isdtype(dtype, "integral"))
 EXACT = INTEGERS | {tp.bool}
 REAL = EXACT | FLOATS
+REAL_NUMERIC = INTEGERS | FLOATS
 NUMERIC = INTEGERS | INEXACT
 ANY = EXACT | INEXACT
 
@@ -66,6 +67,10 @@ def cast(x: Tensor, dtype: DType) -> Tensor:
 def widened(x: Tensor) -> Tensor:
     """Returns `x` in the dtype that PyTorch computes in, which is float32 for halves."""
     return _astype(x, tp.float32) if x.dtype in HALVES else x
+
+
+def conjugated(x: Tensor) -> Tensor:
+    return tp.conj(x) if x.dtype in COMPLEX else x
 
 
 def check_dtype(dtype: DType, allowed: frozenset[DType]) -> None:

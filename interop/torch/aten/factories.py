@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import tensorplug as tp
@@ -12,9 +13,10 @@ from tensorplug import Device, DType, Tensor
 from .checks import require
 from .dtypes import (
     COMPLEX,
-    FLOATS,
+    HALVES,
     INTEGERS,
     NUMERIC,
+    REAL_NUMERIC,
     Number,
     Operand,
     cast,
@@ -42,7 +44,10 @@ def placed(options: Options, default: DType | None = None, like: Tensor | None =
 
 
 def _filled(size: Sequence[int], value: Operand, where: Options) -> Tensor:
-    value = fitted(value, where["dtype"])
+    dtype = where["dtype"]
+    # PyTorch lets a single half overflow, as in `where(mask, x, -1e9)`.
+    if dtype not in HALVES or type(value) is not float or math.prod(size) != 1:
+        value = fitted(value, dtype)
     if type(value) is Tensor:
         return tp.broadcast_to(value.to_device(where["device"]), size)
     if type(value) is complex:
@@ -60,7 +65,7 @@ def _arange(start: Number, end: Number, step: Number = 1, **options: Any) -> Ten
     dtype, device = where["dtype"], where["device"]
     if dtype in COMPLEX:
         return NotImplemented
-    check_dtype(dtype, INTEGERS | FLOATS)
+    check_dtype(dtype, REAL_NUMERIC)
     require(step > 0 or step < 0, "step must be nonzero")
     require(math.isfinite(start) and math.isfinite(end), f"unsupported range: {start} -> {end}")
     require(end >= start if step > 0 else end <= start, "the bounds do not fit the step's sign")
@@ -102,20 +107,20 @@ def _eye(n: int, m: int | None = None, **options: Any) -> Tensor:
     return tp.eye(n, m, **placed(options))
 
 
-def _triangle_indices(part: Function, count: Function) -> Function:
-    def run(row: int, col: int, offset: int = 0, **options: Any) -> Tensor:
-        require(min(row, col) >= 0, "row and col must not be negative")
-        where = placed(options, tp.int64)
-        inside = part(tp.ones((row, col), dtype=tp.bool, device=where["device"]), k=offset)
-        numbers = tp.arange(count(row, col, offset), device=inside.device)
-        places = tp.searchsorted(tp.cumulative_sum(tp.reshape(inside, -1)), numbers, side="right")
-        return cast(tp.stack([places // (col or 1), places % (col or 1)]), where["dtype"])
-
-    return run
-
-
-def _lower_count(row: int, col: int, offset: int) -> int:
-    return sum(min(max(i + offset + 1, 0), col) for i in range(row))
+def _triangle_indices(
+    is_upper: bool, row: int, col: int, offset: int = 0, **options: Any
+) -> Tensor:
+    require(min(row, col) >= 0, "row and col must not be negative")
+    where = placed(options, tp.int64)
+    # In each row, `edge` columns come before the upper triangle, or are in the lower one.
+    shift = max(-row, min(offset + (not is_upper), col))
+    in_lower = sum(min(max(i + shift, 0), col) for i in range(row))
+    edge = tp.clip(tp.arange(row, device=where["device"]) + shift, 0, col)
+    ends = tp.cumulative_sum(col - edge if is_upper else edge)
+    numbers = tp.arange(row * col - in_lower if is_upper else in_lower, device=edge.device)
+    lines = tp.searchsorted(ends, numbers, side="right")
+    columns = numbers - tp.take(ends - (col if is_upper else edge), lines)
+    return cast(tp.stack([lines, columns]), where["dtype"])
 
 
 def _constant(make: Function, of_size: str, like: str, new: str) -> None:
@@ -146,8 +151,8 @@ rows(
         ),
         "scalar_tensor": lambda s, **options: _filled((), s, placed(options)),
         "fill.Scalar fill.Tensor": lambda x, value: _filled(x.shape, value, placed({}, like=x)),
-        "tril_indices": _triangle_indices(tp.tril, _lower_count),
-        "triu_indices": _triangle_indices(tp.triu, lambda m, n, k: _lower_count(n, m, -k)),
+        "tril_indices": partial(_triangle_indices, False),
+        "triu_indices": partial(_triangle_indices, True),
         "zero": lambda x: tp.zeros_like(x),
         "arange": lambda end, **options: _arange(0, end, **options),
     }

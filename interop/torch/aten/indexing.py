@@ -14,13 +14,14 @@ from tensorplug._frontend.indexing import (
     scatter_elements,
 )
 
-from .arithmetic import as_mask
-from .checks import IndexOutOfRange, as_vector, axis_of, check_shape, require, unless
+from .checks import IndexOutOfRange, as_vector, axis_of, check_shape, code_of, require
 from .dtypes import EXACT, REAL, Number, Operand, cast, check_dtype, fitted, same_dtype, widened
+from .logic import as_mask
 from .table import row, rows
 from .views import zeros_beside
 
 _flatnonzero = tp.op("flatnonzero")
+_NEGATIVE = code_of("index out of range: it must not be negative")
 _REDUCTIONS = {"sum": "sum", "prod": "prod", "mean": "sum", "amax": "max", "amin": "min"}
 
 
@@ -33,7 +34,7 @@ def strictly(use: Callable[[Tensor], Tensor], index: Tensor, length: int) -> Ten
     """Calls `use` with indices of which a negative one is out of range, as most ops have it."""
     check_index(index)
     try:
-        return use(tp.where(index < 0, length, index))
+        return use(tp.where(index < 0, max(length, _NEGATIVE), index))
     except IndexError:
         raise IndexOutOfRange(f"index out of range: each must be from 0 to {length - 1}") from None
 
@@ -289,7 +290,8 @@ def _nonzero(x: Tensor) -> Tensor:
 @row("_assert_async _assert_async.msg")
 def _assert_true(x: Tensor, assert_msg: str = "expected a nonzero value") -> None:
     require(x.size == 1, "the truth of a tensor with no value or with several is ambiguous")
-    unless(x == 0, x, assert_msg)
+    # A program drops an op whose result is unused, but never a host call.
+    tp.host_call(lambda is_true: require(is_true.item(), assert_msg), x != 0)
 
 
 rows(

@@ -1,4 +1,4 @@
-"""Factorisations and Fourier transforms.
+"""Factorisations of matrices, and solving with them.
 
 Ops that return LU factors are not here, since we have no op that gives them.
 """
@@ -6,18 +6,19 @@ Ops that return LU factors are not here, since we have no op that gives them.
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
 from typing import Any
 
 import tensorplug as tp
 from tensorplug import Tensor
 
 from .checks import require, unless
-from .dtypes import COMPLEX, HALVES, INEXACT, check_dtype, same_dtype
-from .table import Function, row, rows
+from .dtypes import HALVES, INEXACT, check_dtype, conjugated, same_dtype
+from .table import Function, rows
 from .views import zeros_beside
 
 _SOLVABLE = INEXACT - HALVES
+# Our `solve` takes cubic time on a triangle too, so one with more rows is halved.
+_SOLVED_AT_ONCE = 128
 
 
 def _factorising(function: Function) -> Function:
@@ -36,11 +37,7 @@ def _factorising(function: Function) -> Function:
 
 
 def _adjoint(x: Tensor) -> Tensor:
-    return (tp.conj(x) if x.dtype in COMPLEX else x).mT
-
-
-def _success(x: Tensor) -> Tensor:
-    return tp.zeros(x.shape[:-2], dtype=tp.int32, device=x.device)
+    return conjugated(x).mT
 
 
 def _cholesky(x: Tensor, *, upper: bool = False, check_errors: bool = False) -> tuple[Tensor, ...]:
@@ -48,11 +45,18 @@ def _cholesky(x: Tensor, *, upper: bool = False, check_errors: bool = False) -> 
     # Ours passes a NaN on, where PyTorch reports the first minor that has one.
     failed = tp.isnan(tp.linalg.diagonal(factor))
     if factor.size == 0:
-        return factor, _success(x)
+        return factor, tp.zeros(x.shape[:-2], dtype=tp.int32, device=x.device)
     info = tp.where(tp.any(failed, axis=-1), tp.argmax(failed, axis=-1) + 1, 0)
     if check_errors:
         factor = unless(failed, factor, "linalg.cholesky: the input is not positive-definite")
     return factor, tp.astype(info, tp.int32)
+
+
+def _inverse(x: Tensor, *, check_errors: bool = False) -> tuple[Tensor, Tensor]:
+    inverse = tp.linalg.inv(x)
+    # Zeros that need the inverse, so that a program that wants only them refuses a singular matrix.
+    info = tp.count_nonzero(inverse[..., :1, :1], axis=(-2, -1)) // 2
+    return inverse, tp.astype(info, tp.int32)
 
 
 def _qr(x: Tensor, mode: str = "reduced") -> tuple[Tensor, ...]:
@@ -87,6 +91,13 @@ def _solve_triangular(
         # An upper triangle needs no pivoting, so that solving it is plain substitution.
         x, B = tp.flip(x, axis=(-2, -1)), tp.flip(B, axis=-2)
         return tp.flip(_solve_triangular(x, B, upper=True, unitriangular=unitriangular), axis=-2)
+    require(x.shape[-2] == x.shape[-1] == B.shape[-2], "A must be square, with as many rows as B")
+    if x.shape[-1] > _SOLVED_AT_ONCE:
+        solve = functools.partial(_solve_triangular, upper=True, unitriangular=unitriangular)
+        half = x.shape[-1] // 2
+        low = solve(x[..., half:, half:], B[..., half:, :])
+        high = solve(x[..., :half, :half], B[..., :half, :] - x[..., :half, half:] @ low)
+        return tp.concat([high, low], axis=-2)
     triangle = tp.triu(x, k=int(unitriangular))
     if unitriangular:
         triangle = triangle + tp.eye(*x.shape[-2:], dtype=x.dtype, device=x.device)
@@ -104,7 +115,7 @@ def _cholesky_inverse(x: Tensor, upper: bool = False) -> Tensor:
 
 _FACTORISATIONS: dict[str, Function] = {
     "linalg_cholesky_ex": _cholesky,
-    "linalg_inv_ex": lambda x, *, check_errors=False: (tp.linalg.inv(x), _success(x)),
+    "linalg_inv_ex": _inverse,
     "linalg_qr": _qr,
     "_linalg_svd": _svd,
     "_linalg_eigh": _eigh,
@@ -113,35 +124,3 @@ _FACTORISATIONS: dict[str, Function] = {
     "cholesky_inverse": _cholesky_inverse,
 }
 rows({names: _factorising(function) for names, function in _FACTORISATIONS.items()})
-
-
-def _norm(normalization: int, forward: bool) -> str:
-    """PyTorch's 0, 1 and 2 divide by 1, by the root of the length and by the length."""
-    return ("backward", "ortho", "forward")[normalization if forward else 2 - normalization]
-
-
-@row("_fft_c2c")
-def _fft(x: Tensor, dim: Sequence[int], normalization: int, forward: bool) -> Tensor:
-    check_dtype(x.dtype, COMPLEX)
-    for axis in dim:
-        x = (tp.fft.fft if forward else tp.fft.ifft)(
-            x, axis=axis, norm=_norm(normalization, forward)
-        )
-    return x
-
-
-@row("_fft_r2c")
-def _real_fft(x: Tensor, dim: Sequence[int], normalization: int, onesided: bool) -> Tensor:
-    check_dtype(x.dtype, _SOLVABLE - COMPLEX)
-    first = tp.fft.rfft if onesided else tp.fft.fft
-    return _fft(
-        first(x, axis=dim[-1], norm=_norm(normalization, True)), dim[:-1], normalization, True
-    )
-
-
-@row("_fft_c2r")
-def _inverse_real_fft(
-    x: Tensor, dim: Sequence[int], normalization: int, last_dim_size: int
-) -> Tensor:
-    x = _fft(x, dim[:-1], normalization, False)
-    return tp.fft.irfft(x, n=last_dim_size, axis=dim[-1], norm=_norm(normalization, False))

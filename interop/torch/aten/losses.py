@@ -13,6 +13,7 @@ from .dtypes import FLOATS, Number, cast, check_dtype, formula, same_dtype, wide
 from .gradients import pulled_back
 from .indexing import check_index, strictly
 from .reductions import p_norm
+from .sorting import bisect
 from .table import row, rows
 
 _put = tp.op("put")
@@ -78,6 +79,24 @@ def _nll_loss_backward(
     return tp.where(every_class == tp.expand_dims(classes, axis), slopes, 0)
 
 
+def _margins(scores: Tensor, is_label: Tensor) -> Tensor:
+    """For each label, returns the sum over the other classes of max(0, 1 - its score + theirs).
+
+    With the classes in falling order, those that count come first, so a running sum has their
+    total. A term for each pair would take memory for classes x classes.
+    """
+    costs = tp.where(is_label | tp.isnan(scores), math.inf, -scores)
+    order = tp.argsort(tp.stop_gradient(costs), axis=-1)
+    costs = tp.take_along_axis(costs, order, axis=-1)
+    counts = bisect(costs, 1 - scores, right=False)
+    # Measured from the best score, so that the sums lose no digits to a large common part.
+    origin = tp.stop_gradient(tp.where(tp.isinf(costs[..., :1]), 0, costs[..., :1]))
+    sums = tp.cumulative_sum(origin - costs, axis=-1, include_initial=True)
+    totals = tp.take_along_axis(sums, counts, axis=-1)
+    margins = totals + cast(counts, scores.dtype) * (1 - (scores + origin))
+    return tp.where(is_label & (counts > 0) & ~tp.isnan(scores), margins, 0)
+
+
 def _multilabel_margin(x: Tensor, target: Tensor, reduction: int) -> tuple[Tensor, Tensor]:
     check_dtype(x.dtype, FLOATS)
     check_index(target)
@@ -89,9 +108,7 @@ def _multilabel_margin(x: Tensor, target: Tensor, reduction: int) -> tuple[Tenso
     # A sample's labels end at the first -1.
     counted = cast(tp.cumulative_sum(labels < 0, axis=-1) == 0, scores.dtype)
     times = scatter_elements(tp.zeros_like(scores), labels, counted, scores.ndim - 1, "sum")
-    margins = 1 - scores[..., :, None] + scores[..., None, :]
-    pairs = (times[..., :, None] > 0) & (times[..., None, :] == 0) & (margins > 0)
-    losses = tp.sum(tp.where(pairs, margins, 0) * times[..., None], axis=(-2, -1)) / times.shape[-1]
+    losses = tp.sum(_margins(scores, times > 0) * times, axis=-1) / times.shape[-1]
     is_target = cast(tp.reshape(times > 0, target.shape), x.dtype)
     return cast(_reduced(losses, reduction), x.dtype), is_target
 

@@ -12,7 +12,7 @@ from tensorplug._frontend import pooling
 from tensorplug._frontend.indexing import scatter_elements
 
 from .checks import check_shape, each_axis, require
-from .dtypes import FLOATS, INTEGERS, cast, check_dtype, widened
+from .dtypes import FLOATS, REAL_NUMERIC, cast, check_dtype, widened
 from .table import Function, rows
 from .views import zeros_beside
 
@@ -54,7 +54,7 @@ def _windows(
 
 def max_pool(rank: int, x: Tensor, *window: Any, **named: Any) -> Tensor:
     """Without the indices, which PyTorch's own `max_pool2d` always computes."""
-    check_dtype(x.dtype, FLOATS | INTEGERS)
+    check_dtype(x.dtype, REAL_NUMERIC)
     return _like(pooling.max_pool(_batched(x, rank), _windows(rank, *window, **named)), x)
 
 

@@ -20,6 +20,7 @@ from .dtypes import (
     FLOATS,
     INEXACT,
     REAL,
+    REAL_NUMERIC,
     Operand,
     cast,
     check_dtype,
@@ -175,7 +176,7 @@ def _exponential(x: Tensor, lambd: float = 1.0, *, generator: Generator = None) 
 
 @row("geometric")
 def _geometric(x: Tensor, p: float, *, generator: Generator = None) -> Tensor:
-    check_dtype(x.dtype, REAL - {tp.bool})
+    check_dtype(x.dtype, REAL_NUMERIC)
     require(0 < p < 1, "geometric expects p to be in (0, 1)")
     return cast(tp.ceil(tp.log1p(-_open_uniform(x)) / math.log1p(-p)), x.dtype)
 

@@ -13,8 +13,8 @@ from .dtypes import (
     FLOATS,
     HALVES,
     INTEGERS,
-    NUMERIC,
     REAL,
+    REAL_NUMERIC,
     Operand,
     as_tensors,
     cast,
@@ -40,7 +40,7 @@ def _sort(x: Tensor, dim: int = -1, descending: bool = False) -> Pair:
 
 @row("topk")
 def _topk(x: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True) -> Pair:
-    check_dtype(x.dtype, REAL - {tp.bool})
+    check_dtype(x.dtype, REAL_NUMERIC)
     axis, line = axis_of(dim, x.ndim), as_vector(x)
     require(0 <= k <= line.shape[axis], "selected index k out of range")
     if x.ndim == 0:
@@ -51,7 +51,7 @@ def _topk(x: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool =
 
 def _ranked(x: Tensor, dim: int, keepdim: bool, rank_of: Function) -> Pair:
     """Selects from each line the element whose rank `rank_of(nans, length)` gives."""
-    check_dtype(x.dtype, REAL - {tp.bool})
+    check_dtype(x.dtype, REAL_NUMERIC)
     axis, line = axis_of(dim, x.ndim), as_vector(x)
     if line.shape[axis] == 0:
         raise IndexError(f"expected reduction dim {dim} to have non-zero size")
@@ -130,7 +130,7 @@ def _searchsorted(
     require(not (right and side == "left"), "side and right can't be set to opposites")
     require(sorted_sequence.ndim, "the boundaries must have at least one dimension")
     right, dtype = right or side == "right", result_type(sorted_sequence, x)
-    check_dtype(dtype, REAL - {tp.bool})
+    check_dtype(dtype, REAL_NUMERIC)
     lines, values = as_tensors(dtype, sorted_sequence, x)
     values = values.to_device(lines.device)
     if sorter is not None:
@@ -159,7 +159,7 @@ def _isin(
     elements: Operand, test_elements: Operand, *, assume_unique: bool = False, invert: bool = False
 ) -> Tensor:
     dtype = result_type(elements, test_elements)
-    check_dtype(dtype, REAL & NUMERIC)
+    check_dtype(dtype, REAL_NUMERIC)
     elements, test_elements = as_tensors(dtype, elements, test_elements)
     if test_elements.size == 1:  # As in `generate`, which looks for its last token at each step.
         return (tp.not_equal if invert else tp.equal)(elements, tp.reshape(test_elements, ()))
@@ -213,7 +213,7 @@ def _histc(x: Tensor, bins: int = 100, min: float = 0, max: float = 0) -> Tensor
     # Unlike PyTorch's CPU, its GPUs count integers too, which mixtures of experts rely on.
     if min == max or x.dtype in HALVES:
         return NotImplemented
-    check_dtype(x.dtype, REAL - {tp.bool})
+    check_dtype(x.dtype, REAL_NUMERIC)
     require(bins > 0, "bins must be positive")
     require(-math.inf < min < max < math.inf, "the range must be finite, and max greater than min")
     values = tp.reshape(x if x.dtype in FLOATS else cast(x, tp.float32), -1)

@@ -1,6 +1,7 @@
 """Runs a function of tensors on PyTorch's CPU and on a target, and compares all that it does."""
 
 import contextlib
+from functools import partial
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -109,6 +110,15 @@ def _tensors(tree):
     return [x for x in tree_leaves(tree) if isinstance(x, torch.Tensor)]
 
 
+def _shared(x, arguments):
+    """Returns the place of the first argument whose storage `x` has, or -1."""
+    storages = [
+        each.untyped_storage()._cdata if each.layout is torch.strided and each.numel() else object()
+        for each in (x, *_tensors(arguments))
+    ]
+    return storages[1:].index(storages[0]) if storages[0] in storages[1:] else -1
+
+
 def _observe(function, arguments, for_gradient, device, wide=False):
     """Returns the results, the arguments after the call, and the gradients of a random sum."""
     arguments = moved(arguments, device, wide)
@@ -122,7 +132,13 @@ def _observe(function, arguments, for_gradient, device, wide=False):
         seeds = [torch.randint(-32, 32, x.shape, generator=source) / 16 for x in differentiable]
         seeds = [s.to(x.device, x.dtype) for s, x in zip(seeds, differentiable, strict=True)]
         gradients = torch.autograd.grad(differentiable, leaves, seeds, allow_unused=True)
-    return {"result": results, "argument": _tensors(arguments), "gradient": list(gradients)}
+    return {
+        "result": results,
+        "argument": _tensors(arguments),
+        "gradient": list(gradients),
+        "the device of result": [x.device == device for x in _tensors(results)],
+        "the argument shared by result": [_shared(x, arguments) for x in _tensors(results)],
+    }
 
 
 def _check(actual, expected, get_exact, only_types):
@@ -144,8 +160,13 @@ def _check(actual, expected, get_exact, only_types):
         if exact is None or exact.shape != expected.shape:
             raise
         # We may be off by a few times as much as PyTorch is, since sums round by their order.
-        error = (expected - exact).abs().nan_to_num(0, 0).max().item()
-        close = torch.isclose(actual.to(exact.dtype), exact, tolerance, tolerance + 4 * error, True)
+        # But its error in a huge element does not excuse a wrong small one.
+        errors = (expected - exact).abs().nan_to_num(0, 0)
+        scale = 1 + exact.abs().nan_to_num(0, 0)
+        allowed = tolerance * scale + 4 * (errors + 100 * tolerance * scale).clamp(max=errors.max())
+        close = ((actual - exact).abs() <= allowed) | torch.isclose(
+            actual.to(exact.dtype), exact, 0, 0, True
+        )
         if not (close | torch.isclose(actual, expected, tolerance, tolerance, True)).all():
             raise
 
@@ -177,7 +198,8 @@ def compare(function, arguments, target, for_gradient=lambda x: x, only_types=Fa
         pairs = zip(tree_leaves(actual[part]), tree_leaves(expected[part]), strict=True)
         for index, (ours, theirs) in enumerate(pairs):
             try:
-                _check(ours, theirs, lambda p=part, i=index: get_exact(p, i), only_types)
+                is_value = part in ("result", "argument", "gradient")
+                _check(ours, theirs, partial(get_exact, part, index), only_types and is_value)
             except AssertionError as error:
                 raise AssertionError(f"{part} {index}: {error}") from None
     return True

@@ -3,15 +3,16 @@
 import itertools
 import math
 import operator
+from functools import partial
 
 import pytest
 import torch
 import torch.nn.functional as F
 from comparison import CPU, compare, moved
-from tensorplug.torch._aten.fusion import LARGE
 from torch.testing import assert_close
 
 import tensorplug.torch
+from tensorplug.torch._aten.fusion import LARGE
 
 pytestmark = pytest.mark.peers
 
@@ -185,6 +186,61 @@ def test_rows_that_fuse_large_tensors(function, dtype):
 def test_floats_wrap_around_in_short_integers():
     for dtype in (torch.uint8, torch.int8, torch.int16):
         assert_agrees(lambda x, dtype=dtype: x.to(dtype), torch.tensor([-1.5, 256.0, 40000.7]))
+
+
+def test_an_unsigned_constant_wraps_around_in_int64():
+    for op in (operator.add, operator.mul, operator.and_):
+        assert_agrees(op, torch.tensor([1, -2, 2**40]), 0x9E3779B97F4A7C15)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_a_single_half_may_overflow(dtype):
+    x, lowest = torch.tensor([1, -2], dtype=dtype), torch.finfo(torch.float32).min
+    assert_agrees(lambda x: torch.where(x > 0, x, lowest), x)
+    assert_agrees(lambda x: torch.full((), -lowest, dtype=dtype, device=x.device), x)
+    assert_agrees(lambda x: torch.full((2,), lowest, dtype=dtype, device=x.device), x)
+
+
+def test_hardshrink_rounds_its_bound_as_its_gradient_does():
+    x = torch.tensor([0.1, -0.1, 0.3], dtype=torch.bfloat16, requires_grad=True)
+    assert compare(spread(F.hardshrink), [x, 0.1], TP)
+
+
+@pytest.mark.parametrize("op", [torch.tril_indices, torch.triu_indices])
+def test_the_indices_of_a_triangle(op):
+    for sizes in itertools.product((0, 1, 4), (0, 3, 6), range(-7, 8)):
+        assert_close(op(*sizes, device=TP).cpu(), op(*sizes))
+    corner = (10**5, 10**5, (10**5 - 3) * (1 if op is torch.triu_indices else -1))
+    assert_close(op(*corner, device=TP).cpu(), op(*corner))
+
+
+@pytest.mark.parametrize("flags", list(itertools.product([False, True], repeat=3)))
+def test_a_large_triangle_is_solved(flags):
+    torch.manual_seed(0)
+    options = dict(zip(("upper", "left", "unitriangular"), flags, strict=True))
+    a = torch.randn(2, 1, 301, 301, dtype=torch.float64) / 20 + 2 * torch.eye(301)
+    b = torch.randn(3, 301, 2, dtype=torch.float64)
+    b = b if options["left"] else b.mT
+    assert compare(spread(partial(torch.linalg.solve_triangular, **options)), [a, b], TP)
+
+
+@pytest.mark.parametrize("shift", [0, 1000])
+def test_margins_among_too_many_classes_to_pair(shift):
+    torch.manual_seed(0)
+    x, target = torch.randn(2, 100_000) + shift, torch.full((2, 100_000), -1)
+    target[0, :4] = torch.tensor([7, 99_999, 7, 0])
+    assert compare(spread(F.multilabel_margin_loss), [x.requires_grad_(), target], TP)
+
+
+def test_margins_of_special_values():
+    x = torch.tensor(list(itertools.product([0.5, 1.5, math.inf, -math.inf, math.nan], repeat=3)))
+    target = torch.tensor([1, -1, 0]).expand(x.shape)
+    assert_agrees(partial(F.multilabel_margin_loss, reduction="none"), x, target)
+
+
+def test_the_gradient_of_an_average_over_a_whole_image():
+    x = torch.randn(1, 2, 700, 700, requires_grad=True)
+    assert compare(spread(F.avg_pool2d), [x, 700], TP)
 
 
 def _rows(index):

@@ -52,18 +52,18 @@ def has_failed(outcome):
 
 def check(found):
     assert [each for each in found if has_failed(each) and not is_known(each)] == []
-    for run in ("ops:cpu:float32", "ops:copyonly:float32"):
-        entries = [each for each in found if each["run"] == run]
-        passed = [each for each in entries if not has_failed(each)]
-        if len(entries) > 600:
-            assert len(passed) >= 660
-            assert sum(not each["cpu_kernels"] for each in passed) >= 550
+
+
+def check_coverage(found):
+    passed = [each for each in found if not has_failed(each)]
+    assert len(passed) >= 660
+    assert sum(not each["cpu_kernels"] for each in passed) >= 550
 
 
 def test_two_samples_of_every_op():
     found = outcomes(MAIN, "--samples=2")
-    assert len(found) > 600
     check(found)
+    check_coverage(found)
 
 
 def test_two_samples_of_a_part_of_the_rest():
@@ -78,4 +78,6 @@ def test_every_sample(run):
     found = outcomes(run)
     assert found
     check(found)
+    if run in (MAIN, "ops:copyonly:float32"):
+        check_coverage(found)
     assert [each["entry"] for each in found if is_known(each) and not has_failed(each)] == []
