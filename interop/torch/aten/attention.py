@@ -22,7 +22,7 @@ def _options(
     query: Tensor, mask: Tensor | None, causal: bool, scale: float | None
 ) -> dict[str, Any]:
     """Translates to the keywords of our ops. A mask of floats is our bias."""
-    options = {
+    options: dict[str, Any] = {
         "scale": 1 / math.sqrt(query.shape[-1] or 1) if scale is None else scale,
         "causal": "first" if causal else None,
     }

@@ -89,8 +89,8 @@ def _constant_pad(x: Tensor, pad: Sequence[int], value: Number = 0) -> Tensor:
     pairs = _pairs(x.shape, pad)
     for length, (low, high) in zip(x.shape, pairs, strict=True):
         require(length + min(low, 0) + min(high, 0) >= 0, "the padding crops more than there is")
-    low, high = ([pair[side] for pair in pairs] for side in (0, 1))
-    return _pad(x, fitted(value, x.dtype), low=low, high=high)
+    lows, highs = ([pair[side] for pair in pairs] for side in (0, 1))
+    return _pad(x, fitted(value, x.dtype), low=lows, high=highs)
 
 
 def _sources(

@@ -111,7 +111,7 @@ def _result_type(kinds: tuple[Any, ...], default: torch.dtype) -> DType:
 
 
 def result_type(*operands: Operand) -> DType:
-    kinds = [(x.ndim == 0, x.dtype) if type(x) is Tensor else type(x) for x in operands]
+    kinds: list[Any] = [(x.ndim == 0, x.dtype) if type(x) is Tensor else type(x) for x in operands]
     return _result_type(tuple(kinds), torch.get_default_dtype())
 
 

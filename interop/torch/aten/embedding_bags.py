@@ -31,7 +31,7 @@ def _embedding_bag(
     per_sample_weights: Tensor | None = None,
     include_last_offset: bool = False,
     padding_idx: int = -1,
-) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+) -> tuple[Tensor, ...]:
     check_dtype(weight.dtype, FLOATS)
     check_index(offsets)
     same_dtype(weight, per_sample_weights)

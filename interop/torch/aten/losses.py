@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import tensorplug as tp
 from tensorplug import Tensor
@@ -191,8 +192,8 @@ def _pairwise(x1: Tensor, x2: Tensor, p: float) -> Tensor:
 def _in_blocks(x1: Tensor, x2: Tensor) -> list[slice]:
     """Divides the rows of `x1`, so that the differences to all of `x2` take little memory."""
     require(min(x1.ndim, x2.ndim) >= 2, "expected tensors with at least two dimensions")
-    batch = math.prod(tp.broadcast_shapes(x1.shape[:-2], x2.shape[:-2]))
-    step = max(2**22 // max(batch * x2.shape[-2] * x2.shape[-1], 1), 1)
+    batch: Any = tp.broadcast_shapes(x1.shape[:-2], x2.shape[:-2])
+    step = max(2**22 // max(math.prod(batch) * x2.shape[-2] * x2.shape[-1], 1), 1)
     return [slice(start, start + step) for start in range(0, x1.shape[-2] or 1, step)]
 
 

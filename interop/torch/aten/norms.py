@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from math import prod
+from typing import Any
 
 import tensorplug as tp
 from tensorplug import DType, Tensor
@@ -47,8 +48,8 @@ def _check_normalized(x: Tensor, shape: Sequence[int]) -> int:
     return x.ndim - len(shape)
 
 
-def _merged(x: Optional, axis: int) -> Optional:
-    """Makes one axis of those from `axis` on."""
+def _merged(x: Optional, axis: int) -> Any:
+    """Makes one axis of those from `axis` on. None stays None."""
     if x is None or x.ndim == axis + 1:
         return x
     return tp.reshape(x, (*x.shape[:axis], prod(x.shape[axis:])))

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
 
@@ -38,7 +38,7 @@ _complex = tp.op("complex")
 _random_integers = tp.op("random.integers")
 _top_k = tp.op("top_k")
 
-Generator = torch.Generator | None
+Generator: TypeAlias = torch.Generator | None
 Shape = Sequence[int]
 _PARTS = {tp.complex64: tp.float32, tp.complex128: tp.float64}
 
