@@ -44,6 +44,11 @@ Status AttentionShape(Call& call) {
                  CheckBroadcastsTo(call.input(i).dims(), shape)));
   }
   shape.back() = v[1];
+  // As zeros and ones, a mask that is given as the bias would hide nothing.
+  if (kGroups && call.inputs[kMask + 1] != nullptr &&
+      call.input(kMask + 1).dtype == kBool) {
+    return Fail(TP_UNIMPLEMENTED, "bias must not be bool; pass it as the mask");
+  }
   if (call.attrs[0].kind == TP_NONE && q[1] != TP_UNKNOWN_DIM) {
     call.attrs[0] = Attr(1 / std::sqrt(std::max<int64_t>(q[1], 1)));
   }

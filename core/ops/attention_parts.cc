@@ -186,15 +186,17 @@ Expr BiasCotangent(const Backward& b) {
 // Input `i` with the leading axes of `g`, but with its own heads if it is k or
 // v, and those are fewer.
 Expr Unbroadcast(const Backward& b, size_t i, const Expr& g) {
-  const Expr x = b.input(i);
+  Expr x = b.input(i);
   Dims shape = ToDims(BatchOf(g.dims()));
   if (i > 0) shape.back() = HeadsOf(KeyBatch(b.call).value());
-  const int64_t heads = shape.back();
   shape.insert(shape.end(), x.dims().end() - 2, x.dims().end());
   if (!IsKnown(shape)) {
-    const Expr lead = b.Run<"sum">({g}, {Ints(Dims{-2, -1}), {}, true});
-    return x + b.ZerosLike(
-                   b.Between(lead, g.rank() - 3, 0, heads < 0 ? kEnd : heads));
+    // Adding zeros broadcasts on each component to that component's lengths.
+    const auto leading = [&](const Expr& y, const Dims& dropped) {
+      return b.ZerosLike(b.Run<"sum">({y}, {Ints(dropped), {}, true}));
+    };
+    if (i == 0) return x + leading(g, {-2, -1});
+    return x + (leading(g, {-3, -2, -1}) + leading(b.input(3 - i), {-2, -1}));
   }
   if (std::ranges::equal(shape, x.dims())) return x;
   return b.Run<"broadcast_to">({x}, {Ints(shape)});

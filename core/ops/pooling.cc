@@ -15,6 +15,15 @@ Windows PoolWindows(const Call& call) {
           IntsOf(call.attrs[3])};
 }
 
+// No tensor of weights bounds a pool's window, as it does a convolution's.
+Status CheckTaps(Ints window) {
+  constexpr int64_t kMostTaps = int64_t{1} << 31;
+  int64_t room = kMostTaps;
+  for (const int64_t size : window) room /= size;
+  if (room > 0) return OkStatus();
+  return Invalid("window {} has more than 2^31 places", TupleText(window));
+}
+
 Status PoolShape(Call& call) {
   const Ints x = call.input(0).dims();
   if (x.size() < 3) {
@@ -27,6 +36,7 @@ Status PoolShape(Call& call) {
     TP_RETURN_IF_ERROR(CanonicalList(call, i, rank, 1));
   }
   TP_RETURN_IF_ERROR(CanonicalPadding(call, 2, rank, 0));
+  TP_RETURN_IF_ERROR(CheckTaps(IntsOf(call.attrs[0])));
   call.shape() = {x[0], x[1]};
   return PoolWindows(call).Count(x, call.shape());
 }
@@ -106,11 +116,17 @@ Expr ArgmaxPool(const Scope& s) {
   return s.Where(first == none, -1, first);
 }
 
+Status UnevenPlanes() {
+  return Invalid(
+      "only the batch and the channels may differ between the components; "
+      "unpack the tensors");
+}
+
 Expr MaxPoolBackward(const Backward& b) {
   const Expr x = b.input(0);
   if (Contains(x.dims(), 0)) return b.ZerosLike(x);
-  if (!IsKnown(x.dims().subspan(2))) return Declined();
-  const Expr indices =
+  if (!IsKnown(x.dims().subspan(2))) return UnevenPlanes();
+  Expr indices =
       b.RunAll(BuiltIn<"nn.argmax_pool">(), {&x, 1}, b.call.attrs)[0];
   Expr g = b.cotangent();
   // Only a dilated window can step over every element.
@@ -127,26 +143,55 @@ Expr MaxPoolBackward(const Backward& b) {
                        x);
 }
 
+// These two add each element of `g` to the places of its window along spatial
+// axis `i`. The first lists all those places.
+Expr SpreadByIndices(const Backward& b, const Expr& g, size_t i) {
+  const Windows windows = PoolWindows(b.call);
+  const auto axis = static_cast<int64_t>(i + 2);
+  const int64_t end = windows.low(i) + b.input(0).dims()[axis];
+  const Expr starts = b.Iota(b.call.shape()[axis], kInt64) * windows.stride[i];
+  const Expr places = b.Run<"expand_dims">({starts}, {1}) +
+                      b.Iota(windows.size[i], kInt64) * windows.dilation[i];
+  Dims added(windows.rank() + 2, 0);
+  added[axis] = end + windows.high(i);
+  const Expr zeros = b.Run<"pad">({b.Between(g, axis, 0, 0)}, {0, Ints(added)});
+  const Expr sums = b.Run<"scatter_add">(
+      {zeros, places, b.Run<"expand_dims">({g}, {axis + 1})}, {axis});
+  return b.Between(sums, axis, windows.low(i), end);
+}
+
+// The second is a transposed convolution with ones. The channels must be known.
+Expr SpreadByConvolution(const Backward& b, const Expr& g, size_t i) {
+  const Windows windows = PoolWindows(b.call);
+  const Ints x = b.input(0).dims();
+  Dims filters(x.size(), 1);
+  filters[0] = x[1];
+  filters[i + 2] = windows.size[i];
+  const int64_t starts = (b.call.shape()[i + 2] - 1) * windows.stride[i] + 1;
+  Dims padding(2 * windows.rank(), 0);
+  padding[2 * i] = windows.extent(i) - 1 - windows.low(i);
+  padding[2 * i + 1] = x[i + 2] + windows.low(i) - starts;
+  Dims spacing(windows.rank(), 1);
+  spacing[i] = windows.stride[i];
+  return b.Run<"nn.conv">(
+      {g, b.Run<"ones">({}, {Ints(filters), g.dtype()})},
+      {1, Ints(padding), windows.dilation, x[1], Ints(spacing)});
+}
+
 // A sum over windows is one along each axis in turn.
 Expr SumPoolBackward(const Backward& b) {
+  // With more windows on each element, their indices would dwarf the input.
+  constexpr int64_t kMostOverlap = 4;
   const Ints x = b.input(0).dims();
   if (Contains(x, 0)) return b.ZerosLike(b.input(0));
-  if (!IsKnown(x.subspan(2))) return Declined();
+  if (!IsKnown(x.subspan(2))) return UnevenPlanes();
   const Windows windows = PoolWindows(b.call);
   Expr g = b.cotangent();
   for (size_t i = windows.rank(); i-- > 0;) {
-    const auto axis = static_cast<int64_t>(i + 2);
-    const int64_t count = b.call.shape()[axis];
-    const Expr places =
-        b.Run<"expand_dims">({b.Iota(count, kInt64) * windows.stride[i]}, {1}) +
-        b.Iota(windows.size[i], kInt64) * windows.dilation[i];
-    Dims added(x.size(), 0);
-    added[axis] = windows.low(i) + x[axis] + windows.high(i);
-    const Expr zeros =
-        b.Run<"pad">({b.Between(g, axis, 0, 0)}, {0, Ints(added)});
-    const Expr sums = b.Run<"scatter_add">(
-        {zeros, places, b.Run<"expand_dims">({g}, {axis + 1})}, {axis});
-    g = b.Between(sums, axis, windows.low(i), windows.low(i) + x[axis]);
+    const bool overlaps = windows.size[i] > kMostOverlap * windows.stride[i] &&
+                          b.call.shape()[i + 2] > kMostOverlap;
+    g = overlaps && x[1] != TP_UNKNOWN_DIM ? SpreadByConvolution(b, g, i)
+                                           : SpreadByIndices(b, g, i);
   }
   return g;
 }
@@ -160,6 +205,7 @@ constexpr OpDef Pooling(const char* signature, const char* doc, OpDef def) {
       "[1, 2, 9] window=[3] stride=[1] padding=[2] dilation=[2]; "
       "[2, 3, 11, 13] window=[3] stride=[2] padding=[1]; "
       "[2, 5, 7, 7] window=[7]; [1, 2, 4, 3, 5] window=[2, 1, 2]; "
+      "[1, 2, 11] window=[5] stride=[1] padding=[1, 2]; "
       "[0, 2, 5] window=[2]; [1, 1, 65537] window=[3] stride=[2]";
   def.cost = TP_COST_UNKNOWN;
   return def;

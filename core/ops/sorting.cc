@@ -51,7 +51,10 @@ Expr TopKBackward(const Backward& b) {
   const Attr axis = b.attr(1);
   const Expr zeros = b.ZerosLike(b.own());
   if (Contains(b.call.shape(), 0)) return zeros;
-  if (b.own().dims()[axis.i] == TP_UNKNOWN_DIM) return Declined();
+  if (b.own().dims()[axis.i] == TP_UNKNOWN_DIM) {
+    return Invalid("axis {} differs between the components; unpack the tensor",
+                   axis.i);
+  }
   const auto last = [&](const Expr& x) {
     return b.Run<"moveaxis">({x}, {axis, -1});
   };

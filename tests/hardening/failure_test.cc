@@ -152,6 +152,14 @@ INSTANTIATE_TEST_SUITE_P(
             NamedSpec{"watched", "parallel(copyonly, cpu)"}),
     NameOf);
 
+// Decomposed, these ops would have too many failure points.
+INSTANTIATE_TEST_SUITE_P(
+    Kernels, Allocations,
+    testing::Combine(testing::Values(NamedSpec{"cpu", "cpu(threads=2)"}),
+                     testing::Values(Workload{"layers", &Model::Layers}),
+                     testing::Bool()),
+    NameOf);
+
 class Hooks : public testing::TestWithParam<Case> {};
 
 TEST_P(Hooks, FailInTurn) {

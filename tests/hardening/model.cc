@@ -243,6 +243,38 @@ void Model::Sharded() {
   gather.Ir({TypeOf(*y.get())}, TP_STAGE_DEVICE);
 }
 
+// Every operand is ones, so each result is a count of terms.
+void Model::Layers() {
+  const auto ones = [&](const std::vector<int64_t>& shape,
+                        DLDataType dtype = kDtypeOf<float>) {
+    return Op("ones")({}, {Ints(shape), dtype}, device());
+  };
+  const Tensor w = ones({2, 1, 2});
+  const auto pooled = [&](const Tensors& args) -> Tensors {
+    return {Op("nn.max_pool")({Op("nn.conv")({args[0], w})}, {2})};
+  };
+  const Tensors image = {ones({1, 1, 3})};
+  Expect(pooled(image)[0], {2, 2});
+  Expect(Jit(pooled)(image)[0], {2, 2});
+
+  const Tensor bytes = ones({1, 32}, kDtypeOf<uint8_t>);
+  const Tensor one = ones({1, 1});
+  for (const int64_t count : {1, 7}) {
+    Expect(Op("nn.quantized_matmul")({ones({count, 32}), bytes, one, one}, {8}),
+           Values(count, 64));
+  }
+  const Tensor sum =
+      Op("wide_matmul")({bytes, Op("matrix_transpose")({bytes})});
+  Expect(Op("astype")({sum}, {kDtypeOf<float>}), {32});
+
+  const Tensor& x = image[0];
+  Tape tape;
+  tape.Watch(x);
+  const Tensor loss =
+      tape.Record([&] { return Sum(Op("nn.attention")({x, x, x})); });
+  Expect(tape.Gradient({loss}, {x})[0], {1, 1, 1});
+}
+
 void Model::Large() {
   constexpr int64_t kCount = 600'000;
   const Tensor ones = Op("ones")({}, {kCount, kDtypeOf<float>}, device());

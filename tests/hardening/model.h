@@ -33,6 +33,7 @@ class Model {
   void Training();   // A jitted gradient step, with callbacks.
   void Writes();     // Through views, under a tape and to a captured tensor.
   void Sharded();    // Parts and collectives.
+  void Layers();     // The kernels of tp.nn that take memory of their own.
   void Large();      // Enough data for mapped memory and for threads.
 
   int64_t rows = 4;  // Of x.

@@ -119,10 +119,11 @@ void AddProduct(const GemmLoops& gemm, Matrix a, Matrix b, Target c,
                 int64_t depth) {
   const int64_t size = gemm.size;
   const int64_t width = gemm.panel_width;
+  const int64_t b_step = width * b.column_stride * size;
   ForStrips(TilesOf(a, b, c, depth, true), kTileRows, size,
             [&](Tiles strip, const Series& down) {
               for (int64_t i = 0; i < down.count; ++i) {
-                ForPanels(strip, width, width * size, size,
+                ForPanels(strip, width, b_step, size,
                           [&](Tiles& tiles, const Series& across) {
                             tiles.series = across;
                             gemm.outer(tiles);

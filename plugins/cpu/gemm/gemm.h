@@ -20,7 +20,8 @@ namespace tp::cpu {
 // Gemm may write it as a row.
 int64_t SpreadStride(int64_t columns, int64_t size);
 
-// c += a b, read in place. It suits a small `b`, whose rows must be dense.
+// c += a b, read in place. It suits a small `b`, whose rows must be dense. If
+// its column stride is 0, it is one panel wide and repeats.
 void AddProduct(const GemmLoops& gemm, Matrix a, Matrix b, Target c,
                 int64_t depth);
 

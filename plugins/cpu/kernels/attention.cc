@@ -125,7 +125,9 @@ class Attention {
   // Room for the scores of any band, and for a row of the bias and the mask.
   int64_t ScoresCount() const { return band_ * SpreadStride(keys_, size_); }
   int64_t RowBytes() const { return mask_ || bias_ ? keys_ * (size_ + 1) : 0; }
-  int64_t CostOfBand() const { return band_ * keys_ * (depth_ + width_) / 8; }
+  int64_t CostOfBand() const {
+    return band_ * std::min(keys_ * (depth_ + width_) / 8, kGrain);
+  }
 
   const TpCall& call_;
   const TpTensor& k_;
@@ -368,6 +370,11 @@ void RunAttention(const Launch& launch, const TpCall& call, bool backward) {
     if (is_zero && data != nullptr) std::memset(data, 0, tp_num_bytes(slot));
   }
   if (is_zero) return;
+  // Broadcast keys can be so many that the size of their scores would overflow.
+  if (keys > int64_t{1} << 48) {
+    throw Error(TP_RESOURCE_EXHAUSTED,
+                "cannot allocate scores for so many keys");
+  }
   const Attention attention(
       launch.loops, call, output,
       {.mask = input(backward ? 4 : 3),

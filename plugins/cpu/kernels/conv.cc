@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "plugins/cpu/device/staging.h"
+#include "plugins/cpu/gemm/gemm.h"
 #include "plugins/cpu/kernels/copy.h"
 #include "plugins/cpu/kernels/matmul.h"
 #include "plugins/cpu/windows/sweep.h"
@@ -49,21 +50,6 @@ Sweep SweepOf(const Loops& loops, const TpTensor& w, int64_t groups) {
     sweep.axes[i].tap_bytes = w.strides[i] * sweep.panels.size;
   }
   return sweep;
-}
-
-// Adds bias[i] to row i of the block, as a product with a row of ones.
-void AddBias(const GemmLoops& gemm, Matrix bias, const std::byte* ones,
-             Target block) {
-  const Tiles whole = TilesOf(bias, {ones, 0, 1}, block, 1, true);
-  ForStrips(whole, kTileRows, gemm.size, [&](Tiles strip, const Series& down) {
-    for (int64_t i = 0; i < down.count; ++i, Advance(strip, down, 1)) {
-      ForPanels(strip, gemm.panel_width, 0, gemm.size,
-                [&](Tiles& tiles, const Series& across) {
-                  tiles.series = across;
-                  gemm.outer(tiles);
-                });
-    }
-  });
 }
 
 // The weights, as a matrix, times the channels of each image.
@@ -115,9 +101,9 @@ void ConvolvePointwise(const Launch& launch, const TpTensor& x, TpTensor w,
       const int64_t channel = (first + row) % shape[1];
       const int64_t rows = std::min(done.rows - row, shape[1] - channel);
       const Matrix column = {DataOf(*bias), bias->strides[0], 0};
-      AddBias(gemm, column.From(channel, 0, gemm.size), ones.data(),
-              {done.data + row * done.stride * gemm.size, done.stride, rows,
-               done.columns});
+      // The bias is added as its product with a row of ones.
+      AddProduct(gemm, column.From(channel, 0, gemm.size), {ones.data(), 0, 0},
+                 done.Rows(row, row + rows, gemm.size), 1);
       row += rows;
     }
     if (finish) finish(done);

@@ -33,7 +33,7 @@ class QuantizedProduct {
         offsets_(*call.factors[3]),
         bytes_(Matrices(w_, {})[0]),
         depth_(x_->shape[x_->rank - 1]),
-        bits_(8 * w_.shape[1] / depth_),
+        bits_(w_.shape[1] == depth_ ? 8 : 4),
         groups_(scales_.shape[1]),
         group_(depth_ / groups_),
         c_{call.out, w_.shape[0], tp_num_elements(&*x_) / depth_, w_.shape[0]},

@@ -55,6 +55,7 @@ REFUSED = [
     ("nn.max_pool", [IMAGE, 0], {}, "window must be at least 1, but is 0"),
     ("nn.max_pool", [IMAGE, 6], {}, "window of 6 does not fit axis 2 of shape (1, 4, 5, 6)"),
     ("nn.max_pool", [IMAGE, 2], {"padding": 2}, "padding (2, 2) of axis 2 must be less than the 2"),
+    ("nn.max_pool", [IMAGE, 2**28], {"stride": 2**27, "padding": 2**28 - 1}, "than 2^31 places"),
     ("nn.sum_pool", [IMAGE, 2], {"padding": -1}, "padding must be at least 0, but is -1"),
     ("pad", [ones(3)], {"low": -2, "high": -2}, "padding (-2, -2) crops more than all of axis 0"),
     ("pad", [ones(3)], {"low": 0, "high": 0, "interior": -1}, "interior must be at least 0"),
@@ -66,6 +67,13 @@ REFUSED = [
     ("nn.quantized_matmul", [ones(8), ones(3, 8), SCALES, SCALES], {"bits": 8}, "must be uint8"),
     ("nn.grouped_attention", [ones(6, 2, 2), *[ones(4, 2, 2)] * 2], {}, "6 heads, which is no"),
     ("nn.grouped_attention", [*[ones(2, 2)] * 3, None, ones(3)], {}, "bias"),
+    ("nn.grouped_attention", [*[ones(2, 2)] * 3, None, ones(2) > 0], {}, "pass it as the mask"),
+    (
+        "nn.attention",
+        [ones(96, 0), ones(2**60, 0), np.broadcast_to(ones(1), (2**60, 1))],
+        {},
+        "keys",
+    ),
     ("nn.grouped_attention", [ones(2, 2)] * 3, {"causal": "up"}, "first or last, not `up`"),
     ("nn.attention_backward", [*[ones(1, 2, 2)] * 3, ones(1, 3, 2)], {}, "cotangent has shape"),
     ("nn.attention_backward", [ones(2, 2)] * 4, {}, "need an axis of heads"),
@@ -121,6 +129,30 @@ def test_a_window_that_steps_over_every_element_has_no_gradient(anywhere):
     assert_array_equal(run("nn.argmax_pool", x, **attrs)[1, 0], [1, -1, 0])
     gradient = tp.grad(lambda x: tp.sum(tp.op("nn.max_pool")(x, **attrs)))(x)
     assert gradient.tolist() == [[[1, 1]], [[1, 1]]]
+
+
+@pytest.mark.parametrize(
+    ("window", "stride", "dilation", "padding"),
+    [(5, 1, 1, (0, 0)), (9, 2, 1, (3, 12)), (13, 3, 2, (30, 1))],
+)
+def test_the_gradient_of_sums_that_overlap(window, stride, dilation, padding, anywhere, rng):
+    attrs = {"stride": [stride, 2], "dilation": [dilation, 2], "padding": [*padding, 0, 0]}
+    with tp.GradientTape() as tape:
+        x = tp.zeros((2, 3, 41, 4), device=anywhere)
+        tape.watch(x)
+        y = tp.op("nn.sum_pool")(x, [window, 2], **attrs)
+    seeds = rng.standard_normal(y.shape)
+    expected = np.zeros((2, 3, 41 + sum(padding), 4))
+    for i in range(y.shape[2]):
+        expected[:, :, i * stride :: dilation, ::2][:, :, :window] += seeds[:, :, i, None]
+    found = tape.gradient(y, x, seeds=seeds).to_device("cpu")
+    assert_allclose(found, expected[:, :, padding[0] :][:, :, :41], atol=1e-12)
+
+
+def test_the_gradient_of_a_moving_average_makes_nothing_large():
+    gradient = tp.jit(tp.grad(lambda x: tp.nn.avg_pool(x, 500, stride=1).sum()))
+    shapes = re.findall(r"\w\[([\d, ]+)\]", gradient.ir(tp.TensorSpec((1, 1, 10_000), "float32")))
+    assert max(np.prod([int(n) for n in shape.split(",")]) for shape in shapes) == 10_000
 
 
 @pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64, np.int8, np.uint64, bool])
@@ -242,3 +274,19 @@ def test_gradients_over_an_uneven_batch(name, batch, wrap, rng):
     expected = gradients(LAYERS[name], x, w)
     assert_allclose(tp.concat(tp.unpack(dx)), expected[0], atol=1e-12)
     assert_allclose(sum(tp.unpack(dw)), expected[1], atol=1e-12)
+
+
+def test_the_gradient_of_attention_over_uneven_groups_of_heads(wrap, rng):
+    shapes = [(9, 4, 5), (3, 7, 5), (3, 7, 2)]
+    whole = [tp.asarray(rng.standard_normal(shape)) for shape in shapes]
+    parts = [tp.pack(tp.split(x, [len(x) // 3 * 2]), device="parallel(cpu, cpu)") for x in whole]
+    found = wrap(lambda *inputs: gradients(tp.nn.attention, *inputs))(*parts)
+    for ours, expected in zip(found, gradients(tp.nn.attention, *whole), strict=True):
+        assert_allclose(tp.concat(tp.unpack(ours)), expected, atol=1e-12)
+
+
+@pytest.mark.parametrize("name", ["nn.max_pool", "nn.sum_pool", "top_k"])
+def test_a_gradient_along_an_uneven_axis_names_the_way_out(name):
+    x = tp.shard(tp.ones((1, 1, 5)), device="parallel(cpu, cpu)", axis=2)
+    with pytest.raises(ValueError, match=f"{name}.*between the components; unpack"):
+        tp.grad(lambda x: tp.op(name)(x, 2)[0].sum())(x)
