@@ -80,13 +80,15 @@ struct Contents {
 Nesting NestingOf(PyObject* value) {
   const Nesting nesting = BuiltInNestingOf(value);
   if (nesting != kLeaf || FieldsOf(value) == nullptr) return nesting;
-  // An object that is hashed by its identity may hold anything, even itself.
+  // An object that is hashed by its identity may hold anything, even itself. It
+  // stays whole if it has a part that could not be passed on as it is.
   const bool by_identity = Py_TYPE(value)->tp_hash == PyBaseObject_Type.tp_hash;
   Contents contents;
   const bool is_finite = contents.Add(value, kMaxDepth);
-  const bool nests =
-      by_identity ? is_finite && contents.tensors && !contents.unhashables
-                  : !is_finite || contents.tensors || contents.arrays;
+  const bool nests = by_identity
+                         ? is_finite && contents.tensors && !contents.arrays &&
+                               !contents.unhashables
+                         : !is_finite || contents.tensors || contents.arrays;
   return nests ? kDataclass : kLeaf;
 }
 

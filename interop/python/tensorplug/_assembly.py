@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from tensorplug import _core
 from tensorplug._conversion import asarray
-from tensorplug._core import Device, Tensor
+from tensorplug._core import Device, DType, Tensor
 from tensorplug._dtypes import (
     BOOL,
     COMPLEX,
@@ -27,6 +27,18 @@ _WIDENED = {
     for wide, narrow in (("int32", "int8 uint8 int16 uint16"), ("float32", "float16 bfloat16"))
 }
 _KINDS_UPWARDS = (INTEGRAL | INEXACT, INEXACT, COMPLEX)
+
+
+def widen_half(x: Tensor, /) -> Tensor:
+    """Returns `x` in float32 if it is float16 or bfloat16, and otherwise as it is."""
+    wide = _core.dtypes["float32"]
+    return ops.astype(x, wide) if x.dtype in _WIDENED[wide] else x
+
+
+def check_kind(caller: str, common: DType, dtype: DType, /) -> None:
+    """Refuses a `dtype` for a product that would drop its fraction, or the like."""
+    if any(common in kinds and dtype not in kinds for kinds in _KINDS_UPWARDS):
+        raise TypeError(f"{caller}: a product of {common} does not fit the kind of {dtype}")
 
 
 def length_of(x: Tensor, axis: int, /) -> int | Tensor:
@@ -164,8 +176,7 @@ def matmul(x1: Operand, x2: Operand, /, *, dtype: DTypeLike | None = None) -> Te
     common = _core.result_type((x1, x2))
     if common in _WIDENED.get(dtype, ()):
         return ops.wide_matmul(x1, x2)
-    if any(common in kinds and dtype not in kinds for kinds in _KINDS_UPWARDS):
-        raise TypeError(f"matmul: a product of {common} does not fit the kind of {dtype}")
+    check_kind("matmul", common, dtype)
     return ops.matmul(*(asarray(x, dtype=dtype) for x in (x1, x2)))
 
 

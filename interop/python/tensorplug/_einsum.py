@@ -9,7 +9,7 @@ from operator import index
 from string import ascii_letters
 
 from tensorplug import _core
-from tensorplug._assembly import together
+from tensorplug._assembly import check_kind, together, widen_half
 from tensorplug._core import Tensor
 from tensorplug._dtypes import BOOL, to_dtype
 from tensorplug._ops import ops
@@ -37,13 +37,18 @@ def einsum(*operands: Any, dtype: DTypeLike | None = None, optimize: object = No
     subscripts, arrays = _subscripts_and_arrays(operands)
     tensors = together(arrays)
     inputs, output = _parse(subscripts, tensors)
-    common = _core.result_type(tuple(tensors)) if dtype is None else to_dtype("einsum", dtype)
+    promoted = _core.result_type(tuple(tensors))
+    common = promoted if dtype is None else to_dtype("einsum", dtype)
+    check_kind("einsum", promoted, common)
     tensors = [x if x.dtype is common else ops.astype(x, common) for x in tensors]
     terms = [_diagonals(term) for term in zip(tensors, inputs, strict=True)]
     sizes = _sizes(terms)
     terms = [_without_broadcast_axes(term, sizes) for term in terms]
     uses = Counter([*output, *(label for _, labels in terms for label in labels)])
     shared = {label for label, count in uses.items() if count > 1}
+    if len(terms) + (len(shared) < len(uses)) > 2:
+        # There are several steps, and halves could overflow between them.
+        terms = [(widen_half(x), labels) for x, labels in terms]
     terms = [_summed(term, shared) for term in terms]
     while len(terms) > 1:
         first, second = _best_pair(terms, uses, sizes)
@@ -51,7 +56,8 @@ def einsum(*operands: Any, dtype: DTypeLike | None = None, optimize: object = No
         terms.append(_product(left, right, _kept(left[1], right[1], uses)))
         uses.subtract(left[1] + right[1])
         uses.update(terms[-1][1])
-    return _arranged(terms[0], output)
+    result = _arranged(terms[0], output)
+    return result if result.dtype is common else ops.astype(result, common)
 
 
 def _subscripts_and_arrays(operands: Sequence[Any]) -> tuple[str, Sequence[Any]]:

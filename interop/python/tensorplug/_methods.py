@@ -184,14 +184,23 @@ def reshape(self: Tensor, /, *shape: Axes, copy: bool | None = None) -> Tensor:
 def round(self: Tensor, /, decimals: int = 0) -> Tensor:
     """Rounds to so many decimal places. Ties go to the even digit."""
     decimals = range(decimals).stop
-    is_integer = "int" in self.dtype.name
-    if decimals == 0 or (decimals > 0 and is_integer):
+    if "int" in self.dtype.name and decimals < 0:
+        step: int = 10 ** min(-decimals, 20)
+        if step > _package.iinfo(self).max:
+            return ops.zeros_like(self)
+        steps = self // step
+        return (steps + (self % step + (steps & 1) > step // 2)) * step
+    if decimals == 0 or not self.dtype.name.startswith(("float", "bfloat", "complex")):
         return ops.round(self)
-    scale = 10.0 ** abs(decimals)
-    if decimals > 0:
-        return ops.round(self * scale) / scale
-    rounded = ops.round(self / scale) * scale
-    return ops.astype(rounded, self.dtype) if is_integer else rounded
+    x = ops.astype(self, "float32") if self.dtype.itemsize == 2 else self
+    scale = 10.0 ** min(abs(decimals), 308)
+    if decimals < 0:
+        rounded = ops.round(x / scale) * scale
+    else:
+        # A number that overflows here has no digits so far to the right.
+        scaled = x * scale
+        rounded = ops.where(ops.isfinite(scaled), ops.round(scaled) / scale, x)
+    return rounded if x is self else ops.astype(rounded, self.dtype)
 
 
 @_method

@@ -6,7 +6,7 @@ from math import prod
 from operator import index
 from typing import NamedTuple
 
-from tensorplug._assembly import together
+from tensorplug._assembly import together, widen_half
 from tensorplug._core import Tensor, dtypes
 from tensorplug._dtypes import REAL_FLOATING
 from tensorplug._ops import ops
@@ -86,10 +86,10 @@ def avg_pool(
     (x,) = together([x])
     padding = _sides("nn.avg_pool", padding, x, window, stride, dilation)
     # A sum of halves could overflow where their mean does not.
-    wide = _widened(x)
+    wide = widen_half(x)
     try:
         sums = ops.nn_sum_pool(wide, window, stride=stride, padding=padding, dilation=dilation)
-    except (TypeError, ValueError) as error:
+    except (MemoryError, TypeError, ValueError) as error:
         raise type(error)(str(error).replace("nn.sum_pool", "nn.avg_pool")) from None
     means = sums / prod(_per_axis("nn.avg_pool", "window", window, x.ndim - 2))
     return means if wide is x else ops.astype(means, x.dtype)
@@ -147,7 +147,7 @@ def quantize(w: Operand, /, *, bits: int, group_size: int = 32) -> QuantizedMatr
             f"bytes, which {size} weights of {bits} bits do not"
         )
     rows, top = -1 if w.shape[0] is None else w.shape[0], 2 ** int(bits) - 1
-    groups = ops.reshape(_widened(w), (rows, columns // size, size))
+    groups = ops.reshape(widen_half(w), (rows, columns // size, size))
     least = ops.min(groups, axis=2)
     exact = (ops.max(groups, axis=2) - least) / top
     # A scale that was rounded down would leave the greatest weight out of reach.
@@ -158,11 +158,6 @@ def quantize(w: Operand, /, *, bits: int, group_size: int = 32) -> QuantizedMatr
     levels = ops.reshape(levels, (rows, columns))
     packed = levels if bits == 8 else levels[:, ::2] | levels[:, 1::2] << 4
     return QuantizedMatrix(packed, scales, ops.astype(least, w.dtype))
-
-
-def _widened(x: Tensor) -> Tensor:
-    is_half = x.dtype.itemsize == 2 and x.dtype in REAL_FLOATING
-    return ops.astype(x, dtypes["float32"]) if is_half else x
 
 
 def _may_share_heads(q: Any, k: Any, v: Any) -> bool:

@@ -146,6 +146,16 @@ def test_one_without_tensors_is_passed_itself_and_need_not_be_hashable():
     assert box.value == 1
 
 
+def test_one_that_is_hashed_by_identity_keeps_its_numpy_arrays():
+    @dataclasses.dataclass(eq=False)
+    class Model:
+        weight: tp.Tensor
+        table: np.ndarray
+
+    f = tp.jit(lambda model: model.weight * np.sqrt(model.table).item())
+    assert f(Model(tp.asarray(2.0), np.asarray(9.0))).item() == 6
+
+
 def test_one_that_cannot_nest():
     @dataclasses.dataclass(eq=False)
     class Node:

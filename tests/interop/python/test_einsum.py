@@ -65,6 +65,18 @@ def test_nothing_between_the_products_is_large(subscripts, shapes):
     assert not re.search(r"900, ?900|810000", program)
 
 
+def test_halves_do_not_overflow_between_the_steps():
+    large, small = tp.full(1024, 256, dtype="float16"), tp.full(1, 2.0**-14, dtype="float16")
+    assert tp.einsum("i,j->", large, small).item() == 16
+    result = tp.einsum("i,i,j->", large, large, small)
+    assert (result.dtype, result.item()) == (tp.float16, 4096)
+
+
+def test_a_dtype_that_would_drop_fractions_is_refused():
+    with pytest.raises(TypeError, match="einsum: a product of float64 does not fit"):
+        tp.einsum("i,i", tp.ones(2), tp.ones(2), dtype="int32")
+
+
 def test_gradients_and_jit(rng):
     a, b = rng.normal(size=(2, 3, 3)), rng.normal(size=(3, 4))
     tp.check_gradients(tp.jit(lambda a, b: tp.einsum("bii,ik,jk->bj", a, b, b)), (a, b))

@@ -87,6 +87,25 @@ def test_bad_calls(call, kind, message):
         call(tp.ones((2, 3)))
 
 
+@pytest.mark.parametrize(
+    ("dtype", "values", "decimals"),
+    [
+        ("int64", [2**62 + 1234, -(2**62) - 1235, 15, 25, -15, -25, -26], -1),
+        ("uint8", [50, 150, 151, 249], -2),
+        ("int8", [127, -128], -400),
+        ("float16", [1000.5, -60000, 0.126], 2),
+        ("bfloat16", [1.234], 2),
+        ("float32", [1e38, 1.5], 40),
+        ("float64", [1e308, 1.5], 400),
+        ("float64", [1e300, 1.5], -400),
+    ],
+)
+def test_round_agrees_with_pythons_at_the_extremes(dtype, values, decimals):
+    x = tp.asarray(values, dtype=dtype)
+    expected = tp.asarray([round(value, decimals) for value in x.tolist()], dtype=dtype)
+    assert (x.round(decimals).dtype, x.round(decimals).tolist()) == (dtype, expected.tolist())
+
+
 def test_methods_describe_themselves():
     assert tp.Tensor.cumsum.__doc__ == tp.cumulative_sum.__doc__
     assert list(inspect.signature(tp.ones(1).std).parameters) == [
