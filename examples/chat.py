@@ -33,6 +33,14 @@ FORMS = {
     "int4": (tp.float32, 4),
 }
 STORED = {"BF16": tp.bfloat16, "F16": tp.float16, "F32": tp.float32}
+# The settings that this code assumes.
+PLAIN = {
+    "attention_bias": False,
+    "mlp_bias": False,
+    "hidden_act": "silu",
+    "rope_scaling": None,
+    "rope_type": "default",
+}
 
 Layer = Callable[[tp.Tensor], tp.Tensor]
 
@@ -50,8 +58,9 @@ class Llama:
 
     def __init__(self, folder: Path, device: tp.Device, form: str, room: int) -> None:
         self.config = config = json.loads((folder / "config.json").read_bytes())
-        extras = ("attention_bias", "mlp_bias", "rope_scaling")
-        if config.get("model_type") != "llama" or any(map(config.get, extras)):
+        config |= config.get("rope_parameters") or {}  # Where newer files have them.
+        is_plain = all(config.get(name, value) == value for name, value in PLAIN.items())
+        if config.get("model_type") != "llama" or not is_plain:
             raise ValueError(f"{folder} does not hold a plain Llama model")
         if room > config["max_position_embeddings"]:
             raise ValueError(f"the model takes at most {config['max_position_embeddings']} tokens")
@@ -118,11 +127,11 @@ class Llama:
 
     def generate(self, prompt: Sequence[int]) -> Iterator[int]:
         """The tokens that follow, until the answer ends or the cache is full."""
-        ids = list(prompt)
+        ids, ends = list(prompt), self.config["eos_token_id"]
         for end in range(len(ids), self.room):
             positions = tp.arange(end - len(ids), end, device=self.device)
             token = int(self.step(tp.asarray(ids, device=self.device), positions)[-1].argmax())
-            if token == self.config["eos_token_id"]:
+            if token in (ends if isinstance(ends, list) else [ends]):
                 return
             yield token
             ids = [token]

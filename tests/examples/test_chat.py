@@ -1,5 +1,6 @@
 """examples/chat.py, held against PyTorch on the real model."""
 
+import json
 import runpy
 import sys
 from itertools import islice
@@ -99,6 +100,26 @@ def test_perplexity(form, example, text):
 def test_what_the_model_cannot_take_is_refused(example, tmp_path):
     with pytest.raises(ValueError, match="at most 8192 tokens"):
         example["Llama"](example["folder"], tp.device(), "float32", 8193)
-    (tmp_path / "config.json").write_text('{"model_type": "gpt2"}')
-    with pytest.raises(ValueError, match="does not hold a plain Llama model"):
-        example["Llama"](tmp_path, tp.device(), "float32", 8)
+    config = json.loads((example["folder"] / "config.json").read_bytes())
+    scaled = {"rope_parameters": {"rope_type": "llama3"}}
+    for change in {"model_type": "gpt2"}, {"hidden_act": "gelu"}, scaled:
+        (tmp_path / "config.json").write_text(json.dumps(config | change))
+        with pytest.raises(ValueError, match="does not hold a plain Llama model"):
+            example["Llama"](tmp_path, tp.device(), "float32", 8)
+
+
+def test_a_model_that_transformers_saved(example, tmp_path):
+    import torch
+    from transformers import LlamaConfig, LlamaForCausalLM
+
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 16, "intermediate_size": 8, "vocab_size": 50, "initializer_range": 1.0}
+    config = LlamaConfig(num_hidden_layers=1, num_attention_heads=2, eos_token_id=None, **sizes)
+    theirs = LlamaForCausalLM(config)
+    answer = theirs.generate(torch.tensor([[3, 4]]), max_new_tokens=8, do_sample=False)
+    answer = answer[0, 2:].tolist()
+    end = max(map(answer.index, answer))  # Of the last token that is new.
+    config.eos_token_id = [min({*range(50)} - {*answer}), answer[end]]
+    theirs.save_pretrained(tmp_path)
+    ours = example["Llama"](tmp_path, tp.device("cpu"), "float32", 20)
+    assert list(ours.generate([3, 4])) == answer[:end] != []
