@@ -49,7 +49,7 @@ StatusOr<Tensors> TopK(const Scope& s) {
 
 Expr TopKBackward(const Backward& b) {
   const Attr axis = b.attr(1);
-  const Expr zeros = b.ZerosLike(b.own());
+  Expr zeros = b.ZerosLike(b.own());
   if (Contains(b.call.shape(), 0)) return zeros;
   if (b.own().dims()[axis.i] == TP_UNKNOWN_DIM) {
     return Invalid("axis {} differs between the components; unpack the tensor",

@@ -372,8 +372,7 @@ void RunAttention(const Launch& launch, const TpCall& call, bool backward) {
   if (is_zero) return;
   // Broadcast keys can be so many that the size of their scores would overflow.
   if (keys > int64_t{1} << 48) {
-    throw Error(TP_RESOURCE_EXHAUSTED,
-                "cannot allocate scores for so many keys");
+    throw Error(TP_RESOURCE_EXHAUSTED, "too many keys to hold their scores");
   }
   const Attention attention(
       launch.loops, call, output,
