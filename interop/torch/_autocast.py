@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -59,10 +60,42 @@ _CHOICES: dict[str, Choice] = {
 }
 
 
+class _Cache(threading.local):
+    """The casts of weights, by their ids, until the thread's outermost `autocast` ends."""
+
+    def __init__(self) -> None:
+        self.casts: dict[int, tuple[Tensor, object, Tensor]] = {}
+
+
+_cache = _Cache()
+
+
+def clear_cache(clear_pytorchs: Callable[[], None]) -> None:
+    _cache.casts.clear()
+    clear_pytorchs()
+
+
+def _is_weight(t: Tensor) -> bool:
+    is_real = type(t) in (Tensor, torch.nn.Parameter) and torch._C._has_storage(t)
+    return is_real and t.requires_grad and t.is_leaf and not (t._is_view() or t.is_inference())
+
+
+def _cast(t: Tensor, dtype: torch.dtype) -> Tensor:
+    if t.dtype is dtype or not _is_eligible(t):
+        return t
+    if not (t.dtype is torch.float32 and torch.is_autocast_cache_enabled() and _is_weight(t)):
+        return t.to(dtype)
+    state = dtype, t._version, torch.is_grad_enabled(), torch.is_inference_mode_enabled()
+    known = _cache.casts.get(id(t))
+    if known is None or known[1] != state:
+        known = _cache.casts[id(t)] = t, state, t.to(dtype)
+    return known[2]
+
+
 def _run(op: Op, choose: Choice, /, *args: Any, **kwargs: Any) -> Any:
     with torch._C._ExcludeDispatchKeyGuard(_KEYS):
         if (dtype := choose(op, args, kwargs)) is not None:
-            args = _schemas.mapped(Tensor, lambda t: t.to(dtype) if _is_eligible(t) else t, args)
+            args = _schemas.mapped(Tensor, lambda t: _cast(t, dtype), args)
         return op(*args, **kwargs)
 
 

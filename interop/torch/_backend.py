@@ -6,6 +6,7 @@ program, but for the views at its end. PyTorch takes those, so they alias as it 
 
 from __future__ import annotations
 
+import copy
 import functools
 import operator
 import warnings
@@ -18,10 +19,12 @@ from torch._decomp import _core_aten_decompositions_post_autograd
 from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.aot_autograd import make_boxed_func
 
-from . import _attention, _lowering, _schemas
+from . import _attention, _libraries, _lowering, _saved_seeds, _schemas
 from ._program import Program
 
 aten = torch.ops.aten
+_CPU_KEY = torch._C.DispatchKeySet(torch._C.DispatchKey.CPU)
+_libraries.hide_from_dynamo(torch._dynamo.trace_rules)
 
 
 def backend(
@@ -62,22 +65,59 @@ def _scaled_dot_product_attention(*args: Any, **kwargs: Any) -> torch.Tensor:
 @functools.cache
 def _decompositions() -> dict[_schemas.Op, Callable[..., Any]]:
     """An op that the table has stays whole. Functionalization removes the others that write."""
+    found: dict[_schemas.Op, Callable[..., Any]] = {
+        op: functools.partial(op.redispatch, _CPU_KEY) for op in _foreach_ops()
+    }
+    # The loops of these two write to copies.
+    found[aten._foreach_copy.default] = lambda xs, ys, *_: list(map(aten.copy.default, xs, ys))
+    found[aten._foreach_zero.default] = lambda xs: list(map(torch.zeros_like, xs))
     return {
         op: function
-        for op, function in _core_aten_decompositions_post_autograd().items()
+        for op, function in (_core_aten_decompositions_post_autograd() | found).items()
         if op not in _lowering.ROWS and not _schemas.written(op)
     }
 
 
+def _foreach_ops() -> list[_schemas.Op]:
+    """The ops on lists of tensors that optimizers use. On the CPU, each is a loop of plain ops."""
+    names = torch._C._dispatch_get_all_op_names()
+    return [_schemas.find(name) for name in names if name.startswith("aten::_foreach_")]
+
+
 def _compile(module: fx.GraphModule, example_inputs: Sequence[Any], freezes: bool = False) -> Any:
     graph = module.graph
-    writes = [node for node in graph.nodes if _is_write_to_input(node)]
+    _saved_seeds.unwrap(graph)
     for node in graph.nodes:
-        if node not in writes and (reason := _lowering.obstacle(node)):
+        if not _is_write_to_input(node) and (reason := _lowering.obstacle(node)):
             message = f"tensorplug cannot compile a graph with {reason}, so it runs op by op"
             warnings.warn(message, RuntimeWarning, stacklevel=2)
-            return make_boxed_func(module.forward)
+            return make_boxed_func(_op_by_op(module))
 
+    # `as_strided` reaches all of a storage, and PyTorch does not tell an input from a part of one.
+    sources = graph.find_nodes(op="call_function", target=aten.as_strided.default)
+    bases = set(map(_lowering.base_of, sources))
+    placeholders = graph.find_nodes(op="placeholder")
+    strided = [place for place, node in enumerate(placeholders) if node in bases]
+    if not strided:
+        return make_boxed_func(_as_program(module, freezes))
+    otherwise, usually = _op_by_op(module), _as_program(module, freezes)
+
+    def run(*args: Any) -> Any:
+        are_whole = all(args[i].nbytes == args[i].untyped_storage().nbytes() for i in strided)
+        return (usually if are_whole else otherwise)(*args)
+
+    return make_boxed_func(run)
+
+
+def _op_by_op(module: fx.GraphModule) -> Callable[..., Any]:
+    graph = copy.deepcopy(module.graph)
+    _saved_seeds.make_programs(graph)
+    return fx.GraphModule(module, graph).forward
+
+
+def _as_program(module: fx.GraphModule, freezes: bool) -> Callable[..., Any]:
+    graph = module.graph
+    writes = [node for node in graph.nodes if _is_write_to_input(node)]
     updates: dict[fx.Node, fx.Node] = {}
     for node in writes:
         # Unlike `copy_`, `copy` gives the value with the target's dtype, shape and device.
@@ -100,23 +140,16 @@ def _compile(module: fx.GraphModule, example_inputs: Sequence[Any], freezes: boo
 
     outer = fx.Graph()
     new = {node: outer.node_copy(node) for node in inputs}
-    results = outer.call_function(lambda *args: program.run(*args), tuple(map(new.get, used)))
+    results = program.call_in(outer, [new[node] for node in used])
     for place, node in enumerate(outputs):
         new[node] = outer.call_function(operator.getitem, (results, place))
     for node in [*views, end]:
         new[node] = outer.node_copy(node, new.__getitem__)
-    return make_boxed_func(fx.GraphModule(module, outer).forward)
+    return fx.GraphModule(module, outer).forward
 
 
 def _is_write_to_input(node: fx.Node) -> bool:
     return node.target is aten.copy_.default and node.args[0].op == "placeholder"
-
-
-def _is_view(node: fx.Node) -> bool:
-    if node.target is operator.getitem:
-        return _is_view(node.args[0])
-    op = node.target
-    return isinstance(op, _schemas.Op) and _schemas.is_view(op) and "_copy" not in op.name()
 
 
 def _trailing_views(end: fx.Node) -> tuple[list[fx.Node], list[fx.Node]]:
@@ -124,7 +157,7 @@ def _trailing_views(end: fx.Node) -> tuple[list[fx.Node], list[fx.Node]]:
     wanted, views, outputs = set(end.all_input_nodes), [], []
     for node in reversed(end.graph.nodes):
         if node in wanted and node.op == "call_function":
-            if _is_view(node):
+            if _lowering.is_view(node):
                 views.append(node)
                 wanted.update(node.all_input_nodes)
             else:

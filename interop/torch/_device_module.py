@@ -7,7 +7,8 @@ from typing import TypeAlias
 
 import torch
 
-from . import _devices, _random
+from . import _devices
+from ._aten import seeds
 
 Where: TypeAlias = torch.device | str | int | None
 
@@ -67,6 +68,31 @@ def memory_reserved(device: Where = None) -> int:
     return (memory["in_use"] or 0) + (memory["cached"] or 0)
 
 
+def memory_stats(device: Where = None) -> dict[str, int]:
+    """Returns the two figures above, under PyTorch's names."""
+    return {
+        "allocated_bytes.all.current": memory_allocated(device),
+        "reserved_bytes.all.current": memory_reserved(device),
+    }
+
+
+def max_memory_allocated(device: Where = None) -> int:
+    raise NotImplementedError(
+        f"{get_device_name(device)} keeps no peak of its memory; memory_allocated gives the "
+        "bytes in use now"
+    )
+
+
+max_memory_reserved = max_memory_allocated
+
+
+def reset_peak_memory_stats(device: Where = None) -> None:
+    """Does nothing, since there is no such figure."""
+
+
+reset_accumulated_memory_stats = reset_peak_memory_stats
+
+
 def mem_get_info(device: Where = None) -> tuple[int, int]:
     """Returns the bytes that are free, and the limit."""
     limit = _devices.named(device).memory()["limit"]
@@ -80,26 +106,26 @@ def empty_cache() -> None:
 
 
 def manual_seed(seed: int) -> None:
-    _random.generator.manual_seed(seed)
+    seeds.generator.manual_seed(seed)
 
 
 manual_seed_all = manual_seed
 
 
 def seed() -> None:
-    _random.generator.seed()
+    seeds.generator.seed()
 
 
 def initial_seed() -> int:
-    return int(_random.generator.initial_seed())
+    return int(seeds.generator.initial_seed())
 
 
 def get_rng_state(device: Where = None) -> torch.Tensor:
-    return _random.generator.get_state()
+    return seeds.generator.get_state()
 
 
 def set_rng_state(new_state: torch.Tensor, device: Where = None) -> None:
-    _random.generator.set_state(new_state.cpu())
+    seeds.generator.set_state(new_state.cpu())
 
 
 def get_amp_supported_dtype() -> list[torch.dtype]:

@@ -21,8 +21,8 @@ from torch._decomp import decomposition_table
 
 import tensorplug as tp
 
-from . import _devices, _native, _random, _schemas, _storage
-from ._aten import TABLE
+from . import _devices, _native, _schemas, _storage
+from ._aten import TABLE, seeds
 from ._errors import translated
 from ._fallback import run_on_cpu
 from ._schemas import Op, mapped
@@ -47,7 +47,8 @@ def kernel_for(op: Op) -> Callable[..., Any]:
     if {"generator", "device"} & set(_schemas.names(op)) or _schemas.outs(op):
         return general
     if op in TABLE:
-        is_elementwise = torch.Tag.pointwise in op.tags
+        # `equal` has the tag too, but gives no tensor and does not broadcast.
+        is_elementwise = torch.Tag.pointwise in op.tags and op is not torch.ops.aten.equal.default
         return (_native.elementwise_kernel if is_elementwise else _native.kernel)(
             TABLE[op], general
         )
@@ -57,8 +58,9 @@ def kernel_for(op: Op) -> Callable[..., Any]:
     return general
 
 
+@_schemas.without_overrides
 def run(op: Op, /, *args: Any, **kwargs: Any) -> Any:
-    device = _device_of(op, args, kwargs)
+    device = device_of(op, args, kwargs)
     result = NotImplemented
     if not _schemas.written(op):
         result = _compute(op, args, kwargs, device)
@@ -69,13 +71,14 @@ def run(op: Op, /, *args: Any, **kwargs: Any) -> Any:
     return fall_back(op, *args, **kwargs) if result is NotImplemented else result
 
 
+@_schemas.without_overrides
 def fall_back(op: Op, /, *args: Any, **kwargs: Any) -> Any:
     if "generator" in _schemas.names(op)[len(args) :] and kwargs.get("generator") is None:
-        kwargs["generator"] = _random.generator
-    return run_on_cpu(op, args, kwargs, _device_of(op, args, kwargs))
+        kwargs["generator"] = seeds.generator
+    return run_on_cpu(op, args, kwargs, device_of(op, args, kwargs))
 
 
-def _device_of(op: Op, args: Args, kwargs: Keywords) -> torch.device:
+def device_of(op: Op, args: Args, kwargs: Keywords) -> torch.device:
     """As on a GPU, a tensor on the CPU may take part only if it is 0-d or indexes another."""
     found, stranger = None, None
     for name, value in _schemas.bound(op, args, kwargs).items():
@@ -122,7 +125,7 @@ def _from_table(op: Op, args: Args, kwargs: Keywords, device: torch.device) -> A
         operands, options = mapped(Tensor, read, (args, kwargs))
         if "device" in _schemas.names(op):
             options["device"] = home
-        with _random.seeds_from(lambda: _random.draw(generator)) if generator else nullcontext():
+        with seeds.seeds_from(lambda: seeds.draw(generator)) if generator else nullcontext():
             return mapped(tp.Tensor, wrap, TABLE[op](*operands, **options))
     except (IndexError, MemoryError, tp.linalg.LinAlgError) as error:
         raise translated(error) from None

@@ -1,10 +1,11 @@
-"""Tells other libraries of "tp", where they have a fixed list of device types and refuse others.
+"""Tells other libraries of "tp", where they have a fixed list of device types or of classes.
 
 Each is mended when the program imports it.
 """
 
 from __future__ import annotations
 
+import functools
 import importlib.util
 import sys
 from collections.abc import Callable
@@ -14,6 +15,21 @@ from typing import Any
 import torch
 
 from . import _devices, _schemas
+
+
+def replace(owner: Any, name: str) -> Callable[[Callable[..., Any]], None]:
+    """Decorates the replacement of a function, which gets the original first."""
+
+    def install(replacement: Callable[..., Any]) -> None:
+        original = getattr(owner, name)
+
+        @functools.wraps(original)
+        def function(*args: Any, **kwargs: Any) -> Any:
+            return replacement(original, *args, **kwargs)
+
+        setattr(owner, name, staticmethod(function) if name == "__new__" else function)
+
+    return install
 
 
 class _Moving:
@@ -63,9 +79,28 @@ def _mend_kernels(module: Any) -> None:
         names["_validate_device_type"] = lambda kind: kind == _devices.TYPE or check(kind)
 
 
+def _mend_training_arguments(module: Any) -> None:
+    """accelerate takes PyTorch's accelerator, and `Trainer` needs its arguments to agree."""
+    original = module.TrainingArguments.device.fget
+
+    def device(self: Any) -> Any:
+        own = original(self)
+        chosen = getattr(self.distributed_state, "device", own)
+        return torch.device(chosen.type, chosen.index or 0) if chosen.type == _devices.TYPE else own
+
+    module.TrainingArguments.device = property(device, doc=original.__doc__)
+
+
+def hide_from_dynamo(trace_rules: Any) -> None:
+    """Or else it would compile our kernels themselves, where a compiled function runs eagerly."""
+    trace_rules.add("tensorplug")
+
+
 _MENDS: dict[str, Callable[[Any], None]] = {
     "kernels": _mend_kernels,
     "safetensors": _mend_safetensors,
+    "torch._dynamo.trace_rules": hide_from_dynamo,
+    "transformers.training_args": _mend_training_arguments,
 }
 
 
@@ -94,7 +129,9 @@ class _Loader(SourceFileLoader):
         _MENDS[self.name](module)
 
 
-def mend() -> None:
+def mend(others: dict[str, Callable[[Any], None]]) -> None:
+    """`others` has more modules to mend, by name."""
+    _MENDS.update(others)
     for name, function in _MENDS.items():
         if sys.modules.get(name) is not None:
             function(sys.modules[name])

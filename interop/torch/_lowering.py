@@ -5,23 +5,28 @@ from __future__ import annotations
 import contextlib
 import contextvars
 import functools
+import itertools
 import math
 import operator
+import random
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import torch
 from torch import fx
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 import tensorplug as tp
 
 from . import _attention, _devices, _schemas, _storage, _windows
-from ._aten import TABLE, WHOLE
-from ._aten.dtypes import THEIRS, ours
+from ._aten import TABLE, WHOLE, seeds
+from ._aten.dtypes import THEIRS, conjugated, ours
 from ._schemas import Op, mapped
 
 aten = torch.ops.aten
 Function = Callable[..., Any]
+# The keyword by which a random node may get a seed of its own. See _saved_seeds.py.
+SEED = "saved_seed"
 
 ROWS: dict[Op, Function] = {
     **TABLE,
@@ -30,10 +35,13 @@ ROWS: dict[Op, Function] = {
     aten.sym_numel.default: lambda x: x.size,
     aten._local_scalar_dense.default: lambda x: x.item(),
     aten._assert_tensor_metadata.default: lambda *args, **kwargs: None,
+    aten._conj.default: lambda x: conjugated(x) if isinstance(x, tp.Tensor) else x.conjugate(),
     torch.ops.prims.convert_element_type.default: lambda x, dtype: TABLE[aten._to_copy.default](
         x, dtype=dtype
     ),
 }
+# It appears in some graphs, once Inductor has defined it.
+_FMA = "prims::fma"
 # They take no tensor, and so run as they are.
 _ON_NUMBERS = (aten._assert_scalar.default, aten.sym_constrain_range_for_size.default)
 
@@ -70,33 +78,68 @@ def _hint(n: int | torch.SymInt) -> int:
     return 2 if hint is None else int(hint)
 
 
+def unfit(t: torch.Tensor) -> str | None:
+    """Describes a tensor that no program can hold."""
+    if t.device.type not in ("cpu", _devices.TYPE):
+        return f"a tensor on {t.device.type}"
+    if t.layout is not torch.strided or t.dtype not in THEIRS.values():
+        return f"a tensor of {t.dtype} and {t.layout}"
+    return None
+
+
 def obstacle(node: fx.Node) -> str | None:
     """Says why a graph with this node cannot be lowered, if so."""
-    for t in values_of(node):
-        if t.device.type not in ("cpu", _devices.TYPE):
-            return f"a tensor on {t.device.type}"
-        if t.layout is not torch.strided or t.dtype not in THEIRS.values():
-            return f"a tensor of {t.dtype} and {t.layout}"
+    for reason in filter(None, map(unfit, values_of(node))):
+        return reason
     op = node.target
     if isinstance(op, torch._ops.HigherOrderOperator):
         return str(op.name())
-    if not isinstance(op, Op):
+    if not _schemas.is_op(op):
         return None
     if op is aten.as_strided.default and _is_whole_storage(node.args[0]):
         return None
     reads_strides = op.name().startswith(("aten::as_strided", "aten::sym_st"))
-    return str(op.name()) if reads_strides or _schemas.written(op) else None
+    is_obstacle = reads_strides or _schemas.written(op) or _runs_itself(node, op)
+    return str(op.name()) if is_obstacle else None
 
 
-def _is_whole_storage(node: Any) -> bool:
-    t = node.meta["val"]
+def _runs_itself(node: fx.Node, op: Op) -> bool:
+    """Whether it is another package's op on "tp", with a kernel for any device."""
+    return (
+        op.namespace not in ("aten", "prims")
+        and op not in ROWS
+        and any(t.device.type == _devices.TYPE for t in values_of(node))
+        and _schemas.has_kernel(op.name(), "CompositeExplicitAutograd")
+    )
+
+
+def is_view(node: fx.Node) -> bool:
+    if node.target is operator.getitem:
+        return is_view(node.args[0])
+    op = node.target
+    return _schemas.is_op(op) and _schemas.is_view(op) and "_copy" not in op.name()
+
+
+def base_of(node: fx.Node) -> fx.Node:
+    return base_of(node.args[0]) if is_view(node) else node
+
+
+def _is_whole_storage(node: fx.Node) -> bool:
+    """For all the graph's shapes. If its base is an input, each call must check that too."""
+    t, base = node.meta["val"], base_of(node).meta["val"]
     shape, strides = ([_hint(n) for n in each] for each in (t.shape, t.stride()))
     nbytes = math.prod(shape) * t.dtype.itemsize
-    return _windows.is_dense(shape, strides) and nbytes == _hint(t.untyped_storage().nbytes())
+    return (
+        _windows.is_dense(shape, strides)
+        and nbytes == _hint(t.untyped_storage().nbytes())
+        and statically_known_true(
+            t.numel() * t.dtype.itemsize == base.numel() * base.dtype.itemsize
+        )
+    )
 
 
 def is_random(node: fx.Node) -> bool:
-    return isinstance(node.target, Op) and torch.Tag.nondeterministic_seeded in node.target.tags
+    return _schemas.is_op(node.target) and torch.Tag.nondeterministic_seeded in node.target.tags
 
 
 def reads_values(node: fx.Node) -> bool:
@@ -127,6 +170,12 @@ def tracing() -> Iterator[None]:
         _is_tracing.reset(token)
 
 
+def seeded(seed: Any) -> contextlib.AbstractContextManager[None]:
+    """Within it, random ops get a sequence of seeds that follows from a 0-d tensor."""
+    masks = (random.Random(count).getrandbits(62) for count in itertools.count())
+    return seeds.seeds_from(lambda: seed ^ next(masks))
+
+
 def lower(
     inputs: Sequence[fx.Node],
     nodes: Sequence[fx.Node],
@@ -148,7 +197,7 @@ def lower(
     for node in nodes:
         args, kwargs = fx.map_arg((node.args, node.kwargs), new.__getitem__)
         function: Any = node.target
-        if isinstance(function, Op) and function not in _ON_NUMBERS:
+        if _schemas.is_op(function) and function not in _ON_NUMBERS:
             function = _function_for(node, function)
             kwargs = {name: value for name, value in kwargs.items() if name != "device"}
         new[node] = graph.call_function(function, args, kwargs)
@@ -171,7 +220,8 @@ def _permuted(x: tp.Tensor, order: list[int]) -> tp.Tensor:
 
 def _function_for(node: fx.Node, op: Op) -> Function:
     results = values_of(node)
-    given = [t for each in node.all_input_nodes for t in values_of(each)]
+    operands = [each for each in node.all_input_nodes if each is not node.kwargs.get(SEED)]
+    given = [t for each in operands for t in values_of(each)]
     where = (results or given)[0].device if results or given else torch.device("cpu")
     device = device_for(where)
     row = _row_for(node, op)
@@ -184,12 +234,20 @@ def _function_for(node: fx.Node, op: Op) -> Function:
         result = row(*args, **kwargs)
         return _on_host(op, device, args, kwargs) if result is NotImplemented else result
 
-    return run
+    def run_seeded(*args: Any, **kwargs: Any) -> Any:
+        seed = kwargs.pop(SEED)
+        with seeded(seed):
+            result = row(*args, **kwargs)
+        return _on_host(op, device, args, kwargs, seed) if result is NotImplemented else result
+
+    return run_seeded if SEED in node.kwargs else run
 
 
 def _row_for(node: fx.Node, op: Op) -> Function:
     if op is aten.as_strided.default:
         return functools.partial(_as_strided, order_at(node.all_input_nodes[0]))
+    if op.name() == _FMA:
+        return lambda x, y, z: TABLE[aten.add.Tensor](TABLE[aten.mul.Tensor](x, y), z)
     firsts = (user.target is operator.getitem and user.args[1] == 0 for user in node.users)
     if op in _FIRST_RESULT and all(firsts):
         first = _FIRST_RESULT[op]
@@ -219,10 +277,16 @@ def _across_devices(row: Function, device: tp.Device, casts_first: bool) -> Func
     return run
 
 
-def _on_host(op: Op, device: tp.Device, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def _on_host(
+    op: Op,
+    device: tp.Device,
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    seed: tp.Tensor | None = None,
+) -> Any:
     """Runs PyTorch's CPU kernel, as a host call if this is a trace."""
     inputs: list[tp.Tensor] = []
-    mapped(tp.Tensor, inputs.append, (args, kwargs))
+    mapped(tp.Tensor, inputs.append, (args, kwargs, seed))
 
     def call(tensors: Sequence[torch.Tensor], where: str) -> Any:
         items = iter(tensors)
@@ -233,9 +297,11 @@ def _on_host(op: Op, device: tp.Device, args: tuple[Any, ...], kwargs: dict[str,
 
     def run(*tensors: tp.Tensor) -> Any:
         tp.fallback.note(op.name(), device)
-        result = call(
-            [torch.from_dlpack(tp.asarray(x, device="cpu", copy=True)) for x in tensors], "cpu"
-        )
+        copies = [torch.from_dlpack(tp.asarray(x, device="cpu", copy=True)) for x in tensors]
+        with torch.random.fork_rng([], enabled=seed is not None):
+            if seed is not None:
+                torch.default_generator.manual_seed(int(copies[-1]))
+            result = call(copies, "cpu")
         return mapped(torch.Tensor, lambda t: _storage.import_cpu(t).to_device(device), result)
 
     if not _is_tracing.get():

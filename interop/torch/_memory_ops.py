@@ -15,6 +15,7 @@ import tensorplug as tp
 from . import _devices, _native, _storage
 from ._aten.dtypes import cast, fitted, ours
 from ._errors import translating
+from ._schemas import without_overrides
 
 aten = torch.ops.aten
 _CPU_KEY = torch._C.DispatchKeySet(torch._C.DispatchKey.CPU)
@@ -79,14 +80,15 @@ def _grow(block: _native.Block, nbytes: int) -> None:
         raise RuntimeError("cannot resize a storage that a tensorplug tensor shares")
     if nbytes >> 40:
         raise MemoryError("a storage on tp must be under 1 TiB")
-    if block.tensor is not None:
-        old = _storage.elements(block, tp.uint8)
-        if nbytes % old.dtype.itemsize:
-            old = _storage.bitcast(old, tp.uint8)
-        grown = tp.zeros(nbytes // old.dtype.itemsize, dtype=old.dtype, device=old.device)
-        grown[: old.size] = tp.reshape(old, -1)
-        block.tensor = grown
-    block.nbytes = nbytes
+    with _storage.lock_of(block):
+        if block.tensor is not None:
+            old = _storage.elements(block, tp.uint8)
+            if nbytes % old.dtype.itemsize:
+                old = _storage.bitcast(old, tp.uint8)
+            grown = tp.zeros(nbytes // old.dtype.itemsize, dtype=old.dtype, device=old.device)
+            grown[: old.size] = tp.reshape(old, -1)
+            block.tensor = grown
+        block.nbytes = nbytes
 
 
 def _set_empty(t: Tensor) -> Tensor:
@@ -127,13 +129,14 @@ def _copy_out(dst: Tensor, src: Tensor) -> Tensor:
     return dst
 
 
+@without_overrides
 def _to_copy(t: Tensor, *, non_blocking: bool = False, **options: Any) -> Tensor:
     """Without `non_blocking`, PyTorch does not ask for pinned memory, which we lack."""
     options.pop("pin_memory", None)
     if options.pop("layout", None) not in (None, torch.strided):
         raise RuntimeError("to(options) doesn't support converting to a different layout")
     copy = torch.empty_like(t, **options)
-    return copy if copy.is_meta else _copy(copy, t)
+    return copy if copy.is_meta or not copy.numel() else _copy(copy, t)
 
 
 def _cast_on_device(x: tp.Tensor, *, dtype: torch.dtype | None = None, **options: Any) -> tp.Tensor:

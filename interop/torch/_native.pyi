@@ -1,4 +1,5 @@
 from collections.abc import Callable, Iterable, Sequence
+from threading import RLock
 from typing import Any, TypeAlias, final
 
 import torch
@@ -10,6 +11,7 @@ _Function: TypeAlias = Callable[..., Any]
 @final
 class Block:
     tensor: Tensor | Variable | torch.Tensor | None
+    lock: RLock | None
     nbytes: int
     shared: bool
     @property

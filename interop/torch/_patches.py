@@ -6,22 +6,35 @@ replacement leaves the other device types as they were.
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Callable
+import sys
+from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
 import torch
 
 import tensorplug as tp
 
-from . import _device_module, _devices, _libraries, _native, _schemas, _storage
+from . import (
+    _autocast,
+    _device_module,
+    _devices,
+    _libraries,
+    _native,
+    _resizing,
+    _schemas,
+    _storage,
+)
+from ._libraries import replace
 
 
 def apply() -> None:
     _mend_storages()
+    _mend_constructors()
+    _mend_processes()
     _mend_accelerator()
     _mend_compile()
-    _libraries.mend()
+    _libraries.mend({"torch._dynamo.variables.builder": _mend_dynamo})
+    replace(torch, "clear_autocast_cache")(_autocast.clear_cache)
     # By this name, torch.nn's transformers would pick fused kernels and nested tensors.
     torch.utils.backend_registration._privateuse1_backend_name = "privateuseone"
     torch.autograd.Variable._execution_engine = _Engine()
@@ -35,26 +48,11 @@ def _is_ours(device: object) -> bool:
     return isinstance(device, (str, torch.device)) and torch.device(device).type == _devices.TYPE
 
 
-def _replace(owner: Any, name: str) -> Callable[[Callable[..., Any]], None]:
-    """Decorates the replacement of a function, which gets the original first."""
-
-    def install(replacement: Callable[..., Any]) -> None:
-        original = getattr(owner, name)
-
-        @functools.wraps(original)
-        def function(*args: Any, **kwargs: Any) -> Any:
-            return replacement(original, *args, **kwargs)
-
-        setattr(owner, name, staticmethod(function) if name == "__new__" else function)
-
-    return install
-
-
 def _mend_storages() -> None:
     """Without these, PyTorch would call a null allocator or read an address that is not mapped."""
     storage_type = torch.UntypedStorage
 
-    @_replace(storage_type, "__new__")
+    @replace(storage_type, "__new__")
     def _(original: Any, cls: type, *args: Any, **kwargs: Any) -> Any:
         if not _is_ours(kwargs.get("device")):
             return original(cls, *args, **kwargs)
@@ -65,11 +63,11 @@ def _mend_storages() -> None:
             return _storage.new_storage(args[0], torch.device(device).index or 0)
         return original(cls, *args, **kwargs).to(device=torch.device(device))
 
-    @_replace(storage_type, "new")
+    @replace(storage_type, "new")
     def _(original: Any, self: Any) -> Any:
         return storage_type(0, device=self.device) if _is_ours(self.device) else original(self)
 
-    @_replace(storage_type, "_byteswap")
+    @replace(storage_type, "_byteswap")
     def _(original: Any, self: Any, *args: Any) -> None:
         if not _is_ours(self.device):
             original(self, *args)
@@ -78,7 +76,7 @@ def _mend_storages() -> None:
         original(copy, *args)
         self.copy_(copy)
 
-    @_replace(storage_type, "to")
+    @replace(storage_type, "to")
     def _(original: Any, self: Any, *, device: Any, non_blocking: bool = False) -> Any:
         device = torch.device(device)
         if _is_ours(device) and self.device != torch.device(device.type, device.index or 0):
@@ -89,8 +87,24 @@ def _mend_storages() -> None:
             return self if _is_ours(device) else original(self, device=device)
         return original(self, device=device, non_blocking=non_blocking)
 
+    @replace(storage_type, "resize_")
+    def _(original: Any, self: Any, size: int) -> Any:
+        if not _is_ours(self.device):
+            return original(self, size)
+        if not _resizing.CAN_SWAP:
+            raise NotImplementedError(f"PyTorch {torch.__version__} cannot resize a storage on tp")
+        if _native.block_at(self.data_ptr()).shared:
+            raise RuntimeError("cannot resize a storage that a tensorplug tensor shares")
+        resized = storage_type(size, device=self.device)
+        if kept := min(size, self.nbytes()):
+            _start_of(resized, kept).copy_(_start_of(self, kept))
+        # It swaps only with a storage of the same size or of none.
+        self._swap_data_ptr_(self.new())
+        self._swap_data_ptr_(resized)
+        return self
+
     # A copy through bytes would need the device to reinterpret them, twice.
-    @_replace(storage_type, "clone")
+    @replace(storage_type, "clone")
     def _(original: Any, self: Any) -> Any:
         if _is_ours(self.device):
             block = _native.block_at(self.data_ptr())
@@ -102,19 +116,88 @@ def _mend_storages() -> None:
         return original(self)
 
 
+def _start_of(storage: Any, nbytes: int) -> torch.Tensor:
+    t = torch.empty(0, dtype=torch.uint8, device=storage.device)
+    return t.set_(storage, 0, (nbytes,), (1,))
+
+
+def _mend_constructors() -> None:
+    """These would give a tensor on the current device, which is always tp:0."""
+
+    @replace(torch.Tensor, "new_tensor")
+    def _(original: Any, self: Any, *args: Any, **kwargs: Any) -> Any:
+        if kwargs.get("device") is None and _is_ours(self.device):
+            kwargs["device"] = self.device
+        return original(self, *args, **kwargs)
+
+    @replace(torch.Tensor, "new")
+    def _(original: Any, self: Any, *args: Any, **kwargs: Any) -> Any:
+        if kwargs.get("device") is None and _is_ours(self.device):
+            if args and torch.is_storage(args[0]):
+                return self.new_empty(0).set_(*args)
+            if not (args and torch.is_tensor(args[0])):
+                kwargs["device"] = self.device
+        return original(self, *args, **kwargs)
+
+
+def _mend_processes() -> None:
+    """Processes cannot share a device's memory, so a queue carries a copy."""
+
+    def reduce(storage: Any) -> Any:
+        if not _is_ours(storage.device):
+            return torch.multiprocessing.reductions.reduce_storage(storage)
+        return _received, (storage.cpu(), str(_devices.named(storage.device)))
+
+    ForkingPickler.register(torch.UntypedStorage, reduce)
+
+    @replace(torch.UntypedStorage, "share_memory_")
+    def _(original: Any, self: Any, *args: Any, **kwargs: Any) -> Any:
+        if _is_ours(self.device):
+            raise RuntimeError("processes cannot share memory on tp; share a tensor on the CPU")
+        return original(self, *args, **kwargs)
+
+
+def _received(storage: Any, spec: str) -> Any:
+    return storage.to(device=_devices.device(spec))
+
+
+_ACCELERATOR_FUNCTIONS = """
+synchronize empty_cache memory_allocated memory_reserved memory_stats max_memory_allocated
+max_memory_reserved reset_peak_memory_stats reset_accumulated_memory_stats
+"""
+
+
 def _mend_accelerator() -> None:
     """`torch.accelerator` now means "tp", and would ask C++ hooks that we cannot give."""
-    for name in ("synchronize", "empty_cache", "memory_allocated", "memory_reserved"):
-        setattr(torch.accelerator, name, getattr(_device_module, name))
-    torch.accelerator.get_memory_info = _device_module.mem_get_info
+    for module in (torch.accelerator, torch.accelerator.memory):
+        for name in vars(module).keys() & _ACCELERATOR_FUNCTIONS.split():
+            setattr(module, name, getattr(_device_module, name))
+        module.get_memory_info = _device_module.mem_get_info
     # Our devices copy from any memory, so pinning is only a hint.
     torch.Tensor.pin_memory = _pin_memory
+
+    @replace(torch.autograd.graph.save_on_cpu, "__init__")
+    def _(original: Any, self: Any, pin_memory: bool = False, device_type: str = "cuda") -> None:
+        original(self, pin_memory and device_type != _devices.TYPE, device_type)
+
+    # DataParallel would scatter to "tp" with CUDA's code. With no device, it calls its module.
+    @replace(sys.modules["torch.nn.parallel.data_parallel"], "_get_available_device_type")
+    def _(original: Any) -> Any:
+        return None if (kind := original()) == _devices.TYPE else kind
+
+
+def _mend_dynamo(builder: Any) -> None:
+    """Dynamo leaves a call with a generator out of its graph, but only for PyTorch's own type."""
+
+    @replace(builder.VariableBuilder, "_wrap")
+    def _(original: Any, self: Any, value: Any) -> Any:
+        return self.wrap_user_defined(value) if type(value) is Generator else original(self, value)
 
 
 def _mend_compile() -> None:
     """Inductor, the default backend, has no code for "tp"."""
 
-    @_replace(torch._TorchCompileInductorWrapper, "__call__")
+    @replace(torch._TorchCompileInductorWrapper, "__call__")
     def _(original: Any, self: Any, module: Any, *args: Any, **kwargs: Any) -> Any:
         values = [node.meta.get("example_value") for node in module.graph.nodes]
         if not any(_is_ours(t.device) for t in _schemas.tensors_in(values)):
@@ -141,7 +224,10 @@ class _Engine(torch._C._ImperativeEngine):  # type: ignore[misc]
                 cause = _native.take_exception()
                 if cause is None:
                     raise
-        raise cause
+        try:
+            raise cause
+        finally:
+            del cause  # Its traceback has this frame, and the cycle would keep the graph.
 
 
 class _AnyGenerator(type(torch._C.Generator)):  # type: ignore[misc]

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import itertools
-import random
+import functools
 import threading
 import weakref
 from collections import OrderedDict
@@ -12,35 +11,19 @@ from typing import Any
 
 import torch
 from torch import fx
+from torch.optim.optimizer import register_optimizer_step_post_hook
 
 import tensorplug as tp
 
-from . import _devices, _lowering, _native, _random, _schemas, _storage
-from ._aten.dtypes import ours
+from . import _devices, _lowering, _native, _resizing, _schemas, _storage
+from ._aten import seeds
+from ._buffers import Buffers
 from ._errors import translating
 
 # Compiling costs several runs, so a graph whose shapes change runs op by op until one set of
 # shapes has come this often among the most recent sets. Fewer are remembered than `tp.jit` keeps.
 _SIGHTINGS_TO_COMPILE = 3
 _REMEMBERED_SHAPES = 48
-# A smaller buffer is quicker to replace than to update in place.
-_IN_PLACE_BYTES = 1 << 16
-
-
-class _Buffer:
-    """A variable that holds the elements of a block that the program updates, between calls."""
-
-    def __init__(self, t: torch.Tensor) -> None:
-        device = _devices.named(t.device)
-        self.variable = tp.Variable(tp.zeros(tuple(t.shape), dtype=ours(t.dtype), device=device))
-        self._block: _native.Block | None = None
-
-    def take(self, t: torch.Tensor, block: _native.Block) -> None:
-        if block.tensor is not self.variable:
-            if self._block is not None and self._block.tensor is self.variable:
-                self._block.tensor = self.variable.read()
-            self.variable.assign(_storage.read(t))
-            self._block, block.tensor = block, self.variable
 
 
 class Program:
@@ -64,17 +47,26 @@ class Program:
         self._updated = [inputs.index(node) for node in updates]
         self._function = _lowering.lower(inputs, nodes, outputs, updates.values())
         self._jitted = tp.jit(self._compute)
+        self._forget_variables()
         self._frozen = {place for place, node in enumerate(inputs) if node in frozen}
-        self._buffers: dict[int, _Buffer] = {}
         self._lock = threading.RLock()
 
         seeded = [node for node in nodes if _lowering.is_random(node)]
         on_device = any(_index_of(node) is not None for node in seeded)
-        self._generator = _random.generator if on_device else torch.default_generator
-        self._is_random = bool(seeded)
+        self._generator = seeds.generator if on_device else torch.default_generator
+        self._is_random = any(_lowering.SEED not in node.kwargs for node in seeded)
         self._reads_values = any(map(_lowering.reads_values, nodes))
         self._changing = [place for place, node in enumerate(inputs) if _lowering.can_change(node)]
         self._sightings: OrderedDict[tuple[object, ...], int] = OrderedDict()
+        fixed = [place for place in self._updated if place not in self._changing]
+        self._buffers = Buffers(fixed, self._forget_variables)
+
+    def _forget_variables(self) -> None:
+        self._jitted_in_place = tp.jit(self._compute)
+
+    def call_in(self, graph: fx.Graph, inputs: Sequence[fx.Node]) -> fx.Node:
+        """Adds a node that gives the list of the outputs."""
+        return graph.call_function(lambda *args: self.run(*args), tuple(inputs))
 
     @translating
     def run(self, *args: Any) -> list[Any]:
@@ -85,17 +77,16 @@ class Program:
 
     def _call(self, args: tuple[Any, ...]) -> list[Any]:
         is_compiled = self._should_compile(args)
-        operands = list(args)
-        for place in self._updated if is_compiled else ():
-            if place not in self._changing:
-                operands[place] = self._variable_for(place, args[place])
-        for place, operand in enumerate(operands):
-            if isinstance(operand, torch.Tensor):
-                operands[place] = self._import(place, operand)
-        seed = None
-        if self._is_random:
-            seed = tp.asarray(_random.draw(self._generator), device="cpu")
-        if is_compiled:
+        blocks = self._buffers.blocks_in(args) if is_compiled else {}
+        operands = [
+            self._import(place, x) if isinstance(x, torch.Tensor) and place not in blocks else x
+            for place, x in enumerate(args)
+        ]
+        seed = tp.asarray(seeds.draw(self._generator), device="cpu") if self._is_random else None
+        if blocks:
+            with self._buffers.lent(args, blocks, operands), _lowering.tracing():
+                results, updates = self._jitted_in_place(seed, *operands)
+        elif is_compiled:
             with _lowering.tracing():
                 results, updates = self._jitted(seed, *operands)
         else:
@@ -104,15 +95,14 @@ class Program:
             if value is None:
                 continue
             if args[place].is_cpu:
-                _storage.import_cpu(args[place])[...] = value
+                _storage.write_cpu(args[place], value)
             else:
                 _storage.write(args[place], value, is_new=True)
         return list(map(_export, results, self._output_orders, self._output_indices))
 
     def _compute(self, seed: tp.Tensor | None, *operands: Any) -> tuple[list[Any], list[Any]]:
         values = [x.read() if isinstance(x, tp.Variable) else x for x in operands]
-        masks = (random.Random(count).getrandbits(62) for count in itertools.count())
-        with _random.seeds_from(lambda: seed ^ next(masks)):  # type: ignore[operator]
+        with _lowering.seeded(seed):
             results, updates = self._function(*values)
         for i, place in enumerate(self._updated):
             if isinstance(operands[place], tp.Variable):
@@ -130,23 +120,14 @@ class Program:
                 self._sightings.popitem(last=False)
         return count >= _SIGHTINGS_TO_COMPILE
 
-    def _variable_for(self, place: int, t: torch.Tensor) -> tp.Variable | torch.Tensor:
-        if t.is_cpu or t.nbytes < _IN_PLACE_BYTES or not t.is_contiguous():
-            return t
-        block, _ = _storage.locate(t)
-        if block.shared or block.nbytes != t.nbytes:
-            return t
-        if place not in self._buffers:
-            self._buffers[place] = _Buffer(t)
-        self._buffers[place].take(t, block)
-        return self._buffers[place].variable
-
     def _import(self, place: int, t: torch.Tensor) -> tp.Tensor:
         order = self._input_orders[place]
         if not t.is_cpu:
-            x = _native.try_read(t, order or ())
+            x = None if t.is_neg() else _native.try_read(t, order or ())
             return _permuted(_storage.read(t), order) if x is None else x
-        return _permuted(_constant(t) if place in self._frozen else _storage.import_cpu(t), order)
+        # An inference tensor has no version, by which a write would be noticed.
+        is_frozen = place in self._frozen and not t.is_inference()
+        return _permuted(_constant(t) if is_frozen else _storage.import_cpu(t), order)
 
 
 def _permuted(x: tp.Tensor, order: list[int] | None) -> tp.Tensor:
@@ -159,13 +140,26 @@ _constants: dict[int, tuple[object, tp.Tensor]] = {}
 
 def _constant(t: torch.Tensor) -> tp.Tensor:
     """A change that PyTorch has noticed, as by `load_state_dict`, makes a new constant."""
-    state = t.data_ptr(), t.shape, t.dtype, None if t.is_inference() else t._version
+    state = t.data_ptr(), t.shape, t.dtype, t._version
     known = _constants.get(id(t))
     if known is None:
         weakref.finalize(t, _constants.pop, id(t))
+        _watch_optimizers()
     if known is None or known[0] != state:
         known = _constants[id(t)] = state, tp.asarray(tp.from_dlpack(t.detach()), constant=True)
     return known[1]
+
+
+@functools.cache
+def _watch_optimizers() -> None:
+    """A fused optimizer changes its weights, but not their versions."""
+
+    def outdate(optimizer: torch.optim.Optimizer, *args: object) -> None:
+        for group in optimizer.param_groups:
+            for key in _constants.keys() & map(id, group["params"]):
+                _constants[key] = None, _constants[key][1]
+
+    register_optimizer_step_post_hook(torch.compiler.disable(outdate))
 
 
 def _separated(results: Any, operands: list[Any]) -> Any:
@@ -184,7 +178,7 @@ def _export(x: Any, order: list[int] | None, index: int | None) -> Any:
     if not isinstance(x, tp.Tensor):
         return x
     if index is None:
-        t = torch._C._from_dlpack(x.to_device("cpu").__dlpack__())
+        t = _resizing.on_cpu(x)
     else:
         t = _storage.wrap(_storage.separated(x, _devices.at(index), ()), index)
     if order is None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -94,7 +95,11 @@ def _can_take_data(t: torch.Tensor, other: torch.Tensor) -> bool:
 
 def _kernels() -> dict[str, Callable[..., Any]]:
     """Returns a kernel for each op, but those that PyTorch makes of other ops on any device."""
-    kernels = _memory_ops.KERNELS | _indexed_writes.KERNELS | _training.KERNELS
+    own = _memory_ops.KERNELS | _indexed_writes.KERNELS | _training.KERNELS
+    kernels = {
+        name: _schemas.without_overrides(kernel) if inspect.isfunction(kernel) else kernel
+        for name, kernel in own.items()
+    }
     stems = {op._schema.name for op in TABLE}
     taken = {op.name() for op in (*_composites.ABOVE_AUTOGRAD, *_composites.BELOW_AUTOGRAD)}
     for full_name in torch._C._dispatch_get_all_op_names():

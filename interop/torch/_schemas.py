@@ -13,6 +13,10 @@ Op: TypeAlias = torch._ops.OpOverload
 _FACTORY_KEYWORDS = {"layout", "device", "pin_memory"}
 
 
+def is_op(value: object) -> bool:
+    return isinstance(value, torch._ops.OpOverload)
+
+
 def has_kernel(name: str, key: str) -> bool:
     return bool(torch._C._dispatch_has_kernel_for_dispatch_key(name, key))
 
@@ -112,3 +116,14 @@ def with_tensors_for_numbers(op: Op, args: tuple[Any, ...]) -> Callable[..., Any
         if isinstance(value, (int, float, complex)) and str(argument.type) == "Tensor":
             return op.overloadpacket
     return op
+
+
+def without_overrides(kernel: Callable[..., Any]) -> Callable[..., Any]:
+    """Hides a kernel's own calls from the `__torch_function__` of its tensors, as C++ does."""
+
+    @functools.wraps(kernel)
+    def run(*args: Any, **kwargs: Any) -> Any:
+        with torch._C.DisableTorchFunctionSubclass():
+            return kernel(*args, **kwargs)
+
+    return run

@@ -2,13 +2,14 @@
 
 Each storage is a block (see native/block.h), which holds one dense tensor of ours. A write to all
 of a block replaces that tensor, which costs nothing on any device. A write to a part is made in
-place.
+place. Both hold the block's lock, so threads that write different elements lose none.
 """
 
 from __future__ import annotations
 
 import functools
 import math
+import threading
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -22,6 +23,8 @@ from ._aten.dtypes import THEIRS, cast, ours
 from ._native import Block
 
 Layout = tuple[tuple[int, ...], tuple[int, ...], int]
+
+_making_lock = threading.RLock()
 
 
 @functools.cache
@@ -79,6 +82,13 @@ def locate(t: torch.Tensor) -> tuple[Block, int]:
     return block, address - block.address
 
 
+def lock_of(block: Block) -> threading.RLock:
+    if block.lock is None:
+        with _making_lock:
+            block.lock = block.lock or threading.RLock()
+    return block.lock
+
+
 def bitcast(x: Tensor, dtype: DType) -> Tensor:
     if x.dtype is tp.bool:
         x = tp.astype(x, tp.uint8)
@@ -89,21 +99,25 @@ def bitcast(x: Tensor, dtype: DType) -> Tensor:
 
 def elements(block: Block, dtype: DType) -> Tensor:
     """Returns the block's tensor. If it has none yet, it gets one, of `dtype` if that fits."""
+    if isinstance(held := block.tensor, Tensor):
+        return held
+    with lock_of(block):
+        block.tensor = made = _made_of(block, dtype)
+    return made
+
+
+def _made_of(block: Block, dtype: DType) -> Tensor:
     held = block.tensor
-    if isinstance(held, Tensor):
+    if isinstance(held, Tensor):  # Another thread came first.
         return held
     if isinstance(held, tp.Variable):  # A compiled program updates it in place.
-        block.tensor = value = held.read()
-        return value
+        return held.read()
     if block.nbytes % dtype.itemsize:
         dtype = tp.uint8
     device = _devices.at(block.index)
     if held is None:
-        made = tp.zeros(block.nbytes // dtype.itemsize, dtype=dtype, device=device)
-    else:
-        made = tp.asarray(tp.from_dlpack(held.view(THEIRS[dtype])), device=device, copy=True)
-    block.tensor = made
-    return made
+        return tp.zeros(block.nbytes // dtype.itemsize, dtype=dtype, device=device)
+    return tp.asarray(tp.from_dlpack(held.view(THEIRS[dtype])), device=device, copy=True)
 
 
 def new_storage(nbytes: int, index: int, contents: Any = None) -> torch.UntypedStorage:
@@ -117,6 +131,17 @@ def new_storage(nbytes: int, index: int, contents: Any = None) -> torch.UntypedS
 def _as_bytes(t: torch.Tensor, start: int) -> Layout:
     size = t.dtype.itemsize
     return (*t.shape, size), (*(stride * size for stride in t.stride()), 1), start
+
+
+def _around(base: Tensor, t: torch.Tensor, start: int) -> tuple[Tensor, int]:
+    """Returns a view of the part of `base` that `t` lies in, and the offset of `t` in that."""
+    if not _native.is_dense(base):
+        return base, start
+    size = base.dtype.itemsize
+    unit = max(size, t.dtype.itemsize)
+    end = start + _windows.span(t.shape, t.stride()) * t.dtype.itemsize
+    low, high = start - start % unit, end + -end % unit
+    return tp.reshape(base, -1)[low // size : high // size], start - low
 
 
 def _with_signs(t: torch.Tensor, x: Tensor) -> Tensor:
@@ -140,8 +165,11 @@ def read(t: torch.Tensor, for_host: bool = False) -> Tensor:
     else:
         base = elements(block, dtype)
     if base.dtype is not dtype:
+        base, start = _around(base, t, start)
         base = base.to_device("cpu") if for_host else base
-        base = bitcast(base, tp.uint8 if block.nbytes % dtype.itemsize else dtype)
+        base = bitcast(
+            base, tp.uint8 if base.size * base.dtype.itemsize % dtype.itemsize else dtype
+        )
     if base.dtype is dtype and start % dtype.itemsize == 0:
         x = _windows.window(base, shape, t.stride(), start // dtype.itemsize)
     else:
@@ -168,13 +196,17 @@ def write(t: torch.Tensor, value: Tensor, is_new: bool = False) -> None:
 
     With `is_new`, nothing else holds the value's memory.
     """
-    shape, strides = tuple(t.shape), t.stride()
-    if 0 in shape:
+    if 0 in t.shape:
         return
     check_writable(t)
     block, start = locate(t)
-    device, dtype = _devices.at(block.index), value.dtype
-    value = _with_signs(t, value.to_device(device))
+    value = _with_signs(t, value.to_device(_devices.at(block.index)))
+    with lock_of(block):
+        _write(t, block, start, value, is_new)
+
+
+def _write(t: torch.Tensor, block: Block, start: int, value: Tensor, is_new: bool) -> None:
+    shape, strides, dtype = tuple(t.shape), t.stride(), value.dtype
     is_whole = math.prod(shape) * dtype.itemsize == block.nbytes and start == 0
     if is_whole and not block.shared and _windows.is_dense(shape, strides):
         if value.shape != shape:
@@ -187,6 +219,7 @@ def write(t: torch.Tensor, value: Tensor, is_new: bool = False) -> None:
     if base.dtype is dtype and start % dtype.itemsize == 0 and _native.is_dense(base):
         _windows.assign(base, shape, strides, start // dtype.itemsize, value)
     else:
+        base, start = _around(base, t, start)
         changed = tp.copy(bitcast(base, tp.uint8))
         layout = _as_bytes(t, start)
         value = bitcast(tp.broadcast_to(value, shape), tp.uint8)
@@ -213,6 +246,14 @@ def import_cpu(t: torch.Tensor) -> Tensor:
     if t._is_zerotensor():
         return tp.zeros(tuple(t.shape), dtype=ours(t.dtype), device="cpu")
     return tp.from_dlpack(t)
+
+
+def write_cpu(t: torch.Tensor, value: Tensor) -> None:
+    """Writes over a tensor on PyTorch's CPU. With a sign as a flag, its import would be a copy."""
+    if t.is_conj() or t.is_neg():
+        t.detach().copy_(torch.from_dlpack(value.to_device("cpu")))
+    else:
+        import_cpu(t)[...] = value
 
 
 def as_tensor(x: Tensor, /) -> torch.Tensor:

@@ -31,7 +31,6 @@ from . import (  # noqa: F401
     sorting,
     views,
 )
-from .seeds import next_seed, set_seed_provider
 from .table import TABLE, Function
 
 # Rows for ops that PyTorch breaks up before a device sees them. The parts also compute what a
@@ -44,4 +43,4 @@ WHOLE: dict[torch._ops.OpOverload, Function] = {
     torch.ops.aten.scaled_dot_product_attention.default: attention.attention,
 }
 
-__all__ = ["TABLE", "WHOLE", "next_seed", "set_seed_provider"]
+__all__ = ["TABLE", "WHOLE"]

@@ -44,6 +44,9 @@ rows(
         "gt.Tensor gt.Scalar": binary(tp.greater, REAL),
         "ge.Tensor ge.Scalar": binary(tp.greater_equal, REAL),
         "equal": lambda x, other: x.shape == other.shape and bool(tp.all(_equal(x, other))),
+        "_nested_tensor_from_mask_left_aligned": lambda x, mask: (
+            not tp.any(as_mask(mask)[:, 1:] & ~mask[:, :-1])
+        ),
         "logical_not": lambda x: tp.logical_not(cast(x, tp.bool)),
         "logical_and": _logical(tp.logical_and),
         "logical_or": _logical(tp.logical_or),

@@ -15,7 +15,7 @@ from tensorplug import DType, Tensor
 from tensorplug._frontend import norms
 from tensorplug._frontend.indexing import on_axis
 
-from .checks import check_shape, require
+from .checks import axis_of, check_shape, require
 from .dtypes import FLOATS, HALVES, cast, check_dtype, same_dtype, widened
 from .fusion import fused
 from .table import row
@@ -348,3 +348,16 @@ def _batch_norm_gradients(
         cast(of_weight, dtype) if output_mask[1] else None,
         cast(of_bias, dtype) if output_mask[2] else None,
     )
+
+
+@row("_weight_norm_interface_backward")
+def _weight_norm_backward(
+    grad: Tensor, v: Tensor, g: Tensor, lengths: Tensor, dim: int
+) -> tuple[Tensor, Tensor]:
+    """The weight is `v * g / lengths`, where `lengths` has the norms of the slices along `dim`."""
+    axis = axis_of(dim, v.ndim)
+    gain, length = (on_axis(widened(x), axis, v.ndim) for x in (g, lengths))
+    unit, grad = widened(v) / length, widened(grad)
+    along = tp.sum(grad * unit, axis=[i for i in range(v.ndim) if i != axis], keepdims=True)
+    for_v = (grad - unit * along) * (gain / length)
+    return cast(for_v, v.dtype), cast(tp.reshape(along, g.shape), g.dtype)

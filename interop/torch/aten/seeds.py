@@ -1,8 +1,10 @@
-"""Where random ops get their seeds."""
+"""Where random ops get their seeds. Ours have no state, so each call takes a new seed."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 import torch
 
@@ -10,19 +12,32 @@ from tensorplug import Tensor
 
 Seed = int | Tensor
 
-
-def _from_the_cpu_generator() -> Seed:
-    return int(torch.randint(2**62, (), device="cpu"))
-
-
-_provider: Callable[[], Seed] = _from_the_cpu_generator
+# For all the devices, so that a seed gives the same values on each.
+generator = torch._C.Generator()
+generator.manual_seed(torch.initial_seed())
 
 
-def set_seed_provider(provider: Callable[[], Seed]) -> None:
-    global _provider
-    _provider = provider
+class _Source(threading.local):
+    provider: Callable[[], Seed] | None = None
+
+
+_source = _Source()
+
+
+def draw(source: torch.Generator) -> int:
+    with torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunction():
+        return int(torch.randint(2**62, (), generator=source, device="cpu"))
+
+
+@contextmanager
+def seeds_from(provider: Callable[[], Seed]) -> Iterator[None]:
+    outer, _source.provider = _source.provider, provider
+    try:
+        yield
+    finally:
+        _source.provider = outer
 
 
 def next_seed() -> Seed:
     """Returns a new seed: an integer, or a 0-d tensor in a program."""
-    return _provider()
+    return draw(generator) if _source.provider is None else _source.provider()

@@ -55,6 +55,8 @@ nb::object NewBlock(nb::handle tensor, int index, int64_t nbytes) {
   free_slots.pop_back();
   slots[slot] = block;
   block->tensor = tensor.inc_ref().ptr();
+  block->lock = Py_NewRef(Py_None);
+  block->weak_references = nullptr;
   block->nbytes = nbytes;
   block->address = kOrigin + static_cast<int64_t>(slot << kSlotShift);
   block->index = index;
@@ -66,7 +68,9 @@ void DeallocateBlock(PyObject* self) {
   auto* block = reinterpret_cast<Block*>(self);
   slots[SlotOf(block->address)] = nullptr;
   free_slots.push_back(SlotOf(block->address));
+  if (block->weak_references != nullptr) PyObject_ClearWeakRefs(self);
   Py_XDECREF(block->tensor);
+  Py_XDECREF(block->lock);
   PyObject_Free(self);
   Py_DECREF(block_type);
 }
@@ -225,6 +229,9 @@ void BindBlocks(nb::module_& module) {
 
   static PyMemberDef members[] = {
       {"tensor", T_OBJECT_EX, offsetof(Block, tensor), 0},
+      {"lock", T_OBJECT_EX, offsetof(Block, lock), 0},
+      {"__weaklistoffset__", T_PYSSIZET, offsetof(Block, weak_references),
+       READONLY},
       {"nbytes", T_LONGLONG, offsetof(Block, nbytes), 0},
       {"address", T_LONGLONG, offsetof(Block, address), READONLY},
       {"index", T_INT, offsetof(Block, index), READONLY},

@@ -23,6 +23,8 @@ struct Block {
   // or a PyTorch tensor of bytes on the CPU. It is a Variable while a compiled
   // program updates them in place.
   PyObject* tensor;
+  PyObject* lock;  // None until Python needs one.
+  PyObject* weak_references;
   int64_t nbytes;
   int64_t address;
   int index;  // Of its device, in PyTorch.

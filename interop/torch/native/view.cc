@@ -8,6 +8,10 @@
 namespace tp::python {
 namespace {
 
+// Of PyTorch. They are set once, and never freed.
+nb::handle is_inference;
+nb::handle in_inference_mode;
+
 // Whether the view is not empty, and lies within the block.
 bool Fits(const Layout& view) {
   int64_t last = view.offset;
@@ -37,6 +41,13 @@ bool Complete(Dims& shape, int64_t count) {
   return true;
 }
 
+// A view is an inference tensor if its base is one, but the unchecked
+// as_strided makes it one if the thread is in inference mode.
+bool MatchesInferenceMode(nb::handle tensor) {
+  return Own(PyObject_CallOneArg(is_inference.ptr(), tensor.ptr()))
+      .is(Own(PyObject_CallNoArgs(in_inference_mode.ptr())));
+}
+
 // The arguments are a tensor and sizes, and for as_strided also strides and
 // perhaps an offset. Gives null for any but the usual case.
 nb::object TryView(nb::handle reinterpret, std::span<PyObject* const> args) {
@@ -59,7 +70,10 @@ nb::object TryView(nb::handle reinterpret, std::span<PyObject* const> args) {
     }
   }
   view.shape = shape;
-  if (shape.size() != view.strides.size() || !Fits(view)) return {};
+  if (shape.size() != view.strides.size() || !Fits(view) ||
+      !MatchesInferenceMode(args[0])) {
+    return {};
+  }
   return reinterpret(nb::handle(args[0]), ToTuple(shape), ToTuple(view.strides),
                      view.offset - old_offset);
 }
@@ -77,6 +91,11 @@ PyObject* RunView(PyObject* self, PyObject* const* args, Py_ssize_t count) {
 }  // namespace
 
 void BindViews(nb::module_& module) {
+  const nb::module_ torch = nb::module_::import_("torch");
+  is_inference =
+      nb::object(torch.attr("Tensor").attr("is_inference")).release();
+  in_inference_mode =
+      nb::object(torch.attr("is_inference_mode_enabled")).release();
   module.def("view_kernel", [](nb::handle reinterpret, nb::handle general) {
     static PyMethodDef method = {
         "view",

@@ -1,13 +1,16 @@
 """torch.compile(backend="tensorplug"), of tensors on "tp" and on PyTorch's CPU."""
 
 import copy
+import gc
 import json
+import warnings
 
 import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
 from torch.testing import assert_close
+from torch.utils.checkpoint import checkpoint
 
 import tensorplug as tp
 import tensorplug.torch
@@ -99,6 +102,110 @@ def test_large_buffers_are_updated_in_place_and_stay_ordinary_tensors(place):
     assert [t[:, 0].sum().item() for t in (*caches, snapshot)] == [12, 3, 2]
 
 
+def test_a_buffer_is_freed_with_its_tensor():
+    run = compiled(lambda x: x.add_(1).sum())
+    gc.collect()
+    before = torch.tp.memory_allocated()
+    for calls in (3, 2, 20):
+        cache = torch.zeros(1 << 20, device="tp")
+        assert [run(cache).item() for _ in range(calls)][-1] == calls << 20
+        del cache
+        assert torch.tp.memory_allocated() - before < 1 << 20
+
+
+@pytest.mark.parametrize("size", [2, 1 << 15])
+def test_inputs_with_a_sign_as_a_flag(place, size):
+    def run(function, device):
+        pairs = torch.arange(2.0 * size, device=device).reshape(size, 2).clone()
+        numbers = torch.view_as_complex(pairs)
+        views = numbers.conj().imag, torch._neg_view(pairs), numbers.conj()
+        return [function(view) for view in views], pairs
+
+    for function in (lambda x: x * 2, lambda x: x.add_(1) * 2):
+        same(run(compiled(function), place), run(function, "cpu"))
+
+
+def test_the_gradient_of_a_product_with_a_complex_number(place):
+    def function(x):
+        return torch.fft.ifft(torch.fft.fft(x).conj() * 1j).imag.square().sum()
+
+    x = torch.randn(4, requires_grad=True)
+    result = compiled(function)(x.to(place))
+    same(torch.autograd.grad(result, x), torch.autograd.grad(function(x), x))
+
+
+def test_as_strided_counts_from_the_start_of_the_storage(place):
+    def function(x):
+        return x.as_strided((2,), (1,), 1) * 2, x.view(2, 2).as_strided((2,), (2,)) * 2
+
+    big, run = torch.arange(8.0, device=place), compiled(function)
+    for x in (big[:4].clone(), big[2:6], big[4:].clone()):
+        same(run(x), function(x))
+
+
+@pytest.mark.falls_back("aten::poisson on *")
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize(
+    "noisy",
+    [
+        lambda x: F.dropout(F.dropout(x * x, 0.2)),
+        lambda x: x * x * torch.rand(x.shape, device=x.device),
+        lambda x: x * x * torch.poisson(x.detach() * 3),
+        # Only its backward graph runs op by op.
+        lambda x: F.dropout(x * x).as_strided(x.shape, (1,)) * 1,
+    ],
+)
+def test_checkpointing_repeats_random_ops(place, noisy, dynamic):
+    run = compiled(lambda x: checkpoint(noisy, x, use_reentrant=False), dynamic=dynamic)
+    x = torch.ones(64, device=place, requires_grad=True)
+    results = [run(x) for _ in range(4)]
+    assert len({tuple(y.tolist()) for y in results}) == 4
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".* a graph with aten::as_strided_scatter")
+        for y in results:
+            same(torch.autograd.grad(y.sum(), x)[0], 2 * y)
+
+
+@pytest.mark.filterwarnings("ignore:Dynamo does not know how to trace the builtin .*Generator")
+def test_a_generator_is_used_eagerly_and_our_kernels_are_not_compiled(place):
+    def function(x, given):
+        made = torch.Generator(x.device).manual_seed(1)
+        return sum(torch.randn(3, generator=each, device=x.device) for each in (given, made)) + x
+
+    x = torch.ones(3, device=place)
+    torch._dynamo.utils.clear_compilation_metrics()
+    results = [
+        run(x, torch.Generator(place).manual_seed(2))
+        for run in (torch.compile(function, backend="tensorplug"), function)
+    ]
+    same(*results)
+    traced = {each.co_filename for each in torch._dynamo.utils.get_compilation_metrics()}
+    assert __file__ in traced
+    assert not [name for name in traced if name.startswith(tp.__path__[0])]
+
+
+def test_a_result_can_be_resized(place):
+    run, x = compiled(lambda x: x + 1), torch.arange(3.0, device=place)
+    assert run(x).resize_(2, 3)[0].tolist() == [1, 2, 3]
+    assert run(x).resize_as_(x.repeat(2)).fill_(2).sum() == 12
+    assert torch.mul(x.repeat(2), 2, out=run(x).resize_(0)).tolist() == [0, 2, 4] * 2
+
+
+@pytest.mark.parametrize("foreach", [False, True])
+def test_a_compiled_step_of_an_optimizer(place, foreach):
+    def train(device, wrap):
+        weights = [torch.linspace(-1, 2, n).to(device).requires_grad_() for n in (3, 5)]
+        optimizer = torch.optim.AdamW(weights, 0.1, foreach=foreach)
+        step = wrap(optimizer.step)
+        for _ in range(3):
+            for w in weights:
+                w.grad = w.detach().cos()
+            step()
+        return weights
+
+    same(train(place, torch.compile(backend="tensorplug")), train("cpu", lambda step: step))
+
+
 def test_a_failed_call_changes_no_buffer(place):
     def step(cache, index):
         cache[index] = 1.0
@@ -120,6 +227,30 @@ def test_a_change_to_a_weight_is_seen(place, freeze):
                 same(run(x), model(x))
             # A write through `data` leaves no trace that a frozen weight could be checked by.
             (model.weight if freeze else model.weight.data).mul_(2)
+
+
+def test_a_frozen_weight_that_changes_without_a_new_version():
+    x = torch.randn(16, 128)
+    for is_inference in (False, True):
+        with torch.inference_mode(is_inference), torch.no_grad():
+            model = nn.Linear(128, 128)
+            run = compiled(model, options={"freeze": True})
+            for _ in range(4):
+                run(x)
+            if is_inference:
+                model.load_state_dict(nn.Linear(128, 128).state_dict())
+            else:
+                model.weight.grad = torch.ones(128, 128)
+                torch.optim.AdamW([model.weight], 0.1, fused=True).step()
+            same(run(x), model(x))
+
+
+def test_constructors_that_follow_a_tensor(place):
+    def function(x):
+        return x.new_tensor([1, 2]) + x.new(2).zero_()
+
+    x = torch.ones(1, device=place)
+    assert_close(compiled(function)(x), torch.tensor([1.0, 2.0], device=place))
 
 
 def test_changing_numbers(place):
@@ -168,6 +299,19 @@ def test_an_op_without_a_row_is_a_counted_fallback(place):
     assert sum(n for (op, _), n in tp.fallback_counts().items() if op == "mine::pair") == before + 2
     with tp.fallback(False), pytest.raises(RuntimeError, match="forbidden"):
         run(x)
+
+
+@torch.library.custom_op("mine::anywhere", mutates_args=())
+def anywhere(x: torch.Tensor) -> torch.Tensor:
+    return x * x[0].item()
+
+
+anywhere.register_fake(torch.empty_like)
+
+
+def test_an_op_with_a_kernel_for_any_device_is_no_fallback():
+    with pytest.warns(RuntimeWarning, match="a graph with mine::anywhere"), tp.fallback(False):
+        assert compiled(lambda x: anywhere(x + 1))(torch.ones(2, device="tp")).tolist() == [4, 4]
 
 
 def test_shapes_and_branches_that_depend_on_values(place):

@@ -1,8 +1,11 @@
 """Programs on "tp": autograd, randomness, autocast, fallback, and what must not crash."""
 
-import copy
+import contextlib
+import gc
 import pickle
 import threading
+import types
+import weakref
 
 import pytest
 import torch
@@ -36,6 +39,9 @@ def test_factories(where):
         lambda **k: torch.arange(1, 2, 0.25, **k),
         lambda **k: torch.eye(2, dtype=torch.bool, **k),
         lambda **k: torch.tensor([[1j]], **k),
+        lambda **k: torch.ones(2, **k).new([1, 2]),
+        lambda **k: torch.ones(2, **k).new(2, 3).zero_(),
+        lambda **k: torch.ones(2, **k).new_tensor([1, 2]),
         lambda **k: torch.ones(2, **k).new_full((1, 2), 0.5),
     ):
         assert_close(make(device=where), make().to(where))
@@ -57,12 +63,15 @@ def gradients(model, *inputs):
         lambda: nn.GRU(4, 3, bidirectional=True),
         lambda: nn.TransformerEncoderLayer(4, 2, 8, dropout=0, batch_first=True),
         lambda: nn.Sequential(nn.Conv1d(3, 2, 2), nn.BatchNorm1d(2), nn.SiLU(), nn.RMSNorm(3)),
+        lambda: nn.utils.parametrizations.weight_norm(nn.Conv1d(3, 2, 2)),
+        lambda: nn.utils.parametrizations.weight_norm(nn.Conv1d(3, 2, 2), dim=2),
     ],
 )
 def test_modules_and_their_gradients(where, make):
     torch.manual_seed(0)
     model, x = make(), torch.randn(2, 3, 4)
-    moved = copy.deepcopy(model).to(where)
+    moved = make().to(where)
+    moved.load_state_dict(model.state_dict())
     assert_close(gradients(moved, x.to(where)), gradients(model, x), atol=1e-4, rtol=1e-4)
     with torch.no_grad():
         assert_close(moved.eval()(x.to(where)), model.eval()(x), check_device=False)
@@ -172,6 +181,24 @@ def test_autocast_with_a_gradient_scaler(where, dtype):
     assert_close(model.bias, expected, atol=0.01, rtol=0)
 
 
+def test_autocast_casts_a_weight_once_until_it_changes():
+    model, x = nn.Linear(1024, 1024, bias=False, device="tp"), torch.ones(1, 1024, device="tp")
+    gc.collect()
+    before = torch.tp.memory_allocated()
+    with torch.autocast("tp", torch.bfloat16):
+        with torch.no_grad():
+            model(x)
+        total = sum(model(x.requires_grad_()).sum() for _ in range(50))
+        assert torch.tp.memory_allocated() - before < 3 << 20
+        total.backward()
+        assert (model.weight.grad == 50).all()
+        with torch.no_grad():
+            model.weight.zero_()
+        assert not model(x).any()
+    model.weight.grad = total = None
+    assert torch.tp.memory_allocated() - before < 1 << 20
+
+
 def test_the_gradient_scaler_follows_overflows_as_on_the_cpu(where):
     def scales(device):
         w = torch.ones(2, device=device, requires_grad=True)
@@ -187,9 +214,20 @@ def test_the_gradient_scaler_follows_overflows_as_on_the_cpu(where):
     assert_close(list(scales(where)), list(scales("cpu")))
 
 
-@pytest.mark.parametrize("kind", [torch.optim.Adam, torch.optim.AdamW])
-@pytest.mark.parametrize("options", [{}, {"amsgrad": True, "maximize": True, "betas": (0.0, 0.5)}])
-def test_fused_adam(where, kind, options):
+@pytest.mark.parametrize(
+    ("kind", "options"),
+    [
+        (torch.optim.Adam, {}),
+        (torch.optim.Adam, {"amsgrad": True, "maximize": True, "betas": (0.0, 0.5)}),
+        (torch.optim.AdamW, {}),
+        (torch.optim.AdamW, {"amsgrad": True, "maximize": True, "betas": (0.0, 0.5)}),
+        (torch.optim.SGD, {}),
+        (torch.optim.SGD, {"momentum": 0.9, "dampening": 0.2, "maximize": True}),
+        (torch.optim.SGD, {"momentum": 0.9, "nesterov": True}),
+        (torch.optim.Adagrad, {"lr_decay": 0.1, "initial_accumulator_value": 0.2}),
+    ],
+)
+def test_fused_optimizers(where, kind, options):
     def train(device):
         w = torch.linspace(-1, 2, 6).to(device).requires_grad_()
         optimizer = kind([w], 0.1, weight_decay=0.1, fused=True, **options)
@@ -205,6 +243,46 @@ def test_fused_adam(where, kind, options):
 def test_a_data_loader_that_pins(where, workers):
     loader = torch.utils.data.DataLoader(range(6), 3, pin_memory=True, num_workers=workers)
     assert [batch.to(where, non_blocking=True).sum().item() for batch in loader] == [3, 12]
+
+
+def test_a_lazy_module_moves_before_its_first_call(where):
+    model = nn.LazyLinear(3).to(where)
+    x = torch.ones(2, 4, device=where)
+    assert_close(model(x), x @ model.weight.T + model.bias)
+
+
+def test_an_encoder_with_padding(where):
+    layer = nn.TransformerEncoderLayer(4, 2, 8, batch_first=True)
+    model, x = nn.TransformerEncoder(layer, 1).eval(), torch.randn(2, 3, 4)
+    padding = torch.arange(3) >= torch.tensor([[3], [2]])
+    expected = model(x, src_key_padding_mask=padding)
+    with torch.no_grad():
+        result = model.to(where)(x.to(where), src_key_padding_mask=padding.to(where))
+    assert_close(result.cpu(), expected)
+
+
+@pytest.mark.parametrize("device", ["cpu", "tp"])
+def test_data_parallel_calls_its_module_where_that_is(device):
+    model, x = nn.Linear(2, 2, device=device), torch.ones(2, 2, device=device)
+    assert_close(nn.DataParallel(model)(x), model(x))
+
+
+def test_saving_on_the_cpu_needs_no_pinned_memory(where):
+    x = torch.ones(2, device=where, requires_grad=True)
+    with torch.autograd.graph.save_on_cpu(pin_memory=True, device_type="tp"):
+        y = x * x
+    assert torch.autograd.grad(y.sum(), x)[0].tolist() == [2, 2]
+
+
+@pytest.mark.parametrize(("chosen", "expected"), [("tp", "tp:0"), ("cpu", "cpu")])
+def test_the_trainers_arguments_agree_with_accelerate(chosen, expected):
+    from transformers import TrainingArguments
+
+    # As it is set up with accelerate, which these tests do without.
+    arguments = object.__new__(TrainingArguments)
+    arguments._setup_devices = torch.device("cpu")
+    arguments.distributed_state = types.SimpleNamespace(device=torch.device(chosen))
+    assert arguments.device == torch.device(expected)
 
 
 @pytest.mark.falls_back("mine::twice on *")
@@ -271,6 +349,20 @@ def test_the_exception_of_a_backward_hook_reaches_the_caller(where, attach):
     attach(w, y)
     with pytest.raises(KeyError, match="from a hook"):
         y.sum().backward()
+
+
+def test_a_failed_backward_pass_frees_its_graph_at_once(where):
+    x = torch.ones(2, device=where, requires_grad=True)
+    x.register_hook(fail)
+    reference = weakref.ref(x)
+    gc.disable()
+    try:
+        with contextlib.suppress(KeyError):
+            x.exp().sum().backward()
+        del x
+        assert reference() is None
+    finally:
+        gc.enable()
 
 
 @pytest.mark.falls_back("*")

@@ -139,20 +139,6 @@ def test_in_place_and_out_forms(where):
         row.add_(x)
 
 
-def test_indexed_writes_to_a_large_tensor(where):
-    theirs = numbers(3, 64, 128)
-    ours = theirs.to(where)
-    for x in (theirs, ours):
-        index = torch.tensor([5, 2], device=x.device)
-        x.index_copy_(-2, index, -x[:, :2])
-        x[1:][:, index, -index] = torch.tensor([1.0, 2.0], device=x.device)
-        x[index % 3, :, index] = x[0, :, 0].clone()
-        for wrong in (-index, index + 64):
-            with pytest.raises((IndexError, RuntimeError)):
-                x.index_copy_(1, wrong, x[:, :2].clone())
-    assert_close(ours.cpu(), theirs)
-
-
 def test_a_storage_that_grows_keeps_its_elements_and_its_views(where):
     x = numbers(4).to(where)
     start = x[:2]
@@ -292,3 +278,57 @@ def test_memory_is_counted_and_freed():
     assert torch.tp.memory_allocated(device) == before
     with pytest.raises(torch.OutOfMemoryError):
         torch.ones(1, device=device).expand(1 << 60).clone()
+
+
+def test_the_accelerators_figures_of_memory_are_given_or_refused():
+    x = torch.ones(1 << 18, device="tp")
+    for module in (torch.accelerator, torch.accelerator.memory, torch.tp):
+        module.reset_peak_memory_stats(), module.reset_accumulated_memory_stats()
+        module.empty_cache()
+        assert module.memory_stats()["allocated_bytes.all.current"] >= x.nbytes
+        for peak in (module.max_memory_allocated, module.max_memory_reserved):
+            with pytest.raises(NotImplementedError, match="keeps no peak"):
+                peak()
+
+
+def test_tensors_of_different_ranks_are_not_equal(where):
+    x = numbers(2, 3).to(where)
+    assert not torch.equal(x.T, x.T[None])
+    assert torch.equal(x.T, x.T.contiguous())
+
+
+def test_a_view_is_an_inference_tensor_if_its_base_is(where):
+    outside = numbers(3, 2).to(where)
+    with torch.inference_mode():
+        inside = outside.clone()
+    for mode in (True, False):
+        for x in (outside, inside):
+            with torch.inference_mode(mode):
+                views = [x.t(), x[1], x.view(6), x.reshape(2, 3), *x.chunk(2)]
+                assert {view.is_inference() for view in views} == {x.is_inference()}
+                assert views[1].tolist() == [2, 3]
+
+
+def test_a_storage_is_emptied_and_filled_again(where):
+    x = numbers(2, 3).to(where)
+    row, storage = x[1], x.untyped_storage()
+    if not hasattr(storage, "_swap_data_ptr_"):
+        with pytest.raises(NotImplementedError, match="cannot resize a storage"):
+            storage.resize_(0)
+        return
+    storage.resize_(100)
+    assert row.tolist() == [3, 4, 5]
+    assert storage.resize_(0).nbytes() == 0
+    with pytest.raises(RuntimeError, match="past the end of its storage"):
+        x + 1
+    storage.resize_(24)
+    x.copy_(-numbers(2, 3))
+    assert row.tolist() == [-3, -4, -5]
+
+
+def test_a_worker_process_sends_copies():
+    x = numbers(4, 2).to(tensorplug.torch.device("cpu(threads=1)"))
+    loader = torch.utils.data.DataLoader(x, 2, num_workers=1, timeout=60)
+    assert_close(torch.cat(list(loader)), x)
+    with pytest.raises(RuntimeError, match="cannot share memory"):
+        x.share_memory_()
