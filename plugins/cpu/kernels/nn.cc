@@ -99,9 +99,9 @@ void MapRows(const Launch& launch, const Operands& operands,
 }
 
 // Takes as many lines at once as a panel has columns.
-void SoftmaxInPanels(const Launch& launch, const NormLoops& loops,
+void SoftmaxInPanels(const Launch& launch, const SoftmaxLoops& loops,
                      const Operands& operands) {
-  constexpr int64_t kPitch = NormLoops::kPanelBytes;
+  constexpr int64_t kPitch = SoftmaxLoops::kPanelBytes;
   const Lines& from = operands.from;
   const Lines& to = operands.to;
   const int64_t width = kPitch / operands.size;
@@ -115,9 +115,9 @@ void SoftmaxInPanels(const Launch& launch, const NormLoops& loops,
       const int64_t count = std::min(width, end - first);
       if (count == width && operands.widen == nullptr &&
           in.IsRun(first, count) && out.IsRun(first, count)) {
-        loops.softmax_panel(to.starts.Address(first), to.stride * size,
-                            from.starts.Address(first), from.stride * size,
-                            from.length, panel);
+        loops.panel(to.starts.Address(first), to.stride * size,
+                    from.starts.Address(first), from.stride * size, from.length,
+                    panel);
         continue;
       }
       if (count < width) std::memset(panel, 0, from.length * kPitch);
@@ -127,7 +127,7 @@ void SoftmaxInPanels(const Launch& launch, const NormLoops& loops,
         const std::byte* found = in.Read(first, count, row, operands.widen);
         if (found != row) std::memcpy(row, found, count * size);
       }
-      loops.softmax_panel(panel, kPitch, panel, kPitch, from.length, panel);
+      loops.panel(panel, kPitch, panel, kPitch, from.length, panel);
       for (int64_t i = 0; i < to.length; ++i) {
         out.Rebase(to.starts.data() + i * to.stride * size);
         operands.Write(out, first, count, panel + i * kPitch);
@@ -138,20 +138,14 @@ void SoftmaxInPanels(const Launch& launch, const NormLoops& loops,
              body);
 }
 
+template <SoftmaxLoops NormLoops::* kForm>
 void Softmax(const Launch& launch, const NormLoops& loops, const TpCall& call) {
   const Operands operands(launch, call, call.attrs[0].i);
   if (operands.from.prefers_batches()) {
-    SoftmaxInPanels(launch, loops, operands);
+    SoftmaxInPanels(launch, loops.*kForm, operands);
   } else {
-    MapRows(launch, operands, loops.softmax);
+    MapRows(launch, operands, (loops.*kForm).rows);
   }
-  operands.Finish(call);
-}
-
-void LogSoftmax(const Launch& launch, const NormLoops& loops,
-                const TpCall& call) {
-  const Operands operands(launch, call, call.attrs[0].i);
-  MapRows(launch, operands, loops.log_softmax);
   operands.Finish(call);
 }
 
@@ -191,15 +185,15 @@ void LayerNorm(const Launch& launch, const NormLoops& loops,
 
 Kernel FindNn(const KernelQuery& query) {
   void (*const run)(const Launch&, const NormLoops&, const TpCall&) =
-      query.op == "nn.softmax"       ? Softmax
-      : query.op == "nn.log_softmax" ? LogSoftmax
+      query.op == "nn.softmax"       ? +Softmax<&NormLoops::softmax>
+      : query.op == "nn.log_softmax" ? +Softmax<&NormLoops::log_softmax>
       : query.op == "nn.layer_norm"  ? +LayerNorm<true>
       : query.op == "nn.rms_norm"    ? +LayerNorm<false>
                                      : nullptr;
   if (run == nullptr) return nullptr;
   const NormLoops loops =
       query.loops.norm.Find("nn", ComputeDtype(query.operands));
-  if (loops.softmax == nullptr) return nullptr;
+  if (loops.layer_norm == nullptr) return nullptr;
   return [loops, run](const Launch& launch, const TpCall& call) {
     if (tp_num_elements(call.results[0]) > 0) run(launch, loops, call);
   };

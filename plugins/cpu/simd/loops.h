@@ -74,21 +74,26 @@ struct AttentionLoops {
                    double scale);
 };
 
-// Softmax and layer norm. `out` may be `in`.
-struct NormLoops {
+// Softmax or its logarithm. `out` may be `in`.
+struct SoftmaxLoops {
   static constexpr int64_t kPanelBytes = 128;
 
-  // These three take a dense matrix of rows of `count` elements.
-  void (*softmax)(void* out, const void* in, int64_t rows, int64_t count);
-  void (*log_softmax)(void* out, const void* in, int64_t rows, int64_t count);
-  // It is RMS norm unless the rows are `centered` on their means.
+  // Of each row of a dense matrix, whose rows have `count` elements.
+  void (*rows)(void* out, const void* in, int64_t rows, int64_t count);
+  // Of each column of rows of kPanelBytes. Strides are in bytes. `room` holds a
+  // dense panel, and may be either of the others.
+  void (*panel)(std::byte* out, int64_t out_stride, const std::byte* in,
+                int64_t in_stride, int64_t rows, std::byte* room);
+};
+
+struct NormLoops {
+  SoftmaxLoops softmax;
+  SoftmaxLoops log_softmax;
+  // On a matrix as above. It is RMS norm unless the rows are `centered` on
+  // their means.
   void (*layer_norm)(void* out, const void* in, int64_t rows, int64_t count,
                      const void* weight, const void* bias, double eps,
                      bool centered);
-  // The softmax of each column of rows of kPanelBytes. Strides are in bytes.
-  // `room` holds a dense panel, and may be either of the others.
-  void (*softmax_panel)(std::byte* out, int64_t out_stride, const std::byte* in,
-                        int64_t in_stride, int64_t rows, std::byte* room);
 };
 
 // Loops by name and dtype. Searched when a kernel is made, never as it runs.

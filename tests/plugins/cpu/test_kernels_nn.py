@@ -52,6 +52,20 @@ def test_softmax_of_every_short_length_and_down_columns(cpu, rng, dtype):
         assert_close(call(cpu, "nn.softmax", x, 1), softmax(widened(x), 1), dtype, 32, case=shape)
 
 
+def test_log_softmax_along_every_axis(cpu, rng, dtype):
+    special = np.zeros((6, 40), dtype)
+    special[0, :5], special[1:, 5] = [3e4, -3e4, np.nan, np.inf, -np.inf], -np.inf
+    strided = [sample(rng, shape, dtype) for shape in SHAPES]
+    for x in [special, random(rng, (2, 21, 131), dtype), random(rng, (999, 3), dtype), *strided]:
+        for axis in range(x.ndim):
+            shifted = widened(x) - widened(x).max(axis, keepdims=True, initial=-np.inf)
+            expected = shifted - np.log(np.exp(shifted).sum(axis, keepdims=True))
+            found = call(cpu, "nn.log_softmax", x, axis)
+            # Near zero, the error is that of the sum of the powers.
+            scale = np.maximum(abs(expected), 1)
+            assert_close(found, expected, dtype, 32, scale, case=(x.shape, x.strides, axis))
+
+
 def test_threads_do_not_change_results(cpu, rng, dtype):
     alone = cpu.replace("threads=3", "threads=1")
     x = random(rng, (301, 203), dtype)

@@ -16,7 +16,7 @@
 #include "hwy/highway.h"
 #include "plugins/cpu/simd/loops.h"
 #include "plugins/cpu/simd/vector/math-inl.h"
-#include "plugins/cpu/simd/vector/norms-inl.h"
+#include "plugins/cpu/simd/vector/softmax-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace tp::cpu::HWY_NAMESPACE {
@@ -46,7 +46,7 @@ void Attend(void* row, const void* biases, const uint8_t* mask, int64_t count,
   if (std::all_of(scores, scores + count, [](T x) { return x == kHidden; })) {
     std::fill_n(scores, count, T{0});
   } else {
-    Norms<T>::Softmax(scores, scores, 1, count);
+    Softmaxes<T>::Softmax(scores, scores, 1, count);
   }
 }
 

@@ -22,8 +22,9 @@
 
 #include "hwy/contrib/math/math-inl.h"
 #include "plugins/cpu/simd/vector/attention-inl.h"
+#include "plugins/cpu/simd/vector/layer_norm-inl.h"
 #include "plugins/cpu/simd/vector/math-inl.h"
-#include "plugins/cpu/simd/vector/norms-inl.h"
+#include "plugins/cpu/simd/vector/softmax-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace tp::cpu::HWY_NAMESPACE {
@@ -234,7 +235,12 @@ void SetForBothPrecisions(Loops& loops) {
   loops.map.Set("tanh", kDtypeOf<T>, MapFunction<Total<Tanh<VectorOf<T>>>, T>);
   loops.map.Set("nn.sigmoid", kDtypeOf<T>, MapFunction<Logistic<false>, T>);
   loops.map.Set("nn.silu", kDtypeOf<T>, MapFunction<Logistic<true>, T>);
-  loops.norm.Set("nn", kDtypeOf<T>, Norms<T>::Loops());
+  loops.norm.Set(
+      "nn", kDtypeOf<T>,
+      {.softmax = {Softmaxes<T>::Softmax, Softmaxes<T>::template Panel<false>},
+       .log_softmax = {Softmaxes<T>::LogSoftmax,
+                       Softmaxes<T>::template Panel<true>},
+       .layer_norm = Norms<T>::LayerNorm});
   loops.attention.Set("nn", kDtypeOf<T>, kAttentionLoops<T>);
 }
 
