@@ -48,6 +48,7 @@ unity_recipes += {
       'kernels/pool.cc',
       'kernels/products.cc',
       'kernels/quantized_matmul.cc',
+      'kernels/random.cc',
       'kernels/reduce.cc',
       'kernels/scan.cc',
       'kernels/search.cc',

@@ -64,6 +64,7 @@ Kernel FindMatmul(const KernelQuery& query);
 Kernel FindNn(const KernelQuery& query);
 Kernel FindPad(const KernelQuery& query);
 Kernel FindPool(const KernelQuery& query);
+Kernel FindRandom(const KernelQuery& query);
 Kernel FindReduction(const KernelQuery& query);
 Kernel FindScan(const KernelQuery& query);
 Kernel FindSearch(const KernelQuery& query);

@@ -214,6 +214,15 @@ def test_random_integers_scale_a_fraction_exactly(low, high, anywhere):
     assert found.tolist() == [low + (fraction * count >> 128) for fraction in fractions]
 
 
+@pytest.mark.parametrize("dtype", ["int8", "uint8", "int16", "uint16", "int32", "uint32", "uint64"])
+def test_random_integers_do_not_depend_on_the_dtype(dtype, wrap):
+    low, high = int(np.iinfo(dtype).min), min(int(np.iinfo(dtype).max) + 1, 2**63 - 1)
+    seed = tp.asarray([5, -9])[1]
+    found = wrap(lambda seed: tp.random.integers((3, 9001), seed, low, high, dtype=dtype))(seed)
+    assert found.dtype == dtype
+    assert found.tolist() == tp.random.integers((3, 9001), -9, low, high).tolist()
+
+
 def test_random_integers_are_uniform():
     counts = np.bincount(tp.random.integers((60_000,), 1, -2, 4, dtype=tp.int8) + 2)
     assert_allclose(counts, [10_000] * 6, atol=400)
