@@ -93,8 +93,8 @@ class Llama:
         return lambda x: tp.nn.quantized_matmul(x, w, scales, offsets, bits=bits)
 
     @tp.jit
-    def step(self, ids: tp.Tensor, positions: tp.Tensor) -> tp.Tensor:
-        """The logits of what follows each token. The cache must hold all earlier positions."""
+    def step(self, ids: tp.Tensor, positions: tp.Tensor, last: int = 1) -> tp.Tensor:
+        """The logits after each of the `last` tokens. The cache must hold all earlier positions."""
         angles = positions.astype("float32")[:, None] * self.frequencies
         cos, sin = tp.cos(angles).astype(self.dtype), tp.sin(angles).astype(self.dtype)
         visible = tp.arange(self.room, device=self.device) <= positions[:, None]
@@ -123,14 +123,14 @@ class Llama:
             gate, up, down = (f[f"layers.{i}.mlp.{name}_proj"] for name in ("gate", "up", "down"))
             y = f[f"layers.{i}.post_attention_layernorm"](x)
             x = x + down(tp.nn.silu(gate(y)) * up(y))
-        return f["lm_head"](f["norm"](x))
+        return f["lm_head"](f["norm"](x[-last:]))
 
     def generate(self, prompt: Sequence[int]) -> Iterator[int]:
         """The tokens that follow, until the answer ends or the cache is full."""
         ids, ends = list(prompt), self.config["eos_token_id"]
         for end in range(len(ids), self.room):
             positions = tp.arange(end - len(ids), end, device=self.device)
-            token = int(self.step(tp.asarray(ids, device=self.device), positions)[-1].argmax())
+            token = int(self.step(tp.asarray(ids, device=self.device), positions).argmax())
             if token in (ends if isinstance(ends, list) else [ends]):
                 return
             yield token
@@ -149,6 +149,8 @@ def main() -> None:
     arguments = parser.parse_args()
     if arguments.tokens < 0:
         parser.error("--tokens must not be negative")
+    if any("\ud800" <= character <= "\udfff" for character in arguments.question):
+        parser.error(f"the question is not valid {sys.getfilesystemencoding()}")
 
     device, folder = tp.device(arguments.device), find_model(arguments.model)
     tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))

@@ -91,7 +91,7 @@ def test_perplexity(form, example, text):
     tokens, expected = text
     model = example["Llama"](example["folder"], tp.device("cpu"), form, len(tokens))
     ids = tp.asarray(tokens)
-    scores = tp.nn.log_softmax(model.step(ids, tp.arange(len(ids))).astype("float32"))
+    scores = tp.nn.log_softmax(model.step(ids, tp.arange(len(ids)), len(ids)).astype("float32"))
     found = np.exp(-tp.take_along_axis(scores[:-1], ids[1:, None]).mean().item())
     print(f"{form}: {found:.3f}; PyTorch in float32: {expected:.3f}; {len(ids)} tokens")
     assert abs(found / expected - 1) < EXCESS[form]
@@ -106,6 +106,13 @@ def test_what_the_model_cannot_take_is_refused(example, tmp_path):
         (tmp_path / "config.json").write_text(json.dumps(config | change))
         with pytest.raises(ValueError, match="does not hold a plain Llama model"):
             example["Llama"](tmp_path, tp.device(), "float32", 8)
+
+
+def test_a_question_that_is_not_text_is_refused(example, monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", [str(SCRIPT), b"caf\xe9".decode(errors="surrogateescape")])
+    with pytest.raises(SystemExit):
+        example["main"]()
+    assert "the question is not valid" in capsys.readouterr().err
 
 
 def test_a_model_that_transformers_saved(example, tmp_path):
@@ -123,3 +130,4 @@ def test_a_model_that_transformers_saved(example, tmp_path):
     theirs.save_pretrained(tmp_path)
     ours = example["Llama"](tmp_path, tp.device("cpu"), "float32", 20)
     assert list(ours.generate([3, 4])) == answer[:end] != []
+    assert ours.step(tp.asarray([3, 4]), tp.arange(2)).shape == (1, 50)  # Not a row for each token.
