@@ -124,6 +124,16 @@ StatusOr<Tensors> PullBack(const Context& context, const Call& call,
   const std::span<const size_t> wanted = request.wanted;
   StatusOr<Tensors> pulled = AskRule(context, call, request);
   if (IsDeclined(pulled.status())) {
+    const OpDef& def = call.op->def;
+    const bool uneven = std::ranges::any_of(call.inputs, [](const TpTensor* x) {
+      return x != nullptr && Contains(ShapeOf(*x), TP_UNKNOWN_DIM);
+    });
+    if (uneven && (def.derivative.exists() || def.decompose_all != nullptr)) {
+      return Fail(TP_UNIMPLEMENTED,
+                  "{} has no derivative for shapes that differ so between the "
+                  "components; unpack the tensors",
+                  call.op->name);
+    }
     return Fail(TP_UNIMPLEMENTED,
                 "{} has no derivative; give it one with with_derivative, or "
                 "pass its inputs through stop_gradient",

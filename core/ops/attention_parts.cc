@@ -59,10 +59,11 @@ class Heads {
     return groups_ == 0 ? x : s_.Run<"reshape">({x}, {shape});
   }
 
-  // Whether the decompositions know all that they need.
-  bool known() const {
-    return s_.attr(0).kind != TP_NONE &&
-           (!aligns_last || std::min(queries(), keys()) >= 0);
+  // The default scale is not known if the width differs between components.
+  bool knows_scale() const { return s_.attr(0).kind != TP_NONE; }
+  // Whether it is known at which key causality stops each query.
+  bool knows_diagonal() const {
+    return !aligns_last || std::min(queries(), keys()) >= 0;
   }
   // From the inputs, since `q` and `k` hold an error if splitting them failed.
   int64_t queries() const { return TokensOf(s_.input(0)); }
@@ -72,9 +73,15 @@ class Heads {
   // gives bools, all true, whose last axes are those queries and the keys.
   Expr Visible(const Expr& given, int64_t first, const auto& ones) const {
     if (!causal) return given;
-    if (aligns_last) first += keys() - queries();
-    if (keys() >= 0 && first >= keys() - 1) return given;
-    const Expr past = s_.Run<"tril">({ones()}, {first});
+    Expr past;
+    if (knows_diagonal()) {
+      if (aligns_last) first += keys() - queries();
+      if (keys() >= 0 && first >= keys() - 1) return given;
+      past = s_.Run<"tril">({ones()}, {first});
+    } else {
+      // Unknown lengths make one block, whose last corner the flip puts first.
+      past = s_.Run<"flip">({s_.Run<"triu">({ones()})}, {Ints(Dims{-2, -1})});
+    }
     return given.present() ? s_.Run<"logical_and">({given, past}) : past;
   }
 
@@ -168,7 +175,7 @@ Expr ScoreCotangent(const Scope& s, const Expr& weights, const Expr& values,
 
 Expr BiasCotangent(const Backward& b) {
   const Heads h(b, 3);
-  if (!h.known()) return Declined();
+  if (!h.knows_scale()) return Declined();
   const Expr keys = b.Wide(h.k);
   const Expr values = b.Wide(h.v);
   const Expr g = h.Split(b.cotangent());
@@ -206,13 +213,13 @@ Expr Unbroadcast(const Backward& b, size_t i, const Expr& g) {
 
 Expr Attention(const Scope& s) {
   const Heads h(s, 3);
-  return h.known() ? Attend(s, h) : Declined();
+  return h.knows_scale() ? Attend(s, h) : Declined();
 }
 
 // Without a bias it is nn.attention, for which a device may have a kernel.
 Expr GroupedAttention(const Scope& s) {
   const Heads h(s, 3);
-  if (!h.known()) return Declined();
+  if (!h.knows_scale() || !h.knows_diagonal()) return Declined();
   if (h.bias.present()) return h.Join(Attend(s, h), s.call.shape());
   const bool shifted = h.aligns_last && h.queries() != h.keys();
   const auto ones = [&] {
@@ -226,7 +233,7 @@ Expr GroupedAttention(const Scope& s) {
 
 StatusOr<Tensors> AttentionGradients(const Scope& s) {
   const Heads h(s, 4);
-  if (!h.known()) return Declined();
+  if (!h.knows_scale()) return Declined();
   const Expr keys = s.Wide(h.k);
   const Expr values = s.Wide(h.v);
   const Expr cotangent = h.Split(s.input(3));

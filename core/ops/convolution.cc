@@ -100,11 +100,18 @@ Expr SwapLeading(const Scope& s, const Expr& x) {
   return s.Run<"moveaxis">({x}, {0, 1});
 }
 
-// From (groups * a, b, ...) to (groups * b, a, ...).
+// From (groups * a, b, ...) to (groups * b, a, ...). On a composite device, a
+// or b may be unknown; with one group, both may.
 Expr SwapWithinGroups(const Scope& s, const Expr& x, int64_t groups) {
   if (groups == 1 || !x.present()) return SwapLeading(s, x);
   Dims shape = ToDims(x.dims());
-  const int64_t a = shape[0] /= groups;
+  if (shape[0] == TP_UNKNOWN_DIM && shape[1] == TP_UNKNOWN_DIM) {
+    return Invalid(
+        "with groups, only one of the batch, the input channels and the output "
+        "channels may differ between the components; unpack the tensors");
+  }
+  const int64_t a = shape[0] == TP_UNKNOWN_DIM ? -1 : shape[0] / groups;
+  shape[0] = a;
   shape.insert(shape.begin(), groups);
   const Expr swapped =
       s.Run<"moveaxis">({s.Run<"reshape">({x}, {Ints(shape)})}, {1, 2});
@@ -124,9 +131,8 @@ Expr ConvBackward(const Backward& b) {
     return b.Run<"sum">({g}, {Ints(spatial)});
   }
   if (Contains(x, 0) || Contains(g.dims(), 0)) return b.ZerosLike(b.own());
-  if (!IsKnown(x.subspan(1)) || !IsKnown(b.input(1).dims())) {
-    return Invalid(
-        "only the batch may differ between the components; unpack the tensors");
+  if (!IsKnown(x.subspan(2)) || !IsKnown(b.input(1).dims().subspan(2))) {
+    return UnevenPlanes();
   }
   const Windows windows = ConvWindows(b.call);
   Dims padding;

@@ -116,12 +116,6 @@ Expr ArgmaxPool(const Scope& s) {
   return s.Where(first == none, -1, first);
 }
 
-Status UnevenPlanes() {
-  return Invalid(
-      "only the batch and the channels may differ between the components; "
-      "unpack the tensors");
-}
-
 Expr MaxPoolBackward(const Backward& b) {
   const Expr x = b.input(0);
   if (Contains(x.dims(), 0)) return b.ZerosLike(x);

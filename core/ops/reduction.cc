@@ -1,6 +1,7 @@
 // Ops that reduce axes. Attribute 0 is the axes and the last is keepdims.
 
 #include <algorithm>
+#include <limits>
 
 #include "core/ops/backward.h"
 #include "core/ops/rules.h"
@@ -179,11 +180,24 @@ Expr StdBackward(const Backward& b) {
   return deviations * OverFreedom(b, share, b.Run<"real">({deviations}), true);
 }
 
+// A reduced axis that differs between components may be empty on one, where it
+// has no maximum. This appends -inf to each such axis.
+Expr NeverEmpty(const Scope& s, const Expr& x) {
+  const Ints dims = s.call.input(0).dims();
+  Dims added(dims.size(), 0);
+  for (const int64_t axis : IntsOf(s.attr(0))) {
+    added[axis] = dims[axis] == TP_UNKNOWN_DIM ? 1 : 0;
+  }
+  if (!Contains(added, 1)) return x;
+  return s.Run<"pad">({x, -std::numeric_limits<double>::infinity()},
+                      {0, Ints(added)});
+}
+
 // exp(x - shift), where the shift keeps the terms of each sum from overflowing.
 struct Exponentials {
   explicit Exponentials(const Scope& s) {
     const Expr x = s.WideInput(0);
-    const Expr greatest = s.Run<"max">({x}, {s.attr(0), true});
+    const Expr greatest = s.Run<"max">({NeverEmpty(s, x)}, {s.attr(0), true});
     shift = s.Run<"stop_gradient">(
         {s.Where(s.Run<"isfinite">({greatest}), greatest, 0)});
     terms = s.Run<"exp">({x - shift});

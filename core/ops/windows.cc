@@ -72,6 +72,12 @@ StatusOr<int64_t> PaddedLength(Ints shape, int64_t axis, int64_t low,
                  low, high, axis, ShapeText(shape));
 }
 
+Status UnevenPlanes() {
+  return Invalid(
+      "only the batch and the channels may differ between the components; "
+      "unpack the tensors");
+}
+
 Status Windows::Count(Ints shape, Dims& counts) const {
   Dims padded;
   for (size_t i = 0; i < rank(); ++i) {

@@ -23,6 +23,9 @@ Status CanonicalPadding(Call& call, size_t i, int64_t count, int64_t least);
 StatusOr<int64_t> PaddedLength(Ints shape, int64_t axis, int64_t low,
                                int64_t high, int64_t spacing);
 
+// The error of a derivative whose spatial axes are not all known.
+Status UnevenPlanes();
+
 // Each list is canonical, and is about the spatial axes. A tap is one place in
 // the window.
 struct Windows {

@@ -120,7 +120,12 @@ def split(
         raise TypeError(f"split: expected a count or a list of indices, got {given!r}") from None
     if is_count:
         count, length = cuts[0], x.shape[axis]
-        if count < 1 or length is None or length % count != 0:
+        if length is None:
+            raise ValueError(
+                f"split: axis {axis} of shape {x.shape} differs between the components or depends "
+                "on the data; give indices instead of a count"
+            )
+        if count < 1 or length % count != 0:
             raise ValueError(f"split: cannot cut a length of {length} into {count} equal parts")
         cuts = [length // count * i for i in range(1, count)]
     before = (slice(None),) * (axis % x.ndim)

@@ -198,6 +198,11 @@ def _as_matrices(x: Tensor, start: int, count: int) -> Tensor:
 
 
 def _reshaped(x: Tensor, shape: tuple[int | None, ...]) -> Tensor:
+    if x.shape != shape and shape.count(None) > 1:
+        raise ValueError(
+            f"einsum: in a step of shape {shape}, more than one length differs between the "
+            "components or depends on the data"
+        )
     return x if x.shape == shape else ops.reshape(x, [-1 if n is None else n for n in shape])
 
 

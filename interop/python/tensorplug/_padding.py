@@ -64,7 +64,14 @@ def pad(
         if low == high == 0:
             continue
         if not length:
-            raise ValueError(f"pad: mode {mode!r} cannot extend axis {axis} of shape {x.shape}")
+            why = (
+                "is empty"
+                if length == 0
+                else "differs between the components or depends on the data"
+            )
+            raise ValueError(
+                f"pad: mode {mode!r} cannot extend axis {axis} of shape {x.shape}, which {why}"
+            )
         places = ops.arange(-low, length + high, device=x.device)
         padded = ops.take(padded, _SOURCES[word](places, length), axis=axis)
     return ops.copy(x) if padded is x else padded
