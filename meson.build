@@ -93,6 +93,7 @@ python_package = []
 if unity.has_key('binding')
   subdir('interop/python/tensorplug')
   subdir('interop/torch')
+  subdir('interop/frontend')
 endif
 alias_target('demo', libtensorplug, demo_plugins, python_modules)
 alias_target('product', libtensorplug, plugins, cli, check_tool, python_package)

@@ -87,7 +87,8 @@ def window_sizes(x: Tensor, windows: Windows, count_padding: bool) -> Tensor | i
     counts = windows.counts(lengths)
     if count_padding:
         lengths = tuple(map(sum, zip(lengths, windows.low, windows.high, strict=True)))
-        windows = windows._replace(low=[0] * len(lengths), high=windows.size, ceil_mode=False)
+        reach = spans(windows.size, windows.dilation)
+        windows = windows._replace(low=[0] * len(lengths), high=reach, ceil_mode=False)
     sizes = sum_pool(tp.ones((1, 1, *lengths), dtype=x.dtype, device=x.device), windows)
     return sizes[(0, 0, *map(slice, counts))]
 

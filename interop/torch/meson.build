@@ -45,19 +45,8 @@ foreach file : [
   python.install_sources(file, subdir: 'tensorplug/torch')
 endforeach
 
-# Folders of plain Python, by their places in the package. The build has links to them.
 built_package = meson.project_build_root() / 'interop/python/tensorplug'
 run_command('ln', '-sfn', meson.current_build_dir(), built_package / 'torch', check: true)
-foreach place, folder : {'torch/_aten': 'aten', '_frontend': '../frontend'}
-  run_command('ln', '-sfn', meson.current_source_dir() / folder, built_package / place, check: true)
-  install_subdir(
-    folder,
-    install_dir: package_dir / place,
-    install_tag: 'python-runtime',
-    exclude_directories: '__pycache__',
-    strip_directory: true,
-  )
-endforeach
 
 # How torch.compile finds the backend. A wheel has this entry point in its own metadata.
 run_command('ln', '-sf', meson.current_source_dir() / 'entry/_torch_backend.py', built_package, check: true)

@@ -50,6 +50,11 @@ void BindScopes(nb::module_& module) {
     }
     return link->fallback != TP_FALLBACK_FORBID;
   });
+  // For a front end's arithmetic on shapes: no trace or tape sees the call.
+  module.def("outside_trace", [](nb::handle function) {
+    const Scope scope(nullptr);
+    return function();
+  });
   module.def("fallback_counts", FallbackCounts);
   module.def("profile_start", [] { Check(api->profile_start()); });
   module.def("profile_stop", [] {

@@ -1,0 +1,17 @@
+"""Runs ONNX models on every tensorplug device, through the names of ONNX Runtime."""
+
+try:
+    import onnx  # noqa: F401
+except ModuleNotFoundError as error:
+    raise ImportError("tensorplug.onnx needs the extra tensorplug[onnx]; install that") from error
+
+from ._options import ExecutionMode, GraphOptimizationLevel, SessionOptions, get_available_providers
+from ._session import InferenceSession
+
+__all__ = [
+    "ExecutionMode",
+    "GraphOptimizationLevel",
+    "InferenceSession",
+    "SessionOptions",
+    "get_available_providers",
+]

@@ -1,0 +1,31 @@
+"""Calls the row of one node."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import tensorplug as tp
+from tensorplug._core import outside_trace
+
+from ._graph import Node
+
+
+def evaluate(node: Node, inputs: list[Any], device: tp.Device, **more: Any) -> Sequence[Any]:
+    """Returns its outputs. The inputs that the row takes as numbers are on the CPU."""
+    row = node.row
+    for place in row.lists:
+        if place < len(inputs) and inputs[place] is not None:
+            inputs[place] = outside_trace(inputs[place].tolist)
+    if "device" in row.parameters:
+        more["device"] = device
+    try:
+        result = row.function(*inputs, **node.attributes | more)
+    except (ValueError, TypeError, IndexError, NotImplementedError) as error:
+        raise type(error)(f"{node.label}: {error}") from None
+    except (ArithmeticError, AttributeError, KeyError) as error:
+        raise ValueError(f"{node.label}: an input or attribute is not valid ({error!r})") from error
+    results = result if type(result) is tuple else (result,)
+    if len(results) < len(node.outputs):
+        raise ValueError(f"{node.label} has {len(node.outputs)} outputs, but gives {len(results)}")
+    return results

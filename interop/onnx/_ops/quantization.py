@@ -1,0 +1,275 @@
+"""Quantisation, and products of quantised tensors, which are exact sums of integers."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import tensorplug as tp
+from tensorplug import DType, Tensor
+from tensorplug._frontend.convolution import spans
+from tensorplug._frontend.indexing import on_axis
+
+from . import windows
+from .casts import convert
+from .elementwise import plus
+from .operands import INTEGERS, Optional, along, axis_of, cast, widened
+from .table import MICROSOFT, OWN, choice, row
+
+_pad = tp.op("pad")
+_wide_matmul = tp.op("wide_matmul")
+# Up to so many products of two differences of bytes, a sum is exact in float32.
+_EXACT_TERMS = 2**24 // 255**2
+
+
+def _spread(parameter: Tensor, x: Tensor, axis: int, block_size: int = 0) -> Tensor:
+    """Shapes a scale or a zero point to broadcast against `x`."""
+    if parameter.size == 1:
+        return tp.reshape(parameter, ())
+    axis = axis_of(axis, x.ndim)
+    if not block_size:
+        return on_axis(parameter, axis, x.ndim)
+    return tp.repeat(parameter, block_size, axis=axis)[along(axis, slice(x.shape[axis]))]
+
+
+@row("QuantizeLinear")
+@row("QuantizeLinear", domain=MICROSOFT)
+def _quantize(
+    x: Tensor,
+    scale: Tensor,
+    zero: Optional = None,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: DType | None = None,
+    saturate: int = 1,
+    precision: int = 0,
+) -> Tensor:
+    dtype = output_dtype or (tp.uint8 if zero is None else zero.dtype)
+    y = cast(x, tp.float32) / cast(_spread(scale, x, axis, block_size), tp.float32)
+    y = tp.round(y) if dtype in INTEGERS else y
+    if zero is not None:
+        y = y + cast(_spread(zero, x, axis, block_size), tp.float32)
+    # Our casts to integers saturate.
+    return cast(y, dtype) if dtype in INTEGERS else convert(y, to=dtype, saturate=saturate)
+
+
+@row("DequantizeLinear")
+@row("DequantizeLinear", domain=MICROSOFT)
+def _dequantize(
+    x: Tensor,
+    scale: Tensor,
+    zero: Optional = None,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: DType | None = None,
+) -> Tensor:
+    y = cast(x, tp.float32)
+    if zero is not None:
+        y = y - cast(_spread(zero, x, axis, block_size), tp.float32)
+    return cast(y * widened(_spread(scale, x, axis, block_size)), output_dtype or scale.dtype)
+
+
+@row("DynamicQuantizeLinear")
+def _dynamic_quantize(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    some = x if x.size else tp.zeros((), dtype=x.dtype, device=x.device)
+    low, high = tp.minimum(tp.min(some), 0), tp.maximum(tp.max(some), 0)
+    scale = tp.where(high == low, 1, (high - low) / 255)
+    zero = cast(tp.round(-low / scale), tp.uint8)
+    return _quantize(x, scale, zero), scale, zero
+
+
+def _signed(x: Tensor, zero: Optional) -> tuple[Tensor, Optional]:
+    """Returns bytes as int8, and the int32 zero point with which they mean the same."""
+    zero = None if zero is None else cast(zero, tp.int32)
+    if choice("the dtype", x.dtype, {tp.int8: True, tp.uint8: False}):
+        return x, zero
+    shift = tp.full((), -128, dtype=tp.int32, device=x.device)
+    return cast(x ^ 128, tp.int8), plus(shift, zero)
+
+
+@row("IntegerWeights", domain=OWN)
+def _integer_weights(b: Tensor, zero: Optional = None) -> tuple[Tensor, Tensor, Tensor]:
+    """Returns them as int8, their zero point, and the sum of each column less its zero points."""
+    b, zero = _signed(b, zero)
+    sums = tp.sum(b, axis=-min(b.ndim, 2), dtype=tp.int32, keepdims=b.ndim > 2)
+    if zero is None:
+        return b, tp.zeros((), dtype=tp.int32, device=b.device), sums
+    zero = tp.reshape(zero, ()) if zero.size == 1 else zero
+    return b, zero, sums - zero * b.shape[-min(b.ndim, 2)]
+
+
+@row("MatMulPrepared", domain=OWN)
+def _matmul_prepared(
+    a: Tensor, a_zero: Optional, b: Tensor, b_zero: Optional, b_sums: Tensor
+) -> Tensor:
+    """The zero points are taken out of the product, which so multiplies bytes."""
+    a, a_zero = _signed(a, a_zero)
+    if b.ndim == 1:
+        return _matmul_prepared(a, a_zero, b[:, None], b_zero, b_sums)[..., 0]
+    y = _wide_matmul(a, b)
+    if a_zero is not None:
+        is_by_row = a_zero.ndim == 1 and a_zero.size > 1
+        y = y - (a_zero[:, None] if is_by_row else a_zero) * b_sums
+    if b_zero is not None:
+        y = y - tp.sum(a, axis=-1, dtype=tp.int32, keepdims=True) * b_zero
+    return y
+
+
+@row("MatMulInteger")
+def _matmul_integer(
+    a: Tensor, b: Tensor, a_zero: Optional = None, b_zero: Optional = None
+) -> Tensor:
+    return _matmul_prepared(a, a_zero, *_integer_weights(b, b_zero))
+
+
+def _centred(x: Tensor, zero: Optional, dtype: DType) -> Tensor:
+    return cast(x, dtype) if zero is None else cast(x, dtype) - cast(_spread(zero, x, 0), dtype)
+
+
+@row("ConvInteger")
+def _conv_integer(
+    x: Tensor,
+    w: Tensor,
+    x_zero: Optional = None,
+    w_zero: Optional = None,
+    *,
+    group: int = 1,
+    kernel_shape: object = None,
+    **how: Any,
+) -> Tensor:
+    depth = math.prod(w.shape[1:])
+    if depth <= _EXACT_TERMS:
+        operands = _centred(x, x_zero, tp.float32), _centred(w, w_zero, tp.float32)
+        return cast(windows.conv(*operands, group=group, **how), tp.int32)
+    at = windows.windows_of(x.shape[2:], w.shape[2:], **how)
+    counts = at.counts(x.shape[2:])
+    padded = _pad(_centred(x, x_zero, tp.int16), low=[0, 0, *at.low], high=[0, 0, *at.high])
+    taps = []
+    for tap in itertools.product(*map(range, at.size)):
+        axes = zip(tap, at.dilation, spans(counts, at.stride), at.stride, strict=True)
+        taps.append(padded[(..., *(slice(i * gap, i * gap + n, step) for i, gap, n, step in axes))])
+    columns = tp.reshape(tp.stack(taps, axis=2), (x.shape[0], group, depth, math.prod(counts)))
+    filters = tp.reshape(_centred(w, w_zero, tp.int16), (group, w.shape[0] // group, depth))
+    return tp.reshape(_wide_matmul(filters, columns), (x.shape[0], w.shape[0], *counts))
+
+
+@row("Rescale", domain=OWN)
+def _rescale(sums: Tensor, scale: Tensor, bias: Optional = None, *, channels_first: bool) -> Tensor:
+    """Turns integer sums into floats. There is one scale, or one for each channel."""
+    axis = 1 if channels_first else -1
+    y = cast(sums, tp.float32) * _spread(scale, sums, axis)
+    return plus(y, _spread(bias, y, 1) if channels_first and bias is not None else bias)
+
+
+@row("QLinearMatMul")
+def _qlinear_matmul(
+    a: Tensor,
+    a_scale: Tensor,
+    a_zero: Tensor,
+    b: Tensor,
+    b_scale: Tensor,
+    b_zero: Tensor,
+    scale: Tensor,
+    zero: Tensor,
+) -> Tensor:
+    by_row = a_scale[:, None] if a_scale.ndim == 1 and a_scale.size > 1 else a_scale
+    sums = cast(_matmul_integer(a, b, a_zero, b_zero), tp.float32)
+    return _quantize(sums * (widened(by_row) * widened(b_scale)), scale, zero)
+
+
+@row("QLinearConv")
+def _qlinear_conv(
+    x: Tensor,
+    x_scale: Tensor,
+    x_zero: Tensor,
+    w: Tensor,
+    w_scale: Tensor,
+    w_zero: Tensor,
+    scale: Tensor,
+    zero: Tensor,
+    bias: Optional = None,
+    **how: Any,
+) -> Tensor:
+    sums = _conv_integer(x, w, x_zero, w_zero, **how)
+    sums = sums if bias is None else sums + _spread(bias, sums, 1)
+    return _quantize(_rescale(sums, x_scale * w_scale, channels_first=True), scale, zero)
+
+
+@row("QGemm", domain=MICROSOFT)
+def _qgemm(
+    a: Tensor,
+    a_scale: Tensor,
+    a_zero: Tensor,
+    b: Tensor,
+    b_scale: Tensor,
+    b_zero: Tensor,
+    c: Optional = None,
+    scale: Optional = None,
+    zero: Optional = None,
+    *,
+    alpha: float = 1.0,
+    transA: int = 0,
+    transB: int = 0,
+) -> Tensor:
+    sums = _matmul_integer(a.mT if transA else a, b.mT if transB else b, a_zero, b_zero)
+    y = _rescale(plus(sums, c), a_scale * b_scale * alpha, channels_first=False)
+    return y if scale is None else _quantize(y, scale, zero)
+
+
+def _between_scales(function: Callable[..., Tensor], count: int) -> Callable[..., Tensor]:
+    """Each of the `count` operands comes with its scale and zero point. The result's are last."""
+
+    def run(*inputs: Any, **attributes: Any) -> Tensor:
+        operands = [_dequantize(*inputs[3 * i : 3 * i + 3]) for i in range(count)]
+        return _quantize(function(*operands, **attributes), *inputs[3 * count :])
+
+    return run
+
+
+def _global_average(x: Tensor, channels_last: int = 0) -> Tensor:
+    first = 1 if channels_last else 2
+    return tp.mean(x, axis=[*range(first, first + x.ndim - 2)], keepdims=True)
+
+
+_BETWEEN_SCALES: dict[str, tuple[Any, int]] = {
+    "Add": (tp.add, 2),
+    "GlobalAveragePool": (_global_average, 1),
+    "LeakyRelu": (lambda x, alpha=0.01: tp.where(x < 0, x * alpha, x), 1),
+    "Mul": (tp.multiply, 2),
+    "Sigmoid": (tp.nn.sigmoid, 1),
+}
+for _name, _entry in _BETWEEN_SCALES.items():
+    row(f"QLinear{_name}", domain=MICROSOFT)(_between_scales(*_entry))
+
+
+@row("MatMulNBits", domain=MICROSOFT)
+def _matmul_n_bits(
+    a: Tensor,
+    b: Tensor,
+    scales: Tensor,
+    zeros: Optional = None,
+    groups: None = None,
+    bias: Optional = None,
+    *,
+    K: int,
+    N: int,
+    block_size: int,
+    bits: int = 4,
+    accuracy_level: int = 0,
+) -> Tensor:
+    if groups is not None or bits not in (4, 8):
+        raise NotImplementedError("we take only 4 or 8 bits, in groups of neighbours")
+    blocks = -(-K // block_size)
+    scales, middle = tp.reshape(scales, (N, blocks)), 2 ** (bits - 1)
+    if zeros is not None:
+        zeros = tp.reshape(zeros, (N, -1))
+        if bits == 4 and zeros.dtype is tp.uint8:
+            zeros = tp.reshape(tp.stack([zeros & 15, zeros >> 4], axis=-1), (N, -1))[:, :blocks]
+    offsets = -scales * (middle if zeros is None else cast(zeros, scales.dtype))
+    if K % block_size:
+        a = _pad(a, low=[0] * a.ndim, high=[0] * (a.ndim - 1) + [-K % block_size])
+    return plus(tp.nn.quantized_matmul(a, tp.reshape(b, (N, -1)), scales, offsets, bits=bits), bias)

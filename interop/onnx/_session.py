@@ -1,0 +1,165 @@
+"""InferenceSession, as ONNX Runtime has it."""
+
+from __future__ import annotations
+
+import functools
+import os
+from collections.abc import Mapping, Sequence
+from types import SimpleNamespace
+from typing import Any
+
+import onnx
+from google.protobuf.message import DecodeError
+
+import tensorplug as tp
+
+from . import _arrays, _signature
+from ._options import get_available_providers
+from ._reading import Reader
+from ._running import Executable
+from ._signature import NodeArg
+from ._simplifying import simplify
+
+# Before this version of the format, all the weights had to be listed among the inputs.
+_FIRST_WITH_DEFAULTS = 4
+
+
+class InferenceSession:
+    """A model that is ready to run on `device`, which by default is the default device.
+
+    The model is a path, bytes or an `onnx.ModelProto`. ONNX Runtime's other arguments are taken,
+    and change nothing. Any thread may call `run`.
+    """
+
+    def __init__(
+        self,
+        path_or_bytes: Any,
+        sess_options: object = None,
+        providers: object = None,
+        provider_options: object = None,
+        *,
+        device: tp.Device | str | None = None,
+    ) -> None:
+        self._device = tp.device(device)
+        model, folder = _load(path_or_bytes)
+        graph = model.graph
+        weights = {each.name for each in graph.initializer}
+        weights.update(each.values.name for each in graph.sparse_initializer)
+        has_defaults = model.ir_version >= _FIRST_WITH_DEFAULTS
+        self._arguments = {
+            each.name: _signature.describe(each)
+            for each in graph.input
+            if has_defaults or each.name not in weights
+        }
+        self._defaults = weights & self._arguments.keys()
+        self._outputs = [_signature.describe(each) for each in graph.output]
+        self._metadata = SimpleNamespace(
+            producer_name=model.producer_name,
+            graph_name=graph.name,
+            graph_description=graph.doc_string,
+            domain=model.domain,
+            description=model.doc_string,
+            version=model.model_version,
+            custom_metadata_map={each.key: each.value for each in model.metadata_props},
+        )
+        ours = Reader(self._device, folder, model.functions).model(model)
+        del model, graph  # They hold a second copy of the weights.
+        simplify(ours)
+        self._executable = Executable(ours, self._device)
+        # A weight that a run overrides is no constant, so that takes a graph of its own.
+        source = os.path.abspath(path_or_bytes) if folder else path_or_bytes
+        prepare = functools.partial(_prepare, source if self._defaults else None, self._device)
+        self._overriding = functools.lru_cache(2)(prepare)
+
+    def get_inputs(self) -> list[NodeArg]:
+        return [each for name, each in self._arguments.items() if name not in self._defaults]
+
+    def get_overridable_initializers(self) -> list[NodeArg]:
+        return [each for name, each in self._arguments.items() if name in self._defaults]
+
+    def get_outputs(self) -> list[NodeArg]:
+        return list(self._outputs)
+
+    def get_modelmeta(self) -> SimpleNamespace:
+        return self._metadata
+
+    def get_providers(self) -> list[str]:
+        return get_available_providers()
+
+    def run(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, Any],
+        run_options: object = None,
+    ) -> list[Any]:
+        """Returns the named outputs, or all.
+
+        They are NumPy arrays. If any input is a tensorplug tensor, they are tensors on the device.
+        """
+        places = self._places_of(output_names)
+        if not isinstance(input_feed, Mapping):
+            raise TypeError(f"run: expected a dict of inputs, got {type(input_feed).__name__}")
+        overridden = self._defaults & input_feed.keys()
+        taken = [
+            each
+            for name, each in self._arguments.items()
+            if name in overridden or name not in self._defaults
+        ]
+        unknown = [name for name in input_feed if name not in self._arguments]
+        missing = [x.name for x in taken if x.name not in input_feed and not x.is_optional]
+        if unknown or missing:
+            faults = [f"has no input {name!r}" for name in unknown]
+            faults += [f"needs the input {name!r}" for name in missing]
+            names = [each.name for each in self.get_inputs()]
+            raise ValueError(f"the model {' and '.join(faults)}; its inputs are {names}")
+        inputs = [
+            _signature.checked(each, input_feed.get(each.name), self._device) for each in taken
+        ]
+        executable = self._overriding(frozenset(overridden)) if overridden else self._executable
+        results = executable.run([], *inputs)
+        chosen = [results[place] for place in places]
+        if any(map(_has_tensor, input_feed.values())):
+            return chosen
+        return [_arrays.each_tensor(_arrays.to_numpy, each) for each in chosen]
+
+    def _places_of(self, output_names: Sequence[str] | None) -> Sequence[int]:
+        if isinstance(output_names, str):
+            raise TypeError(f"run: expected a list of names, such as [{output_names!r}], or None")
+        if not output_names:
+            return range(len(self._outputs))
+        places = {each.name: place for place, each in enumerate(self._outputs)}
+        if unknown := [name for name in output_names if name not in places]:
+            raise ValueError(f"the model has no output {unknown[0]!r}; its outputs are {[*places]}")
+        return [places[name] for name in output_names]
+
+
+def _has_tensor(value: object) -> bool:
+    return isinstance(value[0] if isinstance(value, (list, tuple)) and value else value, tp.Tensor)
+
+
+def _load(source: Any) -> tuple[Any, str | None]:
+    """Returns the model without its external data, and the folder of that."""
+    what, folder = "the bytes are", None
+    try:
+        if isinstance(source, onnx.ModelProto):
+            what, model = "the ModelProto is", source
+        elif isinstance(source, (bytes, bytearray, memoryview)):
+            model = onnx.ModelProto.FromString(bytes(source))
+        elif isinstance(source, (str, os.PathLike)):
+            what, folder = f"{os.fspath(source)} is", os.path.dirname(os.path.abspath(source))
+            model = onnx.load(source, format="protobuf", load_external_data=False)
+        else:
+            raise TypeError(f"expected a path, bytes or a ModelProto, got {type(source).__name__}")
+    except DecodeError:
+        raise ValueError(f"{what} not an ONNX model, or one that is cut short") from None
+    # A file that is cut between two fields still parses, but lacks those at its end.
+    if not (model.graph.output and model.opset_import):
+        raise ValueError(f"{what} not a whole ONNX model: it has no outputs or no opset")
+    return model, folder
+
+
+def _prepare(source: Any, device: tp.Device, overridden: frozenset[str]) -> Executable:
+    model, folder = _load(source)
+    graph = Reader(device, folder, model.functions).model(model, overridden)
+    simplify(graph)
+    return Executable(graph, device)
