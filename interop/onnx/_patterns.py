@@ -171,10 +171,14 @@ def _attention(found: Found, new: _Replacement) -> None:
 
 @_rule(("MatMulInteger", "a", "b"))
 def _integer_matmul(found: Found, new: _Replacement) -> None:
-    """What is derived from the weights gets a node of its own, which folds."""
+    """Its parts get nodes of their own. That of the weights folds, and others can be merged."""
     a, b, a_zero, b_zero = [*new.old.inputs, None, None][:4]
+    new.add("Signed", a, a_zero, count=2)
     new.add("IntegerWeights", b, b_zero, count=3)
-    new.add("MatMulPrepared", a, a_zero, *new.nodes[0].outputs)
+    (a, a_zero), (signed, zero, sums) = (node.outputs for node in new.nodes)
+    is_int8 = getattr(found["b"].constant, "dtype", None) is tp.int8
+    is_zero = b_zero is None or (b_zero.constant is not None and not tp.any(b_zero.constant))
+    new.add("MatMulPrepared", a, a_zero, signed, None if is_int8 and is_zero else zero, sums)
 
 
 def _is_integer_pair(found: Found, weights_axis: int) -> bool:
@@ -209,7 +213,7 @@ def _product_of_dequantized(found: Found, new: _Replacement) -> None:
         return
     if is_conv:
         sums = new.add("ConvInteger", x, w, x_zero, w_zero, **options)
-    elif w.constant.ndim == 2:
+    elif found["w"].inputs[0].constant.ndim == 2:
         sums = new.add(
             "MatMulInteger", x, new.add("Transpose", w) if is_transposed else w, x_zero, w_zero
         )

@@ -85,8 +85,7 @@ class Reader:
                 self._check_type(info.type, f"{kind} {info.name!r}")
         scope = _Scope(opsets)
         graph = self._graph(model.graph, scope, overridden)
-        # The results of a program share memory with nothing, as the caller's must.
-        graph.outputs = [scope.add("Identity", [value], "an output") for value in graph.outputs]
+        graph.outputs = [scope.add("Output", [value], "an output") for value in graph.outputs]
         self._refuse()
         return graph
 
@@ -190,7 +189,7 @@ class Reader:
             return self._call(body, proto, inputs, scope, label)
         given = _attributes(proto, scope)
         if (domain, op) == ("", "Constant") and len(given) == 1:
-            return [self._literal(*given.values(), label)]
+            return [self._literal(given.popitem()[1], label)]
         if (domain, op) == ("", "If") and given.keys() == {"then_branch", "else_branch"}:
             return self._branches(inputs, given, scope, label)
         if self._narrow and op != "DequantizeLinear":

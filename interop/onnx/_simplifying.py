@@ -1,9 +1,11 @@
-"""Computes what depends on constants alone, and replaces spelled-out ops with whole ones."""
+"""Computes what depends on constants alone, merges equal nodes, and recognises whole ops."""
 
 from __future__ import annotations
 
 import contextlib
 from collections import Counter
+from collections.abc import Hashable
+from typing import Any
 
 import tensorplug as tp
 
@@ -13,30 +15,58 @@ from ._graph import Graph, Node, Value
 from ._matching import Matcher
 from ._ops.table import Kind
 
+# Constants of up to so many elements are compared by value.
+_SMALL = 8
+
 
 def simplify(graph: Graph) -> None:
-    _rewrite(graph)
+    _rewrite(graph, {})
     _fold_the_rest(graph)
 
 
-def _rewrite(graph: Graph) -> None:
+def _rewrite(graph: Graph, same: dict[Value, Value]) -> None:
+    """`same` has, for each output of a merged node, the value that stands for it."""
     uses = Counter([*(value for node in graph.nodes for value in node.reads()), *graph.outputs])
     makers: dict[Value, Node] = {}
+    seen: dict[Hashable, Node] = {}
     matcher = Matcher(makers, uses)
     waiting, graph.nodes = graph.nodes[::-1], []
     while waiting:
         node = waiting.pop()
+        node.inputs = [x and same.get(x, x) for x in node.inputs]
+        node.guard = node.guard and same.get(node.guard, node.guard)
         if body := node.attributes.get("body"):
-            _rewrite(body)
+            _rewrite(body, same)
         # Quantised weights wait, since a product may take them as they are.
         if node.op != "DequantizeLinear" and _fold(node):
             continue
         if replacement := _patterns.replacement(node, matcher):
             waiting += reversed(replacement)
+        elif (first := seen.setdefault(_identity(node), node)) is not node:
+            for value, earlier in zip(node.outputs, first.outputs, strict=True):
+                same[value] = earlier
+                uses[earlier] += uses[value]
         else:
             makers.update(dict.fromkeys(node.outputs, node))
             graph.nodes.append(node)
+    graph.outputs = [same.get(value, value) for value in graph.outputs]
     graph.prune()
+
+
+def _identity(node: Node) -> Hashable:
+    """Is equal for nodes that give the same outputs."""
+    if node.row.kind is Kind.STEPPED or node.op == "Output":
+        return node
+    inputs = [x and (_contents(x.constant) or x) for x in node.inputs]
+    attributes = [(name, _contents(x) or repr(x)) for name, x in node.attributes.items()]
+    return node.row, node.guard, len(node.outputs), *inputs, *attributes
+
+
+def _contents(x: Any) -> Hashable:
+    """Describes a small tensor in full. A `repr` tells 0.0 from -0.0."""
+    if isinstance(x, tp.Tensor) and x.size <= _SMALL:
+        return x.dtype, x.shape, repr(x.tolist())
+    return None
 
 
 def _fold_the_rest(graph: Graph) -> None:
@@ -54,7 +84,8 @@ def _fold(node: Node) -> bool:
     """Makes the node's outputs constants, if it can."""
     if node.row.kind is Kind.STEPPED or any(x and x.constant is None for x in node.inputs):
         return False
-    if node.op == "Is" and node.guard is not None:  # It is None unless its own branch is taken.
+    # The guard of a branch is None unless the enclosing branch is taken.
+    if node.op == "Output" or (node.op == "Is" and node.guard is not None):
         return False
     # A node that fails is left to the run, in which its branch may never be taken.
     with contextlib.suppress(ValueError, TypeError, IndexError, NotImplementedError, MemoryError):

@@ -43,7 +43,7 @@ lint_steps() {
   step mypy-package mypy api interop/python
   # These see the built package, which has the stubs of the ops.
   step mypy-programs mypy bench examples/*.py
-  step mypy-torch mypy -p tensorplug.torch -p tensorplug._frontend -m tensorplug._torch_backend
+  step mypy-front-ends mypy -p tensorplug.torch -p tensorplug.onnx -p tensorplug._frontend -m tensorplug._torch_backend
   step clang-tidy tidy "$@"
 }
 

@@ -1,6 +1,6 @@
 # `./dev release-check`: the checks that are too long for CI. Each step is a function check_NAME.
 
-release_steps=(lint sanitizers kit libraries torch oldest_torch packages newest fuzz soak)
+release_steps=(lint sanitizers kit libraries torch oldest_torch onnx packages newest fuzz soak)
 
 install_release_tools() { install_debs bubblewrap clang-19 cmake git libclang-rt-19-dev; }
 
@@ -22,6 +22,8 @@ check_oldest_torch() {
   [[ -d $folder/torch ]] || pip install --quiet --no-compile --target "$folder" 'torch==2.11.*'
   PYTHONPATH=$folder:$PYTHONPATH python_test -m "not long" tests/interop/torch
 }
+
+check_onnx() { python_test -m long tests/interop/onnx; }
 
 check_packages() { python_test tests/release; }
 

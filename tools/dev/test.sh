@@ -62,6 +62,7 @@ run_full_tests() {
   step native meson_test "$build"
   step python python_test -m "not long"
   step torch python_test tests/interop/torch -m "not long"
+  step onnx python_test tests/interop/onnx -m "not long"
   step packages python_test tests/release -m "not long"
   end_steps
 }

@@ -18,6 +18,8 @@ from .table import OWN, Kind, row
 
 Body = Callable[..., list[Any]]
 
+# This makes each of a model's outputs the result of a program, which shares memory with nothing.
+row("Output", domain=OWN)(lambda x: x)
 # An If becomes two of the first, which guard its branches, and one of the second for each output.
 row("Is", numbers="condition", domain=OWN)(
     lambda condition, wanted: on_host(bool(one(condition)) == wanted, tp.bool)

@@ -102,6 +102,14 @@ def _swish(x: Tensor, alpha: float = 1.0) -> Tensor:
     return tp.nn.silu(x) if alpha == 1 else x * tp.nn.sigmoid(x * alpha)
 
 
+def _leaky_relu(x: Tensor, alpha: float = 0.01) -> Tensor:
+    return _leaky(x, alpha)
+
+
+def _thresholded_relu(x: Tensor, alpha: float = 1.0) -> Tensor:
+    return tp.where(x > alpha, x, 0)
+
+
 def _softplus(x: Tensor) -> Tensor:
     return tp.maximum(x, 0) + tp.log1p(tp.exp(-abs(x)))
 
@@ -110,10 +118,10 @@ def _softplus(x: Tensor) -> Tensor:
 ACTIVATIONS: dict[str, Callable[..., Tensor]] = {
     "Elu": _elu,
     "HardSigmoid": _hard_sigmoid,
-    "LeakyRelu": lambda x, alpha=0.01: _leaky(x, alpha),
+    "LeakyRelu": _leaky_relu,
     "Softplus": _softplus,
     "Softsign": lambda x: x / (1 + abs(x)),
-    "ThresholdedRelu": lambda x, alpha=1.0: tp.where(x > alpha, x, 0),
+    "ThresholdedRelu": _thresholded_relu,
 }
 rows(ACTIVATIONS)
 rows(

@@ -14,7 +14,7 @@ from tensorplug._frontend.indexing import on_axis
 
 from . import windows
 from .casts import convert
-from .elementwise import plus
+from .elementwise import ACTIVATIONS, plus
 from .operands import INTEGERS, Optional, along, axis_of, cast, widened
 from .table import MICROSOFT, OWN, choice, row
 
@@ -82,48 +82,43 @@ def _dynamic_quantize(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     return _quantize(x, scale, zero), scale, zero
 
 
-def _signed(x: Tensor, zero: Optional) -> tuple[Tensor, Optional]:
+@row("Signed", domain=OWN)
+def _signed(x: Tensor, zero: Optional) -> tuple[Tensor, Tensor]:
     """Returns bytes as int8, and the int32 zero point with which they mean the same."""
-    zero = None if zero is None else cast(zero, tp.int32)
-    if choice("the dtype", x.dtype, {tp.int8: True, tp.uint8: False}):
-        return x, zero
-    shift = tp.full((), -128, dtype=tp.int32, device=x.device)
-    return cast(x ^ 128, tp.int8), plus(shift, zero)
+    shift = choice("the dtype", x.dtype, {tp.int8: 0, tp.uint8: -128})
+    if zero is None:
+        zero = tp.zeros((), dtype=tp.int32, device=x.device)
+    zero = cast(tp.reshape(zero, ()) if zero.size == 1 else zero, tp.int32)
+    return (tp.bitcast(x ^ 128, tp.int8), zero + shift) if shift else (x, zero)
 
 
 @row("IntegerWeights", domain=OWN)
-def _integer_weights(b: Tensor, zero: Optional = None) -> tuple[Tensor, Tensor, Tensor]:
+def _integer_weights(b: Tensor, zero: Optional) -> tuple[Tensor, Tensor, Tensor]:
     """Returns them as int8, their zero point, and the sum of each column less its zero points."""
-    b, zero = _signed(b, zero)
-    sums = tp.sum(b, axis=-min(b.ndim, 2), dtype=tp.int32, keepdims=b.ndim > 2)
-    if zero is None:
-        return b, tp.zeros((), dtype=tp.int32, device=b.device), sums
-    zero = tp.reshape(zero, ()) if zero.size == 1 else zero
-    return b, zero, sums - zero * b.shape[-min(b.ndim, 2)]
+    (b, zero), depth = _signed(b, zero), -min(b.ndim, 2)
+    return (
+        b,
+        zero,
+        tp.sum(b, axis=depth, dtype=tp.int32, keepdims=b.ndim > 2) - zero * b.shape[depth],
+    )
 
 
 @row("MatMulPrepared", domain=OWN)
 def _matmul_prepared(
-    a: Tensor, a_zero: Optional, b: Tensor, b_zero: Optional, b_sums: Tensor
+    a: Tensor, a_zero: Tensor, b: Tensor, b_zero: Optional, b_sums: Tensor
 ) -> Tensor:
     """The zero points are taken out of the product, which so multiplies bytes."""
-    a, a_zero = _signed(a, a_zero)
     if b.ndim == 1:
         return _matmul_prepared(a, a_zero, b[:, None], b_zero, b_sums)[..., 0]
-    y = _wide_matmul(a, b)
-    if a_zero is not None:
-        is_by_row = a_zero.ndim == 1 and a_zero.size > 1
-        y = y - (a_zero[:, None] if is_by_row else a_zero) * b_sums
-    if b_zero is not None:
-        y = y - tp.sum(a, axis=-1, dtype=tp.int32, keepdims=True) * b_zero
-    return y
+    y = _wide_matmul(a, b) + -(a_zero[:, None] if a_zero.ndim == 1 else a_zero) * b_sums
+    return y if b_zero is None else y - tp.sum(a, axis=-1, dtype=tp.int32, keepdims=True) * b_zero
 
 
 @row("MatMulInteger")
 def _matmul_integer(
     a: Tensor, b: Tensor, a_zero: Optional = None, b_zero: Optional = None
 ) -> Tensor:
-    return _matmul_prepared(a, a_zero, *_integer_weights(b, b_zero))
+    return _matmul_prepared(*_signed(a, a_zero), *_integer_weights(b, b_zero))
 
 
 def _centred(x: Tensor, zero: Optional, dtype: DType) -> Tensor:
@@ -238,7 +233,7 @@ def _global_average(x: Tensor, channels_last: int = 0) -> Tensor:
 _BETWEEN_SCALES: dict[str, tuple[Any, int]] = {
     "Add": (tp.add, 2),
     "GlobalAveragePool": (_global_average, 1),
-    "LeakyRelu": (lambda x, alpha=0.01: tp.where(x < 0, x * alpha, x), 1),
+    "LeakyRelu": (ACTIVATIONS["LeakyRelu"], 1),
     "Mul": (tp.multiply, 2),
     "Sigmoid": (tp.nn.sigmoid, 1),
 }

@@ -15,7 +15,7 @@ from .operands import Optional
 from .table import Kind, choice, row
 
 Activation = Callable[[Tensor], Tensor]
-_ACTIVATIONS: dict[str, Callable[..., Tensor]] = {
+_ACTIVATIONS: dict[str, Any] = {
     **{name.lower(): function for name, function in ACTIVATIONS.items()},
     "affine": lambda x, alpha=1.0, beta=0.0: x * alpha + beta,
     "relu": lambda x: tp.nn.relu(x),

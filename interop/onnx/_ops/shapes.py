@@ -96,9 +96,9 @@ row("Unsqueeze", numbers="axes")(lambda x, axes: tp.expand_dims(x, axes))
 row("Tile", numbers="repeats")(lambda x, repeats: tp.tile(x, repeats))
 
 
-@row("Expand", numbers="shape")
-def _expand(x: Tensor, shape: Ints) -> Tensor:
-    shape = tp.broadcast_shapes(x.shape, tuple(shape) if isinstance(shape, list) else (shape,))
+@row("Expand", numbers="given")
+def _expand(x: Tensor, given: Any) -> Tensor:
+    shape = tp.broadcast_shapes(x.shape, tuple(given) if isinstance(given, list) else (given,))
     return x if shape == x.shape else tp.broadcast_to(x, shape)
 
 

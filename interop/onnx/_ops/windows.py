@@ -12,7 +12,7 @@ from tensorplug._frontend.convolution import Geometry, spans
 from tensorplug._frontend.pooling import Windows
 
 from .operands import Ints, Optional, cast, widened
-from .table import choice, row, rows
+from .table import choice, row
 
 # Whether an odd amount of automatic padding has more at the end.
 _MORE_AT_END = {"SAME_UPPER": True, "SAME_LOWER": False, "NOTSET": False, "VALID": False}
@@ -129,15 +129,13 @@ def _spatial(x: Tensor) -> dict[str, Any]:
     return {"axis": [*range(2, x.ndim)], "keepdims": True}
 
 
-rows(
-    {
-        "GlobalAveragePool": lambda x: tp.mean(x, **_spatial(x)),
-        "GlobalLpPool": lambda x, p=2: cast(
-            tp.sum(abs(widened(x)) ** p, **_spatial(x)) ** (1 / p), x.dtype
-        ),
-        "GlobalMaxPool": lambda x: tp.max(x, **_spatial(x)),
-    }
-)
+row("GlobalAveragePool")(lambda x: tp.mean(x, **_spatial(x)))
+row("GlobalMaxPool")(lambda x: tp.max(x, **_spatial(x)))
+
+
+@row("GlobalLpPool")
+def _global_lp_pool(x: Tensor, *, p: int = 2) -> Tensor:
+    return cast(tp.sum(abs(widened(x)) ** p, **_spatial(x)) ** (1 / p), x.dtype)
 
 
 @row("MaxUnpool", numbers="output_shape")

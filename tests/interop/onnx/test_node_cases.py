@@ -1,0 +1,42 @@
+"""ONNX's own tests of single nodes pass, but for those in known_failures.txt."""
+
+import random
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+import pytest
+from node_cases import cases, failure
+
+import xla_cpu
+
+pytestmark = pytest.mark.peers
+
+LINES = Path(__file__).with_name("known_failures.txt").read_text().splitlines()
+KNOWN = [line for line in LINES if line and not line.startswith("#")]
+
+
+def is_known(case):
+    return any(fnmatchcase(case.name, pattern) for pattern in KNOWN)
+
+
+def check_all(device):
+    failures = {case.name: why for case in cases() if (why := failure(case, device))}
+    known = {case.name for case in cases() if is_known(case)}
+    assert {name: why for name, why in failures.items() if name not in known} == {}
+    assert known <= failures.keys()
+    assert len(cases()) - len(failures) >= 1950
+
+
+def test_on_the_cpu():
+    check_all("cpu")
+
+
+def test_on_three_hooks(copyonly):
+    check_all(copyonly)
+
+
+@pytest.mark.falls_back("* on pjrt*")
+@pytest.mark.parametrize("count", [100, pytest.param(1000, marks=pytest.mark.long)])
+def test_a_part_on_pjrt(count):
+    chosen = random.Random(0).sample([case for case in cases() if not is_known(case)], count)
+    assert {case.name: why for case in chosen if (why := failure(case, xla_cpu.spec()))} == {}
