@@ -31,8 +31,8 @@ Status PadShape(Call& call) {
 Expr Pad(const Scope& s) {
   const Ints shape = s.call.shape();
   if (!IsKnown(shape)) return Declined();
-  const Expr filled = s.has(1) ? s.Run<"full">({s.input(1)}, {shape})
-                               : s.Run<"zeros">({}, {shape, s.call.dtype()});
+  Expr filled = s.has(1) ? s.Run<"full">({s.input(1)}, {shape})
+                         : s.Run<"zeros">({}, {shape, s.call.dtype()});
   Dims first, end, start, stop, step;
   for (size_t axis = 0; axis < shape.size(); ++axis) {
     const int64_t low = IntsOf(s.call.attrs[0])[axis];

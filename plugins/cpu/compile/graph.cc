@@ -309,11 +309,11 @@ class Lowering {
     }
     if (CountOf(shape) == 0 || !std::ranges::all_of(inputs, IsPlain))
       return std::nullopt;
-    const Operand sums = Add({.kind = Node::kProduct,
-                              .name = query.op,
-                              .inputs = {inputs.begin(), inputs.end()},
-                              .product = product},
-                             product.dtype, shape);
+    Operand sums = Add({.kind = Node::kProduct,
+                        .name = query.op,
+                        .inputs = {inputs.begin(), inputs.end()},
+                        .product = product},
+                       product.dtype, shape);
     if (product.dtype == query.result) return sums;
     return Convert(loops_.Cast(product.dtype, query.result), sums,
                    query.result);

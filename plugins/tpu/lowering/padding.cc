@@ -191,8 +191,8 @@ Value JoinAtOffsets(const TpOp&, Node n, const Application& op) {
   return Resize(joined, n.result.shape);
 }
 
-// NOLINTNEXTLINE(performance-unnecessary-value-param): the table fixes the
-// type.
+// The table fixes the type of `n`.
+// NOLINTNEXTLINE(performance-unnecessary-value-param)
 Value CutAtOffsets(const TpOp&, Node n, const Application& op) {
   const Window window(n);
   const DLDataType dtype = IndexDtype(2 * n[0].size());
