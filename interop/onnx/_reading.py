@@ -8,7 +8,7 @@ import itertools
 import os
 import random
 from collections import ChainMap
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -71,7 +71,9 @@ class Reader:
         self._narrow: dict[Value, str] = {}
         self._count = 0
 
-    def model(self, model: Any, overridden: Collection[str] = ()) -> Graph:
+    def model(
+        self, model: Any, arrays: Mapping[str, Any], overridden: Collection[str] = ()
+    ) -> Graph:
         """The graph's inputs are those with no initializer, and those that are `overridden`."""
         opsets = _opsets(model)
         newest = onnx.defs.onnx_opset_version()
@@ -84,7 +86,11 @@ class Reader:
             for info in infos:
                 self._check_type(info.type, f"{kind} {info.name!r}")
         scope = _Scope(opsets)
-        graph = self._graph(model.graph, scope, overridden)
+        for name, array in arrays.items():
+            if name not in overridden:
+                scope.values[name] = value = Value(_arrays.from_numpy(array, constant=True))
+                self._dtype(_arrays.CODES[value.constant.dtype], f"weight {name!r}")
+        graph = self._graph(model.graph, scope, {*overridden, *arrays})
         graph.outputs = [scope.add("Output", [value], "an output") for value in graph.outputs]
         self._refuse()
         return graph
@@ -153,10 +159,10 @@ class Reader:
         except (ValueError, onnx.checker.ValidationError) as error:
             raise ValueError(f"cannot read {place}: {error}") from None
 
-    def _graph(self, proto: Any, scope: _Scope, overridden: Collection[str] = ()) -> Graph:
+    def _graph(self, proto: Any, scope: _Scope, unread: Collection[str] = ()) -> Graph:
         for each in (*proto.initializer, *proto.sparse_initializer):
             name = getattr(each, "values", each).name
-            if name not in overridden:
+            if name not in unread:
                 scope.values[name] = self._constant(each, f"weight {name!r}")
         inputs = {
             each.name: Value() for each in proto.input if each.name not in scope.values.maps[0]

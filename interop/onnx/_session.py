@@ -8,12 +8,10 @@ from collections.abc import Mapping, Sequence
 from types import SimpleNamespace
 from typing import Any
 
-import onnx
-from google.protobuf.message import DecodeError
-
 import tensorplug as tp
 
 from . import _arrays, _signature
+from ._loading import load
 from ._options import get_available_providers
 from ._reading import Reader
 from ._running import Executable
@@ -41,7 +39,7 @@ class InferenceSession:
         device: tp.Device | str | None = None,
     ) -> None:
         self._device = tp.device(device)
-        model, folder = _load(path_or_bytes)
+        model, arrays, folder = load(path_or_bytes)
         graph = model.graph
         weights = {each.name for each in graph.initializer}
         weights.update(each.values.name for each in graph.sparse_initializer)
@@ -62,8 +60,8 @@ class InferenceSession:
             version=model.model_version,
             custom_metadata_map={each.key: each.value for each in model.metadata_props},
         )
-        ours = Reader(self._device, folder, model.functions).model(model)
-        del model, graph  # They hold a second copy of the weights.
+        ours = Reader(self._device, folder, model.functions).model(model, arrays)
+        del model, graph, arrays  # Weights that are transformed or moved can then be freed.
         simplify(ours)
         self._executable = Executable(ours, self._device)
         # A weight that a run overrides is no constant, so that takes a graph of its own.
@@ -137,29 +135,8 @@ def _has_tensor(value: object) -> bool:
     return isinstance(value[0] if isinstance(value, (list, tuple)) and value else value, tp.Tensor)
 
 
-def _load(source: Any) -> tuple[Any, str | None]:
-    """Returns the model without its external data, and the folder of that."""
-    what, folder = "the bytes are", None
-    try:
-        if isinstance(source, onnx.ModelProto):
-            what, model = "the ModelProto is", source
-        elif isinstance(source, (bytes, bytearray, memoryview)):
-            model = onnx.ModelProto.FromString(bytes(source))
-        elif isinstance(source, (str, os.PathLike)):
-            what, folder = f"{os.fspath(source)} is", os.path.dirname(os.path.abspath(source))
-            model = onnx.load(source, format="protobuf", load_external_data=False)
-        else:
-            raise TypeError(f"expected a path, bytes or a ModelProto, got {type(source).__name__}")
-    except DecodeError:
-        raise ValueError(f"{what} not an ONNX model, or one that is cut short") from None
-    # A file that is cut between two fields still parses, but lacks those at its end.
-    if not (model.graph.output and model.opset_import):
-        raise ValueError(f"{what} not a whole ONNX model: it has no outputs or no opset")
-    return model, folder
-
-
 def _prepare(source: Any, device: tp.Device, overridden: frozenset[str]) -> Executable:
-    model, folder = _load(source)
-    graph = Reader(device, folder, model.functions).model(model, overridden)
+    model, arrays, folder = load(source)
+    graph = Reader(device, folder, model.functions).model(model, arrays, overridden)
     simplify(graph)
     return Executable(graph, device)

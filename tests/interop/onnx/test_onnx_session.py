@@ -159,6 +159,23 @@ def test_a_file_that_is_cut_anywhere(parse):
             InferenceSession(data[:length])
 
 
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16", "int4"])
+def test_large_weights_in_a_file(parse, dtype, rng):
+    """They are read apart from the rest of it."""
+    w = rng.integers(-8, 8, (300, 500)).astype(dtype)
+    op = "DequantizeLinear(w, s)" if dtype == "int4" else "Cast<to = 1>(w)"
+    model = parse(f"m () => (float[] y) {{y = {op}}}", w=w, s=np.float32(1))
+    del model.opset_import[1:]
+    data = model.SerializeToString()
+    assert_array_equal(InferenceSession(data).run(None, {})[0], w.astype(np.float32))
+    for length in [*range(100), *range(len(data) - 100, len(data))]:
+        with pytest.raises(ValueError, match="ONNX model"):
+            InferenceSession(data[:length])
+    model.graph.initializer[0].dims[0] += 1
+    with pytest.raises(ValueError, match="cannot read weight 'w'"):
+        InferenceSession(model.SerializeToString())
+
+
 def test_external_weights(model, tmp_path):
     path, weights = tmp_path / "folder" / "m.onnx", tmp_path / "folder" / "w.bin"
     path.parent.mkdir()

@@ -1,0 +1,99 @@
+"""Loads a model from a file or from bytes.
+
+The protocol buffer library would hold the file's bytes and its own copy of the weights together.
+So we step through the file's outer fields, give it all but the large weights, and read those
+straight into arrays.
+"""
+
+from __future__ import annotations
+
+import io
+import math
+import os
+from typing import Any, BinaryIO, NamedTuple
+
+import numpy as np
+import onnx
+from google.protobuf.message import DecodeError
+
+from . import _arrays
+
+# The numbers of the fields that lead to a weight's bytes, in a model, a graph and a tensor.
+_GRAPH, _INITIALIZER, _RAW_DATA = 7, 5, 9
+_LARGE = 1 << 16
+_VARINT, _SIZED = 0, 2
+_FIXED_SIZES = {1: 8, 5: 4}  # By the other types that a field can have.
+
+
+class Loaded(NamedTuple):
+    model: Any
+    arrays: dict[str, Any]  # The weights of the main graph whose bytes `model` lacks.
+    folder: str | None  # That of the external data, if the model came from a file.
+
+
+def load(source: Any) -> Loaded:
+    try:
+        if isinstance(source, onnx.ModelProto):
+            what, loaded = "the ModelProto is", Loaded(source, {}, None)
+        elif isinstance(source, (bytes, bytearray, memoryview)):
+            what = "the bytes are"
+            loaded = _parse(io.BytesIO(source), None)
+        elif isinstance(source, (str, os.PathLike)):
+            what = f"{os.fspath(source)} is"
+            with open(source, "rb") as file:
+                loaded = _parse(file, os.path.dirname(os.path.abspath(source)))
+        else:
+            raise TypeError(f"expected a path, bytes or a ModelProto, got {type(source).__name__}")
+    except DecodeError:
+        raise ValueError(f"{what} not an ONNX model, or one that is cut short") from None
+    # A file that is cut between two fields still parses, but lacks those at its end.
+    if not (loaded.model.graph.output and loaded.model.opset_import):
+        raise ValueError(f"{what} not a whole ONNX model: it has no outputs or no opset")
+    return loaded
+
+
+def _parse(file: BinaryIO, folder: str | None) -> Loaded:
+    model, arrays, end = onnx.ModelProto(), {}, file.seek(0, os.SEEK_END)
+    file.seek(0)
+    while graph_end := _merge_until(_GRAPH, model, file, end):
+        while tensor_end := _merge_until(_INITIALIZER, model.graph, file, graph_end):
+            tensor, data = model.graph.initializer.add(), b""
+            while data_end := _merge_until(_RAW_DATA, tensor, file, tensor_end):
+                data = file.read(data_end - file.tell())
+            dtype = _arrays.DTYPES.get(tensor.data_type)
+            fits = dtype and len(data) == math.prod(tensor.dims) * dtype.itemsize
+            if dtype and data and fits and min(tensor.dims) > 0:
+                flat = np.frombuffer(data, _arrays.numpy_dtype(dtype))
+                arrays[tensor.name] = flat.reshape(tensor.dims)
+            elif data:
+                tensor.raw_data = data
+    return Loaded(model, arrays, folder)
+
+
+def _merge_until(wanted: int, message: Any, file: BinaryIO, end: int) -> int | None:
+    """Parses fields up to `end`, or to the contents of a large one with the number `wanted`.
+
+    Returns where those contents end, if it found any.
+    """
+    while (start := file.tell()) < end:
+        number, kind = divmod(_varint(file), 8)
+        size = _varint(file) if kind in (_VARINT, _SIZED) else _FIXED_SIZES.get(kind, end)
+        stop = file.tell() + (0 if kind == _VARINT else size)
+        if stop > end:
+            raise DecodeError
+        if (number, kind) == (wanted, _SIZED) and size >= _LARGE:
+            return stop
+        file.seek(start)
+        message.MergeFromString(file.read(stop - start))
+    return None
+
+
+def _varint(file: BinaryIO) -> int:
+    value = 0
+    for shift in range(0, 70, 7):
+        if not (byte := file.read(1)):
+            break
+        value |= (byte[0] & 127) << shift
+        if byte[0] < 128:
+            return value
+    raise DecodeError
