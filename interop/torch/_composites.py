@@ -56,6 +56,14 @@ def _linear(x: tp.Tensor, weight: tp.Tensor, bias: tp.Tensor | None = None) -> A
     return x @ weight.mT + bias if is_usual else NotImplemented
 
 
+_whole_rms_norm = _whole_if_plain(aten.rms_norm.default, WHOLE[aten.rms_norm.default])
+
+
+def _rms_norm(keys: DispatchKeySet, x: Tensor, shape: list[Any], *args: Any) -> Any:
+    """For an outside device, PyTorch would take the address of a symbolic length for its value."""
+    return _whole_rms_norm(keys, x, list(map(int, shape)), *args)
+
+
 _SDPA = aten.scaled_dot_product_attention.default
 _attend = _native.kernel(WHOLE[_SDPA], _SDPA.decompose)
 _attend_swapped = _native.kernel(
@@ -141,6 +149,7 @@ ABOVE_AUTOGRAD: dict[Op, Kernel] = {
     aten._thnn_fused_lstm_cell.default: _lstm_cell,
     aten._thnn_fused_gru_cell.default: _gru_cell,
 }
+ABOVE_AUTOGRAD[aten.rms_norm.default] = _rms_norm
 
 TABLE.update(_attention.ROWS)
 BELOW_AUTOGRAD: dict[Op, Kernel] = {

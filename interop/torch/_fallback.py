@@ -23,12 +23,15 @@ def run_on_cpu(
     tp.fallback.note(op.name(), _devices.named(device))
     copies: dict[int, Tensor] = {}
     originals: dict[int, Tensor] = {}
+    outs = set(map(id, _schemas.tensors_in([kwargs.get(name) for name in _schemas.outs(op)])))
 
     def to_cpu(t: Tensor) -> Tensor:
         if t.device.type != _devices.TYPE:
             return t
         if id(t) not in copies:
-            copies[id(t)] = t.detach().cpu()
+            # Some of PyTorch's kernels write past the end of an `out` that is not contiguous.
+            order = torch.contiguous_format if id(t) in outs else torch.preserve_format
+            copies[id(t)] = t.detach().to("cpu", memory_format=order)
             originals[id(copies[id(t)])] = t
         return copies[id(t)]
 

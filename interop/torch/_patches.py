@@ -173,6 +173,13 @@ def _mend_accelerator() -> None:
         for name in vars(module).keys() & _ACCELERATOR_FUNCTIONS.split():
             setattr(module, name, getattr(_device_module, name))
         module.get_memory_info = _device_module.mem_get_info
+    for name in ("_accelerator_setDeviceIndex", "_accelerator_exchangeDevice"):
+
+        @replace(torch._C, name)
+        def _(original: Any, index: int) -> Any:
+            _device_module.set_device(max(index, 0))
+            return original(index)
+
     # Our devices copy from any memory, so pinning is only a hint.
     torch.Tensor.pin_memory = _pin_memory
 

@@ -253,6 +253,16 @@ def test_constructors_that_follow_a_tensor(place):
     assert_close(compiled(function)(x), torch.tensor([1.0, 2.0], device=place))
 
 
+def test_a_norm_over_an_axis_whose_length_changes(place):
+    def function(x):
+        return F.rms_norm(x, x.shape[-1:]), F.layer_norm(x, x.shape[-1:])
+
+    run = compiled(function, dynamic=True)
+    for width in (4, 6):
+        x = torch.randn(3, width)
+        same(run(x.to(place)), function(x))
+
+
 def test_changing_numbers(place):
     run = compiled(lambda x, rate, count: x * rate + count)
     x = torch.ones(2, device=place)

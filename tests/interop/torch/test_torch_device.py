@@ -32,6 +32,22 @@ def test_each_spec_has_an_index(copyonly):
         torch.ones(2, device="tp:99")
 
 
+def test_the_current_device_cannot_change():
+    index = tensorplug.torch.device("cpu(threads=1)").index
+    with torch.accelerator.device_index(0), pytest.raises(RuntimeError, match="always means tp:0"):
+        torch.accelerator.set_device_index(index)
+    with pytest.raises(RuntimeError, match="always means"), torch.accelerator.device_index(index):
+        pass
+
+
+@pytest.mark.falls_back("aten::*lu* on *")
+def test_a_fallback_with_strided_outs(where):
+    x = torch.randn(2, 5, 5)
+    outs = [torch.zeros(5, 5, 4, device=where).permute(2, 1, 0)[::2] for _ in range(3)]
+    torch.linalg.lu(x.to(where), out=outs)
+    assert_close(outs, list(torch.linalg.lu(x)), check_device=False)
+
+
 def test_factories(where):
     for make in (
         lambda **k: torch.zeros(2, 0, **k),
