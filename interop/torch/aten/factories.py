@@ -69,8 +69,10 @@ def _arange(start: Number, end: Number, step: Number = 1, **options: Any) -> Ten
     require(step > 0 or step < 0, "step must be nonzero")
     require(math.isfinite(start) and math.isfinite(end), f"unsupported range: {start} -> {end}")
     require(end >= start if step > 0 else end <= start, "the bounds do not fit the step's sign")
-    if dtype in INTEGERS and type(start) is type(end) is type(step) is int:
-        return cast(tp.arange(start, end, step, dtype=tp.int64, device=device), dtype)
+    if dtype in INTEGERS and all(n % 1 == 0 for n in (start, end, step)):
+        return cast(
+            tp.arange(int(start), int(end), int(step), dtype=tp.int64, device=device), dtype
+        )
     if dtype in INTEGERS:
         return NotImplemented  # Releases of PyTorch differ.
     return tp.arange(float(start), float(end), float(step), **where)

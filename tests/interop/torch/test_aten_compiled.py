@@ -30,7 +30,13 @@ def test_an_assertion_is_checked_at_each_call(where):
 @pytest.mark.parametrize(
     ("function", "message"),
     [
-        (lambda i: F.one_hot(i, 3), "one_hot|Class values"),
+        pytest.param(
+            lambda i: F.one_hot(i, 3),
+            "one_hot|Class values",
+            marks=pytest.mark.xfail(
+                torch.__version__ < "2.12", reason="its own tracing drops the check", strict=True
+            ),
+        ),
         (lambda i: 6 // (i + 1), "ZeroDivisionError"),
         (lambda i: F.embedding(i, torch.eye(3, device=i.device)), "must not be negative"),
         (lambda i: i.float().multinomial(1), "probabilities must be"),
@@ -53,3 +59,8 @@ def test_the_log_sums_of_attention_over_several_blocks(is_causal):
     torch.manual_seed(0)
     arguments = torch.randn(1, 2, 600, 4), torch.randn(1, 2, 530, 4), torch.randn(1, 1, 600, 530)
     assert_close(compiled(attend)(*arguments), attend(*arguments))
+
+
+def test_a_range_of_integers_with_a_float_step(where):
+    function = compiled(lambda x: x + torch.arange(0, 6, 2.0, dtype=torch.int64, device=x.device))
+    assert function(torch.tensor(1, device=where)).tolist() == [1, 3, 5]

@@ -21,6 +21,8 @@ DTYPES = [
     *(torch.bool, torch.uint8, torch.int8, torch.int32, torch.int64),
     *(torch.float16, torch.bfloat16, torch.float32, torch.float64, torch.complex64),
 ]
+# PyTorch 2.11 wraps a negative bound of an unsigned dtype around, and its angle(-0.0) is 0.
+IS_OLDEST = torch.__version__ < "2.12"
 SPECIAL = [0.0, -0.0, 1.0, -1.0, 0.5, -2.5, 3.0, 30.0, -1e30, math.inf, -math.inf, math.nan]
 
 
@@ -75,7 +77,8 @@ def test_promotion(op):
             assert_agrees(op, x, torch.tensor([3, 1, 2]).to(second))
             assert_agrees(op, x, torch.tensor(3).to(second))
         for number in (True, 3, -2, 2.5, 1j):
-            assert_agrees(op, x, number)
+            if not (IS_OLDEST and (op, first, number) == (torch.clamp_min, torch.uint8, -2)):
+                assert_agrees(op, x, number)
 
 
 @pytest.mark.parametrize("op", [operator.add, operator.sub, operator.mul, operator.truediv])
@@ -119,8 +122,9 @@ def spread(op):
 @pytest.mark.parametrize("op", UNARY)
 def test_special_values(op):
     # Our silu(-inf) is its limit, where PyTorch's is NaN.
-    assert_agrees(op, torch.tensor([x for x in SPECIAL if op is not F.silu or x != -math.inf]))
-    finite = torch.tensor(SPECIAL[:8], requires_grad=True)
+    values = [x or 0.0 for x in SPECIAL] if IS_OLDEST and op is torch.angle else SPECIAL
+    assert_agrees(op, torch.tensor([x for x in values if op is not F.silu or x != -math.inf]))
+    finite = torch.tensor(values[:8], requires_grad=True)
     assert compare(spread(op), [finite], TP)
 
 
