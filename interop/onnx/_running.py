@@ -55,7 +55,7 @@ class _Stretch:
     """The tasks of one time, with what they take from earlier ones and leave for later ones."""
 
     def __init__(self, tasks: list[Task], device: tp.Device, host_made: set[Value]) -> None:
-        self.tasks, self.device = tasks, device
+        self.tasks, self.device, self._host = tasks, device, tp.device("cpu")
         self.host_constants: Values = {}
         self.device_constants: Values = {}
         from_host: Values = {}
@@ -116,7 +116,7 @@ class _Stretch:
         extras = self._extras[task]
         if body := extras.get("body"):
             extras = {"body": functools.partial(body.run, [device[x] for x in body.captures])}
-        where = tp.device("cpu") if task.on_host else self.device
+        where = self._host if task.on_host else self.device
         place.update(zip(node.outputs, evaluate(node, inputs, where, **extras), strict=False))
 
 

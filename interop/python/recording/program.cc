@@ -80,12 +80,20 @@ class Locator {
       PyObject* file = code->co_filename;
       if (PyUnicode_Tailmatch(file, folder_.ptr(), 0, PY_SSIZE_T_MAX, -1) ==
           0) {
+        // Finding the line is slow, and one call often records many ops.
+        const nb::object instruction = held.attr("f_lasti");
+        if (owner.is(code_) && instruction.equal(instruction_)) {
+          return text_.c_str();
+        }
+        code_.reset();
         const nb::object bytes =
             Own(PyUnicode_AsEncodedString(file, "utf-8", "replace"));
         const std::string_view path = PyBytes_AS_STRING(bytes.ptr());
         text_ = path.substr(path.rfind('/') + 1);
         text_ += ':';
         text_ += std::to_string(PyFrame_GetLineNumber(frame));
+        code_ = owner;
+        instruction_ = instruction;
         return text_.c_str();
       }
       held = Steal(PyFrame_GetBack(frame));
@@ -95,6 +103,8 @@ class Locator {
 
   nb::str folder_;
   std::string text_;
+  nb::object code_;  // With `instruction_`, the place that `text_` names.
+  nb::object instruction_;
 };
 
 // A trace that records the thread's calls while it lives.

@@ -103,12 +103,13 @@ class LoopTable {
   // Overrides any earlier entry.
   [[gnu::noinline]] void Set(std::string_view name, DLDataType dtype,
                              Loop loop) {
-    entries_.push_back({name, dtype, loop});
+    buckets_[BucketOf(name, dtype)].push_back({name, dtype, loop});
   }
 
   // Null if there is none.
   Loop Find(std::string_view name, DLDataType dtype) const {
-    for (auto entry = entries_.rbegin(); entry != entries_.rend(); ++entry) {
+    const std::vector<Entry>& bucket = buckets_[BucketOf(name, dtype)];
+    for (auto entry = bucket.rbegin(); entry != bucket.rend(); ++entry) {
       if (entry->dtype == dtype && entry->name == name) return entry->loop;
     }
     return {};
@@ -120,7 +121,13 @@ class LoopTable {
     DLDataType dtype;
     Loop loop;
   };
-  std::vector<Entry> entries_;
+
+  static constexpr size_t kBuckets = 61;
+  static size_t BucketOf(std::string_view name, DLDataType dtype) {
+    return (name.size() * 13 + size_t{dtype.code} * 5 + dtype.bits) % kBuckets;
+  }
+
+  std::array<std::vector<Entry>, kBuckets> buckets_;
 };
 
 // The name of the map loops that convert to `dtype`.
