@@ -21,10 +21,20 @@ def evaluate(node: Node, inputs: list[Any], device: tp.Device, **more: Any) -> S
         more["device"] = device
     try:
         result = row.function(*inputs, **node.attributes | more)
-    except (ValueError, TypeError, IndexError, NotImplementedError) as error:
+    except (
+        ValueError,
+        TypeError,
+        NotImplementedError,
+        LookupError,
+        ArithmeticError,
+        AttributeError,
+    ) as error:
+        # Python's own errors come from a row that met a wrong rank, a zero or the like.
+        if type(error) in (IndexError, KeyError, ZeroDivisionError, OverflowError, AttributeError):
+            raise ValueError(
+                f"{node.label}: an input or attribute is not valid ({error})"
+            ) from error
         raise type(error)(f"{node.label}: {error}") from None
-    except (ArithmeticError, AttributeError, KeyError) as error:
-        raise ValueError(f"{node.label}: an input or attribute is not valid ({error!r})") from error
     results = result if type(result) is tuple else (result,)
     if len(results) < len(node.outputs):
         raise ValueError(f"{node.label} has {len(node.outputs)} outputs, but gives {len(results)}")

@@ -1,4 +1,4 @@
-"""Loads a model from a file or from bytes.
+"""Loads a model and its weights from files or from bytes.
 
 The protocol buffer library would hold the file's bytes and its own copy of the weights together.
 So we step through the file's outer fields, give it all but the large weights, and read those
@@ -15,6 +15,7 @@ from typing import Any, BinaryIO, NamedTuple
 import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
+from onnx import external_data_helper, numpy_helper
 
 from . import _arrays
 
@@ -28,7 +29,7 @@ _FIXED_SIZES = {1: 8, 5: 4}  # By the other types that a field can have.
 class Loaded(NamedTuple):
     model: Any
     arrays: dict[str, Any]  # The weights of the main graph whose bytes `model` lacks.
-    folder: str | None  # That of the external data, if the model came from a file.
+    path: str | None  # Absolute, if the model came from a file.
 
 
 def load(source: Any) -> Loaded:
@@ -41,7 +42,7 @@ def load(source: Any) -> Loaded:
         elif isinstance(source, (str, os.PathLike)):
             what = f"{os.fspath(source)} is"
             with open(source, "rb") as file:
-                loaded = _parse(file, os.path.dirname(os.path.abspath(source)))
+                loaded = _parse(file, os.path.abspath(source))
         else:
             raise TypeError(f"expected a path, bytes or a ModelProto, got {type(source).__name__}")
     except DecodeError:
@@ -52,7 +53,7 @@ def load(source: Any) -> Loaded:
     return loaded
 
 
-def _parse(file: BinaryIO, folder: str | None) -> Loaded:
+def _parse(file: BinaryIO, path: str | None) -> Loaded:
     model, arrays, end = onnx.ModelProto(), {}, file.seek(0, os.SEEK_END)
     file.seek(0)
     while graph_end := _merge_until(_GRAPH, model, file, end):
@@ -67,7 +68,7 @@ def _parse(file: BinaryIO, folder: str | None) -> Loaded:
                 arrays[tensor.name] = flat.reshape(tensor.dims)
             elif data:
                 tensor.raw_data = data
-    return Loaded(model, arrays, folder)
+    return Loaded(model, arrays, path)
 
 
 def _merge_until(wanted: int, message: Any, file: BinaryIO, end: int) -> int | None:
@@ -97,3 +98,42 @@ def _varint(file: BinaryIO) -> int:
         if byte[0] < 128:
             return value
     raise DecodeError
+
+
+def array_of(tensor: Any, model_path: str | None, what: str) -> Any:
+    """Returns the elements of one of a model's tensors, which may be sparse or external."""
+    if isinstance(tensor, onnx.SparseTensorProto):
+        values, places = (array_of(x, model_path, what) for x in (tensor.values, tensor.indices))
+        dense = np.zeros(tuple(tensor.dims), values.dtype)
+        dense.flat[np.ravel_multi_index(places.T, dense.shape) if places.ndim > 1 else places] = (
+            values
+        )
+        return dense
+    folder = ""
+    if external_data_helper.uses_external_data(tensor):
+        # Reading leaves the bytes in the message. Those in a copy are freed at once.
+        tensor = onnx.TensorProto.FromString(tensor.SerializeToString())
+        for entry in tensor.external_data:
+            if entry.key == "location":
+                folder, entry.value = os.path.split(_file_of(what, entry.value, model_path))
+    try:
+        return numpy_helper.to_array(tensor, folder)
+    except (ValueError, onnx.checker.ValidationError) as error:
+        raise ValueError(f"cannot read {what}: {error}") from None
+
+
+def _file_of(what: str, location: str, model_path: str | None) -> str:
+    """Returns the real path of external data, if that lies in the model's folder.
+
+    Where the model is a link, as in Hugging Face's cache, the folder of its target counts too.
+    """
+    if model_path is None:
+        raise ValueError(f"{what} is in the file {location!r}, so load the model by its path")
+    folder = os.path.dirname(model_path)
+    real = os.path.realpath(os.path.join(folder, location))
+    allowed = os.path.realpath(folder), os.path.dirname(os.path.realpath(model_path))
+    if not any(os.path.commonpath([real, each]) == each for each in allowed):
+        raise ValueError(f"{what} is in {location!r}, which is outside the model's folder")
+    if not os.path.exists(real):
+        raise FileNotFoundError(f"{what} is in the file {real}, which is missing")
+    return real

@@ -2,7 +2,8 @@
 
 In a pattern, a tuple is a node: its op, and a pattern for each input. "Op:name" also gives the
 node a name. A string names any value, and a number is a constant of one element that is close to
-it. A list has alternatives. The inputs of Add and Mul match in either order.
+it. A list has alternatives. The inputs of Add and Mul match in either order. If a number matched
+a constant with an axis, the match has `"rank": 1`, since that axis broadcasts to the result.
 """
 
 from __future__ import annotations
@@ -59,7 +60,7 @@ class Matcher:
             if value and (maker := self._makers.get(value)) and maker.outputs[0] is value:
                 yield from self.node(pattern, maker, found)
         elif value and (actual := number(value)) is not None:
-            # A half holds a constant such as 1 / sqrt(2) only roughly.
+            # A half holds a constant such as 1 / sqrt(2) only roughly, but 0.5 or 2 exactly.
             tolerance = 4e-3 if value.constant.dtype.itemsize == 2 else 1e-6
-            if math.isclose(actual, pattern, rel_tol=tolerance * (pattern % 0.5 != 0)):
-                yield found
+            if math.isclose(actual, pattern, rel_tol=tolerance if pattern % 0.5 else 0):
+                yield {**found, "rank": 1} if value.constant.ndim else found

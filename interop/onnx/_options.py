@@ -9,7 +9,19 @@ import types
 class SessionOptions(types.SimpleNamespace):
     """Takes any attribute, and changes nothing."""
 
+    intra_op_num_threads = inter_op_num_threads = 0
+
     def add_session_config_entry(self, key: str, value: str) -> None:
+        pass
+
+    def add_free_dimension_override_by_name(self, name: str, length: int) -> None:
+        pass
+
+
+class RunOptions(types.SimpleNamespace):
+    """Takes any attribute, and changes nothing."""
+
+    def add_run_config_entry(self, key: str, value: str) -> None:
         pass
 
 
@@ -17,6 +29,7 @@ class GraphOptimizationLevel(enum.Enum):
     ORT_DISABLE_ALL = 0
     ORT_ENABLE_BASIC = 1
     ORT_ENABLE_EXTENDED = 2
+    ORT_ENABLE_LAYOUT = 3
     ORT_ENABLE_ALL = 99
 
 
@@ -26,4 +39,14 @@ class ExecutionMode(enum.Enum):
 
 
 def get_available_providers() -> list[str]:
-    return ["TensorplugExecutionProvider"]
+    """Scripts look for the second, which every ONNX Runtime has."""
+    return ["TensorplugExecutionProvider", "CPUExecutionProvider"]
+
+
+def get_device() -> str:
+    """Scripts ask it to choose providers. "GPU" would have them ask for CUDA's."""
+    return "CPU"
+
+
+def set_default_logger_severity(level: int) -> None:
+    """Changes nothing, since we log nothing."""

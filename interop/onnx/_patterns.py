@@ -67,17 +67,19 @@ def _product(a: Pattern, b: Pattern, c: Pattern) -> list[Pattern]:
     return [("Mul", ("Mul", a, b), c), ("Mul", ("Mul", a, c), b), ("Mul", ("Mul", b, c), a)]
 
 
-_rule(("Pow", "x", 2))(lambda found, new: new.add("Square", found["x"]))
-_rule(("Mul", "x", ("Sigmoid", "x")))(lambda found, new: new.add("Silu", found["x"]))
+def _elementwise(op: str, **attributes: Any) -> Rule:
+    return lambda found, new: new.add(op, found["x"], rank=found.get("rank", 0), **attributes)
+
+
+_rule(("Pow", "x", 2))(_elementwise("Square"))
+_rule(("Mul", "x", ("Sigmoid", "x")))(_elementwise("Silu"))
 
 _ERF = ("Add", ("Erf", [("Div", "x", math.sqrt(2)), ("Mul", "x", math.sqrt(0.5))]), 1)
 _CUBE = [("Pow", "x", 3), ("Mul", "x", _square("x"))]
 _CUBIC = ("Add", "x", ("Mul", _CUBE, 0.044715))
 _TANH = ("Add", ("Tanh", ("Mul", _CUBIC, math.sqrt(2 / math.pi))), 1)
-_rule(*_product("x", _ERF, 0.5))(lambda found, new: new.add("Gelu", found["x"]))
-_rule(*_product("x", _TANH, 0.5))(
-    lambda found, new: new.add("Gelu", found["x"], approximate="tanh")
-)
+_rule(*_product("x", _ERF, 0.5))(_elementwise("Gelu"))
+_rule(*_product("x", _TANH, 0.5))(_elementwise("Gelu", approximate="tanh"))
 
 
 @_rule(("Choose", "taken", "first", "second"))
@@ -105,27 +107,17 @@ def _root(x: Pattern) -> Pattern:
 )
 def _rms_norm(found: Found, new: _Replacement) -> None:
     axes, eps = _axes(found["squares"]), number(found["eps"])
-    if axes and eps is not None:
+    if axes and eps is not None and eps >= 0:
         new.add("Normalize", found["x"], axes=axes, epsilon=eps, centred=False)
 
 
-_CENTRED = ("Sub", "x", ("ReduceMean:mean", "x"))
-
-
-@_rule(("Normalize:norm", _CENTRED))
+@_rule(("Normalize:norm", ("Sub", "x", ("ReduceMean:mean", "x"))))
 def _layer_norm(found: Found, new: _Replacement) -> None:
     attributes = found["norm"].attributes
     if not attributes["centred"] and attributes["axes"] == _axes(found["mean"]):
         new.add(
             "Normalize", found["x"], *found["norm"].inputs[1:], **attributes | {"centred": True}
         )
-
-
-@_rule(("Div", _CENTRED, _root(_CENTRED)))
-def _layer_norm_that_centres_twice(found: Found, new: _Replacement) -> None:
-    axes, eps = _axes(found["squares"]), number(found["eps"])
-    if axes and eps is not None and axes == _axes(found["mean"]):
-        new.add("Normalize", found["x"], axes=axes, epsilon=eps, centred=True)
 
 
 @_rule(("Mul", ("Normalize:norm",), "parameter"), ("Add", ("Normalize:norm",), "parameter"))
@@ -158,15 +150,19 @@ def _attention(found: Found, new: _Replacement) -> None:
             if not (amount := number(value)):
                 return
             scale *= amount if name.endswith(" factor") else 1 / amount
-    bias = found.get("bias")
-    if "hidden" in found:
-        # Adding so low a number to a score is the same as replacing the score with it.
-        if (number(found["fill"]) or 0) > -1e30:
-            return
-        zero = Value(tp.zeros_like(found["fill"].constant))
-        bias = new.add("Where", found["hidden"], found["fill"], zero)
-    options = {"scale": scale, "softmax": softmax.row.function, "options": softmax.attributes}
-    new.add("Attend", found["q"], found["k"], found["v"], bias, **options)
+    # A score that is replaced by so low a number gets no weight.
+    fill = number(found["fill"]) if "fill" in found else -math.inf
+    if fill is None or not fill <= -1e30:
+        return
+    new.add(
+        "Attend",
+        *map(found.get, ("q", "k", "v", "bias", "hidden")),
+        scale=scale,
+        fill=fill,
+        softmax=softmax.row.function,
+        axis=softmax.attributes.get("axis", softmax.row.default("axis")),
+        drops_nans="weights" in found,
+    )
 
 
 @_rule(("MatMulInteger", "a", "b"))

@@ -38,8 +38,7 @@ def schedule(graph: Graph) -> list[list[Task]]:
         ready = [on_host.get(value, 0) for value in task.from_host]
         ready += [on_device.get(value, 0) for value in task.from_device]
         time = max(ready, default=0)
-        is_traced = task.node is not None and (task.on_host or task.node.row.kind is Kind.TRACED)
-        time += time % 2 != is_traced
+        time += time % 2 != _is_traced(task, on_device)
         times += ([] for _ in range(time + 1 - len(times)))
         times[time].append(task)
         for value in task.outputs:
@@ -47,6 +46,16 @@ def schedule(graph: Graph) -> list[list[Task]]:
             if task.on_host:
                 on_host[value] = time
     return times
+
+
+def _is_traced(task: Task, made_at: dict[Value, int]) -> bool:
+    if task.node is None:
+        return False
+    kind = task.node.row.kind
+    if kind is Kind.LIST and not task.on_host and (items := task.node.inputs[0]):
+        # A program would copy all the items, and be traced for each length, at each step of a loop.
+        return items.constant is not None or made_at.get(items, 0) % 2 == 1
+    return task.on_host or kind is Kind.TRACED
 
 
 def _numbers_of(node: Node) -> Iterator[Value]:

@@ -3,24 +3,24 @@
 from __future__ import annotations
 
 import functools
-import graphlib
 import itertools
-import os
 import random
 from collections import ChainMap
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import onnx
-from onnx import AttributeProto, TensorProto, external_data_helper, helper, numpy_helper
+from onnx import AttributeProto, TensorProto, helper
 
 import tensorplug as tp
 
 from . import _arrays
 from ._graph import Graph, Node, Value
+from ._loading import array_of
 from ._ops import table
+from ._ordering import in_order
 
 OLDEST_OPSET = 7
 _MAX_NESTING = 64
@@ -61,10 +61,10 @@ class _Scope:
 
 
 class Reader:
-    """Reads one model. `folder` has its external data, and is None unless it came from a file."""
+    """Reads one model. `path` is that of its file, if it came from one."""
 
-    def __init__(self, device: tp.Device, folder: str | None, functions: Iterable[Any]) -> None:
-        self._device, self._folder = device, folder
+    def __init__(self, device: tp.Device, path: str | None, functions: Iterable[Any]) -> None:
+        self._device, self._path = device, path
         self._dtypes = set(device.dtypes)
         self._functions = {(each.domain, each.name, each.overload): each for each in functions}
         self._lacking: dict[str, list[str]] = {}  # The places that need each thing.
@@ -127,37 +127,16 @@ class Reader:
             self._dtype(proto.tensor_type.elem_type, place)
 
     def _constant(self, proto: Any, place: str) -> Value:
-        if isinstance(proto, onnx.SparseTensorProto):
-            values, places = (self._array(part, place) for part in (proto.values, proto.indices))
-            dense = np.zeros(tuple(proto.dims), values.dtype)
-            (dense if places.ndim > 1 else dense.reshape(-1))[tuple(np.atleast_2d(places.T))] = (
-                values
-            )
-            proto = numpy_helper.from_array(dense)
-        name = _arrays.name_of(proto.data_type)
+        code = getattr(proto, "values", proto).data_type  # A sparse tensor has `values`.
+        name = _arrays.name_of(code)
         if name in _NARROW_INTEGERS:
-            array = self._array(proto, place).astype(_NARROW_INTEGERS[name])
+            array = array_of(proto, self._path, place).astype(_NARROW_INTEGERS[name])
             value = Value(_arrays.from_numpy(array, constant=True))
             self._narrow[value] = name
             return value
-        if self._dtype(proto.data_type, place) is None:
+        if self._dtype(code, place) is None:
             return Value()
-        return Value(_arrays.from_numpy(self._array(proto, place), constant=True))
-
-    def _array(self, proto: Any, place: str) -> Any:
-        if external_data_helper.uses_external_data(proto):
-            file = external_data_helper.ExternalDataInfo(proto).location
-            if self._folder is None:
-                raise ValueError(f"{place} is in the file {file!r}, so load the model by its path")
-            path = os.path.normpath(os.path.join(self._folder, file))
-            if os.path.commonpath([path, self._folder]) != self._folder:
-                raise ValueError(f"{place} is in {file!r}, which is outside the model's folder")
-            if not os.path.lexists(path):
-                raise FileNotFoundError(f"{place} is in the file {path}, which is missing")
-        try:
-            return numpy_helper.to_array(proto, self._folder or "")
-        except (ValueError, onnx.checker.ValidationError) as error:
-            raise ValueError(f"cannot read {place}: {error}") from None
+        return Value(_arrays.from_numpy(array_of(proto, self._path, place), constant=True))
 
     def _graph(self, proto: Any, scope: _Scope, unread: Collection[str] = ()) -> Graph:
         for each in (*proto.initializer, *proto.sparse_initializer):
@@ -178,8 +157,10 @@ class Reader:
             raise ValueError(
                 f"the model has more than {_MAX_NODES:,} nodes, with functions inlined"
             )
-        for proto in _in_order(protos):
+        for proto in in_order(protos):
             names = proto.output[:]
+            if not isinstance(proto.op_type, str) or not isinstance(proto.domain, str):
+                raise ValueError(f"the name of the op {proto.op_type!r} is not text")
             label = scope.caller or f"{proto.op_type} node {proto.name or ''.join(names[:1])!r}"
             inputs = [scope.find(name, label) for name in proto.input]
             outputs = self._node(proto, inputs, scope, label)
@@ -194,6 +175,12 @@ class Reader:
         if self._functions and (body := self._functions.get((proto.domain, op, proto.overload))):
             return self._call(body, proto, inputs, scope, label)
         given = _attributes(proto, scope)
+        version = scope.opsets.get(domain, 0)
+        row, schema = _look_up(domain, op, version)
+        for name, kind in _attribute_types(schema).items():
+            if name in given and given[name].type != kind:
+                expected = AttributeProto.AttributeType.Name(kind)
+                raise ValueError(f"the attribute {name} of {label} must have the type {expected}")
         if (domain, op) == ("", "Constant") and len(given) == 1:
             return [self._literal(given.popitem()[1], label)]
         if (domain, op) == ("", "If") and given.keys() == {"then_branch", "else_branch"}:
@@ -204,8 +191,6 @@ class Reader:
 
         outputs = [Value() for _ in range(_without_trailing_gaps(proto.output))]
         del inputs[_without_trailing_gaps(inputs) :]
-        version = scope.opsets.get(domain, 0)
-        row, schema = _look_up(domain, op, version)
         if row is not None:
             attributes = {
                 name: self._attribute(name, each, scope, label) for name, each in given.items()
@@ -219,6 +204,8 @@ class Reader:
                 inputs.insert(0, scope.add("NextSeed", [], label, seeds=seeds))
             if mistake := row.mistake(len(inputs), tuple(attributes)):
                 self._lack(f"{op} with these inputs and attributes ({mistake})", label)
+            elif row.lacks and (what := row.lacks([*map(bool, inputs)], attributes)):
+                self._lack(f"{op} with {what}", label)
             scope.nodes.append(Node(op, row, inputs, outputs, attributes, label, scope.guard))
         elif schema is not None and schema.has_context_dependent_function:
             call = helper.make_node(op, proto.input[: len(inputs)], proto.output, domain=domain)
@@ -315,7 +302,12 @@ def _look_up(domain: str, op: str, version: int) -> tuple[table.Row | None, Any]
     schema = (
         onnx.defs.get_schema(op, version, domain) if onnx.defs.has(op, version, domain) else None
     )
-    return table.find(domain, op, version), schema
+    return None if domain == table.OWN else table.find(domain, op, version), schema
+
+
+@functools.lru_cache(maxsize=4096)
+def _attribute_types(schema: Any) -> dict[str, int]:
+    return {name: int(each.type) for name, each in schema.attributes.items()} if schema else {}
 
 
 def _declared(info: Any) -> tuple[list[int], tp.DType]:
@@ -353,30 +345,3 @@ def _renamed(name: str, attribute: Any) -> Any:
     copy = AttributeProto.FromString(attribute.SerializeToString())
     copy.name = name
     return copy
-
-
-def _names_read(node: Any) -> Iterator[str]:
-    yield from node.input
-    for attribute in node.attribute:
-        if attribute.type == AttributeProto.GRAPH:
-            own = {name for inner in attribute.g.node for name in inner.output}
-            own.update(each.name for each in (*attribute.g.input, *attribute.g.initializer))
-            names = itertools.chain(
-                *map(_names_read, attribute.g.node), (x.name for x in attribute.g.output)
-            )
-            yield from (name for name in names if name not in own)
-
-
-def _in_order(nodes: Sequence[Any]) -> Sequence[Any]:
-    """ONNX asks for sorted nodes, but tools that edit models often leave them unsorted."""
-    makers = {name: i for i, node in enumerate(nodes) for name in node.output if name}
-    before = [[makers[name] for name in _names_read(node) if name in makers] for node in nodes]
-    if all(max(needed, default=-1) < i for i, needed in enumerate(before)):
-        return nodes
-    try:
-        return [
-            nodes[i] for i in graphlib.TopologicalSorter(dict(enumerate(before))).static_order()
-        ]
-    except graphlib.CycleError as error:
-        names = ", ".join(repr(nodes[i].name or nodes[i].output[0]) for i in error.args[1])
-        raise ValueError(f"the nodes {names} form a cycle") from None

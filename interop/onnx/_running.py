@@ -201,7 +201,11 @@ class Executable:
                 to_host, results = stretch.compute(frozen, arguments)
             else:
                 program = programs(frozen, _type_of(arguments))
-                results, to_host = program.jitted(*arguments), program.to_host
+                try:
+                    results, to_host = program.jitted(*arguments), program.to_host
+                except IndexError:
+                    stretch.compute(frozen, arguments)  # Op by op, the error names the node.
+                    raise
             host.update(zip(stretch.to_host, to_host, strict=True))
             device.update(zip(stretch.to_device, results, strict=True))
         for value in self._outputs:

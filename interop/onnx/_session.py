@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import os
 from collections.abc import Mapping, Sequence
 from types import SimpleNamespace
 from typing import Any
@@ -36,10 +35,11 @@ class InferenceSession:
         providers: object = None,
         provider_options: object = None,
         *,
+        disabled_optimizers: object = None,
         device: tp.Device | str | None = None,
     ) -> None:
         self._device = tp.device(device)
-        model, arrays, folder = load(path_or_bytes)
+        model, arrays, path = load(path_or_bytes)
         graph = model.graph
         weights = {each.name for each in graph.initializer}
         weights.update(each.values.name for each in graph.sparse_initializer)
@@ -60,12 +60,12 @@ class InferenceSession:
             version=model.model_version,
             custom_metadata_map={each.key: each.value for each in model.metadata_props},
         )
-        ours = Reader(self._device, folder, model.functions).model(model, arrays)
+        ours = Reader(self._device, path, model.functions).model(model, arrays)
         del model, graph, arrays  # Weights that are transformed or moved can then be freed.
         simplify(ours)
         self._executable = Executable(ours, self._device)
         # A weight that a run overrides is no constant, so that takes a graph of its own.
-        source = os.path.abspath(path_or_bytes) if folder else path_or_bytes
+        source = path or path_or_bytes
         prepare = functools.partial(_prepare, source if self._defaults else None, self._device)
         self._overriding = functools.lru_cache(2)(prepare)
 
@@ -83,6 +83,12 @@ class InferenceSession:
 
     def get_providers(self) -> list[str]:
         return get_available_providers()
+
+    def set_providers(self, providers: object = None, provider_options: object = None) -> None:
+        """Changes nothing, since the session has its device."""
+
+    def disable_fallback(self) -> None:
+        """Changes nothing, since a session never moves to another device."""
 
     def run(
         self,
@@ -125,6 +131,8 @@ class InferenceSession:
             raise TypeError(f"run: expected a list of names, such as [{output_names!r}], or None")
         if not output_names:
             return range(len(self._outputs))
+        if wrong := [type(name).__name__ for name in output_names if not isinstance(name, str)]:
+            raise TypeError(f"run: expected a list of names, but it holds a {wrong[0]}")
         places = {each.name: place for place, each in enumerate(self._outputs)}
         if unknown := [name for name in output_names if name not in places]:
             raise ValueError(f"the model has no output {unknown[0]!r}; its outputs are {[*places]}")
@@ -136,7 +144,7 @@ def _has_tensor(value: object) -> bool:
 
 
 def _prepare(source: Any, device: tp.Device, overridden: frozenset[str]) -> Executable:
-    model, arrays, folder = load(source)
-    graph = Reader(device, folder, model.functions).model(model, arrays, overridden)
+    model, arrays, path = load(source)
+    graph = Reader(device, path, model.functions).model(model, arrays, overridden)
     simplify(graph)
     return Executable(graph, device)

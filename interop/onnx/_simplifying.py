@@ -25,7 +25,7 @@ def simplify(graph: Graph) -> None:
 
 
 def _rewrite(graph: Graph, same: dict[Value, Value]) -> None:
-    """`same` has, for each output of a merged node, the value that stands for it."""
+    """`same` has, for each output of a merged node or an Identity, the value that stands for it."""
     uses = Counter([*(value for node in graph.nodes for value in node.reads()), *graph.outputs])
     makers: dict[Value, Node] = {}
     seen: dict[Hashable, Node] = {}
@@ -40,7 +40,10 @@ def _rewrite(graph: Graph, same: dict[Value, Value]) -> None:
         # Quantised weights wait, since a product may take them as they are.
         if node.op != "DequantizeLinear" and _fold(node):
             continue
-        if replacement := _patterns.replacement(node, matcher):
+        if node.op == "Identity" and (source := node.inputs[0]):
+            same.update(dict.fromkeys(node.outputs, source))
+            uses[source] += sum(uses[value] for value in node.outputs) - 1
+        elif replacement := _patterns.replacement(node, matcher):
             waiting += reversed(replacement)
         elif (first := seen.setdefault(_identity(node), node)) is not node:
             for value, earlier in zip(node.outputs, first.outputs, strict=True):

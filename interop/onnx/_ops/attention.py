@@ -21,24 +21,36 @@ def _attend(
     q: Tensor,
     transposed_k: Tensor,
     v: Tensor,
-    bias: Optional = None,
+    bias: Optional,
+    hidden: Optional,
     *,
     scale: float,
+    fill: float,
     softmax: Callable[..., Tensor],
-    options: dict[str, int],
+    axis: int,
+    drops_nans: bool,
 ) -> Tensor:
-    """`softmax(q @ transposed_k * scale + bias, **options) @ v`."""
-    if q.ndim == transposed_k.ndim == v.ndim >= 2:
+    """What an exporter spelled out. The last lines say what that is."""
+    if q.ndim == transposed_k.ndim == v.ndim >= 2 and axis in (-1, q.ndim - 1):
         k = transposed_k.mT
-        scores = (*q.shape[:-1], k.shape[-2])
-        axis = options.get("axis", softmax.__defaults__[0])  # type: ignore[index]
+        shape = (*q.shape[:-1], k.shape[-2])
+        masks = [each.shape for each in (bias, hidden) if each is not None]
         if (
-            axis in (-1, q.ndim - 1)
-            and q.shape[:-2] == k.shape[:-2] == v.shape[:-2]
-            and (bias is None or tp.broadcast_shapes(bias.shape, scores) == scores)
+            q.shape[:-2] == k.shape[:-2] == v.shape[:-2]
+            and tp.broadcast_shapes(shape, *masks) == shape
+            and v.size
         ):
-            return tp.nn.attention(q, k, v, scale=scale, bias=bias)
-    return softmax(plus(q @ transposed_k * scale, bias), **options) @ v
+            if hidden is None:
+                return tp.nn.attention(q, k, v, scale=scale, bias=bias)
+            y = tp.nn.attention(q, k, v, ~hidden, scale)
+            if fill == -math.inf:
+                return y
+            # A query from which all keys are hidden gives them equal weights.
+            sees_none = tp.all(hidden, axis=-1, keepdims=True) if hidden.ndim else hidden
+            return tp.where(sees_none, tp.mean(v, axis=-2, keepdims=True), y)
+    scores = plus((q * scale) @ transposed_k, bias)
+    weights = softmax(scores if hidden is None else tp.where(hidden, fill, scores), axis)
+    return (tp.where(tp.isnan(weights), 0, weights) if drops_nans else weights) @ v
 
 
 def _by_heads(x: Tensor, heads: int | None) -> Tensor:

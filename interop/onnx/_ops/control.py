@@ -91,12 +91,15 @@ def _scan(
     )
 
 
-@row("Scan", kind=Kind.STEPPED, until=8)
+@row(
+    "Scan",
+    kind=Kind.STEPPED,
+    until=8,
+    lacks=lambda has, _: "sequence_lens" if any(has[:1]) else None,
+)
 def _scan_batch(
     lengths: None, *inputs: Tensor, directions: Ints = (), device: Device, **how: Any
 ) -> tuple[Tensor, ...]:
-    if lengths is not None:
-        raise NotImplementedError("we take no sequence_lens before opset 9")
     results = [
         _scan(*sample, scan_input_directions=directions, device=device, **how)
         for sample in zip(*map(tp.unstack, inputs), strict=True)

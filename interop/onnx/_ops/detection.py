@@ -15,6 +15,35 @@ from .indexing import on_the_host
 from .operands import Ints, cast, one, widened
 from .table import Kind, choice, row
 
+_BLOCK = 128  # So many boxes are compared at once.
+
+
+def _overlaps(a: Any, b: Any, threshold: float) -> Any:
+    """Compares each box of `a` with each of `b`. The first axis has a box's four edges."""
+    a, b = a[:, :, None], b[:, None]
+    sides = np.maximum(np.minimum(a[2:], b[2:]) - np.maximum(a[:2], b[:2]), 0)
+    shared, areas = sides[0] * sides[1], [(x[2] - x[0]) * (x[3] - x[1]) for x in (a, b)]
+    with np.errstate(invalid="ignore", divide="ignore"):
+        return shared / (areas[0] + areas[1] - shared) > np.float32(threshold)
+
+
+def _survivors(corners: Any, order: Any, limit: int, threshold: float) -> list[int]:
+    """Returns the first boxes in `order` that overlap no earlier survivor."""
+    kept: list[int] = []
+    for start in range(0, len(order), _BLOCK):
+        if len(kept) >= limit:
+            break
+        block = order[start : start + _BLOCK]
+        block = block[
+            ~_overlaps(corners.take(kept, 1), corners.take(block, 1), threshold).any(axis=0)
+        ]
+        boxes, is_covered = corners.take(block, 1), np.zeros(len(block), bool)
+        for i, covers in enumerate(_overlaps(boxes, boxes, threshold)):
+            if not is_covered[i]:
+                kept.append(block[i])
+                is_covered |= covers
+    return kept[:limit]
+
 
 @row("NonMaxSuppression", numbers="limit iou_threshold score_threshold", kind=Kind.DYNAMIC)
 def _non_max_suppression(
@@ -31,24 +60,14 @@ def _non_max_suppression(
         raise ValueError(f"boxes of shape {given.shape} do not fit scores of shape {ranks.shape}")
     a, b = given[..., :2], given[..., 2:]
     low, high = (a - b / 2, a + b / 2) if center_point_box else (np.minimum(a, b), np.maximum(a, b))
-    areas = np.prod(high - low, axis=-1)
+    corners = np.concatenate([low, high], axis=-1).swapaxes(1, 2)
     least = -math.inf if score_threshold is None else one(score_threshold)
     chosen = []
     for batch, kind in np.ndindex(*ranks.shape[:2]):
-        left = np.flatnonzero(ranks[batch, kind] > least)
-        left = left[np.argsort(-ranks[batch, kind, left], kind="stable")]
-        for _ in range(min(one(limit or 0), len(left))):
-            if not len(left):
-                break
-            best, left = left[0], left[1:]
-            chosen.append((batch, kind, best))
-            ends = np.minimum(high[batch, left], high[batch, best])
-            shared = np.prod(
-                np.maximum(ends - np.maximum(low[batch, left], low[batch, best]), 0), -1
-            )
-            with np.errstate(invalid="ignore", divide="ignore"):
-                overlap = shared / (areas[batch, left] + areas[batch, best] - shared)
-            left = left[~(overlap > np.float32(one(iou_threshold or 0)))]
+        order = np.flatnonzero(ranks[batch, kind] > least)
+        order = order[np.argsort(-ranks[batch, kind, order], kind="stable")]
+        kept = _survivors(corners[batch], order, one(limit or 0), one(iou_threshold or 0))
+        chosen += [(batch, kind, box) for box in kept]
     return tp.asarray(np.array(chosen, np.int64).reshape(-1, 3), device=boxes.device)
 
 
@@ -61,6 +80,8 @@ def _samples(start: float, end: float, bins: int, ratio: int, x: Tensor, axis: i
     steps = tp.arange(bins * count, dtype=x.dtype, device=x.device) + 0.5
     places = tp.reshape(start + steps * ((end - start) / bins / count), (bins, count))
     inside = cast((places >= -1) & (places <= length), x.dtype)
+    if not ratio and end <= start:  # An empty region has no samples.
+        inside = inside * 0
     places = tp.clip(places, 0, length - 1)
     below = tp.floor(places)
     indices = cast(tp.concat([below, tp.minimum(below + 1, length - 1)], axis=1), tp.int64)

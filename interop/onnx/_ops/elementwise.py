@@ -9,7 +9,7 @@ from typing import Any
 import tensorplug as tp
 from tensorplug import Tensor
 
-from .operands import INTEGERS, Optional, cast, widened
+from .operands import INTEGERS, Optional, cast, squeezed, widened
 from .table import MICROSOFT, OWN, choice, row, rows
 
 # Each of these is our op of the same name, or of the name after the colon.
@@ -26,7 +26,12 @@ def _unary(op: Any) -> Callable[..., Tensor]:
 
 
 def _binary(op: Any) -> Callable[..., Tensor]:
-    return lambda a, b: op(a, b)
+    def run(a: Tensor, b: Tensor) -> Tensor:
+        if a.dtype is not b.dtype:  # We would promote them, and ONNX does not.
+            raise TypeError(f"its inputs have the dtypes {a.dtype.name} and {b.dtype.name}")
+        return op(a, b)
+
+    return run
 
 
 for _entries, _form in (_UNARY, _unary), (_BINARY, _binary):
@@ -35,19 +40,21 @@ for _entries, _form in (_UNARY, _unary), (_BINARY, _binary):
         row(_theirs)(_form(tp.op(_ours or _theirs.lower())))
 
 
-@row("Div")
-def divide(a: Tensor, b: Tensor) -> Tensor:
+def _divide(a: Tensor, b: Tensor) -> Tensor:
     if a.dtype not in INTEGERS:
         return a / b
     # ONNX rounds towards zero, and we round down.
     return a // b + cast((a % b != 0) & ((a < 0) != (b < 0)), a.dtype)
 
 
+row("Div")(_binary(_divide))
+
+
 @row("Mod")
 def _mod(a: Tensor, b: Tensor, *, fmod: int = 0) -> Tensor:
     if not fmod:
         return a % b
-    return a - divide(a, b) * b if a.dtype in INTEGERS else tp.copysign(abs(a) % abs(b), a)
+    return a - _divide(a, b) * b if a.dtype in INTEGERS else tp.copysign(abs(a) % abs(b), a)
 
 
 @row("Pow")
@@ -63,8 +70,21 @@ def _pow(x: Tensor, y: Tensor) -> Tensor:
 
 @row("Clip")
 def _clip(x: Tensor, min: Any = None, max: Any = None) -> Tensor:
-    x = x if min is None else tp.maximum(x, min)
-    return x if max is None else tp.minimum(x, max)
+    if x.dtype not in INTEGERS:  # A bound that is left out is the last finite number.
+        greatest = tp.finfo(x.dtype).max
+        min, max = -greatest if min is None else min, greatest if max is None else max
+    for bound, limit in (min, tp.maximum), (max, tp.minimum):
+        if bound is not None:
+            x = limit(x, squeezed(bound) if isinstance(bound, Tensor) else bound)
+    return x
+
+
+@row("Shrink")
+def _shrink(x: Tensor, *, bias: float = 0.0, lambd: float = 0.5) -> Tensor:
+    real = x / 1 if x.dtype in INTEGERS else x
+    return cast(
+        tp.where(real < -lambd, real + bias, tp.where(real > lambd, real - bias, 0)), x.dtype
+    )
 
 
 @row("IsInf")
@@ -141,7 +161,16 @@ rows(
         "Where": lambda condition, x, y: tp.where(condition, x, y),
     }
 )
-rows({"Silu": _swish, "Square": _unary(tp.square)}, OWN)
+
+
+def _recognised(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """The constants with which it was spelled out had that `rank`, and would have broadcast."""
+    return lambda x, rank, **attributes: function(x if x.ndim >= rank else x[None], **attributes)
+
+
+rows(
+    {"Gelu": _recognised(gelu), "Silu": _recognised(_swish), "Square": _recognised(tp.square)}, OWN
+)
 
 
 def plus(x: Tensor, bias: Optional) -> Tensor:

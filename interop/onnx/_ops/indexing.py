@@ -43,6 +43,8 @@ def _scatter(
 def _scatter_elements(
     x: Tensor, indices: Tensor, updates: Tensor, *, axis: int = 0, reduction: str = "none"
 ) -> Tensor:
+    if updates.shape != indices.shape:
+        raise ValueError(f"the updates must have the shape {indices.shape}, not {updates.shape}")
     return _scatter(
         indexing.scatter_elements, x, indices, updates, axis_of(axis, x.ndim), reduction
     )
@@ -77,6 +79,8 @@ def _gather_nd(x: Tensor, indices: Tensor, *, batch_dims: int = 0) -> Tensor:
 @row("ScatterND")
 def _scatter_nd(x: Tensor, indices: Tensor, updates: Tensor, *, reduction: str = "none") -> Tensor:
     lengths, rest = x.shape[: indices.shape[-1]], x.shape[indices.shape[-1] :]
+    if updates.shape != (shape := (*indices.shape[:-1], *rest)):
+        raise ValueError(f"the updates must have the shape {shape}, not {updates.shape}")
     merged = tp.reshape(x, (math.prod(lengths), *rest))
     places = _places(indices, lengths)
     return tp.reshape(_scatter(indexing.scatter, merged, places, updates, 0, reduction), x.shape)

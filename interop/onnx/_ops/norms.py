@@ -28,7 +28,7 @@ def _normalize(
 ) -> Tensor:
     """A layer norm if `centred`, and otherwise an RMS norm. The parameters broadcast."""
     norm: Any = tp.nn.layer_norm if centred else tp.nn.rms_norm
-    axes = sorted(axis_of(axis, x.ndim) for axis in axes)
+    axes = sorted({axis_of(axis, x.ndim) for axis in axes})
     parameters = [each for each in (scale, bias) if each is not None]
     fit = all(each.shape == x.shape[-1:] and each.dtype is x.dtype for each in parameters)
     if axes == [x.ndim - 1] and fit and (centred or bias is None):

@@ -25,6 +25,11 @@ def widened(x: Tensor) -> Tensor:
     return _astype(x, tp.float32) if is_narrow else x
 
 
+def squeezed(x: Tensor) -> Tensor:
+    """Returns a tensor of one element with no axes, so that it broadcasts to none."""
+    return tp.reshape(x, ()) if x.ndim and x.size == 1 else x
+
+
 def axis_of(axis: int, rank: int) -> int:
     if not -rank <= axis < rank:
         raise ValueError(f"axis {axis} is out of range for a tensor of rank {rank}")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import tensorplug as tp
@@ -15,8 +15,8 @@ from tensorplug._frontend.indexing import on_axis
 from . import windows
 from .casts import convert
 from .elementwise import ACTIVATIONS, plus
-from .operands import INTEGERS, Optional, along, axis_of, cast, widened
-from .table import MICROSOFT, OWN, choice, row
+from .operands import INTEGERS, Optional, along, axis_of, cast, squeezed, widened
+from .table import MICROSOFT, OWN, choice, find, row
 
 _pad = tp.op("pad")
 _wide_matmul = tp.op("wide_matmul")
@@ -27,7 +27,7 @@ _EXACT_TERMS = 2**24 // 255**2
 def _spread(parameter: Tensor, x: Tensor, axis: int, block_size: int = 0) -> Tensor:
     """Shapes a scale or a zero point to broadcast against `x`."""
     if parameter.size == 1:
-        return tp.reshape(parameter, ())
+        return squeezed(parameter)
     axis = axis_of(axis, x.ndim)
     if not block_size:
         return on_axis(parameter, axis, x.ndim)
@@ -82,13 +82,18 @@ def _dynamic_quantize(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     return _quantize(x, scale, zero), scale, zero
 
 
+def rounded_to_bytes(x: Tensor) -> Tensor:
+    """Returns the floats that dynamic quantisation leaves of `x`."""
+    return _dequantize(*_dynamic_quantize(x))
+
+
 @row("Signed", domain=OWN)
 def _signed(x: Tensor, zero: Optional) -> tuple[Tensor, Tensor]:
     """Returns bytes as int8, and the int32 zero point with which they mean the same."""
     shift = choice("the dtype", x.dtype, {tp.int8: 0, tp.uint8: -128})
     if zero is None:
         zero = tp.zeros((), dtype=tp.int32, device=x.device)
-    zero = cast(tp.reshape(zero, ()) if zero.size == 1 else zero, tp.int32)
+    zero = cast(squeezed(zero), tp.int32)
     return (tp.bitcast(x ^ 128, tp.int8), zero + shift) if shift else (x, zero)
 
 
@@ -110,6 +115,8 @@ def _matmul_prepared(
     """The zero points are taken out of the product, which so multiplies bytes."""
     if b.ndim == 1:
         return _matmul_prepared(a, a_zero, b[:, None], b_zero, b_sums)[..., 0]
+    if a.ndim == 1:
+        return _matmul_prepared(a[None], a_zero, b, b_zero, b_sums)[..., 0, :]
     y = _wide_matmul(a, b) + -(a_zero[:, None] if a_zero.ndim == 1 else a_zero) * b_sums
     return y if b_zero is None else y - tp.sum(a, axis=-1, dtype=tp.int32, keepdims=True) * b_zero
 
@@ -171,9 +178,9 @@ def _qlinear_matmul(
     scale: Tensor,
     zero: Tensor,
 ) -> Tensor:
-    by_row = a_scale[:, None] if a_scale.ndim == 1 and a_scale.size > 1 else a_scale
+    by_row = a_scale[:, None] if a_scale.ndim == 1 and a_scale.size > 1 else squeezed(a_scale)
     sums = cast(_matmul_integer(a, b, a_zero, b_zero), tp.float32)
-    return _quantize(sums * (widened(by_row) * widened(b_scale)), scale, zero)
+    return _quantize(sums * (widened(by_row) * widened(squeezed(b_scale))), scale, zero)
 
 
 @row("QLinearConv")
@@ -220,7 +227,8 @@ def _between_scales(function: Callable[..., Tensor], count: int) -> Callable[...
 
     def run(*inputs: Any, **attributes: Any) -> Tensor:
         operands = [_dequantize(*inputs[3 * i : 3 * i + 3]) for i in range(count)]
-        return _quantize(function(*operands, **attributes), *inputs[3 * count :])
+        y = function(*operands, **attributes)
+        return _quantize(y, *inputs[3 * count :], output_dtype=inputs[0].dtype)
 
     return run
 
@@ -230,18 +238,41 @@ def _global_average(x: Tensor, channels_last: int = 0) -> Tensor:
     return tp.mean(x, axis=[*range(first, first + x.ndim - 2)], keepdims=True)
 
 
+def _average(x: Tensor, channels_last: int = 0, **how: Any) -> Tensor:
+    if not channels_last:
+        return windows.average_pool(x, **how)
+    return tp.moveaxis(windows.average_pool(tp.moveaxis(x, -1, 1), **how), 1, -1)
+
+
+def _softmax(x: Tensor, opset: int, axis: int = -1) -> Tensor:
+    return find("", "Softmax", opset).function(x, axis)  # type: ignore[union-attr]
+
+
+@row("QLinearConcat", domain=MICROSOFT)
+def _qlinear_concat(scale: Tensor, zero: Tensor, *inputs: Tensor, axis: int) -> Tensor:
+    parts = [_dequantize(*inputs[i : i + 3]) for i in range(0, len(inputs), 3)]
+    return _quantize(tp.concat(parts, axis=axis), scale, zero)
+
+
 _BETWEEN_SCALES: dict[str, tuple[Any, int]] = {
     "Add": (tp.add, 2),
+    "AveragePool": (_average, 1),
     "GlobalAveragePool": (_global_average, 1),
     "LeakyRelu": (ACTIVATIONS["LeakyRelu"], 1),
     "Mul": (tp.multiply, 2),
     "Sigmoid": (tp.nn.sigmoid, 1),
+    "Softmax": (_softmax, 1),
 }
 for _name, _entry in _BETWEEN_SCALES.items():
     row(f"QLinear{_name}", domain=MICROSOFT)(_between_scales(*_entry))
 
 
-@row("MatMulNBits", domain=MICROSOFT)
+def _unusual_groups(has: list[bool], attributes: Mapping[str, Any]) -> str | None:
+    bits = attributes.get("bits", 4)
+    return "g_idx" if any(has[4:5]) else None if bits in (4, 8) else f"{bits} bits"
+
+
+@row("MatMulNBits", domain=MICROSOFT, lacks=_unusual_groups)
 def _matmul_n_bits(
     a: Tensor,
     b: Tensor,
@@ -256,8 +287,6 @@ def _matmul_n_bits(
     bits: int = 4,
     accuracy_level: int = 0,
 ) -> Tensor:
-    if groups is not None or bits not in (4, 8):
-        raise NotImplementedError("we take only 4 or 8 bits, in groups of neighbours")
     blocks = -(-K // block_size)
     scales, middle = tp.reshape(scales, (N, blocks)), 2 ** (bits - 1)
     if zeros is not None:

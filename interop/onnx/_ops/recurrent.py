@@ -11,8 +11,9 @@ import tensorplug as tp
 from tensorplug import Tensor
 
 from .elementwise import ACTIVATIONS, plus
-from .operands import Optional
-from .table import Kind, choice, row
+from .operands import Optional, cast
+from .quantization import rounded_to_bytes
+from .table import MICROSOFT, Kind, choice, row
 
 Activation = Callable[[Tensor], Tensor]
 _ACTIVATIONS: dict[str, Any] = {
@@ -62,8 +63,13 @@ def _lstm(
 
 
 @functools.lru_cache(64)
-def _step(cell: Any, activations: tuple[Any, ...], clip: float | None, flag: bool) -> Any:
-    """Returns the jitted step. It gives the output, and then the new states."""
+def _step(
+    cell: Any, activations: tuple[Any, ...], clip: float | None, flag: bool, rounds: bool
+) -> Any:
+    """Returns the jitted step. It gives the output, and then the new states.
+
+    `flag` is a GRU's linear_before_reset, or an LSTM's input_forget.
+    """
 
     def activation(function: Any, parameters: tuple[float, ...]) -> Activation:
         return lambda x: function(x if clip is None else tp.clip(x, -clip, clip), *parameters)
@@ -73,7 +79,7 @@ def _step(cell: Any, activations: tuple[Any, ...], clip: float | None, flag: boo
         f[2] = lambda x: activations[2][0](x, *activations[2][1])
 
     def step(weights: _Weights, x: Tensor, is_live: Optional, *old: Tensor) -> tuple[Tensor, ...]:
-        new = cell(f, flag, weights, x, *old)
+        new = cell(f, flag, weights, x, rounded_to_bytes(old[0]) if rounds else old[0], *old[1:])
         if is_live is None:
             return new[0], *new
         pairs = zip(new, old, strict=True)
@@ -95,7 +101,21 @@ def _with_parameters(names: Sequence[str], alphas: Sequence[float], betas: Seque
     return found
 
 
-def _layer(cell: Any, defaults: list[str], state_count: int) -> Callable[..., Any]:
+def _check(lengths: Optional, states: list[Optional], steps: int, shape: tuple[int, ...]) -> None:
+    """`shape` is that of a state: directions, batch and width."""
+    if wrong := [each.shape for each in states if each is not None and each.shape != shape]:
+        raise ValueError(f"an initial state must have the shape {shape}, not {wrong[0]}")
+    if lengths is not None:
+        given = lengths.tolist()
+        if lengths.shape != shape[1:2] or not all(0 <= n <= steps for n in given):
+            raise ValueError(f"expected {shape[1]} lengths from 0 to {steps}, but got {given}")
+
+
+def _layer(
+    cell: Any, defaults: list[str], state_count: int, rounds: bool = False
+) -> Callable[..., Any]:
+    """If it `rounds`, what is multiplied by weights is first rounded to bytes."""
+
     def run(
         x: Tensor,
         w: Tensor,
@@ -122,12 +142,14 @@ def _layer(cell: Any, defaults: list[str], state_count: int) -> Callable[..., An
         if layout:
             x, initial = x.swapaxes(0, 1), [s if s is None else s.swapaxes(0, 1) for s in initial]
         steps, batch, _ = x.shape
+        x = rounded_to_bytes(x) if rounds else x
         zeros = tp.zeros((batch, r.shape[2]), dtype=x.dtype, device=x.device)
+        _check(lengths, initial, steps, (w.shape[0], *zeros.shape))
         live = None if lengths is None else tp.arange(steps, device=x.device)[:, None] < lengths
         outputs, finals = [], []
         for i, way in enumerate(choice("direction", direction, ways)):
             own = tuple(functions[i * len(defaults) : (i + 1) * len(defaults)])
-            step = _step(cell, own, clip, bool(linear_before_reset or input_forget))
+            step = _step(cell, own, clip, bool(linear_before_reset or input_forget), rounds)
             input_bias, hidden_bias = (None, None) if bias is None else tp.split(bias[i], 2)
             weights = _Weights(r[i], hidden_bias, None if peepholes is None else peepholes[i])
             gates = plus(x @ w[i].mT, input_bias)
@@ -138,6 +160,8 @@ def _layer(cell: Any, defaults: list[str], state_count: int) -> Callable[..., An
                 )
                 ys.append(y)
             outputs.append(tp.stack(ys[::way]) if steps else zeros[None][:0])
+            if lengths is not None:  # As for ONNX Runtime, an empty sequence ends in zeros.
+                states = [tp.where(lengths[:, None] > 0, each, 0) for each in states]
             finals.append(states)
         y = tp.stack(outputs, axis=1)
         last = [tp.stack(each, axis=layout) for each in zip(*finals, strict=True)]
@@ -148,4 +172,18 @@ def _layer(cell: Any, defaults: list[str], state_count: int) -> Callable[..., An
 
 row("RNN", kind=Kind.STEPPED)(_layer(_rnn, ["Tanh"], 1))
 row("GRU", kind=Kind.STEPPED)(_layer(_gru, ["Sigmoid", "Tanh"], 1))
-row("LSTM", kind=Kind.STEPPED)(_layer(_lstm, ["Sigmoid", "Tanh", "Tanh"], 2))
+_LSTM = _lstm, ["Sigmoid", "Tanh", "Tanh"], 2
+row("LSTM", kind=Kind.STEPPED)(_layer(*_LSTM))
+_rounding_lstm = _layer(*_LSTM, rounds=True)
+
+
+@row("DynamicQuantizeLSTM", kind=Kind.STEPPED, domain=MICROSOFT)
+def _quantized_lstm(x: Tensor, w: Tensor, r: Tensor, *more: Any, **attributes: Any) -> Any:
+    """The weights are transposed. Their scales and zero points follow an LSTM's inputs."""
+
+    def restored(weights: Tensor, scale: Tensor, zero: Tensor) -> Tensor:
+        scale, zero = (tp.reshape(each, (weights.shape[0], -1, 1)) for each in (scale, zero))
+        return (cast(weights.mT, x.dtype) - cast(zero, x.dtype)) * scale
+
+    weights = restored(w, *more[5:7]), restored(r, *more[7:])
+    return _rounding_lstm(x, *weights, *more[:5], **attributes)

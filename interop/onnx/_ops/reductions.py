@@ -53,7 +53,7 @@ _REDUCTIONS: dict[str, Function] = {
     "LogSum": lambda x, **where: tp.log(_sum(_real(x), **where)),
     "LogSumExp": lambda x, **where: tp.logsumexp(_real(x), **where),
     "Max": _extreme(tp.max, True),
-    "Mean": tp.mean,
+    "Mean": lambda x, **where: (tp.mean if x.size else _sum)(x, **where),
     "Min": _extreme(tp.min, False),
     "Prod": lambda x, **where: tp.prod(x, dtype=x.dtype, **where),
     "Sum": _sum,
@@ -97,6 +97,8 @@ def _top_k(x: Tensor, k: Any, *, axis: int = -1, largest: int = 1, sorted: int =
 
 
 def _hardmax(x: Tensor, axis: int) -> Tensor:
+    if not x.size:
+        return x
     places = tp.arange(x.shape[axis], device=x.device)[(..., *[None] * (x.ndim - 1 - axis))]
     return cast(tp.argmax(x, axis=axis, keepdims=True) == places, x.dtype)
 

@@ -128,9 +128,12 @@ def _resize(
 @row("Upsample", numbers="scales")
 @row("Resize", numbers="scales", until=10)
 def _upsample(x: Tensor, scales: Floats, *, mode: str = "nearest") -> Tensor:
-    rounding = "floor" if min(scales, default=1) >= 1 else "ceil"
-    how = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": rounding}
-    return _resize(x, None, scales, mode=mode.removeprefix("bi"), **how)  # type: ignore[arg-type]
+    """Nearest neighbours lie below on the axes that grow, and above on those that shrink."""
+    how: Any = {"coordinate_transformation_mode": "asymmetric", "mode": mode.removeprefix("bi")}
+    if mode != "nearest":
+        return _resize(x, None, scales, **how)
+    x = _resize(x, None, [min(scale, 1) for scale in scales], nearest_mode="ceil", **how)
+    return _resize(x, None, [max(scale, 1) for scale in scales], nearest_mode="floor", **how)
 
 
 @row("GridSample")

@@ -34,20 +34,22 @@ def _optional_element(x: Any) -> Any:
 
 def _place(position: Any, items: list[Tensor], may_be_end: bool = False) -> int:
     if not -len(items) <= (place := one(position)) < len(items) + may_be_end:
-        raise IndexError(f"position {place} is out of range for a sequence of {len(items)}")
+        raise ValueError(f"position {place} is out of range for a sequence of {len(items)}")
     return place + len(items) if place < 0 else place
 
 
-row("SequenceAt", numbers="position")(lambda items, position: items[_place(position, items)])
+@row("SequenceAt", numbers="position", kind=Kind.LIST)
+def _at(items: list[Tensor], position: Any) -> Tensor:
+    return items[_place(position, items)]
 
 
-@row("SequenceInsert", numbers="position")
+@row("SequenceInsert", numbers="position", kind=Kind.LIST)
 def _insert(items: list[Tensor], x: Tensor, position: Any = None) -> list[Tensor]:
     place = len(items) if position is None else _place(position, items, may_be_end=True)
     return [*items[:place], x, *items[place:]]
 
 
-@row("SequenceErase", numbers="position")
+@row("SequenceErase", numbers="position", kind=Kind.LIST)
 def _erase(items: list[Tensor], position: Any = None) -> list[Tensor]:
     place = _place(-1 if position is None else position, items)
     return items[:place] + items[place + 1 :]

@@ -93,7 +93,13 @@ def _squeeze(x: Tensor, axes: Ints | None = None) -> Tensor:
 
 
 row("Unsqueeze", numbers="axes")(lambda x, axes: tp.expand_dims(x, axes))
-row("Tile", numbers="repeats")(lambda x, repeats: tp.tile(x, repeats))
+
+
+@row("Tile", numbers="repeats")
+def _tile(x: Tensor, repeats: Ints) -> Tensor:
+    if len(repeats) != x.ndim:
+        raise ValueError(f"expected {x.ndim} repeats, but got {len(repeats)}")
+    return tp.tile(x, repeats)
 
 
 @row("Expand", numbers="given")
@@ -110,6 +116,9 @@ def _slice_axes(
     given = zip(axes or range(len(starts)), starts, ends, steps or [1] * len(starts), strict=True)
     for axis, start, end, step in given:
         axis = axis_of(axis, x.ndim)
+        # To ONNX Runtime, the greatest integers mean "all the way" in either direction.
+        if step < 0 and end in (2**31 - 1, 2**63 - 1):
+            end = -x.shape[axis] - 1
         # Going back from before the start, ONNX takes the first element, and Python none.
         key[axis] = slice(max(start, -x.shape[axis]), end, step)
     return x[tuple(key)]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import tensorplug as tp
@@ -11,6 +12,7 @@ from .operands import Optional, axis_of, cast, one, widened
 from .table import row
 
 _complex = tp.op("complex")
+_SHORT_FRAME = 32
 
 
 def _numbers(x: Tensor) -> Tensor:
@@ -43,6 +45,19 @@ row("DFT", numbers="length", until=19)(
 )
 
 
+def _by_product(frames: Tensor) -> Tensor:
+    """The one-sided transform of short, real frames.
+
+    For a constant frame, an FFT gives bins of exactly 0 + 0j. This leaves rounding errors there,
+    as ONNX Runtime does. Vocoders that take a phase as atan(imag / real) rely on those.
+    """
+    length, bins = frames.shape[-1], frames.shape[-1] // 2 + 1
+    angles = [[-math.tau * i * k / length for k in range(bins)] for i in range(length)]
+    waves = [[f(angle) for angle in line for f in (math.cos, math.sin)] for line in angles]
+    y = frames @ tp.asarray(waves, dtype=frames.dtype, device=frames.device)
+    return tp.reshape(y, (*frames.shape[:-1], bins, 2))
+
+
 @row("STFT", numbers="step length")
 def _stft(
     x: Tensor, step: Any, window: Optional = None, length: Any = None, *, onesided: int = 1
@@ -52,4 +67,6 @@ def _stft(
     starts = tp.arange(0, signal.shape[1] - length + 1, one(step), device=x.device)
     frames = tp.take(signal, starts[:, None] + tp.arange(length, device=x.device), axis=1)
     frames = frames if window is None else frames * widened(window)
+    if onesided and length <= _SHORT_FRAME and not tp.isdtype(frames.dtype, "complex floating"):
+        return cast(_by_product(frames), x.dtype)
     return cast(_transform(frames, None, -1, 0, onesided), x.dtype)

@@ -17,6 +17,8 @@ from typing import Any, TypeVar
 
 Function = Callable[..., Any]
 F = TypeVar("F", bound=Function)
+# Given whether a node has each input, and its attributes, names what the row cannot do, if any.
+Lacks = Callable[[list[bool], Mapping[str, Any]], str | None]
 
 MICROSOFT = "com.microsoft"  # ONNX Runtime's own ops.
 OWN = "tensorplug"  # Those that we put into a graph.
@@ -27,11 +29,12 @@ class Kind(enum.Enum):
     SHAPE = enum.auto()  # It reads only its input's shape, and gives a tensor on the host.
     DYNAMIC = enum.auto()  # The shape of its result depends on its inputs' values.
     STEPPED = enum.auto()  # It runs anew at each call, between programs.
+    LIST = enum.auto()  # It picks or changes an item of a sequence: in a program if one made that.
 
 
 class Row:
-    def __init__(self, function: Function, numbers: str, kind: Kind) -> None:
-        self.function, self.kind = function, kind
+    def __init__(self, function: Function, numbers: str, kind: Kind, lacks: Lacks | None) -> None:
+        self.function, self.kind, self.lacks = function, kind, lacks
         self._signature = inspect.signature(function)
         self.parameters = list(self._signature.parameters)
         # The places of the inputs whose values it reads. It gets them as Python's numbers or
@@ -41,6 +44,9 @@ class Row:
         self.lists = [i for i in self.numbers if hints.get(self.parameters[i]) != "Tensor"]
         self.is_random = self.parameters[:1] == ["seed"]
         self.mistake = functools.lru_cache(64)(self._mistake)
+
+    def default(self, attribute: str) -> Any:
+        return self._signature.parameters[attribute].default
 
     def _mistake(self, inputs: int, attributes: tuple[str, ...]) -> str | None:
         """Says why it cannot take so many inputs and these attributes, if so."""
@@ -59,7 +65,12 @@ _TABLE: dict[tuple[str, str], dict[float, Row]] = {}
 
 
 def row(
-    ops: str, numbers: str = "", kind: Kind = Kind.TRACED, domain: str = "", until: float = math.inf
+    ops: str,
+    numbers: str = "",
+    kind: Kind = Kind.TRACED,
+    domain: str = "",
+    until: float = math.inf,
+    lacks: Lacks | None = None,
 ) -> Callable[[F], F]:
     """Makes a function the row of each of the ops. Names are separated by spaces."""
 
@@ -67,7 +78,7 @@ def row(
         for op in ops.split():
             versions = _TABLE.setdefault((domain, op), {})
             assert until not in versions, f"two rows for {op}"
-            versions[until] = Row(function, numbers, kind)
+            versions[until] = Row(function, numbers, kind, lacks)
         return function
 
     return add

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import tensorplug as tp
@@ -11,8 +12,9 @@ from tensorplug._frontend import convolution, indexing, pooling
 from tensorplug._frontend.convolution import Geometry, spans
 from tensorplug._frontend.pooling import Windows
 
+from .elementwise import plus
 from .operands import Ints, Optional, cast, widened
-from .table import choice, row
+from .table import MICROSOFT, choice, own, row
 
 # Whether an odd amount of automatic padding has more at the end.
 _MORE_AT_END = {"SAME_UPPER": True, "SAME_LOWER": False, "NOTSET": False, "VALID": False}
@@ -64,6 +66,23 @@ def conv(
     return convolution.conv(x, w, bias, Geometry(at.stride, at.low, at.dilation, group), at.high)
 
 
+@row("FusedConv", domain=MICROSOFT)
+def _fused_conv(
+    x: Tensor,
+    w: Tensor,
+    bias: Optional = None,
+    addend: Optional = None,
+    *,
+    activation: str,
+    activation_params: Sequence[float] = (),
+    **how: Any,
+) -> Tensor:
+    names = "Clip", "HardSigmoid", "HardSwish", "LeakyRelu", "Relu", "Sigmoid", "Tanh"
+    function = choice("activation", activation, {name: own(name).function for name in names})
+    parameters = () if activation == "HardSwish" else activation_params
+    return function(plus(conv(x, w, bias, **how), addend), *parameters)
+
+
 @row("ConvTranspose")
 def _conv_transpose(
     x: Tensor,
@@ -112,7 +131,7 @@ def _max_pool(
 
 
 @row("AveragePool")
-def _average_pool(
+def average_pool(
     x: Tensor, *, kernel_shape: Ints, count_include_pad: int = 0, **how: Any
 ) -> Tensor:
     at = windows_of(x.shape[2:], kernel_shape, **how)

@@ -1,11 +1,14 @@
 """Graphs of several nodes give what ONNX Runtime gives, in the programs that we promise."""
 
+from unittest import mock
+
 import numpy as np
 import onnxruntime
 import pytest
 from numpy.testing import assert_allclose
 from onnxruntime import quantization
 
+import tensorplug as tp
 from tensorplug.onnx import InferenceSession
 
 pytestmark = pytest.mark.peers
@@ -64,6 +67,25 @@ TANH = """c = Pow(x, three) k = Constant<value_float = 0.044715>() d = Mul(c, k)
         ("s = Sigmoid(x) y = Mul(s, x)", ["Silu"]),
         (ERF + "q = Mul(x, p) y = Mul(q, two)", ["Div", "Erf", "Add", "Mul", "Mul"]),
         ("a = Neg(x) b2 = Neg(x) y = Add(a, b2)", ["Neg", "Add"]),
+        ("s = Sigmoid(x) i = Identity(s) y = Mul(i, x)", ["Silu"]),
+        (
+            NORM.format(-1).replace(
+                "n = Div(d,", "o = ReduceMean<axes = [0]>(x) c = Sub(x, o) n = Div(c,"
+            ),
+            [
+                "ReduceMean",
+                "Sub",
+                "Square",
+                "ReduceMean",
+                "Add",
+                "Sqrt",
+                "ReduceMean",
+                "Sub",
+                "Div",
+                "Mul",
+                "Add",
+            ],
+        ),
     ],
 )
 def test_spelled_out_ops_are_recognised(parse, body, ops, device):
@@ -90,6 +112,39 @@ def test_spelled_out_attention(parse, opset, axis, scores):
     (ops,) = check(model, {"x": floats(2, 3, 5, 4)})
     assert "Attend" in ops
     assert "MatMul" not in ops
+
+
+@pytest.mark.parametrize("keys", [(2, 4, 3), (1, 4, 3)], ids=["fused", "broadcast"])
+def test_hidden_keys_take_no_part(parse, keys, device):
+    """One key is NaN, and all are hidden from the first query."""
+    k, hidden = floats(*keys), np.array([[1, 1, 1], [0, 1, 0], [1, 1, 0]], bool)
+    k[..., 1] = np.nan
+    weights = {"k": k, "hidden": hidden, "v": floats(2, 3, 5), "zero": np.float32(0)}
+    scores = "a = MatMul(x, k) s = Where(hidden, low, a) w = Softmax(s) "
+    for low, rest in [
+        (-3e38, "y = MatMul(w, v)"),
+        (-np.inf, "n = IsNaN(w) u = Where(n, zero, w) y = MatMul(u, v)"),
+    ]:
+        model = over_x(parse, scores + rest, low=np.float32(low), **weights)
+        assert check(model, {"x": floats(2, 3, 4)}, device=device) == [["Attend"]]
+
+
+@pytest.mark.parametrize("body", ["y = Pow(x, c)", ERF + "q = Mul(x, p) y = Mul(q, h)"])
+def test_the_constants_of_a_pattern_broadcast(parse, body):
+    model = over_x(parse, body, c=np.float32([2]), h=np.float32([0.5]))
+    check(model, {"x": floats()}, {"x": floats(2, 3)})
+
+
+def test_a_loop_that_appends_to_a_list_is_traced_once(parse, device):
+    body = """none = SequenceEmpty() n = Size(x)
+        items = Loop(n, , none) <
+          body = l (int64 i, bool c, seq(float[]) s) => (bool d, seq(float[]) t) {
+            d = Identity(c) g = Gather(x, i) u = SequenceInsert(s, g) t = Identity(u)}>
+        y = ConcatFromSequence<axis = 0, new_axis = 1>(items)"""
+    model, x = over_x(parse, body, 21), floats(100)
+    with mock.patch.object(tp, "jit", wraps=tp.jit) as jit:
+        check(model, {"x": x}, device=device)
+    assert jit.call_count <= 4
 
 
 def test_shape_arithmetic_cuts_nothing(parse, device):

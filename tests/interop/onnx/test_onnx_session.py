@@ -36,8 +36,11 @@ def test_a_script_changes_one_import(model, tmp_path):
         options = ort.SessionOptions()
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_ALL
         session = ort.InferenceSession(tmp_path / "m.onnx", options, ["CPUExecutionProvider"])
+        session.set_providers(["CPUExecutionProvider"])
+        assert "CPUExecutionProvider" in ort.get_available_providers()
+        assert (ort.get_device(), options.intra_op_num_threads) == ("CPU", 0)
         listed = [(x.name, x.type, x.shape) for x in session.get_inputs() + session.get_outputs()]
-        results = session.run(["z", "y"], {"x": [[1, 2, 3]]})
+        results = session.run(["z", "y"], {"x": [[1, 2, 3]]}, ort.RunOptions())
         return listed, [x.tolist() for x in results], session.get_modelmeta().custom_metadata_map
 
     assert script(tensorplug.onnx) == script(onnxruntime)
@@ -90,6 +93,7 @@ def test_a_weight_that_is_an_input_can_be_overridden(parse):
         (None, [X], TypeError, "expected a dict"),
         (["Y"], {"x": X}, ValueError, r"no output 'Y'; its outputs are \['y', 'z'\]"),
         ("y", {"x": X}, TypeError, "a list of names"),
+        ([["y"]], {"x": X}, TypeError, "a list of names, but it holds a list"),
     ],
 )
 def test_a_wrong_call(model, names, feed, error, message):
@@ -103,6 +107,42 @@ def test_a_failing_node_is_named(parse):
     with pytest.raises(ValueError, match=r"Reshape node 'y': .*\(3,\)"):
         session.run(None, {"x": np.float32([1, 2, 3])})
     assert session.run(None, {"x": np.float32([1, 2, 3, 4])})[0].tolist() == [[1, 2], [3, 4]]
+
+
+def test_an_index_out_of_range_names_its_node(parse):
+    session = InferenceSession(parse("m (int64[n] i) => (float[n, 200] y) {y = Gather(w, i)}", w=W))
+    with pytest.raises(IndexError, match=r"Gather node 'y': .*index 3"):
+        session.run(None, {"i": [0, 3]})
+
+
+@pytest.mark.parametrize(
+    ("opset", "body", "message"),
+    [
+        (
+            21,
+            "y = com.microsoft.MatMulNBits<K = 16, N = 1, block_size = 16, bits = 2>(x, x, x)",
+            "2 bits",
+        ),
+        (
+            21,
+            "y = com.microsoft.MatMulNBits<K = 16, N = 1, block_size = 16>(x, x, x, , x)",
+            "g_idx",
+        ),
+        (
+            8,
+            "y = Scan<num_scan_inputs = 1, body = b (float a) => (float c) {c = Neg(a)}>(x, x)",
+            "sequence_lens",
+        ),
+    ],
+)
+def test_a_form_that_we_lack_is_refused_when_loading(parse, opset, body, message):
+    with pytest.raises(NotImplementedError, match=f"with {message}: .* node 'y'"):
+        InferenceSession(parse(f"m (float[] x) => (float[] y) {{{body}}}", opset))
+
+
+def test_the_name_of_an_op_is_not_text(model):
+    with pytest.raises(ValueError, match="is not text"):
+        InferenceSession(model.SerializeToString().replace(b"MatMul", b"Mat\xfful"))
 
 
 def test_all_that_we_lack_is_named_at_once(parse):
@@ -134,6 +174,8 @@ def test_an_opset_that_we_lack(parse, opset):
     [
         ("y = Add(x, gone)", "reads 'gone', which nothing in the model makes"),
         ("a = Neg(y) y = Neg(a)", "form a cycle"),
+        ("y = Neg(x) y = Abs(x)", "two nodes make 'y'"),
+        ("y = Loop<body = 1.0>(x, x)", "body of Loop node 'y' must have the type GRAPH"),
         (
             'y = own.F(x)} <domain: "own", opset_import: ["own": 1]> F (a) => (b) {b = own.F(a)',
             "nest",
@@ -204,6 +246,16 @@ def test_weights_come_only_from_the_models_folder(model, tmp_path, location):
     path.write_bytes(model.SerializeToString())
     with pytest.raises(ValueError, match="weight 'w'"):
         InferenceSession(path)
+
+
+def test_a_model_and_its_weights_may_be_links_into_one_folder(model, tmp_path):
+    blobs, snapshot = tmp_path / "blobs", tmp_path / "snapshot"
+    blobs.mkdir()
+    snapshot.mkdir()
+    onnx.save(model, snapshot / "m.onnx", save_as_external_data=True, location="w.bin")
+    for i, file in enumerate(list(snapshot.iterdir())):
+        file.symlink_to(file.rename(blobs / str(i)))
+    assert_array_equal(InferenceSession(snapshot / "m.onnx").run(["y"], {"x": X})[0], X @ W)
 
 
 def test_threads_share_a_session(model):
