@@ -17,6 +17,8 @@ from dataclasses import dataclass, field
 from ._graph import Graph, Node, Value
 from ._ops.table import Kind
 
+_TRACEABLE = Kind.TRACED, Kind.LIST
+
 
 @dataclass(eq=False, slots=True)
 class Task:
@@ -34,11 +36,17 @@ def schedule(graph: Graph) -> list[list[Task]]:
     times: list[list[Task]] = []
     on_host: dict[Value, int] = {}
     on_device: dict[Value, int] = {}
+    outside: set[Value] = set()  # The results of ops on sequences that ran between programs.
     for task in _tasks(graph):
         ready = [on_host.get(value, 0) for value in task.from_host]
         ready += [on_device.get(value, 0) for value in task.from_device]
         time = max(ready, default=0)
-        time += time % 2 != _is_traced(task, on_device)
+        if _stays_outside(task, on_device, outside):
+            outside.update(task.outputs)
+            time += time % 2
+        else:
+            is_traced = task.node and (task.on_host or task.node.row.kind in _TRACEABLE)
+            time += time % 2 != bool(is_traced)
         times += ([] for _ in range(time + 1 - len(times)))
         times[time].append(task)
         for value in task.outputs:
@@ -48,14 +56,17 @@ def schedule(graph: Graph) -> list[list[Task]]:
     return times
 
 
-def _is_traced(task: Task, made_at: dict[Value, int]) -> bool:
-    if task.node is None:
+def _stays_outside(task: Task, made_at: dict[Value, int], outside: set[Value]) -> bool:
+    """Whether it works on a sequence that no program made.
+
+    At each step of a loop, a program would be traced for the new length, and copy all the items.
+    """
+    if (node := task.node) is None:
         return False
-    kind = task.node.row.kind
-    if kind is Kind.LIST and not task.on_host and (items := task.node.inputs[0]):
-        # A program would copy all the items, and be traced for each length, at each step of a loop.
-        return items.constant is not None or made_at.get(items, 0) % 2 == 1
-    return task.on_host or kind is Kind.TRACED
+    if node.op == "Choose":
+        return not outside.isdisjoint(node.inputs[1:])
+    items = node.inputs[0] if node.row.kind is Kind.LIST or node.op == "SequenceLength" else None
+    return items is not None and items.constant is None and made_at.get(items, 0) % 2 == 0
 
 
 def _numbers_of(node: Node) -> Iterator[Value]:

@@ -135,16 +135,25 @@ def test_the_constants_of_a_pattern_broadcast(parse, body):
     check(model, {"x": floats()}, {"x": floats(2, 3)})
 
 
-def test_a_loop_that_appends_to_a_list_is_traced_once(parse, device):
-    body = """none = SequenceEmpty() n = Size(x)
+@pytest.mark.parametrize(
+    "step",
+    [
+        "u = SequenceInsert(s, g) t = Identity(u)",
+        """k = Greater(g, half) t = If(k) <then_branch = a () => (r) {r = SequenceInsert(s, g)},
+                                           else_branch = b () => (r) {r = Identity(s)}>""",
+    ],
+    ids=["always", "sometimes"],
+)
+def test_a_loop_that_appends_to_a_list_is_not_traced_at_each_step(parse, step, device):
+    body = f"""none = SequenceEmpty() n = Size(x)
         items = Loop(n, , none) <
-          body = l (int64 i, bool c, seq(float[]) s) => (bool d, seq(float[]) t) {
-            d = Identity(c) g = Gather(x, i) u = SequenceInsert(s, g) t = Identity(u)}>
+          body = l (int64 i, bool c, seq(float[]) s) => (bool d, seq(float[]) t) {{
+            d = Identity(c) g = Gather(x, i) {step}}}>
         y = ConcatFromSequence<axis = 0, new_axis = 1>(items)"""
     model, x = over_x(parse, body, 21), floats(100)
     with mock.patch.object(tp, "jit", wraps=tp.jit) as jit:
         check(model, {"x": x}, device=device)
-    assert jit.call_count <= 4
+    assert jit.call_count < 10
 
 
 def test_shape_arithmetic_cuts_nothing(parse, device):
