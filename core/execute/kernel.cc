@@ -96,7 +96,12 @@ Status FillSlots(const Context& context, const Kernel& kernel, const char* hook,
 Status CallKernel(const Context& context, const Kernel& kernel, TpCall& call) {
   call.donated = Donations(call);
   const Span span("op", call.op->name, *call.device);
-  return FillSlots(context, kernel, "kernel", call);
+  TP_RETURN_IF_ERROR(FillSlots(context, kernel, "kernel", call));
+  if ((call.op->flags & TP_OP_VIEW) != 0 &&
+      !Device::From(call.device)->composite()) [[unlikely]] {
+    Tensor::From(call.results[0])->MayBePartOf(*Tensor::From(call.inputs[0]));
+  }
+  return OkStatus();
 }
 
 Status RunKernel(const Context& context, const Kernel& kernel, Call& call) {

@@ -136,7 +136,8 @@ bool Tensor::IsPrivate() const {
 }
 
 bool Tensor::CanDonate() const {
-  return IsPrivate() && flags == 0 && offset == 0 && IsDense();
+  return IsPrivate() && flags == 0 && offset == 0 && IsDense() &&
+         From(this)->owner().whole_ == nullptr;
 }
 
 void Tensor::SetStrides(Ints steps) {
@@ -156,6 +157,13 @@ void Tensor::ShareWith(Tensor& source) {
   owner_ = &source.owner();
   owner_->Retain();
   flags = source.flags;
+}
+
+void Tensor::MayBePartOf(Tensor& source) {
+  if (owner_ != nullptr) return;  // It is known to share all of it.
+  Tensor& memory = source.owner();
+  whole_ = memory.whole_ != nullptr ? memory.whole_ : &memory;
+  whole_->Retain();
 }
 
 void Tensor::Destroy() {
@@ -183,6 +191,7 @@ void Tensor::Free() {
   // In this order, the device is released last.
   const auto held_device = Ref<Device>::Adopt(Device::From(device));
   const auto held_owner = TensorRef::Adopt(owner_);
+  const auto held_whole = TensorRef::Adopt(whole_);
   std::unique_ptr<ViewOrigin> origin(origin_);
   attachment_.reset();
   delete readers_.load(std::memory_order_relaxed);

@@ -77,6 +77,9 @@ class Tensor : public TpTensor, private DeferredTask {
   void SetStrides(Ints steps = {});
   // For a slot that was given the payload of `source`.
   void ShareWith(Tensor& source);
+  // For a slot that a view's kernel filled from `source`. Its payload may be a
+  // sub-buffer, so neither may be overwritten while the slot lives.
+  void MayBePartOf(Tensor& source);
   // For a slot whose payload holds another library's memory.
   void MarkForeign() { foreign_ = true; }
   bool is_foreign() { return owner().foreign_; }
@@ -170,6 +173,7 @@ class Tensor : public TpTensor, private DeferredTask {
   ViewOrigin* origin_ = nullptr;
   Tensor* owner_ = nullptr;
   Tensor* original_ = nullptr;
+  Tensor* whole_ = nullptr;  // See MayBePartOf.
 };
 
 struct Indirection {

@@ -26,7 +26,8 @@ STAGES = {
     "exchange": 0.3,
     "failures": 0.3,
     "collectives": 0.3,
-    "models": 0.75,
+    "models": 0.55,
+    "pytorch": 0.5,
     "kit": 1,
 }
 

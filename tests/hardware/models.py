@@ -11,7 +11,7 @@ import numpy as np
 from harness import race
 
 import tensorplug as tp
-from stage import CUDA, HOST, check, is_installed, open_device, report, seconds_left
+from stage import CUDA, HOST, check_while_there_is_time, is_installed, open_device, report
 
 device, memory, number = open_device()
 if memory == HOST:
@@ -144,11 +144,4 @@ for trains, what in enumerate(["the forward pass", "the gradient"]):
         name = f"{what} in {dtype}"
         work[name] = partial(compare, name, dtype, bool(trains))
 work["decoding with a growing cache"] = decode
-longest = 0
-for name, function in work.items():
-    before = seconds_left()
-    if before < 2 * longest:
-        report("not run", name, "there was no time left")
-    else:
-        check(name, function)
-        longest = max(longest, before - seconds_left())
+check_while_there_is_time(work)

@@ -31,6 +31,17 @@ def check(name, function, *arguments):
         report("failed", name, traceback.format_exc())
 
 
+def check_while_there_is_time(functions):
+    longest = 0
+    for name, function in functions.items():
+        before = seconds_left()
+        if before < 2 * longest:
+            report("not run", name, "there was no time left")
+        else:
+            check(name, function)
+            longest = max(longest, before - seconds_left())
+
+
 def is_installed(package):
     if find_spec(package) is None:
         report("not run", package, "it is not installed")

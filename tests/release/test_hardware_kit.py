@@ -27,10 +27,12 @@ def test_the_bundle_is_small(bundle):
 
 def test_a_device_that_works_passes(machine):
     """In two runs, since the kit takes all the time that is left."""
-    machine.run(*CHECK, "pjrt", "--only", "exchange", "failures", "collectives", "models")
+    stages = ["exchange", "failures", "collectives", "models", "pytorch"]
+    machine.run(*CHECK, "pjrt", "--only", *stages)
     report = (machine.folder / "report.md").read_text()
     assert int(re.search(r"^(\d+) passed, 0 failed, 1 not run", report, re.MULTILINE)[1]) > 30
     assert re.search(r"time for the gradient in float32: .* of PyTorch eager .* of jax.jit", report)
+    assert "**passed**: training the convolutions, eager" in report
 
     output = machine.run(
         *CHECK, "pjrt", "--only", "kit", "--minutes", "0.5", "--report", os.devnull

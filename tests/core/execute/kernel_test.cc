@@ -41,6 +41,49 @@ TEST(Kernel, IsDonatedAnInputOnlyIfNothingElseHoldsIt) {
   EXPECT_EQ(fake.deallocations, 4);
 }
 
+uint64_t last_donated = 0;
+
+TpError* RecordDonation(void*, const TpContext*, const TpCall* call) {
+  static float result = 0;
+  last_donated = call->donated;
+  call->results[0]->payload = &result;
+  return nullptr;
+}
+
+// The payload of a slice points into that of its input.
+TEST(Kernel, IsDonatedNeitherASubBufferNorItsWhole) {
+  const TpKernel slice = [](void*, const TpContext*,
+                            const TpCall* call) -> TpError* {
+    call->results[0]->payload =
+        static_cast<float*>(call->inputs[0]->payload) + 1;
+    return nullptr;
+  };
+  static std::array<std::array<float, 2>, 16> blocks;
+  static size_t used = 0;
+  FakePlugin& fake = WithKernels({{"slice", slice}, {"add", RecordDonation}});
+  fake.hooks.copy_to_device = [](void*, const TpContext*, const void*,
+                                 TpTensor* result) -> TpError* {
+    result->payload = &blocks.at(used++);
+    return nullptr;
+  };
+  fake.hooks.deallocate = [](void*, void*) {};
+  const tp::Device device = fake.Load();
+  const tp::Tensor whole = Vector({1, 2}, device);
+  const tp::Tensor other = Vector({3}, device);
+  const auto is_donated = [&](const tp::Tensor& x) {
+    AddDonating(x, other);
+    return last_donated != 0;
+  };
+  {
+    const tp::Tensor part = tp::Op("slice")(
+        {whole}, {std::vector<int64_t>{1}, std::vector<int64_t>{2},
+                  std::vector<int64_t>{1}});
+    EXPECT_FALSE(is_donated(part));
+    EXPECT_FALSE(is_donated(whole));
+  }
+  EXPECT_TRUE(is_donated(whole));
+}
+
 TEST(Kernel, IsBlamedForABadResult) {
   FakePlugin& fake = WithKernels(
       {{"abs",
