@@ -204,6 +204,8 @@ class Reader:
                 inputs.insert(0, scope.add("NextSeed", [], label, seeds=seeds))
             if mistake := row.mistake(len(inputs), tuple(attributes)):
                 self._lack(f"{op} with these inputs and attributes ({mistake})", label)
+            elif schema is not None and (unknown := given.keys() - _attribute_types(schema)):
+                self._lack(f"{op} with the attribute {min(unknown)} in opset {version}", label)
             elif row.lacks and (what := row.lacks([*map(bool, inputs)], attributes)):
                 self._lack(f"{op} with {what}", label)
             scope.nodes.append(Node(op, row, inputs, outputs, attributes, label, scope.guard))

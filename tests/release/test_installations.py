@@ -36,6 +36,14 @@ def test_code_that_needs_other_libraries(user):
     user.run("python", "-c", EXTENSIONS)
 
 
+@pytest.mark.parametrize("name", ["onnx", "torch"])
+def test_a_front_end_names_its_extra_or_runs(wheel, prefix, name):
+    """The prefix uses this interpreter, which has the extras."""
+    script = f"import tensorplug.{name}"
+    assert f"tensorplug[{name}]" in wheel.run("python", "-c", script, succeeds=False)
+    prefix.run("python", "-c", script)
+
+
 def test_every_part_states_the_version(user):
     version = re.search(r"\bversion: '(.*)'", (ROOT / "meson.build").read_text())[1]
     pc_file = Path(user.run("tensorplug", "config", "--plugin-dir").strip(), "pkgconfig")

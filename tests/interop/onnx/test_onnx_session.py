@@ -163,6 +163,12 @@ def test_all_that_we_lack_is_named_at_once(parse):
     ]
 
 
+def test_an_attribute_that_the_opset_lacks(parse):
+    text = "m (float[1, 1, 4] x) => (float[] y) {y = MaxPool<kernel_shape = [2], ceil_mode = 1>(x)}"
+    with pytest.raises(NotImplementedError, match="attribute ceil_mode in opset 9: MaxPool node"):
+        InferenceSession(parse(text, 9))
+
+
 @pytest.mark.parametrize("opset", [6, onnx.defs.onnx_opset_version() + 1])
 def test_an_opset_that_we_lack(parse, opset):
     with pytest.raises(NotImplementedError, match=f"opset {opset}, and we run 7 to"):
