@@ -22,6 +22,7 @@ from ._aten.checks import axis_of, check_shape, require
 from ._aten.dtypes import Operand, fitted, same_dtype
 from ._aten.indexing import check_index
 from ._aten.table import Function
+from ._errors import translating
 
 _SMALL_BYTES = 1 << 16
 # Combining takes several passes over the selected elements, so they must be at most one in so many.
@@ -129,7 +130,16 @@ def _scatter(
 def _kernel(op: _schemas.Op, write: Function | None) -> Callable[..., Any]:
     """`write` takes the row and its arguments. If it raises, it has written nothing."""
     rewrite_all = _dispatch.kernel_for(op)
-    row = TABLE[_schemas.functional_form(op)]
+    form = _schemas.functional_form(op)
+    row, compute = TABLE[form], _dispatch.kernel_for(form)
+
+    @translating
+    def rewrite_once_it_is_right(t: torch.Tensor, *args: Any, **kwargs: Any) -> torch.Tensor:
+        result = _storage.read(compute(t, *args, **kwargs))
+        # A device may report a bad index only when the result is read, and `t` must survive that.
+        result[(0,) * result.ndim].item()
+        _storage.store(t, result, is_new=True)
+        return t
 
     def kernel(t: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
         if t.is_cpu or not t.numel():
@@ -144,7 +154,7 @@ def _kernel(op: _schemas.Op, write: Function | None) -> Callable[..., Any]:
                     if (x := _storage.view_of(t)) is not None:
                         write(row, x, *_operands(args, x.device), **kwargs)
                         return t
-            return rewrite_all(t, *args, **kwargs)
+            return (rewrite_once_it_is_right if write else rewrite_all)(t, *args, **kwargs)
 
     return kernel
 

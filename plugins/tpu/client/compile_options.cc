@@ -61,6 +61,9 @@ std::string CompilerFlags(std::string_view platform,
   set("xla_allow_excess_precision", Field(kBool, 0));
   // A backend's fast min and max lose NaN.
   if (platform == "cpu") set("xla_cpu_enable_fast_min_max", Field(kBool, 0));
+  // XNNPACK keeps the right operand of a large product that it has packed, and
+  // takes any later one at the same address for it.
+  if (platform == "cpu") set("xla_cpu_use_xnnpack", Field(kBool, 0));
   if (platform == "cuda" || platform == "rocm") {
     set("xla_gpu_enable_fast_min_max", Field(kBool, 0));
   }

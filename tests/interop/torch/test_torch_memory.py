@@ -332,3 +332,15 @@ def test_a_worker_process_sends_copies():
     assert_close(torch.cat(list(loader)), x)
     with pytest.raises(RuntimeError, match="cannot share memory"):
         x.share_memory_()
+
+
+@pytest.mark.parametrize("size", [3, 1 << 16])
+@pytest.mark.parametrize("name", ["index_put_", "index_add_", "scatter_"])
+def test_a_bad_index_that_is_found_late_loses_nothing(size, name):
+    device = tensorplug.torch.device("pjrt")
+    t, index = torch.ones(size + 1, device=device), torch.tensor([size + 9], device=device)
+    where = [(index,)] if name == "index_put_" else [0, index]
+    for target in t, t[1:]:
+        with pytest.raises(IndexError, match="out of range"):
+            getattr(target, name)(*where, torch.zeros(1, device=device))
+        assert t.sum().item() == size + 1

@@ -171,3 +171,12 @@ def test_sigmoid_is_accurate_in_its_tail(dtype):
     x = np.array([-np.inf, -80, -30, -10, 0, 10, 1e30, np.inf, np.nan], dtype)
     found = tp.nn.sigmoid(tp.asarray(x, device="pjrt")).tolist()
     np.testing.assert_allclose(found, 1 / (1 + np.exp(-x.astype(float))), 16 * np.finfo(dtype).eps)
+
+
+def test_a_large_product_reads_each_new_right_operand(rng):
+    """Each transposed copy gets the address of the last, which XNNPACK would take it for."""
+    x = rng.standard_normal((1, 1500, 384), np.float32)
+    weights = rng.standard_normal((6, 384, 384), np.float32)
+    on_device = [tp.asarray(each, device="pjrt") for each in (x, *weights)]
+    for w, there in zip(weights, on_device[1:], strict=True):
+        np.testing.assert_allclose(on_device[0] @ there.mT, x @ w.T, atol=1e-3)
