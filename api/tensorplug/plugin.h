@@ -202,6 +202,12 @@ typedef struct TpHooks {
   // Default: nothing.
   // Rule 9.3.
   void (*note_failure)(void* state, const char* message);
+
+  // Since 1.1, for a device whose hooks return before their work is done. Waits
+  // for the calls that had a TpContext.profiled, and gives their times to
+  // TpRuntime.profile_add. Called now and then in a profile, and at its end.
+  // Default: a profile waits for the result of each call, and times that.
+  TpError* (*report_timings)(void* state, const TpContext* context);
 } TpHooks;
 
 typedef struct TpPlugin {

@@ -131,6 +131,7 @@ constexpr TpHooks HooksOf() {
   TP_OPTIONAL_HOOK(read_range, ReadRange);
   TP_OPTIONAL_HOOK(write_range, WriteRange);
   TP_OPTIONAL_HOOK(run_together, RunTogether);
+  TP_OPTIONAL_HOOK(report_timings, ReportTimings);
 #undef TP_OPTIONAL_HOOK
   if constexpr (requires { &D::NoteFailure; }) {
     hooks.note_failure = [](void* state, const char* message) noexcept {

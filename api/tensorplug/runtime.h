@@ -18,6 +18,8 @@
 extern "C" {
 #endif
 
+struct TpPlugin;  // In plugin.h.
+
 // Whether a result may share memory with its source.
 typedef enum TpCopy TP_INT32 {
   TP_COPY_IF_NEEDED = 0,
@@ -450,6 +452,17 @@ typedef struct TpRuntime {
   // the call used what the tape tracks, a derivative that goes through one of
   // its results is an error from now on.
   TpError* (*tape_missed)(TpRecorder* tape, const TpMissedCall* call);
+
+  // ----- More of plugins and of profiling. Since 1.1.
+
+  // Adds a plugin that is part of the program, and has no file. The table must
+  // live as long as the process.
+  TpError* (*plugin_add)(const struct TpPlugin* plugin);
+  // For a device: adds to the running profile, if any. Callable on any thread.
+  void (*profile_add)(const TpTiming* timing);
+  // Writes a table for people of the running profile, or else of the last: the
+  // time of each op, and the kernels that would save most.
+  TpError* (*profile_table)(TpSink sink);
 } TpRuntime;
 
 // The library's only symbol. Null if it cannot serve `abi_version`.

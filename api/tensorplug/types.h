@@ -119,6 +119,12 @@ typedef struct TpContext {
   // 1 if the call is overwriting what giving up would lose. A hook then applies
   // no timeout, and `interrupted` is null. Since 1.1.
   uint64_t must_finish;
+  // Says where the user's code is, as "model.py:12", in text that lasts until
+  // the thread asks again. It may be null or return null. Since 1.1.
+  const char* (*locate)(void);
+  // While a profile records the kernel or the run that was given this context,
+  // a number for TpTiming.call. Otherwise 0. Since 1.1.
+  uint64_t profiled;
 } TpContext;
 
 // --------------------------------------------------------------- Devices ----
@@ -150,6 +156,24 @@ enum {
   // fail as a program of their own, first. Since 1.1. The runtime clears this
   // flag on a device that has components.
   TP_DEVICE_ATOMIC_RUNS = 1 << 5,
+  // For a device that holds int32 but not int64: its kernels and programs take
+  // and give indices as int32. Otherwise it is not offered the ops that have
+  // indices. Since 1.1.
+  TP_DEVICE_INT32_INDICES = 1 << 6,
+  // Its kernels for the ops with TP_OP_VIEW make no sub-buffers: a result has
+  // memory of its own, or the very payload of its input. Otherwise neither is
+  // donated while the other lives. Since 1.1.
+  TP_DEVICE_NO_SUB_BUFFERS = 1 << 7,
+
+  // How its arithmetic departs from IEEE 754. `tensorplug check` and the device
+  // `verify` allow for that, and for no more. Since 1.1.
+
+  // It may take a subnormal input for zero.
+  TP_DEVICE_FLUSHES_SUBNORMALS = 1 << 8,
+  // Its matrix products and convolutions keep 10 or 7 bits of the fraction of
+  // each float32 factor.
+  TP_DEVICE_TF32_PRODUCTS = 1 << 9,
+  TP_DEVICE_BFLOAT16_PRODUCTS = 1 << 10,
 };
 
 // An open device. Equal specs give the same pointer.
@@ -248,6 +272,21 @@ typedef struct TpMemory {
   int64_t limit;
 } TpMemory;
 
+// The time that a device took for a call, or for one step of a program, by its
+// own measurement. Since 1.1.
+typedef struct TpTiming {
+  size_t struct_size;
+  uint64_t call;  // TpContext.profiled.
+  // Of a step: the names of its ops, as "matmul, add", and the type of its
+  // result. Null and zero for the whole call.
+  const char* ops;
+  DLDataType dtype;
+  TpInts shape;
+  // In nanoseconds. `start` is by CLOCK_MONOTONIC, or 0 if it is not known.
+  int64_t start;
+  int64_t duration;
+} TpTiming;
+
 // ------------------------------------------------------------------- Ops ----
 
 // What a parameter of an op takes, and what an attribute holds.
@@ -265,7 +304,7 @@ typedef enum TpKind TP_INT32 {
   TP_OPERAND = 16,   // Kernels see, in one dtype, all whose values are read.
   TP_OPERANDS = 17,  // One or more: all of the call's inputs.
   TP_MASK = 18,      // Kernels see bool.
-  TP_INDICES = 19,   // Kernels see int64.
+  TP_INDICES = 19,   // Kernels see int64, or as TP_DEVICE_INT32_INDICES says.
   // Kernels see uint8. Since 1.1; an older plugin is not offered such an op.
   TP_BYTES = 20,
 } TpKind;
@@ -301,6 +340,9 @@ enum {
   TP_OP_VIEW = 1 << 1,        // On a strided device it needs no kernel.
   TP_OP_CREATES = 1 << 2,     // Front ends give it a `device` argument.
   TP_OP_COLLECTIVE = 1 << 3,  // It mixes the components of a composite device.
+  // One of the few ops into which all others decompose, apart from those of
+  // `linalg` and `fft`. Since 1.1.
+  TP_OP_PRIMITIVE = 1 << 4,
 };
 
 // What the time of an op grows with.
@@ -341,6 +383,9 @@ enum {
   TP_TRAIT_NEEDS_SPREAD = 1 << 13,  // Only rows whose values differ.
   // Also those with a large common offset, which does not change the result.
   TP_TRAIT_IGNORES_SHIFT = 1 << 14,
+
+  // It is a matrix product or a convolution, or contains one.
+  TP_TRAIT_MULTIPLIES_MATRICES = 1 << 15,
 };
 
 // A row of the op table, valid for the life of the process. An op's name,

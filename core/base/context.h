@@ -19,6 +19,7 @@ struct Context : TpContext {
       const TpContext link = KnownFields(given);
       if (fallback == TP_FALLBACK_INHERIT) fallback = link.fallback;
       if (interrupted == nullptr) interrupted = link.interrupted;
+      if (locate == nullptr) locate = link.locate;
       if (threads == 0 && link.threads > 0) threads = link.threads;
       must_finish |= link.must_finish;
       with_recorders &= recording == nullptr;
