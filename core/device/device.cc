@@ -111,6 +111,12 @@ Status Device::Open(const Plugin& plugin) {
     flags &= ~(TP_DEVICE_HOST | TP_DEVICE_FLAT);
   }
   if (!components_.empty()) flags &= ~TP_DEVICE_ATOMIC_RUNS;
+  // It computes on its components, so its arithmetic is theirs.
+  for (const Ref<Device>& part : components_) {
+    flags |=
+        part->flags & (TP_DEVICE_FLUSHES_SUBNORMALS | TP_DEVICE_TF32_PRODUCTS |
+                       TP_DEVICE_BFLOAT16_PRODUCTS);
+  }
   if (is_host() && (!strided() || dl_device.device_type != kDLCPU ||
                     !hooks_.import_dlpack || !hooks_.export_dlpack)) {
     return Invalid(

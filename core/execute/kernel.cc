@@ -98,6 +98,7 @@ Status CallKernel(const Context& context, const Kernel& kernel, TpCall& call) {
   const Span span("op", call.op->name, *call.device);
   TP_RETURN_IF_ERROR(FillSlots(context, kernel, "kernel", call));
   if ((call.op->flags & TP_OP_VIEW) != 0 &&
+      (call.device->flags & TP_DEVICE_NO_SUB_BUFFERS) == 0 &&
       !Device::From(call.device)->composite()) [[unlikely]] {
     Tensor::From(call.results[0])->MayBePartOf(*Tensor::From(call.inputs[0]));
   }

@@ -52,7 +52,8 @@ constexpr OpDef ShapedLike(const char* signature, const char* doc, Rule shape,
                          },
                          kReadsNothing},
           .samples = samples,
-          .tolerance = tolerance};
+          .tolerance = tolerance,
+          .traits = tolerance > 0 ? uint32_t{TP_TRAIT_SUMS_TERMS} : 0};
 }
 
 constexpr OpDef kAdjoint[] = {

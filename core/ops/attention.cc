@@ -82,8 +82,9 @@ Status AttentionBackwardShape(Call& call) {
   return SameShape(call);
 }
 
-constexpr uint32_t kAttentionTraits =
-    TP_TRAIT_ABSOLUTE_BELOW_ONE | TP_TRAIT_FINITE_INPUTS;
+constexpr uint32_t kAttentionTraits = TP_TRAIT_ABSOLUTE_BELOW_ONE |
+                                      TP_TRAIT_FINITE_INPUTS |
+                                      TP_TRAIT_MULTIPLIES_MATRICES;
 
 constexpr OpDef kAttention[] = {
     {.signature = "nn.attention(q, k, v, mask: mask = None, "

@@ -185,7 +185,8 @@ constexpr OpDef kConvolution[] = {
                 "[0, 2, 5] [3, 2, 2] [3]; [2, 0, 5] [3, 0, 2] [3]; "
                 "[1, 1, 65537] [2, 1, 3] None",
      .tolerance = 32,
-     .traits = TP_TRAIT_SUMS_TERMS | TP_TRAIT_FINITE_INPUTS,
+     .traits = TP_TRAIT_SUMS_TERMS | TP_TRAIT_FINITE_INPUTS |
+               TP_TRAIT_MULTIPLIES_MATRICES,
      .cost = TP_COST_UNKNOWN},
 };
 

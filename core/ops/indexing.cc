@@ -261,6 +261,7 @@ constexpr OpDef kIndexing[] = {
      .derivative = {ScatterAddBackward, kReadsIndices},
      .samples = kPutSamples,
      .tolerance = 16,
+     .traits = TP_TRAIT_SUMS_TERMS,
      .cost = TP_COST_PAIRS},
     {.signature = "flatnonzero(x: mask, /)",
      .doc = "The indices at which the flattened x is true.",

@@ -250,7 +250,7 @@ constexpr OpDef kLinearAlgebra[] = {
                 "[2, 1, 3, 5] [4, 5, 2]; [0, 5] [5, 2]; [3, 0] [0, 2]; "
                 "[65537, 2] [2, 1]; [1, 65537] [65537, 1]",
      .tolerance = 32,
-     .traits = TP_TRAIT_SUMS_TERMS},
+     .traits = TP_TRAIT_SUMS_TERMS | TP_TRAIT_MULTIPLIES_MATRICES},
     {.signature = "vecdot(x1, x2, /, *, axis: int = -1)",
      .doc = "The sum of conj(x1) * x2 along an axis, with the others "
             "broadcast.",
@@ -263,7 +263,7 @@ constexpr OpDef kLinearAlgebra[] = {
      .samples = "[5] [5]; [2, 1, 3] [4, 3]; [3, 2] [4, 3, 1] axis=-2; "
                 "[2, 0] [0]; [65537] [65537]",
      .tolerance = 32,
-     .traits = TP_TRAIT_SUMS_TERMS},
+     .traits = TP_TRAIT_SUMS_TERMS | TP_TRAIT_MULTIPLIES_MATRICES},
     {.signature = "linalg.tensordot(x1, x2, /, axes1: ints, axes2: ints)",
      .doc = "The sum of products over pairs of axes. The other axes of x1 come "
             "before those of x2.",
@@ -273,7 +273,7 @@ constexpr OpDef kLinearAlgebra[] = {
      .samples = "[2] [3] axes1=[] axes2=[]; [2, 3, 4] [4, 5, 2] axes1=[2, 0] "
                 "axes2=[0, -1]; [3, 0] [0, 2] axes1=[1] axes2=[0]",
      .tolerance = 32,
-     .traits = TP_TRAIT_SUMS_TERMS,
+     .traits = TP_TRAIT_SUMS_TERMS | TP_TRAIT_MULTIPLIES_MATRICES,
      .cost = TP_COST_UNKNOWN},
     {.signature = "linalg.diagonal(x, /, *, offset: int = 0)",
      .doc = "A diagonal of each matrix; a positive offset is above the main "

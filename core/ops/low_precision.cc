@@ -130,7 +130,7 @@ constexpr OpDef kLowPrecision[] = {
                 "[5] [2, 5, 3]; [2, 1, 3, 5] [4, 5, 2]; [0, 5] [5, 2]; "
                 "[3, 0] [0, 2]; [1, 65537] [65537, 1]",
      .tolerance = 32,
-     .traits = TP_TRAIT_SUMS_TERMS},
+     .traits = TP_TRAIT_SUMS_TERMS | TP_TRAIT_MULTIPLIES_MATRICES},
     {.signature = "nn.quantized_matmul(x, w: bytes, scales, offsets, /, *, "
                   "bits: int)",
      .doc = "x @ (q * scales + offsets).T. Each row of w packs a row of the "
@@ -151,7 +151,8 @@ constexpr OpDef kLowPrecision[] = {
                 "[0, 4] [3, 2] [3, 1] [3, 1] bits=4; "
                 "[2, 0] [3, 0] [3, 0] [3, 0] bits=8",
      .tolerance = 32,
-     .traits = TP_TRAIT_SUMS_TERMS | TP_TRAIT_FINITE_INPUTS,
+     .traits = TP_TRAIT_SUMS_TERMS | TP_TRAIT_FINITE_INPUTS |
+               TP_TRAIT_MULTIPLIES_MATRICES,
      .cost = TP_COST_UNKNOWN},
 };
 
