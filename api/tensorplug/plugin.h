@@ -205,7 +205,8 @@ typedef struct TpHooks {
 
   // Since 1.1, for a device whose hooks return before their work is done. Waits
   // for the calls that had a TpContext.profiled, and gives their times to
-  // TpRuntime.profile_add. Called now and then in a profile, and at its end.
+  // TpRuntime.profile_add. It leaves their failures to reads and waits. A
+  // profile calls it before a copy or a wait, every 256 calls, and at its end.
   // Default: a profile waits for the result of each call, and times that.
   TpError* (*report_timings)(void* state, const TpContext* context);
 } TpHooks;

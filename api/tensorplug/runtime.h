@@ -459,10 +459,20 @@ typedef struct TpRuntime {
   // live as long as the process.
   TpError* (*plugin_add)(const struct TpPlugin* plugin);
   // For a device: adds to the running profile, if any. Callable on any thread.
+  // The timings of a whole call add up, and replace the time in its hook.
   void (*profile_add)(const TpTiming* timing);
   // Writes a table for people of the running profile, or else of the last: the
   // time of each op, and the kernels that would save most.
   TpError* (*profile_table)(TpSink sink);
+  // As profile_start, but it keeps only the table, whose size is bounded.
+  TpError* (*profile_start_table)(void);
+  // For a front end that runs `op` with another library's CPU kernel. Calls
+  // `body` on this thread, and a profile shows that as a fallback from
+  // `device`. `inputs` is for people, as "float32 [2, 3] [3]", or null.
+  TpError* (*profile_fallback)(const char* op, TpDevice* device,
+                               const char* inputs,
+                               TpError* (*body)(void* argument),
+                               void* argument);
 } TpRuntime;
 
 // The library's only symbol. Null if it cannot serve `abi_version`.

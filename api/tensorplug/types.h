@@ -122,8 +122,9 @@ typedef struct TpContext {
   // Says where the user's code is, as "model.py:12", in text that lasts until
   // the thread asks again. It may be null or return null. Since 1.1.
   const char* (*locate)(void);
-  // While a profile records the kernel or the run that was given this context,
-  // a number for TpTiming.call. Otherwise 0. Since 1.1.
+  // While a profile runs, the number of the kernel's call, the run or the copy
+  // that was given this context, for TpTiming.call. Otherwise 0. Calls that
+  // inherit it count as parts of that one. Since 1.1.
   uint64_t profiled;
 } TpContext;
 

@@ -21,6 +21,7 @@ struct Context : TpContext {
       if (interrupted == nullptr) interrupted = link.interrupted;
       if (locate == nullptr) locate = link.locate;
       if (threads == 0 && link.threads > 0) threads = link.threads;
+      if (profiled == 0) profiled = link.profiled;
       must_finish |= link.must_finish;
       with_recorders &= recording == nullptr;
       if (with_recorders && link.recorder != nullptr) recording = given;

@@ -74,7 +74,8 @@ class Watchdog::JobThread {
     Mailbox& mailbox = *mailbox_;
     mailbox.context = {.struct_size = sizeof(TpContext),
                        .threads = context->threads,
-                       .fallback = context->fallback};
+                       .fallback = context->fallback,
+                       .profiled = context->profiled};
     Progress& progress = mailbox.progress.emplace(op);
     mailbox.job = std::move(job);
     Deadline deadline(context, timeout);
