@@ -230,7 +230,7 @@ typedef struct TpPlugin {
   size_t max_components;
 
   // Counts the devices, or says why there are none. May block.
-  // Default: 1.
+  // Default: `num_devices`.
   TpError* (*count_devices)(int32_t* count);
 
   // Starts a device and sets the last fields of `device`, which stays valid
@@ -239,6 +239,9 @@ typedef struct TpPlugin {
   // Default: a device with null state.
   // Rule 1.5.
   TpError* (*open)(TpDevice* device);
+
+  // A count of devices that is known beforehand; 0 means 1. Since 1.1.
+  size_t num_devices;
 } TpPlugin;
 
 // The plugin's only symbol, called once. Keeps `runtime`, and stores a pointer

@@ -455,9 +455,12 @@ typedef struct TpRuntime {
 
   // ----- More of plugins and of profiling. Since 1.1.
 
-  // Adds a plugin that is part of the program, and has no file. The table must
-  // live as long as the process.
-  TpError* (*plugin_add)(const struct TpPlugin* plugin);
+  // Adds a plugin that is part of the program. What the table points at must
+  // live as long as the process. `path` is the file of its code, or null.
+  TpError* (*plugin_add)(const struct TpPlugin* plugin, const char* path);
+  // For a host that runs Python: from now on a plugin's file may end in .py.
+  // `load` runs such a file, which is to call plugin_add with that `path`.
+  void (*plugin_set_loader)(TpError* (*load)(const char* path));
   // For a device: adds to the running profile, if any. Callable on any thread.
   // The timings of a whole call add up, and replace the time in its hook.
   void (*profile_add)(const TpTiming* timing);
@@ -473,6 +476,23 @@ typedef struct TpRuntime {
                                const char* inputs,
                                TpError* (*body)(void* argument),
                                void* argument);
+
+  // ----- For a wrapper that must see each kernel that its component runs. It
+  // takes just what the component takes, and the runtime then decomposes the
+  // rest into calls of the wrapper. Since 1.1.
+
+  // Whether the device's find_kernel gives a kernel, or the op needs none
+  // there, as a view on a strided device.
+  TpError* (*device_has_kernel)(TpDevice* device, const TpOp* op,
+                                DLDataType operands, DLDataType result,
+                                bool* has);
+  // Whether the device's `supports` takes a call that the wrapper's was given.
+  TpError* (*device_supports)(TpDevice* device, const TpCall* call,
+                              bool* takes);
+  // As `run`, for a call that a kernel was given, but with that route alone.
+  // `done` is false if there is no kernel, or if it declines.
+  TpError* (*run_kernel)(const TpContext* context, const TpCall* call,
+                         bool* done);
 } TpRuntime;
 
 // The library's only symbol. Null if it cannot serve `abi_version`.

@@ -201,6 +201,9 @@ typedef struct TpDevice {
   // all, and the place of `components` among them. Start as num_components, 0.
   size_t total_components;
   size_t first_component;
+
+  // The runtime's: the file of its plugin, or null if that has none. Since 1.1.
+  const char* path;
 } TpDevice;
 
 // --------------------------------------------------------------- Tensors ----

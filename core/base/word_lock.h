@@ -15,12 +15,16 @@ class WordLock {
   // Returns whether a fork left the last holder behind, so that what the lock
   // guards may be half changed.
   bool lock() {
-    const auto here = static_cast<uint32_t>(tp::support::ForkCount()) + 1;
+    const uint32_t here = Here();
     while (true) {
       const uint32_t last = holder_.exchange(here, std::memory_order_acquire);
       if (last != here) return last != 0;
       holder_.wait(here, std::memory_order_relaxed);
     }
+  }
+  bool try_lock() {
+    const uint32_t here = Here();
+    return holder_.exchange(here, std::memory_order_acquire) != here;
   }
   void unlock() {
     holder_.store(0);
@@ -28,6 +32,10 @@ class WordLock {
   }
 
  private:
+  static uint32_t Here() {
+    return static_cast<uint32_t>(tp::support::ForkCount()) + 1;
+  }
+
   std::atomic<uint32_t> holder_ = 0;
 };
 
