@@ -11,10 +11,11 @@ core_layers = {
     'collective', 'complex', 'convolution', 'creation', 'elementwise', 'expr', 'extensions/fft',
     'extensions/linalg', 'extensions/linalg_derivatives', 'host_scalars', 'indexing', 'joining',
     'linear_algebra', 'logic', 'low_precision', 'manipulation', 'merged_axes', 'movement',
-    'normalization', 'padding', 'pooling', 'random', 'rearrangement', 'reduction', 'registered',
-    'rules', 'sequence', 'signature', 'sorting', 'table', 'transcendental', 'windows',
+    'narrowing', 'normalization', 'padding', 'pooling', 'random', 'rearrangement', 'reduction', 'registered',
+    'random_words', 'rules', 'sequence', 'signature', 'sorting', 'table', 'transcendental', 'windows',
   ],
   'execute': [
+    'checked_cast',
     'composite', 'convert', 'dlpack', 'executable', 'execute', 'fallback', 'graph', 'graph_reader',
     'indirect', 'indirect_writes', 'internal_ops', 'kernel', 'mirror', 'print', 'ranges', 'route',
     'strided_import', 'transfer', 'window',

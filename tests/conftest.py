@@ -43,6 +43,12 @@ def compiler():
 
 
 @pytest.fixture(scope="session")
+def chip():
+    """An asynchronous device with only the primitives, and float32, bfloat16, int32 and bool."""
+    return tp.device(tp.load_plugin(BUILD / "tests" / "fixtures" / "tensorplug_chip.so"))
+
+
+@pytest.fixture(scope="session")
 def older():
     """A device built for 1.0, whose kernels are some basic ops. All others must decompose."""
     return tp.device(tp.load_plugin(BUILD / "tests" / "fixtures" / "tensorplug_older.so"))

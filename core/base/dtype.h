@@ -13,6 +13,8 @@ namespace tensorplug {
 
 inline constexpr DLDataType kBool = tp::kDtypeOf<bool>;
 inline constexpr DLDataType kUint8 = tp::kDtypeOf<uint8_t>;
+inline constexpr DLDataType kInt32 = tp::kDtypeOf<int32_t>;
+inline constexpr DLDataType kUint32 = tp::kDtypeOf<uint32_t>;
 inline constexpr DLDataType kInt64 = tp::kDtypeOf<int64_t>;
 inline constexpr DLDataType kUint64 = tp::kDtypeOf<uint64_t>;
 inline constexpr DLDataType kFloat32 = tp::kDtypeOf<float>;

@@ -150,6 +150,17 @@ Status Device::CheckHolds(DLDataType dtype) const {
               DtypeName(dtype));
 }
 
+DLDataType Device::StandIn(DLDataType lacking) const {
+  constexpr std::pair<DLDataType, DLDataType> kStandIns[] = {
+      {kInt64, kInt32},     {kUint64, kUint32},        {kUint64, kInt32},
+      {kFloat64, kFloat32}, {kComplex128, kComplex64},
+  };
+  for (const auto& [wide, narrow] : kStandIns) {
+    if (lacking == wide && Holds(narrow)) return narrow;
+  }
+  return lacking;
+}
+
 void Device::WhenFree(DeferredTask* task) {
   if (thread_safe()) {
     task->run(task);

@@ -66,6 +66,11 @@ class Device : public TpDevice {
     return dtypes_.empty() || std::ranges::count(dtypes_, dtype) != 0;
   }
   Status CheckHolds(DLDataType dtype) const;
+  // What stands in for a dtype of 64 bits that the device lacks: the 32-bit one
+  // of its kind, if it holds that. Any other dtype stays as it is.
+  DLDataType Narrowed(DLDataType dtype) const {
+    return Holds(dtype) ? dtype : StandIn(dtype);
+  }
   Status CheckUsable() const { return forked_ ? ForkError() : OkStatus(); }
   // float64, unless the device lacks it.
   DLDataType default_float() const {
@@ -147,6 +152,7 @@ class Device : public TpDevice {
   ~Device();
 
   bool thread_safe() const { return (flags & TP_DEVICE_THREAD_SAFE) != 0; }
+  DLDataType StandIn(DLDataType lacking) const;
   Status BindOptions(const Plugin& plugin);
   Status Open(const Plugin& plugin);
   StatusOr<Kernel> AskForKernel(const TpOp& op, size_t op_index,

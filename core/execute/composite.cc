@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/device/registry.h"
+#include "core/execute/checked_cast.h"
 #include "core/execute/execute.h"
 #include "core/execute/transfer.h"
 #include "core/ops/movement.h"
@@ -99,8 +100,10 @@ StatusOr<TensorRef> Pack(const Context& context, Device& device, Args parts) {
   for (size_t i = 0; i < parts.size(); ++i) {
     // Nothing can write to the tensor of a composite device.
     Device& component = device.component(i);
+    TP_ASSIGN_OR_RETURN(const TensorRef part,
+                        NarrowFor(context, *Tensor::From(parts[i]), device));
     auto copy =
-        Transfer(context, *Tensor::From(parts[i]), component,
+        Transfer(context, *part, component,
                  component.composite() ? TP_COPY_IF_NEEDED : TP_COPY_ALWAYS);
     TP_RETURN_IF_ERROR(InComponent(device, i, copy.status()));
     copies.push_back(*std::move(copy));
@@ -133,8 +136,8 @@ StatusOr<Tensors> Unpack(const Context& context, const Tensor& tensor) {
 
 StatusOr<TensorRef> Shard(const Context& context, Tensor& tensor,
                           Device& device, int64_t axis) {
-  TensorRef source(&tensor);
-  if (!tensor.home().strided()) {
+  TP_ASSIGN_OR_RETURN(TensorRef source, NarrowFor(context, tensor, device));
+  if (!source->home().strided()) {
     TP_ASSIGN_OR_RETURN(Device * cpu, HostDevice());
     TP_ASSIGN_OR_RETURN(source, Transfer(context, tensor, *cpu));
   }

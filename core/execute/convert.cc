@@ -21,7 +21,9 @@ StatusOr<TensorRef> Convert(const Context& context, Tensor& input,
     return Tensor::Slot(device, dtype, {});
   }
   if (input.is_scalar()) return PlaceScalar(context, input, device, dtype);
-  if (input.dtype == dtype) return Transfer(context, input, device);
+  if (device.Narrowed(input.dtype) == dtype) {
+    return Transfer(context, input, device);
+  }
   TP_ASSIGN_OR_RETURN(
       const TensorRef cast,
       Compute<"astype">(context, input.home(), {&input}, {dtype}));

@@ -8,7 +8,7 @@ namespace tensorplug {
 
 inline DLDataType WantedDtype(const Call& call, size_t i) {
   const TpKind kind = call.op->input_param(i).kind;
-  if (kind > TP_OPERANDS) return DtypeOfKind(kind);
+  if (kind > TP_OPERANDS) return call.device->Narrowed(DtypeOfKind(kind));
   const bool keeps = call.op->GivesOnlyShape(i) && !call.input(i).is_scalar();
   return keeps ? call.input(i).dtype : call.operands;
 }

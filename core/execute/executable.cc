@@ -19,6 +19,7 @@ Status Supports(const Call& call) {
   if (!device.Understands(*call.op)) {
     return decline("the plugin is older than the op");
   }
+  if (!call.MayBeOffered()) return decline("the device takes no int32 indices");
   if (!CanHoldInputs(call)) return decline("the device lacks an input's dtype");
 
   Tensors held;

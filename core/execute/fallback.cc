@@ -94,8 +94,13 @@ Status RunOnHost(const Context& context, Call& call) {
                             : OnHost(context, input));
     there.inputs[i] = there.converted.back().get();
   }
-  // The host may have a way to run it that spares converting a large input.
+  // The host's indices are int64. It may also have a way to run the op that
+  // spares converting a large input.
   Call rebound(*call.op, there.device, there.inputs, call.attrs);
+  if (call.narrow_indices) {
+    TP_RETURN_IF_ERROR(BindAndExecute(context, rebound));
+    return call.SetResults(rebound.TakeResults());
+  }
   if (call.results.size() == 1 && rebound.Bind().ok() &&
       rebound.rewrite != nullptr && rebound.dtype() == call.dtype()) {
     TP_RETURN_IF_ERROR(Rewrite(context, rebound, BindAndExecute));

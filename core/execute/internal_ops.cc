@@ -1,5 +1,6 @@
 // The runtime's own kernels, for the ops that no plugin sees.
 
+#include "core/execute/checked_cast.h"
 #include "core/execute/execute.h"
 #include "core/execute/transfer.h"
 #include "core/ops/movement.h"
@@ -21,7 +22,7 @@ Status CallOnHost(const Context& context, Call& call) {
   for (size_t i = 0; i < returned.size(); ++i) {
     const TensorRef& given = returned[i];
     Result& result = call.results[i];
-    if (!given || given->dtype != result.dtype ||
+    if (!given || result.device->Narrowed(given->dtype) != result.dtype ||
         ToDims(given->dims()) != result.shape) {
       return Invalid("result {} is {}, but was declared as {}", i,
                      given ? Type::Of(*given).Text() : "missing",
@@ -42,6 +43,7 @@ Status CallOnHost(const Context& context, Call& call) {
 
 Status ExecuteInternal(const Context& context, Call& call) {
   if (Is<"host_call">(call)) return CallOnHost(context, call);
+  if (Is<"checked_cast">(call)) return RunCheckedCast(context, call);
   Device& to = *call.device;
   Tensor& x = call.input(0);
   if (Is<"transfer">(call)) {

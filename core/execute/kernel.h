@@ -7,6 +7,7 @@
 namespace tensorplug {
 
 inline StatusOr<Kernel> KernelFor(const Call& call) {
+  if (!call.MayBeOffered()) return Kernel();
   return call.device->FindKernel(*call.op, call.op->index, call.operands,
                                  call.dtype());
 }

@@ -2,6 +2,7 @@
 
 #include "core/base/profile.h"
 #include "core/device/registry.h"
+#include "core/execute/checked_cast.h"
 #include "core/execute/dlpack.h"
 #include "core/execute/execute.h"
 #include "core/execute/indirect.h"
@@ -100,7 +101,13 @@ StatusOr<TensorRef> TransferIndirect(const Context& context, Tensor& tensor,
 StatusOr<TensorRef> Upload(const Context& context, Device& device,
                            DLDataType dtype, Ints shape, const void* host) {
   constexpr const char* kHook = "copy_to_device";
-  TP_RETURN_IF_ERROR(device.CheckHolds(dtype));
+  if (!device.Holds(dtype)) {
+    TP_RETURN_IF_ERROR(device.CheckHolds(device.Narrowed(dtype)));
+    TP_ASSIGN_OR_RETURN(Device * cpu, HostDevice());
+    TP_ASSIGN_OR_RETURN(const TensorRef wide,
+                        Upload(context, *cpu, dtype, shape, host));
+    return Transfer(context, *wide, device);
+  }
   TensorRef slot = Tensor::Slot(device, dtype, shape);
   if (Contains(shape, 0)) host = nullptr;
   const Span span("copy", kHook, device);
@@ -128,11 +135,16 @@ Status Download(const Context& context, const Tensor& tensor, void* host) {
 StatusOr<TensorRef> Transfer(const Context& context, Tensor& tensor,
                              Device& device, TpCopy copy) {
   if (tensor.is_scalar()) {
-    return PlaceScalar(context, tensor, device, tensor.dtype);
+    return PlaceScalar(context, tensor, device, device.Narrowed(tensor.dtype));
   }
   const bool same = tensor.device == &device;
   if (same && copy != TP_COPY_ALWAYS) return TensorRef(&tensor);
-  TP_RETURN_IF_ERROR(device.CheckHolds(tensor.dtype));
+  if (!device.Holds(tensor.dtype)) {
+    if (copy == TP_COPY_NEVER) return device.CheckHolds(tensor.dtype);
+    TP_ASSIGN_OR_RETURN(const TensorRef narrow,
+                        NarrowFor(context, tensor, device));
+    return Transfer(context, *narrow, device);
+  }
   if (tensor.indirect()) return TransferIndirect(context, tensor, device, copy);
   if (copy != TP_COPY_ALWAYS && ShareMemory(tensor.home(), device)) {
     StatusOr<TensorRef> shared = Share(context, tensor, device);

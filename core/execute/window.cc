@@ -162,7 +162,8 @@ class Steps {
   Status Run(Call& call) {
     Device& device = *call.device;
     const bool has_indices = call.inputs.size() > 1;
-    const bool holds_inputs = !has_indices || device.Holds(kInt64);
+    const bool holds_inputs =
+        !has_indices || device.Holds(device.Narrowed(kInt64));
     if (has_indices) {
       const Tensor& given = call.input(1);
       TP_ASSIGN_OR_RETURN(call.converted.emplace_back(),
@@ -282,13 +283,13 @@ StatusOr<TensorRef> Aligned(const Context& context, Tensor& value,
   return x->View(Ints(shape).last(rank), Ints(strides).last(rank));
 }
 
-// For a view that is no window. A device without int64 leaves it to the CPU.
+// For a view that is no window. A device without integers leaves it to the CPU.
 Status InsertByPlaces(const Context& context, TensorRef& base,
                       const Layout& view, Tensor& value) {
   TP_ASSIGN_OR_RETURN(TensorRef places, PlacesOf(context, view));
   TP_RETURN_IF_ERROR(Reshape(context, base, {{tp_num_elements(base.get())}}));
   Device& device = base->home();
-  if (device.Holds(kInt64)) {
+  if (device.Holds(device.Narrowed(kInt64))) {
     TP_ASSIGN_OR_RETURN(places, Transfer(context, *places, device));
     return Overwrite(BindAndExecute, context, BuiltIn<"put">(), base,
                      {{places.get(), &value}});

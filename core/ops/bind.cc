@@ -4,6 +4,7 @@
 
 #include "core/device/registry.h"
 #include "core/ops/call.h"
+#include "core/ops/narrowing.h"
 
 namespace tensorplug {
 namespace {
@@ -139,12 +140,14 @@ Status Call::Bind() {
   if (device->composite()) varies = Varies(*this);
   TP_RETURN_IF_ERROR(def.dtype(*this));
   if ((CategoryOf(operands) & def.accepts) == 0) return RefuseDtype(*this);
+  const bool lacks_dtypes = device->dtypes != nullptr;
+  if (lacks_dtypes) NarrowDtypes(*this);
   TP_RETURN_IF_ERROR(def.shape(*this));
+  if (lacks_dtypes) TP_RETURN_IF_ERROR(NarrowResults(*this));
   for (Result& result : results) {
     result.device = device;
     result.varies = varies;
     TP_RETURN_IF_ERROR(CheckSize(result.shape, result.dtype));
-    if (!device->Holds(result.dtype)) return device->CheckHolds(result.dtype);
   }
   return OkStatus();
 }

@@ -10,7 +10,8 @@ Call::Call(const Call& bound)
       results(bound.results),
       callback(bound.callback),
       operands(bound.operands),
-      varies(bound.varies) {}
+      varies(bound.varies),
+      narrow_indices(bound.narrow_indices) {}
 
 void Call::AddResult(DLDataType dtype, Dims shape) {
   results.emplace_back(Type{.dtype = dtype, .shape = std::move(shape)});

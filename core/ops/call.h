@@ -71,6 +71,11 @@ struct Call {
            std::ranges::count(inputs, inputs[i]) == 1;
   }
 
+  // Whether the device's own kernels and programs may see the call.
+  bool MayBeOffered() const {
+    return !narrow_indices || (device->flags & TP_DEVICE_INT32_INDICES) != 0;
+  }
+
   // For rules.
   void AddResult(DLDataType dtype, Dims shape);
   void SetInts(size_t attr, Ints values);
@@ -109,6 +114,8 @@ struct Call {
   // of the results. That is the union of the inputs', unless a rule changes it.
   DLDataType operands{};
   uint32_t varies = 0;
+  // Set by Bind: the op takes or gives indices, which are int32 on its device.
+  bool narrow_indices = false;
   // Set by a rule where converting the inputs would lose digits or waste
   // memory: the result in terms of other calls, on the inputs as they were
   // given. Devices and recorders see only those calls.

@@ -27,9 +27,16 @@ Status CheckParts(Args parts) {
 
 Status TransferType(Call& call) {
   const Tensor& x = call.input(0);
-  call.results[0] = Type{call.device, x.dtype, ToDims(x.dims()),
-                         x.device == call.device ? x.varies : 0};
-  return call.device->CheckHolds(x.dtype);
+  call.results[0] =
+      Type{call.device, call.device->Narrowed(x.dtype), ToDims(x.dims()),
+           x.device == call.device ? x.varies : 0};
+  return call.device->CheckHolds(call.dtype());
+}
+
+Status CheckedCastType(Call& call) {
+  call.results[0] = Type::Of(call.input(0));
+  call.dtype() = call.attrs[0].dtype;
+  return OkStatus();
 }
 
 Status PackType(Call& call) {
@@ -156,6 +163,10 @@ constexpr OpDef kMovement[] = {
               .shape = TransferType,
               .identity = SameValue,
               .derivative = {TransferBackward}}),
+    // As astype, but a value that does not fit is an error.
+    Movement({.signature = "checked_cast(x, /, dtype: dtype)",
+              .shape = CheckedCastType,
+              .derivative = {[](const Backward& b) { return b.cotangent(); }}}),
     Movement({.signature = "pack(parts: operands, /)",
               .shape = PackType,
               .derivative = {.rule_all = PackBackward},
@@ -188,8 +199,9 @@ StatusOr<Type> PackedType(Device& device, Args parts) {
                    parts.size());
   }
   TP_RETURN_IF_ERROR(CheckParts(parts));
-  TP_RETURN_IF_ERROR(device.CheckHolds(parts[0]->dtype));
-  Type type = {&device, parts[0]->dtype, ToDims(ShapeOf(*parts[0])), 1};
+  const DLDataType dtype = device.Narrowed(parts[0]->dtype);
+  TP_RETURN_IF_ERROR(device.CheckHolds(dtype));
+  Type type = {&device, dtype, ToDims(ShapeOf(*parts[0])), 1};
   for (const TpTensor* part : parts) {
     type.varies |= part->varies << 1;
     for (int32_t axis = 0; axis < part->rank; ++axis) {

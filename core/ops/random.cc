@@ -4,7 +4,8 @@
 #include <cmath>
 #include <numbers>
 
-#include "core/ops/expr.h"
+#include "core/device/registry.h"
+#include "core/ops/random_words.h"
 #include "core/ops/rules.h"
 #include "core/tensor/scalar.h"
 
@@ -15,31 +16,29 @@ namespace {
 // counter with this stride.
 constexpr uint64_t kStride = 0x9e3779b97f4a7c15;
 
-Expr Shifted(const Scope& s, const Expr& x, int places) {
-  return s.Run<"bitwise_right_shift">({x, places});
+template <typename Words>
+Words Mix(const Words& state) {
+  const Words x = state.Folded(30) * 0xbf58476d1ce4e5b9;
+  return (x.Folded(27) * 0x94d049bb133111eb).Folded(31);
 }
 
-Expr Mix(const Scope& s, const Expr& state) {
-  const auto fold = [&](const Expr& x, int places) {
-    return s.Run<"bitwise_xor">({x, Shifted(s, x, places)});
-  };
-  const Expr x = fold(state, 30) * uint64_t{0xbf58476d1ce4e5b9};
-  return fold(fold(x, 27) * uint64_t{0x94d049bb133111eb}, 31);
-}
-
-// A uint64 for each element. Each `stream` starts from its own output of the
+// A word for each element. Each `stream` starts from its own output of the
 // seed's generator, so neighbouring seeds are unrelated.
-Expr Words(const Scope& s, uint64_t stream) {
-  const Expr start = Mix(s, s.Cast(s.input(0), kUint64) + stream * kStride);
-  const Expr counter =
-      s.Run<"arange">({}, {1, CountOf(s.call.shape()) + 1, 1, kUint64});
-  return Mix(s, counter * kStride + start);
+template <typename Words>
+Words Generate(const Scope& s, uint64_t stream) {
+  const Words start = Mix(Words::OfSeed(s, s.input(0)) + stream * kStride);
+  return Mix(Words::Counting(s, CountOf(s.call.shape())) * kStride + start);
+}
+
+bool HasWholeWords(const Scope& s) {
+  return s.device->Holds(kInt64) && s.device->Holds(kUint64);
 }
 
 // The top `bits` bits of each word, as a float.
 Expr Draw(const Scope& s, uint64_t stream, int bits) {
-  return s.Cast(Shifted(s, Words(s, stream), 64 - bits),
-                s.call.dtype() == kFloat64 ? kFloat64 : kFloat32);
+  const DLDataType dtype = s.call.dtype() == kFloat64 ? kFloat64 : kFloat32;
+  return HasWholeWords(s) ? Generate<WholeWords>(s, stream).Top(bits, dtype)
+                          : Generate<SplitWords>(s, stream).Top(bits, dtype);
 }
 
 Expr Finish(const Scope& s, const Expr& values) {
@@ -64,33 +63,59 @@ Expr Normal(const Scope& s) {
   return Finish(s, s.Run<"sqrt">({tail * -2}) * s.Run<"cos">({angle}));
 }
 
-// The high 64 bits of the product, from products of 32-bit halves.
-Expr HighProduct(const Scope& s, const Expr& x, uint64_t y) {
-  constexpr uint64_t kLow = 0xffffffff;
-  const Expr x0 = x & kLow;
-  const Expr x1 = Shifted(s, x, 32);
-  const Expr middle = x1 * (y & kLow) + Shifted(s, x0 * (y & kLow), 32);
-  return x1 * (y >> 32) + Shifted(s, middle, 32) +
-         Shifted(s, x0 * (y >> 32) + (middle & kLow), 32);
-}
-
 // The count of values times a fraction of 64 bits, or of 128 for a large count,
 // so that their chances differ by less than one part in 2^32.
 Expr RandomIntegers(const Scope& s) {
   const auto low = static_cast<uint64_t>(s.attr(1).i);
   const uint64_t count = static_cast<uint64_t>(s.attr(2).i) - low;
-  const Expr words = Words(s, 4);
-  Expr steps = HighProduct(s, words, count);
+  if (!HasWholeWords(s)) {
+    if (count > uint64_t{1} << 32) return Declined();
+    const Expr steps = Generate<SplitWords>(s, 4).HighProduct(count);
+    if (s.call.dtype().bits < 64) return Finish(s, steps + LowHalf(low));
+    return Finish(s, (s.Narrow(steps) & int64_t{0xffffffff}) + s.attr(1).i);
+  }
+  const auto words = Generate<WholeWords>(s, 4);
+  Expr steps = words.HighProduct(count);
   if (count >> 32 != 0) {
-    const Expr rest = words * count;
-    const Expr carries = rest + HighProduct(s, Words(s, 5), count) < rest;
-    steps = steps + s.Cast(carries, kUint64);
+    const Expr rest = (words * count).words;
+    const Expr more = Generate<WholeWords>(s, 5).HighProduct(count);
+    steps = steps + s.Cast(rest + more < rest, kUint64);
   }
   return Finish(s, steps + low);
 }
 
+Expr WithSeed(const Scope& s, const Expr& seed) {
+  return s.RunAll(*s.call.op, {&seed, 1}, s.call.attrs)[0];
+}
+
+// For a seed that would lose bits on its way to a device without int64.
+Expr WithSeedInHalves(const Scope& s) {
+  TP_ASSIGN_OR_RETURN(Device * cpu, HostDevice());
+  Expr seed = s.input(0);
+  if (seed.device() != nullptr) seed = s.Run<"transfer">({seed}, {}, cpu);
+  seed = s.Run<"reshape">({s.Run<"astype">({seed}, {kUint64}, cpu)}, {1}, cpu);
+  seed = s.Run<"bitcast">({seed}, {kInt32}, cpu);
+  return WithSeed(s, s.Run<"transfer">({seed}));
+}
+
+Expr WithWholeSeed(const Scope& s) {
+  const Expr whole = s.Run<"bitcast">({s.input(0)}, {kInt64});
+  return WithSeed(s, s.Run<"reshape">({whole}, {Ints()}));
+}
+
+// Only the kernels of a device without int64 see a seed in halves.
 Status RandomShape(Call& call) {
+  const Tensor& seed = call.input(0);
+  const bool is_narrow = call.device->Narrowed(kInt64) == kInt32;
+  if (seed.dtype == kInt32 && seed.rank == 1 && seed.shape[0] == 2) {
+    if (!is_narrow) call.rewrite = WithWholeSeed;
+    return GivenShape(call);
+  }
   TP_RETURN_IF_ERROR(CheckScalar(call, 0));
+  const bool fits = seed.is_scalar()
+                        ? ScalarFits(seed, kInt32)
+                        : seed.dtype.bits < 32 || seed.dtype == kInt32;
+  if (is_narrow && !fits) call.rewrite = WithSeedInHalves;
   return GivenShape(call);
 }
 

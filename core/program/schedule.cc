@@ -259,6 +259,13 @@ bool MayFailForInput(const Graph& graph, const Node& node) {
       return true;
     }
   }
+  // A value may not fit in the dtype that it is narrowed to.
+  if (op.def.internal && !node.inputs.empty() && node.num_results == 1 &&
+      !node.callback &&
+      graph.values[node.inputs[0]].type.dtype !=
+          graph.values[node.result].type.dtype) {
+    return true;
+  }
   // The length that flatnonzero gives may not suit the ops after it.
   return op.registered.signature != nullptr ||
          (op.traits & TP_TRAIT_NEEDS_DIAGONAL) != 0 ||

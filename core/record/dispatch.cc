@@ -84,7 +84,9 @@ StatusOr<TensorRef> RecordConvert(const Context& context, Tensor& input,
                         ToElement(Context(&context), input, dtype));
     return RecordElement(context, device, element);
   }
-  if (input.dtype == dtype) return RecordTransfer(context, input, device);
+  if (device.Narrowed(input.dtype) == dtype) {
+    return RecordTransfer(context, input, device);
+  }
   TP_ASSIGN_OR_RETURN(
       const TensorRef cast,
       Apply<"astype">(context, input.home(), {&input}, {dtype}));
@@ -94,7 +96,8 @@ StatusOr<TensorRef> RecordConvert(const Context& context, Tensor& input,
 StatusOr<TensorRef> RecordTransfer(const Context& context, Tensor& tensor,
                                    Device& device, TpCopy copy) {
   if (tensor.is_scalar()) {
-    return RecordConvert(context, tensor, device, tensor.dtype);
+    return RecordConvert(context, tensor, device,
+                         device.Narrowed(tensor.dtype));
   }
   if (tensor.device == &device && copy != TP_COPY_ALWAYS) {
     return TensorRef(&tensor);

@@ -18,7 +18,8 @@ StatusOr<Type> Type::From(const TpType& type) {
   const Ints shape(type.shape.data, type.shape.size);
   TP_ASSIGN_OR_RETURN(Device * device, OrDefault(type.device));
   TP_RETURN_IF_ERROR(CheckDtype(type.dtype));
-  TP_RETURN_IF_ERROR(device->CheckHolds(type.dtype));
+  const DLDataType dtype = device->Narrowed(type.dtype);
+  TP_RETURN_IF_ERROR(device->CheckHolds(dtype));
   TP_RETURN_IF_ERROR(CheckSize(shape, type.dtype));
   const auto valid = [](int64_t dim) { return dim >= TP_UNKNOWN_DIM; };
   if (!device->composite() || !std::all_of(shape.begin(), shape.end(), valid)) {
@@ -28,7 +29,7 @@ StatusOr<Type> Type::From(const TpType& type) {
     }
     TP_RETURN_IF_ERROR(CheckDims(shape));
   }
-  return Type{device, type.dtype, ToDims(shape),
+  return Type{device, dtype, ToDims(shape),
               device->composite() ? type.varies : 0};
 }
 

@@ -61,6 +61,7 @@ class LoggingDevice {
   explicit LoggingDevice(TpDevice& device) : inner_(device.components[0]) {
     device.dtypes = inner_->dtypes;
     device.num_dtypes = inner_->num_dtypes;
+    device.flags |= TP_DEVICE_INT32_INDICES;
     if (const char* path = device.options[0]) {
       file_.reset(std::fopen(path, "ae"));
       if (file_ == nullptr) {

@@ -15,6 +15,7 @@ import onnx
 from onnx import AttributeProto, TensorProto, helper
 
 import tensorplug as tp
+from tensorplug._frontend.narrowing import held_dtypes
 
 from . import _arrays
 from ._graph import Graph, Node, Value
@@ -65,7 +66,7 @@ class Reader:
 
     def __init__(self, device: tp.Device, path: str | None, functions: Iterable[Any]) -> None:
         self._device, self._path = device, path
-        self._dtypes = set(device.dtypes)
+        self._dtypes = held_dtypes(device)
         self._functions = {(each.domain, each.name, each.overload): each for each in functions}
         self._lacking: dict[str, list[str]] = {}  # The places that need each thing.
         self._narrow: dict[Value, str] = {}

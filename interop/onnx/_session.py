@@ -9,7 +9,7 @@ from typing import Any
 
 import tensorplug as tp
 
-from . import _arrays, _signature
+from . import _signature
 from ._loading import load
 from ._options import get_available_providers
 from ._reading import Reader
@@ -121,10 +121,9 @@ class InferenceSession:
         ]
         executable = self._overriding(frozenset(overridden)) if overridden else self._executable
         results = executable.run([], *inputs)
-        chosen = [results[place] for place in places]
         if any(map(_has_tensor, input_feed.values())):
-            return chosen
-        return [_arrays.each_tensor(_arrays.to_numpy, each) for each in chosen]
+            return [results[place] for place in places]
+        return [_signature.reported(self._outputs[place], results[place]) for place in places]
 
     def _places_of(self, output_names: Sequence[str] | None) -> Sequence[int]:
         if isinstance(output_names, str):

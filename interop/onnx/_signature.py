@@ -9,6 +9,7 @@ import numpy as np
 import onnx
 
 import tensorplug as tp
+from tensorplug._frontend.narrowing import stand_ins
 
 from . import _arrays
 
@@ -52,6 +53,21 @@ def checked(argument: NodeArg, value: Any, device: tp.Device) -> Any:
     return _convert(f"input {argument.name!r}", argument._declared, value, device, True)
 
 
+def reported(output: NodeArg, value: Any) -> Any:
+    """Returns an output as NumPy arrays, in 64 bits where the device held it in 32."""
+    declared = output._declared
+    while (kind := declared.WhichOneof("value")) in ("optional_type", "sequence_type"):
+        declared = getattr(declared, kind).elem_type
+    dtype = _arrays.DTYPES.get(declared.tensor_type.elem_type)
+
+    def to_numpy(x: tp.Tensor) -> Any:
+        if dtype is not None and stand_ins(x.device).get(dtype) is x.dtype:
+            x = tp.astype(x.to_device("cpu"), dtype)
+        return _arrays.to_numpy(x)
+
+    return _arrays.each_tensor(to_numpy, value)
+
+
 def _convert(what: str, declared: Any, value: Any, device: tp.Device, has_shape: bool) -> Any:
     if declared.HasField("optional_type"):
         inner = declared.optional_type.elem_type
@@ -64,7 +80,7 @@ def _convert(what: str, declared: Any, value: Any, device: tp.Device, has_shape:
 
     dtype = _arrays.DTYPES.get(declared.tensor_type.elem_type)
     x = _as_tensor(what, value, dtype)
-    if dtype is not None and x.dtype is not dtype:
+    if dtype is not None and x.dtype is not stand_ins(x.device).get(dtype, dtype):
         raise TypeError(f"{what} must have the dtype {dtype.name}, not {x.dtype.name}")
     dims = _dimensions(declared)
     # As for ONNX Runtime, a shape with no dimensions says nothing.

@@ -11,7 +11,7 @@ from __future__ import annotations
 
 import functools
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from typing import Any
 
@@ -20,8 +20,9 @@ from torch import Tensor
 from torch._decomp import decomposition_table
 
 import tensorplug as tp
+from tensorplug._frontend.narrowing import stand_ins
 
-from . import _devices, _native, _schemas, _storage
+from . import _devices, _native, _result_dtypes, _schemas, _storage
 from ._aten import TABLE, seeds
 from ._errors import translated
 from ._fallback import run_on_cpu
@@ -118,15 +119,24 @@ def _from_table(op: Op, args: Args, kwargs: Keywords, device: torch.device) -> A
 
     def wrap(x: tp.Tensor) -> Tensor:
         seen.append(_storage.separated(x, home, seen))
-        return _storage.wrap(seen[-1], device.index)
+        return _storage.wrap(seen[-1], device.index, next(dtypes, None))
 
-    generator = _schemas.bound(op, args, kwargs).get("generator")
+    arguments = _schemas.bound(op, args, kwargs)
+    generator = arguments.get("generator")
+    dtypes: Iterator[torch.dtype | None] = iter(())
     try:
+        if narrows := stand_ins(home):
+            _result_dtypes.check_numbers(op, arguments, home)
         operands, options = mapped(Tensor, read, (args, kwargs))
         if "device" in _schemas.names(op):
             options["device"] = home
         with seeds.seeds_from(lambda: seeds.draw(generator)) if generator else nullcontext():
-            return mapped(tp.Tensor, wrap, TABLE[op](*operands, **options))
+            result = TABLE[op](*operands, **options)
+        if narrows:
+            results: list[tp.Tensor] = []
+            mapped(tp.Tensor, results.append, result)
+            dtypes = iter(_result_dtypes.dtypes_for(op, arguments, results, home))
+        return mapped(tp.Tensor, wrap, result)
     except (IndexError, MemoryError, tp.linalg.LinAlgError) as error:
         raise translated(error) from None
     except ValueError as error:

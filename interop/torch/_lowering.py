@@ -17,10 +17,12 @@ from torch import fx
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 import tensorplug as tp
+from tensorplug._frontend.narrowing import stand_ins
 
 from . import _attention, _devices, _schemas, _storage, _windows
 from ._aten import TABLE, WHOLE, seeds
 from ._aten.dtypes import THEIRS, conjugated, ours
+from ._result_dtypes import check_numbers
 from ._schemas import Op, mapped
 
 aten = torch.ops.aten
@@ -224,7 +226,14 @@ def _function_for(node: fx.Node, op: Op) -> Function:
     given = [t for each in operands for t in values_of(each)]
     where = (results or given)[0].device if results or given else torch.device("cpu")
     device = device_for(where)
+    samples = fx.map_arg((node.args, node.kwargs), lambda each: each.meta.get("val"))
+    check_numbers(op, _schemas.bound(op, *samples), device)
+    dtypes = [t.dtype for t in _schemas.tensors_in(samples)]
+    on_host = functools.partial(_on_host, op, device, dtypes)
     row = _row_for(node, op)
+    # The bytes of a narrowed tensor are not PyTorch's.
+    if op is aten.view.dtype and any(ours(t.dtype) in stand_ins(device) for t in given + results):
+        row = _lacking
     if "device" in _schemas.names(op) and op is not aten._to_copy.default:
         row = functools.partial(row, device=device)
     if any(t.device != where for t in given):
@@ -232,13 +241,13 @@ def _function_for(node: fx.Node, op: Op) -> Function:
 
     def run(*args: Any, **kwargs: Any) -> Any:
         result = row(*args, **kwargs)
-        return _on_host(op, device, args, kwargs) if result is NotImplemented else result
+        return on_host(args, kwargs) if result is NotImplemented else result
 
     def run_seeded(*args: Any, **kwargs: Any) -> Any:
         seed = kwargs.pop(SEED)
         with seeded(seed):
             result = row(*args, **kwargs)
-        return _on_host(op, device, args, kwargs, seed) if result is NotImplemented else result
+        return on_host(args, kwargs, seed) if result is NotImplemented else result
 
     return run_seeded if SEED in node.kwargs else run
 
@@ -252,7 +261,11 @@ def _row_for(node: fx.Node, op: Op) -> Function:
     if op in _FIRST_RESULT and all(firsts):
         first = _FIRST_RESULT[op]
         return lambda *args: x if (x := first(*args)) is NotImplemented else (x,)
-    return ROWS.get(op, lambda *args, **kwargs: NotImplemented)
+    return ROWS.get(op, _lacking)
+
+
+def _lacking(*args: Any, **kwargs: Any) -> Any:
+    return NotImplemented
 
 
 def _as_strided(
@@ -280,17 +293,22 @@ def _across_devices(row: Function, device: tp.Device, casts_first: bool) -> Func
 def _on_host(
     op: Op,
     device: tp.Device,
+    dtypes: Sequence[torch.dtype],
     args: tuple[Any, ...],
     kwargs: dict[str, Any],
     seed: tp.Tensor | None = None,
 ) -> Any:
-    """Runs PyTorch's CPU kernel, as a host call if this is a trace."""
+    """Runs PyTorch's CPU kernel, as a host call if this is a trace.
+
+    `dtypes` are PyTorch's for the tensors among the arguments, which the device may have narrowed.
+    """
     inputs: list[tp.Tensor] = []
     mapped(tp.Tensor, inputs.append, (args, kwargs, seed))
 
     def call(tensors: Sequence[torch.Tensor], where: str) -> Any:
         items = iter(tensors)
-        given, options = mapped(tp.Tensor, lambda _: next(items), (args, kwargs))
+        wide = iter(dtypes)
+        given, options = mapped(tp.Tensor, lambda _: next(items).to(next(wide)), (args, kwargs))
         if "device" in _schemas.names(op):
             options["device"] = torch.device(where)
         return _schemas.with_tensors_for_numbers(op, given)(*given, **options)

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 import tensorplug as tp
+from tensorplug._frontend.narrowing import held_dtypes, stand_ins
 
 from . import _devices, _native, _storage
 from ._aten.dtypes import cast, fitted, ours
@@ -81,7 +82,11 @@ def _grow(block: _native.Block, nbytes: int) -> None:
     if nbytes >> 40:
         raise MemoryError("a storage on tp must be under 1 TiB")
     with _storage.lock_of(block):
-        if block.tensor is not None:
+        device = _devices.at(block.index)
+        if block.tensor is not None and (stand_ins(device) or tp.uint8 not in device.dtypes):
+            padding = torch.zeros(nbytes - block.nbytes, dtype=torch.uint8, device="cpu")
+            block.tensor = torch.cat([_storage.host_bytes(block), padding])
+        elif block.tensor is not None:
             old = _storage.elements(block, tp.uint8)
             if nbytes % old.dtype.itemsize:
                 old = _storage.bitcast(old, tp.uint8)
@@ -105,6 +110,11 @@ def _copy(dst: Tensor, src: Tensor, non_blocking: bool = False) -> Tensor:
         src = src.expand(dst.shape) if src.ndim else src
     if dst.device.type != _devices.TYPE:
         return _copy_out(dst, src)
+    # A storage is copied as uint8, which the device may lack.
+    device = _devices.named(dst.device)
+    if ours(dst.dtype) not in held_dtypes(device):
+        _storage.write(dst, _storage.import_cpu(src.to("cpu", dst.dtype)))
+        return dst
     if src.device == dst.device:
         source = _storage.read(src)
         value = cast(source, ours(dst.dtype))
@@ -115,7 +125,7 @@ def _copy(dst: Tensor, src: Tensor, non_blocking: bool = False) -> Tensor:
         value = _storage.read(src)
     else:
         value = _storage.import_cpu(src.to("cpu", dst.dtype))
-    _storage.write(dst, tp.asarray(value, device=_devices.named(dst.device), copy=True), True)
+    _storage.write(dst, tp.asarray(value, device=device, copy=True), True)
     return dst
 
 

@@ -17,6 +17,7 @@ import tensorplug as tp
 
 from . import _devices, _lowering, _native, _resizing, _schemas, _storage
 from ._aten import seeds
+from ._aten.dtypes import cast, ours
 from ._buffers import Buffers
 from ._errors import translating
 
@@ -44,6 +45,7 @@ class Program:
         self._input_orders = [_lowering.order_at(node) for node in inputs]
         self._output_orders = [_lowering.order_at(node) for node in outputs]
         self._output_indices = [_index_of(node) for node in outputs]
+        self._output_dtypes = [_dtype_of(node) for node in outputs]
         self._updated = [inputs.index(node) for node in updates]
         self._function = _lowering.lower(inputs, nodes, outputs, updates.values())
         self._jitted = tp.jit(self._compute)
@@ -98,7 +100,9 @@ class Program:
                 _storage.write_cpu(args[place], value)
             else:
                 _storage.write(args[place], value, is_new=True)
-        return list(map(_export, results, self._output_orders, self._output_indices))
+        return list(
+            map(_export, results, self._output_orders, self._output_indices, self._output_dtypes)
+        )
 
     def _compute(self, seed: tp.Tensor | None, *operands: Any) -> tuple[list[Any], list[Any]]:
         values = [x.read() if isinstance(x, tp.Variable) else x for x in operands]
@@ -173,20 +177,25 @@ def _separated(results: Any, operands: list[Any]) -> Any:
     return _schemas.mapped(tp.Tensor, separate, results)
 
 
-def _export(x: Any, order: list[int] | None, index: int | None) -> Any:
+def _export(x: Any, order: list[int] | None, index: int | None, dtype: torch.dtype | None) -> Any:
     """`x` has its axes in `order`, and is for the CPU if `index` is None."""
     if not isinstance(x, tp.Tensor):
         return x
     if index is None:
-        t = _resizing.on_cpu(x)
+        t = _resizing.on_cpu(cast(x.to_device("cpu"), ours(dtype, x.dtype)))
     else:
-        t = _storage.wrap(_storage.separated(x, _devices.at(index), ()), index)
+        t = _storage.wrap(_storage.separated(x, _devices.at(index), ()), index, dtype)
     if order is None:
         return t
     shape, strides = (
         [each[order.index(i)] for i in range(t.ndim)] for each in (t.shape, t.stride())
     )
     return torch._C._dynamo.guards._reinterpret_tensor(t, tuple(shape), tuple(strides), 0)
+
+
+def _dtype_of(node: fx.Node) -> torch.dtype | None:
+    values = _lowering.values_of(node)
+    return values[0].dtype if values else None
 
 
 def _index_of(node: fx.Node) -> int | None:

@@ -3,6 +3,9 @@
 Each storage is a block (see native/block.h), which holds one dense tensor of ours. A write to all
 of a block replaces that tensor, which costs nothing on any device. A write to a part is made in
 place. Both hold the block's lock, so threads that write different elements lose none.
+
+On a device without int64, the block of an int64 tensor holds int32 elements, and so half as many
+bytes as PyTorch counts. The same goes for the other dtypes of 64 bits.
 """
 
 from __future__ import annotations
@@ -17,6 +20,7 @@ import torch
 
 import tensorplug as tp
 from tensorplug import DType, Tensor
+from tensorplug._frontend.narrowing import held_dtypes, stand_ins
 
 from . import _devices, _native, _windows
 from ._aten.dtypes import THEIRS, cast, ours
@@ -51,22 +55,23 @@ def empty(
 ) -> torch.Tensor:
     """Returns a tensor that gets memory when it is first used."""
     device = _devices.at(index)
-    if ours(dtype) not in _dtypes_of(device):
+    # PyTorch reaches a storage's bytes through an empty uint8 tensor.
+    if ours(dtype) not in held_dtypes(device) and (dtype is not torch.uint8 or 0 not in shape):
         raise TypeError(f"{device} cannot hold {dtype}")
     block = _native.new_block(index, _windows.span(shape, strides) * dtype.itemsize)
     return over(block, dtype, shape, strides)
 
 
-@functools.cache
-def _dtypes_of(device: tp.Device) -> frozenset[DType]:
-    return frozenset(device.dtypes)
+def wrap(x: Tensor, index: int, dtype: torch.dtype | None = None) -> torch.Tensor:
+    """Returns a PyTorch tensor that takes over `x`, which is dense and which nothing else holds.
 
-
-def wrap(x: Tensor, index: int, strides: Sequence[int] | None = None) -> torch.Tensor:
-    """Returns a PyTorch tensor that takes over `x`, which is dense and which nothing else holds."""
-    block = _native.new_block(index, x.size * x.dtype.itemsize)
+    It has `dtype` if the dtype of `x` stands in for that.
+    """
+    if dtype is None or stand_ins(x.device).get(ours(dtype)) is not x.dtype:
+        dtype = THEIRS[x.dtype]
+    block = _native.new_block(index, x.size * dtype.itemsize)
     block.tensor = x
-    return over(block, THEIRS[x.dtype], x.shape, strides or dense_strides(x.shape))
+    return over(block, dtype, x.shape, dense_strides(x.shape))
 
 
 def separated(x: Tensor, device: tp.Device, others: Iterable[Tensor]) -> Tensor:
@@ -120,6 +125,50 @@ def _made_of(block: Block, dtype: DType) -> Tensor:
     return tp.asarray(tp.from_dlpack(held.view(THEIRS[dtype])), device=device, copy=True)
 
 
+def dtype_of(block: Block, base: Tensor) -> DType:
+    """Returns the dtype that the block's tensor has for PyTorch."""
+    if base.size * base.dtype.itemsize == block.nbytes:
+        return base.dtype
+    return next(wide for wide, narrow in stand_ins(base.device).items() if narrow is base.dtype)
+
+
+def host_bytes(block: Block) -> torch.Tensor:
+    """Returns a copy of the block's bytes on PyTorch's CPU."""
+    if block.tensor is None:
+        return torch.zeros(block.nbytes, dtype=torch.uint8, device="cpu")
+    if isinstance(block.tensor, torch.Tensor):
+        return block.tensor.clone()
+    base = elements(block, tp.uint8)
+    wide = tp.astype(base.to_device("cpu"), dtype_of(block, base))
+    return torch.from_dlpack(tp.reshape(wide, -1)).view(torch.uint8)
+
+
+def _only_host_can_view(block: Block, dtype: DType, start: int) -> bool:
+    """Whether elements at `start` are bytes that the block's device cannot reinterpret."""
+    device = _devices.at(block.index)
+    held = held_dtypes(device)
+    if dtype not in held:
+        return True
+    if tp.uint8 in held and not stand_ins(device):
+        return False
+    needs_bytes = block.nbytes % dtype.itemsize or start % dtype.itemsize
+    can_reinterpret = tp.uint8 in held and held[dtype] is dtype
+    if not isinstance(block.tensor, (Tensor, tp.Variable)):
+        return bool(needs_bytes) and not can_reinterpret
+    base = elements(block, dtype)
+    is_narrowed = dtype_of(block, base) is not base.dtype
+    if base.dtype is held[dtype] and not needs_bytes:
+        return is_narrowed == (held[dtype] is dtype)
+    return is_narrowed or not can_reinterpret
+
+
+def _over_bytes(t: torch.Tensor, data: torch.Tensor, start: int) -> Tensor:
+    """Returns the view that `t` is of its block, of a copy of that on the CPU."""
+    end = start + _windows.span(t.shape, t.stride()) * t.dtype.itemsize
+    part = tp.from_dlpack(data[start:end])
+    return _windows.window(bitcast(part, ours(t.dtype)), tuple(t.shape), t.stride(), 0)
+
+
 def new_storage(nbytes: int, index: int, contents: Any = None) -> torch.UntypedStorage:
     """`contents` is a tensor of ours, or one of PyTorch's with bytes whose dtype is not known."""
     _devices.at(index)
@@ -157,13 +206,19 @@ def read(t: torch.Tensor, for_host: bool = False) -> Tensor:
     With `for_host`, the result may be on the CPU instead.
     """
     dtype, shape = ours(t.dtype), tuple(t.shape)
+    device = _devices.at(t.device.index)
     if 0 in shape or t._is_zerotensor():
-        return tp.zeros(shape, dtype=dtype, device=_devices.at(t.device.index))
+        return tp.zeros(shape, dtype=dtype, device="cpu" if for_host else device)
     block, start = locate(t)
     if for_host and isinstance(block.tensor, torch.Tensor):
         base = tp.from_dlpack(block.tensor)
+    elif _only_host_can_view(block, dtype, start):
+        x = _with_signs(t, _over_bytes(t, host_bytes(block), start))
+        return x if for_host else x.to_device(device)
     else:
         base = elements(block, dtype)
+        if base.dtype is stand_ins(device).get(dtype):
+            return _with_signs(t, _windows.window(base, shape, t.stride(), start // dtype.itemsize))
     if base.dtype is not dtype:
         base, start = _around(base, t, start)
         base = base.to_device("cpu") if for_host else base
@@ -200,13 +255,29 @@ def write(t: torch.Tensor, value: Tensor, is_new: bool = False) -> None:
         return
     check_writable(t)
     block, start = locate(t)
-    value = _with_signs(t, value.to_device(_devices.at(block.index)))
+    device = _devices.at(block.index)
     with lock_of(block):
-        _write(t, block, start, value, is_new)
+        if ours(t.dtype) in held_dtypes(device):
+            _write(t, block, start, _with_signs(t, value.to_device(device)), is_new)
+        else:
+            _write_on_host(t, block, start, _with_signs(t, value))
+
+
+def _write_on_host(t: torch.Tensor, block: Block, start: int, value: Tensor) -> None:
+    data = host_bytes(block)
+    value = tp.broadcast_to(tp.astype(value.to_device("cpu"), ours(t.dtype)), tuple(t.shape))
+    layout = _as_bytes(t, start)
+    _windows.assign(tp.from_dlpack(data), *layout, tp.reshape(bitcast(value, tp.uint8), layout[0]))
+    if block.shared:
+        base = elements(block, tp.uint8)
+        values = bitcast(tp.from_dlpack(data), dtype_of(block, base))
+        base[...] = tp.reshape(values, base.shape).to_device(base.device)
+    else:
+        block.tensor = data
 
 
 def _write(t: torch.Tensor, block: Block, start: int, value: Tensor, is_new: bool) -> None:
-    shape, strides, dtype = tuple(t.shape), t.stride(), value.dtype
+    shape, strides, dtype = tuple(t.shape), t.stride(), ours(t.dtype)
     is_whole = math.prod(shape) * dtype.itemsize == block.nbytes and start == 0
     if is_whole and not block.shared and _windows.is_dense(shape, strides):
         if value.shape != shape:
@@ -215,9 +286,14 @@ def _write(t: torch.Tensor, block: Block, start: int, value: Tensor, is_new: boo
             value = tp.permute_dims(value, _windows.memory_order(strides))
         block.tensor = value if is_new and _native.is_separate(value, ()) else tp.copy(value)
         return
+    if _only_host_can_view(block, dtype, start):
+        _write_on_host(t, block, start, value)
+        return
     base = elements(block, dtype)
-    if base.dtype is dtype and start % dtype.itemsize == 0 and _native.is_dense(base):
+    if base.dtype is value.dtype and start % dtype.itemsize == 0 and _native.is_dense(base):
         _windows.assign(base, shape, strides, start // dtype.itemsize, value)
+    elif tp.uint8 not in base.device.dtypes:
+        _write_on_host(t, block, start, value)
     else:
         base, start = _around(base, t, start)
         changed = tp.copy(bitcast(base, tp.uint8))
@@ -276,9 +352,16 @@ def view_of(t: torch.Tensor) -> Tensor | None:
     """As `read` for a tensor that is not empty, but only if a write to the result reaches `t`."""
     block, start = locate(t)
     dtype = ours(t.dtype)
+    if _only_host_can_view(block, dtype, start):
+        return None
     base = elements(block, dtype)
     layout = tuple(t.shape), t.stride(), start // dtype.itemsize
-    if base.dtype is not dtype or t.is_conj() or t.is_neg() or start % dtype.itemsize:
+    if (
+        base.dtype is not held_dtypes(base.device)[dtype]
+        or t.is_conj()
+        or t.is_neg()
+        or start % dtype.itemsize
+    ):
         return None
     if not _native.is_dense(base):  # It is the user's own view, which a reshape might copy.
         return base if base.shape == t.shape and t.is_contiguous() else None

@@ -35,6 +35,7 @@ foreach file : [
   '_registration.py',
   '_requirements.py',
   '_resizing.py',
+  '_result_dtypes.py',
   '_saved_seeds.py',
   '_schemas.py',
   '_storage.py',

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from tensorplug import _core
 from tensorplug._core import Device, DType
-from tensorplug._dtypes import INT64, isdtype
+from tensorplug._dtypes import isdtype
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -72,7 +72,7 @@ class __array_namespace_info__:
             "real floating": either("float64", "float32"),
             "complex floating": either("complex128", "complex64"),
             "integral": either("int64", "int32"),
-            "indexing": INT64,
+            "indexing": either("int64", "int32"),
         }
 
     def dtypes(

@@ -14,6 +14,7 @@ import torch
 
 import tensorplug as tp
 from tensorplug import DType, Tensor
+from tensorplug._frontend.narrowing import stand_ins
 
 from .fusion import LARGE
 from .table import Function
@@ -62,6 +63,11 @@ def cast(x: Tensor, dtype: DType) -> Tensor:
     if dtype in _SHORT_INTEGERS and x.dtype in FLOATS:
         x = _astype(x, tp.int64)  # So that it wraps around, where ours would saturate.
     return _astype(x, dtype)
+
+
+def is_int64(x: Tensor) -> bool:
+    """Whether it is int64, or may stand in for that on its device."""
+    return x.dtype is stand_ins(x.device).get(tp.int64, tp.int64)
 
 
 def widened(x: Tensor) -> Tensor:

@@ -10,7 +10,7 @@ from tensorplug import Tensor
 from tensorplug._frontend.indexing import on_axis, scatter_elements
 
 from .checks import as_vector, check_shape, require, unless
-from .dtypes import FLOATS, Number, cast, check_dtype, formula, same_dtype, widened
+from .dtypes import FLOATS, Number, cast, check_dtype, formula, is_int64, same_dtype, widened
 from .gradients import pulled_back
 from .indexing import check_index, strictly
 from .reductions import p_norm
@@ -32,7 +32,7 @@ def _classes(
     check_dtype(x.dtype, FLOATS)
     same_dtype(x, weight)
     require(x.ndim in (1, 2, 4), "the input must have 1, 2 or 4 dimensions")
-    require(target.dtype in (tp.int64, tp.uint8), "the target must have dtype int64")
+    require(is_int64(target) or target.dtype is tp.uint8, "the target must have dtype int64")
     axis = min(x.ndim - 1, 1)
     if x.ndim == 1 and target.shape == (1,):
         target = target[0]

@@ -120,8 +120,12 @@ def _integers(shape: Shape, low: int, high: int | None, where: Options) -> Tenso
 def _randperm(n: int, **options: Any) -> Tensor:
     where = placed(options, tp.int64)
     require(0 <= n <= _range_of(where["dtype"])[1] + 1, f"n={n} is negative or too large")
-    keys = _integers((n,), 0, None, {**where, "dtype": tp.int64})
-    return cast(tp.argsort(keys), where["dtype"])
+    # A key has two halves, so that a device without int64 gives the same order.
+    high, low = _integers((2, n), 0, 2**31, {**where, "dtype": tp.int64})
+    if high.dtype is tp.int64:
+        return cast(tp.argsort(high << 31 | low), where["dtype"])
+    order = tp.argsort(low)
+    return cast(tp.take(order, tp.argsort(tp.take(high, order))), where["dtype"])
 
 
 @row("bernoulli.p bernoulli.Tensor")

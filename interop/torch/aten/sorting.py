@@ -19,6 +19,7 @@ from .dtypes import (
     as_tensors,
     cast,
     check_dtype,
+    is_int64,
     result_type,
 )
 from .table import Function, row, rows
@@ -135,7 +136,7 @@ def _searchsorted(
     values = values.to_device(lines.device)
     if sorter is not None:
         check_shape(sorter, lines.shape, "sorter")
-        require(sorter.dtype is tp.int64, "sorter must have dtype int64")
+        require(is_int64(sorter), "sorter must have dtype int64")
         sorter = unless((sorter < 0) | (sorter >= lines.shape[-1]), sorter, "sorter out of range")
         lines = tp.take_along_axis(lines, sorter, axis=-1)
     if lines.ndim == 1:

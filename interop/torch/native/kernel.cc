@@ -2,6 +2,7 @@
 // all tensors are real, on one device, and of their blocks' dtypes.
 
 #include <algorithm>
+#include <array>
 #include <numeric>
 #include <utility>
 
@@ -17,6 +18,7 @@ nb::handle reshape_function;
 nb::handle copy_function;
 nb::handle window_function;
 nb::handle write_function;
+std::array<nb::handle, 4> wide_dtypes;  // PyTorch's, of 64 bits.
 
 template <typename... Args>
 nb::object CallWith(nb::handle function, const Args&... args) {
@@ -53,6 +55,13 @@ bool IsSeparate(nb::handle tensor, std::span<const nb::object> others) {
 bool CoversBlock(const Layout& layout) {
   return layout.offset == 0 && layout.is_contiguous() &&
          layout.count() * (layout.dtype.bits / 8) == layout.block->nbytes;
+}
+
+bool Lacks(const TpDevice& device, DLDataType dtype) {
+  return device.dtypes != nullptr &&
+         std::ranges::none_of(
+             std::span(device.dtypes, device.num_dtypes),
+             [&](DLDataType held) { return SameDtype(held, dtype); });
 }
 
 // PyTorch's order of axes for an elementwise result, outermost first: the first
@@ -102,6 +111,8 @@ class EagerCall {
       }
       return items;
     }
+    has_wide_dtype_ |= std::ranges::any_of(
+        wide_dtypes, [&](nb::handle wide) { return wide.is(value); });
     if (!IsTorchTensor(value)) return nb::borrow(value);
     Layout layout;
     return Describe(value, layout) ? Read(layout) : nb::object();
@@ -170,6 +181,11 @@ class EagerCall {
   }
 
   bool has_device() const { return device_ != nullptr; }
+  const TpDevice& device() const { return *device_; }
+  // Whether an argument asks for a dtype of 64 bits.
+  bool has_wide_dtype() const { return has_wide_dtype_; }
+  // Whether a result was an int32 that may stand in for an int64.
+  bool met_stand_in() const { return met_stand_in_; }
 
  private:
   void Reorder(std::span<Layout> layouts, size_t rank) {
@@ -212,6 +228,9 @@ class EagerCall {
         tp_num_elements(Peek(tensor)) == TP_UNKNOWN_DIM) {
       return {};
     }
+    met_stand_in_ = SameDtype(Peek(tensor)->dtype, kDtypeOf<int32_t>) &&
+                    Lacks(*device_, kDtypeOf<int64_t>);
+    if (met_stand_in_) return {};
     if (!IsSeparate(tensor, seen_)) tensor = CallWith(copy_function, tensor);
     seen_.push_back(tensor);
     const Ints dims = ShapeOf(*Peek(tensor));
@@ -231,14 +250,19 @@ class EagerCall {
   Dims order_;    // Empty unless the operands' axes were reordered.
   int index_ = 0;
   const TpDevice* device_ = nullptr;
+  bool has_wide_dtype_ = false;
+  bool met_stand_in_ = false;
 };
 
 enum class Form : uint8_t { kPlain, kElementwise, kInPlace };
 
-// Gives null where the general way must run instead.
+// Gives null where the general way must run instead. Only that knows PyTorch's
+// dtype for a narrowed result. `gave_int32` is a list, which is empty until the
+// op has given one, and spares computing the next one twice.
 template <Form kForm>
-nb::object TryQuickly(nb::handle function, std::span<PyObject* const> args,
-                      size_t num_positional, PyObject* keywords) {
+nb::object TryQuickly(nb::handle function, nb::handle gave_int32,
+                      std::span<PyObject* const> args, size_t num_positional,
+                      PyObject* keywords) {
   EagerCall call;
   Objects converted;
   if constexpr (kForm == Form::kElementwise) {
@@ -252,6 +276,12 @@ nb::object TryQuickly(nb::handle function, std::span<PyObject* const> args,
     pointers.push_back(arg.ptr());
   }
   if (!call.has_device()) return {};
+  const bool lacks_int64 = Lacks(call.device(), kDtypeOf<int64_t>);
+  if ((lacks_int64 && Py_SIZE(gave_int32.ptr()) != 0) ||
+      (call.has_wide_dtype() &&
+       (lacks_int64 || Lacks(call.device(), kDtypeOf<double>)))) {
+    return {};
+  }
   const nb::object result = Own(PyObject_Vectorcall(
       function.ptr(), pointers.data(), num_positional, keywords));
   if (result.is(Py_NotImplemented)) return {};
@@ -260,11 +290,13 @@ nb::object TryQuickly(nb::handle function, std::span<PyObject* const> args,
     call.Store(args[0], result);
     return nb::borrow(args[0]);
   } else {
-    return call.Return(result);
+    nb::object returned = call.Return(result);
+    if (call.met_stand_in()) nb::borrow<nb::list>(gave_int32).append(true);
+    return returned;
   }
 }
 
-// `self` is the table's function and the general way, in a tuple.
+// `self` is a tuple: the table's function, the general way, and `gave_int32`.
 template <Form kForm>
 PyObject* RunKernel(PyObject* self, PyObject* const* args, Py_ssize_t count,
                     PyObject* keywords) {
@@ -273,6 +305,7 @@ PyObject* RunKernel(PyObject* self, PyObject* const* args, Py_ssize_t count,
         count + (keywords != nullptr ? PyTuple_GET_SIZE(keywords) : 0);
     try {
       nb::object result = TryQuickly<kForm>(PyTuple_GET_ITEM(self, 0),
+                                            PyTuple_GET_ITEM(self, 2),
                                             {args, total}, count, keywords);
       if (result.is_valid()) return result;
     } catch (const nb::python_error& error) {
@@ -294,7 +327,8 @@ nb::object MakeKernel(nb::handle function, nb::handle general) {
       reinterpret_cast<PyCFunction>(
           reinterpret_cast<void (*)()>(RunKernel<kForm>)),
       METH_FASTCALL | METH_KEYWORDS};
-  return Own(PyCFunction_New(&method, nb::make_tuple(function, general).ptr()));
+  return Own(PyCFunction_New(
+      &method, nb::make_tuple(function, general, nb::list()).ptr()));
 }
 
 nb::handle Checked(nb::handle value) {
@@ -308,6 +342,11 @@ void BindKernels(nb::module_& module) {
   const nb::module_ package = nb::module_::import_("tensorplug");
   reshape_function = nb::object(package.attr("reshape")).release();
   copy_function = nb::object(package.attr("copy")).release();
+  const nb::module_ torch = nb::module_::import_("torch");
+  std::ranges::transform(std::array{"int64", "uint64", "float64", "complex128"},
+                         wide_dtypes.begin(), [&](const char* name) {
+                           return nb::object(torch.attr(name)).release();
+                         });
   module.def("set_accessors", [](nb::object window, nb::object write) {
     window_function = window.release();
     write_function = write.release();

@@ -62,6 +62,14 @@ Composite::Composite(TpDevice& device, std::unique_ptr<Network> network)
   }
   device.dtypes = dtypes_.data();
   device.num_dtypes = dtypes_.size();
+  // A component that holds int64 would give its indices in that.
+  const auto lacks_int64 = [](const TpDevice* component) {
+    const std::span held(component->dtypes, component->num_dtypes);
+    return !held.empty() && std::ranges::count(held, kDtypeOf<int64_t>) == 0;
+  };
+  if (std::ranges::all_of(devices, lacks_int64)) {
+    device.flags |= TP_DEVICE_INT32_INDICES;
+  }
 }
 
 template <typename Copy>

@@ -40,3 +40,14 @@ def test_on_three_hooks(copyonly):
 def test_a_part_on_pjrt(count):
     chosen = random.Random(0).sample([case for case in cases() if not is_known(case)], count)
     assert {case.name: why for case in chosen if (why := failure(case, xla_cpu.spec()))} == {}
+
+
+@pytest.mark.falls_back("* on chip*")
+@pytest.mark.parametrize("count", [200, pytest.param(None, marks=pytest.mark.long)])
+def test_without_64_bits(count, chip):
+    """Outputs have the declared dtypes. A model with a dtype that the chip lacks is refused."""
+    chosen = [case for case in cases() if not is_known(case)]
+    chosen = random.Random(0).sample(chosen, count or len(chosen))
+    failures = {case.name: why for case in chosen if (why := failure(case, chip))}
+    assert {name: why for name, why in failures.items() if "on chip:0" not in why} == {}
+    assert len(failures) < len(chosen) / 3

@@ -61,3 +61,10 @@ def test_on_the_scaffolded_plugin(case, minimal):
 @pytest.mark.parametrize("count", [1, pytest.param(2, marks=pytest.mark.long)])
 def test_on_pjrt(case, count):
     check(case, xla_cpu.spec(), count)
+
+
+@pytest.mark.parametrize(
+    "case", ["MiniLM", pytest.param("ResNet-50", marks=pytest.mark.long)], indirect=True
+)
+def test_on_a_chip_with_only_the_primitives(case, chip):
+    check(case, chip, 1)

@@ -166,3 +166,9 @@ def test_on_the_scaffolded_plugin(case, minimal):
 def test_compiled_on_pjrt(case):
     with tp.fallback(False):
         check(case, xla_cpu.spec(), compiled=True)
+
+
+@pytest.mark.parametrize("compiled", [False, pytest.param(True, marks=pytest.mark.long)])
+def test_on_a_chip_with_only_the_primitives(case, compiled, chip):
+    with tp.fallback(False):
+        check(case, "chip(memory=4096)", compiled)

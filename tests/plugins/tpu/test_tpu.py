@@ -133,14 +133,12 @@ def test_buffers_come_and_go(machine):
     assert "copy to chip 11" in machine.log
 
 
-def test_dtypes_that_a_tpu_lacks_are_refused_by_name(machine):
+def test_dtypes_that_a_tpu_lacks_are_narrowed(machine):
     output = machine.run("""
-        assert tp.asarray([0.5], device="tpu").dtype == tp.float32
-        for dtype in (tp.float64, tp.complex128):
-            print(failure(lambda: tp.zeros(3, dtype=dtype, device="tpu")))
+        for dtype in (None, tp.float64, tp.complex128):
+            print(tp.asarray([0.5], dtype=dtype, device="tpu").dtype)
     """)
-    assert "does not hold float64" in output
-    assert "does not hold complex128" in output
+    assert output.split() == ["float32", "float32", "complex64"]
 
 
 @pytest.mark.parametrize(

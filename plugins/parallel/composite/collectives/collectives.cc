@@ -82,11 +82,13 @@ void AllToAll(const CollectiveCall& collective) {
 void ComponentIndex(const CollectiveCall& collective) {
   for (size_t member = collective.begin(); member < collective.end();
        ++member) {
+    // An int32, on a device without int64, is its first bytes.
     const auto index = static_cast<int64_t>(member);
     collective.scope.On(collective.component(member), [&] {
-      Check(api->from_host(
-          collective.scope.context, collective.component(member).device,
-          kDtypeOf<int64_t>, {}, &index, collective.result(member).out()));
+      Check(api->from_host(collective.scope.context,
+                           collective.component(member).device,
+                           collective.call.results[0]->dtype, {}, &index,
+                           collective.result(member).out()));
     });
   }
 }
