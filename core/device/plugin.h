@@ -14,7 +14,7 @@ namespace tensorplug {
 
 // A loaded plugin. Neither it nor its code ever goes away.
 struct Plugin : TpPlugin {
-  std::string path;
+  std::string path;  // Empty if it has no file.
 
   StatusOr<int32_t> CountDevices() const;
 };
@@ -24,6 +24,10 @@ struct Plugin : TpPlugin {
 // error. Errors start with the path.
 StatusOr<const Plugin*> LoadPlugin(const std::string& path,
                                    std::optional<std::string_view> kind = {});
+
+// As TpRuntime.plugin_add and TpRuntime.plugin_set_loader.
+Status AddPlugin(const TpPlugin& table, const char* path);
+void SetPythonLoader(TpError* (*load)(const char* path));
 
 // Null if no plugin of this kind is loaded.
 const Plugin* LoadedPlugin(std::string_view kind);

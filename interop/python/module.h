@@ -32,6 +32,7 @@ void BindVariable(nb::module_& module);
 void BindTracing(nb::module_& module);
 void BindJitted(nb::module_& module);
 void BindTapes(nb::module_& module);
+void BindPlugins(nb::module_& module);
 
 }  // namespace tp::python
 
