@@ -1,3 +1,10 @@
+check_deps = [
+  tensorplug_dep,
+  dependency('dl'),
+  dependency('fmt'),
+  dependency('gtest', version: '>=1.12'),
+  dependency('threads'),
+]
 check_tool = executable(
   'tensorplug-check',
   files(
@@ -27,13 +34,8 @@ check_tool = executable(
     'worker.cc',
   ),
   include_directories: include_directories('../..'),
-  dependencies: [
-    tensorplug_dep,
-    dependency('dl'),
-    dependency('fmt'),
-    dependency('gtest', version: '>=1.12'),
-    dependency('threads'),
-  ],
+  cpp_args: '-fPIC',  # The Python package links the same objects.
+  dependencies: check_deps,
   install: true,
   install_dir: bindir,
   install_rpath: bin_rpath,
