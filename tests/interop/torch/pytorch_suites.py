@@ -182,8 +182,9 @@ SUITES = {
 def target_of(name):
     if name == "traced":
         return Traced()
-    if name == "copyonly":
-        name = tp.load_plugin(BUILD / "tests" / "fixtures" / "tensorplug_copyonly.so")
+    kind = name.partition("(")[0]
+    if kind in ("copyonly", "chip"):
+        tp.load_plugin(BUILD / "tests" / "fixtures" / f"tensorplug_{kind}.so")
     return tensorplug.torch.device(xla_cpu.spec() if name == "pjrt" else name)
 
 
