@@ -5,6 +5,9 @@
 
 namespace tensorplug {
 
+struct Detour;
+struct DryRun;
+
 // The settings of one call into the runtime. A caller's TpContext is a chain of
 // links; this is one link with all that it inherits filled in, and the
 // runtime's own state. A hook is given a Context, and when the hook calls back,
@@ -37,7 +40,10 @@ struct Context : TpContext {
     if (must_finish != 0) interrupted = nullptr;
   }
   explicit Context(const Context* ours)
-      : TpContext(*ours), op(ours->op), dry_run(ours->dry_run) {
+      : TpContext(*ours),
+        op(ours->op),
+        dry_run(ours->dry_run),
+        detour(ours->detour) {
     reserved = this;
   }
   Context(const Context&) = delete;
@@ -56,8 +62,10 @@ struct Context : TpContext {
   const TpOp* op = nullptr;
   // Set in a dry run, in which ops only check that they would stay on their
   // device, and give tensors that have no payload.
-  // An op that would fall back sets the flag that it points at.
-  bool* dry_run = nullptr;
+  DryRun* dry_run = nullptr;
+  // The innermost alternative decomposition that the call is a part of. A hook
+  // that calls back starts without one.
+  const Detour* detour = nullptr;
 };
 
 inline constexpr bool kRecorded = true;  // For `with_recorders`.

@@ -5,6 +5,7 @@
 
 #include <map>
 
+#include "core/base/dry_run.h"
 #include "core/ops/call.h"
 #include "core/ops/table.h"
 
@@ -46,6 +47,11 @@ Status RunOnRanges(const Context& context, Call& call);
 
 // Whether RunOnDevice would take the call. Reads no payload.
 bool StaysOnDevice(const Context& context, const Call& call);
+
+// For a bound call that falls back: the primitives with which it would not, or
+// else its own kernel. A kernel for the op itself would always do as well. It
+// reads no payload, and is cached by signature.
+MissingKernels KernelsMissingFor(const Context& context, const Call& call);
 
 // The first word of a key in Device::routes, which says what the value is.
 enum RouteKey { kProgramKey, kDryRunKey, kFallbackCountKey };

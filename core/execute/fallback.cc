@@ -66,7 +66,7 @@ void CountFallback(const Call& call) {
 
 Status CheckMayFallBack(const Context& context, const Call& call) {
   const Device& device = *call.device;
-  if (context.dry_run != nullptr) *context.dry_run = true;
+  if (context.dry_run != nullptr) context.dry_run->falls_back = true;
   if (device.is_host() ||
       (device.composite() && (call.op->flags & TP_OP_COLLECTIVE) != 0)) {
     return NoKernel(call, TP_UNIMPLEMENTED);

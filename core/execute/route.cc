@@ -46,13 +46,13 @@ bool PassesDryRun(Runner route, const Context& context, const Call& call) {
   }
   const auto works = call.device->routes().Get<bool>(
       key, [&]() -> StatusOr<std::shared_ptr<bool>> {
-        bool needs_fallback = false;
+        DryRun found;
         Context dry(&context);
-        dry.dry_run = &needs_fallback;
+        dry.dry_run = &found;
         Call copy(call);
         const Status status = route(dry, copy);
         // A dtype stays missing, but another error may not happen again.
-        if (!needs_fallback && !absl::IsUnimplemented(status)) {
+        if (!found.falls_back && !absl::IsUnimplemented(status)) {
           TP_RETURN_IF_ERROR(UnlessDeclined(status));
         }
         return std::make_shared<bool>(status.ok());
@@ -173,6 +173,10 @@ Status RunOnDevice(const Context& context, Call& call) {
   }
   const Span span("decomposition", call.op->name, device);
   return RunInParts(context, call);
+}
+
+MissingKernels KernelsMissingFor(const Context& /*context*/, const Call& call) {
+  return {{call.op, call.operands, call.dtype()}};
 }
 
 bool StaysOnDevice(const Context& context, const Call& call) {

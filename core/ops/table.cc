@@ -22,6 +22,23 @@ Family MovementOps, CallbackOps, CreationOps, RandomOps, ElementwiseOps,
 
 namespace {
 
+// The ops that all others decompose into, apart from those of linalg and fft.
+constexpr std::string_view kPrimitives[] = {
+    // Making and converting.
+    "arange", "astype", "bitcast",
+    // Moving elements.
+    "reshape", "permute_dims", "broadcast_to", "slice", "concat",
+    // Indices.
+    "take", "scatter_add", "flatnonzero",
+    // Arithmetic.
+    "add", "multiply", "divide", "floor_divide", "remainder", "floor",
+    // Functions.
+    "sqrt", "exp", "log", "sin", "cos",
+    // Bits and comparisons.
+    "bitwise_and", "bitwise_right_shift", "equal", "less", "where",
+    // Reducing.
+    "sum", "max", "matmul"};
+
 bool IsMap(const OpDef& def, const Signature& signature) {
   const auto is_operand = [](const TpParam* param) {
     return param->kind == TP_OPERAND;
@@ -65,6 +82,9 @@ struct OpTable {
     uint32_t flags = def.flags;
     if (!def.writes) flags |= TP_OP_PURE;
     if (def.view != nullptr) flags |= TP_OP_VIEW;
+    if (std::ranges::count(kPrimitives, signature.name) != 0) {
+      flags |= TP_OP_PRIMITIVE;
+    }
     const TpOp exposed = {
         .struct_size = sizeof(TpOp),
         .name = signature.name,
