@@ -34,6 +34,7 @@ endforeach
 if sanitized
   subdir_done()
 endif
+subdir('mutants')
 foreach name, target : {'copyonly': fixtures['copyonly'], 'cpu': 'cpu'}
   test(
     'check-' + name,
