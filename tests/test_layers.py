@@ -22,7 +22,7 @@ LAYERS = {
     "interop/dlpack": (),
     "interop/python": ("interop/dlpack/",),
     "interop/torch": ("interop/python/base/",),
-    "tests/conformance": (),
+    "tests/conformance": ("support/",),
     "tools": (),
     "examples": (),
     "bench": (),
