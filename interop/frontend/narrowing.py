@@ -8,7 +8,7 @@ from __future__ import annotations
 import functools
 
 import tensorplug as tp
-from tensorplug import DType
+from tensorplug import DType, Tensor
 
 _WIDE = tp.int64, tp.uint64, tp.float64, tp.complex128
 
@@ -30,3 +30,10 @@ def held_dtypes(device: tp.Device) -> dict[DType, DType]:
 def stand_ins(device: tp.Device) -> dict[DType, DType]:
     """As `held_dtypes`, for those that the device lacks."""
     return {wide: narrow for wide, narrow in held_dtypes(device).items() if wide is not narrow}
+
+
+def seed_on(seed: int | Tensor, device: tp.Device) -> Tensor:
+    """Returns a seed of 64 bits as a tensor on the device: in two halves, if that lacks int64."""
+    if tp.int64 in stand_ins(device):
+        seed = tp.bitcast(tp.reshape(tp.asarray(seed, device="cpu"), (1,)), tp.int32)
+    return tp.asarray(seed, device=device)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import tensorplug as tp
 from tensorplug._core import outside_trace
+from tensorplug._frontend.narrowing import stand_ins
 
 from . import _planning
 from ._arrays import moved
@@ -113,11 +114,20 @@ class _Stretch:
                     device[value] = moved(host[value], self.device)
         numbers = node.row.numbers
         inputs = [x and (host if i in numbers else source)[x] for i, x in enumerate(node.inputs)]
+        if task.on_host and stand_ins(self.device):
+            inputs = _widened_alike(inputs, self.device)
         extras = self._extras[task]
         if body := extras.get("body"):
             extras = {"body": functools.partial(body.run, [device[x] for x in body.captures])}
         where = self._host if task.on_host else self.device
         place.update(zip(node.outputs, evaluate(node, inputs, where, **extras), strict=False))
+
+
+def _widened_alike(inputs: list[Any], device: tp.Device) -> list[Any]:
+    """What has been on a device without 64 bits is narrow, and may meet what is still wide."""
+    dtypes = {x.dtype for x in inputs if isinstance(x, tp.Tensor)}
+    wider = {narrow: wide for wide, narrow in stand_ins(device).items() if wide in dtypes}
+    return [tp.astype(x, wider[x.dtype]) if getattr(x, "dtype", 0) in wider else x for x in inputs]
 
 
 def _is_taken(guard: tp.Tensor | None) -> bool:

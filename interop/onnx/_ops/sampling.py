@@ -7,6 +7,7 @@ from typing import Any
 
 import tensorplug as tp
 from tensorplug import Device, DType, Tensor
+from tensorplug._frontend.narrowing import seed_on
 
 from .operands import Ints, Optional, cast, one, widened
 from .table import OWN, Kind, row
@@ -14,7 +15,7 @@ from .table import OWN, Kind, row
 
 @row("NextSeed", kind=Kind.STEPPED, domain=OWN)
 def _next_seed(*, seeds: random.Random, device: Device) -> Tensor:
-    return tp.asarray(seeds.getrandbits(62), device=device)
+    return seed_on(seeds.getrandbits(62), device)
 
 
 def _drawn(draw: Any, seed: Tensor, shape: Ints, dtype: DType | None) -> Tensor:

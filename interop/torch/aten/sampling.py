@@ -13,6 +13,7 @@ import torch
 
 import tensorplug as tp
 from tensorplug import DType, Tensor
+from tensorplug._frontend.narrowing import seed_on
 
 from .checks import require, unless
 from .dtypes import (
@@ -160,7 +161,7 @@ def _dropout(x: Tensor, p: float, train: bool | None) -> tuple[Tensor, Tensor]:
         return x, tp.ones_like(x, dtype=tp.bool)
     require(0 <= p <= 1, "the probability of dropout must be from 0 to 1")
     check_dtype(x.dtype, INEXACT)
-    seed = tp.asarray(next_seed(), device=x.device)
+    seed = seed_on(next_seed(), x.device)
     kept = _kept(x, seed, tp.asarray(p, dtype=tp.float32, device="cpu"))
     return _dropped(x, kept, 1 / (1 - p) if p < 1 else 0), kept
 

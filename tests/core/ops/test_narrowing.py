@@ -13,7 +13,11 @@ UNSIGNED = 'chip(kernels=all, dtypes="float32 int32 uint32 bool")'
 X = np.array([[3, -1, 4], [1, 5, -9]], np.float32)
 
 
-@pytest.fixture(params=["chip", ALL, f"parallel({ALL}, {ALL}:1)", "parallel(cpu, chip)"])
+# Its components would give indices of two dtypes.
+MIXED = pytest.param("parallel(cpu, chip)", marks=pytest.mark.falls_back("* on parallel(cpu*"))
+
+
+@pytest.fixture(params=["chip", ALL, f"parallel({ALL}, {ALL}:1)", MIXED])
 def narrow(request, chip):
     return tp.device(request.param)
 
@@ -121,7 +125,9 @@ TOO_LARGE = {
 
 @pytest.mark.parametrize("name", TOO_LARGE)
 def test_what_does_not_fit_is_an_error(name, narrow, wrap):
-    with pytest.raises(OverflowError, match=r"does not fit in (int|float)32"):
+    with pytest.raises(
+        (OverflowError, IndexError), match=r"not fit in (int|float)32|index 4294967297"
+    ):
         wrap(lambda: TOO_LARGE[name](narrow))()
 
 

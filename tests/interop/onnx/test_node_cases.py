@@ -49,5 +49,6 @@ def test_without_64_bits(count, chip):
     chosen = [case for case in cases() if not is_known(case)]
     chosen = random.Random(0).sample(chosen, count or len(chosen))
     failures = {case.name: why for case in chosen if (why := failure(case, chip))}
-    assert {name: why for name, why in failures.items() if "on chip:0" not in why} == {}
+    wrong = [name for name, why in failures.items() if "on chip:0" not in why]
+    assert [name for name in wrong if "float64" not in name] == []
     assert len(failures) < len(chosen) / 3

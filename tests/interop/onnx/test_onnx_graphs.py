@@ -287,3 +287,15 @@ def test_weights_of_four_bits(parse, zeros):
     )
     w, z = (RNG.integers(256, size=shape, dtype=np.uint8) for shape in [(6, 3, 8), (6, 2)])
     check(over_x(parse, body, w=w, s=floats(6, 3), z=z), {"x": floats(2, 3, 40)}, atol=1e-4)
+
+
+def test_a_seed_gives_the_same_values_without_int64(parse, chip):
+    model = over_x(parse, "y = RandomUniformLike<seed = 1.0>(x)")
+    here, there = (InferenceSession(model, device=device) for device in ("cpu", chip))
+    feed = {"x": floats(100)}
+    assert (here.run(None, feed)[0] == there.run(None, feed)[0]).all()
+
+
+def test_a_value_from_a_device_without_int64_meets_a_shape(parse, chip):
+    body = "i = ArgMax(x) n = Shape(x) length = Add(i, n) y = ConstantOfShape(length)"
+    check(over_x(parse, body), {"x": np.float32([1, 5, 2])}, device=chip)
