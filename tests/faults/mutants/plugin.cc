@@ -150,8 +150,11 @@ class MutantDevice {
       std::ranges::copy(c.out[i].shape(), call->results[i]->shape);
       Allocate(call->results[i]);
     }
-    if (kIsFaulty && Reaches(c)) Spoil(c);
-    c.Store();
+    if (kIsFaulty && Reaches(c)) {
+      StoreSpoiled(c);
+    } else {
+      c.Store();
+    }
   }
 
   bool Reaches(const Call& c) const {
@@ -163,14 +166,16 @@ class MutantDevice {
 
   // A row that cannot handle a call leaves it right. The kit would otherwise be
   // credited with an error that is not the planted fault.
-  void Spoil(Call& c) const {
+  void StoreSpoiled(Call& c) const {
     const std::vector<Tensor> right = c.out;
     try {
       mutant_->spoil(c);
+      c.Store();
     } catch (const std::exception& error) {
       std::fprintf(stderr, "%s left a call right: %s\n", mutant_->name,
                    error.what());
       std::ranges::copy(right, c.out.begin());
+      c.Store();
     }
   }
 

@@ -15,19 +15,23 @@ from paths import BUILD
 
 KIT = BUILD / "tests" / "conformance" / "tensorplug-check"
 FLOOR = 0.98
+THOROUGH = ["--thorough", "--timeout", "300"]
 
 
 def check(spec, *options):
-    """The kit's exit status, and the names of the cases that failed."""
+    """The kit's exit status, and the names of the cases that found something wrong."""
     done = subprocess.run([KIT, PLUGIN, spec, *options], capture_output=True, text=True)
     if done.returncode not in (0, 1) and "no case matches" not in done.stderr:
         raise RuntimeError(f"the kit could not check {spec}: {done.stderr}")
+    # No mutant is meant to crash or hang, so the kit gets no credit for that.
+    if re.search(r"^rule 2\.[12]:", done.stdout, re.MULTILINE):
+        return done.returncode, []
     return done.returncode, re.findall(r"^FAILED (\S+)", done.stdout, re.MULTILINE)
 
 
 def is_caught(mutant):
     """Runs only the case of the mutant's op and dtype, since no other may take the blame."""
-    thorough = ["--thorough"] * mutant.is_huge
+    thorough = THOROUGH * mutant.is_huge
     return check(mutant.spec, "--only", mutant.case, *thorough) == (1, [mutant.case])
 
 

@@ -5,7 +5,7 @@ import random
 import numpy as np
 import pytest
 from mutant_table import MUTANTS, PLUGIN
-from score import FLOOR, check, score
+from score import FLOOR, THOROUGH, check, score
 from witnesses import Witness
 
 import tensorplug as tp
@@ -104,7 +104,7 @@ def test_the_kit_catches_nearly_all():
 def test_the_device_conforms_with_no_fault():
     assert check("mutant") == (0, [])
     cases = ":".join(mutant.case for mutant in MUTANTS if mutant.is_huge)
-    assert check("mutant", "--only", cases, "--thorough") == (0, [])
+    assert check("mutant", "--only", cases, *THOROUGH) == (0, [])
 
 
 @pytest.mark.long
