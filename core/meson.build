@@ -14,10 +14,14 @@ core_layers = {
     'narrowing', 'normalization', 'padding', 'pooling', 'random', 'rearrangement', 'reduction', 'registered',
     'random_words', 'rules', 'sequence', 'signature', 'sorting', 'table', 'transcendental', 'windows',
   ],
+  'ops/decompositions': [
+    'alternatives', 'arithmetic', 'bits', 'complex_numbers', 'functions', 'ordering', 'powers',
+    'reductions', 'row', 'table', 'writes',
+  ],
   'execute': [
     'checked_cast',
-    'composite', 'convert', 'dlpack', 'executable', 'execute', 'fallback', 'graph', 'graph_reader',
-    'indirect', 'indirect_writes', 'internal_ops', 'kernel', 'mirror', 'print', 'ranges', 'route',
+    'composite', 'convert', 'dlpack', 'dry_run', 'executable', 'execute', 'fallback', 'graph',
+    'graph_reader', 'indirect', 'indirect_writes', 'internal_ops', 'kernel', 'mirror', 'print', 'ranges', 'route',
     'strided_import', 'transfer', 'window',
   ],
   'record': ['dispatch', 'recorders', 'transaction', 'variable', 'writes'],

@@ -1,10 +1,13 @@
 // Running on the CPU an op that its device cannot, and counting that.
 
+#include <absl/strings/str_join.h>
+
 #include <cstdio>
 
 #include "core/base/global_lock.h"
 #include "core/base/profile.h"
 #include "core/device/registry.h"
+#include "core/execute/dry_run.h"
 #include "core/execute/execute.h"
 #include "core/execute/indirect.h"
 #include "core/execute/transfer.h"
@@ -19,10 +22,46 @@ auto* const counts =
     new std::map<FallbackCounts::key_type, std::shared_ptr<Count>>;
 TpSink warning_sink{};
 
+std::string Dtypes(DLDataType operands, DLDataType result) {
+  if (operands == result) return DtypeName(result);
+  return fmt::format("{} to {}", DtypeName(operands), DtypeName(result));
+}
+
 std::string Dtypes(const Call& call) {
-  if (call.operands == call.dtype()) return DtypeName(call.dtype());
-  return fmt::format("{} to {}", DtypeName(call.operands),
-                     DtypeName(call.dtype()));
+  return Dtypes(call.operands, call.dtype());
+}
+
+// As "a, b and c".
+std::string InWords(const std::vector<std::string>& items) {
+  if (items.size() == 1) return items[0];
+  return absl::StrJoin(items.begin(), items.end() - 1, ", ") + " and " +
+         items.back();
+}
+
+// The end of a fallback's message. It is empty if all that would help is a
+// kernel for the op itself.
+std::string WayOut(const Context& context, const Call& call) {
+  const MissingKernels missing = KernelsMissingFor(context, call);
+  if (missing.size() == 1 && missing[0].op == call.op) return "";
+  std::map<std::string, std::vector<std::string>> by_dtype;
+  for (const auto& [op, operands, result] : missing) {
+    const bool casts =
+        op == &BuiltIn<"astype">() || op == &BuiltIn<"bitcast">();
+    by_dtype[Dtypes(operands, casts ? result : operands)].emplace_back(
+        op->name);
+  }
+  if (missing.size() == 1) {
+    return fmt::format(
+        "; it runs on the device once there is a kernel for {} of {}",
+        missing[0].op->name, by_dtype.begin()->first);
+  }
+  std::vector<std::string> groups;
+  for (auto& [dtype, ops] : by_dtype) {
+    std::ranges::sort(ops);
+    groups.push_back(dtype + " kernels for " + InWords(ops));
+  }
+  return "; it runs on the device once there are " +
+         absl::StrJoin(groups, ", and ");
 }
 
 // For an input whose elements are not read, and so need not move.
@@ -35,7 +74,7 @@ StatusOr<TensorRef> OfSameType(const Context& context, Device& host,
   return Compute<"broadcast_to">(context, host, {one.get()}, {like.dims()});
 }
 
-Status NoKernel(const Call& call, TpCode code, const char* more = "") {
+Status NoKernel(const Call& call, TpCode code, std::string_view more = "") {
   return Fail(code, "no kernel for {}{}", Dtypes(call), more);
 }
 
@@ -54,9 +93,10 @@ void CountFallback(const Call& call) {
   auto lock = Lock(Table::kRecords);
   const TpSink sink = warning_sink;
   lock.unlock();
-  const std::string warning =
-      fmt::format("{} on {} falls back to the CPU: no kernel for {}",
-                  call.op->name, call.device->name, Dtypes(call));
+  const Context context(static_cast<const TpContext*>(nullptr));
+  const std::string warning = fmt::format(
+      "{} on {} falls back to the CPU: no kernel for {}{}", call.op->name,
+      call.device->name, Dtypes(call), WayOut(context, call));
   if (sink.write != nullptr) {
     sink.write(sink.state, warning.c_str());
   } else {
@@ -71,11 +111,11 @@ Status CheckMayFallBack(const Context& context, const Call& call) {
       (device.composite() && (call.op->flags & TP_OP_COLLECTIVE) != 0)) {
     return NoKernel(call, TP_UNIMPLEMENTED);
   }
-  if (context.dry_run != nullptr || context.fallback == TP_FALLBACK_FORBID) {
-    return NoKernel(call, TP_FAILED_PRECONDITION,
-                    ", and falling back to the CPU is forbidden");
-  }
-  return OkStatus();
+  if (context.dry_run != nullptr) return NoKernel(call, TP_FAILED_PRECONDITION);
+  if (context.fallback != TP_FALLBACK_FORBID) return OkStatus();
+  return NoKernel(
+      call, TP_FAILED_PRECONDITION,
+      ", and falling back to the CPU is forbidden" + WayOut(context, call));
 }
 
 Status RunOnHost(const Context& context, Call& call) {
@@ -112,6 +152,9 @@ Status RunOnHost(const Context& context, Call& call) {
 }
 
 Status FallBack(const Context& context, Call& call) {
+  if (context.dry_run != nullptr && context.dry_run->missing != nullptr) {
+    return ListMissingKernels(context, call);
+  }
   TP_RETURN_IF_ERROR(CheckMayFallBack(context, call));
   const Span span("fallback", call.op->name, *call.device);
   TP_RETURN_IF_ERROR(RunOnHost(context, call));

@@ -8,57 +8,14 @@
 
 #include "core/base/profile.h"
 #include "core/execute/convert.h"
+#include "core/execute/dry_run.h"
 #include "core/execute/executable.h"
 #include "core/execute/execute.h"
 #include "core/execute/kernel.h"
-#include "core/ops/expr.h"
+#include "core/execute/transfer.h"
 
 namespace tensorplug {
 namespace {
-
-// Adds all that a kernel would see of the call, except for the elements.
-void AddSignature(const Call& call, CacheKey& key) {
-  key.Add(static_cast<int64_t>(call.op->index));
-  key.Add(call.operands);
-  key.Add(call.dtype());
-  key.Add(call.varies);
-  for (const TpAttr& attr : call.attrs) key.Add(attr);
-  for (size_t i = 0; i < call.inputs.size(); ++i) {
-    key.Add(call.inputs[i] != nullptr);
-    if (call.inputs[i] == nullptr) continue;
-    key.Add(WantedDtype(call, i));
-    key.Add(call.input(i).dims());
-  }
-}
-
-// Whether `route` gets through the call without a fallback. A dry run finds
-// that out, on a copy of the call.
-bool PassesDryRun(Runner route, const Context& context, const Call& call) {
-  CacheKey key;
-  key.Add(kDryRunKey);
-  key.Add(reinterpret_cast<intptr_t>(route));
-  AddSignature(call, key);
-  // Converting an input, or making it dense, takes a kernel too.
-  for (const TpTensor* input : call.inputs) {
-    if (input == nullptr) continue;
-    key.Add(input->device == call.device ? input->dtype : DLDataType{});
-    key.Add(call.device->strided() ? Tensor::From(input)->steps() : Ints());
-  }
-  const auto works = call.device->routes().Get<bool>(
-      key, [&]() -> StatusOr<std::shared_ptr<bool>> {
-        DryRun found;
-        Context dry(&context);
-        dry.dry_run = &found;
-        Call copy(call);
-        const Status status = route(dry, copy);
-        // A dtype stays missing, but another error may not happen again.
-        if (!found.falls_back && !absl::IsUnimplemented(status)) {
-          TP_RETURN_IF_ERROR(UnlessDeclined(status));
-        }
-        return std::make_shared<bool>(status.ok());
-      });
-  return works.ok() && **works;
-}
 
 Status RunAsView(const Context& context, Call& call) {
   TP_RETURN_IF_ERROR(ConvertInputs(context, call));
@@ -103,7 +60,7 @@ Status WithoutOrigin(const Call& call, const Status& status) {
 Status RunAsProgram(const Context& context, Call& call) {
   if (context.dry_run != nullptr) {
     TP_RETURN_IF_ERROR(Supports(call));
-    for (Result& result : call.results) result.tensor = result.Slot();
+    Pretend(context, call, 1);
     return ConvertInputs(context, call);
   }
   CacheKey key;
@@ -135,9 +92,57 @@ Status RunAsProgram(const Context& context, Call& call) {
   return OkStatus();
 }
 
-Status RunInParts(const Context& context, Call& call) {
+// Replaces with a dense copy each input that is laid out in another way, unless
+// the op writes to it. Returns whether there was one.
+StatusOr<bool> MakeInputsDense(const Context& context, Call& call) {
+  bool copied = false;
+  for (size_t i = call.op->def.writes ? 1 : 0; i < call.inputs.size(); ++i) {
+    if (call.inputs[i] == nullptr || HasPlainLayout(call.input(i))) continue;
+    TP_ASSIGN_OR_RETURN(call.converted.emplace_back(),
+                        Duplicate(context, call.input(i)));
+    call.inputs[i] = call.converted.back().get();
+    if (i < 64) call.donated |= uint64_t{1} << i;
+    copied = true;
+  }
+  return copied;
+}
+
+Status RunAsKernel(const Context& context, const Kernel& kernel, Call& call) {
   TP_RETURN_IF_ERROR(ConvertInputs(context, call));
-  return Decompose(context, call, BindAndExecute);
+  if (context.dry_run != nullptr) ++context.dry_run->kernels;
+  Status status =
+      call.kernel_declined ? Declined() : RunKernel(context, kernel, call);
+  // A host device declines an op that has a decomposition to ask for that.
+  if (!IsDeclined(status) || !call.device->strided() ||
+      (call.device->is_host() && call.op->decomposes())) [[likely]] {
+    return status;
+  }
+  TP_ASSIGN_OR_RETURN(const bool copied, MakeInputsDense(context, call));
+  return copied ? RunKernel(context, kernel, call) : status;
+}
+
+Status RunInParts(const Context& context, const Decomposition& way,
+                  Call& call) {
+  const Span span("decomposition", call.op->name, *call.device);
+  TP_RETURN_IF_ERROR(ConvertInputs(context, call));
+  return DecomposeBy(way, context, call, BindAndExecute);
+}
+
+Status RunDecomposed(const Context& context, Call& call) {
+  // A host device has a kernel for every part, so it needs no dry run.
+  if (call.device->is_host() && call.op->decomposes()) {
+    const OpDef& def = call.op->def;
+    Status status =
+        RunInParts(context, {def.decompose, def.decompose_all}, call);
+    if (!IsDeclined(status)) return status;
+  }
+  // If only some parts fell back, one op would cost several trips to the host.
+  const StatusOr<Choice> choice = ChooseDecomposition(context, call);
+  if (context.dry_run == nullptr) {
+    return choice.ok() ? RunInParts(context, choice->way, call) : Declined();
+  }
+  if (choice.ok()) Pretend(context, call, choice->kernels);
+  return choice.status();
 }
 
 }  // namespace
@@ -146,6 +151,10 @@ Status RunOnDevice(const Context& context, Call& call) {
   Device& device = *call.device;
   const OpDef& def = call.op->def;
   if (device.dtypes != nullptr && !CanHoldInputs(call)) return Declined();
+  if (context.dry_run != nullptr &&
+      (context.dry_run->falls_back || LeadsBack(context, call))) {
+    return Declined();
+  }
   if (def.view != nullptr && device.strided()) {
     return RunAsView(context, call);
   }
@@ -154,33 +163,16 @@ Status RunOnDevice(const Context& context, Call& call) {
     return call.SetResult(call.input(0).View(call.shape()));
   }
   TP_ASSIGN_OR_RETURN(const Kernel kernel, KernelFor(call));
-  if (kernel.run != nullptr && !call.kernel_declined) {
-    TP_RETURN_IF_ERROR(ConvertInputs(context, call));
-    Status status = RunKernel(context, kernel, call);
+  if (kernel.run != nullptr) {
+    Status status = RunAsKernel(context, kernel, call);
     if (!IsDeclined(status)) return status;
   }
-  // A host device has a kernel for every part, so it needs neither a program
-  // nor a dry run.
+  // A host device has a kernel for every part, so it needs no program.
   if (device.compiles() && !device.is_host() && !def.writes) {
     Status status = RunAsProgram(context, call);
     if (!IsDeclined(status)) return status;
   }
-  // If only some parts fell back, one op would cost several trips to the host.
-  if (!call.op->decomposes() ||
-      !(device.is_host() || context.dry_run != nullptr ||
-        PassesDryRun(RunInParts, context, call))) {
-    return Declined();
-  }
-  const Span span("decomposition", call.op->name, device);
-  return RunInParts(context, call);
-}
-
-MissingKernels KernelsMissingFor(const Context& /*context*/, const Call& call) {
-  return {{call.op, call.operands, call.dtype()}};
-}
-
-bool StaysOnDevice(const Context& context, const Call& call) {
-  return PassesDryRun(RunOnDevice, context, call);
+  return RunDecomposed(context, call);
 }
 
 }  // namespace tensorplug

@@ -61,17 +61,26 @@ StatusOr<TensorRef> CopyThroughHost(const Context& context, Tensor& tensor,
 
 // Declines, rather than count a fallback, if the device cannot copy by itself.
 StatusOr<TensorRef> CopyWithin(const Context& context, const Tensor& tensor) {
-  Call call(BuiltIn<"copy">());
-  call.inputs = {&tensor};
-  TP_RETURN_IF_ERROR(call.Bind());
-  if (tensor.IsDense()) {
-    TP_RETURN_IF_ERROR(RunOnDevice(context, call));
-  } else {
-    // A program would first need the dense copy that is asked for here.
-    TP_ASSIGN_OR_RETURN(const Kernel kernel, KernelFor(call));
-    TP_RETURN_IF_ERROR(RunKernel(context, kernel, call));
+  const TpTensor* input = &tensor;
+  const TpAttr dtype = tp::Attr(tensor.dtype);
+  Call copy(BuiltIn<"copy">(), nullptr, {&input, 1});
+  TP_RETURN_IF_ERROR(copy.Bind());
+  if (!HasPlainLayout(tensor)) {
+    // Any other route could first need the copy that is asked for here.
+    Call cast(BuiltIn<"astype">(), nullptr, {&input, 1}, {&dtype, 1});
+    TP_RETURN_IF_ERROR(cast.Bind());
+    bool has_kernel = false;
+    for (Call* call : {&copy, &cast}) {
+      TP_ASSIGN_OR_RETURN(const Kernel kernel, KernelFor(*call));
+      has_kernel |= kernel.run != nullptr;
+      const Status status = RunKernel(context, kernel, *call);
+      if (status.ok()) return std::move(call->results[0].tensor);
+      TP_RETURN_IF_ERROR(UnlessDeclined(status));
+    }
+    if (has_kernel || !tensor.IsDense()) return Declined();
   }
-  return std::move(call.results[0].tensor);
+  TP_RETURN_IF_ERROR(RunOnDevice(context, copy));
+  return std::move(copy.results[0].tensor);
 }
 
 // The elements of an indirect tensor that are bound for the host. A view that

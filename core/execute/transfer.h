@@ -17,6 +17,11 @@ Status Download(const Context& context, const Tensor& tensor, void* host);
 StatusOr<TensorRef> Transfer(const Context& context, Tensor& tensor,
                              Device& device, TpCopy copy = TP_COPY_IF_NEEDED);
 
+// Whether it is laid out as a kernel's result is.
+inline bool HasPlainLayout(const Tensor& tensor) {
+  return tensor.offset == 0 && tensor.IsDense();
+}
+
 // A copy on the same device that can be donated.
 StatusOr<TensorRef> Duplicate(const Context& context, Tensor& tensor);
 

@@ -2,10 +2,11 @@
 
 #include <algorithm>
 
+#include "core/execute/dry_run.h"
 #include "core/execute/executable.h"
 #include "core/execute/execute.h"
 #include "core/execute/indirect.h"
-#include "core/ops/expr.h"
+#include "core/execute/kernel.h"
 #include "core/record/dispatch.h"
 #include "core/record/recorders.h"
 
@@ -158,19 +159,37 @@ Status Trace::AddNode(Call& call) {
 }
 
 bool Trace::AddDecomposed(const Context& context, Call& call) {
-  // `update` decomposes into a write, which is traced as `update` again.
-  if (Is<"update">(call) || !call.device->compiles() || !CanHoldInputs(call)) {
+  // On a strided device `update` decomposes into a write, which is traced as
+  // `update` again.
+  if ((Is<"update">(call) && call.device->strided()) ||
+      !call.device->compiles() || !CanHoldInputs(call)) {
     return false;
   }
-  const auto before = std::ssize(graph_.nodes);
-  const bool decomposed = Decompose(context, call, Dispatch).ok();
-  const auto parts = graph_.nodes.begin() + before;
-  if (decomposed &&
-      std::ranges::all_of(parts, graph_.nodes.end(), &Node::compiled)) {
+  const auto compiles_all = [&](const Decomposition& way) {
+    const auto before = std::ssize(graph_.nodes);
+    const bool decomposed = DecomposeBy(way, context, call, Dispatch).ok();
+    const auto parts = graph_.nodes.begin() + before;
+    if (decomposed &&
+        std::ranges::all_of(parts, graph_.nodes.end(), &Node::compiled)) {
+      return true;
+    }
+    graph_.nodes.erase(parts, graph_.nodes.end());
+    return false;
+  };
+  const OpDef& def = call.op->def;
+  if (call.op->decomposes() &&
+      compiles_all({def.decompose, def.decompose_all})) {
     return true;
   }
-  graph_.nodes.erase(parts, graph_.nodes.end());
-  return false;
+  // The other decompositions are longer, and would lose to a kernel.
+  const StatusOr<Kernel> kernel = KernelFor(call);
+  if (!kernel.ok() || kernel->run != nullptr) return false;
+  const StatusOr<Choice> choice = ChooseDecomposition(context, call);
+  if (!choice.ok() || (choice->way.decompose == def.decompose &&
+                       choice->way.decompose_all == def.decompose_all)) {
+    return false;
+  }
+  return compiles_all(choice->way);
 }
 
 Status Trace::AddCall(const Context& context, Call& call) {

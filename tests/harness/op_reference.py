@@ -3,11 +3,10 @@
 import inspect
 
 import tensorplug as tp
-from op_table import TABLE
+from op_table import built_in_ops, row_of
 from paths import ROOT
 
 PAGE = ROOT / "docs" / "ops.md"
-NAMESPACES = {"", "fft", "linalg", "nn", "random"}  # Other tests register plugins' ops.
 HEADER = "| op | result | tolerance |\n|---|---|---|\n"
 
 
@@ -19,13 +18,12 @@ def row(name):
         if parameter.name != "device"
     ]
     doc = op.__doc__.replace("|", "\\|").replace("*", "\\*")
-    tolerance = TABLE.find_op(name.encode()).contents.tolerance
+    tolerance = row_of(name).tolerance
     return f"| `{name}{inspect.Signature(parameters)}` | {doc} | {tolerance} |\n"
 
 
 def current_page():
-    built_in = [name for name in tp._core.op_names() if name.rpartition(".")[0] in NAMESPACES]
-    return PAGE.read_text().partition(HEADER)[0] + HEADER + "".join(map(row, built_in))
+    return PAGE.read_text().partition(HEADER)[0] + HEADER + "".join(map(row, built_in_ops()))
 
 
 if __name__ == "__main__":

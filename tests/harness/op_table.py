@@ -9,6 +9,13 @@ from tensorplug import _core
 HEADER = ROOT / "api" / "tensorplug" / "runtime.h"
 
 
+def constant(name):
+    """The value of a flag or an enumerator in types.h."""
+    text = (HEADER.parent / "types.h").read_text()
+    base, shift = re.search(rf"\b{name} = (\d+)(?: << (\d+))?", text).groups("0")
+    return int(base) << int(shift)
+
+
 class Ints(ctypes.Structure):
     _fields_ = (("data", ctypes.POINTER(ctypes.c_int64)), ("size", ctypes.c_size_t))
 
@@ -57,6 +64,7 @@ class Op(ctypes.Structure):
         ("num_results", ctypes.c_size_t),
         ("flags", ctypes.c_uint32),
         ("tolerance", ctypes.c_int32),
+        ("traits", ctypes.c_uint32),
     )
 
 
@@ -101,3 +109,18 @@ class Table:
 
 
 TABLE = Table()
+
+
+def row_of(name):
+    return TABLE.find_op(name.encode()).contents
+
+
+def built_in_ops():
+    """Other tests register plugins' ops."""
+    namespaces = {"", "fft", "linalg", "nn", "random"}
+    return [name for name in _core.op_names() if name.rpartition(".")[0] in namespaces]
+
+
+def primitives():
+    flag = constant("TP_OP_PRIMITIVE")
+    return [name for name in built_in_ops() if row_of(name).flags & flag]

@@ -53,7 +53,7 @@ TEST(Route, SoHasOneThatWouldFallBack) {
   const tp::Op twice = Doubling();
   const tp::Tensor x = Vector({1}, FakePlugin::New().Load());
   for (int i = 0; i < 3; ++i) EXPECT_EQ(twice({x}).ToVector<float>()[0], 2);
-  EXPECT_EQ(dry_runs, 1);
+  EXPECT_EQ(dry_runs, 2);  // The second is for the warning.
   EXPECT_EQ(Fallbacks("routes.double", tp::Device(x->device->name)), 3);
 }
 
@@ -77,8 +77,8 @@ TEST(Route, ACompilerThatDeclinedIsNotAskedAgain) {
   AllowFallbacks("add on *");
   static int questions = 0;
   FakePlugin& fake = FakePlugin::New();
-  fake.hooks.supports = [](void*, const TpCall*) {
-    ++questions;
+  fake.hooks.supports = [](void*, const TpCall* call) {
+    if (std::string(call->op->name) == "add") ++questions;
     return api->error_new(TP_DECLINED, "no");
   };
   fake.hooks.compile = [](auto...) { return api->error_new(TP_INTERNAL, "?"); };
