@@ -1,10 +1,11 @@
 # The layers from the bottom up, with their sources.
 core_layers = {
   'base': [
-    'dtype', 'fork_delay', 'global_lock', 'profile', 'scanner', 'shape', 'signature_cache',
-    'status', 'turn_lock',
+    'dtype', 'fork_delay', 'global_lock', 'scanner', 'shape', 'signature_cache', 'status',
+    'turn_lock',
   ],
   'device': ['device', 'hook_lock', 'mesh', 'plugin', 'registry', 'search', 'spec'],
+  'profile': ['advice', 'call_record', 'measure', 'profile', 'report', 'timeline', 'totals'],
   'tensor': ['readers', 'scalar', 'tensor', 'type'],
   'ops': [
     'activation', 'adjoint', 'attention', 'attention_parts', 'bind', 'call', 'callback',
@@ -33,7 +34,10 @@ core_layers = {
     'forward', 'in_place', 'missed_values', 'program_derivative', 'pullback', 'reverse',
     'saved_tensor', 'tracked_values',
   ],
-  'abi': ['caches', 'devices', 'dlpack', 'gradients', 'ops', 'programs', 'runtime', 'tensors'],
+  'abi': [
+    'caches', 'devices', 'dlpack', 'gradients', 'ops', 'profiles', 'programs', 'runtime',
+    'tensors',
+  ],
 }
 core_sources = dlpack_sources
 foreach layer, names : core_layers

@@ -7,7 +7,8 @@ import pytest
 from paths import ROOT
 
 # From the bottom up. Each may include only those before it.
-CORE = ["base", "device", "tensor", "ops", "execute", "record", "program", "autodiff", "abi"]
+CORE = ["base", "device", "profile", "tensor", "ops", "execute"]
+CORE += ["record", "program", "autodiff", "abi"]
 # What each folder may include besides itself and the public headers.
 LAYERS = {
     "api": (),

@@ -22,6 +22,7 @@ int Check(Arguments arguments);
 int Config(Arguments arguments);
 int Devices(Arguments arguments);
 int New(Arguments arguments);
+int Profile(Arguments arguments);
 
 }  // namespace tensorplug::tools
 

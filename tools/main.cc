@@ -30,6 +30,9 @@ constexpr Command kCommands[] = {
     {"bench", "PLUGIN.so|SPEC [OP...]",
      "Time a device's copies and ops, or the given ops, beside the CPU's",
      Bench},
+    {"profile", "[--output FILE] -- COMMAND...",
+     "Run a program, and show its ops' times and the kernels to write next",
+     Profile},
     {"config", "--cflags | --libs | --plugin-dir",
      "Print the flags to build with, or the folder of the plugins", Config},
 };

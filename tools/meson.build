@@ -12,7 +12,7 @@ configure_file(
 
 cli = executable(
   'tensorplug',
-  files('bench.cc', 'check.cc', 'config.cc', 'devices.cc', 'main.cc', 'new.cc'),
+  files('bench.cc', 'check.cc', 'config.cc', 'devices.cc', 'main.cc', 'new.cc', 'profile.cc'),
   cpp_args: [
     '-DTENSORPLUG_VERSION="@0@"'.format(meson.project_version()),
     '-DTENSORPLUG_LIB_TO_INCLUDE="@0@"'.format(lib_to_include),

@@ -207,11 +207,11 @@ typedef struct TpHooks {
   // Rule 9.3.
   void (*note_failure)(void* state, const char* message);
 
-  // Since 1.1, for a device whose hooks return before their work is done. Waits
-  // for the calls that had a TpContext.profiled, and gives their times to
-  // TpRuntime.profile_add. It leaves their failures to reads and waits. A
-  // profile calls it before a copy or a wait, every 256 calls, and at its end.
+  // Since 1.1, for an asynchronous device. Waits for the calls that had a
+  // TpContext.profiled and gives their times to TpRuntime.profile_add, but not
+  // their failures. Called before a copy or a wait, every 256 calls, and last.
   // Default: a profile waits for the result of each call, and times that.
+  // Rule 7.6.
   TpError* (*report_timings)(void* state, const TpContext* context);
 } TpHooks;
 

@@ -1,4 +1,4 @@
-// The C functions for plugins, devices and their profile.
+// The C functions for plugins and devices.
 
 #include <algorithm>
 #include <cstring>
@@ -6,10 +6,10 @@
 
 #include "core/abi/guard.h"
 #include "core/base/context.h"
-#include "core/base/profile.h"
 #include "core/device/plugin.h"
 #include "core/device/registry.h"
 #include "core/execute/indirect.h"
+#include "core/profile/measure.h"
 
 namespace tensorplug {
 namespace {
@@ -64,10 +64,11 @@ Status Wait(const TpContext* given, TpDevice* device, const TpTensor* tensor) {
     value = ValueBehind(*Tensor::From(tensor));
   }
   TP_ASSIGN_OR_RETURN(Device * home, OrDefault(device));
-  const Context context(given);
-  const Span span("wait", "wait", *home);
-  const Status status = home->Call(&TpHooks::wait, &context, value.get());
-  return About("wait", home, UnlessDeclined(status));
+  const auto wait = [&](const Context& context) {
+    return UnlessDeclined(home->Call(&TpHooks::wait, &context, value.get()));
+  };
+  const auto describe = [&] { return Activity{RanAs::kWait, "wait", home}; };
+  return About("wait", home, Measure(Context(given), describe, wait));
 }
 
 Status DeviceMemory(TpDevice* device, TpMemory* memory) {
@@ -78,12 +79,6 @@ Status DeviceMemory(TpDevice* device, TpMemory* memory) {
   TP_RETURN_IF_ERROR(About("device_memory", home, UnlessDeclined(status)));
   figures.struct_size = memory->struct_size;
   std::memcpy(memory, &figures, std::min(memory->struct_size, sizeof figures));
-  return OkStatus();
-}
-
-Status ProfileStop(TpSink sink) {
-  TP_ASSIGN_OR_RETURN(const std::string json, StopProfile());
-  if (sink.write != nullptr) sink.write(sink.state, json.c_str());
   return OkStatus();
 }
 
@@ -102,8 +97,6 @@ void AddDeviceFunctions(TpRuntime& table) {
   };
   table.wait = Guarded<Wait>;
   table.device_memory = Guarded<DeviceMemory>;
-  table.profile_start = Guarded<StartProfile>;
-  table.profile_stop = Guarded<ProfileStop>;
 }
 
 }  // namespace tensorplug

@@ -19,7 +19,7 @@ namespace tensorplug {
 using Part = void(TpRuntime& table);
 Part AddDeviceFunctions, AddTensorFunctions, AddOpFunctions,
     AddProgramFunctions, AddCacheFunctions, AddGradientFunctions,
-    AddDlpackFunctions, AddWrapperFunctions;
+    AddDlpackFunctions, AddProfileFunctions, AddWrapperFunctions;
 
 // Makes a C function of one that returns a Status.
 template <auto Function, typename... Args>

@@ -19,6 +19,7 @@ TpRuntime MakeTable() {
   AddCacheFunctions(table);
   AddGradientFunctions(table);
   AddDlpackFunctions(table);
+  AddProfileFunctions(table);
   return table;
 }
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "core/base/profile.h"
+#include "core/execute/activities.h"
 #include "core/execute/convert.h"
 #include "core/execute/indirect.h"
 #include "core/execute/kernel.h"
@@ -88,10 +88,12 @@ Executable::~Executable() {
 }
 
 Status Executable::Compile(const Context& context) {
-  const Span span("compile", "compile", device_);
   TpExecutable made = {.struct_size = sizeof made};
-  TP_RETURN_IF_ERROR(
-      device_.Call(&TpHooks::compile, &context, &program_, &made));
+  TP_RETURN_IF_ERROR(Measure(
+      context, [&] { return Activity{RanAs::kCompile, "compile", &device_}; },
+      [&](const Context& inner) {
+        return device_.Call(&TpHooks::compile, &inner, &program_, &made);
+      }));
   compiled_ = made;
   return made.run != nullptr ? OkStatus()
                              : PluginFault(device_, "compile", "set no `run`");
@@ -135,10 +137,18 @@ Status Executable::Run(const Context& context, std::span<const TpTensor*> args,
                        .num_inputs = inputs.size(),
                        .results = slots.data(),
                        .num_results = slots.size()};
-  const Span span("op", nodes_.size() == 1 ? nodes_[0].op->name : "program",
-                  device_);
-  Status status = FillSlots(context, {compiled_.run, compiled_.state},
-                            "executable", call, program_.replaces);
+  const auto describe = [&] {
+    Activity activity =
+        nodes_.size() == 1
+            ? HookActivity(RanAs::kStep, nodes_[0].op->name, call)
+            : HookActivity(RanAs::kProgram, "program", call);
+    activity.program = &program_;
+    return activity;
+  };
+  Status status = Measure(context, describe, [&](const Context& inner) {
+    return FillSlots(inner, {compiled_.run, compiled_.state}, "executable",
+                     call, program_.replaces);
+  });
   if (IsDeclined(status)) return PluginFault(device_, "executable", "declined");
   for (size_t i = 0; status.ok() && i < results.size(); ++i) {
     status =

@@ -5,8 +5,8 @@
 #include <cstdio>
 
 #include "core/base/global_lock.h"
-#include "core/base/profile.h"
 #include "core/device/registry.h"
+#include "core/execute/activities.h"
 #include "core/execute/dry_run.h"
 #include "core/execute/execute.h"
 #include "core/execute/indirect.h"
@@ -156,14 +156,18 @@ Status FallBack(const Context& context, Call& call) {
     return ListMissingKernels(context, call);
   }
   TP_RETURN_IF_ERROR(CheckMayFallBack(context, call));
-  const Span span("fallback", call.op->name, *call.device);
-  TP_RETURN_IF_ERROR(RunOnHost(context, call));
-  CountFallback(call);
-  for (Result& result : call.results) {
-    TP_ASSIGN_OR_RETURN(result.tensor,
-                        Transfer(context, *result.tensor, *call.device));
-  }
-  return OkStatus();
+  const auto describe = [&] {
+    return DetourActivity(RanAs::kFallback, context, call);
+  };
+  return Measure(context, describe, [&](const Context& inner) {
+    TP_RETURN_IF_ERROR(RunOnHost(inner, call));
+    CountFallback(call);
+    for (Result& result : call.results) {
+      TP_ASSIGN_OR_RETURN(result.tensor,
+                          Transfer(inner, *result.tensor, *call.device));
+    }
+    return OkStatus();
+  });
 }
 
 FallbackCounts CountedFallbacks() {

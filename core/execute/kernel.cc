@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 
-#include "core/base/profile.h"
+#include "core/execute/activities.h"
 #include "core/execute/indirect.h"
 #include "core/ops/table.h"
 
@@ -95,8 +95,12 @@ Status FillSlots(const Context& context, const Kernel& kernel, const char* hook,
 
 Status CallKernel(const Context& context, const Kernel& kernel, TpCall& call) {
   call.donated = Donations(call);
-  const Span span("op", call.op->name, *call.device);
-  TP_RETURN_IF_ERROR(FillSlots(context, kernel, "kernel", call));
+  TP_RETURN_IF_ERROR(Measure(
+      context,
+      [&] { return HookActivity(RanAs::kKernel, call.op->name, call); },
+      [&](const Context& inner) {
+        return FillSlots(inner, kernel, "kernel", call);
+      }));
   if ((call.op->flags & TP_OP_VIEW) != 0 &&
       (call.device->flags & TP_DEVICE_NO_SUB_BUFFERS) == 0 &&
       !Device::From(call.device)->composite()) [[unlikely]] {
@@ -164,9 +168,13 @@ StatusOr<Tensors> RunCollective(const Context& context, TpCall call) {
   call.num_attrs = bound.attrs.size();
   call.results = slots.data();
   call.donated = 0;
-  const Span span("collective", call.op->name, device);
-  TP_RETURN_IF_ERROR(FillSlots(
-      context, {device.hooks->collective, device.state}, "collective", call));
+  TP_RETURN_IF_ERROR(Measure(
+      context,
+      [&] { return HookActivity(RanAs::kCollective, call.op->name, call); },
+      [&](const Context& inner) {
+        return FillSlots(inner, {device.hooks->collective, device.state},
+                         "collective", call);
+      }));
   for (const TensorRef& result : results) {
     TP_RETURN_IF_ERROR(
         CheckFilled(*result, first.dtype, first.dims(), "collective"));

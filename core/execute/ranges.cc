@@ -4,8 +4,8 @@
 #include <algorithm>
 #include <vector>
 
-#include "core/base/profile.h"
 #include "core/device/registry.h"
+#include "core/execute/activities.h"
 #include "core/execute/execute.h"
 #include "core/execute/indirect.h"
 #include "core/execute/transfer.h"
@@ -56,17 +56,20 @@ StatusOr<Runs> RunsOf(const Call& call) {
 // Calls `hook` for each run, and the matching stretch of `part`, which is dense
 // and on the CPU.
 template <typename Hook>
-Status MoveRuns(const Context& context, Hook hook, const char* name,
+Status MoveRuns(const Context& context, Hook hook, CopyHook about,
                 const Tensor& x, const Runs& runs, const Tensor& part) {
   TP_ASSIGN_OR_RETURN(char* host, HostAddress(context, part));
   const size_t item = ItemSize(x.dtype);
   const size_t size = runs.length * item;
-  const Span span("copy", name, x.home());
-  for (const int64_t start : runs.starts) {
-    TP_RETURN_IF_ERROR(x.home().Call(hook, &context, &x, start * item, size,
-                                     std::exchange(host, host + size)));
-  }
-  return OkStatus();
+  const auto move = [&](const Context& inner) {
+    for (const int64_t start : runs.starts) {
+      TP_RETURN_IF_ERROR(x.home().Call(hook, &inner, &x, start * item, size,
+                                       std::exchange(host, host + size)));
+    }
+    return OkStatus();
+  };
+  return MeasureCopy(context, about, &x, move,
+                     static_cast<int64_t>(size * runs.starts.size()));
 }
 
 StatusOr<TensorRef> NewPart(const Context& context, const Tensor& x,
@@ -78,8 +81,8 @@ StatusOr<TensorRef> NewPart(const Context& context, const Tensor& x,
 StatusOr<TensorRef> ReadRuns(const Context& context, const Tensor& x,
                              const Runs& runs, Ints shape) {
   TP_ASSIGN_OR_RETURN(TensorRef part, NewPart(context, x, shape));
-  TP_RETURN_IF_ERROR(
-      MoveRuns(context, &TpHooks::read_range, "read_range", x, runs, *part));
+  TP_RETURN_IF_ERROR(MoveRuns(context, &TpHooks::read_range,
+                              {"read_range", false}, x, runs, *part));
   return part;
 }
 
@@ -89,8 +92,8 @@ Status WriteRuns(const Context& context, Call& call, const Runs& runs,
   Tensor& x = call.input(0);
   TensorRef result = x.Alias();
   x.CountWrite();
-  TP_RETURN_IF_ERROR(
-      MoveRuns(context, &TpHooks::write_range, "write_range", x, runs, part));
+  TP_RETURN_IF_ERROR(MoveRuns(context, &TpHooks::write_range,
+                              {"write_range", true}, x, runs, part));
   return call.SetResult(std::move(result));
 }
 

@@ -6,7 +6,7 @@
 
 #include <absl/strings/strip.h>
 
-#include "core/base/profile.h"
+#include "core/execute/activities.h"
 #include "core/execute/convert.h"
 #include "core/execute/dry_run.h"
 #include "core/execute/executable.h"
@@ -123,9 +123,13 @@ Status RunAsKernel(const Context& context, const Kernel& kernel, Call& call) {
 
 Status RunInParts(const Context& context, const Decomposition& way,
                   Call& call) {
-  const Span span("decomposition", call.op->name, *call.device);
-  TP_RETURN_IF_ERROR(ConvertInputs(context, call));
-  return DecomposeBy(way, context, call, BindAndExecute);
+  const auto describe = [&] {
+    return DetourActivity(RanAs::kDecomposition, context, call);
+  };
+  return Measure(context, describe, [&](const Context& inner) {
+    TP_RETURN_IF_ERROR(ConvertInputs(inner, call));
+    return DecomposeBy(way, inner, call, BindAndExecute);
+  });
 }
 
 Status RunDecomposed(const Context& context, Call& call) {

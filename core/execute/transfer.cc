@@ -1,7 +1,7 @@
 #include "core/execute/transfer.h"
 
-#include "core/base/profile.h"
 #include "core/device/registry.h"
+#include "core/execute/activities.h"
 #include "core/execute/checked_cast.h"
 #include "core/execute/dlpack.h"
 #include "core/execute/execute.h"
@@ -28,9 +28,11 @@ StatusOr<TensorRef> CopyFromPeer(const Context& context, const Tensor& tensor,
                                  Device& device) {
   if (device.hooks->copy_from_peer == nullptr) return Declined();
   TensorRef slot = Tensor::Slot(device, tensor.dtype, tensor.dims());
-  const Span span("copy", "copy_from_peer", device);
-  TP_RETURN_IF_ERROR(
-      device.Call(&TpHooks::copy_from_peer, &context, &tensor, slot.get()));
+  TP_RETURN_IF_ERROR(MeasureCopy(
+      context, {"copy_from_peer", true}, slot.get(), [&](const Context& inner) {
+        return device.Call(&TpHooks::copy_from_peer, &inner, &tensor,
+                           slot.get());
+      }));
   TP_RETURN_IF_ERROR(
       CheckFilled(*slot, tensor.dtype, tensor.dims(), "copy_from_peer"));
   return slot;
@@ -119,10 +121,11 @@ StatusOr<TensorRef> Upload(const Context& context, Device& device,
   }
   TensorRef slot = Tensor::Slot(device, dtype, shape);
   if (Contains(shape, 0)) host = nullptr;
-  const Span span("copy", kHook, device);
+  const auto copy = [&](const Context& inner) {
+    return device.Call(&TpHooks::copy_to_device, &inner, host, slot.get());
+  };
   TP_RETURN_IF_ERROR(Required(
-      device, kHook,
-      device.Call(&TpHooks::copy_to_device, &context, host, slot.get())));
+      device, kHook, MeasureCopy(context, {kHook, true}, slot.get(), copy)));
   TP_RETURN_IF_ERROR(CheckFilled(*slot, dtype, shape, kHook));
   return slot;
 }
@@ -135,10 +138,11 @@ Status Download(const Context& context, const Tensor& tensor, void* host) {
   }
   constexpr const char* kHook = "copy_from_device";
   Device& device = tensor.home();
-  const Span span("copy", kHook, device);
-  return Required(
-      device, kHook,
-      device.Call(&TpHooks::copy_from_device, &context, &tensor, host));
+  const auto copy = [&](const Context& inner) {
+    return device.Call(&TpHooks::copy_from_device, &inner, &tensor, host);
+  };
+  return Required(device, kHook,
+                  MeasureCopy(context, {kHook, false}, &tensor, copy));
 }
 
 StatusOr<TensorRef> Transfer(const Context& context, Tensor& tensor,

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "core/device/registry.h"
+#include "core/execute/activities.h"
 #include "core/execute/execute.h"
 #include "core/execute/indirect.h"
 #include "core/execute/transfer.h"
@@ -177,7 +178,13 @@ class Steps {
     if (IsDeclined(status)) {
       if (has_indices) call.inputs[1] = call.converted[0].get();
       if (!ends_on_host_) TP_RETURN_IF_ERROR(CheckMayFallBack(context_, call));
-      status = RunOnHost(context_, call);
+      const auto run = [&](const Context& inner) {
+        return RunOnHost(inner, call);
+      };
+      const auto describe = [&] {
+        return DetourActivity(RanAs::kFallback, context_, call);
+      };
+      status = ends_on_host_ ? run(context_) : Measure(context_, describe, run);
       if (status.ok() && !ends_on_host_) CountFallback(call);
     }
     if (status.ok()) x_ = std::move(call.results[0].tensor);

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 import tensorplug as tp
+from tensorplug._scopes import timed_fallback
 
 from . import _devices, _schemas
 
@@ -20,7 +21,19 @@ _UNDECLARED_WRITES = dict.fromkeys(
 def run_on_cpu(
     op: _schemas.Op, args: tuple[Any, ...], kwargs: dict[str, Any], device: torch.device
 ) -> Any:
-    tp.fallback.note(op.name(), _devices.named(device))
+    name, ours = op.name(), _devices.named(device)
+    tp.fallback.note(name, ours)
+    return timed_fallback(
+        name,
+        ours,
+        lambda: _schemas.tensors_in((args, kwargs)),
+        lambda: _run_on_copies(op, args, kwargs, device),
+    )
+
+
+def _run_on_copies(
+    op: _schemas.Op, args: tuple[Any, ...], kwargs: dict[str, Any], device: torch.device
+) -> Any:
     copies: dict[int, Tensor] = {}
     originals: dict[int, Tensor] = {}
     outs = set(map(id, _schemas.tensors_in([kwargs.get(name) for name in _schemas.outs(op)])))

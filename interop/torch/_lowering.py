@@ -18,6 +18,7 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 import tensorplug as tp
 from tensorplug._frontend.narrowing import stand_ins
+from tensorplug._scopes import timed_fallback
 
 from . import _attention, _devices, _schemas, _storage, _windows
 from ._aten import TABLE, WHOLE, seeds
@@ -315,6 +316,9 @@ def _on_host(
 
     def run(*tensors: tp.Tensor) -> Any:
         tp.fallback.note(op.name(), device)
+        return timed_fallback(op.name(), device, lambda: tensors, lambda: run_on_copies(tensors))
+
+    def run_on_copies(tensors: Sequence[tp.Tensor]) -> Any:
         copies = [torch.from_dlpack(tp.asarray(x, device="cpu", copy=True)) for x in tensors]
         with torch.random.fork_rng([], enabled=seed is not None):
             if seed is not None:

@@ -31,6 +31,7 @@ check_tool = executable(
     'test_call.cc',
     'tested_device.cc',
     'text.cc',
+    'timings.cc',
     'worker.cc',
   ),
   include_directories: include_directories('../..'),

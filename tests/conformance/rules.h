@@ -51,6 +51,7 @@ inline constexpr Rule
     kDeferredErrors = {"7.3", "A late failure poisons what depends on it, and nothing else."},
     kThreads = {"7.4", "Hooks work on any thread, and at once if the device says so."},
     kFork = {"7.5", "A fork-safe device works in the child of a fork."},
+    kTimings = {"7.6", "A device reports the time of each call that is profiled."},
 
     kExport = {"8.1", "An export points at the tensor's finished values."},
     kImport = {"8.2", "An import shares the producer's memory."},

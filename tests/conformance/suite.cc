@@ -15,9 +15,9 @@ namespace {
 // Basic ones first: a fault there explains the failures that follow.
 std::vector<const Case*> FixedCases() {
   std::vector<const Case*> cases;
-  for (const auto group :
-       {LoadingCases, CopyCases, RangeCases, OwnershipCases, OrderingCases,
-        DlpackCases, CompositeCases, ProgramCases, GradientCases}) {
+  for (const auto group : {LoadingCases, CopyCases, RangeCases, OwnershipCases,
+                           OrderingCases, TimingCases, DlpackCases,
+                           CompositeCases, ProgramCases, GradientCases}) {
     for (const Case& each : group()) cases.push_back(&each);
   }
   return cases;

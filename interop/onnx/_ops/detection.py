@@ -55,20 +55,26 @@ def _non_max_suppression(
     *,
     center_point_box: int = 0,
 ) -> Tensor:
-    given, ranks = on_the_host("NonMaxSuppression", boxes), np.asarray(scores.to_device("cpu"))
-    if ranks.ndim != 3 or given.shape != (ranks.shape[0], ranks.shape[2], 4):
-        raise ValueError(f"boxes of shape {given.shape} do not fit scores of shape {ranks.shape}")
-    a, b = given[..., :2], given[..., 2:]
-    low, high = (a - b / 2, a + b / 2) if center_point_box else (np.minimum(a, b), np.maximum(a, b))
-    corners = np.concatenate([low, high], axis=-1).swapaxes(1, 2)
-    least = -math.inf if score_threshold is None else one(score_threshold)
-    chosen = []
-    for batch, kind in np.ndindex(*ranks.shape[:2]):
-        order = np.flatnonzero(ranks[batch, kind] > least)
-        order = order[np.argsort(-ranks[batch, kind, order], kind="stable")]
-        kept = _survivors(corners[batch], order, one(limit or 0), one(iou_threshold or 0))
-        chosen += [(batch, kind, box) for box in kept]
-    return tp.asarray(np.array(chosen, np.int64).reshape(-1, 3), device=boxes.device)
+    def choose(given: Any, ranks: Any) -> Any:
+        if ranks.ndim != 3 or given.shape != (ranks.shape[0], ranks.shape[2], 4):
+            raise ValueError(
+                f"boxes of shape {given.shape} do not fit scores of shape {ranks.shape}"
+            )
+        a, b = given[..., :2], given[..., 2:]
+        low, high = (
+            (a - b / 2, a + b / 2) if center_point_box else (np.minimum(a, b), np.maximum(a, b))
+        )
+        corners = np.concatenate([low, high], axis=-1).swapaxes(1, 2)
+        least = -math.inf if score_threshold is None else one(score_threshold)
+        chosen = []
+        for batch, kind in np.ndindex(*ranks.shape[:2]):
+            order = np.flatnonzero(ranks[batch, kind] > least)
+            order = order[np.argsort(-ranks[batch, kind, order], kind="stable")]
+            kept = _survivors(corners[batch], order, one(limit or 0), one(iou_threshold or 0))
+            chosen += [(batch, kind, box) for box in kept]
+        return np.array(chosen, np.int64).reshape(-1, 3)
+
+    return tp.asarray(on_the_host("NonMaxSuppression", choose, boxes, scores), device=boxes.device)
 
 
 def _samples(start: float, end: float, bins: int, ratio: int, x: Tensor, axis: int) -> Any:

@@ -3,6 +3,7 @@
 #include <string>
 #include <vector>
 
+#include "interop/python/base/device.h"
 #include "interop/python/base/invoke.h"
 #include "interop/python/module.h"
 
@@ -26,6 +27,24 @@ nb::dict FallbackCounts() {
     counts[nb::make_tuple(row.op.c_str(), row.device.c_str())] = row.count;
   }
   return counts;
+}
+
+nb::object ProfileFallback(const char* op, nb::handle device,
+                           const char* inputs, nb::handle function) {
+  struct Body {
+    nb::handle function;
+    nb::object result;
+  } body = {function, {}};
+  const auto run = [](void* state) -> TpError* {
+    const Gil gil;
+    Body& body = *static_cast<Body*>(state);
+    body.result = nb::steal(PyObject_CallNoArgs(body.function.ptr()));
+    return body.result.is_valid() ? nullptr : ErrorForException();
+  };
+  TpDevice* home = ToDevice(device);
+  Invoke(false,
+         [&] { return api->profile_fallback(op, home, inputs, run, &body); });
+  return body.result;
 }
 
 }  // namespace
@@ -56,7 +75,14 @@ void BindScopes(nb::module_& module) {
     return function();
   });
   module.def("fallback_counts", FallbackCounts);
-  module.def("profile_start", [] { Check(api->profile_start()); });
+  module.def("profile_fallback", ProfileFallback);
+  module.def("profile_start", [](bool with_trace) {
+    Check(with_trace ? api->profile_start() : api->profile_start_table());
+  });
+  module.def("profile_table", [] {
+    return InvokeForText(
+        [](const TpContext*, TpSink sink) { return api->profile_table(sink); });
+  });
   module.def("profile_stop", [] {
     std::string trace;
     Invoke(false, [&] { return api->profile_stop(SinkTo(trace)); });

@@ -6,6 +6,14 @@ import os
 
 from tensorplug import _core
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterable
+    from typing import Any, TypeVar
+
+    _T = TypeVar("_T")
+
+_UNDER_COMMAND = bool(os.environ.get("TENSORPLUG_PROFILE"))  # That is `tensorplug profile`.
 _noted: dict[tuple[str, str], int] = {}
 
 
@@ -48,20 +56,55 @@ def fallback_counts() -> dict[tuple[str, str], int]:
 
 
 class profile:
-    """Records the ops, copies and fallbacks of every thread in a file that Perfetto opens."""
+    """Times the ops, copies and fallbacks of every thread. `str` gives the table of them.
 
-    def __init__(self, path: str | os.PathLike[str], /) -> None:
-        self._path = os.fspath(path)
+    With a `path` it also writes a trace there, which Perfetto opens.
+    """
 
-    def __enter__(self) -> None:
+    _running: profile | None = None
+
+    def __init__(self, path: str | os.PathLike[str] | None = None, /) -> None:
+        self._path = None if path is None else os.fspath(path)
+        self._table = "The profile has not been started.\n"
+
+    def __enter__(self) -> profile:
         # First, so that a refusal leaves the file of the running profile alone.
-        _core.profile_start()
+        _core.profile_start(self._path is not None)
         try:
-            self._file = open(self._path, "wb")
+            self._file = None if self._path is None else open(self._path, "wb")
         except BaseException:
             _core.profile_stop()
             raise
+        profile._running = self
+        return self
 
     def __exit__(self, *exception: object) -> None:
-        with self._file:
-            self._file.write(_core.profile_stop())
+        profile._running = None
+        try:
+            self._table = _core.profile_table()
+        finally:
+            trace = _core.profile_stop()
+        if self._file is not None:
+            with self._file:
+                self._file.write(trace)
+
+    def __str__(self) -> str:
+        return (_core.profile_table() if profile._running is self else self._table).rstrip()
+
+
+def timed_fallback(
+    op: str, device: _core.Device, inputs: Callable[[], Iterable[Any]], body: Callable[[], _T]
+) -> _T:
+    """Returns `body()`, a front end's fallback for `op`, which a profile shows as that.
+
+    `inputs` gives the arrays of any library that the op takes.
+    """
+    if profile._running is None and not _UNDER_COMMAND:
+        return body()
+    words, last = [], None
+    for x in inputs():
+        if x.dtype != last:
+            words.append(str(last := x.dtype).rpartition(".")[2])
+        words.append(str(list(x.shape)))
+    result: _T = _core.profile_fallback(op, device, " ".join(words), body)
+    return result

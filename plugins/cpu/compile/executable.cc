@@ -1,6 +1,7 @@
 #include "plugins/cpu/compile/executable.h"
 
 #include <algorithm>
+#include <array>
 #include <chrono>
 #include <cstdint>
 #include <new>
@@ -111,7 +112,7 @@ void Executable::Run(const Launch& launch, const TpContext* context,
   BindResults(launch, call, frame + kArgumentBase);
   size_t next = 0;
   try {
-    if (plain_) {
+    if (plain_ && (context == nullptr || context->profiled == 0)) {
       for (const Step& step : steps_) {
         step(launch, frame);
         ++next;
@@ -134,17 +135,48 @@ void Executable::Run(const Launch& launch, const TpContext* context,
 void Executable::RunSteps(const Launch& launch, const TpContext* context,
                           Frame frame, size_t& next) const {
   using Clock = std::chrono::steady_clock;
+  const uint64_t profiled = context != nullptr ? context->profiled : 0;
+  const auto run_until = [&](size_t end) {
+    for (; next < end; ++next) {
+      if (profiled == 0) [[likely]] {
+        steps_[next](launch, frame);
+      } else {
+        RunTimed(launch, frame, next, profiled);
+      }
+    }
+  };
   if (!polls_.empty() && context != nullptr &&
       context->interrupted != nullptr) {
     Clock::time_point asked = Clock::now();
     for (const size_t end : polls_) {
-      for (; next < end; ++next) steps_[next](launch, frame);
+      run_until(end);
       if (Clock::now() - asked < kTimePerPoll) continue;
       if (context->interrupted()) throw Error(TP_CANCELLED, "interrupted");
       asked = Clock::now();
     }
   }
-  for (; next < steps_.size(); ++next) steps_[next](launch, frame);
+  run_until(steps_.size());
+}
+
+void Executable::RunTimed(const Launch& launch, Frame frame, size_t step,
+                          uint64_t profiled) const {
+  const auto now = [] {
+    const auto time = std::chrono::steady_clock::now().time_since_epoch();
+    return std::chrono::nanoseconds(time).count();
+  };
+  const Group& group = plan_.steps[step];
+  const Operand& result = plan_.graph.nodes[group.nodes.back()].outputs[0];
+  std::array<char, 64> ops;
+  NameOps(plan_, group, ops);
+  TpTiming timing = {.struct_size = sizeof timing,
+                     .call = profiled,
+                     .ops = ops.data(),
+                     .dtype = result.dtype,
+                     .shape = {result.shape.data(), result.shape.size()},
+                     .start = now()};
+  steps_[step](launch, frame);
+  timing.duration = now() - timing.start;
+  api->profile_add(&timing);
 }
 
 void Executable::Undo(const Launch& launch, Frame frame, size_t done) const {

@@ -2,6 +2,7 @@
 #define TENSORPLUG_PLUGINS_CPU_COMPILE_EXECUTABLE_H_
 
 #include <cstddef>
+#include <cstdint>
 #include <string>
 #include <vector>
 
@@ -44,6 +45,9 @@ class Executable {
   // If it throws, `next` is the step that did not finish.
   void RunSteps(const Launch& launch, const TpContext* context, Frame frame,
                 size_t& next) const;
+  // Runs one step, and reports its time as a part of the call `profiled`.
+  void RunTimed(const Launch& launch, Frame frame, size_t step,
+                uint64_t profiled) const;
   void Undo(const Launch& launch, Frame frame, size_t done) const;
   void FindPolls();
 

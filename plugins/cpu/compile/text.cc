@@ -1,5 +1,6 @@
 #include "plugins/cpu/compile/text.h"
 
+#include <algorithm>
 #include <array>
 #include <charconv>
 #include <cstdint>
@@ -157,6 +158,29 @@ class Writer {
 
 std::string Describe(const Plan& plan, const Weights& weights) {
   return Writer(plan).Write(weights);
+}
+
+void NameOps(const Plan& plan, const Group& step, std::span<char> text) {
+  std::array<std::string_view, kMaxFusedNodes> named;
+  size_t count = 0;
+  size_t size = 0;
+  const auto append = [&](std::string_view part) {
+    size += part.copy(&text[size], text.size() - 1 - size);
+  };
+  const auto add = [&](std::string_view op) {
+    if (count == named.size() || std::ranges::count(named, op) > 0) return;
+    if (count > 0) append(", ");
+    append(named[count++] = op);
+  };
+  for (const int32_t index : step.nodes) {
+    const Node& node = plan.graph.nodes[index];
+    add(node.kind == Node::kCopy ? node.name : node.source->op->name);
+    if (node.kind == Node::kProduct &&
+        node.inputs.size() > node.product.factors) {
+      add("add");
+    }
+  }
+  text[size] = '\0';
 }
 
 }  // namespace tp::cpu

@@ -3,6 +3,7 @@
 #ifndef TENSORPLUG_PLUGINS_CPU_COMPILE_TEXT_H_
 #define TENSORPLUG_PLUGINS_CPU_COMPILE_TEXT_H_
 
+#include <span>
 #include <string>
 
 #include "plugins/cpu/compile/plan.h"
@@ -11,6 +12,10 @@
 namespace tp::cpu {
 
 std::string Describe(const Plan& plan, const Weights& weights);
+
+// Writes as many of the names of a step's ops as fit, each once: "matmul, add".
+// It allocates nothing, since a run's last steps must not fail.
+void NameOps(const Plan& plan, const Group& step, std::span<char> text);
 
 }  // namespace tp::cpu
 

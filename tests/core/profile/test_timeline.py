@@ -31,6 +31,19 @@ def test_shows_ops_copies_and_fallbacks_by_device(copyonly, tmp_path):
         assert outer["ts"] <= found[inner]["ts"] <= outer["ts"] + outer["dur"]
 
 
+def test_shows_a_programs_steps_and_a_devices_own_work(chip, tmp_path):
+    x = tp.ones(3, dtype=tp.float32)
+    queued = x.to_device(chip)
+    with tp.profile(tmp_path / "trace.json"):
+        tp.jit(lambda x: tp.sin(x) * x)(x)
+        queued + queued
+    found = {(device, e["cat"], e["name"]): e for device, e in spans(tmp_path / "trace.json")}
+    program, step = found["cpu:0", "op", "program"], found["cpu:0", "step", "step: sin, multiply"]
+    assert program["ts"] <= step["ts"] <= program["ts"] + program["dur"]
+    assert step["tid"] == program["tid"]
+    assert found["chip:0", "device", "add"]["ts"] >= found["chip:0", "op", "add"]["ts"]
+
+
 def test_one_profile_runs_at_a_time(tmp_path):
     with (
         tp.profile(tmp_path / "outer.json"),
