@@ -92,6 +92,16 @@ bool LeavesSpecialsOpen(const Judged& j, const Arithmetic& arithmetic) {
   });
 }
 
+// Whether the reference's own partial products may have left the range of
+// float64, so that its NaNs and infinities depend on its order.
+bool ReferenceMayOverflow(const Judged& j) {
+  const std::string_view name = j.op.name;
+  return (name == "prod" || name == "cumulative_prod") &&
+         !AnyFloat(j.inputs, [](double value, const Tensor&) {
+           return !std::isfinite(value);
+         });
+}
+
 // Converting a float that the integer cannot hold may give anything.
 void ExcuseOverflows(const Judged& j, std::vector<Suspect>& suspects) {
   if (j.op.name != std::string_view("astype") || !IsInteger(j.found->dtype) ||
@@ -136,9 +146,8 @@ class FloatJudge {
         either_zero_(arithmetic.tolerance > 0 ||
                      Has(j.op, TP_TRAIT_EITHER_ZERO)) {}
 
-  bool AreFinite(size_t i) const {
-    return std::isfinite(Size(exact_, i)) && std::isfinite(Size(found_, i));
-  }
+  bool IsExactFinite(size_t i) const { return std::isfinite(Size(exact_, i)); }
+  bool IsFoundFinite(size_t i) const { return std::isfinite(Size(found_, i)); }
   // What every op may err by.
   double LeastBound(size_t i) const {
     return arithmetic.tolerance > 0 ? arithmetic.tolerance * Size(exact_, i)
@@ -244,11 +253,12 @@ std::vector<Suspect> WrongElements(const Judged& j) {
     keep_beyond([&](size_t i) { return bounds.doubles()[i]; });
     if (suspects.empty()) return suspects;
   }
-  if (LeavesSpecialsOpen(j, judge.arithmetic)) {
-    std::erase_if(suspects, [&](const Suspect& suspect) {
-      return !judge.AreFinite(suspect.index);
-    });
-  }
+  const bool open = LeavesSpecialsOpen(j, judge.arithmetic);
+  const bool unknown = open || ReferenceMayOverflow(j);
+  std::erase_if(suspects, [&](const Suspect& suspect) {
+    return (unknown && !judge.IsExactFinite(suspect.index)) ||
+           (open && !judge.IsFoundFinite(suspect.index));
+  });
   return suspects;
 }
 

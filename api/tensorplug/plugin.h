@@ -39,7 +39,7 @@ extern "C" {
 // for both: always if that input is donated, and on a device that is not
 // strided also if the bytes are the same, as for `reshape`.
 //
-// Rules 5.1, 5.2, 5.3, 5.4, 5.5, 6.1, 6.2, 7.1, 9.2 and 9.3.
+// Rules 5.1, 5.2, 5.3, 5.4, 5.5, 5.6, 5.7, 5.8, 6.1, 6.2, 7.1, 9.2 and 9.3.
 typedef TpError* (*TpKernel)(void* state, const TpContext* context,
                              const TpCall* call);
 
@@ -241,7 +241,7 @@ typedef struct TpPlugin {
   // until TpHooks.close. May block, and may open other devices. No two calls of
   // this hook and count_devices run at once.
   // Default: a device with null state.
-  // Rule 1.5.
+  // Rules 1.5 and 1.6.
   TpError* (*open)(TpDevice* device);
 
   // A count of devices that is known beforehand; 0 means 1. Since 1.1.

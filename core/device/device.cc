@@ -111,6 +111,8 @@ Status Device::Open(const Plugin& plugin) {
     flags &= ~(TP_DEVICE_HOST | TP_DEVICE_FLAT);
   }
   if (!components_.empty()) flags &= ~TP_DEVICE_ATOMIC_RUNS;
+  // ABI 1.0 let any device flush, without saying so.
+  if (plugin.abi_version < TP_ABI(1, 1)) flags |= TP_DEVICE_FLUSHES_SUBNORMALS;
   // It computes on its components, so its arithmetic is theirs.
   for (const Ref<Device>& part : components_) {
     flags |=

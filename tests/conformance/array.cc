@@ -4,8 +4,8 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <array>
 #include <bit>
-#include <cfloat>
 #include <cstring>
 #include <functional>
 #include <numeric>
@@ -26,16 +26,26 @@ constexpr DLDataType kNumericDtypes[] = {
     kDtypeOf<uint8_t>,  kDtypeOf<uint16_t>,  kDtypeOf<uint32_t>,
     kDtypeOf<uint64_t>, {kDLComplex, 64, 1}, {kDLComplex, 128, 1}};
 
+// Every step of a case prints some, so this runs no op for the usual dtypes.
 std::string FloatText(const Array& element) {
-  Array wide = Cast(element, Widest(element.dtype));
-  const auto text = [&](double part) {
-    return PartOf(element.dtype) == kFloat64
-               ? fmt::format("{}", part)
-               : fmt::format("{}", static_cast<float>(part));
+  const auto as = [&](auto number) {
+    std::memcpy(&number, element.bytes.data(), sizeof number);
+    return number;
   };
-  const std::span<double> parts = wide.doubles();
-  if (parts.size() == 1) return text(parts[0]);
-  return fmt::format("({}, {})", text(parts[0]), text(parts[1]));
+  if (element.dtype == kFloat64) return fmt::format("{}", as(0.0));
+  if (element.dtype == kDtypeOf<float>) return fmt::format("{}", as(0.0F));
+  if (element.dtype == kBfloat16) {
+    return fmt::format("{}",
+                       std::bit_cast<float>(uint32_t{as(uint16_t{})} << 16));
+  }
+  if (element.dtype.code != kDLComplex) {
+    return FloatText(Cast(element, kDtypeOf<float>));
+  }
+  const auto pair = [](auto parts) {
+    return fmt::format("({}, {})", parts[0], parts[1]);
+  };
+  return element.dtype.bits == 64 ? pair(as(std::array<float, 2>{}))
+                                  : pair(as(std::array<double, 2>{}));
 }
 
 }  // namespace
@@ -46,28 +56,6 @@ Array::Array(DLDataType dtype, Shape shape)
       bytes(CountOf(this->shape) * item_size()) {}
 
 std::span<const DLDataType> NumericDtypes() { return kNumericDtypes; }
-
-bool IsInexact(DLDataType dtype) {
-  return dtype.code == kDLFloat || dtype.code == kDLBfloat ||
-         dtype.code == kDLComplex;
-}
-
-DLDataType PartOf(DLDataType dtype) {
-  if (dtype.code != kDLComplex) return dtype;
-  return {kDLFloat, static_cast<uint8_t>(dtype.bits / 2), 1};
-}
-
-DLDataType Widest(DLDataType dtype) {
-  if (dtype.code == kDLComplex) return {kDLComplex, 128, 1};
-  return IsInexact(dtype) ? kFloat64 : dtype;
-}
-
-FloatLimits LimitsOf(DLDataType dtype) {
-  if (dtype == kFloat16) return {0x1p-10, 0x1p-14, 0x1.ffcp15};
-  if (dtype == kBfloat16) return {0x1p-7, FLT_MIN, 0x1.fep127};
-  if (PartOf(dtype) == kFloat64) return {DBL_EPSILON, DBL_MIN, DBL_MAX};
-  return {FLT_EPSILON, FLT_MIN, FLT_MAX};
-}
 
 const Device& Reference() {
   static const auto* const device = new Device("cpu(simd=none, threads=1)");
@@ -97,16 +85,6 @@ Array Cast(const Array& array, DLDataType dtype) {
   if (array.dtype == dtype) return array;
   static const Op astype("astype");
   return Download(astype({Upload(array, Reference())}, {dtype}));
-}
-
-uint64_t Hash(uint64_t seed, uint64_t index) {
-  constexpr uint64_t kOdd = 0x9e3779b97f4a7c15;  // 2^64 over the golden ratio.
-  uint64_t bits = (seed << 40) + index + 1;
-  for (int round = 0; round < 3; ++round) {
-    bits *= kOdd;
-    bits ^= bits >> 29;
-  }
-  return bits;
 }
 
 Array Noise(DLDataType dtype, Shape shape, uint64_t seed) {
@@ -152,7 +130,7 @@ std::string ElementText(const Array& array, size_t index) {
   return std::to_string(static_cast<int64_t>(bits << unused) >> unused);
 }
 
-std::string ArrayText(const Array& array) {
+std::string ArrayText(const Array& array, int64_t copies) {
   constexpr size_t kEdge = 4;
   std::vector<std::string> values;
   for (size_t i = 0; i < array.size(); ++i) {
@@ -162,7 +140,10 @@ std::string ArrayText(const Array& array) {
     }
     values.push_back(ElementText(array, i));
   }
-  return fmt::format("{} {{{}}}", TypeText(array), fmt::join(values, ", "));
+  Shape shape = array.shape;
+  if (copies > 1) shape[0] *= copies;
+  return fmt::format("{}{} {{{}}}", api->dtype_name(array.dtype),
+                     ShapeText(shape), fmt::join(values, ", "));
 }
 
 void Differs(const Rule& rule, const Array& expected, const Array& found,

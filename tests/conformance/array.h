@@ -8,10 +8,18 @@
 #include <string>
 #include <vector>
 
+#include "support/error_bounds.h"
+#include "support/host_math.h"
 #include "tensorplug/runtime.hpp"
 #include "tests/conformance/rules.h"
 
 namespace tp::conformance {
+
+using support::FloatLimits;
+using support::Has;
+using support::IsInexact;
+using support::LimitsOf;
+using support::Widest;
 
 using Shape = std::vector<int64_t>;
 
@@ -40,19 +48,6 @@ struct Array {
 
 // The dtypes that ops compute on, as opposed to merely moving them.
 std::span<const DLDataType> NumericDtypes();
-// Whether it is a real or a complex float.
-bool IsInexact(DLDataType dtype);
-// The dtype of both parts of a complex number; any other dtype itself.
-DLDataType PartOf(DLDataType dtype);
-// float64 or complex128 for an inexact dtype; any other dtype itself.
-DLDataType Widest(DLDataType dtype);
-
-struct FloatLimits {
-  double epsilon;
-  double least_normal;
-  double greatest;
-};
-FloatLimits LimitsOf(DLDataType dtype);
 
 // The CPU without vector code, which says what is right.
 const Device& Reference();
@@ -63,7 +58,15 @@ Array Download(const Tensor& tensor, const TpContext* context = nullptr);
 Array Cast(const Array& array, DLDataType dtype);
 
 // Bits that look random and depend on nothing but the arguments.
-uint64_t Hash(uint64_t seed, uint64_t index);
+inline uint64_t Hash(uint64_t seed, uint64_t index) {
+  constexpr uint64_t kOdd = 0x9e3779b97f4a7c15;  // 2^64 over the golden ratio.
+  uint64_t bits = (seed << 40) + index + 1;
+  for (int round = 0; round < 3; ++round) {
+    bits *= kOdd;
+    bits ^= bits >> 29;
+  }
+  return bits;
+}
 // Any bit pattern that the dtype allows.
 Array Noise(DLDataType dtype, Shape shape, uint64_t seed = 0);
 
@@ -72,8 +75,9 @@ std::string ShapeText(Ints shape);
 // "float32[2, 3]".
 std::string TypeText(const Array& array);
 std::string ElementText(const Array& array, size_t index);
-// The type and the first and last values.
-std::string ArrayText(const Array& array);
+// The type and the first and last values, of so many copies of the array along
+// its first axis.
+std::string ArrayText(const Array& array, int64_t copies = 1);
 
 // Throws a Violation of `rule` that names element `index`.
 [[noreturn]] void Differs(const Rule& rule, const Array& expected,

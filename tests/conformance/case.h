@@ -22,6 +22,12 @@ class Violation : public std::runtime_error {
       : std::runtime_error("expected: " + expected + "\nfound:    " + found),
         rule_(&rule) {}
   const Rule& rule() const { return *rule_; }
+  // The same finding, blamed on another rule.
+  Violation Of(const Rule& rule) const {
+    Violation other = *this;
+    other.rule_ = &rule;
+    return other;
+  }
 
  private:
   const Rule* rule_;
@@ -44,8 +50,10 @@ struct Case {
 std::span<const Case> CompositeCases();
 std::span<const Case> CopyCases();
 std::span<const Case> RangeCases();
+std::span<const Case> DeclarationCases();
 std::span<const Case> DlpackCases();
 std::span<const Case> GradientCases();
+std::span<const Case> HugeCases();
 std::span<const Case> LoadingCases();
 std::span<const Case> OrderingCases();
 std::span<const Case> OwnershipCases();

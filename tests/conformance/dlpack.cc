@@ -113,7 +113,6 @@ void Export(TestedDevice& tested) {
 void ExportPending(TestedDevice& tested) {
   NeedExport(tested);
   constexpr int64_t kLength = int64_t{1} << 18;
-  tested.ExpectBinaryOpWorks(kLength);
   BeginStep("the result of a chain of ops, exported without a wait");
   const Array expected = Download(tested.SubmitChain(Reference(), 0, kLength));
   DlpackPtr memory = Share(tested.SubmitChain(tested.device(), 0, kLength));

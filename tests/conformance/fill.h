@@ -13,14 +13,40 @@ namespace tp::conformance {
 enum class Fill : uint8_t {
   kSigned,    // Small, of either sign.
   kPositive,  // Small, for ops that refuse others or give NaN.
-  kWide,      // Of many magnitudes.
-  kShifted,   // Small, around a large mean. Only for real floats.
-  // The rest have special values. The next three are like kSigned, except for
-  // one element.
+
+  // On these, sums or products are exact, so that no error hides in a bound.
+  kWhole,  // From -3 to 3, without 0.
+  kOnes,   // Their sum outgrows a narrow accumulator.
+  kSigns,  // 1 and -1, and a few others: a long product stays in range.
+
+  kNegative,    // Well below zero in input 0, and well above it in the others.
+  kTiny,        // So small that an op's `eps` matters.
+  kLarge,       // Up to where exponentials overflow.
+  kTies,        // A few halves, over and over.
+  kClose,       // They differ only in their last bits.
+  kAscending,   // Each is a new maximum.
+  kDescending,  // Each is a new minimum.
+  kMasked,      // Rows, and the starts or ends of rows, are false or -infinity.
+  kWide,        // Of many magnitudes.
+  kShifted,     // Small, around a large mean.
+  kSunk,        // Likewise, around a negative one.
+  kPivoted,     // Matrices whose rows must be exchanged.
+  kBadIndex,    // One index is out of range.
+
+  // The next ones are like kSigned, except for one element or two.
+  kOneLarge,
+  kOneSmall,
+  kOneZero,
+  kOneNonzero,  // All the others are zero.
+  // The rest have special values.
   kOneNan,
   kOneGreatest,  // Infinity, or the greatest integer.
   kOneLeast,
-  kAllPairs,  // Every pair of special values.
+  kLowest,     // Near the least finite value.
+  kLandmarks,  // At and beside ties of rounding, and limits of narrower dtypes.
+  kSubnormal,  // Such inputs, and inputs that give such results.
+  kAnyBits,    // Every pattern of 16 bits, given as many elements.
+  kAllPairs,   // Every pair of special values.
 };
 
 // Samples with more elements are about indexing, and get fewer variations.
@@ -38,8 +64,10 @@ struct Source {
 };
 
 Array Operand(const Source& source, DLDataType dtype, const Shape& shape);
-// From -2 to 1.
-Array Indices(const Source& source, const Shape& shape);
+Array Mask(const Source& source, const Shape& shape);
+// Into an axis of length `range`, from either end.
+Array Indices(const Source& source, DLDataType dtype, const Shape& shape,
+              int64_t range);
 
 }  // namespace tp::conformance
 

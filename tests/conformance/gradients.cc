@@ -14,7 +14,10 @@ namespace tp::conformance {
 namespace {
 
 // Relative to the greatest element. It covers the errors of some dozens of ops.
-constexpr double kTolerance = 0x1p-12;
+double ToleranceOn(const TestedDevice& tested) {
+  if (tested.Declares(TP_DEVICE_BFLOAT16_PRODUCTS)) return 0x1p-3;
+  return tested.Declares(TP_DEVICE_TF32_PRODUCTS) ? 0x1p-6 : 0x1p-12;
+}
 
 // The gradient of a small transformer block, for each of x, w, b and gain.
 Tensors BlockGradients(const Tensors& args) {
@@ -58,7 +61,7 @@ void ExpectGradients(const TestedDevice& tested, const Rule& rule,
     const Array expected = Download(exact[k]);
     const Array found = Cast(Download(results[k]), kFloat64);
     const auto [least, greatest] = std::ranges::minmax(expected.doubles());
-    const double bound = kTolerance * std::max(-least, greatest);
+    const double bound = ToleranceOn(tested) * std::max(-least, greatest);
     for (size_t i = 0; i < expected.size(); ++i) {
       if (std::abs(found.doubles()[i] - expected.doubles()[i]) <= bound) {
         continue;

@@ -131,6 +131,10 @@ TpError* Compute(const char* name, BoundKernel kernel, bool has_op,
 }
 
 TpError* RunKernel(void* state, const TpContext* context, const TpCall* call) {
+  if (const auto observer = spy.observer.load();
+      observer != nullptr && call->device == spy.tested) {
+    observer(context, *call);
+  }
   return Compute("a kernel", *static_cast<const BoundKernel*>(state),
                  call->op == spy.op, context, call);
 }

@@ -30,6 +30,8 @@ struct HookSpy {
   // Counts down at each copy or kernel of a component. The call that finds it
   // at zero fails.
   std::atomic<int64_t> calls_until_failure = -1;
+  // Sees each call of a kernel of the tested device, before it runs.
+  std::atomic<void (*)(const TpContext*, const TpCall&)> observer = nullptr;
 
   // Counters.
 

@@ -11,6 +11,7 @@
 #include <fstream>
 #include <sstream>
 
+#include "support/accuracy.h"
 #include "tests/conformance/case.h"
 #include "tests/conformance/guarded_buffer.h"
 #include "tests/conformance/hook_spy.h"
@@ -125,9 +126,11 @@ void LongerStructs(TestedDevice& tested) {
 
 void Description(TestedDevice& tested) {
   const TpDevice& device = *tested.device().get();
-  constexpr uint32_t kFlags = TP_DEVICE_THREAD_SAFE | TP_DEVICE_STRIDED |
-                              TP_DEVICE_FORK_SAFE | TP_DEVICE_HOST |
-                              TP_DEVICE_FLAT | TP_DEVICE_ATOMIC_RUNS;
+  constexpr uint32_t kFlags =
+      TP_DEVICE_THREAD_SAFE | TP_DEVICE_STRIDED | TP_DEVICE_FORK_SAFE |
+      TP_DEVICE_HOST | TP_DEVICE_FLAT | TP_DEVICE_ATOMIC_RUNS |
+      TP_DEVICE_INT32_INDICES | TP_DEVICE_NO_SUB_BUFFERS |
+      support::kArithmeticFlags;
   if ((device.flags & ~kFlags) != 0) {
     throw Violation(kOpens, "flags made of TP_DEVICE_*",
                     fmt::format("{:#x}", device.flags));
@@ -144,6 +147,7 @@ void Reopen(TestedDevice& tested) {
   for (const char* time : {"first", "second"}) {
     tested.Open();
     BeginStep(fmt::format("the device, opened for the {} time", time));
+    tested.ExpectWorks(kOpens);
     const Array expected = Download(tested.SubmitChain(Reference(), 0));
     Tensor survivor = tested.SubmitChain(tested.device(), 0);
     // The runtime keeps its own CPU open for good.

@@ -12,6 +12,7 @@
 #include <string>
 #include <utility>
 
+#include "tests/conformance/ops.h"
 #include "tests/conformance/options.h"
 #include "tests/conformance/report.h"
 #include "tests/conformance/suite.h"
@@ -33,6 +34,15 @@ std::string TargetWords(const Target& target) {
   return ShellWord(target.file) + " " + ShellWord(target.spec);
 }
 
+// The options that decide what a case is given.
+std::string InputOptions(const Target& target) {
+  std::string words;
+  if (target.seed != 0) words += fmt::format(" --seed {}", target.seed);
+  if (target.thorough) words += " --thorough";
+  if (!target.shapes.empty()) words += " --shapes " + ShellWord(target.shapes);
+  return words;
+}
+
 class CaseTest : public testing::Test {
  public:
   CaseTest(const Shared& shared, std::string name)
@@ -47,10 +57,17 @@ class CaseTest : public testing::Test {
       GTEST_SKIP() << "not run, after too many failures";
     }
     shared_.report.Starting(name_);
+    const Target& target = shared_.options.target;
     Outcome outcome = shared_.suite.Run(name_);
     if (outcome.verdict == Verdict::kFailed) {
-      outcome.text += fmt::format("\nrerun:    tensorplug check {} --only {}",
-                                  TargetWords(shared_.options.target), name_);
+      outcome.text +=
+          fmt::format("\nrerun:    tensorplug check {} --only {}{}",
+                      TargetWords(target), name_, InputOptions(target));
+    } else if (outcome.text.starts_with(kBadShapes)) {
+      throw std::runtime_error(outcome.text);
+    } else if (outcome.verdict == Verdict::kUnsupported &&
+               !target.shapes.empty()) {
+      fmt::print("{} is not supported: {}\n", name_, Printable(outcome.text));
     }
     outcome.text = Printable(outcome.text);
     shared_.report.Finished(name_, outcome);
@@ -115,7 +132,9 @@ int CheckTarget(const Options& options) {
         "no case matches '{}'; --list names them all", options.only));
   }
   if (listing) return 0;
-  report.End(tests.test_to_run_count() < tests.total_test_count());
+  report.End(tests.test_to_run_count() < tests.total_test_count() ||
+                 !options.target.shapes.empty(),
+             suite.scope());
   return passed && report.conforms() ? 0 : 1;
 }
 

@@ -19,6 +19,8 @@ inline constexpr std::string_view kOpPrefix = "op.";
 inline constexpr std::string_view kNative = "native";
 inline constexpr std::string_view kDecomposed = "decomposed";
 inline constexpr std::string_view kFallback = "fallback";
+// Starts the reason of a case that could not read Target::shapes.
+inline constexpr std::string_view kBadShapes = "--shapes: ";
 
 // For the dtypes that the device holds. Includes the ops that its plugin added.
 std::vector<std::string> OpCaseNames(const TestedDevice& tested);

@@ -69,6 +69,16 @@ Options ParseOptions(std::span<char*> words) {
       options.list = true;
     } else if (option == "--only") {
       options.only = Filter(value());
+    } else if (word == "--thorough") {
+      options.target.thorough = true;
+    } else if (option == "--seed") {
+      const std::string_view seed = value();
+      options.target.seed = seed == "0" ? 0 : Positive<uint64_t>(option, seed);
+    } else if (option == "--shapes") {
+      options.target.shapes = value();
+      if (options.target.shapes.find_first_not_of(" \n") == std::string::npos) {
+        throw std::invalid_argument("--shapes takes a call, such as '[2, 3]'");
+      }
     } else if (option == "--junit") {
       options.junit = value();
       if (options.junit.ends_with(".so")) {
@@ -86,6 +96,10 @@ Options ParseOptions(std::span<char*> words) {
   if (!options.help && options.target.file.empty() &&
       options.target.spec.empty()) {
     throw std::invalid_argument("name a plugin's file or a device's spec");
+  }
+  if (!options.target.shapes.empty() && !options.only.starts_with("op.")) {
+    throw std::invalid_argument(
+        "--shapes needs an op, as in --only op.matmul/float32");
   }
   if (options.list && !options.junit.empty()) {
     throw std::invalid_argument(

@@ -18,6 +18,10 @@ against the CPU. Exits with 0 only if it conforms.
 
   --only PATTERNS    run the cases that match, such as 'op.add/*:copy.*';
                      patterns after a '-' are left out
+  --shapes CALL      check the ops that --only names on this call alone, such
+                     as '[8, 2048] [2048, 4]' or '[3, 5] axis=1'
+  --seed N           draw other shapes and values (0)
+  --thorough         add the slow cases, such as tensors above 4 GiB
   --list             name the cases instead of running them
   --junit FILE       also write the results as JUnit XML
   --timeout SECONDS  how long one step may take before it is a hang (30)

@@ -72,17 +72,14 @@ void WriteAfterRead(TestedDevice& tested) {
 
 void DeferredError(TestedDevice& tested) {
   const Device& device = tested.device();
-  if (!tested.Holds(kDtypeOf<int64_t>)) {
-    throw Unsupported("the device holds no indices");
-  }
   BeginStep("take with index 7 of 7 elements, and an op on its result");
   const Op binary_op = tested.BinaryOp();
   const Tensor earlier = tested.SubmitChain(device, 1);
   const Tensor x = Upload(tested.SmallIntegers({7}), device);
+  const Tensor index = tested.UploadIndices({7});
   std::vector<Tensor> poisoned;
   try {
-    poisoned.push_back(
-        Op("take")({x, Tensor::FromVector<int64_t>({7}, {1}, device)}));
+    poisoned.push_back(Op("take")({x, index}));
     poisoned.push_back(binary_op({x, poisoned.back()}));
   } catch (const Error& error) {
     if (error.code() == TP_INTERNAL) throw;
@@ -183,21 +180,14 @@ void Fork(TestedDevice& tested) {
   tested.ExpectWorks(kFork);
 }
 
-// A kernel that is plainly wrong would fail every case here.
-template <void (*kRun)(TestedDevice&)>
-void Timing(TestedDevice& tested) {
-  tested.ExpectBinaryOpWorks(kLong);
-  kRun(tested);
-}
-
 constexpr Case kCases[] = {
-    {"time.chain", kOrder, Timing<Chain>},
-    {"time.wait", kOrder, Timing<Wait>},
-    {"time.write_after_read", kOrder, Timing<WriteAfterRead>},
-    {"time.released_inputs", kKeepsAlive, Timing<ReleasedInputs>},
-    {"time.deferred_error", kDeferredErrors, Timing<DeferredError>},
-    {"time.threads", kThreads, Timing<Threads>},
-    {"time.fork", kFork, Timing<Fork>},
+    {"time.chain", kOrder, Chain},
+    {"time.wait", kOrder, Wait},
+    {"time.write_after_read", kOrder, WriteAfterRead},
+    {"time.released_inputs", kKeepsAlive, ReleasedInputs},
+    {"time.deferred_error", kDeferredErrors, DeferredError},
+    {"time.threads", kThreads, Threads},
+    {"time.fork", kFork, Fork},
 };
 
 }  // namespace

@@ -73,17 +73,13 @@ void OutOfMemory(TestedDevice& tested) {
 }
 
 void FailedKernel(TestedDevice& tested) {
-  if (!tested.Holds(kDtypeOf<int64_t>)) {
-    throw Unsupported("the device holds no indices");
-  }
   BeginStep("take with an index out of range, over and over");
   std::vector<int64_t> indices(kLength);
   indices.back() = 7;
   const auto fail = [&] {
     ExpectRefusal(tested, [&] {
-      return Op("take")(
-          {Upload(tested.SmallIntegers({7}), tested.device()),
-           Tensor::FromVector(indices, {kLength}, tested.device())});
+      return Op("take")({Upload(tested.SmallIntegers({7}), tested.device()),
+                         tested.UploadIndices(indices)});
     });
   };
   tested.ExpectNoLeak(kFailureLeaksNothing, fail);

@@ -244,9 +244,6 @@ void Replacements(TestedDevice& tested) {
 
 void Failure(TestedDevice& tested) {
   RequireCompile(tested);
-  if (!tested.Holds(kDtypeOf<int64_t>)) {
-    throw Unsupported("the device holds no indices");
-  }
   const Op binary_op = tested.BinaryOp();
   const Array before = tested.SmallIntegers({7});
   Variable variable(Upload(before, tested.device()));
@@ -255,7 +252,7 @@ void Failure(TestedDevice& tested) {
     variable.Assign(next);
     return {Op("take")({next, args[0]})};
   });
-  const Tensors args = {Tensor::FromVector<int64_t>({7}, {1}, tested.device())};
+  const Tensors args = {tested.UploadIndices({7})};
   Compile(jit, args);
   try {
     Download(jit(args)[0]);

@@ -127,7 +127,7 @@ std::string Report::Conclusion(bool partial) const {
                      total_.unsupported > 0 ? " that it supports" : "");
 }
 
-void Report::End(bool partial) {
+void Report::End(bool partial, const std::string& scope) {
   EndGroup();
   if (!routes_.empty()) {
     fmt::print(
@@ -143,8 +143,8 @@ void Report::End(bool partial) {
   const int not_run =
       num_cases_ - total_.passed - total_.unsupported - total_.failed;
   fmt::print("\n{} {}: {} passed, {} not supported, {} failed{}, in {:.1f} s\n",
-             device_, Conclusion(partial), total_.passed, total_.unsupported,
-             total_.failed,
+             device_, Conclusion(partial) + (conforms() ? scope : ""),
+             total_.passed, total_.unsupported, total_.failed,
              not_run > 0 ? fmt::format(", {} not run", not_run) : "",
              time.count());
 }

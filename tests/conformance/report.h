@@ -17,8 +17,9 @@ class Report {
   void Begin(const std::string& device, int num_cases);
   void Starting(const std::string& name) const;
   void Finished(const std::string& name, const Outcome& outcome);
-  // A `partial` run left cases out, so it certifies nothing.
-  void End(bool partial);
+  // A `partial` run left cases out, so it certifies nothing. `scope` follows
+  // a verdict in the device's favour.
+  void End(bool partial, const std::string& scope);
 
   int failed() const { return static_cast<int>(failures_.size()); }
   // A run that checked nothing does not count.

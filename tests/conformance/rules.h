@@ -18,6 +18,7 @@ inline constexpr Rule
     kOlderRuntime = {"1.3", "The entry survives a runtime that is too old for it."},
     kLongerStructs = {"1.4", "A newer runtime and its longer structs are accepted."},
     kOpens = {"1.5", "A device opens, describes itself, closes and opens again."},
+    kOrdinals = {"1.6", "Every ordinal works as the first does."},
 
     kNoCrash = {"2.1", "A plugin does not end the process."},
     kNoHang = {"2.2", "Every hook returns."},
@@ -42,6 +43,9 @@ inline constexpr Rule
     kSpecialValues = {"5.3", "NaN, infinities, signed zeros and extreme values are respected."},
     kInputsUnchanged = {"5.4", "A kernel writes to no input that was not donated."},
     kDonation = {"5.5", "Donating an input does not change the result."},
+    kOwnMemory = {"5.6", "A kernel writes nothing outside its results."},
+    kSubBuffers = {"5.7", "A view keeps its memory alive, and shares none if the device says so."},
+    kNarrowIndices = {"5.8", "A device that asks for int32 indices reads and writes them as such."},
 
     kStrides = {"6.1", "A strided device honours strides and offsets."},
     kAssignInPlace = {"6.2", "A strided device assigns in place, overlapping or not."},

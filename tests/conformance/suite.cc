@@ -6,26 +6,30 @@
 #include <stdexcept>
 #include <utility>
 
+#include "tests/conformance/blame.h"
 #include "tests/conformance/case.h"
 #include "tests/conformance/ops.h"
 
 namespace tp::conformance {
 namespace {
 
-// Basic ones first: a fault there explains the failures that follow.
-std::vector<const Case*> FixedCases() {
-  std::vector<const Case*> cases;
-  for (const auto group : {LoadingCases, CopyCases, RangeCases, OwnershipCases,
-                           OrderingCases, TimingCases, DlpackCases,
-                           CompositeCases, ProgramCases, GradientCases}) {
-    for (const Case& each : group()) cases.push_back(&each);
-  }
-  return cases;
-}
+using Group = std::span<const Case> (*)();
+
+// Basic ones first: a fault there explains the failures that follow. The op
+// cases come between these two, since the later ones build on kernels.
+constexpr Group kBeforeOps[] = {LoadingCases, CopyCases, RangeCases};
+constexpr Group kAfterOps[] = {DeclarationCases, OwnershipCases, OrderingCases, TimingCases,
+                               DlpackCases,      CompositeCases, ProgramCases,
+                               GradientCases};
 
 const Case* FixedCase(const std::string& name) {
-  for (const Case* each : FixedCases()) {
-    if (each->name == name) return each;
+  constexpr Group kThorough[] = {HugeCases};
+  for (const std::span<const Group> groups :
+       {std::span<const Group>(kBeforeOps), {kAfterOps}, {kThorough}}) {
+    for (const Group group : groups) {
+      const auto found = std::ranges::find(group(), name, &Case::name);
+      if (found != group().end()) return &*found;
+    }
   }
   return nullptr;
 }
@@ -35,6 +39,19 @@ bool Uses(const TpDevice& device, const std::string& kind) {
          std::ranges::any_of(
              std::span(device.components, device.num_components),
              [&](const TpDevice* part) { return Uses(*part, kind); });
+}
+
+std::string ScopeText(const TestedDevice& tested) {
+  std::string text;
+  for (const Arithmetic& arithmetic : kArithmetics) {
+    if (!tested.Declares(arithmetic.flag)) continue;
+    text += text.empty() ? " as a device that " : " and ";
+    text += arithmetic.meaning;
+  }
+  if (const size_t count = tested.Ordinals().size(); count > 1) {
+    text += ", on ordinals 0 to " + std::to_string(count - 1);
+  }
+  return text;
 }
 
 }  // namespace
@@ -58,6 +75,7 @@ Suite::Suite(Target target, std::chrono::duration<double> timeout)
   std::istringstream description(std::exchange(opening_.text, ""));
   std::getline(description, device_name_);
   std::getline(description, target_.file);
+  std::getline(description, scope_);
   description >> spans_processes_ >> std::ws;
   for (std::string name; std::getline(description, name);) {
     case_names_.push_back(name);
@@ -89,20 +107,29 @@ std::string Suite::Serve(const std::string& name) {
   const Case* fixed = FixedCase(name);
   if (fixed == nullptr || !fixed->fresh) tested_.Open();
   if (fixed == nullptr) return RunOpCase(tested_, name);
-  try {
-    if (fixed->fresh) {
-      fixed->run(tested_);
-    } else {
+  const auto run = [&] {
+    try {
+      if (fixed->fresh) return fixed->run(tested_);
       tested_.ExpectNoLeak(kReleases, [&] { fixed->run(tested_); });
+    } catch (const Error& error) {
+      throw Violation(fixed->rule, "success", error.what());
     }
-  } catch (const Error& error) {
-    throw Violation(fixed->rule, "success", error.what());
+  };
+  try {
+    run();
+  } catch (const Violation& violation) {
+    // The others ran no kernel, or have named one.
+    if (tested_.device().get() != nullptr && !name.starts_with("huge.") &&
+        &violation.rule() != &kNarrowIndices) {
+      BlameKernels(tested_, run);
+    }
+    throw;
   }
   return "";
 }
 
-// One line each: the device, its plugin's file, whether it spans processes, and
-// the other cases.
+// One line each: the device, its plugin's file, the scope, whether it spans
+// processes, and the other cases.
 std::string Suite::OpenAndDescribe() {
   tested_.Open();
   if (!target_.file.empty()) {
@@ -116,12 +143,20 @@ std::string Suite::OpenAndDescribe() {
   description << tested_.device()->name << '\n'
               << (target_.file.empty() ? tested_.plugin_file() : target_.file)
               << '\n'
-              << (tested_.device()->total_components !=
-                  tested_.device()->num_components)
-              << '\n';
-  for (const Case* each : FixedCases()) description << each->name << '\n';
-  for (const std::string& name : OpCaseNames(tested_))
+              << ScopeText(tested_) << '\n'
+              << tested_.spans_processes() << '\n';
+  const auto name_cases = [&](std::span<const Group> groups) {
+    if (!target_.shapes.empty()) return;
+    for (const Group group : groups) {
+      for (const Case& each : group()) description << each.name << '\n';
+    }
+  };
+  name_cases(kBeforeOps);
+  for (const std::string& name : OpCaseNames(tested_)) {
     description << name << '\n';
+  }
+  name_cases(kAfterOps);
+  if (target_.thorough) name_cases({{HugeCases}});
   return description.str();
 }
 

@@ -31,6 +31,8 @@ class Suite {
   bool opened() const { return opening_.verdict == Verdict::kPassed; }
   // The canonical spec, once it opened.
   const std::string& device_name() const { return device_name_; }
+  // For the verdict: what the device declared, and which ordinals are checked.
+  const std::string& scope() const { return scope_; }
   const std::vector<std::string>& case_names() const { return case_names_; }
 
   Outcome Run(const std::string& name);
@@ -49,6 +51,7 @@ class Suite {
   bool left_job_ = false;
   Outcome opening_;
   std::string device_name_;
+  std::string scope_;
   std::vector<std::string> case_names_;
 };
 

@@ -3,33 +3,69 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <string_view>
 
 namespace tp::conformance {
 namespace {
 
-// With Fill::kShifted, a stable method such as Welford's errs in proportion to
-// the shift, and a naive one in proportion to its square.
-constexpr int kShiftedSlack = 256;
-
-bool IsInput(const TpParam& param) { return param.kind >= TP_OPERAND; }
-
-const TpParam& ParamAt(const TpOp& op, bool input, size_t position) {
-  return **std::find_if(
-      op.params, op.params + op.num_params, [&](const TpParam* param) {
-        return IsInput(*param) == input &&
-               (param->position == position || param->kind == TP_OPERANDS);
-      });
+std::span<const TpParam* const> ParamsOf(const TpOp& op) {
+  return {op.params, op.num_params};
 }
 
-Array Values(const TestCall& call, size_t input, const Shape& shape) {
-  const TpKind kind = ParamAt(*call.op, true, input).kind;
-  if (kind == TP_MASK) return Noise(kDtypeOf<bool>, shape, input);
-  if (kind == TP_BYTES) return Noise(kDtypeOf<uint8_t>, shape, input);
-  const Source source = {call.fill, input, call.skip,
-                         input == 0 && Has(*call.op, TP_TRAIT_NEEDS_DIAGONAL)};
-  return kind == TP_INDICES ? Indices(source, shape)
-                            : Operand(source, call.dtype, shape);
+bool IsInput(const TpParam* param) { return param->kind >= TP_OPERAND; }
+
+bool IsOperand(const TpParam* param) {
+  return param->kind == TP_OPERAND || param->kind == TP_OPERANDS;
+}
+
+const TpParam* AttrParam(const TpOp& op, std::string_view name) {
+  for (const TpParam* param : ParamsOf(op)) {
+    if (!IsInput(param) && param->name == name) return param;
+  }
+  return nullptr;
+}
+
+// How many places of input 0 an index can name.
+int64_t IndexRange(const TestCall& call) {
+  // All that a sample promises of a plugin's own op.
+  if (!support::IsBuiltIn(*call.op)) return 2;
+  const Shape shape = call.shapes[0].value_or(Shape());
+  TpAttr axis = call.Get("axis");
+  if (const TpParam* param = AttrParam(*call.op, "axis");
+      param != nullptr && axis.kind == TP_NONE) {
+    axis = param->default_value;
+  }
+  if (axis.kind != TP_INT) return CountOf(shape);
+  const int64_t first = axis.i < 0 ? axis.i + std::ssize(shape) : axis.i;
+  const TpAttr count = call.Get("count");
+  const int64_t end = first + (count.kind == TP_INT ? count.i : 1);
+  if (first < 0 || end < first || end > std::ssize(shape)) return 0;
+  return CountOf({shape.begin() + first, shape.begin() + end});
+}
+
+Array Values(const TestCall& call, size_t input, const Shape& shape,
+             DLDataType index_dtype) {
+  const TpParam& param = call.InputParam(input);
+  Source source = {call.fill, input, call.skip,
+                   input == 0 && Has(*call.op, TP_TRAIT_NEEDS_DIAGONAL)};
+  switch (param.kind) {
+    case TP_MASK:
+      return Mask(source, shape);
+    case TP_BYTES:
+      return Noise(kDtypeOf<uint8_t>, shape, call.skip + input);
+    case TP_INDICES:
+      // That of an op that creates is a seed.
+      if ((call.op->flags & TP_OP_CREATES) != 0) {
+        return Noise(index_dtype, shape, call.skip);
+      }
+      return Indices(source, index_dtype, shape, IndexRange(call));
+    default:
+      // Of such an op's operands, only attention's bias may hide elements.
+      if (source.fill == Fill::kMasked &&
+          Has(*call.op, TP_TRAIT_FINITE_INPUTS) && input < 4) {
+        source.fill = Fill::kSigned;
+      }
+      return Operand(source, call.dtype, shape);
+  }
 }
 
 std::string AttrText(const TpAttr& attr) {
@@ -49,77 +85,104 @@ std::string AttrText(const TpAttr& attr) {
   }
 }
 
-bool HasOperands(const TpOp& op) {
-  return std::any_of(op.params, op.params + op.num_params, [](auto* param) {
-    return param->kind == TP_OPERAND || param->kind == TP_OPERANDS;
-  });
-}
-
-std::optional<DLDataType> RequestedDtype(const TestCall& call) {
-  const auto attr = std::ranges::find(call.attrs, TP_DTYPE, &TpAttr::kind);
-  if (attr == call.attrs.end()) return std::nullopt;
-  return attr->dtype;
-}
-
-// The result of converting a float that the integer cannot hold is unspecified.
-bool TruncatesFloats(const TestCall& call) {
-  const DLDataType to = RequestedDtype(call).value_or(call.dtype);
-  return IsInexact(call.dtype) && (to.code == kDLInt || to.code == kDLUInt);
-}
-
-// Whether the op maps one or two operands to one value, whatever their shapes.
-bool IsPointwise(const TpOp& op) {
-  const TpSample& first = *api->op_sample(&op, 0);
-  return op.num_params == first.num_inputs && op.num_params <= 2 &&
-         HasOperands(op) &&
-         std::all_of(first.shapes, first.shapes + first.num_inputs,
-                     [](const TpAttr& shape) { return shape.ints.size == 0; });
-}
-
 TestCall FromSample(const TpOp& op, DLDataType dtype, const TpSample& sample) {
-  TestCall call = {
-      &op, dtype, {}, {sample.attrs, sample.attrs + sample.num_attrs}};
+  TestCall call(op, dtype);
   for (const TpAttr& shape : std::span(sample.shapes, sample.num_inputs)) {
     call.shapes.emplace_back();
     if (shape.kind == TP_INTS) {
       call.shapes.back().emplace(IntsOf(shape).begin(), IntsOf(shape).end());
     }
   }
-  for (size_t i = 0; i < call.attrs.size() && !HasOperands(op); ++i) {
-    if (ParamAt(op, false, i).kind == TP_DTYPE &&
-        call.attrs[i].kind == TP_NONE) {
-      call.attrs[i] = Attr(dtype);
-    }
+  for (size_t i = 0; i < sample.num_attrs; ++i) {
+    if (sample.attrs[i].kind != TP_NONE) call.attrs[i] = Attr(sample.attrs[i]);
   }
   return call;
 }
 
+// Of the first result on the reference, unless the op refuses the call.
+std::optional<DLDataType> ResultDtype(const TestCall& call) {
+  try {
+    return call.Expect(call.Make()).exact(0)->dtype;
+  } catch (const Error&) {
+    return std::nullopt;
+  }
+}
+
 // Whether the call says something about the device's handling of its dtype.
 bool IsAboutDtype(const TestCall& call) {
-  const std::optional<DLDataType> requested = RequestedDtype(call);
+  const TpAttr requested = call.Get("dtype");
   if (!HasOperands(*call.op)) {
-    return call.dtype == requested.value_or(kDtypeOf<bool>);
+    if (requested.kind == TP_DTYPE) return call.dtype == requested.dtype;
+    return call.dtype == kDtypeOf<bool>;
   }
-  if (requested || IsInexact(call.dtype) || call.Size() > kSmall) return true;
+  if (requested.kind == TP_DTYPE || IsInexact(call.dtype) ||
+      call.Size() > kSmall) {
+    return true;
+  }
   // An op on floats gets its integers converted by the runtime.
-  const Arguments arguments = call.Make();
-  const std::vector<Expectation> expected = Expectation::Of(arguments);
-  return expected.empty() || !IsInexact(expected[0].exact().dtype);
+  return !IsInexact(ResultDtype(call).value_or(call.dtype));
 }
 
 }  // namespace
+
+Literal::Literal(const Attr& attr) : attr_(attr) {
+  if (attr.kind == TP_STRING) string_ = attr.string;
+  if (attr.kind == TP_INTS) {
+    ints_.assign(IntsOf(attr).begin(), IntsOf(attr).end());
+  }
+}
+
+TpAttr Literal::get() const {
+  if (attr_.kind == TP_STRING) return Attr(string_.c_str());
+  if (attr_.kind == TP_INTS) return Attr(ints_);
+  return attr_;
+}
+
+TestCall::TestCall(const TpOp& op, DLDataType dtype)
+    : op(&op),
+      dtype(dtype),
+      attrs(op.num_params - std::ranges::count_if(ParamsOf(op), IsInput)) {
+  for (const TpParam* param : ParamsOf(op)) {
+    if (param->kind == TP_DTYPE && !HasOperands(op)) Set(param->name, dtype);
+  }
+}
+
+bool TestCall::Set(std::string_view name, const Attr& value) {
+  const TpParam* param = AttrParam(*op, name);
+  if (param != nullptr) attrs[param->position] = value;
+  return param != nullptr;
+}
+
+TpAttr TestCall::Get(std::string_view name) const {
+  const TpParam* param = AttrParam(*op, name);
+  return param != nullptr ? attrs[param->position].get() : TpAttr{};
+}
+
+std::vector<TpAttr> TestCall::Attrs() const {
+  std::vector<TpAttr> borrowed(attrs.size());
+  std::ranges::transform(attrs, borrowed.begin(), &Literal::get);
+  return borrowed;
+}
+
+const TpParam& TestCall::InputParam(size_t input) const {
+  for (const TpParam* param : ParamsOf(*op)) {
+    if (IsInput(param) &&
+        (param->position == input || param->kind == TP_OPERANDS)) {
+      return *param;
+    }
+  }
+  throw Error(TP_INVALID_ARGUMENT,
+              fmt::format("{} has no input {}", op->name, input + 1));
+}
 
 int64_t TestCall::Size() const {
   int64_t size = 0;
   for (const std::optional<Shape>& shape : shapes) {
     if (shape) size = std::max(size, CountOf(*shape));
   }
-  for (size_t i = 0; i < attrs.size(); ++i) {
-    if (attrs[i].kind == TP_INTS &&
-        ParamAt(*op, false, i).name == std::string_view("shape")) {
-      const Ints shape = IntsOf(attrs[i]);
-      size = std::max(size, CountOf({shape.begin(), shape.end()}));
-    }
+  if (const TpAttr shape = Get("shape"); shape.kind == TP_INTS) {
+    size =
+        std::max(size, CountOf({IntsOf(shape).begin(), IntsOf(shape).end()}));
   }
   return size;
 }
@@ -127,47 +190,77 @@ int64_t TestCall::Size() const {
 Layout TestCall::LayoutOf(size_t input) const {
   if (!first_layout) return Layout::kDense;
   const Layout layout = kLayouts[(*first_layout + input) % kLayouts.size()];
-  const bool constant = layout == Layout::kRepeated &&
-                        shapes[input].value_or(Shape()).size() == 1;
-  const bool ill_conditioned =
-      (constant && Has(*op, TP_TRAIT_NEEDS_SPREAD)) ||
-      (layout == Layout::kRepeated && Has(*op, TP_TRAIT_NEEDS_DIAGONAL));
-  return ill_conditioned ? Layout::kDense : layout;
+  const bool needs_distinct_rows =
+      Has(*op, TP_TRAIT_NEEDS_DIAGONAL | TP_TRAIT_SORTED_INPUT);
+  return layout == Layout::kRepeated && needs_distinct_rows ? Layout::kDense
+                                                            : layout;
 }
 
-Arguments TestCall::Make() const {
-  Arguments arguments = {op, {}, attrs};
-  if (fill == Fill::kShifted) arguments.slack = kShiftedSlack;
-  for (size_t i = 0; i < shapes.size(); ++i) {
-    arguments.inputs.emplace_back();
-    if (const std::optional<Shape>& shape = shapes[i]) {
-      arguments.inputs.back() = Fitted(Values(*this, i, *shape), LayoutOf(i));
+size_t TestCall::SourceOf(size_t input) const {
+  for (size_t i = 0; aliased && shapes[input] && i < input; ++i) {
+    if (shapes[i] == shapes[input] && IsOperand(&InputParam(i)) &&
+        IsOperand(&InputParam(input))) {
+      return i;
     }
   }
-  if (Has(*op, TP_TRAIT_SORTED_INPUT) && dtype.code != kDLComplex) {
-    std::optional<Array>& first = arguments.inputs[0];
-    if (first) first = Download(Op("sort")({Upload(*first, Reference())}));
-  }
-  return arguments;
+  return input;
 }
 
-std::string TestCall::Text(const Arguments& arguments) const {
-  std::string text = op->name;
-  for (size_t i = 0; i < attrs.size(); ++i) {
-    if (attrs[i].kind == TP_NONE) continue;
-    text +=
-        fmt::format(" {}={}", ParamAt(*op, false, i).name, AttrText(attrs[i]));
-  }
-  if (jitted) text += ", as a program";
+Inputs TestCall::Make(DLDataType index_dtype) const {
+  Inputs inputs(shapes.size());
   for (size_t i = 0; i < shapes.size(); ++i) {
-    const std::optional<Array>& input = arguments.inputs[i];
+    const std::optional<Shape>& shape = shapes[i];
+    if (!shape) continue;
+    if (SourceOf(i) != i) {
+      inputs[i] = inputs[SourceOf(i)];
+      continue;
+    }
+    Array values = Fitted(Values(*this, i, *shape, index_dtype), LayoutOf(i));
+    // Input 0 is sorted, or else input 2 sorts it.
+    const bool has_sorter = shapes.size() > 2 && shapes[2];
+    if (Has(*op, TP_TRAIT_SORTED_INPUT) && i == (has_sorter ? 2 : 0)) {
+      const Tensor first = Upload(inputs[0].value_or(values), Reference());
+      const Op sort(has_sorter ? "argsort" : "sort");
+      values = Cast(Download(sort({first})), values.dtype);
+    }
+    inputs[i] = std::move(values);
+  }
+  return inputs;
+}
+
+support::Expectation TestCall::Expect(const Inputs& inputs) const {
+  std::vector<Tensor> tensors;
+  for (const std::optional<Array>& input : inputs) {
+    tensors.push_back(input ? Upload(*input, Reference()) : Tensor());
+  }
+  return {Reference(), *op, std::move(tensors), Attrs()};
+}
+
+std::string TestCall::Text(const Inputs& inputs) const {
+  constexpr size_t kMostShown = 8;
+  constexpr std::string_view kNewLine = "\n            ";
+  std::string text = op->name;
+  for (const TpParam* param : ParamsOf(*op)) {
+    if (IsInput(param) || Get(param->name).kind == TP_NONE) continue;
+    text += fmt::format(" {}={}", param->name, AttrText(Get(param->name)));
+  }
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (i == kMostShown) {
+      return fmt::format("{}{}and {} more", text, kNewLine, inputs.size() - i);
+    }
+    const std::optional<Array>& input = inputs[i];
     if (!input) continue;
-    text += fmt::format("\n            {} = {}", ParamAt(*op, true, i).name,
-                        ArrayText(*input));
+    text += fmt::format("{}{} = {}", kNewLine, InputParam(i).name,
+                        ArrayText(*input, CopiesOf(i)));
     if (first_layout) text += fmt::format(", {}", LayoutName(LayoutOf(i)));
     if (Donates(i)) text += ", donated";
+    if (SourceOf(i) != i) text += ", the same tensor";
   }
   return text;
+}
+
+bool HasOperands(const TpOp& op) {
+  return std::ranges::any_of(ParamsOf(op), IsOperand);
 }
 
 std::vector<TestCall> Samples(const TpOp& op, DLDataType dtype) {
@@ -176,64 +269,11 @@ std::vector<TestCall> Samples(const TpOp& op, DLDataType dtype) {
   for (size_t i = 0; const TpSample* sample = api->op_sample(&op, i); ++i) {
     TestCall call = FromSample(op, dtype, *sample);
     if (!IsAboutDtype(call)) continue;
-    any_small = any_small || (call.Size() <= kSmall &&
-                              !Expectation::Of(call.Make()).empty());
+    any_small = any_small || (call.Size() <= kSmall && ResultDtype(call));
     calls.push_back(std::move(call));
   }
   if (!any_small) return {};
   std::ranges::stable_sort(calls, {}, &TestCall::Size);
-  return calls;
-}
-
-std::vector<TestCall> Variations(const TestCall& sample, bool strided) {
-  std::vector<TestCall> calls = {sample};
-  if (sample.shapes.empty() || sample.Size() == 0) return calls;
-  const auto vary = [&](Fill fill) -> TestCall& {
-    calls.push_back(sample);
-    calls.back().fill = fill;
-    return calls.back();
-  };
-  const bool small = sample.Size() <= kSmall;
-  const bool pointwise = IsPointwise(*sample.op);
-  const bool real_floats =
-      IsInexact(sample.dtype) && sample.dtype.code != kDLComplex;
-  const bool specials =
-      !IsInexact(sample.dtype) || (real_floats && !TruncatesFloats(sample) &&
-                                   !Has(*sample.op, TP_TRAIT_FINITE_INPUTS));
-  // Integer powers refuse negative exponents.
-  const Fill plain = IsInexact(sample.dtype) ? Fill::kSigned : Fill::kPositive;
-
-  if (small || sample.op->name == std::string_view("pow")) {
-    vary(Fill::kPositive);
-  }
-  if (small && specials && (pointwise || !real_floats)) vary(Fill::kWide);
-  if (small && real_floats && Has(*sample.op, TP_TRAIT_IGNORES_SHIFT)) {
-    vary(Fill::kShifted);
-  }
-  if (specials && !pointwise) {
-    if (real_floats) vary(Fill::kOneNan);
-    vary(Fill::kOneGreatest);
-    vary(Fill::kOneLeast);
-  }
-  if (specials && pointwise && sample.Size() == 1) {
-    TestCall& pairs = vary(Fill::kAllPairs);
-    const size_t count =
-        kNumSpecials * (sample.shapes.size() == 1 ? 1 : kNumSpecials);
-    std::ranges::fill(pairs.shapes, Shape{static_cast<int64_t>(count)});
-  }
-  for (size_t i = 0; strided && small && i < kLayouts.size(); ++i) {
-    vary(plain).first_layout = i;
-  }
-  // A large odd length covers vector bodies, tails and threads at once.
-  const bool odd = !small && sample.Size() % 4 == 1;
-  if (strided && odd) vary(plain).first_layout = 2;
-  if ((small || odd) && (sample.op->flags & TP_OP_PURE) != 0) {
-    vary(plain).donated = UINT64_MAX;
-    const size_t inputs = std::min<size_t>(sample.shapes.size(), 64);
-    for (size_t i = 0; small && inputs > 1 && i < inputs; ++i) {
-      if (sample.shapes[i]) vary(plain).donated = uint64_t{1} << i;
-    }
-  }
   return calls;
 }
 

@@ -90,6 +90,7 @@ void TestedDevice::Open() {
   if (dladdr(reinterpret_cast<void*>(hooks().copy_to_device), &library) != 0) {
     plugin_file_ = library.dli_fname;
   }
+  spans_processes_ = device_->total_components != device_->num_components;
   spy.tested = device_.get();
   HookSpy::Watch(device_.get());
   BeginStep("");
@@ -106,6 +107,39 @@ DLDataType TestedDevice::dtype() const {
     if (Holds(dtype) && dtype.code != kDLBool) return dtype;
   }
   throw Unsupported("the device holds no dtype of numbers");
+}
+
+DLDataType TestedDevice::IndexDtype() const {
+  return Holds(kDtypeOf<int64_t>) ? kDtypeOf<int64_t> : kDtypeOf<int32_t>;
+}
+
+Tensor TestedDevice::UploadIndices(const Shape& indices) const {
+  if (!Holds(IndexDtype())) throw Unsupported("the device holds no indices");
+  const Tensor wide =
+      Tensor::FromVector(indices, {std::ssize(indices)}, Reference());
+  return Upload(Download(support::Cast(wide, IndexDtype())), device_);
+}
+
+const std::vector<Device>& TestedDevice::Ordinals() const {
+  constexpr size_t kMostOrdinals = 64;
+  if (!ordinals_.empty()) return ordinals_;
+  ordinals_ = {device_};
+  const std::string& spec = target_.spec;
+  if (spans_processes_ || spec.find(':', spec.rfind(')') + 1) != spec.npos) {
+    return ordinals_;
+  }
+  const std::string_view name = device_->name;
+  const std::string_view stem = name.substr(0, name.rfind(':'));
+  // The verdict names the ordinals, in case one that exists does not open.
+  try {
+    while (ordinals_.size() < kMostOrdinals) {
+      const HookScope running("open");
+      ordinals_.emplace_back(fmt::format("{}:{}", stem, ordinals_.size()));
+    }
+  } catch (const Error&) {
+    return ordinals_;
+  }
+  return ordinals_;
 }
 
 Array TestedDevice::SmallIntegers(Shape shape, uint64_t seed) const {
@@ -146,25 +180,6 @@ void TestedDevice::ExpectWorks(const Rule& rule, uint64_t seed) const {
   } catch (const Error& error) {
     throw Violation(rule, "a usable device", error.what());
   }
-}
-
-void TestedDevice::ExpectBinaryOpWorks(int64_t length) const {
-  const Op binary_op = BinaryOp();
-  const Array a = SmallIntegers({length}, 1);
-  const Array b = SmallIntegers({length}, 2);
-  BeginStep(fmt::format(
-      "{0} over {1}, with a wait after each step; see op.{0}/{2}",
-      binary_op.get()->name, TypeText(a), api->dtype_name(a.dtype)));
-  const auto run = [&](const Device& device) {
-    const Tensor x = Upload(a, device);
-    Drain();
-    const Tensor y = Upload(b, device);
-    Drain();
-    const Tensor result = binary_op({x, y});
-    Drain();
-    return Download(result);
-  };
-  ExpectSame(kValues, run(Reference()), run(device_));
 }
 
 void TestedDevice::Drain() const {

@@ -4,17 +4,35 @@
 #include <chrono>
 #include <functional>
 #include <string>
+#include <vector>
 
 #include "tensorplug/plugin.h"
 #include "tests/conformance/array.h"
 
 namespace tp::conformance {
 
-// The plugin file and the spec from the command line. Either may be empty.
+// What the command line asks to check, and on what inputs.
 struct Target {
-  std::string file;
+  std::string file;  // Either of these two may be empty.
   std::string spec;
+  uint64_t seed = 0;
+  bool thorough = false;
+  std::string shapes;  // For ParseCalls, in place of each op's own calls.
 };
+
+// The ways in which a device may say that its arithmetic is not IEEE 754's.
+struct Arithmetic {
+  uint32_t flag;
+  const char* name;
+  const char* meaning;  // After "a device that".
+};
+inline constexpr Arithmetic kArithmetics[] = {
+    {TP_DEVICE_FLUSHES_SUBNORMALS, "TP_DEVICE_FLUSHES_SUBNORMALS",
+     "flushes subnormals"},
+    {TP_DEVICE_TF32_PRODUCTS, "TP_DEVICE_TF32_PRODUCTS",
+     "multiplies matrices in TF32"},
+    {TP_DEVICE_BFLOAT16_PRODUCTS, "TP_DEVICE_BFLOAT16_PRODUCTS",
+     "multiplies matrices in bfloat16"}};
 
 inline constexpr TpContext kNoFallback = {.struct_size = sizeof(TpContext),
                                           .fallback = TP_FALLBACK_FORBID};
@@ -38,7 +56,10 @@ class TestedDevice {
   // Loads the plugin and opens the device, unless that was done.
   void Open();
   void ForbidOpening() { forbidden_ = true; }
-  void Close() { device_ = {}; }
+  void Close() {
+    ordinals_.clear();
+    device_ = {};
+  }
 
   const Target& target() const { return target_; }
   // The rest needs an open device.
@@ -49,6 +70,13 @@ class TestedDevice {
   bool Holds(DLDataType dtype) const;
   // The first of NumericDtypes, other than bool, that the device holds.
   DLDataType dtype() const;
+  // int64, or int32 if the device lacks that.
+  DLDataType IndexDtype() const;
+  // A vector of that dtype. Throws Unsupported if the device holds neither.
+  Tensor UploadIndices(const Shape& indices) const;
+  bool spans_processes() const { return spans_processes_; }
+  // The device and then, unless the spec names one, its plugin's others.
+  const std::vector<Device>& Ordinals() const;
 
   // Whole numbers from 1 to 7, on which BinaryOp is exact.
   Array SmallIntegers(Shape shape, uint64_t seed = 0) const;
@@ -59,10 +87,6 @@ class TestedDevice {
                      int64_t length = 1000) const;
   // Throws a Violation of `rule` unless that chain gives the right values here.
   void ExpectWorks(const Rule& rule, uint64_t seed = 0) const;
-  // Throws a Violation of kValues if BinaryOp is wrong even with a wait after
-  // each step. Cases about ordering call this first, so that a wrong kernel is
-  // not reported as a race.
-  void ExpectBinaryOpWorks(int64_t length) const;
 
   // Waits for all work, and ignores its errors: reading a result reports them.
   void Drain() const;
@@ -80,6 +104,8 @@ class TestedDevice {
   const Target& target_;
   std::string plugin_file_;
   Device device_;
+  mutable std::vector<Device> ordinals_;  // Opened at their first use.
+  bool spans_processes_ = false;
   bool forbidden_ = false;
 };
 

@@ -8,6 +8,7 @@ ranged_plugin = shared_module('tensorplug_ranged', 'ranged.c', kwargs: fault_arg
 faults = [
   shared_module('tensorplug_faulty', 'elements.c', 'faulty.c', 'queue.c', kwargs: fault_arguments),
   shared_module('tensorplug_pair', 'pair.c', kwargs: fault_arguments),
+  shared_module('tensorplug_pooled', 'pooled.c', kwargs: fault_arguments),
   ranged_plugin,
 ]
 foreach variant : [

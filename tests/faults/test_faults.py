@@ -17,7 +17,7 @@ BUILT = TESTS / "faults"
 
 @pytest.fixture(autouse=True)
 def _find_the_fixture_plugins(monkeypatch):
-    monkeypatch.setenv("TENSORPLUG_PATH", f"{BUILT}:{TESTS / 'fixtures'}")
+    monkeypatch.setenv("TENSORPLUG_PATH", f"{BUILT}:{TESTS / 'fixtures'}:{TESTS / 'examples'}")
 
 
 def entry(variant):
@@ -30,6 +30,10 @@ def faulty(fault):
 
 def pair(fault):
     return f"pair(cpu, cpu, fault={fault})"
+
+
+def pooled(fault):
+    return f"pooled(fault={fault})"
 
 
 def compiler(fault):
@@ -47,6 +51,8 @@ FAULTS = [
     (faulty("size_check"), "loading.longer_structs", "1.4", "TpCall has changed"),
     (faulty("opens_once"), "loading.reopen", "1.5", "the device is busy"),
     (faulty("unknown_flag"), "loading.description", "1.5", "0x80000007"),
+    (pooled("first_ordinal"), "device.ordinals", "1.6", ":1"),
+    (pooled("first_ordinal"), "op.add/float32", "1.6", "add, on pooled(fault=first_ordinal):1"),
     (entry("crash"), "loading.open", "2.1", "ended in tp_plugin_entry: signal 6"),
     (faulty("crash"), "op.add/float32", "2.1", "ended in a kernel: signal 11"),
     (faulty("exit"), "op.add/float32", "2.1", "exit status 0"),
@@ -77,11 +83,20 @@ FAULTS = [
     (faulty("broadcast_16"), "op.add/float32", "5.2", "at element 65536"),
     (faulty("naive_softmax"), "op.nn.softmax/float32", "5.2", "x = float32[1] {102"),
     (faulty("written_input"), "gradient.eager", "5.2", "transformer block"),
+    (pooled("tf32"), "op.wide_matmul/float32", "5.2", "see op.matmul/float32"),
+    (faulty("imprecise"), "loading.reopen", "5.2", "see op.add/float32"),
+    (pooled("tf32"), "op.matmul/float32", "5.2", "declares TP_DEVICE_TF32_PRODUCTS"),
+    (pooled("bfloat16, declares=tf32"), "op.matmul/float32", "5.2", "TP_DEVICE_BFLOAT16_PRODUCTS"),
+    (pooled("flush"), "op.add/float32", "5.3", "declares TP_DEVICE_FLUSHES_SUBNORMALS"),
     (faulty("lost_nan"), "op.maximum/float32", "5.3", "expected: nan"),
     (faulty("lost_zero_sign"), "op.add/float32", "5.3", "expected: -0 "),
     (faulty("written_input"), "op.add/float32", "5.4", "x2 = float32[] "),
     (faulty("any_donation"), "op.add/float32", "5.4", "donated"),
     (faulty("cleared_donation"), "op.add/float32", "5.5", "donated"),
+    (pooled("whole_vectors"), "op.add/float32", "5.6", "beside the result"),
+    (pooled("denied_views"), "device.sub_buffers", "5.7", "x, after x[1:3] was donated"),
+    (pooled("weak_view"), "device.sub_buffers", "5.7", "its memory reused"),
+    (pooled("wide_indices"), "device.int32_indices", "5.8", "indices = int32[6]"),
     (faulty("ignored_strides"), "op.copy/float32", "6.1", "x = float32[2] "),
     (faulty("ignored_offset"), "op.copy/float32", "6.1", "offset"),
     (faulty("overlap"), "strides.assign", "6.2", "x[1:] = x[:-1]"),
@@ -154,6 +169,7 @@ def test_every_rule_has_a_fault_a_section_and_a_citation():
     "arguments",
     [
         ["faulty"],
+        ["pooled"],
         ["compiler", "--only=-op.*"],
         ["ranged", "--only", "copy.*"],
         ["chip", "--only", "time.reported"],
@@ -170,6 +186,56 @@ def test_every_rule_has_a_fault_a_section_and_a_citation():
 def test_devices_without_a_fault_conform(arguments):
     status, output = check(*arguments)
     assert status == 0, output
+
+
+@pytest.mark.parametrize(
+    ("name", "words"),
+    [
+        ("flush", "flushes subnormals"),
+        ("tf32", "multiplies matrices in TF32"),
+        ("bfloat16", "multiplies matrices in bfloat16"),
+    ],
+)
+def test_declared_arithmetic_is_allowed_and_in_the_verdict(name, words):
+    only = "op.add/*:op.matmul/*:gradient.*"
+    status, output = check(pooled(f"{name}, declares={name}"), "--only", only)
+    assert f"passed as a device that {words}, on ordinals 0 to 1: " in output
+    assert status == 0
+
+
+def test_a_named_ordinal_is_checked_alone():
+    status, output = check(pooled("first_ordinal") + ":0", "--only", "op.add/*")
+    assert "ordinals" not in output
+    assert status == 0
+
+
+def test_a_device_without_int64_is_held_to_the_rules_about_indices():
+    only = "ownership.failed_kernel:time.deferred_error:device.int32_indices:op.take/float32"
+    assert ": 4 passed, 0 not supported" in check("chip", "--only", only)[1]
+
+
+def test_one_call_is_checked_at_its_shapes():
+    case = ["chip(fault=deep_matmul,kernels=matmul)", "--only", "op.matmul/bfloat16", "--shapes"]
+    assert check(*case, "[8, 1024] [1024, 4]")[0] == 0
+    status, output = check(*case, "[8, 2048] [2048, 4]", "--seed", "3")
+    assert "x1 = bfloat16[8, 1025]" in output
+    assert "--seed 3 --shapes '[8, 2048] [2048, 4]'" in output
+    assert status == 1
+
+
+def test_a_seed_gives_the_same_inputs_and_another_seed_others():
+    def failure(seed):
+        output = check(faulty("imprecise"), "--only", "op.add/float32", "--seed", seed)[1]
+        return re.search(r"x1 = .*", output)[0]
+
+    assert failure("1") == failure("1") != failure("2")
+
+
+@pytest.mark.long
+def test_a_thorough_run_has_tensors_above_4_gib():
+    only = ["--thorough", "--only", "huge.copy:huge.add", "--timeout", "300"]
+    output = check("minimal", *only)[1]
+    assert ": 2 passed" in output
 
 
 def test_the_run_goes_on_after_a_crash_and_says_how_to_repeat_it():
@@ -243,6 +309,12 @@ def test_junit_keeps_a_plugins_output_as_text(tmp_path):
         (["cpu", "--timeout", "nan"], 2, "takes a positive number, not 'nan'"),
         (["cpu", "--max-failures", "1.5"], 2, "takes a positive whole number, not '1.5'"),
         (["cpu", "--list", "--junit", os.devnull], 2, "--list runs no case"),
+        (["cpu", "--seed", "-1"], 2, "takes a positive whole number, not '-1'"),
+        (["cpu", "--shapes", "[2]"], 2, "--shapes needs an op"),
+        (["cpu", "--only=op.sum/int8", "--shapes", "[2 3]"], 2, "expected ',' or ']' before '3]'"),
+        (["cpu", "--only=op.sum/int8", "--shapes", "[2] axes=1"], 2, "no attribute 'axes'"),
+        (["cpu", "--only=op.sum/int8", "--shapes", "[-2]"], 2, "[-2] is negative or too large"),
+        (["cpu", "--only=op.add/int8", "--shapes", "[2] [3]"], 1, "is not supported: add"),
         (["cpu", "faulty"], 2, "one device at a time"),
         (["faulty", "--only", "nothing"], 2, "no case matches 'nothing'"),
         (["cpu", "--junit", str(BUILT)], 2, "Is a directory"),

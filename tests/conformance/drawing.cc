@@ -1,0 +1,326 @@
+#include "tests/conformance/drawing.h"
+
+#include <algorithm>
+#include <bit>
+#include <functional>
+#include <string_view>
+#include <utility>
+
+#include "tests/conformance/call_syntax.h"
+#include "tests/conformance/families.h"
+#include "tests/conformance/variations.h"
+
+namespace tp::conformance {
+namespace {
+
+// Work is counted in elements. This is what a call costs besides.
+constexpr int64_t kCallWork = 2000;
+constexpr int64_t kUnlimited = int64_t{1} << 40;
+// A fence around a longer result would cost more than the call.
+constexpr int64_t kMostFenced = int64_t{1} << 15;
+
+// Calls of up to this much work all run. A costlier one runs with the
+// probability at which it costs that much. Kernels of one op share most of
+// their code, so its main dtype gets every call and the others a sample.
+int64_t Allowance(const TestedDevice& tested, const TpOp& op, DLDataType dtype,
+                  Route route) {
+  const bool thorough = tested.target().thorough;
+  if (route == Route::kIndirect) return thorough ? kCallWork : 20;
+  const auto is_main = [&](DLDataType main) {
+    return tested.Holds(main) && !Samples(op, main).empty();
+  };
+  // Matrix units have their own kernels for narrow dtypes.
+  const bool narrow_products =
+      Has(op, TP_TRAIT_MULTIPLIES_MATRICES) && dtype == kBfloat16;
+  if (dtype == kDtypeOf<float> || narrow_products ||
+      (dtype == kDtypeOf<int32_t> && !is_main(kDtypeOf<float>))) {
+    return kUnlimited;
+  }
+  if (thorough) return int64_t{1} << 20;
+  const bool common = dtype == kBfloat16 || dtype == kDtypeOf<int32_t>;
+  const bool usual = dtype == kFloat16 || dtype == kDtypeOf<bool> ||
+                     dtype == kDtypeOf<int64_t> || dtype == kDtypeOf<int8_t>;
+  const int64_t allowance = common ? 4000 : (usual ? 800 : 150);
+  const auto held = std::ranges::count_if(
+      NumericDtypes(), [&](DLDataType each) { return tested.Holds(each); });
+  return held <= 6 ? 16 * allowance : allowance;
+}
+
+uint64_t SeedOf(const TestedDevice& tested, const TpOp& op, DLDataType dtype) {
+  uint64_t seed = Hash(dtype.code * 256 + dtype.bits, tested.target().seed);
+  for (const char c : std::string_view(op.name)) seed = Hash(c, seed);
+  return seed;
+}
+
+class Drawer {
+ public:
+  Drawer(const TestedDevice& tested, const Family& family, TestCall blank,
+         Route route)
+      : tested_(tested),
+        family_(family),
+        blank_(std::move(blank)),
+        route_(route),
+        allowance_(Allowance(tested, *blank_.op, blank_.dtype, route)),
+        seed_(SeedOf(tested, *blank_.op, blank_.dtype)),
+        fills_(FillsOf(blank_)),
+        count_(std::ranges::find(family.longest, 0) - family.longest.begin()) {
+    blank_.fill = PlainFill(blank_);
+  }
+
+  std::vector<TestCall> Calls() && {
+    ForValues();
+    if (family_.elementwise) ForElements();
+    for (int round = 0; round < (tested_.target().thorough ? 3 : 1); ++round) {
+      Short();
+      HighRanks();
+      Tiles();
+      for (size_t i = 0; i < count_; ++i) Ladder(i);
+      Mixed();
+    }
+    if (route_ == Route::kKernel) ForSize();
+    // What large calls left in a kernel's scratch memory must not matter.
+    for (int i = 0; i < 4; ++i) Add(Drawn(Between(1, 9)));
+    return std::move(calls_);
+  }
+
+ private:
+  uint64_t Next() { return Hash(0, seed_ + draws_++); }
+  int64_t Below(int64_t bound) { return static_cast<int64_t>(Next() % bound); }
+  Shape Between(int64_t least, int64_t most) {
+    Shape lengths(count_);
+    for (int64_t& length : lengths) length = least + Below(most - least + 1);
+    return lengths;
+  }
+
+  // Cuts the lengths to the family's limits. The first ones give way first, and
+  // the one at `kept` not at all.
+  Draft Drawn(Shape lengths, size_t kept = SIZE_MAX) {
+    for (size_t i = 0; i < count_; ++i) {
+      if (i == kept) continue;
+      lengths[i] = std::min(lengths[i], (int64_t{1} << family_.longest[i]) + 1);
+    }
+    for (size_t i = 0; i < count_; ++i) {
+      if (i != kept && CountOf(lengths) > int64_t{1} << family_.most_work) {
+        lengths[i] = 1;
+      }
+    }
+    return {blank_, std::move(lengths), Next()};
+  }
+
+  bool Affords(int64_t work) { return Below(work + kCallWork) < allowance_; }
+
+  void Push(TestCall call, Fill fill) {
+    call.fill = fill;
+    call.skip = Next() >> 32;
+    calls_.push_back(std::move(call));
+  }
+
+  // Returns how many choices completing it took, or 0 if it was left out.
+  size_t Add(Draft draft, bool always = false) {
+    family_.complete(draft);
+    TestCall& call = draft.call;
+    const int64_t work = std::max(
+        call.Size() * std::max<int64_t>(std::ssize(call.shapes) / 2, 1),
+        CountOf(draft.lengths) >> std::max(family_.most_work - 18, 0));
+    if (route_ == Route::kIndirect && work > 4 * kSmall) return 0;
+    if (!always && !Affords(work)) return 0;
+    call.as_program = tested_.target().thorough;
+    Push(call, call.fill);
+    calls_.back().fenced = work <= kMostFenced;
+    if (always || call.shapes.empty()) return draft.choices;
+    if (work <= kMostFenced || Below(2) == 0) {
+      Push(call, fills_[Below(std::ssize(fills_))]);
+    }
+    const std::vector<TestCall> others =
+        MemoryVariations(call, tested_.Declares(TP_DEVICE_STRIDED));
+    for (const TestCall& other : others) {
+      const int64_t odds = work <= kMostFenced ? 8 : 24;
+      if (Below(other.aliased ? 2 : odds) == 0) Push(other, other.fill);
+    }
+    return draft.choices;
+  }
+
+  void ForValues() {
+    for (TestCall& call :
+         ParseCalls(*blank_.op, blank_.dtype, family_.for_values)) {
+      const bool small = call.Size() <= kSmall;
+      if (!small && route_ == Route::kIndirect) continue;
+      call.as_program =
+          small && route_ == Route::kKernel && allowance_ == kUnlimited;
+      for (const Fill fill : fills_) {
+        if (small || Affords(call.Size() / 4)) Push(call, fill);
+      }
+      if (route_ == Route::kKernel && call.shapes.size() > 1 &&
+          call.InputParam(1).kind == TP_INDICES) {
+        call.fill = Fill::kBadIndex;
+        for (const size_t side : {0, 1}) calls_.emplace_back(call).skip = side;
+      }
+    }
+  }
+
+  // Every value of 16 bits, and each special value as the scalar for which a
+  // kernel may have a short cut.
+  void ForElements() {
+    if (route_ == Route::kIndirect || blank_.dtype.code == kDLComplex) return;
+    TestCall call = ParseCalls(*blank_.op, blank_.dtype, family_.for_values)[0];
+    if (call.shapes.size() == 1 && IsInexact(call.dtype) &&
+        call.dtype.bits <= 32) {
+      call.shapes[0] = Shape{call.dtype.bits == 16 ? 65536 : 32768};
+      Push(call, call.dtype.bits == 16 ? Fill::kAnyBits : Fill::kWide);
+    }
+    if (call.shapes.size() != 2) return;
+    call.fill = Fill::kAllPairs;
+    for (size_t i = 0; i < kNumSpecials && Affords(0); ++i) {
+      call.shapes = {Shape{kNumSpecials}, Shape()};
+      calls_.emplace_back(call).skip = i * kNumSpecials;
+      call.shapes = {Shape(), Shape{kNumSpecials * kNumSpecials}};
+      calls_.emplace_back(call).skip = i;
+    }
+  }
+
+  // Many choices of attributes. Some calls are followed by their neighbours,
+  // which differ in one choice or one length, or have the lengths reversed.
+  void Short() {
+    const int calls = count_ == 1 ? 6 : 8 * static_cast<int>(count_);
+    for (int i = 0; i < calls; ++i) Add(Drawn(Between(1, 9)));
+    for (int i = 0; i < (family_.elementwise ? 1 : 2); ++i) {
+      const Draft first = Drawn(Between(2, 6));
+      if (!Affords(4 * kCallWork)) continue;
+      const size_t choices = std::min<size_t>(Add(first, true), 32);
+      for (size_t j = 0; j <= choices + count_; ++j) {
+        Draft other = first;
+        other.changed = j;
+        if (j == choices) std::ranges::reverse(other.lengths);
+        if (j > choices) ++other.lengths[j - choices - 1];
+        if (j >= choices) other.changed = SIZE_MAX;
+        Add(other, true);
+      }
+    }
+  }
+
+  void HighRanks() {
+    for (const size_t rank : {4, 4, 4, 5, 5, 5, 6, 6, 7, 7, 8, 9, 10, 12}) {
+      if (rank > 6 && family_.most_work < 14) break;
+      Draft draft = Drawn(Between(2, 3));
+      draft.high_rank = rank;
+      Add(draft);
+    }
+  }
+
+  // Whole tiles, which take a kernel's fast path, and then one ragged side.
+  void Tiles() {
+    for (const int64_t tile : {2, 4, 8, 16, 16, 32, 32, 64, 64, 128, 256}) {
+      Add(Drawn(Shape(count_, tile)));
+      for (const bool ragged : {false, true}) {
+        Shape lengths = Between(1, tile < 128 ? 3 : 2);
+        for (int64_t& length : lengths) length *= tile;
+        if (count_ > 2) lengths[0] = 1 + Below(2);
+        if (ragged) lengths[Below(std::ssize(lengths))] += 1 + Below(tile - 1);
+        Add(Drawn(lengths));
+      }
+    }
+  }
+
+  // One length at, beside and between the powers of two; the others short.
+  void Ladder(size_t which) {
+    const int longest = family_.longest[which];
+    const auto add = [&](int64_t length) {
+      Shape lengths = Between(0, length > kSmall ? 2 : 3);
+      for (int64_t& other : lengths) other = std::max<int64_t>(other, 1);
+      lengths[which] = length;
+      Add(Drawn(lengths, which));
+    };
+    for (int bits = 4; bits <= longest; ++bits) {
+      const int64_t power = int64_t{1} << bits;
+      // Of the costly ones, each power gets one, and the last power two.
+      const int64_t only = bits > 12 ? Below(3) : -1;
+      if (only <= 0) add(power);
+      if (only == -1 || only == 1 || bits == longest) add(power + 1 + Below(3));
+      if (only == -1 || only == 2) {
+        add(Below(3) == 0 ? power - 1 : power + Below(power / 2));
+      }
+    }
+    // The first index that a float32 lacks is 2^24 + 1.
+    if (tested_.target().thorough && longest == 16 && !went_far_[which]) {
+      went_far_[which] = true;
+      Shape lengths(count_, 1);
+      lengths[which] = (int64_t{1} << 24) + 44;
+      Add(Drawn(lengths, which));
+    }
+  }
+
+  // Several lengths of middling size at once.
+  void Mixed() {
+    for (size_t i = 0; i < 5 * (count_ - 1); ++i) {
+      Shape lengths(count_, 1);
+      const int64_t doublings = family_.most_work - 1 - Below(7);
+      for (int64_t j = 0; j < doublings; ++j) {
+        // The last lengths grow most often.
+        lengths[std::max(Below(std::ssize(lengths)),
+                         Below(std::ssize(lengths) - 1))] *= 2;
+      }
+      for (int64_t& length : lengths) {
+        length += std::array<int64_t, 4>{0, 1, -length / 4,
+                                         Below(length / 2 + 1)}[Below(4)];
+      }
+      Add(Drawn(lengths));
+    }
+  }
+
+  void ForSize() {
+    for (TestCall& call :
+         ParseCalls(*blank_.op, blank_.dtype, family_.for_size)) {
+      if (!Affords(std::max(call.Size(), call.Size() * call.copies / 16))) {
+        continue;
+      }
+      Push(call, blank_.fill);
+      // Beyond 65,535 blocks of 1,024 threads.
+      if (tested_.target().thorough && allowance_ == kUnlimited &&
+          call.copies > 1000) {
+        call.copies *= 65;
+        Push(call, blank_.fill);
+      }
+    }
+  }
+
+  const TestedDevice& tested_;
+  const Family& family_;
+  TestCall blank_;
+  const Route route_;
+  const int64_t allowance_;
+  const uint64_t seed_;
+  const std::vector<Fill> fills_;
+  const size_t count_;  // Of the family's lengths.
+  uint64_t draws_ = 0;
+  std::array<bool, std::tuple_size_v<decltype(Family::longest)>> went_far_{};
+  std::vector<TestCall> calls_;
+};
+
+}  // namespace
+
+std::vector<TestCall> DrawnCalls(const TestedDevice& tested, const TpOp& op,
+                                 DLDataType dtype, Route route) {
+  const Family* family = FamilyOf(op);
+  if (family == nullptr) return {};
+  return Drawer(tested, *family, {op, dtype}, route).Calls();
+}
+
+std::vector<TestCall> EveryVariation(const TestedDevice& tested,
+                                     TestCall call) {
+  call.skip = SeedOf(tested, *call.op, call.dtype) >> 32;
+  call.fill = PlainFill(call);
+  call.as_program = true;
+  std::vector<TestCall> calls = {call};
+  calls[0].fenced = call.Size() * call.copies <= kMostFenced;
+  for (const Fill fill : FillsOf(call)) {
+    if (fill == call.fill || call.shapes.empty()) continue;
+    calls.emplace_back(call).fill = fill;
+  }
+  for (TestCall& other :
+       MemoryVariations(call, tested.Declares(TP_DEVICE_STRIDED))) {
+    calls.push_back(std::move(other));
+  }
+  return calls;
+}
+
+}  // namespace tp::conformance

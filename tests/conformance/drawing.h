@@ -1,0 +1,32 @@
+// Draws calls by seed, around the sizes at which kernels change their ways.
+
+#ifndef TENSORPLUG_TESTS_CONFORMANCE_DRAWING_H_
+#define TENSORPLUG_TESTS_CONFORMANCE_DRAWING_H_
+
+#include <cstdint>
+#include <vector>
+
+#include "tests/conformance/test_call.h"
+#include "tests/conformance/tested_device.h"
+
+namespace tp::conformance {
+
+// How the device ran an op's samples, which decides how many calls it gets.
+enum class Route : uint8_t {
+  kKernel,
+  // By other ops or other devices, whose kernels have cases of their own, or by
+  // a program, which is slow to compile for each new shape.
+  kIndirect,
+};
+
+// In the order in which to run them. A call is often followed by one that
+// differs in a single way, which a cache with too short a key mistakes for it.
+std::vector<TestCall> DrawnCalls(const TestedDevice& tested, const TpOp& op,
+                                 DLDataType dtype, Route route);
+
+// A call that the command line gave, with each kind of values and of memory.
+std::vector<TestCall> EveryVariation(const TestedDevice& tested, TestCall call);
+
+}  // namespace tp::conformance
+
+#endif  // TENSORPLUG_TESTS_CONFORMANCE_DRAWING_H_
