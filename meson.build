@@ -33,6 +33,7 @@ plugin_recipes = {}
 subdir('plugins/cpu')
 subdir('plugins/parallel')
 subdir('plugins/tpu')
+subdir('plugins/verify')
 subdir('interop/python')
 subdir('packaging/unity')
 

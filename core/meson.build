@@ -36,7 +36,7 @@ core_layers = {
   ],
   'abi': [
     'caches', 'devices', 'dlpack', 'gradients', 'ops', 'profiles', 'programs', 'runtime',
-    'tensors',
+    'tensors', 'wrappers',
   ],
 }
 core_sources = dlpack_sources

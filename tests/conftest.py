@@ -49,6 +49,12 @@ def chip():
 
 
 @pytest.fixture(scope="session")
+def sim():
+    """A device that is written in Python, with kernels for add, matmul, sum and a few more."""
+    return tp.device(tp.load_plugin(ROOT / "tests" / "fixtures" / "sim.py"))
+
+
+@pytest.fixture(scope="session")
 def older():
     """A device built for 1.0, whose kernels are some basic ops. All others must decompose."""
     return tp.device(tp.load_plugin(BUILD / "tests" / "fixtures" / "tensorplug_older.so"))

@@ -20,6 +20,7 @@ LAYERS = {
     "plugins/cpu": ("support/",),
     "plugins/parallel": ("support/",),
     "plugins/tpu": ("support/",),
+    "plugins/verify": ("support/",),
     "interop/dlpack": (),
     "interop/python": ("interop/dlpack/",),
     "interop/torch": ("interop/python/base/",),

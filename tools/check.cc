@@ -2,8 +2,13 @@
 
 #include <unistd.h>
 
+#include <algorithm>
+#include <cctype>
 #include <cerrno>
+#include <cstdlib>
 #include <filesystem>
+#include <sstream>
+#include <string>
 #include <system_error>
 #include <vector>
 
@@ -25,16 +30,48 @@ fs::path KitPath() {
                            here.string());
 }
 
+// Whether the argument is a Python file, or a spec with a kind that
+// TENSORPLUG_PATH has such a file for.
+bool NamesPythonPlugin(std::string argument) {
+  if (argument.ends_with(".py")) return true;
+  for (char& c : argument) {
+    const auto byte = static_cast<unsigned char>(c);
+    c = std::isalnum(byte) != 0 || c == '_' ? std::tolower(byte) : ' ';
+  }
+  const char* search_path = std::getenv("TENSORPLUG_PATH");
+  std::istringstream folders(search_path != nullptr ? search_path : "");
+  for (std::string folder; std::getline(folders, folder, ':');) {
+    std::istringstream words(folder.empty() ? "" : argument);
+    for (std::string kind; words >> kind;) {
+      std::error_code error;
+      if (exists(fs::path(folder) / ("tensorplug_" + kind + ".py"), error)) {
+        return true;
+      }
+    }
+  }
+  return false;
+}
+
+// The kit's own program, or an interpreter that has the kit as a library.
+std::vector<std::string> KitCommand(Arguments arguments) {
+  if (std::ranges::none_of(arguments, NamesPythonPlugin)) return {KitPath()};
+  const char* python = std::getenv("TENSORPLUG_PYTHON");
+  return {python != nullptr && *python != '\0' ? python : "python3", "-m",
+          "tensorplug._check"};
+}
+
 }  // namespace
 
 int Check(Arguments arguments) {
-  const fs::path kit = KitPath();
-  std::vector<const char*> words = {kit.c_str()};
+  const std::vector<std::string> kit = KitCommand(arguments);
+  std::vector<const char*> words;
+  words.reserve(kit.size() + arguments.size() + 1);
+  for (const std::string& word : kit) words.push_back(word.c_str());
   for (const std::string& word : arguments) words.push_back(word.c_str());
   words.push_back(nullptr);
-  execv(kit.c_str(), const_cast<char* const*>(words.data()));
+  execvp(words[0], const_cast<char* const*>(words.data()));
   const std::error_code cause(errno, std::generic_category());
-  throw std::system_error(cause, "cannot run " + kit.string());
+  throw std::system_error(cause, "cannot run " + kit[0]);
 }
 
 }  // namespace tensorplug::tools

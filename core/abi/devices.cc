@@ -21,6 +21,11 @@ Status PluginLoad(const char* path, const char** kind) {
   return OkStatus();
 }
 
+Status PluginAdd(const TpPlugin* plugin, const char* path) {
+  TP_REQUIRE(plugin);
+  return AddPlugin(*plugin, path);
+}
+
 Status PluginAddDir(const char* path) {
   TP_REQUIRE(path);
   return AddPluginDir(path);
@@ -86,6 +91,8 @@ Status DeviceMemory(TpDevice* device, TpMemory* memory) {
 
 void AddDeviceFunctions(TpRuntime& table) {
   table.plugin_load = Guarded<PluginLoad>;
+  table.plugin_add = Guarded<PluginAdd>;
+  table.plugin_set_loader = SetPythonLoader;
   table.plugin_add_dir = Guarded<PluginAddDir>;
   table.plugin_list = Guarded<PluginList>;
   table.device_open = Guarded<DeviceOpen>;

@@ -20,6 +20,7 @@ TpRuntime MakeTable() {
   AddGradientFunctions(table);
   AddDlpackFunctions(table);
   AddProfileFunctions(table);
+  AddWrapperFunctions(table);
   return table;
 }
 

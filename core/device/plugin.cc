@@ -4,9 +4,11 @@
 #include <link.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cstring>
 #include <filesystem>
 #include <fstream>
+#include <list>
 #include <map>
 #include <utility>
 
@@ -23,6 +25,11 @@ auto* const entries = new std::map<void*, StatusOr<Plugin>>;
 
 // The plugin that provides each kind. Guarded likewise.
 auto* const providers = new std::map<std::string_view, const Plugin*>;
+
+// Those of plugin_add, oldest first. Guarded likewise.
+auto* const added_plugins = new std::list<Plugin>;
+
+std::atomic<TpError* (*)(const char* path)> python_loader = nullptr;
 
 // dlopen maps the segments of a half-written file and dies of SIGBUS.
 bool IsTruncated(const std::filesystem::path& path) {
@@ -61,21 +68,9 @@ Status CheckVersion(uint32_t needed) {
                   : "set abi_version to TP_ABI_VERSION and rebuild the plugin");
 }
 
-// The entry is called only once, so nothing may run out of memory after it.
-StatusOr<Plugin> Enter(void* library, std::string path) {
-  const auto entry = reinterpret_cast<decltype(&tp_plugin_entry)>(
-      dlsym(library, "tp_plugin_entry"));
-  if (entry == nullptr) {
-    return Invalid("not a plugin: it does not export tp_plugin_entry");
-  }
-  const TpPlugin* table = nullptr;
-  const Status entered = ToStatus(entry(tp_runtime(TP_ABI_VERSION), &table));
-  if (IsDeclined(entered)) return Invalid("tp_plugin_entry declined");
-  TP_RETURN_IF_ERROR(entered);
-  if (table == nullptr) return Invalid("tp_plugin_entry gave no table");
-  if (table->struct_size == 0) return Invalid("TpPlugin.struct_size is 0");
-
-  Plugin plugin = {KnownFields(table), std::move(path)};
+StatusOr<Plugin> ReadTable(const TpPlugin& table, std::string path) {
+  if (table.struct_size == 0) return Invalid("TpPlugin.struct_size is 0");
+  Plugin plugin = {KnownFields(&table), std::move(path)};
   TP_RETURN_IF_ERROR(CheckVersion(plugin.abi_version));
   if (plugin.kind == nullptr || !IsName(plugin.kind)) {
     return Invalid(
@@ -88,17 +83,58 @@ StatusOr<Plugin> Enter(void* library, std::string path) {
   return plugin;
 }
 
+// The entry is called only once, so nothing may run out of memory after it.
+StatusOr<Plugin> Enter(void* library, std::string path) {
+  const auto entry = reinterpret_cast<decltype(&tp_plugin_entry)>(
+      dlsym(library, "tp_plugin_entry"));
+  if (entry == nullptr) {
+    return Invalid("not a plugin: it does not export tp_plugin_entry");
+  }
+  const TpPlugin* table = nullptr;
+  const Status entered = ToStatus(entry(tp_runtime(TP_ABI_VERSION), &table));
+  if (IsDeclined(entered)) return Invalid("tp_plugin_entry declined");
+  TP_RETURN_IF_ERROR(entered);
+  if (table == nullptr) return Invalid("tp_plugin_entry gave no table");
+  return ReadTable(*table, std::move(path));
+}
+
 StatusOr<const Plugin*> Claim(const Plugin& plugin,
                               std::optional<std::string_view> kind) {
   if (kind && *kind != plugin.kind) {
-    return Invalid("its kind is {0}, so it must be named tensorplug_{0}.so",
-                   plugin.kind);
+    return Invalid("its kind is {0}, so it must be named tensorplug_{0}.{1}",
+                   plugin.kind, plugin.path.ends_with(".py") ? "py" : "so");
   }
   const Plugin* provider =
       providers->try_emplace(plugin.kind, &plugin).first->second;
   if (provider == &plugin) return provider;
   return Fail(TP_ALREADY_EXISTS, "kind {} is already provided by {}",
-              plugin.kind, provider->path);
+              plugin.kind,
+              provider->path.empty() ? "the program" : provider->path);
+}
+
+// A file may add several plugins. It stands for the one of `kind`, or else for
+// its first.
+StatusOr<const Plugin*> LoadPython(const std::string& path,
+                                   std::optional<std::string_view> kind) {
+  const auto lock = Lock(Table::kPlugins);
+  const auto first_added = [&] {
+    return std::ranges::find(*added_plugins, path, &Plugin::path);
+  };
+  if (first_added() == added_plugins->end()) {
+    const auto load = python_loader.load();
+    if (load == nullptr) {
+      return Fail(TP_FAILED_PRECONDITION,
+                  "it is written in Python, so only Python programs and "
+                  "`tensorplug check` can load it");
+    }
+    TP_RETURN_IF_ERROR(UnlessDeclined(ToStatus(load(path.c_str()))));
+  }
+  if (first_added() == added_plugins->end()) {
+    return Invalid("not a plugin: no class in it has @tensorplug.plugin");
+  }
+  const Plugin* wanted = kind ? LoadedPlugin(*kind) : nullptr;
+  if (wanted != nullptr && wanted->path == path) return wanted;
+  return Claim(*first_added(), kind);
 }
 
 StatusOr<const Plugin*> Load(const std::string& given,
@@ -108,6 +144,7 @@ StatusOr<const Plugin*> Load(const std::string& given,
   const std::filesystem::path path = std::filesystem::canonical(given, error);
   if (error) return Fail(TP_NOT_FOUND, "{}", error.message());
   if (!is_regular_file(path)) return Invalid("not a file");
+  if (path.extension() == ".py") return LoadPython(path, kind);
   if (IsTruncated(path)) return Invalid("the file is cut short");
 
   const auto lock = Lock(Table::kPlugins);
@@ -129,11 +166,13 @@ StatusOr<const Plugin*> Load(const std::string& given,
 }  // namespace
 
 StatusOr<int32_t> Plugin::CountDevices() const {
-  if (count_devices == nullptr) return 1;
+  const auto known =
+      static_cast<int32_t>(std::clamp<size_t>(num_devices, 1, INT32_MAX));
+  if (count_devices == nullptr) return known;
   const auto lock = Lock(Table::kPlugins);
   int32_t count = 0;
   const Status status = ToStatus(count_devices(&count));
-  if (IsDeclined(status)) return 1;
+  if (IsDeclined(status)) return known;
   TP_RETURN_IF_ERROR(status);
   return std::max(count, 0);
 }
@@ -143,6 +182,22 @@ StatusOr<const Plugin*> LoadPlugin(const std::string& path,
   StatusOr<const Plugin*> plugin = Load(path, kind);
   if (!plugin.ok()) return Prefixed(path, plugin.status());
   return plugin;
+}
+
+Status AddPlugin(const TpPlugin& table, const char* path) {
+  std::error_code error;
+  std::string file =
+      path != nullptr ? std::filesystem::canonical(path, error) : "";
+  TP_ASSIGN_OR_RETURN(Plugin plugin, ReadTable(table, std::move(file)));
+  std::list<Plugin> added = {std::move(plugin)};
+  const auto lock = Lock(Table::kPlugins);
+  TP_RETURN_IF_ERROR(Claim(added.front(), std::nullopt).status());
+  added_plugins->splice(added_plugins->end(), added);
+  return OkStatus();
+}
+
+void SetPythonLoader(TpError* (*load)(const char* path)) {
+  python_loader = load;
 }
 
 const Plugin* LoadedPlugin(std::string_view kind) {

@@ -6,6 +6,7 @@
 #include <dlfcn.h>
 
 #include <algorithm>
+#include <array>
 #include <cstdlib>
 #include <filesystem>
 #include <memory>
@@ -20,7 +21,7 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::string_view kPrefix = "tensorplug_";
-constexpr std::string_view kSuffix = ".so";
+constexpr std::array<std::string_view, 2> kSuffixes = {".so", ".py"};
 
 // Found as the library loads, before the working directory can change.
 const std::string* const library_dir = [] {
@@ -80,7 +81,8 @@ std::vector<PluginFile> PluginFiles() {
     while (const dirent* entry = readdir(listing.get())) {
       const fs::path path = fs::path(dir) / entry->d_name;
       const std::string stem = path.stem();
-      if (stem.starts_with(kPrefix) && path.extension() == kSuffix) {
+      if (stem.starts_with(kPrefix) &&
+          std::ranges::count(kSuffixes, path.extension().native()) != 0) {
         files.push_back({stem.substr(kPrefix.size()), path});
       }
     }
@@ -106,14 +108,19 @@ Status AddPluginDir(const std::string& path) {
 StatusOr<const Plugin*> FindPlugin(const std::string& kind) {
   const auto lock = Lock(Table::kPlugins);
   if (const Plugin* plugin = LoadedPlugin(kind)) return plugin;
-  const std::string name = fmt::format("{}{}{}", kPrefix, kind, kSuffix);
+  const auto name = [&](std::string_view suffix) {
+    return fmt::format("{}{}{}", kPrefix, kind, suffix);
+  };
   Status first_failure;
   for (const fs::path dir : SearchPath()) {
-    std::error_code error;
-    if (!fs::exists(fs::symlink_status(dir / name, error))) continue;
-    StatusOr<const Plugin*> plugin = LoadPlugin(dir / name, kind);
-    if (plugin.ok()) return plugin;
-    first_failure.Update(plugin.status());
+    for (const std::string_view suffix : kSuffixes) {
+      const fs::path file = dir / name(suffix);
+      std::error_code error;
+      if (!fs::exists(fs::symlink_status(file, error))) continue;
+      StatusOr<const Plugin*> plugin = LoadPlugin(file, kind);
+      if (plugin.ok()) return plugin;
+      first_failure.Update(plugin.status());
+    }
   }
   TP_RETURN_IF_ERROR(first_failure);
   std::set<std::string> kinds;
@@ -122,7 +129,7 @@ StatusOr<const Plugin*> FindPlugin(const std::string& kind) {
   return Fail(
       TP_NOT_FOUND,
       "no plugin of kind {}: {} is not in {}; the kinds there are: {}{}", kind,
-      name, absl::StrJoin(SearchPath(), ":"),
+      name(kSuffixes[0]), absl::StrJoin(SearchPath(), ":"),
       kinds.empty() ? "none" : absl::StrJoin(kinds, ", "), MissingFolders());
 }
 

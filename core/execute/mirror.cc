@@ -3,6 +3,7 @@
 #include <absl/cleanup/cleanup.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cstring>
 #include <functional>
 #include <mutex>
@@ -77,7 +78,7 @@ class Mirror {
   const bool is_dense;
   const std::span<char> bytes;
   const TensorRef copy;
-  int loans = 0;  // The tensors over `copy` that callers hold.
+  std::atomic<int> loans = 0;  // The tensors over `copy` that callers hold.
 
  private:
   static constexpr size_t kChunk = 16 << 10;  // The bytes behind one hash.
@@ -100,6 +101,7 @@ class Mirrors {
     const std::lock_guard guard(lock_);
     holder_ = std::this_thread::get_id();
     const absl::Cleanup leave = [&] {
+      FreeReturned();
       root.indirection().is_mirrored = !list_.empty();
       holder_ = std::thread::id();
     };
@@ -159,15 +161,24 @@ class Mirrors {
     return list_.back().get();
   }
 
-  // Frees a mirror that nobody holds, unless it has changes to flush. The next
-  // read of the root then notices whether any is left.
+  // Never waits for the lock, whose holder may be in a hook that needs this
+  // thread's GIL. The next read of the root notices whether any mirror is left.
   void Return(Mirror* mirror) {
-    const std::lock_guard guard(lock_);
-    if (--mirror->loans > 0 || mirror->HasChanged()) return;
-    std::erase_if(list_, [&](const auto& x) { return x.get() == mirror; });
+    if (--mirror->loans > 0) return;
+    has_returned_ = true;
+    const std::unique_lock guard(lock_, std::try_to_lock);
+    if (guard.owns_lock()) FreeReturned();
   }
 
  private:
+  // Frees the mirrors that nobody holds, unless they have changes to flush.
+  void FreeReturned() {
+    if (!has_returned_.exchange(false)) return;
+    std::erase_if(list_, [](const auto& mirror) {
+      return mirror->loans == 0 && !mirror->HasChanged();
+    });
+  }
+
   // `old` is what the root had before any change was stored. If it is empty,
   // the root still has that.
   static Status StoreChanges(const Context& context, Tensor& root,
@@ -207,6 +218,7 @@ class Mirrors {
 
   WordLock lock_;
   std::atomic<std::thread::id> holder_;
+  std::atomic<bool> has_returned_ = false;
   std::vector<std::unique_ptr<Mirror>> list_;
 };
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import tensorplug as tp
 from tensorplug._core import outside_trace
+from tensorplug._frames import placed
 
 from ._graph import Node
 
@@ -20,7 +21,7 @@ def evaluate(node: Node, inputs: list[Any], device: tp.Device, **more: Any) -> S
     if "device" in row.parameters:
         more["device"] = device
     try:
-        result = row.function(*inputs, **node.attributes | more)
+        result = placed(node.label, row.function)(*inputs, **node.attributes | more)
     except (
         ValueError,
         TypeError,

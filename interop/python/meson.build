@@ -53,7 +53,7 @@ libnanobind = static_library(
 # Of Abseil it uses only a header.
 inlined_vector = dependency('absl_inlined_vector').partial_dependency(compile_args: true)
 binding_sources = []
-foreach folder : ['base', 'dlpack', 'ops', 'recording', 'tensor']
+foreach folder : ['base', 'dlpack', 'ops', 'recording', 'tensor', 'plugin']
   subdir(folder)
 endforeach
 unity_recipes += {

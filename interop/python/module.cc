@@ -36,6 +36,7 @@ void Bind(nb::module_& module) {
   BindTracing(module);
   BindJitted(module);
   BindTapes(module);
+  BindPlugins(module);
 }
 
 }  // namespace

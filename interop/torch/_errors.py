@@ -31,6 +31,6 @@ def translating(function: Callable[..., Any]) -> Callable[..., Any]:
         try:
             return function(*args, **kwargs)
         except (IndexError, ValueError, MemoryError) as error:
-            raise translated(error) from None
+            raise translated(error) from error.__cause__
 
     return run

@@ -8,7 +8,9 @@ import functools
 import itertools
 import math
 import operator
+import os
 import random
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
@@ -17,6 +19,7 @@ from torch import fx
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 import tensorplug as tp
+from tensorplug._frames import line_of, placed
 from tensorplug._frontend.narrowing import stand_ins
 from tensorplug._scopes import timed_fallback
 
@@ -201,7 +204,7 @@ def lower(
         args, kwargs = fx.map_arg((node.args, node.kwargs), new.__getitem__)
         function: Any = node.target
         if _schemas.is_op(function) and function not in _ON_NUMBERS:
-            function = _function_for(node, function)
+            function = placed(_line_of(node), _function_for(node, function))
             kwargs = {name: value for name, value in kwargs.items() if name != "device"}
         new[node] = graph.call_function(function, args, kwargs)
     results = [
@@ -219,6 +222,13 @@ def order_at(node: fx.Node) -> list[int] | None:
 
 def _permuted(x: tp.Tensor, order: list[int]) -> tp.Tensor:
     return tp.permute_dims(x, order)
+
+
+def _line_of(node: fx.Node) -> str | None:
+    """The innermost line outside PyTorch that made the node, or its forward node."""
+    lines = re.findall(r'^ *File "(.*)", line (\d+)', node.stack_trace or "", re.MULTILINE)
+    folder = os.path.dirname(torch.__file__) + os.sep
+    return next((line_of(*line) for line in lines[::-1] if not line[0].startswith(folder)), None)
 
 
 def _function_for(node: fx.Node, op: Op) -> Function:

@@ -36,10 +36,17 @@ T RecordAt(const std::string& file, size_t offset) {
   return record;
 }
 
+void RequireSharedObject(const TestedDevice& tested) {
+  if (tested.target().file.ends_with(".py")) {
+    throw Unsupported("the plugin is written in Python");
+  }
+}
+
 // A plugin must import no symbol of the runtime. One that does would load here,
 // since the kit links to the runtime, but not in a host that loads the runtime
 // privately, as Python does. So this reads the plugin's symbol table.
 void Imports(TestedDevice& tested) {
+  RequireSharedObject(tested);
   BeginStep(tested.target().file);
   std::ostringstream contents;
   contents << std::ifstream(tested.target().file, std::ios::binary).rdbuf();
@@ -70,6 +77,7 @@ void Imports(TestedDevice& tested) {
 // Stands in for the loader, and returns the plugin's table.
 const TpPlugin& Enter(const TestedDevice& tested, const TpRuntime* runtime,
                       const Rule& rule) {
+  RequireSharedObject(tested);
   const std::string path = std::filesystem::absolute(tested.target().file);
   void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
   const auto entry = reinterpret_cast<decltype(&tp_plugin_entry)>(

@@ -40,7 +40,7 @@ std::string Filter(std::string_view patterns) {
 void AddTarget(std::string_view word, Target& target) {
   const bool is_file = word.find('(') == std::string_view::npos
                            ? word.find_first_of("./") != std::string_view::npos
-                           : word.ends_with(".so");
+                           : word.ends_with(".so") || word.ends_with(".py");
   std::string& place = is_file ? target.file : target.spec;
   if (!place.empty()) {
     throw std::invalid_argument(fmt::format(
@@ -81,7 +81,7 @@ Options ParseOptions(std::span<char*> words) {
       }
     } else if (option == "--junit") {
       options.junit = value();
-      if (options.junit.ends_with(".so")) {
+      if (options.junit.ends_with(".so") || options.junit.ends_with(".py")) {
         throw std::invalid_argument(fmt::format(
             "--junit would overwrite '{}'; name an XML file", options.junit));
       }

@@ -1,6 +1,5 @@
 #include "tests/conformance/tested_device.h"
 
-#include <dlfcn.h>
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 #include <malloc.h>
@@ -86,10 +85,7 @@ void TestedDevice::Open() {
   } catch (const Error& error) {
     throw Violation(kOpens, "an open device", error.what());
   }
-  Dl_info library{};
-  if (dladdr(reinterpret_cast<void*>(hooks().copy_to_device), &library) != 0) {
-    plugin_file_ = library.dli_fname;
-  }
+  if (device_->path != nullptr) plugin_file_ = device_->path;
   spans_processes_ = device_->total_components != device_->num_components;
   spy.tested = device_.get();
   HookSpy::Watch(device_.get());

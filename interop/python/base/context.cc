@@ -4,9 +4,10 @@
 
 #include <chrono>
 #include <exception>
+#include <string>
 #include <utility>
 
-#include "interop/python/base/gil.h"
+#include "interop/python/base/invoke.h"
 
 namespace tp::python {
 namespace {
@@ -38,9 +39,32 @@ bool IsInterrupted() {
   return static_cast<bool>(interruption);
 }
 
+// A device may ask on a thread of its own, and only the main thread can be
+// found from there.
+template <bool kOfMainThread>
+const char* UserLine() {
+  thread_local std::string text;
+  if (Py_IsInitialized() == 0) return nullptr;
+  const Gil gil;
+  text.clear();
+  AcquireOrPark([] {
+    try {
+      text = nb::bytes(
+                 CallPackage("tensorplug._frames", "user_line", kOfMainThread))
+                 .c_str();
+    } catch (const std::exception&) {
+      return;
+    }
+  });
+  return text.empty() ? nullptr : text.c_str();
+}
+
 [[gnu::cold]] Scope& FirstScope() {
   thread_local Scope own(nullptr);
-  if (IsMainThread()) own.context()->interrupted = IsInterrupted;
+  if (IsMainThread()) {
+    own.context()->interrupted = IsInterrupted;
+    own.context()->locate = UserLine<true>;
+  }
   current = &own;
   return own;
 }
@@ -55,7 +79,9 @@ Scope& CurrentScope() {
 Scope::Scope(const TpContext* base)
     : base_(base),
       outer_(std::exchange(current, this)),
-      context_{.struct_size = sizeof(TpContext), .parent = base} {}
+      context_{.struct_size = sizeof(TpContext),
+               .parent = base,
+               .locate = base == nullptr ? UserLine<false> : nullptr} {}
 
 Scope::~Scope() { current = outer_; }
 

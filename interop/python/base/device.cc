@@ -23,16 +23,36 @@ struct DeviceObject {
 auto& wrapped = *new std::unordered_map<TpDevice*, PyObject*>;
 auto& opened = *new std::unordered_map<std::string, TpDevice*>;
 
+// The runtime's fork handler waits for the plugins that are loading or opening,
+// and one that is written in Python needs the GIL that the forking thread has.
+// So Python takes this lock before it forks, which lets go of the GIL.
+nb::handle plugins_lock;
+
+template <typename Body>
+void InvokeOnPlugins(Body body) {
+  AcquireOrPark([] {
+    Py_XDECREF(PyObject_CallMethod(plugins_lock.ptr(), "acquire", nullptr));
+  });
+  Require(PyErr_Occurred() == nullptr);
+  try {
+    Invoke(false, body);
+  } catch (const std::exception&) {
+    plugins_lock.attr("release")();
+    throw;
+  }
+  plugins_lock.attr("release")();
+}
+
 // Entry points are slow to read, so only a miss consults them.
 TpDevice* Open(const char* spec) {
   TpDevice* device = nullptr;
   const auto open = [&] { return api->device_open(spec, &device); };
   try {
-    Invoke(false, open);
+    InvokeOnPlugins(open);
   } catch (const Error& error) {
     if (error.code() != TP_NOT_FOUND) throw;
     CallPackage("tensorplug._entry_points", "register_folders");
-    Invoke(false, open);
+    InvokeOnPlugins(open);
   }
   return device;
 }
@@ -46,7 +66,7 @@ nb::list ListSpecs() {
           std::string(info->kind) + ":" + std::to_string(i));
     }
   };
-  Invoke(false, [&] { return api->plugin_list(visit, &specs); });
+  InvokeOnPlugins([&] { return api->plugin_list(visit, &specs); });
   nb::list result;
   for (const std::string& spec : specs) result.append(spec);
   return result;
@@ -149,6 +169,12 @@ TpDevice* TryDevice(nb::handle value) noexcept {
 }
 
 void BindDevices(nb::module_& module) {
+  plugins_lock = CallPackage("_thread", "RLock").release();
+  CallPackage("posix", "register_at_fork",
+              nb::arg("before") = plugins_lock.attr("acquire"),
+              nb::arg("after_in_parent") = plugins_lock.attr("release"),
+              nb::arg("after_in_child") = plugins_lock.attr("release"));
+
   nb::class_<DeviceObject>(
       module, "Device", nb::is_final(),
       "An open device. Its str is its canonical spec, such as 'cpu:0'.")
@@ -203,7 +229,7 @@ void BindDevices(nb::module_& module) {
         const nb::bytes encoded = EncodePath(path);
         const char* file = encoded.c_str();
         const char* kind = nullptr;
-        Invoke(false, [&] { return api->plugin_load(file, &kind); });
+        InvokeOnPlugins([&] { return api->plugin_load(file, &kind); });
         return kind;
       },
       nb::arg().none());

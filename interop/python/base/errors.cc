@@ -74,6 +74,26 @@ void Set(PyObject* type, const char* message) {
   PyErr_Format(type, "%s", message);
 }
 
+// If a device that is written in Python raised an exception that led to the one
+// that is set, makes that its cause.
+void AddCause() {
+  const nb::object causes = [] {
+    const nb::error_scope pending;
+    return nb::borrow(
+        PyDict_GetItemString(PyImport_GetModuleDict(), "tensorplug._causes"));
+  }();
+  if (!causes.is_valid()) return;
+  nb::python_error raised;
+  const nb::object outcome = nb::steal(PyObject_CallMethod(
+      causes.ptr(), "with_cause", "O", raised.value().ptr()));
+  if (outcome.is_valid()) {
+    PyErr_SetObject(outcome.type().ptr(), outcome.ptr());
+  } else {
+    PyErr_Clear();
+    raised.restore();
+  }
+}
+
 bool HearsOfFailures(const TpDevice* device) {
   return device != nullptr && device->hooks->note_failure != nullptr;
 }
@@ -107,6 +127,7 @@ void SetPythonError() noexcept {
     error.restore();
   } catch (const Error& error) {
     Set(ClassOf(error), error.what());
+    AddCause();
   } catch (const std::bad_alloc&) {
     PyErr_NoMemory();
   } catch (const std::exception& error) {

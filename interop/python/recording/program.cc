@@ -48,10 +48,15 @@ class Types {
   std::vector<TpType> types_;
 };
 
-// Finds the innermost frame whose file is outside a folder.
+// Finds the place of the node that a front end is running, or else the
+// innermost frame whose file is outside a folder.
 class Locator {
  public:
-  explicit Locator(const nb::str& folder) : folder_(folder) {}
+  explicit Locator(const nb::str& folder)
+      : folder_(folder),
+        node_place_(nb::module_::import_("tensorplug._frames")
+                        .attr("node_place")
+                        .attr("get")) {}
 
   TpLocator get() {
     return {[](void* self) -> const char* {
@@ -72,6 +77,11 @@ class Locator {
   }
 
   const char* Locate() {
+    if (const nb::object place = node_place_(); !place.is_none()) {
+      code_.reset();
+      text_ = nb::bytes(place.attr("encode")("utf-8", "replace")).c_str();
+      return text_.c_str();
+    }
     nb::object held = Steal(PyThreadState_GetFrame(PyThreadState_Get()));
     while (held.is_valid()) {
       auto* frame = reinterpret_cast<PyFrameObject*>(held.ptr());
@@ -102,6 +112,7 @@ class Locator {
   }
 
   nb::str folder_;
+  nb::object node_place_;
   std::string text_;
   nb::object code_;  // With `instruction_`, the place that `text_` names.
   nb::object instruction_;

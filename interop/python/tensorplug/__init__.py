@@ -32,6 +32,7 @@ _MODULES = {
     "_jit": "jit",
     "_ops": "op",
     "_padding": "pad",
+    "_plugin": "plugin",
     "_scopes": "fallback fallback_counts profile",
     "_sets": "nonzero top_k unique_all unique_counts unique_inverse unique_values",
     "fft": "fft",

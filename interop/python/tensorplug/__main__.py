@@ -12,6 +12,7 @@ def main() -> None:
     announce_libraries()
     search = [os.environ.get("TENSORPLUG_PATH", ""), *map(str, folders())]
     environment = {**os.environ, "TENSORPLUG_PATH": os.pathsep.join(filter(None, search))}
+    environment["TENSORPLUG_PYTHON"] = sys.executable
     package = Path(__file__).parent
     build = package.parent.parent.parent
     in_build = (build / "build.ninja").exists() and package.parent == build / "interop" / "python"

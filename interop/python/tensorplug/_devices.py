@@ -42,7 +42,7 @@ def devices() -> list[Device]:
 
 
 def load_plugin(path: str | PathLike[str], /) -> str:
-    """Loads a plugin's shared object and returns its kind."""
+    """Loads a plugin's shared object or Python file, and returns its kind."""
     return _core.load_plugin(path)
 
 

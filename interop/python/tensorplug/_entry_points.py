@@ -1,7 +1,7 @@
 """Finds the plugins, and the PJRT libraries, that are installed as Python packages.
 
 An entry point of the group `tensorplug.plugins` is named for a kind, and its value
-is a package whose folder holds tensorplug_KIND.so.
+is a package whose folder holds tensorplug_KIND.so or tensorplug_KIND.py.
 """
 
 import os
@@ -28,7 +28,7 @@ def _folder_of(entry: EntryPoint) -> Path:
         raise ModuleNotFoundError(f"there is no package {entry.module}")
     file = f"tensorplug_{entry.name}.so"
     for location in spec.submodule_search_locations or ():
-        if Path(location, file).is_file():
+        if any(Path(location, file).with_suffix(suffix).is_file() for suffix in (".so", ".py")):
             return Path(location).absolute()
     raise FileNotFoundError(f"the package {entry.module} holds no {file}")
 

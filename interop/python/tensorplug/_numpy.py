@@ -43,6 +43,18 @@ def _is_extension(name: str) -> bool:
     return name.startswith(("bfloat", "float8", "bcomplex", "complex32"))
 
 
+def numpy_dtype(dtype: _core.DType) -> np.dtype[Any]:
+    if not _is_extension(dtype.name):
+        return np.dtype(dtype.name)
+    try:
+        import ml_dtypes
+
+        extension: np.dtype[Any] = np.dtype(getattr(ml_dtypes, dtype.name))
+    except (ImportError, AttributeError):
+        raise TypeError(f"NumPy needs the ml_dtypes package for {dtype}") from None
+    return extension
+
+
 def to_array(x: Tensor, /, dtype: Any = None, copy: bool | None = None) -> Any:
     """Tensor.__array__."""
     if _core.is_tracked(x) and sys._getframe(1).f_code in _FORGIVING:
@@ -51,12 +63,7 @@ def to_array(x: Tensor, /, dtype: Any = None, copy: bool | None = None) -> Any:
     may_write = copy is None and not _core.is_traced(x)
     host = _core.mirror(x) if may_write else _core.transfer(x, "cpu", None if copy else copy)
     if _is_extension(x.dtype.name):
-        try:
-            import ml_dtypes
-
-            extension = getattr(ml_dtypes, x.dtype.name)
-        except (ImportError, AttributeError):
-            raise TypeError(f"NumPy needs the ml_dtypes package for {x.dtype}") from None
+        extension = numpy_dtype(x.dtype)
         bits = _core.reinterpret(host, _core.dtypes[f"uint{8 * x.dtype.itemsize}"])
         array = np.asarray(bits).view(extension)
     else:

@@ -16,7 +16,10 @@ python_modules += python.extension_module(
 foreach file : [
   '__init__.py',
   '__main__.py',
+  '_adapter.py',
   '_assembly.py',
+  '_causes.py',
+  '_check.py',
   '_composite.py',
   '_conversion.py',
   '_core.pyi',
@@ -25,6 +28,7 @@ foreach file : [
   '_einsum.py',
   '_entry_points.py',
   '_fft.py',
+  '_frames.py',
   '_gradient_check.py',
   '_gradients.py',
   '_host_call.py',
@@ -38,6 +42,7 @@ foreach file : [
   '_ops.py',
   '_padding.py',
   '_pickling.py',
+  '_plugin.py',
   '_results.py',
   '_scopes.py',
   '_sets.py',
@@ -73,4 +78,16 @@ foreach module, stub : {
     install_tag: 'python-runtime',
   )
 endforeach
-python_package = python_modules + stubs
+
+# The kit again, as a library for _check.py.
+check_module = shared_module(
+  'tensorplug-check',
+  objects: check_tool.extract_all_objects(recursive: true),
+  dependencies: check_deps,
+  name_prefix: '',
+  install: true,
+  install_dir: package_dir,
+  install_rpath: package_rpath,
+  install_tag: 'python-runtime',
+)
+python_package = python_modules + stubs + check_module

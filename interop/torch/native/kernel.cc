@@ -4,8 +4,10 @@
 #include <algorithm>
 #include <array>
 #include <numeric>
+#include <string_view>
 #include <utility>
 
+#include "interop/python/base/gil.h"
 #include "interop/torch/native/block.h"
 
 namespace tp::python {
@@ -41,14 +43,35 @@ bool IsDense(const TpTensor& tensor) {
   return true;
 }
 
+// Whether a call on it may need the GIL while it holds a lock of the runtime.
+bool MayRunPython(const TpDevice* device) {
+  return device->path == nullptr ||
+         std::string_view(device->path).ends_with(".py") ||
+         std::any_of(device->components,
+                     device->components + device->num_components, MayRunPython);
+}
+
+// It waits for another thread's write to the tensor, which may need the GIL.
+uint64_t StampOf(nb::handle tensor) {
+  const TpTensor* own = Peek(tensor);
+  if ((own->flags & TP_TENSOR_INDIRECT) == 0 || !MayRunPython(own->device)) {
+    return api->stamp(own);
+  }
+  const Tensor held(own);
+  PyThreadState* thread = PyEval_SaveThread();
+  const uint64_t stamp = api->stamp(own);
+  AcquireOrPark([thread] { PyEval_RestoreThread(thread); });
+  return stamp;
+}
+
 // Whether a new block may hold `tensor` as it is: it is dense and writable, and
 // shares no memory with the `others`.
 bool IsSeparate(nb::handle tensor, std::span<const nb::object> others) {
   const TpTensor* own = Peek(tensor);
   if ((own->flags & ~TP_TENSOR_INDIRECT) != 0 || !IsDense(*own)) return false;
-  const uint64_t stamp = api->stamp(own);
+  const uint64_t stamp = StampOf(tensor);
   return stamp != 0 && std::ranges::none_of(others, [&](nb::handle other) {
-           return api->stamp(Peek(other)) == stamp;
+           return StampOf(other) == stamp;
          });
 }
 

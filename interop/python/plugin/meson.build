@@ -1,0 +1,1 @@
+binding_sources += files('bridge.cc', 'hooks.cc', 'plugins.cc')
