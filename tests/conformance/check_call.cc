@@ -68,20 +68,37 @@ class Fence {
   std::array<Tensor, 2> posts_;
 };
 
+// How a call is made. With kLiterals, its floats of rank 0 are part of the
+// program's text.
+enum class Form : uint8_t { kOp, kProgram, kLiterals };
+
+// Whether the call has a float32 of rank 0 beside a larger one, as `x * 3` has.
+bool MayHaveLiterals(const Inputs& inputs) {
+  const auto has = [&](bool of_rank_0) {
+    return std::ranges::any_of(inputs, [&](const std::optional<Array>& input) {
+      return input && input->dtype == kDtypeOf<float> &&
+             input->shape.empty() == of_rank_0;
+    });
+  };
+  return has(true) && has(false);
+}
+
 // One run of a call, as an op or as a program.
 class Trial {
  public:
   Trial(const TestedDevice& tested, const TestCall& call, const Inputs& inputs,
-        bool jitted = false)
+        Form form = Form::kOp)
       : tested_(tested),
         call_(call),
         inputs_(inputs),
-        jitted_(jitted),
+        jitted_(form != Form::kOp),
+        has_literals_(form == Form::kLiterals),
         device_(call.device == 0 ? tested.device()
                                  : tested.Ordinals()[call.device]),
         text_(call.Text(inputs)) {
     const size_t line_end = std::min(text_.find('\n'), text_.size());
-    if (jitted) text_.insert(line_end, ", as a program");
+    if (has_literals_) text_.insert(line_end, " with literals");
+    if (jitted_) text_.insert(line_end, ", as a program");
     if (call.device > 0) {
       text_.insert(line_end, fmt::format(", on {}", device_->name));
     }
@@ -191,8 +208,16 @@ class Trial {
     const Jit jit([&](const Tensors& args) {
       Tensors traced = tensors;
       auto next = args.begin();
-      for (Tensor& input : traced) {
-        if (input) input = *next++;
+      for (size_t i = 0; i < traced.size(); ++i) {
+        const std::optional<Array>& input = inputs_[i];
+        if (!input) continue;
+        traced[i] = *next++;
+        if (has_literals_ && input->shape.empty() &&
+            input->dtype == kDtypeOf<float>) {
+          float value = 0;
+          std::memcpy(&value, input->bytes.data(), sizeof value);
+          traced[i] = Tensor(value);
+        }
       }
       return support::Apply(*call_.op, traced, call_.Attrs(), device_);
     });
@@ -281,6 +306,7 @@ class Trial {
   const TestCall& call_;
   const Inputs& inputs_;
   const bool jitted_;
+  const bool has_literals_;
   const Device& device_;
   std::string text_;
 };
@@ -322,9 +348,16 @@ Ran CheckCall(const TestedDevice& tested, const TestCall& call,
   if (!expected) return Ran::kRefused;
   const int64_t kernel_calls = spy.kernel_calls;
   if (!trial.Verify(*expected)) return Ran::kNotOnDevice;
-  if (call.as_program && spy.kernel_calls != kernel_calls &&
-      tested.hooks().compile != nullptr && (call.op->flags & TP_OP_PURE) != 0) {
-    Trial(tested, call, inputs, true).Verify(*expected);
+  if (!call.as_program || tested.hooks().compile == nullptr ||
+      (call.op->flags & TP_OP_PURE) == 0) {
+    return Ran::kYes;
+  }
+  // Otherwise it has just run as a program.
+  if (spy.kernel_calls != kernel_calls) {
+    Trial(tested, call, inputs, Form::kProgram).Verify(*expected);
+  }
+  if (call.op->cost == TP_COST_INPUTS && MayHaveLiterals(inputs)) {
+    Trial(tested, call, inputs, Form::kLiterals).Verify(*expected);
   }
   return Ran::kYes;
 }

@@ -75,6 +75,7 @@ class Watchdog::JobThread {
     mailbox.context = {.struct_size = sizeof(TpContext),
                        .threads = context->threads,
                        .fallback = context->fallback,
+                       .locate = context->locate,
                        .profiled = context->profiled};
     Progress& progress = mailbox.progress.emplace(op);
     mailbox.job = std::move(job);

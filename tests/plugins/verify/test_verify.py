@@ -34,13 +34,17 @@ def test_it_names_a_matmul_that_is_wrong_only_when_deep(dtype, rng, wrap):
         return a @ b
 
     device = f"verify({DEEP})"
-    wrap(product)(normal(rng, device, 8, 1024, dtype=dtype), normal(rng, device, 1024, 4, dtype=dtype))
+    wrap(product)(
+        normal(rng, device, 8, 1024, dtype=dtype), normal(rng, device, 1024, 4, dtype=dtype)
+    )
     a, b = normal(rng, device, 8, 1025, dtype=dtype), normal(rng, device, 1025, 4, dtype=dtype)
     report = report_of(wrap(product), a, b)
     assert report["headline"].endswith(f"{DEEP}:0 differs from the reference")
     assert report["op"] == f"matmul({dtype}[8, 1025], {dtype}[1025, 4]) -> {dtype}[8, 4]"
     assert line_of(product) in report["headline"] + report["line"]
-    i, j, got, wanted = re.match(r"index \[(\d), (\d)\], got (\S+), wanted (\S+),", report["worst"]).groups()
+    i, j, got, wanted = re.match(
+        r"index \[(\d), (\d)\], got (\S+), wanted (\S+),", report["worst"]
+    ).groups()
     terms = np.asarray(a).astype(float)[int(i)] * np.asarray(b).astype(float)[:, int(j)]
     assert (float(got), float(wanted)) == pytest.approx((terms[:1024].sum(), terms.sum()), rel=0.01)
     assert_reproduces(report, f"op.matmul/{dtype}")
@@ -55,7 +59,7 @@ def test_it_names_the_kernel_inside_a_decomposition(rng):
 
 def test_the_command_finds_a_fault_that_needs_its_shapes(rng):
     x = normal(rng, "verify(sim(fault=odd_tail))", 3, 1237)
-    report = report_of(tp.add, x, x[0])
+    report = report_of(tp.add, x, normal(rng, x.device, 1237))
     assert report["wrong"] == "3711 of 3711 elements"
     assert_reproduces(report, "op.add/float32")
     assert shell(report["check"].partition(" --shapes")[0]).returncode == 0
@@ -139,7 +143,9 @@ def test_a_program_is_narrowed_to_ops_that_are_wrong_only_together(rng):
 
 
 def test_a_failed_program_keeps_its_variables(rng):
-    total = tp.Variable(tp.asarray([1.0, 2.0], dtype=tp.float32, device="verify(compiler(fault=lost_literal))"))
+    total = tp.Variable(
+        tp.asarray([1.0, 2.0], dtype=tp.float32, device="verify(compiler(fault=lost_literal))")
+    )
     report_of(tp.jit(lambda: total.assign(tp.exp(total.read()) * 2)))
     assert total.read().tolist() == [1, 2]
 
@@ -160,7 +166,9 @@ def test_it_works_inside_a_parallel_device(rng):
 def training_losses(device, dtype, wrap):
     rng = np.random.default_rng(0)
     tokens = tp.asarray(rng.integers(0, 20, (2, 6)), device=device)
-    weights = [normal(rng, device, *shape, dtype=dtype) / 4 for shape in [(20, 16), *[(16, 16)] * 2]]
+    weights = [
+        normal(rng, device, *shape, dtype=dtype) / 4 for shape in [(20, 16), *[(16, 16)] * 2]
+    ]
 
     def loss(weights):
         x = tp.take(weights[0], tokens, axis=0)
@@ -211,5 +219,7 @@ def test_an_honest_device_trains_a_transformer(spec, dtype, wrap):
     ],
 )
 def test_it_passes_the_kit(spec, only, build):
-    result = shell(f"TENSORPLUG_PATH={build}/tests/fixtures tensorplug check '{spec}' --only='{only}'")
+    result = shell(
+        f"TENSORPLUG_PATH={build}/tests/fixtures tensorplug check '{spec}' --only='{only}'"
+    )
     assert result.returncode == 0, result.stdout + result.stderr
