@@ -1,6 +1,7 @@
 #include "core/execute/executable.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "core/execute/activities.h"
 #include "core/execute/convert.h"
@@ -9,6 +10,33 @@
 #include "core/execute/transfer.h"
 
 namespace tensorplug {
+namespace {
+
+// As Executable::wholes_, with TP_NO_VALUE for a result that is no such part.
+std::vector<int32_t> WholesOfResults(const Graph& graph) {
+  // By value: the value that it is a view of, or itself.
+  std::vector<ValueId> roots(graph.values.size());
+  std::iota(roots.begin(), roots.end(), 0);
+  for (const Node& node : graph.nodes) {
+    if ((node.op->flags & TP_OP_VIEW) != 0) {
+      roots[node.result] = roots[node.inputs[0]];
+    }
+  }
+  // By root: the first argument or result in its memory.
+  std::vector<int32_t> firsts(graph.values.size(), TP_NO_VALUE);
+  auto number = static_cast<int32_t>(graph.inputs.size());
+  std::iota(firsts.begin(), firsts.begin() + number, 0);
+  std::vector<int32_t> wholes;
+  for (const ValueId output : graph.outputs) {
+    int32_t& first = firsts[roots[output]];
+    wholes.push_back(first);
+    if (first == TP_NO_VALUE) first = number;
+    ++number;
+  }
+  return wholes;
+}
+
+}  // namespace
 
 Status Supports(const Call& call) {
   const auto decline = [](const char* why) {
@@ -49,6 +77,7 @@ Executable::Executable(Device& device, Graph graph)
   for (const int32_t input : graph_.replaces) {
     if (input != TP_NO_VALUE) replaced_[input] = true;
   }
+  if (MayMakeSubBuffers(device)) wholes_ = WholesOfResults(graph_);
   values_.reserve(graph_.values.size());
   for (const Value& value : graph_.values) {
     const Dims& shape = value.type.shape;
@@ -153,6 +182,13 @@ Status Executable::Run(const Context& context, std::span<const TpTensor*> args,
   for (size_t i = 0; status.ok() && i < results.size(); ++i) {
     status =
         CheckFilled(*results[i], type(i).dtype, type(i).shape, "executable");
+  }
+  for (size_t i = 0; status.ok() && i < wholes_.size(); ++i) {
+    if (wholes_[i] == TP_NO_VALUE) continue;
+    const auto whole = static_cast<size_t>(wholes_[i]);
+    results[i]->MayBePartOf(whole < inputs.size()
+                                ? *Tensor::From(inputs[whole])
+                                : *results[whole - inputs.size()]);
   }
   return status;
 }

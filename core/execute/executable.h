@@ -34,6 +34,9 @@ class Executable {
   Device& device_;
   const Graph graph_;
   std::vector<bool> replaced_;  // By input.
+  // By result: the argument, or else the earlier result, that view ops may have
+  // left it a part of. Results are numbered after the arguments.
+  std::vector<int32_t> wholes_;
   std::vector<TpValue> values_;
   std::vector<TpNode> nodes_;
   std::vector<const TpValue*> value_list_;

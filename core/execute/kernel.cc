@@ -102,8 +102,7 @@ Status CallKernel(const Context& context, const Kernel& kernel, TpCall& call) {
         return FillSlots(inner, kernel, "kernel", call);
       }));
   if ((call.op->flags & TP_OP_VIEW) != 0 &&
-      (call.device->flags & TP_DEVICE_NO_SUB_BUFFERS) == 0 &&
-      !Device::From(call.device)->composite()) [[unlikely]] {
+      MayMakeSubBuffers(*Device::From(call.device))) [[unlikely]] {
     Tensor::From(call.results[0])->MayBePartOf(*Tensor::From(call.inputs[0]));
   }
   return OkStatus();

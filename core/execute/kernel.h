@@ -6,6 +6,12 @@
 
 namespace tensorplug {
 
+// Whether the result of a view op may be a payload within its input's memory.
+inline bool MayMakeSubBuffers(const Device& device) {
+  return !device.strided() && !device.composite() &&
+         (device.flags & TP_DEVICE_NO_SUB_BUFFERS) == 0;
+}
+
 inline StatusOr<Kernel> KernelFor(const Call& call) {
   if (!call.MayBeOffered()) return Kernel();
   return call.device->FindKernel(*call.op, call.op->index, call.operands,

@@ -136,8 +136,9 @@ bool Tensor::IsPrivate() const {
 }
 
 bool Tensor::CanDonate() const {
-  return IsPrivate() && flags == 0 && offset == 0 && IsDense() &&
-         From(this)->owner().whole_ == nullptr;
+  if (!IsPrivate() || flags != 0 || offset != 0 || !IsDense()) return false;
+  const Overlap* overlap = From(this)->owner().overlap_;
+  return overlap == nullptr || (overlap->payloads == 1 && !overlap->foreign);
 }
 
 void Tensor::SetStrides(Ints steps) {
@@ -162,8 +163,16 @@ void Tensor::ShareWith(Tensor& source) {
 void Tensor::MayBePartOf(Tensor& source) {
   if (owner_ != nullptr) return;  // It is known to share all of it.
   Tensor& memory = source.owner();
-  whole_ = memory.whole_ != nullptr ? memory.whole_ : &memory;
-  whole_->Retain();
+  Overlap* overlap = memory.overlap_;
+  if (overlap == nullptr) {
+    auto first = std::make_unique<Overlap>();
+    first->foreign = memory.foreign_;
+    if (memory.overlap_.compare_exchange_strong(overlap, first.get())) {
+      overlap = first.release();
+    }
+  }
+  ++overlap->payloads;
+  overlap_ = overlap;
 }
 
 void Tensor::Destroy() {
@@ -191,7 +200,8 @@ void Tensor::Free() {
   // In this order, the device is released last.
   const auto held_device = Ref<Device>::Adopt(Device::From(device));
   const auto held_owner = TensorRef::Adopt(owner_);
-  const auto held_whole = TensorRef::Adopt(whole_);
+  Overlap* overlap = overlap_.load(std::memory_order_relaxed);
+  if (overlap != nullptr && --overlap->payloads == 0) delete overlap;
   std::unique_ptr<ViewOrigin> origin(origin_);
   attachment_.reset();
   delete readers_.load(std::memory_order_relaxed);

@@ -77,8 +77,8 @@ class Tensor : public TpTensor, private DeferredTask {
   void SetStrides(Ints steps = {});
   // For a slot that was given the payload of `source`.
   void ShareWith(Tensor& source);
-  // For a slot that a view's kernel filled from `source`. Its payload may be a
-  // sub-buffer, so neither may be overwritten while the slot lives.
+  // For a slot that was filled by a view op of `source`. Its payload may be a
+  // sub-buffer, so neither may be overwritten while the other lives.
   void MayBePartOf(Tensor& source);
   // For a slot whose payload holds another library's memory.
   void MarkForeign() { foreign_ = true; }
@@ -154,6 +154,13 @@ class Tensor : public TpTensor, private DeferredTask {
   bool is_saved = false;
 
  private:
+  // Counts the payloads that may lie in one block of a device's memory. The
+  // device keeps that block alive, so none of their tensors holds another.
+  struct Overlap {
+    std::atomic<int64_t> payloads = 1;
+    bool foreign = false;
+  };
+
   static TensorRef Allocate(size_t trailing_words);
   Tensor() : TpTensor{.struct_size = sizeof(TpTensor)} {}
   int64_t* trailing() { return reinterpret_cast<int64_t*>(this + 1); }
@@ -173,7 +180,7 @@ class Tensor : public TpTensor, private DeferredTask {
   ViewOrigin* origin_ = nullptr;
   Tensor* owner_ = nullptr;
   Tensor* original_ = nullptr;
-  Tensor* whole_ = nullptr;  // See MayBePartOf.
+  std::atomic<Overlap*> overlap_ = nullptr;
 };
 
 struct Indirection {

@@ -74,14 +74,19 @@ TEST(Kernel, IsDonatedNeitherASubBufferNorItsWhole) {
     AddDonating(x, other);
     return last_donated != 0;
   };
+  const auto part_of = [](const tp::Tensor& x) {
+    return tp::Op("slice")({x},
+                           {std::vector<int64_t>{1}, std::vector<int64_t>{2},
+                            std::vector<int64_t>{1}});
+  };
   {
-    const tp::Tensor part = tp::Op("slice")(
-        {whole}, {std::vector<int64_t>{1}, std::vector<int64_t>{2},
-                  std::vector<int64_t>{1}});
+    const tp::Tensor part = part_of(whole);
     EXPECT_FALSE(is_donated(part));
     EXPECT_FALSE(is_donated(whole));
   }
   EXPECT_TRUE(is_donated(whole));
+  const tp::Tensor last_holder = part_of(Vector({1, 2}, device));
+  EXPECT_TRUE(is_donated(last_holder));
 }
 
 TEST(Kernel, IsBlamedForABadResult) {
