@@ -5,6 +5,7 @@
 #include <limits>
 #include <utility>
 
+#include "core/device/registry.h"
 #include "core/ops/backward.h"
 #include "core/ops/rules.h"
 
@@ -63,6 +64,22 @@ Status ArangeShape(Call& call) {
     return Fail(TP_RESOURCE_EXHAUSTED, "the range has more than 2^63 elements");
   }
   call.shape() = {steps > 0 ? static_cast<int64_t>(std::ceil(steps)) : 0};
+  return OkStatus();
+}
+
+Expr LinspaceFromHost(const Scope& s) {
+  TP_ASSIGN_OR_RETURN(Device * cpu, HostDevice());
+  return s.Run<"transfer">({s.Run<"linspace">(
+      {}, {s.attr(0), s.attr(1), s.attr(2), s.attr(3), s.attr(4)}, cpu)});
+}
+
+// Rounding in float32 would give other integers, so without float64 they are
+// uploaded as a constant.
+Status LinspaceDtype(Call& call) {
+  TP_RETURN_IF_ERROR(DtypeOrFloat<3>(call));
+  if (CategoryOf(call.dtype()) == kIntegers && !call.device->Holds(kFloat64)) {
+    call.rewrite = LinspaceFromHost;
+  }
   return OkStatus();
 }
 
@@ -195,7 +212,7 @@ constexpr OpDef kCreation[] = {
                   "dtype: dtype = None, endpoint: bool = True)",
      .doc = "num evenly spaced values from start to stop.",
      .accepts = kNumbers,
-     .dtype = DtypeOrFloat<3>,
+     .dtype = LinspaceDtype,
      .shape =
          [](Call& call) {
            call.shape() = {call.attrs[2].i};

@@ -1,5 +1,8 @@
 #include "core/ops/narrowing.h"
 
+#include <cmath>
+#include <utility>
+
 #include "core/ops/expr.h"
 #include "core/tensor/scalar.h"
 
@@ -19,17 +22,24 @@ Expr CheckedCast(const Scope& s, const Expr& x) {
   return s.Run<"checked_cast">({x}, {to}, x.device());
 }
 
-bool IsUint32Operand(const Call& call, size_t i) {
-  return call.inputs[i] != nullptr && call.inputs[i]->dtype == kUint32 &&
-         call.op->input_param(i).kind <= TP_OPERANDS;
+// Whether input `i` is converted to a narrowed integer that it may not fit in:
+// a uint32 beside a signed integer, or a float that is summed as an integer.
+bool NeedsCheckedCast(const Call& call, size_t i) {
+  const TpTensor* x = call.inputs[i];
+  if (x == nullptr || call.op->input_param(i).kind > TP_OPERANDS ||
+      call.op->GivesOnlyShape(i)) {
+    return false;
+  }
+  const bool is_float = x->device != nullptr && CategoryOf(x->dtype) == kFloats;
+  return (is_float || x->dtype == kUint32) &&
+         MayOverflow(x->dtype, call.operands);
 }
 
-// For uint32 beside a signed integer, which int32 may not be wide enough for.
-Expr WithSignedOperands(const Scope& s) {
+Expr WithCheckedOperands(const Scope& s) {
   std::vector<Expr> inputs;
   for (size_t i = 0; i < s.call.inputs.size(); ++i) {
-    inputs.push_back(IsUint32Operand(s.call, i) ? CheckedCast(s, s.input(i))
-                                                : s.input(i));
+    inputs.push_back(NeedsCheckedCast(s.call, i) ? CheckedCast(s, s.input(i))
+                                                 : s.input(i));
   }
   return s.RunAll(*s.call.op, inputs, s.call.attrs)[0];
 }
@@ -40,9 +50,47 @@ bool ScalarsFit(const Call& call, DLDataType dtype) {
   });
 }
 
-// An `arange` of integers would wrap around.
+// Where no tensor is a float, float32 is used only for want of float64.
+Status CheckFloatScalars(const Call& call) {
+  const TpTensor* too_large = nullptr;
+  for (const TpTensor* x : call.inputs) {
+    if (x == nullptr || CategoryOf(x->dtype) != kFloats) continue;
+    if (x->device != nullptr) return OkStatus();
+    const long double value = RealPart(*x);
+    if (std::isfinite(value) && std::isinf(static_cast<float>(value))) {
+      too_large = x;
+    }
+  }
+  if (too_large == nullptr) return OkStatus();
+  return Fail(TP_OUT_OF_RANGE, "the scalar {} does not fit in float32",
+              static_cast<double>(RealPart(*too_large)));
+}
+
+// For a range that is computed in floats, and then rounded to integers.
+Status CheckFloatRange(const Call& call) {
+  const double first = call.attrs[0].f;
+  const auto steps = static_cast<double>(call.shape()[0] - 1);
+  const double step =
+      Is<"arange">(call)
+          ? call.attrs[2].f
+          : (call.attrs[1].f - first) /
+                std::max(call.attrs[4].i != 0 ? steps : steps + 1, 1.0);
+  const auto [least, limit] = call.dtype() == kInt32
+                                  ? std::pair(-0x1p31, 0x1p31)
+                                  : std::pair(0.0, 0x1p32);
+  for (const double end : {first, first + steps * step}) {
+    if (std::isfinite(end) && (end <= least - 1 || end >= limit)) {
+      return Fail(TP_OUT_OF_RANGE, "the value {} does not fit in {}", end,
+                  DtypeName(call.dtype()));
+    }
+  }
+  return OkStatus();
+}
+
+// An `arange` or a `linspace` of integers would wrap around or saturate.
 Status CheckRange(const Call& call) {
-  if (call.attrs[0].kind != TP_INT || call.shape()[0] == 0) return OkStatus();
+  if (call.shape()[0] == 0) return OkStatus();
+  if (call.attrs[0].kind != TP_INT) return CheckFloatRange(call);
   const auto first = static_cast<uint64_t>(call.attrs[0].i);
   const auto step = static_cast<uint64_t>(call.attrs[2].i);
   for (const uint64_t end : {first, first + (call.shape()[0] - 1) * step}) {
@@ -81,9 +129,8 @@ void NarrowDtypes(Call& call) {
     return;
   }
   for (size_t i = 0; i < call.inputs.size(); ++i) {
-    if (promoted != operands && operands == kInt32 &&
-        IsUint32Operand(call, i)) {
-      call.rewrite = WithSignedOperands;
+    if (promoted != operands && NeedsCheckedCast(call, i)) {
+      call.rewrite = WithCheckedOperands;
     }
   }
 }
@@ -102,9 +149,13 @@ Status NarrowResults(Call& call) {
     }
     TP_RETURN_IF_ERROR(device.CheckHolds(result.dtype));
   }
+  if (call.dtype() == kFloat32 && !device.Holds(kFloat64)) {
+    TP_RETURN_IF_ERROR(CheckFloatScalars(call));
+  }
   const bool may_stand_in =
       is_narrow && (call.dtype() == kInt32 || call.dtype() == kUint32);
-  return may_stand_in && Is<"arange">(call) ? CheckRange(call) : OkStatus();
+  const bool is_range = Is<"arange">(call) || Is<"linspace">(call);
+  return may_stand_in && is_range ? CheckRange(call) : OkStatus();
 }
 
 }  // namespace tensorplug

@@ -94,6 +94,12 @@ nb::tuple Components(const DeviceObject& self) {
   return nb::tuple(components);
 }
 
+bool Holds(const TpDevice& device, DLDataType dtype) {
+  return device.dtypes == nullptr ||
+         std::any_of(device.dtypes, device.dtypes + device.num_dtypes,
+                     [&](DLDataType held) { return held == dtype; });
+}
+
 nb::tuple Dtypes(const DeviceObject& self) {
   nb::list dtypes;
   DLDataType dtype;
@@ -111,12 +117,6 @@ nb::bytes EncodePath(nb::handle path) {
 }
 
 }  // namespace
-
-bool Holds(const TpDevice& device, DLDataType dtype) {
-  return device.dtypes == nullptr ||
-         std::any_of(device.dtypes, device.dtypes + device.num_dtypes,
-                     [&](DLDataType held) { return held == dtype; });
-}
 
 TpDevice* Cpu() {
   static TpDevice* cpu = nullptr;

@@ -13,8 +13,6 @@ inline bool IsHostDevice(const TpDevice* device) {
   return device != nullptr && (device->flags & TP_DEVICE_HOST) != 0;
 }
 
-bool Holds(const TpDevice& device, DLDataType dtype);
-
 TpDevice* Cpu();
 TpDevice* DefaultDevice();
 

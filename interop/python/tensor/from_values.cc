@@ -48,17 +48,11 @@ class Nest {
     return true;
   }
 
-  DLDataType DefaultDtype(const TpDevice& device) const {
-    const auto first_held = [&](DLDataType wide, DLDataType narrow) {
-      return Holds(device, wide) ? wide : narrow;
-    };
-    if (kind_ == Kind::kComplex) return first_held(kComplex128, kComplex64);
-    if (kind_ == Kind::kFloat || numbers_.empty()) {
-      return first_held(kDtypeOf<double>, kDtypeOf<float>);
-    }
-    return kind_ == Kind::kBool
-               ? kDtypeOf<bool>
-               : first_held(kDtypeOf<int64_t>, kDtypeOf<int32_t>);
+  // The upload narrows it where the device lacks it.
+  DLDataType DefaultDtype() const {
+    if (kind_ == Kind::kComplex) return kComplex128;
+    if (kind_ == Kind::kFloat || numbers_.empty()) return kDtypeOf<double>;
+    return kind_ == Kind::kBool ? kDtypeOf<bool> : kDtypeOf<int64_t>;
   }
 
   Tensor ToTensor(DLDataType dtype, TpDevice* device) const {
@@ -112,7 +106,7 @@ nb::object FromValues(nb::handle values, nb::handle dtype, nb::handle spec) {
   if (!nest.Gather(values.ptr(), 0)) return nb::none();
   TpDevice* device = ToDevice(spec);
   return Wrap(nest.ToTensor(
-      dtype.is_none() ? nest.DefaultDtype(*device) : ToDtype(dtype, "asarray"),
+      dtype.is_none() ? nest.DefaultDtype() : ToDtype(dtype, "asarray"),
       device));
 }
 

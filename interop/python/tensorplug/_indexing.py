@@ -7,7 +7,7 @@ over them, so that reading is one `take_at` and writing one `assign_at`.
 from __future__ import annotations
 
 from math import prod
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tensorplug._assembly import length_of
 from tensorplug._conversion import asarray
@@ -84,8 +84,11 @@ def _parse(item: object, x: Tensor) -> object:
     if isinstance(item, Tensor) and item.ndim > 0:
         array = item
     else:
+        # The device may lack the integers of a NumPy array.
+        given: Any = getattr(item, "dtype", None)
+        is_short = getattr(given, "kind", None) in ("i", "u") and given.itemsize < 8
         try:
-            array = asarray(item, device=x.device)
+            array = asarray(item, dtype=INT64 if is_short else None, device=x.device)
         except (TypeError, OverflowError) as error:
             raise IndexError(f"index: cannot index with this {type(item).__name__}") from error
     if array.dtype is BOOL or array.dtype in INTEGRAL:

@@ -81,7 +81,7 @@ def test_only_a_device_that_asks_gets_int32_indices(chip):
     rows = tp.asarray([1], device=NO_INDICES)
     assert tp.take(x, rows, axis=0).tolist() == [[1, 5, -9]]
     assert tp.argsort(x[0]).tolist() == [1, 0, 2]
-    with tp.fallback(False), pytest.raises(RuntimeError, match="take"):
+    with tp.fallback(False), pytest.raises(RuntimeError, match="take.*INT32_INDICES"):
         tp.take(x, rows, axis=0)
 
 
@@ -116,8 +116,15 @@ TOO_LARGE = {
     "a shard": lambda on: tp.shard(np.array([0, 2**32]), device=on),
     "a scalar": lambda on: tp.arange(3, device=on) + 2**31,
     "a filling": lambda on: tp.full(2, 2**40, device=on),
+    "a list of floats": lambda on: tp.asarray([1e300], device=on),
+    "a float filling": lambda on: tp.full(2, -1e300, device=on),
+    "a float factor": lambda on: tp.arange(3, device=on) * 1e39,
     "a range": lambda on: tp.arange(2**31 - 2, 2**31 + 1, device=on),
     "a cast": lambda on: tp.astype(tp.asarray([1.0, 2.0**31], device=on), tp.int64),
+    "a range of floats": lambda on: tp.arange(0, 5e9, 2e9, dtype=tp.int64, device=on),
+    "a linspace": lambda on: tp.linspace(0, -(2**40), 3, dtype=tp.int64, device=on),
+    "a sum's cast": lambda on: tp.sum(tp.asarray([3e9], device=on), dtype=tp.int64),
+    "a scan's cast": lambda on: tp.cumulative_sum(tp.asarray([3e9], device=on), dtype=tp.int64),
     "an index": lambda on: tp.take(tp.ones(3, device=on), tp.asarray(2**32 + 1, device="cpu")),
     "a term": lambda on: tp.arange(3, device=on) + tp.asarray(2**32, device="cpu"),
 }
@@ -129,6 +136,31 @@ def test_what_does_not_fit_is_an_error(name, narrow, wrap):
         (OverflowError, IndexError), match=r"not fit in (int|float)32|index 4294967297"
     ):
         wrap(lambda: TOO_LARGE[name](narrow))()
+
+
+@pytest.mark.parametrize("ends", [(20000001, 20000005), (-3, 2**31 - 1)])
+def test_a_linspace_of_integers_is_exact(ends, narrow, wrap):
+    found = wrap(lambda: tp.linspace(*ends, 7, dtype=tp.int64, device=narrow))()
+    assert np.asarray(found).tolist() == np.linspace(*ends, 7, dtype=np.int64).tolist()
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int16"])
+def test_an_index_array_may_have_a_dtype_that_the_device_lacks(dtype, chip):
+    rows = np.array([1, 0, 1], dtype)
+    assert tp.asarray(X, device=chip)[rows].tolist() == X[rows].tolist()
+
+
+def test_floats_that_just_fit_become_integers(narrow, wrap):
+    def integers():
+        return [
+            tp.linspace(0, 2**31, 2, endpoint=False, dtype=tp.int64, device=narrow),
+            tp.arange(-(2.0**31), 2.0**31, 2.0**31, dtype=tp.int64, device=narrow),
+            tp.cumulative_sum(tp.asarray([1.5, 2.0**30], device=narrow), dtype=tp.int64),
+            tp.ones_like(tp.asarray([3e9], device=narrow), dtype=tp.int64),
+        ]
+
+    found = [np.asarray(x).tolist() for x in wrap(integers)()]
+    assert found == [[0, 2**30], [-(2**31), 0], [1, 2**30 + 1], [1]]
 
 
 def test_a_cast_that_fails_loses_no_variable(chip):
