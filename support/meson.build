@@ -2,6 +2,7 @@
 support = static_library(
   'support',
   'accuracy.cc',
+  'call_syntax.cc',
   'cpus.cc',
   'error_bounds.cc',
   'fork_count.cc',

@@ -25,7 +25,7 @@ LAYERS = {
     "interop/python": ("interop/dlpack/",),
     "interop/torch": ("interop/python/base/",),
     "tests/conformance": ("support/",),
-    "tools": (),
+    "tools": ("support/",),
     "examples": (),
     "bench": (),
 }

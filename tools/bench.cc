@@ -7,7 +7,6 @@
 #include <cstdio>
 #include <functional>
 #include <limits>
-#include <numeric>
 #include <optional>
 #include <span>
 #include <string>
@@ -15,73 +14,13 @@
 #include <vector>
 
 #include "tensorplug/runtime.hpp"
+#include "tools/bench_cases.h"
 #include "tools/commands.h"
 
 namespace tensorplug::tools {
 namespace {
 
-using Shape = std::vector<int64_t>;
-
-// An op or a copy on float32 values. An input without a shape is absent.
-struct Case {
-  std::string name;
-  std::vector<std::optional<Shape>> shapes;
-  std::vector<TpAttr> attrs = {};
-};
-
-constexpr const char* kUpload = "copy_to_device";
-constexpr const char* kDownload = "copy_from_device";
-
-// A size of 1 shows the cost of a call, and the others throughput.
-std::vector<Case> StandardCases() {
-  const Shape one = {1};
-  const Shape large = {1024, 1024};
-  const Shape matrix = {256, 256};
-  const Shape heads = {8, 128, 64};
-  return {
-      {kUpload, {one}},
-      {kUpload, {large}},
-      {kDownload, {one}},
-      {kDownload, {large}},
-      {"add", {one, one}},
-      {"add", {large, large}},
-      {"exp", {large}},
-      {"sum", {large}},
-      {"take", {large, Shape{1024}}, {tp::Attr(0)}},
-      {"matmul", {matrix, matrix}},
-      {"nn.softmax", {large}},
-      {"nn.layer_norm", {large}},
-      {"nn.gelu", {large}},
-      {"nn.attention", {heads, heads, heads}},
-  };
-}
-
-int64_t CountOf(const Shape& shape) {
-  return std::reduce(shape.begin(), shape.end(), int64_t{1}, std::multiplies());
-}
-
-// The largest of the op's samples.
-Case SampleCase(const std::string& name) {
-  const TpOp* op = tp::Op(name).get();
-  Case largest = {name, {}};
-  int64_t most = -1;
-  for (size_t i = 0; const TpSample* sample = tp::api->op_sample(op, i); ++i) {
-    Case next = {name, {}, {sample->attrs, sample->attrs + sample->num_attrs}};
-    int64_t count = 0;
-    for (const TpAttr& shape : std::span(sample->shapes, sample->num_inputs)) {
-      std::optional<Shape>& input = next.shapes.emplace_back();
-      if (shape.kind == TP_NONE) continue;
-      input.emplace(shape.ints.data, shape.ints.data + shape.ints.size);
-      count += CountOf(*input);
-    }
-    if (count >= most) {
-      most = count;
-      largest = std::move(next);
-    }
-  }
-  if (most < 0) throw std::runtime_error(name + " has no samples to time");
-  return largest;
-}
+using tp::support::WrittenInput;
 
 TpKind InputKind(const TpOp& op, size_t position) {
   for (const TpParam* param : std::span(op.params, op.num_params)) {
@@ -92,20 +31,46 @@ TpKind InputKind(const TpOp& op, size_t position) {
   return TP_OPERAND;
 }
 
-// Values within the domain of nearly every op.
-tp::Tensor MakeInput(const Shape& shape, TpKind kind,
-                     const tp::Device& device) {
-  std::vector<float> values(CountOf(shape));
+// On the CPU, with values within the domain of nearly every op.
+tp::Tensor MakeInput(const WrittenInput& input, TpKind kind,
+                     DLDataType operands) {
+  const DLDataType dtype = kind == TP_MASK    ? tp::kDtypeOf<bool>
+                           : kind == TP_BYTES ? tp::kDtypeOf<uint8_t>
+                           : kind == TP_INDICES
+                               ? tp::kDtypeOf<int64_t>
+                               : input.dtype.value_or(operands);
+  const float unit = dtype.code == kDLInt || dtype.code == kDLUInt ? 1 : 0.01F;
+  std::vector<float> values(ElementsIn(input));
   for (size_t i = 0; i < values.size(); ++i) {
     values[i] = kind > TP_OPERANDS ? static_cast<float>(i % 2)
-                                   : static_cast<float>(i % 97 + 1) / 100;
+                                   : static_cast<float>(i % 97 + 1) * unit;
   }
-  const DLDataType dtype = kind == TP_MASK      ? tp::kDtypeOf<bool>
-                           : kind == TP_BYTES   ? tp::kDtypeOf<uint8_t>
-                           : kind == TP_INDICES ? tp::kDtypeOf<int64_t>
-                                                : tp::kDtypeOf<float>;
-  const auto floats = tp::Tensor::FromVector(values, shape, tp::Device("cpu"));
-  return tp::Op("astype")({floats}, {dtype}).To(device);
+  const auto floats =
+      tp::Tensor::FromVector(values, input.shape, tp::Device("cpu"));
+  return tp::Op("astype")({floats}, {dtype});
+}
+
+// An upload would narrow a dtype that the device lacks, and time another.
+tp::Tensor Placed(const tp::Tensor& input, TpKind kind,
+                  const tp::Device& device) {
+  tp::Tensor placed = input.To(device);
+  if (kind == TP_INDICES || placed->dtype == input->dtype) return placed;
+  throw tp::Error(TP_UNIMPLEMENTED,
+                  fmt::format("{} does not hold {}", device->name,
+                              tp::api->dtype_name(input->dtype)));
+}
+
+// An op without operands is asked for `dtype`, unless the call names another.
+std::vector<TpAttr> AttrsFor(const TpOp& op, const BenchCase& test,
+                             DLDataType dtype) {
+  std::vector<TpAttr> attrs = test.call.attrs;
+  for (const TpParam* param : std::span(op.params, op.num_params)) {
+    if (param->kind == TP_DTYPE && (op.flags & TP_OP_CREATES) != 0 &&
+        test.call.inputs.empty() && attrs[param->position].kind == TP_NONE) {
+      attrs[param->position] = tp::Attr(dtype);
+    }
+  }
+  return attrs;
 }
 
 // The seconds that one call of `work` takes in the fastest batch. A batch ends
@@ -135,43 +100,56 @@ double Seconds(const tp::Device& device,
   return best;
 }
 
-double TimeCopy(const Case& test, const tp::Device& device) {
-  const Shape shape = test.shapes.front().value_or(Shape());
-  std::vector<float> host(CountOf(shape), 1);
-  const auto upload = [&] {
-    return tp::Tensor::FromVector(host, shape, device);
-  };
-  if (test.name == kUpload) return Seconds(device, upload);
-  const tp::Tensor tensor = upload();
-  return Seconds(device, [&] {
-    tp::Check(tp::api->to_host(nullptr, tensor.get(), host.data(),
-                               host.size() * sizeof(float)));
+double TimeCopy(const BenchCase& test, DLDataType dtype,
+                const tp::Device& device) {
+  const WrittenInput input = test.call.inputs.front().value_or(WrittenInput());
+  const tp::Tensor tensor =
+      Placed(MakeInput(input, TP_OPERAND, dtype), TP_OPERAND, device);
+  std::vector<char> host(tp_num_bytes(tensor.get()));
+  const auto download = [&] {
+    tp::Check(
+        tp::api->to_host(nullptr, tensor.get(), host.data(), host.size()));
     return tp::Tensor();
+  };
+  if (test.name == kDownload) return Seconds(device, download);
+  download();
+  return Seconds(device, [&] {
+    tp::Tensor copy;
+    tp::Check(tp::api->from_host(nullptr, device.get(), tensor->dtype,
+                                 {input.shape.data(), input.shape.size()},
+                                 host.data(), copy.out()));
+    return copy;
   });
 }
 
-double TimeOp(const Case& test, const tp::Device& device) {
+double TimeOp(const BenchCase& test, DLDataType dtype,
+              const tp::Device& device) {
   const TpOp* op = tp::Op(test.name).get();
   std::vector<tp::Tensor> owners;
   std::vector<const TpTensor*> inputs;
-  for (const std::optional<Shape>& shape : test.shapes) {
+  for (const std::optional<WrittenInput>& input : test.call.inputs) {
     const TpKind kind = InputKind(*op, inputs.size());
-    owners.push_back(shape ? MakeInput(*shape, kind, device) : tp::Tensor());
+    owners.push_back(input
+                         ? Placed(MakeInput(*input, kind, dtype), kind, device)
+                         : tp::Tensor());
     inputs.push_back(owners.back().get());
   }
+  const std::vector<TpAttr> attrs = AttrsFor(*op, test, dtype);
+  std::vector<tp::Tensor> results(op->num_results);
   return Seconds(device, [&] {
-    tp::Tensor result;
     const TpCall call = {.struct_size = sizeof(TpCall),
                          .op = op,
                          .device = device.get(),
                          .inputs = inputs.data(),
                          .num_inputs = inputs.size(),
-                         .attrs = test.attrs.data(),
-                         .num_attrs = test.attrs.size(),
-                         .results = result.out(),
-                         .num_results = 1};
+                         .attrs = attrs.data(),
+                         .num_attrs = attrs.size(),
+                         .results = tp::Out(results),
+                         .num_results = results.size()};
     tp::Check(tp::api->run(nullptr, &call));
-    return result;
+    tp::Tensor first = std::move(results[0]);
+    std::ranges::fill(results, tp::Tensor());
+    return first;
   });
 }
 
@@ -192,31 +170,20 @@ std::string TimeText(double seconds) {
   return fmt::format("{:.1f} ms", seconds * 1e3);
 }
 
-std::string Label(const Case& test) {
-  std::string label = test.name;
-  for (const std::optional<Shape>& shape : test.shapes) {
-    std::string dims;
-    for (const int64_t dim : shape.value_or(Shape())) {
-      dims += fmt::format("{}{}", dims.empty() ? "" : ",", dim);
-    }
-    label += shape ? fmt::format(" [{}]", dims) : " None";
-  }
-  return label;
-}
-
 // The columns of a case's row after its label.
-std::string Compare(const Case& test, const tp::Device& device) {
-  const bool copy = test.name == kUpload || test.name == kDownload;
-  const auto time = copy ? TimeCopy : TimeOp;
+std::string Compare(const BenchCase& test, DLDataType dtype,
+                    const tp::Device& device) {
+  const auto time = test.is_copy() ? TimeCopy : TimeOp;
   const int64_t fallbacks = CountFallbacks();
-  const double seconds = time(test, device);
+  const double seconds = time(test, dtype, device);
   std::string note = CountFallbacks() > fallbacks ? "  fallback" : "";
-  const int64_t count = copy ? CountOf(test.shapes[0].value_or(Shape())) : 0;
-  if (count > 1) {
-    const auto bytes = static_cast<double>(count * sizeof(float));
-    note = fmt::format("  {:.1f} GB/s", bytes / seconds / 1e9);
+  if (test.is_copy()) {
+    const WrittenInput input = test.call.inputs[0].value_or(WrittenInput());
+    const auto count = static_cast<double>(ElementsIn(input));
+    const double bytes = count * input.dtype.value_or(dtype).bits / 8;
+    if (count > 1) note = fmt::format("  {:.1f} GB/s", bytes / seconds / 1e9);
   }
-  const double reference = time(test, tp::Device("cpu"));
+  const double reference = time(test, dtype, tp::Device("cpu"));
   return fmt::format("{:>10}{:>10}{:>9.2f}x{}", TimeText(seconds),
                      TimeText(reference), seconds / reference, note);
 }
@@ -239,38 +206,45 @@ std::string SpecFor(const std::string& target) {
   return spec;
 }
 
-}  // namespace
-
-int Bench(Arguments arguments) {
-  if (arguments.empty()) throw UsageError("name a plugin file or a device");
-  const tp::Device device(SpecFor(arguments.front()));
-  std::vector<Case> cases;
-  for (const std::string& op : arguments.subspan(1)) {
-    cases.push_back(SampleCase(op));
-  }
-  if (cases.empty()) cases = StandardCases();
-  // The table marks the fallbacks that these warnings are about.
-  tp::api->warning_redirect({[](void*, const char*) {}, nullptr});
-
+// Returns false if a case failed.
+bool PrintTable(const std::vector<BenchCase>& cases, DLDataType dtype,
+                const tp::Device& device) {
   size_t width = 0;
-  for (const Case& test : cases) width = std::max(width, Label(test).size());
-  fmt::print("{} beside cpu:0, in float32; a ratio below 1 is faster\n\n",
-             device->name);
+  for (const BenchCase& test : cases)
+    width = std::max(width, test.label.size());
+  fmt::print("{} beside cpu:0, in {}; a ratio below 1 is faster\n\n",
+             device->name, tp::api->dtype_name(dtype));
   fmt::print("{:{}}{:>10}{:>10}{:>10}\n", "CASE", width, "DEVICE", "CPU",
              "RATIO");
-  int status = 0;
-  for (const Case& test : cases) {
+  bool ok = true;
+  for (const BenchCase& test : cases) {
     std::string columns;
     try {
-      columns = Compare(test, device);
+      columns = Compare(test, dtype, device);
     } catch (const tp::Error& error) {
       const bool failed = error.code() != TP_UNIMPLEMENTED;
-      if (failed) status = 1;
+      if (failed) ok = false;
       columns = fmt::format("  {}: {}", failed ? "FAILED" : "not supported",
                             error.what());
     }
-    fmt::print("{:{}}{}\n", Label(test), width, columns);
+    fmt::print("{:{}}{}\n", test.label, width, columns);
     std::fflush(stdout);
+  }
+  return ok;
+}
+
+}  // namespace
+
+int Bench(Arguments arguments) {
+  const BenchOptions options = ReadBenchOptions(arguments);
+  const tp::Device device(SpecFor(options.target));
+  const std::vector<BenchCase> cases = BenchCases(options);
+  // The table marks the fallbacks that these warnings are about.
+  tp::api->warning_redirect({[](void*, const char*) {}, nullptr});
+  int status = 0;
+  for (size_t i = 0; i < options.dtypes.size(); ++i) {
+    if (i > 0) fmt::print("\n");
+    if (!PrintTable(cases, options.dtypes[i], device)) status = 1;
   }
   return status;
 }

@@ -27,7 +27,7 @@ constexpr Command kCommands[] = {
     {"new", "NAME", "Write a working plugin project to ./NAME", New},
     {"check", "[OPTIONS] PLUGIN.so|SPEC", "Run the conformance kit on a device",
      Check, true},
-    {"bench", "PLUGIN.so|SPEC [OP...]",
+    {"bench", "PLUGIN.so|SPEC [OP...] [--dtype NAME,...] [--shapes CALLS]",
      "Time a device's copies and ops, or the given ops, beside the CPU's",
      Bench},
     {"profile", "[--output FILE] -- COMMAND...",

@@ -1,0 +1,68 @@
+"""`tensorplug bench` times the shapes and dtypes that it is given."""
+
+import re
+import subprocess
+
+import pytest
+
+from paths import BUILD
+
+TOOL = BUILD / "tools" / "tensorplug"
+CHIP = BUILD / "tests" / "fixtures" / "tensorplug_chip.so"
+
+
+def run(*words, status=0):
+    done = subprocess.run([TOOL, *words], capture_output=True, text=True, check=False, timeout=120)
+    assert done.returncode == status, done.stdout + done.stderr
+    return done.stdout + done.stderr
+
+
+def calls_of(op, *arguments):
+    """The op's line in a profile of the chip."""
+    output = run("profile", "--", TOOL, "bench", CHIP, op, *arguments)
+    return re.search(rf"^{op} .*", output.split("chip:0 took")[1], re.MULTILINE)[0]
+
+
+def test_each_call_has_a_row_for_each_dtype():
+    shapes = "[8, 33] [33, 4]; [2*3, 5] [5]"
+    table = run("bench", CHIP, "matmul", "--dtype", "float32,bfloat16", "--shapes", shapes)
+    assert re.findall(r"in (\w+);", table) == ["float32", "bfloat16"]
+    rows = re.findall(r"^(.+?) +[\d.]+ [num]s +[\d.]+ [num]s", table, re.MULTILINE)
+    assert rows == ["matmul [8,33] [33,4]", "matmul [6,5] [5]"] * 2
+
+
+@pytest.mark.parametrize(
+    ("op", "arguments", "seen"),
+    [
+        ("add", ["--dtype", "int32", "--shapes", "[3, 7] [7]"], "int32 [3, 7] [7]"),
+        ("take", ["--shapes", "bfloat16 [8, 4] int32 [2] axis=0"], "bfloat16 [8, 4] int32 [2]"),
+        ("top_k", ["--shapes", "[5] k=2 mode='smallest'"], "float32 [5]"),
+        ("ones", ["--dtype", "bfloat16", "--shapes", "shape=[2, 9]"], "-> bfloat16 [2, 9]"),
+        ("copy_from_device", ["--dtype", "bool", "--shapes", "[77]"], "bool [77]"),
+    ],
+)
+def test_the_device_gets_those_types(op, arguments, seen):
+    assert seen in calls_of(op, *arguments)
+
+
+def test_a_dtype_that_would_be_narrowed_is_not_timed():
+    table = run("bench", CHIP, "exp", "--dtype", "float64")
+    assert table.endswith("not supported: chip:0 does not hold float64\n")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["--shapes", "[2]"], "--shapes needs an op"),
+        (["exp", "--shapes"], "--shapes needs a value"),
+        (["exp", "--shapes", ""], "expected a call"),
+        (["exp", "--shapes", "[2, x]"], "expected a whole number before ' x]'"),
+        (["exp", "--shapes", "[2, -1]"], "[2, -1] is negative or too large"),
+        (["exp", "--shapes", "[2] axis=0"], "exp has no attribute 'axis'"),
+        (["copy_to_device", "--shapes", "None"], "a copy takes one shape"),
+        (["exp", "--dtype", "float"], "no dtype is named 'float'"),
+        (["exp", "--fast"], "unknown option --fast"),
+    ],
+)
+def test_bad_arguments_name_their_cause(arguments, cause):
+    assert cause in run("bench", "cpu", *arguments, status=2)
