@@ -43,23 +43,23 @@ DLDataType OperandsOf(const std::vector<Tensor>& inputs) {
   return !inputs.empty() && inputs[0] ? inputs[0]->dtype : kDouble;
 }
 
-// The reference rounds an exact op correctly in any dtype, and random values
-// depend on theirs, so those calls stay as they are.
+// The reference rounds an exact op correctly in any dtype, so such a call stays
+// as it is. So does a seed.
 WideCall Widened(const Device& reference, const TpOp& op,
                  std::vector<Tensor> inputs, std::vector<TpAttr> attrs) {
   const bool rounds = ToleranceOf(op, OperandsOf(inputs)) > 0 || !IsBuiltIn(op);
-  if (rounds && !Has(op, TP_TRAIT_OWN_PRECISION) &&
-      (inputs.empty() || HasOperands(op))) {
+  const bool has_operands = HasOperands(op);
+  if (rounds && !Has(op, TP_TRAIT_OWN_PRECISION)) {
     for (TpAttr& attr : attrs) {
       if (attr.kind != TP_DTYPE) continue;
       // A reduction converts its input first.
-      if (inputs.size() == 1 && inputs[0] && IsBuiltIn(op)) {
+      if (has_operands && inputs.size() == 1 && inputs[0] && IsBuiltIn(op)) {
         inputs[0] = Cast(inputs[0], attr.dtype);
       }
       attr.dtype = Widest(attr.dtype);
     }
     for (Tensor& input : inputs) {
-      if (input && input->device != nullptr) {
+      if (has_operands && input && input->device != nullptr) {
         input = Cast(input, Widest(input->dtype));
       }
     }
@@ -115,6 +115,18 @@ void ExcuseOverflows(const Judged& j, std::vector<Suspect>& suspects) {
     const double value = std::trunc(values.doubles()[suspect.index]);
     return std::isnan(value) || value >= end || value < (is_signed ? -end : 0);
   });
+}
+
+// The array API lets floor_divide treat infinities as Python does, or not.
+void ExcuseInfiniteQuotients(const Judged& j, std::vector<Suspect>& suspects) {
+  if (j.op.name != std::string_view("floor_divide")) return;
+  for (const Tensor& input : j.inputs) {
+    const Tensor zeros = Op("zeros_like")({Cast(j.exact, kDouble)});
+    const Elements values(Op("add")({zeros, input}));
+    std::erase_if(suspects, [&](const Suspect& suspect) {
+      return std::isinf(values.doubles()[suspect.index]);
+    });
+  }
 }
 
 std::vector<Suspect> Differences(const Tensor& found, const Tensor& wanted) {
@@ -232,6 +244,12 @@ std::vector<Suspect> WrongElements(const Judged& j) {
     ExcuseOverflows(j, suspects);
     return suspects;
   }
+  // Its NaNs may be integers in disguise. Those of 16 bits may pass through
+  // float32, and so lose their payload.
+  if (j.op.name == std::string_view("bitcast") && found->dtype.bits > 16 &&
+      IsInteger(j.inputs[0]->dtype)) {
+    return suspects;
+  }
   const bool approximate = ToleranceOf(j.op, OperandsOf(j.inputs)) > 0;
   const FloatJudge judge(j, approximate ? exact : rounded, found);
   const auto keep_beyond = [&](const auto& bound) {
@@ -245,6 +263,7 @@ std::vector<Suspect> WrongElements(const Judged& j) {
   };
   keep_beyond([&](size_t i) { return judge.LeastBound(i); });
   if (suspects.empty() || !approximate) return suspects;
+  ExcuseInfiniteQuotients(j, suspects);
 
   const WideCall call = Widened(j.reference, j.op, j.inputs, j.attrs);
   for (const bool whole : {false, true}) {

@@ -176,7 +176,7 @@ constexpr OpDef kElementwise[] = {
      .decompose = BitcastOfIntegers,
      .samples = "[1] dtype=uint8; [0] dtype=int32; [5, 8] dtype=int32; "
                 "[3, 2, 8] dtype=uint64; [2, 4] dtype=int16; "
-                "[65540] dtype=uint32",
+                "[2, 4] dtype=float32; [65540] dtype=uint32",
      .traits = TP_TRAIT_OWN_PRECISION | TP_TRAIT_FINITE_INPUTS},
     Map("abs(x, /)", "The absolute value.",
         {.accepts = kNumeric,

@@ -140,9 +140,7 @@ constexpr OpDef Random(const char* signature, const char* doc,
           .dtype = DtypeOrFloat<1>,
           .shape = RandomShape,
           .decompose = decompose,
-          .samples =
-              "[] shape=[] dtype=float32; [] shape=[2, 0] "
-              "dtype=float32; [] shape=[5, 13] dtype=float32",
+          .samples = "[] shape=[]; [] shape=[2, 0]; [] shape=[5, 13]",
           .tolerance = tolerance,
           .flags = TP_OP_CREATES,
           .traits = TP_TRAIT_ABSOLUTE_BELOW_ONE,

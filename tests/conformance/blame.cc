@@ -110,7 +110,7 @@ Ran CheckAndNarrow(const TestedDevice& tested, const TestCall& call) {
   try {
     return CheckCall(tested, call);
   } catch (const Violation& violation) {
-    if (call.copies > 1 || call.Size() > kMostToShrink) throw;
+    if (call.IsEnlarged() || call.Size() > kMostToShrink) throw;
     const std::string input = Progress::Get().input.data();
     BlameKernels(tested, [&] { CheckCall(tested, call); }, call.op);
     CheckCall(tested, Shrunk(tested, call, violation.rule()));

@@ -1,9 +1,4 @@
-// Calls as text, in the syntax of the op table's samples: the shape of each
-// input or None, and then attributes by name. Semicolons separate calls.
-//
-//   [8, 2048] None axis=1 mode='smallest'; [300*251, 7]
-//
-// A first length such as 300*251 stands for TestCall::copies of 251 slices.
+// The calls that a text in the syntax of support/call_syntax.h describes.
 
 #ifndef TENSORPLUG_TESTS_CONFORMANCE_CALL_SYNTAX_H_
 #define TENSORPLUG_TESTS_CONFORMANCE_CALL_SYNTAX_H_
@@ -15,7 +10,8 @@
 
 namespace tp::conformance {
 
-// Throws std::invalid_argument.
+// Their operands have `dtype`, whatever the text says. Throws
+// std::invalid_argument.
 std::vector<TestCall> ParseCalls(const TpOp& op, DLDataType dtype,
                                  std::string_view text);
 

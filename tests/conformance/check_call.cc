@@ -6,10 +6,12 @@
 #include <algorithm>
 #include <cstring>
 #include <optional>
+#include <string_view>
 #include <utility>
 
 #include "tensorplug/jit.hpp"
 #include "tests/conformance/case.h"
+#include "tests/conformance/factorisations.h"
 #include "tests/conformance/hook_spy.h"
 #include "tests/conformance/progress.h"
 
@@ -34,6 +36,21 @@ Array Copies(const Array& array, int64_t copies) {
     std::ranges::copy(array.bytes, all.bytes.data() + i * array.bytes.size());
   }
   return all;
+}
+
+Array AfterZeros(const Array& array, int64_t slices) {
+  Shape shape = array.shape;
+  shape[0] += slices;
+  Array all(array.dtype, std::move(shape));
+  std::ranges::copy_backward(array.bytes, all.bytes.end());
+  return all;
+}
+
+// Those that count from the end stay as they are.
+Array MovedIndices(const Array& indices, int64_t distance) {
+  const Tensor old = Upload(indices, Reference());
+  return Download(
+      Op("where")({Op("less")({old, 0}), old, Op("add")({old, distance})}));
 }
 
 // Tensors of a result's size, with gaps between them that hold NaNs. Most
@@ -114,10 +131,12 @@ class Trial {
         fence.emplace(device_, LikelyDtype(exact->dtype), ShapeOf(exact));
       }
       const Tensors results = Run(tensors);
-      if (call_.copies > 1) tensors.clear();  // They may be huge.
+      if (call_.IsEnlarged()) tensors.clear();  // They may be huge.
       for (size_t i = 0; i < results.size(); ++i) {
         VerifyResult(expected, i, results[i]);
       }
+      if (!results.empty() && call_.copies == 1)
+        ExpectFactors(Blamed(), call_, inputs_, results);
       if (fence) fence->ExpectIntact();
       ExpectUnchanged(tensors);
       return !results.empty();
@@ -128,16 +147,16 @@ class Trial {
     }
   }
 
-  bool ExpectIndexError() const {
+  Ran ExpectError(std::string_view cause) const {
     try {
       const Tensors results = Run(UploadInputs());
-      if (results.empty()) return false;
+      if (results.empty()) return Ran::kNotOnDevice;
       Download(results[0]);
     } catch (const Error& error) {
       tested_.Drain();
-      if (error.code() != TP_INTERNAL) return true;
+      if (error.code() != TP_INTERNAL) return Ran::kYes;
     }
-    throw Violation(kFailsCleanly, "an error for the index out of range",
+    throw Violation(kFailsCleanly, fmt::format("an error for {}", cause),
                     "none, or TP_INTERNAL");
   }
 
@@ -150,6 +169,11 @@ class Trial {
         tensors[i] = tensors[call_.SourceOf(i)];
       } else if (call_.CopiesOf(i) > 1) {
         tensors[i] = Upload(Copies(*input, call_.copies), device_);
+        BeginStep(text_);
+      } else if (call_.lead > 0) {
+        tensors[i] = Upload(i == 0 ? AfterZeros(*input, call_.lead)
+                                   : MovedIndices(*input, call_.lead),
+                            device_);
         BeginStep(text_);
       } else {
         tensors[i] = UploadAs(*input, call_.LayoutOf(i), device_);
@@ -198,7 +222,7 @@ class Trial {
     tested_.Drain();
     const int64_t elements = call_.Size() * std::ssize(inputs_) +
                              tp_num_elements(expected.exact(0).get());
-    return elements * call_.copies * (call_.dtype.bits / 8) >
+    return (elements * call_.copies + call_.lead) * (call_.dtype.bits / 8) >
            kMostBytesRequired;
   }
 
@@ -255,6 +279,7 @@ class Trial {
       throw Violation(kFillsSlot, "shape " + ShapeText(shape),
                       "shape " + ShapeText(found.shape));
     }
+    if (IsOpenFactor(call_, i)) return;
     const uint32_t flags = device_->flags;
     const std::optional<Mismatch> worst = Compare(expected, i, found, flags);
     if (!worst) return;
@@ -342,9 +367,12 @@ Ran CheckCall(const TestedDevice& tested, const TestCall& call,
   if (!CanHold(tested, call, inputs)) return Ran::kNotOnDevice;
   const Trial trial(tested, call, inputs);
   if (call.fill == Fill::kBadIndex) {
-    return trial.ExpectIndexError() ? Ran::kYes : Ran::kNotOnDevice;
+    return trial.ExpectError("the index out of range");
   }
   const std::optional<Expectation> expected = ExpectationOf(call, inputs);
+  if (!expected && call.fill == Fill::kIndefinite) {
+    return trial.ExpectError("the matrix that is not positive definite");
+  }
   if (!expected) return Ran::kRefused;
   const int64_t kernel_calls = spy.kernel_calls;
   if (!trial.Verify(*expected)) return Ran::kNotOnDevice;

@@ -44,7 +44,10 @@ Shape Draft::AnyShape() {
 Draft::Line Draft::AnyLine() {
   if (high_rank > 0) return {AnyShape(), Below(static_cast<int>(high_rank))};
   const Shape before = Axes(lengths[0]);
-  return {Joined({before, {lengths[1]}, Axes(lengths[2])}), std::ssize(before)};
+  const Shape shape = Joined({before, {lengths[1]}, Axes(lengths[2])});
+  // With no long axis to aim at, two calls may differ in nothing but the axis.
+  const bool any_axis = std::ranges::max(shape) < 10;
+  return {shape, any_axis ? Below(std::ssize(shape)) : std::ssize(before)};
 }
 
 Shape Draft::Broadcast(Shape shape) {

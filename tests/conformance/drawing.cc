@@ -1,13 +1,14 @@
 #include "tests/conformance/drawing.h"
 
 #include <algorithm>
-#include <bit>
-#include <functional>
+#include <array>
+#include <iterator>
 #include <string_view>
 #include <utility>
 
 #include "tests/conformance/call_syntax.h"
 #include "tests/conformance/families.h"
+#include "tests/conformance/huge.h"
 #include "tests/conformance/variations.h"
 
 namespace tp::conformance {
@@ -19,28 +20,55 @@ constexpr int64_t kUnlimited = int64_t{1} << 40;
 // A fence around a longer result would cost more than the call.
 constexpr int64_t kMostFenced = int64_t{1} << 15;
 
+// Models spend their time in these, so they often have a kernel for each dtype.
+constexpr std::string_view kTunedOps =
+    "random.uniform random.normal add multiply copy astype where sum mean max "
+    "nn.softmax nn.log_softmax "
+    "nn.layer_norm nn.rms_norm nn.gelu nn.silu nn.relu matmul nn.conv "
+    "nn.attention nn.grouped_attention take scatter_add permute_dims concat "
+    "slice";
+
+// Simple kernels of each kind of launch, on which a very large call is cheap.
+constexpr std::string_view kWidelyLaunchedOps =
+    "add multiply copy astype where nn.relu sum take slice";
+
+// Whether models compute in it.
+bool IsCommon(DLDataType dtype) {
+  return std::ranges::count(
+             std::array{kDtypeOf<float>, kBfloat16, kFloat16, kDtypeOf<bool>,
+                        kDtypeOf<int8_t>, kDtypeOf<int32_t>, kDtypeOf<int64_t>},
+             dtype) > 0;
+}
+
+// Whether it is what the op is mostly used on.
+bool IsMain(const TestedDevice& tested, const TpOp& op, DLDataType dtype) {
+  if (dtype == kBfloat16 || dtype == kFloat16) return IsAmong(op, kTunedOps);
+  if (dtype == kDtypeOf<bool>) {
+    return IsAmong(
+        op,
+        "any all count_nonzero flatnonzero logical_and logical_or logical_not");
+  }
+  if (dtype == kDtypeOf<int8_t>) return IsAmong(op, "wide_matmul");
+  if (dtype == kDtypeOf<int32_t>) {
+    return !tested.Holds(kDtypeOf<float>) ||
+           Samples(op, kDtypeOf<float>).empty();
+  }
+  if (dtype == DLDataType{kDLComplex, 64, 1}) {
+    return IsAmong(op, "fft.fft fft.ifft fft.irfft");
+  }
+  return dtype == kDtypeOf<float>;
+}
+
 // Calls of up to this much work all run. A costlier one runs with the
 // probability at which it costs that much. Kernels of one op share most of
-// their code, so its main dtype gets every call and the others a sample.
+// their code, so its main dtypes get every call and the others a sample.
 int64_t Allowance(const TestedDevice& tested, const TpOp& op, DLDataType dtype,
                   Route route) {
   const bool thorough = tested.target().thorough;
   if (route == Route::kIndirect) return thorough ? kCallWork : 20;
-  const auto is_main = [&](DLDataType main) {
-    return tested.Holds(main) && !Samples(op, main).empty();
-  };
-  // Matrix units have their own kernels for narrow dtypes.
-  const bool narrow_products =
-      Has(op, TP_TRAIT_MULTIPLIES_MATRICES) && dtype == kBfloat16;
-  if (dtype == kDtypeOf<float> || narrow_products ||
-      (dtype == kDtypeOf<int32_t> && !is_main(kDtypeOf<float>))) {
-    return kUnlimited;
-  }
+  if (IsMain(tested, op, dtype)) return kUnlimited;
   if (thorough) return int64_t{1} << 20;
-  const bool common = dtype == kBfloat16 || dtype == kDtypeOf<int32_t>;
-  const bool usual = dtype == kFloat16 || dtype == kDtypeOf<bool> ||
-                     dtype == kDtypeOf<int64_t> || dtype == kDtypeOf<int8_t>;
-  const int64_t allowance = common ? 4000 : (usual ? 800 : 150);
+  const int64_t allowance = IsCommon(dtype) ? 4000 : 150;
   const auto held = std::ranges::count_if(
       NumericDtypes(), [&](DLDataType each) { return tested.Holds(each); });
   return held <= 6 ? 16 * allowance : allowance;
@@ -61,6 +89,7 @@ class Drawer {
         blank_(std::move(blank)),
         route_(route),
         allowance_(Allowance(tested, *blank_.op, blank_.dtype, route)),
+        favoured_(allowance_ > kCallWork),
         seed_(SeedOf(tested, *blank_.op, blank_.dtype)),
         fills_(FillsOf(blank_)),
         count_(std::ranges::find(family.longest, 0) - family.longest.begin()) {
@@ -77,7 +106,11 @@ class Drawer {
       for (size_t i = 0; i < count_; ++i) Ladder(i);
       Mixed();
     }
-    if (route_ == Route::kKernel) ForSize();
+    if (route_ == Route::kKernel) ForShapes();
+    if (favoured_) {
+      std::ranges::move(HugeCalls(tested_, *blank_.op, blank_.dtype),
+                        std::back_inserter(calls_));
+    }
     // What large calls left in a kernel's scratch memory must not matter.
     for (int i = 0; i < 4; ++i) Add(Drawn(Between(1, 9)));
     return std::move(calls_);
@@ -150,11 +183,23 @@ class Drawer {
       for (const Fill fill : fills_) {
         if (small || Affords(call.Size() / 4)) Push(call, fill);
       }
+      if (small && route_ == Route::kKernel) Aliased(call);
       if (route_ == Route::kKernel && call.shapes.size() > 1 &&
           call.InputParam(1).kind == TP_INDICES) {
         call.fill = Fill::kBadIndex;
-        for (const size_t side : {0, 1}) calls_.emplace_back(call).skip = side;
+        for (size_t i = 0; i < kNumBadIndices; ++i)
+          calls_.emplace_back(call).skip = i;
       }
+    }
+  }
+
+  // The short cuts for one tensor passed twice are wrong for special values.
+  void Aliased(TestCall call) {
+    call.aliased = true;
+    if (call.shapes.size() < 2 || call.SourceOf(1) == 1) return;
+    for (const Fill fill : fills_) {
+      if (fill == Fill::kAllPairs || fill == Fill::kFewSpecials)
+        Push(call, fill);
     }
   }
 
@@ -178,23 +223,26 @@ class Drawer {
     }
   }
 
-  // Many choices of attributes. Some calls are followed by their neighbours,
-  // which differ in one choice or one length, or have the lengths reversed.
+  // Many choices of attributes.
   void Short() {
     const int calls = count_ == 1 ? 6 : 8 * static_cast<int>(count_);
     for (int i = 0; i < calls; ++i) Add(Drawn(Between(1, 9)));
-    for (int i = 0; i < (family_.elementwise ? 1 : 2); ++i) {
-      const Draft first = Drawn(Between(2, 6));
-      if (!Affords(4 * kCallWork)) continue;
-      const size_t choices = std::min<size_t>(Add(first, true), 32);
-      for (size_t j = 0; j <= choices + count_; ++j) {
-        Draft other = first;
-        other.changed = j;
-        if (j == choices) std::ranges::reverse(other.lengths);
-        if (j > choices) ++other.lengths[j - choices - 1];
-        if (j >= choices) other.changed = SIZE_MAX;
-        Add(other, true);
-      }
+    Neighbours(Drawn(Between(2, 6)));
+    if (!family_.elementwise) Neighbours(Drawn(Shape(count_, 2 + Below(4))));
+  }
+
+  // Calls that differ from `first` in one choice or one length, or have the
+  // lengths reversed. Each comes right after `first`.
+  void Neighbours(const Draft& first) {
+    if (!favoured_ && !Affords(4 * kCallWork)) return;
+    const size_t choices = std::min<size_t>(Add(first, true), 32);
+    for (size_t j = 0; j <= choices + count_; ++j) {
+      Draft other = first;
+      if (j < choices) other.changed = j;
+      if (j == choices) std::ranges::reverse(other.lengths);
+      if (j > choices) ++other.lengths[j - choices - 1];
+      if (j > 0 && favoured_) Add(first, true);
+      Add(other, true);
     }
   }
 
@@ -267,18 +315,26 @@ class Drawer {
     }
   }
 
-  void ForSize() {
+  void ForShapes() {
+    bool is_first = true;
     for (TestCall& call :
-         ParseCalls(*blank_.op, blank_.dtype, family_.for_size)) {
-      if (!Affords(std::max(call.Size(), call.Size() * call.copies / 16))) {
+         ParseCalls(*blank_.op, blank_.dtype, family_.for_shapes)) {
+      call.fill = blank_.fill;
+      const int64_t size = call.Size() * call.copies;
+      const bool always = std::exchange(is_first, false) || size <= 4 * kSmall;
+      if (!(always && favoured_) && !Affords(std::max(call.Size(), size / 16)))
         continue;
+      Push(call, call.fill);
+      if (size <= kSmall && favoured_) {
+        for (const TestCall& other : MemoryVariations(call, false))
+          Push(other, other.fill);
       }
-      Push(call, blank_.fill);
-      // Beyond 65,535 blocks of 1,024 threads.
-      if (tested_.target().thorough && allowance_ == kUnlimited &&
-          call.copies > 1000) {
-        call.copies *= 65;
-        Push(call, blank_.fill);
+      // Beyond 65,535 blocks of 256 threads, or of 1,024.
+      const bool thorough = tested_.target().thorough;
+      if (call.copies > 1000 && allowance_ == kUnlimited &&
+          (thorough || IsAmong(*blank_.op, kWidelyLaunchedOps))) {
+        call.copies *= thorough ? 65 : 16;
+        Push(call, call.fill);
       }
     }
   }
@@ -288,6 +344,8 @@ class Drawer {
   TestCall blank_;
   const Route route_;
   const int64_t allowance_;
+  // Every cheap call runs, and so do the few costly ones that matter most.
+  const bool favoured_;
   const uint64_t seed_;
   const std::vector<Fill> fills_;
   const size_t count_;  // Of the family's lengths.
@@ -314,7 +372,20 @@ std::vector<TestCall> EveryVariation(const TestedDevice& tested,
   calls[0].fenced = call.Size() * call.copies <= kMostFenced;
   for (const Fill fill : FillsOf(call)) {
     if (fill == call.fill || call.shapes.empty()) continue;
-    calls.emplace_back(call).fill = fill;
+    // A few elements hold few values, so those get several rounds of them.
+    for (int64_t done = 0; done < 256;
+         done += std::max<int64_t>(call.Size(), 4)) {
+      TestCall& round = calls.emplace_back(call);
+      round.fill = fill;
+      round.skip += done;
+    }
+  }
+  if (call.shapes.size() > 1 && call.InputParam(1).kind == TP_INDICES &&
+      CountOf(call.shapes[1].value_or(Shape{0})) > 0) {
+    for (size_t i = 0; i < kNumBadIndices; ++i) {
+      calls.emplace_back(call).fill = Fill::kBadIndex;
+      calls.back().skip = i;
+    }
   }
   for (TestCall& other :
        MemoryVariations(call, tested.Declares(TP_DEVICE_STRIDED))) {

@@ -1,389 +1,14 @@
 #include "tests/conformance/families.h"
 
 #include <algorithm>
-#include <cstdlib>
-#include <utility>
+
+#include "tests/conformance/forms.h"
 
 namespace tp::conformance {
 namespace {
 
-// ----- Elementwise ops and creation.
-
-void Unary(Draft& d) {
-  d.Input(d.AnyShape());
-  d.Set("approximate", d.Coin());
-  if (d.Is("full_like")) d.Input({});
-}
-
-template <int kInputs>
-void Broadcasting(Draft& d) {
-  const Shape shape = Joined({d.Coin() ? Shape() : Shape{2}, d.AnyShape()});
-  const int64_t whole = d.Below(kInputs + 2);
-  for (int i = 0; i < kInputs; ++i) {
-    d.Input(whole == i || whole == kInputs ? shape : d.Broadcast(shape));
-  }
-}
-
-void Clip(Draft& d) {
-  const Shape shape = d.AnyShape();
-  d.Input(shape);
-  d.MaybeInput(d.Broadcast(shape));
-  d.MaybeInput(d.Broadcast(shape));
-}
-
-void Conversion(Draft& d) {
-  Shape shape = d.AnyShape();
-  if (d.Is("bitcast")) shape.back() *= 4;
-  d.Input(shape);
-  d.Set("dtype", d.OneOf({kDtypeOf<float>, kBfloat16, kFloat16,
-                          kDtypeOf<int32_t>, kDtypeOf<uint8_t>}));
-}
-
-void Creation(Draft& d) {
-  d.Set("shape", d.AnyShape());
-  if (HasOperands(*d.call.op)) d.Input({});
-  if (d.Is("random.uniform") || d.Is("random.normal")) {
-    d.Set("dtype", d.OneOf({kDtypeOf<float>, kDtypeOf<float>, kBfloat16}));
-  }
-  d.Set("low", d.OneOf({0, -7, 1000}));
-  d.Set("high", d.OneOf({1001, 50257, 2000000011}));
-}
-
-void Range(Draft& d) {
-  const int64_t start = d.OneOf({0, 0, 3, -100, 20000001});
-  const int64_t step = d.OneOf({1, 1, 3, -2});
-  const int64_t stop = start + step * d.lengths[0];
-  const bool fractions = IsInexact(d.call.dtype) && d.Coin();
-  for (const auto& [name, value] :
-       {std::pair{"start", start}, {"stop", stop}, {"step", step}}) {
-    d.Set(name, fractions ? Attr(static_cast<double>(value) / 10) : value);
-  }
-  d.Set("num", d.lengths[0]);
-  d.Set("endpoint", d.Coin());
-}
-
-void Diagonals(Draft& d) {
-  const int64_t rows = d.lengths[1];
-  const int64_t columns = d.lengths[2];
-  const auto offset =
-      d.OneOf<int64_t>({0, 0, 1, -1, columns / 2, -rows / 2, columns, -rows});
-  if (!d.Is("eye")) d.Input(Joined({d.Axes(d.lengths[0]), {rows, columns}}));
-  d.Set("n_rows", rows);
-  d.Set("n_cols", columns);
-  d.Set("k", offset);
-  d.Set("offset", offset);
-}
-
-// ----- Ops along axes.
-
-void Reduction(Draft& d) {
-  const auto [shape, axis] = d.AnyLine();
-  const int64_t form = d.Below(8);
-  Shape axes;
-  for (int64_t i = 0; i < std::ssize(shape); ++i) {
-    if (d.high_rank > 0 ? d.Coin() : (i == axis) == (form > 1)) {
-      axes.push_back(i);
-    }
-  }
-  d.Input(shape);
-  if (d.Is("argmax") || d.Is("argmin")) {
-    if (form > 0) d.Set("axis", axis);
-  } else if (form > 0) {
-    d.Set("axis", axes);
-  }
-  d.Set("keepdims", d.Coin());
-  int64_t count = 1;
-  for (const int64_t each : axes) count *= shape[each];
-  d.Set("correction", std::min(d.Below(3), count - 1));
-}
-
-void AlongAxis(Draft& d) {
-  const Draft::Line line = d.AnyLine();
-  const int64_t length = line.length();
-  d.Input(line.shape);
-  d.Set("axis", line.axis);
-  const bool option = d.Coin();
-  d.Set("include_initial", option);
-  d.Set("descending", option);
-  if (d.Is("diff")) d.Set("n", option ? 1 : 2);
-  if (d.Is("select")) d.Set("index", option ? length - 1 : d.Below(length));
-  if (d.Is("repeat")) d.Set("repeats", d.OneOf({2, 3, 1, 5}));
-  if (d.Is("top_k")) {
-    d.Set("mode", option ? "largest" : "smallest");
-    d.Set("k", std::min(length,
-                        d.OneOf<int64_t>({1, 5, 50, length / 2 + 1, length})));
-  }
-}
-
-void Fourier(Draft& d) {
-  const Draft::Line line = d.AnyLine();
-  d.Input(line.shape);
-  d.Set("axis", line.axis);
-  d.Set("n", line.length() + d.OneOf<int64_t>({0, 0, 3, -line.length() / 2}));
-  d.Set("norm", d.OneOf({"backward", "ortho", "forward"}));
-}
-
-void Norm(Draft& d) {
-  const int64_t width = d.lengths[1];
-  d.Input(Joined({d.Axes(d.lengths[0]), {width}}));
-  d.MaybeInput({width});
-  if (d.Is("nn.layer_norm")) d.MaybeInput({width});
-  d.Set("eps", d.OneOf({1e-5, 1e-6, 1e-12, 0.25}));
-}
-
-void Search(Draft& d) {
-  d.Input(d.Is("isin") ? d.Axes(d.lengths[0]) : Shape{d.lengths[0]});
-  d.Input(d.Is("isin") ? Shape{d.lengths[1]} : d.Axes(d.lengths[1]));
-  if (d.Is("searchsorted")) d.MaybeInput({d.lengths[0]});
-  d.Set("side", d.OneOf({"left", "right"}));
-  d.Set("invert", d.Coin());
-}
-
-// ----- Products.
-
-void MatrixProduct(Draft& d) {
-  const Shape batch = d.Axes(d.lengths[0]);
-  const int64_t rows = d.lengths[1];
-  const int64_t columns = d.lengths[2];
-  const int64_t depth = d.lengths[3];
-  const int64_t whole = d.Below(d.high_rank > 0 ? 6 : 3);
-  Shape a = whole == 0 || whole == 2 ? batch : d.Broadcast(batch);
-  Shape b = whole == 1 || whole == 2 ? batch : d.Broadcast(batch);
-  const bool row = a.empty() && rows == 1 && d.Coin();
-  const bool column = b.empty() && columns == 1 && d.Coin();
-  d.Input(row ? Shape{depth} : Joined({a, {rows, depth}}));
-  d.Input(column ? Shape{depth} : Joined({b, {depth, columns}}));
-}
-
-void VectorProduct(Draft& d) {
-  const Draft::Line line = d.AnyLine();
-  d.Input(line.shape);
-  d.Input(d.Coin() ? line.shape
-                   : Shape(line.shape.begin() + line.axis, line.shape.end()));
-  d.Set("axis", line.axis - std::ssize(line.shape));
-}
-
-void TensorProduct(Draft& d) {
-  const Shape& n = d.lengths;
-  const bool crossed = d.Coin();
-  d.Input({n[1], n[0], n[3]});
-  d.Input(crossed ? Shape{n[3], n[2], n[0]} : Shape{n[0], n[3], n[2]});
-  d.Set("axes1", Shape{1, 2});
-  d.Set("axes2", crossed ? Shape{2, 0} : Shape{0, 1});
-}
-
-void QuantizedProduct(Draft& d) {
-  const int64_t columns = d.lengths[1];
-  const int64_t bits = d.OneOf({4, 8});
-  const int64_t group = d.OneOf({2, 16, 32, 64, 128});
-  const int64_t groups = (d.lengths[2] + group - 1) / group + d.Below(2);
-  d.Input(Joined({d.Axes(d.lengths[0]), {groups * group}}));
-  d.Input({columns, groups * group * bits / 8});
-  d.Input({columns, groups});
-  d.Input({columns, groups});
-  d.Set("bits", bits);
-}
-
-// Sets the attributes of windows over an image of the last two lengths. Each is
-// often plain, and often the same on all axes, as the fast paths want them.
-struct Windows {
-  explicit Windows(Draft& d) {
-    const Shape plane(d.lengths.end() - 2, d.lengths.end());
-    image = plane;
-    if (d.high_rank > 0) {
-      image.resize(3 + d.high_rank % 2, 2);
-    } else if (plane[0] == 1 && d.Coin()) {
-      image = {plane[1]};
-    }
-    const auto each_axis = [&](int64_t plain, int64_t most, size_t count) {
-      const int64_t form = d.Below(4);
-      Shape values(count, form < 2 ? plain : plain + 1 + d.Below(most - plain));
-      for (int64_t& value : values) {
-        if (form == 3) value = plain + d.Below(most - plain + 1);
-      }
-      return values;
-    };
-    const size_t rank = image.size();
-    const bool few = CountOf(d.lengths) <= kSmall && rank <= 2;
-    window.assign(rank, few ? d.OneOf({3, 3, 1, 2, 4, 5, 7}) : d.OneOf({3, 1}));
-    if (d.Below(4) == 0) window.back() = 1 + d.Below(few ? 11 : 3);
-    const Shape dilation =
-        few && d.Coin() ? each_axis(1, 3, rank) : Shape(rank, 1);
-    const Shape padding = each_axis(0, rank <= 2 ? 3 : 1, 2 * rank);
-    for (size_t i = 0; i < rank; ++i) {
-      image[i] = std::max(image[i], (window[i] - 1) * dilation[i] + 2);
-    }
-    d.Set("window", window);
-    d.Set("stride", each_axis(1, 3, rank));
-    d.Set("dilation", dilation);
-    d.Set("padding", padding);
-    if (few && d.Below(3) == 0) d.Set("input_dilation", each_axis(1, 3, rank));
-  }
-
-  Shape image;
-  Shape window;
-};
-
-void Convolution(Draft& d) {
-  const Windows windows(d);
-  int64_t in = d.lengths[1];
-  int64_t out = d.lengths[2];
-  int64_t groups = 1;
-  if (const int64_t form = d.Below(6); form == 0) {
-    groups = std::exchange(in, 1);
-    out = 1 + d.Below(2);
-  } else if (form == 1) {
-    groups = 2 + d.Below(2);
-  }
-  d.Input(Joined({{d.lengths[0], in * groups}, windows.image}));
-  d.Input(Joined({{out * groups, in}, windows.window}));
-  d.MaybeInput({out * groups});
-  d.Set("groups", groups);
-}
-
-void Pool(Draft& d) {
-  d.Input(Joined({{d.lengths[0], d.lengths[1]}, Windows(d).image}));
-}
-
-void Attention(Draft& d) {
-  const bool plain = d.Is("nn.attention");
-  const Shape batch = d.Axes(d.lengths[0]);
-  const int64_t key_heads = d.lengths[1];
-  const int64_t heads = key_heads * (plain ? 1 : d.OneOf({1, 2, 3}));
-  const int64_t width = d.lengths[2];
-  const int64_t value_width = d.OneOf({width, width, width, width / 2 + 2});
-  const int64_t queries = d.lengths[3];
-  const int64_t keys = d.lengths[4];
-  d.Input(Joined({batch, {heads, queries, width}}));
-  d.Input(Joined({batch, {key_heads, keys, width}}));
-  d.Input(Joined({batch, {key_heads, keys, value_width}}));
-  if (d.Is("nn.attention_backward")) {
-    d.Input(Joined({batch, {heads, queries, value_width}}));
-  }
-  for (int i = 0; i < (plain ? 1 : 2); ++i) {
-    const Shape outer = d.Broadcast(Joined({batch, {heads, queries}}));
-    d.MaybeInput(Joined({outer, {keys}}));
-  }
-  if (d.Coin()) d.Set("scale", d.OneOf({1.0, 0.03, -0.25}));
-  if (d.Coin())
-    d.Set("causal", plain ? Attr(true) : d.OneOf({"first", "last"}));
-}
-
-void Factorisation(Draft& d) {
-  const Shape batch = d.Axes(d.lengths[0]);
-  const int64_t side = d.lengths[1];
-  const bool oblong =
-      d.Is("linalg.qr") || d.Is("linalg.svd") || d.Is("linalg.svdvals");
-  const int64_t more = oblong ? d.OneOf({0, 3}) : 0;
-  d.Input(Joined(
-      {batch, d.Coin() ? Shape{side + more, side} : Shape{side, side + more}}));
-  if (d.Is("linalg.solve")) d.Input(Joined({batch, {side, 1 + d.Below(9)}}));
-  d.Set("full_matrices", false);
-}
-
-// ----- Ops that move elements.
-
-void Indexing(Draft& d) {
-  const Draft::Line line = d.AnyLine();
-  const int64_t count = d.lengths[3];
-  d.Input(line.shape);
-  d.Set("axis", line.axis);
-  if (d.Is("take_along_axis")) return d.Input(line.With({count}));
-  const Shape indices =
-      count % 2 == 0 && d.Coin() ? Shape{2, count / 2} : Shape{count};
-  d.Input(indices);
-  if (d.Is("take") || d.Is("take_at")) return;
-  const Shape values = line.With(indices);
-  d.Input(d.Below(4) == 0 ? d.Broadcast(values) : values);
-}
-
-void Slicing(Draft& d) {
-  const Shape shape = d.AnyShape();
-  Shape starts;
-  Shape stops;
-  Shape steps;
-  Shape counts;
-  for (const int64_t n : shape) {
-    const bool whole = d.Below(d.high_rank > 0 ? 4 : 2) > 0;
-    const int64_t low = whole ? 0 : d.OneOf<int64_t>({0, 1 % n, n / 2, n - 1});
-    const int64_t high = whole ? n : std::max(n - d.Below(2), low + 1);
-    const int64_t step = d.OneOf({1, 1, 1, 1, 2, 3, -1, -2});
-    starts.push_back(step > 0 ? low : high - 1);
-    stops.push_back(step > 0 ? high : low - 1 - n);
-    steps.push_back(step);
-    counts.push_back((high - low - 1) / std::abs(step) + 1);
-  }
-  d.Input(shape);
-  if (!d.Is("slice")) d.Input(d.Coin() ? counts : d.Broadcast(counts));
-  d.Set("start", starts);
-  d.Set("stop", stops);
-  d.Set("step", steps);
-}
-
-void Joining(Draft& d) {
-  const Draft::Line line = d.AnyLine();
-  const bool uneven = d.Is("concat") && d.Coin();
-  for (int64_t i = 0; i <= d.lengths[3]; ++i) {
-    d.Input(uneven && i > 0 ? line.With({d.Below(line.length() + 3)})
-                            : line.shape);
-  }
-  d.Set("axis", line.axis + (d.Is("stack") ? d.Below(2) : 0));
-}
-
-void Reordering(Draft& d) {
-  const Shape shape = d.AnyShape();
-  const Shape order = d.Permutation(shape.size());
-  const Shape some(order.begin(), order.end() - d.Below(std::ssize(order)));
-  d.Input(shape);
-  d.Set("axes", order);
-  d.Set("axis", some);
-  d.Set("source", some);
-  d.Set("destination", d.Permutation(some.size()));
-  d.Set("shape", Shape(shape.rbegin(), shape.rend()));
-  if (!d.Is("roll")) return;
-  Shape shifts;
-  for (const int64_t axis : some) {
-    shifts.push_back(d.Below(5 * shape[axis]) - 2 * shape[axis]);
-  }
-  d.Set("shift", shifts);
-}
-
-void Expansion(Draft& d) {
-  const Shape shape = d.AnyShape();
-  const Shape small = d.Broadcast(shape);
-  d.Input(d.Is("sum_like") ? shape : small);
-  if (d.Is("sum_like")) d.Input(small);
-  if (d.Is("broadcast_like")) d.Input(shape);
-  d.Set("shape", shape);
-}
-
-void Tiling(Draft& d) {
-  Shape shape = d.AnyShape();
-  Shape repetitions(shape.size(), 1);
-  for (size_t i = 0; i < shape.size(); ++i) {
-    if (d.Coin()) repetitions[i] = std::exchange(shape[i], 1 + d.Below(2));
-  }
-  d.Input(shape);
-  d.Set("repetitions", repetitions);
-}
-
-void Padding(Draft& d) {
-  const Shape shape = d.AnyShape();
-  d.Input(shape);
-  d.MaybeInput({});
-  for (const std::string_view name : {"low", "high", "interior"}) {
-    Shape amounts(shape.size());
-    for (size_t i = 0; i < shape.size(); ++i) {
-      if (d.Below(shape.size() > 3 || name == "interior" ? 5 : 2) > 0) continue;
-      const int64_t crop = shape[i] > 2 && name != "interior" ? -1 : 1;
-      amounts[i] = d.OneOf<int64_t>({1, 2, crop});
-    }
-    d.Set(name, amounts);
-  }
-}
-
 constexpr Family kUnary = {"nn.relu nn.sigmoid nn.silu copy stop_gradient",
-                           Unary,
+                           form::Unary,
                            {16},
                            "[2051]",
                            "[1029*1021]; [64*7, 3072]",
@@ -392,38 +17,39 @@ constexpr Family kUnary = {"nn.relu nn.sigmoid nn.silu copy stop_gradient",
 
 constexpr Family kBinary = {
     "",
-    Broadcasting<2>,
+    form::Broadcasting,
     {16, 16},
     "[2051] [2051]",
-    "[1029*1021] [1029*1021]; [64*7, 768] [768]; [2*1, 64, 28, 28] [64, 1, 1]",
+    "[1029*1021] [1029*1021]; [64*7, 768] [768]; [2*1, 64, 28, 28] [64, 1, 1]; "
+    "[5, 1] [1, 5]; [8] [8, 1]; [2, 3, 1] [3, 2]; [8, 8] [8]; [8, 8] [8, 1]",
     16,
     true};
 
 constexpr Family kFamilies[] = {
     kUnary,
     {"nn.gelu",
-     Unary,
+     form::Unary,
      {16},
      "[2051]; [2051] approximate=True",
-     kUnary.for_size,
+     kUnary.for_shapes,
      18,
      true},
     {"where",
-     Broadcasting<3>,
+     form::Broadcasting,
      {16, 16},
      "[2051] [2051] [2051]",
      "[1029*1021] [1029*1021] [1029*1021]; [128, 128] [12*1, 128, 128] []",
      16,
      true},
     {"clip",
-     Clip,
+     form::Clip,
      {16, 16},
      "[2051] [2051] [2051]; [259] [] []",
      "[1029*1021] [] []",
      16,
      true},
     {"astype",
-     Conversion,
+     form::Conversion,
      {16},
      "[2051] dtype=float32; [2051] dtype=bfloat16; [2051] dtype=float16; "
      "[2051] dtype=int32; [515] dtype=bool; [515] dtype=float64; "
@@ -433,101 +59,128 @@ constexpr Family kFamilies[] = {
      "[1029*1021] dtype=bfloat16; [1029*1021] dtype=float32",
      18,
      true},
-    {"bitcast", Conversion, {14}},
-    {"zeros_like ones_like full_like", Unary, {16}},
-    {"flatnonzero", Unary, {16, 16}, "[67]; [5003]", "[1048583]"},
-    {"zeros ones", Creation, {16}, "", "shape=[1048583]"},
-    {"full", Creation, {16}, "[] shape=[67]", "[] shape=[1048583]"},
+    {"bitcast",
+     form::Conversion,
+     {14},
+     "[2052] dtype=float32; [68] dtype=int32; [68] dtype=uint8"},
+    {"zeros_like ones_like", form::Unary, {16}, "", kUnary.for_shapes},
+    {"full_like", form::Unary, {16}, "[67] []", "[1029*1021] []"},
+    {"flatnonzero", form::Unary, {16, 16}, "[67]; [5003]", "[1048583]"},
+    {"zeros ones", form::Creation, {16}, "", "shape=[16777259]"},
+    {"full", form::Creation, {16}, "[] shape=[67]", "[] shape=[16777259]"},
     {"random.uniform random.normal",
-     Creation,
+     form::Creation,
      {16},
-     "[] shape=[67] dtype=float32",
-     "[] shape=[1048583] dtype=float32"},
-    {"random.integers", Creation, {16}, "[] shape=[67] low=-3 high=1000"},
-    {"arange", Range, {16}, "", "start=1048583"},
-    {"linspace", Range, {16}},
-    {"eye tril triu linalg.diagonal", Diagonals, {16, 16, 16}},
+     "[] shape=[2051]",
+     "[] shape=[1048583]"},
+    {"random.integers", form::Creation, {16}, "[] shape=[67] low=-3 high=1000"},
+    {"arange",
+     form::Range,
+     {16},
+     "",
+     "start=1048583; start=0.0 stop=8751.0 step=0.125"},
+    {"linspace", form::Range, {16}, "", "start=-3.0 stop=5.0 num=70001"},
+    {"eye", form::Diagonals, {16, 16, 16}, "", "n_rows=1031"},
+    {"tril triu linalg.diagonal",
+     form::Diagonals,
+     {16, 16, 16},
+     "[5, 7]",
+     "[1049*251, 2, 3]"},
 
     {"sum prod max min mean var std logsumexp count_nonzero any all",
-     Reduction,
+     form::Reduction,
      {16, 16, 16},
      "[3, 67] axis=[1]; [37, 5] axis=[0]; [2, 4100] axis=[1]; "
      "[4100, 2] axis=[0]; [70001]",
-     "[1029*251, 5] axis=[1]; [1048583]; [2, 50257] axis=[1]; "
+     "[1049*251, 5] axis=[1]; [1048583]; [2, 50257] axis=[1]; "
      "[128, 768] axis=[0]; [8, 64, 14, 14] axis=[0, 2, 3]; "
      "[2*1, 2048, 7, 7] axis=[2, 3]"},
     {"argmax argmin",
-     Reduction,
+     form::Reduction,
      {16, 16, 16},
      "[3, 67] axis=1; [37, 5] axis=0; [2, 4100] axis=1; [4100, 2] axis=0; "
      "[70001]",
-     "[1029*251, 5] axis=1; [3, 151936] axis=1; [16777260]"},
+     "[1049*251, 5] axis=1; [3, 151936] axis=1; [16777260]"},
     {"nn.softmax nn.log_softmax cumulative_sum cumulative_prod",
-     AlongAxis,
+     form::AlongAxis,
      {16, 16, 16},
-     "[9, 67] axis=1; [37, 5] axis=0; [4, 4100] axis=1; [2051, 2] axis=0",
-     "[1029*251, 5] axis=1; [1048583] axis=0; [2, 151936] axis=1; "
+     "[9, 67] axis=1; [37, 5] axis=0; [4, 4100] axis=1; [2051, 2] axis=0; "
+     "[70001] axis=0",
+     "[1049*251, 5] axis=1; [1048583] axis=0; [2, 151936] axis=1; "
      "[12*1, 197, 197] axis=2"},
     {"sort argsort",
-     AlongAxis,
+     form::AlongAxis,
      {16, 16, 16},
      "[3, 67]; [37, 5] axis=0 descending=True; [2, 4100] descending=True; "
      "[4100]",
      "[263*251, 5]; [151936]",
      16},
     {"top_k",
-     AlongAxis,
+     form::AlongAxis,
      {16, 16, 16},
      "[3, 67] k=5; [37, 5] k=37 axis=0 mode='smallest'; [2, 4100] k=300",
      "[263*251, 8] k=2; [151936] k=50",
      16},
-    {"diff select repeat", AlongAxis, {16, 16, 16}},
+    {"diff", form::AlongAxis, {16, 16, 16}, "[3, 67]", "[1049*251, 5]"},
+    {"select",
+     form::AlongAxis,
+     {16, 16, 16},
+     "",
+     "[1049*251, 5] axis=1 index=3"},
+    {"repeat",
+     form::AlongAxis,
+     {16, 16, 16},
+     "",
+     "[1049*251, 2] repeats=3 axis=1; [3] repeats=300; [2] repeats=70001"},
     {"fft.fft fft.ifft fft.rfft fft.irfft",
-     Fourier,
+     form::Fourier,
      {10, 14, 10},
      "[3, 20]",
      "[263*251, 4]; [30, 400]",
      14},
     {"nn.layer_norm",
-     Norm,
+     form::Norm,
      {16, 16},
      "[5, 67] [67] [67]; [3, 768] eps=1e-12; [2, 4100] [4100] [4100]",
-     "[1029*251, 8] [8] [8]; [64*7, 768] [768] [768]; [2, 12288] [12288]"},
+     "[1049*251, 8] [8] [8]; [64*7, 768] [768] [768]; [2, 12288] [12288]"},
     {"nn.rms_norm",
-     Norm,
+     form::Norm,
      {16, 16},
      "[5, 67] [67]; [3, 768] eps=1e-6; [2, 4100] [4100]",
-     "[1029*251, 8] [8]; [16*7, 4096] [4096]; [3, 5120] [5120]"},
+     "[1049*251, 8] [8]; [16*7, 4096] [4096]; [3, 5120] [5120]"},
     {"searchsorted",
-     Search,
+     form::Search,
      {16, 16},
      "[67] [67]; [67] [67] side='right'; [4100] [515]"},
-    {"isin", Search, {13, 13}, "[67] [9]"},
+    {"isin", form::Search, {13, 13}, "[67] [9]"},
 
     {"matmul wide_matmul",
-     MatrixProduct,
+     form::MatrixProduct,
      {16, 16, 16, 16},
      "[5, 7] [7, 3]; [16, 32] [32, 16]; [3, 1] [1, 3]; [2, 4100] [4100, 3]",
-     "[1029*251, 5] [5, 4]; [263*251, 2, 3] [263*251, 3, 2]; "
+     "[1049*251, 5] [5, 4]; [263*251, 2, 3] [263*251, 3, 2]; "
      "[32*4, 768] [768, 768]; [1, 768] [768, 3072]; [4, 11008] [11008, 32]; "
      "[12*1, 128, 64] [12*1, 64, 128]; [1, 64] [64, 50257]; "
-     "[16*16, 2048] [2048, 128]; [343*3, 1027] [1027, 1025]",
+     "[16*16, 2048] [2048, 128]; [343*3, 1027] [1027, 1025]; "
+     "[67, 9] [9, 69]; [131, 9] [9, 133]; [259, 9] [9, 261]; [16, 16] [16, "
+     "16]; "
+     "[3, 12, 5, 8] [3, 12, 8, 5]; [2, 40, 3, 4] [2, 40, 4, 3]",
      24},
     {"vecdot",
-     VectorProduct,
+     form::VectorProduct,
      {16, 16, 16},
      "[3, 67] [3, 67]; [4100] [4100]",
-     "[1029*251, 5] [1029*251, 5]"},
-    {"linalg.tensordot", TensorProduct, {8, 12, 12, 12}},
+     "[1049*251, 5] [1049*251, 5]"},
+    {"linalg.tensordot", form::TensorProduct, {8, 12, 12, 12}},
     {"nn.quantized_matmul",
-     QuantizedProduct,
+     form::QuantizedProduct,
      {10, 12, 13},
      "[3, 64] [5, 32] [5, 2] [5, 2] bits=4; [3, 64] [5, 64] [5, 1] [5, 1] "
      "bits=8",
      "[1, 4096] [128, 2048] [128, 32] [128, 32] bits=4",
      20},
     {"nn.conv",
-     Convolution,
+     form::Convolution,
      {12, 12, 12, 12, 14},
      "[2, 3, 6, 7] [4, 3, 3, 3] [4] padding=[1]; [1, 515, 4] [2, 515, 3]",
      "[263*251, 2, 4] [2, 2, 3]; "
@@ -537,10 +190,13 @@ constexpr Family kFamilies[] = {
      "[1, 96, 28, 28] [96, 1, 7, 7] [96] padding=[3] groups=96; "
      "[1, 3, 64, 64] [96, 3, 16, 16] [96] stride=[16]; "
      "[1, 80, 3000] [8, 80, 3] [8] padding=[1]; "
-     "[4, 2, 30, 30] [4, 2, 28, 28]",
+     "[1, 32, 9, 11] [32, 32, 3, 3] padding=[1]; [4, 2, 30, 30] [4, 2, 28, "
+     "28]; [1, 1, 35, 37] [2, 1, 33, 35]; "
+     "[1, 2, 4110] [2, 2, 4100]; [1, 2, 9, 9] [2, 2, 3, 3] padding=[-1, 2, 1, "
+     "-2]",
      20},
     {"nn.max_pool nn.argmax_pool nn.sum_pool",
-     Pool,
+     form::Pool,
      {12, 12, 12, 14},
      "[2, 3, 9, 8] window=[3] stride=[2] padding=[1]; [1, 2, 8, 8] window=[2]; "
      "[1, 2, 33, 35] window=[33, 35]",
@@ -549,18 +205,18 @@ constexpr Family kFamilies[] = {
      "[1, 2048, 7, 7] window=[7]; [1, 1, 300, 300] window=[2]",
      16},
     {"nn.attention",
-     Attention,
+     form::Attention,
      {8, 7, 9, 12, 13},
      "[2, 9, 8] [2, 11, 8] [2, 11, 8] [2, 9, 11]; "
      "[9, 16] [9, 16] [9, 16] causal=True; [5, 8] [1100, 8] [1100, 8] "
-     "[5, 1100]; [3, 8] [300, 8] [300, 8]",
+     "[5, 1100]; [3, 8] [300, 8] [300, 8]; [1, 4] [2100, 4] [2100, 4]",
      "[263*251, 2, 4] [263*251, 3, 4] [263*251, 3, 4]; "
      "[12*1, 197, 64] [12*1, 197, 64] [12*1, 197, 64]; "
      "[1, 256, 128] [1, 256, 128] [1, 256, 128] causal=True; "
      "[1100, 8] [1100, 8] [1100, 8] causal=True",
      21},
     {"nn.grouped_attention",
-     Attention,
+     form::Attention,
      {8, 7, 9, 12, 13},
      "[4, 9, 8] [2, 11, 8] [2, 11, 8] [4, 9, 11]; "
      "[4, 9, 8] [2, 11, 8] [2, 11, 8] None [9, 11] causal='last'; "
@@ -570,49 +226,122 @@ constexpr Family kFamilies[] = {
      "[4, 128, 64] [2, 384, 64] [2, 384, 64] causal='last'",
      21},
     {"nn.attention_backward",
-     Attention,
+     form::Attention,
      {6, 6, 8, 11, 11},
      "[4, 9, 8] [2, 11, 8] [2, 11, 8] [4, 9, 8] [4, 9, 11]",
      "[2, 128, 64] [2, 128, 64] [2, 128, 64] [2, 128, 64] causal='first'",
      18},
-    {"linalg.cholesky linalg.inv linalg.det linalg.slogdet linalg.qr "
-     "linalg.svdvals linalg.eigh linalg.eigvalsh linalg.eig linalg.eigvals",
-     Factorisation,
+    {"linalg.cholesky linalg.inv linalg.det linalg.slogdet "
+     "linalg.svdvals linalg.eigh linalg.eigvalsh",
+     form::Factorisation,
+     {8, 6},
+     "[2, 2]; [2, 3, 3]; [6, 6]",
+     "[263*251, 2, 2]",
+     8},
+    {"linalg.eig linalg.eigvals",
+     form::Factorisation,
      {8, 6},
      "[2, 2]; [2, 3, 3]; [6, 6]",
      "",
      8},
-    {"linalg.svd", Factorisation, {8, 6}, "", "", 8},
-    {"linalg.solve", Factorisation, {8, 7}, "[2, 2] [2]; [6, 6] [6, 2]", "", 8},
+    {"linalg.qr",
+     form::Factorisation,
+     {8, 6},
+     "[2, 3, 3]; [6, 4]; [3, 5]; [6, 4] mode='complete'",
+     "[300, 5]; [5, 300]",
+     8},
+    {"linalg.svd",
+     form::Factorisation,
+     {8, 6},
+     "[2, 3, 3]; [6, 4]; [3, 5]",
+     "[300, 5] full_matrices=False; [5, 300] full_matrices=False",
+     8},
+    {"linalg.solve",
+     form::Factorisation,
+     {8, 7},
+     "[2, 2] [2]; [6, 6] [6, 2]",
+     "[263*251, 2, 2] [263*251, 2, 1]; [5, 5] [5, 67]; [3, 3] [3, 1100]",
+     8},
 
     {"take",
-     Indexing,
+     form::Indexing,
      {16, 16, 16, 16},
      "[67] [67]; [9, 5] [37] axis=0",
-     "[1029*251, 5] [3] axis=1; [16777260] [515]; [50257, 32] [4, 128] axis=0"},
+     "[1049*251, 5] [3] axis=1; [1048583] [515]; [50257, 32] [4, 128] axis=0"},
     {"take_along_axis",
-     Indexing,
+     form::Indexing,
      {16, 16, 16, 16},
      "[5, 67] [5, 9]",
-     "[1029*251, 5] [1029*251, 2]; [3, 151936] [3, 50]"},
+     "[1049*251, 5] [1049*251, 2]; [3, 151936] [3, 50]"},
     {"put scatter_add",
-     Indexing,
+     form::Indexing,
      {16, 16, 16, 16},
      "[67] [67] [67]; [9, 5] [37] [37, 5] axis=0; [3] [4100] [4100]",
      "[1048583] [515] [515]; [30522, 16] [512] [512, 16] axis=0"},
-    {"take_at assign_at", Indexing, {12, 16, 12, 12}},
-    {"slice update assign", Slicing, {16, 16, 16}},
-    {"concat stack", Joining, {16, 16, 16, 9}, "[3, 5] [3, 5] axis=1", "", 16},
+    {"take_at assign_at", form::Indexing, {12, 16, 12, 12}},
+    {"slice",
+     form::Slicing,
+     {16, 16, 16},
+     "",
+     "[1049*251, 5] start=[0, 1] stop=[2147483647, 5] step=[1, 1]; "
+     "[4, 80] start=[0, 3] stop=[4, 67] step=[1, 1]; [3, 1000] start=[0, 1] "
+     "stop=[3, 1000] step=[1, 300]"},
+    {"update assign",
+     form::Slicing,
+     {16, 16, 16},
+     "",
+     "[1049*251, 5] [1049*251, 4] start=[0, 1] stop=[2147483647, 5] step=[1, "
+     "1]; "
+     "[4, 80] [4, 64] start=[0, 3] stop=[4, 67] step=[1, 1]"},
+    {"concat stack",
+     form::Joining,
+     {16, 16, 16, 9},
+     "[3, 5] [3, 5] axis=1",
+     "[1049*251, 3] [1049*251, 3] axis=1; [3] [64]; [4, 5] [4, 3] [4, 16] "
+     "axis=1",
+     16},
     {"permute_dims",
-     Reordering,
+     form::Reordering,
      {16, 16, 16},
      "[5, 7] axes=[1, 0]",
+     "[2100007, 2] axes=[1, 0]; [263*251, 2, 3] axes=[0, 2, 1]; "
+     "[8, 8] axes=[1, 0]; [64, 64] axes=[1, 0]; [64, 128] axes=[1, 0]; "
      "[2*1, 128, 12, 64] axes=[0, 2, 1, 3]; [1025, 1027] axes=[1, 0]; "
      "[2*1, 64, 28, 28] axes=[0, 2, 3, 1]"},
-    {"matrix_transpose moveaxis flip roll reshape", Reordering, {16, 16, 16}},
-    {"broadcast_to broadcast_like sum_like", Expansion, {16, 16, 16}},
-    {"tile", Tiling, {16, 16, 16}, "", "", 16},
-    {"pad", Padding, {16, 16, 16}, "[3, 5] [] low=[1, 2] high=[2, 1]", "", 16},
+    {"matrix_transpose",
+     form::Reordering,
+     {16, 16, 16},
+     "",
+     "[1049*251, 2, 3]; [8, 8]; [64, 64]; [64, 128]"},
+    {"flip",
+     form::Reordering,
+     {16, 16, 16},
+     "",
+     "[1049*251, 5] axis=[1]; [67]"},
+    {"roll",
+     form::Reordering,
+     {16, 16, 16},
+     "",
+     "[1049*251, 5] shift=[2] axis=[1]; [70001] shift=[66000]"},
+    {"moveaxis reshape", form::Reordering, {16, 16, 16}},
+    {"broadcast_to",
+     form::Expansion,
+     {16, 16, 16},
+     "",
+     "[1021] shape=[16433, 1021]; [70001, 1] shape=[70001, 3]"},
+    {"broadcast_like sum_like", form::Expansion, {16, 16, 16}},
+    {"tile",
+     form::Tiling,
+     {16, 16, 16},
+     "",
+     "[1049*251, 2] repetitions=[1, 3]; [3] repetitions=[70001]",
+     16},
+    {"pad",
+     form::Padding,
+     {16, 16, 16},
+     "[3, 5] [] low=[1, 2] high=[2, 1]",
+     "[1049*251, 3] [] low=[0, 1] high=[0, 2]; [3] [] low=[300] high=[70001]",
+     16},
 };
 
 // Whether it has nothing but `count` operands, and a sample of scalars.
@@ -627,13 +356,18 @@ bool MapsElements(const TpOp& op, size_t count) {
 
 }  // namespace
 
+bool IsAmong(const TpOp& op, std::string_view names) {
+  while (!names.empty()) {
+    const std::string_view name = names.substr(0, names.find(' '));
+    if (name == op.name) return true;
+    names.remove_prefix(std::min(name.size() + 1, names.size()));
+  }
+  return false;
+}
+
 const Family* FamilyOf(const TpOp& op) {
   for (const Family& family : kFamilies) {
-    for (std::string_view rest = family.ops; !rest.empty();) {
-      const std::string_view name = rest.substr(0, rest.find(' '));
-      if (name == op.name) return &family;
-      rest.remove_prefix(std::min(name.size() + 1, rest.size()));
-    }
+    if (IsAmong(op, family.ops)) return &family;
   }
   if (MapsElements(op, 1)) return &kUnary;
   return MapsElements(op, 2) ? &kBinary : nullptr;

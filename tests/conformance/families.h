@@ -21,11 +21,15 @@ struct Family {
   std::array<int, 6> longest;
   // Calls for ParseCalls, which get every kind of values.
   std::string_view for_values;
-  // Calls from real models, and beyond the limits of a launch.
-  std::string_view for_size;
+  // Calls from real models, and of shapes that chance seldom draws. The first
+  // is beyond the limits of a launch.
+  std::string_view for_shapes;
   int most_work = 18;  // The greatest product of the lengths, likewise.
   bool elementwise = false;
 };
+
+// `names` have spaces between them.
+bool IsAmong(const TpOp& op, std::string_view names);
 
 // Null if the op is checked on its samples alone.
 const Family* FamilyOf(const TpOp& op);

@@ -123,6 +123,8 @@ double FloatAt(const Sequence& source, size_t i, const FloatLimits& limits) {
       return 256 * source.Progress(i) - 128;
     case Fill::kMasked:
       return source.IsMasked(i) ? -kInfinity : small;
+    case Fill::kHidden:
+      return source.IsMasked(i) ? -std::min(limits.greatest, 1e9) : small;
     case Fill::kWide:
       return std::ldexp(small, below(limits.greatest < 1e5 ? 21 : 45) -
                                    (limits.greatest < 1e5 ? 10 : 24));
@@ -139,11 +141,14 @@ double FloatAt(const Sequence& source, size_t i, const FloatLimits& limits) {
     case Fill::kOneNonzero:
       return source.IsOddOne(i) ? small / 8 : 0;
     case Fill::kOneNan:
-      return source.IsOddOne(i) ? sign * kNan : small;
+      return source.IsOddOne(i) ? std::copysign(kNan, sign) : small;
     case Fill::kOneGreatest:
       return source.IsOddOne(i) ? kInfinity : small;
     case Fill::kOneLeast:
       return source.IsOddOne(i) ? -kInfinity : small;
+    case Fill::kFewSpecials:
+      if (!source.IsRare(bits) || below(2) == 0) return sign * below(3);
+      return std::copysign(below(3) == 0 ? kInfinity : kNan, sign);
     case Fill::kLowest:
       return -limits.greatest * (0.5 + unit / 4);
     case Fill::kLandmarks: {
@@ -188,6 +193,7 @@ bool BoolAt(const Sequence& source, size_t i) {
     case Fill::kNegative:
       return false;
     case Fill::kMasked:
+    case Fill::kHidden:
       return !source.IsMasked(i);
     case Fill::kOneNonzero:
     case Fill::kOneLarge:
@@ -279,9 +285,10 @@ uint64_t IntegerAt(const Sequence& source, size_t i, DLDataType dtype) {
   }
 }
 
-// If `pivoted`, it raises the other diagonal, and the first pivot is zero.
-void RaiseDiagonal(Array& wide, bool pivoted) {
+// With kPivoted, it raises the other diagonal, and the first pivot is zero.
+void RaiseDiagonal(Array& wide, Fill fill) {
   if (wide.shape.size() < 2) return;
+  const bool pivoted = fill == Fill::kPivoted;
   const size_t columns = wide.shape.back();
   const size_t rows = wide.shape[wide.shape.size() - 2];
   const size_t parts = wide.item_size() / sizeof(double);
@@ -291,7 +298,11 @@ void RaiseDiagonal(Array& wide, bool pivoted) {
     double* element = &wide.doubles()[i * parts];
     if (pivoted && row + column == 0) std::fill_n(element, parts, 0);
     if (column == (pivoted ? rows - 1 - row : row)) {
-      *element += 16 * static_cast<double>(row + 1);
+      const bool negative = fill == Fill::kIndefinite && (rows - row) % 2 == 1;
+      *element += (negative ? -16 : 16) * static_cast<double>(row + 1);
+    }
+    if (fill == Fill::kZeroColumn && column == columns / 2) {
+      std::fill_n(element, parts, 0);
     }
   }
 }
@@ -321,9 +332,14 @@ Array AnyFloats(const Sequence& sequence, DLDataType dtype,
   const uint64_t infinity = magnitude >> digits << digits;
   return Integers(dtype, shape, [&](size_t i) {
     // An odd factor permutes the patterns.
-    const uint64_t bits =
-        dtype.bits == 16 ? (i + sequence.skip) * (40503 + 2 * sequence.input)
-                         : sequence.Bits(i);
+    uint64_t bits = (i + sequence.skip) * (40503 + 2 * sequence.input);
+    if (dtype.bits > 16) {
+      bits = sequence.Bits(i);
+      // A long run of ones, through which rounding carries.
+      if (i % 8 == 0)
+        bits |= magnitude >> (bits / 2 % 2 == 0 ? 0 : dtype.bits - 1 - digits) &
+                ~uint64_t{0xf};
+    }
     const bool is_nan = (bits & magnitude) > infinity;
     return is_nan ? bits | uint64_t{1} << (digits - 1) : bits;
   });
@@ -343,9 +359,7 @@ Array Operand(const Source& source, DLDataType dtype, const Shape& shape) {
   Array wide(Widest(dtype), shape);
   size_t i = 0;
   for (double& value : wide.doubles()) value = FloatAt(sequence, i++, limits);
-  if (source.raises_diagonal) {
-    RaiseDiagonal(wide, source.fill == Fill::kPivoted);
-  }
+  if (source.raises_diagonal) RaiseDiagonal(wide, source.fill);
   return Cast(wide, dtype);
 }
 
@@ -365,7 +379,10 @@ Array Indices(const Source& source, DLDataType dtype, const Shape& shape,
     switch (source.fill) {
       case Fill::kBadIndex:
         if (i != sequence.odd_ones[1]) break;
-        return sequence.skip % 2 == 0 ? length : -length - 1;
+        // Just outside either end, and valid in the low half of its bits.
+        return std::array<uint64_t, kNumBadIndices>{
+            length, -length - 1, uint64_t{1} << (dtype.bits - 2),
+            uint64_t{1} << (dtype.bits - 1)}[sequence.skip % kNumBadIndices];
       case Fill::kPositive:
         return bits % length;
       case Fill::kOnes:

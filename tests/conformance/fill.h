@@ -27,10 +27,13 @@ enum class Fill : uint8_t {
   kAscending,   // Each is a new maximum.
   kDescending,  // Each is a new minimum.
   kMasked,      // Rows, and the starts or ends of rows, are false or -infinity.
+  kHidden,      // Likewise, by a finite number, as most models do it.
   kWide,        // Of many magnitudes.
   kShifted,     // Small, around a large mean.
   kSunk,        // Likewise, around a negative one.
   kPivoted,     // Matrices whose rows must be exchanged.
+  kIndefinite,  // Matrices with eigenvalues of both signs.
+  kZeroColumn,  // Singular matrices.
   kBadIndex,    // One index is out of range.
 
   // The next ones are like kSigned, except for one element or two.
@@ -42,7 +45,8 @@ enum class Fill : uint8_t {
   kOneNan,
   kOneGreatest,  // Infinity, or the greatest integer.
   kOneLeast,
-  kLowest,     // Near the least finite value.
+  kFewSpecials,  // NaNs and infinities of both signs, among ties and zeros.
+  kLowest,       // Near the least finite value.
   kLandmarks,  // At and beside ties of rounding, and limits of narrower dtypes.
   kSubnormal,  // Such inputs, and inputs that give such results.
   kAnyBits,    // Every pattern of 16 bits, given as many elements.
@@ -53,6 +57,8 @@ enum class Fill : uint8_t {
 inline constexpr int64_t kSmall = 4096;
 
 inline constexpr size_t kNumSpecials = 16;
+// Source::skip chooses among them.
+inline constexpr size_t kNumBadIndices = 4;
 
 // Where the values of one input come from. One source always gives the same.
 struct Source {

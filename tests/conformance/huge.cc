@@ -1,15 +1,13 @@
-// Tensors above 4 GiB, whose bytes 32 bits cannot count. Only --thorough runs
-// these.
+#include "tests/conformance/huge.h"
 
-#include <fmt/format.h>
 #include <unistd.h>
 
-#include <algorithm>
 #include <string_view>
+#include <utility>
 
 #include "tests/conformance/call_syntax.h"
 #include "tests/conformance/case.h"
-#include "tests/conformance/check_call.h"
+#include "tests/conformance/families.h"
 #include "tests/conformance/progress.h"
 #include "tests/conformance/variations.h"
 
@@ -19,14 +17,14 @@ namespace {
 constexpr int64_t kHugeBytes = (int64_t{1} << 32) + (int64_t{1} << 24);
 
 // The host holds a tensor twice, and a device in host memory holds up to two.
-void RequireHostMemory() {
-  if (sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE) < 4 * kHugeBytes) {
-    throw Unsupported("the host has less than 17 GiB of memory");
-  }
+bool HostHasMemory() {
+  return sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE) >= 4 * kHugeBytes;
 }
 
 void HugeCopy(TestedDevice& tested) {
-  RequireHostMemory();
+  if (!HostHasMemory()) {
+    throw Unsupported("the host has less than 17 GiB of memory");
+  }
   Array array = Noise(tested.dtype(), {kHugeBytes / (tested.dtype().bits / 8)});
   BeginStep(ArrayText(array));
   try {
@@ -39,40 +37,63 @@ void HugeCopy(TestedDevice& tested) {
   }
 }
 
-// In the narrowest float that the device runs it on: with 16 bits, the tensor
-// also has more than 2^31 elements.
-void HugeOp(const TestedDevice& tested, const char* name,
-            std::string_view text) {
-  RequireHostMemory();
-  for (const DLDataType dtype : {kBfloat16, kFloat16, kDtypeOf<float>}) {
-    TestCall call = ParseCalls(*Op(name).get(), dtype, text)[0];
-    call.fill = PlainFill(call);
-    if (CheckCall(tested, call) != Ran::kYes) continue;
-    call.copies = kHugeBytes / (dtype.bits / 8) / call.Size() + 1;
-    if (CheckCall(tested, call) == Ran::kYes) return;
-    throw Unsupported("the device lacks the memory");
-  }
-  throw Unsupported("it falls back");
-}
+constexpr Case kCases[] = {{"huge.copy", kRoundTrip, HugeCopy}};
 
-constexpr Case kCases[] = {
-    {"huge.copy", kRoundTrip, HugeCopy},
-    {"huge.negative", kValues,
-     [](TestedDevice& t) { HugeOp(t, "negative", "[1*65521]"); }},
-    {"huge.add", kValues,
-     [](TestedDevice& t) { HugeOp(t, "add", "[1*61, 1021] [1021]"); }},
-    {"huge.sum", kValues,
-     [](TestedDevice& t) { HugeOp(t, "sum", "[1*61, 1021] axis=[1]"); }},
-    {"huge.softmax", kValues,
-     [](TestedDevice& t) { HugeOp(t, "nn.softmax", "[1*61, 1021]"); }},
-    {"huge.matmul", kValues,
-     [](TestedDevice& t) { HugeOp(t, "matmul", "[1*61, 1021] [1021, 2]"); }},
-    {"huge.take", kValues,
-     [](TestedDevice& t) { HugeOp(t, "take", "[1*61, 1021] [3] axis=1"); }},
+// Ops, and a call for ParseCalls.
+using Row = std::pair<std::string_view, std::string_view>;
+
+// Zeros before input 0 do not change their results.
+constexpr Row kAfterZeros[] = {
+    {"sum max min any count_nonzero", "[67]"},
+    {"take take_along_axis", "[67] [67] axis=0"},
+    {"slice", "[67] start=[-60] stop=[-1] step=[1]"},
+    {"select", "[9, 64] axis=0 index=-2"},
+};
+
+// Copies of input 0 give copies of their results.
+constexpr Row kCopied[] = {
+    {"copy negative", "[1*65521]"},
+    {"add multiply", "[1*61, 1021] [1021]"},
+    {"sum max", "[1*61, 1021] axis=[1]"},
+    {"nn.softmax nn.layer_norm", "[1*61, 1021]"},
+    {"matmul", "[1*61, 1021] [1021, 2]"},
+    {"take", "[1*61, 1021] [3] axis=1"},
+    {"permute_dims", "[1*7, 61, 67] axes=[0, 2, 1]"},
 };
 
 }  // namespace
 
 std::span<const Case> HugeCases() { return kCases; }
+
+std::vector<TestCall> HugeCalls(const TestedDevice& tested, const TpOp& op,
+                                DLDataType dtype) {
+  // One dtype of each width. Past 2^31 elements, an index needs 64 bits.
+  const int64_t elements = kHugeBytes / (dtype.bits / 8);
+  const bool huge = tested.target().thorough && HostHasMemory() &&
+                    (dtype == kDtypeOf<float> ||
+                     ((dtype == kBfloat16 || dtype == kDtypeOf<int8_t>) &&
+                      tested.Holds(kDtypeOf<int64_t>)));
+  std::vector<TestCall> calls;
+  const auto add = [&](std::string_view text) -> TestCall& {
+    TestCall& call = calls.emplace_back(ParseCalls(op, dtype, text)[0]);
+    call.fill = PlainFill(call);
+    return call;
+  };
+  for (const auto& [ops, text] : kAfterZeros) {
+    if (!IsAmong(op, ops)) continue;
+    for (const int64_t zeros : {int64_t{1} << 24, elements}) {
+      if (zeros == elements && !huge) break;
+      TestCall& call = add(text);
+      const Shape shape = call.shapes[0].value_or(Shape(1));
+      call.lead = zeros * shape[0] / CountOf(shape);
+    }
+  }
+  for (const auto& [ops, text] : kCopied) {
+    if (!huge || !IsAmong(op, ops)) continue;
+    TestCall& call = add(text);
+    call.copies = elements / call.Size() + 1;
+  }
+  return calls;
+}
 
 }  // namespace tp::conformance

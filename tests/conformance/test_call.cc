@@ -60,7 +60,7 @@ Array Values(const TestCall& call, size_t input, const Shape& shape,
       return Indices(source, index_dtype, shape, IndexRange(call));
     default:
       // Of such an op's operands, only attention's bias may hide elements.
-      if (source.fill == Fill::kMasked &&
+      if ((source.fill == Fill::kMasked || source.fill == Fill::kHidden) &&
           Has(*call.op, TP_TRAIT_FINITE_INPUTS) && input < 4) {
         source.fill = Fill::kSigned;
       }
@@ -252,6 +252,8 @@ std::string TestCall::Text(const Inputs& inputs) const {
     if (!input) continue;
     text += fmt::format("{}{} = {}", kNewLine, InputParam(i).name,
                         ArrayText(*input, CopiesOf(i)));
+    if (i == 0 && lead > 0)
+      text += fmt::format(", after {} slices of zeros", lead);
     if (first_layout) text += fmt::format(", {}", LayoutName(LayoutOf(i)));
     if (Donates(i)) text += ", donated";
     if (SourceOf(i) != i) text += ", the same tensor";

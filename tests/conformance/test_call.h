@@ -55,6 +55,7 @@ struct TestCall {
   int64_t CopiesOf(size_t input) const {
     return input < 64 && (copied >> input & 1) != 0 ? copies : 1;
   }
+  bool IsEnlarged() const { return copies > 1 || lead > 0; }
   Layout LayoutOf(size_t input) const;
   // The first input that is the same tensor as this one.
   size_t SourceOf(size_t input) const;
@@ -75,6 +76,9 @@ struct TestCall {
   // likewise. A large call then costs the reference no more than a small one.
   int64_t copies = 1;
   uint64_t copied = 0;
+  // The device gets so many slices of zeros before input 0, and indices from
+  // its start move with it. The results must be the same as without them.
+  int64_t lead = 0;
 
   Fill fill = Fill::kSigned;
   size_t skip = 0;  // The values start this far into their sequence.

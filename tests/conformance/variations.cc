@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <iterator>
-#include <string_view>
 #include <utility>
 
 #include "tests/conformance/families.h"
@@ -11,10 +10,6 @@ namespace tp::conformance {
 namespace {
 
 using enum Fill;
-
-bool IsOneOf(const TpOp& op, std::initializer_list<std::string_view> names) {
-  return std::ranges::count(names, std::string_view(op.name)) > 0;
-}
 
 bool IsElementwise(const TpOp& op) {
   const Family* family = FamilyOf(op);
@@ -26,13 +21,13 @@ bool IsElementwise(const TpOp& op) {
 Fill PlainFill(const TestCall& call) {
   const TpOp& op = *call.op;
   if (Has(op, TP_TRAIT_SUMS_TERMS)) return kWhole;
-  if (IsOneOf(op, {"prod", "cumulative_prod"})) return kSigns;
-  if (IsOneOf(op, {"max", "argmax", "logsumexp"})) return kOneLarge;
-  if (IsOneOf(op, {"min", "argmin"})) return kOneSmall;
-  if (IsOneOf(op, {"any"})) return kOneNonzero;
-  if (IsOneOf(op, {"all"})) return kOneZero;
+  if (IsAmong(op, "prod cumulative_prod")) return kSigns;
+  if (IsAmong(op, "max argmax logsumexp")) return kOneLarge;
+  if (IsAmong(op, "min argmin")) return kOneSmall;
+  if (IsAmong(op, "any")) return kOneNonzero;
+  if (IsAmong(op, "all")) return kOneZero;
   // Integer powers refuse negative exponents.
-  return IsOneOf(op, {"pow"}) ? kPositive : kSigned;
+  return IsAmong(op, "pow") ? kPositive : kSigned;
 }
 
 std::vector<Fill> FillsOf(const TestCall& call) {
@@ -49,9 +44,11 @@ std::vector<Fill> FillsOf(const TestCall& call) {
     return fills;
   }
   fills.push_back(kPositive);
-  add(IsOneOf(op,
-              {"linalg.solve", "linalg.inv", "linalg.det", "linalg.slogdet"}),
+  add(IsAmong(op, "linalg.solve linalg.inv linalg.det linalg.slogdet"),
       {kPivoted});
+  add(Has(op, TP_TRAIT_NEEDS_DIAGONAL), {kIndefinite});
+  add(IsAmong(op, "linalg.qr linalg.svd linalg.svdvals linalg.det"),
+      {kZeroColumn});
   if (call.dtype.code == kDLComplex || Has(op, TP_TRAIT_NEEDS_DIAGONAL)) {
     return fills;
   }
@@ -62,6 +59,7 @@ std::vector<Fill> FillsOf(const TestCall& call) {
   if (!support::IsBuiltIn(op)) return fills;
 
   add(true, {kTies, kClose});
+  add(!floats && IsAmong(op, "bitcast"), {kAnyBits});
   add(floats, {kWhole, kTiny, kLarge});
   add(floats && !finite, {kWide});
   if (elementwise) {
@@ -71,8 +69,8 @@ std::vector<Fill> FillsOf(const TestCall& call) {
   }
   add(true, {kOnes, kSigns, kNegative, kAscending, kDescending, kOneLarge,
              kOneSmall, kOneZero, kOneNonzero});
-  add(floats, {kMasked});
-  add(floats && !finite, {kShifted, kSunk});
+  add(floats, {kMasked, kHidden});
+  add(floats && !finite, {kShifted, kSunk, kFewSpecials});
   add(!finite, {kLowest});
   return fills;
 }

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <fmt/format.h>
+#include <malloc.h>
 #include <poll.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
@@ -148,6 +149,9 @@ void Worker::Serve(int socket) {
   dup2(output_, STDOUT_FILENO);
   dup2(output_, STDERR_FILENO);
   std::setvbuf(stdout, nullptr, _IONBF, 0);
+  // Page faults for each large array would take a tenth of a run.
+  mallopt(M_MMAP_THRESHOLD, 32 << 20);
+  mallopt(M_TRIM_THRESHOLD, 512 << 20);
   while (const std::optional<std::string> request = Receive(socket)) {
     Outcome outcome;
     try {

@@ -81,7 +81,7 @@ FAULTS = [
     (faulty("index_16"), "op.add/float32", "5.2", "at element 65536"),
     (faulty("index_16"), "time.chain", "5.2", "see op.add/float32"),
     (faulty("broadcast_16"), "op.add/float32", "5.2", "at element 65536"),
-    (faulty("naive_softmax"), "op.nn.softmax/float32", "5.2", "x = float32[1] {102"),
+    (faulty("naive_softmax"), "op.nn.softmax/float32", "5.2", "nan, in float32[1]"),
     (faulty("written_input"), "gradient.eager", "5.2", "transformer block"),
     (pooled("tf32"), "op.wide_matmul/float32", "5.2", "see op.matmul/float32"),
     (faulty("imprecise"), "loading.reopen", "5.2", "see op.add/float32"),
@@ -233,7 +233,7 @@ def test_a_seed_gives_the_same_inputs_and_another_seed_others():
 
 @pytest.mark.long
 def test_a_thorough_run_has_tensors_above_4_gib():
-    only = ["--thorough", "--only", "huge.copy:huge.add", "--timeout", "300"]
+    only = ["--thorough", "--only", "huge.copy:op.add/float32", "--timeout", "300"]
     output = check("minimal", *only)[1]
     assert ": 2 passed" in output
 
