@@ -41,27 +41,49 @@ Division DivideIntegers(const Value& a, const Value& b) {
   return Is(a.dtype, kSigned) ? Downwards(cut, divisor) : cut;
 }
 
+// 1, or for a tiny divisor a factor that keeps remainders from being subnormal,
+// and so from being flushed.
+Value ScaleFor(const Value& divisor) {
+  const bool is_double = divisor.dtype.bits == 64;
+  return Select(Abs(divisor) < (is_double ? 0x1p-969 : 0x1p-102),
+                Like(divisor, is_double ? 0x1p53 : 0x1p24), Like(divisor, 1));
+}
+
 // The quotient comes from the exact remainder, since a / b can round up to a
 // whole number that the true quotient does not reach.
-Division DivideFloats(const Value& a, const Value& b) {
+Division DivideFloats(const Value& x1, const Value& x2) {
+  const Value scale = ScaleFor(x2);
+  const Value a = x1 * scale;
+  const Value b = x2 * scale;
   const Value rest = Map("remainder", a, b);
   const auto [near, remainder] = Downwards({(a - rest) / b, rest}, b);
   const Value below = Map("floor", near);
   const Value whole = Select(near - below > 0.5, below + 1, below);
   const Value plain = a / b;
-  return {Select((b == 0) | IsInf(a) | IsInf(b), plain,
+  // `b == 0` alone may miss a subnormal that the division flushes.
+  return {Select(IsInf(plain) | (b == 0) | IsInf(a) | IsInf(b), plain,
                  Select(whole == 0, CopySign(whole, plain), whole)),
-          Select(rest == 0, CopySign(rest, b), remainder)};
+          Select(rest == 0, CopySign(rest, b), remainder / scale)};
 }
 
-Division Divide(const Node& n) {
-  return (Is(n[0].dtype, kFloats) ? DivideFloats : DivideIntegers)(n[0], n[1]);
+Value FloorDivide(const Node& n) {
+  const auto divide = Is(n[0].dtype, kFloats) ? DivideFloats : DivideIntegers;
+  return divide(n[0], n[1]).quotient;
+}
+
+Value Remainder(const Node& n) {
+  if (!Is(n[0].dtype, kFloats)) return DivideIntegers(n[0], n[1]).remainder;
+  // A huge dividend would overflow when it is scaled.
+  const Value reduced = Map("remainder", n[0], n[1] * ScaleFor(n[1]));
+  return DivideFloats(reduced, n[1]).remainder;
 }
 
 // XLA's power of integers reads only the low bits of the exponent, which goes
 // wrong once the result wraps.
 Value Pow(const Node& n) {
-  if (!Is(n[0].dtype, kIntegers)) return Map("power", n[0], n[1]);
+  if (!Is(n[0].dtype, kIntegers)) {
+    return Map("power", Flushed(n[0]), Flushed(n[1]));
+  }
   Value square = n[0];
   Value power = Like(square, 1);
   for (int bit = 0; bit < square.dtype.bits; ++bit) {
@@ -99,7 +121,10 @@ constexpr Lowering kElementwise[] = {
     {"sign", kNumbers, Sign},
     {"signbit", kFloats, [](const Node& n) { return SignBit(n[0]); }},
     {"copysign", kFloats, [](const Node& n) { return CopySign(n[0], n[1]); }},
-    Same("nextafter", kFloats, "chlo.next_after"),
+    {"nextafter", kFloats,
+     [](const Node& n) {
+       return Map("chlo.next_after", Flushed(n[0]), Flushed(n[1]));
+     }},
     Same("floor", kFloats, "floor"),
     Same("ceil", kFloats, "ceil"),
     {"round", kInexact, Round},
@@ -112,10 +137,8 @@ constexpr Lowering kElementwise[] = {
     Same("divide", kInexact, "divide"),
     Same("maximum", kOrdered, "maximum"),
     Same("minimum", kOrdered, "minimum"),
-    Formula("floor_divide", kReals,
-            [](const Node& n) { return Divide(n).quotient; }),
-    Formula("remainder", kReals,
-            [](const Node& n) { return Divide(n).remainder; }),
+    Formula("floor_divide", kReals, FloorDivide),
+    Formula("remainder", kReals, Remainder),
     Formula("pow", kNumbers, Pow),
 
     Same("bitwise_and", kBits, "and"),

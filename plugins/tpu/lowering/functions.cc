@@ -176,7 +176,10 @@ constexpr Lowering kFunctions[] = {
     Formula("atanh", kInexact, Unary<Atanh>),
     Formula("erf", kFloats, Erf),
     Function("nn.sigmoid", kFloats, "logistic"),
-    Function("atan2", kFloats, "atan2"),
+    Formula("atan2", kFloats,
+            [](const Node& n) {
+              return Map("atan2", Flushed(n[0]), Flushed(n[1]));
+            }),
     Formula("hypot", kFloats, Hypot),
     Formula("logaddexp", kFloats, LogAddExp),
 };

@@ -354,6 +354,12 @@ Value CopySign(const Value& magnitude, const Value& sign) {
   return Select(SignBit(sign), -positive, positive);
 }
 
+Value Flushed(const Value& x) {
+  if (!Is(x.dtype, kFloats) || x.dtype == kFloat16) return x;
+  const double least_normal = x.dtype.bits == 64 ? 0x1p-1022 : 0x1p-126;
+  return Select(Abs(x) < least_normal, CopySign(Like(x, 0), x), x);
+}
+
 std::string Combiner(std::string_view op, const Value& like) {
   return like.builder->Region(
       {like.dtype, like.dtype},

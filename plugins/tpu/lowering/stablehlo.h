@@ -119,6 +119,9 @@ Value Abs(const Value& x);
 Value IsNan(const Value& x);
 Value IsInf(const Value& x);
 Value SignBit(const Value& x);
+// With zeros for subnormals, for an op that would flush them in only some of
+// its steps.
+Value Flushed(const Value& x);
 Value CopySign(const Value& magnitude, const Value& sign);
 
 #define TP_VALUE_OPERATOR(symbol, function, name)        \
