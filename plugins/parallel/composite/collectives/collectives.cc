@@ -80,6 +80,11 @@ void AllToAll(const CollectiveCall& collective) {
 }
 
 void ComponentIndex(const CollectiveCall& collective) {
+  const TpDevice& device = *collective.call.device;
+  const bool is_wide =
+      device.dtypes == nullptr ||
+      std::count(device.dtypes, device.dtypes + device.num_dtypes,
+                 kDtypeOf<int64_t>) > 0;
   for (size_t member = collective.begin(); member < collective.end();
        ++member) {
     // An int32, on a device without int64, is its first bytes.
@@ -87,8 +92,8 @@ void ComponentIndex(const CollectiveCall& collective) {
     collective.scope.On(collective.component(member), [&] {
       Check(api->from_host(collective.scope.context,
                            collective.component(member).device,
-                           collective.call.results[0]->dtype, {}, &index,
-                           collective.result(member).out()));
+                           is_wide ? kDtypeOf<int64_t> : kDtypeOf<int32_t>, {},
+                           &index, collective.result(member).out()));
     });
   }
 }
