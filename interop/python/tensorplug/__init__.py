@@ -4,6 +4,9 @@ The functions follow the Python array API standard. Those that are ops come from
 the runtime's op table, as does the stub that describes this module.
 """
 
+import _thread
+import os as _os
+
 from tensorplug import _core, _ops, nn, random
 from tensorplug import _methods as _methods
 from tensorplug._core import Device, DType, Tensor, Variable, from_dlpack
@@ -61,6 +64,16 @@ def __getattr__(name: str) -> object:
     # Importing importlib would take longer than this.
     module = __import__(f"tensorplug.{_HOMES[name]}", fromlist=["__name__"])
     return globals().setdefault(name, module if _HOMES[name] == name else getattr(module, name))
+
+
+def _import_the_rest() -> None:
+    """The child of a fork would wait for ever for a module that another thread was importing."""
+    if _thread._count():
+        for module in (_MODULES.keys() - {"_plugin"}) | {"_frames", "_indexing"}:
+            __import__(f"tensorplug.{module}")
+
+
+_os.register_at_fork(before=_import_the_rest)
 
 
 def __dir__() -> list[str]:
