@@ -80,8 +80,8 @@ void Component::CheckResults(const Step& step, Values inputs, uint64_t donated,
   arrays.reserve(results.size());
   for (const Value& result : results) arrays.push_back(&result.host);
   const auto stop = [&](std::string_view verdict, const std::string& lines) {
-    Stop(fmt::format("{} {}", device_->name, verdict) +
-         OpLine(step, arrays) + lines + Ending(CaseOptions(step)) +
+    Stop(fmt::format("{} {}", device_->name, verdict) + OpLine(step, arrays) +
+         lines + Ending(CaseOptions(step)) +
          Line("bypass", fmt::format("the option on_cpu={}", step.op->name)));
   };
   for (size_t i = 0; i < inputs.size(); ++i) {

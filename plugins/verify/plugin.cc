@@ -83,7 +83,8 @@ class Verifier {
     device.dtypes = inner_->dtypes;
     device.num_dtypes = inner_->num_dtypes;
     // The runtime passes on the flags of its arithmetic.
-    device.flags |= inner_->flags & (TP_DEVICE_INT32_INDICES | TP_DEVICE_FORK_SAFE);
+    device.flags |=
+        inner_->flags & (TP_DEVICE_INT32_INDICES | TP_DEVICE_FORK_SAFE);
     if (inner_->hooks->supports == nullptr ||
         inner_->hooks->compile == nullptr) {
       hooks_.supports = nullptr;
@@ -194,8 +195,7 @@ TpError* tp_plugin_entry(const TpRuntime* runtime, const TpPlugin** plugin) {
   return tp::Entry<tp::verify::Verifier>(
       runtime, plugin,
       {.kind = "verify",
-       .flags = TP_DEVICE_THREAD_SAFE |
-                TP_DEVICE_NO_SUB_BUFFERS,
+       .flags = TP_DEVICE_THREAD_SAFE | TP_DEVICE_NO_SUB_BUFFERS,
        .options = tp::verify::kOptions.data(),
        .min_components = 1,
        .max_components = 1});

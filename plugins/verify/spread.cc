@@ -44,6 +44,12 @@ double MeanMagnitude(const std::vector<double>& numbers) {
   return mean;
 }
 
+bool IsFinite(const Tensor& x) {
+  return !x || !IsInexact(x->dtype) ||
+         std::ranges::all_of(
+             Numbers(x), [](double number) { return std::isfinite(number); });
+}
+
 // Infinite if just one of the two is NaN.
 double Distance(double a, double b) {
   if (a == b || (std::isnan(a) && std::isnan(b))) return 0;
@@ -62,12 +68,9 @@ class Spread {
     const Precision precision = PrecisionOf(found_->dtype);
     for (size_t i = 0; i < center_.size(); ++i) {
       errors_[i] = Distance(errors_[i], center_[i]);
-      // A fused op may not overflow where its parts do.
-      spread_[i] =
-          !std::isfinite(center_[i])
-              ? kInfinity
-              : precision.stored / 2 *
-                    std::max(std::abs(center_[i]), precision.least_normal);
+      if (!std::isfinite(center_[i])) continue;
+      spread_[i] = precision.stored / 2 *
+                   std::max(std::abs(center_[i]), precision.least_normal);
     }
     if (IsInexact(found_->dtype)) return;
     // Doubles may not tell two integers apart.
@@ -81,7 +84,7 @@ class Spread {
     }
   }
 
-  void Add(const Tensor& trial) {
+  void Add(const Tensor& trial, bool overflowed) {
     std::vector<double> distances = Numbers(trial);
     if (distances.size() != center_.size()) {
       distances.assign(center_.size(), kInfinity);
@@ -100,6 +103,8 @@ class Spread {
     }
     for (size_t i = 0; i < center_.size(); ++i) {
       spread_[i] = std::max({spread_[i], distances[i], usual});
+      // A fused op may not overflow where its parts do.
+      if (overflowed && !std::isfinite(center_[i])) spread_[i] = kInfinity;
     }
   }
 
@@ -173,6 +178,10 @@ std::vector<Tensor> Noise::Run(const Step& step,
     }
     if (!IsInexact(dtype) || (op.flags & TP_OP_VIEW) != 0) continue;
 
+    if (!IsFinite(result) && std::ranges::all_of(inputs, IsFinite)) {
+      overflowed_ = true;
+    }
+
     const Precision precision = PrecisionOf(dtype);
     const double error =
         kNoiseEpsilons * precision.computed + FactorError(op, flags_);
@@ -223,7 +232,7 @@ std::optional<WrongResult> BeyondSpread(
     Noise noise(done, flags);
     try {
       const std::vector<Tensor> results = trial(noise);
-      for (Open& x : open) x.spread.Add(results[x.result]);
+      for (Open& x : open) x.spread.Add(results[x.result], noise.overflowed());
     } catch (const Error& error) {
       if (!IsRefusal(error)) throw;
       return std::nullopt;

@@ -30,6 +30,9 @@ class Noise {
   // in its results.
   std::vector<Tensor> Run(const Step& step, const std::vector<Tensor>& inputs);
 
+  // Whether an op has made an infinity or a NaN of finite inputs.
+  bool overflowed() const { return overflowed_; }
+
  private:
   // From -1 to 1.
   double Next() { return sign_ * uniform_(random_); }
@@ -38,6 +41,7 @@ class Noise {
   std::uniform_real_distribution<double> uniform_{-1, 1};
   double sign_;
   uint32_t flags_;
+  bool overflowed_ = false;
 };
 
 struct WrongResult {

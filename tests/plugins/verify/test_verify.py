@@ -142,6 +142,41 @@ def test_a_program_is_narrowed_to_ops_that_are_wrong_only_together(rng):
     assert re.findall(r"(\w+)\(%", report["ops"]) == ["multiply", "add"]
 
 
+@tp.plugin("clamps")
+class Clamps:
+    """Compiles sums, and loses infinities and NaNs when it fuses two."""
+
+    dtypes = "float32"
+
+    def copy_to_device(self, array):
+        return array
+
+    def copy_from_device(self, payload):
+        return payload
+
+    def supports(self, call):
+        return call.op == "add"
+
+    def compile(self, program):
+        def run(*args):
+            values = dict(enumerate(args)) | program.literals
+            for node in program.nodes:
+                total = values[node.inputs[0]] + values[node.inputs[1]]
+                values[node.results[0]] = np.nan_to_num(total) if program.nodes[1:] else total
+            return [values[i] for i in program.results]
+
+        return run
+
+
+@pytest.mark.parametrize("special", [-np.inf, np.nan])
+def test_a_program_must_keep_an_infinity_or_a_nan_that_it_is_given(special):
+    x = tp.asarray([1.0, 2.0], device="verify(clamps)")
+    masked = tp.jit(lambda x, mask: x + x + mask)
+    assert masked(x, x).tolist() == [3, 6]
+    with pytest.raises(RuntimeError, match=r"index \[1\]"):
+        masked(x, tp.asarray([0, special], device=x.device))
+
+
 def test_a_failed_program_keeps_its_variables(rng):
     total = tp.Variable(
         tp.asarray([1.0, 2.0], dtype=tp.float32, device="verify(compiler(fault=lost_literal))")
