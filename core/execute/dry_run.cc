@@ -117,7 +117,8 @@ StatusOr<Choice> ChooseDecomposition(const Context& context, const Call& call) {
 }
 
 MissingKernels KernelsMissingFor(const Context& context, const Call& call) {
-  MissingKernels own = {{call.op, call.operands, call.dtype()}};
+  MissingKernels own = {
+      {call.op, call.operands, call.dtype(), !call.MayBeOffered()}};
   if (!CanHoldInputs(call)) return own;
   Context plain(&context);
   plain.detour = nullptr;

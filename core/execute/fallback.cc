@@ -41,14 +41,14 @@ std::string InWords(const std::vector<std::string>& items) {
 // The end of a fallback's message. It is empty if all that would help is a
 // kernel for the op itself.
 std::string WayOut(const Context& context, const Call& call) {
-  if (!call.MayBeOffered()) {
+  const MissingKernels missing = KernelsMissingFor(context, call);
+  if (std::ranges::any_of(missing, &MissingKernel::lacks_index_flag)) {
     return "; without int64, a device gets ops with indices only if it has "
            "TP_DEVICE_INT32_INDICES";
   }
-  const MissingKernels missing = KernelsMissingFor(context, call);
   if (missing.size() == 1 && missing[0].op == call.op) return "";
   std::map<std::string, std::vector<std::string>> by_dtype;
-  for (const auto& [op, operands, result] : missing) {
+  for (const auto& [op, operands, result, lacks_index_flag] : missing) {
     const bool casts =
         op == &BuiltIn<"astype">() || op == &BuiltIn<"bitcast">();
     by_dtype[Dtypes(operands, casts ? result : operands)].emplace_back(

@@ -160,6 +160,11 @@ Status Decompose(const Context& context, Call& call, Runner run);
 // The decomposition of an op that changes no value.
 inline Expr Unchanged(const Scope& s) { return s.Fresh(s.input(0)); }
 
+// False for a NaN. It takes only `equal`, which is a primitive.
+inline Expr IsNumber(const Expr& x) {
+  return x == x;  // NOLINT(misc-redundant-expression)
+}
+
 inline bool IsComplex(const Expr& x) {
   return CategoryOf(x.dtype()) == kComplexes;
 }

@@ -37,6 +37,7 @@ bool NeedsCheckedCast(const Call& call, size_t i) {
 
 Expr WithCheckedOperands(const Scope& s) {
   std::vector<Expr> inputs;
+  inputs.reserve(s.call.inputs.size());
   for (size_t i = 0; i < s.call.inputs.size(); ++i) {
     inputs.push_back(NeedsCheckedCast(s.call, i) ? CheckedCast(s, s.input(i))
                                                  : s.input(i));
@@ -50,23 +51,30 @@ bool ScalarsFit(const Call& call, DLDataType dtype) {
   });
 }
 
-// Where no tensor is a float, float32 is used only for want of float64.
-Status CheckFloatScalars(const Call& call) {
-  const TpTensor* too_large = nullptr;
-  for (const TpTensor* x : call.inputs) {
-    if (x == nullptr || CategoryOf(x->dtype) != kFloats) continue;
-    if (x->device != nullptr) return OkStatus();
-    const long double value = RealPart(*x);
-    if (std::isfinite(value) && std::isinf(static_cast<float>(value))) {
-      too_large = x;
-    }
+Status CheckFitsFloat32(long double value) {
+  if (!std::isfinite(value) || std::isfinite(static_cast<float>(value))) {
+    return OkStatus();
   }
-  if (too_large == nullptr) return OkStatus();
-  return Fail(TP_OUT_OF_RANGE, "the scalar {} does not fit in float32",
-              static_cast<double>(RealPart(*too_large)));
+  return Fail(TP_OUT_OF_RANGE, "the value {} does not fit in float32",
+              static_cast<double>(value));
 }
 
-// For a range that is computed in floats, and then rounded to integers.
+// Where no tensor is a float, float32 may be used only for want of float64.
+Status CheckFloatScalars(const Call& call) {
+  Status status;
+  for (const TpTensor* x : call.inputs) {
+    if (x == nullptr || CategoryOf(x->dtype) < kFloats) continue;
+    if (x->device != nullptr) return OkStatus();
+    status.Update(CheckFitsFloat32(RealPart(*x)));
+    if (x->dtype == kComplex128) {
+      status.Update(
+          CheckFitsFloat32(static_cast<const double*>(x->payload)[1]));
+    }
+  }
+  return status;
+}
+
+// For a range that is computed in floats, and then rounded to its dtype.
 Status CheckFloatRange(const Call& call) {
   const double first = call.attrs[0].f;
   const auto steps = static_cast<double>(call.shape()[0] - 1);
@@ -79,7 +87,9 @@ Status CheckFloatRange(const Call& call) {
                                   ? std::pair(-0x1p31, 0x1p31)
                                   : std::pair(0.0, 0x1p32);
   for (const double end : {first, first + steps * step}) {
-    if (std::isfinite(end) && (end <= least - 1 || end >= limit)) {
+    if (call.dtype() == kFloat32) {
+      TP_RETURN_IF_ERROR(CheckFitsFloat32(end));
+    } else if (std::isfinite(end) && (end <= least - 1 || end >= limit)) {
       return Fail(TP_OUT_OF_RANGE, "the value {} does not fit in {}", end,
                   DtypeName(call.dtype()));
     }
@@ -87,7 +97,7 @@ Status CheckFloatRange(const Call& call) {
   return OkStatus();
 }
 
-// An `arange` or a `linspace` of integers would wrap around or saturate.
+// An `arange` or a `linspace` would wrap around, saturate or overflow.
 Status CheckRange(const Call& call) {
   if (call.shape()[0] == 0) return OkStatus();
   if (call.attrs[0].kind != TP_INT) return CheckFloatRange(call);
@@ -149,11 +159,13 @@ Status NarrowResults(Call& call) {
     }
     TP_RETURN_IF_ERROR(device.CheckHolds(result.dtype));
   }
-  if (call.dtype() == kFloat32 && !device.Holds(kFloat64)) {
-    TP_RETURN_IF_ERROR(CheckFloatScalars(call));
-  }
+  const bool for_float64 =
+      (call.dtype() == kFloat32 || call.dtype() == kComplex64) &&
+      !device.Holds(kFloat64);
+  if (for_float64) TP_RETURN_IF_ERROR(CheckFloatScalars(call));
   const bool may_stand_in =
-      is_narrow && (call.dtype() == kInt32 || call.dtype() == kUint32);
+      (for_float64 && call.dtype() == kFloat32) ||
+      (is_narrow && (call.dtype() == kInt32 || call.dtype() == kUint32));
   const bool is_range = Is<"arange">(call) || Is<"linspace">(call);
   return may_stand_in && is_range ? CheckRange(call) : OkStatus();
 }

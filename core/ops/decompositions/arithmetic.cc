@@ -85,7 +85,8 @@ Expr Nextafter(const Scope& s, const Expr& x, const Expr& target) {
   next = s.Where(is_small, next * std::ldexp(1, -kScale), next);
   next = s.Where(size == kInfinity, std::ldexp(2 - epsilon, top), next);
   next = s.Where(s.Where(x == 0, target, x) < 0, -next, next);
-  return s.Where((x < target) | (target < x), next, s.Where(x == x, target, x));
+  return s.Where((x < target) | (target < x), next,
+                 s.Where(IsNumber(x), target, x));
 }
 
 // `b_wins` is false if either is NaN.
@@ -93,7 +94,7 @@ Expr Winner(const Scope& s, const Expr& b_wins) {
   const Expr a = s.input(0);
   const Expr b = s.input(1);
   const bool has_nan = CategoryOf(s.call.operands) == kFloats;
-  return s.Where(b_wins, b, has_nan ? s.Where(b == b, a, b) : a);
+  return s.Where(b_wins, b, has_nan ? s.Where(IsNumber(b), a, b) : a);
 }
 
 Expr Maximum(const Scope& s) { return Winner(s, s.input(0) < s.input(1)); }

@@ -178,7 +178,7 @@ Point ComplexAtanh(const Scope& s, const Point& z) {
   const Expr run = ((1 - size) * (1 + size) - z.y * z.y) * 0.5;
   const Expr is_infinite = distance == kInfinity;
   return {s.Run<"copysign">({s.Where(is_infinite | (size == 0), 0, x), z.x}),
-          s.Where(is_infinite & (z.y == z.y),
+          s.Where(is_infinite & IsNumber(z.y),
                   s.Run<"copysign">({std::numbers::pi / 2, z.y}),
                   s.Run<"atan2">({z.y, run}) * 0.5)};
 }

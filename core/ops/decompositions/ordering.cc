@@ -42,7 +42,7 @@ Expr Argsort(const Scope& s) {
                  Reshaped(s, places, {1, length, 1})};
   if (descends) lines.keys = Reversed(s, lines.keys);
   if (has_nan) {
-    const Expr is_number = lines.keys == lines.keys;
+    const Expr is_number = IsNumber(lines.keys);
     lines.keys =
         s.Where(is_number, lines.keys, descends ? -kInfinity : kInfinity);
     const Expr lowered = lines.indices + -length;
@@ -68,7 +68,7 @@ std::array<Expr, 3> KeysOf(const Scope& s, const Expr& z) {
   const Expr real = s.Run<"real">({z});
   const Expr imag = s.Run<"imag">({z});
   const auto is_nan = [&](const Expr& part) {
-    return s.Cast(part != part, part.dtype());
+    return s.Cast(s.Run<"isnan">({part}), part.dtype());
   };
   return {imag, real, is_nan(real) * 2 + is_nan(imag)};
 }
@@ -90,7 +90,9 @@ Expr ComplexArgsort(const Scope& s) {
 }
 
 Expr Precedes(const Scope& s, const Expr& a, const Expr& b) {
-  if (CategoryOf(a.dtype()) == kFloats) return s.Where(b == b, a < b, a == a);
+  if (CategoryOf(a.dtype()) == kFloats) {
+    return s.Where(IsNumber(b), a < b, IsNumber(a));
+  }
   if (!IsComplex(a)) return a < b;
   const std::array<Expr, 3> left = KeysOf(s, a);
   const std::array<Expr, 3> right = KeysOf(s, b);

@@ -26,7 +26,7 @@ Expr IndexOf(const Scope& s) {
   const Expr x = Reshaped(s, s.input(0), lines);
   Expr wins = x == s.Run<Extreme>({x}, {1, true});
   if (CategoryOf(s.call.operands) == kFloats)
-    wins = s.Where(x == x, wins, true);
+    wins = s.Where(IsNumber(x), wins, true);
   const int64_t last = lines[1] - 1;
   const Expr distances = Reshaped(
       s, s.Run<"arange">({}, {last, -1, -1, s.call.dtype()}), {lines[1], 1});

@@ -20,7 +20,18 @@ OPERANDS, MASK, INDICES, BYTES = map(constant, ["TP_OPERANDS", "TP_MASK", "TP_IN
 OVERFLOWS_ON_THE_WAY = ("prod", "cumulative_prod", "std", "var", "nn.rms_norm")
 TRAITS = {
     name: constant(f"TP_TRAIT_{name}")
-    for name in ["SUMS_TERMS", "ABSOLUTE_BELOW_ONE", "NORMWISE", "ROUNDS_COMPLEX", "OWN_PRECISION", "EITHER_ZERO", "UNSPECIFIED", "FINITE_INPUTS", "SORTED_INPUT", "NEEDS_SPREAD"]
+    for name in [
+        "SUMS_TERMS",
+        "ABSOLUTE_BELOW_ONE",
+        "NORMWISE",
+        "ROUNDS_COMPLEX",
+        "OWN_PRECISION",
+        "EITHER_ZERO",
+        "UNSPECIFIED",
+        "FINITE_INPUTS",
+        "SORTED_INPUT",
+        "NEEDS_SPREAD",
+    ]
 }
 
 
@@ -200,6 +211,9 @@ def cases_of(rng, name, dtype, most_elements):
                 else:
                     own = {MASK: np.dtype(bool), BYTES: np.dtype(np.uint8)}.get(kind, dtype)
                     arguments[key] = operand(rng, name, shape, own, special)
+            # Their values depend on the dtype, whose default differs between devices.
+            if name in ("random.uniform", "random.normal"):
+                arguments["dtype"] = tp.float32
             if has_trait(name, "SORTED_INPUT"):
                 arguments["x1"] = np.sort(widened(arguments["x1"])).astype(dtype)
             if name == "pow" and dtype.kind == "i":

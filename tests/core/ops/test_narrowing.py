@@ -81,8 +81,10 @@ def test_only_a_device_that_asks_gets_int32_indices(chip):
     rows = tp.asarray([1], device=NO_INDICES)
     assert tp.take(x, rows, axis=0).tolist() == [[1, 5, -9]]
     assert tp.argsort(x[0]).tolist() == [1, 0, 2]
-    with tp.fallback(False), pytest.raises(RuntimeError, match="take.*INT32_INDICES"):
+    with tp.fallback(False), pytest.raises(RuntimeError, match=r"take.*INT32_INDICES"):
         tp.take(x, rows, axis=0)
+    with tp.fallback(False), pytest.raises(RuntimeError, match=r"INT32_INDICES"):
+        tp.sort(tp.asarray(X, device="chip(indices=int64)"))
 
 
 @pytest.mark.parametrize(
@@ -119,6 +121,8 @@ TOO_LARGE = {
     "a list of floats": lambda on: tp.asarray([1e300], device=on),
     "a float filling": lambda on: tp.full(2, -1e300, device=on),
     "a float factor": lambda on: tp.arange(3, device=on) * 1e39,
+    "a float range": lambda on: tp.arange(0, 2e39, 1e39, device=on),
+    "a float linspace": lambda on: tp.linspace(0, 1e39, 3, device=on),
     "a range": lambda on: tp.arange(2**31 - 2, 2**31 + 1, device=on),
     "a cast": lambda on: tp.astype(tp.asarray([1.0, 2.0**31], device=on), tp.int64),
     "a range of floats": lambda on: tp.arange(0, 5e9, 2e9, dtype=tp.int64, device=on),
