@@ -56,7 +56,11 @@ WideCall Widened(const Device& reference, const TpOp& op,
       if (has_operands && inputs.size() == 1 && inputs[0] && IsBuiltIn(op)) {
         inputs[0] = Cast(inputs[0], attr.dtype);
       }
-      attr.dtype = Widest(attr.dtype);
+      // Random values of 32 bits or fewer are all made of the same float32s.
+      const bool is_random = !has_operands && !inputs.empty();
+      attr.dtype = is_random && IsInexact(attr.dtype) && attr.dtype.bits <= 32
+                       ? kDtypeOf<float>
+                       : Widest(attr.dtype);
     }
     for (Tensor& input : inputs) {
       if (has_operands && input && input->device != nullptr) {

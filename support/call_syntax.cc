@@ -36,7 +36,8 @@ class CallParser {
     }
     std::optional<DLDataType> dtype;
     while (!AtEnd() && !Takes(";")) {
-      if (Takes(",")) continue;
+      if (Takes(",") || Takes("@")) continue;
+      const std::string_view start = rest_;
       if (const auto closing = Bracket()) {
         call.inputs.emplace_back(Input(dtype, *closing));
       } else if (Takes("None")) {
@@ -44,7 +45,10 @@ class CallParser {
       } else if (const std::string_view word = Word(); Takes("=")) {
         const size_t position = PositionOf(word);
         call.attrs[position] = Value(call);
+        call.attrs_text += ' ';
+        call.attrs_text += start.substr(0, start.size() - rest_.size());
       } else if (dtype = DtypeNamed(word); !dtype) {
+        rest_ = start;
         Expected("a shape such as [2, 3], or name=value");
       }
     }
@@ -156,7 +160,8 @@ class CallParser {
     }
     const std::string_view word = Word();
     if (word == "None") return {};
-    if (word == "True" || word == "False") return Attr(word == "True");
+    if (word == "True" || word == "true") return Attr(true);
+    if (word == "False" || word == "false") return Attr(false);
     if (const auto number = NumberIn<int64_t>(word)) return Attr(*number);
     if (const auto number = NumberIn<double>(word)) return Attr(*number);
     if (const auto dtype = DtypeNamed(word)) return Attr(*dtype);

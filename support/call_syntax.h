@@ -5,13 +5,14 @@
 //
 // A dtype holds for the inputs after it, as in a profile's table. A first
 // length such as 300*251 is 300 copies of 251 slices. Parentheses do for
-// brackets, and commas may stand between the parts.
+// brackets, and commas or @ may stand between the parts.
 
 #pragma once
 
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -29,6 +30,7 @@ struct WrittenCall {
   std::vector<std::optional<WrittenInput>> inputs;
   // One for each attribute of the op, which is TP_NONE if it is not given.
   std::vector<TpAttr> attrs;
+  std::string attrs_text;  // As they were written, each after a space.
   // The lists and strings of `attrs`.
   std::vector<std::shared_ptr<const void>> storage;
 };

@@ -10,6 +10,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -31,20 +32,50 @@ TpKind InputKind(const TpOp& op, size_t position) {
   return TP_OPERAND;
 }
 
-// On the CPU, with values within the domain of nearly every op.
+// Of the axis that a call's indices run along. Without one, 1.
+int64_t IndexedLength(const TpOp& op, const BenchCase& test) {
+  if (test.call.inputs.empty()) return 1;
+  const auto shape = test.call.inputs[0].value_or(WrittenInput()).shape;
+  for (const TpParam* param : std::span(op.params, op.num_params)) {
+    if (param->name != std::string_view("axis") || shape.empty()) continue;
+    const TpAttr& axis = test.call.attrs[param->position];
+    if (axis.kind != TP_INT)
+      return std::max<int64_t>(std::ranges::min(shape), 1);
+    const int64_t rank = std::ssize(shape);
+    return std::max<int64_t>(shape[(axis.i % rank + rank) % rank], 1);
+  }
+  return 1;
+}
+
+// Makes each matrix positive definite, whichever of its triangles is read.
+void RaiseDiagonals(std::span<const int64_t> shape,
+                    std::vector<float>& values) {
+  if (shape.size() < 2 || shape.back() != shape[shape.size() - 2]) return;
+  const auto side = static_cast<size_t>(shape.back());
+  for (size_t row = 0; row * side < values.size(); ++row) {
+    values[row * side + row % side] += static_cast<float>(side);
+  }
+}
+
+// On the CPU, with values within the domain of nearly every op. Indices are
+// scattered below `indexed_length`.
 tp::Tensor MakeInput(const WrittenInput& input, TpKind kind,
-                     DLDataType operands) {
+                     DLDataType operands, int64_t indexed_length = 1,
+                     bool invertible = false) {
   const DLDataType dtype = kind == TP_MASK    ? tp::kDtypeOf<bool>
                            : kind == TP_BYTES ? tp::kDtypeOf<uint8_t>
                            : kind == TP_INDICES
                                ? tp::kDtypeOf<int64_t>
                                : input.dtype.value_or(operands);
   const float unit = dtype.code == kDLInt || dtype.code == kDLUInt ? 1 : 0.01F;
+  const size_t choices =
+      kind == TP_INDICES ? std::min<int64_t>(indexed_length, 1 << 24) : 2;
   std::vector<float> values(ElementsIn(input));
   for (size_t i = 0; i < values.size(); ++i) {
-    values[i] = kind > TP_OPERANDS ? static_cast<float>(i % 2)
+    values[i] = kind > TP_OPERANDS ? static_cast<float>(i * 1000003 % choices)
                                    : static_cast<float>(i % 97 + 1) * unit;
   }
+  if (invertible) RaiseDiagonals(input.shape, values);
   const auto floats =
       tp::Tensor::FromVector(values, input.shape, tp::Device("cpu"));
   return tp::Op("astype")({floats}, {dtype});
@@ -127,14 +158,22 @@ double TimeOp(const BenchCase& test, DLDataType dtype,
   const TpOp* op = tp::Op(test.name).get();
   std::vector<tp::Tensor> owners;
   std::vector<const TpTensor*> inputs;
+  const bool invertible = test.name.starts_with("linalg.");
   for (const std::optional<WrittenInput>& input : test.call.inputs) {
     const TpKind kind = InputKind(*op, inputs.size());
-    owners.push_back(input
-                         ? Placed(MakeInput(*input, kind, dtype), kind, device)
-                         : tp::Tensor());
+    owners.emplace_back();
+    if (input) {
+      owners.back() = Placed(
+          MakeInput(*input, kind, dtype, IndexedLength(*op, test), invertible),
+          kind, device);
+    }
     inputs.push_back(owners.back().get());
   }
   const std::vector<TpAttr> attrs = AttrsFor(*op, test, dtype);
+  for (const TpAttr& attr : attrs) {
+    if (attr.kind != TP_DTYPE) continue;
+    Placed(MakeInput({}, TP_OPERAND, attr.dtype), TP_OPERAND, device);
+  }
   std::vector<tp::Tensor> results(op->num_results);
   return Seconds(device, [&] {
     const TpCall call = {.struct_size = sizeof(TpCall),

@@ -46,6 +46,7 @@ BenchCase Labelled(std::string_view name, WrittenCall call) {
     if (input->copies > 1) input->shape[0] *= std::exchange(input->copies, 1);
     label += fmt::format(" [{}]", fmt::join(input->shape, ","));
   }
+  label += call.attrs_text;
   return {std::string(name), std::move(label), std::move(call)};
 }
 
@@ -93,9 +94,11 @@ BenchCase SampleCase(const std::string& name) {
 
 void AddDtypes(const std::string& names, std::vector<DLDataType>& dtypes) {
   std::istringstream list(names + ",");
-  for (std::string name; std::getline(list, name, ',');) {
+  for (std::string name; std::getline(list >> std::ws, name, ',');) {
     const auto dtype = tp::support::DtypeNamed(name);
-    if (!dtype) throw UsageError("--dtype: no dtype is named '" + name + "'");
+    if (!dtype)
+      throw UsageError("--dtype: no dtype is named '" + name +
+                       "'; names are like float32, bfloat16 and int8");
     dtypes.push_back(*dtype);
   }
 }

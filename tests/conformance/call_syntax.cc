@@ -1,5 +1,8 @@
 #include "tests/conformance/call_syntax.h"
 
+#include <fmt/format.h>
+
+#include <stdexcept>
 #include <utility>
 
 #include "support/call_syntax.h"
@@ -20,6 +23,12 @@ std::vector<TestCall> ParseCalls(const TpOp& op, DLDataType dtype,
       const size_t i = call.shapes.size();
       call.shapes.emplace_back();
       if (!input) continue;
+      if (input->dtype && *input->dtype != dtype &&
+          call.InputParam(i).kind <= TP_OPERANDS) {
+        throw std::invalid_argument(
+            fmt::format("the case is for {}, not {}", api->dtype_name(dtype),
+                        api->dtype_name(*input->dtype)));
+      }
       call.shapes[i] = std::move(input->shape);
       if (input->copies > 1 && i < 64) {
         call.copies = input->copies;

@@ -10,7 +10,7 @@
 
 namespace tp::conformance {
 
-// Their operands have `dtype`, whatever the text says. Throws
+// Their operands have `dtype`. Throws
 // std::invalid_argument.
 std::vector<TestCall> ParseCalls(const TpOp& op, DLDataType dtype,
                                  std::string_view text);

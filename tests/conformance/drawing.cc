@@ -50,7 +50,7 @@ bool IsMain(const TestedDevice& tested, const TpOp& op, DLDataType dtype) {
   }
   if (dtype == kDtypeOf<int8_t>) return IsAmong(op, "wide_matmul");
   if (dtype == kDtypeOf<int32_t>) {
-    return !tested.Holds(kDtypeOf<float>) ||
+    return IsAmong(op, "cumulative_sum") || !tested.Holds(kDtypeOf<float>) ||
            Samples(op, kDtypeOf<float>).empty();
   }
   if (dtype == DLDataType{kDLComplex, 64, 1}) {

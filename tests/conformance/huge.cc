@@ -52,13 +52,13 @@ constexpr Row kAfterZeros[] = {
 
 // Copies of input 0 give copies of their results.
 constexpr Row kCopied[] = {
-    {"copy negative", "[1*65521]"},
-    {"add multiply", "[1*61, 1021] [1021]"},
-    {"sum max", "[1*61, 1021] axis=[1]"},
-    {"nn.softmax nn.layer_norm", "[1*61, 1021]"},
-    {"matmul", "[1*61, 1021] [1021, 2]"},
-    {"take", "[1*61, 1021] [3] axis=1"},
-    {"permute_dims", "[1*7, 61, 67] axes=[0, 2, 1]"},
+    {"copy negative", "[2*65521]"},
+    {"add multiply", "[2*61, 1021] [1021]"},
+    {"sum max", "[2*61, 1021] axis=[1]"},
+    {"nn.softmax nn.layer_norm", "[2*61, 1021]"},
+    {"matmul", "[2*61, 1021] [1021, 2]"},
+    {"take", "[2*61, 1021] [3] axis=1"},
+    {"permute_dims", "[2*7, 61, 67] axes=[0, 2, 1]"},
 };
 
 }  // namespace

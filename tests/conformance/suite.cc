@@ -18,9 +18,9 @@ using Group = std::span<const Case> (*)();
 // Basic ones first: a fault there explains the failures that follow. The op
 // cases come between these two, since the later ones build on kernels.
 constexpr Group kBeforeOps[] = {LoadingCases, CopyCases, RangeCases};
-constexpr Group kAfterOps[] = {DeclarationCases, OwnershipCases, OrderingCases, TimingCases,
-                               DlpackCases,      CompositeCases, ProgramCases,
-                               GradientCases};
+constexpr Group kAfterOps[] = {DeclarationCases, OwnershipCases, OrderingCases,
+                               TimingCases,      DlpackCases,    CompositeCases,
+                               ProgramCases,     GradientCases};
 
 const Case* FixedCase(const std::string& name) {
   constexpr Group kThorough[] = {HugeCases};

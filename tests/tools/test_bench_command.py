@@ -45,8 +45,17 @@ def test_the_device_gets_those_types(op, arguments, seen):
     assert seen in calls_of(op, *arguments)
 
 
-def test_a_dtype_that_would_be_narrowed_is_not_timed():
-    table = run("bench", CHIP, "exp", "--dtype", "float64")
+@pytest.mark.parametrize(
+    ("op", "shapes"),
+    [("take", "[1,8] [4] axis=0"), ("linalg.cholesky", "[2,128,128]"), ("linalg.inv", "[128,128]")],
+)
+def test_the_inputs_suit_the_op(op, shapes):
+    assert re.search(rf"{op} {re.escape(shapes)} +\d", run("bench", "cpu", op, "--shapes", shapes))
+
+
+@pytest.mark.parametrize("op", ["exp", "zeros"])
+def test_a_dtype_that_would_be_narrowed_is_not_timed(op):
+    table = run("bench", CHIP, op, "--dtype", "float64")
     assert table.endswith("not supported: chip:0 does not hold float64\n")
 
 
@@ -56,7 +65,7 @@ def test_a_dtype_that_would_be_narrowed_is_not_timed():
         (["--shapes", "[2]"], "--shapes needs an op"),
         (["exp", "--shapes"], "--shapes needs a value"),
         (["exp", "--shapes", ""], "expected a call"),
-        (["exp", "--shapes", "[2, x]"], "expected a whole number before ' x]'"),
+        (["exp", "--shapes", "[2, x]"], "expected a whole number before 'x]'"),
         (["exp", "--shapes", "[2, -1]"], "[2, -1] is negative or too large"),
         (["exp", "--shapes", "[2] axis=0"], "exp has no attribute 'axis'"),
         (["copy_to_device", "--shapes", "None"], "a copy takes one shape"),
