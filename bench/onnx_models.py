@@ -34,7 +34,8 @@ def text(length: int, batch: int = 1) -> Feed:
 def phonemes(length: int) -> Feed:
     """The first and the last of the scales turn the noise off."""
     ids = np.random.default_rng(0).integers(10, 60, (1, length))
-    return {"input": ids, "input_lengths": np.array([length]), "scales": np.float32([0, 1, 0])}
+    scales = np.array([0, 1, 0], np.float32)
+    return {"input": ids, "input_lengths": np.array([length]), "scales": scales}
 
 
 def noise(name: str, *shape: int) -> Callable[[int], Feed]:

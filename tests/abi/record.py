@@ -26,7 +26,11 @@ def recorded(part):
 
 
 def extends(new, old):
-    """Whether a Python function only gained optional parameters, after those it had."""
+    """Whether a Python function only gained defaults, or optional parameters after those it had."""
+    for parameter in re.findall(r"\b(\w+)(?=[,)])", old):
+        new = re.sub(rf"\b{parameter}=[^,)]*", parameter, new)
+    if new == old:
+        return True
     added = new.removeprefix(old.removesuffix(")"))
     optional = re.fullmatch(r"((, )?(\*|\w+=[^,]*))+\)", added)
     return old.startswith("tp.") and old.endswith(")") and optional and added != new

@@ -23,6 +23,7 @@ MARKS = {
     "examples/README.md": pytest.mark.peers,
     "README.md": pytest.mark.peers,
     "docs/onnx.md": [pytest.mark.peers],
+    "docs/profiling.md": pytest.mark.falls_back("* on acme:0"),
     "docs/torch.md": [pytest.mark.peers, pytest.mark.falls_back("aten::special_airy_ai on *")],
     "docs/tutorial.md": [pytest.mark.peers, pytest.mark.falls_back("* on acme:0", but=["*::*"])],
 }

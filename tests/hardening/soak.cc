@@ -28,6 +28,8 @@ using Clock = std::chrono::steady_clock;
 
 constexpr int kThreads = 8;
 constexpr int kRounds = 6;
+// More shapes than a model keeps programs for.
+constexpr int kMostRows = 8;
 
 // Open throughout.
 constexpr std::array kLongLived = {"cpu", "copyonly", "parallel(cpu, cpu)",
@@ -72,8 +74,9 @@ class SharedState {
         one_(Tensor::FromVector<int64_t>({1}, {1}, device_)),
         total_(one_ * 0) {
     // Fills the device's cache of routes, and then the function's of programs.
+    // The routes of a jitted call differ in size from those of an op.
     for (size_t i = 0; i < kRoutesKept; ++i) Empty();
-    for (size_t i = 0; i < kProgramsKept; ++i) NewShape();
+    for (size_t i = 0; i < kRoutesKept / 4; ++i) NewShape();
   }
 
   void Count() {
@@ -145,7 +148,7 @@ int64_t Work(std::list<SharedState>& states, Clock::time_point end, int seed) {
   for (; Clock::now() < end; ++tasks) {
     if (const auto task = random() % 16; task < 8) {
       Model& model = any(models);
-      model.rows = 1 + random() % 24;
+      model.rows = 1 + random() % kMostRows;
       std::invoke(any(kWorkloads).run, model);
     } else if (task < 11) {
       any(states).Count();
@@ -166,7 +169,7 @@ void WarmUp(std::list<SharedState>& states) {
     for (const char* spec : kShortLived) std::invoke(workload.run, Model(spec));
     for (const char* spec : kLongLived) {
       Model model(spec);
-      for (model.rows = 1; model.rows <= 4; ++model.rows) {
+      for (model.rows = 1; model.rows <= kMostRows; ++model.rows) {
         std::invoke(workload.run, model);
       }
     }

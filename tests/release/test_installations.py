@@ -35,7 +35,9 @@ def test_demo(user):
 def test_verify_and_the_kit_take_a_device_in_python(user):
     shutil.copy(ROOT / "tests" / "fixtures" / "sim.py", user.folder)
     only = "copy.*:op.add/*"
-    assert "verify(sim:0)" in user.run("tensorplug", "check", "sim.py", "verify(sim)", "--only", only)
+    assert "verify(sim:0)" in user.run(
+        "tensorplug", "check", "sim.py", "verify(sim)", "--only", only
+    )
 
 
 def test_code_that_needs_other_libraries(user):

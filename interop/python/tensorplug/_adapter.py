@@ -329,7 +329,9 @@ class Adapter:
 
     def _checked_shape(self, payload: Any, wanted: Type, op: str) -> _Shape:
         if payload is None:
-            raise self._fault(f"{_named(op)} returned None; one that declines returns NotImplemented")
+            raise self._fault(
+                f"{_named(op)} returned None; one that declines returns NotImplemented"
+            )
         found = _type_of(payload)
         if found is not None and self._fits(found, wanted):
             return found.shape

@@ -22,7 +22,7 @@ _REFUSED = {
     "open": "__init__ takes its place",
     "count_devices": "the attribute num_devices takes its place",
     **dict.fromkeys(
-        "copy_from_peer import_dlpack export_dlpack pack unpack collective".split(),
+        ["copy_from_peer", "import_dlpack", "export_dlpack", "pack", "unpack", "collective"],
         "only a native plugin can have that hook",
     ),
 }

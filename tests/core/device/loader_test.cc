@@ -41,8 +41,10 @@ TEST(Loader, TakesHookTablesThatAreShorterOrLonger) {
 }
 
 TEST(Loader, TakesPluginTablesThatAreShorterOrLonger) {
-  for (const int slots : {-2, -1, 1}) {
-    // Without `open`, the last slot, the hooks get no state.
+  constexpr int kFromOpen =
+      (sizeof(TpPlugin) - offsetof(TpPlugin, open)) / sizeof(void*);
+  for (const int slots : {-kFromOpen - 1, -kFromOpen, -1, 1}) {
+    // Without `open`, the hooks get no state.
     FakePlugin& fake = FakePlugin::New();
     fake.hooks.copy_to_device = [](void*, const TpContext*, const void* host,
                                    TpTensor* result) -> TpError* {
@@ -54,7 +56,7 @@ TEST(Loader, TakesPluginTablesThatAreShorterOrLonger) {
     fake.hooks.close = nullptr;
     const tp::Device device(
         tp::LoadPlugin(fake.Write(Resized(fake.table, slots))));
-    EXPECT_EQ(device->state == nullptr, slots < 0);
+    EXPECT_EQ(device->state == nullptr, slots <= -kFromOpen);
     ExpectWorking(device);
   }
 }

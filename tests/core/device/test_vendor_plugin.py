@@ -76,5 +76,6 @@ def test_python_numbers_take_the_dtypes_that_it_has(narrow):
 def test_a_cast_happens_where_both_dtypes_exist(narrow):
     x = tp.asarray(np.array([1.5]), dtype=tp.float32, device=narrow)
     assert tp.astype(x, tp.float64, device="cpu").tolist() == [1.5]
-    with pytest.raises(TypeError, match=r"narrow.*float64"):
-        tp.asarray(np.array([1.5]), device=narrow)
+    assert tp.asarray(np.array([1.5]), device=narrow).dtype is tp.float32
+    with pytest.raises(TypeError, match=r"narrow.*complex"):
+        tp.asarray(np.array([1.5j], np.complex64), device=narrow)

@@ -191,7 +191,8 @@ def test_a_full_table_says_what_it_leaves_out(run_python):
     table = run_python(script)
     assert len(ops(table, "cpu:0")) == 3072
     assert "since the table is full: 8\n" in table
-    assert "é...  " in table and "\N{REPLACEMENT CHARACTER}" not in table
+    assert "é...  " in table
+    assert "\N{REPLACEMENT CHARACTER}" not in table
 
 
 def test_memory_does_not_grow_with_calls(run_python, build):

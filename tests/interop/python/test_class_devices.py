@@ -134,7 +134,9 @@ def test_ranges_count_elements():
 
 def test_an_exception_is_the_cause_of_the_error(sim):
     x = tp.asarray([1.0], device="sim(fault=raises)")
-    with pytest.raises(RuntimeError, match=r"add on .*: KeyError: 'lane' \(at sim.py:\d+\)") as caught:
+    with pytest.raises(
+        RuntimeError, match=r"add on .*: KeyError: 'lane' \(at sim.py:\d+\)"
+    ) as caught:
         x + x
     assert isinstance(caught.value.__cause__, KeyError)
     with pytest.raises(IndexError):

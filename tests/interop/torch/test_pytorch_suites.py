@@ -73,6 +73,7 @@ def test_two_samples_of_a_part_of_the_rest():
     check(found)
 
 
+@pytest.mark.falls_back("linalg.* on chip:0")
 @pytest.mark.parametrize("stride", [8, pytest.param(1, marks=pytest.mark.long)])
 def test_a_chip_refuses_only_dtypes_and_values_that_it_cannot_hold(stride):
     found = outcomes("ops:chip:float32", "ops:chip:int64", "--samples=2", f"--stride={stride}")
