@@ -153,9 +153,9 @@ def test_products_ask_for_their_precision(machine, spec, precision):
 def test_what_the_compiler_has_not_implemented_falls_back(machine):
     script = """
         x = tp.asarray([1.0, 2.0], device="tpu")
-        print(np.asarray(tp.jit(lambda x: -x + x * x)(x)), {on for _, on in tp.fallback_counts()})
+        print(np.asarray(tp.jit(lambda x: -x + x * x)(x)), sorted(tp.fallback_counts())[0])
     """
-    assert "[0. 2.] {'tpu:0'}" in machine.run(script, DOUBLE_FAULT="refuses")
+    assert "[0. 2.] ('multiply', 'tpu:0')" in machine.run(script, DOUBLE_FAULT="refuses")
 
 
 def test_a_variable_that_a_failed_run_consumed_says_so(machine):
