@@ -33,12 +33,6 @@ struct Judged {
   uint32_t flags;
 };
 
-bool HasOperands(const TpOp& op) {
-  return std::any_of(op.params, op.params + op.num_params, [](auto* param) {
-    return param->kind == TP_OPERAND || param->kind == TP_OPERANDS;
-  });
-}
-
 DLDataType OperandsOf(const std::vector<Tensor>& inputs) {
   return !inputs.empty() && inputs[0] ? inputs[0]->dtype : kDouble;
 }
@@ -124,8 +118,8 @@ void ExcuseOverflows(const Judged& j, std::vector<Suspect>& suspects) {
 // The array API lets floor_divide treat infinities as Python does, or not.
 void ExcuseInfiniteQuotients(const Judged& j, std::vector<Suspect>& suspects) {
   if (j.op.name != std::string_view("floor_divide")) return;
+  const Tensor zeros = Op("zeros_like")({j.exact}, {kDouble});
   for (const Tensor& input : j.inputs) {
-    const Tensor zeros = Op("zeros_like")({Cast(j.exact, kDouble)});
     const Elements values(Op("add")({zeros, input}));
     std::erase_if(suspects, [&](const Suspect& suspect) {
       return std::isinf(values.doubles()[suspect.index]);

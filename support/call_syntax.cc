@@ -1,23 +1,15 @@
 #include "support/call_syntax.h"
 
 #include <algorithm>
-#include <charconv>
 #include <span>
 #include <stdexcept>
 #include <string>
 #include <utility>
 
+#include "support/number_in.h"
+
 namespace tp::support {
 namespace {
-
-template <typename T>
-std::optional<T> NumberIn(std::string_view word) {
-  T number = 0;
-  const char* begin = std::to_address(word.begin());
-  const auto [end, error] = std::from_chars(begin, begin + word.size(), number);
-  if (error != std::errc() || end != begin + word.size()) return std::nullopt;
-  return number;
-}
 
 class CallParser {
  public:

@@ -358,6 +358,12 @@ Tensor BoundOf(const Result& r) {
 
 }  // namespace
 
+bool HasOperands(const TpOp& op) {
+  return std::any_of(op.params, op.params + op.num_params, [](auto* param) {
+    return param->kind == TP_OPERAND || param->kind == TP_OPERANDS;
+  });
+}
+
 bool IsBuiltIn(const TpOp& op) {
   const std::string_view name = op.name;
   const std::string_view vendor = name.substr(0, name.find('.'));

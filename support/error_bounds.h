@@ -17,6 +17,8 @@ inline bool Has(const TpOp& op, uint32_t trait) {
 
 // Whether it is ours. Another op's tolerance is in its own dtype's epsilon.
 bool IsBuiltIn(const TpOp& op);
+
+bool HasOperands(const TpOp& op);
 // In epsilons.
 int ToleranceOf(const TpOp& op, DLDataType operands);
 

@@ -14,6 +14,7 @@
 #include <utility>
 #include <vector>
 
+#include "support/holds.h"
 #include "tensorplug/runtime.hpp"
 #include "tools/bench_cases.h"
 #include "tools/commands.h"
@@ -81,14 +82,19 @@ tp::Tensor MakeInput(const WrittenInput& input, TpKind kind,
   return tp::Op("astype")({floats}, {dtype});
 }
 
-// An upload would narrow a dtype that the device lacks, and time another.
+// The runtime would narrow a dtype that the device lacks, and so time another.
+void RequireDtype(const tp::Device& device, DLDataType dtype) {
+  if (tp::support::Holds(*device.get(), dtype)) return;
+  throw tp::Error(TP_UNIMPLEMENTED,
+                  fmt::format("{} does not hold {}", device->name,
+                              tp::api->dtype_name(dtype)));
+}
+
 tp::Tensor Placed(const tp::Tensor& input, TpKind kind,
                   const tp::Device& device) {
   tp::Tensor placed = input.To(device);
-  if (kind == TP_INDICES || placed->dtype == input->dtype) return placed;
-  throw tp::Error(TP_UNIMPLEMENTED,
-                  fmt::format("{} does not hold {}", device->name,
-                              tp::api->dtype_name(input->dtype)));
+  if (kind != TP_INDICES) RequireDtype(device, input->dtype);
+  return placed;
 }
 
 // An op without operands is asked for `dtype`, unless the call names another.
@@ -171,8 +177,7 @@ double TimeOp(const BenchCase& test, DLDataType dtype,
   }
   const std::vector<TpAttr> attrs = AttrsFor(*op, test, dtype);
   for (const TpAttr& attr : attrs) {
-    if (attr.kind != TP_DTYPE) continue;
-    Placed(MakeInput({}, TP_OPERAND, attr.dtype), TP_OPERAND, device);
+    if (attr.kind == TP_DTYPE) RequireDtype(device, attr.dtype);
   }
   std::vector<tp::Tensor> results(op->num_results);
   return Seconds(device, [&] {

@@ -1,15 +1,17 @@
 #include "core/ops/signature.h"
 
 #include <algorithm>
-#include <charconv>
 #include <optional>
 #include <utility>
 
 #include "core/base/dtype.h"
 #include "core/base/scanner.h"
+#include "support/number_in.h"
 
 namespace tensorplug {
 namespace {
+
+using tp::support::NumberIn;
 
 constexpr std::pair<TpKind, const char*> kKindNames[] = {
     {TP_BOOL, "bool"},       {TP_INT, "int"},           {TP_FLOAT, "float"},
@@ -23,14 +25,6 @@ const char* KindName(TpKind kind) {
     if (known == kind) return name;
   }
   return "of no known kind";
-}
-
-template <typename T>
-std::optional<T> NumberIn(std::string_view word) {
-  T value{};
-  const auto [end, error] = std::from_chars(word.begin(), word.end(), value);
-  if (error != std::errc() || end != word.end()) return std::nullopt;
-  return value;
 }
 
 const char* Keep(Literals& literals, std::string_view text) {

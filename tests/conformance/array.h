@@ -17,6 +17,7 @@ namespace tp::conformance {
 
 using support::FloatLimits;
 using support::Has;
+using support::HasOperands;
 using support::IsInexact;
 using support::LimitsOf;
 using support::Widest;

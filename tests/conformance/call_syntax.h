@@ -10,8 +10,7 @@
 
 namespace tp::conformance {
 
-// Their operands have `dtype`. Throws
-// std::invalid_argument.
+// Their operands have `dtype`. Throws std::invalid_argument.
 std::vector<TestCall> ParseCalls(const TpOp& op, DLDataType dtype,
                                  std::string_view text);
 

@@ -32,6 +32,17 @@ constexpr std::string_view kTunedOps =
 constexpr std::string_view kWidelyLaunchedOps =
     "add multiply copy astype where nn.relu sum take slice";
 
+// If the call has indices, adds it once for each way of being out of range.
+void AddBadIndices(TestCall call, std::vector<TestCall>& calls) {
+  if (call.shapes.size() < 2 || call.InputParam(1).kind != TP_INDICES ||
+      CountOf(call.shapes[1].value_or(Shape{0})) == 0) {
+    return;
+  }
+  call.fill = Fill::kBadIndex;
+  for (call.skip = 0; call.skip < kNumBadIndices; ++call.skip)
+    calls.push_back(call);
+}
+
 // Whether models compute in it.
 bool IsCommon(DLDataType dtype) {
   return std::ranges::count(
@@ -184,12 +195,7 @@ class Drawer {
         if (small || Affords(call.Size() / 4)) Push(call, fill);
       }
       if (small && route_ == Route::kKernel) Aliased(call);
-      if (route_ == Route::kKernel && call.shapes.size() > 1 &&
-          call.InputParam(1).kind == TP_INDICES) {
-        call.fill = Fill::kBadIndex;
-        for (size_t i = 0; i < kNumBadIndices; ++i)
-          calls_.emplace_back(call).skip = i;
-      }
+      if (route_ == Route::kKernel) AddBadIndices(call, calls_);
     }
   }
 
@@ -380,13 +386,7 @@ std::vector<TestCall> EveryVariation(const TestedDevice& tested,
       round.skip += done;
     }
   }
-  if (call.shapes.size() > 1 && call.InputParam(1).kind == TP_INDICES &&
-      CountOf(call.shapes[1].value_or(Shape{0})) > 0) {
-    for (size_t i = 0; i < kNumBadIndices; ++i) {
-      calls.emplace_back(call).fill = Fill::kBadIndex;
-      calls.back().skip = i;
-    }
-  }
+  AddBadIndices(call, calls);
   for (TestCall& other :
        MemoryVariations(call, tested.Declares(TP_DEVICE_STRIDED))) {
     calls.push_back(std::move(other));

@@ -261,10 +261,6 @@ std::string TestCall::Text(const Inputs& inputs) const {
   return text;
 }
 
-bool HasOperands(const TpOp& op) {
-  return std::ranges::any_of(ParamsOf(op), IsOperand);
-}
-
 std::vector<TestCall> Samples(const TpOp& op, DLDataType dtype) {
   std::vector<TestCall> calls;
   bool any_small = false;

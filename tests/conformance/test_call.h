@@ -92,8 +92,6 @@ struct TestCall {
   size_t device = 0;        // Its place in TestedDevice::Ordinals.
 };
 
-bool HasOperands(const TpOp& op);
-
 // One plain call for each of the op's samples that is defined for `dtype`,
 // smallest first.
 std::vector<TestCall> Samples(const TpOp& op, DLDataType dtype);

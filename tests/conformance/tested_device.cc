@@ -9,6 +9,7 @@
 #include <thread>
 #include <utility>
 
+#include "support/holds.h"
 #include "tests/conformance/case.h"
 #include "tests/conformance/hook_spy.h"
 #include "tests/conformance/progress.h"
@@ -93,9 +94,7 @@ void TestedDevice::Open() {
 }
 
 bool TestedDevice::Holds(DLDataType dtype) const {
-  return device_->dtypes == nullptr ||
-         std::count(device_->dtypes, device_->dtypes + device_->num_dtypes,
-                    dtype) != 0;
+  return support::Holds(*device_.get(), dtype);
 }
 
 DLDataType TestedDevice::dtype() const {

@@ -8,6 +8,7 @@
 
 #include "plugins/parallel/composite/collectives/ops.h"
 #include "plugins/parallel/composite/program.h"
+#include "support/holds.h"
 
 namespace tp::parallel {
 namespace {
@@ -52,8 +53,7 @@ Composite::Composite(TpDevice& device, std::unique_ptr<Network> network)
   DLDataType dtype;
   for (size_t i = 0; api->dtype_at(i, &dtype); ++i) {
     const auto holds = [&](const TpDevice* component) {
-      const std::span held(component->dtypes, component->num_dtypes);
-      return held.empty() || std::ranges::count(held, dtype) > 0;
+      return support::Holds(*component, dtype);
     };
     if (std::ranges::all_of(devices, holds)) dtypes_.push_back(dtype);
   }
@@ -64,8 +64,7 @@ Composite::Composite(TpDevice& device, std::unique_ptr<Network> network)
   device.num_dtypes = dtypes_.size();
   // A component that holds int64 would give its indices in that.
   const auto lacks_int64 = [](const TpDevice* component) {
-    const std::span held(component->dtypes, component->num_dtypes);
-    return !held.empty() && std::ranges::count(held, kDtypeOf<int64_t>) == 0;
+    return !support::Holds(*component, kDtypeOf<int64_t>);
   };
   if (std::ranges::all_of(devices, lacks_int64)) {
     device.flags |= TP_DEVICE_INT32_INDICES;

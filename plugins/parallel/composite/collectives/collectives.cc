@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "plugins/parallel/composite/collectives/ops.h"
+#include "support/holds.h"
 
 namespace tp::parallel {
 namespace {
@@ -80,11 +81,8 @@ void AllToAll(const CollectiveCall& collective) {
 }
 
 void ComponentIndex(const CollectiveCall& collective) {
-  const TpDevice& device = *collective.call.device;
   const bool is_wide =
-      device.dtypes == nullptr ||
-      std::count(device.dtypes, device.dtypes + device.num_dtypes,
-                 kDtypeOf<int64_t>) > 0;
+      support::Holds(*collective.call.device, kDtypeOf<int64_t>);
   for (size_t member = collective.begin(); member < collective.end();
        ++member) {
     // An int32, on a device without int64, is its first bytes.
