@@ -8,7 +8,7 @@ core_layers = {
   'profile': ['advice', 'call_record', 'measure', 'profile', 'report', 'timeline', 'totals'],
   'tensor': ['readers', 'scalar', 'tensor', 'type'],
   'ops': [
-    'activation', 'adjoint', 'attention', 'attention_parts', 'bind', 'call', 'callback',
+    'activation', 'adjoint', 'attention', 'attention_parts', 'axes', 'bind', 'call', 'callback',
     'collective', 'complex', 'convolution', 'creation', 'elementwise', 'expr', 'extensions/fft',
     'extensions/linalg', 'extensions/linalg_derivatives', 'host_scalars', 'indexing', 'joining',
     'linear_algebra', 'logic', 'low_precision', 'manipulation', 'merged_axes', 'movement',
@@ -36,7 +36,7 @@ core_layers = {
   ],
   'abi': [
     'caches', 'devices', 'dlpack', 'gradients', 'ops', 'profiles', 'programs', 'runtime',
-    'tensors', 'wrappers',
+    'splitting', 'tensors', 'wrappers',
   ],
 }
 core_sources = dlpack_sources

@@ -18,8 +18,8 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr size_t kMaxNameLength = 64;
-constexpr std::string_view kOwnKinds[] = {"cpu",  "cuda", "mpi",   "parallel",
-                                          "pjrt", "tpu",  "verify"};
+constexpr std::string_view kOwnKinds[] = {"cpu",     "cuda", "mpi", "parallel",
+                                          "sharded", "pjrt", "tpu", "verify"};
 
 bool IsLetter(char c) { return c >= 'a' && c <= 'z'; }
 bool IsKindCharacter(char c) {

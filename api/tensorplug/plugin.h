@@ -209,6 +209,18 @@ typedef struct TpHooks {
   // Default: a profile waits for the result of each call, and times that.
   // Rule 7.6.
   TpError* (*report_timings)(void* state, const TpContext* context);
+
+  // Since 1.1, for a device that shows whole tensors, and splits them over its
+  // one composite component. Fills the slot with `source`, split along `axis`
+  // on one level of that mesh, or on all if `level` is -1. `source` is on any
+  // device. If it is on the component and its parts differ, they are the pieces
+  // of the result, and the hook sets the slot's unknown dimensions. The device
+  // has no `pack`, and its `unpack` gives a tensor's pieces as such a source.
+  // Default: TpRuntime.shard is a transfer.
+  // Rule 9.6.
+  TpError* (*shard)(void* state, const TpContext* context,
+                    const TpTensor* source, int64_t axis, int64_t level,
+                    TpTensor* result);
 } TpHooks;
 
 typedef struct TpPlugin {

@@ -88,6 +88,9 @@ template <typename Compiled>
 void Install(std::unique_ptr<Compiled> compiled, TpExecutable* result) {
   result->run = Hook<&Compiled::Run>;
   result->text = Hook<&Compiled::Text>;
+  if constexpr (requires { &Compiled::Plan; }) {
+    result->plan = Hook<&Compiled::Plan>;
+  }
   result->release = [](void* state) noexcept {
     delete static_cast<Compiled*>(state);
   };
@@ -132,6 +135,7 @@ constexpr TpHooks HooksOf() {
   TP_OPTIONAL_HOOK(write_range, WriteRange);
   TP_OPTIONAL_HOOK(run_together, RunTogether);
   TP_OPTIONAL_HOOK(report_timings, ReportTimings);
+  TP_OPTIONAL_HOOK(shard, Shard);
 #undef TP_OPTIONAL_HOOK
   if constexpr (requires { &D::NoteFailure; }) {
     hooks.note_failure = [](void* state, const char* message) noexcept {

@@ -74,6 +74,11 @@ typedef struct TpExecutable {
   // Optional. Called last, and before the device closes.
   // Rule 3.2.
   void (*release)(void* state);
+  // Optional, and since 1.1, for a device whose `text` depends on more than the
+  // types of the arguments. As `run`, but it computes and overwrites nothing.
+  // Its results are only given to other calls of `plan`, and deallocated.
+  // Rule 10.6.
+  TpError* (*plan)(void* state, const TpContext* context, const TpCall* call);
 } TpExecutable;
 
 #ifdef __cplusplus

@@ -493,6 +493,34 @@ typedef struct TpRuntime {
   // `done` is false if there is no kernel, or if it declines.
   TpError* (*run_kernel)(const TpContext* context, const TpCall* call,
                          bool* done);
+
+  // ----- For a device that splits whole tensors over its one composite
+  // component, as `sharded` does, and for its users. Since 1.1.
+
+  // As `shard`, but over one level of that mesh, counted as for a collective.
+  TpError* (*shard_level)(const TpContext* context, const TpTensor* tensor,
+                          TpDevice* device, int64_t axis, int64_t level,
+                          TpTensor** result);
+  // The next two read only the dtypes and shapes of the call's inputs, which
+  // may be the caller's own structs, and none of its results.
+  // Stores `count` axes: those of each input, and then those of each result.
+  TpError* (*op_axes)(const TpCall* call, TpAxis* axes, size_t count);
+  // Calls `visit` with the op's decomposition, if it has one that stays on the
+  // call's device. Its arguments are the inputs that are present, and any value
+  // may be a result.
+  TpError* (*op_decompose)(const TpContext* context, const TpCall* call,
+                           TpError* (*visit)(void* state,
+                                             const TpProgram* parts),
+                           void* state);
+  // As trace_end, for a trace without variables. `replaces` is as in TpProgram,
+  // and such an argument is overwritten if only the caller holds it.
+  TpError* (*trace_end_piece)(const TpContext* context, TpRecorder* trace,
+                              TpTensors results, const int32_t* replaces,
+                              TpFunction** function);
+  // Lets such devices plan the function for the layouts of `args`, so that
+  // function_text can show that. It runs nothing.
+  TpError* (*function_plan)(const TpContext* context, TpFunction* function,
+                            TpTensors args);
 } TpRuntime;
 
 // The library's only symbol. Null if it cannot serve `abi_version`.

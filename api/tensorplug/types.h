@@ -414,6 +414,23 @@ typedef struct TpOp {
   const char* combiner;
 } TpOp;
 
+// What an axis of an op's input or result corresponds to. Since 1.1.
+//
+// Axes with the same label correspond: given a range of each, and all of the
+// other axes, the op computes that range of its results. Where their lengths
+// differ, the ranges are in proportion, and an axis of length 1 is broadcast.
+// Over a label that no result has, the op combines by TpOp.combiner, or else
+// adds. An input that lacks such a label is added to the result once.
+typedef struct TpAxis {
+  int32_t label;   // From 0 on, or one of the two below.
+  int64_t blocks;  // The axis has so many equal blocks, each with that label.
+} TpAxis;
+
+enum {
+  TP_AXIS_WHOLE = -1,      // The op needs all of it.
+  TP_AXIS_DECOMPOSE = -2,  // So does the op, but not its decomposition.
+};
+
 // One application of an op. Programs pass it to TpRuntime.run, which passes a
 // checked and canonical one to a kernel.
 typedef struct TpCall {

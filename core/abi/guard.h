@@ -19,7 +19,8 @@ namespace tensorplug {
 using Part = void(TpRuntime& table);
 Part AddDeviceFunctions, AddTensorFunctions, AddOpFunctions,
     AddProgramFunctions, AddCacheFunctions, AddGradientFunctions,
-    AddDlpackFunctions, AddProfileFunctions, AddWrapperFunctions;
+    AddSplittingFunctions, AddDlpackFunctions, AddProfileFunctions,
+    AddWrapperFunctions;
 
 // Makes a C function of one that returns a Status.
 template <auto Function, typename... Args>

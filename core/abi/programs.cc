@@ -63,8 +63,26 @@ Status TraceBegin(const TpType* types, size_t num_args, TpLocator locator,
   return HandOver(std::move(made), trace);
 }
 
-Status TraceEnd(const TpContext* given, TpRecorder* recorder, TpTensors results,
-                TpFunction** function) {
+Status MarkReplaced(Program& program, std::span<const int32_t> replaces) {
+  if (!program.reads.empty() || !program.writes.empty()) {
+    return Invalid("a piece has no variables");
+  }
+  std::vector<bool> taken(program.num_args());
+  for (const int32_t arg : replaces) {
+    if (arg == TP_NO_VALUE) continue;
+    if (arg < 0 || arg >= std::ssize(taken) || taken[arg]) {
+      return Invalid("value {} is no argument, or is replaced twice", arg);
+    }
+    taken[arg] = true;
+  }
+  program.graph.replaces.assign(replaces.begin(), replaces.end());
+  return OkStatus();
+}
+
+// `replaces` may be null.
+Status TraceEndPiece(const TpContext* given, TpRecorder* recorder,
+                     TpTensors results, const int32_t* replaces,
+                     TpFunction** function) {
   TP_REQUIRE(recorder);
   TP_REQUIRE(function);
   const auto finish = [&]() -> StatusOr<std::unique_ptr<Function>> {
@@ -79,9 +97,17 @@ Status TraceEnd(const TpContext* given, TpRecorder* recorder, TpTensors results,
       TP_RETURN_IF_ERROR(Refresh(within.get(), *outputs.back()));
     }
     TP_ASSIGN_OR_RETURN(Program program, tracer->Finish(outputs));
+    if (replaces != nullptr) {
+      TP_RETURN_IF_ERROR(MarkReplaced(program, {replaces, results.size}));
+    }
     return std::make_unique<Function>(std::move(program));
   };
   return Deliver("trace", nullptr, finish(), function);
+}
+
+Status TraceEnd(const TpContext* given, TpRecorder* recorder, TpTensors results,
+                TpFunction** function) {
+  return TraceEndPiece(given, recorder, results, nullptr, function);
 }
 
 Status FunctionOf(const TpProgram* piece, TpDevice* device,
@@ -114,6 +140,13 @@ Status FunctionText(const TpContext* given, TpFunction* function, TpStage stage,
   return OkStatus();
 }
 
+Status FunctionPlan(const TpContext* given, TpFunction* function,
+                    TpTensors args) {
+  TP_REQUIRE(function);
+  if (args.size > 0) TP_REQUIRE(args.data);
+  return function->PlanPieces(Context(given), {args.data, args.size});
+}
+
 Status HostCall(const TpContext* given, TpCallback function, TpTensors inputs,
                 const TpType* types, TpTensor** results, size_t num_results) {
   const Ref<Callback> callback = Callback::Adopt(function);
@@ -142,6 +175,8 @@ void AddProgramFunctions(TpRuntime& table) {
   };
   table.trace_begin = Guarded<TraceBegin>;
   table.trace_end = Guarded<TraceEnd>;
+  table.function_plan = Guarded<FunctionPlan>;
+  table.trace_end_piece = Guarded<TraceEndPiece>;
   table.recorder_free = [](TpRecorder* recorder) {
     delete Recorder::From(recorder);
   };

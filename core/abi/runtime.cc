@@ -21,6 +21,7 @@ TpRuntime MakeTable() {
   AddDlpackFunctions(table);
   AddProfileFunctions(table);
   AddWrapperFunctions(table);
+  AddSplittingFunctions(table);
   return table;
 }
 

@@ -113,27 +113,42 @@ Status UnpackInto(const TpContext* given, const TpTensor* tensor,
 }
 
 // For `shard` and `unshard`, which on a plain device at most move the tensor.
+// The first of `attrs` is the axis.
 template <OpName Name>
 Status AlongAxis(const TpContext* given, const TpTensor* tensor,
-                 TpDevice* device, int64_t axis, TpTensor** result) {
+                 TpDevice* device, std::initializer_list<tp::Attr> attrs,
+                 TpTensor** result) {
   TP_REQUIRE(result);
   TP_ASSIGN_OR_RETURN(Tensor * x, OnDevice(tensor));
   TP_ASSIGN_OR_RETURN(Device * home, OrDefault(device));
   const Context context(given, kRecorded);
   const auto move = [&]() -> StatusOr<TensorRef> {
-    TP_RETURN_IF_ERROR(NormalizeAxis(axis, x->rank).status());
-    return home->composite() ? Apply<Name>(context, *home, {x}, {axis})
-                             : RecordTransfer(context, *x, *home);
+    TP_RETURN_IF_ERROR(NormalizeAxis(attrs.begin()->i, x->rank).status());
+    const bool splits =
+        &BuiltIn<Name>() == &BuiltIn<"shard">() && home->shards();
+    return home->composite() || splits ? Apply<Name>(context, *home, {x}, attrs)
+                                       : RecordTransfer(context, *x, *home);
   };
   StatusOr<TensorRef> moved = move();
   home->NoteFailure(moved.status());
   return Deliver(Name.text, home, std::move(moved), result);
 }
 
+Status ShardOnto(const TpContext* given, const TpTensor* tensor,
+                 TpDevice* device, int64_t axis, TpTensor** result) {
+  return AlongAxis<"shard">(given, tensor, device, {axis}, result);
+}
+
+Status ShardOntoLevel(const TpContext* given, const TpTensor* tensor,
+                      TpDevice* device, int64_t axis, int64_t level,
+                      TpTensor** result) {
+  return AlongAxis<"shard">(given, tensor, device, {axis, level}, result);
+}
+
 Status UnshardFrom(const TpContext* given, const TpTensor* tensor, int64_t axis,
                    TpTensor** result) {
   TP_REQUIRE(tensor);
-  return AlongAxis<"unshard">(given, tensor, tensor->device, axis, result);
+  return AlongAxis<"unshard">(given, tensor, tensor->device, {axis}, result);
 }
 
 Status MutableOf(const TpContext* given, const TpTensor* tensor,
@@ -193,7 +208,8 @@ void AddTensorFunctions(TpRuntime& table) {
   table.print = Guarded<PrintTo>;
   table.pack = Guarded<PackOn>;
   table.unpack = Guarded<UnpackInto>;
-  table.shard = Guarded<AlongAxis<"shard">>;
+  table.shard = Guarded<ShardOnto>;
+  table.shard_level = Guarded<ShardOntoLevel>;
   table.unshard = Guarded<UnshardFrom>;
   table.make_mutable = Guarded<MutableOf>;
   table.promise_constant = Guarded<PromiseConstant>;

@@ -45,7 +45,7 @@ Status AddToPart(const Context& context, const Call& call, TensorRef& total,
 Status ClearPart(const Context& context, const Call& call, TensorRef& cotangent,
                  TensorRef& written) {
   if (written && Is<"update">(call) &&
-      (written->has_views() || written->home().composite())) {
+      (written->has_views() || written->home().has_parts())) {
     TP_ASSIGN_OR_RETURN(
         written, Apply<"copy">(context, written->home(), {written.get()}));
   }

@@ -52,7 +52,7 @@ Status SavedTensor::BeforeWrite(const Context& context, bool traced) {
     // a view on a composite device would do that too, for little.
     const bool is_view = tensor.get() != &tensor->storage();
     if (copy->home().strided() || copy->IsExposed() ||
-        (is_view && copy->home().composite())) {
+        (is_view && copy->home().has_parts())) {
       TP_ASSIGN_OR_RETURN(copy, Duplicate(context, *copy));
     } else {
       copy = copy->Alias();

@@ -100,8 +100,15 @@ Status Device::Open(const Plugin& plugin) {
     dtypes = dtypes_.data();
   }
   num_dtypes = dtypes_.size();
-  if ((hooks_.pack == nullptr) != (hooks_.unpack == nullptr) ||
-      (composite() && (components_.empty() || strided()))) {
+  if (shards()) {
+    if (!has_parts() || hooks_.pack != nullptr || strided() ||
+        components_.size() != 1 || !components_[0]->composite()) {
+      return Invalid(
+          "a device that shards has unpack but no pack, has one composite "
+          "component, and is not strided");
+    }
+  } else if ((hooks_.pack == nullptr) != (hooks_.unpack == nullptr) ||
+             (composite() && (components_.empty() || strided()))) {
     return Invalid(
         "a composite device has both pack and unpack, has components, and is "
         "not strided");
@@ -212,6 +219,7 @@ Status Device::Failed(TpError* error) const noexcept {
 }
 
 void Device::NoteFailure(const Status& status) const {
+  if (shards()) return component(0).NoteFailure(status);
   if (status.ok() || hooks_.note_failure == nullptr || forked_) return;
   hooks_.note_failure(state, std::string(status.message()).c_str());
 }

@@ -56,9 +56,15 @@ class Device : public TpDevice {
   bool composite() const {
     return hooks_.pack != nullptr && hooks_.unpack != nullptr;
   }
+  // It shows whole tensors, and splits them over its one composite component.
+  bool shards() const { return hooks_.shard != nullptr; }
+  // Its work runs on several devices, any of which may fail or be late.
+  bool has_parts() const { return hooks_.unpack != nullptr; }
   bool compiles() const {
     return hooks_.supports != nullptr && hooks_.compile != nullptr;
   }
+  // The composite device that holds its tensors, if it shards, or else itself.
+  Device& holder() { return shards() ? component(0) : *this; }
   bool spans_processes() const { return total_components != num_components; }
   Device& component(size_t i) const { return *components_[i]; }
 

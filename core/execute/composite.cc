@@ -129,6 +129,7 @@ StatusOr<Tensors> Unpack(const Context& context, const Tensor& tensor) {
                          "gave a part of the wrong device, dtype or rank");
     }
     part = part->Alias(TP_TENSOR_COPY_ON_WRITE);
+    if (device.shards()) continue;
     part->varies = tensor.varies >> 1 & LevelBits(part->home());
   }
   return parts;
@@ -142,6 +143,19 @@ StatusOr<TensorRef> Shard(const Context& context, Tensor& tensor,
     TP_ASSIGN_OR_RETURN(source, Transfer(context, tensor, *cpu));
   }
   return Scatter(context, *source, device, axis);
+}
+
+Status ShardByHook(const Context& context, Call& call) {
+  Device& device = *call.device;
+  TP_ASSIGN_OR_RETURN(const TensorRef source,
+                      NarrowFor(context, call.input(0), device));
+  TensorRef slot = call.results[0].Slot();
+  const TpAttr& level = call.attrs[1];
+  TP_RETURN_IF_ERROR(
+      device.Call(&TpHooks::shard, &context, source.get(), call.attrs[0].i,
+                  level.kind == TP_NONE ? kAllLevels : level.i, slot.get()));
+  TP_RETURN_IF_ERROR(CheckFilled(*slot, call.dtype(), call.shape(), "shard"));
+  return call.SetResult(std::move(slot));
 }
 
 StatusOr<TensorRef> Unshard(const Context& context, Tensor& tensor,

@@ -193,6 +193,30 @@ Status Executable::Run(const Context& context, std::span<const TpTensor*> args,
   return status;
 }
 
+StatusOr<Tensors> Executable::Plan(const Context& context, Args args) const {
+  Tensors results;
+  if (compiled_.plan == nullptr) return results;
+  Tensors values;
+  for (const TpTensor* arg : args) {
+    TP_ASSIGN_OR_RETURN(values.emplace_back(),
+                        Resolve(context, *Tensor::From(arg)));
+  }
+  std::vector<TpTensor*> slots;
+  for (const ValueId id : graph_.outputs) {
+    slots.push_back(results.emplace_back(graph_.values[id].type.Slot()).get());
+  }
+  const std::vector<const TpTensor*> inputs = Borrow(values);
+  TP_RETURN_IF_ERROR(FillSlots(context, {compiled_.plan, compiled_.state},
+                               "plan",
+                               {.struct_size = sizeof(TpCall),
+                                .device = &device_,
+                                .inputs = inputs.data(),
+                                .num_inputs = inputs.size(),
+                                .results = slots.data(),
+                                .num_results = slots.size()}));
+  return results;
+}
+
 StatusOr<std::string> Executable::Text(const Context& context) const {
   std::string text;
   const Status status = device_.Invoke(compiled_.text, compiled_.state,

@@ -27,6 +27,8 @@ class Executable {
   // copy instead, and the entry in `args` is set to null.
   Status Run(const Context& context, std::span<const TpTensor*> args,
              std::span<TensorRef> results) const;
+  // As TpExecutable.plan. There are no results if the device lacks that.
+  StatusOr<Tensors> Plan(const Context& context, Args args) const;
   StatusOr<std::string> Text(const Context& context) const;
   const TpProgram& program() const { return program_; }
 

@@ -79,7 +79,9 @@ Status WriteOver(const Context& context, TensorRef& base, Tensor& view,
     TP_ASSIGN_OR_RETURN(value, Compute<"update">(context, view.home(),
                                                  {old.get(), value.get()}));
   }
-  const bool replaces = CoversOwner(view) && value->device == view.device &&
+  // A device that shards keeps the layout of what is written to.
+  const bool replaces = !view.home().shards() && CoversOwner(view) &&
+                        value->device == view.device &&
                         value->dtype == view.dtype &&
                         value->varies == base->varies &&
                         std::ranges::equal(value->dims(), view.dims());
@@ -181,7 +183,7 @@ Status WriteIndirect(const Context& given, Call& call) {
     Tensor& input = call.input(i);
     TP_ASSIGN_OR_RETURN(TensorRef value, Resolve(given, input));
     // Its parts may be views of those that are about to be overwritten.
-    if (target.home().composite() && &input.storage() == &target.storage()) {
+    if (target.home().has_parts() && &input.storage() == &target.storage()) {
       TP_ASSIGN_OR_RETURN(value, Duplicate(given, *value));
     }
     call.inputs[i] = call.converted.emplace_back(std::move(value)).get();

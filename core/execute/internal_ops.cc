@@ -52,6 +52,7 @@ Status ExecuteInternal(const Context& context, Call& call) {
   if (Is<"pack">(call)) return call.SetResult(Pack(context, to, call.inputs));
   if (Is<"unpack">(call)) return call.SetResults(Unpack(context, x));
   const int64_t axis = call.attrs[0].i;
+  if (Is<"shard">(call) && to.shards()) return ShardByHook(context, call);
   if (Is<"shard">(call)) return call.SetResult(Shard(context, x, to, axis));
   if (Is<"unshard">(call)) return call.SetResult(Unshard(context, x, axis));
   // What remains is with_derivative, which gives its last inputs again.

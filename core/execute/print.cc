@@ -183,7 +183,9 @@ StatusOr<std::string> Values(const Context& context, Tensor& tensor) {
 
 // Printing a view counts no fallback, and works where those are forbidden.
 StatusOr<TensorRef> ResolveToShow(const Context& context, Tensor& tensor) {
-  if (!NeedsCopying(tensor)) return Resolve(context, tensor);
+  if (!NeedsCopying(tensor) || tensor.home().shards()) {
+    return Resolve(context, tensor);
+  }
   TP_ASSIGN_OR_RETURN(const TensorRef host, OnHost(context, tensor));
   return Transfer(context, *host, tensor.home());
 }

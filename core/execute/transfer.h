@@ -49,6 +49,7 @@ StatusOr<TensorRef> Pack(const Context& context, Device& device, Args parts);
 StatusOr<Tensors> Unpack(const Context& context, const Tensor& tensor);
 StatusOr<TensorRef> Shard(const Context& context, Tensor& tensor,
                           Device& device, int64_t axis);
+Status ShardByHook(const Context& context, Call& call);
 StatusOr<TensorRef> Unshard(const Context& context, Tensor& tensor,
                             int64_t axis);
 

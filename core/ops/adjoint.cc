@@ -41,6 +41,7 @@ constexpr OpDef ShapedLike(const char* signature, const char* doc, Rule shape,
           .accepts = accepts,
           .dtype = LikeFirst,
           .shape = shape,
+          .axes = AxesOfParts,
           .shape_only = 0b10,
           .decompose = [](const Scope& s) -> Expr {
             if (!IsKnown(s.call.shape())) return Declined();
@@ -84,6 +85,7 @@ constexpr OpDef kAdjoint[] = {
            call.shape() = {call.input(0).shape[call.attrs[0].i]};
            return OkStatus();
          },
+     .axes = AxesOfParts,
      .shape_only = 0b1,
      .decompose =
          [](const Scope& s) { return s.Iota(s.call.shape()[0], kInt64); },

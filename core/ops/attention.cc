@@ -82,6 +82,23 @@ Status AttentionBackwardShape(Call& call) {
   return SameShape(call);
 }
 
+// Widths and keys are whole. So are the queries if their places matter, or if
+// the op sums over them.
+void AttentionAxes(Axes& axes) {
+  const Call& call = axes.call;
+  const int64_t rank = std::ssize(call.shape());
+  const bool is_backward = call.results.size() > 1;
+  AlignedAxes(axes);
+  axes.Replace(rank - 1);
+  for (const size_t i : {1, 2}) axes.input(i).end()[-2].label = TP_AXIS_WHOLE;
+  const TpAttr& causal = call.attrs[1];
+  const bool is_causal =
+      causal.kind == TP_BOOL ? causal.i != 0 : causal.kind != TP_NONE;
+  if (is_causal || is_backward) axes.Replace(rank - 2);
+  // It would sum over the heads that share the only key head.
+  if (is_backward && call.input(1).shape[rank - 3] == 1) axes.Replace(rank - 3);
+}
+
 constexpr uint32_t kAttentionTraits = TP_TRAIT_ABSOLUTE_BELOW_ONE |
                                       TP_TRAIT_FINITE_INPUTS |
                                       TP_TRAIT_MULTIPLIES_MATRICES;
@@ -95,6 +112,7 @@ constexpr OpDef kAttention[] = {
             "attends to nothing gives zeros.",
      .accepts = kFloats,
      .shape = AttentionShape<false>,
+     .axes = AttentionAxes,
      .decompose = UnlessEmpty<Attention>,
      .derivative = {.reads = kReadsInputs, .rule_all = AttentionBackward},
      .samples = "[3, 4] [5, 4] [5, 2] None; "
@@ -113,6 +131,7 @@ constexpr OpDef kAttention[] = {
             "'last' with the last.",
      .accepts = kFloats,
      .shape = AttentionShape<true>,
+     .axes = AttentionAxes,
      .decompose = UnlessEmpty<GroupedAttention>,
      .derivative = {.reads = kReadsInputs, .rule_all = AttentionBackward},
      .samples = "[3, 2] [4, 2] [4, 2] None [3, 4]; "
@@ -133,6 +152,7 @@ constexpr OpDef kAttention[] = {
             "axis of heads, and equal axes before it.",
      .accepts = kFloats,
      .shape = AttentionBackwardShape,
+     .axes = AttentionAxes,
      .decompose_all = AttentionGradients,
      .samples = "[1, 3, 2] [1, 4, 2] [1, 4, 2] [1, 3, 2] None None; "
                 "[4, 1, 2] [2, 3, 2] [2, 3, 2] [4, 1, 2] None [4, 1, 3] "

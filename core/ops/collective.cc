@@ -28,13 +28,7 @@ Status Across(Call& call, Members members) {
   uint32_t bits = LevelBits(device);
   if (bits == 0) level = Attr();
   if (level.kind != TP_NONE) {
-    const int depth = std::popcount(bits);
-    if (level.i < -depth || level.i >= depth) {
-      return Fail(TP_OUT_OF_RANGE,
-                  "level {} is out of range for a mesh of depth {}", level.i,
-                  depth);
-    }
-    if (level.i < 0) level.i += depth;
+    TP_RETURN_IF_ERROR(CanonicalLevel(level, std::popcount(bits)));
     if (!IsAligned(device, level.i)) {
       return Invalid(
           "the components of level {} are not laid out alike, so their parts "

@@ -66,6 +66,17 @@ Status ConvShape(Call& call) {
   return ConvWindows(call).Count(x, call.shape());
 }
 
+// The windows are whole. Channels correspond within each group.
+void ConvAxes(Axes& axes) {
+  enum : uint8_t { kBatch, kIn, kOut };
+  const int64_t groups = axes.call.attrs[kGroups].i;
+  axes.input(0)[0] = axes.result()[0] = {kBatch, 1};
+  axes.input(0)[1] = {kIn, groups};
+  axes.input(1)[1] = {kIn, 1};
+  axes.input(1)[0] = axes.result()[1] = {kOut, groups};
+  for (TpAxis& bias : axes.input(2)) bias = {kOut, groups};
+}
+
 // A matrix product for each group and part of the taps.
 Expr Conv(const Scope& s) {
   const Ints shape = s.call.shape();
@@ -171,6 +182,7 @@ constexpr OpDef kConvolution[] = {
             "padded with zeros; negative padding crops.",
      .accepts = kFloats,
      .shape = ConvShape,
+     .axes = ConvAxes,
      .decompose = UnlessEmpty<Conv>,
      .derivative = {ConvBackward, kReadsOtherInputs},
      .samples = "[1, 2, 5] [3, 2, 2] [3]; "

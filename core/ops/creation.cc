@@ -122,6 +122,7 @@ constexpr OpDef Triangle(const char* signature, const char* doc) {
                 TP_RETURN_IF_ERROR(CheckRankAtLeast(call.input(0), 2));
                 return SameShape(call);
               },
+          .axes = AllButLast<2>,
           .decompose = UnlessEmpty<Masked<Comparison>>,
           .derivative = kSelfAdjoint,
           .samples = "[3, 4]; [2, 4, 3] k=-1; [0, 2] k=1; [258, 257]"};
@@ -190,6 +191,7 @@ constexpr OpDef kCreation[] = {
            TP_RETURN_IF_ERROR(CheckScalar(call, 1));
            return SameShape(call);
          },
+     .axes = AlignedAxes,
      .shape_only = 0b01,
      .decompose = [](const Scope& s) { return Filled(s, s.input(1)); },
      .derivative = kPassThrough,

@@ -173,6 +173,12 @@ constexpr OpDef kElementwise[] = {
             "last axis changes in length.",
      .dtype = BitcastDtype,
      .shape = BitcastShape,
+     .axes =
+         [](Axes& axes) {
+           axes.call.dtype().bits == axes.call.operands.bits
+               ? AlignedAxes(axes)
+               : AllButLast<1>(axes);
+         },
      .decompose = BitcastOfIntegers,
      .samples = "[1] dtype=uint8; [0] dtype=int32; [5, 8] dtype=int32; "
                 "[3, 2, 8] dtype=uint64; [2, 4] dtype=int16; "

@@ -106,13 +106,6 @@ Expr Scope::ProductOfOthers(const Expr& x, int64_t axis) const {
   return of_earlier(x) * flip(of_earlier(flip(x)));
 }
 
-Expr Scope::AddAlongRows(const Expr& x, const Expr& indices,
-                         const Expr& values) const {
-  if (!x.present()) return x;
-  const Expr rows = Run<"expand_dims">({IotaLike(x, 0) * x.dims()[1]}, {1});
-  return ReshapeLike(Run<"scatter_add">({Flat(x), rows + indices, values}), x);
-}
-
 Expr Scope::ZerosLike(const Expr& like) const {
   if (!like.value().ok()) return like;
   if (!IsKnown(like.dims())) {

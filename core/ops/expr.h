@@ -125,11 +125,6 @@ class Scope {
   // nothing, so it holds where some are zero.
   Expr ProductOfOthers(const Expr& x, int64_t axis) const;
 
-  // The matrix `x` with each of `values` added in its own row, at its index.
-  // The length of the rows must be known.
-  Expr AddAlongRows(const Expr& x, const Expr& indices,
-                    const Expr& values) const;
-
   // These hold for unknown dimensions too, and otherwise read only the type of
   // `like`. The last three may give `x` or a view of it.
   Expr ZerosLike(const Expr& like) const;

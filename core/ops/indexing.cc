@@ -153,6 +153,40 @@ Status PutShape(Call& call) {
   return SameShape(call);
 }
 
+void SelectAxes(Axes& axes) {
+  const int64_t axis = axes.call.attrs[0].i;
+  Axes::From(axes.result(), 0);
+  Axes::From(axes.input(0).first(axis), 0);
+  axes.input(0)[axis].label = TP_AXIS_DECOMPOSE;
+  Axes::From(axes.input(0).subspan(axis + 1), axis);
+}
+
+// For an op that reads or writes slices of input 0 at the indices in input 1.
+// `taken` lines up with what `take` would give.
+void IndexedAxes(Axes& axes, std::span<TpAxis> taken) {
+  const int64_t axis = axes.call.attrs[0].i;
+  const std::span<TpAxis> x = axes.input(0);
+  const int64_t rank = std::ssize(x) - 1 + std::ssize(axes.input(1));
+  Axes::From(x.first(axis), 0);
+  Axes::UpTo(x.subspan(axis + 1), rank);
+  Axes::From(axes.input(1), axis);
+  Axes::UpTo(taken, rank);
+}
+
+// If the op `kAdds`, it sums over each axis of the indices that the values
+// have.
+template <bool kAdds>
+void PutAxes(Axes& axes) {
+  IndexedAxes(axes, axes.input(2));
+  std::ranges::copy(axes.input(0), axes.result().begin());
+  for (const TpAxis axis : axes.input(1)) {
+    if (!kAdds ||
+        std::ranges::count(axes.input(2), axis.label, &TpAxis::label) == 0) {
+      axes.Replace(axis.label);
+    }
+  }
+}
+
 Expr SliceBackward(const Backward& b) {
   const Ints dims = b.own().dims();
   if (IsKnown(dims) && std::ranges::equal(dims, b.call.shape()) &&
@@ -231,6 +265,7 @@ constexpr OpDef kIndexing[] = {
     {.signature = "select(x, /, axis: int, index: int)",
      .doc = "One index of an axis, which the result lacks.",
      .shape = SelectShape,
+     .axes = SelectAxes,
      .view = SelectView,
      .decompose = Select,
      .samples = "[7] axis=0 index=-1; [3, 4, 5] axis=1 index=2; "
@@ -239,6 +274,7 @@ constexpr OpDef kIndexing[] = {
      .doc = "The slices of x at the indices, whose shape replaces the axis. A "
             "negative index counts from the end.",
      .shape = TakeShape,
+     .axes = [](Axes& axes) { IndexedAxes(axes, axes.result()); },
      .derivative = {TakeBackward, kReadsIndices},
      .samples = "[7] [3]; [7] []; [5, 6] [2, 3] axis=0; [3, 4, 5] [6] axis=1; "
                 "[3, 4] [0] axis=-1; [65537] [9]; [4] [65537]",
@@ -248,6 +284,7 @@ constexpr OpDef kIndexing[] = {
             "repeated indices the last counts.",
      .dtype = LikeFirst,
      .shape = PutShape,
+     .axes = PutAxes<false>,
      .derivative = {PutBackward, kReadsIndices},
      .samples = kPutSamples,
      .cost = TP_COST_PAIRS},
@@ -258,6 +295,7 @@ constexpr OpDef kIndexing[] = {
      .accepts = kNumeric,
      .dtype = LikeFirst,
      .shape = PutShape,
+     .axes = PutAxes<true>,
      .derivative = {ScatterAddBackward, kReadsIndices},
      .samples = kPutSamples,
      .tolerance = 16,

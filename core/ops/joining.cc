@@ -94,12 +94,14 @@ constexpr OpDef kJoining[] = {
     {.signature = "concat(arrays: operands, /, *, axis: int = 0)",
      .doc = "The arrays joined along an axis that they have.",
      .shape = ConcatShape,
+     .axes = AllButAxis<0>,
      .derivative = {.reads = kReadsNothing, .rule_all = ConcatBackward},
      .samples = "[3]; [2, 5] [3, 5]; [2, 1, 3] [2, 0, 3] [2, 4, 3] axis=1; "
                 "[3, 2] [3, 5] axis=-1; [0] [0]; [65535] [2]"},
     {.signature = "stack(arrays: operands, /, *, axis: int = 0)",
      .doc = "The arrays joined along a new axis.",
      .shape = StackShape,
+     .axes = AxesOfParts,
      .decompose = Stack,
      .samples = "[] []; [2, 5] [2, 5] [2, 5] axis=-1; [0] [0] axis=1; "
                 "[65537] [65537]"},

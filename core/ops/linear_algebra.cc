@@ -32,6 +32,20 @@ Status MatmulShape(Call& call) {
   return OkStatus();
 }
 
+void MatmulAxes(Axes& axes) {
+  const std::span<TpAxis> a = axes.input(0);
+  const std::span<TpAxis> b = axes.input(1);
+  const auto inner = static_cast<int32_t>(axes.result().size());
+  const int64_t batch = inner - (a.size() > 1 ? 1 : 0) - (b.size() > 1 ? 1 : 0);
+  Axes::From(axes.result(), 0);
+  Axes::UpTo(a.first(a.size() - 1), batch + 1);
+  a.back().label = b.front().label = inner;
+  if (b.size() == 1) return;
+  Axes::UpTo(b.first(b.size() - 2), batch);
+  b.end()[-2].label = inner;
+  b.back().label = inner - 1;
+}
+
 // A vector's cotangent is computed as a row, which broadcasts as it does.
 Expr MatmulBackward(const Backward& b) {
   const bool row = b.input(0).rank() == 1;
@@ -243,6 +257,7 @@ constexpr OpDef kLinearAlgebra[] = {
             "broadcast. A vector is a row as x1 and a column as x2.",
      .accepts = kComputed,
      .shape = MatmulShape,
+     .axes = MatmulAxes,
      .decompose = ComplexMatmul,
      .derivative = {MatmulBackward, kReadsOtherInputs},
      .samples = "[1, 1] [1, 1]; [3, 5] [5, 7]; [33, 65] [65, 17]; [5] [5]; "
@@ -256,6 +271,7 @@ constexpr OpDef kLinearAlgebra[] = {
             "broadcast.",
      .accepts = kNumeric,
      .shape = VecdotShape,
+     .axes = AxesOfParts,
      .decompose = Vecdot,
      .derivative = {.rule = VecdotBackward,
                     .reads = kReadsOtherInputs,
@@ -269,6 +285,7 @@ constexpr OpDef kLinearAlgebra[] = {
             "before those of x2.",
      .accepts = kComputed,
      .shape = TensordotShape,
+     .axes = AxesOfParts,
      .decompose = Tensordot,
      .samples = "[2] [3] axes1=[] axes2=[]; [2, 3, 4] [4, 5, 2] axes1=[2, 0] "
                 "axes2=[0, -1]; [3, 0] [0, 2] axes1=[1] axes2=[0]",
@@ -280,6 +297,7 @@ constexpr OpDef kLinearAlgebra[] = {
             "one.",
      .dtype = LikeFirst,
      .shape = DiagonalShape,
+     .axes = AllButLast<2>,
      .decompose = UnlessEmpty<Diagonal>,
      .samples = "[3, 3]; [2, 3, 5] offset=1; [5, 2] offset=-2; "
                 "[2, 2] offset=7; [0, 3]"},

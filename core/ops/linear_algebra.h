@@ -7,6 +7,7 @@
 namespace tensorplug {
 
 Status MatmulShape(Call& call);
+void MatmulAxes(Axes& axes);
 Expr MatmulBackward(const Backward& b);
 
 }  // namespace tensorplug

@@ -60,6 +60,14 @@ Status QuantizedShape(Call& call) {
   return OkStatus();
 }
 
+void QuantizedAxes(Axes& axes) {
+  const auto inner = static_cast<int32_t>(axes.result().size());
+  Axes::From(axes.result(), 0);
+  Axes::From(axes.input(0), 0);
+  axes.input(0).back().label = inner;
+  for (const size_t i : {1, 2, 3}) Axes::From(axes.input(i), inner - 1);
+}
+
 // The shape of the weights as (rows, groups, the weights of a group).
 Dims GroupedShape(const Scope& s) {
   const Ints scales = s.input(2).dims();
@@ -124,6 +132,7 @@ constexpr OpDef kLowPrecision[] = {
      .accepts = kNumbers,
      .dtype = AtLeast32Bits,
      .shape = MatmulShape,
+     .axes = MatmulAxes,
      .decompose = MatmulInResultDtype,
      .derivative = {MatmulBackward, kReadsOtherInputs},
      .samples = "[1, 1] [1, 1]; [3, 5] [5, 7]; [33, 65] [65, 17]; [5] [5]; "
@@ -139,6 +148,7 @@ constexpr OpDef kLowPrecision[] = {
             "columns of q.",
      .accepts = kFloats,
      .shape = QuantizedShape,
+     .axes = QuantizedAxes,
      .decompose = UnlessEmpty<QuantizedMatmul>,
      .derivative = {.reads = kReadsInputs,
                     .rule_all = QuantizedBackward,

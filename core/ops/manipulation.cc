@@ -120,7 +120,7 @@ Dims Permuted(Ints values, Ints axes) {
   return permuted;
 }
 
-// The next three serve an op that gives axis Order(call)[i] of its input as
+// The next four serve an op that gives axis Order(call)[i] of its input as
 // axis i.
 using AxisOrder = Dims (*)(const Call& call);
 
@@ -128,6 +128,13 @@ template <AxisOrder Order>
 Status PermutedShape(Call& call) {
   call.shape() = Permuted(call.input(0).dims(), Order(call));
   return OkStatus();
+}
+
+template <AxisOrder Order>
+void PermutedAxes(Axes& axes) {
+  Axes::From(axes.input(0), 0);
+  TpAxis* next = axes.result().data();
+  for (const int64_t axis : Order(axes.call)) *next++ = axes.input(0)[axis];
 }
 
 template <AxisOrder Order>
@@ -274,6 +281,7 @@ constexpr OpDef kManipulation[] = {
     {.signature = "permute_dims(x, /, axes: ints)",
      .doc = "x with its axes in the given order.",
      .shape = PermuteShape,
+     .axes = PermutedAxes<GivenAxes>,
      .view = PermutedView<GivenAxes>,
      .identity = SameIfInOrder,
      .derivative = {PermuteBackward, kReadsNothing},
@@ -286,12 +294,14 @@ constexpr OpDef kManipulation[] = {
            TP_RETURN_IF_ERROR(CheckRankAtLeast(call.input(0), 2));
            return PermutedShape<TransposedAxes>(call);
          },
+     .axes = PermutedAxes<TransposedAxes>,
      .view = PermutedView<TransposedAxes>,
      .decompose = AsPermutation<TransposedAxes>,
      .samples = "[3, 5]; [2, 3, 4]; [0, 2]"},
     {.signature = "moveaxis(x, source: ints, destination: ints, /)",
      .doc = "x with some axes moved, and the others kept in order.",
      .shape = MoveShape,
+     .axes = PermutedAxes<MovedAxes>,
      .view = PermutedView<MovedAxes>,
      .decompose = AsPermutation<MovedAxes>,
      .samples = "[2, 3, 4] source=[0] destination=[-1]; "
@@ -315,6 +325,7 @@ constexpr OpDef kManipulation[] = {
            TP_RETURN_IF_ERROR(CanonicalAxes(call, 0, call.input(0).rank));
            return SameShape(call);
          },
+     .axes = AllButAxis<0>,
      .view = FlipView,
      .decompose = Flip,
      .samples = "[]; [3, 5]; [2, 3, 4] axis=[-2]; [0, 3]; [65537]"},

@@ -63,6 +63,7 @@ constexpr OpDef kMergedAxes[] = {
     {.signature = "take_at(x, indices: indices, /, axis: int, count: int = 1)",
      .doc = "As take, with count axes from axis on counted as one.",
      .shape = TakeAtShape,
+     .axes = AxesOfParts,
      .decompose = TakeAt,
      .derivative = {TakeAtBackward, kReadsIndices},
      .samples = "[7] [3] axis=0; [5, 6] [2, 3] axis=0 count=2; "

@@ -3,6 +3,8 @@
 
 #include "core/ops/movement.h"
 
+#include <bit>
+
 #include "core/ops/backward.h"
 #include "core/ops/rules.h"
 
@@ -45,8 +47,14 @@ Status PackType(Call& call) {
 }
 
 Status UnpackTypes(Call& call) {
-  if (!call.device->composite()) return NotComposite();
+  if (!call.device->has_parts()) return NotComposite();
   const Tensor& x = call.input(0);
+  if (call.device->shards()) {  // A type says nothing of the layout.
+    Device& mesh = call.device->component(0);
+    call.results[0] =
+        Type{&mesh, x.dtype, Dims(x.rank, TP_UNKNOWN_DIM), LevelBits(mesh)};
+    return OkStatus();
+  }
   call.results.resize(call.device->num_components);
   for (size_t i = 0; i < call.results.size(); ++i) {
     Device& component = call.device->component(i);
@@ -56,13 +64,42 @@ Status UnpackTypes(Call& call) {
   return OkStatus();
 }
 
+// On a device that shards, parts that differ are the pieces of the result.
+// Canonical: the level is counted from the outside.
+Status WholeType(Call& call) {
+  const Device& mesh = call.device->component(0);
+  const int depth = std::popcount(LevelBits(mesh));
+  uint32_t levels = LevelBits(mesh);
+  if (TpAttr& level = call.attrs[1]; level.kind != TP_NONE) {
+    TP_RETURN_IF_ERROR(CanonicalLevel(level, depth));
+    levels = 1U << level.i;
+  }
+  const uint32_t varies = call.input(0).varies;
+  if ((varies & ~levels) != 0) {
+    return Invalid("the parts differ on another level than {}",
+                   call.attrs[1].i);
+  }
+  for (int level = 0; level < depth; ++level) {
+    if ((varies >> level & 1) == 0) continue;
+    TP_RETURN_IF_ERROR(
+        Multiply(call.shape()[call.attrs[0].i], CountMembers(mesh, level)));
+  }
+  return CheckSize(call.shape(), call.dtype());
+}
+
 Status ShardType(Call& call) {
-  TP_RETURN_IF_ERROR(CanonicalAxis(call, 0, call.input(0).rank));
+  const Tensor& x = call.input(0);
+  TP_RETURN_IF_ERROR(CanonicalAxis(call, 0, x.rank));
   TP_RETURN_IF_ERROR(TransferType(call));
-  if (call.input(0).varies != 0) {
+  const bool shards = call.device->shards();
+  if (x.varies != 0 && !(shards && x.device == call.device->components[0])) {
     return Fail(TP_FAILED_PRECONDITION,
                 "the tensor is not replicated, so it has no one value; use "
                 "unpack or unshard");
+  }
+  if (shards) return WholeType(call);
+  if (call.attrs[1].kind != TP_NONE) {
+    return Invalid("only sharded({}) splits over one level", call.device->name);
   }
   call.results[0].varies = LevelBits(*call.device);
   int64_t& length = call.shape()[call.attrs[0].i];
@@ -132,13 +169,24 @@ StatusOr<Tensors> PackBackward(const Backward& b) {
   return ValuesOf(pulled);
 }
 
+Status NoDerivativeOfPieces() {
+  return Fail(TP_FAILED_PRECONDITION,
+              "a gradient cannot pass between a split tensor and its pieces; "
+              "watch the whole tensor");
+}
+
 Expr UnpackBackward(const Backward& b) {
+  if (b.call.device->shards()) return NoDerivativeOfPieces();
   std::vector<Expr> parts(b.call.results.size());
   for (size_t i = 0; i < parts.size(); ++i) parts[i] = b.cotangent(i);
   return b.Run(BuiltIn<"pack">(), parts, {});
 }
 
 Expr ShardBackward(const Backward& b) {
+  if (b.call.device->shards()) {
+    if (b.call.inputs[0]->varies != 0) return NoDerivativeOfPieces();
+    return TransferBackward(b);
+  }
   return CopyBack(b, b.Run<"unshard">({b.cotangent()}, {b.attr(0)}), b.own());
 }
 
@@ -176,7 +224,7 @@ constexpr OpDef kMovement[] = {
               .derivative = {UnpackBackward},
               .flags = TP_OP_COLLECTIVE,
               .copy_on_write = true}),
-    Movement({.signature = "shard(x, /, axis: int)",
+    Movement({.signature = "shard(x, /, axis: int, level: int = None)",
               .shape = ShardType,
               .derivative = {ShardBackward},
               .flags = TP_OP_COLLECTIVE}),

@@ -12,6 +12,7 @@
 namespace tensorplug {
 
 struct Call;
+class Axes;
 class Backward;
 class Expr;
 class Scope;
@@ -73,6 +74,9 @@ struct OpDef {
   Category accepts = kAnyDtype;  // Of Call::operands.
   Rule dtype = Promoted;
   Rule shape = Broadcast;  // It also adds any results after the first.
+  // How its axes correspond. By default they line up if the shapes are
+  // broadcast, and otherwise the op needs whole tensors. See axes.h.
+  void (*axes)(Axes& axes) = nullptr;
   // Bit i is set if input i gives only its shape and dtype. It is then not
   // converted, has no derivative, and makes components differ only if that
   // shape does.

@@ -73,6 +73,16 @@ Expr PadBackward(const Backward& b) {
       {Ints(Dims(step.size(), 0)), Ints(Dims(step.size(), kEnd)), Ints(step)});
 }
 
+void PadAxes(Axes& axes) {
+  AlignedAxes(axes);
+  for (const TpAttr& amounts : axes.call.attrs) {
+    for (size_t axis = 0; axis < amounts.ints.size; ++axis) {
+      if (amounts.ints.data[axis] != 0)
+        axes.Replace(static_cast<int64_t>(axis));
+    }
+  }
+}
+
 constexpr OpDef kPadding[] = {
     {.signature = "pad(x, /, value = None, *, low: ints, high: ints, "
                   "interior: ints = None)",
@@ -81,6 +91,7 @@ constexpr OpDef kPadding[] = {
             "crops.",
      .dtype = LikeFirst,
      .shape = PadShape,
+     .axes = PadAxes,
      .decompose = UnlessEmpty<Pad>,
      .derivative = {PadBackward, kReadsNothing},
      .samples = "[] None low=[] high=[]; [7] None low=[2] high=[1]; "

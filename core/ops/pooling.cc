@@ -132,9 +132,10 @@ Expr MaxPoolBackward(const Backward& b) {
                             {Ints(Dims{-1, CountOf(y.dims().subspan(2))})});
   };
   if (!indices.present()) return indices;
-  return b.ReshapeLike(b.AddAlongRows(planes(b.Wide(b.ZerosLike(x))),
-                                      planes(indices), planes(g)),
-                       x);
+  return b.ReshapeLike(
+      b.Run<"scatter_add_along_axis">(
+          {planes(b.Wide(b.ZerosLike(x))), planes(indices), planes(g)}),
+      x);
 }
 
 // These two add each element of `g` to the places of its window along spatial
@@ -202,6 +203,10 @@ constexpr OpDef Pooling(const char* signature, const char* doc, OpDef def) {
       "[1, 2, 11] window=[5] stride=[1] padding=[1, 2]; "
       "[0, 2, 5] window=[2]; [1, 1, 65537] window=[3] stride=[2]";
   def.cost = TP_COST_UNKNOWN;
+  def.axes = [](Axes& axes) {
+    Axes::From(axes.input(0).first(2), 0);
+    Axes::From(axes.result().first(2), 0);
+  };
   return def;
 }
 

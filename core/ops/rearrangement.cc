@@ -1,9 +1,9 @@
-// Ops that copy elements to other places: roll, tile, repeat and
-// take_along_axis. None needs a kernel.
+// Ops that copy elements to other places: roll, tile, repeat, take_along_axis
+// and its transpose. None needs a kernel.
 
 #include <algorithm>
 
-#include "core/ops/expr.h"
+#include "core/ops/backward.h"
 #include "core/ops/rules.h"
 
 namespace tensorplug {
@@ -154,10 +154,10 @@ Expr OffsetsAt(const Scope& s, const Expr& offsets, int64_t axis) {
                        s.input(1));
 }
 
-// One `take` from the flattened input.
-Expr TakeAlongAxis(const Scope& s) {
+// What the indices in input 1 select, as indices into the flattened input 0.
+Expr FlatPlaces(const Scope& s) {
   const Expr x = s.input(0);
-  if (x.rank() == 1) return s.Run<"take">({x, s.input(1)});
+  if (x.rank() == 1) return s.input(1);
   Expr along;
   Expr beside = 0;
   Expr stride = 1;
@@ -172,13 +172,50 @@ Expr TakeAlongAxis(const Scope& s) {
     trailing.push_back(std::ssize(trailing) + 1);
     if (axis > 0) stride = stride * Length(s, iota);
   }
-  return s.Run<"take">({s.Flat(x), along + beside});
+  return along + beside;
+}
+
+Expr TakeAlongAxis(const Scope& s) {
+  return s.Run<"take">({s.Flat(s.input(0)), FlatPlaces(s)});
+}
+
+Expr TakeAlongAxisBackward(const Backward& b) {
+  const Attr axis = b.attr(0);
+  Expr zeros = b.ZerosLike(b.own());
+  Dims lines = b.call.shape();
+  lines[axis.i] = zeros.dims()[axis.i];
+  if (!IsKnown(lines) || lines != ToDims(zeros.dims())) {  // x is broadcast.
+    zeros =
+        zeros + b.Run<"sum">({b.ZerosLike(b.cotangent())}, {axis, {}, true});
+  }
+  return b.Run<"scatter_add_along_axis">({zeros, b.input(1), b.cotangent()},
+                                         {axis});
+}
+
+Status ScatterAlongShape(Call& call) {
+  TP_RETURN_IF_ERROR(TakeAlongShape(call));
+  TP_RETURN_IF_ERROR(CheckBroadcastsTo(call.input(2).dims(), call.shape()));
+  call.shape()[call.attrs[0].i] = call.input(0).shape[call.attrs[0].i];
+  TP_RETURN_IF_ERROR(CheckBroadcastsTo(call.shape(), call.input(0).dims()));
+  return SameShape(call);
+}
+
+Expr ScatterAddAlongAxis(const Scope& s) {
+  const Expr x = s.input(0);
+  return s.ReshapeLike(
+      s.Run<"scatter_add">({s.Flat(x), FlatPlaces(s), s.input(2)}), x);
+}
+
+Expr ScatterAddAlongAxisBackward(const Backward& b) {
+  if (b.wrt == 0) return b.cotangent();
+  return b.Run<"take_along_axis">({b.cotangent(), b.input(1)}, {b.attr(0)});
 }
 
 constexpr OpDef kRearrangement[] = {
     {.signature = "roll(x, /, shift: ints, *, axis: ints = None)",
      .doc = "x shifted round along the given axes, or as if it were flat.",
      .shape = RollShape,
+     .axes = AllButAxis<1>,
      .decompose = Roll,
      .samples = "[7] shift=[2]; [3, 5] shift=[-4]; [] shift=[1]; "
                 "[3, 4, 5] shift=[7, -1] axis=[0, -1]; [0, 3] shift=[1] "
@@ -186,6 +223,7 @@ constexpr OpDef kRearrangement[] = {
     {.signature = "tile(x, repetitions: ints, /)",
      .doc = "x laid end to end so many times along each axis.",
      .shape = TileShape,
+     .axes = AxesOfParts,
      .decompose = UnlessEmpty<Tile>,
      .samples = "[7] repetitions=[2]; [3, 2] repetitions=[2, 1, 3]; "
                 "[] repetitions=[]; [2, 3] repetitions=[0]; "
@@ -194,6 +232,7 @@ constexpr OpDef kRearrangement[] = {
     {.signature = "repeat(x, repeats: int, /, *, axis: int = None)",
      .doc = "Each element of an axis, or of the flattened x, so many times.",
      .shape = RepeatShape,
+     .axes = AllButAxis<1>,
      .decompose = Repeat,
      .samples = "[7] repeats=2; [3, 2] repeats=3; [] repeats=1; "
                 "[2, 3, 4] repeats=2 axis=1; [2, 3] repeats=0 axis=-1; "
@@ -203,9 +242,25 @@ constexpr OpDef kRearrangement[] = {
      .doc = "From each line of x along an axis, the elements at the matching "
             "line of indices. A negative index counts from the end.",
      .shape = TakeAlongShape,
+     .axes = AllButAxis<0, TP_AXIS_DECOMPOSE>,
      .decompose = UnlessEmpty<TakeAlongAxis>,
+     .derivative = {TakeAlongAxisBackward, kReadsIndices},
      .samples = "[7] [3]; [5, 6] [5, 1]; [3, 4, 5] [3, 2, 1] axis=1; "
                 "[2, 1] [3, 4] axis=0; [3, 4] [3, 0]; [32769, 2] [32769, 2]"},
+    {.signature = "scatter_add_along_axis(x, indices: indices, values, /, *, "
+                  "axis: int = -1)",
+     .doc = "A copy of x with values added to the places that take_along_axis "
+            "would read. Repeated indices accumulate.",
+     .accepts = kNumeric,
+     .dtype = LikeFirst,
+     .shape = ScatterAlongShape,
+     .axes = AllButAxis<0, TP_AXIS_DECOMPOSE>,
+     .decompose = UnlessEmpty<ScatterAddAlongAxis>,
+     .derivative = {ScatterAddAlongAxisBackward, kReadsIndices},
+     .samples = "[7] [3] [3]; [5, 6] [5, 1] []; [3, 4, 5] [3, 2, 1] [2, 5] "
+                "axis=1; [3, 4] [3, 0] [0]; [32769, 2] [32769, 2] [32769, 2]",
+     .tolerance = 16,
+     .traits = TP_TRAIT_SUMS_TERMS},
 };
 
 }  // namespace

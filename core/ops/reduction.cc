@@ -49,6 +49,25 @@ Status Reduced(Call& call) {
   return ReduceAxes(call, IntsOf(call.attrs[0]), kNeedsElements);
 }
 
+// A reduced axis can be split too: the op combines the results of the pieces if
+// it `kCombines`, and otherwise its decomposition does.
+template <bool kCombines>
+void ReducedAxes(Axes& axes) {
+  const TpAttr& reduced = axes.call.attrs[0];
+  const std::span<TpAxis> x = axes.input(0);
+  Axes::From(x, 0);
+  TpAxis* next = axes.result().data();
+  for (TpAxis& axis : x) {
+    const bool is_kept =
+        reduced.kind == TP_INTS
+            ? !Contains(IntsOf(reduced), axis.label)
+            : reduced.kind == TP_INT && reduced.i != axis.label;
+    if (is_kept) *next = axis;
+    if (is_kept || axes.call.attrs.back().i != 0) ++next;
+    if (!is_kept && !kCombines) axis.label = TP_AXIS_DECOMPOSE;
+  }
+}
+
 // The same reduction of each half of the longest axis, and the two joined.
 template <OpName Combine>
 Expr ReduceHalves(const Scope& s) {
@@ -238,6 +257,7 @@ constexpr OpDef kReduction[] = {
      .accepts = kNumeric,
      .dtype = Accumulator,
      .shape = ReducedInParts<ReduceHalves<"add">>,
+     .axes = ReducedAxes<true>,
      .derivative = {SumBackward, kReadsNothing},
      .samples = "[]; [7]; [0]; [5, 13] axis=[0]; [5, 13] axis=[-1] "
                 "keepdims=True; [3, 4, 5] axis=[0, 2]; [3, 4, 5] axis=[1]; "
@@ -252,6 +272,7 @@ constexpr OpDef kReduction[] = {
      .accepts = kNumeric,
      .dtype = Accumulator,
      .shape = ReducedInParts<ReduceHalves<"multiply">>,
+     .axes = ReducedAxes<true>,
      .derivative = {.rule = ProdBackward,
                     .reads = kReadsOwnInput,
                     .wide = true},
@@ -262,6 +283,7 @@ constexpr OpDef kReduction[] = {
      .doc = "The greatest element, or NaN if there is one.",
      .accepts = kOrdered,
      .shape = Reduced<true>,
+     .axes = ReducedAxes<true>,
      .derivative = {ExtremeBackward, kReadsOwnInput | kReadsResults},
      .samples = kSamples,
      .traits = TP_TRAIT_EITHER_ZERO,
@@ -270,6 +292,7 @@ constexpr OpDef kReduction[] = {
      .doc = "The least element, or NaN if there is one.",
      .accepts = kOrdered,
      .shape = Reduced<true>,
+     .axes = ReducedAxes<true>,
      .derivative = {ExtremeBackward, kReadsOwnInput | kReadsResults},
      .samples = kSamples,
      .traits = TP_TRAIT_EITHER_ZERO,
@@ -279,18 +302,21 @@ constexpr OpDef kReduction[] = {
      .accepts = kOrdered,
      .dtype = WithIndexResult<Promoted>,
      .shape = Searched,
+     .axes = ReducedAxes<false>,
      .samples = kSearchSamples},
     {.signature = "argmin(x, /, *, axis: int = None, keepdims: bool = False)",
      .doc = "The index of the first least element, or of the first NaN.",
      .accepts = kOrdered,
      .dtype = WithIndexResult<Promoted>,
      .shape = Searched,
+     .axes = ReducedAxes<false>,
      .samples = kSearchSamples},
     {.signature = "mean(x, /, *, axis: ints = None, keepdims: bool = False)",
      .doc = "The arithmetic mean.",
      .accepts = kInexact,
      .dtype = Fractional,
      .shape = ReducedInParts<MeanOfIntegers>,
+     .axes = ReducedAxes<false>,
      .decompose = Mean,
      .derivative = {MeanBackward, kReadsNothing},
      .samples = kSamples,
@@ -304,6 +330,7 @@ constexpr OpDef kReduction[] = {
      .accepts = kInexact,
      .dtype = WithRealResult<Fractional>,
      .shape = Reduced,
+     .axes = ReducedAxes<false>,
      .decompose = [](const Scope& s) { return s.Narrow(WideVariance(s)); },
      .samples = kSpreadSamples,
      .tolerance = kAccumulated,
@@ -314,6 +341,7 @@ constexpr OpDef kReduction[] = {
      .accepts = kInexact,
      .dtype = WithRealResult<Fractional>,
      .shape = Reduced,
+     .axes = ReducedAxes<false>,
      .decompose =
          [](const Scope& s) {
            return s.Narrow(s.Run<"sqrt">({WideVariance(s)}));
@@ -328,6 +356,7 @@ constexpr OpDef kReduction[] = {
      .accepts = kFloats,
      .dtype = Fractional,
      .shape = Reduced,
+     .axes = ReducedAxes<false>,
      .decompose = LogSumExp,
      .derivative = {LogSumExpBackward, kReadsOwnInput},
      .samples = kShortSamples,
@@ -338,6 +367,7 @@ constexpr OpDef kReduction[] = {
      .doc = "The number of elements that are not zero.",
      .dtype = WithIndexResult<Logical>,
      .shape = ReducedInParts<ReduceHalves<"add">>,
+     .axes = ReducedAxes<false>,
      .decompose =
          [](const Scope& s) {
            return s.Run<"sum">({s.input(0)}, {s.attr(0), {}, s.attr(1)});
@@ -347,12 +377,14 @@ constexpr OpDef kReduction[] = {
      .doc = "Whether any element is non-zero.",
      .dtype = Logical,
      .shape = ReducedInParts<ReduceHalves<"bitwise_or">>,
+     .axes = ReducedAxes<false>,
      .decompose = [](const Scope& s) { return AnyOf(s, s.input(0)); },
      .samples = kShortSamples},
     {.signature = "all(x, /, *, axis: ints = None, keepdims: bool = False)",
      .doc = "Whether every element is non-zero.",
      .dtype = Logical,
      .shape = ReducedInParts<ReduceHalves<"bitwise_and">>,
+     .axes = ReducedAxes<false>,
      .decompose =
          [](const Scope& s) {
            const Expr zeros = s.Run<"logical_not">({s.input(0)});

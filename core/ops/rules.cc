@@ -173,6 +173,16 @@ Status CanonicalAxes(Call& call, size_t i, int64_t rank) {
   return OkStatus();
 }
 
+Status CanonicalLevel(TpAttr& level, int depth) {
+  if (level.i < -depth || level.i >= depth) {
+    return Fail(TP_OUT_OF_RANGE,
+                "level {} is out of range for a mesh of depth {}", level.i,
+                depth);
+  }
+  if (level.i < 0) level.i += depth;
+  return OkStatus();
+}
+
 Status CanonicalChoice(Call& call, size_t i,
                        std::initializer_list<const char*> choices) {
   const auto given = absl::StripAsciiWhitespace(call.attrs[i].string);

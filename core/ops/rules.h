@@ -4,6 +4,7 @@
 
 #include <initializer_list>
 
+#include "core/ops/axes.h"
 #include "core/ops/call.h"
 
 namespace tensorplug {
@@ -67,5 +68,8 @@ Status CanonicalChoice(Call& call, size_t i,
 Status CheckRankAtLeast(const Tensor& x, int32_t rank);
 // Refuses an input `i` that has any axis.
 Status CheckScalar(const Call& call, size_t i);
+
+// Counts a level of a mesh from the outside.
+Status CanonicalLevel(TpAttr& level, int depth);
 
 }  // namespace tensorplug

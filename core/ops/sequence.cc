@@ -113,6 +113,7 @@ constexpr OpDef kSequence[] = {
      .accepts = kNumeric,
      .dtype = Accumulator,
      .shape = ScanShape,
+     .axes = AllButAxis<0>,
      .decompose = WithInitial<"cumulative_sum", 0>,
      .derivative = {[](const Backward& b) {
                       return SumToEnd(b, OfElements(b));
@@ -130,6 +131,7 @@ constexpr OpDef kSequence[] = {
      .accepts = kNumeric,
      .dtype = Accumulator,
      .shape = ScanShape,
+     .axes = AllButAxis<0>,
      .decompose = WithInitial<"cumulative_prod", 1>,
      .derivative = {.rule = CumulativeProdBackward,
                     .reads = kReadsOwnInput,
@@ -144,6 +146,7 @@ constexpr OpDef kSequence[] = {
             "of x joined to prepend and append.",
      .accepts = kComputed,
      .shape = DiffShape,
+     .axes = AllButAxis<0>,
      .decompose = UnlessEmpty<Diff>,
      .samples = "[7]; [1]; [5, 13] axis=0; [3, 4] [3, 2] []; [4] None [2] n=0; "
                 "[65537]"},

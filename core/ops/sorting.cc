@@ -48,24 +48,8 @@ StatusOr<Tensors> TopK(const Scope& s) {
 }
 
 Expr TopKBackward(const Backward& b) {
-  const Attr axis = b.attr(1);
-  Expr zeros = b.ZerosLike(b.own());
-  if (Contains(b.call.shape(), 0)) return zeros;
-  if (b.own().dims()[axis.i] == TP_UNKNOWN_DIM) {
-    return Invalid("axis {} differs between the components; unpack the tensor",
-                   axis.i);
-  }
-  const auto last = [&](const Expr& x) {
-    return b.Run<"moveaxis">({x}, {axis, -1});
-  };
-  const auto rows = [&](const Expr& x, int64_t length) {
-    return b.Run<"reshape">({last(x)}, {Ints(Dims{-1, length})});
-  };
-  const int64_t k = b.attr(0).i;
-  const Expr pulled =
-      b.AddAlongRows(rows(zeros, b.own().dims()[axis.i]), rows(b.result(1), k),
-                     rows(b.cotangent(), k));
-  return b.Run<"moveaxis">({b.ReshapeLike(pulled, last(zeros))}, {-1, axis});
+  return b.Run<"scatter_add_along_axis">(
+      {b.ZerosLike(b.own()), b.result(1), b.cotangent()}, {b.attr(1)});
 }
 
 // Canonical: `side` is "left" or "right".
@@ -112,6 +96,7 @@ constexpr OpDef kSorting[] = {
      .doc = "x sorted along an axis, with NaN as the greatest. It is always "
             "stable.",
      .shape = SameShapeAlongAxis,
+     .axes = AllButAxis<0>,
      .decompose = Sort,
      .samples = kSortSamples,
      .traits = TP_TRAIT_EITHER_ZERO},
@@ -121,6 +106,7 @@ constexpr OpDef kSorting[] = {
             "their order.",
      .dtype = WithIndexResult<Promoted>,
      .shape = SameShapeAlongAxis,
+     .axes = AllButAxis<0>,
      .samples = kSortSamples},
     {.signature = "top_k(x, k: int, /, *, axis: int = -1, "
                   "mode: str = 'largest')",
@@ -129,6 +115,7 @@ constexpr OpDef kSorting[] = {
             "order.",
      .accepts = kOrdered,
      .shape = TopKShape,
+     .axes = AllButAxis<1>,
      .decompose_all = TopK,
      .derivative = {TopKBackward, kReadsResults},
      .samples = "[7] k=3; [7] k=0; [5, 13] k=1; [4, 3] k=4 axis=0; "
@@ -150,6 +137,7 @@ constexpr OpDef kSorting[] = {
      .doc = "Whether each element of x1 equals one of x2, or none if invert.",
      .dtype = Comparison,
      .shape = SameShape,
+     .axes = AllButLast<0>,
      .decompose = IsIn,
      .samples = "[7] [9]; [3, 5] [4, 6] invert=True; [] []; [3] [0]; [0] [3]; "
                 "[65537] [9]"},

@@ -213,7 +213,7 @@ void CallRecord::Add(const TpTiming& timing, bool from_hook) {
     const bool replaces = !std::exchange(timed_by_device_, true);
     Adjust(timing.duration - (replaces ? time_in_hook_ : 0));
     if (ended_) CountAsPart();
-  } else if (op_.how == RanAs::kProgram && listed_) {
+  } else if ((op_.how == RanAs::kProgram || has_components_) && listed_) {
     has_steps_ = true;
     const Ints shape(timing.shape.data, timing.shape.size);
     AddStep(timing.ops, ResultTypeText(timing.dtype, shape), timing.duration);

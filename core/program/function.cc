@@ -24,8 +24,8 @@ std::string Described(const Type& type) {
 Device* SharedDevice(const Graph& graph, size_t first_write) {
   if (!SpansProcesses(graph)) return nullptr;
   for (const ValueId id : std::span(graph.outputs).subspan(first_write)) {
-    Device* device = graph.values[id].type.device;
-    if (device->spans_processes()) return device;
+    Device& device = graph.values[id].type.device->holder();
+    if (device.spans_processes()) return &device;
   }
   for (const Node* node : NeededNodes(graph, graph.outputs)) {
     const Op* op = node->op;
@@ -145,6 +145,24 @@ StatusOr<Tensors> Function::RunGraph(const Context& context, Args args) {
                                                TP_COPY_ALWAYS));
   }
   return outputs;
+}
+
+Status Function::PlanPieces(const Context& context, Args args) {
+  const auto shards = [](const Ref<Device>& device) {
+    return device && device->shards();
+  };
+  if (std::ranges::none_of(traced_.graph.devices, shards)) return OkStatus();
+  if (!Accepts(args)) return Refuse(args);
+  Tensors inputs;
+  for (const TpTensor* arg : args) {
+    TP_RETURN_IF_ERROR(CheckNotTraced(*arg));
+    inputs.emplace_back(Tensor::From(arg));
+  }
+  for (const auto& variable : traced_.reads) {
+    TP_ASSIGN_OR_RETURN(inputs.emplace_back(), variable->Read(context));
+  }
+  TP_ASSIGN_OR_RETURN(const auto plan, plans_.Get(context));
+  return plan->PlanPieces(context, Borrow(inputs));
 }
 
 StatusOr<std::string> Function::Text(const Context& context, TpStage stage,

@@ -17,6 +17,10 @@ struct TpFunction : tensorplug::RefCounted {
                             std::span<TpTensor*> results) = 0;
   virtual absl::StatusOr<std::string> Text(const Context& context,
                                            TpStage stage, TpFormat format) = 0;
+  // As TpRuntime.function_plan.
+  virtual absl::Status PlanPieces(const Context&, tensorplug::Args) {
+    return absl::OkStatus();
+  }
   // Whether these recorders must see each of its ops, rather than one step.
   virtual bool RunsOpByOp(const tensorplug::Recorders&) { return false; }
   // What it reads besides its arguments.
@@ -52,6 +56,7 @@ class Function final : public TpFunction {
               std::span<TpTensor*> results) override;
   StatusOr<std::string> Text(const Context& context, TpStage stage,
                              TpFormat format) override;
+  Status PlanPieces(const Context& context, Args args) override;
   bool RunsOpByOp(const Recorders& recorders) override;
   Args Captured() const override { return constants_; }
   std::span<const Ref<Variable>> VariablesRead() const override {

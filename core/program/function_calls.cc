@@ -19,6 +19,18 @@ Status CatchingBadAlloc(Body body) {
   }
 }
 
+// A plugin's piece may overwrite its arguments. A failure after that is
+// TP_DATA_LOSS, even if the cause is that memory ran out.
+Status OfPiece(const Plan::Run& run, Status status) {
+  if (MayHaveOverwritten(status) ||
+      std::ranges::count(run.overwrote, true) == 0) {
+    return status;
+  }
+  return ToStatus(NewError(TP_DATA_LOSS, "%.*s",
+                           static_cast<int>(status.message().size()),
+                           status.message().data()));
+}
+
 thread_local bool (*callers_interrupted)() = nullptr;
 
 // The caller's `interrupted` may wait for a thread that is forking, as Python's
@@ -124,20 +136,12 @@ Status Function::CallRecorded(const Context& context, Args args,
   return OkStatus();
 }
 
-// For a function with no variables and no other processes. If it is a plugin's
-// piece, it may overwrite its arguments. A failure after that is TP_DATA_LOSS,
-// even if the cause is that memory ran out.
+// For a function with no variables and no other processes.
 inline Status Function::CallAlone(const Context& context, Plan::Run& run) {
   std::shared_ptr<const Plan> holder;
   TP_ASSIGN_OR_RETURN(const Plan* plan, PlanFor(context, run.inputs, holder));
-  Status status = CatchingBadAlloc([&] { return plan->Execute(context, run); });
-  if (MayHaveOverwritten(status) ||
-      std::ranges::count(run.overwrote, true) == 0) {
-    return status;
-  }
-  return ToStatus(NewError(TP_DATA_LOSS, "%.*s",
-                           static_cast<int>(status.message().size()),
-                           status.message().data()));
+  return OfPiece(run,
+                 CatchingBadAlloc([&] { return plan->Execute(context, run); }));
 }
 
 Status Function::CallInTransaction(const Context& context, Plan::Run& run) {
@@ -176,6 +180,7 @@ Status Function::CallInTransaction(const Context& context, Plan::Run& run) {
     }
     status = CatchingBadAlloc([&] { return plan->RunLate(late, run); });
   }
+  if (variables_.empty()) return OfPiece(run, status);
   Conclude(transaction, run, status);
   return status;
 }

@@ -189,7 +189,7 @@ std::vector<Stage> Partition(const Graph& graph,
 
 bool SpansProcesses(const Graph& graph) {
   return std::ranges::any_of(graph.devices, [](const Ref<Device>& device) {
-    return device && device->spans_processes();
+    return device && device->holder().spans_processes();
   });
 }
 

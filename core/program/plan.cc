@@ -82,7 +82,7 @@ Status Plan::RunPhase(const Context& context, const Phase& phase,
                       Run& run) const {
   const auto lanes = static_cast<int32_t>(phase.size());
   const auto uses_cpus = [](const Lane& lane) {
-    return lane[0].device->is_host() || lane[0].device->composite();
+    return lane[0].device->is_host() || lane[0].device->has_parts();
   };
   // A lane that waits for a chip takes no share of the CPUs, but it does count
   // against a limit that the caller has set.
@@ -198,6 +198,22 @@ Status Plan::Verify(const Context& context, const Run& run,
     for (const Step& step : phase | std::views::join) {
       if (step.component_check)
         TP_RETURN_IF_ERROR(CheckComponents(context, step, run));
+    }
+  }
+  return OkStatus();
+}
+
+Status Plan::PlanPieces(const Context& context, Args inputs) const {
+  Run run(inputs, 0);
+  run.frame.resize(num_computed_);
+  for (const Step& step : phases_ | std::views::join | std::views::join) {
+    if (step.piece == nullptr) continue;
+    std::vector<const TpTensor*> args;
+    for (const Register read : step.reads) args.push_back(Read(read, run));
+    if (std::ranges::count(args, nullptr) != 0) continue;
+    TP_ASSIGN_OR_RETURN(Tensors results, step.piece->Plan(context, args));
+    for (size_t i = 0; i < results.size(); ++i) {
+      run.frame[step.writes[i] - first_computed_] = std::move(results[i]);
     }
   }
   return OkStatus();

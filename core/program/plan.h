@@ -64,6 +64,9 @@ class Plan {
   Status Verify(const Context& context, const Run& run,
                 size_t num_unchecked) const;
 
+  // Gives TpExecutable.plan the pieces whose arguments it can tell without
+  // running anything.
+  Status PlanPieces(const Context& context, Args inputs) const;
   // What each device says of its pieces.
   StatusOr<std::string> DeviceText(const Context& context) const;
 

@@ -125,7 +125,7 @@ class Plan::Builder {
   }
 
   bool IsWorthAThread(const Stage& stage, const Device& device) const {
-    if (!device.is_host() && !device.composite()) return true;
+    if (!device.is_host() && !device.has_parts()) return true;
     double elements = 0;
     for (const Group& group : stage) {
       if (group.device != &device) continue;

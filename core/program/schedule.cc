@@ -238,7 +238,7 @@ void JoinPieces(const LateNodes& analysis, Schedule& schedule) {
     return group.device != nullptr && group.device != late.device;
   };
   const auto is_safe = [&](const Node* node) { return analysis.IsSafe(*node); };
-  if (!late.compiled || late.device->composite() || !before.back().compiled ||
+  if (!late.compiled || late.device->has_parts() || !before.back().compiled ||
       std::ranges::any_of(before, is_elsewhere) ||
       !std::ranges::all_of(before.back().nodes, is_safe)) {
     return;

@@ -22,7 +22,7 @@ StatusOr<TensorRef> Unaliased(const Context& context, TensorRef value) {
 }
 
 bool IsMadeOfHosts(const Device& device) {
-  if (!device.composite()) return device.is_host();
+  if (!device.has_parts()) return device.is_host();
   for (size_t i = 0; i < device.num_components; ++i) {
     if (!IsMadeOfHosts(device.component(i))) return false;
   }
@@ -44,7 +44,7 @@ StatusOr<TensorRef> ReadOnlyAlias(StatusOr<Tensor*> value) {
 }  // namespace
 
 bool ReportsLate(const Device& device) {
-  if (!device.composite()) return device.hooks->wait != nullptr;
+  if (!device.has_parts()) return device.hooks->wait != nullptr;
   for (size_t i = 0; i < device.num_components; ++i) {
     if (ReportsLate(device.component(i))) return true;
   }
@@ -173,13 +173,13 @@ StatusOr<TensorRef> Variable::Sum(const Context& context,
   call.inputs = {&current, &addend};
   // A component that is not a host may refuse after another has added its part.
   if (transaction == nullptr || !Transaction::MayOverwrite(*this) ||
-      (device_->composite() && !IsMadeOfHosts(*device_))) {
+      (device_->has_parts() && !IsMadeOfHosts(*device_))) {
     TP_RETURN_IF_ERROR(Dispatch(context, call));
     return std::move(call.results[0].tensor);
   }
   transaction->Hide();
   call.donated = 1;
-  const bool at_risk = device_->composite() && current.CanDonate();
+  const bool at_risk = device_->has_parts() && current.CanDonate();
   Context to_the_end(&context);
   to_the_end.RequireFinish();
   Status status = Dispatch(to_the_end, call);

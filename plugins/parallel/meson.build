@@ -1,4 +1,4 @@
-# composite/ is the code that every kind here is built on.
+# composite/ is the code that `parallel` and `mpi` are built on.
 composite_deps = [api_dep, support_dep]
 unity_recipes += {
   'composite': {
@@ -17,6 +17,24 @@ unity_recipes += {
     ),
     'dependencies': composite_deps,
   },
+  'sharded': {
+    'sources': files(
+      'sharded/copies.cc',
+      'sharded/indexing.cc',
+      'sharded/local_op.cc',
+      'sharded/mesh.cc',
+      'sharded/ops.cc',
+      'sharded/placed_call.cc',
+      'sharded/placement.cc',
+      'sharded/program.cc',
+      'sharded/relayout.cc',
+      'sharded/reshape.cc',
+      'sharded/slices.cc',
+      'sharded/steps.cc',
+      'sharded/value.cc',
+    ),
+    'dependencies': composite_deps,
+  },
 }
 
 plugin_recipes += {
@@ -24,6 +42,11 @@ plugin_recipes += {
     'sources': files('parallel/plugin.cc'),
     'dependencies': composite_deps,
     'unity': ['composite'],
+  },
+  'sharded': {
+    'sources': files('sharded/plugin.cc'),
+    'dependencies': composite_deps,
+    'unity': ['sharded'],
   },
 }
 

@@ -9,8 +9,10 @@
 #include <cstring>
 #include <functional>
 #include <numeric>
+#include <string_view>
 #include <utility>
 
+#include "tensorplug/plugin.h"
 #include "tests/conformance/case.h"
 
 namespace tp::conformance {
@@ -68,7 +70,13 @@ Tensor Upload(const Array& array, const Device& device,
   Check(api->from_host(context, device.get(), array.dtype,
                        {array.shape.data(), array.shape.size()},
                        array.bytes.data(), tensor.out()));
-  return tensor;
+  if (tensor->device->hooks->shard == nullptr) return tensor;
+  // The draw is a hash, so that a failure repeats.
+  const size_t draw = std::hash<std::string_view>()(
+      {reinterpret_cast<const char*>(array.bytes.data()),
+       std::min<size_t>(array.bytes.size(), 256)});
+  const auto axis = static_cast<int64_t>(draw % (array.shape.size() + 1));
+  return axis < tensor->rank ? Shard(tensor, device, axis, context) : tensor;
 }
 
 Array Download(const Tensor& tensor, const TpContext* context) {

@@ -53,6 +53,7 @@ std::span<const DLDataType> NumericDtypes();
 // The CPU without vector code, which says what is right.
 const Device& Reference();
 
+// On a device that shards, the result is split along a random axis, or none.
 Tensor Upload(const Array& array, const Device& device,
               const TpContext* context = nullptr);
 Array Download(const Tensor& tensor, const TpContext* context = nullptr);

@@ -48,6 +48,7 @@ struct Case {
 };
 
 std::span<const Case> CompositeCases();
+std::span<const Case> ShardingCases();
 std::span<const Case> CopyCases();
 std::span<const Case> RangeCases();
 std::span<const Case> DeclarationCases();

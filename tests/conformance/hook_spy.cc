@@ -201,6 +201,15 @@ TpError* Pack(void* state, const TpContext* context,
   return Fill("pack", &TpHooks::pack, state, context, parts, slot);
 }
 
+TpError* Split(void* state, const TpContext* context, const TpTensor* source,
+               int64_t axis, int64_t level, TpTensor* slot) {
+  TpError* error =
+      Forward("shard", slot->device, FindWatched(slot->device)->own.shard,
+              state, context, source, axis, level, slot);
+  Record(*slot);
+  return error;
+}
+
 DLManagedTensorVersioned* WrapDeleter(WatchedDevice& watched,
                                       DLManagedTensorVersioned* managed) {
   const std::lock_guard lock(watched.mutex);
@@ -274,7 +283,8 @@ constexpr TpHooks kSpyHooks = {
     .pack = Pack,
     .supports = [](auto... args) { return Supports(AllWatched()[I], args...); },
     .compile = [](auto... args) { return Compile(AllWatched()[I], args...); },
-    .close = [](void* state) { Close(AllWatched()[I], state); }};
+    .close = [](void* state) { Close(AllWatched()[I], state); },
+    .shard = Split};
 
 template <size_t... I>
 const TpHooks& SpyHooksAt(size_t index, std::index_sequence<I...>) {
@@ -297,7 +307,7 @@ void HookSpy::Watch(TpDevice* device) {
   replace(&TpHooks::copy_to_device, &TpHooks::copy_from_device,
           &TpHooks::deallocate, &TpHooks::find_kernel, &TpHooks::copy_from_peer,
           &TpHooks::import_dlpack, &TpHooks::pack, &TpHooks::supports,
-          &TpHooks::compile);
+          &TpHooks::compile, &TpHooks::shard);
   hooks.close = spies.close;
   std::for_each_n(device->components, device->num_components, Watch);
 }

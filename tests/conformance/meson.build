@@ -37,6 +37,7 @@ check_tool = executable(
     'progress.cc',
     'ranges.cc',
     'report.cc',
+    'sharding.cc',
     'suite.cc',
     'test_call.cc',
     'tested_device.cc',

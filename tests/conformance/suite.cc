@@ -20,7 +20,7 @@ using Group = std::span<const Case> (*)();
 constexpr Group kBeforeOps[] = {LoadingCases, CopyCases, RangeCases};
 constexpr Group kAfterOps[] = {DeclarationCases, OwnershipCases, OrderingCases,
                                TimingCases,      DlpackCases,    CompositeCases,
-                               ProgramCases,     GradientCases};
+                               ShardingCases,    ProgramCases,   GradientCases};
 
 const Case* FixedCase(const std::string& name) {
   constexpr Group kThorough[] = {HugeCases};

@@ -199,6 +199,13 @@ void Program::Run(TpTensors args, TpTensor** results, bool recording) {
   }
 }
 
+void Program::Plan(const nb::list& args) const {
+  const std::vector<Tensor> held = ToTensors(args, "ir");
+  Invoke(false, [&] {
+    return api->function_plan(Context(), function_.get(), Lend(held));
+  });
+}
+
 nb::object Program::Text(int stage, int format) const {
   return InvokeForText(api->function_text, function_.get(),
                        static_cast<TpStage>(stage),
@@ -215,6 +222,7 @@ bool KeepInProgram(nb::handle function) {
 
 void BindTracing(nb::module_& module) {
   nb::class_<Program>(module, "Program", nb::is_final())
+      .def("plan", &Program::Plan)
       .def("text", &Program::Text);
   module.def("trace", TraceFunction);
   module.def("host_call", HostCall);

@@ -20,6 +20,7 @@ class Program {
   size_t num_results() const { return num_results_; }
   // The arguments may be borrowed from Python objects.
   void Run(TpTensors args, TpTensor** results, bool recording);
+  void Plan(const nb::list& args) const;
   nb::object Text(int stage, int format) const;
 
  private:

@@ -11,6 +11,7 @@
 #include "interop/python/base/tensor.h"
 #include "interop/python/module.h"
 #include "interop/python/ops/run.h"
+#include "tensorplug/plugin.h"
 
 namespace tp::python {
 namespace {
@@ -36,11 +37,17 @@ nb::list UnpackParts(nb::handle value) {
   return WrapAll(parts);
 }
 
-nb::object ShardTensor(nb::handle value, nb::handle spec, nb::handle axis) {
+nb::object ShardTensor(nb::handle value, nb::handle spec, nb::handle along,
+                       nb::handle level) {
   const Tensor tensor = ToTensor(value, "shard");
+  TpDevice* device = ToDevice(spec);
+  const int64_t axis = ToInt(along, "shard", "axis");
   return Wrap(Reported(
-      tensor, InvokeForTensor(false, api->shard, tensor.get(), ToDevice(spec),
-                              ToInt(axis, "shard", "axis"))));
+      tensor,
+      level.is_none()
+          ? InvokeForTensor(false, api->shard, tensor.get(), device, axis)
+          : InvokeForTensor(false, api->shard_level, tensor.get(), device, axis,
+                            ToInt(level, "shard", "level"))));
 }
 
 nb::object UnshardTensor(nb::handle value, nb::handle axis) {
@@ -89,7 +96,15 @@ void BindMovement(nb::module_& module) {
   module.def("transfer", TransferTensor, any, any, any);
   module.def("pack", PackParts, nb::arg(), any);
   module.def("unpack", UnpackParts, any);
-  module.def("shard", ShardTensor, any, any, any);
+  module.def("shard", ShardTensor, any, any, any, any);
+  module.def(
+      "mesh_of",
+      [](nb::handle spec) {
+        const TpDevice* device = ToDevice(spec);
+        return device->hooks->shard != nullptr ? Wrap(device->components[0])
+                                               : nb::none();
+      },
+      any);
   module.def("unshard", UnshardTensor, any, any);
   module.def("from_bytes", FromBytes);
   module.def("to_bytes", ToBytes);

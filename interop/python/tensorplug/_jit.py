@@ -116,7 +116,10 @@ class _Tracer:
         """
         choices = _choose("stage", stage, _STAGES), _choose("format", format, _FORMATS)
         specs, frame = _take_arguments((Tensor, TensorSpec), (args, kwargs), "ir")
-        return self._trace(specs, frame)[0].text(*choices)
+        program = self._trace(specs, frame)[0]
+        if stage == "device" and all(isinstance(x, Tensor) for x in specs):
+            program.plan(specs)  # A sharded device goes by layouts, which types do not tell.
+        return program.text(*choices)
 
     def bind(self, jitted: _core.Jitted[Any], instance: object) -> object:
         """Makes a method. Each instance has its own programs, which go when it does."""
