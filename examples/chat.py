@@ -69,27 +69,34 @@ class Llama:
         weights = dict(read_weights(folder / "model.safetensors"))
         words = weights.pop("embed_tokens")
         weights.setdefault("lm_head", words)
-        self.words = words.to_device(device)
-        self.layers = {name: self.layer(weights.pop(name)) for name in list(weights)}
+        self.words = self.place(words, axis=0)
+        self.layers = {name: self.layer(name, weights.pop(name)) for name in list(weights)}
 
         self.width = config.get("head_dim", config["hidden_size"] // config["num_attention_heads"])
         exponents = tp.arange(0, self.width, 2, dtype="float32", device=device) / self.width
         self.frequencies = 1 / config["rope_theta"] ** exponents
         shape = config["num_key_value_heads"], room, self.width
-        empty = tp.zeros(shape, dtype=self.dtype, device=device)
+        empty = self.place(tp.zeros(shape, dtype=self.dtype, device=device), axis=0)
         names = [name for name in self.layers if name.endswith(("k_proj", "v_proj"))]
         self.cache = {name: tp.Variable(empty) for name in names}
 
-    def layer(self, weight: tp.Tensor) -> Layer:
+    def place(self, x: tp.Tensor, axis: int) -> tp.Tensor:
+        """Moves `x` to the device, split along `axis` if that is a sharded one."""
+        if self.device.mesh:
+            return tp.shard(x, device=self.device, axis=axis)
+        return x.to_device(self.device)
+
+    def layer(self, name: str, weight: tp.Tensor) -> Layer:
         """A norm for a vector, and a product for a matrix."""
         weight, bits = weight.astype(self.dtype), self.bits
         if weight.ndim == 1:
             gain, eps = weight.to_device(self.device), self.config["rms_norm_eps"]
             return lambda x: tp.nn.rms_norm(x, gain, eps=eps)
         if bits is None:
-            matrix = weight.T.to_device(self.device)
+            # The last product of each half of a block sums over what the others split.
+            matrix = self.place(weight.T, axis=0 if name.endswith(("o_proj", "down_proj")) else 1)
             return lambda x: x @ matrix
-        w, scales, offsets = (p.to_device(self.device) for p in tp.nn.quantize(weight, bits=bits))
+        w, scales, offsets = (self.place(p, axis=0) for p in tp.nn.quantize(weight, bits=bits))
         return lambda x: tp.nn.quantized_matmul(x, w, scales, offsets, bits=bits)
 
     @tp.jit

@@ -66,6 +66,8 @@ void QuantizedAxes(Axes& axes) {
   Axes::From(axes.input(0), 0);
   axes.input(0).back().label = inner;
   for (const size_t i : {1, 2, 3}) Axes::From(axes.input(i), inner - 1);
+  // A single byte holds several weights, and is no broadcast.
+  if (axes.call.input(1).shape[1] == 1) axes.Replace(inner);
 }
 
 // The shape of the weights as (rows, groups, the weights of a group).

@@ -6,8 +6,9 @@ Importing this module registers the device type "tp". "tp" alone is the default 
 
 from . import _registration
 from ._devices import device
+from ._sharding import pack, shard, unpack
 from ._storage import as_tensor
 
-__all__ = ["as_tensor", "device"]
+__all__ = ["as_tensor", "device", "pack", "shard", "unpack"]
 
 _registration.register()

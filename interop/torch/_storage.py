@@ -284,6 +284,10 @@ def _write(t: torch.Tensor, block: Block, start: int, value: Tensor, is_new: boo
             value = tp.broadcast_to(value, shape)
         if not t.is_contiguous():
             value = tp.permute_dims(value, _windows.memory_order(strides))
+        if value.device.mesh and isinstance(block.tensor, (Tensor, tp.Variable)):
+            old = elements(block, dtype)
+            if old.dtype is value.dtype:  # An update keeps the splits of what it replaces.
+                value, is_new = tp.op("update")(tp.reshape(old, value.shape), value), True
         block.tensor = value if is_new and _native.is_separate(value, ()) else tp.copy(value)
         return
     if _only_host_can_view(block, dtype, start):

@@ -38,6 +38,7 @@ foreach file : [
   '_result_dtypes.py',
   '_saved_seeds.py',
   '_schemas.py',
+  '_sharding.py',
   '_storage.py',
   '_training.py',
   '_windows.py',

@@ -66,6 +66,7 @@ def test_it_streams_the_text_of_pytorch(example, pytorch, greedy, monkeypatch, c
     "spec",
     [
         "cpu",
+        "sharded(parallel(cpu, cpu))",
         *(pytest.param(spec, marks=pytest.mark.long) for spec in ("parallel(cpu, cpu)", "pjrt")),
     ],
 )

@@ -11,6 +11,7 @@
 #include "interop/python/base/dtype.h"
 #include "interop/python/base/invoke.h"
 #include "interop/python/module.h"
+#include "tensorplug/plugin.h"
 
 namespace tp::python {
 namespace {
@@ -92,6 +93,11 @@ nb::tuple Components(const DeviceObject& self) {
     components.append(Wrap(component));
   }
   return nb::tuple(components);
+}
+
+nb::object MeshOf(const DeviceObject& self) {
+  return self.device->hooks->shard != nullptr ? Wrap(self.device->components[0])
+                                              : nb::none();
 }
 
 bool Holds(const TpDevice& device, DLDataType dtype) {
@@ -181,6 +187,8 @@ void BindDevices(nb::module_& module) {
       .def_prop_ro(
           "kind", [](const DeviceObject& self) { return self.device->kind; },
           "The kind of its plugin, such as 'cpu'.")
+      .def_prop_ro("mesh", MeshOf,
+                   "The device that it splits whole tensors over, or None.")
       .def_prop_ro("components", Components,
                    "The devices that it is made of or wraps.")
       .def_prop_ro("dtypes", Dtypes, "The dtypes that it can hold.")

@@ -11,7 +11,6 @@
 #include "interop/python/base/tensor.h"
 #include "interop/python/module.h"
 #include "interop/python/ops/run.h"
-#include "tensorplug/plugin.h"
 
 namespace tp::python {
 namespace {
@@ -97,14 +96,6 @@ void BindMovement(nb::module_& module) {
   module.def("pack", PackParts, nb::arg(), any);
   module.def("unpack", UnpackParts, any);
   module.def("shard", ShardTensor, any, any, any, any);
-  module.def(
-      "mesh_of",
-      [](nb::handle spec) {
-        const TpDevice* device = ToDevice(spec);
-        return device->hooks->shard != nullptr ? Wrap(device->components[0])
-                                               : nb::none();
-      },
-      any);
   module.def("unshard", UnshardTensor, any, any);
   module.def("from_bytes", FromBytes);
   module.def("to_bytes", ToBytes);

@@ -5,6 +5,7 @@ from __future__ import annotations
 from tensorplug import _core
 from tensorplug._conversion import asarray
 from tensorplug._core import Device, Tensor
+from tensorplug._devices import device as open_device
 from tensorplug._ops import ops
 
 TYPE_CHECKING = False
@@ -28,7 +29,7 @@ def pack(parts: Sequence[object], /, *, device: Device | str, axis: int = 0) -> 
     """
     if not isinstance(parts, (list, tuple)):
         raise TypeError(f"pack: expected a list or tuple of parts, got {type(parts).__name__}")
-    mesh = _core.mesh_of(device)
+    mesh = open_device(device).mesh
     packed = _core.pack([_on_host(part, device) for part in parts], mesh or device)
     return _core.shard(packed, device, axis, None) if mesh else packed
 
@@ -39,7 +40,7 @@ def unpack(x: Tensor, /) -> list[Tensor]:
     On a sharded device these are the pieces that the components of its mesh hold.
     """
     parts = _core.unpack(x)
-    return _core.unpack(parts[0]) if _core.mesh_of(x.device) else parts
+    return _core.unpack(parts[0]) if x.device.mesh else parts
 
 
 def shard(x: object, /, *, device: Device | str, axis: int = 0, level: int | None = None) -> Tensor:

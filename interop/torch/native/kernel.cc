@@ -9,6 +9,7 @@
 
 #include "interop/python/base/gil.h"
 #include "interop/torch/native/block.h"
+#include "tensorplug/plugin.h"
 
 namespace tp::python {
 namespace {
@@ -181,6 +182,7 @@ class EagerCall {
     const TpTensor* own = Peek(value);
     if (Describe(target, layout) && layout.block->shared == 0 &&
         CoversBlock(layout) && own->device == device_ &&
+        device_->hooks->shard == nullptr &&  // The target keeps its splits.
         SameDtype(own->dtype, layout.dtype) &&
         std::ranges::equal(ShapeOf(*own), layout.shape) &&
         IsSeparate(value, seen_)) {

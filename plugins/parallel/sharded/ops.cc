@@ -144,7 +144,7 @@ Values Evaluate(Steps& steps, TpDevice& device, const TpProgram& program,
                      .rank = static_cast<int32_t>(value.shape.size),
                      .shape = const_cast<int64_t*>(value.shape.data)});
     if (value.literal == nullptr) continue;
-    values[i] = {value.dtype, {}, steps.Upload(value.dtype, {}, value.literal)};
+    values[i] = steps.Replicated(value.dtype, {}, value.literal);
   }
   for (const TpNode* node : std::span(program.nodes, program.num_nodes)) {
     if (names_causes) steps.cause = node->origin;

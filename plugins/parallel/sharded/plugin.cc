@@ -29,10 +29,8 @@ class Sharded {
 
   void CopyToDevice(const TpContext* context, const void* host,
                     TpTensor* result) const {
-    const Ints shape = ShapeOf(*result);
     const Steps steps(mesh_, context, "a copy");
-    FillSlot(result, {result->dtype, ToShape(shape),
-                      steps.Upload(result->dtype, shape, host)});
+    FillSlot(result, steps.Replicated(result->dtype, ShapeOf(*result), host));
   }
 
   bool CopyFromPeer(const TpContext* context, const TpTensor* source,

@@ -232,8 +232,8 @@ Value Moved(const Steps& steps, Value value, const Splits& splits) {
     value.sum = std::make_shared<PendingSum>(value.summed(), value.sum->cause);
   }
   if (CountOf(value.shape) == 0) {
-    const Tensor zero = steps.Run("zeros", {}, {Ints(), value.part->dtype});
-    value.part = steps.ToLocalShape("broadcast_to", zero, splits, value.shape);
+    const Tensor none = steps.Upload(value.part->dtype, Shape{0}, nullptr);
+    value.part = steps.ToLocalShape("reshape", none, splits, value.shape);
     value.splits = splits;
     value.repeats = 0;
     return value;

@@ -30,7 +30,7 @@ Value RelayoutToKeep(const Steps& steps, const Value& value,
 Value Normalized(const Steps& steps, const Value& value);
 bool IsNormal(const Mesh& mesh, const Value& value);
 
-// A value in which every element is the 0-d `part`, or which has no elements.
+// A value in which every element is the 0-d `part`.
 Value Constant(const Steps& steps, const Tensor& part, Ints shape);
 
 }  // namespace tp::sharded

@@ -52,9 +52,7 @@ std::optional<Split> InShape(const Mesh& mesh, Split& split, Ints old,
 Value Reshape(const Steps& steps, const Call& call) {
   Value x = Current(call.input(0));
   const Ints shape = call.shape();
-  if (CountOf(shape) == 0) {
-    return Constant(steps, steps.Run("zeros", {}, {Ints(), x.dtype}), shape);
-  }
+  if (CountOf(shape) == 0) return steps.Replicated(x.dtype, shape, nullptr);
   if (x.repeats != 0 && x.splits.empty() && !x.sum &&
       CountOf(x.StoredShape()) == 1) {
     return Constant(steps, steps.Run("reshape", {x.part}, {Ints()}), shape);
@@ -88,9 +86,7 @@ Value Reshape(const Steps& steps, const Call& call) {
 Value Broadcast(const Steps& steps, Value x, Ints shape) {
   const auto added = std::ssize(shape) - std::ssize(x.shape);
   x = Summed(steps, std::move(x));
-  if (CountOf(shape) == 0) {
-    return Constant(steps, steps.Run("zeros", {}, {Ints(), x.dtype}), shape);
-  }
+  if (CountOf(shape) == 0) return steps.Replicated(x.dtype, shape, nullptr);
   Splits kept = x.splits;
   std::erase_if(kept, [&](const Split& split) {
     return x.shape[split.axis] != shape[added + split.axis];

@@ -108,10 +108,8 @@ class Bounds {
 Value Slice(const Steps& steps, const Call& call) {
   const Value& x = call.input(0);
   const Bounds bounds(call);
-  if (CountOf(bounds.shape) == 0) {
-    return Constant(steps, steps.Run("zeros", {}, {Ints(), x.dtype}),
-                    bounds.shape);
-  }
+  if (CountOf(bounds.shape) == 0)
+    return steps.Replicated(x.dtype, bounds.shape, nullptr);
   const Splits splits = bounds.Keeps(x.splits);
   if (splits != x.splits) steps.NoteGather(x);
   Value result = {x.dtype, bounds.shape, {}, bounds.Sliced(splits)};

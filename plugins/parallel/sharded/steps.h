@@ -42,6 +42,9 @@ class Steps {
   Tensor Run(const char* op, const std::vector<Tensor>& inputs,
              std::initializer_list<Attr> attrs = {}) const;
   Tensor Upload(DLDataType dtype, Ints shape, const void* host) const;
+  Value Replicated(DLDataType dtype, Ints shape, const void* host) const {
+    return {dtype, ToShape(shape), Upload(dtype, shape, host)};
+  }
 
   // Runs a collective on `part`, a stage of `value`, across `levels`. `attrs`
   // lacks the level.

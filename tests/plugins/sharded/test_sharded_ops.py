@@ -133,6 +133,16 @@ def products(d):
     )
 
 
+def quantized(d):
+    bits, groups, rows = d.pick(4, 8), d.pick(1, 2, 5), d.length()
+    columns = groups * d.pick(2, 8)
+    w = d.place(d.rng.integers(256, size=(rows, columns * bits // 8), dtype=np.uint8))
+    return (
+        lambda x, *weights: tp.nn.quantized_matmul(x, *weights, bits=bits),
+        *(d.array(d.length(), columns), w, d.array(rows, groups), d.array(rows, groups)),
+    )
+
+
 def convolution(d):
     groups, into, out = d.pick(1, 1, 2), d.pick(1, 2, 3), d.pick(1, 2, 4)
     stride = d.pick(1, 2)
@@ -198,7 +208,7 @@ CASES = {
         case.__name__: case
         for case in (
             *(reshapes, transposes, slices, writes, gathers_along),
-            *(products, convolution, attention, pools, norms),
+            *(products, quantized, convolution, attention, pools, norms),
         )
     },
 }

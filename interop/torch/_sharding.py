@@ -1,0 +1,130 @@
+"""Splits PyTorch's tensors and modules over a sharded device."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from fnmatch import fnmatchcase
+from typing import Any, TypeVar, overload
+
+import torch
+
+import tensorplug as tp
+
+from . import _devices, _storage
+
+Where = torch.device | tp.Device | str
+Module = TypeVar("Module", bound=torch.nn.Module)
+
+
+def _opened(where: Where) -> tp.Device:
+    is_theirs = isinstance(where, torch.device) or str(where).split(":")[0] == _devices.TYPE
+    return _devices.named(str(where)) if is_theirs else tp.device(str(where))
+
+
+def _elements(t: torch.Tensor) -> tp.Tensor:
+    if t.device.type == _devices.TYPE:
+        return _storage.read(t)
+    return _storage.import_cpu(t.detach().cpu())
+
+
+def _wrapped(x: tp.Tensor, dtype: torch.dtype) -> torch.Tensor:
+    return _storage.wrap(x, _devices.index_for(x.device), dtype)
+
+
+class _Shard(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any, t: torch.Tensor, device: tp.Device, axis: int, level: int | None
+    ) -> torch.Tensor:
+        ctx.source = t.device
+        split = tp.shard(_elements(t), device=device, axis=axis, level=level)
+        if split.shape != t.shape:
+            raise ValueError(f"shard: PyTorch needs whole tensors, so use sharded({device})")
+        return _wrapped(split if device.mesh else tp.copy(split), t.dtype)
+
+    @staticmethod
+    def backward(ctx: Any, *cotangents: torch.Tensor) -> tuple[torch.Tensor, None, None, None]:
+        return cotangents[0].to(ctx.source), None, None, None
+
+
+def _axes_by_id(module: torch.nn.Module, axes: Mapping[str, int]) -> dict[int, int]:
+    named = [
+        *module.named_parameters(remove_duplicate=False),
+        *module.named_buffers(remove_duplicate=False),
+    ]
+    chosen: dict[int, int] = {}
+    for pattern, axis in axes.items():
+        matches = [(name, t) for name, t in named if fnmatchcase(name, pattern)]
+        if not matches:
+            raise ValueError(f"shard: no parameter or buffer is named like {pattern!r}")
+        for name, t in matches:
+            if not -t.ndim <= axis < t.ndim:
+                raise IndexError(f"shard: {name}, of shape {list(t.shape)}, has no axis {axis}")
+            if chosen.setdefault(id(t), axis % t.ndim) != axis % t.ndim:
+                raise ValueError(f"shard: {name} is given two axes")
+    return chosen
+
+
+def _shard_module(
+    module: Module, device: tp.Device, axes: Mapping[str, int], level: int | None
+) -> Module:
+    held = [*module.parameters(), *module.buffers()]  # So that no id is used again.
+    chosen = _axes_by_id(module, axes)
+    chosen |= {id(t.grad): chosen[id(t)] for t in held if id(t) in chosen and t.grad is not None}
+    where = _devices.device(device)
+
+    def move(t: torch.Tensor) -> torch.Tensor:
+        return _Shard.apply(t, device, chosen[id(t)], level) if id(t) in chosen else t.to(where)
+
+    return module._apply(move)
+
+
+@overload
+def shard(
+    x: torch.Tensor, /, *, device: Where, axis: int = 0, level: int | None = None
+) -> torch.Tensor: ...
+@overload
+def shard(
+    x: Module, /, *, device: Where, axis: Mapping[str, int], level: int | None = None
+) -> Module: ...
+def shard(x: Any, /, *, device: Where, axis: Any = 0, level: int | None = None) -> Any:
+    """Returns a copy of a tensor on `device`, split along `axis` as by `tensorplug.shard`.
+
+    A module is moved in place, as by its method `to`. `axis` then maps names of its parameters
+    and buffers, in which `*` stands for any text, to their axes; the others are replicated.
+    """
+    if isinstance(x, torch.Tensor):
+        return _Shard.apply(x, _opened(device), axis, level)
+    if not isinstance(x, torch.nn.Module):
+        raise TypeError(f"shard: expected a tensor or a module, got {type(x).__name__}")
+    if not isinstance(axis, Mapping):
+        raise TypeError("shard: for a module, axis maps names to axes, as {'*.weight': 0}")
+    return _shard_module(x, _opened(device), axis, level)
+
+
+def pack(parts: Sequence[torch.Tensor], /, *, device: Where, axis: int = 0) -> torch.Tensor:
+    """Returns the whole tensor whose pieces along `axis` are copies of `parts`.
+
+    There is one part for each component of the mesh that is in this process.
+    """
+    if not isinstance(parts, (list, tuple)) or not all(map(torch.is_tensor, parts)):
+        raise TypeError("pack: expected a list or tuple of tensors")
+    if torch.is_grad_enabled() and any(part.requires_grad for part in parts):
+        raise RuntimeError("pack: a gradient cannot reach the parts; detach them")
+    opened = _opened(device)
+    if not opened.mesh:
+        raise ValueError(f"pack: {opened} is not a sharded device")
+    whole = tp.pack([_elements(part) for part in parts], device=opened, axis=axis)
+    return _wrapped(whole, parts[0].dtype)
+
+
+def unpack(x: torch.Tensor, /) -> list[torch.Tensor]:
+    """Returns detached copies of the pieces that the mesh's components in this process hold."""
+    if not isinstance(x, torch.Tensor):
+        raise TypeError(f"unpack: expected a tensor, got {type(x).__name__}")
+    if x.device.type != _devices.TYPE or not _devices.named(x.device).mesh:
+        raise ValueError("unpack: the tensor is not on a sharded device")
+    pieces = tp.unpack(_storage.read(x))
+    if any(None in piece.shape for piece in pieces):
+        raise ValueError("unpack: a piece is split unevenly again; use tensorplug.unpack")
+    return [_wrapped(tp.copy(piece), x.dtype) for piece in pieces]
