@@ -57,6 +57,8 @@ if mpi.found()
       'sources': files(
         'mpi/announcement.cc',
         'mpi/failure_log.cc',
+        'mpi/handshake.cc',
+        'mpi/mailbox.cc',
         'mpi/plugin.cc',
         'mpi/reduction.cc',
         'mpi/world.cc',

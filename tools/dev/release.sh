@@ -2,7 +2,7 @@
 
 release_steps=(lint sanitizers kit libraries torch oldest_torch onnx packages newest fuzz soak)
 
-install_release_tools() { install_debs bubblewrap clang-19 cmake git libclang-rt-19-dev; }
+install_release_tools() { install_debs bubblewrap clang-19 cmake git iproute2 libclang-rt-19-dev; }
 
 check_lint() { tidy every_file; }
 

@@ -23,6 +23,7 @@ class Deadline {
   Deadline(const TpContext* context, double timeout)
       : context_(context), timeout_(context->must_finish ? 0 : timeout) {}
 
+  double timeout() const { return timeout_; }
   bool must_finish() const { return context_->must_finish; }
 
   // Throws TP_DEADLINE_EXCEEDED or TP_CANCELLED if the wait must end. Before

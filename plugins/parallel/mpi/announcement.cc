@@ -1,6 +1,8 @@
 #include "plugins/parallel/mpi/announcement.h"
 
 #include <algorithm>
+#include <map>
+#include <utility>
 
 namespace tp::parallel {
 namespace {
@@ -53,6 +55,12 @@ void VisitFields(auto& announcement, auto& visitor) {
   visitor.List(announcement.signature);
   visitor.List(announcement.shapes);
   visitor.List(announcement.replicas);
+  visitor.Word(announcement.has_timeout);
+}
+
+// Ranks compare the values of replicated tensors that have the same key.
+std::pair<uint64_t, uint64_t> KeyOf(const Fingerprints::Digest& digest) {
+  return {digest.recipe, digest.count};
 }
 
 }  // namespace
@@ -68,6 +76,67 @@ Announcement Announcement::Decode(std::string_view message) {
   Reader reader(message);
   VisitFields(announcement, reader);
   return announcement;
+}
+
+Summary::Summary(Announcement first) : merged_(std::move(first)), runs_{1} {
+  runs_.insert(runs_.end(), merged_.shapes.begin(), merged_.shapes.end());
+  merged_.first_failure.clear();  // Only ranks that disagree need it.
+}
+
+void Summary::VisitSummary(auto& summary, auto& visitor) {
+  VisitFields(summary.merged_, visitor);
+  visitor.Word(summary.agree_);
+  visitor.List(summary.runs_);
+}
+
+std::string Summary::Encode() const {
+  Writer writer;
+  VisitSummary(*this, writer);
+  return std::move(writer.message);
+}
+
+void Summary::Append(std::string_view message) {
+  Summary next({});
+  Reader reader(message);
+  VisitSummary(next, reader);
+  const Announcement& theirs = next.merged_;
+  agree_ = agree_ && next.agree_ && theirs.purpose == merged_.purpose &&
+           theirs.failures == merged_.failures &&
+           theirs.signature == merged_.signature &&
+           theirs.shapes.size() == merged_.shapes.size();
+  if (!agree_) return;
+  merged_.has_timeout |= theirs.has_timeout;
+
+  std::map<std::pair<uint64_t, uint64_t>, uint64_t> values;
+  for (const Fingerprints::Digest& digest : merged_.replicas) {
+    values[KeyOf(digest)] = digest.values;
+  }
+  for (const Fingerprints::Digest& digest : theirs.replicas) {
+    const auto [found, is_new] = values.emplace(KeyOf(digest), digest.values);
+    if (is_new) merged_.replicas.push_back(digest);
+    agree_ &= found->second == digest.values;
+  }
+
+  const auto width = std::ssize(merged_.shapes);
+  auto rest = next.runs_.begin();
+  if (std::equal(runs_.end() - width, runs_.end(), rest + 1)) {
+    *(runs_.end() - width - 1) += *rest;
+    rest += width + 1;
+  }
+  runs_.insert(runs_.end(), rest, next.runs_.end());
+}
+
+Announcement Summary::ForAll(size_t first, size_t ranks) && {
+  const size_t width = merged_.shapes.size();
+  merged_.shapes.resize(ranks * width);
+  int64_t* run = runs_.data();
+  for (size_t i = 0; i < ranks; ++i) {
+    if (*run == 0) run += width + 1;
+    --*run;
+    std::copy_n(run + 1, width,
+                merged_.shapes.data() + (first + i) % ranks * width);
+  }
+  return std::move(merged_);
 }
 
 bool AnyComesFor(Announcements all, Announcement::Purpose purpose) {

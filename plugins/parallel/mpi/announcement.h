@@ -15,7 +15,7 @@ inline std::string RankName(size_t rank) {
   return "rank " + std::to_string(rank);
 }
 
-// What a rank tells the others in the first round of a rendezvous.
+// What a rank tells the others in the first round of a handshake.
 struct Announcement {
   enum Purpose : uint8_t {
     kExit,
@@ -35,9 +35,39 @@ struct Announcement {
   std::string signature;
   std::vector<int64_t> shapes;
   std::vector<Fingerprints::Digest> replicas;
+  bool has_timeout = false;
 };
 
-using Announcements = std::span<const Announcement>;  // By rank.
+// The announcements of consecutive ranks, in a size that does not grow with
+// their count as long as they agree and their shapes repeat.
+class Summary {
+ public:
+  explicit Summary(Announcement first);
+
+  std::string Encode() const;
+  // Adds the encoded summary of the ranks that follow. After the last rank
+  // comes the first, and a rank may come twice.
+  void Append(std::string_view message);
+
+  // Whether the ranks are in step, have come for the same call, and have no
+  // replicated tensor that differs.
+  bool agree() const { return agree_; }
+  // What `ranks` ranks that agree have announced, with the shapes of each, from
+  // rank 0 on. The summary starts at rank `first`.
+  Announcement ForAll(size_t first, size_t ranks) &&;
+
+ private:
+  static void VisitSummary(auto& summary, auto& visitor);
+
+  // That of the first rank, but with the replicas and the timeout of any.
+  Announcement merged_;
+  bool agree_ = true;
+  // For each run of ranks with the same shapes: its length, and those shapes.
+  std::vector<int64_t> runs_;
+};
+
+// By rank, or only one if they agree.
+using Announcements = std::span<const Announcement>;
 
 bool AnyComesFor(Announcements all, Announcement::Purpose purpose);
 // Whether the same calls have failed on every rank.

@@ -7,9 +7,12 @@
 #include <memory>
 #include <span>
 #include <string_view>
+#include <tuple>
+#include <utility>
 #include <vector>
 
 #include "plugins/parallel/composite/composite.h"
+#include "plugins/parallel/mpi/mailbox.h"
 #include "plugins/parallel/mpi/reduction.h"
 #include "plugins/parallel/mpi/world.h"
 
@@ -94,6 +97,17 @@ struct Side {
   std::vector<MPI_Datatype> types;
 };
 
+// A call of MPI that keeps `owned` alive. `args` are those before the
+// communicator.
+template <auto kBlocking, auto kNonblocking>
+World::Call MakeCall(auto owned, auto... args) {
+  return
+      [owned = std::move(owned), args...](MPI_Comm comm, MPI_Request* request) {
+        CheckMpi(request != nullptr ? kNonblocking(args..., comm, request)
+                                    : kBlocking(args..., comm));
+      };
+}
+
 class MpiNetwork : public Network {
  public:
   explicit MpiNetwork(TpDevice& device)
@@ -124,12 +138,13 @@ class MpiNetwork : public Network {
     const Bytes in = BytesOf(context, staged);
     const Bytes out = BytesOf(context, total);
     const Reduction reduction(name, x->dtype);
-    MPI_Comm comm = world_.AwaitReady();
+    std::vector<World::Call> calls;
     ForEachChunk(in.size(), [&](size_t start, int length) {
-      CheckMpi(MPI_Allreduce(&in[start], &out[start],
-                             length / (x->dtype.bits / 8), reduction.type,
-                             reduction.op, comm));
+      calls.push_back(MakeCall<MPI_Allreduce, MPI_Iallreduce>(
+          std::pair(staged, total), &in[start], &out[start],
+          length / (x->dtype.bits / 8), reduction.type, reduction.op));
     });
+    world_.Transfer(std::move(calls));
     return total;
   }
 
@@ -139,10 +154,12 @@ class MpiNetwork : public Network {
     Tensor value = sender == world_.rank() ? Stage(context, x)
                                            : Allocate(context, shape, x->dtype);
     const Bytes bytes = BytesOf(context, value);
-    MPI_Comm comm = world_.AwaitReady();
+    std::vector<World::Call> calls;
     ForEachChunk(bytes.size(), [&](size_t start, int length) {
-      CheckMpi(MPI_Bcast(&bytes[start], length, MPI_BYTE, sender, comm));
+      calls.push_back(MakeCall<MPI_Bcast, MPI_Ibcast>(
+          value, &bytes[start], length, MPI_BYTE, sender));
     });
+    world_.Transfer(std::move(calls));
     return value;
   }
 
@@ -167,13 +184,13 @@ class MpiNetwork : public Network {
       out[i] = BytesOf(context, staged[i]);
       in[i] = BytesOf(context, received[i]);
     }
-    const Side sends(out, world_.size());
-    const Side receives(in, world_.size());
-    CheckMpi(MPI_Alltoallw(MPI_BOTTOM, sends.counts.data(),
-                           sends.displacements.data(), sends.types.data(),
-                           MPI_BOTTOM, receives.counts.data(),
-                           receives.displacements.data(), receives.types.data(),
-                           world_.AwaitReady()));
+    const auto sends = std::make_shared<Side>(out, world_.size());
+    const auto receives = std::make_shared<Side>(in, world_.size());
+    world_.Transfer({MakeCall<MPI_Alltoallw, MPI_Ialltoallw>(
+        std::tuple(staged, received, sends, receives), MPI_BOTTOM,
+        sends->counts.data(), sends->displacements.data(), sends->types.data(),
+        MPI_BOTTOM, receives->counts.data(), receives->displacements.data(),
+        receives->types.data())});
     return received;
   }
 

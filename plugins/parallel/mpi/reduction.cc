@@ -4,7 +4,8 @@
 #include <cstdint>
 #include <string>
 
-#include "plugins/parallel/mpi/world.h"
+#include "plugins/parallel/mpi/mailbox.h"
+#include "tensorplug/handles.hpp"
 
 namespace tp::parallel {
 namespace {

@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <cstdlib>
 #include <memory>
-#include <string_view>
-#include <thread>
 #include <utility>
 
 #include "support/fork_count.h"
@@ -13,27 +11,8 @@
 namespace tp::parallel {
 namespace {
 
-using std::chrono::milliseconds;
-
 // Whether this thread's last rendezvous failed, and so did that of every rank.
 thread_local bool failed_together = false;
-
-// In the first round a message is an Announcement; a rank that is exiting sends
-// an empty one. In the second round a rank that is ready sends an empty
-// message, and any other a TpCode in one byte and the reason.
-std::string Refusal(TpCode code, std::string_view reason) {
-  return static_cast<char>(code) + std::string(reason);
-}
-
-// Yields at first, and then sleeps for a small part of the time waited so far.
-void Pause(Clock::duration waited) {
-  if (waited < milliseconds(5)) {
-    std::this_thread::yield();
-  } else {
-    std::this_thread::sleep_for(
-        std::min<Clock::duration>(waited / 32, milliseconds(2)));
-  }
-}
 
 // The exception that is being handled.
 Error CurrentError() {
@@ -52,15 +31,24 @@ void CheckRunning(bool finalized) {
   if (finalized) throw Error(TP_FAILED_PRECONDITION, "MPI was finalized");
 }
 
-}  // namespace
-
-void CheckMpi(int code) {
-  if (code == MPI_SUCCESS) return;
-  char text[MPI_MAX_ERROR_STRING] = "";
-  int length = 0;
-  MPI_Error_string(code, text, &length);
-  throw Error(TP_INTERNAL, std::string("MPI failed: ") + text);
+// Starts MPI unless the process did, and returns a communicator of our own.
+MPI_Comm Join(bool& started_here) {
+  CheckRunning(Finalized());
+  int started = 0;
+  CheckMpi(MPI_Initialized(&started));
+  started_here = started == 0;
+  if (started_here) {
+    int threads = 0;
+    CheckMpi(
+        MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &threads));
+  }
+  MPI_Comm comm = MPI_COMM_NULL;
+  CheckMpi(MPI_Comm_dup(MPI_COMM_WORLD, &comm));
+  CheckMpi(MPI_Comm_set_errhandler(comm, MPI_ERRORS_RETURN));
+  return comm;
 }
+
+}  // namespace
 
 World& World::Get() {
   static World& world = *new World;
@@ -71,22 +59,10 @@ World& World::Get() {
   return world;
 }
 
-World::World() : forks_(support::ForkCount()) {
-  CheckRunning(Finalized());
-  int started = 0;
+World::World() : forks_(support::ForkCount()), comm_(Join(started_here_)) {
   int threads = 0;
-  CheckMpi(MPI_Initialized(&started));
-  if (started == 0) {
-    CheckMpi(
-        MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &threads));
-  }
   CheckMpi(MPI_Query_thread(&threads));
   any_thread_ = threads >= MPI_THREAD_SERIALIZED;
-  CheckMpi(MPI_Comm_dup(MPI_COMM_WORLD, &comm_));
-  CheckMpi(MPI_Comm_set_errhandler(comm_, MPI_ERRORS_RETURN));
-  CheckMpi(MPI_Comm_rank(comm_, &rank_));
-  CheckMpi(MPI_Comm_size(comm_, &size_));
-  stale_.resize(size_);
 
   // MPI_Finalize deletes this attribute first, whoever calls it.
   int key = 0;
@@ -98,13 +74,14 @@ World::World() : forks_(support::ForkCount()) {
       },
       &key, nullptr));
   CheckMpi(MPI_Comm_set_attr(MPI_COMM_SELF, key, this));
-  if (started != 0) return;
-  // A rank that fails exits without MPI_Finalize, so mpirun ends the job.
+  if (!started_here_) return;
+  // A rank that fails, or has lost another, exits without MPI_Finalize, so
+  // mpirun ends the job.
   on_exit(
       [](int status, void* state) {
         const World& world = *static_cast<World*>(state);
         if (status == 0 && world.forks_ == support::ForkCount() &&
-            !world.left_) {
+            !world.left_ && !world.handshake_.lost()) {
           MPI_Finalize();
         }
       },
@@ -118,6 +95,7 @@ std::unique_lock<std::timed_mutex> World::LockMpi(Deadline& deadline) {
     deadline.Check([] { return "a collective on another thread"; });
   }
   CheckRunning(left_);
+  if (const auto& lost = handshake_.lost()) throw Error(*lost);
   int main_thread = 1;
   if (!any_thread_) CheckMpi(MPI_Is_thread_main(&main_thread));
   if (main_thread == 0) {
@@ -130,17 +108,6 @@ std::unique_lock<std::timed_mutex> World::LockMpi(Deadline& deadline) {
 Announcement World::Announce(Announcement::Purpose purpose) const {
   const FailureLog::State state = failures_.state();
   return {purpose, state.digest, state.first_failure.data()};
-}
-
-std::vector<Announcement> World::Gather(const Announcement& own,
-                                        Deadline& deadline) {
-  std::vector<Announcement> all;
-  all.reserve(size_);
-  for (const auto& message : Round(own.Encode(), &deadline)) {
-    all.push_back(Announcement::Decode(message.value_or("")));
-  }
-  voted_ = false;
-  return all;
 }
 
 std::optional<std::vector<int64_t>> World::Settle(
@@ -158,9 +125,11 @@ std::optional<std::vector<int64_t>> World::Settle(
     AwaitReady();  // Throws the failure, if there is one.
     return std::nullopt;
   }
-  CheckSameCall(all, rank_);
+  any_timeout_ = std::ranges::any_of(all, &Announcement::has_timeout);
+  if (all.size() == 1) return all[0].shapes;
+  CheckSameCall(all, rank());
   try {
-    CheckReplicas(all, rank_, replicas);
+    CheckReplicas(all, rank(), replicas);
   } catch (const Error&) {
     fingerprints_.ClearArrays();
     throw;
@@ -178,6 +147,7 @@ void World::Rendezvous(Deadline deadline, const std::string& signature,
   const auto lock = LockMpi(deadline);
   Announcement own = Announce(Announcement::kCall);
   own.signature = signature;
+  own.has_timeout = deadline.timeout() > 0;
   own.shapes.assign(shapes.begin(), shapes.end());
   // A call that must finish is overwriting variables, which an error would
   // destroy. So it leaves the replicated tensors to the next rendezvous.
@@ -191,14 +161,15 @@ void World::Rendezvous(Deadline deadline, const std::string& signature,
   failed_together = true;  // Until every rank has voted that it is ready.
   std::optional<std::vector<int64_t>> all_shapes;
   while (!all_shapes) {
-    const std::vector<Announcement> all = Gather(own, deadline);
+    const std::vector<Announcement> all = handshake_.Announce(own, &deadline);
+    voted_ = false;
     try {
       all_shapes = Settle(all, replicas);
       if (all_shapes) body(*all_shapes);
     } catch (...) {
       if (!voted_) {
         const Error error = CurrentError();
-        Round(Refusal(error.code(), error.what()));
+        handshake_.Vote(&error);
       }
       throw;
     }
@@ -211,11 +182,7 @@ void World::Rendezvous(Deadline deadline, const std::string& signature,
 void World::AnnounceFailure(Deadline deadline, const Error& error) {
   failed_together = false;
   const auto lock = LockMpi(deadline);
-  Send(Announce(Announcement::kFailure).Encode());
-  Send(Refusal(error.code(), error.what()));
-  for (int peer = 0; peer < size_; ++peer) {
-    if (peer != rank_) stale_[peer] += 2;
-  }
+  handshake_.Refuse(Announce(Announcement::kFailure), error);
   failures_.NoteRendezvous();
   failed_together = true;
 }
@@ -246,12 +213,12 @@ void World::Meet(Deadline deadline) {
   while (true) {
     std::vector<Announcement> all;
     try {
-      all = Gather(Announce(Announcement::kMeeting), deadline);
+      all = handshake_.Announce(Announce(Announcement::kMeeting), &deadline);
     } catch (...) {
-      failures_.Diverge(rank_);
+      failures_.Diverge(rank());
       throw;
     }
-    const bool all_ready = std::ranges::count(Round(""), "") == size_;
+    const bool all_ready = !handshake_.Vote(nullptr);
     if (AnyComesFor(all, Announcement::kExit)) return;
     if (all_ready && !AnyComesFor(all, Announcement::kCall)) {
       failures_.Reset();
@@ -260,93 +227,50 @@ void World::Meet(Deadline deadline) {
     }
     if (all_ready) return failures_.Confirm(all[0].failures);
     // The call of the others has failed, and this rank has not made it.
-    failures_.Diverge(rank_);
+    failures_.Diverge(rank());
   }
 }
 
-MPI_Comm World::AwaitReady() {
+void World::AwaitReady() {
   voted_ = true;
-  const Messages votes = Round("");
-  for (size_t rank = 0; rank < votes.size(); ++rank) {
-    const std::string vote = votes[rank].value_or("");
-    if (vote.empty()) continue;
-    throw Error(static_cast<TpCode>(vote[0]),
-                RankName(rank) + ": " + vote.substr(1));
-  }
+  if (const auto refusal = handshake_.Vote(nullptr)) throw Error(*refusal);
   failed_together = false;
-  return comm_;
 }
 
-void World::Send(std::string message) {
-  Outgoing& out = outbox_.emplace_back(Outgoing{
-      std::move(message), std::vector<MPI_Request>(size_, MPI_REQUEST_NULL)});
-  for (int peer = 0; peer < size_; ++peer) {
-    if (peer == rank_) continue;
-    CheckMpi(MPI_Isend(out.message.data(), static_cast<int>(out.message.size()),
-                       MPI_BYTE, peer, 0, comm_, &out.requests[peer]));
+void World::Transfer(std::vector<Call> calls) {
+  if (!any_timeout_) {
+    AwaitReady();
+    for (const Call& call : calls) call(comm_, nullptr);
+    return;
   }
-}
-
-bool World::Poll(Messages& messages) {
-  bool complete = true;
-  for (int peer = 0; peer < size_; ++peer) {
-    while (!messages[peer]) {
-      int arrived = 0;
-      int length = 0;
-      MPI_Status status;
-      CheckMpi(MPI_Iprobe(peer, 0, comm_, &arrived, &status));
-      if (arrived == 0) break;
-      CheckMpi(MPI_Get_count(&status, MPI_BYTE, &length));
-      std::string message(length, '\0');
-      CheckMpi(MPI_Recv(message.data(), length, MPI_BYTE, peer, 0, comm_,
-                        MPI_STATUS_IGNORE));
-      if (stale_[peer] > 0) {
-        --stale_[peer];
-      } else {
-        messages[peer] = std::move(message);
-      }
-    }
-    complete &= messages[peer].has_value();
-  }
-  outbox_.remove_if([&](Outgoing& out) {
-    int sent = 0;
-    CheckMpi(
-        MPI_Testall(size_, out.requests.data(), &sent, MPI_STATUSES_IGNORE));
-    return sent != 0;
+  // Only a nonblocking call can be given up, and MPI wants every rank to make
+  // the same kind. The barrier keeps each rank answering pings until all are
+  // done.
+  calls.emplace_back([](MPI_Comm comm, MPI_Request* request) {
+    CheckMpi(MPI_Ibarrier(comm, request));
   });
-  return complete && outbox_.empty();
-}
-
-World::Messages World::Round(const std::string& message, Deadline* deadline) {
-  Messages messages(size_);
-  messages[rank_] = message;
-  Send(message);
-  const Clock::time_point start = Clock::now();
-  while (!Poll(messages)) {
-    if (deadline != nullptr) deadline->Check([&] { return Abandon(messages); });
-    Pause(Clock::now() - start);
+  AwaitReady();
+  unfinished_ = std::move(calls);
+  for (const Call& call : unfinished_) {
+    MPI_Request request = MPI_REQUEST_NULL;
+    call(comm_, &request);
+    handshake_.AwaitTransfer(request);
   }
-  return messages;
-}
-
-std::string World::Abandon(const Messages& arrived) {
-  Send(Refusal(TP_ABORTED, "gave up waiting"));
-  std::string absent;
-  for (int peer = 0; peer < size_; ++peer) {
-    if (peer == rank_) continue;
-    stale_[peer] += arrived[peer] ? 1 : 2;
-    if (!arrived[peer]) absent += (absent.empty() ? "" : ", ") + RankName(peer);
-  }
-  return absent.empty() ? "the other ranks" : absent;
+  unfinished_.clear();
 }
 
 void World::Leave() {
   const std::lock_guard lock(mutex_);
   left_ = true;
-  const auto leaves = [](const auto& message) { return message == ""; };
-  while (!std::ranges::all_of(Round(""), leaves)) {
-    Round(Refusal(TP_ABORTED, "has exited"));
+  if (handshake_.lost()) return;
+  const Error exited(TP_ABORTED, "has exited");
+  const auto leaves = [](const Announcement& each) {
+    return each.purpose == Announcement::kExit;
+  };
+  while (!std::ranges::all_of(handshake_.Announce({}, nullptr), leaves)) {
+    handshake_.Vote(&exited);
   }
+  handshake_.Vote(nullptr);
 }
 
 }  // namespace tp::parallel

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 from kit_cases import OPS_IN_FLOAT32
+from message_counts import HANDSHAKE, sent
 from mpi_jobs import job, mpirun, succeed
 from paths import ROOT
 
@@ -35,6 +36,27 @@ def test_collectives(ranks, transport):
         check_transposes(model)
     """
     succeed(script, ranks, transport=transport)
+
+
+def test_collectives_under_a_timeout():
+    """These use MPI's nonblocking calls."""
+    script = """
+        from test_collectives import *
+        model = Model("mpi(cpu, timeout=300)", None, rank, ranks)
+        for dtype in ["bool", "int8", "uint64", "float16", "float32", "complex64"]:
+            check_reductions(model, dtype)
+        check_moves(model, "int16")
+        check_special_values(model)
+
+        parts = np.random.default_rng(0).standard_normal((ranks, 100_003), np.float32)
+        for spec, length in itertools.product(["mpi(cpu)", model.device], [7, 100_003]):
+            total = tp.all_reduce(own(parts[rank, :length], device=spec))
+            (found,) = leaves(total)
+            np.testing.assert_allclose(found, parts.sum(0)[:length], atol=1e-5)
+            (on_each_rank,) = leaves(tp.all_gather(own(found[None])))
+            assert len({row.tobytes() for row in on_each_rank}) == 1
+    """
+    succeed(script, ranks=5)
 
 
 def test_any_component(build):
@@ -180,6 +202,46 @@ def test_a_late_rank_is_named_and_ctrl_c_ends_the_wait(tmp_path):
             works()
     """
     succeed(script)
+
+
+def test_ranks_that_only_hear_of_each_other_through_a_third(tmp_path):
+    script = f"""
+        # Runs of equal shapes, which the handshake merges, in every place.
+        for lengths in ([2, 2, 2, 2, 1], [1, 2, 2, 2, 1], [0, 3, 3, 0, 0], [0, 1, 2, 3, 4]):
+            found = tp.all_gather(own(np.full(lengths[rank], rank)))
+            assert found.tolist() == np.repeat(range(ranks), lengths).tolist()
+        one = own(1)
+        for odd in range(ranks):
+            with pytest.raises(ValueError, match=f"rank {{odd}} calls [^ ]* op=max"):
+                tp.all_reduce(one, op="max" if rank == odd else "sum")
+            differs = tp.asarray([rank == odd, False], device="mpi(cpu)")
+            with pytest.raises(ValueError, match=f"replicated tensor.*rank {{odd}}"):
+                tp.all_reduce(one)
+            del differs
+            works()
+
+        # Rank 1 holds up the relay, but only it is named.
+        x = tp.ones(1, device="mpi(cpu, timeout=2)" if rank == 2 else "mpi(cpu)")
+        works()
+        if rank == 2:
+            with pytest.raises(TimeoutError, match="waiting for rank 1$"):
+                tp.all_reduce(x)
+            open("{tmp_path}/gave_up", "w").close()
+        else:
+            while rank == 1 and not os.path.exists("{tmp_path}/gave_up"):
+                time.sleep(0.02)
+            with pytest.raises(RuntimeError, match="rank 2: gave up waiting"):
+                tp.all_reduce(x)
+        works()
+    """
+    succeed(script, ranks=5)
+
+
+def test_the_handshake_grows_with_the_logarithm_of_the_ranks():
+    """Two ranks take one step, and seven take three."""
+    messages, size = sent(HANDSHAKE, 2)[0]
+    assert messages == 2
+    assert sent(HANDSHAKE, 7).tolist() == [[3 * messages, 3 * size]] * 7
 
 
 @pytest.mark.parametrize(
