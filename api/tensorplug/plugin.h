@@ -145,9 +145,13 @@ typedef struct TpHooks {
   TpError* (*compile)(void* state, const TpContext* context,
                       const TpProgram* program, TpExecutable* result);
 
-  // Runs an all_reduce over distinct devices of this plugin, or declines. Input
-  // and slot `i` are on the `i`th of them, all with one shape, and `state` is
-  // the first one's. Only asked of thread-safe devices.
+  // Runs a collective over distinct devices of this plugin, or declines. The op
+  // is all_reduce; with TP_DEVICE_ALL_COLLECTIVES it may also be all_gather,
+  // reduce_scatter, all_to_all or broadcast_from, and the hook declines any op
+  // that it does not know. Input and slot `i` are on the `i`th device, and
+  // `state` is the first one's. The inputs have one shape, and so have the
+  // slots: an axis is only split evenly. Only all_reduce may get empty inputs.
+  // Only asked of thread-safe devices. May block.
   // Default: the composite device does it with copies.
   // Rule 9.5.
   TpError* (*collective)(void* state, const TpContext* context,

@@ -296,7 +296,8 @@ typedef struct TpRuntime {
 
   // For composite plugins: has one plugin run the collective `call` over its
   // own devices, with an input and a result on each. `done` is false if the
-  // devices repeat or differ in kind, or if the plugin declines.
+  // devices repeat or differ in kind, if TpHooks.collective is not offered such
+  // a call, or if the plugin declines.
   TpError* (*collective)(const TpContext* context, const TpCall* call,
                          bool* done);
 

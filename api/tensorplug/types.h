@@ -165,6 +165,10 @@ enum {
   // memory of its own, or the very payload of its input. Otherwise neither is
   // donated while the other lives. Since 1.1.
   TP_DEVICE_NO_SUB_BUFFERS = 1 << 7,
+  // Its `collective` hook checks which op it is given. Otherwise the hook is
+  // offered only all_reduce. Since 1.1. The runtime clears this flag on a
+  // device that has components.
+  TP_DEVICE_ALL_COLLECTIVES = 1 << 11,
 
   // How its arithmetic departs from IEEE 754. `tensorplug check` and the device
   // `verify` allow for that, and for no more. Since 1.1.

@@ -116,7 +116,7 @@ Status Device::Open(const Plugin& plugin) {
   abi_version_ = plugin.abi_version;
   // A wrapper may have copied the flags of the device that it wraps.
   if (plugin.abi_version < TP_ABI(1, 1) || !components_.empty()) {
-    flags &= ~(TP_DEVICE_HOST | TP_DEVICE_FLAT);
+    flags &= ~(TP_DEVICE_HOST | TP_DEVICE_FLAT | TP_DEVICE_ALL_COLLECTIVES);
   }
   if (!components_.empty()) flags &= ~TP_DEVICE_ATOMIC_RUNS;
   // ABI 1.0 let any device flush, without saying so.

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <array>
+#include <string_view>
+#include <utility>
 
 #include "core/execute/activities.h"
 #include "core/execute/indirect.h"
@@ -73,6 +75,39 @@ bool SettlePayloads(const TpCall& call, const int32_t* replaces,
   return allowed;
 }
 
+// Makes the attributes of `call`, which has one input, canonical, and gives it
+// the result shape of a collective over `count` such inputs. Declines what
+// TpHooks.collective is never offered.
+Status BindCollective(Call& call, int64_t count) {
+  const std::string_view name = call.op->name;
+  if (name == "all_reduce") return call.Bind();
+  const bool splits = name == "reduce_scatter" || name == "all_to_all";
+  const bool joins = name == "all_gather" || name == "all_to_all";
+  const bool has_root = name == "broadcast_from";
+  if (!(splits || joins || has_root) || call.input(0).home().composite() ||
+      tp_num_elements(call.inputs[0]) <= 0) {
+    return Declined();
+  }
+  // The op's own rules see a single part, for which the only root is 0.
+  int64_t root = 0;
+  if (has_root && !call.attrs.empty() && call.attrs[0].kind == TP_INT) {
+    root = std::exchange(call.attrs[0].i, 0);
+  }
+  TP_RETURN_IF_ERROR(call.Bind());
+  if (root < -count || root >= count) {
+    return Fail(TP_OUT_OF_RANGE, "root {} is out of range for {} devices", root,
+                count);
+  }
+  if (has_root) call.attrs[0].i = root < 0 ? root + count : root;
+  if (splits) {
+    int64_t& length = call.shape()[call.attrs[0].i];
+    if (length % count != 0) return Declined();
+    length /= count;
+  }
+  if (joins) call.shape()[call.attrs[splits ? 1 : 0].i] *= count;
+  return OkStatus();
+}
+
 }  // namespace
 
 Status FillSlots(const Context& context, const Kernel& kernel, const char* hook,
@@ -131,14 +166,16 @@ Status RunKernel(const Context& context, const Kernel& kernel, Call& call) {
 StatusOr<Tensors> RunCollective(const Context& context, TpCall call) {
   const Tensor& first = *Tensor::From(call.inputs[0]);
   Device& device = first.home();
-  if (call.op != &BuiltIn<"all_reduce">() ||
-      device.hooks->collective == nullptr) {
+  const uint32_t needed =
+      TP_DEVICE_THREAD_SAFE |
+      (call.op == &BuiltIn<"all_reduce">() ? 0 : TP_DEVICE_ALL_COLLECTIVES);
+  if (device.hooks->collective == nullptr ||
+      (device.flags & needed) != needed) {
     return Declined();
   }
-  // Binding it for one part makes the attributes canonical.
   Call bound(Op::From(call.op), nullptr, {call.inputs, 1},
              {call.attrs, call.num_attrs});
-  TP_RETURN_IF_ERROR(bound.Bind());
+  TP_RETURN_IF_ERROR(BindCollective(bound, call.num_inputs));
 
   Tensors values;
   Tensors results;
@@ -149,7 +186,7 @@ StatusOr<Tensors> RunCollective(const Context& context, TpCall call) {
     const auto is_there = [&](const TpTensor* x) { return x->device == &home; };
     if (home.hooks->collective != device.hooks->collective ||
         std::string_view(home.kind) != device.kind ||
-        (home.flags & TP_DEVICE_THREAD_SAFE) == 0 ||
+        (home.flags & needed) != needed ||
         std::ranges::any_of(slots, is_there) || input->dtype != bound.dtype() ||
         !std::ranges::equal(ShapeOf(*input), first.dims())) {
       return Declined();
@@ -157,7 +194,7 @@ StatusOr<Tensors> RunCollective(const Context& context, TpCall call) {
     TP_RETURN_IF_ERROR(home.CheckUsable());
     TP_ASSIGN_OR_RETURN(values.emplace_back(),
                         Resolve(context, *Tensor::From(input)));
-    results.push_back(Tensor::Slot(home, first.dtype, first.dims()));
+    results.push_back(Tensor::Slot(home, first.dtype, bound.shape()));
     slots.push_back(results.back().get());
   }
   const std::vector<const TpTensor*> inputs = Borrow(values);
@@ -176,7 +213,7 @@ StatusOr<Tensors> RunCollective(const Context& context, TpCall call) {
       }));
   for (const TensorRef& result : results) {
     TP_RETURN_IF_ERROR(
-        CheckFilled(*result, first.dtype, first.dims(), "collective"));
+        CheckFilled(*result, first.dtype, bound.shape(), "collective"));
   }
   return results;
 }

@@ -37,6 +37,7 @@ unity_recipes += {
       'lowering/pooling.cc',
       'lowering/products.cc',
       'lowering/reductions.cc',
+      'lowering/replicas.cc',
       'lowering/rollback.cc',
       'lowering/rounding.cc',
       'lowering/sorting.cc',

@@ -3,6 +3,8 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <functional>
+#include <initializer_list>
 
 #include "tests/conformance/case.h"
 #include "tests/conformance/hook_spy.h"
@@ -139,47 +141,95 @@ std::vector<Device> Peers(const TestedDevice& tested) {
   return peers;
 }
 
+// Offers a collective to the hook, and returns whether it was taken. `expected`
+// gives the result of one peer from all the parts, on the reference device.
+bool OfferCollective(
+    const TestedDevice& tested, const std::vector<Device>& peers,
+    const char* op, std::initializer_list<TpAttr> attrs, Ints shape,
+    const std::function<Tensor(std::vector<Tensor>, int64_t)>& expected) {
+  std::vector<Array> parts;
+  std::vector<Tensor> inputs;
+  std::vector<Tensor> references;
+  for (const Device& peer : peers) {
+    parts.push_back(
+        tested.SmallIntegers({shape.begin(), shape.end()}, parts.size()));
+    inputs.push_back(Upload(parts.back(), peer));
+    references.push_back(Upload(parts.back(), Reference()));
+  }
+  std::vector<Tensor> results(peers.size());
+  const TpCall call = {.struct_size = sizeof call,
+                       .op = Op(op).get(),
+                       .inputs = Lend(inputs).data,
+                       .num_inputs = inputs.size(),
+                       .attrs = attrs.begin(),
+                       .num_attrs = attrs.size(),
+                       .results = Out(results),
+                       .num_results = results.size()};
+  bool done = false;
+  {
+    const HookScope running("collective");
+    Check(api->collective(nullptr, &call, &done));
+  }
+  for (int64_t i = 0; done && i < std::ssize(peers); ++i) {
+    ExpectSame(kPeerCollective, Download(expected(references, i)),
+               Download(results[i]));
+    ExpectSame(kInputsUnchanged, parts[i], Download(inputs[i]));
+  }
+  return done;
+}
+
 void PeerCollective(TestedDevice& tested) {
+  using Dims = std::vector<int64_t>;
+  using Tensors = std::vector<Tensor>;
   if (tested.hooks().collective == nullptr) {
     throw Unsupported("the device has no collective hook");
   }
   const std::vector<Device> peers = Peers(tested);
+  const int64_t count = std::ssize(peers);
+  const auto piece = [&](const Tensor& x, int64_t axis, int64_t peer) {
+    Dims start(2);
+    Dims stop(x.shape().begin(), x.shape().end());
+    start[axis] = stop[axis] / count * peer;
+    stop[axis] = stop[axis] / count * (peer + 1);
+    return Op("slice")({x}, {start, stop, Dims{1, 1}});
+  };
   bool any = false;
-  for (const auto& [reduction, binary_op] :
-       {std::pair{"sum", "add"}, {"max", "maximum"}, {"min", "minimum"}}) {
-    for (const int64_t length : {1, 65537}) {
-      BeginStep(fmt::format("all_reduce op='{}' of {} elements on {} devices",
-                            reduction, length, peers.size()));
-      std::vector<Array> parts;
-      std::vector<Tensor> inputs;
-      Tensor expected;
-      for (const Device& peer : peers) {
-        parts.push_back(tested.SmallIntegers({length}, parts.size()));
-        inputs.push_back(Upload(parts.back(), peer));
-        const Tensor part = Upload(parts.back(), Reference());
-        expected = expected ? Op(binary_op)({expected, part}) : part;
-      }
-      std::vector<Tensor> results(peers.size());
-      const TpAttr attrs[] = {Attr(reduction), Attr()};
-      const TpCall call = {.struct_size = sizeof call,
-                           .op = Op("all_reduce").get(),
-                           .inputs = Lend(inputs).data,
-                           .num_inputs = inputs.size(),
-                           .attrs = attrs,
-                           .num_attrs = std::size(attrs),
-                           .results = Out(results),
-                           .num_results = results.size()};
-      bool done = false;
-      {
-        const HookScope running("collective");
-        Check(api->collective(nullptr, &call, &done));
-      }
-      for (size_t i = 0; done && i < peers.size(); ++i) {
-        ExpectSame(kPeerCollective, Download(expected), Download(results[i]));
-        ExpectSame(kInputsUnchanged, parts[i], Download(inputs[i]));
-      }
-      any = any || done;
+  for (const Dims& shape :
+       {Dims{count, count}, Dims{3 * count, 4099 * count}}) {
+    const auto offer = [&](const char* op, const std::string& how,
+                           std::initializer_list<TpAttr> attrs,
+                           const auto& expected) {
+      BeginStep(fmt::format("{} {} of shape ({}, {}) on {} devices", op, how,
+                            shape[0], shape[1], count));
+      any |= OfferCollective(tested, peers, op, attrs, shape, expected);
+    };
+    for (const auto& [reduction, binary_op] :
+         {std::pair{"sum", "add"}, {"max", "maximum"}, {"min", "minimum"}}) {
+      const auto total = [op = Op(binary_op)](const Tensors& parts, int64_t) {
+        Tensor sum;
+        for (const Tensor& part : parts) sum = sum ? op({sum, part}) : part;
+        return sum;
+      };
+      const std::string how = fmt::format("op='{}'", reduction);
+      offer("all_reduce", how, {Attr(reduction)}, total);
+      offer("reduce_scatter", "axis=1 " + how, {Attr(1), Attr(reduction)},
+            [&](const Tensors& parts, int64_t peer) {
+              return piece(total(parts, peer), 1, peer);
+            });
     }
+    for (const int64_t axis : {0, 1}) {
+      offer("all_gather", fmt::format("axis={}", axis), {Attr(axis)},
+            [&](const Tensors& parts, int64_t) {
+              return Op("concat")(parts, {axis});
+            });
+      offer("all_to_all", fmt::format("split_axis=1 concat_axis={}", axis),
+            {Attr(1), Attr(axis)}, [&](Tensors parts, int64_t peer) {
+              for (Tensor& part : parts) part = piece(part, 1, peer);
+              return Op("concat")(parts, {axis});
+            });
+    }
+    offer("broadcast_from", "root=1", {Attr(1)},
+          [](const Tensors& parts, int64_t) { return parts[1]; });
   }
   if (!any) throw Unsupported("the collective hook declines");
 }

@@ -138,7 +138,7 @@ void Description(TestedDevice& tested) {
       TP_DEVICE_THREAD_SAFE | TP_DEVICE_STRIDED | TP_DEVICE_FORK_SAFE |
       TP_DEVICE_HOST | TP_DEVICE_FLAT | TP_DEVICE_ATOMIC_RUNS |
       TP_DEVICE_INT32_INDICES | TP_DEVICE_NO_SUB_BUFFERS |
-      support::kArithmeticFlags;
+      TP_DEVICE_ALL_COLLECTIVES | support::kArithmeticFlags;
   if ((device.flags & ~kFlags) != 0) {
     throw Violation(kOpens, "flags made of TP_DEVICE_*",
                     fmt::format("{:#x}", device.flags));

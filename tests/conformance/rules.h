@@ -65,7 +65,7 @@ inline constexpr Rule
     kPerComponent = {"9.2", "An op applies to each component's own part."},
     kCollectives = {"9.3", "A collective combines all the components."},
     kPassesContext = {"9.4", "A hook passes its context on to the runtime."},
-    kPeerCollective = {"9.5", "The collective hook gives every device the combined value."},
+    kPeerCollective = {"9.5", "The collective hook gives every device its result."},
     kShard = {"9.6", "A split tensor is the whole one, and unpack gives its pieces."},
 
     kCompiles = {"10.1", "supports and compile take a program, or decline with a reason."},

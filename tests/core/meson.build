@@ -2,7 +2,12 @@ foreach layer, sources : {
   'abi': ['abi/structs_test.cc'],
   'autodiff': ['autodiff/gradient_test.cc'],
   'device': ['device/loader_test.cc'],
-  'execute': ['execute/dispatch_test.cc', 'execute/kernel_test.cc', 'execute/route_test.cc'],
+  'execute': [
+    'execute/collective_hook_test.cc',
+    'execute/dispatch_test.cc',
+    'execute/kernel_test.cc',
+    'execute/route_test.cc',
+  ],
   'program': ['program/cache_test.cc', 'program/jit_test.cc', 'program/variable_test.cc'],
 }
   test(

@@ -123,6 +123,7 @@ FAULTS = [
     ("pair(parallel(cpu, cpu))", "sharding.pieces", "9.6", "pieces along axis 0"),
     (pair("dropped_context"), "composite.context", "9.4", "a call that allows it"),
     (compiler("reduced_to_root"), "composite.collective_hook", "9.5", "op='sum'"),
+    (compiler("gathered_backwards"), "composite.collective_hook", "9.5", "all_gather"),
     (compiler("silent_refusal"), "program.supports", "10.1", 'code 100: ""'),
     (compiler("failed_refusal"), "program.supports", "10.1", "code 12"),
     (compiler("failed_compile"), "program.chain", "10.1", "out of registers"),

@@ -10,7 +10,7 @@
 
 namespace tp::tpu {
 
-bool AllReduce(const TpContext* context, const TpCall& call) {
+bool RunCollective(const TpContext* context, const TpCall& call) {
   const size_t count = call.num_inputs;
   const auto chip = [&](size_t i) -> Chip& {
     return Buffer::Of(*call.inputs[i]).chip();
@@ -24,7 +24,7 @@ bool AllReduce(const TpContext* context, const TpCall& call) {
     ids.push_back(chip(i).id);
   }
   const Library& library = client.library;
-  const Loaded loaded = client.compiler.Compile(LowerAllReduce(call), ids);
+  const Loaded loaded = client.compiler.Compile(LowerCollective(call), ids);
 
   std::deque<Inputs> inputs;
   PendingChecks checks;

@@ -1,4 +1,4 @@
-// The collective hook: an all-reduce as one XLA program on several chips.
+// The collective hook: a collective as one XLA program on several chips.
 
 #pragma once
 
@@ -8,6 +8,6 @@ namespace tp::tpu {
 
 // Returns false, and does nothing, unless the inputs are on distinct chips of
 // one client.
-bool AllReduce(const TpContext* context, const TpCall& call);
+bool RunCollective(const TpContext* context, const TpCall& call);
 
 }  // namespace tp::tpu

@@ -36,6 +36,7 @@ void ChipDevice::Open(TpDevice& device, Chip& chip, const char* precision) {
 // TpDevice.stream stays 0, the default stream: see CudaStreams.
 ChipDevice::ChipDevice(TpDevice& device, Chip& chip, const char* precision)
     : device_(device), chip_(chip), target_(chip.client.platform, precision) {
+  device.flags |= TP_DEVICE_ALL_COLLECTIVES;
   device.dtypes = target_.dtypes.data();
   device.num_dtypes = target_.dtypes.size();
   const bool on_host = chip.client.platform == "cpu";
@@ -126,7 +127,7 @@ bool ChipDevice::Collective(const TpContext* context, const TpCall* call) {
   for (size_t i = 0; i < call->num_inputs; ++i) {
     if (call->inputs[i]->device->hooks->collective == nullptr) return false;
   }
-  return AllReduce(context, *call);
+  return RunCollective(context, *call);
 }
 
 void ChipDevice::Memory(TpMemory* memory) {

@@ -146,36 +146,4 @@ Module Lower(const TpProgram& program, const Target& target) {
   return std::move(builder).Finish(std::move(results), program.replaces);
 }
 
-std::string LowerAllReduce(const TpCall& call) {
-  const std::string_view how = call.attrs[0].string;
-  const char* op = how == "prod"  ? "multiply"
-                   : how == "max" ? "maximum"
-                   : how == "min" ? "minimum"
-                                  : "add";
-  const int64_t count = call.num_inputs;
-  const std::string group =
-      fmt::format("replica_groups = dense<[[{}]]> : tensor<1x{}xi64>",
-                  List(Axes(count)), count);
-  const auto across = [&](std::string_view combiner, const Value& x) {
-    if (combiner != "multiply" || !Is(x.dtype, kComplexes)) {
-      return Emit("all_reduce", {x}, x, group, Combiner(combiner, x));
-    }
-    // NCCL would multiply the real and the imaginary parts separately.
-    const Value all = Emit("all_gather", {Reshape(x, {1, x.size()})},
-                           {x.dtype, {count, x.size()}},
-                           "all_gather_dim = 0 : i64, " + group);
-    return Reshape(Reduce(combiner, all, Axes(1)), x.shape);
-  };
-  Builder builder;
-  const Value given = builder.Argument(TypeFrom(*call.inputs[0]));
-  const Value x = Widen(given);
-  Value y = across(op, x);
-  if (how == "mean") y = y / count;
-  // A backend's collectives pick by one comparison, which can lose a NaN.
-  if ((how == "max" || how == "min") && Is(x.dtype, kFloats)) {
-    y = Select(across("maximum", IsNan(x)), Like(y, NAN), y);
-  }
-  return std::move(builder).Finish({Convert(y, given.dtype)}).code;
-}
-
 }  // namespace tp::tpu

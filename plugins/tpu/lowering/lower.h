@@ -62,7 +62,8 @@ void CheckLowers(const TpCall& call, const Target& target);
 
 Module Lower(const TpProgram& program, const Target& target);
 
-// One replica's program for the call of the collective hook.
-std::string LowerAllReduce(const TpCall& call);
+// One replica's program for the call of the collective hook. Throws TP_DECLINED
+// for an op that it does not know.
+std::string LowerCollective(const TpCall& call);
 
 }  // namespace tp::tpu

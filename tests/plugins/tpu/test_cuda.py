@@ -90,12 +90,15 @@ def test_each_rank_of_a_job_has_its_own_gpu(machine, monkeypatch):
     """)
 
 
-def test_a_complex_product_is_not_left_to_nccl(machine):
-    machine.run("""
-        parts = [np.array([1j], "c8")] * 2
-        tp.all_reduce(tp.pack(parts, device="parallel(cuda:0, cuda:1)"), op="prod")
+@pytest.mark.parametrize(
+    ("collective", "instead"), [("all_reduce", "all_gather"), ("reduce_scatter", "all_to_all")]
+)
+def test_a_complex_product_is_not_left_to_nccl(machine, collective, instead):
+    machine.run(f"""
+        parts = [np.array([1j, 2], "c8")] * 2
+        tp.{collective}(tp.pack(parts, device="parallel(cuda:0, cuda:1)"), op="prod")
     """)
-    assert "stablehlo.all_gather" in machine.log
+    assert f"stablehlo.{instead}" in machine.log
 
 
 def test_no_gpu_waits_for_one_whose_input_failed(machine):

@@ -4,7 +4,6 @@ import os
 import random
 import re
 import subprocess
-import threading
 
 import numpy as np
 import pytest
@@ -214,71 +213,6 @@ def test_a_refilled_batch_gives_each_call_its_own_values(xla):
 def test_with_no_library_it_is_the_installed_one(run_python):
     script = "import tensorplug as tp; print(repr(-tp.ones(1, device='pjrt(precision=high):2')))"
     assert "[-1.] on cpu chip 2" in run_python(script, TENSORPLUG_PJRT_LIBRARY="")
-
-
-def all_reduce(device, parts, op):
-    packed = tp.pack([tp.asarray(part) for part in parts], device=device)
-    return [np.asarray(part) for part in tp.unpack(tp.all_reduce(packed, op=op))]
-
-
-@pytest.mark.parametrize("dtype", ["float32", "float16", "int64", "uint8", "bool"])
-@pytest.mark.parametrize("op", ["sum", "prod", "min", "max", "mean"])
-def test_all_reduce_over_four_chips(op, dtype, rng):
-    parts = rng.integers(0, 5, (4, 3, 7)).astype(dtype)
-    if parts.dtype.kind == "f":
-        parts[range(4), 0, range(4)] = np.nan
-    wanted = getattr(np, op)(parts, axis=0)
-    for found in all_reduce(f"parallel({', '.join(map(spec, (2, 0, 3, 1)))})", parts, op):
-        np.testing.assert_array_equal(found, wanted.astype(found.dtype))
-
-
-def test_all_reduce_multiplies_complex_numbers():
-    parts = np.array([[1j, 2], [1j, 1 - 1j], [3, 1j]])
-    for found in all_reduce(f"parallel({', '.join(map(spec, range(3)))})", parts, "prod"):
-        np.testing.assert_array_equal(found, [-3, 2 + 2j])
-
-
-def test_all_reduce_is_an_xla_collective(tmp_path, run_python):
-    script = f"""
-        import tensorplug as tp
-        d = tp.device('parallel({spec(0)}, {spec(1)})')
-        print(int(tp.jit(lambda x: tp.all_reduce(x + 1) * 2)(tp.component_index(d))))
-    """
-    assert run_python(script, TENSORPLUG_PJRT_CACHE=str(tmp_path)) == "6\n"
-    assert sum(b'"stablehlo.all_reduce"' in path.read_bytes() for path in tmp_path.iterdir()) == 1
-    assert run_python(script, TENSORPLUG_PJRT_CACHE=str(tmp_path)) == "6\n"
-
-
-def test_all_reduce_passes_a_late_error_on(xla):
-    device = tp.device(f"parallel({spec(0)}, {spec(1)})")
-    x = tp.arange(1, device=device)
-    with pytest.raises(IndexError, match="index 1 is out of range"):
-        int(tp.all_reduce(tp.take(x, tp.component_index(device))))
-    assert int(tp.all_reduce(x[0] + 1)) == 2
-
-
-def test_all_reduce_over_what_xla_cannot_join(rng):
-    parts = rng.normal(size=(2, 100))
-    for other in ("cpu", spec(), spec(0, ", precision=high")):
-        for found in all_reduce(f"parallel({other}, {spec()})", parts, "sum"):
-            np.testing.assert_array_equal(found, parts.sum(0))
-
-
-def test_collectives_from_several_threads_do_not_cross():
-    found = {}
-
-    def work(order):
-        device = f"parallel({', '.join(map(spec, order))})"
-        parts = np.full((4, 1000), order[0] + 1.0)
-        found[order[0]] = {all_reduce(device, parts, "sum")[2][-1] for _ in range(30)}
-
-    orders = [(0, 1, 2, 3), (3, 2, 1, 0), (1, 3, 0, 2)]
-    threads = [threading.Thread(target=work, args=(order,)) for order in orders]
-    for thread in threads:
-        thread.start()
-    for thread in threads:
-        thread.join()
-    assert found == {0: {4}, 3: {16}, 1: {8}}
 
 
 def test_the_jitted_model_matches_pytorch_without_fallback(tmp_path):

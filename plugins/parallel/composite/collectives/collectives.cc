@@ -1,6 +1,7 @@
 #include "plugins/parallel/composite/collectives/collectives.h"
 
 #include <algorithm>
+#include <initializer_list>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -12,23 +13,25 @@
 namespace tp::parallel {
 namespace {
 
-// Leaves an all_reduce to the components' own plugin, if that takes it.
-bool Delegate(const CollectiveCall& collective) {
-  if (collective.network != nullptr || collective.size() == 1 ||
-      collective.component(0).device->hooks->collective == nullptr) {
-    return false;
-  }
-  collective.CheckShapes();
+bool MayDelegate(const CollectiveCall& collective) {
+  return collective.network == nullptr && collective.size() > 1 &&
+         collective.component(0).device->hooks->collective != nullptr;
+}
+
+// Leaves the collective to the components' own plugin, as `op`, if that takes
+// it. The runtime declines parts that differ in shape.
+bool Delegate(const CollectiveCall& collective, const Op& op,
+              std::initializer_list<TpAttr> attrs) {
+  if (!MayDelegate(collective)) return false;
   std::vector<Tensor> parts(collective.size());
   std::vector<Tensor> results(collective.size());
   for (size_t i = 0; i < collective.size(); ++i) parts[i] = collective.part(i);
-  const TpAttr attrs[] = {collective.call.attrs[0], Attr()};
   const TpCall call = {.struct_size = sizeof call,
-                       .op = collective.call.op,
+                       .op = op.get(),
                        .inputs = Lend(parts).data,
                        .num_inputs = parts.size(),
-                       .attrs = attrs,
-                       .num_attrs = std::size(attrs),
+                       .attrs = attrs.begin(),
+                       .num_attrs = attrs.size(),
                        .results = Out(results),
                        .num_results = results.size()};
   bool done = false;
@@ -36,6 +39,19 @@ bool Delegate(const CollectiveCall& collective) {
   for (size_t i = 0; i < collective.size(); ++i)
     collective.result(i) = std::move(results[i]);
   return done;
+}
+
+// Whether every member cuts that axis into pieces of one length.
+bool SplitsEvenly(const CollectiveCall& collective, int64_t axis,
+                  const CollectiveCall::Lengths& lengths) {
+  const int64_t whole = collective.shape(0)[axis];
+  const auto size = static_cast<int64_t>(collective.size());
+  for (size_t from = 0; from < collective.size(); ++from) {
+    for (size_t to = 0; to < collective.size(); ++to) {
+      if (lengths(from, to) * size != whole) return false;
+    }
+  }
+  return true;
 }
 
 size_t Root(const CollectiveCall& collective) {
@@ -56,28 +72,58 @@ CollectiveCall::Lengths Evenly(const CollectiveCall& collective, int64_t axis) {
   };
 }
 
+void Reduce(const CollectiveCall& collective, const char* reduction) {
+  if (Delegate(collective, Ops::Get().all_reduce, {Attr(reduction)})) return;
+  collective.SetAllResults(collective.Reduce(reduction));
+}
+
+void ReduceAndSplit(const CollectiveCall& collective, const char* reduction,
+                    int64_t axis, const CollectiveCall::Lengths& lengths) {
+  if (MayDelegate(collective) && SplitsEvenly(collective, axis, lengths) &&
+      Delegate(collective, Ops::Get().reduce_scatter,
+               {Attr(axis), Attr(reduction)})) {
+    return;
+  }
+  collective.ReduceScatter(reduction, axis, lengths);
+}
+
+void SplitAndJoin(const CollectiveCall& collective, int64_t split,
+                  int64_t concat, const CollectiveCall::Lengths& lengths) {
+  if (MayDelegate(collective) && SplitsEvenly(collective, split, lengths) &&
+      Delegate(collective, Ops::Get().all_to_all,
+               {Attr(split), Attr(concat)})) {
+    return;
+  }
+  collective.AllToAll(split, concat, lengths);
+}
+
 void AllReduce(const CollectiveCall& collective) {
-  if (!Delegate(collective))
-    collective.SetAllResults(
-        collective.Reduce(collective.call.attrs[0].string));
+  Reduce(collective, collective.call.attrs[0].string);
 }
 
 void AllGather(const CollectiveCall& collective) {
-  collective.SetAllResults(collective.Gather(collective.attr(0)));
+  const int64_t axis = collective.attr(0);
+  if (Delegate(collective, Ops::Get().all_gather, {Attr(axis)})) return;
+  collective.SetAllResults(collective.Gather(axis));
 }
 
 void BroadcastFrom(const CollectiveCall& collective) {
-  collective.SetAllResults(collective.Broadcast(Root(collective)));
+  const size_t root = Root(collective);
+  if (Delegate(collective, Ops::Get().broadcast_from,
+               {Attr(static_cast<int64_t>(root))})) {
+    return;
+  }
+  collective.SetAllResults(collective.Broadcast(root));
 }
 
 void ReduceScatter(const CollectiveCall& collective) {
-  collective.ReduceScatter(collective.call.attrs[1].string, collective.attr(0),
-                           Evenly(collective, collective.attr(0)));
+  ReduceAndSplit(collective, collective.call.attrs[1].string,
+                 collective.attr(0), Evenly(collective, collective.attr(0)));
 }
 
 void AllToAll(const CollectiveCall& collective) {
-  collective.AllToAll(collective.attr(0), collective.attr(1),
-                      Evenly(collective, collective.attr(0)));
+  SplitAndJoin(collective, collective.attr(0), collective.attr(1),
+               Evenly(collective, collective.attr(0)));
 }
 
 void ComponentIndex(const CollectiveCall& collective) {
@@ -110,8 +156,8 @@ void CheckLike(const CollectiveCall& collective) {
 }
 
 void ReduceScatterLike(const CollectiveCall& collective) {
-  collective.ReduceScatter(
-      "sum", collective.attr(0), [&](size_t /*from*/, size_t to) {
+  ReduceAndSplit(
+      collective, "sum", collective.attr(0), [&](size_t /*from*/, size_t to) {
         return collective.shape(to, CollectiveCall::kLike)[collective.attr(0)];
       });
   CheckLike(collective);
@@ -121,7 +167,7 @@ void ReduceScatterLike(const CollectiveCall& collective) {
 void AllToAllLike(const CollectiveCall& collective) {
   const int64_t split = collective.attr(0);
   const int64_t concat = collective.attr(1);
-  collective.AllToAll(concat, split, [&](size_t from, size_t to) {
+  SplitAndJoin(collective, concat, split, [&](size_t from, size_t to) {
     const int64_t length = collective.shape(to, CollectiveCall::kLike)[concat];
     return split == concat ? collective.group.Share(from, length) : length;
   });
@@ -131,7 +177,7 @@ void AllToAllLike(const CollectiveCall& collective) {
 void ReduceToLike(const CollectiveCall& collective) {
   const Op& zeros_like = Ops::Get().zeros_like;
   const size_t root = Root(collective);
-  collective.SetAllResults(collective.Reduce("sum"));
+  Reduce(collective, "sum");
   for (size_t member = collective.begin(); member < collective.end();
        ++member) {
     if (member == root) continue;

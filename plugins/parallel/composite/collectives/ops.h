@@ -15,12 +15,18 @@ struct Ops {
   }
 
   Op add{"add"};
+  Op all_gather{"all_gather"};
+  Op all_reduce{"all_reduce"};
+  Op all_to_all{"all_to_all"};
   Op astype{"astype"};
+  Op broadcast_from{"broadcast_from"};
   Op concat{"concat"};
   Op divide{"divide"};
   Op maximum{"maximum"};
   Op minimum{"minimum"};
   Op multiply{"multiply"};
+  Op reduce_scatter{"reduce_scatter"};
+  Op reshape{"reshape"};
   Op slice{"slice"};
   Op take{"take"};
   Op zeros_like{"zeros_like"};

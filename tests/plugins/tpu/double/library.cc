@@ -294,7 +294,8 @@ Error* CompileForClient(Client_Compile& a) {
   const auto has = [&](const char* text) {
     return code.find(text) != code.npos;
   };
-  Insist(!has("all_reduce") || !has("complex") || !has("multiply"),
+  Insist(!(has("all_reduce") || has("reduce_scatter")) || !has("complex") ||
+             !has("multiply"),
          "NCCL is not asked for a product of complex numbers");
   if (Has("refuses")) return new Error(kUnimplemented, "not on this chip");
   a.executable = new LoadedExecutable;
