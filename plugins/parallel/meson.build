@@ -7,6 +7,7 @@ unity_recipes += {
       'composite/collectives/collective_call.cc',
       'composite/collectives/collectives.cc',
       'composite/collectives/mesh.cc',
+      'composite/collectives/spreading.cc',
       'composite/components.cc',
       'composite/composite.cc',
       'composite/deadline.cc',

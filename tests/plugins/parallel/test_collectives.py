@@ -270,6 +270,51 @@ def test_large_parts_give_the_same_bits_in_order(rng):
     )
 
 
+DISTINCT = "parallel(cpu(threads=1), cpu(threads=2), cpu(threads=3))"
+
+
+@pytest.mark.parametrize("name", ["all_reduce", "reduce_scatter"])
+@pytest.mark.parametrize(("rows", "adders"), [(331, 3), (3, 1)], ids=["large", "small"])
+def test_every_component_adds_a_share_of_large_parts(name, rows, adders, rng, tmp_path):
+    parts = list(rng.standard_normal((3, rows, 301), np.float32))
+    model = Model(DISTINCT)
+    x = model.pack(parts)
+    with tp.profile(tmp_path / "trace.json"):
+        found = getattr(tp, name)(x)
+    total = parts[0] + parts[1] + parts[2]
+    wanted = [total] * 3 if name == "all_reduce" else np.array_split(total, 3)
+    assert [leaf.tobytes() for leaf in leaves(found)] == [array.tobytes() for array in wanted]
+    model.expect(x, parts)
+    events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
+    assert len({event["pid"] for event in events if event["name"] == "add"}) == adders
+
+
+@pytest.mark.parametrize(
+    ("spec", "dtype"),
+    [
+        (DISTINCT, "float16"),
+        (DISTINCT, "int8"),
+        (DISTINCT, "bool"),
+        (SQUARE, "float64"),
+        ("parallel(cpu, copyonly, cpu(threads=1))", "float32"),
+    ],
+)
+def test_large_reductions(spec, dtype, copyonly):
+    model = Model(spec)
+    arrays = model.arrays((2, 70001), dtype)
+    for op in REDUCTIONS:
+        model.check("all_reduce", arrays, lambda parts, _, op=op: reduce(parts, op), eagerly, op=op)
+        scattered = lambda parts, path, op=op: share(reduce(parts, op), path, 0)  # noqa: E731
+        model.check("reduce_scatter", arrays, scattered, eagerly, op=op)
+
+
+def test_a_reduction_is_not_spread_to_a_component_that_would_fall_back(copyonly):
+    x = tp.ones(1 << 17).to_device("parallel(cpu, copyonly)")
+    with tp.fallback(False):
+        total = tp.all_reduce(x)
+    assert all((leaf == 2).all() for leaf in leaves(total))
+
+
 @pytest.mark.parametrize("split", [0, 1])
 def test_all_to_all_of_small_parts_joins_them_only_once(split, tmp_path):
     count = 32

@@ -110,6 +110,11 @@ void CollectiveCall::ReduceScatter(std::string_view reduction, int64_t axis,
                                    const Lengths& lengths) const {
   // In one process, this takes a step for each member and not for each pair.
   if (network == nullptr) return Scatter(Reduce(reduction), axis, lengths);
+  ReducePieces(reduction, axis, lengths);
+}
+
+void CollectiveCall::ReducePieces(std::string_view reduction, int64_t axis,
+                                  const Lengths& lengths) const {
   CheckShapes();
   Exchange(axis, lengths,
            [&](const TpContext* context, const std::vector<Tensor>& pieces) {

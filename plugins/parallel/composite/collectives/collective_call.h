@@ -32,9 +32,10 @@ struct CollectiveCall {
   int64_t attr(size_t i) const { return call.attrs[i].i; }
   Ints shape(size_t member, Input input = kX) const;
 
-  // The members in this process, to which the next four functions are limited.
+  // The members in this process, to which the next five functions are limited.
   size_t begin() const { return group.first; }
   size_t end() const { return group.first + group.leaves.size(); }
+  size_t leaf(size_t member) const { return group.leaves[member - begin()]; }
   const Component& component(size_t member) const {
     return mesh.leaf(leaf(member));
   }
@@ -54,6 +55,9 @@ struct CollectiveCall {
   // These set the result of each member in this process.
   void ReduceScatter(std::string_view reduction, int64_t axis,
                      const Lengths& lengths) const;
+  // A ReduceScatter in which each member reduces its own piece.
+  void ReducePieces(std::string_view reduction, int64_t axis,
+                    const Lengths& lengths) const;
   void AllToAll(int64_t split_axis, int64_t concat_axis,
                 const Lengths& lengths) const;
 
@@ -70,7 +74,6 @@ struct CollectiveCall {
   Ints shapes;
 
  private:
-  size_t leaf(size_t member) const { return group.leaves[member - begin()]; }
   std::vector<Tensor> Split(const Tensor& x, size_t from, int64_t axis,
                             const Lengths& lengths) const;
   void Exchange(int64_t axis, const Lengths& lengths, const Merge& merge) const;

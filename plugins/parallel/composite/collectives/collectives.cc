@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "plugins/parallel/composite/collectives/ops.h"
+#include "plugins/parallel/composite/collectives/spreading.h"
 #include "support/holds.h"
 
 namespace tp::parallel {
@@ -74,6 +75,7 @@ CollectiveCall::Lengths Evenly(const CollectiveCall& collective, int64_t axis) {
 
 void Reduce(const CollectiveCall& collective, const char* reduction) {
   if (Delegate(collective, Ops::Get().all_reduce, {Attr(reduction)})) return;
+  if (SpreadAllReduce(collective, reduction)) return;
   collective.SetAllResults(collective.Reduce(reduction));
 }
 
@@ -84,6 +86,7 @@ void ReduceAndSplit(const CollectiveCall& collective, const char* reduction,
                {Attr(axis), Attr(reduction)})) {
     return;
   }
+  if (SpreadReduceScatter(collective, reduction, axis, lengths)) return;
   collective.ReduceScatter(reduction, axis, lengths);
 }
 
