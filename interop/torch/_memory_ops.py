@@ -57,6 +57,21 @@ def _empty_strided(size: Sequence[int], stride: Sequence[int], **options: Any) -
     return _new(size, stride, options)
 
 
+_plain_empty_like = _on_metadata(aten.empty_like.default)
+
+
+def _empty_like(t: Tensor, **options: Any) -> Tensor:
+    """On a sharded device the result is split as `t` is, and so is an optimizer's state.
+
+    PyTorch makes `zeros_like` and its kind of this op and a write, which keeps the splits.
+    """
+    made: Tensor = _plain_empty_like(t, **options)
+    if made.device == t.device and _devices.at(t.device.index).mesh and t.numel():
+        like = tp.empty_like(_storage.read(t), dtype=ours(made.dtype))
+        _storage.write(made, like, is_new=True)
+    return made
+
+
 @translating
 def _resize(
     t: Tensor, size: Sequence[int], *, memory_format: torch.memory_format | None = None
@@ -215,6 +230,7 @@ def _view(op: torch._ops.OpOverload) -> Callable[..., Any]:
 KERNELS |= {
     "empty.memory_format": _empty,
     "empty_strided": _empty_strided,
+    "empty_like": _empty_like,
     "resize_": _resize,
     "set_": _set_empty,
     "copy_": _copy,

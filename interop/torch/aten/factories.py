@@ -127,23 +127,15 @@ def _triangle_indices(
     return cast(tp.stack([lines, columns]), where["dtype"])
 
 
-def _full_like(x: Tensor, fill_value: Operand, **options: Any) -> Tensor:
-    filled = _filled(x.shape, fill_value, placed(options, like=x))
-    if filled.device is x.device and x.device.mesh:
-        return tp.op("update")(tp.empty_like(x, dtype=filled.dtype), filled)
-    return filled
-
-
-def _constant(make: Function, make_like: Function, of_size: str, like: str, new: str) -> None:
+def _constant(make: Function, of_size: str, like: str, new: str) -> None:
     row(of_size)(lambda size, **options: make(size, **placed(options)))
-    # On a sharded device this keeps the splits, so an optimizer's state is split too.
-    row(like)(lambda x, **options: make_like(x, **placed(options, like=x)))
+    row(like)(lambda x, **options: make(x.shape, **placed(options, like=x)))
     row(new)(lambda x, size, **options: make(size, **placed(options, like=x)))
 
 
-_constant(tp.empty, tp.empty_like, "empty.memory_format", "empty_like", "new_empty")
-_constant(tp.zeros, tp.zeros_like, "zeros _efficientzerotensor", "zeros_like", "new_zeros")
-_constant(tp.ones, tp.ones_like, "ones", "ones_like", "new_ones")
+_constant(tp.empty, "empty.memory_format", "empty_like", "new_empty")
+_constant(tp.zeros, "zeros _efficientzerotensor", "zeros_like", "new_zeros")
+_constant(tp.ones, "ones", "ones_like", "new_ones")
 rows(
     {
         "empty_strided empty_permuted": lambda size, layout_, **options: tp.empty(
@@ -155,7 +147,9 @@ rows(
         "full": lambda size, fill_value, **options: _filled(
             size, fill_value, placed(options, result_type(fill_value))
         ),
-        "full_like": _full_like,
+        "full_like": lambda x, fill_value, **options: _filled(
+            x.shape, fill_value, placed(options, like=x)
+        ),
         "new_full": lambda x, size, fill_value, **options: _filled(
             size, fill_value, placed(options, like=x)
         ),
