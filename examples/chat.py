@@ -1,10 +1,11 @@
 """Answers a question with a language model of the Llama family, on any device.
 
     python chat.py "Why is the sky blue?"
-    python chat.py --weights int4 --device "parallel(cpu, cpu)" "Why is the sky blue?"
+    python chat.py --weights int4 --device "sharded(parallel(cpu, cpu))" "Why is the sky blue?"
 
 One jitted step takes the new tokens, adds their keys and values to a cache, and scores the next
-token. Decoding is greedy. Needs embed.py and its packages.
+token. Decoding is greedy. On a sharded device the weights and the cache are split. Needs embed.py
+and its packages.
 """
 
 import argparse

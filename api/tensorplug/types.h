@@ -394,6 +394,8 @@ enum {
 
   // It is a matrix product or a convolution, or contains one.
   TP_TRAIT_MULTIPLIES_MATRICES = 1 << 15,
+  // Each element comes from those at its place in the broadcast inputs.
+  TP_TRAIT_ELEMENTWISE = 1 << 16,
 };
 
 // A row of the op table, valid for the life of the process. An op's name,

@@ -52,8 +52,7 @@ Status OpAxes(const TpCall* request, TpAxis* found, size_t count) {
     }
     if (def.axes != nullptr) {
       def.axes(axes);
-    } else if (def.shape == Broadcast &&
-               call.op->registered.signature == nullptr) {
+    } else if ((call.op->traits & TP_TRAIT_ELEMENTWISE) != 0) {
       AlignedAxes(axes);
     }
     std::ranges::copy(axes.all(), found);

@@ -85,6 +85,9 @@ struct OpTable {
     if (std::ranges::count(kPrimitives, signature.name) != 0) {
       flags |= TP_OP_PRIMITIVE;
     }
+    // Nothing is known of how a registered op treats its elements.
+    const bool is_elementwise =
+        def.shape == Broadcast && registered.signature == nullptr;
     const TpOp exposed = {
         .struct_size = sizeof(TpOp),
         .name = signature.name,
@@ -94,7 +97,7 @@ struct OpTable {
         .num_results = def.results,
         .flags = flags,
         .tolerance = def.tolerance,
-        .traits = def.traits,
+        .traits = def.traits | (is_elementwise ? TP_TRAIT_ELEMENTWISE : 0),
         .cost = def.cost.value_or(def.view != nullptr ? TP_COST_VIEW
                                                       : TP_COST_INPUTS),
         .combiner = def.combiner};

@@ -161,7 +161,13 @@ class LateNodes {
     if (ChangesSomeElements(node)) {
       return inputs_like_[node.result] != TP_NO_VALUE;
     }
-    if (!IsSafe(node)) return false;
+    // On a device that shards, a product may need a collective, and the wait
+    // for that must be open to a timeout.
+    if (!IsSafe(node) ||
+        (node.device->shards() &&
+         (node.op->traits & TP_TRAIT_MULTIPLIES_MATRICES) != 0)) {
+      return false;
+    }
     const auto size = [&](ValueId id) {
       const Dims& shape = TypeOf(id).shape;
       return std::accumulate(

@@ -3,8 +3,9 @@
 #include "plugins/parallel/sharded/ops.h"
 
 #include <algorithm>
+#include <cstring>
 #include <optional>
-#include <string_view>
+#include <tuple>
 #include <unordered_map>
 #include <utility>
 
@@ -92,6 +93,20 @@ bool IndexesSplitAxis(const Call& call) {
          IsSplitAlong(call.input(0).splits, call.call.attrs[0].i);
 }
 
+// A host scalar stays a literal in a plan, where components can fold it.
+Tensor Literal(const Steps& steps, const TpValue& value) {
+  Tensor scalar;
+  const auto read = [&]<typename T>(T number) {
+    if (value.dtype != kDtypeOf<T>) return;
+    std::memcpy(&number, value.literal, sizeof number);
+    scalar = number;
+  };
+  std::apply([&](auto... zero) { (read(zero), ...); },
+             std::tuple<bool, int32_t, int64_t, float, double>());
+  return scalar ? steps.Run("full", {scalar}, {Ints(), value.dtype})
+                : steps.Upload(value.dtype, {}, value.literal);
+}
+
 // Nothing if the op has no decomposition.
 std::optional<Values> ApplyInParts(Steps& steps, const Call& call) {
   std::optional<Values> results;
@@ -144,7 +159,7 @@ Values Evaluate(Steps& steps, TpDevice& device, const TpProgram& program,
                      .rank = static_cast<int32_t>(value.shape.size),
                      .shape = const_cast<int64_t*>(value.shape.data)});
     if (value.literal == nullptr) continue;
-    values[i] = steps.Replicated(value.dtype, {}, value.literal);
+    values[i] = {value.dtype, {}, Literal(steps, value)};
   }
   for (const TpNode* node : std::span(program.nodes, program.num_nodes)) {
     if (names_causes) steps.cause = node->origin;

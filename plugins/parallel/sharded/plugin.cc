@@ -1,5 +1,6 @@
 // The sharded device, which shows whole tensors and splits them over a mesh.
 
+#include <array>
 #include <memory>
 #include <string>
 #include <utility>
@@ -68,6 +69,8 @@ class Sharded {
   static TpKernel FindKernel(const TpOp* op, DLDataType /*operands*/,
                              DLDataType /*result*/, void** /*state*/) {
     if (IsCollective(*op)) return nullptr;
+    if ((op->traits & TP_TRAIT_ELEMENTWISE) != 0)
+      return Hook<&Sharded::RunElementwise>;
     return Hook<&Sharded::RunOp>;
   }
 
@@ -115,6 +118,31 @@ class Sharded {
     for (size_t i = 0; i < results.size(); ++i) {
       FillSlot(call->results[i], std::move(results[i]));
     }
+  }
+
+  // A short cut for inputs that are already laid out alike, or are 0-d.
+  void RunElementwise(const TpContext* context, const TpCall* call) const {
+    std::array<const TpTensor*, 3> parts{};
+    const Value* like = nullptr;
+    if (call->num_inputs > parts.size()) return RunOp(context, call);
+    for (size_t i = 0; i < call->num_inputs; ++i) {
+      if (call->inputs[i] == nullptr) continue;
+      const Value& input = ValueOf(call->inputs[i]);
+      if (input.sum || input.repeats != 0) return RunOp(context, call);
+      parts[i] = input.part.get();
+      if (like == nullptr || like->shape.empty()) {
+        like = &input;
+      } else if (!input.shape.empty() &&
+                 (input.shape != like->shape || input.splits != like->splits)) {
+        return RunOp(context, call);
+      }
+    }
+    TpCall own = *call;
+    own.inputs = parts.data();
+    std::unique_ptr<Value> result(
+        new Value{call->results[0]->dtype, like->shape, {}, like->splits});
+    Steps(mesh_, context, call->op->name).Run(own, {&result->part, 1});
+    call->results[0]->payload = result.release();
   }
 
   TpDevice& device_;

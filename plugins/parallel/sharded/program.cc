@@ -90,18 +90,20 @@ std::shared_ptr<const Program::Planned> Program::MakePlan(
 }
 
 std::shared_ptr<const Program::Planned> Program::PlanFor(
-    const TpContext* context, const TpCall& call, Values& changed,
+    const TpContext* context, const TpCall& call, Changed& changed,
     Steps::Borrowed& parts) {
   const Steps steps(mesh_, context, "an argument");
   // An argument that is already in the normal form gains no reference, so that
   // the mesh can overwrite it.
-  changed.reserve(call.num_inputs);
   std::vector<const Value*> args;
+  args.reserve(call.num_inputs);
+  parts.reserve(call.num_inputs);
   std::string key;
+  key.reserve(64 * call.num_inputs);
   for (size_t i = 0; i < call.num_inputs; ++i) {
     const Value* arg = &ValueOf(call.inputs[i]);
     if (!IsNormal(mesh_, *arg))
-      arg = &changed.emplace_back(Normalized(steps, *arg));
+      arg = &changed.emplace_front(Normalized(steps, *arg));
     AppendLayout(key, *arg);
     args.push_back(arg);
     if (piece_.values[i]->constant == nullptr) parts.push_back(arg->part.get());
@@ -120,7 +122,7 @@ std::shared_ptr<const Program::Planned> Program::PlanFor(
 }
 
 void Program::Plan(const TpContext* context, const TpCall* call) {
-  Values changed;
+  Changed changed;
   Steps::Borrowed parts;
   const auto plan = PlanFor(context, *call, changed, parts);
   for (size_t i = 0; i < call->num_results; ++i) {
@@ -129,25 +131,22 @@ void Program::Plan(const TpContext* context, const TpCall* call) {
 }
 
 void Program::Run(const TpContext* context, const TpCall* call) {
-  Values changed;
+  Changed changed;
   Steps::Borrowed parts;
   const auto plan = PlanFor(context, *call, changed, parts);
   for (const Notes::Gather& gather : plan->notes.gathers) {
     gather.Report(context);
   }
   // Nothing may fail after the function has overwritten an argument.
-  std::vector<Value*> results;
-  results.reserve(call->num_results);
   for (size_t i = 0; i < call->num_results; ++i) {
     FillSlot(call->results[i], plan->results[i]);
-    results.push_back(static_cast<Value*>(call->results[i]->payload));
   }
-  std::vector<Tensor> made(results.size());
+  std::vector<Tensor> made(call->num_results);
   Check(api->function_call(context, plan->function.get(),
                            {parts.data(), parts.size()}, Out(made),
                            made.size()));
   for (size_t i = 0; i < made.size(); ++i) {
-    results[i]->part = std::move(made[i]);
+    static_cast<Value*>(call->results[i]->payload)->part = std::move(made[i]);
   }
 }
 

@@ -1,6 +1,7 @@
 #ifndef TENSORPLUG_PLUGINS_PARALLEL_SHARDED_PROGRAM_H_
 #define TENSORPLUG_PLUGINS_PARALLEL_SHARDED_PROGRAM_H_
 
+#include <forward_list>
 #include <memory>
 #include <mutex>
 #include <string>
@@ -32,12 +33,13 @@ class Program {
     Notes notes;
     std::string layouts;  // Of the arguments and results, for people.
   };
+  using Changed = std::forward_list<Value>;
   static constexpr size_t kMaxPlans = 16;
 
   // Also gives the arguments of the plan's function, which borrow from `call`
   // or from `changed`.
   std::shared_ptr<const Planned> PlanFor(const TpContext* context,
-                                         const TpCall& call, Values& changed,
+                                         const TpCall& call, Changed& changed,
                                          Steps::Borrowed& parts);
   std::shared_ptr<const Planned> MakePlan(const TpContext* context,
                                           Values args) const;

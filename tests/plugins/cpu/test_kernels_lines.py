@@ -46,6 +46,14 @@ def test_sorts_are_stable_in_any_layout(cpu, rng, dtype):
                 assert_same(call(cpu, "sort", x, **how), np.take_along_axis(x, order, axis), how)
 
 
+def test_scatter_add_along_axis(rng):
+    x, values = rng.integers(9, size=(3, 4, 5)), rng.integers(9, size=(7, 5))
+    indices = rng.integers(-4, 4, (3, 7, 1))
+    expected = x.copy()
+    np.add.at(expected, (np.arange(3)[:, None, None], indices, np.arange(5)), values)
+    assert_same(call(CPU, "scatter_add_along_axis", x, indices, values, axis=1), expected)
+
+
 @pytest.mark.parametrize("dtype", REALS + COMPLEXES, ids=str)
 def test_searchsorted_and_isin(rng, dtype):
     for length in [0, 1, 20]:
