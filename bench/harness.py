@@ -54,6 +54,7 @@ class Case:
     check: Callable[[], None] | None = None  # Of our result, before it is timed.
     unit: str = "s"
     rounds: int = 15
+    seconds: float = ROUND_SECONDS  # The least that a sample takes.
 
 
 @dataclass(frozen=True)
@@ -102,14 +103,14 @@ def settle() -> None:
             return
 
 
-def sampler(work: Work, names: dict[str, Any]) -> Callable[[], float]:
+def sampler(work: Work, names: dict[str, Any], seconds: float) -> Callable[[], float]:
     """Warms the work up, and returns what takes one sample of it."""
     if isinstance(work, Gauge):
         return work.sample
     timer = timeit.Timer(work, globals=names)
     timer.timeit(1)
     repeats = 1
-    while timer.timeit(repeats) < ROUND_SECONDS:
+    while timer.timeit(repeats) < seconds:
         repeats *= 2
 
     def sample() -> float:
@@ -121,10 +122,15 @@ def sampler(work: Work, names: dict[str, Any]) -> Callable[[], float]:
 
 
 def race(
-    teams: list[Mapping[str, Work]], names: dict[str, Any], rounds: int
+    teams: list[Mapping[str, Work]],
+    names: dict[str, Any],
+    rounds: int,
+    seconds: float = ROUND_SECONDS,
 ) -> list[tuple[str, float]]:
     """Has all take turns, and returns the name and the median of each team's best."""
-    running = [{name: sampler(work, names) for name, work in team.items()} for team in teams]
+    running = [
+        {name: sampler(work, names, seconds) for name, work in team.items()} for team in teams
+    ]
     samples: list[dict[str, list[float]]] = [{name: [] for name in team} for team in teams]
     for done in range(rounds):
         for team, taken in zip(running, samples, strict=True):
@@ -143,7 +149,7 @@ def measure(case: Case) -> Result:
         case.check()
     limit = case.limit
     teams = [{"ours": case.ours}, case.peers, *([limit.ways] if limit else [])]
-    (_, ours), (peer, theirs), *least = race(teams, case.names, case.rounds)
+    (_, ours), (peer, theirs), *least = race(teams, case.names, case.rounds, case.seconds)
     met, share, rate = ours <= case.target * theirs, None, ""
     if limit:
         seconds = least[0][1]
