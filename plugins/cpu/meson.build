@@ -32,9 +32,11 @@ unity_recipes += {
       'device/view.cc',
       'gemm/gemm.cc',
       'gemm/panels.cc',
+      'kernels/along_axis.cc',
       'kernels/attention.cc',
       'kernels/conv.cc',
       'kernels/copy.cc',
+      'kernels/creation.cc',
       'kernels/elementwise.cc',
       'kernels/extensions/lapack.cc',
       'kernels/extensions/linalg.cc',
@@ -86,9 +88,11 @@ cpu_math = static_library(
   pic: true,
 )
 
+# OpenBLAS comes first, or LAPACKE would call whichever library the system names
+# for LAPACK, and the reference one takes ten times as long.
 lapack_recipe = {
   'sources': files('kernels/extensions/lapack_link.c'),
-  'dependencies': dependency('lapacke'),
+  'dependencies': [dependency('openblas'), dependency('lapacke')],
   'link_args': '-Wl,--no-as-needed',
 }
 
@@ -103,6 +107,7 @@ plugin_recipes += {
       'simd/vector/integers.cc',
       'simd/vector/loops.cc',
       'simd/vector/quantized.cc',
+      'simd/vector/random.cc',
       'simd/vector/windows.cc',
     ),
     'cpp_args': cpu_args + ['-fopenmp-simd'],

@@ -88,7 +88,9 @@ class CpuDevice {
 
   TpKernel FindKernel(const TpOp* op, DLDataType operands, DLDataType result,
                       void** kernel_state) {
-    Kernel kernel = cpu::FindKernel({loops_, op->name, operands, result});
+    const KernelQuery query = {loops_, op->name, operands, result};
+    Kernel kernel = cpu::FindKernel(query);
+    if (!kernel) kernel = FindConstant(query);
     if (!kernel) return nullptr;
     if ((op->flags & TP_OP_PURE) == 0) {  // It writes to input 0.
       kernel = [write = std::move(kernel)](const Launch& launch,

@@ -29,7 +29,7 @@ tidy() {
 }
 
 # With these, bench/matmul_libraries.cc is configured, and so linted.
-install_linted_libraries() { install_debs libblis-dev libdnnl-dev libopenblas-dev libxsmm-dev; }
+install_linted_libraries() { install_debs libblis-dev libdnnl-dev libxsmm-dev; }
 
 install_linters() { install_debs clang-format-19 clang-tidy-22 git shellcheck; }
 

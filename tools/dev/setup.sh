@@ -56,7 +56,7 @@ configure_sanitized() {
 
 # What Meson needs for the library, the CPU device and the Python package.
 build_debs=(ccache g++ gemmi-dev libabsl-dev libfmt-dev libgtest-dev libhwy-dev liblapacke-dev
-  pkg-config python3-dev python3-venv)
+  libopenblas-dev pkg-config python3-dev python3-venv)
 
 prepare() {
   install_debs "${build_debs[@]}" libgmock-dev libopenmpi-dev meson ocl-icd-opencl-dev \

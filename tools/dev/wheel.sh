@@ -30,7 +30,7 @@ build_wheel() {
   mkdir -p "$work/pkgconfig" "$root/dist"
   # Its LAPACKE is the build of OpenBLAS that is made for bundling, as in NumPy and SciPy.
   python -c 'import scipy_openblas32 as blas; print(blas.get_pkg_config())' \
-    >"$work/pkgconfig/lapacke.pc"
+    | tee "$work/pkgconfig/openblas.pc" >"$work/pkgconfig/lapacke.pc"
   PKG_CONFIG_PATH=$work/pkgconfig${PKG_CONFIG_PATH:+:$PKG_CONFIG_PATH} \
     pip wheel --no-build-isolation --no-deps --wheel-dir "$work/linked" "$root"
   LD_LIBRARY_PATH=$(package_folder scipy_openblas32)/lib \

@@ -48,8 +48,23 @@ nb::object Wrap(Tensor tensor) {
   return nb::steal(&object->base);
 }
 
+namespace {
+
+auto* const loans = new std::vector<Loan*>;  // Guarded by the GIL.
+
+}  // namespace
+
+Loan::Loan(nb::handle object) : tensor_(Peek(object)) {
+  loans->push_back(this);
+}
+
+Loan::~Loan() { std::erase(*loans, this); }
+
 void Rebind(nb::handle object, Tensor tensor) {
   MakeMutable(tensor);
+  for (Loan* loan : *loans) {
+    if (loan->tensor_ == Peek(object)) loan->kept_ = Tensor(loan->tensor_);
+  }
   api->release(std::exchange(
       reinterpret_cast<TensorObject*>(object.ptr())->tensor, tensor.release()));
 }

@@ -36,6 +36,26 @@ nb::object Wrap(Tensor tensor);
 // Makes a Tensor object hold the result of a write to it.
 void Rebind(nb::handle object, Tensor tensor);
 
+// Keeps an object's tensor alive through a call without the GIL, but takes no
+// reference, which would keep the tensor from being donated. If another thread
+// rebinds the object meanwhile, the loan takes one then. A loan
+// begins and ends under the GIL.
+class Loan {
+ public:
+  explicit Loan(nb::handle object);
+  Loan(const Loan&) = delete;
+  Loan& operator=(const Loan&) = delete;
+  ~Loan();
+
+  const TpTensor* get() const { return tensor_; }
+
+ private:
+  friend void Rebind(nb::handle object, Tensor tensor);
+
+  const TpTensor* const tensor_;
+  Tensor kept_;
+};
+
 // From an iterable of Tensor objects, and back. WrapAll empties the handles.
 std::vector<Tensor> ToTensors(nb::handle values, const char* caller);
 nb::list WrapAll(std::span<Tensor> tensors);

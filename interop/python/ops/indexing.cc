@@ -201,6 +201,30 @@ Tensor Write(const Tensor& tensor, const Key& key, const Tensor& value) {
   }
 }
 
+// The commonest keys with an array: integers for the first axis, or a mask of
+// the leading axes.
+struct LeadingIndex {
+  Tensor indices;  // Empty for any other key.
+  int64_t axes = 1;
+};
+
+LeadingIndex AsLeadingIndex(const Tensor& tensor, PyObject* key) {
+  if (!IsTensor(key)) return {};
+  Tensor array(Peek(key));
+  if (array->rank == 0 || tensor->rank == 0 ||
+      array->device != tensor->device || tp_num_elements(tensor.get()) < 0) {
+    return {};
+  }
+  const Kind kind = KindOf(array->dtype);
+  if (kind == Kind::kSigned || kind == Kind::kUnsigned)
+    return {std::move(array)};
+  if (kind != Kind::kBool || array->rank > tensor->rank ||
+      !std::ranges::equal(array.shape(), tensor.shape().first(array->rank))) {
+    return {};
+  }
+  return {Run<"flatnonzero">({array.get()}), array->rank};
+}
+
 PyObject* GetItem(PyObject* self, PyObject* key) {
   return Slot(Peek(self)->device, [&] {
     if (PyLong_CheckExact(key) && Peek(self)->rank > 0) {
@@ -208,6 +232,13 @@ PyObject* GetItem(PyObject* self, PyObject* key) {
     }
     if (const std::optional<Key> entries = ParseKey(key, Peek(self)->rank)) {
       return Wrap(Read(Tensor(Peek(self)), *entries));
+    }
+    const Tensor tensor(Peek(self));
+    if (const auto [indices, axes] = AsLeadingIndex(tensor, key); indices) {
+      return Wrap(axes == 1
+                      ? Run<"take">({tensor.get(), indices.get()}, {Attr(0)})
+                      : Run<"take_at">({tensor.get(), indices.get()},
+                                       {Attr(0), Attr(axes)}));
     }
     return CallPackage("tensorplug._indexing", "read", nb::handle(self),
                        nb::handle(key));

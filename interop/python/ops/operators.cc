@@ -4,9 +4,13 @@
 #include <array>
 #include <iterator>
 #include <string>
+#include <string_view>
 #include <utility>
 
+#include "interop/python/base/device.h"
 #include "interop/python/base/dtype.h"
+#include "interop/python/base/invoke.h"
+#include "interop/python/base/open_tapes.h"
 #include "interop/python/base/tensor.h"
 #include "interop/python/base/type_parts.h"
 #include "interop/python/module.h"
@@ -74,10 +78,57 @@ bool MayHaveSameShape(const TpTensor& a, const TpTensor& b) {
   });
 }
 
+// Whether the op's result surely has the type of `x`, and the op cannot fail
+// after it has begun to write.
+bool MayOverwrite(const TpOp& op, const TpTensor& x, const TpTensor& other) {
+  const Kind kind = KindOf(x.dtype);
+  const std::string_view name = op.name;
+  if (name != "add" && name != "subtract" && name != "multiply" &&
+      (name != "divide" || kind < Kind::kFloat)) {
+    return false;
+  }
+  if (other.device == nullptr) {
+    return kind != Kind::kBool &&
+           KindOf(other.dtype) <= std::max(kind, Kind::kSigned);
+  }
+  return other.dtype == x.dtype && other.device == x.device &&
+         other.rank <= x.rank &&
+         std::equal(other.shape, other.shape + other.rank,
+                    x.shape + x.rank - other.rank,
+                    [](int64_t a, int64_t b) { return a == b || a == 1; });
+}
+
+// Offers the op the memory of `self`, which it gets if nothing else sees that.
+Tensor ApplyOver(const Runner& run, PyObject* self, PyObject* operand) {
+  const Tensor other =
+      TryOperand(operand, Tensor(Peek(self)).get(), run.op().name);
+  if (!other) return {};
+  const Loan x(self);
+  if (x.get()->flags != 0 || !IsHostDevice(x.get()->device) ||
+      num_open_tapes != 0 || !MayOverwrite(run.op(), *x.get(), *other.get())) {
+    return run({x.get(), other.get()});
+  }
+  const TpTensor* inputs[] = {x.get(), other.get()};
+  Tensor result;
+  const TpCall call = {.struct_size = sizeof call,
+                       .op = &run.op(),
+                       .inputs = inputs,
+                       .num_inputs = 2,
+                       .results = result.out(),
+                       .num_results = 1,
+                       .donated = 1};
+  Invoke(IsBrief(inputs), [&] { return api->run(Context(), &call); });
+  return result;
+}
+
 nb::object InPlace(const Runner& run, PyObject* self, PyObject* other) {
-  const Tensor result = Apply(run, self, other);
+  const Tensor result = ApplyOver(run, self, other);
   if (!result) return NotImplemented();
   const Tensor target(Peek(self));
+  if (result->payload != nullptr && result->payload == target->payload &&
+      IsHostDevice(result->device)) {
+    return nb::borrow(self);
+  }
   if (!MayHaveSameShape(*result.get(), *target.get())) {
     Raise(PyExc_ValueError,
           std::string(run.op().name) + " in place: a result of shape " +

@@ -5,7 +5,6 @@
 #include <bit>
 #include <cstdint>
 #include <cstring>
-#include <string>
 #include <vector>
 
 #include "plugins/cpu/device/staging.h"
@@ -39,12 +38,7 @@ class Indices {
         AxesOf(*call.inputs[0], axis, EndOfIndexed(call)).count();
     Copy(launch, View(*call.inputs[1]), values_.data());
     for (int64_t& index : all()) {
-      if (index < -length || index >= length) {
-        throw Error(TP_OUT_OF_RANGE, "index " + std::to_string(index) +
-                                         " is out of range for axis " +
-                                         std::to_string(axis) + " of length " +
-                                         std::to_string(length));
-      }
+      if (index < -length || index >= length) RefuseIndex(index, axis, length);
       if (index < 0) index += length;
     }
   }

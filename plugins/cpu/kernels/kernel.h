@@ -42,6 +42,12 @@ struct KernelQuery {
 // Null if the device has no such kernel.
 Kernel FindKernel(const KernelQuery& query);
 
+// The same for the ops that fill a tensor with one value. FindKernel lacks
+// them, so that a program has a broadcast instead, which takes no memory.
+Kernel FindConstant(const KernelQuery& query);
+
+[[noreturn]] void RefuseIndex(int64_t index, int64_t axis, int64_t length);
+
 // The loops that the kernel of an elementwise op applies in turn, for programs
 // to fuse. `widen` and `narrow` may be null.
 struct MapStages {
@@ -53,6 +59,7 @@ struct MapStages {
 MapStages FindMapStages(const KernelQuery& query, const TpAttr* attrs);
 
 // One for each family of ops. They return null for what they do not have.
+Kernel FindAlongAxis(const KernelQuery& query);
 Kernel FindAttention(const KernelQuery& query);
 Kernel FindConv(const KernelQuery& query);
 Kernel FindCopy(const KernelQuery& query);
@@ -69,6 +76,7 @@ Kernel FindReduction(const KernelQuery& query);
 Kernel FindScan(const KernelQuery& query);
 Kernel FindSearch(const KernelQuery& query);
 Kernel FindSorting(const KernelQuery& query);
+Kernel FindTriangular(const KernelQuery& query);
 
 }  // namespace tp::cpu
 

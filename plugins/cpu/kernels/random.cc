@@ -1,42 +1,103 @@
-// Random integers, in one pass. They are the same as those of the op's
-// decomposition (core/ops/random.cc), whose steps each take 8 bytes an element.
+// Random numbers, in one pass. They are the same as those of the ops'
+// decompositions (core/ops/random.cc), whose steps each take 8 bytes an
+// element.
 
+#include <algorithm>
+#include <array>
+#include <cmath>
 #include <cstdint>
 #include <cstring>
+#include <limits>
+#include <numbers>
 
 #include "plugins/cpu/device/view.h"
 #include "plugins/cpu/kernels/kernel.h"
+#include "plugins/cpu/simd/split_mix.h"
 
 namespace tp::cpu {
 namespace {
 
-// SplitMix64, whose words can be read in any order.
-class SplitMix {
- public:
-  SplitMix(uint64_t seed, uint64_t stream)
-      : start_(Mix(seed + stream * kStride)) {}
+uint64_t SeedOf(const TpCall& call) {
+  uint64_t seed = 0;
+  std::memcpy(&seed, DataOf(*call.inputs[0]), sizeof(seed));
+  return seed;
+}
 
-  uint64_t operator[](uint64_t i) const {
-    return Mix(start_ + (i + 1) * kStride);
+// T is the compute dtype.
+template <typename T>
+class DrawFloats {
+ public:
+  explicit DrawFloats(const KernelQuery& query)
+      : is_normal_(query.op == "random.normal"),
+        bits_(query.result == kFloat16    ? 11
+              : query.result == kBfloat16 ? 8
+                                          : std::numeric_limits<T>::digits),
+        draw_(query.loops.map.Find("draw", kDtypeOf<T>)),
+        log_(query.loops.map.Find("log", kDtypeOf<T>)),
+        sqrt_(query.loops.map.Find("sqrt", kDtypeOf<T>)),
+        cos_(query.loops.map.Find("cos", kDtypeOf<T>)),
+        narrow_(query.loops.Narrow(query.result)) {}
+
+  void operator()(const Launch& launch, const TpCall& call) const {
+    TpTensor& result = *call.results[0];
+    std::byte* out = launch.Allocate(result);
+    const uint64_t seed = SeedOf(call);
+    const auto body = [&](int64_t first, int64_t end) {
+      Run wide;
+      for (; first < end; first += kRun) {
+        const int64_t count = std::min(kRun, end - first);
+        void* own = out + first * SizeOf(result.dtype);
+        T* values = narrow_ != nullptr ? wide.data() : static_cast<T*>(own);
+        if (is_normal_) {
+          Normal(values, seed, first, count);
+        } else {
+          const Draw draw = {{seed, 1}, first, bits_, 0, std::ldexp(1, -bits_)};
+          Map(draw_, values, &draw, count);
+        }
+        if (narrow_ != nullptr) Map(narrow_, own, values, count);
+      }
+    };
+    launch.For(tp_num_elements(&result), GrainFor(4), body);
   }
 
  private:
-  static constexpr uint64_t kStride = 0x9e3779b97f4a7c15;
+  static constexpr int64_t kRun = kTileBytes / sizeof(T);
+  using Run = std::array<T, kRun>;
 
-  static uint64_t Mix(uint64_t x) {
-    x = (x ^ (x >> 30)) * 0xbf58476d1ce4e5b9;
-    x = (x ^ (x >> 27)) * 0x94d049bb133111eb;
-    return x ^ (x >> 31);
+  static void Map(MapLoop loop, void* out, const void* in, int64_t count) {
+    loop(out, &in, count);
   }
 
-  uint64_t start_;
+  // Box and Muller's transform.
+  void Normal(T* out, uint64_t seed, int64_t first, int64_t count) const {
+    constexpr double kUnit = 0x1p-53;
+    const Draw tail = {{seed, 2}, first, 53, 1, kUnit};
+    const Draw angle = {{seed, 3}, first, 53, 0, 2 * std::numbers::pi * kUnit};
+    Run radius;
+    Map(draw_, radius.data(), &tail, count);
+    Map(log_, radius.data(), radius.data(), count);
+#pragma omp simd
+    for (int64_t i = 0; i < count; ++i) radius[i] *= -2;
+    Map(sqrt_, radius.data(), radius.data(), count);
+    Map(draw_, out, &angle, count);
+    Map(cos_, out, out, count);
+#pragma omp simd
+    for (int64_t i = 0; i < count; ++i) out[i] *= radius[i];
+  }
+
+  bool is_normal_;
+  int bits_;  // Of a uniform value.
+  MapLoop draw_;
+  MapLoop log_;
+  MapLoop sqrt_;
+  MapLoop cos_;
+  MapLoop narrow_;
 };
 
 // T is unsigned, and as wide as the result.
 template <typename T>
 void DrawIntegers(const Launch& launch, const TpCall& call) {
-  uint64_t seed = 0;
-  std::memcpy(&seed, DataOf(*call.inputs[0]), sizeof(seed));
+  const uint64_t seed = SeedOf(call);
   const SplitMix words(seed, 4);
   const SplitMix finer_words(seed, 5);
   const auto low = static_cast<uint64_t>(call.attrs[1].i);
@@ -55,6 +116,13 @@ void DrawIntegers(const Launch& launch, const TpCall& call) {
 }  // namespace
 
 Kernel FindRandom(const KernelQuery& query) {
+  if (query.op == "random.uniform" || query.op == "random.normal") {
+    const DLDataType dtype = ComputeDtype(query.result);
+    // Scalar code leaves them to the decomposition, which is the reference.
+    if (query.loops.map.Find("draw", dtype) == nullptr) return nullptr;
+    if (dtype == kFloat32) return DrawFloats<float>(query);
+    return DrawFloats<double>(query);
+  }
   if (query.op != "random.integers") return nullptr;
   switch (query.result.bits) {
     case 8:

@@ -6,11 +6,13 @@
 #include <hwy/contrib/sort/vqsort.h>
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <cmath>
 #include <complex>
 #include <cstdint>
 #include <cstring>
+#include <limits>
 #include <span>
 #include <string_view>
 #include <type_traits>
@@ -30,6 +32,8 @@ constexpr int64_t kComparisons = 32;
 
 // Below this many elements, starting the vector sort costs more than it saves.
 constexpr size_t kFew = 32;
+// Up to this many positions are found by insertion.
+constexpr int64_t kFewest = 16;
 
 template <typename T>
 using ShortKey = std::conditional_t<sizeof(T) == 8, uint64_t, uint32_t>;
@@ -40,9 +44,13 @@ template <typename T>
 ShortKey<T> KeyOf(T x) {
   using Key = ShortKey<T>;
   if constexpr (std::is_floating_point_v<T>) {
-    const auto bits = std::bit_cast<Key>(x == 0 ? 0 : x);
-    // Negatives run backwards.
-    return std::isnan(x) ? ~Key{0} : x < 0 ? ~bits : bits | kSignBit<T>;
+    // In integers and without a branch, so that loops over it are vectorised.
+    const auto bits = std::bit_cast<Key>(x);
+    const Key size = bits & ~kSignBit<T>;
+    const Key sign = -(bits >> (8 * sizeof(Key) - 1));
+    const Key nan =
+        -Key{size > std::bit_cast<Key>(std::numeric_limits<T>::infinity())};
+    return (kSignBit<T> + ((size ^ sign) - sign)) | nan;
   } else {
     return static_cast<Key>(x) ^ (std::is_signed_v<T> ? kSignBit<T> : 0);
   }
@@ -52,7 +60,7 @@ ShortKey<T> KeyOf(T x) {
 template <typename T>
 T ValueOf(ShortKey<T> key) {
   if constexpr (std::is_floating_point_v<T>) {
-    return std::bit_cast<T>(key < kSignBit<T> ? ~key : key ^ kSignBit<T>);
+    return std::bit_cast<T>(key < kSignBit<T> ? -key : key ^ kSignBit<T>);
   } else {
     return static_cast<T>(key ^ (std::is_signed_v<T> ? kSignBit<T> : 0));
   }
@@ -136,6 +144,11 @@ class LineSorter {
       const Key key = KeyOf(Element<T>(in, i * stride));
       return descending_ ? ~key : key;
     };
+    if (wanted <= kFewest) {
+      KeepFirst(entries, wanted, key_at);
+      for (int64_t i = 0; i < wanted; ++i) place(i, entries[i].index);
+      return;
+    }
     const int64_t most = RoomFor(wanted, length_);
     int64_t i = 0;
     for (; i < most; ++i) entries[i] = {static_cast<Index>(i), key_at(i)};
@@ -157,6 +170,25 @@ class LineSorter {
  private:
   static int64_t RoomFor(int64_t wanted, int64_t length) {
     return std::min(2 * wanted + 16, length);
+  }
+
+  // Finds the first `wanted` entries, at least one, by insertion.
+  template <typename Item, typename KeyAt>
+  void KeepFirst(Item* entries, int64_t wanted, const KeyAt& key_at) const {
+    const auto insert = [&](int64_t place, int64_t i, auto key) {
+      for (; place > 0 && key < entries[place - 1].key; --place) {
+        entries[place] = entries[place - 1];
+      }
+      entries[place] = {static_cast<decltype(Item::index)>(i), key};
+    };
+    for (int64_t i = 0; i < wanted; ++i) insert(i, i, key_at(i));
+    auto bar = entries[wanted - 1].key;
+    for (int64_t i = wanted; i < length_; ++i) {
+      if (const auto key = key_at(i); key < bar) [[unlikely]] {
+        insert(wanted - 1, i, key);
+        bar = entries[wanted - 1].key;
+      }
+    }
   }
 
   template <typename Item>
@@ -241,18 +273,33 @@ void Sort(const Launch& launch, const TpCall& call, const Ordering& order) {
              GrainFor(from.length + kComparisons * values.length), sort);
 }
 
+// Finds the places of wanted[begin, end). One search is a chain of dependent
+// loads, so several advance together.
 template <typename T>
-int64_t Bisect(const Lines& sorted, const void* element, bool right) {
-  const auto wanted = KeyOf(Element<T>(element, 0));
-  int64_t low = 0;
-  // Written without a branch, since none could be predicted.
-  for (int64_t count = sorted.length; count > 0; count /= 2) {
-    const auto key = KeyOf(
-        Element<T>(sorted.starts.data(), (low + count / 2) * sorted.stride));
-    const bool before = right ? key <= wanted : key < wanted;
-    low += before * (count - count / 2);
+void Bisect(const Lines& sorted, const View& wanted, int64_t begin, int64_t end,
+            bool right, int64_t* out) {
+  constexpr int64_t kAtOnce = 8;
+  const std::byte* table = sorted.starts.data();
+  const int64_t stride = sorted.stride;
+  for (; begin < end; begin += kAtOnce) {
+    std::array<decltype(KeyOf(T())), kAtOnce> keys;
+    for (int64_t i = 0; i < kAtOnce; ++i) {
+      keys[i] =
+          KeyOf(Element<T>(wanted.Address(std::min(begin + i, end - 1)), 0));
+    }
+    std::array<int64_t, kAtOnce> low{};
+    // Written without a branch, since none could be predicted.
+    for (int64_t count = sorted.length; count > 0; count /= 2) {
+#pragma GCC unroll 8
+      for (int64_t i = 0; i < kAtOnce; ++i) {
+        const auto key =
+            KeyOf(Element<T>(table, (low[i] + count / 2) * stride));
+        const bool before = right ? key <= keys[i] : key < keys[i];
+        low[i] += before * (count - count / 2);
+      }
+    }
+    std::copy_n(low.begin(), std::min(kAtOnce, end - begin), out + begin);
   }
-  return low;
 }
 
 struct SortedSearch {
@@ -266,13 +313,11 @@ struct SortedSearch {
     const bool right = std::string_view(call.attrs[0].string) == "right";
     launch.For(wanted.count(), GrainFor(kComparisons),
                [&](int64_t begin, int64_t end) {
-                 for (int64_t i = begin; i < end; ++i) {
-                   out[i] = bisect(sorted, wanted.Address(i), right);
-                 }
+                 bisect(sorted, wanted, begin, end, right, out);
                });
   }
 
-  int64_t (*bisect)(const Lines&, const void*, bool);
+  decltype(&Bisect<float>) bisect;
 };
 
 template <typename T>

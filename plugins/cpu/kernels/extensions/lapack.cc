@@ -35,8 +35,18 @@ void AfterForkInParent() {
   if (fork_holds_loading) loading.unlock();
 }
 
+// OpenBLAS's count of threads. Guarded by `loading`.
+struct {
+  bool is_looked_up = false;
+  int (*get)() = nullptr;  // Both are null with another library.
+  void (*set)(int) = nullptr;
+  int users = 0;
+  int old = 0;
+} threading;
+
 // Also for the child of a fork, which lacks the threads that held these.
 void ResetLocks() {
+  threading.users = 0;
   std::construct_at(&loading);
   sem_init(&permits, 0, kMostCallers);
 }
@@ -60,14 +70,39 @@ void* OpenLibrary() {
   return Found(dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL));
 }
 
+// Null if the library lacks it. The caller holds `loading`.
+void* Lookup(const char* name) {
+  void* library = OpenLibrary();
+  const std::string prefix =
+      static_cast<const char*>(Found(dlsym(library, "tp_lapack_prefix")));
+  return dlsym(library, (prefix + name).c_str());
+}
+
 }  // namespace
 
 void* Symbol(const char* name) {
   const std::lock_guard lock(loading);
-  void* library = OpenLibrary();
-  const std::string prefix =
-      static_cast<const char*>(Found(dlsym(library, "tp_lapack_prefix")));
-  return Found(dlsym(library, (prefix + name).c_str()));
+  return Found(Lookup(name));
+}
+
+ThreadBudget::ThreadBudget(int threads) {
+  const std::lock_guard lock(loading);
+  if (!threading.is_looked_up) {
+    threading.get =
+        reinterpret_cast<int (*)()>(Lookup("openblas_get_num_threads"));
+    threading.set =
+        reinterpret_cast<void (*)(int)>(Lookup("openblas_set_num_threads"));
+    threading.is_looked_up = true;
+  }
+  if (threading.users++ > 0 || threading.set == nullptr) return;
+  threading.old = threading.get();
+  if (threads < threading.old) threading.set(threads);
+}
+
+ThreadBudget::~ThreadBudget() {
+  const std::lock_guard lock(loading);
+  if (--threading.users > 0 || threading.set == nullptr) return;
+  if (threading.get() != threading.old) threading.set(threading.old);
 }
 
 int Checked(const char* name, int info) {

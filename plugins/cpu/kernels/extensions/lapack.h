@@ -39,6 +39,17 @@ class CallPermit {
   ~CallPermit();
 };
 
+// Holds OpenBLAS to a call's thread budget. Its setting is the whole process's,
+// so calls that overlap use that of the first, and the last restores the old
+// one.
+class ThreadBudget {
+ public:
+  explicit ThreadBudget(int threads);
+  ThreadBudget(const ThreadBudget&) = delete;
+  ThreadBudget& operator=(const ThreadBudget&) = delete;
+  ~ThreadBudget();
+};
+
 // A LAPACKE function on column-major matrices. LAPACK may end the process for
 // an illegal argument, so sizes must be positive and fit its 32-bit integers,
 // and an iterative routine must get finite values.

@@ -375,6 +375,7 @@ Kernel FindLinalg(const KernelQuery& query) {
     return [&entry](const Launch& launch, const TpCall& call) {
       if (std::any_of(call.results, call.results + call.num_results,
                       [](auto* slot) { return tp_num_elements(slot) > 0; })) {
+        const lapack::ThreadBudget budget(launch.threads);
         entry.run(Problem(launch, call, entry.most_elements));
       }
     };

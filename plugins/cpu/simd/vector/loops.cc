@@ -302,6 +302,7 @@ void InstallIntegers(Loops& loops);
 void InstallMath(Loops& loops);
 void InstallProducts(Loops& loops);
 void InstallQuantized(Loops& loops);
+void InstallRandom(Loops& loops);
 void InstallWindows(Loops& loops);
 
 void Install(Loops& loops) {
@@ -319,6 +320,7 @@ void Install(Loops& loops) {
   InstallMath(loops);
   InstallProducts(loops);
   InstallQuantized(loops);
+  InstallRandom(loops);
   InstallWindows(loops);
 }
 
