@@ -22,6 +22,7 @@ libraries = [
   ['GoogleTest', 'gtest', '1.12', 'libgtest-dev'],
   ['Highway', 'libhwy', '1.0.3', 'libhwy-dev'],
   ['LAPACKE', 'lapacke', '0', 'liblapacke-dev'],
+  ['OpenBLAS', 'openblas', '0', 'libopenblas-dev'],
 ]
 if get_option('tests')
   libraries += [['GoogleMock', 'gmock', '1.12', 'libgmock-dev']]

@@ -519,7 +519,7 @@ typedef struct TpRuntime {
                               TpTensors results, const int32_t* replaces,
                               TpFunction** function);
   // Lets such devices plan the function for the layouts of `args`, so that
-  // function_text can show that. It runs nothing.
+  // function_text can show that. It does not run the function.
   TpError* (*function_plan)(const TpContext* context, TpFunction* function,
                             TpTensors args);
 } TpRuntime;

@@ -37,6 +37,17 @@ Status AboutOp(const Context& context, const TpOp& op, const TpDevice* device,
   return context.op == &op ? status : About(op.name, device, status);
 }
 
+// A view is otherwise made when it is first read. Across processes that may
+// take a collective, and often only one of them reads it, as to print it.
+Status ReadViewNow(const Context& context, const Call& call) {
+  Tensor& view = *call.results[0].tensor;
+  if (call.op->def.view == nullptr || view.traced() ||
+      !call.device->holder().spans_processes()) {
+    return OkStatus();
+  }
+  return Resolve(Context(&context), view).status();
+}
+
 [[gnu::noinline]] Status RunInGeneral(const Context& context,
                                       const TpCall& given,
                                       bool kernel_declined) {
@@ -44,7 +55,8 @@ Status AboutOp(const Context& context, const TpOp& op, const TpDevice* device,
             {given.inputs, given.num_inputs}, {given.attrs, given.num_attrs});
   call.donated = given.donated;
   call.kernel_declined = kernel_declined;
-  const Status status = Dispatch(context, call);
+  Status status = Dispatch(context, call);
+  if (status.ok() && call.device->shards()) status = ReadViewNow(context, call);
   if (!status.ok()) return AboutOp(context, *given.op, call.device, status);
   TpTensor** next = given.results;
   for (Result& result : call.results) *next++ = result.tensor.release();

@@ -124,10 +124,13 @@ Status AlongAxis(const TpContext* given, const TpTensor* tensor,
   const Context context(given, kRecorded);
   const auto move = [&]() -> StatusOr<TensorRef> {
     TP_RETURN_IF_ERROR(NormalizeAxis(attrs.begin()->i, x->rank).status());
-    const bool splits =
-        &BuiltIn<Name>() == &BuiltIn<"shard">() && home->shards();
-    return home->composite() || splits ? Apply<Name>(context, *home, {x}, attrs)
-                                       : RecordTransfer(context, *x, *home);
+    if (&BuiltIn<Name>() == &BuiltIn<"unshard">() && home->shards()) {
+      Device* leaf = &home->holder();
+      while (leaf->composite()) leaf = &leaf->component(0);
+      return RecordTransfer(context, *x, *leaf);
+    }
+    return home->has_parts() ? Apply<Name>(context, *home, {x}, attrs)
+                             : RecordTransfer(context, *x, *home);
   };
   StatusOr<TensorRef> moved = move();
   home->NoteFailure(moved.status());

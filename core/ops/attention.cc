@@ -26,6 +26,10 @@ Status AttentionShape(Call& call) {
     }
     batch.back() = 1;
   }
+  // The components may have several query heads for each of the key heads.
+  if (kGroups && HeadsOf(shape) == TP_UNKNOWN_DIM && !batch.empty()) {
+    batch.back() = 1;
+  }
   TP_RETURN_IF_ERROR(BroadcastWith(shape, batch));
   const Ints q = call.input(0).dims().last(2);
   const Ints k = call.input(1).dims().last(2);

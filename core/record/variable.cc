@@ -141,8 +141,10 @@ StatusOr<TensorRef> Variable::NewValue(const Context& context, Tracer* tracer,
   }
   TP_ASSIGN_OR_RETURN(TensorRef value,
                       RecordConvert(context, given, home, dtype));
-  const bool known = IsKnown(type_.shape) && IsKnown(value->dims());
-  if (!add && known) {
+  // On a device that shards, `update` keeps the splits of the old value.
+  const bool is_plain =
+      IsKnown(type_.shape) && IsKnown(value->dims()) && (add || !home.shards());
+  if (!add && is_plain) {
     if (std::ranges::equal(value->dims(), type_.shape)) return value;
     return Apply<"broadcast_to">(context, home, {value.get()},
                                  {Ints(type_.shape)});
@@ -155,7 +157,7 @@ StatusOr<TensorRef> Variable::NewValue(const Context& context, Tracer* tracer,
     return value;
   }
   TP_ASSIGN_OR_RETURN(Tensor * current, traced ? traced.get() : Held());
-  if (!known) {
+  if (!is_plain) {
     // `update` checks that each component's part keeps its shape.
     if (add) {
       TP_ASSIGN_OR_RETURN(value,
@@ -172,8 +174,9 @@ StatusOr<TensorRef> Variable::Sum(const Context& context,
   Call call(BuiltIn<"add">());
   call.inputs = {&current, &addend};
   // A component that is not a host may refuse after another has added its part.
+  // A device that shards may first wait for a collective, which can time out.
   if (transaction == nullptr || !Transaction::MayOverwrite(*this) ||
-      (device_->has_parts() && !IsMadeOfHosts(*device_))) {
+      device_->shards() || (device_->has_parts() && !IsMadeOfHosts(*device_))) {
     TP_RETURN_IF_ERROR(Dispatch(context, call));
     return std::move(call.results[0].tensor);
   }

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import operator
+import weakref
 from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import Any, TypeVar, overload
@@ -13,12 +15,25 @@ import tensorplug as tp
 from . import _devices, _storage
 
 Where = torch.device | tp.Device | str
+Axes = Mapping[str, int | None]
 Module = TypeVar("Module", bound=torch.nn.Module)
 
 
 def _opened(where: Where) -> tp.Device:
     is_theirs = isinstance(where, torch.device) or str(where).split(":")[0] == _devices.TYPE
     return _devices.named(str(where)) if is_theirs else tp.device(str(where))
+
+
+def _is_sharded(t: torch.Tensor) -> bool:
+    return t.device.type == _devices.TYPE and _devices.named(t.device).mesh is not None
+
+
+def _leaves(x: tp.Tensor) -> list[tp.Tensor]:
+    try:
+        parts = tp.unpack(x)
+    except ValueError:  # Its device is not composite.
+        return [x]
+    return [leaf for part in parts for leaf in _leaves(part)]
 
 
 def _elements(t: torch.Tensor) -> tp.Tensor:
@@ -47,27 +62,38 @@ class _Shard(torch.autograd.Function):
         return cotangents[0].to(ctx.source), None, None, None
 
 
-def _axes_by_id(module: torch.nn.Module, axes: Mapping[str, int]) -> dict[int, int]:
+def _axes_by_id(module: torch.nn.Module, axes: Axes) -> dict[int, int]:
     named = [
         *module.named_parameters(remove_duplicate=False),
         *module.named_buffers(remove_duplicate=False),
     ]
-    chosen: dict[int, int] = {}
+    chosen = {}
     for pattern, axis in axes.items():
-        matches = [(name, t) for name, t in named if fnmatchcase(name, pattern)]
+        matches = {id(t): (name, t, axis) for name, t in named if fnmatchcase(name, pattern)}
         if not matches:
             raise ValueError(f"shard: no parameter or buffer is named like {pattern!r}")
-        for name, t in matches:
-            if not -t.ndim <= axis < t.ndim:
-                raise IndexError(f"shard: {name}, of shape {list(t.shape)}, has no axis {axis}")
-            if chosen.setdefault(id(t), axis % t.ndim) != axis % t.ndim:
-                raise ValueError(f"shard: {name} is given two axes")
-    return chosen
+        chosen |= matches
+    for name, t, axis in chosen.values():
+        if axis is not None and not -t.ndim <= operator.index(axis) < t.ndim:
+            raise IndexError(f"shard: {name}, of shape {list(t.shape)}, has no axis {axis}")
+    return {key: axis for key, (_, _, axis) in chosen.items() if axis is not None}
 
 
-def _shard_module(
-    module: Module, device: tp.Device, axes: Mapping[str, int], level: int | None
-) -> Module:
+def _split_gradients_of(parameter: torch.Tensor) -> None:
+    """A gradient may come whole, and some optimizers start their state as a copy of it."""
+    held = weakref.ref(parameter)
+
+    @torch.utils.hooks.unserializable_hook  # type: ignore[misc, untyped-decorator, unused-ignore]
+    def like_parameter(gradient: torch.Tensor) -> torch.Tensor:
+        like = held()
+        if like is None or like.device != gradient.device or not _is_sharded(like):
+            return gradient
+        return torch.empty_like(like, dtype=gradient.dtype).copy_(gradient)
+
+    parameter.register_hook(like_parameter)  # type: ignore[no-untyped-call, unused-ignore]
+
+
+def _shard_module(module: Module, device: tp.Device, axes: Axes, level: int | None) -> Module:
     held = [*module.parameters(), *module.buffers()]  # So that no id is used again.
     chosen = _axes_by_id(module, axes)
     chosen |= {id(t.grad): chosen[id(t)] for t in held if id(t) in chosen and t.grad is not None}
@@ -76,7 +102,11 @@ def _shard_module(
     def move(t: torch.Tensor) -> torch.Tensor:
         return _Shard.apply(t, device, chosen[id(t)], level) if id(t) in chosen else t.to(where)
 
-    return module._apply(move)
+    names = [name for name, p in module.named_parameters() if id(p) in chosen and p.requires_grad]
+    module._apply(move)
+    for name in names:
+        _split_gradients_of(module.get_parameter(name))
+    return module
 
 
 @overload
@@ -84,14 +114,13 @@ def shard(
     x: torch.Tensor, /, *, device: Where, axis: int = 0, level: int | None = None
 ) -> torch.Tensor: ...
 @overload
-def shard(
-    x: Module, /, *, device: Where, axis: Mapping[str, int], level: int | None = None
-) -> Module: ...
+def shard(x: Module, /, *, device: Where, axis: Axes, level: int | None = None) -> Module: ...
 def shard(x: Any, /, *, device: Where, axis: Any = 0, level: int | None = None) -> Any:
     """Returns a copy of a tensor on `device`, split along `axis` as by `tensorplug.shard`.
 
     A module is moved in place, as by its method `to`. `axis` then maps names of its parameters
-    and buffers, in which `*` stands for any text, to their axes; the others are replicated.
+    and buffers, in which `*` stands for any text, to their axes. A later entry overrides an
+    earlier one. Those with None, or with no entry, are replicated.
     """
     if isinstance(x, torch.Tensor):
         return _Shard.apply(x, _opened(device), axis, level)
@@ -119,12 +148,10 @@ def pack(parts: Sequence[torch.Tensor], /, *, device: Where, axis: int = 0) -> t
 
 
 def unpack(x: torch.Tensor, /) -> list[torch.Tensor]:
-    """Returns detached copies of the pieces that the mesh's components in this process hold."""
+    """Returns detached copies of the pieces on the mesh's innermost components in this process."""
     if not isinstance(x, torch.Tensor):
         raise TypeError(f"unpack: expected a tensor, got {type(x).__name__}")
-    if x.device.type != _devices.TYPE or not _devices.named(x.device).mesh:
+    if not _is_sharded(x):
         raise ValueError("unpack: the tensor is not on a sharded device")
-    pieces = tp.unpack(_storage.read(x))
-    if any(None in piece.shape for piece in pieces):
-        raise ValueError("unpack: a piece is split unevenly again; use tensorplug.unpack")
+    pieces = [leaf for part in tp.unpack(_storage.read(x)) for leaf in _leaves(part)]
     return [_wrapped(tp.copy(piece), x.dtype) for piece in pieces]

@@ -21,6 +21,7 @@ PC_FILES = {
     "libgtest-dev": "gtest*.pc",
     "libhwy-dev": "libhwy*.pc",
     "liblapacke-dev": "lapacke.pc",
+    "libopenblas-dev": "openblas.pc",
 }
 
 

@@ -145,9 +145,9 @@ constexpr OpDef Factors(OpDef def) {
   if (*def.samples == '\0') def.samples = kSquares;
   def.derivative.wide = true;
   def.tolerance = 256;
-  if (std::string_view(def.signature).find("x2") == std::string_view::npos) {
-    def.axes = AllButLast<2>;
-  }
+  def.axes = [](Axes& axes) {
+    if (axes.call.inputs.size() == 1) AllButLast<2>(axes);
+  };
   def.traits |=
       TP_TRAIT_NEEDS_DIAGONAL | TP_TRAIT_FINITE_INPUTS | TP_TRAIT_NORMWISE;
   def.cost = TP_COST_UNKNOWN;

@@ -76,6 +76,23 @@ Splits WithSplit(const Mesh& mesh, const Splits& splits, Ints shape,
   return result;
 }
 
+// `pack` compares the shapes of the parts, so the numbers go into an empty one.
+void CheckAgreed(const Steps& steps, Ints shape, int64_t axis, Levels levels) {
+  if (!steps.mesh.spans_processes()) return;
+  const auto hash = std::hash<std::string>()(ShapeText(shape));
+  const Shape numbers = {0, axis, levels, static_cast<int64_t>(hash >> 40)};
+  const Tensor packed = steps.mesh.Pack(
+      steps.context, 1,
+      [&](int64_t /*rank*/) { return EmptyOnHost(steps.context, numbers); });
+  if (std::ranges::count(packed.shape(), TP_UNKNOWN_DIM) == 0) return;
+  throw Error(TP_INVALID_ARGUMENT,
+              "the ranks disagree on the shape, the axis or the level; this "
+              "one splits " +
+                  (shape.empty() ? "its piece" : ShapeText(shape)) +
+                  " along axis " + std::to_string(axis) +
+                  ". To give each rank's own piece, use pack");
+}
+
 Value Scatter(const Steps& steps, const Tensor& source, int64_t axis,
               Levels levels) {
   const Device cpu("cpu");

@@ -10,6 +10,9 @@ namespace tp::sharded {
 Splits WithSplit(const Mesh& mesh, const Splits& splits, Ints shape,
                  int64_t axis, Levels levels);
 
+// Throws unless all processes are about to split one shape in one way.
+void CheckAgreed(const Steps& steps, Ints shape, int64_t axis, Levels levels);
+
 // Copies to each member only its piece of `source`, which is on another device.
 Value Scatter(const Steps& steps, const Tensor& source, int64_t axis,
               Levels levels);

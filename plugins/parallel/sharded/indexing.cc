@@ -95,7 +95,7 @@ Value IndexSplitAxis(const Steps& steps, const Call& call) {
     result.part =
         steps.Run("where", {steps.Run("expand_dims", {held}, {trailing}),
                             result.part, NeutralZero(x.dtype)});
-    result.sum = std::make_shared<PendingSum>(LevelsOf(along), steps.cause);
+    result.SumLater(LevelsOf(along), steps.cause);
     return result.shape.empty() ? Summed(steps, result) : result;
   }
   Shape start(axis + 1, 0);
@@ -104,6 +104,7 @@ Value IndexSplitAxis(const Steps& steps, const Call& call) {
       steps.Run("slice", {result.part},
                 {start, Shape(axis + 1, std::numeric_limits<int64_t>::max()),
                  Shape(axis + 1, 1)});
+  if (result.sum) result.SumLater(result.summed(), steps.cause);
   for (const Split& split : along) Insert(result.splits, split);
   return result;
 }

@@ -39,14 +39,9 @@ Mesh::Mesh(TpDevice& device) : device_(&device), counts_(CountsOf(device)) {
   for (int level = 0; level < depth(); ++level) {
     if (counts_[level] > 1) levels_ |= 1U << level;
   }
-  const Device cpu("cpu");
   for (Levels some = levels_; some != 0; some = (some - 1) & levels_) {
     markers_[some] = Pack(nullptr, some, [&](int64_t member) {
-      const int64_t shape[] = {0, member};
-      Tensor marker;
-      Check(api->from_host(nullptr, cpu.get(), kDtypeOf<bool>, {shape, 2},
-                           nullptr, marker.out()));
-      return marker;
+      return EmptyOnHost(nullptr, Shape{0, member});
     });
   }
 }
@@ -94,7 +89,8 @@ Tensor Mesh::Pack(const TpContext* context, Levels levels,
                   const Maker& make) const {
   if (levels == 0) return make(0).To(Device(device_), TP_COPY_ALWAYS, context);
   Tensor packed = PackFrom(context, *device_, levels, 0, make);
-  // The runtime takes packed parts to differ, also on the levels between.
+  // `pack` marks a level as one whose parts differ. A broadcast clears that
+  // mark on the outer levels that only had to be passed through.
   for (int level = 0; levels >> level != 0; ++level) {
     if (Has(levels, level)) continue;
     packed = Op("broadcast_from")({packed}, {0, level}, {}, context);
@@ -117,6 +113,13 @@ Tensor Mesh::PackFrom(const TpContext* context, TpDevice& device, Levels levels,
   Check(api->pack(context, &device, Lend(parts).data, parts.size(),
                   packed.out()));
   return packed;
+}
+
+Tensor EmptyOnHost(const TpContext* context, Ints shape) {
+  Tensor empty;
+  Check(api->from_host(context, Device("cpu").get(), kDtypeOf<bool>,
+                       {shape.data(), shape.size()}, nullptr, empty.out()));
+  return empty;
 }
 
 std::vector<Tensor> PartsOf(const TpContext* context, const Tensor& tensor) {

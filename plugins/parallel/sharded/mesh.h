@@ -59,6 +59,9 @@ class Mesh {
   std::map<Levels, Tensor> markers_;
 };
 
+// A tensor of bool on the CPU, with a shape that has a 0.
+Tensor EmptyOnHost(const TpContext* context, Ints shape);
+
 // The parts of a tensor on a composite device. Empty on any other.
 std::vector<Tensor> PartsOf(const TpContext* context, const Tensor& tensor);
 

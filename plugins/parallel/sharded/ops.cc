@@ -49,7 +49,7 @@ Value FillLike(const Steps& steps, const Call& call) {
 Value Copy(const Steps& steps, const Call& call) {
   Value x = Current(call.input(0));
   x.part = RunOnParts(steps, call.call, {&x.part, 1});
-  if (x.sum) x.sum = std::make_shared<PendingSum>(x.summed(), x.sum->cause);
+  if (x.sum) x.SumLater(x.summed(), x.sum->cause);
   return x;
 }
 

@@ -28,7 +28,28 @@ Levels PassedSum(const Call& call) {
                                                                      : 0;
 }
 
-// As all_reduce names it.
+// Repeats a call that permutes axes, whose attributes are lists, on a total.
+PendingSum::View ViewOf(const TpCall& call) {
+  std::vector<Shape> lists;
+  for (const TpAttr& attr : std::span(call.attrs, call.num_attrs)) {
+    lists.push_back(ToShape(IntsOf(attr)));
+  }
+  return [op = call.op, lists](const Steps& steps, const Tensor& total) {
+    std::vector<TpAttr> attrs;
+    attrs.reserve(lists.size());
+    for (const Shape& list : lists) attrs.push_back(Attr(list));
+    Tensor result;
+    steps.Run({.op = op,
+               .inputs = Lend({&total, 1}).data,
+               .num_inputs = 1,
+               .attrs = attrs.data(),
+               .num_attrs = attrs.size()},
+              {&result, 1});
+    return result;
+  };
+}
+
+// The `op` of the all_reduce that combines the results of a reduction's pieces.
 const char* CombinerOf(const TpOp& op) {
   const std::string_view name = op.combiner != nullptr ? op.combiner : "add";
   return name == "multiply"  ? "prod"
@@ -168,9 +189,14 @@ Values PlacedCall::Run() {
     }
     return results;
   }
-  result.sum = std::make_shared<PendingSum>(
-      combined | passed_sum_,
-      passed_sum_ != 0 ? call_.input(0).sum->cause : steps_.cause);
+  if (combined != 0) {
+    result.SumLater(combined, steps_.cause);
+  } else if (count == 1 && call_.input(0).splits == placement_.SplitsOf(0) &&
+             call_.input(0).repeats == 0) {
+    result.sum = std::make_shared<PendingSum>(call_.input(0).sum, ViewOf(own));
+  } else {
+    result.SumLater(passed_sum_, call_.input(0).sum->cause);
+  }
   // A loss is summed at once, so that one process alone can then read it.
   if (result.shape.empty()) result = Summed(steps_, std::move(result));
   return results;

@@ -10,7 +10,7 @@ namespace tp::sharded {
 // A call whose inputs have been moved to where the Placement wants them.
 class PlacedCall {
  public:
-  // Input 0 also keeps `kept`, splits along an axis that has no label.
+  // `kept` has further splits for input 0, along an axis that has no label.
   PlacedCall(const Steps& steps, const Call& call, const Placement& placement,
              const Splits& kept = {});
 

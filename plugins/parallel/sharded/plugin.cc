@@ -54,7 +54,9 @@ class Sharded {
   // It asks no other process, as often only one of them prints.
   void Summarize(const TpContext* context, const TpTensor* tensor,
                  TpSink sink) const {
-    const Value value = Current(ValueOf(tensor));
+    Value value = Current(ValueOf(tensor));
+    // A total that only this process kept would change the order of later sums.
+    if (value.sum) value.SumLater(value.summed(), value.sum->cause);
     const Steps steps(mesh_, context, "printing");
     const bool is_elsewhere =
         mesh_.spans_processes() &&
@@ -83,6 +85,8 @@ class Sharded {
              int64_t level, TpTensor* result) const {
     const Steps steps(mesh_, context, "shard");
     const Levels levels = mesh_.levels() & (level < 0 ? ~0U : 1U << level);
+    CheckAgreed(steps, source->varies != 0 ? Ints() : ShapeOf(*source), axis,
+                levels);
     if (source->varies != 0) {
       FillSlot(result, FromPieces(steps, Tensor(source), axis));
     } else if (source->device != &device_) {

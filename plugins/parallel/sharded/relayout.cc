@@ -1,4 +1,4 @@
-// Changes how the mesh holds a value. All communication is here.
+// Changes how the mesh holds a value.
 
 #include "plugins/parallel/sharded/relayout.h"
 
@@ -193,6 +193,20 @@ void Exchange(const Steps& steps, Value& value, const Split& from, Split to) {
   Fold(steps, value, std::move(part), false);
 }
 
+// `sum` is that of `value`, or its base.
+Tensor Total(const Steps& steps, const Value& value, PendingSum& sum) {
+  if (const std::lock_guard guard(sum.lock); sum.total) return sum.total;
+  Tensor total = sum.base
+                     ? sum.view(steps, Total(steps, value, *sum.base))
+                     : steps.Collective("all_reduce", value, sum.terms,
+                                        sum.levels, {Attr("sum")}, sum.cause);
+  if (total->dtype != value.dtype)
+    total = steps.Run("astype", {total}, {value.dtype});
+  const std::lock_guard guard(sum.lock);
+  if (!sum.total) sum.total = total;
+  return total;
+}
+
 const Split* OnLevels(const Splits& splits, Levels levels) {
   const auto found = std::ranges::find(splits, levels, &Split::levels);
   return found != splits.end() ? &*found : nullptr;
@@ -212,24 +226,18 @@ Value Current(Value value) {
 }
 
 Value Summed(const Steps& steps, Value value) {
-  value = Current(std::move(value));
   if (!value.sum) return value;
-  const std::shared_ptr<PendingSum> sum = std::move(value.sum);
-  value.part = steps.Collective("all_reduce", value, value.part, sum->levels,
-                                {Attr("sum")}, sum->cause);
-  if (value.part->dtype != value.dtype) {
-    value.part = steps.Run("astype", {value.part}, {value.dtype});
-  }
-  const std::lock_guard guard(sum->lock);
-  if (!sum->total) sum->total = value.part;
+  value.part = Total(steps, value, *value.sum);
+  value.sum = nullptr;
   return value;
 }
 
 Value Moved(const Steps& steps, Value value, const Splits& splits) {
   if (value.repeats == 0 && value.splits == splits) return value;
-  // The old total would have the old layout.
-  if (value.sum) {
-    value.sum = std::make_shared<PendingSum>(value.summed(), value.sum->cause);
+  if (const std::shared_ptr<PendingSum> sum = std::move(value.sum)) {
+    value = Moved(steps, std::move(value), splits);
+    value.SumLater(sum->levels, sum->cause);
+    return value;
   }
   if (CountOf(value.shape) == 0) {
     const Tensor none = steps.Upload(value.part->dtype, Shape{0}, nullptr);

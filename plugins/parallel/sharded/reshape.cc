@@ -67,7 +67,7 @@ Value Reshape(const Steps& steps, const Call& call) {
         InShape(steps.mesh, own, x.shape, shape, unit);
     if (!moved || (!after.empty() && after[0].axis == moved->axis &&
                    after[0].blocks == moved->blocks)) {
-      // One element of an axis of length 1 is no loss.
+      // Dropping a split axis of length 1, as x[0] does, needs no better rule.
       if (own.period() > 1) steps.NoteGather(x);
       continue;
     }
@@ -76,10 +76,13 @@ Value Reshape(const Steps& steps, const Call& call) {
     Insert(after, *moved);
   }
   x = Moved(steps, std::move(x), before);
-  x.part = steps.ToLocalShape("reshape", x.part, after, shape);
   x.shape = ToShape(shape);
-  x.splits = std::move(after);
-  if (x.sum) x.sum = std::make_shared<PendingSum>(x.summed(), x.sum->cause);
+  x.splits = after;
+  auto view = [after, shape = x.shape](const Steps& on, const Tensor& part) {
+    return on.ToLocalShape("reshape", part, after, shape);
+  };
+  x.part = view(steps, x.part);
+  if (x.sum) x.sum = std::make_shared<PendingSum>(x.sum, std::move(view));
   return shape.empty() ? Summed(steps, std::move(x)) : x;
 }
 

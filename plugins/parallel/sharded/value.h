@@ -2,9 +2,11 @@
 #define TENSORPLUG_PLUGINS_PARALLEL_SHARDED_VALUE_H_
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <mutex>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "plugins/parallel/sharded/mesh.h"
@@ -49,13 +51,28 @@ int64_t CountHeld(const Mesh& mesh, const Splits& splits, int64_t member,
 Shape LocalShape(const Mesh& mesh, const Splits& splits, int64_t member,
                  Ints shape);
 
+class Steps;
+
 // A sum over levels of the mesh that is not yet done. It is put off so that
 // several can be added up first. Once done, it is kept for later readers.
 struct PendingSum {
-  PendingSum(Levels levels, const char* cause) : levels(levels), cause(cause) {}
+  using View = std::function<Tensor(const Steps&, const Tensor& total)>;
+
+  PendingSum(Levels levels, const char* cause, Tensor terms)
+      : levels(levels), cause(cause), terms(std::move(terms)) {}
+  // The sum of a reshape or a transpose of the terms of `base`. It is that
+  // view of their total, so all the views of one tensor share an all_reduce.
+  PendingSum(const std::shared_ptr<PendingSum>& base, View view)
+      : levels(base->levels),
+        cause(base->cause),
+        base(base),
+        view(std::move(view)) {}
 
   const Levels levels;
   const char* const cause;  // The op that made the terms.
+  const Tensor terms;       // Empty if there is a base.
+  const std::shared_ptr<PendingSum> base;
+  const View view;
   std::mutex lock;
   Tensor total;
 };
@@ -64,6 +81,10 @@ struct PendingSum {
 // It is replicated on the levels that neither `splits` nor `sum` has.
 struct Value {
   Levels summed() const { return sum ? sum->levels : 0; }
+  // Makes the parts the terms of a new sum.
+  void SumLater(Levels levels, const char* cause) {
+    sum = std::make_shared<PendingSum>(levels, cause, part);
+  }
   bool Repeats(size_t axis) const { return (repeats >> axis & 1) != 0; }
   // `shape`, with 1 for each axis that repeats.
   Shape StoredShape() const;

@@ -294,8 +294,13 @@ def test_the_gradient_of_attention_over_uneven_groups_of_heads(wrap, rng):
         assert_allclose(tp.concat(tp.unpack(ours)), expected, atol=1e-12)
 
 
-@pytest.mark.parametrize("name", ["nn.max_pool", "nn.sum_pool", "top_k"])
+@pytest.mark.parametrize("name", ["nn.max_pool", "nn.sum_pool"])
 def test_a_gradient_along_an_uneven_axis_names_the_way_out(name):
     x = tp.shard(tp.ones((1, 1, 5)), device="parallel(cpu, cpu)", axis=2)
     with pytest.raises(ValueError, match=f"{name}.*between the components; unpack"):
         tp.grad(lambda x: tp.op(name)(x, 2)[0].sum())(x)
+
+
+def test_the_gradient_of_top_k_along_an_uneven_axis():
+    x = tp.shard(tp.asarray([1.0, 3, 2, 5, 4]), device="parallel(cpu, cpu)")
+    assert tp.unshard(tp.grad(lambda x: tp.top_k(x, 1)[0].sum())(x)).tolist() == [0, 1, 0, 1, 0]

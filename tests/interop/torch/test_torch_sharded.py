@@ -100,6 +100,22 @@ def test_no_component_holds_a_split_weight_or_its_state(backend):
             assert max(piece.numel() for piece in unpack(t)) < 0.6 * p.numel()
 
 
+@pytest.mark.parametrize("name", ["words.weight", "up.weight"])
+def test_a_gradient_that_comes_whole_is_split(name):
+    model = shard(Transformer(), device=PAIR, axis={"*": -1, "*.bias": None})
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1, momentum=0.9)
+    model(shard(torch.ones(3, 5, dtype=torch.int64), device=PAIR)).sum().backward()
+    optimizer.step()
+    p = model.get_parameter(name)
+    for t in (p, p.grad, optimizer.state[p]["momentum_buffer"]):
+        assert [piece.shape for piece in unpack(t)] == [(len(p), 12)] * 2
+
+
+def test_unpack_opens_a_nested_mesh():
+    x = shard(torch.arange(5), device="sharded(parallel(parallel(cpu, cpu), parallel(cpu, cpu)))")
+    assert [piece.tolist() for piece in unpack(x)] == [[0, 1], [2], [3], [4]]
+
+
 def test_training_under_mpirun(monkeypatch, request):
     monkeypatch.setenv("PYTHONPATH", str(request.path.parent), prepend=os.pathsep)
     script = """
@@ -107,6 +123,8 @@ def test_training_under_mpirun(monkeypatch, request):
         torch.set_num_threads(1)
         check_training(convolutional, "sharded(mpi(cpu))")
         check_training(Transformer, "sharded(mpi(cpu))", TENSOR_PARALLEL)
+        test_a_step_sums_only_the_loss_and_gradients(Transformer, "sharded(mpi(cpu))")
+        test_a_tensor_parallel_block_needs_two_all_reduces("sharded(mpi(cpu))")
         x = pack([torch.full((rank,), rank)], device="sharded(mpi(cpu))")
         assert (x.tolist(), unpack(x + 1)[0].tolist()) == ([1, 2, 2], [rank + 1] * rank)
     """
@@ -114,10 +132,11 @@ def test_training_under_mpirun(monkeypatch, request):
 
 
 @pytest.mark.parametrize("make", [dense, Transformer])
-def test_a_step_sums_only_the_loss_and_gradients(make):
-    model = make().to(tensorplug.torch.device(PAIR))
-    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
-    x, y = (shard(t, device=PAIR) for t in list(batches(model, 2))[1])
+def test_a_step_sums_only_the_loss_and_gradients(make, spec=PAIR):
+    torch.manual_seed(0)
+    model = make().to(tensorplug.torch.device(spec))
+    optimizer = torch.optim.Adam(model.parameters())
+    x, y = (shard(t, device=spec) for t in list(batches(model, 2))[1])
     with tp.profile() as profile:
         F.cross_entropy(model(x), y).backward()
         optimizer.step()
@@ -125,9 +144,10 @@ def test_a_step_sums_only_the_loss_and_gradients(make):
     assert collectives_in(profile) == {"all_reduce": len(list(model.parameters())) + 2}
 
 
-def test_a_tensor_parallel_block_needs_two_all_reduces():
-    model = shard(Transformer(), device=PAIR, axis=TENSOR_PARALLEL)
-    x = torch.randn(3, 5, 24).to(tensorplug.torch.device(PAIR))
+def test_a_tensor_parallel_block_needs_two_all_reduces(spec=PAIR):
+    torch.manual_seed(0)
+    model = shard(Transformer(), device=spec, axis=TENSOR_PARALLEL)
+    x = torch.randn(3, 5, 24).to(tensorplug.torch.device(spec))
     with tp.profile() as profile:
         model.block(x)
     assert collectives_in(profile) == {"all_reduce": 2}

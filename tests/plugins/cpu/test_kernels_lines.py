@@ -46,6 +46,18 @@ def test_sorts_are_stable_in_any_layout(cpu, rng, dtype):
                 assert_same(call(cpu, "sort", x, **how), np.take_along_axis(x, order, axis), how)
 
 
+@pytest.mark.parametrize("axis", [0, 1, 2])
+def test_take_along_axis(rng, axis):
+    x = rng.standard_normal((300, 40, 6)).T[::-1]
+    shape = [(1, 50, 700)[(i - axis) % 3] for i in range(3)]
+    indices = rng.integers(-6, 6, [n if i == axis else x.shape[i] for i, n in enumerate(shape)])
+    for given in (indices, indices[:1, :1], indices[..., :1]):
+        expected = np.take_along_axis(x, given, axis)
+        assert_same(call(CPU, "take_along_axis", x, given, axis=axis), expected)
+    with pytest.raises(IndexError, match=f"index 300 is out of range for axis {axis} "):
+        call(CPU, "take_along_axis", x, np.full((1, 1, 1), 300), axis=axis)
+
+
 def test_scatter_add_along_axis(rng):
     x, values = rng.integers(9, size=(3, 4, 5)), rng.integers(9, size=(7, 5))
     indices = rng.integers(-4, 4, (3, 7, 1))

@@ -430,3 +430,19 @@ def test_beside_the_lapacks_of_other_libraries(run_python, order):
             print(round(float(importlib.import_module(name + ".linalg").svdvals(x)[0])))
     """)
     assert output.split() == ["201"] * 8
+
+
+def test_lapack_keeps_to_the_thread_budget(run_python):
+    """OpenBLAS's own threads would show as time that this one did not spend."""
+    script = """
+        import time
+        import tensorplug as tp
+
+        x = tp.random.normal((1200, 1200), 0, device="cpu(threads=1)")
+        tp.linalg.solve(x, x)
+        time.sleep(1)  # Its threads spin for a while after it loads.
+        whole, own = time.process_time(), time.thread_time()
+        tp.linalg.solve(x, x)
+        print(time.process_time() - whole < 1.1 * (time.thread_time() - own))
+    """
+    assert run_python(script) == "True\n"

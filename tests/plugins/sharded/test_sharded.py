@@ -135,6 +135,31 @@ def test_a_write_keeps_the_splits():
     assert shapes(x) == [(2, 4), (2, 4), (1, 4)]
 
 
+def test_a_variable_keeps_its_splits():
+    v = tp.Variable(tp.shard(tp.zeros(5), device=THREE))
+    v.assign(np.arange(5.0))
+    assert [piece.tolist() for piece in tp.unpack(v.read())] == [[0, 1], [2, 3], [4]]
+    assert tp.unshard(v.read()).device == tp.device("cpu")
+
+
+def test_all_views_of_a_pending_sum_share_one_all_reduce(rng):
+    array = rng.standard_normal((5, 4))
+    x = tp.shard(array, device=THREE)
+    total, expected = x.T @ (x + 1), array.T @ (array + 1)
+    with tp.profile() as profile:
+        for view in (lambda y: y.T, lambda y: y.reshape(2, 8).T, lambda y: y[::-1], lambda y: y):
+            np.testing.assert_allclose(on_host(view(total) * 2), view(expected) * 2)
+    assert collectives_in(profile) == {"all_reduce": 1}
+
+
+def test_shared_key_heads_that_split_unevenly(rng):
+    arrays = [rng.standard_normal((2, heads, 4, 2)) for heads in (6, 3)]
+    gradient = tp.jit(tp.grad(lambda q, k: tp.sin(tp.nn.attention(q, k, k)).sum()))
+    by_head = (tp.shard(array, device=GRID, axis=1, level=0) for array in arrays)
+    found = gradient(*(tp.shard(x, device=GRID, level=1) for x in by_head))
+    np.testing.assert_allclose(on_host(found), gradient(*map(tp.asarray, arrays)), atol=1e-12)
+
+
 def network(weights, x):
     hidden = tp.nn.gelu(tp.nn.layer_norm(x @ weights[0] + weights[1]))
     return hidden @ weights[2]

@@ -72,16 +72,32 @@ def test_each_rank_brings_its_own_piece():
             x = tp.pack([np.full((rank, 2), rank + 0.5)], device=spec)
             assert x.tolist() == [[1.5, 1.5], [2.5, 2.5], [2.5, 2.5]]
             assert tp.unpack(x * 2)[0].tolist() == [[2 * rank + 1] * 2] * rank
-            mean, gram = x.mean(), x.T @ x
-            if rank == 1:  # Neither asks the other ranks.
-                assert mean.item() == 13 / 6
+            mean, gram, row = x.mean(), x.T @ x, x[0]
+            if rank == 1:  # None of these asks the other ranks.
+                assert (mean.item(), row.tolist()) == (13 / 6, [1.5, 1.5])
                 assert "split on axis 0" in repr(x) and "a pending sum" in repr(gram)
             assert gram.tolist() == [[14.75] * 2] * 2
             assert x[x > 2].tolist() == [2.5] * 4
             with pytest.raises(ValueError, match="only along axis 0"):
                 tp.pack([np.ones((1, rank))], device=spec)
+            for shape, axis in [((6 + rank,), 0), ((6, 6), rank % 2)]:
+                with pytest.raises(ValueError, match="the ranks disagree on the shape"):
+                    tp.shard(np.ones(shape), device=spec, axis=axis)
     """
     succeed(script, ranks=3)
+
+
+def test_a_late_rank_loses_no_variable():
+    script = """
+        x = tp.shard(tp.ones((4, 2)), device="sharded(mpi(cpu, timeout=1))")
+        v = tp.Variable(tp.ones((2, 2), device=x.device) * 1)
+        gram = x.T @ x
+        time.sleep(3 * rank)
+        with pytest.raises((TimeoutError, RuntimeError)):
+            v.assign_add(gram)
+        assert v.read().tolist() == [[1, 1], [1, 1]]
+    """
+    succeed(script)
 
 
 def test_a_failure_on_one_rank_fails_the_step_on_all():
