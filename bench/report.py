@@ -39,6 +39,34 @@ def mean_line(results: Sequence[Result], target: float) -> str:
     return ROW.format("geometric mean", results[0].threads, "", "", *figures).rstrip()
 
 
+def draw_survey(results: Sequence[Result], path: Path) -> None:
+    """A row for each dtype, size and count of threads, with a dot for each op."""
+    import matplotlib
+    from matplotlib.figure import Figure
+
+    rows: dict[str, list[Result]] = {}
+    for result in results:
+        threads = f"{result.threads} thread{'s' * (result.threads > 1)}"
+        rows.setdefault(f"{result.name.partition(', ')[2]}, {threads}", []).append(result)
+    figure = Figure(figsize=(9, 1 + 0.22 * len(rows)), layout="constrained")
+    axes = figure.subplots()
+    axes.axvline(1, color="black", linewidth=0.8)
+    for row, each in enumerate(rows.values()):
+        ratios = [result.ratio for result in each]
+        # As a picture, since thousands of dots would make the file large.
+        axes.plot(ratios, [row] * len(each), "o", color="C0", ms=3, alpha=0.3, rasterized=True)
+        axes.plot(statistics.geometric_mean(ratios), row, "D", color="C1", ms=5)
+        axes.plot(each[0].target, row, "|", color="firebrick", ms=10)
+    axes.set_xscale("log")
+    ticks = [0.01, 0.1, 0.2, 0.5, 1, 2, 5, 10]
+    axes.set_xticks(ticks, map(str, ticks))
+    axes.set_xlabel("tensorplug / the best peer: each op, their geometric mean, and the target")
+    axes.set_yticks(range(len(rows)), list(rows), fontsize=8)
+    axes.invert_yaxis()
+    with matplotlib.rc_context({"svg.fonttype": "none"}):
+        figure.savefig(path)
+
+
 def draw(groups: Mapping[str, Sequence[Result]], path: Path) -> None:
     """A row for each piece of work, with a dot for each ratio and a bar at the target."""
     import matplotlib

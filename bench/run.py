@@ -80,8 +80,12 @@ def main() -> None:
                     groups.setdefault(group, []).append(result)
     if not groups:
         parser.error("no work matches")
-    report.draw(groups, options.chart)
-    print(f"The chart is in {options.chart}")
+    if surveyed := groups.pop("tiny", []) + groups.pop("survey", []):
+        report.draw_survey(surveyed, path := options.chart.with_stem("survey"))
+        print(f"The chart of all ops is in {path}")
+    if groups:
+        report.draw(groups, options.chart)
+        print(f"The chart is in {options.chart}")
 
 
 if __name__ == "__main__":

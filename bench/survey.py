@@ -16,10 +16,15 @@ import tensorplug as tp
 from tensorplug import _core
 
 DTYPES = ("float32", "float64", "bfloat16", "int32")
-ARRAYS = """x, y: n x n, from 0.5 to 1 or from 1 to 99.  big: x + 1.  c: bool, like x.  v: a row of x.
-p: v, sorted.  i: n indices.  j: indices like x.  d: the dtype.  q: 4 heads of tokens.
-im, f: images of 16 channels, and their filters.  m: positive definite, at most 300 x 300."""
 
+# The calls use these names:
+#
+#   x, y    n x n, from 0.5 to 1 or from 1 to 99    big     x + 1
+#   v, p    a row of x, and that row sorted         c       bool, like x
+#   i, j    n indices, and indices like x           d       the dtype
+#   im, f   images of 16 channels, their filters    q       4 heads of tokens
+#   m       positive definite, at most 300 x 300
+#
 # Ours, NumPy's and PyTorch's. NumPy's is ours unless it is given; "" is for a library without one.
 # In all of them a bare name is that library's function.
 CALLS: dict[str, tuple[str, str | None, str]] = {

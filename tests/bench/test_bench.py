@@ -66,3 +66,17 @@ def test_the_rows_of_attention_and_of_narrow_products_run(tmp_path):
     table = subprocess.check_output(command, text=True, timeout=300)
     for name in work:
         assert re.search(rf"{name}.* \d\.\d\d +1\.05", table), table
+
+
+@pytest.mark.peers
+def test_the_survey_covers_the_table(tmp_path):
+    script = """if True:
+        import survey, tensorplug as tp
+        timed = {case.name.partition(",")[0] for case in survey.cases(8, 1)}
+        print(sorted(set(tp._core.op_names()) - timed - survey.WITHOUT_PEER))
+    """
+    assert subprocess.check_output([sys.executable, "-c", script], cwd=BENCH, text=True) == "[]\n"
+    command = [sys.executable, BENCH / "run.py", "tiny", "--match", "^tril"]
+    table = subprocess.check_output([*command, "--chart", tmp_path / "chart.svg"], text=True)
+    assert re.search(r"tril, int32, 4 x 4.* \d\.\d\d +2\.00", table), table
+    assert "int32, 4 x 4, 1 thread" in (tmp_path / "survey.svg").read_text()
