@@ -4,6 +4,7 @@ It sets JAX's device count, and so must be the first to use JAX in its process.
 """
 
 from collections.abc import Callable, Iterator
+from itertools import pairwise
 from typing import Any
 
 import jax
@@ -36,7 +37,7 @@ def our_step(device: str, arrays: list[Any], batch: tuple[Any, Any]) -> Step:
     variables = [tp.Variable(tp.asarray(array, device=device)) for array in arrays]
 
     def loss(weights: list[tp.Tensor], x: tp.Tensor, y: tp.Tensor) -> tp.Tensor:
-        errors = squared_errors(tp, weights, x, y)
+        errors: tp.Tensor = squared_errors(tp, weights, x, y)
         return errors.mean() if device == SHARDED else errors.sum() / batch[1].size
 
     @tp.jit
@@ -78,7 +79,7 @@ def jax_step(arrays: list[Any], batch: tuple[Any, Any]) -> Step:
 def training_cases(rows: int, widths: tuple[int, ...]) -> Iterator[Case]:
     rng = np.random.default_rng(0)
     arrays = []
-    for into, out in zip(widths, widths[1:], strict=False):
+    for into, out in pairwise(widths):
         arrays += [rng.standard_normal((into, out), np.float32) / into**0.5, np.zeros(out, "f")]
     x, y = (rng.standard_normal((rows, n), np.float32) for n in (widths[0], widths[-1]))
     ours, by_hand = (our_step(device, arrays, (x, y)) for device in (SHARDED, PAIR))

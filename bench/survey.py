@@ -61,7 +61,7 @@ CALLS: dict[str, tuple[str, str | None, str]] = {
     **{
         name: (f"{name}(x, axis=1)", None, f"{theirs}(x, 1)")
         for name, theirs in {
-            **{name: name for name in "sum prod argmax argmin mean any all".split()},
+            **{name: name for name in ["sum", "prod", "argmax", "argmin", "mean", "any", "all"]},
             **{"max": "amax", "min": "amin", "count_nonzero": "count_nonzero"},
             **{"cumulative_sum": "cumsum", "cumulative_prod": "cumprod"},
         }.items()
@@ -125,7 +125,19 @@ CALLS: dict[str, tuple[str, str | None, str]] = {
     "nn.sum_pool": ("nn.avg_pool(im, 2)", "", "F.avg_pool2d(im, 2)"),
     **{
         f"linalg.{name}": (f"linalg.{name}(m)", None, f"linalg.{name}(m)")
-        for name in "cholesky inv det slogdet qr svd svdvals eigh eigvalsh eig eigvals".split()
+        for name in [
+            "cholesky",
+            "inv",
+            "det",
+            "slogdet",
+            "qr",
+            "svd",
+            "svdvals",
+            "eigh",
+            "eigvalsh",
+            "eig",
+            "eigvals",
+        ]
     },
     "linalg.solve": ("linalg.solve(m, m)", None, "linalg.solve(m, m)"),
     **{
@@ -133,16 +145,16 @@ CALLS: dict[str, tuple[str, str | None, str]] = {
         for name in ("fft", "ifft", "rfft", "irfft")
     },
 }
-# The collectives have groups of their own, as do the narrow products and attention's variants.
-WITHOUT_PEER = {
-    *"all_reduce all_gather reduce_scatter all_to_all broadcast_from component_index".split(),
-    *"reduce_scatter_like all_to_all_like reduce_to_like".split(),
-    *"stop_gradient reshape_like broadcast_like sum_like arange_like bitcast".split(),
-    *"wide_matmul nn.quantized_matmul nn.grouped_attention nn.attention_backward".split(),
-    "nn.argmax_pool",
-    # On real numbers, the peers return their argument.
-    *"real imag conj positive".split(),
-}
+# The collectives have groups of their own, as do the narrow products and attention's variants. For
+# the others, the peers have no such function, or return their argument.
+NOT_TIMED = """
+    all_reduce all_gather reduce_scatter all_to_all broadcast_from component_index
+    reduce_scatter_like all_to_all_like reduce_to_like
+    wide_matmul nn.quantized_matmul nn.grouped_attention nn.attention_backward nn.argmax_pool
+    stop_gradient reshape_like broadcast_like sum_like arange_like bitcast
+    real imag conj positive
+"""
+WITHOUT_PEER = set(NOT_TIMED.split())
 IN_PYTORCH = {"equal": "eq", "bitwise_invert": "bitwise_not"}
 
 

@@ -6,7 +6,7 @@ import operator
 import weakref
 from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
-from typing import Any, TypeVar, overload
+from typing import Any, TypeAlias, TypeVar, overload
 
 import torch
 
@@ -14,7 +14,7 @@ import tensorplug as tp
 
 from . import _devices, _storage
 
-Where = torch.device | tp.Device | str
+Where: TypeAlias = torch.device | tp.Device | str
 Axes = Mapping[str, int | None]
 Module = TypeVar("Module", bound=torch.nn.Module)
 
@@ -67,7 +67,7 @@ def _axes_by_id(module: torch.nn.Module, axes: Axes) -> dict[int, int]:
         *module.named_parameters(remove_duplicate=False),
         *module.named_buffers(remove_duplicate=False),
     ]
-    chosen = {}
+    chosen: dict[int, tuple[str, torch.Tensor, int | None]] = {}
     for pattern, axis in axes.items():
         matches = {id(t): (name, t, axis) for name, t in named if fnmatchcase(name, pattern)}
         if not matches:

@@ -1,4 +1,4 @@
-"""A pytest plugin that splits each array that Hypothesis draws, for the official array API suite."""
+"""A pytest plugin that splits the arrays that the official array API suite draws."""
 
 import numpy as np
 from hypothesis.extra.array_api import ArrayStrategy

@@ -96,7 +96,7 @@ void CheckAgreed(const Steps& steps, Ints shape, int64_t axis, Levels levels) {
 Value Scatter(const Steps& steps, const Tensor& source, int64_t axis,
               Levels levels) {
   const Device cpu("cpu");
-  const Tensor whole = source.To(cpu, TP_COPY_IF_NEEDED, steps.context);
+  Tensor whole = source.To(cpu, TP_COPY_IF_NEEDED, steps.context);
   Value value = {source->dtype, ToShape(source.shape())};
   value.splits = WithSplit(steps.mesh, {}, value.shape, axis, levels);
   const auto piece = [&](int64_t member) {

@@ -51,7 +51,7 @@ Tensor Steps::Collective(const char* op, const Value& value, Tensor part,
                              (why != nullptr ? why : cause) + "\n";
     }
     attrs.back() = level;
-    const Tensor input = std::move(part);
+    const Tensor input = std::exchange(part, {});
     Run({.op = Op(op).get(),
          .inputs = Lend({&input, 1}).data,
          .num_inputs = 1,

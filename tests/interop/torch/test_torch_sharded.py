@@ -5,7 +5,7 @@ import os
 
 import pytest
 import torch
-import torch.nn.functional as F  # noqa: N812
+import torch.nn.functional as F
 from torch import nn
 
 import tensorplug as tp
@@ -131,8 +131,9 @@ def test_training_under_mpirun(monkeypatch, request):
     succeed(script, ranks=3)
 
 
+@pytest.mark.parametrize("spec", [PAIR])
 @pytest.mark.parametrize("make", [dense, Transformer])
-def test_a_step_sums_only_the_loss_and_gradients(make, spec=PAIR):
+def test_a_step_sums_only_the_loss_and_gradients(make, spec):
     torch.manual_seed(0)
     model = make().to(tensorplug.torch.device(spec))
     optimizer = torch.optim.Adam(model.parameters())
@@ -144,7 +145,8 @@ def test_a_step_sums_only_the_loss_and_gradients(make, spec=PAIR):
     assert collectives_in(profile) == {"all_reduce": len(list(model.parameters())) + 2}
 
 
-def test_a_tensor_parallel_block_needs_two_all_reduces(spec=PAIR):
+@pytest.mark.parametrize("spec", [PAIR])
+def test_a_tensor_parallel_block_needs_two_all_reduces(spec):
     torch.manual_seed(0)
     model = shard(Transformer(), device=spec, axis=TENSOR_PARALLEL)
     x = torch.randn(3, 5, 24).to(tensorplug.torch.device(spec))
