@@ -124,20 +124,9 @@ CALLS: dict[str, tuple[str, str | None, str]] = {
     "nn.max_pool": ("nn.max_pool(im, 2)", "", "max_pool2d(im, 2)"),
     "nn.sum_pool": ("nn.avg_pool(im, 2)", "", "F.avg_pool2d(im, 2)"),
     **{
-        f"linalg.{name}": (f"linalg.{name}(m)", None, f"linalg.{name}(m)")
-        for name in [
-            "cholesky",
-            "inv",
-            "det",
-            "slogdet",
-            "qr",
-            "svd",
-            "svdvals",
-            "eigh",
-            "eigvalsh",
-            "eig",
-            "eigvals",
-        ]
+        name: (f"{name}(m)", None, f"{name}(m)")
+        for name in _core.op_names()
+        if name.startswith("linalg.") and not name.endswith(("tensordot", "diagonal"))
     },
     "linalg.solve": ("linalg.solve(m, m)", None, "linalg.solve(m, m)"),
     **{

@@ -46,7 +46,7 @@ def _wrapped(x: tp.Tensor, dtype: torch.dtype) -> torch.Tensor:
     return _storage.wrap(x, _devices.index_for(x.device), dtype)
 
 
-class _Shard(torch.autograd.Function):
+class _Shard(torch.autograd.Function):  # type: ignore[misc, unused-ignore]
     @staticmethod
     def forward(
         ctx: Any, t: torch.Tensor, device: tp.Device, axis: int, level: int | None

@@ -9,6 +9,7 @@ faults = [
   shared_module('tensorplug_faulty', 'elements.c', 'faulty.c', 'queue.c', kwargs: fault_arguments),
   shared_module('tensorplug_pair', 'pair.c', kwargs: fault_arguments),
   shared_module('tensorplug_pooled', 'pooled.c', kwargs: fault_arguments),
+  shared_module('tensorplug_unsplit', 'unsplit.c', kwargs: fault_arguments),
   ranged_plugin,
 ]
 foreach variant : [

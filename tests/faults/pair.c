@@ -1,6 +1,5 @@
 // A composite of two devices that conforms, unless it is opened as
-// pair(cpu, cpu, fault=NAME). With one composite component instead, it claims
-// to shard, but only ever replicates.
+// pair(cpu, cpu, fault=NAME).
 
 #include <stdlib.h>
 #include <string.h>
@@ -118,34 +117,7 @@ static TpError* Unpack(void* state, const TpContext* context,
   return NULL;
 }
 
-static TpError* CopyToMesh(void* state, const TpContext* context,
-                           const void* host, TpTensor* result) {
-  return tp->from_host(context, ((TpDevice*)state)->components[0],
-                       result->dtype, (TpInts){result->shape, result->rank},
-                       host, NewParts(result));
-}
-
-static TpError* Replicate(void* state, const TpContext* context,
-                          const TpTensor* source, int64_t axis, int64_t level,
-                          TpTensor* result) {
-  return tp->transfer(context, source, ((TpDevice*)state)->components[0],
-                      TP_COPY_ALWAYS, NewParts(result));
-}
-
-static TpError* Replicas(void* state, const TpContext* context,
-                         const TpTensor* tensor, TpTensor** parts) {
-  *parts = tp->retain(PartOf(tensor, 0));
-  return NULL;
-}
-
 static TpError* Open(TpDevice* device) {
-  static const TpHooks kUnsplit = {.struct_size = sizeof(TpHooks),
-                                   .copy_to_device = CopyToMesh,
-                                   .copy_from_device = CopyFromDevice,
-                                   .deallocate = Deallocate,
-                                   .unpack = Replicas,
-                                   .shard = Replicate};
-  if (device->num_components == 1) device->hooks = &kUnsplit;
   device->state = device;
   return NULL;
 }
@@ -165,7 +137,7 @@ TpError* tp_plugin_entry(const TpRuntime* runtime, const TpPlugin** plugin) {
                                    .kind = "pair",
                                    .hooks = &kHooks,
                                    .options = kOptions,
-                                   .min_components = 1,
+                                   .min_components = 2,
                                    .max_components = 2,
                                    .open = Open};
   tp = runtime;

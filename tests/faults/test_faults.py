@@ -120,7 +120,7 @@ FAULTS = [
     (pair("swapped"), "composite.pack", "9.1", "parts"),
     (pair("first_part_only"), "composite.per_component", "9.2", "parts"),
     (pair("forwarded_collective"), "composite.all_reduce", "9.3", "parts"),
-    ("pair(parallel(cpu, cpu))", "sharding.pieces", "9.6", "pieces along axis 0"),
+    ("unsplit(parallel(cpu, cpu))", "sharding.pieces", "9.6", "pieces along axis 0"),
     (pair("dropped_context"), "composite.context", "9.4", "a call that allows it"),
     (compiler("reduced_to_root"), "composite.collective_hook", "9.5", "op='sum'"),
     (compiler("gathered_backwards"), "composite.collective_hook", "9.5", "all_gather"),

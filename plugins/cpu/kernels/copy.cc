@@ -176,6 +176,7 @@ bool IsTransposed(const View& view) { return DenseAxisOf(view) >= 0; }
 
 void Copy(const Launch& launch, const View& from, const View& to) {
   constexpr int64_t kMinTransposed = 16;
+  constexpr int64_t kLongRow = 512;  // In bytes. Shorter ones share a tile.
   if (to.is_dense() && to.count() >= kMinTransposed && IsTransposed(from)) {
     return Transposer(launch, from, to.data()).Run();
   }
@@ -190,6 +191,14 @@ void Copy(const Launch& launch, const View& from, const View& to) {
     }
     if (from.is_dense()) {
       return to.Scatter(begin, end - begin, from.Address(begin));
+    }
+    if (const int64_t row = to.last().length;
+        to.has_dense_rows() && row * to.size() >= kLongRow) {
+      for (int64_t count = 0; begin < end; begin += count) {
+        count = std::min(row - begin % row, end - begin);
+        from.Gather(begin, count, to.Address(begin));
+      }
+      return;
     }
     Tile tile;
     const int64_t step = kTileBytes / to.size();

@@ -294,10 +294,26 @@ void FlatNonzero(const Launch& launch, const TpCall& call) {
   const int64_t total = x.count() - std::count(mask, mask + x.count(), 0);
   result.shape[0] = total;
   auto* out = reinterpret_cast<int64_t*>(launch.Allocate(result));
-  for (int64_t i = 0, found = 0; found < total; ++i) {
+  int64_t i = 0;
+  int64_t found = 0;
+  const auto visit = [&] {
     out[found] = i;
-    found += mask[i] != 0 ? 1 : 0;
+    found += mask[i++] != 0 ? 1 : 0;
+  };
+  // While so many are still to be found, so many elements can be read and
+  // stored.
+  constexpr int64_t kBlock = 8;
+  while (found + kBlock <= total) {
+    uint64_t block = 0;
+    std::memcpy(&block, mask + i, kBlock);
+    if (block == 0) {
+      i += kBlock;
+      continue;
+    }
+#pragma GCC unroll 8
+    for (int64_t k = 0; k < kBlock; ++k) visit();
   }
+  while (found < total) visit();
 }
 
 }  // namespace
