@@ -12,9 +12,11 @@ import argparse
 import json
 import sys
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
-import safetensors
+import numpy as np
 from embed import find_model
 from tokenizers import Tokenizer
 from tokenizers.decoders import DecodeStream
@@ -46,12 +48,46 @@ PLAIN = {
 Layer = Callable[[tp.Tensor], tp.Tensor]
 
 
-def read_weights(path: Path) -> Iterator[tuple[str, tp.Tensor]]:
-    # NumPy has no bfloat16, so this takes the bytes.
-    entries = safetensors.deserialize(path.read_bytes())  # type: ignore[no-untyped-call, unused-ignore]
-    for name, entry in entries:
-        weight = tp.bitcast(tp.asarray(entry["data"], device="cpu"), STORED[entry["dtype"]])
-        yield name.removeprefix("model.").removesuffix(".weight"), weight.reshape(entry["shape"])
+@dataclass
+class Stored:
+    """A tensor in a mapped file, where it takes memory only as it is read."""
+
+    data: tp.Tensor  # Its bytes, since NumPy has no bfloat16.
+    dtype: tp.DType
+
+    def converted(self, convert: Callable[[tp.Tensor], Sequence[tp.Tensor]]) -> list[tp.Tensor]:
+        """Converts a matrix a few rows at a time, so that the temporaries stay small."""
+        whole: list[tp.Tensor] = []
+        for row in range(0, len(self.data), 64):
+            parts = convert(tp.bitcast(self.data[row : row + 64], self.dtype))
+            whole = whole or [tp.repeat(part[:1], len(self.data), axis=0) for part in parts]
+            for kept, part in zip(whole, parts, strict=True):
+                kept[row : row + 64] = part
+        return whole
+
+
+class Checkpoint:
+    """The tensors of a safetensors file."""
+
+    def __init__(self, path: Path) -> None:
+        self.path, size = path, path.stat().st_size
+        with path.open("rb") as file:
+            self.start = 8 + int.from_bytes(file.read(8), "little")
+            header = json.loads(file.read(self.start - 8)) if self.start <= size else {}
+        header.pop("__metadata__", None)
+        if not header or any(self.start + e["data_offsets"][1] > size for e in header.values()):
+            raise ValueError(f"{path} is not a whole safetensors file; fetch it again")
+        self.entries = {
+            name.removeprefix("model.").removesuffix(".weight"): entry
+            for name, entry in header.items()
+        }
+
+    def __getitem__(self, name: str) -> Stored:
+        entry = self.entries[name]
+        begin, end = entry["data_offsets"]
+        data = np.memmap(self.path, mode="c", offset=self.start + begin, shape=end - begin)
+        rows = tp.from_dlpack(data).reshape(*entry["shape"][:-1], -1)
+        return Stored(rows, STORED[entry["dtype"]])
 
 
 class Llama:
@@ -67,11 +103,9 @@ class Llama:
             raise ValueError(f"the model takes at most {config['max_position_embeddings']} tokens")
         self.device, self.room = device, room
         self.dtype, self.bits = FORMS[form]
-        weights = dict(read_weights(folder / "model.safetensors"))
-        words = weights.pop("embed_tokens")
-        weights.setdefault("lm_head", words)
-        self.words = self.place(words, axis=0)
-        self.layers = {name: self.layer(name, weights.pop(name)) for name in list(weights)}
+        file = Checkpoint(folder / "model.safetensors")
+        self.layers = self.word_layers(file)
+        self.layers |= {n: self.layer(n, file[n]) for n in file.entries if n != "embed_tokens"}
 
         self.width = config.get("head_dim", config["hidden_size"] // config["num_attention_heads"])
         exponents = tp.arange(0, self.width, 2, dtype="float32", device=device) / self.width
@@ -87,18 +121,39 @@ class Llama:
             return tp.shard(x, device=self.device, axis=axis)
         return x.to_device(self.device)
 
-    def layer(self, name: str, weight: tp.Tensor) -> Layer:
+    def floats(self, weight: Stored) -> tp.Tensor:
+        return weight.converted(lambda rows: [rows.astype(self.dtype)])[0]
+
+    def layer(self, name: str, weight: Stored) -> Layer:
         """A norm for a vector, and a product for a matrix."""
-        weight, bits = weight.astype(self.dtype), self.bits
-        if weight.ndim == 1:
-            gain, eps = weight.to_device(self.device), self.config["rms_norm_eps"]
-            return lambda x: tp.nn.rms_norm(x, gain, eps=eps)
+        bits = self.bits
+        if weight.data.ndim == 1:
+            gain = tp.bitcast(weight.data, weight.dtype).astype(self.dtype).to_device(self.device)
+            return partial(tp.nn.rms_norm, weight=gain, eps=self.config["rms_norm_eps"])
         if bits is None:
             # The last product of each half of a block sums over what the others split.
-            matrix = self.place(weight.T, axis=0 if name.endswith(("o_proj", "down_proj")) else 1)
+            axis = 0 if name.endswith(("o_proj", "down_proj")) else 1
+            matrix = self.place(self.floats(weight).T, axis)
             return lambda x: x @ matrix
-        w, scales, offsets = (self.place(p, axis=0) for p in tp.nn.quantize(weight, bits=bits))
+        parts = weight.converted(lambda rows: tp.nn.quantize(rows.astype(self.dtype), bits=bits))
+        w, scales, offsets = (self.place(part, axis=0) for part in parts)
         return lambda x: tp.nn.quantized_matmul(x, w, scales, offsets, bits=bits)
+
+    def word_layers(self, file: Checkpoint) -> dict[str, Layer]:
+        """The lookup of tokens' vectors, and their scoring, unless `lm_head` has its own matrix."""
+        if self.bits is None:
+            words = self.place(self.floats(file["embed_tokens"]), axis=0)
+            return {"words": partial(words.take, axis=0), "lm_head": lambda x: x @ words.T}
+        # The exact vectors stay in the file, of which the CPU reads only the rows that it needs.
+        exact = file["embed_tokens"]
+        rows = self.place(exact.data, axis=0)
+
+        def look_up(ids: tp.Tensor) -> tp.Tensor:
+            return tp.bitcast(rows.take(ids, axis=0), exact.dtype).astype(self.dtype)
+
+        if "lm_head" in file.entries:
+            return {"words": look_up}
+        return {"words": look_up, "lm_head": self.layer("lm_head", file["embed_tokens"])}
 
     @tp.jit
     def step(self, ids: tp.Tensor, positions: tp.Tensor, last: int = 1) -> tp.Tensor:
@@ -120,7 +175,8 @@ class Llama:
             self.cache[name].assign(kept)
             return kept
 
-        x, f = self.words.take(ids, axis=0).astype(self.dtype), self.layers
+        f = self.layers
+        x = f["words"](ids)
         for i in range(self.config["num_hidden_layers"]):
             q, k, v, out = (f"layers.{i}.self_attn.{name}_proj" for name in "qkvo")
             y = f[f"layers.{i}.input_layernorm"](x)

@@ -1,5 +1,6 @@
 """examples/chat.py, held against PyTorch on the real model."""
 
+import gc
 import json
 import runpy
 import sys
@@ -107,6 +108,26 @@ def test_what_the_model_cannot_take_is_refused(example, tmp_path):
         (tmp_path / "config.json").write_text(json.dumps(config | change))
         with pytest.raises(ValueError, match="does not hold a plain Llama model"):
             example["Llama"](tmp_path, tp.device(), "float32", 8)
+
+
+@pytest.mark.parametrize("length", [0, 5, 100, 100_000])
+def test_a_file_that_was_cut_short_is_refused(length, example, tmp_path):
+    (tmp_path / "config.json").write_bytes((example["folder"] / "config.json").read_bytes())
+    with (example["folder"] / "model.safetensors").open("rb") as whole:
+        (tmp_path / "model.safetensors").write_bytes(whole.read(length))
+    with pytest.raises(ValueError, match="is not a whole safetensors file"):
+        example["Llama"](tmp_path, tp.device(), "float32", 8)
+
+
+@pytest.mark.parametrize("form", EXCESS)
+def test_the_device_holds_the_weights_once(form, example):
+    device = tp.device("cpu")
+    gc.collect()
+    before = device.memory()["in_use"]
+    model = example["Llama"](example["folder"], device, form, 8)
+    assert len(list(model.generate([3, 4, 5]))) > 0
+    each = {"float32": 4, "bfloat16": 2, "int8": 1.25, "int4": 0.75}[form]
+    assert 1 <= (device.memory()["in_use"] - before) / (each * 134.5e6) < 1.15
 
 
 def test_a_question_that_is_not_text_is_refused(example, monkeypatch, capsys):

@@ -21,13 +21,17 @@ namespace {
 
 // Looking up a smaller matrix at each run would cost more than it saves.
 constexpr int64_t kMinCachedElements = 4096;
+// A larger model's matrices are read where they lie. Memory then matters more
+// than the few percent of time that packed copies would save.
+constexpr int64_t kMaxPackedBytes = int64_t{128} << 20;
 
 int64_t GroupsOf(const Node& convolution) {
   return ConvAttrs(convolution.source->attrs).groups;
 }
 
 // The step's right operand, if the step may gain by having it packed.
-std::optional<Operand> PackableOf(const Plan& plan, const Group& step,
+std::optional<Operand> PackableOf(const Loops& loops, const Plan& plan,
+                                  const Group& step,
                                   const std::vector<bool>& replaced) {
   if (step.kind != Node::kProduct) return std::nullopt;
   const Node& node = plan.graph.nodes[step.nodes[0]];
@@ -52,14 +56,16 @@ std::optional<Operand> PackableOf(const Plan& plan, const Group& step,
   }
   if (b.shape.size() != 2) return std::nullopt;
   if (node.product.packing == Product::kTransposed) {
-    const bool few = node.inputs[0].count() <= kMaxIntegerDotRows * b.shape[0];
+    const int64_t most = loops.words.Find("matmul", b.dtype) != nullptr
+                             ? kMaxRowsWithoutWords
+                             : kMaxIntegerDotRows;
+    const bool few = node.inputs[0].count() <= most * b.shape[0];
     const bool gains =
         few && b.strides[0] != 1 && b.shape[0] >= IntegerLoops::kMinDotDepth;
     return gains ? std::optional(b) : std::nullopt;
   }
   // A product with a vector reads the matrix once, as fast where it lies.
-  const bool by_vector =
-      node.inputs[0].count() == b.shape[0] && ComputeDtype(b.dtype) == b.dtype;
+  const bool by_vector = node.inputs[0].count() == b.shape[0];
   // A few long columns would fill little of a panel.
   const bool thin = b.shape[1] == 1 || (b.shape[1] < 8 && b.shape[0] >= 64);
   return by_vector || thin ? std::nullopt : std::optional(b);
@@ -139,14 +145,39 @@ Weights::Weights(const Launch& launch, const Plan& plan) {
   std::map<std::pair<int32_t, MatrixKey>, int32_t> indices;
   for (const Group& step : plan.steps) {
     int32_t& index = by_step_.emplace_back(kNone);
-    const std::optional<Operand> b = PackableOf(plan, step, replaced);
+    const std::optional<Operand> b =
+        PackableOf(launch.loops, plan, step, replaced);
     if (!b) continue;
     const auto [entry, is_new] = indices.emplace(
         std::pair(b->buffer, KeyOf(*b, 0)), static_cast<int32_t>(size()));
     if (is_new) matrices_.push_back({&plan.graph.nodes[step.nodes[0]], *b});
     index = entry->second;
   }
+  DropLargeModel();
   PackConstants(launch, program);
+}
+
+void Weights::DropLargeModel() {
+  const auto is_dropped = [](const Entry& matrix) {
+    return !matrix.product->is_convolution() &&
+           matrix.product->product.packing == Product::kPanels;
+  };
+  int64_t bytes = 0;
+  for (const Entry& matrix : matrices_) {
+    if (!is_dropped(matrix)) continue;
+    bytes += std::min(matrix.operand.count(), kMaxPackedBytes) *
+             SizeOf(matrix.operand.dtype);
+  }
+  if (bytes <= kMaxPackedBytes) return;
+  std::vector<int32_t> new_indices;
+  int32_t kept = 0;
+  for (const Entry& matrix : matrices_) {
+    new_indices.push_back(is_dropped(matrix) ? kNone : kept++);
+  }
+  std::erase_if(matrices_, is_dropped);
+  for (int32_t& index : by_step_) {
+    if (index != kNone) index = new_indices[index];
+  }
 }
 
 void Weights::PackConstants(const Launch& launch, const TpProgram& program) {

@@ -40,6 +40,8 @@ class Weights {
     Packed constant;
   };
 
+  // Forgets the float matrices of `matmul`, if together they are too large.
+  void DropLargeModel();
   void PackConstants(const Launch& launch, const TpProgram& program);
 
   std::vector<Entry> matrices_;

@@ -10,6 +10,7 @@ namespace {
 
 // The rows of `a` that are copied at once if they are not dense.
 constexpr int64_t kBandRows = 8 * kTileRows;
+constexpr int64_t kLineBytes = 64;
 
 }  // namespace
 
@@ -70,20 +71,30 @@ void PanelGemm::Pack(Matrix b, int64_t depth, int64_t columns,
 template <typename BlockOf>
 void PanelGemm::MultiplyBlocks(const LeftOperand& left, Target c,
                                std::byte* workspace, const Epilogue& finish,
-                               const BlockOf& block_of) const {
+                               Source source, const BlockOf& block_of) const {
   const int64_t size = gemm_.size;
   std::byte* room = workspace + block_columns_ * block_depth_ * size;
   const Epilogue none{};
   const Matrix* a = std::get_if<Matrix>(&left);
   const bool dense = a != nullptr && (a->column_stride == 1 || depth_ == 1);
   // A small `a` is likely to be in the cache already.
-  const bool streams = dense && c.rows * depth_ * size > kBlockBytes;
+  const int64_t cached = (source.data != nullptr ? 8 : 1) * kBlockBytes;
+  const bool streams = dense && c.rows * depth_ * size > cached;
   for (int64_t column = 0; column < c.columns; column += block_columns_) {
     const int64_t columns = std::min(block_columns_, c.columns - column);
+    // Each step in depth of each tile prefetches an equal share.
+    Prefetch next = {workspace};
+    if (source.data != nullptr) {
+      next.data = source.data + (column + columns) * source.column_bytes;
+      const int64_t steps = DivideUp(c.rows, kTileRows) * depth_ *
+                            DivideUp(columns, gemm_.panel_width);
+      next.depth_step =
+          std::min(DivideUp(columns * source.column_bytes, steps), kLineBytes);
+    }
     for (int64_t k = 0; k < depth_; k += block_depth_) {
       const int64_t depth = std::min(block_depth_, depth_ - k);
-      const Matrix b = {block_of(k, column, depth, columns), gemm_.panel_width,
-                        1};
+      const PackedBlock block = block_of(k, column, depth, columns);
+      const Matrix b = {block.data, gemm_.panel_width, 1};
       const int64_t most = dense ? c.rows : kBandRows;
       for (int64_t row = 0; row < c.rows; row += most) {
         const Target sums = {c.data + (row * c.stride + column) * size,
@@ -97,28 +108,31 @@ void PanelGemm::MultiplyBlocks(const LeftOperand& left, Target c,
         } else {
           std::get<Unpack>(left)(row, k, sums.rows, depth, room);
         }
-        MultiplyBand(TilesOf(band, b, sums, depth, k > 0), streams,
+        MultiplyBand(block.gemm, TilesOf(band, b, sums, depth, k > 0),
+                     streams ? nullptr : &next,
                      k + depth == depth_ ? finish : none);
       }
     }
   }
 }
 
-void PanelGemm::MultiplyBand(const Tiles& band, bool streams,
-                             const Epilogue& finish) const {
-  const int64_t size = gemm_.size;
-  const int64_t panel_bytes = band.depth * gemm_.panel_width * size;
-  ForStrips(band, kTileRows, size, [&](Tiles strip, const Series& down) {
+void PanelGemm::MultiplyBand(const GemmLoops& gemm, const Tiles& band,
+                             Prefetch* next, const Epilogue& finish) {
+  const int64_t size = gemm.size;
+  const int64_t panel_bytes = band.depth * gemm.panel_width * size;
+  if (next != nullptr) next->tile_step = band.depth * next->depth_step;
+  ForStrips(band, gemm.packed_rows, size, [&](Tiles strip, const Series& down) {
     for (int64_t i = 0; i < down.count; ++i) {
       // Each panel fetches one of the next rows.
-      const Prefetch prefetch =
-          streams
-              ? Prefetch{strip.a + down.a_step, strip.a_row_stride * size, size}
-              : Prefetch{strip.a};
-      ForPanels(strip, gemm_.panel_width, panel_bytes, size,
+      const Prefetch rows = {strip.a + down.a_step, strip.a_row_stride * size,
+                             size};
+      ForPanels(strip, gemm.panel_width, panel_bytes, size,
                 [&](Tiles& tiles, const Series& across) {
                   tiles.series = across;
-                  MultiplyTiles(tiles, prefetch, finish);
+                  MultiplyTiles(gemm, tiles, next != nullptr ? *next : rows,
+                                finish);
+                  if (next != nullptr)
+                    next->data += across.count * next->tile_step;
                 });
       if (finish.rest) {
         finish.rest({strip.c, strip.c_stride, strip.rows, strip.columns});
@@ -129,42 +143,44 @@ void PanelGemm::MultiplyBand(const Tiles& band, bool streams,
 }
 
 // Also adds the addends of `finish`, but does not call `finish.rest`.
-void PanelGemm::MultiplyTiles(const Tiles& tiles, const Prefetch& prefetch,
-                              const Epilogue& finish) const {
+void PanelGemm::MultiplyTiles(const GemmLoops& gemm, const Tiles& tiles,
+                              const Prefetch& prefetch,
+                              const Epilogue& finish) {
   const Target block = {tiles.c, tiles.c_stride, tiles.rows,
                         tiles.series.count * tiles.columns};
-  if (gemm_.packed != nullptr && tiles.columns == gemm_.panel_width) {
-    return gemm_.packed(tiles, prefetch, finish.AddendsOf(block));
+  if (gemm.packed != nullptr && tiles.columns == gemm.panel_width) {
+    return gemm.packed(tiles, prefetch, finish.AddendsOf(block));
   }
-  gemm_.outer(tiles);
+  gemm.outer(tiles);
   finish.Add(block);
 }
 
 void PanelGemm::Multiply(Matrix a, Matrix b, Target c, std::byte* workspace,
                          const Epilogue& finish) const {
   MultiplyBlocks(
-      a, c, workspace, finish,
+      a, c, workspace, finish, Source::Of(b, depth_, gemm_.size),
       [&](int64_t k, int64_t column, int64_t depth, int64_t columns) {
         Pack(b.From(k, column, gemm_.size), depth, columns, workspace);
-        return workspace;
+        return PackedBlock{workspace, gemm_};
       });
 }
 
 void PanelGemm::Multiply(Matrix a, Panels b, Target c, std::byte* workspace,
                          const Epilogue& finish) const {
-  MultiplyBlocks(a, c, workspace, finish,
+  MultiplyBlocks(a, c, workspace, finish, {},
                  [&](int64_t k, int64_t column, int64_t, int64_t) {
-                   return b.data + Offset(k, b.first + column);
+                   return PackedBlock{b.data + Offset(k, b.first + column),
+                                      gemm_};
                  });
 }
 
-void PanelGemm::Multiply(const LeftOperand& a, const Unpack& b, Target c,
+void PanelGemm::Multiply(const LeftOperand& a, const RightOperand& b, Target c,
                          std::byte* workspace, const Epilogue& finish) const {
   MultiplyBlocks(
-      a, c, workspace, finish,
+      a, c, workspace, finish, b.source,
       [&](int64_t k, int64_t column, int64_t depth, int64_t columns) {
-        b(k, column, depth, columns, workspace);
-        return workspace;
+        return PackedBlock{workspace,
+                           *b.pack(k, column, depth, columns, workspace)};
       });
 }
 
@@ -189,7 +205,7 @@ void PanelGemm::Stream(Matrix a, Panels b, Target c) const {
                            step * depth, step};
       ForStrips(whole, kTileRows, size, [&](Tiles& tiles, const Series& down) {
         tiles.series = down;
-        MultiplyTiles(tiles, prefetch, {});
+        MultiplyTiles(gemm_, tiles, prefetch, {});
         prefetch.data += down.count * prefetch.tile_step;
       });
     }

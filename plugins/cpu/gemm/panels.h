@@ -22,12 +22,33 @@ struct Panels {
   int64_t first;  // The start of a panel.
 };
 
-// Makes a block of an operand that is no plain matrix: dense rows of a left
-// one, or the panels of a right one.
+// Makes dense rows of a block of a left operand that is no plain matrix.
 using Unpack = std::function<void(int64_t row, int64_t column, int64_t rows,
                                   int64_t columns, std::byte* out)>;
 
 using LeftOperand = std::variant<Matrix, Unpack>;
+
+// The memory of a right operand whose columns lie one after another. The next
+// block of columns is prefetched from it while one is multiplied.
+struct Source {
+  // Empty unless `b` lies so.
+  static Source Of(Matrix b, int64_t depth, int64_t size) {
+    if (b.row_stride != 1 || b.column_stride != depth) return {};
+    return {b.data, depth * size};
+  }
+
+  const std::byte* data = nullptr;
+  int64_t column_bytes = 0;
+};
+
+// A right operand that is no plain matrix.
+struct RightOperand {
+  // Makes the panels of a block, and returns the loops that multiply them.
+  std::function<const GemmLoops*(int64_t k, int64_t column, int64_t depth,
+                                 int64_t columns, std::byte* out)>
+      pack;
+  Source source;
+};
 
 // Copies a matrix whose elements have `size` bytes.
 void CopyMatrix(const Loops& loops, Matrix from, Target to, int64_t size);
@@ -60,7 +81,7 @@ class PanelGemm {
                 const Epilogue& finish) const;
   void Multiply(Matrix a, Panels b, Target c, std::byte* workspace,
                 const Epilogue& finish) const;
-  void Multiply(const LeftOperand& a, const Unpack& b, Target c,
+  void Multiply(const LeftOperand& a, const RightOperand& b, Target c,
                 std::byte* workspace, const Epilogue& finish) const;
   // c = a b for a few dense rows, where the time goes into reading `b` from
   // memory. Each panel is prefetched while the one before is in use.
@@ -75,14 +96,23 @@ class PanelGemm {
   int64_t Offset(int64_t k, int64_t column) const;
 
  private:
-  // `block_of(k, column, depth, columns)` gives the panels of a block.
+  // The panels of a block, and the loops that multiply them.
+  struct PackedBlock {
+    const std::byte* data;
+    const GemmLoops& gemm;
+  };
+
+  // `block_of(k, column, depth, columns)` gives a PackedBlock.
   template <typename BlockOf>
   void MultiplyBlocks(const LeftOperand& left, Target c, std::byte* workspace,
-                      const Epilogue& finish, const BlockOf& block_of) const;
-  void MultiplyBand(const Tiles& band, bool streams,
-                    const Epilogue& finish) const;
-  void MultiplyTiles(const Tiles& tiles, const Prefetch& prefetch,
-                     const Epilogue& finish) const;
+                      const Epilogue& finish, Source source,
+                      const BlockOf& block_of) const;
+  // It prefetches from `next`, and moves that on. If `next` is null, it
+  // prefetches the next rows of `a`.
+  static void MultiplyBand(const GemmLoops& gemm, const Tiles& band,
+                           Prefetch* next, const Epilogue& finish);
+  static void MultiplyTiles(const GemmLoops& gemm, const Tiles& tiles,
+                            const Prefetch& prefetch, const Epilogue& finish);
 
   const Loops& loops_;
   const GemmLoops& gemm_;

@@ -161,8 +161,28 @@ void IntegerGemm::Multiply(Matrix a, Matrix b, Target c, std::byte* workspace,
   const auto right = [&](int64_t first, int64_t column, int64_t pairs,
                          int64_t columns, std::byte* out) {
     MakePanels(b.From(0, column, size_), first, pairs, columns, wide(out));
+    return integers_.pairs;
   };
-  panels_.Multiply(std::cref(left), std::cref(right), c, workspace, finish);
+  panels_.Multiply(std::cref(left), {std::cref(right)}, c, workspace, finish);
+}
+
+// Multiplies matrices by columns as rows by their transposes, so that the
+// matrices are read where they lie.
+void MultiplyByColumn(const Launch& launch, const Products& p,
+                      DLDataType dtype) {
+  Products turned = p;
+  turned.each = {1, p.each.depth, p.each.rows};
+  const IntegerGemm gemm(launch.loops, dtype, p.each.depth, p.each.rows);
+  const auto multiply = [&](int64_t i, int64_t, int64_t first, Target c,
+                            std::byte* workspace) {
+    gemm.Multiply(p.b[i].Transposed(),
+                  p.a[i].From(first, 0, SizeOf(dtype)).Transposed(), c,
+                  workspace, {});
+    p.finish({c.data, 1, c.columns, 1});
+  };
+  ShareParts(launch, turned,
+             gemm.PreferenceFor(turned.each, p.a[0].Transposed()),
+             std::cref(multiply));
 }
 
 }  // namespace
@@ -172,6 +192,13 @@ void MultiplyIntegers(const Launch& launch, const ProductCall& call) {
   const StagedInput x2(launch, *call.factors[1]);
   const Products p = Products::Of(
       *launch.loops.integers.Find("matmul", x1->dtype)->pairs, *x1, *x2, call);
+  if (p.each.columns == 1 && p.each.rows > 1) {
+    return MultiplyByColumn(launch, p, x1->dtype);
+  }
+  if (call.packed == nullptr && p.each.rows > kMaxRowsWithoutWords &&
+      p.each.columns > kDotColumns && MultiplyWords(launch, p, x1->dtype)) {
+    return;
+  }
   const IntegerGemm gemm(launch.loops, x1->dtype, p.each.depth, p.each.columns);
   const int64_t size = SizeOf(x1->dtype);
   const auto right = [&](int64_t i) {

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <cstring>
 #include <functional>
+#include <utility>
 
 #include "plugins/cpu/device/staging.h"
 #include "plugins/cpu/device/view.h"
@@ -149,6 +150,37 @@ void MultiplyPacked(const Launch& launch, const Products& p,
       std::cref(multiply));
 }
 
+void Matmul(const Launch& launch, const Product& product, const TpCall& call) {
+  TpTensor& slot = *call.results[0];
+  const StagedResult result(launch, slot, product.dtype);
+  if (result.data() == nullptr) return;
+  if (tp_num_elements(call.inputs[0]) == 0) {
+    std::memset(DataOf(slot), 0, tp_num_bytes(&slot));
+    return;
+  }
+  ProductCall whole = {call.inputs, ShapeOf(slot), result.data()};
+  if (product.dtype == slot.dtype) return product.multiply(launch, whole);
+
+  // Each block of the sums is narrowed while it is in cache.
+  const MapLoop cast = launch.loops.Cast(product.dtype, slot.dtype);
+  const int64_t size = SizeOf(product.dtype);
+  const auto narrow = [&](Target block) {
+    if (block.stride == block.columns) {
+      block.columns *= std::exchange(block.rows, 1);
+    }
+    for (int64_t row = 0; row < block.rows; ++row) {
+      const int64_t first =
+          (block.data - result.data()) / size + row * block.stride;
+      const void* sums = result.data() + first * size;
+      cast(DataOf(slot) + first * SizeOf(slot.dtype), &sums, block.columns);
+    }
+  };
+  whole.finish.rest = std::cref(narrow);
+  product.multiply(launch, whole);
+}
+
+}  // namespace
+
 void MultiplyPlain(const Launch& launch, const ProductCall& call) {
   const StagedInput left(launch, *call.factors[0]);
   const GemmLoops& loops = *launch.loops.gemm.Find("matmul", left->dtype);
@@ -160,20 +192,6 @@ void MultiplyPlain(const Launch& launch, const ProductCall& call) {
   const StagedInput right(launch, *call.factors[1]);
   MultiplyMatrices(launch, Products::Of(loops, *left, *right, call));
 }
-
-void Matmul(const Launch& launch, const Product& product, const TpCall& call) {
-  TpTensor& slot = *call.results[0];
-  const StagedResult result(launch, slot, product.dtype);
-  if (result.data() == nullptr) return;
-  if (tp_num_elements(call.inputs[0]) == 0) {
-    std::memset(DataOf(slot), 0, tp_num_bytes(&slot));
-    return;
-  }
-  product.multiply(launch, {call.inputs, ShapeOf(slot), result.data()});
-  result.Finish();
-}
-
-}  // namespace
 
 Product FindProduct(const KernelQuery& query) {
   const Loops& loops = query.loops;
@@ -192,6 +210,11 @@ Product FindProduct(const KernelQuery& query) {
             .packing = Product::kTransposed};
   }
   if (gemm == nullptr || dtype != ComputeDtype(query.result)) return {};
+  // A packed copy of halves would be float32, and twice as slow to read.
+  if (dtype != query.operands) {
+    const bool direct = loops.halves.Find("matmul", query.operands) != nullptr;
+    return {direct ? MultiplyHalves : MultiplyPlain, gemm, dtype};
+  }
   return {.multiply = MultiplyPlain,
           .loops = gemm,
           .dtype = dtype,

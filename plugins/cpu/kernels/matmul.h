@@ -17,6 +17,8 @@ inline constexpr size_t kMaxFactors = 4;
 // Up to so many rows, a product of integers is fastest if its second factor is
 // dense in depth.
 inline constexpr int64_t kMaxIntegerDotRows = 32;
+// With more rows, a product of bytes is fastest as one of words.
+inline constexpr int64_t kMaxRowsWithoutWords = 3;
 
 // One call of a product.
 struct ProductCall {
@@ -43,7 +45,9 @@ struct Product {
 // Its `multiply` is null if there is none.
 Product FindProduct(const KernelQuery& query);
 
-// Two of the functions that it chooses from, in files of their own.
+// The functions that it chooses from. The first widens halves whole.
+void MultiplyPlain(const Launch& launch, const ProductCall& call);
+void MultiplyHalves(const Launch& launch, const ProductCall& call);
 void MultiplyIntegers(const Launch& launch, const ProductCall& call);
 void MultiplyQuantized(const Launch& launch, const ProductCall& call);
 

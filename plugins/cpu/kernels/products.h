@@ -29,6 +29,11 @@ struct Products {
             std::min(width, each.columns - column)};
   }
 
+  // The same products, for other loops with sums of the same size.
+  Products With(const GemmLoops& other) const {
+    return {other, a, b, run, each, c, finish};
+  }
+
   const GemmLoops& loops;
   Matrices a;
   Matrices b;
@@ -62,6 +67,12 @@ using MultiplyPart = std::function<void(int64_t i, int64_t row, int64_t column,
 // then row. Each packs for itself, so none waits for another.
 void ShareParts(const Launch& launch, const Products& p, Preference best,
                 const MultiplyPart& multiply);
+
+// Multiplies aligned operands of `dtype` by the loops of simd/word_loops.h.
+// Returns false, having written nothing, if there are none, or if `b` is dense
+// on neither side.
+bool MultiplyWords(const Launch& launch, const Products& given,
+                   DLDataType dtype);
 
 }  // namespace tp::cpu
 

@@ -168,9 +168,12 @@ void QuantizedProduct::MultiplyByPanels() const {
     const auto unpack = [&](int64_t k, int64_t first, int64_t depth,
                             int64_t columns, std::byte* panels) {
       MakePanels(k, column + first, depth, columns, panels);
+      return &gemm_;
     };
-    gemm.Multiply(p.a[i].From(row, 0, kFloatSize), std::cref(unpack), c,
-                  workspace, call_.finish);
+    const Source source =
+        Source::Of(bytes_.From(column, 0, 1).Transposed(), w_.shape[1], 1);
+    gemm.Multiply(p.a[i].From(row, 0, kFloatSize), {std::cref(unpack), source},
+                  c, workspace, call_.finish);
   };
   ShareParts(launch_, p, {gemm.block_columns(), false, gemm.workspace_bytes()},
              std::cref(multiply));

@@ -91,6 +91,8 @@ struct GemmLoops {
   // Makes whole panels of dense rows that are `b_stride` apart.
   void (*pack)(std::byte* out, const std::byte* b, int64_t b_stride,
                int64_t depth, int64_t panels);
+  // The most rows that `packed` and `outer` take from a PanelGemm.
+  int64_t packed_rows = kTileRows;
 };
 
 }  // namespace tp::cpu

@@ -59,8 +59,10 @@ using TransposeLoop = void (*)(std::byte* out, int64_t out_stride,
                                int64_t rows, int64_t columns);
 
 struct GemmLoops;     // In gemm_loops.h.
-struct IntegerLoops;  // In unpacking_loops.h, as is the next.
+struct IntegerLoops;  // In unpacking_loops.h, as are the next two.
+struct HalfLoops;
 struct QuantizedLoops;
+struct WordLoops;  // In word_loops.h.
 
 // For one row of attention's scores, in place.
 struct AttentionLoops {
@@ -165,6 +167,8 @@ struct Loops {
   LoopTable<NormLoops> norm;
   LoopTable<AttentionLoops> attention;
   LoopTable<const IntegerLoops*> integers;
+  LoopTable<const HalfLoops*> halves;
+  LoopTable<const WordLoops*> words;
   const QuantizedLoops* quantized4 = nullptr;  // By the bits of a weight.
   const QuantizedLoops* quantized8 = nullptr;
   std::array<TransposeLoop, 5> transpose{};  // By log2 of the element size.

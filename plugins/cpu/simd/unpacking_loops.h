@@ -1,9 +1,10 @@
 // The innermost loops of the products whose right operand is narrower than what
-// is multiplied: small integers, and quantised weights. A product with many
-// rows unpacks that operand into panels, and one with few unpacks it in
+// is multiplied: halves, small integers, and quantised weights. A product with
+// many rows unpacks that operand into panels, and one with few unpacks it in
 // registers.
 //
-// Only vector code has them. Without it, the runtime decomposes those products.
+// Only vector code has them. Without it, halves are widened whole, and the
+// runtime decomposes the other products.
 
 #ifndef TENSORPLUG_PLUGINS_CPU_SIMD_UNPACKING_LOOPS_H_
 #define TENSORPLUG_PLUGINS_CPU_SIMD_UNPACKING_LOOPS_H_
@@ -14,6 +15,20 @@
 #include "plugins/cpu/simd/gemm_loops.h"
 
 namespace tp::cpu {
+
+// For a `b` of float16 or bfloat16. The other matrices are float32.
+struct HalfLoops {
+  // Of the side on which `b` is dense, in `dots` and `sweep`.
+  static constexpr int64_t kMinLength = 16;
+
+  // c = a b, of any size, for dense rows in `a`. `dots` takes a `b` that is
+  // dense in depth, and `sweep` one with dense rows.
+  GemmLoops::Loop dots;
+  GemmLoops::Loop sweep;
+  // Makes whole panels of dense rows that are `b_stride` apart.
+  void (*pack)(std::byte* out, const std::byte* b, int64_t b_stride,
+               int64_t depth, int64_t panels);
+};
 
 // For int8, uint8 or int16. Each is widened to int16, and two that are
 // neighbours in depth make a pair. One instruction multiplies a pair by another
@@ -71,7 +86,7 @@ struct QuantizedLoops {
   }
 
   // Copies a row of activations into the form that `dots` reads. Returns false
-  // if one is too large for that form, or not finite.
+  // if one is too large or too small for that form, or not finite.
   bool (*arrange)(float* out, const std::byte* x, int64_t depth, int64_t group);
   // c = x w', for `rows` arranged rows that lie one after another.
   void (*dots)(float* c, int64_t c_stride, const float* x, int64_t rows,

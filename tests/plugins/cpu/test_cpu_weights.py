@@ -125,3 +125,26 @@ def test_threads_share_one_packed_form(m):
         results = list(pool.map(lambda _: product(m.x, w).tolist(), range(100)))
     assert m.matrices() == 2
     assert results == [(m.x @ w).tolist()] * 100
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_halves_are_not_packed(m, dtype):
+    x, w = m.x.astype(dtype), m.new().astype(dtype)
+    linear = tp.jit(lambda x: tp.matmul(x, w, dtype=tp.float32))
+    for _ in range(3):
+        m.check(linear(x), w)
+    assert "packed weights: 0 bytes" in linear.ir(x, stage="device")
+    assert m.cpu.memory()["in_use"] - m.start < BYTES
+
+
+def test_a_large_model_packs_only_its_filters(m):
+    row, filters, images = m.new(1, SIDE), m.new(8, 8, 3, 3), m.new(1, 8, 5, 5)
+    w, large = m.new(), tp.broadcast_to(row.T, (SIDE, (128 << 20) // (4 * SIDE)))
+    model = tp.jit(lambda x, images: (x @ w, (x @ large)[:, -1:], tp.nn.conv(images, filters)))
+    for _ in range(3):
+        small, column, convolved = model(m.x, images)
+    m.check(small, w)
+    m.check(column, row.T)
+    assert convolved.tolist() == tp.nn.conv(images, filters).tolist()
+    assert model.ir(m.x, images, stage="device").count("packed arg") == 1
+    assert m.matrices() == 1

@@ -31,6 +31,8 @@ SIZES = [
     (50, 1601, 150),
     (200, 70, 300),
     (301, 777, 2),
+    (301, 777, 1),
+    (530, 131, 150),
 ]
 BATCHES = [
     ((37,), (37,)),
@@ -85,6 +87,82 @@ def test_products_of_halves_keep_float32(cpu, rng, dtype):
         assert_close(found, widened(a) @ widened(b), FLOAT32, 4, size, shapes)
 
 
+# Each method for large halves, with rests on every side and several pieces of depth.
+HALF_SIZES = [
+    *itertools.product([1, 2, 4, 5, 7, 13, 25], [16, 131, 403], [16, 47, 273]),
+    *itertools.product([273], [45, 131], [1, 2, 7, 16, 17]),
+    *[(1, 8203, 70), (3, 8203, 100), (70, 8203, 1), (70, 8203, 3)],
+    *[(530, 803, 150), (100, 70, 1100), (1, 5, 1000), (9, 1, 5000)],
+]
+
+
+def orientations(a, b):
+    return itertools.product([a, a.mT.copy().mT], [b, b.mT.copy().mT])
+
+
+@pytest.mark.parametrize("dtype", HALVES, ids=str)
+def test_large_halves_are_read_where_they_lie(cpu, rng, dtype):
+    shapes = [((m, k), (k, n)) for m, k, n in HALF_SIZES]
+    shapes += [((3, rows, 90), (2, 1, 90, 77)) for rows in (1, 3, 20)]
+    shapes += [((2, 77, 90), (2, 90, 2)), ((2, 3, 90), (90, 77))]
+    for pair in shapes:
+        # Small integers have exact sums in any order.
+        a, b = (rng.integers(-9, 9, shape).astype(dtype) for shape in pair)
+        for x, y in [*orientations(a, b), (laid_out(rng, a), laid_out(rng, b))]:
+            exact, case = widened(x) @ widened(y), (pair, x.strides, y.strides)
+            assert np.array_equal(call(cpu, "wide_matmul", x, y), exact), case
+            assert np.array_equal(call(cpu, "matmul", x, y), exact.astype(dtype)), case
+
+
+@pytest.mark.parametrize("rows", [1, 3, 20])
+@pytest.mark.parametrize("dtype", HALVES, ids=str)
+def test_infinities_and_nans_of_halves_reach_only_their_sums(cpu, rng, dtype, rows):
+    a, b = (rng.integers(1, 5, shape).astype(dtype) for shape in [(rows, 101), (101, 75)])
+    b[90, 3], b[100, 60], b[7, 74] = np.inf, -np.inf, np.nan
+    a[1:2, 92] = np.inf
+    exact = (widened(a)[..., None] * widened(b)).sum(1).astype(FLOAT32)
+    for x, y in orientations(a, b):
+        assert_same(call(cpu, "wide_matmul", x, y), exact, (x.strides, y.strides))
+
+
+@pytest.mark.parametrize("rows", [1, 20])
+@pytest.mark.parametrize("exponents", [(-130, 90), (90, -130), (-70, -70), (-56, -56), (-57, -73)])
+def test_subnormal_factors_and_sums_of_bfloat16_are_kept(cpu, rng, exponents, rows):
+    a, b = (
+        (rng.integers(-7, 8, shape) * 2.0**exponent).astype(HALVES[1])
+        for shape, exponent in zip([(rows, 101), (101, 75)], exponents, strict=True)
+    )
+    for x, y in orientations(a, b):
+        assert np.array_equal(call(cpu, "wide_matmul", x, y), widened(a) @ widened(b))
+
+
+@pytest.mark.parametrize("shape", [(1, 600, 1001), (4, 600, 1001), (300, 900, 401), (999, 600, 2)])
+@pytest.mark.parametrize("dtype", HALVES, ids=str)
+def test_threads_do_not_change_products_of_halves(cpu, rng, dtype, shape):
+    a, b = random(rng, shape[:2], dtype), random(rng, shape[1:], dtype)
+    a[0, 5] = b[5, -1] = 1e-30  # The blocks that hold these may take another loop.
+    alone, size = cpu.replace("threads=3", "threads=1"), abs(widened(a)) @ abs(widened(b))
+    for x, y in orientations(a, b):
+        found = call(cpu, "wide_matmul", x, y)
+        assert_same(found, call(alone, "wide_matmul", x, y))
+        assert_close(found, widened(a) @ widened(b), FLOAT32, 4, size)
+
+
+@pytest.mark.parametrize("dtype", [*HALVES, *INTEGERS], ids=str)
+@pytest.mark.parametrize("shape", [(1, 200), (3, 200), (40, 200), (200, 1), (200, 3), (200, 16)])
+def test_programs_add_to_narrow_products(cpu, rng, dtype, shape):
+    @tp.jit
+    def layer(x, w, bias, residual):
+        return tp.abs(tp.op("wide_matmul")(x, w) + bias + residual)
+
+    wide = FLOAT32 if dtype in HALVES else np.int32
+    a, b = (rng.integers(0, 9, s).astype(dtype) for s in [(shape[0], 1601), (1601, shape[1])])
+    addends = [rng.integers(-50000, 0, s).astype(wide) for s in (shape[1], shape)]
+    exact = abs(exact_product(a, b) + sum(addends)).astype(wide)
+    for pair in orientations(a, b):
+        assert_same(layer(*(tp.asarray(x, device=cpu) for x in (*pair, *addends))), exact)
+
+
 def quantized(rng, columns, groups, group, bits, dtype):
     """The bytes, scales and offsets of weights from about -1 to 1."""
     scales = (rng.uniform(1, 2, (columns, groups)) / 2**bits).astype(dtype)
@@ -103,6 +181,7 @@ def dequantized(w, scales, offsets, bits):
 def test_quantized_products(cpu, rng, dtype, bits):
     # The last three cross blocks of depth within a group, and within a byte.
     groupings = [(1, 2), (5, 6), (3, 16), (3, 32), (2, 48), (1, 64), (7, 128), (1, 770), (201, 2)]
+    groupings += [(4, 16), (6, 32)]  # A vector may take two of these groups at once.
     batches = [((), 1), ((1,), 70), ((2,), 5), ((3,), 18), ((2, 3), 7), ((7,), 16), ((20,), 150)]
     for (groups, group), (batch, columns) in itertools.product(groupings, batches):
         dense = random(rng, (*batch, groups * group), dtype)
@@ -125,6 +204,13 @@ def test_quantized_products_of_extreme_activations(cpu, rng, bits, extreme):
     size = abs(widened(x)).sum(-1, keepdims=True)
     found = call(cpu, "nn.quantized_matmul", x, *w, bits=bits)
     assert_close(found, exact, FLOAT32, 4, np.nan_to_num(size, posinf=1))
+
+
+@pytest.mark.parametrize("bits", [4, 8])
+def test_quantized_products_of_tiny_activations(cpu, rng, bits):
+    x, w = random(rng, (1, 64), FLOAT32) * 2.0**-120, quantized(rng, 40, 2, 32, bits, FLOAT32)
+    found, size = call(cpu, "nn.quantized_matmul", x, *w, bits=bits), abs(widened(x)).sum()
+    assert_close(found, widened(x) @ dequantized(*w, bits).T, FLOAT32, 4, size)
 
 
 @pytest.mark.parametrize("rows", [1, 5, 200])
@@ -159,7 +245,7 @@ def test_programs_fuse_a_bias_and_an_activation(cpu, rng, rows):
 
 @pytest.mark.parametrize("dtype", INTEGERS, ids=str)
 def test_programs_pack_integer_weights_until_they_change(cpu, rng, dtype):
-    a, b = integers(rng, (5, 101), dtype), integers(rng, (101, 150), dtype)
+    a, b = integers(rng, (3, 101), dtype), integers(rng, (101, 150), dtype)
     x, w = (tp.asarray(array, device=cpu, copy=True) for array in (a, b))
     product = tp.jit(lambda x: tp.op("wide_matmul")(x, w[:, 1::2]))
     assert "packed arg1" in product.ir(x, stage="device") or "simd=none" in cpu

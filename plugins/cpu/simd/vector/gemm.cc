@@ -11,6 +11,7 @@
 #include "plugins/cpu/simd/gemm_loops.h"
 #include "plugins/cpu/simd/loops.h"
 #include "plugins/cpu/simd/vector/targets.h"
+#include "plugins/cpu/simd/word_loops.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "plugins/cpu/simd/vector/gemm.cc"
@@ -262,9 +263,15 @@ class DotSums {
       const Vector y = Load<T, kSkips>(b_[j] + k, skipped);
 #pragma GCC unroll 3
       for (int row = 0; row < kRows; ++row) {
-        sums_[row][j] = hn::MulAdd(x[row], y, sums_[row][j]);
+        sums_[row][j] = AddProducts(x[row], y, sums_[row][j]);
       }
     }
+  }
+
+  HWY_INLINE void PrefetchFrom(int64_t k) const {
+    constexpr int64_t kLead = 2048 / sizeof(T);
+#pragma GCC unroll 4
+    for (const T* column : b_) __builtin_prefetch(column + k + kLead);
   }
 
   HWY_INLINE void Store(const Tiles& tiles, T* c) const {
@@ -296,10 +303,16 @@ template <typename T, int kRows>
 void DotTiles(const Tiles& given) {
   const Tiles tiles = given;
   const int64_t last = tiles.depth - kLanes<T>;
+  // Whether each column of the tiles is a long stream through memory.
+  const bool streams = tiles.c_column_stride * tiles.depth >= 4096;
   for (int64_t i = 0; i < tiles.series.count; ++i) {
     const Corner<T> at(tiles, i);
     DotSums<T, kRows> sums(tiles, at);
     int64_t k = 0;
+    for (; streams && k <= last; k += kLanes<T>) {
+      sums.PrefetchFrom(k);
+      sums.template Add<false>(k);
+    }
     for (; k <= last; k += kLanes<T>) sums.template Add<false>(k);
     if (k < tiles.depth) sums.template Add<true>(last, k - last);
     sums.Store(tiles, at.c);
@@ -324,8 +337,8 @@ void Dot(const Tiles& given) {
     auto even = hn::Zero(tag);
     auto odd = even;
     const auto add = [&](auto sum, int64_t k) HWY_ATTR {
-      return hn::MulAdd(hn::LoadU(tag, at.a + k), hn::LoadU(tag, at.b + k),
-                        sum);
+      return AddProducts(hn::LoadU(tag, at.a + k), hn::LoadU(tag, at.b + k),
+                         sum);
     };
     int64_t k = 0;
     for (; k + kLanes<T> <= last; k += kWidth<T>) {
@@ -334,8 +347,8 @@ void Dot(const Tiles& given) {
     }
     for (; k <= last; k += kLanes<T>) even = add(even, k);
     if (k < tiles.depth) {
-      odd = hn::MulAdd(Load<T, true>(at.a + last, k - last),
-                       Load<T, true>(at.b + last, k - last), odd);
+      odd = AddProducts(Load<T, true>(at.a + last, k - last),
+                        Load<T, true>(at.b + last, k - last), odd);
     }
     const T dot = hn::GetLane(hn::SumOfLanes(tag, even + odd));
     *at.c = tiles.accumulate ? *at.c + dot : dot;
@@ -392,9 +405,18 @@ extern const GemmLoops kPairLoops = {.size = sizeof(int32_t),
                                      .add = Add<int32_t>,
                                      .packed = Packed<int32_t>};
 
+void InstallHalves(Loops& loops);  // In halves.cc.
+
 void InstallProducts(Loops& loops) {
   loops.gemm.Set("matmul", kDtypeOf<float>, &kGemmLoops<float>);
   loops.gemm.Set("matmul", kDtypeOf<double>, &kGemmLoops<double>);
+  // Sums that wrap have the same bits whatever their sign.
+  loops.gemm.Set("matmul", kDtypeOf<int32_t>, &kGemmLoops<uint32_t>);
+  loops.gemm.Set("matmul", kDtypeOf<uint32_t>, &kGemmLoops<uint32_t>);
+  InstallHalves(loops);
+#if HWY_ARCH_X86_64 && HWY_TARGET <= HWY_AVX3
+  InstallWords(loops);
+#endif
 }
 
 }  // namespace tp::cpu::HWY_NAMESPACE

@@ -27,13 +27,13 @@ namespace {
 constexpr int64_t kAllLanes = hn::MaxLanes(hn::ScalableTag<float>());
 
 // Dot products with weights that are never scaled one by one. A step takes four
-// vectors of one group, and adds scale * sum(q x) + offset * sum(x) in each
-// lane. For each step, the arranged activations hold four vectors and their
-// sum.
+// vectors of kGroups groups, and adds scale * sum(q x) + offset * sum(x) in
+// each lane. For each step, the arranged activations hold four vectors and
+// their sum.
 //
-// Nibbles are not shifted into place either. A lane takes four, and masks each
+// Weights are not shifted into place either. A lane takes four, and masks each
 // where it lies. The activation that meets it has been divided to make up.
-template <int kBits, int64_t kLanes>
+template <int kBits, int64_t kLanes, int kGroups>
 class QuantizedDots {
  public:
   static constexpr int64_t kStep = 4 * kLanes;
@@ -41,20 +41,18 @@ class QuantizedDots {
   static bool Arrange(float* out, const float* x, int64_t depth) {
     // Sums of smaller ones times any q stay finite.
     const Vector limit = hn::Set(kTag, 0x1p100F);
+    // Larger ones lose no bits when they are divided.
+    const Vector least = hn::Set(kTag, 0x1p-110F);
     auto fits = hn::FirstN(kTag, kLanes);
     for (int64_t k = 0; k < depth; k += kStep, out += kArrangedStep) {
       Four parts;
-      if constexpr (kBits == 4) {
-        hn::LoadInterleaved4(kTag, x + k, parts[0], parts[1], parts[2],
-                             parts[3]);
-      } else {
-        parts = Load(x + k);
-      }
+      hn::LoadInterleaved4(kTag, x + k, parts[0], parts[1], parts[2], parts[3]);
       for (int i = 0; i < 4; ++i) {
-        const float unit =
-            kBits == 4 ? 1.0F / static_cast<float>(1 << 4 * i) : 1;
+        const float unit = 1.0F / static_cast<float>(1 << PlaceOf(i));
         hn::StoreU(parts[i] * hn::Set(kTag, unit), kTag, out + i * kLanes);
-        fits = hn::And(fits, hn::Abs(parts[i]) < limit);
+        const Vector size = hn::Abs(parts[i]);
+        const auto normal = hn::Or(size >= least, size == hn::Zero(kTag));
+        fits = hn::And(fits, hn::And(size < limit, normal));
       }
       hn::StoreU((parts[0] + parts[1]) + (parts[2] + parts[3]), kTag,
                  out + kStep);
@@ -87,18 +85,37 @@ class QuantizedDots {
             hn::LoadU(kTag, x + 2 * kLanes), hn::LoadU(kTag, x + 3 * kLanes)};
   }
 
+  // The lowest bit of a lane's weight `i`, once it is unpacked. The last byte
+  // is moved down, since it would be taken for a sign.
+  static constexpr int PlaceOf(int i) {
+    return kBits * i == 24 ? 0 : kBits * i;
+  }
+
   HWY_INLINE static Vector Unpack(const uint8_t* bytes, int i) {
+    constexpr hn::RebindToUnsigned<decltype(kInts)> kBitsTag;
+    hn::Vec<decltype(kBitsTag)> four;
     if constexpr (kBits == 4) {
       constexpr hn::Rebind<uint16_t, decltype(kInts)> kWords;
       constexpr hn::Repartition<uint8_t, decltype(kWords)> kBytes;
-      const auto words = hn::BitCast(kWords, hn::LoadU(kBytes, bytes));
-      return hn::ConvertTo(
-          kTag, hn::PromoteTo(kInts, words) & hn::Set(kInts, 15 << 4 * i));
+      four = hn::PromoteTo(kBitsTag,
+                           hn::BitCast(kWords, hn::LoadU(kBytes, bytes)));
     } else {
-      constexpr hn::Rebind<uint8_t, decltype(kInts)> kBytes;
-      return hn::ConvertTo(
-          kTag, hn::PromoteTo(kInts, hn::LoadU(kBytes, bytes + i * kLanes)));
+      constexpr hn::Repartition<uint8_t, decltype(kInts)> kBytes;
+      four = hn::BitCast(kBitsTag, hn::LoadU(kBytes, bytes));
     }
+    const auto q =
+        kBits * i == 24
+            ? hn::ShiftRight<24>(four)
+            : four & hn::Set(kBitsTag, ((1 << kBits) - 1) << PlaceOf(i));
+    return hn::ConvertTo(kTag, hn::BitCast(kInts, q));
+  }
+
+  // The scale or the offset of each lane in a step.
+  HWY_INLINE static Vector OfLanes(const float* groups) {
+    const Vector first = hn::Set(kTag, groups[0]);
+    if constexpr (kGroups == 1) return first;
+    return hn::IfThenElse(hn::FirstN(kTag, kLanes / 2), first,
+                          hn::Set(kTag, groups[1]));
   }
 
   // kRows rows by the kDotColumns columns from `column` on. Where the columns
@@ -120,8 +137,15 @@ class QuantizedDots {
       offsets[j] = w.offsets + n * groups;
       for (int row = 0; row < kRows; ++row) sums[row][j] = hn::Zero(kTag);
     }
-    // The tile after the next, if the rows lie side by side.
-    const uint8_t* soon = bytes[0] + 2 * kDotColumns * w.stride;
+    // Two tiles ahead or more, if the rows lie side by side.
+    constexpr int64_t kMinLead = 6144;
+    constexpr int64_t kFloatsInLine = 16;
+    const uint8_t* soon =
+        bytes[0] + std::max(2 * kDotColumns * w.stride, kMinLead);
+    for (int64_t i = 0; i < kDotColumns * groups; i += kFloatsInLine) {
+      __builtin_prefetch(scales[0] + i + 32 * kFloatsInLine);
+      __builtin_prefetch(offsets[0] + i + 32 * kFloatsInLine);
+    }
     int64_t index = 0;  // Of the group.
     int64_t left = w.group;
     for (int64_t at = 0; at < w.depth * kBits / 8;
@@ -134,8 +158,8 @@ class QuantizedDots {
         const uint8_t* from = bytes[j] + at;
         const Four q = {Unpack(from, 0), Unpack(from, 1), Unpack(from, 2),
                         Unpack(from, 3)};
-        const Vector scale = hn::Set(kTag, scales[j][index]);
-        const Vector offset = hn::Set(kTag, offsets[j][index]);
+        const Vector scale = OfLanes(scales[j] + index);
+        const Vector offset = OfLanes(offsets[j] + index);
 #pragma GCC unroll 2
         for (int row = 0; row < kRows; ++row) {
           const Four y = Load(x + row * x_stride);
@@ -148,9 +172,9 @@ class QuantizedDots {
         }
       }
       left -= kStep;
-      if (left == 0) {
+      if (kGroups > 1 || left == 0) {
         left = w.group;
-        ++index;
+        index += kGroups;
       }
     }
 #pragma GCC unroll 2
@@ -162,19 +186,23 @@ class QuantizedDots {
   }
 };
 
-// Calls `use` with the QuantizedDots of the longest step that divides a group.
+// Calls `use` with the QuantizedDots of the longest step that divides a group,
+// or that is two groups.
 template <int kBits, int64_t kLanes = kAllLanes, typename Use>
-HWY_INLINE auto WithDots(int64_t group, const Use& use) {
+HWY_INLINE auto WithDots(int64_t depth, int64_t group, const Use& use) {
   if constexpr (4 * kLanes > QuantizedLoops::kMinGroup) {
+    if (group == 2 * kLanes && depth % (2 * group) == 0) {
+      return use(QuantizedDots<kBits, kLanes, 2>());
+    }
     if (group % (4 * kLanes) != 0)
-      return WithDots<kBits, kLanes / 2>(group, use);
+      return WithDots<kBits, kLanes / 2>(depth, group, use);
   }
-  return use(QuantizedDots<kBits, kLanes>());
+  return use(QuantizedDots<kBits, kLanes, 1>());
 }
 
 template <int kBits>
 bool Arrange(float* out, const std::byte* x, int64_t depth, int64_t group) {
-  return WithDots<kBits>(group, [&](auto dots) {
+  return WithDots<kBits>(depth, group, [&](auto dots) {
     return dots.Arrange(out, reinterpret_cast<const float*>(x), depth);
   });
 }
@@ -182,7 +210,7 @@ bool Arrange(float* out, const std::byte* x, int64_t depth, int64_t group) {
 template <int kBits>
 void Dots(float* c, int64_t c_stride, const float* x, int64_t rows,
           const QuantizedRows& w) {
-  WithDots<kBits>(w.group,
+  WithDots<kBits>(w.depth, w.group,
                   [&](auto dots) { dots.Dots(c, c_stride, x, rows, w); });
 }
 

@@ -34,6 +34,8 @@ HWY_INLINE Vector AddProducts(Vector x, Vector y, Vector sum) {
         HWY_ARCH_X86 ? sum : hn::Zero(kTag), second);
     const Vector both = hn::RearrangeToOddPlusEven(first, second);
     return HWY_ARCH_X86 ? both : sum + both;
+  } else if constexpr (std::is_integral_v<hn::TFromV<Vector>>) {
+    return x * y + sum;
   } else {
     return hn::MulAdd(x, y, sum);
   }

@@ -1,0 +1,51 @@
+// The innermost loops of products that use the processor's instructions for dot
+// products of narrow numbers. Only AVX-512 has them here.
+
+#ifndef TENSORPLUG_PLUGINS_CPU_SIMD_WORD_LOOPS_H_
+#define TENSORPLUG_PLUGINS_CPU_SIMD_WORD_LOOPS_H_
+
+#include <cstddef>
+#include <cstdint>
+
+#include "plugins/cpu/simd/gemm_loops.h"
+
+namespace tp::cpu {
+
+struct Loops;
+
+// For bfloat16, int8 or uint8. A word is 32 bits of numbers that are neighbours
+// in depth: two of bfloat16, or four bytes. One instruction multiplies a word
+// by another and adds all the products to a sum of 32 bits, so the loops of
+// matmul can take a word for an element.
+//
+// The instruction for bfloat16 takes subnormal factors and sums for zero. So
+// the loops that copy the operands return whether they saw a tiny number: one
+// that is small enough to lead to those. Their strides and depths count
+// numbers.
+struct WordLoops {
+  static constexpr int64_t kSize = 4;
+  static constexpr int64_t kNarrowColumns = 16;
+  // Makes the panels of a block, and pads its last word and its last panel.
+  using Pack = bool (*)(std::byte* out, const std::byte* b, int64_t b_stride,
+                        int64_t depth, int64_t columns);
+
+  // These take only panels, and rows that `prepare` has made. Where no number
+  // is tiny, all three give the same bits.
+  const GemmLoops* fast;
+  const GemmLoops* narrow;   // Faster still, for up to kNarrowColumns columns.
+  const GemmLoops* careful;  // Right for tiny numbers too. Null for integers.
+
+  // Copies a row of the left operand, and fills its last word with zeros. It
+  // also writes the word before `out`, from which the row's sums start. `out`
+  // may be `row`.
+  bool (*prepare)(std::byte* out, const std::byte* row, int64_t depth);
+  Pack pack_rows;     // If the rows of `b` are dense.
+  Pack pack_columns;  // If its columns are.
+};
+
+// Adds those that this processor gains by. It must have AVX-512.
+void InstallWords(Loops& loops);
+
+}  // namespace tp::cpu
+
+#endif  // TENSORPLUG_PLUGINS_CPU_SIMD_WORD_LOOPS_H_
