@@ -107,4 +107,5 @@ def cases() -> Iterator[Case]:
 if __name__ == "__main__":
     models: list[Ours] = []
     growth = memory_growth(lambda: models.append(Ours(sys.argv[1])))
-    print(growth - sum(kept.read().nbytes for kept in models[0].model.cache.values()))
+    kept = [variable.read() for variable in models[0].model.cache.values()]
+    print(growth - sum(x.size * x.dtype.itemsize for x in kept))
