@@ -80,3 +80,13 @@ def test_the_survey_covers_the_table(tmp_path):
     table = subprocess.check_output([*command, "--chart", tmp_path / "chart.svg"], text=True)
     assert re.search(r"tril, int32, 4 x 4.* \d\.\d\d +2\.00", table), table
     assert "int32, 4 x 4, 1 thread" in (tmp_path / "survey.svg").read_text()
+
+
+@pytest.mark.peers
+def test_the_rows_of_halves_and_of_the_language_model_run(tmp_path):
+    work = ["float16 4 x 768 x 3072, b transposed", "bfloat16, decoding", "int4, memory"]
+    command = [sys.executable, BENCH / "run.py", "half", "chat", "--rounds", "1"]
+    command += ["--threads", "1", "--match", "|".join(work), "--chart", tmp_path / "chart.svg"]
+    table = subprocess.check_output(command, text=True, timeout=300)
+    for name in work:
+        assert re.search(rf"{name}.* \d\.\d\d +1\.\d\d", table), table

@@ -4,6 +4,7 @@
 #include <array>
 #include <exception>
 #include <functional>
+#include <limits>
 #include <map>
 #include <memory>
 #include <optional>
@@ -21,9 +22,12 @@ namespace {
 
 // Looking up a smaller matrix at each run would cost more than it saves.
 constexpr int64_t kMinCachedElements = 4096;
-// A larger model's matrices are read where they lie. Memory then matters more
-// than the few percent of time that packed copies would save.
-constexpr int64_t kMaxPackedBytes = int64_t{128} << 20;
+// Packing doubles the memory of a model. So one of more than so many bytes is
+// packed only by a program that has run so often, and that has at most so many
+// rows. With more rows, packing would save less than a tenth of the time.
+constexpr int64_t kLargeModelBytes = int64_t{128} << 20;
+constexpr int64_t kLargeModelRuns = 8;
+constexpr int64_t kLargeModelRows = 200;
 
 int64_t GroupsOf(const Node& convolution) {
   return ConvAttrs(convolution.source->attrs).groups;
@@ -153,30 +157,29 @@ Weights::Weights(const Launch& launch, const Plan& plan) {
     if (is_new) matrices_.push_back({&plan.graph.nodes[step.nodes[0]], *b});
     index = entry->second;
   }
-  DropLargeModel();
+  DelayLargeModel();
   PackConstants(launch, program);
 }
 
-void Weights::DropLargeModel() {
-  const auto is_dropped = [](const Entry& matrix) {
+void Weights::DelayLargeModel() {
+  const auto is_float_matrix = [](const Entry& matrix) {
     return !matrix.product->is_convolution() &&
            matrix.product->product.packing == Product::kPanels;
   };
   int64_t bytes = 0;
   for (const Entry& matrix : matrices_) {
-    if (!is_dropped(matrix)) continue;
-    bytes += std::min(matrix.operand.count(), kMaxPackedBytes) *
+    if (!is_float_matrix(matrix)) continue;
+    bytes += std::min(matrix.operand.count(), kLargeModelBytes) *
              SizeOf(matrix.operand.dtype);
   }
-  if (bytes <= kMaxPackedBytes) return;
-  std::vector<int32_t> new_indices;
-  int32_t kept = 0;
-  for (const Entry& matrix : matrices_) {
-    new_indices.push_back(is_dropped(matrix) ? kNone : kept++);
-  }
-  std::erase_if(matrices_, is_dropped);
-  for (int32_t& index : by_step_) {
-    if (index != kNone) index = new_indices[index];
+  if (bytes <= kLargeModelBytes) return;
+  for (Entry& matrix : matrices_) {
+    if (!is_float_matrix(matrix)) continue;
+    const int64_t rows =
+        matrix.product->inputs[0].count() / matrix.operand.shape[0];
+    matrix.delay = rows <= kLargeModelRows
+                       ? kLargeModelRuns
+                       : std::numeric_limits<int64_t>::max();
   }
 }
 
@@ -185,7 +188,7 @@ void Weights::PackConstants(const Launch& launch, const TpProgram& program) {
   int64_t bytes = 0;
   for (Entry& matrix : matrices_) {
     const TpTensor* tensor = program.values[matrix.operand.buffer]->constant;
-    if (tensor == nullptr) continue;
+    if (tensor == nullptr || matrix.delay > 0) continue;
     matrix.constant = WeightCache(*tensor).Find(matrix.operand);
     if (matrix.constant != nullptr) continue;
     missing.emplace_back(&matrix, tensor);
@@ -207,9 +210,10 @@ void Weights::PackConstants(const Launch& launch, const TpProgram& program) {
 std::vector<Packed> Weights::Find(const Launch& launch, const TpCall& call,
                                   std::byte** panels) const {
   std::vector<Packed> held;
+  const int64_t runs = runs_.fetch_add(1, std::memory_order_relaxed);
   for (const Entry& matrix : matrices_) {
     std::byte*& found = *panels++ = matrix.constant.get();
-    if (found != nullptr) continue;
+    if (found != nullptr || runs < matrix.delay) continue;
     const Operand& b = matrix.operand;
     const TpTensor& tensor = *call.inputs[b.buffer];
     const auto pack = [&] {

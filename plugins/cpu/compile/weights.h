@@ -3,6 +3,7 @@
 #ifndef TENSORPLUG_PLUGINS_CPU_COMPILE_WEIGHTS_H_
 #define TENSORPLUG_PLUGINS_CPU_COMPILE_WEIGHTS_H_
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <vector>
@@ -15,7 +16,7 @@ namespace tp::cpu {
 
 // The distinct matrices among a program's arguments that its products read.
 // Constants are packed at once. Any other is looked up at each run, and packed
-// once it is seen not to change.
+// once it is seen not to change, as are the constants of a large model.
 class Weights {
  public:
   // Refers to `plan`.
@@ -38,14 +39,16 @@ class Weights {
     const Node* product;  // The first that reads it.
     Operand operand;      // As the cache knows it. Its buffer is an argument.
     Packed constant;
+    int64_t delay = 0;  // The runs in which it is not yet looked up.
   };
 
-  // Forgets the float matrices of `matmul`, if together they are too large.
-  void DropLargeModel();
+  // Sets the delays of the float matrices, if together they are large.
+  void DelayLargeModel();
   void PackConstants(const Launch& launch, const TpProgram& program);
 
   std::vector<Entry> matrices_;
   std::vector<int32_t> by_step_;
+  mutable std::atomic<int64_t> runs_ = 0;
 };
 
 }  // namespace tp::cpu

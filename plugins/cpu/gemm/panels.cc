@@ -1,7 +1,9 @@
 #include "plugins/cpu/gemm/panels.h"
 
 #include <algorithm>
+#include <array>
 #include <cstring>
+#include <span>
 
 #include "plugins/cpu/device/view.h"
 
@@ -121,25 +123,35 @@ void PanelGemm::MultiplyBand(const GemmLoops& gemm, const Tiles& band,
   const int64_t size = gemm.size;
   const int64_t panel_bytes = band.depth * gemm.panel_width * size;
   if (next != nullptr) next->tile_step = band.depth * next->depth_step;
-  ForStrips(band, gemm.packed_rows, size, [&](Tiles strip, const Series& down) {
-    for (int64_t i = 0; i < down.count; ++i) {
-      // Each panel fetches one of the next rows.
-      const Prefetch rows = {strip.a + down.a_step, strip.a_row_stride * size,
-                             size};
-      ForPanels(strip, gemm.panel_width, panel_bytes, size,
-                [&](Tiles& tiles, const Series& across) {
-                  tiles.series = across;
+  ForStrips(band, gemm.packed_rows, size,
+            [&](const Tiles& strip, const Series& down) {
+              // The whole panels, and a narrower last one. They are cut once,
+              // since a copy for each strip would wait for the stores of the
+              // strip before.
+              std::array<Tiles, 2> parts;
+              size_t count = 0;
+              ForPanels(strip, gemm.panel_width, panel_bytes, size,
+                        [&](const Tiles& tiles, const Series& across) {
+                          parts[count] = tiles;
+                          parts[count++].series = across;
+                        });
+              for (int64_t i = 0; i < down.count; ++i) {
+                // Each panel fetches one of the next rows.
+                const Prefetch rows = {parts[0].a + down.a_step,
+                                       strip.a_row_stride * size, size};
+                for (Tiles& tiles : std::span(parts).first(count)) {
                   MultiplyTiles(gemm, tiles, next != nullptr ? *next : rows,
                                 finish);
                   if (next != nullptr)
-                    next->data += across.count * next->tile_step;
-                });
-      if (finish.rest) {
-        finish.rest({strip.c, strip.c_stride, strip.rows, strip.columns});
-      }
-      Advance(strip, down, 1);
-    }
-  });
+                    next->data += tiles.series.count * next->tile_step;
+                  Advance(tiles, down, 1);
+                }
+                if (finish.rest) {
+                  finish.rest({strip.c + i * down.c_step, strip.c_stride,
+                               strip.rows, strip.columns});
+                }
+              }
+            });
 }
 
 // Also adds the addends of `finish`, but does not call `finish.rest`.

@@ -88,8 +88,10 @@ bool QuantizedProduct::MultiplyByDots() const {
   const View scales(scales_);
   const View offsets(offsets_);
   const MapLoop widen = launch_.loops.Widen(scales_.dtype);
-  // The columns whose scales and offsets stay in cache, if they are copied.
-  const int64_t most = RoundUp(DivideUp(kTileBytes, groups_), kDotColumns);
+  // The columns that stay in cache from one pair of rows to the next, as do
+  // their scales and offsets if those are copied.
+  const int64_t most = RoundUp(
+      DivideUp((c_.rows > 2 ? 2 : 8) * kTileBytes, groups_), kDotColumns);
   const auto body = [&](int64_t begin, int64_t end) {
     const Scratch room(launch_.allocator, 2 * most * groups_, kFloatSize);
     for (int64_t first = begin; first < end; first += most) {

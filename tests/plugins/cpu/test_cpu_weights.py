@@ -137,14 +137,12 @@ def test_halves_are_not_packed(m, dtype):
     assert m.cpu.memory()["in_use"] - m.start < BYTES
 
 
-def test_a_large_model_packs_only_its_filters(m):
-    row, filters, images = m.new(1, SIDE), m.new(8, 8, 3, 3), m.new(1, 8, 5, 5)
-    w, large = m.new(), tp.broadcast_to(row.T, (SIDE, (128 << 20) // (4 * SIDE)))
-    model = tp.jit(lambda x, images: (x @ w, (x @ large)[:, -1:], tp.nn.conv(images, filters)))
-    for _ in range(3):
-        small, column, convolved = model(m.x, images)
-    m.check(small, w)
-    m.check(column, row.T)
-    assert convolved.tolist() == tp.nn.conv(images, filters).tolist()
-    assert model.ir(m.x, images, stage="device").count("packed arg") == 1
-    assert m.matrices() == 1
+@pytest.mark.parametrize(("rows", "packs"), [(1, False), (4, True), (201, False)])
+def test_a_large_model_is_packed_late_and_only_for_some_rows(m, rows, packs):
+    count = (128 << 20) // BYTES + 1
+    w, m.x = tp.tile(m.new(), (1, count)), m.new(rows, SIDE)
+    model = tp.jit(lambda x: (x @ w)[:, -SIDE:])
+    before = m.matrices()
+    for run in range(1, 12):
+        m.check(model(m.x), w[:, -SIDE:])
+        assert (m.matrices() - before >= count) == (packs and run >= 10)

@@ -5,6 +5,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <type_traits>
 
 #include "plugins/cpu/simd/gemm_loops.h"
 #include "plugins/cpu/simd/loops.h"
@@ -26,64 +27,65 @@ namespace {
 
 constexpr int64_t kAllLanes = hn::MaxLanes(hn::ScalableTag<float>());
 
-// Dot products with weights that are never scaled one by one. A step takes four
-// vectors of kGroups groups, and adds scale * sum(q x) + offset * sum(x) in
-// each lane. For each step, the arranged activations hold four vectors and
-// their sum.
+// A kind of step adds the products of kLength weights of a row to a vector of
+// sums. It reads the activations as kArranged floats, which Arrange makes, and
+// spans kGroups groups, or a part of one.
+
+// Weights are not scaled one by one. This step adds
+// scale * sum(q x) + offset * sum(x) in each lane, and so its activations are
+// four vectors and their sum.
 //
 // Weights are not shifted into place either. A lane takes four, and masks each
 // where it lies. The activation that meets it has been divided to make up.
-template <int kBits, int64_t kLanes, int kGroups>
-class QuantizedDots {
+template <int kBits, int64_t kLanes, int kGroupsInStep>
+class MaskingStep {
  public:
-  static constexpr int64_t kStep = 4 * kLanes;
+  static constexpr int kGroups = kGroupsInStep;
+  static constexpr int64_t kLength = 4 * kLanes;
+  static constexpr int64_t kBytes = kLength * kBits / 8;
+  static constexpr int64_t kArranged = QuantizedLoops::ArrangedLength(kLength);
+  static constexpr hn::CappedTag<float, kLanes> kTag{};
+  using Vector = hn::Vec<hn::CappedTag<float, kLanes>>;
 
-  static bool Arrange(float* out, const float* x, int64_t depth) {
+  HWY_INLINE static bool Arrange(float* out, const float* x) {
     // Sums of smaller ones times any q stay finite.
     const Vector limit = hn::Set(kTag, 0x1p100F);
     // Larger ones lose no bits when they are divided.
     const Vector least = hn::Set(kTag, 0x1p-110F);
     auto fits = hn::FirstN(kTag, kLanes);
-    for (int64_t k = 0; k < depth; k += kStep, out += kArrangedStep) {
-      Four parts;
-      hn::LoadInterleaved4(kTag, x + k, parts[0], parts[1], parts[2], parts[3]);
-      for (int i = 0; i < 4; ++i) {
-        const float unit = 1.0F / static_cast<float>(1 << PlaceOf(i));
-        hn::StoreU(parts[i] * hn::Set(kTag, unit), kTag, out + i * kLanes);
-        const Vector size = hn::Abs(parts[i]);
-        const auto normal = hn::Or(size >= least, size == hn::Zero(kTag));
-        fits = hn::And(fits, hn::And(size < limit, normal));
-      }
-      hn::StoreU((parts[0] + parts[1]) + (parts[2] + parts[3]), kTag,
-                 out + kStep);
+    std::array<Vector, 4> parts;
+    hn::LoadInterleaved4(kTag, x, parts[0], parts[1], parts[2], parts[3]);
+    for (int i = 0; i < 4; ++i) {
+      const float unit = 1.0F / static_cast<float>(1 << PlaceOf(i));
+      hn::StoreU(parts[i] * hn::Set(kTag, unit), kTag, out + i * kLanes);
+      const Vector size = hn::Abs(parts[i]);
+      const auto normal = hn::Or(size >= least, size == hn::Zero(kTag));
+      fits = hn::And(fits, hn::And(size < limit, normal));
     }
+    hn::StoreU((parts[0] + parts[1]) + (parts[2] + parts[3]), kTag,
+               out + kLength);
     return hn::AllTrue(kTag, fits);
   }
 
-  static void Dots(float* c, int64_t c_stride, const float* x, int64_t rows,
-                   const QuantizedRows& w) {
-    const int64_t x_stride = QuantizedLoops::ArrangedLength(w.depth);
-    for (int64_t column = 0; column < w.count; column += kDotColumns) {
-      for (int64_t row = 0; row < rows; row += 2) {
-        (row + 1 < rows ? Tile<2> : Tile<1>)(c + row * c_stride, c_stride,
-                                             x + row * x_stride, w, column);
-      }
+  HWY_INLINE MaskingStep(const uint8_t* bytes, const float* scales,
+                         const float* offsets)
+      : q_{Unpack(bytes, 0), Unpack(bytes, 1), Unpack(bytes, 2),
+           Unpack(bytes, 3)},
+        scale_(OfLanes(scales)),
+        offset_(OfLanes(offsets)) {}
+
+  HWY_INLINE Vector Add(const float* x, Vector sum) const {
+    Vector dot = q_[0] * hn::LoadU(kTag, x);
+#pragma GCC unroll 3
+    for (int i = 1; i < 4; ++i) {
+      dot = hn::MulAdd(q_[i], hn::LoadU(kTag, x + i * kLanes), dot);
     }
+    return hn::MulAdd(dot, scale_,
+                      hn::MulAdd(hn::LoadU(kTag, x + kLength), offset_, sum));
   }
 
  private:
-  static constexpr hn::CappedTag<float, kLanes> kTag{};
-  static constexpr hn::CappedTag<int32_t, kLanes> kInts{};
-  static constexpr int64_t kArrangedStep =
-      QuantizedLoops::ArrangedLength(kStep);
-  static constexpr int64_t kStepBytes = kStep * kBits / 8;
-  using Vector = hn::Vec<hn::CappedTag<float, kLanes>>;
-  using Four = std::array<Vector, 4>;
-
-  HWY_INLINE static Four Load(const float* x) {
-    return {hn::LoadU(kTag, x), hn::LoadU(kTag, x + kLanes),
-            hn::LoadU(kTag, x + 2 * kLanes), hn::LoadU(kTag, x + 3 * kLanes)};
-  }
+  static constexpr hn::CappedTag<uint32_t, kLanes> kWords{};
 
   // The lowest bit of a lane's weight `i`, once it is unpacked. The last byte
   // is moved down, since it would be taken for a sign.
@@ -92,25 +94,23 @@ class QuantizedDots {
   }
 
   HWY_INLINE static Vector Unpack(const uint8_t* bytes, int i) {
-    constexpr hn::RebindToUnsigned<decltype(kInts)> kBitsTag;
-    hn::Vec<decltype(kBitsTag)> four;
+    hn::Vec<decltype(kWords)> four;
     if constexpr (kBits == 4) {
-      constexpr hn::Rebind<uint16_t, decltype(kInts)> kWords;
-      constexpr hn::Repartition<uint8_t, decltype(kWords)> kBytes;
-      four = hn::PromoteTo(kBitsTag,
-                           hn::BitCast(kWords, hn::LoadU(kBytes, bytes)));
+      constexpr hn::Rebind<uint16_t, decltype(kWords)> kHalves;
+      constexpr hn::Repartition<uint8_t, decltype(kHalves)> kPacked;
+      four = hn::PromoteTo(kWords,
+                           hn::BitCast(kHalves, hn::LoadU(kPacked, bytes)));
     } else {
-      constexpr hn::Repartition<uint8_t, decltype(kInts)> kBytes;
-      four = hn::BitCast(kBitsTag, hn::LoadU(kBytes, bytes));
+      constexpr hn::Repartition<uint8_t, decltype(kWords)> kPacked;
+      four = hn::BitCast(kWords, hn::LoadU(kPacked, bytes));
     }
-    const auto q =
-        kBits * i == 24
-            ? hn::ShiftRight<24>(four)
-            : four & hn::Set(kBitsTag, ((1 << kBits) - 1) << PlaceOf(i));
-    return hn::ConvertTo(kTag, hn::BitCast(kInts, q));
+    const auto mask = hn::Set(kWords, ((1 << kBits) - 1) << PlaceOf(i));
+    const auto q = kBits * i == 24 ? hn::ShiftRight<24>(four) : four & mask;
+    return hn::ConvertTo(
+        kTag, hn::BitCast(hn::RebindToSigned<decltype(kWords)>(), q));
   }
 
-  // The scale or the offset of each lane in a step.
+  // The scale or the offset of each lane.
   HWY_INLINE static Vector OfLanes(const float* groups) {
     const Vector first = hn::Set(kTag, groups[0]);
     if constexpr (kGroups == 1) return first;
@@ -118,100 +118,173 @@ class QuantizedDots {
                           hn::Set(kTag, groups[1]));
   }
 
-  // kRows rows by the kDotColumns columns from `column` on. Where the columns
-  // run out, the last is computed again.
-  template <int kRows>
-  static void Tile(float* c, int64_t c_stride, const float* x,
-                   const QuantizedRows& w, int64_t column) {
-    const int64_t x_stride = QuantizedLoops::ArrangedLength(w.depth);
-    const int64_t groups = w.depth / w.group;
-    std::array<const uint8_t*, kDotColumns> bytes;
-    std::array<const float*, kDotColumns> scales;
-    std::array<const float*, kDotColumns> offsets;
-    Vector sums[kRows][kDotColumns];
+  std::array<Vector, 4> q_;
+  Vector scale_;
+  Vector offset_;
+};
+
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
+// A vector of AVX-512 holds all 16 values that a weight of 4 bits can have in
+// its group, and one instruction looks up a vector of weights in it.
+class TableStep {
+ public:
+  static constexpr int kGroups = 2;
+  static constexpr int64_t kLength = 2 * kAllLanes * kGroups;
+  static constexpr int64_t kBytes = kLength / 2;
+  static constexpr int64_t kArranged = kLength;
+  static constexpr hn::ScalableTag<float> kTag{};
+  using Vector = hn::Vec<hn::ScalableTag<float>>;
+
+  HWY_INLINE static bool Arrange(float* out, const float* x) {
+    for (int64_t k = 0; k < kLength; k += 2 * kAllLanes) {
+      Vector even;
+      Vector odd;
+      hn::LoadInterleaved2(kTag, x + k, even, odd);
+      hn::StoreU(even, kTag, out + k);
+      hn::StoreU(odd, kTag, out + k + kAllLanes);
+    }
+    return true;
+  }
+
+  HWY_INLINE TableStep(const uint8_t* bytes, const float* scales,
+                       const float* offsets) {
+    constexpr hn::ScalableTag<int32_t> kInts;
+    constexpr hn::Rebind<uint8_t, decltype(kInts)> kPacked;
+    // The lookup reads only the low four bits of an index.
+    using Indices = decltype(hn::IndicesFromVec(kTag, hn::Zero(kInts)));
+#pragma GCC unroll 2
+    for (int i = 0; i < kGroups; ++i) {
+      const Vector table =
+          hn::MulAdd(hn::Iota(kTag, 0), hn::Set(kTag, scales[i]),
+                     hn::Set(kTag, offsets[i]));
+      const auto q =
+          hn::PromoteTo(kInts, hn::LoadU(kPacked, bytes + i * kAllLanes));
+      weights_[2 * i] = hn::TableLookupLanes(table, Indices{q.raw});
+      weights_[2 * i + 1] =
+          hn::TableLookupLanes(table, Indices{hn::ShiftRight<4>(q).raw});
+    }
+  }
+
+  HWY_INLINE Vector Add(const float* x, Vector sum) const {
+    Vector dot = weights_[0] * hn::LoadU(kTag, x);
+#pragma GCC unroll 3
+    for (int i = 1; i < 2 * kGroups; ++i) {
+      dot = hn::MulAdd(weights_[i], hn::LoadU(kTag, x + i * kAllLanes), dot);
+    }
+    return sum + dot;
+  }
+
+ private:
+  std::array<Vector, 2 * kGroups> weights_;
+};
+#endif
+
+// kRows rows by all the columns. A tile takes a column from each quarter, since
+// memory is fastest in a few long streams. Where the columns run out, the last
+// is computed again.
+template <typename Step, int kRows>
+void DotTiles(float* c, int64_t c_stride, const float* x,
+              const QuantizedRows& given) {
+  // How far ahead it prefetches, in bytes of weights and in groups.
+  constexpr int64_t kLead = 2048;
+  constexpr int64_t kGroupsLead = 128;
+  constexpr int64_t kFloatsInLine = 16;
+  const QuantizedRows w = given;  // A store to `c` might alias the original.
+  const int64_t x_stride = QuantizedLoops::ArrangedLength(w.depth);
+  const int64_t groups = w.depth / w.group;
+  const int64_t row_bytes = w.depth / Step::kLength * Step::kBytes;
+  const int64_t quarter = (w.count + kDotColumns - 1) / kDotColumns;
+  for (int64_t column = 0; column < quarter; ++column) {
+    std::array<int64_t, kDotColumns> n;
+    typename Step::Vector sums[kRows][kDotColumns];
 #pragma GCC unroll 4
     for (int j = 0; j < kDotColumns; ++j) {
-      const int64_t n = std::min(column + j, w.count - 1);
-      bytes[j] = reinterpret_cast<const uint8_t*>(w.bytes) + n * w.stride;
-      scales[j] = w.scales + n * groups;
-      offsets[j] = w.offsets + n * groups;
-      for (int row = 0; row < kRows; ++row) sums[row][j] = hn::Zero(kTag);
+      n[j] = std::min(column + j * quarter, w.count - 1);
+      for (int row = 0; row < kRows; ++row) sums[row][j] = hn::Zero(Step::kTag);
     }
-    // Two tiles ahead or more, if the rows lie side by side.
-    constexpr int64_t kMinLead = 6144;
-    constexpr int64_t kFloatsInLine = 16;
-    const uint8_t* soon =
-        bytes[0] + std::max(2 * kDotColumns * w.stride, kMinLead);
-    for (int64_t i = 0; i < kDotColumns * groups; i += kFloatsInLine) {
-      __builtin_prefetch(scales[0] + i + 32 * kFloatsInLine);
-      __builtin_prefetch(offsets[0] + i + 32 * kFloatsInLine);
-    }
+    const float* y = x;
     int64_t index = 0;  // Of the group.
     int64_t left = w.group;
-    for (int64_t at = 0; at < w.depth * kBits / 8;
-         at += kStepBytes, x += kArrangedStep) {
-      for (int64_t i = 0; i < kDotColumns * kStepBytes; i += 64) {
-        __builtin_prefetch(soon + kDotColumns * at + i);
+    for (int64_t at = 0; at < row_bytes;
+         at += Step::kBytes, y += Step::kArranged) {
+      if (index % kFloatsInLine == 0) {
+#pragma GCC unroll 4
+        for (const int64_t i : n) {
+          __builtin_prefetch(w.scales + i * groups + index + kGroupsLead);
+          __builtin_prefetch(w.offsets + i * groups + index + kGroupsLead);
+        }
       }
 #pragma GCC unroll 4
       for (int j = 0; j < kDotColumns; ++j) {
-        const uint8_t* from = bytes[j] + at;
-        const Four q = {Unpack(from, 0), Unpack(from, 1), Unpack(from, 2),
-                        Unpack(from, 3)};
-        const Vector scale = OfLanes(scales[j] + index);
-        const Vector offset = OfLanes(offsets[j] + index);
+        const auto* bytes =
+            reinterpret_cast<const uint8_t*>(w.bytes) + n[j] * w.stride + at;
+        __builtin_prefetch(bytes + kLead);
+        const Step step(bytes, w.scales + n[j] * groups + index,
+                        w.offsets + n[j] * groups + index);
 #pragma GCC unroll 2
         for (int row = 0; row < kRows; ++row) {
-          const Four y = Load(x + row * x_stride);
-          const Vector dot = hn::MulAdd(
-              q[3], y[3],
-              hn::MulAdd(q[2], y[2], hn::MulAdd(q[1], y[1], q[0] * y[0])));
-          const Vector total = hn::LoadU(kTag, x + row * x_stride + kStep);
-          sums[row][j] =
-              hn::MulAdd(dot, scale, hn::MulAdd(total, offset, sums[row][j]));
+          sums[row][j] = step.Add(y + row * x_stride, sums[row][j]);
         }
       }
-      left -= kStep;
-      if (kGroups > 1 || left == 0) {
+      left -= Step::kLength;
+      if (Step::kGroups > 1 || left == 0) {
         left = w.group;
-        index += kGroups;
+        index += Step::kGroups;
       }
     }
 #pragma GCC unroll 2
     for (int row = 0; row < kRows; ++row) {
-      StoreFirst(
-          SumEach(sums[row][0], sums[row][1], sums[row][2], sums[row][3]),
-          w.count - column, c + row * c_stride + column);
+      const auto dots =
+          SumEach(sums[row][0], sums[row][1], sums[row][2], sums[row][3]);
+#pragma GCC unroll 4
+      for (int j = 0; j < kDotColumns; ++j) c[row * c_stride + n[j]] = dots[j];
     }
   }
-};
+}
 
-// Calls `use` with the QuantizedDots of the longest step that divides a group,
-// or that is two groups.
+// Calls `use` with the type of the longest step that divides a group, or that
+// is two groups.
 template <int kBits, int64_t kLanes = kAllLanes, typename Use>
-HWY_INLINE auto WithDots(int64_t depth, int64_t group, const Use& use) {
+HWY_INLINE auto WithStep(int64_t depth, int64_t group, const Use& use) {
   if constexpr (4 * kLanes > QuantizedLoops::kMinGroup) {
     if (group == 2 * kLanes && depth % (2 * group) == 0) {
-      return use(QuantizedDots<kBits, kLanes, 2>());
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
+      if constexpr (kBits == 4 && kLanes == kAllLanes)
+        return use(std::type_identity<TableStep>());
+#endif
+      return use(std::type_identity<MaskingStep<kBits, kLanes, 2>>());
     }
-    if (group % (4 * kLanes) != 0)
-      return WithDots<kBits, kLanes / 2>(depth, group, use);
+    if (group % (4 * kLanes) != 0) {
+      return WithStep<kBits, kLanes / 2>(depth, group, use);
+    }
   }
-  return use(QuantizedDots<kBits, kLanes, 1>());
+  return use(std::type_identity<MaskingStep<kBits, kLanes, 1>>());
 }
 
 template <int kBits>
 bool Arrange(float* out, const std::byte* x, int64_t depth, int64_t group) {
-  return WithDots<kBits>(depth, group, [&](auto dots) {
-    return dots.Arrange(out, reinterpret_cast<const float*>(x), depth);
+  return WithStep<kBits>(depth, group, [&](auto kind) HWY_ATTR {
+    using Step = typename decltype(kind)::type;
+    bool fits = true;
+    for (int64_t k = 0; k < depth; k += Step::kLength, out += Step::kArranged) {
+      fits &= Step::Arrange(out, reinterpret_cast<const float*>(x) + k);
+    }
+    return fits;
   });
 }
 
 template <int kBits>
 void Dots(float* c, int64_t c_stride, const float* x, int64_t rows,
           const QuantizedRows& w) {
-  WithDots<kBits>(w.depth, w.group,
-                  [&](auto dots) { dots.Dots(c, c_stride, x, rows, w); });
+  const int64_t x_stride = QuantizedLoops::ArrangedLength(w.depth);
+  WithStep<kBits>(w.depth, w.group, [&](auto kind) {
+    using Step = typename decltype(kind)::type;
+    for (int64_t row = 0; row < rows; row += 2) {
+      (row + 1 < rows ? DotTiles<Step, 2>
+                      : DotTiles<Step, 1>)(c + row * c_stride, c_stride,
+                                           x + row * x_stride, w);
+    }
+  });
 }
 
 template <int kBits>
