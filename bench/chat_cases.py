@@ -45,13 +45,12 @@ class Ours:
 class Transformers:
     def __init__(self, form: str) -> None:
         self.model: Any = AutoModelForCausalLM.from_pretrained(FOLDER, dtype=getattr(torch, form))
+        self.model.requires_grad_(False)
         self.cache = self.prompt().past_key_values
 
-    @torch.inference_mode()
     def prompt(self) -> Any:
         return self.model(torch.arange(PROMPT)[None] + 100, logits_to_keep=1)
 
-    @torch.inference_mode()
     def decode(self) -> None:
         self.model(torch.tensor([[100]]), past_key_values=self.cache)
         self.cache.crop(-1)

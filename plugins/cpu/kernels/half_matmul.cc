@@ -72,9 +72,11 @@ bool HalfProducts::Multiply() const {
   constexpr int64_t kMinElements = 4096;
   const auto [rows, depth, columns] = p_.each;
   const int64_t wide = std::max(rows, columns);
-  // Threads could share a small result of great depth only by that depth.
-  const bool deep = wide < 64 && depth >= 4096;
-  if (wide < HalfLoops::kMinLength || wide * depth < kMinElements || deep) {
+  // Fewer columns than these would leave threads nothing to share.
+  constexpr int64_t kMinDeepColumns = 64;
+  const bool deep = p_.IsDeep();
+  if (wide < HalfLoops::kMinLength || wide * depth < kMinElements ||
+      (deep && wide < kMinDeepColumns)) {
     return false;
   }
   const bool swapped = rows > columns;
@@ -82,7 +84,7 @@ bool HalfProducts::Multiply() const {
     MultiplyThin(loop, swapped);
     return true;
   }
-  if (columns < HalfLoops::kMinLength) return false;
+  if (columns < HalfLoops::kMinLength || deep) return false;
   if (MultiplyWords(launch_, p_, dtype_)) return true;
   if (columns * depth < kMinElements) return false;
   MultiplyByPanels();

@@ -42,18 +42,13 @@ void ShareProducts(const Launch& launch, const Products& p, const Gemm& gemm) {
 // Threads share it by depth. The pieces do not depend on the number of threads,
 // and are summed pairwise.
 bool MultiplyDeep(const Launch& launch, const Products& p) {
-  constexpr int64_t kMinDepth = 4096;
-  constexpr int64_t kMaxSums = int64_t{1} << 18;  // Of all pieces together.
+  if (!p.IsDeep()) return false;
   const Extents e = p.each;
   const int64_t count = e.rows * e.columns;
-  if (e.depth < std::max(kMinDepth, 8 * (e.rows + e.columns)) ||
-      16 * count > kMaxSums || p.a.count() > 1) {
-    return false;
-  }
-  const int64_t length =
-      RoundUp(std::max({kMinDepth / 8, 2 * kGrain / (e.rows + e.columns),
-                        e.depth / (kMaxSums / count)}),
-              64);
+  const int64_t length = RoundUp(
+      std::max({Products::kMinDepth / 8, 2 * kGrain / (e.rows + e.columns),
+                e.depth / (Products::kMaxSums / count)}),
+      64);
   const int64_t pieces = e.depth / length;  // The last takes the rest.
   if (pieces < 2) return false;
 

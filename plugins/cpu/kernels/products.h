@@ -18,6 +18,10 @@ namespace tp::cpu {
 
 // Dense results c[i] = a[i] b[i].
 struct Products {
+  // Of a deep product: its least depth, and the most sums of all its pieces.
+  static constexpr int64_t kMinDepth = 4096;
+  static constexpr int64_t kMaxSums = int64_t{1} << 18;
+
   // Those of a call whose factors have become x1 and x2.
   static Products Of(const GemmLoops& loops, const TpTensor& x1, TpTensor x2,
                      const ProductCall& call);
@@ -27,6 +31,12 @@ struct Products {
     return {c + ((i * each.rows + row) * each.columns + column) * loops.size,
             each.columns, std::min(height, each.rows - row),
             std::min(width, each.columns - column)};
+  }
+
+  // Whether it is one small result of great depth, which is best cut by depth.
+  bool IsDeep() const {
+    return each.depth >= std::max(kMinDepth, 8 * (each.rows + each.columns)) &&
+           16 * each.rows * each.columns <= kMaxSums && a.count() == 1;
   }
 
   // The same products, for other loops with sums of the same size.

@@ -49,11 +49,12 @@ class WordGemm {
   static constexpr int64_t kMinBandRows = 32 * kTileRows;
   static constexpr int64_t kMaxBandRows = 86 * kTileRows;
 
-  // With few rows, packing is much of the work, and is fastest on long runs.
-  static int64_t DepthBytesFor(Extents whole, Matrix b) {
-    return whole.rows <= 16 * kTileRows && b.row_stride != 1
-               ? PanelGemm::kDepthBytes / 6
-               : PanelGemm::kDepthBytes;
+  int64_t DepthBytesFor(Extents whole, Matrix b) const {
+    // With few rows, packing is much of the work, and is fastest on wide
+    // blocks.
+    if (whole.rows <= 16 * kTileRows && b.row_stride != 1) return 64 * kWord;
+    // At most 512 floats are added in order, which bounds the rounding error.
+    return size_ == 1 ? PanelGemm::kDepthBytes : 512 * size_;
   }
   // Where the rows start in the workspace. The first has a word before it too.
   int64_t RowsOffset() const {

@@ -25,7 +25,7 @@ struct Loops;
 struct WordLoops {
   static constexpr int64_t kSize = 4;
   static constexpr int64_t kNarrowColumns = 16;
-  // Makes the panels of a block, and pads its last word and its last panel.
+  // Makes the panels of a block, and pads its last word and its last vector.
   using Pack = bool (*)(std::byte* out, const std::byte* b, int64_t b_stride,
                         int64_t depth, int64_t columns);
 

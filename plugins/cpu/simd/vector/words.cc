@@ -278,10 +278,9 @@ TP_WORDS bool PackRows(std::byte* out, const std::byte* b, int64_t b_stride,
   constexpr int64_t kRows = kWord / kSize;  // In a word.
   constexpr int64_t kLead = 16;  // The rows that it prefetches ahead.
   const int64_t words = (depth + kRows - 1) / kRows;
-  const int64_t padded = (columns + kWidth - 1) & -kWidth;
   TinyFinder<Words> tiny;
   for (int64_t k = 0; k < depth; k += kRows) {
-    for (int64_t column = 0; column < padded; column += kRows * kLanes) {
+    for (int64_t column = 0; column < columns; column += kRows * kLanes) {
       __m512i x[kRows];
 #pragma GCC unroll 4
       for (int64_t i = 0; i < kRows; ++i) {
@@ -343,9 +342,8 @@ TP_WORDS bool PackColumns(std::byte* out, const std::byte* b, int64_t b_stride,
   const int64_t bytes = depth * Words::kSize;
   const int64_t stride = b_stride * Words::kSize;
   const int64_t words = (bytes + kWord - 1) / kWord;
-  const int64_t padded = (columns + kWidth - 1) & -kWidth;
   TinyFinder<Words> tiny;
-  for (int64_t column = 0; column < padded; column += kLanes) {
+  for (int64_t column = 0; column < columns; column += kLanes) {
     for (int64_t at = 0; at < bytes; at += kBytes) {
       std::byte* to = PlaceOf(out, words, at / kWord, column);
       const std::byte* from = b + column * stride + at;
