@@ -81,7 +81,8 @@ unity_recipes += {
 # asked to.
 cpu_math = static_library(
   'cpu_math',
-  'simd/vector/math.cc',
+  'simd/vector/functions.cc',
+  'simd/vector/norms.cc',
   cpp_args: cpu_args + ['-fopenmp-simd'] + (
     cpp.get_id() == 'gcc' ? ['-fschedule-insns', '-fsched-pressure'] : []
   ),

@@ -5,6 +5,7 @@
 #define TENSORPLUG_PLUGINS_CPU_SIMD_ARITHMETIC_H_
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <concepts>
 #include <cstdint>
@@ -30,6 +31,8 @@ inline constexpr auto kIntegers =
     Types<int8_t, int16_t, int32_t, int64_t>() + kUnsigned;
 inline constexpr auto kNumbers = kIntegers + kFloats;
 inline constexpr auto kReals = kBools + kNumbers;
+
+inline constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
 // The type in which an int64 is compared with a uint64.
 __extension__ using Int128 = __int128;
@@ -83,6 +86,8 @@ inline constexpr auto kMultiply = []<typename T>(T a, T b) -> T {
   }
 };
 inline constexpr auto kDivide = [](auto a, auto b) { return a / b; };
+inline constexpr auto kSquare = [](auto x) { return kMultiply(x, x); };
+inline constexpr auto kReciprocal = [](auto x) { return 1 / x; };
 inline constexpr auto kMaximum = []<typename T>(T a, T b) -> T {
   const T larger = a > b ? a : b;
   return IsNan(a) ? a : larger;
@@ -111,6 +116,46 @@ inline constexpr auto kCeil = [](auto x) { return std::ceil(x); };
 inline constexpr auto kTrunc = [](auto x) { return std::trunc(x); };
 inline constexpr auto kRound = [](auto x) { return std::nearbyint(x); };
 
+// The bits of a float, as a signed integer.
+template <std::floating_point T>
+auto BitsOf(T x) {
+  return std::bit_cast<std::conditional_t<sizeof x == 8, int64_t, int32_t>>(x);
+}
+
+inline constexpr auto kSignBit = [](auto x) { return BitsOf(x) < 0; };
+inline constexpr auto kCopySign = [](auto a, auto b) {
+  return std::copysign(a, b);
+};
+inline constexpr auto kNextAfter = []<typename T>(T from, T to) -> T {
+  const auto step = (from < to) == (from > 0) ? 1 : -1;
+  const T moved = std::bit_cast<T>(Wrapping(BitsOf(from)) + step);
+  const T least = std::copysign(std::numeric_limits<T>::denorm_min(), to);
+  const T next = from == 0 ? least : moved;
+  const T ordered = from == to ? to : next;
+  return std::isunordered(from, to) ? from + to : ordered;
+};
+
+// Ops on the sign of a float16 or a bfloat16, which need no widening.
+inline constexpr uint16_t kHalfSign = 0x8000;
+inline constexpr auto kHalfAbs = [](uint16_t x) -> uint16_t {
+  return x & ~kHalfSign;
+};
+inline constexpr auto kHalfNegative = [](uint16_t x) -> uint16_t {
+  return x ^ kHalfSign;
+};
+inline constexpr auto kHalfSignBit = [](uint16_t x) { return x >= kHalfSign; };
+inline constexpr auto kHalfCopySign = [](uint16_t a, uint16_t b) -> uint16_t {
+  return kHalfAbs(a) | (b & kHalfSign);
+};
+
+inline constexpr auto kIsNan = [](auto x) { return IsNan(x); };
+inline constexpr auto kIsInf = []<typename T>(T x) {
+  return std::is_floating_point_v<T> && kAbs(x) > std::numeric_limits<T>::max();
+};
+inline constexpr auto kIsFinite = []<typename T>(T x) {
+  return std::is_integral_v<T> || kAbs(x) <= std::numeric_limits<T>::max();
+};
+
 inline constexpr auto kEqual = [](auto a, auto b) { return a == b; };
 inline constexpr auto kNotEqual = [](auto a, auto b) { return a != b; };
 inline constexpr auto kLess = [](auto a, auto b) { return a < b; };
@@ -128,8 +173,10 @@ inline constexpr auto kShiftLeft = []<typename T>(T x, T count) -> T {
   return Wrapping(count) < 8 * sizeof x ? Wrapping(x) << count : 0;
 };
 inline constexpr auto kShiftRight = []<typename T>(T x, T count) -> T {
-  if (Wrapping(count) < 8 * sizeof x) return x >> count;
-  return IsNegative(x) ? -1 : 0;
+  constexpr T kLast = 8 * sizeof x - 1;
+  const bool within = Wrapping(count) <= kLast;
+  if constexpr (std::is_signed_v<T>) return x >> (within ? count : kLast);
+  return within ? x >> count : 0;
 };
 
 template <typename T>
@@ -170,15 +217,26 @@ Division<T> DivideDown(T a, T b) {
   return {whole - below > T{0.5} ? below + 1 : below, remainder};
 }
 
+inline constexpr auto kFloorDivide = [](auto a, auto b) {
+  return DivideDown(a, b).quotient;
+};
+inline constexpr auto kRemainder = [](auto a, auto b) {
+  return DivideDown(a, b).remainder;
+};
+
+template <std::integral T>
+void CheckExponent(T exponent) {
+  if (!IsNegative(exponent)) return;
+  throw Error(TP_INVALID_ARGUMENT,
+              "an integer cannot be raised to a negative power; cast it to "
+              "a floating-point dtype first");
+}
+
 inline constexpr auto kPow = []<typename T>(T base, T exponent) -> T {
   if constexpr (std::is_floating_point_v<T>) {
     return exponent == 2 ? base * base : std::pow(base, exponent);
   } else {
-    if (IsNegative(exponent)) {
-      throw Error(TP_INVALID_ARGUMENT,
-                  "an integer cannot be raised to a negative power; cast it to "
-                  "a floating-point dtype first");
-    }
+    CheckExponent(exponent);
     T power = 1;
     for (; exponent != 0; exponent >>= 1, base = kMultiply(base, base)) {
       if (exponent & 1) power = kMultiply(power, base);

@@ -115,12 +115,15 @@ struct Float8E8M0 {
 // gives what narrowing `value` directly would.
 template <typename T>
 float RoundToOdd(T value) {
-  using Exact = std::conditional_t<std::is_integral_v<T>, long double, double>;
+  using Exact = std::conditional_t<std::is_integral_v<T> && sizeof(T) == 8,
+                                   long double, double>;
   const auto exact = static_cast<Exact>(value);
-  const auto nearest = static_cast<float>(value);
-  if (nearest == exact || std::isnan(nearest)) return nearest;
-  const bool too_far = std::abs(nearest) > std::abs(exact);
-  return std::bit_cast<float>((std::bit_cast<uint32_t>(nearest) - too_far) | 1);
+  const auto nearest = static_cast<float>(exact);
+  const uint32_t too_far = std::abs(nearest) > std::abs(exact) ? 1 : 0;
+  // A NaN counts as inexact, and stays a NaN.
+  const uint32_t inexact = nearest != exact ? 1 : 0;
+  return std::bit_cast<float>((std::bit_cast<uint32_t>(nearest) - too_far) |
+                              inexact);
 }
 
 }  // namespace tp::cpu

@@ -50,18 +50,14 @@ void SetMapAndFold(Loops& loops, std::string_view name, Types<T...> types) {
 }
 
 void SetArithmetic(Loops& loops) {
-  static constexpr auto kFloorDivide = [](auto a, auto b) {
-    return DivideDown(a, b).quotient;
-  };
-  static constexpr auto kRemainder = [](auto a, auto b) {
-    return DivideDown(a, b).remainder;
-  };
   SetMapAndFold<kAdd>(loops, "add", kReals);
   SetMapAndFold<kMultiply>(loops, "multiply", kReals);
   SetMapAndFold<kMaximum>(loops, "maximum", kReals);
   SetMapAndFold<kMinimum>(loops, "minimum", kReals);
   SetMap<kSubtract>(loops, "subtract", kNumbers);
   SetMap<kDivide>(loops, "divide", kFloats);
+  SetMap<kReciprocal>(loops, "reciprocal", kFloats);
+  SetMap<kSquare>(loops, "square", kFloats);
   SetMap<kFloorDivide>(loops, "floor_divide", kNumbers);
   SetMap<kRemainder>(loops, "remainder", kNumbers);
   SetMap<kPow>(loops, "pow", kNumbers);
@@ -76,6 +72,13 @@ void SetArithmetic(Loops& loops) {
   SetMap<kOr>(loops, "bitwise_or", kBools + kIntegers);
   SetMap<kXor>(loops, "bitwise_xor", kBools + kIntegers);
   SetMap<kInvert>(loops, "bitwise_invert", kBools + kIntegers);
+  SetMap<kAnd>(loops, "logical_and", kBools);
+  SetMap<kOr>(loops, "logical_or", kBools);
+  SetMap<kXor>(loops, "logical_xor", kBools);
+  SetMap<kInvert>(loops, "logical_not", kBools);
+  SetMap<kIsNan>(loops, "isnan", kNumbers);
+  SetMap<kIsInf>(loops, "isinf", kNumbers);
+  SetMap<kIsFinite>(loops, "isfinite", kNumbers);
   SetMap<kShiftLeft>(loops, "bitwise_left_shift", kIntegers);
   SetMap<kShiftRight>(loops, "bitwise_right_shift", kIntegers);
   SetMap<kSqrt>(loops, "sqrt", kFloats);

@@ -72,15 +72,47 @@ void Select(void* out, const void* const* in, int64_t count) {
   }
 }
 
-// Squares are common, and much cheaper than other powers.
+// The quotient of two int32 is never so near a whole number that float64 rounds
+// it to one.
+constexpr auto kFloorDivideInt32 = [](int32_t a, int32_t b) -> int32_t {
+  const bool usual = Wrapping(b) + 1 > 1;  // Neither 0 nor -1.
+  const int32_t divisor = usual ? b : 1;
+  const auto quotient =
+      static_cast<int32_t>(std::floor(static_cast<double>(a) / divisor));
+  return kMultiply(quotient, usual ? 1 : b);
+};
+constexpr auto kRemainderInt32 = [](int32_t a, int32_t b) -> int32_t {
+  const int32_t rest = kSubtract(a, kMultiply(kFloorDivideInt32(a, b), b));
+  return b == 0 ? 0 : rest;
+};
+
+// Squares and multiplies a block at a time, for as many bits as its largest
+// exponent has.
 template <typename T>
-void Power(void* out, const void* const* in, int64_t count) {
-  const auto* exponents = static_cast<const T*>(in[1]);
-  int64_t others = 0;
-  for (int64_t i = 0; i < count; ++i) others |= exponents[i] != 2;
-  if (others != 0) return Map<kPow, T>(out, in, count);
-  const std::array<const void*, 2> factors = {in[0], in[0]};
-  Map<kMultiply, T>(out, factors.data(), count);
+void IntegerPower(void* out, const void* const* in, int64_t count) {
+  constexpr int64_t kBlock = 256;
+  for (int64_t done = 0; done < count; done += kBlock) {
+    const int64_t length = std::min(kBlock, count - done);
+    const T* exponents = static_cast<const T*>(in[1]) + done;
+    std::array<T, kBlock> bases;
+    std::array<T, kBlock> powers;
+    T bits = 0;
+    for (int64_t i = 0; i < length; ++i) {
+      bits |= exponents[i];
+      bases[i] = static_cast<const T*>(in[0])[done + i];
+      powers[i] = 1;
+    }
+    CheckExponent(bits);
+    for (int bit = 0; bits >> bit != 0; ++bit) {
+      for (int64_t i = 0; i < length; ++i) {
+        const T base = bases[i];
+        powers[i] =
+            kMultiply(powers[i], (exponents[i] >> bit & 1) != 0 ? base : T{1});
+        bases[i] = kSquare(base);
+      }
+    }
+    std::copy_n(powers.begin(), length, static_cast<T*>(out) + done);
+  }
 }
 
 // Only AVX-512 and NEON convert between floats and 64-bit integers, but most
@@ -223,7 +255,6 @@ void SetCast(Loops& loops) {
 
 template <typename T>
 void SetForFloat(Loops& loops) {
-  loops.map.Set("pow", kDtypeOf<T>, Power<T>);
   loops.map.Set(CastTo(kDtypeOf<int64_t>), kDtypeOf<T>,
                 CastThroughInt32<int64_t, T>);
   loops.map.Set(CastTo(kDtypeOf<T>), kDtypeOf<int64_t>,
@@ -245,10 +276,17 @@ void SetArithmetic(Loops& loops) {
   SetSignless<kAnd>(loops, "bitwise_and", kUnsigned);
   SetSignless<kOr>(loops, "bitwise_or", kUnsigned);
   SetSignless<kXor>(loops, "bitwise_xor", kUnsigned);
+  SetSignless<kInvert>(loops, "bitwise_invert", kUnsigned);
+  SetSignless<kShiftLeft>(loops, "bitwise_left_shift", kUnsigned);
+  SetMap<kShiftRight>(loops, "bitwise_right_shift", kIntegers);
   SetMap<kAnd>(loops, "bitwise_and", kBools);
   SetMap<kOr>(loops, "bitwise_or", kBools);
   SetMap<kXor>(loops, "bitwise_xor", kBools);
   SetMap<kInvert>(loops, "bitwise_invert", kBools);
+  SetMap<kAnd>(loops, "logical_and", kBools);
+  SetMap<kOr>(loops, "logical_or", kBools);
+  SetMap<kXor>(loops, "logical_xor", kBools);
+  SetMap<kInvert>(loops, "logical_not", kBools);
   SetMap<kAdd>(loops, "add", kFloats);
   SetMap<kSubtract>(loops, "subtract", kFloats);
   SetMap<kMultiply>(loops, "multiply", kFloats);
@@ -260,7 +298,11 @@ void SetArithmetic(Loops& loops) {
   SetMap<kFloor>(loops, "floor", kFloats);
   SetMap<kCeil>(loops, "ceil", kFloats);
   SetMap<kTrunc>(loops, "trunc", kFloats);
-  SetMap<kSign>(loops, "sign", kFloats);
+  SetMap<kSquare>(loops, "square", kFloats);
+  SetMap<kReciprocal>(loops, "reciprocal", kFloats);
+  SetMap<kSignBit>(loops, "signbit", kFloats);
+  SetMap<kCopySign>(loops, "copysign", kFloats);
+  SetMap<kNextAfter>(loops, "nextafter", kFloats);
   SetMap<kRelu>(loops, "nn.relu", kFloats);
   // The dtypes of images, sound, indices and activations.
   constexpr auto kSigned = Types<int8_t, int16_t, int32_t, int64_t>() + kFloats;
@@ -271,6 +313,20 @@ void SetArithmetic(Loops& loops) {
   SetMap<kMinimum>(loops, "minimum", kBools + kCommon);
   SetMap<kLess>(loops, "less", kCommon);
   SetMap<kLessEqual>(loops, "less_equal", kCommon);
+  SetMap<kSign>(loops, "sign", kSigned);
+  SetMap<kIsNan>(loops, "isnan", kCommon);
+  SetMap<kIsInf>(loops, "isinf", kCommon);
+  SetMap<kIsFinite>(loops, "isfinite", kCommon);
+  SetMap<kFloorDivideInt32>(loops, "floor_divide", Types<int32_t>());
+  SetMap<kRemainderInt32>(loops, "remainder", Types<int32_t>());
+  loops.map.Set("pow", kDtypeOf<int32_t>, IntegerPower<int32_t>);
+  loops.map.Set("pow", kDtypeOf<int64_t>, IntegerPower<int64_t>);
+  for (const DLDataType half : {kFloat16, kBfloat16}) {
+    loops.map.Set("abs", half, Map<kHalfAbs, uint16_t>);
+    loops.map.Set("negative", half, Map<kHalfNegative, uint16_t>);
+    loops.map.Set("signbit", half, Map<kHalfSignBit, uint16_t>);
+    loops.map.Set("copysign", half, Map<kHalfCopySign, uint16_t>);
+  }
 }
 
 void SetCasts(Loops& loops) {
@@ -287,6 +343,8 @@ void SetCasts(Loops& loops) {
   SetConvert<double, int32_t, float>(loops, "streamed float64");
   SetConvert<int32_t, float, double>(loops, "streamed int32");
   loops.map.Set(CastTo(kDtypeOf<uint8_t>), kFloat32, CastToBytes);
+  static constexpr auto kToOdd = [](auto x) { return RoundToOdd(x); };
+  SetMap<kToOdd>(loops, "round to odd", Types<int32_t, double>());
   loops.map.Set("streamed float16", kFloat32, kStreamFloat16);
   loops.map.Set(CastTo(kFloat32), kFloat16, kWidenFloat16);
   loops.map.Set(CastTo(kFloat16), kFloat32, kNarrowFloat16);
@@ -298,8 +356,9 @@ void SetCasts(Loops& loops) {
 
 // In the other files of this folder.
 void InstallFolds(Loops& loops);
+void InstallFunctions(Loops& loops);
 void InstallIntegers(Loops& loops);
-void InstallMath(Loops& loops);
+void InstallNorms(Loops& loops);
 void InstallProducts(Loops& loops);
 void InstallQuantized(Loops& loops);
 void InstallRandom(Loops& loops);
@@ -316,8 +375,9 @@ void Install(Loops& loops) {
   SetForSize<uint64_t>(loops);
   loops.stream = StreamBytes;
   InstallFolds(loops);
+  InstallFunctions(loops);
   InstallIntegers(loops);
-  InstallMath(loops);
+  InstallNorms(loops);
   InstallProducts(loops);
   InstallQuantized(loops);
   InstallRandom(loops);

@@ -33,6 +33,15 @@ inline constexpr int64_t kLanesOf = hn::MaxLanes(kTagOf<T>);
 
 using Floats = VectorOf<float>;
 using Doubles = VectorOf<double>;
+template <typename V>
+using MaskOf = hn::Mask<hn::DFromV<V>>;
+
+// What a function gives if it leaves rare arguments to slower code.
+template <typename V>
+struct Partial {
+  V value;
+  MaskOf<V> missed;  // The lanes in which `value` may be wrong.
+};
 
 // `single` for vectors of float32, and `other` for those of float64.
 template <typename V>
@@ -80,6 +89,14 @@ HWY_INLINE V ToExponent(V x) {
                      hn::ShiftLeft<kMantissa + kShift>(hn::BitCast(kBits, x)));
 }
 
+// ln 2 in two parts, the first so short that its product with an exponent is
+// exact.
+template <typename V>
+inline constexpr double kLn2High = ByPrecision<V>(0x1.62e4p-1, 0x1.62e42feep-1);
+template <typename V>
+inline constexpr double kLn2Low =
+    ByPrecision<V>(1.4286068e-6, 0x1.a39ef35793c76p-33);
+
 // e^x * 2^shift as e^rest * power, if that power of two is a normal number.
 template <typename V>
 struct Exponential {
@@ -87,11 +104,8 @@ struct Exponential {
     const V rounder = Splat<V>(kRounder<V> + ByPrecision<V>(127, 1023)) + shift;
     const V sum = hn::MulAdd(x, Splat<V>(std::numbers::log2e), rounder);
     const V n = sum - rounder;
-    // ln 2 in two parts, the first so short that its product is exact.
-    constexpr double kHigh = ByPrecision<V>(0x1.62e4p-1, 0x1.62e42feep-1);
-    constexpr double kLow = ByPrecision<V>(1.4286068e-6, 0x1.a39ef35793c76p-33);
-    rest =
-        hn::NegMulAdd(n, Splat<V>(kLow), hn::NegMulAdd(n, Splat<V>(kHigh), x));
+    rest = hn::NegMulAdd(n, Splat<V>(kLn2Low<V>),
+                         hn::NegMulAdd(n, Splat<V>(kLn2High<V>), x));
     power = ToExponent(sum);
   }
 
@@ -113,10 +127,6 @@ struct Exponential {
     return hn::MulAdd(hn::MulAdd(Curvature(), rest, one), rest, one);
   }
   HWY_INLINE V Value() const { return Mantissa() * power; }
-  HWY_INLINE V LessOne() const {
-    return hn::MulAdd(hn::MulAdd(Curvature(), rest * rest, rest), power,
-                      power - Splat<V>(1));
-  }
 
   V rest;
   V power;
@@ -173,59 +183,6 @@ HWY_INLINE V Tanh(V x) {
   const V far = one - (one - t) / hn::MulAdd(h - half, t, h + half);
   return hn::CopySignToAbs(hn::IfThenElse(n < one, t, far), x);
 }
-
-// The sine and the cosine, for |x| < kMaxAngle.
-struct Angle {
-  static constexpr double kMaxAngle = 0x1p20;
-
-  HWY_INLINE explicit Angle(Doubles x) {
-    const auto of = [](double value) HWY_ATTR { return Splat<Doubles>(value); };
-    const Doubles a = hn::Abs(x);
-    const Doubles rounder = of(kRounder<Doubles>);
-    const Doubles sum = hn::MulAdd(a, of(2 * std::numbers::inv_pi), rounder);
-    const Doubles n = sum - rounder;
-    // Less n quarter turns, it is r + low. The first two products are exact.
-    const Doubles first = hn::NegMulAdd(n, of(0x1.921fb544p+0), a);
-    const Doubles second = n * of(0x1.0b4611a6p-34);
-    const Doubles high = first - second;
-    const Doubles third =
-        hn::NegMulAdd(n, of(0x1.3198a2e037073p-69), (first - high) - second);
-    const Doubles r = high + third;
-    const Doubles low = (high - r) + third;
-
-    const Doubles z = r * r;
-    const Doubles half = of(0.5) * z;
-    const Doubles most = of(1) - half;
-    const Doubles odd = Polynomial(
-        z, -0.16666666666666666, 0.008333333333333331, -0.0001984126984126506,
-        2.755731921933466e-06, -2.505210623088241e-08, 1.6058531370931902e-10,
-        -7.586682497157786e-13);
-    const Doubles even =
-        Polynomial(z, 0.041666666666666664, -0.0013888888888887395,
-                   2.480158729876295e-05, -2.755731727031051e-07,
-                   2.0876145972635077e-09, -1.1382611119025487e-11);
-    const Doubles s = r + hn::MulAdd(r * z, odd, low * most);
-    const Doubles c =
-        most +
-        hn::MulAdd(z * z, even, hn::NegMulAdd(r, low, (of(1) - most) - half));
-
-    constexpr hn::ScalableTag<uint64_t> kBits;
-    const auto quarters = hn::BitCast(kBits, sum);
-    const auto one = hn::Set(kBits, 1);
-    const auto sign_of = [&](auto turns) HWY_ATTR {
-      return hn::And(hn::BitCast(kTagOf<double>, hn::ShiftLeft<62>(turns)),
-                     of(-0.0));
-    };
-    const auto swapped =
-        hn::RebindMask(kTagOf<double>, hn::TestBit(quarters, one));
-    sine = hn::Xor(hn::IfThenElse(swapped, c, s),
-                   hn::Xor(sign_of(quarters), hn::Xor(x, a)));
-    cosine = hn::Xor(hn::IfThenElse(swapped, s, c), sign_of(quarters + one));
-  }
-
-  Doubles sine;
-  Doubles cosine;
-};
 
 HWY_INLINE Floats Erf(Floats x) {
   const Floats a = AtMost(hn::Abs(x), 4);
