@@ -17,7 +17,8 @@ UNARY = {
     **dict.fromkeys(["expm1", "log", "log1p", "log2", "log10", "sinh", "cosh"], 1.0),
     **dict.fromkeys(["sin", "cos", "tan", "asin", "acos", "atan"], 1.0),
     **dict.fromkeys(["asinh", "acosh", "atanh"], 1.0),
-    **dict.fromkeys(["exp", "tanh", "erf"], 1.4),
+    **dict.fromkeys(["exp", "erf"], 1.25),
+    "tanh": 1.4,
 }
 BINARY = ["pow", "atan2", "hypot"]
 ROOT_PI = np.sqrt(np.arccos(np.longdouble(-1)))
@@ -67,10 +68,11 @@ def argument_pairs(rng, dtype):
     # Exponents that spread the powers over the whole range, and whole ones.
     spread = rng.uniform(-1.1, 1.1, x.size) * np.log(np.finfo(dtype).max) / np.log(abs(x))
     others = [arguments(rng, dtype), x * rng.uniform(-3, 3, x.size), spread, np.round(spread)]
+    positive = rng.uniform(0, 9, (2, COUNT))
     first, second = np.meshgrid(special_values(dtype), special_values(dtype))
     return (
-        np.concatenate([*[x] * len(others), first.ravel()]),
-        np.concatenate([*others, second.ravel()]).astype(dtype),
+        np.concatenate([*[x] * len(others), first.ravel(), positive[0]]).astype(dtype),
+        np.concatenate([*others, second.ravel(), positive[1]]).astype(dtype),
     )
 
 
@@ -86,9 +88,12 @@ def errors(found, exact, scale=None):
 
 
 def check(name, inputs, exact, bound, scale=None):
+    # Rare arguments are left to libm, and have its errors.
+    from_libm = call("cpu(simd=none)", name, *inputs)
     for device in DEVICES:
         found = call(device, name, *inputs)
         ulps = errors(found, exact, scale)
+        ulps[(found == from_libm) & (ulps < 2)] = 0
         worst = ulps.argmax()
         assert ulps[worst] <= bound, (device, [x[worst] for x in inputs], found[worst])
         assert_same(call(device, name, *(x[:0:-1] for x in inputs)), found[:0:-1], device)

@@ -35,8 +35,8 @@ struct Angle {
     rounded = hn::MulAdd(a, Splat<V>(2 * std::numbers::inv_pi),
                          Splat<V>(kRounder<V>));
     const V n = rounded - Splat<V>(kRounder<V>);
-    // -pi / 2 in three parts. Taking off the first is exact.
-    const V first = Splat<V>(-std::numbers::pi / 2);
+    // pi / 2 is first - second - third. Taking off the first is exact.
+    const V first = Splat<V>(std::numbers::pi / 2);
     const V second =
         Splat<V>(ByPrecision<V>(0x1.777a5cp-25, -0x1.1a62633145c07p-54));
     const V third =
@@ -135,70 +135,61 @@ HWY_INLINE V PlusEighthTurns(V eighths, Pair<V> rest) {
   return high + (lost + hn::MulAdd(eighths, second, rest.low));
 }
 
-// The angle of the point (x, y) in the first quadrant. The point is first
-// turned by 0, 1 or 2 eighths of a turn, to a slope of at most 1/2.
+// Up to its sign, the angle of a point (x, y) of the first quadrant, after a
+// turn by `if_flat` eighths if y <= x, and else of the point (y, x) after
+// `if_steep`. A slope beyond 1/2 is measured from the diagonal.
 template <typename V>
-struct Direction {
-  HWY_INLINE Direction(V y, V x) {
-    const auto flat = y + y <= x;
-    const auto steep = x + x < y;
-    const V larger = hn::Max(x, y);
-    const V smaller = hn::Min(x, y);
-    const V rise =
-        hn::IfThenElse(flat, y, hn::IfThenElse(steep, hn::Neg(x), y - x));
-    const Pair<V> run =
-        OrderedSum(larger, hn::IfThenZeroElse(hn::Or(flat, steep), smaller));
-    const auto [t, low] = Quotient(Pair<V>{rise, Splat<V>(0)}, run);
-    const V z = t * t;
-    V curve;  // (atan t / t - 1) / z.
-    if constexpr (std::is_same_v<V, Floats>) {
-      curve = Polynomial(z, -0.33333236, 0.19994296, -0.14175878, 0.101642326,
-                         -0.051396154);
-    } else {
-      curve = Polynomial(
-          z, -0.33333333333333315, 0.1999999999999384, -0.14285714285008652,
-          0.11111111070639262, -0.0909090772390677, 0.07692277993270508,
-          -0.0666622938177188, 0.058778524269047526, -0.0523025601028412,
-          0.04590336797745408, -0.03713981862705046, 0.02368426513122499,
-          -0.008383687315667226);
-    }
-    eighths = hn::IfThenZeroElse(
-        flat, hn::IfThenElse(steep, Splat<V>(2), Splat<V>(1)));
-    rest = {t, hn::MulAdd(z, hn::MulSub(t, curve, low), low)};
+HWY_INLINE V TurnedAngle(V y, V x, V if_flat, V if_steep) {
+  const auto steep = y > x;
+  const V larger = hn::IfThenElse(steep, y, x);
+  const V smaller = hn::IfThenElse(steep, x, y);
+  const auto diagonal = smaller + smaller > larger;
+  const V rise = hn::IfThenElse(diagonal, smaller - larger, smaller);
+  const Pair<V> run = OrderedSum(larger, hn::IfThenElseZero(diagonal, smaller));
+  const auto [t, low] = Quotient(Pair<V>{rise, Splat<V>(0)}, run);
+  const V z = t * t;
+  V curve;  // (atan t / t - 1) / z.
+  if constexpr (std::is_same_v<V, Floats>) {
+    curve = Polynomial(z, -0.33333236, 0.19994296, -0.14175878, 0.101642326,
+                       -0.051396154);
+  } else {
+    curve = Polynomial(
+        z, -0.33333333333333315, 0.1999999999999384, -0.14285714285008652,
+        0.11111111070639262, -0.0909090772390677, 0.07692277993270508,
+        -0.0666622938177188, 0.058778524269047526, -0.0523025601028412,
+        0.04590336797745408, -0.03713981862705046, 0.02368426513122499,
+        -0.008383687315667226);
   }
-
-  V eighths;
-  Pair<V> rest;
-};
+  const V turn = hn::IfThenElse(steep, if_steep, if_flat);
+  return PlusEighthTurns(
+      hn::IfThenElse(diagonal, turn + Splat<V>(1), turn),
+      Pair<V>{t, hn::MulAdd(z, hn::MulSub(t, curve, low), low)});
+}
 
 template <typename V>
 HWY_INLINE V Atan(V x) {
-  const Direction<V> direction(AtMost(hn::Abs(x), 0x1p60), Splat<V>(1));
-  return hn::CopySignToAbs(PlusEighthTurns(direction.eighths, direction.rest),
-                           x);
+  const V a = AtMost(hn::Abs(x), 0x1p60);
+  return hn::CopySign(TurnedAngle(a, Splat<V>(1), Splat<V>(0), Splat<V>(-2)),
+                      x);
 }
 
-// Whether a magnitude is so far from 1 that its square might leave the range in
-// which a pair is exact. Zero is not.
+// A pair holds the square of a number between this and its inverse exactly.
 template <typename V>
-HWY_INLINE MaskOf<V> IsExtreme(V a) {
-  constexpr double kLimit = ByPrecision<V>(0x1p48, 0x1p470);
-  return hn::Or(a > Splat<V>(kLimit),
-                hn::And(a<Splat<V>(1 / kLimit), a> Splat<V>(0)));
-}
+inline constexpr double kExtreme = ByPrecision<V>(0x1p48, 0x1p470);
 
 template <typename V>
 HWY_INLINE Partial<V> Atan2(V y, V x) {
-  const V a = hn::Abs(y);
-  const V b = hn::Abs(x);
-  const auto [eighths, rest] = Direction<V>(a, b);
-  const V turned =
-      hn::IfThenElse(x < Splat<V>(0), Splat<V>(4) - eighths, eighths);
-  const V angle = PlusEighthTurns(
-      turned, Choose(x < Splat<V>(0),
-                     Pair<V>{hn::Neg(rest.high), hn::Neg(rest.low)}, rest));
-  return {hn::CopySign(angle, y),
-          hn::Or(hn::Or(IsExtreme(a), IsExtreme(b)), a + b == Splat<V>(0))};
+  // Scaled, so that the rounding errors of the smaller one do not underflow.
+  constexpr double kScale = kExtreme<V>;
+  const V a = hn::Abs(y) * Splat<V>(kScale);
+  const V b = hn::Abs(x) * Splat<V>(kScale);
+  const auto left = x < Splat<V>(0);
+  const V angle = TurnedAngle(a, b, hn::IfThenElseZero(left, Splat<V>(-4)),
+                              hn::IfThenElse(left, Splat<V>(2), Splat<V>(-2)));
+  const V size = a + b;
+  return {
+      hn::CopySign(angle, y),
+      hn::Not(hn::And(size > Splat<V>(1), size < Splat<V>(kScale * kScale)))};
 }
 
 // The inverse sine of |x|, or beyond 1/2 its distance from a quarter turn,
@@ -213,7 +204,7 @@ struct Arc {
     const V z = hn::IfThenElse(far, gap, a * a);
     const V square = Splat<V>(4) * gap;
     const V root = hn::Sqrt(square);
-    const V error = Residual(hn::Neg(root), root, square) /
+    const V error = Residual(root, root, square) /
                     hn::MulAdd(root, Splat<V>(2), Splat<V>(0x1p-120));
     V curve;  // (asin s / s - 1) / z, where z is s^2.
     if constexpr (std::is_same_v<V, Floats>) {
@@ -232,14 +223,6 @@ struct Arc {
               hn::MulAdd(chord * z, curve, hn::IfThenElseZero(far, error))};
   }
 
-  // eighths * pi / 4 + length, or minus it where `backward` holds.
-  HWY_INLINE V From(V eighths, MaskOf<V> backward) const {
-    return PlusEighthTurns(
-        eighths,
-        Choose(backward, Pair<V>{hn::Neg(length.high), hn::Neg(length.low)},
-               length));
-  }
-
   MaskOf<V> far;
   Pair<V> length;
 };
@@ -247,17 +230,18 @@ struct Arc {
 template <typename V>
 HWY_INLINE V Asin(V x) {
   const Arc<V> arc(x);
-  return hn::CopySign(
-      arc.From(hn::IfThenElseZero(arc.far, Splat<V>(2)), arc.far), x);
+  const V start = hn::IfThenElseZero(arc.far, Splat<V>(-2));
+  return hn::CopySign(PlusEighthTurns(start, arc.length), x);
 }
 
 template <typename V>
 HWY_INLINE V Acos(V x) {
   const Arc<V> arc(x);
   const auto positive = x > Splat<V>(0);
-  const V start = hn::IfThenElse(
-      arc.far, hn::IfThenZeroElse(positive, Splat<V>(4)), Splat<V>(2));
-  return arc.From(start, hn::Xor(positive, arc.far));
+  const V start =
+      hn::IfThenElse(arc.far, hn::IfThenZeroElse(positive, Splat<V>(-4)),
+                     hn::IfThenElse(positive, Splat<V>(-2), Splat<V>(2)));
+  return hn::Abs(PlusEighthTurns(start, arc.length));
 }
 
 template <typename V>
@@ -266,9 +250,11 @@ HWY_INLINE Partial<V> Hypot(V x, V y) {
   const Pair<V> b = Product(y, y);
   const auto [high, low] = Sum(a.high, b.high);
   const V size = hn::Abs(x) + hn::Abs(y);
-  // An infinity wins over a NaN.
+  const auto tiny =
+      hn::And(size > Splat<V>(0), size < Splat<V>(1 / kExtreme<V>));
+  // A NaN is missed too, since an infinity wins over it.
   return {SquareRoot(Pair<V>{high, low + (a.low + b.low)}).Rounded(),
-          hn::Or(IsExtreme(size), hn::IsNaN(size))};
+          hn::Or(tiny, hn::Not(size < Splat<V>(kExtreme<V>)))};
 }
 
 }  // namespace tp::cpu::HWY_NAMESPACE

@@ -76,6 +76,9 @@ T OfTwoElements(T a, T b) {
   return F(a, b);
 }
 
+// With 32 registers there is room for four vectors of any function.
+constexpr int kLongChains = HWY_TARGET <= HWY_AVX3 ? 4 : 2;
+
 // Squares are common, and much cheaper than other powers.
 template <typename T>
 void Power(void* out, const void* const* in, int64_t count) {
@@ -85,18 +88,17 @@ void Power(void* out, const void* const* in, int64_t count) {
     for (int64_t i = 0; i < count; ++i) others |= exponents[i] != 2;
   }
   if (others != 0) {
-    return FunctionLoop<T, Pow<VectorOf<T>>,
-                        OfTwoElements<kPow, T>>::template Run<2>(out, in,
-                                                                 count);
+    using V = VectorOf<T>;
+    constexpr MapLoop kGeneral =
+        FunctionLoop<T, Pow<V>, OfTwoElements<kPow, T>>::template Run<2>;
+    return FunctionLoop<T, PowOfPositive<V>,
+                        kGeneral>::template Run<kLongChains>(out, in, count);
   }
   const auto* bases = static_cast<const T*>(in[0]);
 #pragma omp simd
   for (int64_t i = 0; i < count; ++i)
     static_cast<T*>(out)[i] = bases[i] * bases[i];
 }
-
-// With 32 registers there is room for four vectors of any function.
-constexpr int kLongChains = HWY_TARGET <= HWY_AVX3 ? 4 : 2;
 
 template <typename T, auto kFunction, auto kRest = nullptr,
           int kInterleaved = kLongChains>

@@ -62,10 +62,10 @@ HWY_INLINE MaskOf<V> IsNotPositiveNormal(V x) {
 // u = f / (1 + f / 2), with which log(1 + f) is 2 atanh(u / 2).
 template <typename V>
 HWY_INLINE Pair<V> AtanhArgument(V f) {
-  const V minus_half = Splat<V>(-0.5);
-  const V u = f / hn::NegMulAdd(f, minus_half, Splat<V>(1));
-  const V rest = Residual(u * minus_half, f, f - u);
-  return {u, hn::MulAdd(u * minus_half, rest, rest)};
+  const V half = Splat<V>(0.5);
+  const V u = f / hn::MulAdd(f, half, Splat<V>(1));
+  const V rest = Residual(u * half, f, f - u);
+  return {u, hn::NegMulAdd(u * half, rest, rest)};
 }
 
 // log(1 + f), for f from -0.3 to 0.5.
@@ -197,7 +197,7 @@ HWY_INLINE Partial<V> Atanh(V x) {
   const Pair<V> above = OrderedSum(one, a);
   const Pair<V> below = OrderedSum(one, hn::Neg(a));
   const V q = above.high / below.high;
-  const V rest = Residual(hn::Neg(q), below.high, above.high) +
+  const V rest = Residual(q, below.high, above.high) +
                  hn::NegMulAdd(q, below.low, above.low);
   const V y = Splat<V>(0.5) * CorrectedLog(q, rest / above.high);
   return {OrItselfIfSmall(y, x), a >= one};
@@ -206,8 +206,7 @@ HWY_INLINE Partial<V> Atanh(V x) {
 // log(x) with a dozen more bits than a float has, as the exponent of a power
 // magnifies its error. So the term u^3 / 12 is a pair too.
 template <typename V>
-HWY_INLINE Pair<V> PreciseLog(V x) {
-  const Binade<V> binade(x);
+HWY_INLINE Pair<V> PreciseLog(const Binade<V>& binade) {
   const auto [u, u_low] = AtanhArgument(binade.mantissa - Splat<V>(1));
   const auto [z, z_low] = Product(u, u);
   const Pair<V> cube = Product(z, u);
@@ -231,24 +230,31 @@ HWY_INLINE Pair<V> PreciseLog(V x) {
   return OrderedSum(log.high, log.low);
 }
 
+// Misses negative bases, whose sign bit counts as a part of their exponent.
+template <typename V>
+HWY_INLINE Partial<V> PowOfPositive(V x, V y) {
+  const Binade<V> binade(x);
+  const Pair<V> log = PreciseLog(binade);
+  const auto [high, low] = Product(log.high, y);
+  const V power = Octaves<V>(high, hn::MulAdd(log.low, y, low)).Value();
+  const auto usual =
+      hn::And(hn::Abs(high) < Splat<V>(kMaxExponent<V>),
+              hn::Abs(binade.k) < Splat<V>(ByPrecision<V>(126, 1022)));
+  return {hn::IfThenElse(y == Splat<V>(2), x * x, power), hn::Not(usual)};
+}
+
 template <typename V>
 HWY_INLINE Partial<V> Pow(V x, V y) {
-  const V a = hn::Abs(x);
-  const Pair<V> log = PreciseLog(a);
-  const auto [high, low] = Product(log.high, y);
-  const V magnitude = Octaves<V>(high, hn::MulAdd(log.low, y, low)).Value();
-
-  // The last bit of this sum tells whether y is odd.
-  const V rounded = y + Splat<V>(kRounder<V>);
-  const V sign =
-      hn::And(ToExponent < sizeof(hn::TFromV<V>) == 4 ? 8 : 11 > (rounded), x);
-  const auto fractional = rounded - Splat<V>(kRounder<V>) != y;
-  const auto in_range = hn::And(hn::Abs(high) < Splat<V>(kMaxExponent<V>),
-                                hn::Abs(y) < Splat<V>(kRounder<V> / 3));
-  const auto unusual = hn::Or(hn::Or(IsNotPositiveNormal(a), hn::Not(in_range)),
-                              hn::And(x < Splat<V>(0), fractional));
-  return {hn::IfThenElse(y == Splat<V>(2), x * x, hn::Or(magnitude, sign)),
-          unusual};
+  const V zero = Splat<V>(0);
+  const auto [power, missed] = PowOfPositive(hn::Abs(x), y);
+  // Zeros are common after a ReLU.
+  const auto vanishes = hn::And(x == zero, y > zero);
+  const V magnitude = hn::IfThenZeroElse(vanishes, power);
+  const V half = Splat<V>(0.5) * y;
+  const auto whole = hn::Floor(y) == y;
+  const auto odd = hn::AndNot(hn::Floor(half) == half, whole);
+  return {hn::IfThenElse(odd, hn::CopySign(magnitude, x), magnitude),
+          hn::Or(hn::AndNot(vanishes, missed), hn::AndNot(whole, x < zero))};
 }
 
 template <typename V>

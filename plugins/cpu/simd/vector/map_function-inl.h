@@ -14,9 +14,9 @@
 #include <cstdint>
 #include <cstring>
 #include <type_traits>
-#include <utility>
 
 #include "hwy/highway.h"
+#include "plugins/cpu/simd/loops.h"
 #include "plugins/cpu/simd/vector/math-inl.h"
 #include "plugins/cpu/simd/vector/prefetch.h"
 
@@ -26,7 +26,8 @@ namespace tp::cpu::HWY_NAMESPACE {
 // kFunction takes one or two vectors of T. It returns a vector, or a Partial
 // whose missed lanes come from kRest, which takes either vectors or single
 // elements. So a value's result depends neither on its position nor on its
-// neighbours.
+// neighbours. kRest may also be a MapLoop that agrees with kFunction and misses
+// nothing, which then takes over for a stretch.
 template <typename T, auto kFunction, auto kRest = nullptr>
 class FunctionLoop {
  public:
@@ -39,8 +40,7 @@ class FunctionLoop {
     auto* out = static_cast<T*>(result);
     const auto* a = static_cast<const T*>(in[0]);
     const auto* b = static_cast<const T*>(in[kBinary ? 1 : 0]);
-    for (; count >= kStep;
-         count -= kStep, a += kStep, b += kStep, out += kStep) {
+    while (count >= kStep) {
       PrefetchNext<kStep * sizeof(T)>(a);
       if (kBinary) PrefetchNext<kStep * sizeof(T)>(b);
       std::array<V, kInterleaved> y;
@@ -57,7 +57,9 @@ class FunctionLoop {
         }
       }
       if (kPartial && HWY_UNLIKELY(!hn::AllFalse(kTag, missed))) {
-        RunWithCare(out, a, b, kStep);
+        const int64_t length = kHandsOver ? std::min(count, kStretch) : kStep;
+        RunWithCare(out, a, b, length);
+        count -= length, a += length, b += length, out += length;
         continue;
       }
 #pragma GCC unroll 4
@@ -68,6 +70,7 @@ class FunctionLoop {
           hn::StoreU(y[i], kTag, out + i * kLanes);
         }
       }
+      count -= kStep, a += kStep, b += kStep, out += kStep;
     }
     if (count > 0) RunWithCare(out, a, b, count);
   }
@@ -79,6 +82,9 @@ class FunctionLoop {
   static constexpr int64_t kLanes = kLanesOf<T>;
   static constexpr bool kBinary = !std::is_invocable_v<decltype(kFunction), V>;
   static constexpr bool kPartial = !std::is_null_pointer_v<decltype(kRest)>;
+
+  static constexpr bool kHandsOver = std::is_same_v<decltype(kRest), MapLoop>;
+  static constexpr int64_t kStretch = 1024;
 
   template <auto kCalled, typename X>
   HWY_INLINE static auto Call(X a, [[maybe_unused]] X b) {
@@ -117,9 +123,18 @@ class FunctionLoop {
     }
   }
 
+  static void RunWithCare(T* out, const T* a, const T* b, int64_t count)
+    requires(kHandsOver)
+  {
+    const std::array<const void*, 2> in = {a, b};
+    kRest(out, in.data(), count);
+  }
+
   // Takes any count, and mends the lanes that kFunction misses.
   HWY_NOINLINE static void RunWithCare(T* out, const T* a, const T* b,
-                                       int64_t count) {
+                                       int64_t count)
+    requires(!kHandsOver)
+  {
     for (; count > 0;
          count -= kLanes, a += kLanes, b += kLanes, out += kLanes) {
       const V first = LoadUpTo(a, count);

@@ -26,11 +26,11 @@ struct Pair {
   V low;
 };
 
-// a * b + c, where the two terms all but cancel, so that the product must not
+// a * b - c, where the two terms all but cancel, so that the product must not
 // be rounded. Without an instruction for that, it multiplies halves of a and b.
 template <typename V>
-HWY_INLINE V Residual(V a, V b, V c) {
-  if constexpr (HWY_NATIVE_FMA) return hn::MulAdd(a, b, c);
+HWY_INLINE V Excess(V a, V b, V c) {
+  if constexpr (HWY_NATIVE_FMA) return hn::MulSub(a, b, c);
   const auto upper_half = [](V x) HWY_ATTR {
     const V scaled = x * Splat<V>(ByPrecision<V>(0x1p12, 0x1p27) + 1);
     return scaled - (scaled - x);
@@ -39,7 +39,14 @@ HWY_INLINE V Residual(V a, V b, V c) {
   const V b1 = upper_half(b);
   const V a2 = a - a1;
   const V b2 = b - b1;
-  return (((a1 * b1 + c) + a2 * b1) + a1 * b2) + a2 * b2;
+  return (((a1 * b1 - c) + a2 * b1) + a1 * b2) + a2 * b2;
+}
+
+// c - a * b, in the same way.
+template <typename V>
+HWY_INLINE V Residual(V a, V b, V c) {
+  if constexpr (HWY_NATIVE_FMA) return hn::NegMulAdd(a, b, c);
+  return Excess(hn::Neg(a), b, hn::Neg(c));
 }
 
 // a + b, where `a` is zero or its exponent is no less than that of `b`.
@@ -59,28 +66,28 @@ HWY_INLINE Pair<V> Sum(V a, V b) {
 template <typename V>
 HWY_INLINE Pair<V> Product(V a, V b) {
   const V product = a * b;
-  return {product, Residual(a, b, hn::Neg(product))};
+  return {product, Excess(a, b, product)};
 }
 
 // a * b + c, where `c` is zero or the larger term.
 template <typename V>
 HWY_INLINE Pair<V> ProductPlus(V a, V b, V c) {
   const V sum = hn::MulAdd(a, b, c);
-  return {sum, Residual(a, b, c - sum)};
+  return {sum, Excess(a, b, sum - c)};
 }
 
 template <typename V>
 HWY_INLINE Pair<V> Quotient(Pair<V> a, Pair<V> b) {
   const V inverse = Splat<V>(1) / b.high;
   const V q = a.high * inverse;
-  const V rest = Residual(hn::Neg(q), b.high, a.high);
+  const V rest = Residual(q, b.high, a.high);
   return {q, (hn::NegMulAdd(q, b.low, a.low) + rest) * inverse};
 }
 
 template <typename V>
 HWY_INLINE Pair<V> SquareRoot(Pair<V> x) {
   const V root = hn::Sqrt(x.high);
-  const V rest = Residual(hn::Neg(root), root, x.high) + x.low;
+  const V rest = Residual(root, root, x.high) + x.low;
   // The last term only keeps 0 / 0 away.
   const V tiny = Splat<V>(ByPrecision<V>(0x1p-120, 0x1p-1000));
   return {root, rest / hn::MulAdd(root, Splat<V>(2), tiny)};
