@@ -194,12 +194,13 @@ class Pipeline {
     };
     if (stream == nullptr) return run(out + begin * size, begin, end - begin);
 
-    // One core reads memory faster in several places at once.
-    constexpr int64_t kStreams = 4;
+    // One core reads memory faster in two places at once, and with AVX-512 much
+    // slower in four.
+    const int64_t streams = call.num_inputs == 1 ? 2 : 1;
     constexpr int64_t kStep = 128;
     Tile tile;
     static_assert(kStep * sizeof(Scalar) <= kTileBytes);
-    const int64_t part = DivideUp(end - begin, kStreams * kStep) * kStep;
+    const int64_t part = DivideUp(end - begin, streams * kStep) * kStep;
     for (int64_t first = begin; first < begin + part; first += kStep) {
       for (int64_t at = first; at < end; at += part) {
         const int64_t count = std::min(kStep, end - at);
@@ -386,7 +387,10 @@ MapStages FindMapStages(const KernelQuery& query, const TpAttr* attrs) {
 Kernel FindElementwise(const KernelQuery& query) {
   if (query.op == "arange") return Arange(query);
   if (query.op == "nn.gelu") return Gelu(query);
-  const Pipeline pipeline = FindPipeline(query);
+  // Programs keep the casts of such an op apart, to fuse them with others.
+  const Pipeline direct(query.loops, std::string("direct ").append(query.op),
+                        query.operands, SizeOf(query.operands));
+  const Pipeline pipeline = direct ? direct : FindPipeline(query);
   return pipeline ? Kernel(pipeline) : nullptr;
 }
 

@@ -87,10 +87,12 @@ struct Bfloat16 {
   static float Widen(Bits bits) {
     return std::bit_cast<float>(uint32_t{bits} << 16);
   }
-  static Bits Narrow(float value) {
+  static Bits Narrow(float value) { return Round(value) >> 16; }
+  // Has the narrow value in its upper half.
+  static uint32_t Round(float value) {
     const auto bits = std::bit_cast<uint32_t>(value);
     const uint32_t rounded = bits + 0x7fff + (bits >> 16 & 1);
-    return (std::isnan(value) ? bits | kFloatNan : rounded) >> 16;
+    return std::isnan(value) ? bits | kFloatNan : rounded;
   }
 };
 

@@ -40,7 +40,7 @@ void Map(void* out, const void* const* in, int64_t count) {
   const void* second = in[kLastInput<F, T>];
   auto* result = static_cast<decltype(Apply<F, T>(first, second, 0))*>(out);
   // Unrolling doubles the time to compile, so only the busiest dtype gets it.
-  constexpr int64_t kBlock = 32;
+  constexpr int64_t kBlock = sizeof *result == 1 ? 64 : 32;
   const int64_t whole = std::is_same_v<T, float> ? count & -kBlock : 0;
   for (int64_t block = 0; block < whole; block += kBlock) {
     if (count >= kBeyondCache) {
@@ -69,6 +69,33 @@ void Select(void* out, const void* const* in, int64_t count) {
     const T a = yes[i];
     const T b = no[i];
     static_cast<T*>(out)[i] = condition[i] != 0 ? a : b;
+  }
+}
+
+// F on bfloat16, widened and narrowed in registers. A 32-bit lane holds two
+// elements, so that neither has to change its lane.
+template <auto& F>
+void MapBfloat16(void* out, const void* const* in, int64_t count) {
+  const auto* a = static_cast<const uint16_t*>(in[0]);
+  const auto* b = static_cast<const uint16_t*>(in[kLastInput<F, float>]);
+  auto* result = static_cast<uint16_t*>(out);
+  const auto of_upper = [](uint32_t x, uint32_t y) HWY_ATTR {
+    const auto first = std::bit_cast<float>(x);
+    const auto second = std::bit_cast<float>(y);
+    return Bfloat16::Round(Apply<F, float>(&first, &second, 0));
+  };
+  constexpr uint32_t kUpper = 0xffff0000;
+  using Two [[gnu::may_alias, gnu::aligned(2)]] = uint32_t;
+#pragma omp simd
+  for (int64_t i = 0; i < count / 2; ++i) {
+    const uint32_t x = reinterpret_cast<const Two*>(a)[i];
+    const uint32_t y = reinterpret_cast<const Two*>(b)[i];
+    reinterpret_cast<Two*>(result)[i] =
+        (of_upper(x & kUpper, y & kUpper) & kUpper) |
+        of_upper(x << 16, y << 16) >> 16;
+  }
+  if (const int64_t i = count - 1; count % 2 != 0) {
+    result[i] = of_upper(uint32_t{a[i]} << 16, uint32_t{b[i]} << 16) >> 16;
   }
 }
 
@@ -321,12 +348,23 @@ void SetArithmetic(Loops& loops) {
   SetMap<kRemainderInt32>(loops, "remainder", Types<int32_t>());
   loops.map.Set("pow", kDtypeOf<int32_t>, IntegerPower<int32_t>);
   loops.map.Set("pow", kDtypeOf<int64_t>, IntegerPower<int64_t>);
+}
+
+void SetHalves(Loops& loops) {
   for (const DLDataType half : {kFloat16, kBfloat16}) {
     loops.map.Set("abs", half, Map<kHalfAbs, uint16_t>);
     loops.map.Set("negative", half, Map<kHalfNegative, uint16_t>);
     loops.map.Set("signbit", half, Map<kHalfSignBit, uint16_t>);
     loops.map.Set("copysign", half, Map<kHalfCopySign, uint16_t>);
   }
+  loops.map.Set("direct add", kBfloat16, MapBfloat16<kAdd>);
+  loops.map.Set("direct subtract", kBfloat16, MapBfloat16<kSubtract>);
+  loops.map.Set("direct multiply", kBfloat16, MapBfloat16<kMultiply>);
+  loops.map.Set("direct divide", kBfloat16, MapBfloat16<kDivide>);
+  loops.map.Set("direct square", kBfloat16, MapBfloat16<kSquare>);
+  loops.map.Set("direct reciprocal", kBfloat16, MapBfloat16<kReciprocal>);
+  loops.map.Set("direct maximum", kBfloat16, MapBfloat16<kMaximum>);
+  loops.map.Set("direct minimum", kBfloat16, MapBfloat16<kMinimum>);
 }
 
 void SetCasts(Loops& loops) {
@@ -366,6 +404,7 @@ void InstallWindows(Loops& loops);
 
 void Install(Loops& loops) {
   SetArithmetic(loops);
+  SetHalves(loops);
   SetCasts(loops);
   SetForFloat<float>(loops);
   SetForFloat<double>(loops);
