@@ -84,7 +84,7 @@ cpu_math = static_library(
   'simd/vector/functions.cc',
   'simd/vector/norms.cc',
   cpp_args: cpu_args + ['-fopenmp-simd'] + (
-    cpp.get_id() == 'gcc' ? ['-fschedule-insns', '-fsched-pressure'] : []
+    cpp.get_id() == 'gcc' ? ['-fschedule-insns', '-fsched-pressure', '--param=sched-pressure-algorithm=2'] : []
   ),
   dependencies: cpu_deps,
   gnu_symbol_visibility: 'inlineshidden',

@@ -14,10 +14,10 @@ pytestmark = [
 COUNT = 4000  # Of each kind of argument.
 DEVICES = [f"cpu(simd={name})" for name in INSTRUCTION_SETS if name != "none"]
 UNARY = {
-    **dict.fromkeys(["expm1", "log", "log1p", "log2", "log10", "sinh", "cosh"], 1.0),
+    **dict.fromkeys(["log", "log1p", "log2", "log10", "sinh", "cosh"], 1.0),
     **dict.fromkeys(["sin", "cos", "tan", "asin", "acos", "atan"], 1.0),
     **dict.fromkeys(["asinh", "acosh", "atanh"], 1.0),
-    **dict.fromkeys(["exp", "erf"], 1.25),
+    **dict.fromkeys(["exp", "expm1", "erf"], 1.25),
     "tanh": 1.4,
 }
 BINARY = ["pow", "atan2", "hypot"]

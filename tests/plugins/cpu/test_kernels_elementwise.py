@@ -167,6 +167,19 @@ def test_squares_by_pow(cpu, rng):
         assert_same(call(cpu, "pow", x, 2), x * x, dtype)
 
 
+@pytest.mark.parametrize(
+    "name", ["add", "subtract", "multiply", "divide", "maximum", "minimum", "square", "reciprocal"]
+)
+def test_every_bfloat16_is_the_same_eagerly_and_jitted(cpu, rng, name):
+    every = np.arange(2**16).astype(np.uint16).view(FLOATS[1])
+    # An odd count, from an address that is no multiple of four.
+    arrays = [every[1:], rng.permutation(every)[:-1]][: 1 if name in EXACT_UNARY else 2]
+    eager = call(cpu, name, *arrays)
+    np.testing.assert_array_equal(widened(eager), widened(in_float32(name, *arrays)))
+    jitted = tp.jit(lambda *x: tp.op(name)(*x))(*(tp.asarray(x, device=cpu) for x in arrays))
+    assert_same(jitted, eager)
+
+
 def test_results_too_large_for_the_caches(cpu, rng):
     x = rng.random((1025, 2051))
     for other in [x, x[0], x[:, :1], np.array(3.0)]:

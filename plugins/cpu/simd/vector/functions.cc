@@ -7,6 +7,7 @@
 
 #include "plugins/cpu/simd/arithmetic.h"
 #include "plugins/cpu/simd/loops.h"
+#include "plugins/cpu/simd/scalar/map_and_fold.h"
 #include "plugins/cpu/simd/vector/targets.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -80,20 +81,13 @@ T OfTwoElements(T a, T b) {
 constexpr int kLongChains = HWY_TARGET <= HWY_AVX3 ? 4 : 2;
 
 // Squares are common, and much cheaper than other powers.
-template <typename T>
+template <typename T, MapLoop kOthers>
 void Power(void* out, const void* const* in, int64_t count) {
   const auto* exponents = static_cast<const T*>(in[1]);
-  int others = count > 0 && exponents[0] != 2;
-  if (others == 0) {
-    for (int64_t i = 0; i < count; ++i) others |= exponents[i] != 2;
-  }
-  if (others != 0) {
-    using V = VectorOf<T>;
-    constexpr MapLoop kGeneral =
-        FunctionLoop<T, Pow<V>, OfTwoElements<kPow, T>>::template Run<2>;
-    return FunctionLoop<T, PowOfPositive<V>,
-                        kGeneral>::template Run<kLongChains>(out, in, count);
-  }
+  if (count > 0 && exponents[0] != 2) return kOthers(out, in, count);
+  int others = 0;
+  for (int64_t i = 0; i < count; ++i) others |= exponents[i] != 2;
+  if (others != 0) return kOthers(out, in, count);
   const auto* bases = static_cast<const T*>(in[0]);
 #pragma omp simd
   for (int64_t i = 0; i < count; ++i)
@@ -134,12 +128,19 @@ void SetForBothPrecisions(Loops& loops) {
   Set<T, Atanh<V>, Libm<std::atanh, T>>(loops, "atanh");
   Set<T, Logistic<false, V>, LogisticOfLarge<false, V>, 4>(loops, "nn.sigmoid");
   Set<T, Logistic<true, V>, LogisticOfLarge<true, V>, 4>(loops, "nn.silu");
-  loops.map.Set("pow", kDtypeOf<T>, Power<T>);
   if constexpr (HWY_NATIVE_FMA) {
+    constexpr MapLoop kGeneral =
+        FunctionLoop<T, Pow<V>, OfTwoElements<kPow, T>>::template Run<2>;
+    constexpr MapLoop kUsual =
+        FunctionLoop<T, PowOfPositive<V>, kGeneral>::template Run<kLongChains>;
+    loops.map.Set("pow", kDtypeOf<T>, Power<T, kUsual>);
     Set<T, FlooredDivision<true, V>, OfTwoElements<kFloorDivide, T>>(
         loops, "floor_divide");
     Set<T, FlooredDivision<false, V>, OfTwoElements<kRemainder, T>>(
         loops, "remainder");
+  } else {
+    // Without fused products, libm is faster.
+    loops.map.Set("pow", kDtypeOf<T>, Power<T, Map<kPow, T>>);
   }
 }
 
@@ -153,8 +154,11 @@ void InstallFunctions(Loops& loops) {
   Set<float, Erf>(loops, "erf");
   Set<float, Gelu, nullptr, 4>(loops, "nn.gelu");
   Set<float, GeluTanh, nullptr, 4>(loops, "nn.gelu approximate");
-  Set<double, ErfOfDoubles>(loops, "erf");
-  Set<double, GeluOfDoubles, GeluOfElement>(loops, "nn.gelu");
+  // Without fused products, libm is faster.
+  if constexpr (HWY_NATIVE_FMA) {
+    Set<double, ErfOfDoubles>(loops, "erf");
+    Set<double, GeluOfDoubles, GeluOfElement>(loops, "nn.gelu");
+  }
   loops.map.Set(
       "streamed exp", kFloat32,
       FunctionLoop<float, NormalExp<Floats>, Exp<Floats>>::Run<4, true>);

@@ -231,16 +231,15 @@ HWY_INLINE Pair<V> PreciseLog(const Binade<V>& binade) {
 }
 
 // Misses negative bases, whose sign bit counts as a part of their exponent.
+// It needs fused products, since halving a huge y would overflow.
 template <typename V>
 HWY_INLINE Partial<V> PowOfPositive(V x, V y) {
   const Binade<V> binade(x);
   const Pair<V> log = PreciseLog(binade);
   const auto [high, low] = Product(log.high, y);
   const V power = Octaves<V>(high, hn::MulAdd(log.low, y, low)).Value();
-  // Without fused products, a huge y makes `low` a NaN.
-  const V exponent = HWY_NATIVE_FMA ? high : high + low;
   const auto usual =
-      hn::And(hn::Abs(exponent) < Splat<V>(kMaxExponent<V>),
+      hn::And(hn::Abs(high) < Splat<V>(kMaxExponent<V>),
               hn::Abs(binade.k) < Splat<V>(ByPrecision<V>(126, 1022)));
   return {hn::IfThenElse(y == Splat<V>(2), x * x, power), hn::Not(usual)};
 }

@@ -39,13 +39,20 @@ void Map(void* out, const void* const* in, int64_t count) {
   const void* first = in[0];
   const void* second = in[kLastInput<F, T>];
   auto* result = static_cast<decltype(Apply<F, T>(first, second, 0))*>(out);
-  // Unrolling doubles the time to compile, so only the busiest dtype gets it.
+  // Unrolling doubles the time to compile, so only the busiest dtypes get it.
   constexpr int64_t kBlock = sizeof *result == 1 ? 64 : 32;
-  const int64_t whole = std::is_same_v<T, float> ? count & -kBlock : 0;
+  constexpr bool kUnrolled =
+      std::is_same_v<T, float> ||
+      (std::is_same_v<T, int32_t> && sizeof *result == 1);
+  const int64_t whole = kUnrolled ? count & -kBlock : 0;
+  // A test of one input reads faster than prefetches can be issued.
+  constexpr bool kPrefetched = sizeof *result > 1 || kLastInput<F, T> > 0;
   for (int64_t block = 0; block < whole; block += kBlock) {
-    if (count >= kBeyondCache) {
+    if (kPrefetched && count >= kBeyondCache) {
       PrefetchNext<kBlock * sizeof(T)>(static_cast<const T*>(first) + block);
-      PrefetchNext<kBlock * sizeof(T)>(static_cast<const T*>(second) + block);
+      if (kLastInput<F, T> > 0) {
+        PrefetchNext<kBlock * sizeof(T)>(static_cast<const T*>(second) + block);
+      }
       PrefetchNext<kBlock * sizeof *result>(result + block);
     }
 #pragma omp simd

@@ -40,15 +40,17 @@ class FunctionLoop {
     auto* out = static_cast<T*>(result);
     const auto* a = static_cast<const T*>(in[0]);
     const auto* b = static_cast<const T*>(in[kBinary ? 1 : 0]);
-    while (count >= kStep) {
-      PrefetchNext<kStep * sizeof(T)>(a);
-      if (kBinary) PrefetchNext<kStep * sizeof(T)>(b);
+    int64_t done = 0;
+    while (done + kStep <= count) {
+      PrefetchNext<kStep * sizeof(T)>(a + done);
+      if (kBinary) PrefetchNext<kStep * sizeof(T)>(b + done);
       std::array<V, kInterleaved> y;
       MaskOf<V> missed = hn::FirstN(kTag, 0);
 #pragma GCC unroll 4
       for (int i = 0; i < kInterleaved; ++i) {
-        const auto found = Call<kFunction>(hn::LoadU(kTag, a + i * kLanes),
-                                           hn::LoadU(kTag, b + i * kLanes));
+        const auto found =
+            Call<kFunction>(hn::LoadU(kTag, a + done + i * kLanes),
+                            hn::LoadU(kTag, b + done + i * kLanes));
         if constexpr (kPartial) {
           y[i] = found.value;
           missed = i == 0 ? found.missed : hn::Or(missed, found.missed);
@@ -57,22 +59,23 @@ class FunctionLoop {
         }
       }
       if (kPartial && HWY_UNLIKELY(!hn::AllFalse(kTag, missed))) {
-        const int64_t length = kHandsOver ? std::min(count, kStretch) : kStep;
-        RunWithCare(out, a, b, length);
-        count -= length, a += length, b += length, out += length;
+        const int64_t length =
+            kHandsOver ? std::min(count - done, kStretch) : kStep;
+        RunWithCare(out + done, a + done, b + done, length);
+        done += length;
         continue;
       }
 #pragma GCC unroll 4
       for (int i = 0; i < kInterleaved; ++i) {
         if constexpr (kStreamed) {
-          hn::Stream(y[i], kTag, out + i * kLanes);
+          hn::Stream(y[i], kTag, out + done + i * kLanes);
         } else {
-          hn::StoreU(y[i], kTag, out + i * kLanes);
+          hn::StoreU(y[i], kTag, out + done + i * kLanes);
         }
       }
-      count -= kStep, a += kStep, b += kStep, out += kStep;
+      done += kStep;
     }
-    if (count > 0) RunWithCare(out, a, b, count);
+    if (done < count) RunWithCare(out + done, a + done, b + done, count - done);
   }
 
  private:
