@@ -87,13 +87,13 @@ def errors(found, exact, scale=None):
     return np.where((rounded == 0) & (np.signbit(found) != np.signbit(exact)), np.inf, ulps)
 
 
-def check(name, inputs, exact, bound, scale=None):
+def check(name, inputs, exact, bound, scale=None, libm_bound=2):
     # Rare arguments are left to libm, and have its errors.
     from_libm = call("cpu(simd=none)", name, *inputs)
     for device in DEVICES:
         found = call(device, name, *inputs)
         ulps = errors(found, exact, scale)
-        ulps[(found == from_libm) & (ulps < 2)] = 0
+        ulps[(found == from_libm) & (ulps < libm_bound)] = 0
         worst = ulps.argmax()
         assert ulps[worst] <= bound, (device, [x[worst] for x in inputs], found[worst])
         assert_same(call(device, name, *(x[:0:-1] for x in inputs)), found[:0:-1], device)
@@ -126,7 +126,8 @@ def test_gelu(rng, dtype):
     x = arguments(rng, dtype)
     lowest, bound = (-2, 9) if dtype == np.float32 else (-37, 4)
     x = x[x > lowest]
-    check("nn.gelu", [x], precisely(gelu, x), bound)
+    # The scalar formula rounds x / sqrt(2), which the tail magnifies.
+    check("nn.gelu", [x], precisely(gelu, x), bound, libm_bound=2 + 2 * x.clip(max=0) ** 2)
 
 
 @pytest.mark.parametrize("name", ["floor_divide", "remainder"])
