@@ -78,13 +78,17 @@ unity_recipes += {
 }
 
 # Its loops are long chains of dependent steps, which GCC interleaves only if
-# asked to.
+# asked to. Its second model of register pressure interleaves more of them.
 cpu_math = static_library(
   'cpu_math',
   'simd/vector/functions.cc',
   'simd/vector/norms.cc',
   cpp_args: cpu_args + ['-fopenmp-simd'] + (
-    cpp.get_id() == 'gcc' ? ['-fschedule-insns', '-fsched-pressure', '--param=sched-pressure-algorithm=2'] : []
+    cpp.get_id() == 'gcc' ? [
+      '-fschedule-insns',
+      '-fsched-pressure',
+      '--param=sched-pressure-algorithm=2',
+    ] : []
   ),
   dependencies: cpu_deps,
   gnu_symbol_visibility: 'inlineshidden',

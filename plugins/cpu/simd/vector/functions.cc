@@ -77,9 +77,6 @@ T OfTwoElements(T a, T b) {
   return F(a, b);
 }
 
-// With 32 registers there is room for four vectors of any function.
-constexpr int kLongChains = HWY_TARGET <= HWY_AVX3 ? 4 : 2;
-
 // Squares are common, and much cheaper than other powers.
 template <typename T, MapLoop kOthers>
 void Power(void* out, const void* const* in, int64_t count) {
@@ -93,6 +90,9 @@ void Power(void* out, const void* const* in, int64_t count) {
   for (int64_t i = 0; i < count; ++i)
     static_cast<T*>(out)[i] = bases[i] * bases[i];
 }
+
+// AVX-512 has the registers for four vectors of any function.
+constexpr int kLongChains = HWY_TARGET <= HWY_AVX3 ? 4 : 2;
 
 template <typename T, auto kFunction, auto kRest = nullptr,
           int kInterleaved = kLongChains>
