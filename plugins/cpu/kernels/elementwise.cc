@@ -362,6 +362,27 @@ Kernel Gelu(const KernelQuery& query) {
   };
 }
 
+Kernel Clip(const KernelQuery& query) {
+  const Pipeline both = Arithmetic(query, "clip");
+  const Pipeline raise = Arithmetic(query, "maximum");
+  const Pipeline lower = Arithmetic(query, "minimum");
+  if (!both) return nullptr;
+  return [=](const Launch& launch, const TpCall& call) {
+    const TpTensor* low = call.inputs[1];
+    const TpTensor* high = call.inputs[2];
+    if (low != nullptr && high != nullptr) return both(launch, call);
+    // With no bound, x is its own.
+    const TpTensor* bound = low != nullptr ? low : high;
+    const std::array inputs = {call.inputs[0],
+                               bound != nullptr ? bound : call.inputs[0]};
+    TpCall binary = call;
+    binary.inputs = inputs.data();
+    binary.num_inputs = inputs.size();
+    binary.donated &= 1;
+    (low != nullptr ? raise : lower)(launch, binary);
+  };
+}
+
 Pipeline FindPipeline(const KernelQuery& query) {
   if (query.op == "astype") {
     return Conversion(query.loops, query.operands, query.result);
@@ -386,6 +407,7 @@ MapStages FindMapStages(const KernelQuery& query, const TpAttr* attrs) {
 
 Kernel FindElementwise(const KernelQuery& query) {
   if (query.op == "arange") return Arange(query);
+  if (query.op == "clip") return Clip(query);
   if (query.op == "nn.gelu") return Gelu(query);
   // Programs keep the casts of such an op apart, to fuse them with others.
   const Pipeline direct(query.loops, std::string("direct ").append(query.op),

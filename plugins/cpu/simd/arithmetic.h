@@ -97,6 +97,17 @@ inline constexpr auto kMinimum = []<typename T>(T a, T b) -> T {
   return IsNan(a) ? a : smaller;
 };
 
+// kMinimum(kMaximum(x, low), high), with one test for NaN.
+template <typename T>
+T Clamp(T x, T low, T high) {
+  const T raised = x > low ? x : low;
+  const T lowered = raised < high ? raised : high;
+  if constexpr (std::is_floating_point_v<T>) {
+    return std::isunordered(x, low) ? x + low : lowered;
+  }
+  return lowered;
+}
+
 inline constexpr auto kNegative = []<typename T>(T x) -> T {
   return -Wrapping(x);
 };

@@ -262,6 +262,16 @@ def test_clip(cpu, rng):
         assert_same(call(cpu, "clip", x, low, high), np.minimum(np.maximum(x, low), high), dtype)
 
 
+def test_clip_of_special_values_and_with_absent_bounds(cpu):
+    for dtype in NUMBERS:
+        x, low, high = (grid.ravel() for grid in np.meshgrid(*[special_values(dtype)] * 3))
+        raised = call(cpu, "maximum", x, low)
+        assert_same(call(cpu, "clip", x, low, high), call(cpu, "minimum", raised, high), dtype)
+        assert_same(call(cpu, "clip", x, low), raised, dtype)
+        assert_same(call(cpu, "clip", x, None, high), call(cpu, "minimum", x, high), dtype)
+        assert_same(call(cpu, "clip", x), x, dtype)
+
+
 def test_any_nonzero_byte_is_true(cpu, rng):
     raw = rng.choice(np.array([0, 1, 2, 4, 255], np.uint8), (2, 9, 70))
     (a, b), (p, q) = raw.view(bool), raw != 0

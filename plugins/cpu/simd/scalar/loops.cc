@@ -24,6 +24,21 @@ void Select(void* out, const void* const* in, int64_t count) {
   }
 }
 
+template <typename T>
+void Clip(void* out, const void* const* in, int64_t count) {
+  const auto* x = static_cast<const T*>(in[0]);
+  const auto* low = static_cast<const T*>(in[1]);
+  const auto* high = static_cast<const T*>(in[2]);
+  for (int64_t i = 0; i < count; ++i) {
+    static_cast<T*>(out)[i] = Clamp(x[i], low[i], high[i]);
+  }
+}
+
+template <typename... T>
+void SetClips(Loops& loops, Types<T...>) {
+  (loops.map.Set("clip", kDtypeOf<T>, Clip<T>), ...);
+}
+
 template <bool kLargest, typename T>
 int64_t Search(void* best, const void* in, int64_t count) {
   T extreme = Element<T>(best, 0);
@@ -61,6 +76,7 @@ void SetArithmetic(Loops& loops) {
   SetMap<kFloorDivide>(loops, "floor_divide", kNumbers);
   SetMap<kRemainder>(loops, "remainder", kNumbers);
   SetMap<kPow>(loops, "pow", kNumbers);
+  SetClips(loops, kNumbers);
   SetMap<kAbs>(loops, "abs", kNumbers);
   SetMap<kNegative>(loops, "negative", kNumbers);
   SetMap<kSign>(loops, "sign", kNumbers);

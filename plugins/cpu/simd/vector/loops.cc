@@ -79,6 +79,22 @@ void Select(void* out, const void* const* in, int64_t count) {
   }
 }
 
+template <typename T>
+void Clip(void* out, const void* const* in, int64_t count) {
+  const auto* x = static_cast<const T*>(in[0]);
+  const auto* low = static_cast<const T*>(in[1]);
+  const auto* high = static_cast<const T*>(in[2]);
+#pragma omp simd
+  for (int64_t i = 0; i < count; ++i) {
+    static_cast<T*>(out)[i] = Clamp(x[i], low[i], high[i]);
+  }
+}
+
+template <typename... T>
+void SetClips(Loops& loops, Types<T...>) {
+  (loops.map.Set("clip", kDtypeOf<T>, Clip<T>), ...);
+}
+
 // F on bfloat16, widened and narrowed in registers. A 32-bit lane holds two
 // elements, so that neither has to change its lane.
 template <auto& F>
@@ -345,6 +361,7 @@ void SetArithmetic(Loops& loops) {
   SetMap<kNegative>(loops, "negative", kSigned);
   SetMap<kMaximum>(loops, "maximum", kBools + kCommon);
   SetMap<kMinimum>(loops, "minimum", kBools + kCommon);
+  SetClips(loops, kCommon);
   SetMap<kLess>(loops, "less", kCommon);
   SetMap<kLessEqual>(loops, "less_equal", kCommon);
   SetMap<kSign>(loops, "sign", kSigned);
