@@ -380,6 +380,8 @@ bool CanLower(const Loops& loops, const TpCall& call) {
   const std::string_view op = call.op->name;
   if (Reshapes(*call.op) || FindViewer(*call.op) != nullptr || op == "update")
     return true;
+  // Its parts, maximum and minimum, fuse with the ops around them.
+  if (op == "clip") return false;
   // Its kernel declines a sorter, which a step of a program may not do.
   if (op == "searchsorted" && call.inputs[2] != nullptr) return false;
   const auto dtype_of = [&](size_t i) -> std::optional<DLDataType> {
