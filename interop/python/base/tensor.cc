@@ -1,7 +1,10 @@
 #include "interop/python/base/tensor.h"
 
+#include <pthread.h>
+
 #include <array>
 #include <cstddef>
+#include <thread>
 #include <utility>
 
 #include "interop/python/base/context.h"
@@ -50,19 +53,31 @@ nb::object Wrap(Tensor tensor) {
 
 namespace {
 
-auto* const loans = new std::vector<Loan*>;  // Guarded by the GIL.
+// Guarded by the GIL.
+auto* const loans = new std::vector<std::pair<std::thread::id, Loan*>>;
+
+// The child of a fork lacks the other threads, on whose stacks their loans lie.
+[[maybe_unused]] const int loans_fork_handler =
+    pthread_atfork(nullptr, nullptr, [] {
+      std::erase_if(*loans, [](const auto& entry) {
+        return entry.first != std::this_thread::get_id();
+      });
+    });
 
 }  // namespace
 
 Loan::Loan(nb::handle object) : tensor_(Peek(object)) {
-  loans->push_back(this);
+  loans->emplace_back(std::this_thread::get_id(), this);
 }
 
-Loan::~Loan() { std::erase(*loans, this); }
+Loan::~Loan() {
+  std::erase_if(*loans,
+                [&](const auto& entry) { return entry.second == this; });
+}
 
 void Rebind(nb::handle object, Tensor tensor) {
   MakeMutable(tensor);
-  for (Loan* loan : *loans) {
+  for (const auto& [thread, loan] : *loans) {
     if (loan->tensor_ == Peek(object)) loan->kept_ = Tensor(loan->tensor_);
   }
   api->release(std::exchange(

@@ -193,7 +193,7 @@ Values PlacedCall::Run() {
     result.SumLater(combined, steps_.cause);
   } else if (count == 1 && call_.input(0).splits == placement_.SplitsOf(0) &&
              call_.input(0).repeats == 0) {
-    result.sum = std::make_shared<PendingSum>(call_.input(0).sum, ViewOf(own));
+    result.SumAsView(call_.input(0).sum, ViewOf(own));
   } else {
     result.SumLater(passed_sum_, call_.input(0).sum->cause);
   }

@@ -82,7 +82,7 @@ Value Reshape(const Steps& steps, const Call& call) {
     return on.ToLocalShape("reshape", part, after, shape);
   };
   x.part = view(steps, x.part);
-  if (x.sum) x.sum = std::make_shared<PendingSum>(x.sum, std::move(view));
+  if (x.sum) x.SumAsView(x.sum, std::move(view));
   return shape.empty() ? Summed(steps, std::move(x)) : x;
 }
 

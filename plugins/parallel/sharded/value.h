@@ -73,6 +73,7 @@ struct PendingSum {
   const Tensor terms;       // Empty if there is a base.
   const std::shared_ptr<PendingSum> base;
   const View view;
+  const int depth = base ? base->depth + 1 : 0;
   std::mutex lock;
   Tensor total;
 };
@@ -84,6 +85,14 @@ struct Value {
   // Makes the parts the terms of a new sum.
   void SumLater(Levels levels, const char* cause) {
     sum = std::make_shared<PendingSum>(levels, cause, part);
+  }
+  // For a value whose part is `view` of the terms of `base`.
+  void SumAsView(const std::shared_ptr<PendingSum>& base,
+                 PendingSum::View view) {
+    // Finding the total recurses through the bases, so they must be few.
+    constexpr int kMaxDepth = 16;
+    if (base->depth == kMaxDepth) return SumLater(base->levels, base->cause);
+    sum = std::make_shared<PendingSum>(base, std::move(view));
   }
   bool Repeats(size_t axis) const { return (repeats >> axis & 1) != 0; }
   // `shape`, with 1 for each axis that repeats.

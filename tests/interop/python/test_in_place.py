@@ -60,3 +60,29 @@ def test_a_refused_operand_changes_nothing(apply, other, error):
     with pytest.raises(error):
         apply(x, other)
     assert x.tolist() == [2, 3]
+
+
+def test_a_fork_while_other_threads_add(run_python):
+    script = """
+        import os, threading, time
+        import tensorplug as tp
+
+        def add():
+            x = tp.ones(1 << 20)
+            while True:
+                x += 1
+
+        for _ in range(8):
+            threading.Thread(target=add, daemon=True).start()
+        time.sleep(0.3)
+        if (child := os.fork()) == 0:
+            thread = threading.Thread(target=int)  # Its end frees the others' stacks.
+            thread.start()
+            thread.join()
+            y = tp.ones(2)
+            y[0] = 6
+            os._exit(int(y.sum()))
+        print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), flush=True)
+        os._exit(0)
+    """
+    assert run_python(script) == "7\n"

@@ -130,3 +130,10 @@ def test_threads_do_not_change_results(cpu, rng):
         rng, np.dtype(np.float32), [(300_001,), (3000, 101), (40, 60, 80), (700, 301)]
     ):
         assert_same(call(cpu, "sum", x, **how), call(alone, "sum", x, **how), how)
+
+
+@pytest.mark.parametrize("pairs", [1, 20, 512, 513, 1024, 2500])
+def test_a_product_of_large_and_small_factors_in_turn(cpu, pairs):
+    x = np.append(np.tile(np.float32([2.0**60, 2.0**-60]), pairs), np.float32(3))
+    assert call(cpu, "prod", x) == 3
+    assert call(cpu, "prod", x[:-1]) == 1

@@ -152,6 +152,14 @@ def test_all_views_of_a_pending_sum_share_one_all_reduce(rng):
     assert collectives_in(profile) == {"all_reduce": 1}
 
 
+def test_a_long_chain_of_views_of_a_pending_sum():
+    x = tp.shard(tp.ones((5, 4)), device=THREE)
+    total = x.T @ x
+    for _ in range(70_000):
+        total = tp.reshape(total, (4, 4), copy=True)
+    assert total.tolist() == [[5] * 4] * 4
+
+
 def test_shared_key_heads_that_split_unevenly(rng):
     arrays = [rng.standard_normal((2, heads, 4, 2)) for heads in (6, 3)]
     gradient = tp.jit(tp.grad(lambda q, k: tp.sin(tp.nn.attention(q, k, k)).sum()))

@@ -4,6 +4,7 @@
 #include <pthread.h>
 #include <semaphore.h>
 
+#include <algorithm>
 #include <chrono>
 #include <filesystem>
 #include <memory>
@@ -41,7 +42,7 @@ struct {
   int (*get)() = nullptr;  // Both are null with another library.
   void (*set)(int) = nullptr;
   int users = 0;
-  int old = 0;
+  int old = 0;  // 0 unless it is still to be restored.
 } threading;
 
 // Also for the child of a fork, which lacks the threads that held these.
@@ -95,14 +96,16 @@ ThreadBudget::ThreadBudget(int threads) {
     threading.is_looked_up = true;
   }
   if (threading.users++ > 0 || threading.set == nullptr) return;
-  threading.old = threading.get();
-  if (threads < threading.old) threading.set(threads);
+  if (threading.old == 0) threading.old = threading.get();
+  const int wanted = std::min(threads, threading.old);
+  if (wanted != threading.get()) threading.set(wanted);
 }
 
 ThreadBudget::~ThreadBudget() {
   const std::lock_guard lock(loading);
   if (--threading.users > 0 || threading.set == nullptr) return;
   if (threading.get() != threading.old) threading.set(threading.old);
+  threading.old = 0;
 }
 
 int Checked(const char* name, int info) {

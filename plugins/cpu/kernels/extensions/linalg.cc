@@ -29,6 +29,9 @@ constexpr int64_t kMostSide = int64_t{1} << 24;
 constexpr int64_t kMostElements = std::numeric_limits<lapack_int>::max();
 constexpr int64_t kMostSpectralElements = int64_t{1} << 28;
 
+// On a matrix of fewer elements, OpenBLAS's threads cost more than they save.
+constexpr int64_t kLeastShared = int64_t{512} * 512;
+
 constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
 constexpr const char* kNoConvergence = "kept LAPACK from converging";
 
@@ -375,7 +378,9 @@ Kernel FindLinalg(const KernelQuery& query) {
     return [&entry](const Launch& launch, const TpCall& call) {
       if (std::any_of(call.results, call.results + call.num_results,
                       [](auto* slot) { return tp_num_elements(slot) > 0; })) {
-        const lapack::ThreadBudget budget(launch.threads);
+        const Ints matrix = ShapeOf(*call.inputs[0]).last(2);
+        const lapack::ThreadBudget budget(
+            matrix[0] * matrix[1] < kLeastShared ? 1 : launch.threads);
         entry.run(Problem(launch, call, entry.most_elements));
       }
     };

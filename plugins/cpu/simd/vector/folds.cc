@@ -196,6 +196,32 @@ class FloatFold {
   }
 };
 
+// Multiplies neighbours, and then the neighbours among their products. To give
+// each lane every 16th element would be faster, but the lanes of a row such as
+// x, 1 / x, x, ... would then overflow.
+template <typename T>
+void MultiplyFloats(void* out, const void* input, int64_t count) {
+  constexpr int64_t kBlock = 1024;
+  const auto* in = static_cast<const T*>(input);
+  if (count > kBlock) {
+    const int64_t half = (count / kBlock + 1) / 2 * kBlock;
+    std::array<T, 2> both;
+    MultiplyFloats<T>(both.data(), in, half);
+    MultiplyFloats<T>(&both[1], in + half, count - half);
+    *static_cast<T*>(out) = both[0] * both[1];
+    return;
+  }
+  std::array<T, kBlock + 16> levels;  // Each is half of the last, rounded up.
+  for (T* next = levels.data(); count > 1; next += count) {
+#pragma omp simd
+    for (int64_t i = 0; i < count / 2; ++i) next[i] = in[2 * i] * in[2 * i + 1];
+    if (count % 2 != 0) next[count / 2] = in[count - 1];
+    in = next;
+    count = (count + 1) / 2;
+  }
+  *static_cast<T*>(out) = in[0];
+}
+
 // Integers may be combined in any order, so the compiler vectorises this.
 template <auto& F, typename T>
 void FoldIntegers(void* out, const void* in, int64_t count) {
@@ -282,6 +308,8 @@ void InstallFolds(Loops& loops) {
   SetFloatFolds<kAdd>(loops, "add", kFloats);
   SetFloatFolds<kMaximum>(loops, "maximum", kFloats);
   SetFloatFolds<kMinimum>(loops, "minimum", kFloats);
+  loops.fold.Set("multiply", kDtypeOf<float>, MultiplyFloats<float>);
+  loops.fold.Set("multiply", kDtypeOf<double>, MultiplyFloats<double>);
   SetFolds<kAdd>(loops, "add", Types<int32_t, int64_t, uint64_t>());
   SetFolds<kMaximum>(loops, "maximum", kBools + kIntegers);
   SetFolds<kMinimum>(loops, "minimum", kBools + kIntegers);

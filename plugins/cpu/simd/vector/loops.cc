@@ -397,8 +397,8 @@ void SetCasts(Loops& loops) {
   SetCast<uint8_t, int32_t, int64_t, double>(loops);
   SetCast<int8_t, int32_t, float>(loops);
   SetCast<int16_t, int32_t, float>(loops);
-  SetCast<int32_t, bool, uint8_t, int16_t, int64_t>(loops);
-  SetCast<int64_t, bool, uint8_t, int8_t, int16_t, int32_t>(loops);
+  SetCast<int32_t, bool, uint8_t, int16_t, int32_t, int64_t>(loops);
+  SetCast<int64_t, bool, uint8_t, int8_t, int16_t, int32_t, int64_t>(loops);
   SetCast<uint64_t, uint8_t, uint16_t, uint32_t>(loops);
   SetCast<bool, uint8_t, int32_t, int64_t, float, double>(loops);
   SetConvert<float, int32_t, double>(loops, "streamed float32");
