@@ -202,6 +202,7 @@ StatusOr<Tensors> Executable::Plan(const Context& context, Args args) const {
                         Resolve(context, *Tensor::From(arg)));
   }
   std::vector<TpTensor*> slots;
+  slots.reserve(graph_.outputs.size());
   for (const ValueId id : graph_.outputs) {
     slots.push_back(results.emplace_back(graph_.values[id].type.Slot()).get());
   }

@@ -209,6 +209,7 @@ Status Plan::PlanPieces(const Context& context, Args inputs) const {
   for (const Step& step : phases_ | std::views::join | std::views::join) {
     if (step.piece == nullptr) continue;
     std::vector<const TpTensor*> args;
+    args.reserve(step.reads.size());
     for (const Register read : step.reads) args.push_back(Read(read, run));
     if (std::ranges::count(args, nullptr) != 0) continue;
     TP_ASSIGN_OR_RETURN(Tensors results, step.piece->Plan(context, args));
