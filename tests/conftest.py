@@ -66,6 +66,14 @@ def minimal():
     return tp.device(tp.load_plugin(BUILD / "tests" / "examples" / "tensorplug_minimal.so"))
 
 
+@pytest.fixture(scope="session")
+def unreliable():
+    """Loads a device that fails or stalls for certain values, and gives its file."""
+    path = BUILD / "tests" / "plugins" / "parallel" / "tensorplug_unreliable.so"
+    tp.load_plugin(path)
+    return path
+
+
 @pytest.fixture(params=["cpu", "parallel(cpu, cpu)", "copyonly"])
 def device(request):
     """A strided device, a composite one, and one on which everything falls back."""

@@ -12,6 +12,12 @@ from paths import ROOT
 BENCH = ROOT / "bench"
 
 
+def one_round_on_one_thread(groups, work, folder):
+    command = [sys.executable, BENCH / "run.py", *groups, "--rounds", "1", "--threads", "1"]
+    command += ["--match", "|".join(work), "--chart", folder / "chart.svg"]
+    return subprocess.check_output(command, text=True, timeout=300)
+
+
 @pytest.fixture
 def harness(monkeypatch):
     monkeypatch.syspath_prepend(BENCH)
@@ -61,9 +67,7 @@ def test_it_prints_a_table_and_draws_a_chart(tmp_path):
 @pytest.mark.peers
 def test_the_rows_of_attention_and_of_narrow_products_run(tmp_path):
     work = ["9 heads on 3, 128 tokens", "uint8 1 x 768 x 3072, b constant", "groups of 128"]
-    command = [sys.executable, BENCH / "run.py", "attention", "quantized", "--rounds", "1"]
-    command += ["--threads", "1", "--match", "|".join(work), "--chart", tmp_path / "chart.svg"]
-    table = subprocess.check_output(command, text=True, timeout=300)
+    table = one_round_on_one_thread(["attention", "quantized"], work, tmp_path)
     for name in work:
         assert re.search(rf"{name}.* \d\.\d\d +1\.05", table), table
 
@@ -85,8 +89,6 @@ def test_the_survey_covers_the_table(tmp_path):
 @pytest.mark.peers
 def test_the_rows_of_halves_and_of_the_language_model_run(tmp_path):
     work = ["float16 4 x 768 x 3072, b transposed", "bfloat16, decoding", "int4, memory"]
-    command = [sys.executable, BENCH / "run.py", "half", "chat", "--rounds", "1"]
-    command += ["--threads", "1", "--match", "|".join(work), "--chart", tmp_path / "chart.svg"]
-    table = subprocess.check_output(command, text=True, timeout=300)
+    table = one_round_on_one_thread(["half", "chat"], work, tmp_path)
     for name in work:
         assert re.search(rf"{name}.* \d\.\d\d +1\.\d\d", table), table

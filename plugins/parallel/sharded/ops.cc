@@ -14,15 +14,6 @@
 namespace tp::sharded {
 namespace {
 
-Tensor RunOnParts(const Steps& steps, TpCall call,
-                  std::span<const Tensor> parts) {
-  call.inputs = Lend(parts).data;
-  call.donated = 0;
-  Tensor result;
-  steps.Run(call, {&result, 1});
-  return result;
-}
-
 // A constant is stored once, until it meets a split.
 Value Fill(const Steps& steps, const Call& call) {
   std::vector<Tensor> parts;
@@ -34,13 +25,13 @@ Value Fill(const Steps& steps, const Call& call) {
   attrs[0] = Attr(Ints());
   TpCall own = call.call;
   own.attrs = attrs.data();
-  return Constant(steps, RunOnParts(steps, own, parts), call.shape());
+  return Constant(steps, steps.RunOn(own, parts), call.shape());
 }
 
 // For an op that reads only the shape of its input.
 Value FillLike(const Steps& steps, const Call& call) {
   Value like = call.input(0);
-  like.part = RunOnParts(steps, call.call, {&like.part, 1});
+  like.part = steps.RunOn(call.call, {&like.part, 1});
   like.dtype = call.dtype();
   like.sum = nullptr;
   return like;
@@ -48,7 +39,7 @@ Value FillLike(const Steps& steps, const Call& call) {
 
 Value Copy(const Steps& steps, const Call& call) {
   Value x = Current(call.input(0));
-  x.part = RunOnParts(steps, call.call, {&x.part, 1});
+  x.part = steps.RunOn(call.call, {&x.part, 1});
   if (x.sum) x.SumLater(x.summed(), x.sum->cause);
   return x;
 }

@@ -38,14 +38,9 @@ PendingSum::View ViewOf(const TpCall& call) {
     std::vector<TpAttr> attrs;
     attrs.reserve(lists.size());
     for (const Shape& list : lists) attrs.push_back(Attr(list));
-    Tensor result;
-    steps.Run({.op = op,
-               .inputs = Lend({&total, 1}).data,
-               .num_inputs = 1,
-               .attrs = attrs.data(),
-               .num_attrs = attrs.size()},
-              {&result, 1});
-    return result;
+    return steps.RunOn(
+        {.op = op, .attrs = attrs.data(), .num_attrs = attrs.size()},
+        {&total, 1});
   };
 }
 

@@ -27,6 +27,15 @@ void Steps::Run(TpCall call, std::span<Tensor> results) const {
   Check(api->run(context, &call));
 }
 
+Tensor Steps::RunOn(TpCall call, std::span<const Tensor> parts) const {
+  call.inputs = Lend(parts).data;
+  call.num_inputs = parts.size();
+  call.donated = 0;
+  Tensor result;
+  Run(call, {&result, 1});
+  return result;
+}
+
 Tensor Steps::Run(const char* op, const std::vector<Tensor>& inputs,
                   std::initializer_list<Attr> attrs) const {
   return Op(op)(inputs, attrs, Device(mesh.device()), context);
@@ -51,12 +60,8 @@ Tensor Steps::Collective(const char* op, const Value& value, Tensor part,
                              (why != nullptr ? why : cause) + "\n";
     }
     attrs.back() = level;
-    const Tensor input = std::exchange(part, {});
-    Run({.op = Op(op).get(),
-         .inputs = Lend({&input, 1}).data,
-         .num_inputs = 1,
-         .attrs = attrs.data(),
-         .num_attrs = attrs.size()},
+    part = RunOn(
+        {.op = Op(op).get(), .attrs = attrs.data(), .num_attrs = attrs.size()},
         {&part, 1});
   };
   if (levels == mesh.levels()) {

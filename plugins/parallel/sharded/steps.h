@@ -39,6 +39,8 @@ class Steps {
 
   // The call's own device and results are not used.
   void Run(TpCall call, std::span<Tensor> results) const;
+  // The same for one result, with `parts` in place of the call's inputs.
+  Tensor RunOn(TpCall call, std::span<const Tensor> parts) const;
   Tensor Run(const char* op, const std::vector<Tensor>& inputs,
              std::initializer_list<Attr> attrs = {}) const;
   Tensor Upload(DLDataType dtype, Ints shape, const void* host) const;

@@ -12,13 +12,6 @@ FAIL = 13
 FAIL_LATE = 14
 
 
-@pytest.fixture(scope="module")
-def unreliable(build):
-    path = build / "tests" / "plugins" / "parallel" / "tensorplug_unreliable.so"
-    tp.load_plugin(path)
-    return path
-
-
 def pack(*orders, device, size=1):
     return tp.pack([np.full(size, order, np.float32) for order in orders], device=device)
 

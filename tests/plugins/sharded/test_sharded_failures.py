@@ -9,13 +9,6 @@ STALL = 20_000  # In milliseconds; see tests/plugins/parallel/unreliable.c.
 FAIL = 13
 
 
-@pytest.fixture(scope="module")
-def unreliable(build):
-    path = build / "tests" / "plugins" / "parallel" / "tensorplug_unreliable.so"
-    tp.load_plugin(path)
-    return path
-
-
 def orders(*values, device):
     return tp.shard(tp.asarray(values, dtype="float32"), device=device)
 
