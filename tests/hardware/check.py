@@ -27,7 +27,7 @@ STAGES = {
     "failures": 0.3,
     "collectives": 0.3,
     "models": 0.55,
-    "pytorch": 0.5,
+    "training": 0.5,
     "kit": 1,
 }
 

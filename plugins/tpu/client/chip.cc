@@ -17,6 +17,8 @@ Chip::Chip(Client& client, pjrt::Device* device)
       library.Call(pjrt::Device_GetDescription{device}).device_description;
   id = library.Call(pjrt::DeviceDescription_Id{description}).id;
   kind = library.KindOf(description);
+  const auto figures = library.Try(pjrt::Device_MemoryStats{device});
+  if (figures && figures->bytes_limit_is_set) limit = figures->bytes_limit;
   if (client.platform != "cuda") return;
   gpu = library.Call(pjrt::Device_LocalHardwareId{device}).local_hardware_id;
   if (const auto* extension = library.Extension(pjrt::Extension_Type_Stream)) {

@@ -36,6 +36,7 @@ struct Chip {
   pjrt::Memory* const memory;
   int id;
   std::string kind;
+  std::optional<int64_t> limit;        // Of its memory, in bytes.
   int gpu = -1;                        // The driver's number, on CUDA.
   std::optional<CudaStreams> streams;  // Only on CUDA.
   Backlog backlog;

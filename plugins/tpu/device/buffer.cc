@@ -1,5 +1,7 @@
 #include "plugins/tpu/device/buffer.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <cstring>
 #include <utility>
@@ -63,6 +65,14 @@ Buffer::Buffer(Chip& chip, std::shared_ptr<Storage> storage,
 
 std::unique_ptr<Buffer> Buffer::Upload(Chip& chip, const void* host,
                                        const TpTensor& type) {
+  // XLA would first wait ten seconds for memory to be freed.
+  if (chip.limit && std::cmp_greater(tp_num_bytes(&type), *chip.limit)) {
+    throw Error(
+        TP_RESOURCE_EXHAUSTED,
+        fmt::format(
+            "out of memory: the tensor takes {} bytes, and the device has {}",
+            tp_num_bytes(&type), *chip.limit));
+  }
   AxisSet padded = chip.client.growth.Note("upload", type.dtype, ShapeOf(type));
   if (!IsWorthPadding(type.dtype, ShapeOf(type), padded)) padded.reset();
   Staging staging(type, padded);

@@ -133,9 +133,8 @@ bool ChipDevice::Collective(const TpContext* context, const TpCall* call) {
 void ChipDevice::Memory(TpMemory* memory) {
   const auto figures =
       chip_.library.Try(pjrt::Device_MemoryStats{chip_.device});
-  if (!figures) return;
-  memory->in_use = figures->bytes_in_use;
-  if (figures->bytes_limit_is_set) memory->limit = figures->bytes_limit;
+  if (figures) memory->in_use = figures->bytes_in_use;
+  if (chip_.limit) memory->limit = *chip_.limit;
 }
 
 }  // namespace tp::tpu

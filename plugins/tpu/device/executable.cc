@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "plugins/tpu/device/inputs.h"
+#include "plugins/tpu/lowering/cudnn_attention.h"
 
 namespace tp::tpu {
 namespace {
@@ -52,20 +53,33 @@ const Executable::Form& Executable::FormFor(
     if (form->padded_arguments == padded_arguments) return *form;
   }
   auto form = std::make_unique<Form>(Form{padded_arguments});
-  if (!is_one_op_) {
-    form->module = std::make_shared<Module>(Lower(program_, target_));
-  } else if (auto op =
-                 LowerOneOp(program_, target_, padded_arguments, growing_)) {
-    form->module = std::make_shared<Module>(std::move(op->module));
-    form->padded_result = op->padded;
-  }
-  if (form->module != nullptr) {
-    form->loaded = chip_.client.compiler.Compile(form->module->code);
-    for (const auto& [dtype, value] : form->module->numbers) {
-      form->numbers.push_back(chip_.Upload(&value, dtype, {}));
-    }
+  try {
+    Compile(*form, target_);
+  } catch (const Error&) {
+    // Only the compiler knows which GPUs and shapes its cuDNN serves.
+    if (form->module == nullptr || !CallsCudnn(*form->module)) throw;
+    form->numbers.clear();
+    Target plain = target_;
+    plain.has_cudnn = false;
+    Compile(*form, plain);
   }
   return *forms_.emplace_back(std::move(form));
+}
+
+void Executable::Compile(Form& form, const Target& target) {
+  if (!is_one_op_) {
+    form.module = std::make_shared<Module>(Lower(program_, target));
+  } else if (auto op = LowerOneOp(program_, target, form.padded_arguments,
+                                  growing_)) {
+    form.module = std::make_shared<Module>(std::move(op->module));
+    form.padded_result = op->padded;
+  } else {
+    return;
+  }
+  form.loaded = chip_.client.compiler.Compile(form.module->code);
+  for (const auto& [dtype, value] : form.module->numbers) {
+    form.numbers.push_back(chip_.Upload(&value, dtype, {}));
+  }
 }
 
 const Executable::Form& Executable::ExactForm() {

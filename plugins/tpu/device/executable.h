@@ -40,6 +40,7 @@ class Executable {
   };
 
   const Form& FormFor(const std::vector<AxisSet>& padded_arguments);
+  void Compile(Form& form, const Target& target);
   const Form& ExactForm();
   void Launch(const TpContext* context, const TpCall& call);
   void GiveBack(const TpCall& call, std::span<Owned<pjrt::Buffer>> results,

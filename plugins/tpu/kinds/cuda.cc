@@ -3,6 +3,7 @@
 #include <absl/strings/str_join.h>
 
 #include <algorithm>
+#include <cstdlib>
 #include <vector>
 
 #include "plugins/tpu/client/cuda_driver.h"
@@ -27,6 +28,8 @@ std::vector<int64_t> OwnGpus() {
 }
 
 const Library& LoadXla() {
+  // Or else XLA prints a line for each kernel that it tries. JAX does the same.
+  setenv("TF_CPP_MIN_LOG_LEVEL", "1", /*replace=*/0);
   return LoadNamedBy("TENSORPLUG_CUDA_LIBRARY", "xla_cuda_plugin.so",
                      "tensorplug[cuda]");
 }

@@ -17,19 +17,26 @@ namespace {
 
 const Lowering& RowOf(const TpOp& op) {
   for (const auto rows :
-       {ElementwiseLowerings(), FunctionLowerings(), IndexingLowerings(),
-        PoolingLowerings(), ProductLowerings(), ReductionLowerings(),
-        SortingLowerings()}) {
+       {AttentionLowerings(), ElementwiseLowerings(), FunctionLowerings(),
+        IndexingLowerings(), PoolingLowerings(), ProductLowerings(),
+        ReductionLowerings(), SortingLowerings()}) {
     const auto row = std::ranges::find(rows, op.name, &Lowering::op);
     if (row != rows.end()) return *row;
   }
   throw Error(TP_DECLINED, "it has no lowering to StableHLO");
 }
 
+// Of TpTensors or TpValues.
+bool AnyHasElements(const auto& results) {
+  return std::ranges::any_of(
+      results, [](const auto* x) { return TypeFrom(*x).size() > 0; });
+}
+
 // As Apply, for a node whose op has several results.
 void ApplyAll(const TpProgram& program, const TpNode& node, const Node& call,
               Values& values) {
-  if (call.result.size() > 0) {
+  if (AnyHasElements(
+          std::span(program.values + node.result, node.op->num_results))) {
     std::ranges::move(RowOf(*node.op).lower_all(call),
                       values.begin() + node.result);
     return;
@@ -55,7 +62,9 @@ Value Apply(const TpOp& op, Node node) {
 }
 
 Target::Target(std::string platform, const char* precision)
-    : platform(std::move(platform)), precision(precision) {
+    : platform(std::move(platform)),
+      precision(precision),
+      has_cudnn(this->platform == "cuda") {
   for (const Dtype& dtype : kDtypes) {
     if (dtype.on_tpu || !is_tpu()) dtypes.push_back(dtype.ours);
   }
@@ -98,7 +107,7 @@ void CheckLowers(const TpCall& call, const Target& target) {
   }
   if (row.lower_all == nullptr) {
     Apply(*call.op, std::move(node));
-  } else if (node.result.size() > 0) {
+  } else if (AnyHasElements(std::span(call.results, call.num_results))) {
     row.lower_all(node);
   }
 }

@@ -18,6 +18,7 @@ struct Target {
 
   std::string platform;
   const char* precision;  // Of matrix products, as StableHLO names it.
+  bool has_cudnn;
   std::vector<DLDataType> dtypes;
 };
 

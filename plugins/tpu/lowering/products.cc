@@ -1,9 +1,10 @@
 // Ops that multiply matrices, and convolution.
 
+#include "plugins/tpu/lowering/products.h"
+
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cmath>
 #include <string>
 #include <utility>
 
@@ -11,8 +12,6 @@
 
 namespace tp::tpu {
 namespace {
-
-bool IsHalf(DLDataType dtype) { return Is(dtype, kFloats) && dtype.bits == 16; }
 
 // The dtype that XLA is to give for sums of products. Halves are summed in
 // float32, and stay in that dtype if `wide` asks for it, as int8 does in int32.
@@ -29,35 +28,6 @@ std::string PrecisionAttribute(const Target& target, DLDataType dtype) {
       "{0}>]",
       IsHalf(dtype) && target.platform == "cuda" ? "DEFAULT"
                                                  : target.precision);
-}
-
-// As `matmul`, of operands with elements.
-Value Product(const Target& target, Value a, Value b, bool wide) {
-  // Where only one side has a batch, its axes are just more rows or columns.
-  Shape batch;
-  if (a.rank() > 1 && b.rank() > 2) {
-    batch = Broadcast(Ints(a.shape).first(a.rank() - 2),
-                      Ints(b.shape).first(b.rank() - 2));
-    for (Value* side : {&a, &b}) {
-      Shape shape = batch;
-      shape.insert(shape.end(), side->shape.end() - 2, side->shape.end());
-      *side = BroadcastTo(*side, shape);
-    }
-  }
-  const int64_t summed = std::max<int64_t>(b.rank() - 2, 0);
-  Type result = {SumDtype(target, a.dtype, wide),
-                 {a.shape.begin(), a.shape.end() - 1}};
-  for (int64_t axis = std::ssize(batch); axis < b.rank(); ++axis) {
-    if (axis != summed) result.shape.push_back(b.shape[axis]);
-  }
-  return Emit(
-      "dot_general", {a, b}, result,
-      fmt::format("dot_dimension_numbers = #stablehlo.dot<"
-                  "lhs_batching_dimensions = [{0}], rhs_batching_dimensions = "
-                  "[{0}], lhs_contracting_dimensions = [{1}], "
-                  "rhs_contracting_dimensions = [{2}]>, {3}",
-                  List(Axes(std::ssize(batch))), a.rank() - 1, summed,
-                  PrecisionAttribute(target, a.dtype)));
 }
 
 Value Matmul(const Node& n) {
@@ -154,47 +124,53 @@ Value Convolve(const Node& n) {
   return y + Reshape(Convert(n[2], y.dtype), by_channel);
 }
 
-Value Softmax(const Value& x) {
-  const auto over_rows = [&](std::string_view op, const Value& y) {
-    Shape column = y.shape;
-    column.back() = 1;
-    return Reshape(Reduce(op, y, Axes(1, y.rank() - 1)), column);
-  };
-  const Value e = Map("exponential", x - over_rows("maximum", x));
-  return e / over_rows("add", e);
-}
-
-// The op's decomposition would multiply halves as float32, which takes a GPU
-// many times as long.
-Value Attention(const Node& n) {
-  if (n[1].shape[n[1].rank() - 2] == 0) return Zeros(n.builder, n.result);
-  if (n[0].size() == 0) throw Error(TP_DECLINED, "its queries have no width");
-  Shape swap = Axes(n[1].rank());
-  std::swap(swap[swap.size() - 2], swap.back());
-  Value scores =
-      Product(n.target, n[0], Transpose(n[1], swap), true) * n.attrs[0].f;
-  if (n.attrs[1].i != 0) {
-    const Type square = {kInt32, {scores.shape.end() - 2, scores.shape.end()}};
-    const Value past = Iota(n.builder, square, 1) <= Iota(n.builder, square, 0);
-    scores = Select(past, scores, Like(scores, -HUGE_VAL));
-  }
-  if (n.has(3)) scores = Select(n[3], scores, Like(scores, -HUGE_VAL));
-  Value weights = Softmax(scores);
-  // A row with nothing to attend to has come out as NaN.
-  if (n.has(3))
-    weights = Select(scores == -HUGE_VAL, Like(weights, 0), weights);
-  return Product(n.target, Convert(weights, n[2].dtype), n[2], false);
-}
-
 constexpr Lowering kProducts[] = {
     {"matmul", kArithmetic, Matmul},
     {"wide_matmul", kReals, WideMatmul},
     Formula("nn.quantized_matmul", kFloats, QuantizedMatmul),
     {"nn.conv", kFloats, Convolve},
-    {"nn.attention", kFloats, Attention},
 };
 
 }  // namespace
+
+Value Product(const Target& target, Value a, Value b, bool wide) {
+  // Where only one side has a batch, its axes are just more rows or columns.
+  Shape batch;
+  if (a.rank() > 1 && b.rank() > 2) {
+    batch = Broadcast(Ints(a.shape).first(a.rank() - 2),
+                      Ints(b.shape).first(b.rank() - 2));
+    const auto with_matrix = [&](const Value& x) {
+      Shape shape = batch;
+      shape.insert(shape.end(), x.shape.end() - 2, x.shape.end());
+      return shape;
+    };
+    a = BroadcastTo(a, with_matrix(a));
+    // So are the last axes of the batch, if they all meet the same matrix.
+    Shape shape = b.shape;
+    for (; !batch.empty() && (shape.size() == 2 || shape.end()[-3] == 1);
+         batch.pop_back()) {
+      if (shape.size() > 2) shape.erase(shape.end() - 3);
+    }
+    b = BroadcastTo(Reshape(b, shape), with_matrix(b));
+  }
+  const int64_t summed = std::max<int64_t>(b.rank() - 2, 0);
+  Shape shape(a.shape.begin(), a.shape.end() - 1);
+  for (int64_t axis = std::ssize(batch); axis < b.rank(); ++axis) {
+    if (axis != summed) shape.push_back(b.shape[axis]);
+  }
+  // XLA may turn a product with a vector into a sum of products, which it
+  // rounds to the dtype of the result one by one.
+  const int64_t vector = Type{{}, batch}.size() * a.shape.back();
+  wide |= IsHalf(a.dtype) && std::min(a.size(), b.size()) == vector;
+  return Emit(
+      "dot_general", {a, b}, {SumDtype(target, a.dtype, wide), shape},
+      fmt::format("dot_dimension_numbers = #stablehlo.dot<"
+                  "lhs_batching_dimensions = [{0}], rhs_batching_dimensions = "
+                  "[{0}], lhs_contracting_dimensions = [{1}], "
+                  "rhs_contracting_dimensions = [{2}]>, {3}",
+                  List(Axes(std::ssize(batch))), a.rank() - 1, summed,
+                  PrecisionAttribute(target, a.dtype)));
+}
 
 std::span<const Lowering> ProductLowerings() { return kProducts; }
 

@@ -34,7 +34,8 @@ void Rounding::HideInputs(const TpNode& node, Values& inputs) {
     return;
   }
   // A product may take in its bias: its sums have no fixed order anyway.
-  if (IsAmong(ProductLowerings(), op)) return;
+  if (IsAmong(ProductLowerings(), op) || IsAmong(AttentionLowerings(), op))
+    return;
   std::fill_n(exposed_.begin() + node.result, node.op->num_results, true);
   if (IsAmong(IndexingLowerings(), op) || IsAmong(SortingLowerings(), op) ||
       op == "where" || op == "copy")

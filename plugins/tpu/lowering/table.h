@@ -48,8 +48,8 @@ struct Lowering {
   std::string_view same_as;
   // Whether floats of 16 bits are computed in float32, and rounded once.
   bool widens = false;
-  // In place of those, for an op with several results. They have one shape, and
-  // the function gives each in its own dtype.
+  // In place of those, for an op with several results, not all of them empty.
+  // The function gives each in its own type.
   Values (*lower_all)(const Node& node) = nullptr;
 };
 
@@ -76,6 +76,7 @@ void CheckInput(const TpProgram& program, const TpNode& node, const Value& x);
 // Lowers a node by its op's row, without that check.
 Value Apply(const TpOp& op, Node node);
 
+std::span<const Lowering> AttentionLowerings();
 std::span<const Lowering> ElementwiseLowerings();
 std::span<const Lowering> FunctionLowerings();
 std::span<const Lowering> IndexingLowerings();

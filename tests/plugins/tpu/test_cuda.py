@@ -1,6 +1,9 @@
 """Finding and opening GPUs, on the test double."""
 
+import json
+import re
 import shutil
+from textwrap import dedent
 
 import pytest
 
@@ -107,3 +110,75 @@ def test_no_gpu_waits_for_one_whose_input_failed(machine):
         print(failure(lambda: tp.all_reduce(x).tolist()))
     """
     assert "the core halted" in machine.run(script, DOUBLE_FAULT="halts")
+
+
+def test_xla_logs_only_warnings_unless_told_otherwise(machine):
+    script = """
+        tp.device("cuda")
+        os.system("printenv TF_CPP_MIN_LOG_LEVEL")
+    """
+    assert machine.run("os.environ.pop('TF_CPP_MIN_LOG_LEVEL', 0)" + dedent(script)) == "1\n"
+    assert machine.run(script, TF_CPP_MIN_LOG_LEVEL="0") == "0\n"
+
+
+def test_an_upload_above_the_limit_is_refused_before_xla_waits_for_memory(machine):
+    found = machine.run("print(failure(lambda: tp.asarray(np.ones(2**18), device='cuda')))")
+    assert found.startswith("MemoryError")
+    assert "takes 2097152 bytes, and the device has 1048576" in found
+
+
+def attention_ir(machine, q, k, dtype="bfloat16", options="causal=True", **environment):
+    script = f"""
+        f = tp.jit(tp.value_and_grad(lambda x: tp.sum(tp.nn.attention(*x, {options}))))
+        specs = [tp.TensorSpec(shape, tp.{dtype}, device="cuda") for shape in ({q}, {k}, {k})]
+        print(f.ir(specs, stage="device"))
+    """
+    return machine.run(script, **environment)
+
+
+def test_long_attention_in_halves_is_cudnns(machine):
+    text = attention_ir(machine, (2, 4, 128, 64), (2, 2, 200, 64))
+    calls = [line.partition(" = ")[2] for line in text.splitlines() if "__cudnn" in line]
+    forward, again, backward = (call.partition(" {")[2] for call in calls)
+    assert forward == again  # So XLA can merge them.
+    assert "dot_general" not in text
+    quoted = re.search(r'backend_config = (".*"), api_version', backward)[1]
+    config = json.loads(json.loads(quoted))["cudnn_fmha_backend_config"]
+    assert (config["fmha_scale"], config["mask_type"]) == (0.125, "CAUSAL")
+    assert config["intermediate_tensor_shape"]["dimensions"] == [2, 4, 128, 200]
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"dtype": "float32"},
+        {"q": (2, 127, 64)},
+        {"q": (2, 128, 60), "k": (2, 128, 60)},
+        {"options": "scale=-1.0"},
+        {"options": "mask=x[0][0, :, 0] > 0"},
+        {"DOUBLE_FAULT": "cudnn"},
+    ],
+    ids=str,
+)
+def test_any_other_attention_is_products_in_its_own_dtype(machine, change):
+    text = attention_ir(machine, **{"q": (2, 128, 64), "k": (2, 128, 64), **change})
+    assert "__cudnn" not in text
+    operands = re.findall(r"dot_general.* : \(tensor<.*x(\w+)>, tensor<.*x(\w+)>\) ->", text)
+    assert set(operands) == {("f32", "f32") if "dtype" in change else ("bf16", "bf16")}
+
+
+@pytest.mark.parametrize(
+    ("a", "b", "sums"),
+    [
+        ((5,), (5,), "f32"),
+        ((3, 1, 5), (3, 5, 4), "f32"),
+        ((3, 5), (5, 1), "f32"),
+        ((3, 5), (5, 4), "bf16"),
+    ],
+)
+def test_a_product_with_a_vector_is_not_rounded_term_by_term(machine, a, b, sums):
+    text = machine.run(f"""
+        a, b = (tp.TensorSpec(shape, tp.bfloat16, device="cuda") for shape in ({a}, {b}))
+        print(tp.jit(tp.matmul).ir(a, b, stage="device"))
+    """)
+    assert re.search(rf"dot_general.* -> \(tensor<[\dx]*{sums}>\)", text)

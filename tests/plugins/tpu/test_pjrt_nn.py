@@ -180,3 +180,29 @@ def test_a_large_product_reads_each_new_right_operand(rng):
     on_device = [tp.asarray(each, device="pjrt") for each in (x, *weights)]
     for w, there in zip(weights, on_device[1:], strict=True):
         np.testing.assert_allclose(on_device[0] @ there.mT, x @ w.T, atol=1e-3)
+
+
+@pytest.mark.parametrize("causal", [None, "first", "last"])
+@pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 1e-5), ("bfloat16", 0.03)])
+def test_attention_with_shared_heads_a_bias_and_hidden_rows(rng, dtype, tolerance, causal):
+    def both(q, k, v, g, mask, bias):
+        options = {"causal": causal, "scale": 0.3}
+        y = tp.op("nn.grouped_attention")(q, k, v, mask, bias, **options)
+        return [y, *tp.op("nn.attention_backward")(q, k, v, g, mask, bias, **options)]
+
+    shapes = [(2, 6, 40, 8), (2, 2, 35, 8), (2, 2, 35, 4), (2, 6, 40, 4), (6, 40, 35)]
+    *operands, bias = (tp.asarray(rng.normal(size=shape), dtype=dtype) for shape in shapes)
+    bias[:, 9] = -np.inf
+    agree(both, *operands, rng.random((40, 35)) < 0.7, bias, tolerance=tolerance)
+
+
+def test_attention_of_no_width_has_a_gradient_for_its_values():
+    q, v = np.ones((1, 3, 0), "f4"), np.arange(6, dtype="f4").reshape(1, 3, 2)
+    agree(tp.op("nn.attention_backward"), q, q, v, v, tolerance=1e-6)
+
+
+@pytest.mark.parametrize(
+    "b", [(2, 1, 5, 3), (1, 1, 5, 3), (1, 4, 5, 3), (2, 1, 1, 5, 3), (1, 5, 3)]
+)
+def test_a_product_whose_right_side_is_shared(rng, b):
+    agree(lambda a, b: [a @ b], rng.normal(size=(2, 4, 6, 5)), rng.normal(size=b), tolerance=1e-12)

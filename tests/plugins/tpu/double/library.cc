@@ -8,8 +8,9 @@
 //
 // DOUBLE_PLATFORM  what it claims to be; "tpu" by default
 // DOUBLE_MINOR     its version of the API
-// DOUBLE_FAULT     "busy", "slow", "short", "refuses", "loses", "views", or
-//                  "halts", with which runs on the second GPU fail late
+// DOUBLE_FAULT     "busy", "slow", "short", "refuses", "loses", "views",
+//                  "cudnn", or "halts", with which runs on the second GPU fail
+//                  late
 // DOUBLE_LOG       a file to which it adds what it was asked
 
 #include <algorithm>
@@ -297,6 +298,7 @@ Error* CompileForClient(Client_Compile& a) {
   Insist(!(has("all_reduce") || has("reduce_scatter")) || !has("complex") ||
              !has("multiply"),
          "NCCL is not asked for a product of complex numbers");
+  if (Has("cudnn") && has("__cudnn")) return new Error(kInternal, "no engine");
   if (Has("refuses")) return new Error(kUnimplemented, "not on this chip");
   a.executable = new LoadedExecutable;
   return nullptr;
