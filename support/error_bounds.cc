@@ -281,6 +281,28 @@ Tensor AttentionBound(const Result& r) {
          r.tolerance;
 }
 
+// FlashAttention takes each query's sum of weights times their cotangents from
+// the result, which has been rounded to the operands' dtype. This is what that
+// can do to the cotangents of q and k.
+Tensor RoundedResultError(const Result& r) {
+  if (r.weight_error == 0 || r.index == 2) return 0.0;
+  const std::vector<Tensor>& in = r.inputs;
+  const auto average = [&](const Tensor& values) {
+    const Tensor inputs[] = {in[0], in[1], values, r.Input(4), r.Input(5)};
+    return Magnitudes(
+        Apply(*Op("nn.grouped_attention").get(), inputs, r.attrs, r.device)[0]);
+  };
+  const Tensor by_query =
+      Op("sum")({average(in[2]) * Magnitudes(in[3])}, {-1, Attr(), true}) *
+      (r.weight_error * AttentionScale(r));
+  if (r.index == 0) return by_query * average(in[1]);
+  // The cotangent of the values sums over the queries by their weights.
+  std::vector<Tensor> inputs = in;
+  inputs[2] = in[1];
+  inputs[3] = by_query * Magnitudes(in[0]);
+  return Apply(r.op, inputs, r.attrs, r.device)[2];
+}
+
 // The cotangent of a score is a difference, which may cancel to nothing.
 Tensor AttentionBackwardBound(const Result& r) {
   const std::vector<Tensor>& in = r.inputs;
@@ -299,7 +321,7 @@ Tensor AttentionBackwardBound(const Result& r) {
   const double terms[] = {score * GreatestMagnitude(in[1]),
                           score * GreatestMagnitude(in[0]) * weight_of_key,
                           GreatestMagnitude(in[3]) * weight_of_key};
-  return 4 * error * GreatestMagnitude(r.size) +
+  return RoundedResultError(r) + 4 * error * GreatestMagnitude(r.size) +
          terms[r.index] * (8 * r.limits.epsilon + r.factor_error / 4);
 }
 

@@ -6,6 +6,7 @@ replacement leaves the other device types as they were.
 
 from __future__ import annotations
 
+import re
 import sys
 from multiprocessing.reduction import ForkingPickler
 from typing import Any
@@ -220,6 +221,13 @@ def _pin_memory(self: torch.Tensor, device: object = None) -> torch.Tensor:
     return self
 
 
+_ONE_ACCELERATOR = (
+    "PyTorch cannot differentiate tensors on its own GPU devices once tensorplug.torch is "
+    "imported, since it has one accelerator in a process; move them to "
+    'tensorplug.torch.device("cuda"), or train them in another process'
+)
+
+
 class _Engine(torch._C._ImperativeEngine):  # type: ignore[misc]
     def run_backward(self, *args: Any, **kwargs: Any) -> Any:
         _native.take_exception()  # Any that an earlier failure left.
@@ -227,8 +235,11 @@ class _Engine(torch._C._ImperativeEngine):  # type: ignore[misc]
         with torch.autograd.set_multithreading_enabled(False):
             try:
                 return super().run_backward(*args, **kwargs)
-            except BaseException:
+            except BaseException as error:
                 cause = _native.take_exception()
+                # PyTorch's assertion that a GPU's tensors have the accelerator's streams.
+                if cause is None and re.search(r"_stream\b.* INTERNAL ASSERT FAILED", str(error)):
+                    cause = RuntimeError(_ONE_ACCELERATOR)
                 if cause is None:
                     raise
         try:

@@ -21,6 +21,15 @@ MOST_PROCESSES = 16  # Each takes about 0.6 GiB of a GPU.
 SPARE_SECONDS = 5
 
 
+# The kit gives a device that compiles few shapes. These reach cuDNN, and blocks of causal queries.
+LONG_ATTENTION = {
+    "op.nn.attention": "[3, 515, 128] [3, 600, 128] [3, 600, 128] None causal=True",
+    "op.nn.grouped_attention": "[2, 4, 200, 64] [2, 2, 131, 64] [2, 2, 131, 64] None None",
+    "op.nn.attention_backward": "[1, 4, 515, 24] [1, 2, 530, 24] [1, 2, 530, 24] [1, 4, 515, 24] "
+    "None None causal='first'",
+}
+
+
 def priority(case):
     dtype = case.partition("/")[2]
     return -1 if not dtype else DTYPES.index(dtype) if dtype in DTYPES else len(DTYPES)
@@ -33,7 +42,7 @@ def can_be_shared():
     return int(subprocess.check_output([sys.executable, "-c", script, SPEC])) in (HOST, CUDA)
 
 
-def run(cases):
+def run(cases, *shapes):
     """Returns the verdict of each case, or none if the time ran out."""
     seconds = seconds_left() - SPARE_SECONDS
     if seconds < 1:
@@ -41,7 +50,7 @@ def run(cases):
     with tempfile.NamedTemporaryFile(suffix=".xml") as junit:
         options = ["--only", ":".join(cases), "--timeout", "60", "--junit", junit.name]
         result = subprocess.run(
-            ["timeout", "--signal=KILL", f"{seconds:.0f}", *COMMAND, *options],
+            ["timeout", "--signal=KILL", f"{seconds:.0f}", *COMMAND, *options, *shapes],
             capture_output=True,
             text=True,
             errors="replace",
@@ -65,9 +74,12 @@ cases = subprocess.check_output([*COMMAND, "--list"], text=True).split()
 random.Random(0).shuffle(cases)
 cases.sort(key=priority)
 processes = min(len(os.sched_getaffinity(0)), MOST_PROCESSES) if can_be_shared() else 1
-parts = [cases[i : i + CASES_IN_A_PROCESS] for i in range(0, len(cases), CASES_IN_A_PROCESS)]
+parts = [[cases[i : i + CASES_IN_A_PROCESS]] for i in range(0, len(cases), CASES_IN_A_PROCESS)]
+for op, shapes in LONG_ATTENTION.items():
+    cases += (some := [f"{op}/{dtype}" for dtype in ("float32", "bfloat16", "float16")])
+    parts.insert(len(parts) // 8, [some, "--shapes", shapes])
 with ThreadPoolExecutor(processes) as pool:
-    tally = Counter(verdict for verdicts in pool.map(run, parts) for verdict in verdicts)
+    tally = Counter(each for found in pool.map(lambda part: run(*part), parts) for each in found)
 counts = ", ".join(
     f"{tally[verdict]} {verdict}" for verdict in ("passed", "failed", "not supported")
 )

@@ -67,11 +67,15 @@ std::string CompilerFlags(std::string_view platform,
   if (platform == "cuda" || platform == "rocm") {
     set("xla_gpu_enable_fast_min_max", Field(kBool, 0));
   }
-  constexpr const char* kToolkit = "xla_gpu_cuda_data_dir";
-  if (platform == "cuda" &&
-      Setting("XLA_FLAGS").find(kToolkit) == std::string::npos) {
-    const std::string toolkit = ToolkitBeside(library);
-    if (!toolkit.empty()) set(kToolkit, Field(kString, toolkit));
+  if (platform != "cuda") return flags;
+  const auto set_default = [&](const char* name, const std::string& value) {
+    if (Setting("XLA_FLAGS").find(name) == std::string::npos) set(name, value);
+  };
+  // Trying Triton's kernels for each product takes seconds, or in float32 up to
+  // a minute, and a model ends up no faster than with cuBLAS alone.
+  set_default("xla_gpu_enable_triton_gemm", Field(kBool, 0));
+  if (const std::string toolkit = ToolkitBeside(library); !toolkit.empty()) {
+    set_default("xla_gpu_cuda_data_dir", Field(kString, toolkit));
   }
   return flags;
 }

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <optional>
 #include <utility>
+#include <vector>
 
 #include "plugins/tpu/lowering/cudnn_attention.h"
 #include "plugins/tpu/lowering/products.h"
@@ -39,33 +40,54 @@ Value Regrouped(const Value& x, int64_t heads) {
   return Reshape(x, shape);
 }
 
-// A node of any of the three ops.
-class Attention {
- public:
-  // `mask` is the place of that input, and any bias follows it.
-  Attention(const Node& n, size_t mask)
-      : n_(n), mask_(mask), key_heads_(std::max(HeadsOf(n[1]), HeadsOf(n[2]))) {
-    if (n[0].size() == 0 || n[1].size() == 0 || n[2].size() == 0) {
+// The part of an axis from `first` to `last`, where -1 is the last axis. An
+// input that is absent, or broadcasts along the axis, stays as it is.
+Value Between(const Value& x, int64_t axis, int64_t first, int64_t last) {
+  if (x.rank() < -axis || x.shape.end()[axis] == 1) return x;
+  Shape start(x.rank(), 0);
+  Shape shape = x.shape;
+  start.end()[axis] = first;
+  shape.end()[axis] = last - first;
+  return Slice(x, start, shape, Shape(x.rank(), 1));
+}
+
+// Attention's weights are `exponentials` over `sums`. Dividing what they give
+// spares a pass over them. Both are float32 if the operands are halves.
+struct Softmax {
+  Value exponentials, sums;
+};
+
+// A node of any of the three ops, or some of its queries.
+struct Attention {
+  // `mask_at` is the place of that input, and any bias follows it.
+  Attention(const Node& n, size_t mask_at)
+      : target(n.target), q(n[0]), k(n[1]), v(n[2]), scale(n.attrs[0].f) {
+    if (q.size() == 0 || k.size() == 0 || v.size() == 0) {
       throw Error(TP_DECLINED, "one of its operands is empty");
     }
+    if (mask_at > 3) cotangent = n[3];
+    if (n.has(mask_at)) mask = n[mask_at];
+    if (n.has(mask_at + 1)) bias = n[mask_at + 1];
     const TpAttr& causal = n.attrs[1];
     if (causal.kind == TP_STRING) {
       const bool last = std::string_view(causal.string) == "last";
-      diagonal_ = last ? TokensOf(n[1]) - TokensOf(n[0]) : 0;
+      diagonal = last ? TokensOf(k) - TokensOf(q) : 0;
     } else if (causal.kind == TP_BOOL && causal.i != 0) {
-      diagonal_ = 0;
+      diagonal = 0;
     }
   }
 
+  int64_t key_heads() const { return std::max(HeadsOf(k), HeadsOf(v)); }
+
   std::optional<CudnnAttention> InCudnn() const {
-    if (!n_.target.has_cudnn || MayHideAllKeys() || diagonal_.value_or(0) != 0)
+    if (!target.has_cudnn || mask.builder != nullptr ||
+        bias.builder != nullptr || diagonal.value_or(0) != 0)
       return std::nullopt;
-    CudnnAttention call = {n_[0], n_[1], n_[2], n_.attrs[0].f,
-                           diagonal_.has_value()};
+    CudnnAttention call = {q, k, v, scale, diagonal.has_value()};
     // Grouped attention comes here with two axes of heads. Joined again, they
     // give the call that its gradient makes.
-    if (key_heads_ == 1 && call.q.rank() == 5 && call.k.rank() == 5 &&
-        call.v.shape == call.k.shape && call.q.shape[1] == call.k.shape[1]) {
+    if (key_heads() == 1 && q.rank() == 5 && k.rank() == 5 &&
+        v.shape == k.shape && q.shape[1] == k.shape[1]) {
       for (Value* x : {&call.q, &call.k, &call.v}) {
         const Shape s = x->shape;
         *x = Reshape(*x, {s[0], s[1] * s[2], s[3], s[4]});
@@ -74,58 +96,79 @@ class Attention {
     return call.Fits() ? std::optional(call) : std::nullopt;
   }
 
-  // In float32, if the operands are halves.
-  Value Weights() const {
-    Value scores = Times(n_[0], MatrixTranspose(n_[1]), true) * n_.attrs[0].f;
-    if (n_.has(mask_ + 1))
-      scores = scores + Convert(n_[mask_ + 1], scores.dtype);
-    const Value none = Like(scores, -HUGE_VAL);
-    if (diagonal_) {
-      const Type square = {kInt32, {TokensOf(n_[0]), TokensOf(n_[1])}};
-      const Value past = Iota(n_.builder, square, 1) <=
-                         Iota(n_.builder, square, 0) + *diagonal_;
-      scores = Select(past, scores, none);
+  // Runs of queries, each with only the keys that it can see. If it is causal,
+  // that leaves out three eighths of the scores.
+  std::vector<Attention> Blocks() const {
+    constexpr int64_t kBlocks = 4;
+    constexpr int64_t kLeastQueries = 512;
+    const int64_t queries = TokensOf(q);
+    if (!diagonal || *diagonal < 0 || queries < kLeastQueries) return {*this};
+    std::vector<Attention> blocks(kBlocks, *this);
+    for (int64_t i = 0; i < kBlocks; ++i) {
+      Attention& b = blocks[i];
+      const int64_t first = queries * i / kBlocks;
+      const int64_t last = queries * (i + 1) / kBlocks;
+      const int64_t keys = std::min(TokensOf(k), last + *diagonal);
+      for (Value* x : {&b.q, &b.cotangent, &b.mask, &b.bias})
+        *x = Between(*x, -2, first, last);
+      for (Value* x : {&b.mask, &b.bias}) *x = Between(*x, -1, 0, keys);
+      for (Value* x : {&b.k, &b.v}) *x = Between(*x, -2, 0, keys);
+      b.diagonal = *diagonal + first;
     }
-    if (n_.has(mask_)) scores = Select(n_[mask_], scores, none);
-    const Value e = Map("exponential", scores - OverRows("maximum", scores));
-    const Value weights = e / OverRows("add", e);
-    // A row with nothing to attend to has come out as NaN.
-    return MayHideAllKeys() ? Select(scores == none, Like(weights, 0), weights)
-                            : weights;
+    return blocks;
   }
 
-  // The product of something by query head with something by key head.
-  Value Times(const Value& a, const Value& b, bool wide) const {
+  // The wide product of something by query head with something by key head.
+  Value Times(const Value& a, const Value& b) const {
     const int64_t heads = HeadsOf(a);
-    if (key_heads_ == 1 || key_heads_ >= heads)
-      return Product(n_.target, a, b, wide);
-    return Regrouped(Product(n_.target, Regrouped(a, key_heads_), b, wide),
+    if (key_heads() == 1 || key_heads() >= heads)
+      return Product(target, a, b, true);
+    return Regrouped(Product(target, Regrouped(a, key_heads()), b, true),
                      heads);
   }
 
   // a.mT @ b, summed over the query heads that share a key head.
-  Value OverQueries(const Value& a, const Value& b, bool wide) const {
-    return Product(n_.target, MatrixTranspose(Regrouped(a, key_heads_)),
-                   Regrouped(b, key_heads_), wide);
+  Value OverQueries(const Value& a, const Value& b) const {
+    return Product(target, MatrixTranspose(Regrouped(a, key_heads())),
+                   Regrouped(b, key_heads()), true);
   }
 
- private:
-  bool MayHideAllKeys() const {
-    return n_.has(mask_) || n_.has(mask_ + 1) || diagonal_.value_or(0) < 0;
+  Softmax Weights() const {
+    Value scores = Times(q, MatrixTranspose(k)) * scale;
+    if (bias.builder != nullptr) scores = scores + Convert(bias, scores.dtype);
+    const Value none = Like(scores, -HUGE_VAL);
+    if (diagonal) {
+      const Type square = {kInt32, {TokensOf(q), TokensOf(k)}};
+      const Value past = Iota(*q.builder, square, 1) <=
+                         Iota(*q.builder, square, 0) + *diagonal;
+      scores = Select(past, scores, none);
+    }
+    if (mask.builder != nullptr) scores = Select(mask, scores, none);
+    // A row with nothing to attend to gets zeros.
+    const Value greatest = OverRows("maximum", scores);
+    const Value is_hidden = greatest == none;
+    const Value e =
+        Map("exponential", scores - Select(is_hidden, Like(none, 0), greatest));
+    return {e, Select(is_hidden, Like(none, 1), OverRows("add", e))};
   }
 
-  const Node& n_;
-  const size_t mask_;
-  const int64_t key_heads_;
+  const Target& target;
+  Value q, k, v, cotangent, mask, bias;  // The last three may be absent.
+  double scale;
   // If causal, query i sees the keys up to i + diagonal.
-  std::optional<int64_t> diagonal_;
+  std::optional<int64_t> diagonal;
 };
 
 Value Attend(const Node& n) {
   if (TokensOf(n[1]) == 0) return Zeros(n.builder, n.result);
-  const Attention attention(n, 3);
-  if (const auto cudnn = attention.InCudnn()) return cudnn->Result();
-  return attention.Times(Convert(attention.Weights(), n[2].dtype), n[2], false);
+  const Attention whole(n, 3);
+  if (const auto cudnn = whole.InCudnn()) return cudnn->Result();
+  Values results;
+  for (const Attention& a : whole.Blocks()) {
+    const auto [e, sums] = a.Weights();
+    results.push_back(a.Times(Convert(e, a.v.dtype), a.v) / sums);
+  }
+  return Concat(results, results[0].rank() - 2);
 }
 
 // The decomposition takes padded lengths, so it needs no new executables as a
@@ -137,23 +180,34 @@ Value AttendInGroups(const Node& n) {
 }
 
 Values Cotangents(const Node& n) {
-  const Attention attention(n, 4);
-  if (const auto cudnn = attention.InCudnn()) {
+  const Attention whole(n, 4);
+  if (const auto cudnn = whole.InCudnn()) {
     Values found = cudnn->Cotangents(n[3]);
     for (size_t i = 0; i < 3; ++i) found[i] = Reshape(found[i], n[i].shape);
     return found;
   }
+  // A block has only the first keys.
+  const auto add = [](Value& total, const Value& term, const Shape& shape) {
+    const Shape zeros(term.rank(), 0);
+    const Value padded = Pad(term, zeros, zeros, shape);
+    total = total.builder != nullptr ? total + padded : padded;
+  };
   const DLDataType dtype = n[0].dtype;
-  const Value weights = attention.Weights();
-  const Value weighted =
-      attention.Times(n[3], MatrixTranspose(n[2]), true) * weights;
-  const Value scores =
-      Convert(weighted - weights * OverRows("add", weighted), dtype);
-  const double scale = n.attrs[0].f;
-  return {Convert(attention.Times(scores, n[1], true) * scale, dtype),
-          Convert(attention.OverQueries(scores, n[0], true) * scale, dtype),
-          Convert(attention.OverQueries(Convert(weights, dtype), n[3], false),
-                  dtype)};
+  Values dq;
+  Value dk;
+  Value dv;
+  for (const Attention& a : whole.Blocks()) {
+    const auto [e, sums] = a.Weights();
+    const Value weights = e / sums;
+    const Value weighted = a.Times(a.cotangent, MatrixTranspose(a.v)) * weights;
+    const Value scores =
+        Convert(weighted - weights * OverRows("add", weighted), dtype);
+    dq.push_back(a.Times(scores, a.k));
+    add(dk, a.OverQueries(scores, a.q), n[1].shape);
+    add(dv, a.OverQueries(Convert(weights, dtype), a.cotangent), n[2].shape);
+  }
+  return {Convert(Concat(dq, n[0].rank() - 2) * whole.scale, dtype),
+          Convert(dk * whole.scale, dtype), Convert(dv, dtype)};
 }
 
 constexpr Lowering kAttention[] = {

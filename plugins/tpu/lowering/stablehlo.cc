@@ -242,6 +242,7 @@ Value UpdateAt(const Value& x, const Value& patch, const Values& starts) {
 }
 
 Value Concat(const Values& parts, int64_t axis) {
+  if (parts.size() == 1) return parts[0];
   Type type = parts[0];
   type.shape[axis] = 0;
   for (const Value& part : parts) type.shape[axis] += part.shape[axis];

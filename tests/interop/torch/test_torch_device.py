@@ -426,3 +426,14 @@ def test_importing_tensorplug_imports_no_pytorch_and_a_taken_slot_is_named(run_p
             print(error)
     """)
     assert "'npu' has taken it" in output
+
+
+def test_a_gradient_on_pytorchs_own_gpu_names_its_cause():
+    def fail(_):
+        """As PyTorch 2.11 did on an H200."""
+        raise RuntimeError("opt_ready_stream && opt_parent_stream INTERNAL ASSERT FAILED at")
+
+    x = torch.ones((), requires_grad=True)
+    x.register_hook(fail)
+    with pytest.raises(RuntimeError, match="it has one accelerator in a process"):
+        x.backward()

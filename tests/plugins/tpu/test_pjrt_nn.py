@@ -184,16 +184,18 @@ def test_a_large_product_reads_each_new_right_operand(rng):
 
 @pytest.mark.parametrize("causal", [None, "first", "last"])
 @pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 1e-5), ("bfloat16", 0.03)])
-def test_attention_with_shared_heads_a_bias_and_hidden_rows(rng, dtype, tolerance, causal):
+@pytest.mark.parametrize(("queries", "keys"), [(40, 35), (515, 530), (515, 200)])
+def test_attention_with_shared_heads_and_hidden_rows(rng, queries, keys, dtype, tolerance, causal):
     def both(q, k, v, g, mask, bias):
         options = {"causal": causal, "scale": 0.3}
         y = tp.op("nn.grouped_attention")(q, k, v, mask, bias, **options)
-        return [y, *tp.op("nn.attention_backward")(q, k, v, g, mask, bias, **options)]
+        unbiased = tp.op("nn.grouped_attention")(q, k, v, mask[0], **options)
+        return [y, unbiased, *tp.op("nn.attention_backward")(q, k, v, g, mask, bias, **options)]
 
-    shapes = [(2, 6, 40, 8), (2, 2, 35, 8), (2, 2, 35, 4), (2, 6, 40, 4), (6, 40, 35)]
+    shapes = [(4, queries, 8), (2, keys, 8), (2, keys, 4), (4, queries, 4), (4, queries, keys)]
     *operands, bias = (tp.asarray(rng.normal(size=shape), dtype=dtype) for shape in shapes)
     bias[:, 9] = -np.inf
-    agree(both, *operands, rng.random((40, 35)) < 0.7, bias, tolerance=tolerance)
+    agree(both, *operands, rng.random((queries, keys)) < 0.7, bias, tolerance=tolerance)
 
 
 def test_attention_of_no_width_has_a_gradient_for_its_values():
