@@ -74,7 +74,8 @@ def pytorch() -> Framework:
     )
 
 
-def jax() -> Framework:
+def jax(implementation: str = "xla") -> Framework:
+    """`implementation` is that of attention."""
     from jax import nn, numpy
 
     def norm(x: Array, weight: Array) -> Array:
@@ -84,7 +85,8 @@ def jax() -> Framework:
 
     def attention(q: Array, k: Array, v: Array, mask: Array, causal: bool) -> Array:
         q, k, v = (x.swapaxes(1, 2) for x in (q, k, v))
-        return nn.dot_product_attention(q, k, v, mask=mask, is_causal=causal).swapaxes(1, 2)
+        options = {"mask": mask, "is_causal": causal, "implementation": implementation}
+        return nn.dot_product_attention(q, k, v, **options).swapaxes(1, 2)
 
     take = lambda table, rows: table[rows]  # noqa: E731
     return Framework(numpy, numpy.permute_dims, take, norm, nn.silu, attention)

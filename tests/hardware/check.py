@@ -23,6 +23,7 @@ HERE = Path(__file__).absolute().parent
 # one at a time, since a TPU serves one process, and so that the times are undisturbed.
 STAGES = {
     "machine": 0.3,
+    "arithmetic": 0.3,
     "exchange": 0.3,
     "failures": 0.3,
     "collectives": 0.3,

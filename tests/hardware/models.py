@@ -24,7 +24,7 @@ IDS = np.random.default_rng(0).integers(0, SIZES.vocabulary, TEXTS)
 # The most that a result may differ from PyTorch's, as a share of its norm.
 TOLERANCES = {"float32": 1e-4, "bfloat16": 5e-2}
 # The most of a peer's time that a jitted call should take on a GPU.
-TARGETS = {"jax.jit": 1.05, "PyTorch eager": 1}
+TARGETS = {"jax.jit": 1.05, "jax.jit with cuDNN": 1.05, "PyTorch eager": 1}
 FIXED, WATCHED = ("cos", "sin"), "0.q"
 
 
@@ -73,10 +73,10 @@ def pytorch(dtype, trains):
     return run, lambda y: y.float().cpu().numpy()
 
 
-def jax_jit(dtype, trains):
+def jax_jit(dtype, trains, attention="xla"):
     import jax
 
-    place, framework = jax.devices()[number], decoder.jax()
+    place, framework = jax.devices()[number], decoder.jax(attention)
     if dtype == "float32":
         precision = partial(jax.default_matmul_precision, "highest")
     else:
@@ -87,8 +87,10 @@ def jax_jit(dtype, trains):
         model = jax.jit(jax.grad(lambda w, fixed, ids: loss(framework, w | fixed, ids)))
     else:
         model = jax.jit(lambda w, fixed, ids: decoder.encode(framework, SIZES, w | fixed, ids))
+    # As for us. With Triton, a float32 model takes a minute to compile, and is no faster.
+    options = {"xla_gpu_enable_triton_gemm": False} if memory == CUDA else {}
     with precision():
-        compiled = model.lower(w, fixed, ids).compile()
+        compiled = model.lower(w, fixed, ids).compile(options)
 
     def run():
         y = compiled(w, fixed, ids)
@@ -114,7 +116,10 @@ def compare(name, dtype, trains):
         found = read(run())
     assert np.isfinite(found).all()
     runs, errors = {}, []
-    for peer, make in peers().items():
+    makers = dict(peers())
+    if "jax.jit" in makers and memory == CUDA and dtype != "float32":
+        makers["jax.jit with cuDNN"] = partial(jax_jit, attention="cudnn")
+    for peer, make in makers.items():
         runs[peer], read = make(dtype, trains)
         wanted = read(runs[peer]())
         error = np.linalg.norm(found - wanted) / np.linalg.norm(wanted)

@@ -27,7 +27,7 @@ def test_the_bundle_is_small(bundle):
 
 def test_a_device_that_works_passes(machine):
     """In two runs, since the kit takes all the time that is left."""
-    stages = ["exchange", "failures", "collectives", "models", "training"]
+    stages = ["arithmetic", "exchange", "failures", "collectives", "models", "training"]
     machine.run(*CHECK, "pjrt", "--only", *stages)
     report = (machine.folder / "report.md").read_text()
     assert int(re.search(r"^(\d+) passed, 0 failed, 1 not run", report, re.MULTILINE)[1]) > 30

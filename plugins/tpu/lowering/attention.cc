@@ -51,8 +51,7 @@ Value Between(const Value& x, int64_t axis, int64_t first, int64_t last) {
   return Slice(x, start, shape, Shape(x.rank(), 1));
 }
 
-// Attention's weights are `exponentials` over `sums`. Dividing what they give
-// spares a pass over them. Both are float32 if the operands are halves.
+// Attention's weights are `exponentials` over `sums`, in float32 for halves.
 struct Softmax {
   Value exponentials, sums;
 };
@@ -166,7 +165,11 @@ Value Attend(const Node& n) {
   Values results;
   for (const Attention& a : whole.Blocks()) {
     const auto [e, sums] = a.Weights();
-    results.push_back(a.Times(Convert(e, a.v.dtype), a.v) / sums);
+    // Dividing the result spares a pass over the scores. Halves need one
+    // anyway.
+    results.push_back(IsHalf(a.v.dtype)
+                          ? a.Times(Convert(e / sums, a.v.dtype), a.v)
+                          : a.Times(e, a.v) / sums);
   }
   return Concat(results, results[0].rank() - 2);
 }

@@ -49,14 +49,22 @@ Value ScaleFor(const Value& divisor) {
                 Like(divisor, is_double ? 0x1p53 : 0x1p24), Like(divisor, 1));
 }
 
+// On a GPU, XLA divides float32 by multiplying with a rough reciprocal, so that
+// 41 / 41 may be below 1. No option of a compilation turns that off.
+Value Quotient(const Target& target, const Value& a, const Value& b) {
+  if (target.platform != "cuda" || a.dtype != kFloat32) return a / b;
+  return Convert(Convert(a, kFloat64) / Convert(b, kFloat64), kFloat32);
+}
+
 // The quotient comes from the exact remainder, since a / b can round up to a
 // whole number that the true quotient does not reach.
-Division DivideFloats(const Value& x1, const Value& x2) {
+Division DivideFloats(const Target& target, const Value& x1, const Value& x2) {
   const Value scale = ScaleFor(x2);
   const Value a = x1 * scale;
   const Value b = x2 * scale;
   const Value rest = Map("remainder", a, b);
-  const auto [near, remainder] = Downwards({(a - rest) / b, rest}, b);
+  const auto [near, remainder] =
+      Downwards({Quotient(target, a - rest, b), rest}, b);
   const Value below = Map("floor", near);
   const Value whole = Select(near - below > 0.5, below + 1, below);
   const Value plain = a / b;
@@ -67,15 +75,15 @@ Division DivideFloats(const Value& x1, const Value& x2) {
 }
 
 Value FloorDivide(const Node& n) {
-  const auto divide = Is(n[0].dtype, kFloats) ? DivideFloats : DivideIntegers;
-  return divide(n[0], n[1]).quotient;
+  if (!Is(n[0].dtype, kFloats)) return DivideIntegers(n[0], n[1]).quotient;
+  return DivideFloats(n.target, n[0], n[1]).quotient;
 }
 
 Value Remainder(const Node& n) {
   if (!Is(n[0].dtype, kFloats)) return DivideIntegers(n[0], n[1]).remainder;
   // A huge dividend would overflow when it is scaled.
   const Value reduced = Map("remainder", n[0], n[1] * ScaleFor(n[1]));
-  return DivideFloats(reduced, n[1]).remainder;
+  return DivideFloats(n.target, reduced, n[1]).remainder;
 }
 
 // XLA's power of integers reads only the low bits of the exponent, which goes
@@ -134,7 +142,8 @@ constexpr Lowering kElementwise[] = {
     Same("add", kArithmetic, "add"),
     Same("subtract", kNumbers, "subtract"),
     Same("multiply", kArithmetic, "multiply"),
-    Same("divide", kInexact, "divide"),
+    {"divide", kInexact,
+     [](const Node& n) { return Quotient(n.target, n[0], n[1]); }},
     Same("maximum", kOrdered, "maximum"),
     Same("minimum", kOrdered, "minimum"),
     Formula("floor_divide", kReals, FloorDivide),

@@ -95,18 +95,34 @@ struct Image {
   Value x;
 };
 
+// Whether cuDNN would get a convolution of halves wrong. Some of its kernels
+// for float16 turn -inf into 0, and only a plain convolution takes in its bias
+// before it is rounded.
+bool SpoilsHalves(const Node& n) {
+  const bool is_plain =
+      n.attrs[3].i == 1 &&
+      std::ranges::all_of(IntsOf(n.attrs[4]),
+                          [](int64_t step) { return step == 1; });
+  return n[0].dtype.code != kDLBfloat || (n.has(2) && !is_plain);
+}
+
 Value Convolve(const Node& n) {
   const int64_t rank = n[0].rank() - 2;
-  if (rank > 3 && n.target.platform == "cuda") {
+  const bool on_gpu = n.target.platform == "cuda";
+  if (rank > 3 && on_gpu) {
     throw Error(TP_DECLINED, "a GPU convolves over at most three axes");
   }
-  const Type sums = {SumDtype(n.target, n[0].dtype, false), n.result.shape};
+  // Widened halves are multiplied in TF32, which holds them exactly.
+  const DLDataType dtype =
+      on_gpu && IsHalf(n[0].dtype) && SpoilsHalves(n) ? kFloat32 : n[0].dtype;
+  const Type sums = {SumDtype(n.target, dtype, false), n.result.shape};
   Value y;
   if (n[0].size() == 0) {
     y = Zeros(n.builder, sums);
   } else {
     const Image image(n);
-    y = Emit("convolution", {image.x, n[1]}, sums,
+    y = Emit("convolution", {Convert(image.x, dtype), Convert(n[1], dtype)},
+             sums,
              fmt::format(
                  "dimension_numbers = #stablehlo.conv<[b, f, {0}]x[o, i, "
                  "{0}]->[b, f, "

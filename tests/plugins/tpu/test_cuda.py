@@ -182,3 +182,23 @@ def test_a_product_with_a_vector_is_not_rounded_term_by_term(machine, a, b, sums
         print(tp.jit(tp.matmul).ir(a, b, stage="device"))
     """)
     assert re.search(rf"dot_general.* -> \(tensor<[\dx]*{sums}>\)", text)
+
+
+@pytest.mark.parametrize(
+    ("call", "dtype", "op", "computed_in"),
+    [
+        ("x / x", "float32", "divide", "f64"),
+        ("x / x", "float16", "divide", "f16"),
+        ("tp.nn.conv(x, x)", "float16", "convolution", "f32"),
+        ("tp.nn.conv(x, x, x[0, 0])", "bfloat16", "convolution", "bf16"),
+        ("tp.nn.conv(x, x[:, :1], groups=4)", "bfloat16", "convolution", "bf16"),
+        ("tp.nn.conv(x, x[:, :1], x[0, 0], groups=4)", "bfloat16", "convolution", "f32"),
+    ],
+)
+def test_what_a_gpu_gets_wrong_is_widened(machine, call, dtype, op, computed_in):
+    """tests/hardware/arithmetic.py has the values that show it."""
+    text = machine.run(f"""
+        x = tp.TensorSpec((4, 4, 4), tp.{dtype}, device="cuda")
+        print(tp.jit(lambda x: {call}).ir(x, stage="device"))
+    """)
+    assert re.findall(rf'stablehlo.{op}".* : \(tensor<[\dx]*(\w+)>', text) == [computed_in]
