@@ -1,11 +1,12 @@
 // Subscripts, len and iteration. Keys that hold arrays go on to _indexing.py.
 
+#include <absl/container/inlined_vector.h>
+
 #include <algorithm>
 #include <optional>
 #include <span>
 #include <string>
 #include <utility>
-#include <vector>
 
 #include "interop/python/base/device.h"
 #include "interop/python/base/dtype.h"
@@ -27,7 +28,7 @@ struct Entry {
   Py_ssize_t stop = PY_SSIZE_T_MAX;
   Py_ssize_t step = 1;
 };
-using Key = std::vector<Entry>;
+using Key = absl::InlinedVector<Entry, 6>;
 
 // The attributes of `slice` and `assign`.
 struct Region {
@@ -81,9 +82,8 @@ std::optional<Key> ParseKey(PyObject* key, int32_t rank) {
                                 std::to_string(rank));
   }
   Key entries;
-  entries.reserve(items.size() + rank);
   const auto skip_axes = [&] {
-    entries.insert(entries.end(), rank - indexed, {Entry::kSlice});
+    for (int64_t i = indexed; i < rank; ++i) entries.push_back({Entry::kSlice});
   };
   for (PyObject* item : items) {
     if (item == Py_Ellipsis) {

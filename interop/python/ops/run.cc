@@ -100,7 +100,7 @@ void Runner::operator()(const TpCall& call) const {
 }
 
 Tensor Runner::operator()(std::initializer_list<const TpTensor*> inputs,
-                          std::initializer_list<TpAttr> attrs) const {
+                          std::initializer_list<Attr> attrs) const {
   Tensor result;
   (*this)(TpCall{.struct_size = sizeof(TpCall),
                  .op = op_,

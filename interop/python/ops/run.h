@@ -27,7 +27,7 @@ class Runner {
   void operator()(const TpCall& call) const;
   // For an op with one result.
   Tensor operator()(std::initializer_list<const TpTensor*> inputs,
-                    std::initializer_list<TpAttr> attrs = {}) const;
+                    std::initializer_list<Attr> attrs = {}) const;
 
  private:
   bool IsBrief(const TpCall& call) const;
@@ -44,7 +44,7 @@ struct Literal {
 
 template <Literal kName>
 Tensor Run(std::initializer_list<const TpTensor*> inputs,
-           std::initializer_list<TpAttr> attrs = {}) {
+           std::initializer_list<Attr> attrs = {}) {
   static const Runner kRunner(kName.text);
   return kRunner(inputs, attrs);
 }
