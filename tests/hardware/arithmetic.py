@@ -12,7 +12,7 @@ device, _, _ = open_device()
 
 
 def both_ways(function, *arrays):
-    """The result of each, eager and jitted, as NumPy's arrays."""
+    """The function's result, eager and then jitted, as NumPy's arrays."""
     for run in (function, tp.jit(function)):
         with tp.fallback(False):
             yield np.asarray(run(*(tp.asarray(array, device=device) for array in arrays)))

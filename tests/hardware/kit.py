@@ -18,16 +18,24 @@ COMMAND = [sys.executable, "-m", "tensorplug", "check", SPEC]
 DTYPES = ["float32", "bfloat16", "int32", "complex64", "float16", "int64", "bool", "float64"]
 CASES_IN_A_PROCESS = 8
 MOST_PROCESSES = 16  # Each takes about 0.6 GiB of a GPU.
+PARTS_BEFORE_ATTENTION = 30  # About those of float32.
 SPARE_SECONDS = 5
 
 
-# The kit gives a device that compiles few shapes. These reach cuDNN, and blocks of causal queries.
-LONG_ATTENTION = {
-    "op.nn.attention": "[3, 515, 128] [3, 600, 128] [3, 600, 128] None causal=True",
-    "op.nn.grouped_attention": "[2, 4, 200, 64] [2, 2, 131, 64] [2, 2, 131, 64] None None",
-    "op.nn.attention_backward": "[1, 4, 515, 24] [1, 2, 530, 24] [1, 2, 530, 24] [1, 4, 515, 24] "
-    "None None causal='first'",
-}
+# The kit draws few shapes for a device that compiles. These are long enough for cuDNN, and for
+# causal attention to be cut into blocks.
+LONG_ATTENTION = [
+    ("attention", "[3, 515, 128] [3, 600, 128] [3, 600, 128] None causal=True"),
+    (
+        "grouped_attention",
+        "[2, 4, 200, 64] [2, 2, 131, 64] [2, 2, 131, 64] None None causal='first'",
+    ),
+    ("attention_backward", "[3, 129, 128] [3, 300, 128] [3, 300, 128] [3, 129, 128] None None"),
+    (
+        "attention_backward",
+        "[4, 157, 24] [2, 131, 24] [2, 131, 24] [4, 157, 24] None None causal='first'",
+    ),
+]
 
 
 def priority(case):
@@ -75,9 +83,10 @@ random.Random(0).shuffle(cases)
 cases.sort(key=priority)
 processes = min(len(os.sched_getaffinity(0)), MOST_PROCESSES) if can_be_shared() else 1
 parts = [[cases[i : i + CASES_IN_A_PROCESS]] for i in range(0, len(cases), CASES_IN_A_PROCESS)]
-for op, shapes in LONG_ATTENTION.items():
-    cases += (some := [f"{op}/{dtype}" for dtype in ("float32", "bfloat16", "float16")])
-    parts.insert(len(parts) // 8, [some, "--shapes", shapes])
+for op, shapes in LONG_ATTENTION:
+    long_cases = [f"op.nn.{op}/{dtype}" for dtype in ("float32", "bfloat16", "float16")]
+    parts.insert(PARTS_BEFORE_ATTENTION, [long_cases, "--shapes", shapes])
+total = sum(len(part[0]) for part in parts)
 with ThreadPoolExecutor(processes) as pool:
     tally = Counter(each for found in pool.map(lambda part: run(*part), parts) for each in found)
 counts = ", ".join(
@@ -85,5 +94,5 @@ counts = ", ".join(
 )
 if tally.total():
     report("note" if tally["failed"] else "passed", f"{tally.total()} cases of the kit", counts)
-if left := len(cases) - tally.total():
+if left := total - tally.total():
     report("not run", f"{left} cases of the kit", "there was no time left; raise --minutes")

@@ -143,6 +143,10 @@ def decode():
 
 
 report("note", "model", f"{SIZES}, on {TEXTS[0]} texts of {TEXTS[1]} tokens")
+if memory == CUDA:
+    q = tp.TensorSpec((1, 2, 128, 64), tp.bfloat16, device=device)
+    is_fused = "cudnn" in tp.jit(tp.nn.attention).ir(q, q, q, stage="device")
+    report("note", "attention", "cuDNN's" if is_fused else "cuDNN refuses it, so it is products")
 work = {}
 for trains, what in enumerate(["the forward pass", "the gradient"]):
     for dtype in TOLERANCES:

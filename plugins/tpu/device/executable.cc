@@ -55,9 +55,11 @@ const Executable::Form& Executable::FormFor(
   auto form = std::make_unique<Form>(Form{padded_arguments});
   try {
     Compile(*form, target_);
-  } catch (const Error&) {
+  } catch (const Error& error) {
     // Only the compiler knows which GPUs and shapes its cuDNN serves.
-    if (form->module == nullptr || !CallsCudnn(*form->module)) throw;
+    if (error.code() == TP_RESOURCE_EXHAUSTED || form->module == nullptr ||
+        !CallsCudnn(*form->module))
+      throw;
     form->numbers.clear();
     Target plain = target_;
     plain.has_cudnn = false;

@@ -2,6 +2,7 @@
 // float32, which takes a GPU or a TPU many times as long.
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <optional>
 #include <utility>
@@ -64,6 +65,9 @@ struct Attention {
     if (q.size() == 0 || k.size() == 0 || v.size() == 0) {
       throw Error(TP_DECLINED, "one of its operands is empty");
     }
+    // A GPU may multiply widened halves in TF32, which has all their digits.
+    if (IsHalf(q.dtype) && target.platform == "cuda")
+      target.precision = "DEFAULT";
     if (mask_at > 3) cotangent = n[3];
     if (n.has(mask_at)) mask = n[mask_at];
     if (n.has(mask_at + 1)) bias = n[mask_at + 1];
@@ -79,8 +83,8 @@ struct Attention {
   int64_t key_heads() const { return std::max(HeadsOf(k), HeadsOf(v)); }
 
   std::optional<CudnnAttention> InCudnn() const {
-    if (!target.has_cudnn || mask.builder != nullptr ||
-        bias.builder != nullptr || diagonal.value_or(0) != 0)
+    if (!target.has_cudnn || mask.present() || bias.present() ||
+        diagonal.value_or(0) != 0)
       return std::nullopt;
     CudnnAttention call = {q, k, v, scale, diagonal.has_value()};
     // Grouped attention comes here with two axes of heads. Joined again, they
@@ -95,8 +99,8 @@ struct Attention {
     return call.Fits() ? std::optional(call) : std::nullopt;
   }
 
-  // Runs of queries, each with only the keys that it can see. If it is causal,
-  // that leaves out three eighths of the scores.
+  // Long causal attention is cut into runs of queries, each with only the keys
+  // that it can see. That leaves out three eighths of the scores.
   std::vector<Attention> Blocks() const {
     constexpr int64_t kBlocks = 4;
     constexpr int64_t kLeastQueries = 512;
@@ -134,7 +138,7 @@ struct Attention {
 
   Softmax Weights() const {
     Value scores = Times(q, MatrixTranspose(k)) * scale;
-    if (bias.builder != nullptr) scores = scores + Convert(bias, scores.dtype);
+    if (bias.present()) scores = scores + Convert(bias, scores.dtype);
     const Value none = Like(scores, -HUGE_VAL);
     if (diagonal) {
       const Type square = {kInt32, {TokensOf(q), TokensOf(k)}};
@@ -142,16 +146,19 @@ struct Attention {
                          Iota(*q.builder, square, 0) + *diagonal;
       scores = Select(past, scores, none);
     }
-    if (mask.builder != nullptr) scores = Select(mask, scores, none);
+    if (mask.present()) scores = Select(mask, scores, none);
     // A row with nothing to attend to gets zeros.
     const Value greatest = OverRows("maximum", scores);
     const Value is_hidden = greatest == none;
+    // Scaled to sum to at most 1, so that their product with v cannot overflow.
     const Value e =
-        Map("exponential", scores - Select(is_hidden, Like(none, 0), greatest));
+        Map("exponential",
+            scores - Select(is_hidden, Like(none, 0), greatest)) *
+        (1.0 / static_cast<double>(std::bit_ceil<uint64_t>(TokensOf(k))));
     return {e, Select(is_hidden, Like(none, 1), OverRows("add", e))};
   }
 
-  const Target& target;
+  Target target;
   Value q, k, v, cotangent, mask, bias;  // The last three may be absent.
   double scale;
   // If causal, query i sees the keys up to i + diagonal.
@@ -165,8 +172,8 @@ Value Attend(const Node& n) {
   Values results;
   for (const Attention& a : whole.Blocks()) {
     const auto [e, sums] = a.Weights();
-    // Dividing the result spares a pass over the scores. Halves need one
-    // anyway.
+    // Dividing the result instead spares a pass over the scores. Halves take
+    // that pass anyway, to round the weights.
     results.push_back(IsHalf(a.v.dtype)
                           ? a.Times(Convert(e / sums, a.v.dtype), a.v)
                           : a.Times(e, a.v) / sums);
@@ -174,11 +181,17 @@ Value Attend(const Node& n) {
   return Concat(results, results[0].rank() - 2);
 }
 
-// The decomposition takes padded lengths, so it needs no new executables as a
-// text grows. It is slow only with a bias, and then for many queries of halves.
+// Op by op, a decomposition is better than the lowerings below: it holds few
+// scores at a time, and needs no new executables as a text grows.
+void DeclineIfEager(const Node& n) {
+  if (n.is_eager) throw Error(TP_DECLINED, "it is decomposed when it is eager");
+}
+
+// Without a bias, the decomposition is nn.attention.
 Value AttendInGroups(const Node& n) {
-  if (!n.has(4) || !IsHalf(n[0].dtype) || TokensOf(n[0]) < 32)
+  if (!n.has(4) || !IsHalf(n[0].dtype))
     throw Error(TP_DECLINED, "its decomposition is as fast");
+  DeclineIfEager(n);
   return Attend(n);
 }
 
@@ -189,13 +202,16 @@ Values Cotangents(const Node& n) {
     for (size_t i = 0; i < 3; ++i) found[i] = Reshape(found[i], n[i].shape);
     return found;
   }
+  DeclineIfEager(n);
   // A block has only the first keys.
   const auto add = [](Value& total, const Value& term, const Shape& shape) {
     const Shape zeros(term.rank(), 0);
     const Value padded = Pad(term, zeros, zeros, shape);
-    total = total.builder != nullptr ? total + padded : padded;
+    total = total.present() ? total + padded : padded;
   };
   const DLDataType dtype = n[0].dtype;
+  // The cotangents of the scores may lie far outside the range of float16.
+  const DLDataType for_scores = dtype == kFloat16 ? kFloat32 : dtype;
   Values dq;
   Value dk;
   Value dv;
@@ -204,9 +220,9 @@ Values Cotangents(const Node& n) {
     const Value weights = e / sums;
     const Value weighted = a.Times(a.cotangent, MatrixTranspose(a.v)) * weights;
     const Value scores =
-        Convert(weighted - weights * OverRows("add", weighted), dtype);
-    dq.push_back(a.Times(scores, a.k));
-    add(dk, a.OverQueries(scores, a.q), n[1].shape);
+        Convert(weighted - weights * OverRows("add", weighted), for_scores);
+    dq.push_back(a.Times(scores, Convert(a.k, for_scores)));
+    add(dk, a.OverQueries(scores, Convert(a.q, for_scores)), n[1].shape);
     add(dv, a.OverQueries(Convert(weights, dtype), a.cotangent), n[2].shape);
   }
   return {Convert(Concat(dq, n[0].rank() - 2) * whole.scale, dtype),

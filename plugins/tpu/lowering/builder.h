@@ -30,8 +30,10 @@ Type TypeFrom(const auto& tensor) {
 
 class Builder;
 
-// Null `builder` stands for an absent input.
 struct Value : Type {
+  // False for an optional input that was not given.
+  bool present() const { return builder != nullptr; }
+
   Builder* builder = nullptr;
   std::string name;
 };

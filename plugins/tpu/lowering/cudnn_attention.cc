@@ -98,7 +98,7 @@ Values Call(std::string_view kernel, const std::string& config,
 }
 
 // The result, and the logarithm of each softmax's denominator. The gradient
-// makes the same call, and XLA merges the two.
+// repeats this call, and XLA merges the two where their shapes are the same.
 Values Forward(const CudnnAttention& a) {
   const Type result = FourAxes(a.q);
   const Type sums = {kFloat32, {result.shape.begin(), result.shape.end() - 1}};

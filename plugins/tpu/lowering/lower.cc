@@ -139,7 +139,8 @@ Module Lower(const TpProgram& program, const Target& target) {
                    target,
                    {},
                    node->attrs,
-                   TypeFrom(*program.values[node->result])};
+                   TypeFrom(*program.values[node->result]),
+                   program.num_nodes == 1};
       for (const int32_t i : std::span(node->inputs, node->num_inputs)) {
         call.inputs.push_back(i != TP_NO_VALUE ? values[i] : Value());
       }

@@ -30,6 +30,11 @@ std::string PrecisionAttribute(const Target& target, DLDataType dtype) {
                                                  : target.precision);
 }
 
+Value WithBatch(const Value& x, Shape batch) {
+  batch.insert(batch.end(), x.shape.end() - 2, x.shape.end());
+  return BroadcastTo(x, batch);
+}
+
 Value Matmul(const Node& n) {
   if (n.target.is_tpu() && Is(n[0].dtype, kIntegers) && n[0].dtype.bits == 64) {
     throw Error(TP_DECLINED, "a TPU has no product of 64-bit integer matrices");
@@ -96,14 +101,15 @@ struct Image {
 };
 
 // Whether cuDNN would get a convolution of halves wrong. Some of its kernels
-// for float16 turn -inf into 0, and only a plain convolution takes in its bias
-// before it is rounded.
-bool SpoilsHalves(const Node& n) {
-  const bool is_plain =
+// for float16 turn -inf into 0. And if it has groups or a dilated input, it is
+// rounded before its bias is added.
+bool NeedsFloat32InCudnn(const Node& n) {
+  const bool takes_bias =
       n.attrs[3].i == 1 &&
       std::ranges::all_of(IntsOf(n.attrs[4]),
                           [](int64_t step) { return step == 1; });
-  return n[0].dtype.code != kDLBfloat || (n.has(2) && !is_plain);
+  return IsHalf(n[0].dtype) &&
+         (n[0].dtype == kFloat16 || (n.has(2) && !takes_bias));
 }
 
 Value Convolve(const Node& n) {
@@ -114,7 +120,7 @@ Value Convolve(const Node& n) {
   }
   // Widened halves are multiplied in TF32, which holds them exactly.
   const DLDataType dtype =
-      on_gpu && IsHalf(n[0].dtype) && SpoilsHalves(n) ? kFloat32 : n[0].dtype;
+      on_gpu && NeedsFloat32InCudnn(n) ? kFloat32 : n[0].dtype;
   const Type sums = {SumDtype(n.target, dtype, false), n.result.shape};
   Value y;
   if (n[0].size() == 0) {
@@ -155,19 +161,16 @@ Value Product(const Target& target, Value a, Value b, bool wide) {
   if (a.rank() > 1 && b.rank() > 2) {
     batch = Broadcast(Ints(a.shape).first(a.rank() - 2),
                       Ints(b.shape).first(b.rank() - 2));
-    const auto with_matrix = [&](const Value& x) {
-      Shape shape = batch;
-      shape.insert(shape.end(), x.shape.end() - 2, x.shape.end());
-      return shape;
-    };
-    a = BroadcastTo(a, with_matrix(a));
-    // So are the last axes of the batch, if they all meet the same matrix.
+    a = WithBatch(a, batch);
+    // Along the last axes of the batch, `b` may have only one matrix. Those
+    // axes of `a` are then rows too.
     Shape shape = b.shape;
-    for (; !batch.empty() && (shape.size() == 2 || shape.end()[-3] == 1);
-         batch.pop_back()) {
-      if (shape.size() > 2) shape.erase(shape.end() - 3);
+    while (shape.size() > 2 && shape.end()[-3] == 1) {
+      shape.erase(shape.end() - 3);
+      batch.pop_back();
     }
-    b = BroadcastTo(Reshape(b, shape), with_matrix(b));
+    if (shape.size() == 2) batch.clear();
+    b = WithBatch(Reshape(b, shape), batch);
   }
   const int64_t summed = std::max<int64_t>(b.rank() - 2, 0);
   Shape shape(a.shape.begin(), a.shape.end() - 1);
@@ -176,8 +179,12 @@ Value Product(const Target& target, Value a, Value b, bool wide) {
   }
   // XLA may turn a product with a vector into a sum of products, which it
   // rounds to the dtype of the result one by one.
-  const int64_t vector = Type{{}, batch}.size() * a.shape.back();
-  wide |= IsHalf(a.dtype) && std::min(a.size(), b.size()) == vector;
+  const auto is_vector = [&](const Value& x) {
+    const Type matrix = {x.dtype,
+                         {x.shape.begin() + std::ssize(batch), x.shape.end()}};
+    return matrix.size() == a.shape.back();
+  };
+  wide |= IsHalf(a.dtype) && (is_vector(a) || is_vector(b));
   return Emit(
       "dot_general", {a, b}, {SumDtype(target, a.dtype, wide), shape},
       fmt::format("dot_dimension_numbers = #stablehlo.dot<"

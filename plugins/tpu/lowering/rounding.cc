@@ -50,7 +50,7 @@ void Rounding::HideInputs(const TpNode& node, Values& inputs) {
     // a ReLU.
     const bool may_see = (op == "pow" && position == 1) || op == "maximum";
     if (may_see && program_.values[i]->literal != nullptr) continue;
-    if (hidden_[i].builder == nullptr) hidden_[i] = Hidden(inputs[position]);
+    if (!hidden_[i].present()) hidden_[i] = Hidden(inputs[position]);
     inputs[position] = hidden_[i];
   }
 }

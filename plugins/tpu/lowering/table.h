@@ -13,15 +13,14 @@ namespace tp::tpu {
 // One application of an op, whose result has elements.
 struct Node {
   const Value& operator[](size_t i) const { return inputs[i]; }
-  bool has(size_t i) const {
-    return i < inputs.size() && inputs[i].builder != nullptr;
-  }
+  bool has(size_t i) const { return i < inputs.size() && inputs[i].present(); }
 
   Builder& builder;
   const Target& target;
   Values inputs;
   const TpAttr* attrs;
-  Type result;  // The first, if there are several.
+  Type result;            // The first, if there are several.
+  bool is_eager = false;  // It is the only op of its program.
 };
 
 // The slice in attributes 0 to 2 of a node, restated with steps that go

@@ -208,3 +208,29 @@ def test_attention_of_no_width_has_a_gradient_for_its_values():
 )
 def test_a_product_whose_right_side_is_shared(rng, b):
     agree(lambda a, b: [a @ b], rng.normal(size=(2, 4, 6, 5)), rng.normal(size=b), tolerance=1e-12)
+
+
+@pytest.mark.parametrize(("values", "cotangent"), [(30, 2000), (1, 1e-4)])
+def test_the_gradient_of_attention_leaves_the_range_of_float16(rng, values, cotangent):
+    q, k, v, g = (
+        (size * rng.normal(size=(1, 64, 64))).astype("f2") for size in (0.1, 0.1, values, cotangent)
+    )
+    backward = tp.op("nn.attention_backward")
+    found = tp.jit(lambda *x: [-d for d in backward(*x)])(
+        *(tp.asarray(x, device="pjrt") for x in (q, k, v, g))
+    )
+    for ours, exact in zip(
+        found, backward(*(tp.asarray(x, dtype="float64") for x in (q, k, v, g))), strict=True
+    ):
+        wanted = -np.asarray(exact)
+        np.testing.assert_allclose(ours, wanted, atol=1e-3 * abs(wanted).max() + 2**-24)
+
+
+def test_attention_to_huge_values_does_not_overflow():
+    q, k, v = np.zeros((1, 4), "f4"), np.zeros((1000, 4), "f4"), np.full((1000, 1), 1e36, "f4")
+    agree(lambda *x: [tp.nn.attention(*x)], q, k, v, tolerance=1e-4)
+
+
+def test_a_program_of_only_the_gradient_of_attention(rng):
+    with tp.fallback(False):
+        agree(tp.op("nn.attention_backward"), *rng.normal(size=(4, 2, 5, 3)), tolerance=1e-12)

@@ -104,8 +104,10 @@ def test_a_padded_tensor_goes_wherever_another_does(rng):
         "ids = tp.asarray(list(range(n)), device='pjrt'); x = tp.take(table, ids, axis=0);"
         "tp.argmax(tp.nn.layer_norm(x + table[:n])[-1]); tp.tril(x @ x.T)",
         "table[n] = table[n - 1] * n; tp.arange(n, n + 1, device='pjrt')",
+        "x = tp.astype(table[:n], tp.bfloat16);"
+        "tp.op('nn.grouped_attention')(x, x, x, None, x[:, 0])",
     ],
-    ids=["a growing cache", "a growing text", "a moving offset"],
+    ids=["a growing cache", "a growing text", "a moving offset", "a growing bias"],
 )
 def test_new_lengths_and_offsets_compile_nothing(step, tmp_path, run_python):
     script = f"""
