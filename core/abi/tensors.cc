@@ -124,10 +124,9 @@ Status AlongAxis(const TpContext* given, const TpTensor* tensor,
   const Context context(given, kRecorded);
   const auto move = [&]() -> StatusOr<TensorRef> {
     TP_RETURN_IF_ERROR(NormalizeAxis(attrs.begin()->i, x->rank).status());
+    // A sharded tensor is already whole, so it only moves.
     if (&BuiltIn<Name>() == &BuiltIn<"unshard">() && home->shards()) {
-      Device* leaf = &home->holder();
-      while (leaf->composite()) leaf = &leaf->component(0);
-      return RecordTransfer(context, *x, *leaf);
+      return RecordTransfer(context, *x, home->first_leaf());
     }
     return home->has_parts() ? Apply<Name>(context, *home, {x}, attrs)
                              : RecordTransfer(context, *x, *home);

@@ -66,6 +66,10 @@ class Device : public TpDevice {
   // The composite device that holds its tensors, if it shards, or else itself.
   Device& holder() { return shards() ? component(0) : *this; }
   bool spans_processes() const { return total_components != num_components; }
+  // The first plain device within it, or itself if it is one.
+  Device& first_leaf() {
+    return composite() || shards() ? component(0).first_leaf() : *this;
+  }
   Device& component(size_t i) const { return *components_[i]; }
 
   bool Holds(DLDataType dtype) const {

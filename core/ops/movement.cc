@@ -110,9 +110,7 @@ Status ShardType(Call& call) {
 Status UnshardType(Call& call) {
   const Tensor& x = call.input(0);
   TP_RETURN_IF_ERROR(CanonicalAxis(call, 0, x.rank));
-  Device* leaf = call.device;
-  while (leaf->composite()) leaf = &leaf->component(0);
-  call.results[0] = Type{leaf, x.dtype, ToDims(x.dims())};
+  call.results[0] = Type{&call.device->first_leaf(), x.dtype, ToDims(x.dims())};
   TP_RETURN_IF_ERROR(Multiply(call.shape()[call.attrs[0].i],
                               CountMembers(*call.device, kAllLevels)));
   return CheckSize(call.shape(), x.dtype);

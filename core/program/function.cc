@@ -152,15 +152,8 @@ Status Function::PlanPieces(const Context& context, Args args) {
     return device && device->shards();
   };
   if (std::ranges::none_of(traced_.graph.devices, shards)) return OkStatus();
-  if (!Accepts(args)) return Refuse(args);
-  Tensors inputs;
-  for (const TpTensor* arg : args) {
-    TP_RETURN_IF_ERROR(CheckNotTraced(*arg));
-    inputs.emplace_back(Tensor::From(arg));
-  }
-  for (const auto& variable : traced_.reads) {
-    TP_ASSIGN_OR_RETURN(inputs.emplace_back(), variable->Read(context));
-  }
+  for (const TpTensor* arg : args) TP_RETURN_IF_ERROR(CheckNotTraced(*arg));
+  TP_ASSIGN_OR_RETURN(const Tensors inputs, ReadInputs(context, args));
   TP_ASSIGN_OR_RETURN(const auto plan, plans_.Get(context));
   return plan->PlanPieces(context, Borrow(inputs));
 }

@@ -79,6 +79,8 @@ class Function final : public TpFunction {
                                 std::shared_ptr<const Plan>& holder);
   Status RunTogether(const Context& context,
                      absl::FunctionRef<Status()> body) const;
+  // The arguments, and then the values of the variables that it reads.
+  StatusOr<Tensors> ReadInputs(const Context& context, Args args);
   StatusOr<Tensors> ReadAndRun(const Context& context, Args args,
                                Transaction* transaction);
   Status CallRecorded(const Context& context, Args args,

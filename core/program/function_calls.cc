@@ -92,14 +92,19 @@ Status Function::RunBody(const Context& context,
 }
 
 // There is no `transaction` under a trace.
-StatusOr<Tensors> Function::ReadAndRun(const Context& context, Args args,
-                                       Transaction* transaction) {
+StatusOr<Tensors> Function::ReadInputs(const Context& context, Args args) {
   if (!Accepts(args)) return Refuse(args);
   Tensors inputs;
   for (const TpTensor* arg : args) inputs.emplace_back(Tensor::From(arg));
   for (const auto& variable : traced_.reads) {
     TP_ASSIGN_OR_RETURN(inputs.emplace_back(), variable->Read(context));
   }
+  return inputs;
+}
+
+StatusOr<Tensors> Function::ReadAndRun(const Context& context, Args args,
+                                       Transaction* transaction) {
+  TP_ASSIGN_OR_RETURN(const Tensors inputs, ReadInputs(context, args));
   if (transaction != nullptr) transaction->ReleaseUnwritten();
   return RunGraph(context, Borrow(inputs));
 }
