@@ -40,6 +40,19 @@ Expr AgainstInfinity(const Scope& s) {
   return s.Run<Join>({test(s.Run<"real">({x})), test(s.Run<"imag">({x}))});
 }
 
+// Integers are compared with zero, which spares a copy of them as floats.
+Status SignbitDtype(Call& call) {
+  TP_RETURN_IF_ERROR(Floating(call));
+  call.dtype() = kBool;
+  const Tensor& x = call.input(0);
+  if (!x.is_scalar() && CategoryOf(x.dtype) == kIntegers) {
+    call.rewrite = [](const Scope& s) {
+      return s.Run<"less">({s.input(0), 0});
+    };
+  }
+  return OkStatus();
+}
+
 Expr WhereBackward(const Backward& b) {
   return b.wrt == 1 ? b.Where(b.input(0), b.cotangent(), 0)
                     : b.Where(b.input(0), 0, b.cotangent());
@@ -80,11 +93,7 @@ constexpr OpDef kLogic[] = {
     Logic("isfinite(x, /)", "Whether x is neither infinite nor NaN.", kComputed,
           Predicate, AgainstInfinity<"less", "bitwise_and", "equal">),
     Logic("signbit(x, /)", "Whether the sign bit of x is set.", kFloats,
-          [](Call& call) {
-            TP_RETURN_IF_ERROR(Floating(call));
-            call.dtype() = kBool;
-            return OkStatus();
-          }),
+          SignbitDtype),
 
     {.signature = "where(condition: mask, x1, x2, /)",
      .doc = "x1 where condition is true, and x2 elsewhere.",

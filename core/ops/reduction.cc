@@ -68,11 +68,16 @@ void ReducedAxes(Axes& axes) {
   }
 }
 
-// The same reduction of each half of the longest axis, and the two joined.
+// The same reduction of each half of an axis, and the two joined. That is the
+// first long axis, so that the rows stay whole, or else the longest.
 template <OpName Combine>
 Expr ReduceHalves(const Scope& s) {
   const Expr x = s.input(0);
-  const int64_t axis = std::ranges::max_element(x.dims()) - x.dims().begin();
+  const auto capped = [](int64_t length) {
+    return std::min<int64_t>(length, 256);
+  };
+  const int64_t axis =
+      std::ranges::max_element(x.dims(), {}, capped) - x.dims().begin();
   const int64_t middle = x.dims()[axis] / 2;
   const auto reduce = [&](const Expr& half) {
     return s.RunAll(*s.call.op, {&half, 1}, s.call.attrs)[0];
@@ -242,12 +247,21 @@ Expr LogSumExpBackward(const Backward& b) {
   return e.terms * (WideCotangent(b) / e.sums);
 }
 
-Expr AnyOf(const Scope& s, const Expr& x) {
+// Whether an input is sure to have a maximum and a minimum.
+bool HasElements(const Scope& s) {
   const Ints dims = s.call.input(0).dims();
-  if (IsKnown(dims) && !Contains(dims, 0)) {
-    return s.Run<"max">({x}, {s.attr(0), s.attr(1)});
-  }
+  return IsKnown(dims) && !Contains(dims, 0);
+}
+
+Expr AnyOf(const Scope& s, const Expr& x) {
+  if (HasElements(s)) return s.Run<"max">({x}, {s.attr(0), s.attr(1)});
   return s.Cast(s.Run<"sum">({x}, {s.attr(0), {}, s.attr(1)}), kBool);
+}
+
+Expr All(const Scope& s) {
+  const Expr x = s.input(0);
+  if (HasElements(s)) return s.Run<"min">({x}, {s.attr(0), s.attr(1)});
+  return s.Run<"logical_not">({AnyOf(s, s.Run<"logical_not">({x}))});
 }
 
 constexpr OpDef kReduction[] = {
@@ -385,11 +399,7 @@ constexpr OpDef kReduction[] = {
      .dtype = Logical,
      .shape = ReducedInParts<ReduceHalves<"bitwise_and">>,
      .axes = ReducedAxes<false>,
-     .decompose =
-         [](const Scope& s) {
-           const Expr zeros = s.Run<"logical_not">({s.input(0)});
-           return s.Run<"logical_not">({AnyOf(s, zeros)});
-         },
+     .decompose = All,
      .samples = kShortSamples},
 };
 

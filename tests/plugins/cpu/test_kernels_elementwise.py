@@ -28,10 +28,10 @@ pytestmark = [on_every_cpu, quietly]
 
 BITS = BOOL + INTEGERS
 EXACT_UNARY = {
-    **dict.fromkeys(["abs", "negative", "positive", "sign", "square"], NUMBERS),
+    **dict.fromkeys(["abs", "negative", "positive", "sign", "signbit", "square"], NUMBERS),
     **dict.fromkeys(["floor", "ceil", "trunc", "round"], NUMBERS),
     **dict.fromkeys(["isnan", "isinf", "isfinite", "logical_not"], REALS),
-    **dict.fromkeys(["sqrt", "reciprocal", "signbit"], FLOATS),
+    **dict.fromkeys(["sqrt", "reciprocal"], FLOATS),
     "bitwise_invert": BITS,
 }
 EXACT_BINARY = {
