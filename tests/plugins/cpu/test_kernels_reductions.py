@@ -137,3 +137,22 @@ def test_a_product_of_large_and_small_factors_in_turn(cpu, pairs):
     x = np.append(np.tile(np.float32([2.0**60, 2.0**-60]), pairs), np.float32(3))
     assert call(cpu, "prod", x) == 3
     assert call(cpu, "prod", x[:-1]) == 1
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "int64", "uint64"])
+def test_every_factor_is_taken_once(cpu, rng, dtype):
+    for length in [*range(1, 70), 127, 128, 255, 256, 257, 1000, 4096, 40_001]:
+        signs = rng.choice([-1, 1], (5, length))
+        if np.dtype(dtype).kind == "f":
+            exponents = np.diff(rng.integers(-9, 9, (5, length + 1)))
+            x = np.ldexp(signs, exponents).astype(dtype)
+        else:
+            x = (signs * (2 * rng.integers(1, 99, (5, length)) + 1)).astype(dtype)
+        assert_same(call(cpu, "prod", x, axis=1), np.prod(x, axis=1), length)
+
+
+def test_any_and_all_see_every_position(cpu):
+    for length in [1, 5, 64, 67, 300]:
+        x = np.eye(length + 1, length, dtype=np.float32)
+        assert_same(call(cpu, "any", x, axis=1), x.any(axis=1), length)
+        assert_same(call(cpu, "all", 1 - x, axis=1), ~x.any(axis=1), length)

@@ -3,15 +3,17 @@
 
 #include <algorithm>
 #include <array>
-#include <cmath>
+#include <bit>
 #include <cstddef>
 #include <cstdint>
 #include <limits>
+#include <numeric>
 #include <string_view>
 #include <type_traits>
 
 #include "plugins/cpu/simd/arithmetic.h"
 #include "plugins/cpu/simd/loops.h"
+#include "plugins/cpu/simd/vector/prefetch.h"
 #include "plugins/cpu/simd/vector/targets.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -27,11 +29,11 @@ namespace {
 
 namespace hn = hwy::HWY_NAMESPACE;
 
-// Folds floats with kAdd, kMaximum or kMinimum. Highway's Max and Min may drop
-// a NaN. A sum keeps it and costs less than a test, so one is taken on the
-// side.
+// Folds numbers of 32 or 64 bits with kAdd, kMaximum or kMinimum. Highway's Max
+// and Min may drop a NaN. A sum keeps it and costs less than a test, so one is
+// taken on the side.
 template <auto& F, typename T>
-class FloatFold {
+class VectorFold {
  public:
   // One core reads memory much faster in several streams than in one, so the
   // quarters of a long row are folded together.
@@ -79,7 +81,7 @@ class FloatFold {
       const auto load = [&](int k)
                             HWY_ATTR { return hn::LoadU(kTag, in[k] + i); };
       const V sum = Tree([](V a, V b) HWY_ATTR { return a + b; }, load);
-      if (kSums || HWY_LIKELY(hn::AllFalse(kTag, hn::IsNaN(sum)))) {
+      if (HWY_LIKELY(!MayDropNan(sum))) {
         hn::StoreU(Tree([](V a, V b) HWY_ATTR { return Combine(a, b); }, load),
                    kTag, out + i);
       } else {
@@ -104,7 +106,20 @@ class FloatFold {
   HWY_INLINE static V Combine(V a, V b) {
     return kSums ? a + b : kLargest ? hn::Max(a, b) : hn::Min(a, b);
   }
+  HWY_INLINE static bool MayDropNan([[maybe_unused]] V sum) {
+    if constexpr (kSums || std::is_integral_v<T>) {
+      return false;
+    } else {
+      return !hn::AllFalse(kTag, hn::IsNaN(sum));
+    }
+  }
   HWY_INLINE static T OfLanes(V x) {
+    // On AVX-512, SumOfLanes ends in a signed addition that must not overflow.
+    if constexpr (kSums && std::is_integral_v<T>) {
+      std::array<T, kLanes> lanes;
+      hn::StoreU(x, kTag, lanes.data());
+      return std::accumulate(lanes.begin(), lanes.end(), T{0}, F);
+    }
     return hn::GetLane(kSums      ? hn::SumOfLanes(kTag, x)
                        : kLargest ? hn::MaxOfLanes(kTag, x)
                                   : hn::MinOfLanes(kTag, x));
@@ -181,7 +196,7 @@ class FloatFold {
     std::array<T, kRows> results;
 #pragma GCC unroll 4
     for (int row = 0; row < kRows; ++row) results[row] = OfLanes(totals[row]);
-    if (!kSums && HWY_UNLIKELY(!hn::AllFalse(kTag, hn::IsNaN(probe)))) {
+    if (HWY_UNLIKELY(MayDropNan(probe))) {
       for (int row = 0; row < kRows; ++row) {
         KeepNan(results[row], in + row * stride, count);
       }
@@ -191,7 +206,7 @@ class FloatFold {
 
   HWY_NOINLINE static void KeepNan(T& result, const T* in, int64_t count) {
     int found = 0;
-    for (int64_t i = 0; i < count; ++i) found |= std::isnan(in[i]);
+    for (int64_t i = 0; i < count; ++i) found |= IsNan(in[i]);
     if (found != 0) result = std::numeric_limits<T>::quiet_NaN();
   }
 };
@@ -200,44 +215,86 @@ class FloatFold {
 // each lane every 16th element would be faster, but the lanes of a row such as
 // x, 1 / x, x, ... would then overflow.
 template <typename T>
-void MultiplyFloats(void* out, const void* input, int64_t count) {
-  constexpr int64_t kBlock = 1024;
-  const auto* in = static_cast<const T*>(input);
-  if (count > kBlock) {
-    const int64_t half = (count / kBlock + 1) / 2 * kBlock;
-    std::array<T, 2> both;
-    MultiplyFloats<T>(both.data(), in, half);
-    MultiplyFloats<T>(&both[1], in + half, count - half);
-    *static_cast<T*>(out) = both[0] * both[1];
-    return;
+class FloatProduct {
+ public:
+  static void Row(void* out, const void* input, int64_t count) {
+    const auto* in = static_cast<const T*>(input);
+    const int64_t span = std::bit_ceil<uint64_t>(std::max(count, kLanes));
+    V x = Parts(in, count, span);
+#pragma GCC unroll 4
+    for (int64_t left = kLanes; left > 1; left /= 2) x = Pairs(x, x);
+    *static_cast<T*>(out) = hn::GetLane(x);
   }
-  std::array<T, kBlock + 16> levels;  // Each is half of the last, rounded up.
-  for (T* next = levels.data(); count > 1; next += count) {
-#pragma omp simd
-    for (int64_t i = 0; i < count / 2; ++i) next[i] = in[2 * i] * in[2 * i + 1];
-    if (count % 2 != 0) next[count / 2] = in[count - 1];
-    in = next;
-    count = (count + 1) / 2;
-  }
-  *static_cast<T*>(out) = in[0];
-}
 
-// Integers may be combined in any order, so the compiler vectorises this.
+ private:
+  using V = hn::Vec<hn::ScalableTag<T>>;
+  static constexpr hn::ScalableTag<T> kTag{};
+  static constexpr int64_t kLanes = hn::MaxLanes(kTag);
+
+  // A row is read as a single stream, which must be fetched from further ahead.
+  static constexpr int64_t kPage = 4096;
+
+  HWY_INLINE static V Pairs(V first, V second) {
+    return hn::ConcatEven(kTag, second, first) *
+           hn::ConcatOdd(kTag, second, first);
+  }
+
+  // Lane i is the product of part i of kSpan elements.
+  template <int64_t kSpan>
+  HWY_INLINE static V Parts(const T* in) {
+    if constexpr (kSpan == kLanes) {
+      PrefetchNext<sizeof(V), kPage>(in);
+      return hn::LoadU(kTag, in);
+    } else {
+      return Pairs(Parts<kSpan / 2>(in), Parts<kSpan / 2>(in + kSpan / 2));
+    }
+  }
+
+  // The same for `count` elements, padded with ones to `span`, a power of two.
+  static V Parts(const T* in, int64_t count, int64_t span) {
+    if (count == span) {
+      if (span == 16 * kLanes) return Parts<16 * kLanes>(in);
+      if (span == 4 * kLanes) return Parts<4 * kLanes>(in);
+      if (span == kLanes) return Parts<kLanes>(in);
+    }
+    if (span == kLanes) return Padded(in, count);
+    const int64_t half = span / 2;
+    const V first = Parts(in, std::min(count, half), half);
+    return Pairs(first, count > half ? Parts(in + half, count - half, half)
+                                     : hn::Set(kTag, 1));
+  }
+
+  HWY_INLINE static V Padded(const T* in, int64_t count) {
+#if HWY_MEM_OPS_MIGHT_FAULT
+    std::array<T, kLanes> lanes;
+    for (int64_t i = 0; i < kLanes; ++i) lanes[i] = i < count ? in[i] : 1;
+    return hn::LoadU(kTag, lanes.data());
+#else
+    const auto used = hn::FirstN(kTag, count);
+    return hn::IfThenElse(used, hn::MaskedLoad(used, kTag, in),
+                          hn::Set(kTag, 1));
+#endif
+  }
+};
+
+// Integers may be combined in any order, so the compiler vectorises this. F is
+// kMultiply, or else kMaximum or kMinimum, which may see an element twice.
 template <auto& F, typename T>
 void FoldIntegers(void* out, const void* in, int64_t count) {
   using Stored = std::conditional_t<std::is_same_v<T, bool>, uint8_t, T>;
+  constexpr bool kMultiplies =
+      std::is_same_v<decltype(F), decltype((kMultiply))>;
   const auto* values = static_cast<const Stored*>(in);
-  Stored total = values[0];
-  for (int64_t i = 1; i < count; ++i) total = F(total, values[i]);
+  Stored total = kMultiplies ? 1 : values[0];
+  for (int64_t i = 0; i < count; ++i) total = F(total, values[i]);
   *static_cast<T*>(out) = total;
 }
 
-template <auto& F, typename T>
-constexpr FoldLoop FoldOf() {
-  if constexpr (std::is_floating_point_v<T>) {
-    return FloatFold<F, T>::Row;
-  } else {
-    return FoldIntegers<F, T>;
+template <FoldLoop kFold, typename T>
+void FoldEachRow(void* out, const std::byte* in, int64_t stride, int64_t rows,
+                 int64_t count) {
+  for (int64_t row = 0; row < rows; ++row) {
+    kFold(static_cast<T*>(out) + row, in + row * stride, count);
   }
 }
 
@@ -253,15 +310,23 @@ int64_t Search(void* best, const void* input, int64_t count) {
   constexpr int64_t kLanes = hn::MaxLanes(kTag);
   const auto* in = static_cast<const T*>(input);
   T extreme;
-  (kLargest ? FoldOf<kMaximum, T>() : FoldOf<kMinimum, T>())(&extreme, in,
-                                                             count);
+  (kLargest ? VectorFold<kMaximum, T>::Row : VectorFold<kMinimum, T>::Row)(
+      &extreme, in, count);
   if (!Beats<kLargest>(extreme, *static_cast<T*>(best))) return -1;
   *static_cast<T*>(best) = extreme;
   if (IsNan(extreme)) return std::find_if(in, in + count, IsNan<T>) - in;
+  const auto equal = [&](int64_t i) HWY_ATTR {
+    return hn::LoadU(kTag, in + i) == hn::Set(kTag, extreme);
+  };
   int64_t i = 0;
+  for (; i + 4 * kLanes <= count; i += 4 * kLanes) {
+    const auto any =
+        hn::Or(hn::Or(equal(i), equal(i + kLanes)),
+               hn::Or(equal(i + 2 * kLanes), equal(i + 3 * kLanes)));
+    if (!hn::AllFalse(kTag, any)) break;
+  }
   for (; i + kLanes <= count; i += kLanes) {
-    const auto equal = hn::LoadU(kTag, in + i) == hn::Set(kTag, extreme);
-    if (const auto lane = hn::FindFirstTrue(kTag, equal); lane >= 0)
+    if (const auto lane = hn::FindFirstTrue(kTag, equal(i)); lane >= 0)
       return i + lane;
   }
   // Memory that is shared could have changed since.
@@ -284,16 +349,22 @@ void Track(void* extremes, int32_t* where, const void* input, int32_t row,
   }
 }
 
-template <auto& F, typename... T>
-void SetFolds(Loops& loops, std::string_view name, Types<T...>) {
-  (loops.fold.Set(name, kDtypeOf<T>, FoldOf<F, T>()), ...);
+template <FoldLoop kFold, typename T>
+void SetFold(Loops& loops, std::string_view name) {
+  loops.fold.Set(name, kDtypeOf<T>, kFold);
+  loops.fold_rows.Set(name, kDtypeOf<T>, FoldEachRow<kFold, T>);
 }
 
 template <auto& F, typename... T>
-void SetFloatFolds(Loops& loops, std::string_view name, Types<T...> types) {
-  SetFolds<F>(loops, name, types);
-  (loops.fold_rows.Set(name, kDtypeOf<T>, FloatFold<F, T>::Rows), ...);
-  (loops.merge.Set(name, kDtypeOf<T>, FloatFold<F, T>::Merge), ...);
+void SetIntegerFolds(Loops& loops, std::string_view name, Types<T...>) {
+  (SetFold<FoldIntegers<F, T>, T>(loops, name), ...);
+}
+
+template <auto& F, typename... T>
+void SetVectorFolds(Loops& loops, std::string_view name, Types<T...>) {
+  (loops.fold.Set(name, kDtypeOf<T>, VectorFold<F, T>::Row), ...);
+  (loops.fold_rows.Set(name, kDtypeOf<T>, VectorFold<F, T>::Rows), ...);
+  (loops.merge.Set(name, kDtypeOf<T>, VectorFold<F, T>::Merge), ...);
 }
 
 template <bool kLargest, typename... T>
@@ -305,17 +376,18 @@ void SetSearches(Loops& loops, std::string_view name, Types<T...>) {
 }  // namespace
 
 void InstallFolds(Loops& loops) {
-  SetFloatFolds<kAdd>(loops, "add", kFloats);
-  SetFloatFolds<kMaximum>(loops, "maximum", kFloats);
-  SetFloatFolds<kMinimum>(loops, "minimum", kFloats);
-  loops.fold.Set("multiply", kDtypeOf<float>, MultiplyFloats<float>);
-  loops.fold.Set("multiply", kDtypeOf<double>, MultiplyFloats<double>);
-  SetFolds<kAdd>(loops, "add", Types<int32_t, int64_t, uint64_t>());
-  SetFolds<kMaximum>(loops, "maximum", kBools + kIntegers);
-  SetFolds<kMinimum>(loops, "minimum", kBools + kIntegers);
-  constexpr auto kSearched = kFloats + Types<int32_t, int64_t>();
-  SetSearches<true>(loops, "argmax", kSearched);
-  SetSearches<false>(loops, "argmin", kSearched);
+  constexpr auto kCommon = kFloats + Types<int32_t, int64_t>();
+  constexpr auto kOthers = kBools + Types<int8_t, int16_t>() + kUnsigned;
+  SetVectorFolds<kAdd>(loops, "add", kCommon + Types<uint64_t>());
+  SetVectorFolds<kMaximum>(loops, "maximum", kCommon);
+  SetVectorFolds<kMinimum>(loops, "minimum", kCommon);
+  SetIntegerFolds<kMaximum>(loops, "maximum", kOthers);
+  SetIntegerFolds<kMinimum>(loops, "minimum", kOthers);
+  SetIntegerFolds<kMultiply>(loops, "multiply", Types<int64_t, uint64_t>());
+  SetFold<FloatProduct<float>::Row, float>(loops, "multiply");
+  SetFold<FloatProduct<double>::Row, double>(loops, "multiply");
+  SetSearches<true>(loops, "argmax", kCommon);
+  SetSearches<false>(loops, "argmin", kCommon);
 }
 
 }  // namespace tp::cpu::HWY_NAMESPACE

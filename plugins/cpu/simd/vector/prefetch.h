@@ -7,11 +7,10 @@
 
 namespace tp::cpu {
 
-// For a loop that moves on by kBytes at each step: fetches what it will reach a
-// dozen cache lines later, sooner than the processor would. It cannot fault.
-template <int64_t kBytes>
+// For a loop that moves on by kBytes at each step: fetches what it will reach
+// kDistance bytes later, sooner than the processor would. It cannot fault.
+template <int64_t kBytes, int64_t kDistance = 768>
 [[gnu::always_inline]] inline void PrefetchNext(const void* position) {
-  constexpr int64_t kDistance = 768;
   for (int64_t i = 0; i < kBytes; i += 64) {
     const auto address = reinterpret_cast<uintptr_t>(position) + kDistance + i;
     __builtin_prefetch(reinterpret_cast<const void*>(address));
