@@ -62,9 +62,12 @@ void Triangle(const Launch& launch, const TpCall& call) {
     const int64_t kept = kLower ? edge : rows.length - edge;
     std::memset(out + (kLower ? edge * size : 0), 0,
                 (rows.length - kept) * size);
-    CopyRun(out + first * size, size,
-            rows.starts.Address(row) + first * rows.stride * size,
-            rows.stride * size, kept, size);
+    const std::byte* in = rows.starts.Address(row) + first * rows.stride * size;
+    if (rows.stride == 1) {
+      std::memcpy(out + first * size, in, kept * size);
+    } else {
+      CopyRun(out + first * size, size, in, rows.stride * size, kept, size);
+    }
   });
 }
 

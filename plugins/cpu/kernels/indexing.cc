@@ -54,7 +54,9 @@ class Indices {
   }
 
   int64_t count() const { return count_; }
-  int64_t operator[](int64_t i) const { return values_.data<int64_t>()[i]; }
+  const int64_t& operator[](int64_t i) const {
+    return values_.data<int64_t>()[i];
+  }
 
  private:
   std::span<int64_t> all() const {
@@ -65,12 +67,13 @@ class Indices {
   Scratch values_;
 };
 
-// out[i] = line[indices[first + i]], for elements of kSize bytes.
+// out[i] = line[indices[i]], for elements of kSize bytes.
 template <int64_t kSize>
 void Pick(std::byte* out, const std::byte* line, int64_t stride,
-          const Indices& indices, int64_t first, int64_t count) {
+          const int64_t* indices, int64_t count) {
+#pragma GCC unroll 4
   for (int64_t i = 0; i < count; ++i) {
-    std::memcpy(out + i * kSize, line + indices[first + i] * stride, kSize);
+    std::memcpy(out + i * kSize, line + indices[i] * stride, kSize);
   }
 }
 // By the logarithm of the size.
@@ -96,8 +99,8 @@ void Take(const Launch& launch, const TpCall& call) {
       std::byte* to = out + begin * slice.count() * size;
       begin += count;
       if (slice.count() == 1) {
-        kPicks[std::countr_zero<uint64_t>(size)](to, base, stride, indices,
-                                                 first, count);
+        kPicks[std::countr_zero<uint64_t>(size)](to, base, stride,
+                                                 &indices[first], count);
         continue;
       }
       for (int64_t i = 0; i < count; ++i) {
@@ -283,37 +286,70 @@ Kernel FindScatterAdd(const KernelQuery& query) {
   };
 }
 
+// The set bits of each byte.
+struct SetBits {
+  std::array<std::array<int64_t, 8>, 256> positions;
+  std::array<uint8_t, 256> count;
+};
+constexpr SetBits kSetBits = [] {
+  SetBits table{};
+  for (int byte = 0; byte < 256; ++byte) {
+    for (int bit = 0; bit < 8; ++bit) {
+      if ((byte >> bit & 1) != 0)
+        table.positions[byte][table.count[byte]++] = bit;
+    }
+  }
+  return table;
+}();
+
+// Bit i says whether byte i of `word`, from the lowest, is not zero.
+uint8_t NonzeroBytes(uint64_t word) {
+  constexpr uint64_t kLow = 0x7f7f7f7f7f7f7f7f;
+  const uint64_t tops = (((word & kLow) + kLow) | word) & ~kLow;
+  return tops * 0x0002040810204081 >> 56;
+}
+
 void FlatNonzero(const Launch& launch, const TpCall& call) {
-  // Both passes read a copy: memory that is shared could change between them.
+  // Memory that is shared could change, so it is read once, into bits.
   const View x(*call.inputs[0]);
-  const Scratch copy(launch.allocator, x.count(), 1);
-  Copy(launch, x, copy.data());
-  const uint8_t* mask = copy.data<uint8_t>();
+  const Scratch room(launch.allocator, DivideUp(x.count(), 8), 1);
+  auto* bits = room.data<uint8_t>();
+  int64_t total = 0;
+  Tile tile;
+  for (int64_t begin = 0; begin < x.count(); begin += kTileBytes) {
+    const int64_t count = std::min(kTileBytes, x.count() - begin);
+    const std::byte* mask = x.Read(begin, count, tile.data());
+    uint8_t* packed = bits + begin / 8;
+    const auto pack = [&](int64_t i, int64_t bytes) {
+      uint64_t word = 0;
+      std::memcpy(&word, mask + 8 * i, bytes);
+      packed[i] = NonzeroBytes(word);
+      total += kSetBits.count[packed[i]];
+    };
+    for (int64_t i = 0; i < count / 8; ++i) pack(i, 8);
+    if (count % 8 != 0) pack(count / 8, count % 8);
+  }
 
   TpTensor& result = *call.results[0];
-  const int64_t total = x.count() - std::count(mask, mask + x.count(), 0);
   result.shape[0] = total;
   auto* out = reinterpret_cast<int64_t*>(launch.Allocate(result));
-  int64_t i = 0;
-  int64_t found = 0;
-  const auto visit = [&] {
-    out[found] = i;
-    found += mask[i++] != 0 ? 1 : 0;
-  };
-  // While so many are still to be found, so many elements can be read and
-  // stored.
-  constexpr int64_t kBlock = 8;
-  while (found + kBlock <= total) {
-    uint64_t block = 0;
-    std::memcpy(&block, mask + i, kBlock);
-    if (block == 0) {
-      i += kBlock;
-      continue;
+  for (int64_t i = 0, found = 0; found < total; ++i) {
+    const uint8_t byte = bits[i];
+    if (byte == 0) continue;
+    const auto write = [&](int count) {
+#pragma omp simd
+      for (int k = 0; k < count; ++k) {
+        out[found + k] = 8 * i + kSetBits.positions[byte][k];
+      }
+    };
+    // To write all eight needs no branch, and the excess is overwritten.
+    if (found + 8 <= total) {
+      write(8);
+    } else {
+      write(kSetBits.count[byte]);
     }
-#pragma GCC unroll 8
-    for (int64_t k = 0; k < kBlock; ++k) visit();
+    found += kSetBits.count[byte];
   }
-  while (found < total) visit();
 }
 
 }  // namespace

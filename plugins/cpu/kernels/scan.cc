@@ -18,6 +18,18 @@ namespace {
 // Lines that lie side by side advance together, to use whole cache lines.
 constexpr int64_t kLinesAtOnce = 64;
 
+// Goes on from the first element of a single line, whose total stays in a
+// register.
+template <typename Combine, typename T, typename Wide>
+void ScanLine(T* out, int64_t out_stride, const T* in, int64_t in_stride,
+              int64_t length, Wide total) {
+#pragma GCC unroll 4
+  for (int64_t i = 1; i < length; ++i) {
+    total = Combine()(total, Wide(in[i * in_stride]));
+    out[i * out_stride] = static_cast<T>(total);
+  }
+}
+
 // Totals are kept in Wide, so that long lines of float32 stay accurate.
 template <typename T, typename Wide, typename Combine, int kIdentity>
 void Scan(const Launch& launch, const TpCall& call) {
@@ -45,12 +57,8 @@ void Scan(const Launch& launch, const TpCall& call) {
         totals[j] = *out[j] = *in[j];
       }
       if (count == 1 && from.length > 0) {
-        // The total of a single line stays in a register.
-        Wide total = totals[0];
-        for (int64_t i = 1; i < from.length; ++i) {
-          total = Combine()(total, Wide(in[0][i * from.stride]));
-          out[0][i * to.stride] = static_cast<T>(total);
-        }
+        ScanLine<Combine>(out[0], to.stride, in[0], from.stride, from.length,
+                          totals[0]);
         continue;
       }
       for (int64_t i = 1; i < from.length; ++i) {

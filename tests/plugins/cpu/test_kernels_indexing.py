@@ -90,6 +90,10 @@ def test_flatnonzero(cpu, rng):
     for shape in [(), (0,), *SHAPES]:
         for x in [sample(rng, shape, np.dtype(bool)), np.zeros(shape, bool), np.ones(shape, bool)]:
             assert_same(call(cpu, "flatnonzero", x), np.flatnonzero(x), shape)
+    for length in [*range(1, 20), 4095, 4096, 4097, 9001]:
+        for share in (0.01, 0.5, 0.99):
+            raw = rng.integers(1, 256, length, np.uint8) * (rng.random(length) < share)
+            assert_same(call(cpu, "flatnonzero", raw.view(bool)), np.flatnonzero(raw), length)
 
 
 @for_each_size
