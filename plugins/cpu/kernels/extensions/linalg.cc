@@ -35,6 +35,16 @@ constexpr int64_t kLeastShared = int64_t{512} * 512;
 constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
 constexpr const char* kNoConvergence = "kept LAPACK from converging";
 
+// As std::any_of, but with no early exit, so that it is vectorised.
+template <typename T, typename Test>
+bool AnyOf(std::span<T> elements, const Test& test) {
+  double found = 0;  // SSE2 cannot select integers by a test of doubles.
+#pragma omp simd reduction(+ : found)
+  for (size_t i = 0; i < elements.size(); ++i)
+    found += test(elements[i]) ? 1.0 : 0.0;
+  return found > 0;
+}
+
 // A column-major matrix in temporary memory.
 template <typename T>
 class Dense {
@@ -51,8 +61,7 @@ class Dense {
   }
 
   bool IsFinite() const {
-    return std::ranges::all_of(elements(),
-                               [](T x) { return std::isfinite(std::abs(x)); });
+    return !AnyOf(elements(), [](T x) { return !std::isfinite(std::abs(x)); });
   }
   void ClearAboveDiagonal() const {
     for (int64_t j = 1; j < columns_; ++j) std::fill_n(&(*this)(0, j), j, T());
@@ -95,14 +104,14 @@ struct Problem {
       : launch(launch),
         call(call),
         batch(BatchOf(call)),
-        x(launch.loops, *call.inputs[0], batch, 2) {
+        x(launch, *call.inputs[0], batch, 2) {
     CheckSize(ShapeOf(*call.inputs[0]).last(2), most_elements);
     results.reserve(call.num_results);
     for (TpTensor* slot : std::span(call.results, call.num_results)) {
       const Ints item = ShapeOf(*slot).subspan(batch.size());
       CheckSize(item, kMostElements);
       launch.Allocate(*slot);
-      results.emplace_back(launch.loops, *slot, batch, item.size());
+      results.emplace_back(launch, *slot, batch, item.size());
     }
   }
 
@@ -154,7 +163,7 @@ int FactorLu(const Problem& p, int64_t i, const Dense<T>& lu,
   if (n == 0) return 0;
   p.x.Read(i, lu.data());
   // A search for the pivot may pass a NaN over, and so lose it.
-  if (std::ranges::any_of(lu.elements(), [](T x) {
+  if (AnyOf(lu.elements(), [](T x) {
         return std::isnan(std::real(x)) || std::isnan(std::imag(x));
       })) {
     std::ranges::fill(lu.elements(), kNan);
@@ -168,7 +177,7 @@ template <typename T>
 void Solve(const Problem& p) {
   static constinit auto getrs = TP_LAPACK(T, dgetrs_work, zgetrs_work);
   const TpTensor& x2 = *p.call.inputs[1];
-  const Stack sides(p.launch.loops, x2, p.batch, std::min(x2.rank, 2));
+  const Stack sides(p.launch, x2, p.batch, std::min(x2.rank, 2));
   const int64_t n = p.x.rows();
   const Dense<T> lu(p.launch, n, n);
   const Dense<T> b(p.launch, n, sides.columns());

@@ -1,8 +1,9 @@
 #include "plugins/cpu/kernels/extensions/stack.h"
 
 #include <algorithm>
-#include <cstring>
 #include <limits>
+
+#include "plugins/cpu/kernels/copy.h"
 
 namespace tp::cpu {
 namespace {
@@ -15,21 +16,43 @@ View OriginsOf(TpTensor tensor, Ints batch, int rank) {
   return {tensor, batch};
 }
 
-// Returns where the converted elements are, which is `in` or one of the tiles.
-const void* Convert(const std::array<MapLoop, 2>& steps, const void* in,
-                    int64_t count, std::array<Tile, 2>& tiles) {
-  for (size_t i = 0; i < steps.size(); ++i) {
-    if (steps[i] == nullptr) continue;
-    steps[i](tiles[i].data(), &in, count);
-    in = tiles[i].data();
+// Temporary memory that takes no allocation for a small matrix.
+class Room {
+ public:
+  Room(const Launch& launch, int64_t count, int64_t size)
+      : scratch_(launch.allocator, count > kRun ? count : 0, size) {}
+
+  std::byte* data() {
+    return scratch_.data() != nullptr ? scratch_.data() : tile_.data();
   }
-  return in;
+
+ private:
+  Tile tile_;
+  Scratch scratch_;
+};
+
+// Converts dense elements of `in_size` bytes to ones of `out_size`.
+void Convert(const std::array<MapLoop, 2>& steps, std::byte* out,
+             int64_t out_size, const std::byte* in, int64_t in_size,
+             int64_t count) {
+  const auto [first, second] = steps;
+  Tile tile;
+  for (int64_t done = 0; done < count; done += kRun) {
+    const int64_t run = std::min(kRun, count - done);
+    const void* from = in + done * in_size;
+    if (first != nullptr && second != nullptr) {
+      first(tile.data(), &from, run);
+      from = tile.data();
+    }
+    (second != nullptr ? second : first)(out + done * out_size, &from, run);
+  }
 }
 
 }  // namespace
 
-Stack::Stack(const Loops& loops, const TpTensor& tensor, Ints batch, int rank)
-    : origins_(OriginsOf(tensor, batch, rank)) {
+Stack::Stack(const Launch& launch, const TpTensor& tensor, Ints batch, int rank)
+    : launch_(launch), origins_(OriginsOf(tensor, batch, rank)) {
+  const Loops& loops = launch.loops;
   if (rank >= 1) {
     rows_ = tensor.shape[tensor.rank - rank];
     row_stride_ = tensor.strides[tensor.rank - rank];
@@ -60,37 +83,37 @@ View Stack::Item(int64_t i) const {
 
 void Stack::Read(int64_t i, void* out) const {
   const View item = Item(i);
-  Tile narrow;
-  std::array<Tile, 2> tiles;
-  for (int64_t done = 0; done < item.count(); done += kRun) {
-    const int64_t count = std::min(kRun, item.count() - done);
-    item.Gather(done, count, narrow.data());
-    std::memcpy(static_cast<std::byte*>(out) + done * wide_size_,
-                Convert(widen_, narrow.data(), count, tiles),
-                count * wide_size_);
-  }
+  auto* wide = static_cast<std::byte*>(out);
+  if (item.size() == wide_size_) return Copy(launch_, item, wide);
+  Room narrow(launch_, item.count(), item.size());
+  Copy(launch_, item, narrow.data());
+  Convert(widen_, wide, wide_size_, narrow.data(), item.size(), item.count());
 }
 
 void Stack::Write(int64_t i, const void* in) const {
-  const View item = Item(i);
-  std::array<Tile, 2> tiles;
-  for (int64_t done = 0; done < item.count(); done += kRun) {
-    const int64_t count = std::min(kRun, item.count() - done);
-    const void* narrow =
-        Convert(narrow_, static_cast<const std::byte*>(in) + done * wide_size_,
-                count, tiles);
-    item.Scatter(done, count, static_cast<const std::byte*>(narrow));
+  const int64_t count = rows_ * columns_;
+  if (count == 0) return;
+  const int64_t size = origins_.size();
+  Room narrow(launch_, size == wide_size_ ? 0 : count, size);
+  const auto* from = static_cast<const std::byte*>(in);
+  if (size != wide_size_) {
+    std::byte* to = columns_ == 1 ? origins_.Address(i) : narrow.data();
+    Convert(narrow_, to, size, from, wide_size_, count);
+    if (columns_ == 1) return;
+    from = narrow.data();
   }
+  View by_rows(const_cast<std::byte*>(from), size);
+  by_rows.Append(rows_, 1);
+  by_rows.Append(columns_, rows_);
+  Copy(launch_, by_rows, origins_.Address(i));
 }
 
 void Stack::WriteNan(int64_t i) const {
-  constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
-  const std::array<double, 2> wide = {kNan, kNan};
-  std::array<Tile, 2> tiles;
-  const auto* nan =
-      static_cast<const std::byte*>(Convert(narrow_, wide.data(), 1, tiles));
-  const View item = Item(i);
-  for (int64_t j = 0; j < item.count(); ++j) item.Scatter(j, 1, nan);
+  const int64_t count = rows_ * columns_;
+  const Scratch nans(launch_.allocator, count, wide_size_);
+  std::fill_n(nans.data<double>(), count * wide_size_ / sizeof(double),
+              std::numeric_limits<double>::quiet_NaN());
+  Write(i, nans.data());
 }
 
 }  // namespace tp::cpu

@@ -17,7 +17,7 @@ namespace tp::cpu {
 // double, or std::complex<double> if its dtype is complex.
 class Stack {
  public:
-  Stack(const Loops& loops, const TpTensor& tensor, Ints batch, int rank);
+  Stack(const Launch& launch, const TpTensor& tensor, Ints batch, int rank);
 
   int64_t count() const { return origins_.count(); }
   bool repeats_one() const { return origins_.is_constant(); }
@@ -25,6 +25,8 @@ class Stack {
   int64_t columns() const { return columns_; }
 
   void Read(int64_t i, void* out) const;
+  // These two are for a result, whose matrices are dense and in row-major
+  // order.
   void Write(int64_t i, const void* in) const;
   void WriteNan(int64_t i) const;
 
@@ -35,6 +37,7 @@ class Stack {
 
   View Item(int64_t i) const;
 
+  const Launch& launch_;
   View origins_;
   int64_t rows_ = 1;
   int64_t columns_ = 1;
