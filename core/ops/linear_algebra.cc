@@ -145,15 +145,24 @@ Status VecdotShape(Call& call) {
 // Whether vecdot has so many terms that the host should not store them. Where
 // nothing is broadcast and the vectors are not rows, matmul would be slower.
 bool SuitsMatmul(const Call& call) {
-  constexpr double kMostTerms = 1 << 17;
   if (!call.device->is_host()) return false;
-  const Ints dims = call.input(0).dims();
-  const int64_t rank = std::ssize(dims);
-  const int64_t axis = (call.attrs[0].i + rank) % rank;
-  return static_cast<double>(dims[axis]) *
-                 static_cast<double>(Product(call.shape())) >
-             kMostTerms &&
-         (axis == rank - 1 || !std::ranges::equal(dims, call.input(1).dims()));
+  const auto axis_of = [&](const Tensor& x) {
+    return (call.attrs[0].i + x.rank) % x.rank;
+  };
+  const auto has_rows = [&](const Tensor& x) {
+    return axis_of(x) == x.rank - 1 && x.strides[x.rank - 1] == 1;
+  };
+  const Tensor& a = call.input(0);
+  const Tensor& b = call.input(1);
+  const bool rows = has_rows(a) && has_rows(b);
+  const int64_t length = a.shape[axis_of(a)];
+  // Long rows of floats repay the calls around the product sooner.
+  const bool repays =
+      rows && length >= 64 && CategoryOf(call.dtype()) == kFloats;
+  const double terms =
+      static_cast<double>(length) * static_cast<double>(Product(call.shape()));
+  return terms > (repays ? 1 << 14 : 1 << 17) &&
+         (rows || !std::ranges::equal(a.dims(), b.dims()));
 }
 
 // A row times a column for each result.

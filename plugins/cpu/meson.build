@@ -37,6 +37,7 @@ unity_recipes += {
       'kernels/conv.cc',
       'kernels/copy.cc',
       'kernels/creation.cc',
+      'kernels/dots.cc',
       'kernels/elementwise.cc',
       'kernels/extensions/lapack.cc',
       'kernels/extensions/linalg.cc',
@@ -109,6 +110,7 @@ plugin_recipes += {
     'sources': files(
       'kernels/extensions/fft.cc',
       'plugin.cc',
+      'simd/vector/dots.cc',
       'simd/vector/folds.cc',
       'simd/vector/gemm.cc',
       'simd/vector/halves.cc',

@@ -177,6 +177,7 @@ void Matmul(const Launch& launch, const Product& product, const TpCall& call) {
 }  // namespace
 
 void MultiplyPlain(const Launch& launch, const ProductCall& call) {
+  if (MultiplyDots(launch, call)) return;
   const StagedInput left(launch, *call.factors[0]);
   const GemmLoops& loops = *launch.loops.gemm.Find("matmul", left->dtype);
   if (call.packed != nullptr) {

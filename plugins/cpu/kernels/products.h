@@ -78,6 +78,10 @@ using MultiplyPart = std::function<void(int64_t i, int64_t row, int64_t column,
 void ShareParts(const Launch& launch, const Products& p, Preference best,
                 const MultiplyPart& multiply);
 
+// Computes a call in which each product is a dense row times a dense column.
+// Returns false, having written nothing, for any other, or if they are short.
+bool MultiplyDots(const Launch& launch, const ProductCall& call);
+
 // Multiplies aligned operands of `dtype` by the loops of simd/word_loops.h.
 // Returns false, having written nothing, if there are none, or if `b` is dense
 // on neither side.

@@ -37,6 +37,12 @@ using FoldLoop = void (*)(void* out, const void* in, int64_t count);
 using FoldRowsLoop = void (*)(void* out, const std::byte* in, int64_t stride,
                               int64_t rows, int64_t count);
 
+// Sets *out to the sum of a[i] b[i], in the compute dtype. `count` is at least
+// kMinDotLength.
+using DotLoop = void (*)(void* out, const void* a, const void* b,
+                         int64_t count);
+inline constexpr int64_t kMinDotLength = 32;
+
 // How many inputs the loops of Loops::merge take.
 inline constexpr int64_t kMergeInputs = 8;
 
@@ -164,6 +170,7 @@ struct Loops {
   LoopTable<FoldRowsLoop> fold_rows;
   LoopTable<MapLoop> merge;  // Combines kMergeInputs inputs, as `map` does two.
   LoopTable<TrackLoop> track;
+  LoopTable<DotLoop> dot;
   LoopTable<NormLoops> norm;
   LoopTable<AttentionLoops> attention;
   LoopTable<const IntegerLoops*> integers;

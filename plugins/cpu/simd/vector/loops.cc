@@ -417,6 +417,7 @@ void SetCasts(Loops& loops) {
 }  // namespace
 
 // In the other files of this folder.
+void InstallDots(Loops& loops);
 void InstallFolds(Loops& loops);
 void InstallFunctions(Loops& loops);
 void InstallIntegers(Loops& loops);
@@ -437,6 +438,7 @@ void Install(Loops& loops) {
   SetForSize<uint32_t>(loops);
   SetForSize<uint64_t>(loops);
   loops.stream = StreamBytes;
+  InstallDots(loops);
   InstallFolds(loops);
   InstallFunctions(loops);
   InstallIntegers(loops);
