@@ -33,6 +33,14 @@ struct Lines {
     return line;
   }
 
+  // These two copy `count` lines, from line `first` on, to and from the columns
+  // of a panel, whose rows are `pitch` bytes apart. The second needs lines that
+  // are dense or side by side, as those of a result are.
+  void ToPanel(const Loops& loops, int64_t first, int64_t count,
+               std::byte* panel, int64_t pitch) const;
+  void FromPanel(const Loops& loops, int64_t first, int64_t count,
+                 const std::byte* panel, int64_t pitch) const;
+
   // Whether to work on many lines at once rather than one at a time: they are
   // short, or lie side by side.
   bool prefers_batches() const {

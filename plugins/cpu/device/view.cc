@@ -108,9 +108,9 @@ void Transpose(const Loops& loops, std::byte* out, int64_t out_stride,
   if (const auto loop = loops.transpose[std::countr_zero<uint64_t>(size)]) {
     return loop(out, out_stride, in, in_stride, rows, columns);
   }
-  for (int64_t j = 0; j < columns; ++j) {
-    CopyRun(out + j * out_stride, size, in + j * size, in_stride, rows, size);
-  }
+  // NOLINTNEXTLINE(readability-suspicious-call-argument): it transposes.
+  CopyPlane({out, out_stride, size}, {in, size, in_stride}, columns, rows,
+            size);
 }
 
 void CopyToRows(const Loops& loops, std::byte* out, int64_t out_stride,

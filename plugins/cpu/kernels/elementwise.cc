@@ -1,4 +1,4 @@
-// Unary and binary ops, where, astype, arange and linspace.
+// Unary and binary ops, where and astype.
 
 #include <algorithm>
 #include <array>
@@ -8,7 +8,6 @@
 #include <span>
 #include <string>
 #include <string_view>
-#include <utility>
 
 #include "hwy/cache_control.h"
 #include "plugins/cpu/device/view.h"
@@ -137,7 +136,12 @@ class Pipeline {
     loop_(block->data, in.data(), count);
   }
 
-  // Runs `loop` and `narrow` on at most tile_length() elements.
+  MapStages stages() const { return {widen_, loop_, narrow_, wide_}; }
+
+ private:
+  using Views = std::array<View, kMaxInputs>;
+
+  // Runs `loop` and `narrow` on at most tile_length_ elements.
   void RunTile(std::byte* out, const void* const* in, int64_t count) const {
     if (narrow_ == nullptr) return loop_(out, in, count);
     Tile tile;
@@ -145,12 +149,6 @@ class Pipeline {
     loop_(tile.data(), in, count);
     narrow_(out, &wide, count);
   }
-
-  int64_t tile_length() const { return tile_length_; }
-  MapStages stages() const { return {widen_, loop_, narrow_, wide_}; }
-
- private:
-  using Views = std::array<View, kMaxInputs>;
 
   [[gnu::noinline]] void Run(const Launch& launch, const TpCall& call,
                              int64_t count) const {
@@ -320,68 +318,6 @@ Pipeline Conversion(const Loops& loops, DLDataType from, DLDataType to) {
   return {widen, second != nullptr ? first : nullptr, second, widest, via};
 }
 
-// Computes start + i * step in T, which wraps if it is an integer.
-template <typename T>
-void Count(const Launch& launch, const Pipeline& convert, T start, T step,
-           TpTensor& result) {
-  std::byte* out = launch.Allocate(result);
-  launch.For(result.shape[0], kGrain, [&](int64_t begin, int64_t end) {
-    std::array<T, kTileBytes / sizeof(T)> values;
-    const void* in = values.data();
-    for (; begin < end; begin += convert.tile_length()) {
-      const int64_t count = std::min(convert.tile_length(), end - begin);
-      // Every instruction set converts vectors of int32, and few those of
-      // int64.
-      const auto first = static_cast<T>(begin);
-#pragma omp simd
-      for (int32_t i = 0; i < static_cast<int32_t>(count); ++i) {
-        values[i] = start + (first + static_cast<T>(i)) * step;
-      }
-      convert.RunTile(out + begin * SizeOf(result.dtype), &in, count);
-    }
-  });
-}
-
-Kernel Arange(const KernelQuery& query) {
-  const Loops& loops = query.loops;
-  const Pipeline whole = Conversion(loops, kDtypeOf<int64_t>, query.result);
-  const Pipeline small = Conversion(loops, kDtypeOf<int32_t>, query.result);
-  const Pipeline real = Conversion(loops, kDtypeOf<double>, query.result);
-  if (!whole || !small || !real) return nullptr;
-  return [=](const Launch& launch, const TpCall& call) {
-    const TpAttr& start = call.attrs[0];
-    const TpAttr& step = call.attrs[2];
-    if (start.kind == TP_INT && std::in_range<int32_t>(start.i) &&
-        std::in_range<int32_t>(call.attrs[1].i)) {
-      Count<uint32_t>(launch, small, start.i, step.i, *call.results[0]);
-    } else if (start.kind == TP_INT) {
-      Count<uint64_t>(launch, whole, start.i, step.i, *call.results[0]);
-    } else {
-      Count<double>(launch, real, start.f, step.f, *call.results[0]);
-    }
-  };
-}
-
-// Integers are rounded down, which is left to the decomposition.
-Kernel Linspace(const KernelQuery& query) {
-  const Pipeline real = Conversion(query.loops, kDtypeOf<double>, query.result);
-  if (!real || query.result.code == kDLInt || query.result.code == kDLUInt) {
-    return nullptr;
-  }
-  return [=](const Launch& launch, const TpCall& call) {
-    const double start = call.attrs[0].f;
-    const double stop = call.attrs[1].f;
-    const int64_t steps = call.attrs[2].i - call.attrs[4].i;
-    TpTensor& result = *call.results[0];
-    Count(launch, real, start,
-          (stop - start) / static_cast<double>(std::max<int64_t>(steps, 1)),
-          result);
-    if (call.attrs[4].i == 0 || steps < 1) return;
-    const void* in = &stop;
-    real.RunTile(DataOf(result) + steps * SizeOf(result.dtype), &in, 1);
-  };
-}
-
 Kernel Gelu(const KernelQuery& query) {
   const Pipeline exact = Arithmetic(query, "nn.gelu");
   const Pipeline approximate = Arithmetic(query, "nn.gelu approximate");
@@ -435,8 +371,6 @@ MapStages FindMapStages(const KernelQuery& query, const TpAttr* attrs) {
 }
 
 Kernel FindElementwise(const KernelQuery& query) {
-  if (query.op == "arange") return Arange(query);
-  if (query.op == "linspace") return Linspace(query);
   if (query.op == "clip") return Clip(query);
   if (query.op == "nn.gelu") return Gelu(query);
   // Programs keep the casts of such an op apart, to fuse them with others.

@@ -10,8 +10,9 @@ Kernel FindKernel(const KernelQuery& query) {
   if (query.op.starts_with("random.")) return FindRandom(query);
   for (const auto find :
        {FindAlongAxis, FindAttention, FindConv, FindCopy, FindIndexing,
-        FindMatmul, FindNn, FindPad, FindPool, FindReduction, FindScan,
-        FindSearch, FindSorting, FindTriangular, FindElementwise}) {
+        FindLookup, FindMatmul, FindNn, FindPad, FindPool, FindRange,
+        FindReduction, FindScan, FindSearch, FindSorting, FindTriangular,
+        FindElementwise}) {
     if (Kernel kernel = find(query)) return kernel;
   }
   return nullptr;

@@ -1,90 +1,26 @@
-// sort, argsort, top_k and searchsorted.
-//
-// They compare unsigned keys that have the elements' order, so that one sort
-// serves all real dtypes. NaN is greatest, and the two zeros are equal.
-
-#include <hwy/contrib/sort/vqsort.h>
+// sort, argsort and top_k.
 
 #include <algorithm>
-#include <array>
 #include <bit>
 #include <cmath>
-#include <complex>
 #include <cstdint>
 #include <cstring>
-#include <limits>
+#include <ranges>
 #include <span>
 #include <string_view>
 #include <type_traits>
-#include <utility>
 
 #include "plugins/cpu/device/lines.h"
-#include "plugins/cpu/device/staging.h"
 #include "plugins/cpu/kernels/kernel.h"
+#include "plugins/cpu/kernels/order.h"
 #include "plugins/cpu/simd/arithmetic.h"
 #include "plugins/cpu/simd/loops.h"
 
 namespace tp::cpu {
 namespace {
 
-// How many cheap elements cost as much as placing one in the order.
-constexpr int64_t kComparisons = 32;
-
-// Below this many elements, starting the vector sort costs more than it saves.
-constexpr size_t kFew = 32;
 // Up to this many positions are found by insertion.
 constexpr int64_t kFewest = 16;
-
-template <typename T>
-using ShortKey = std::conditional_t<sizeof(T) == 8, uint64_t, uint32_t>;
-template <typename T>
-constexpr ShortKey<T> kSignBit = ~(~ShortKey<T>{0} >> 1);
-
-template <typename T>
-ShortKey<T> KeyOf(T x) {
-  using Key = ShortKey<T>;
-  if constexpr (std::is_floating_point_v<T>) {
-    // In integers and without a branch, so that loops over it are vectorised.
-    const auto bits = std::bit_cast<Key>(x);
-    const Key size = bits & ~kSignBit<T>;
-    const Key sign = -(bits >> (8 * sizeof(Key) - 1));
-    const Key nan =
-        -Key{size > std::bit_cast<Key>(std::numeric_limits<T>::infinity())};
-    return (kSignBit<T> + ((size ^ sign) - sign)) | nan;
-  } else {
-    return static_cast<Key>(x) ^ (std::is_signed_v<T> ? kSignBit<T> : 0);
-  }
-}
-
-// The inverse of KeyOf, for all but NaN and -0.
-template <typename T>
-T ValueOf(ShortKey<T> key) {
-  if constexpr (std::is_floating_point_v<T>) {
-    return std::bit_cast<T>(key < kSignBit<T> ? -key : key ^ kSignBit<T>);
-  } else {
-    return static_cast<T>(key ^ (std::is_signed_v<T> ? kSignBit<T> : 0));
-  }
-}
-
-struct LongKey {
-  auto operator<=>(const LongKey&) const = default;
-  LongKey operator~() const { return {~first, ~second, ~third}; }
-
-  uint64_t first;
-  uint64_t second;
-  uint64_t third;
-};
-
-LongKey KeyOf(Int128 x) {
-  return {0, KeyOf(static_cast<int64_t>(x >> 64)), static_cast<uint64_t>(x)};
-}
-
-// NumPy's order: by the real part and then the imaginary, with NaNs last.
-template <typename T>
-LongKey KeyOf(std::complex<T> z) {
-  const uint64_t nans = 2 * std::isnan(z.real()) + std::isnan(z.imag());
-  return {nans, KeyOf(z.real()), KeyOf(z.imag())};
-}
 
 // The index breaks ties, which makes any sort stable. With a short key it is
 // laid out as one integer.
@@ -104,50 +40,45 @@ class LineSorter {
   // Only the first `wanted` positions of a line will be asked for.
   LineSorter(const Launch& launch, int64_t length, int64_t wanted,
              int64_t entry_size, bool descending)
-      : room_(launch.allocator, RoomFor(wanted, length), entry_size),
+      : sorter_(launch),
+        room_(launch.allocator, RoomFor(wanted, length), entry_size),
         length_(length),
-        descending_(descending),
-        // Only `simd=none` has no stream loop, and it must use no vector code.
-        scalar_(launch.loops.stream == nullptr) {}
+        descending_(descending) {}
 
   // Sorts the keys alone, which is much faster. It does nothing and returns
   // false if they do not tell all the elements apart.
   template <typename T>
-  bool SortValues(T* out, int64_t out_stride, const void* in,
-                  int64_t in_stride) const {
+  bool SortValues(T* out, int64_t out_stride, const void* in) const {
     const std::span keys(room_.data<ShortKey<T>>(), length_);
     const ShortKey<T> flip = descending_ ? -1 : 0;
     int lossy = 0;
     for (int64_t i = 0; i < std::ssize(keys); ++i) {
-      const T x = Element<T>(in, i * in_stride);
+      const T x = Element<T>(in, i);
       keys[i] = KeyOf(x) ^ flip;
       if constexpr (std::is_floating_point_v<T>) {
         lossy |= std::isnan(x);
-        lossy |= std::bit_cast<ShortKey<T>>(x) == kSignBit<T>;
+        lossy |= std::bit_cast<ShortKey<T>>(x) == kTopBit<T>;
       }
     }
     if (lossy != 0) return false;
-    Sort(keys);
+    sorter_.Sort(keys);
     for (int64_t i = 0; i < std::ssize(keys); ++i) {
       out[i * out_stride] = ValueOf<T>(keys[i] ^ flip);
     }
     return true;
   }
 
-  // Calls place(i, index) if element `index` belongs at position i, for the
-  // first `wanted` positions.
-  template <typename T, typename Key, typename Index, typename Place>
-  void SortIndices(const void* in, int64_t stride, int64_t wanted,
-                   const Place& place) const {
+  // Returns the entries that belong at the first `wanted` positions.
+  template <typename T, typename Key, typename Index>
+  const Entry<Key, Index>* SortIndices(const void* in, int64_t wanted) const {
     auto* entries = room_.data<Entry<Key, Index>>();
     const auto key_at = [&](int64_t i) {
-      const Key key = KeyOf(Element<T>(in, i * stride));
+      const Key key = KeyOf(Element<T>(in, i));
       return descending_ ? ~key : key;
     };
     if (wanted <= kFewest) {
       KeepFirst(entries, wanted, key_at);
-      for (int64_t i = 0; i < wanted; ++i) place(i, entries[i].index);
-      return;
+      return entries;
     }
     const int64_t most = RoomFor(wanted, length_);
     int64_t i = 0;
@@ -163,8 +94,8 @@ class LineSorter {
         if (key < bar) entries[count++] = {static_cast<Index>(i), key};
       }
     }
-    Sort(std::span(entries, count));
-    for (i = 0; i < wanted; ++i) place(i, entries[i].index);
+    sorter_.Sort(std::span(entries, count));
+    return entries;
   }
 
  private:
@@ -191,22 +122,10 @@ class LineSorter {
     }
   }
 
-  template <typename Item>
-  void Sort(std::span<Item> items) const {
-    using Integer =
-        std::conditional_t<sizeof(Item) == 16, hwy::uint128_t, ShortKey<Item>>;
-    if (sizeof(Item) != sizeof(Integer) || items.size() < kFew || scalar_) {
-      return std::sort(items.begin(), items.end());
-    }
-    vector_sort_(reinterpret_cast<Integer*>(items.data()), items.size(),
-                 hwy::SortAscending());
-  }
-
-  hwy::Sorter vector_sort_;
+  KeySorter sorter_;
   Scratch room_;
   int64_t length_;
   bool descending_;
-  bool scalar_;
 };
 
 // What sort, argsort or top_k asks for. Either result may be null.
@@ -225,128 +144,212 @@ struct Ordering {
   bool descending;
 };
 
-// For elements whose compute dtype is T.
+// Any of them may be null.
+struct OrderingLoops {
+  MapLoop widen;
+  SortLoops values;
+  SortLoops entries;
+};
+
+// One call, on elements whose compute dtype is T. Its results have elements.
 template <typename T, typename Key = decltype(KeyOf(T()))>
-void Sort(const Launch& launch, const TpCall& call, const Ordering& order) {
-  using Index = std::conditional_t<sizeof(Key) == 4, uint32_t, uint64_t>;
-  const TpTensor& x = *call.inputs[0];
-  if constexpr (sizeof(Key) == 4) {
-    if (x.shape[order.axis] > UINT32_MAX) {
-      return Sort<T, uint64_t>(launch, call, order);
+class Sorting {
+ public:
+  Sorting(const Launch& launch, const TpCall& call, const Ordering& order,
+          const OrderingLoops& loops)
+      : launch_(launch),
+        order_(order),
+        loops_(loops),
+        from_(*call.inputs[0], order.axis),
+        values_(*call.results[0], order.axis),
+        indices_(*call.results[call.num_results - 1], order.axis),
+        in_place_(loops.widen == nullptr &&
+                  from_.Line(0).IsRun(0, from_.length)) {}
+
+  void Run() const {
+    if (Suits(loops_.values)) {
+      return ForEachPanel(loops_.values.lanes, from_.starts.size(),
+                          &Sorting::SortValues);
+    }
+    if constexpr (std::is_integral_v<Key>) {
+      if (Suits(loops_.entries) && 4 * values_.length > from_.length) {
+        return ForEachPanel(loops_.entries.lanes, sizeof(uint64_t),
+                            &Sorting::SortIndices);
+      }
+    }
+    launch_.For(from_.starts.count(),
+                GrainFor(from_.length + kComparisons * values_.length),
+                [&](int64_t line, int64_t end) { OneByOne(line, end); });
+  }
+
+ private:
+  // A panel of longer lines would leave the second-level cache, and one that is
+  // mostly empty costs as much as a full one.
+  bool Suits(const SortLoops& loops) const {
+    constexpr int64_t kLongest = 4096;
+    return loops.sort != nullptr && from_.length <= kLongest &&
+           2 * from_.starts.count() > loops.lanes;
+  }
+
+  // Calls sort(first, count, panel) for each group of lines. The panel has room
+  // for elements of `size` bytes, and its unused columns are zero.
+  void ForEachPanel(int64_t lanes, int64_t size,
+                    void (Sorting::*sort)(int64_t, int64_t, std::byte*)
+                        const) const {
+    const int64_t lines = from_.starts.count();
+    const auto body = [&](int64_t i, int64_t end) {
+      const Scratch panel(launch_.allocator, SortLoops::RowsFor(from_.length),
+                          lanes * size);
+      for (; i < end; ++i) {
+        const int64_t count = std::min(lanes, lines - i * lanes);
+        if (count < lanes)
+          std::memset(panel.data(), 0, from_.length * lanes * size);
+        (this->*sort)(i * lanes, count, panel.data());
+      }
+    };
+    launch_.For(DivideUp(lines, lanes), GrainFor(kComparisons * from_.length),
+                body);
+  }
+
+  void SortValues(int64_t first, int64_t count, std::byte* panel) const {
+    const int64_t pitch = loops_.values.lanes * from_.starts.size();
+    from_.ToPanel(launch_.loops, first, count, panel, pitch);
+    if (!loops_.values.sort(panel, from_.length, order_.descending)) {
+      return OneByOne(first, first + count);
+    }
+    values_.FromPanel(launch_.loops, first, count, panel, pitch);
+  }
+
+  // An entry of 64 bits holds a key, and below it the index. A key of 64 bits
+  // has to lose some: the last of a float, or the first of an integer. Those
+  // seldom matter, and a line whose keys come out of order is sorted again.
+  void SortIndices(int64_t first, int64_t count, std::byte* panel) const {
+    const int64_t lanes = loops_.entries.lanes;
+    const int64_t length = from_.length;
+    const int index_bits = std::bit_width<uint64_t>(length - 1);
+    const uint64_t index_mask = (uint64_t{1} << index_bits) - 1;
+    const Key flip = order_.descending ? -1 : 0;
+    const auto upper_bits = [=](uint64_t key) {
+      if constexpr (sizeof(Key) == 4) return key << index_bits;
+      if constexpr (std::is_floating_point_v<T>) return key & ~index_mask;
+      return key << index_bits ^ kTopBit<uint64_t>;
+    };
+    auto* entries = reinterpret_cast<uint64_t*>(panel);
+    const Scratch room(launch_.allocator, in_place_ ? 0 : count * length,
+                       sizeof(T));
+    const auto copy = [&](int64_t j) {
+      return room.data() + j * length * sizeof(T);
+    };
+    for (int64_t j = 0; j < count; ++j) {
+      const void* in = Dense(first + j, in_place_ ? nullptr : copy(j));
+      for (int64_t i = 0; i < length; ++i) {
+        entries[i * lanes + j] =
+            upper_bits(KeyOf(Element<T>(in, i)) ^ flip) | i;
+      }
+    }
+    loops_.entries.sort(panel, length, false);
+    for (int64_t j = 0; j < count; ++j) {
+      const auto index = [=](int64_t i) {
+        return entries[i * lanes + j] & index_mask;
+      };
+      const void* in = in_place_ ? from_.starts.Address(first + j) : copy(j);
+      const auto key = [=](int64_t i) {
+        return KeyOf(Element<T>(in, index(i))) ^ flip;
+      };
+      if (sizeof(Key) == 4 ||
+          std::ranges::is_sorted(std::views::iota(int64_t{0}, length), {},
+                                 key)) {
+        Write(first + j, index);
+      } else {
+        OneByOne(first + j, first + j + 1);
+      }
     }
   }
-  for (TpTensor* result : std::span(call.results, call.num_results)) {
-    if (launch.Allocate(*result) == nullptr) return;
-  }
-  const StagedInput staged(launch, x);
-  const Lines keys(*staged, order.axis);
-  const Lines from(x, order.axis);
-  const Lines values(*call.results[0], order.axis);
-  const Lines indices(*call.results[call.num_results - 1], order.axis);
-  const int64_t size = from.starts.size();
-  const auto sort = [&](int64_t line, int64_t end) {
-    const LineSorter sorter(launch, from.length, values.length,
-                            sizeof(Entry<Key, Index>), order.descending);
+
+  void OneByOne(int64_t line, int64_t end) const {
+    using Index = std::conditional_t<sizeof(Key) == 4, uint32_t, uint64_t>;
+    const LineSorter sorter(launch_, from_.length, values_.length,
+                            sizeof(Entry<Key, Index>), order_.descending);
+    const Scratch room(launch_.allocator, in_place_ ? 0 : from_.length,
+                       sizeof(T));
     for (; line < end; ++line) {
-      const std::byte* in = from.starts.Address(line);
-      std::byte* out = values.starts.Address(line);
-      auto* places = reinterpret_cast<int64_t*>(indices.starts.Address(line));
+      const void* in = Dense(line, room.data());
       if constexpr (std::is_arithmetic_v<T> && sizeof(T) <= 8) {
-        if (order.indices == nullptr && x.dtype == kDtypeOf<T> &&
-            sorter.SortValues(reinterpret_cast<T*>(out), values.stride,
-                              keys.starts.Address(line), keys.stride)) {
+        auto* out = reinterpret_cast<T*>(values_.starts.Address(line));
+        if (order_.indices == nullptr && loops_.widen == nullptr &&
+            sorter.SortValues(out, values_.stride, in)) {
           continue;
         }
       }
-      const auto place = [&](int64_t i, int64_t index) {
-        if (order.indices != nullptr) places[i * indices.stride] = index;
-        if (order.values != nullptr) {
-          std::memcpy(out + i * values.stride * size,
-                      in + index * from.stride * size, size);
-        }
-      };
-      sorter.SortIndices<T, Key, Index>(keys.starts.Address(line), keys.stride,
-                                        values.length, place);
+      const auto* entries =
+          sorter.SortIndices<T, Key, Index>(in, values_.length);
+      Write(line, [=](int64_t i) { return entries[i].index; });
     }
-  };
-  launch.For(from.starts.count(),
-             GrainFor(from.length + kComparisons * values.length), sort);
-}
-
-// Finds the places of wanted[begin, end). One search is a chain of dependent
-// loads, so several advance together.
-template <typename T>
-void Bisect(const Lines& sorted, const View& wanted, int64_t begin, int64_t end,
-            bool right, int64_t* out) {
-  constexpr int64_t kAtOnce = 8;
-  const std::byte* table = sorted.starts.data();
-  const int64_t stride = sorted.stride;
-  for (; begin < end; begin += kAtOnce) {
-    std::array<decltype(KeyOf(T())), kAtOnce> keys;
-    for (int64_t i = 0; i < kAtOnce; ++i) {
-      keys[i] =
-          KeyOf(Element<T>(wanted.Address(std::min(begin + i, end - 1)), 0));
-    }
-    std::array<int64_t, kAtOnce> low{};
-    // Written without a branch, since none could be predicted.
-    for (int64_t count = sorted.length; count > 0; count /= 2) {
-#pragma GCC unroll 8
-      for (int64_t i = 0; i < kAtOnce; ++i) {
-        const auto key =
-            KeyOf(Element<T>(table, (low[i] + count / 2) * stride));
-        const bool before = right ? key <= keys[i] : key < keys[i];
-        low[i] += before * (count - count / 2);
-      }
-    }
-    std::copy_n(low.begin(), std::min(kAtOnce, end - begin), out + begin);
-  }
-}
-
-struct SortedSearch {
-  void operator()(const Launch& launch, const TpCall& call) const {
-    if (call.inputs[2] != nullptr) throw Error(TP_DECLINED, "has a sorter");
-    auto* out = reinterpret_cast<int64_t*>(launch.Allocate(*call.results[0]));
-    const StagedInput x1(launch, *call.inputs[0]);
-    const StagedInput x2(launch, *call.inputs[1]);
-    const Lines sorted(*x1, 0);
-    const View wanted(*x2);
-    const bool right = std::string_view(call.attrs[0].string) == "right";
-    launch.For(wanted.count(), GrainFor(kComparisons),
-               [&](int64_t begin, int64_t end) {
-                 bisect(sorted, wanted, begin, end, right, out);
-               });
   }
 
-  decltype(&Bisect<float>) bisect;
+  // A line of the input as a run of T: where it lies, or else in `room`.
+  const void* Dense(int64_t line, std::byte* room) const {
+    if (in_place_) return from_.starts.Address(line);
+    return from_.Line(line).Read(0, from_.length, room, loops_.widen);
+  }
+
+  // Writes the results for a line whose element index(i) belongs at position i.
+  template <typename IndexAt>
+  void Write(int64_t line, IndexAt index) const {
+    const int64_t wanted = values_.length;
+    const int64_t stride = values_.stride;
+    if (order_.indices != nullptr) {
+      auto* out = reinterpret_cast<int64_t*>(indices_.starts.Address(line));
+      for (int64_t i = 0; i < wanted; ++i) out[i * stride] = index(i);
+    }
+    if (order_.values == nullptr) return;
+    const int64_t size = from_.starts.size();
+    const std::byte* in = from_.starts.Address(line);
+    std::byte* out = values_.starts.Address(line);
+    for (int64_t i = 0; i < wanted; ++i) {
+      std::memcpy(out + i * stride * size,
+                  in + static_cast<int64_t>(index(i)) * from_.stride * size,
+                  size);
+    }
+  }
+
+  const Launch& launch_;
+  const Ordering& order_;
+  const OrderingLoops& loops_;
+  Lines from_;
+  Lines values_;  // If there is one result, both are of that.
+  Lines indices_;
+  bool in_place_;  // Whether the input's lines are runs of T.
 };
 
 template <typename T>
-Kernel KernelOf(std::string_view op) {
-  if (op == "searchsorted") return SortedSearch{Bisect<T>};
-  return [op](const Launch& launch, const TpCall& call) {
-    Sort<T>(launch, call, Ordering(op, call));
-  };
-}
-
-template <typename... T>
-Kernel KernelAmong(std::string_view op, DLDataType dtype, Types<T...>) {
-  for (const auto& [known, make] :
-       {std::pair(kComplex64, &KernelOf<std::complex<float>>),
-        std::pair(kComplex128, &KernelOf<std::complex<double>>),
-        std::pair(kInt128, &KernelOf<Int128>),
-        std::pair(kDtypeOf<T>, &KernelOf<T>)...}) {
-    if (known == dtype) return make(op);
+void Sort(const Launch& launch, const TpCall& call, const Ordering& order,
+          const OrderingLoops& loops) {
+  for (TpTensor* result : std::span(call.results, call.num_results)) {
+    if (launch.Allocate(*result) == nullptr) return;
   }
-  return nullptr;
+  if constexpr (sizeof(KeyOf(T())) == 4) {
+    if (call.inputs[0]->shape[order.axis] > UINT32_MAX) {
+      return Sorting<T, uint64_t>(launch, call, order, loops).Run();
+    }
+  }
+  Sorting<T>(launch, call, order, loops).Run();
 }
 
 }  // namespace
 
 Kernel FindSorting(const KernelQuery& query) {
   const std::string_view op = query.op;
-  if (op != "sort" && op != "argsort" && op != "top_k" && op != "searchsorted")
-    return nullptr;
-  return KernelAmong(op, ComputeDtype(query.operands), kReals);
+  if (op != "sort" && op != "argsort" && op != "top_k") return nullptr;
+  const OrderingLoops loops = {
+      query.loops.Widen(query.operands),
+      query.loops.sort.Find(op, query.operands),
+      query.loops.sort.Find("sort", kDtypeOf<uint64_t>)};
+  return KernelForOrdered(query.operands, [&]<typename T>(T) -> Kernel {
+    return [op, loops](const Launch& launch, const TpCall& call) {
+      Sort<T>(launch, call, Ordering(op, call), loops);
+    };
+  });
 }
 
 }  // namespace tp::cpu

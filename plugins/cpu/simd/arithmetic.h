@@ -307,6 +307,24 @@ inline constexpr auto kCast = []<typename From>(From x) -> To {
   return static_cast<To>(x);
 };
 
+// The numbers start + i * step, from i = first on. Integers wrap.
+template <typename T>
+struct EvenSteps {
+  // The body of a MapLoop whose one input is an EvenSteps. It counts in int32,
+  // since few instruction sets convert vectors of int64.
+  [[gnu::always_inline]] static void Write(void* out, const void* const* in,
+                                           int32_t count) {
+    const auto [start, step, first] = *static_cast<const EvenSteps*>(in[0]);
+    for (int32_t i = 0; i < count; ++i) {
+      static_cast<T*>(out)[i] = start + (first + static_cast<T>(i)) * step;
+    }
+  }
+
+  T start;
+  T step;
+  T first;
+};
+
 // Applies F to element `i` of each input.
 template <auto& F, typename T>
 auto Apply(const void* first, const void* second, int64_t i) {

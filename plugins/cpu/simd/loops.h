@@ -5,7 +5,9 @@
 #ifndef TENSORPLUG_PLUGINS_CPU_SIMD_LOOPS_H_
 #define TENSORPLUG_PLUGINS_CPU_SIMD_LOOPS_H_
 
+#include <algorithm>
 #include <array>
+#include <bit>
 #include <cstddef>
 #include <cstdint>
 #include <string_view>
@@ -104,6 +106,20 @@ struct NormLoops {
                      bool centered);
 };
 
+// Sorts several lines at once, as the columns of a panel: a dense matrix whose
+// rows are aligned vectors.
+struct SortLoops {
+  // The rows that a panel needs room for.
+  static constexpr int64_t RowsFor(int64_t length) {
+    return std::bit_ceil<uint64_t>(std::max<int64_t>(length, 16));
+  }
+
+  int64_t lanes;  // The columns of a panel.
+  // Returns false, with the panel spoiled, if it holds a NaN or -0. Those equal
+  // elements with other bits, and this sort is not stable.
+  bool (*sort)(std::byte* panel, int64_t length, bool descending);
+};
+
 // Loops by name and dtype. Searched when a kernel is made, never as it runs.
 template <typename Loop>
 class LoopTable {
@@ -171,6 +187,7 @@ struct Loops {
   LoopTable<MapLoop> merge;  // Combines kMergeInputs inputs, as `map` does two.
   LoopTable<TrackLoop> track;
   LoopTable<DotLoop> dot;
+  LoopTable<SortLoops> sort;
   LoopTable<NormLoops> norm;
   LoopTable<AttentionLoops> attention;
   LoopTable<const IntegerLoops*> integers;

@@ -122,6 +122,21 @@ def test_arange(cpu):
     assert tp.arange(*extremes, device=cpu).tolist() == list(range(*extremes))
 
 
+def test_long_ranges(cpu):
+    """The longer is written past the caches."""
+    for dtype, count in [*((dtype, 40_001) for dtype in NUMBERS), (np.dtype(float), 2_100_001)]:
+        where = {"dtype": ours(dtype), "device": cpu}
+        assert_same(tp.arange(count, **where), np.arange(count).astype(dtype), dtype)
+        for endpoint in (True, False):
+            ends = (0 if dtype.kind == "u" else -100.5, 99.5, count)
+            exact = np.linspace(*ends, endpoint=endpoint)
+            found = np.asarray(tp.linspace(*ends, endpoint=endpoint, **where))
+            if dtype.name == "bfloat16":  # NumPy would round twice.
+                assert np.all(abs(found.astype(float) - exact) <= abs(exact) / 256)
+            else:
+                assert_same(found, np.linspace(*ends, endpoint=endpoint, dtype=dtype), dtype)
+
+
 def test_creation(cpu, rng):
     for dtype in REALS:
         where = {"dtype": ours(dtype), "device": cpu}

@@ -95,6 +95,16 @@ void SetClips(Loops& loops, Types<T...>) {
   (loops.map.Set("clip", kDtypeOf<T>, Clip<T>), ...);
 }
 
+template <typename T>
+void Count(void* out, const void* const* in, int64_t count) {
+  EvenSteps<T>::Write(out, in, count);
+}
+
+template <typename... T>
+void SetCounts(Loops& loops, Types<T...>) {
+  (loops.map.Set("count", kDtypeOf<T>, Count<T>), ...);
+}
+
 // F on bfloat16, widened and narrowed in registers. A 32-bit lane holds two
 // elements, so that neither has to change its lane.
 template <auto& F>
@@ -362,6 +372,7 @@ void SetArithmetic(Loops& loops) {
   SetMap<kMaximum>(loops, "maximum", kBools + kCommon);
   SetMap<kMinimum>(loops, "minimum", kBools + kCommon);
   SetClips(loops, kCommon);
+  SetCounts(loops, Types<uint32_t, uint64_t, double>());
   SetMap<kLess>(loops, "less", kCommon);
   SetMap<kLessEqual>(loops, "less_equal", kCommon);
   SetMap<kSign>(loops, "sign", kSigned);
@@ -425,6 +436,7 @@ void InstallNorms(Loops& loops);
 void InstallProducts(Loops& loops);
 void InstallQuantized(Loops& loops);
 void InstallRandom(Loops& loops);
+void InstallSorting(Loops& loops);
 void InstallWindows(Loops& loops);
 
 void Install(Loops& loops) {
@@ -446,6 +458,7 @@ void Install(Loops& loops) {
   InstallProducts(loops);
   InstallQuantized(loops);
   InstallRandom(loops);
+  InstallSorting(loops);
   InstallWindows(loops);
 }
 
