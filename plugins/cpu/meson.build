@@ -40,6 +40,7 @@ unity_recipes += {
       'kernels/creation.cc',
       'kernels/dots.cc',
       'kernels/elementwise.cc',
+      'kernels/extensions/fft.cc',
       'kernels/extensions/lapack.cc',
       'kernels/extensions/linalg.cc',
       'kernels/extensions/stack.cc',
@@ -109,12 +110,12 @@ lapack_recipe = {
 
 plugin_recipes += {
   'cpu': {
-    # Highway must see each vector file alone, and pocketfft is a large unit by itself.
+    # Highway must see each vector file alone.
     'sources': files(
-      'kernels/extensions/fft.cc',
       'plugin.cc',
       'simd/vector/dots.cc',
       'simd/vector/folds.cc',
+      'simd/vector/fourier.cc',
       'simd/vector/gemm.cc',
       'simd/vector/halves.cc',
       'simd/vector/integers.cc',

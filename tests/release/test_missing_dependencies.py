@@ -13,7 +13,7 @@ from machine import SYSTEM_PATH, Machine, hiding
 from paths import BUILD, ROOT
 
 PATH = f"{Path(sys.executable).parent}:{SYSTEM_PATH}"
-FFT = ROOT / "plugins" / "cpu" / "kernels" / "extensions" / "fft.cc"
+FFT = ROOT / "plugins" / "cpu" / "simd" / "vector" / "fourier.cc"
 PC_FILES = {
     "libabsl-dev": "absl_*.pc",
     "libfmt-dev": "fmt.pc",

@@ -66,6 +66,7 @@ using TransposeLoop = void (*)(std::byte* out, int64_t out_stride,
                                const std::byte* in, int64_t in_stride,
                                int64_t rows, int64_t columns);
 
+struct FourierLoops;  // In fourier_loops.h.
 struct GemmLoops;     // In gemm_loops.h.
 struct IntegerLoops;  // In unpacking_loops.h, as are the next two.
 struct HalfLoops;
@@ -188,6 +189,7 @@ struct Loops {
   LoopTable<TrackLoop> track;
   LoopTable<DotLoop> dot;
   LoopTable<SortLoops> sort;
+  LoopTable<const FourierLoops*> fourier;
   LoopTable<NormLoops> norm;
   LoopTable<AttentionLoops> attention;
   LoopTable<const IntegerLoops*> integers;

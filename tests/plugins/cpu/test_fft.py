@@ -1,10 +1,12 @@
 """Holds the fft extension against NumPy's."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 
 import tensorplug as tp
-from kernel_cases import FLOATS, sample
+from kernel_cases import FLOATS, call, on_every_cpu, sample
 
 REALS = [*FLOATS, np.dtype(np.int16)]
 COMPLEXES = [np.dtype(np.complex64), np.dtype(np.complex128)]
@@ -141,3 +143,31 @@ def test_norm_as_people_type_it():
 def test_refusals(function, error, cause):
     with pytest.raises(error, match=cause):
         function(tp.ones(4))
+
+
+@on_every_cpu
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("name", ["fft", "ifft", "rfft", "irfft"])
+def test_a_signal_gives_the_same_bits_alone_and_among_others(cpu, name, dtype, rng):
+    if name != "rfft":
+        dtype = np.result_type(dtype, np.complex64)
+    for n in (1, 2, 15, 64, 211):
+        for shape, axis in [((3, 64), 1), ((37, 64), 1), ((64, 21), 0), ((5, 64, 7), 1)]:
+            a = sample(rng, shape, dtype)
+            compare(name, a, cpu, axis=axis, n=n)
+            together = np.moveaxis(call(cpu, f"fft.{name}", a, axis=axis, n=n), axis, -1)
+            last = (-1,) * (a.ndim - 1)
+            alone = call(cpu, f"fft.{name}", np.moveaxis(a, axis, -1)[last], n=n)
+            assert np.array_equal(together[last], alone), (n, shape)
+
+
+def test_a_plan_is_reused_only_for_the_same_transform(rng):
+    a = rng.standard_normal((20, 12))
+
+    def transform_in_turn(_):
+        for rows, n, norm in [(1, 9, None), (1, 12, None), (1, 12, "ortho"), (20, 12, "ortho")]:
+            for _ in range(2):
+                compare("fft", a[:rows], "cpu", n=n, norm=norm)
+
+    with ThreadPoolExecutor(3) as pool:
+        list(pool.map(transform_in_turn, range(30)))

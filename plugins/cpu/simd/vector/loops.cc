@@ -256,6 +256,18 @@ void SetConvert(Loops& loops, std::string_view streamed) {
    ...);
 }
 
+// A cast from a float to the complex numbers with parts of that type.
+template <typename T>
+void CastToComplex(void* out, const void* const* in, int64_t count) {
+  const auto* from = static_cast<const T*>(in[0]);
+  auto* parts = static_cast<T*>(out);
+#pragma omp simd
+  for (int64_t i = 0; i < count; ++i) {
+    parts[2 * i] = from[i];
+    parts[2 * i + 1] = 0;
+  }
+}
+
 // Highway clamps better than the compiler does, which packs better.
 void CastToBytes(void* out, const void* const* in, int64_t count) {
   constexpr hn::ScalableTag<float> kTag;
@@ -416,6 +428,8 @@ void SetCasts(Loops& loops) {
   SetConvert<double, int32_t, float>(loops, "streamed float64");
   SetConvert<int32_t, float, double>(loops, "streamed int32");
   loops.map.Set(CastTo(kDtypeOf<uint8_t>), kFloat32, CastToBytes);
+  loops.map.Set(CastTo(kComplex64), kFloat32, CastToComplex<float>);
+  loops.map.Set(CastTo(kComplex128), kDtypeOf<double>, CastToComplex<double>);
   static constexpr auto kToOdd = [](auto x) { return RoundToOdd(x); };
   SetMap<kToOdd>(loops, "round to odd", Types<int32_t, double>());
   loops.map.Set("streamed float16", kFloat32, kStreamFloat16);
@@ -430,6 +444,7 @@ void SetCasts(Loops& loops) {
 // In the other files of this folder.
 void InstallDots(Loops& loops);
 void InstallFolds(Loops& loops);
+void InstallFourier(Loops& loops);
 void InstallFunctions(Loops& loops);
 void InstallIntegers(Loops& loops);
 void InstallNorms(Loops& loops);
@@ -452,6 +467,7 @@ void Install(Loops& loops) {
   loops.stream = StreamBytes;
   InstallDots(loops);
   InstallFolds(loops);
+  InstallFourier(loops);
   InstallFunctions(loops);
   InstallIntegers(loops);
   InstallNorms(loops);
