@@ -36,6 +36,18 @@ struct ThreadPool::Job {
     }
   }
 
+  // Asks at once for the cache lines that a worker would otherwise wait for in
+  // turn: its share, and the caller's variables, which follow on the stack and
+  // which the body is likely to refer to.
+  [[gnu::always_inline]] void Prefetch(int64_t first_share) const {
+    constexpr uintptr_t kBytes = 768;
+    __builtin_prefetch(&shares[first_share % shares.size()], 1);
+    for (uintptr_t at = 0; at < kBytes; at += 64) {
+      const uintptr_t address = reinterpret_cast<uintptr_t>(&body) + at;
+      __builtin_prefetch(reinterpret_cast<const void*>(address));
+    }
+  }
+
   void Work(int64_t first_share) noexcept {
     try {
       for (int64_t i = 0; i < num_shares; ++i) {
@@ -72,12 +84,13 @@ struct ThreadPool::Job {
   int64_t grain;
   int64_t threads;
   int64_t num_shares;
-  std::atomic<int> workers = 0;  // Those that may still touch this job.
   std::atomic<bool> failed = false;
   std::exception_ptr error = nullptr;
 };
 
-// One thread, and the mailbox through which callers claim it.
+// One thread, and the mailbox through which callers claim it and learn that it
+// has finished. A cache line can take 200 ns to reach another core, so a job
+// moves as few of them as it can.
 class alignas(64) ThreadPool::Worker {
  public:
   ~Worker() {
@@ -89,10 +102,12 @@ class alignas(64) ThreadPool::Worker {
   // Hands `job` to the worker if it is idle. The worker notifies `finished`,
   // which must be the same in every call, after each job.
   bool Offer(Job& job, int64_t first_share, Wakeup& finished) {
-    uintptr_t state = mailbox_.load(std::memory_order_relaxed);
-    if (state != kIdle && state != kUnstarted) return false;
-    if (!mailbox_.compare_exchange_strong(state, kBusy)) return false;
-    if (state == kUnstarted) {
+    uintptr_t state = kIdle;
+    if (!mailbox_.compare_exchange_strong(state, kClaimed)) {
+      if (state != kUnstarted ||
+          !mailbox_.compare_exchange_strong(state, kClaimed)) {
+        return false;
+      }
       try {
         thread_ = std::thread([this, &finished] { Serve(finished); });
       } catch (const std::exception&) {
@@ -100,25 +115,34 @@ class alignas(64) ThreadPool::Worker {
         return false;
       }
     }
-    ++job.workers;
     job_ = &job;
     first_share_ = first_share;
-    Post(reinterpret_cast<uintptr_t>(&job));
+    Post(OfferOf(job));
     return true;
   }
 
   // Takes `job` back if the worker was offered it and has not begun.
-  void Withdraw(Job& job) {
-    auto offer = reinterpret_cast<uintptr_t>(&job);
-    if (mailbox_.compare_exchange_strong(offer, kIdle)) --job.workers;
+  void Withdraw(const Job& job) {
+    uintptr_t offer = OfferOf(job);
+    if (mailbox_ == offer) mailbox_.compare_exchange_strong(offer, kIdle);
+  }
+
+  bool IsWorkingOn(const Job& job) const {
+    return mailbox_ == OfferOf(job) + kBegun;
   }
 
  private:
-  // Any greater value of the mailbox is the address of a job on offer.
+  // Any greater value of the mailbox is the address of a job on offer, to which
+  // the worker adds kBegun when it accepts.
   static constexpr uintptr_t kUnstarted = 0;
   static constexpr uintptr_t kIdle = 1;
-  static constexpr uintptr_t kBusy = 2;
+  static constexpr uintptr_t kClaimed = 2;
   static constexpr uintptr_t kStopped = 3;
+  static constexpr uintptr_t kBegun = 1;
+
+  static uintptr_t OfferOf(const Job& job) {
+    return reinterpret_cast<uintptr_t>(&job);
+  }
 
   void Post(uintptr_t message) {
     mailbox_ = message;
@@ -128,19 +152,20 @@ class alignas(64) ThreadPool::Worker {
   void Serve(Wakeup& finished) {
     while (true) {
       uintptr_t message = kIdle;
-      posted_.Await([&] { return (message = mailbox_) > kBusy; });
+      posted_.Await([&] { return (message = mailbox_) > kClaimed; });
       if (message == kStopped) return;
-      if (!mailbox_.compare_exchange_strong(message, kBusy)) continue;
-      Job& job = *job_;
-      job.Work(first_share_);
-      mailbox_ = kIdle;
-      --job.workers;  // From here on, the caller may destroy the job.
+      if (!mailbox_.compare_exchange_strong(message, message + kBegun))
+        continue;
+      job_->Prefetch(first_share_);
+      job_->Work(first_share_);
+      mailbox_ = kIdle;  // From here on, the caller may destroy the job.
       finished.Notify();
     }
   }
 
   std::atomic<uintptr_t> mailbox_ = kUnstarted;
-  // These two belong to whoever set the mailbox to kBusy.
+  // These two belong to whoever set the mailbox to kClaimed, and then to the
+  // worker.
   Job* job_ = nullptr;
   int64_t first_share_ = 0;
   Wakeup posted_{Spin::kBusy};
@@ -188,7 +213,10 @@ void ThreadPool::Run(int threads, int64_t count, int64_t grain, BodyRef body,
   }
   job.Work(0);
   for (size_t i = 0; i < asked; ++i) workers[i].Withdraw(job);
-  const auto done = [&] { return job.workers == 0; };
+  const auto done = [&] {
+    while (asked > 0 && !workers[asked - 1].IsWorkingOn(job)) --asked;
+    return asked == 0;
+  };
   if (may_block) {
     set.finished.Await(done);
   } else {
