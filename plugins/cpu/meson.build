@@ -22,6 +22,7 @@ unity_recipes += {
       'compile/loop.cc',
       'compile/operand.cc',
       'compile/plan.cc',
+      'compile/plan_prefetcher.cc',
       'compile/steps.cc',
       'compile/text.cc',
       'compile/weight_cache.cc',

@@ -45,6 +45,7 @@ bool IsReusable(const TpTensor& argument) {
 Executable::Executable(const Launch& launch, const TpProgram& program)
     : plan_(AbsorbAddends(Lower(launch.loops, program))),
       weights_(launch, plan_),
+      prefetcher_(plan_),
       result_origins_(program.num_results, "program") {
   int64_t largest = 0;
   steps_.reserve(plan_.steps.size());
@@ -138,6 +139,7 @@ void Executable::RunSteps(const Launch& launch, const TpContext* context,
   const uint64_t profiled = context != nullptr ? context->profiled : 0;
   const auto run_until = [&](size_t end) {
     for (; next < end; ++next) {
+      prefetcher_.Fetch(next + 1);
       if (profiled == 0) [[likely]] {
         steps_[next](launch, frame);
       } else {

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "plugins/cpu/compile/plan.h"
+#include "plugins/cpu/compile/plan_prefetcher.h"
 #include "plugins/cpu/compile/steps.h"
 #include "plugins/cpu/compile/weights.h"
 #include "plugins/cpu/kernels/kernel.h"
@@ -53,6 +54,7 @@ class Executable {
 
   const Plan plan_;
   const Weights weights_;
+  const PlanPrefetcher prefetcher_;
   std::vector<Step> steps_;
   // The steps before which a run may ask if it is interrupted.
   std::vector<size_t> polls_;
