@@ -20,6 +20,8 @@
 #include "plugins/cpu/device/view.h"
 #include "plugins/cpu/gemm/gemm.h"
 #include "plugins/cpu/kernels/kernel.h"
+#include "plugins/cpu/kernels/products.h"
+#include "plugins/cpu/simd/unpacking_loops.h"
 
 namespace tp::cpu {
 namespace {
@@ -116,6 +118,11 @@ class Attention {
   // c = a b on this thread, for some rows or columns of a whole product.
   void Multiply(const Launch& launch, Extents whole, Matrix a, Matrix b,
                 Target c) const;
+  // c = a b on this thread, where `b` is the first `keys` rows of a head of
+  // `x`, or their transpose. `x` is k or v.
+  void MultiplyByHead(const Launch& launch, Matrix a, const TpTensor& x,
+                      Matrix head, int64_t keys, bool transposed,
+                      Target c) const;
   // Zeroes a row from `column` on.
   void Clear(Target c, int64_t row, int64_t column = 0) const {
     if (column == c.columns) return;
@@ -133,6 +140,7 @@ class Attention {
   const TpTensor& k_;
   const TpTensor& v_;
   const GemmLoops& gemm_;
+  const HalfLoops* halves_;  // Null unless k and v hold halves.
   AttentionLoops loops_;
   double scale_;
   int64_t lead_;
@@ -169,6 +177,7 @@ Attention::Attention(const Loops& loops, const TpCall& call,
       k_(*call.inputs[1]),
       v_(*call.inputs[2]),
       gemm_(*loops.gemm.Find("matmul", ComputeDtype(output.dtype))),
+      halves_(loops.halves.Find("matmul", k_.dtype)),
       loops_(loops.attention.Find("nn", ComputeDtype(output.dtype))),
       scale_(options.scale),
       lead_(options.lead),
@@ -239,26 +248,45 @@ void Attention::Multiply(const Launch& launch, Extents whole, Matrix a,
   gemm.Multiply(a, b, c, workspace.data());
 }
 
+void Attention::MultiplyByHead(const Launch& launch, Matrix a,
+                               const TpTensor& x, Matrix head, int64_t keys,
+                               bool transposed, Target c) const {
+  // So few queries would take less time than widening the head.
+  constexpr int64_t kFewRows = 8;
+  const int64_t length = x.shape[x.rank - 1];
+  const int64_t depth = transposed ? length : keys;
+  if (halves_ != nullptr && c.rows <= kFewRows && keys > 0 &&
+      length >= HalfLoops::kMinLength && head.column_stride == 1 &&
+      IsAligned(head.data, SizeOf(x.dtype))) {
+    return RunHalves(
+        launch, gemm_, *halves_, transposed ? halves_->dots : halves_->sweep,
+        TilesOf(a, transposed ? head.Transposed() : head, c, depth, false), c);
+  }
+  const StagedMatrix b(launch, x, head, keys, length);
+  Multiply(launch, {c.rows, depth, c.columns}, a,
+           transposed ? (*b).Transposed() : *b, c);
+}
+
 void Attention::Forward(const Launch& launch) const {
   const Launch alone = launch.OnOneThread();
   const auto body = [&](int64_t task, int64_t end) {
-    const Scratch q_room(launch.allocator, band_ * depth_, size_);
-    const Scratch scores_room(launch.allocator, ScoresCount(), size_);
-    const Scratch row_room(launch.allocator, RowBytes(), 1);
+    // Those of a decoding step are small, and threads contend for the
+    // allocator.
+    using Room = SmallScratch<2 * kTileBytes>;
+    Room q_room(launch.allocator, band_ * depth_ * size_);
+    Room scores_room(launch.allocator, ScoresCount() * size_);
+    Room row_room(launch.allocator, RowBytes());
     for (; task < end; ++task) {
       const int64_t head = task / bands_;
       const Band band = BandOf(head, task % bands_, row_room.data());
-      const StagedMatrix k(alone, k_, k_heads_[head], band.keys, depth_);
-      const StagedMatrix v(alone, v_, v_heads_[head], band.keys, width_);
       const StagedRows out(alone, *call_.results[0], band.first, band.rows);
       const Target scores = {scores_room.data(), SpreadStride(band.keys, size_),
                              band.rows, band.keys};
-      Multiply(alone, {band.rows, depth_, band.keys},
-               q_.Rows(band.first, band.rows, q_room.data()), (*k).Transposed(),
-               scores);
+      MultiplyByHead(alone, q_.Rows(band.first, band.rows, q_room.data()), k_,
+                     k_heads_[head], band.keys, /*transposed=*/true, scores);
       Weigh(band, scores, 0, band.rows, row_room.data());
-      Multiply(alone, {band.rows, band.keys, width_}, scores.AsMatrix(), *v,
-               *out);
+      MultiplyByHead(alone, scores.AsMatrix(), v_, v_heads_[head], band.keys,
+                     /*transposed=*/false, *out);
       out.Finish();
     }
   };

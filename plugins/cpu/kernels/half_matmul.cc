@@ -54,8 +54,6 @@ class HalfProducts {
   // Null if it is better to pack the large operand.
   GemmLoops::Loop ThinLoop(bool swapped) const;
   void MultiplyThin(GemmLoops::Loop loop, bool swapped) const;
-  // Runs the loop on pieces of the depth, which bounds the rounding error.
-  void RunThin(GemmLoops::Loop loop, Tiles tiles, Target c) const;
   void MultiplyByPanels() const;
   void MakePanels(Matrix b, int64_t depth, int64_t columns,
                   std::byte* out) const;
@@ -104,28 +102,6 @@ GemmLoops::Loop HalfProducts::ThinLoop(bool swapped) const {
                                                               : nullptr;
 }
 
-void HalfProducts::RunThin(GemmLoops::Loop loop, Tiles tiles, Target c) const {
-  // No sum then takes more than about 512 terms in order.
-  const int64_t most = loop == halves_.dots ? 256 * p_.loops.panel_width : 4096;
-  const int64_t depth = tiles.depth;
-  const int64_t pieces = DivideUp(depth, most);
-  if (pieces == 1) return loop(tiles);
-  const Scratch sums(launch_.allocator, c.rows * c.columns, kSumSize);
-  for (int64_t i = 0; i < pieces; ++i) {
-    tiles.depth = depth / pieces + (i < depth % pieces ? 1 : 0);
-    loop(tiles);
-    if (i > 0) {
-      p_.loops.add(c.data, c.stride, {sums.data(), c.columns}, c.rows,
-                   c.columns);
-    }
-    tiles.a += tiles.depth * kSumSize;
-    tiles.b += tiles.depth * tiles.b_row_stride * kHalfSize;
-    tiles.c = sums.data();
-    // The stride of a swapped product is 1, and its rows are whole.
-    if (tiles.c_stride > 1) tiles.c_stride = c.columns;
-  }
-}
-
 void HalfProducts::MultiplyThin(GemmLoops::Loop loop, bool swapped) const {
   const int64_t depth = p_.each.depth;
   const ThinProduct first(p_, 0, swapped);
@@ -133,15 +109,17 @@ void HalfProducts::MultiplyThin(GemmLoops::Loop loop, bool swapped) const {
   // Threads share units of columns. A sweep is fastest on the longest rows.
   const int64_t shares = DivideUp(launch_.threads, p_.a.count());
   const int64_t unit =
-      RoundUp(std::max(GrainFor(depth / 4),
-                       loop == halves_.sweep ? first.columns / shares : 1),
+      RoundUp(loop == halves_.sweep
+                  ? std::max(GrainFor(depth / 4), first.columns / shares)
+                  : StreamedColumns({rows, depth, first.columns}, shares),
               2 * HalfLoops::kMinLength);
   // The last takes the rest, and has at least half a unit.
   const int64_t units = std::max<int64_t>((first.columns + unit / 2) / unit, 1);
   const MapLoop widen = launch_.loops.Widen(dtype_);
   const int64_t stride = SpreadStride(depth, kSumSize);
   const auto body = [&](int64_t task, int64_t end) {
-    const Scratch wide(launch_.allocator, rows * stride, kSumSize);
+    SmallScratch<4 * kTileBytes> wide(launch_.allocator,
+                                      rows * stride * kSumSize);
     while (task < end) {
       const int64_t i = task / units;
       const int64_t next = std::min(end, (i + 1) * units);
@@ -161,7 +139,7 @@ void HalfProducts::MultiplyThin(GemmLoops::Loop loop, bool swapped) const {
           {wide.data(), stride, 1}, thin.b.From(0, column, kHalfSize),
           {c.data, swapped ? 1 : c.stride, rows, columns}, depth, false);
       if (swapped) tiles.c_column_stride = c.stride;
-      RunThin(loop, tiles, c);
+      RunHalves(launch_, p_.loops, halves_, loop, tiles, c);
       p_.finish(c);
       task = next;
     }
@@ -211,6 +189,29 @@ void HalfProducts::MultiplyByPanels() const {
 }
 
 }  // namespace
+
+void RunHalves(const Launch& launch, const GemmLoops& gemm,
+               const HalfLoops& halves, GemmLoops::Loop loop, Tiles tiles,
+               Target c) {
+  // No sum then takes more than about 512 terms in order.
+  const int64_t most = loop == halves.dots ? 256 * gemm.panel_width : 4096;
+  const int64_t depth = tiles.depth;
+  const int64_t pieces = DivideUp(depth, most);
+  if (pieces == 1) return loop(tiles);
+  const Scratch sums(launch.allocator, c.rows * c.columns, kSumSize);
+  for (int64_t i = 0; i < pieces; ++i) {
+    tiles.depth = depth / pieces + (i < depth % pieces ? 1 : 0);
+    loop(tiles);
+    if (i > 0) {
+      gemm.add(c.data, c.stride, {sums.data(), c.columns}, c.rows, c.columns);
+    }
+    tiles.a += tiles.depth * kSumSize;
+    tiles.b += tiles.depth * tiles.b_row_stride * kHalfSize;
+    tiles.c = sums.data();
+    // The stride of a swapped product is 1, and its rows are whole.
+    if (tiles.c_stride > 1) tiles.c_stride = c.columns;
+  }
+}
 
 void MultiplyHalves(const Launch& launch, const ProductCall& call) {
   const bool aligned = IsAligned(DataOf(*call.factors[0]), kHalfSize) &&

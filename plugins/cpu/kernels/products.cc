@@ -47,6 +47,20 @@ int64_t ThreadsFor(const Launch& launch, const Products& p) {
   return std::clamp<int64_t>(cost * p.a.count() / kGrain, 1, launch.threads);
 }
 
+int64_t StreamedColumns(Extents e, int64_t shares) {
+  // In multiply-adds.
+  constexpr int64_t kLeast = 3 * kGrain;
+  constexpr int64_t kMost = 64 * kGrain;
+  const int64_t cost = e.rows * e.depth;
+  const int64_t threads =
+      std::clamp<int64_t>(e.columns / DivideUp(kLeast, cost), 1, shares);
+  const int64_t pieces =
+      RoundUp(DivideUp(e.columns, DivideUp(kMost, cost)), threads);
+  // Whole cache lines of the result.
+  return RoundUp(DivideUp(e.columns, pieces),
+                 Allocator::kAlignment / sizeof(float));
+}
+
 void ShareParts(const Launch& launch, const Products& p, Preference best,
                 const MultiplyPart& multiply) {
   // With fewer rows packing is much of the work, and is shared out by columns.

@@ -13,6 +13,7 @@
 #include "plugins/cpu/gemm/parts.h"
 #include "plugins/cpu/kernels/matmul.h"
 #include "plugins/cpu/simd/gemm_loops.h"
+#include "plugins/cpu/simd/unpacking_loops.h"
 
 namespace tp::cpu {
 
@@ -62,6 +63,11 @@ constexpr int64_t CostOf(Extents e) {
 // The threads that have enough to do.
 int64_t ThreadsFor(const Launch& launch, const Products& p);
 
+// The columns in each piece of a product of a few rows, whose time goes into
+// reading the right operand. Memory is slow at the start of a piece, so each of
+// `shares` threads gets only one, unless that would be very long.
+int64_t StreamedColumns(Extents e, int64_t shares);
+
 // The shape of the parts in which a product is best shared among threads.
 struct Preference {
   int64_t columns;
@@ -81,6 +87,13 @@ void ShareParts(const Launch& launch, const Products& p, Preference best,
 // Computes a call in which each product is a dense row times a dense column.
 // Returns false, having written nothing, for any other, or if they are short.
 bool MultiplyDots(const Launch& launch, const ProductCall& call);
+
+// Runs the `dots` or the `sweep` of `halves` on pieces of the depth, which
+// bounds the rounding error. `gemm` is for float32, and `c` is what `tiles`
+// fills.
+void RunHalves(const Launch& launch, const GemmLoops& gemm,
+               const HalfLoops& halves, GemmLoops::Loop loop, Tiles tiles,
+               Target c);
 
 // Multiplies aligned operands of `dtype` by the loops of simd/word_loops.h.
 // Returns false, having written nothing, if there are none, or if `b` is dense

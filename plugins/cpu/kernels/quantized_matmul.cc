@@ -92,14 +92,24 @@ bool QuantizedProduct::MultiplyByDots() const {
   // their scales and offsets if those are copied.
   const int64_t most = RoundUp(
       DivideUp((c_.rows > 2 ? 2 : 8) * kTileBytes, groups_), kDotColumns);
-  const auto body = [&](int64_t begin, int64_t end) {
-    const Scratch room(launch_.allocator, 2 * most * groups_, kFloatSize);
+  const bool copies = widen != nullptr || !scales.IsRun(0, scales.count()) ||
+                      !offsets.IsRun(0, offsets.count());
+  const int64_t unit =
+      StreamedColumns({c_.rows, depth_, c_.columns}, launch_.threads);
+  const auto body = [&](int64_t piece, int64_t last) {
+    const int64_t begin = piece * unit;
+    const int64_t end = std::min(last * unit, c_.columns);
+    // Threads that allocate at the same moment wait for each other.
+    const Scratch room(launch_.allocator, copies ? 2 * most * groups_ : 0,
+                       kFloatSize);
     for (int64_t first = begin; first < end; first += most) {
       const int64_t count = std::min(most, end - first);
       const auto read = [&](const View& all, int64_t half) {
         return reinterpret_cast<const float*>(
-            all.Read(first * groups_, count * groups_,
-                     room.data() + half * most * groups_ * kFloatSize, widen));
+            copies ? all.Read(first * groups_, count * groups_,
+                              room.data() + half * most * groups_ * kFloatSize,
+                              widen)
+                   : all.Address(first * groups_));
       };
       loops_.dots(reinterpret_cast<float*>(c_.data) + first, c_.stride,
                   arranged.data<float>(), c_.rows,
@@ -113,8 +123,7 @@ bool QuantizedProduct::MultiplyByDots() const {
     }
     call_.finish(c_.Columns(begin, end, kFloatSize));
   };
-  launch_.For(c_.columns,
-              RoundUp(GrainFor(c_.rows * depth_ / 4), 4 * kDotColumns), body);
+  launch_.For(DivideUp(c_.columns, unit), 1, body);
   return true;
 }
 

@@ -122,6 +122,19 @@ def test_a_decoding_step_over_a_view_of_a_cache(cpu, rng, dtype):
             assert_close(found, exact, dtype, 64, 1 + abs(exact), length)
 
 
+def test_a_few_queries_read_a_long_cache_where_it_lies(cpu, rng, dtype):
+    for heads, keys, depth, width in (1, 4200, 16, 23), (8, 37, 41, 16), (3, 9, 130, 300):
+        q, k, v, cotangent = operands(rng, (1, heads, 1, 1, keys, depth, width), dtype)
+        exact = exact_results(q, k, v, cotangent, None, None, 0.125, None)[0]
+        for arrays in (
+            (q, k, v),
+            (q, k.copy(), v.copy()),
+            (q, *(x.copy()[..., ::-1, :] for x in (k, v))),
+        ):
+            found = call(cpu, "nn.grouped_attention", *arrays, scale=0.125)
+            assert_close(found, exact, dtype, 64, 1 + abs(exact), (heads, keys))
+
+
 @pytest.mark.parametrize("causal", [False, True])
 def test_attention_broadcasts(cpu, rng, dtype, causal):
     for batches, queries, keys, depth, width in [

@@ -213,6 +213,17 @@ def test_quantized_products_of_tiny_activations(cpu, rng, bits):
     assert_close(found, widened(x) @ dequantized(*w, bits).T, FLOAT32, 4, size)
 
 
+@pytest.mark.parametrize("bits", [4, 8])
+def test_quantized_products_in_pieces_of_padded_rows(cpu, rng, bits):
+    for rows, columns, group in (1, 195, 32), (1, 4099, 16), (3, 1002, 64):
+        x = random(rng, (rows, 576), FLOAT32)
+        w, *groups = quantized(rng, columns, 576 // group, group, bits, FLOAT32)
+        padded = np.pad(w, [(0, 0), (0, 5)])[:, :-5]
+        found = call(cpu, "nn.quantized_matmul", x, padded, *groups, bits=bits)
+        size = abs(widened(x)).sum(-1, keepdims=True)
+        assert_close(found, widened(x) @ dequantized(w, *groups, bits).T, FLOAT32, 4, size)
+
+
 @pytest.mark.parametrize("rows", [1, 5, 200])
 def test_threads_do_not_change_quantized_products(cpu, rng, rows):
     x, w = random(rng, (rows, 512), FLOAT32), quantized(rng, 1001, 16, 32, 4, FLOAT32)

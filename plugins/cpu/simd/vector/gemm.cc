@@ -10,6 +10,7 @@
 
 #include "plugins/cpu/simd/gemm_loops.h"
 #include "plugins/cpu/simd/loops.h"
+#include "plugins/cpu/simd/vector/prefetch.h"
 #include "plugins/cpu/simd/vector/targets.h"
 #include "plugins/cpu/simd/word_loops.h"
 
@@ -32,6 +33,8 @@ template <typename T>
 constexpr int64_t kWidth = 2 * kLanes<T>;
 // The rows of `b` that a sweep takes at once, if they are far apart.
 constexpr int kSweepDepth = 8;
+// How far ahead dot products prefetch.
+constexpr int64_t kDotLeadBytes = 2048;
 
 // The first elements of tile `i` of a series.
 template <typename T>
@@ -137,12 +140,22 @@ bool SuitsSweepRow(const Tiles& tiles) {
 template <typename T, int kRows, int64_t kCount, int kVectors>
 void OuterTiles(const Tiles& given) {
   const Tiles tiles = given;  // A store to `c` might alias the original.
+  // Short tiles that follow one another down `b` would wait for memory: they
+  // read only a part of each row, which the processor does not foresee.
+  constexpr bool kStreams = kRows <= kDotRows && kCount == kLanes<T>;
+  constexpr int64_t kLeadRows = 32;
+  const bool goes_down = tiles.series.c_step == 0 && tiles.series.count > 1;
   for (int64_t i = 0; i < tiles.series.count; ++i) {
     const Corner<T> at(tiles, i);
     OuterSums<T, kRows, kCount, kVectors> sums(at.a, tiles.a_row_stride,
                                                tiles.columns);
     int64_t k = 0;
     do {
+      if (kStreams && goes_down) {
+        const T* soon = at.b + (k + kLeadRows) * tiles.b_row_stride;
+        __builtin_prefetch(soon);
+        __builtin_prefetch(soon + kCount);
+      }
       sums.Add(k * tiles.a_column_stride, at.b + k * tiles.b_row_stride);
     } while (++k < tiles.depth);
     if (tiles.accumulate) sums.AddRows(at.c, tiles.c_stride);
@@ -269,7 +282,7 @@ class DotSums {
   }
 
   HWY_INLINE void PrefetchFrom(int64_t k) const {
-    constexpr int64_t kLead = 2048 / sizeof(T);
+    constexpr int64_t kLead = kDotLeadBytes / sizeof(T);
 #pragma GCC unroll 4
     for (const T* column : b_) __builtin_prefetch(column + k + kLead);
   }
@@ -305,6 +318,10 @@ void DotTiles(const Tiles& given) {
   const int64_t last = tiles.depth - kLanes<T>;
   // Whether each column of the tiles is a long stream through memory.
   const bool streams = tiles.c_column_stride * tiles.depth >= 4096;
+  if (streams) {
+    PrefetchStarts(tiles.b, kDotColumns, tiles.b_column_stride * sizeof(T),
+                   kDotLeadBytes);
+  }
   for (int64_t i = 0; i < tiles.series.count; ++i) {
     const Corner<T> at(tiles, i);
     DotSums<T, kRows> sums(tiles, at);

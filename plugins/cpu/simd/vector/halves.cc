@@ -12,6 +12,7 @@
 #include "plugins/cpu/simd/gemm_loops.h"
 #include "plugins/cpu/simd/loops.h"
 #include "plugins/cpu/simd/unpacking_loops.h"
+#include "plugins/cpu/simd/vector/prefetch.h"
 #include "plugins/cpu/simd/vector/targets.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -35,6 +36,8 @@ using Vector = hn::Vec<hn::ScalableTag<float>>;
 // The rows whose sums fit in the registers: 32 with AVX-512, and else 16.
 constexpr int kMostRows = kLanes == 16 ? 6 : 3;
 constexpr int64_t kHalvesInLine = 32;
+// How far ahead dot products prefetch.
+constexpr int64_t kDotLead = 1024;
 
 template <typename Half>
 HWY_INLINE Vector LoadWide(const Half* from) {
@@ -55,7 +58,6 @@ HWY_INLINE Vector LoadWide(const Half* from) {
 // and are `gap` apart. Where the columns run out, the last is computed again.
 template <typename Half, int kRows>
 void DotTile(const Tiles& tiles, int64_t first, int64_t column, int64_t gap) {
-  constexpr int64_t kLead = 1024;  // How far ahead it prefetches.
   const int64_t a_stride = tiles.a_row_stride;
   const float* a = reinterpret_cast<const float*>(tiles.a) + first * a_stride;
   std::array<const Half*, kDotColumns> b;
@@ -90,7 +92,8 @@ void DotTile(const Tiles& tiles, int64_t first, int64_t column, int64_t gap) {
   int64_t k = 0;
   for (; k + kHalvesInLine <= depth; k += kHalvesInLine) {
 #pragma GCC unroll 4
-    for (int j = 0; j < kDotColumns; ++j) __builtin_prefetch(b[j] + k + kLead);
+    for (int j = 0; j < kDotColumns; ++j)
+      __builtin_prefetch(b[j] + k + kDotLead);
 #pragma GCC unroll 2
     for (int64_t i = 0; i < kHalvesInLine; i += kLanes) add(k + i, 0);
   }
@@ -123,6 +126,9 @@ void Dots(const Tiles& tiles) {
   const int64_t strips = (tiles.rows + kMostRows - 1) / kMostRows;
   const int64_t height = (tiles.rows + strips - 1) / strips;
   const int64_t quarter = (tiles.columns + kDotColumns - 1) / kDotColumns;
+  PrefetchStarts(tiles.b, kDotColumns,
+                 quarter * tiles.b_column_stride * sizeof(Half),
+                 kDotLead * sizeof(Half));
   for (int64_t column = 0; column < quarter; ++column) {
     for (int64_t row = 0; row < tiles.rows; row += height) {
       kTiles[std::min(height, tiles.rows - row) - 1](tiles, row, column,
@@ -163,12 +169,15 @@ void SweepStep(const Tiles& given, int64_t k) {
       hn::StoreU(sum + hn::LoadU(kTag, to), kTag, to);
     }
   };
-  // Near the end of the rows, it prefetches the start of the next step's.
-  const int64_t lead = std::min<int64_t>(8 * kHalvesInLine, tiles.columns);
+  // Near the end of the rows, it prefetches the start of the next step's, or if
+  // they are short of a later step's.
+  constexpr int64_t kLead = 8 * kHalvesInLine;
+  const int64_t lead = std::min(kLead, tiles.columns);
+  const int64_t ahead = (lead < kLead ? 2 * kLead / lead : 1) * kDepth * stride;
   int64_t j = 0;
   for (; j + kHalvesInLine <= tiles.columns; j += kHalvesInLine) {
     const Half* soon = b + j + lead;
-    if (j + lead >= tiles.columns) soon += kDepth * stride - tiles.columns;
+    if (j + lead >= tiles.columns) soon += ahead - tiles.columns;
 #pragma GCC unroll 8
     for (int i = 0; i < kDepth; ++i) __builtin_prefetch(soon + i * stride);
 #pragma GCC unroll 2

@@ -3,6 +3,7 @@
 #ifndef TENSORPLUG_PLUGINS_CPU_SIMD_VECTOR_PREFETCH_H_
 #define TENSORPLUG_PLUGINS_CPU_SIMD_VECTOR_PREFETCH_H_
 
+#include <algorithm>
 #include <cstdint>
 
 namespace tp::cpu {
@@ -14,6 +15,20 @@ template <int64_t kBytes, int64_t kDistance = 768>
   for (int64_t i = 0; i < kBytes; i += 64) {
     const auto address = reinterpret_cast<uintptr_t>(position) + kDistance + i;
     __builtin_prefetch(reinterpret_cast<const void*>(address));
+  }
+}
+
+// For a loop that prefetches `lead` bytes ahead in each of some streams:
+// fetches their starts, which it would otherwise wait for one line after
+// another.
+[[gnu::always_inline]] inline void PrefetchStarts(const void* first,
+                                                  int64_t streams, int64_t gap,
+                                                  int64_t lead) {
+  for (int64_t at = 0; at < std::min(lead, gap); at += 64) {
+    for (int64_t i = 0; i < streams; ++i) {
+      const auto address = reinterpret_cast<uintptr_t>(first) + i * gap + at;
+      __builtin_prefetch(reinterpret_cast<const void*>(address));
+    }
   }
 }
 

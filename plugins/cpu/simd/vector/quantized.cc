@@ -5,11 +5,13 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 #include <type_traits>
 
 #include "plugins/cpu/simd/gemm_loops.h"
 #include "plugins/cpu/simd/loops.h"
 #include "plugins/cpu/simd/unpacking_loops.h"
+#include "plugins/cpu/simd/vector/prefetch.h"
 #include "plugins/cpu/simd/vector/targets.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -57,6 +59,7 @@ class MaskingStep {
     hn::LoadInterleaved4(kTag, x, parts[0], parts[1], parts[2], parts[3]);
     for (int i = 0; i < 4; ++i) {
       const float unit = 1.0F / static_cast<float>(1 << PlaceOf(i));
+      parts[i] = Alternate(parts[i]);
       hn::StoreU(parts[i] * hn::Set(kTag, unit), kTag, out + i * kLanes);
       const Vector size = hn::Abs(parts[i]);
       const auto normal = hn::Or(size >= least, size == hn::Zero(kTag));
@@ -69,10 +72,11 @@ class MaskingStep {
 
   HWY_INLINE MaskingStep(const uint8_t* bytes, const float* scales,
                          const float* offsets)
-      : q_{Unpack(bytes, 0), Unpack(bytes, 1), Unpack(bytes, 2),
-           Unpack(bytes, 3)},
-        scale_(OfLanes(scales)),
-        offset_(OfLanes(offsets)) {}
+      : scale_(OfLanes(scales)), offset_(OfLanes(offsets)) {
+    const Words four = Alternate(Load(bytes));
+#pragma GCC unroll 4
+    for (int i = 0; i < 4; ++i) q_[i] = Unpack(four, i);
+  }
 
   HWY_INLINE Vector Add(const float* x, Vector sum) const {
     Vector dot = q_[0] * hn::LoadU(kTag, x);
@@ -86,6 +90,7 @@ class MaskingStep {
 
  private:
   static constexpr hn::CappedTag<uint32_t, kLanes> kWords{};
+  using Words = hn::Vec<hn::CappedTag<uint32_t, kLanes>>;
 
   // The lowest bit of a lane's weight `i`, once it is unpacked. The last byte
   // is moved down, since it would be taken for a sign.
@@ -93,17 +98,31 @@ class MaskingStep {
     return kBits * i == 24 ? 0 : kBits * i;
   }
 
-  HWY_INLINE static Vector Unpack(const uint8_t* bytes, int i) {
-    hn::Vec<decltype(kWords)> four;
+  HWY_INLINE static Words Load(const uint8_t* bytes) {
     if constexpr (kBits == 4) {
       constexpr hn::Rebind<uint16_t, decltype(kWords)> kHalves;
       constexpr hn::Repartition<uint8_t, decltype(kHalves)> kPacked;
-      four = hn::PromoteTo(kWords,
+      return hn::PromoteTo(kWords,
                            hn::BitCast(kHalves, hn::LoadU(kPacked, bytes)));
     } else {
       constexpr hn::Repartition<uint8_t, decltype(kWords)> kPacked;
-      four = hn::BitCast(kWords, hn::LoadU(kPacked, bytes));
+      return hn::BitCast(kWords, hn::LoadU(kPacked, bytes));
     }
+  }
+
+  // Gives the even lanes to the first of two groups and the odd ones to the
+  // second, so that one load spreads both their scales.
+  template <typename V>
+  HWY_INLINE static V Alternate(V x) {
+    if constexpr (kGroups == 1) return x;
+    const Words lane = hn::Iota(kWords, 0);
+    const Words from =
+        hn::ShiftRight<1>(lane) +
+        (lane & hn::Set(kWords, 1)) * hn::Set(kWords, kLanes / 2);
+    return hn::TableLookupLanes(x, hn::IndicesFromVec(hn::DFromV<V>(), from));
+  }
+
+  HWY_INLINE static Vector Unpack(Words four, int i) {
     const auto mask = hn::Set(kWords, ((1 << kBits) - 1) << PlaceOf(i));
     const auto q = kBits * i == 24 ? hn::ShiftRight<24>(four) : four & mask;
     return hn::ConvertTo(
@@ -112,10 +131,11 @@ class MaskingStep {
 
   // The scale or the offset of each lane.
   HWY_INLINE static Vector OfLanes(const float* groups) {
-    const Vector first = hn::Set(kTag, groups[0]);
-    if constexpr (kGroups == 1) return first;
-    return hn::IfThenElse(hn::FirstN(kTag, kLanes / 2), first,
-                          hn::Set(kTag, groups[1]));
+    if constexpr (kGroups == 1) return hn::Set(kTag, groups[0]);
+    uint64_t both = 0;
+    std::memcpy(&both, groups, sizeof both);
+    return hn::BitCast(
+        kTag, hn::Set(hn::Repartition<uint64_t, decltype(kTag)>(), both));
   }
 
   std::array<Vector, 4> q_;
@@ -179,65 +199,87 @@ class TableStep {
 };
 #endif
 
-// kRows rows by all the columns. A tile takes a column from each quarter, since
-// memory is fastest in a few long streams. Where the columns run out, the last
-// is computed again.
+// A place in the three arrays of the weights.
+struct Cursor {
+  // The empty statement hides the sums from the compiler, which would otherwise
+  // keep a pointer for each stream of each array: more than it has registers.
+  HWY_INLINE void Advance(int64_t bytes_step, int64_t groups_step) {
+    bytes += bytes_step;
+    scales += groups_step;
+    offsets += groups_step;
+    asm("" : "+r"(bytes), "+r"(scales), "+r"(offsets));
+  }
+
+  const uint8_t* bytes;
+  const float* scales;
+  const float* offsets;
+};
+
+// kRows rows by `tiles` tiles, from column `first` on. The columns of a tile
+// are `gap` apart.
 template <typename Step, int kRows>
 void DotTiles(float* c, int64_t c_stride, const float* x,
-              const QuantizedRows& given) {
+              const QuantizedRows& given, int64_t first, int64_t tiles,
+              int64_t gap) {
   // How far ahead it prefetches, in bytes of weights and in groups.
-  constexpr int64_t kLead = 2048;
-  constexpr int64_t kGroupsLead = 128;
-  constexpr int64_t kFloatsInLine = 16;
+  constexpr int64_t kLead = 1280;
+  constexpr int64_t kGroupsLead = 64;
+  constexpr int64_t kLine = 64;
   const QuantizedRows w = given;  // A store to `c` might alias the original.
   const int64_t x_stride = QuantizedLoops::ArrangedLength(w.depth);
+  const int64_t x_length = w.depth / Step::kLength * Step::kArranged;
   const int64_t groups = w.depth / w.group;
-  const int64_t row_bytes = w.depth / Step::kLength * Step::kBytes;
-  const int64_t quarter = (w.count + kDotColumns - 1) / kDotColumns;
-  for (int64_t column = 0; column < quarter; ++column) {
-    std::array<int64_t, kDotColumns> n;
+  const int64_t padding = w.stride - w.depth / Step::kLength * Step::kBytes;
+  const int64_t bytes_gap = gap * w.stride;
+  const int64_t groups_gap = gap * groups;
+  Cursor at = {reinterpret_cast<const uint8_t*>(w.bytes), w.scales, w.offsets};
+  at.Advance(first * w.stride, first * groups);
+  for (const float* all : {at.scales, at.offsets}) {
+    PrefetchStarts(all, kDotColumns, groups_gap * sizeof(float),
+                   kGroupsLead * sizeof(float));
+  }
+  PrefetchStarts(at.bytes, kDotColumns, bytes_gap, kLead);
+  for (c += first; tiles > 0; --tiles, ++c, at.Advance(padding, 0)) {
     typename Step::Vector sums[kRows][kDotColumns];
 #pragma GCC unroll 4
     for (int j = 0; j < kDotColumns; ++j) {
-      n[j] = std::min(column + j * quarter, w.count - 1);
       for (int row = 0; row < kRows; ++row) sums[row][j] = hn::Zero(Step::kTag);
     }
-    const float* y = x;
-    int64_t index = 0;  // Of the group.
     int64_t left = w.group;
-    for (int64_t at = 0; at < row_bytes;
-         at += Step::kBytes, y += Step::kArranged) {
-      if (index % kFloatsInLine == 0) {
+    for (const float* y = x; y < x + x_length; y += Step::kArranged) {
+      if (reinterpret_cast<uintptr_t>(at.scales) % kLine <
+          Step::kGroups * sizeof(float)) {
+        Cursor soon = at;
 #pragma GCC unroll 4
-        for (const int64_t i : n) {
-          __builtin_prefetch(w.scales + i * groups + index + kGroupsLead);
-          __builtin_prefetch(w.offsets + i * groups + index + kGroupsLead);
+        for (int j = 0; j < kDotColumns; ++j, soon.Advance(0, groups_gap)) {
+          __builtin_prefetch(soon.scales + kGroupsLead);
+          __builtin_prefetch(soon.offsets + kGroupsLead);
         }
       }
+      Cursor column = at;
 #pragma GCC unroll 4
-      for (int j = 0; j < kDotColumns; ++j) {
-        const auto* bytes =
-            reinterpret_cast<const uint8_t*>(w.bytes) + n[j] * w.stride + at;
-        __builtin_prefetch(bytes + kLead);
-        const Step step(bytes, w.scales + n[j] * groups + index,
-                        w.offsets + n[j] * groups + index);
+      for (int j = 0; j < kDotColumns;
+           ++j, column.Advance(bytes_gap, groups_gap)) {
+        __builtin_prefetch(column.bytes + kLead);
+        const Step step(column.bytes, column.scales, column.offsets);
 #pragma GCC unroll 2
         for (int row = 0; row < kRows; ++row) {
           sums[row][j] = step.Add(y + row * x_stride, sums[row][j]);
         }
       }
       left -= Step::kLength;
-      if (Step::kGroups > 1 || left == 0) {
-        left = w.group;
-        index += Step::kGroups;
-      }
+      const bool ends = Step::kGroups > 1 || left == 0;
+      if (ends) left = w.group;
+      at.Advance(Step::kBytes, ends ? Step::kGroups : 0);
     }
 #pragma GCC unroll 2
     for (int row = 0; row < kRows; ++row) {
       const auto dots =
           SumEach(sums[row][0], sums[row][1], sums[row][2], sums[row][3]);
 #pragma GCC unroll 4
-      for (int j = 0; j < kDotColumns; ++j) c[row * c_stride + n[j]] = dots[j];
+      for (int j = 0; j < kDotColumns; ++j) {
+        c[row * c_stride + j * gap] = dots[j];
+      }
     }
   }
 }
@@ -273,16 +315,25 @@ bool Arrange(float* out, const std::byte* x, int64_t depth, int64_t group) {
   });
 }
 
+// A tile takes a column from each quarter, since memory is fastest in a few
+// long streams. A column that is left over fills a tile of its own.
 template <int kBits>
 void Dots(float* c, int64_t c_stride, const float* x, int64_t rows,
           const QuantizedRows& w) {
   const int64_t x_stride = QuantizedLoops::ArrangedLength(w.depth);
+  const int64_t quarter = w.count / kDotColumns;
   WithStep<kBits>(w.depth, w.group, [&](auto kind) {
     using Step = typename decltype(kind)::type;
     for (int64_t row = 0; row < rows; row += 2) {
-      (row + 1 < rows ? DotTiles<Step, 2>
-                      : DotTiles<Step, 1>)(c + row * c_stride, c_stride,
-                                           x + row * x_stride, w);
+      const auto run = [&](int64_t first, int64_t tiles, int64_t gap) {
+        if (tiles == 0) return;
+        (row + 1 < rows ? DotTiles<Step, 2>
+                        : DotTiles<Step, 1>)(c + row * c_stride, c_stride,
+                                             x + row * x_stride, w, first,
+                                             tiles, gap);
+      };
+      run(0, quarter, quarter);
+      run(quarter * kDotColumns, w.count % kDotColumns, 0);
     }
   });
 }
