@@ -73,7 +73,8 @@ void PanelGemm::Pack(Matrix b, int64_t depth, int64_t columns,
 template <typename BlockOf>
 void PanelGemm::MultiplyBlocks(const LeftOperand& left, Target c,
                                std::byte* workspace, const Epilogue& finish,
-                               Source source, const BlockOf& block_of) const {
+                               Source source, std::span<const std::byte> after,
+                               const BlockOf& block_of) const {
   const int64_t size = gemm_.size;
   std::byte* room = workspace + block_columns_ * block_depth_ * size;
   const Epilogue none{};
@@ -84,19 +85,24 @@ void PanelGemm::MultiplyBlocks(const LeftOperand& left, Target c,
   const bool streams = dense && c.rows * depth_ * size > cached;
   for (int64_t column = 0; column < c.columns; column += block_columns_) {
     const int64_t columns = std::min(block_columns_, c.columns - column);
-    // Each step in depth of each tile prefetches an equal share.
+    const bool fetches_after = column + columns == c.columns && !after.empty();
     Prefetch next = {workspace};
-    if (source.data != nullptr) {
+    int64_t next_bytes = 0;
+    if (fetches_after) {
+      next.data = after.data();
+      next_bytes = std::ssize(after);
+    } else if (source.data != nullptr) {
       next.data = source.data + (column + columns) * source.column_bytes;
-      const int64_t steps = DivideUp(c.rows, kTileRows) * depth_ *
-                            DivideUp(columns, gemm_.panel_width);
-      next.depth_step =
-          std::min(DivideUp(columns * source.column_bytes, steps), kLineBytes);
+      next_bytes = columns * source.column_bytes;
     }
     for (int64_t k = 0; k < depth_; k += block_depth_) {
       const int64_t depth = std::min(block_depth_, depth_ - k);
       const PackedBlock block = block_of(k, column, depth, columns);
       const Matrix b = {block.data, gemm_.panel_width, 1};
+      // Each step in depth of each tile prefetches an equal share.
+      const int64_t steps = DivideUp(c.rows, block.gemm.packed_rows) * depth_ *
+                            DivideUp(columns, gemm_.panel_width);
+      next.depth_step = std::min(DivideUp(next_bytes, steps), kLineBytes);
       const int64_t most = dense ? c.rows : kBandRows;
       for (int64_t row = 0; row < c.rows; row += most) {
         const Target sums = {c.data + (row * c.stride + column) * size,
@@ -111,7 +117,7 @@ void PanelGemm::MultiplyBlocks(const LeftOperand& left, Target c,
           std::get<Unpack>(left)(row, k, sums.rows, depth, room);
         }
         MultiplyBand(block.gemm, TilesOf(band, b, sums, depth, k > 0),
-                     streams ? nullptr : &next,
+                     streams && !fetches_after ? nullptr : &next,
                      k + depth == depth_ ? finish : none);
       }
     }
@@ -170,7 +176,7 @@ void PanelGemm::MultiplyTiles(const GemmLoops& gemm, const Tiles& tiles,
 void PanelGemm::Multiply(Matrix a, Matrix b, Target c, std::byte* workspace,
                          const Epilogue& finish) const {
   MultiplyBlocks(
-      a, c, workspace, finish, Source::Of(b, depth_, gemm_.size),
+      a, c, workspace, finish, Source::Of(b, depth_, gemm_.size), {},
       [&](int64_t k, int64_t column, int64_t depth, int64_t columns) {
         Pack(b.From(k, column, gemm_.size), depth, columns, workspace);
         return PackedBlock{workspace, gemm_};
@@ -179,7 +185,7 @@ void PanelGemm::Multiply(Matrix a, Matrix b, Target c, std::byte* workspace,
 
 void PanelGemm::Multiply(Matrix a, Panels b, Target c, std::byte* workspace,
                          const Epilogue& finish) const {
-  MultiplyBlocks(a, c, workspace, finish, {},
+  MultiplyBlocks(a, c, workspace, finish, {}, {},
                  [&](int64_t k, int64_t column, int64_t, int64_t) {
                    return PackedBlock{b.data + Offset(k, b.first + column),
                                       gemm_};
@@ -187,9 +193,10 @@ void PanelGemm::Multiply(Matrix a, Panels b, Target c, std::byte* workspace,
 }
 
 void PanelGemm::Multiply(const LeftOperand& a, const RightOperand& b, Target c,
-                         std::byte* workspace, const Epilogue& finish) const {
+                         std::byte* workspace, const Epilogue& finish,
+                         std::span<const std::byte> after) const {
   MultiplyBlocks(
-      a, c, workspace, finish, b.source,
+      a, c, workspace, finish, b.source, after,
       [&](int64_t k, int64_t column, int64_t depth, int64_t columns) {
         return PackedBlock{workspace,
                            *b.pack(k, column, depth, columns, workspace)};

@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <span>
 #include <variant>
 
 #include "plugins/cpu/device/staging.h"
@@ -81,8 +82,10 @@ class PanelGemm {
                 const Epilogue& finish) const;
   void Multiply(Matrix a, Panels b, Target c, std::byte* workspace,
                 const Epilogue& finish) const;
+  // Its last block prefetches `after`, which the caller will read next.
   void Multiply(const LeftOperand& a, const RightOperand& b, Target c,
-                std::byte* workspace, const Epilogue& finish) const;
+                std::byte* workspace, const Epilogue& finish,
+                std::span<const std::byte> after = {}) const;
   // c = a b for a few dense rows, where the time goes into reading `b` from
   // memory. Each panel is prefetched while the one before is in use.
   void Stream(Matrix a, Panels b, Target c) const;
@@ -106,6 +109,7 @@ class PanelGemm {
   template <typename BlockOf>
   void MultiplyBlocks(const LeftOperand& left, Target c, std::byte* workspace,
                       const Epilogue& finish, Source source,
+                      std::span<const std::byte> after,
                       const BlockOf& block_of) const;
   // It prefetches from `next`, and moves that on. If `next` is null, it
   // prefetches the next rows of `a`.

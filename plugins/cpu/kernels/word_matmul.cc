@@ -1,11 +1,12 @@
 // Products of bfloat16, int8 or uint8 matrices with more than a few rows, as
-// products of the words of simd/word_loops.h. Only a band of the left operand
-// and a block of the right one are copied at a time.
+// products of the words of simd/word_loops.h. At most a band of the left
+// operand and a block of the right one are copied at a time.
 
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <span>
 
 #include "plugins/cpu/device/staging.h"
 #include "plugins/cpu/device/view.h"
@@ -60,7 +61,17 @@ class WordGemm {
   int64_t RowsOffset() const {
     return panels_.workspace_bytes() + Allocator::kAlignment;
   }
-  // Returns whether the rows have a tiny number.
+  // Whether the loops can read the rows of `a` where they lie.
+  bool ReadsInPlace(Matrix a) const {
+    // Rows a multiple of this apart compete for one set of the cache.
+    constexpr int64_t kWayBytes = 4096;
+    const int64_t row_bytes = a.row_stride * size_;
+    return words_.inspect != nullptr && a.column_stride == 1 &&
+           depth_ * size_ % kWord == 0 && row_bytes % kWord == 0 &&
+           row_bytes % kWayBytes != 0;
+  }
+  // These two return whether the rows have a tiny number.
+  bool InspectRows(Matrix a, int64_t rows) const;
   bool PrepareRows(Matrix a, int64_t rows, std::byte* out) const;
 
   const Loops& loops_;
@@ -72,6 +83,14 @@ class WordGemm {
   int64_t band_;
   PanelGemm panels_;
 };
+
+bool WordGemm::InspectRows(Matrix a, int64_t rows) const {
+  bool tiny = false;
+  for (int64_t row = 0; row < rows; ++row) {
+    tiny |= words_.inspect(a.From(row, 0, size_).data, depth_);
+  }
+  return tiny;
+}
 
 bool WordGemm::PrepareRows(Matrix a, int64_t rows, std::byte* out) const {
   if (a.column_stride != 1) {
@@ -88,11 +107,24 @@ bool WordGemm::PrepareRows(Matrix a, int64_t rows, std::byte* out) const {
 
 void WordGemm::Multiply(Matrix a, Matrix b, Target c, std::byte* workspace,
                         const Epilogue& finish) const {
-  std::byte* rows = workspace + RowsOffset();
+  std::byte* room = workspace + RowsOffset();
+  const bool in_place = ReadsInPlace(a);
   const int64_t per_word = kWord / size_;
   for (int64_t row = 0; row < c.rows; row += band_) {
     const Target band = c.Rows(row, std::min(row + band_, c.rows), kWord);
-    const bool tiny = PrepareRows(a.From(row, 0, size_), band.rows, rows);
+    const Matrix given = a.From(row, 0, size_);
+    const bool tiny = in_place ? InspectRows(given, band.rows)
+                               : PrepareRows(given, band.rows, room);
+    const Matrix rows = in_place
+                            ? Matrix{given.data, a.row_stride / per_word, 1}
+                            : Matrix{room, stride_, 1};
+    // The next band comes from memory while this one is multiplied.
+    std::span<const std::byte> next;
+    if (a.column_stride == 1 && a.row_stride == depth_) {
+      next = {a.From(row + band.rows, 0, size_).data,
+              static_cast<size_t>(std::min(band_, c.rows - row - band.rows) *
+                                  depth_ * size_)};
+    }
     const auto pack = [&](int64_t word, int64_t column, int64_t words,
                           int64_t columns, std::byte* out) {
       const std::byte* from = b.From(word * per_word, column, size_).data;
@@ -105,9 +137,8 @@ void WordGemm::Multiply(Matrix a, Matrix b, Target c, std::byte* workspace,
       if (tiny || tiny_block) return words_.careful;
       return columns <= WordLoops::kNarrowColumns ? words_.narrow : words_.fast;
     };
-    panels_.Multiply(Matrix{rows, stride_, 1},
-                     {std::cref(pack), Source::Of(b, depth_, size_)}, band,
-                     workspace, finish);
+    panels_.Multiply(rows, {std::cref(pack), Source::Of(b, depth_, size_)},
+                     band, workspace, finish, next);
   }
 }
 

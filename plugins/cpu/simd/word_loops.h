@@ -29,16 +29,19 @@ struct WordLoops {
   using Pack = bool (*)(std::byte* out, const std::byte* b, int64_t b_stride,
                         int64_t depth, int64_t columns);
 
-  // These take only panels, and rows that `prepare` has made. Where no number
-  // is tiny, all three give the same bits.
+  // These take only panels, and rows that were prepared or inspected. Where no
+  // number is tiny, all three give the same bits.
   const GemmLoops* fast;
   const GemmLoops* narrow;   // Faster still, for up to kNarrowColumns columns.
   const GemmLoops* careful;  // Right for tiny numbers too. Null for integers.
 
-  // Copies a row of the left operand, and fills its last word with zeros. It
-  // also writes the word before `out`, from which the row's sums start. `out`
-  // may be `row`.
+  // Copies a row of the left operand, and fills its last word with zeros. For
+  // integers it also writes the word before `out`, from which the row's sums
+  // start. `out` may be `row`.
   bool (*prepare)(std::byte* out, const std::byte* row, int64_t depth);
+  // Only looks for a tiny number, in a row of whole words that the loops are to
+  // read where it lies. Null for integers, whose rows must be prepared.
+  bool (*inspect)(const std::byte* row, int64_t depth);
   Pack pack_rows;     // If the rows of `b` are dense.
   Pack pack_columns;  // If its columns are.
 };

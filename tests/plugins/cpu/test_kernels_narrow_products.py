@@ -136,6 +136,17 @@ def test_subnormal_factors_and_sums_of_bfloat16_are_kept(cpu, rng, exponents, ro
         assert np.array_equal(call(cpu, "wide_matmul", x, y), widened(a) @ widened(b))
 
 
+@pytest.mark.parametrize("columns", [16, 40, 300])
+def test_rows_of_bfloat16_in_whole_words_need_no_copy(cpu, rng, columns):
+    whole, b = (rng.integers(-7, 8, s).astype(HALVES[1]) for s in [(650, 604), (602, columns)])
+    # Only a subnormal at the end of a late row keeps its sums from being zero.
+    whole[-2] = 0
+    whole[-2, 602] = 2.0**-130
+    b *= HALVES[1].type(2.0**40)
+    for a in whole[:, 1:603].copy(), whole[:, 1:603], whole[::-1, 1:603]:
+        assert np.array_equal(call(cpu, "wide_matmul", a, b), widened(a) @ widened(b))
+
+
 @pytest.mark.parametrize("shape", [(1, 600, 1001), (4, 600, 1001), (300, 900, 401), (999, 600, 2)])
 @pytest.mark.parametrize("dtype", HALVES, ids=str)
 def test_threads_do_not_change_products_of_halves(cpu, rng, dtype, shape):

@@ -121,7 +121,7 @@ TP_WORDS void WordTiles(const Tiles& given, const Prefetch& prefetch,
 #pragma GCC unroll 24
     for (int i = 0; i < kSums; ++i) {
       __builtin_prefetch(c + offset(i, tiles.c_stride));
-      sums[i] = tiles.accumulate
+      sums[i] = tiles.accumulate || Words::kFlip == 0
                     ? Sums{}
                     : Sums(Broadcast(a + i / kCount * a_stride - kWord));
     }
@@ -224,11 +224,23 @@ TP_WORDS bool Prepare(std::byte* out, const std::byte* row, int64_t depth) {
       excess = Words::Dot(excess, x, _mm512_set1_epi8(Words::kFlip));
     }
   }
+  if (Words::kFlip == 0) return tiny.Found();
   std::array<uint32_t, kLanes> lanes;  // Unsigned, since their sum may wrap.
   _mm512_storeu_si512(lanes.data(), __m512i(excess));
   uint32_t start = 0;
   for (const uint32_t lane : lanes) start -= lane;
   std::memcpy(out - kWord, &start, kWord);
+  return tiny.Found();
+}
+
+template <typename Words>
+TP_WORDS bool Inspect(const std::byte* row, int64_t depth) {
+  const int64_t bytes = depth * Words::kSize;
+  TinyFinder<Words> tiny;
+  for (int64_t i = 0; i < bytes; i += kBytes) {
+    __builtin_prefetch(row + i + 32 * kBytes);
+    tiny.See(LoadFirst(row + i, bytes - i));
+  }
   return tiny.Found();
 }
 
@@ -387,6 +399,7 @@ constexpr WordLoops kWordLoops = {
     .narrow = &kGemmLoops<Words, 2 * kTileRows, 1>,
     .careful = TinyFinder<Words>::kLooks ? &kGemmLoops<CarefulWords> : nullptr,
     .prepare = Prepare<Words>,
+    .inspect = Words::kFlip == 0 ? Inspect<Words> : nullptr,
     .pack_rows = PackRows<Words>,
     .pack_columns = PackColumns<Words>};
 
