@@ -58,11 +58,11 @@ class Stored:
     def converted(self, convert: Callable[[tp.Tensor], Sequence[tp.Tensor]]) -> list[tp.Tensor]:
         """Converts a matrix a few rows at a time, so that the temporaries stay small."""
         whole: list[tp.Tensor] = []
-        for row in range(0, len(self.data), 64):
-            parts = convert(tp.bitcast(self.data[row : row + 64], self.dtype))
+        for row in range(0, len(self.data), 16):
+            parts = convert(tp.bitcast(self.data[row : row + 16], self.dtype))
             whole = whole or [tp.repeat(part[:1], len(self.data), axis=0) for part in parts]
             for kept, part in zip(whole, parts, strict=True):
-                kept[row : row + 64] = part
+                kept[row : row + 16] = part
         return whole
 
 
