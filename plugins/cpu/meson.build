@@ -14,6 +14,7 @@ unity_recipes += {
   'cpu': {
     'sources': files(
       'compile/addends.cc',
+      'compile/duplicates.cc',
       'compile/executable.cc',
       'compile/fusion.cc',
       'compile/graph.cc',

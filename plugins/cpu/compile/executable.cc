@@ -7,6 +7,7 @@
 #include <new>
 
 #include "plugins/cpu/compile/addends.h"
+#include "plugins/cpu/compile/duplicates.h"
 #include "plugins/cpu/compile/text.h"
 #include "plugins/cpu/compile/writes.h"
 #include "plugins/cpu/kernels/copy.h"
@@ -43,7 +44,7 @@ bool IsReusable(const TpTensor& argument) {
 }  // namespace
 
 Executable::Executable(const Launch& launch, const TpProgram& program)
-    : plan_(AbsorbAddends(Lower(launch.loops, program))),
+    : plan_(AbsorbAddends(MergeDuplicates(Lower(launch.loops, program)))),
       weights_(launch, plan_),
       prefetcher_(plan_),
       result_origins_(program.num_results, "program") {

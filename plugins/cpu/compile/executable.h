@@ -19,6 +19,7 @@ namespace tp::cpu {
 //
 //   Lower           ops become nodes that fill buffers       graph.h
 //                   or that write to them in place           in_place.h
+//   MergeDuplicates equal inputs of products become one      duplicates.h
 //   AbsorbAddends   a product takes over the adds after it   addends.h
 //   Fuse            nodes are grouped into loops             fusion.h
 //   Plan            groups are ordered, and buffers placed   plan.h

@@ -55,10 +55,6 @@ class Fusion {
     return x.Repeats(graph_.buffers[x.buffer].count);
   }
 
-  static bool IsTiled(const Node& node) {
-    return node.kind == Node::kMap || node.kind == Node::kFold;
-  }
-
   void Place(int32_t index) {
     const Node& node = graph_.nodes[index];
     int32_t group = uses_[node.output()].group;
@@ -75,7 +71,7 @@ class Fusion {
       overwritten_by_[node.inputs[0].buffer] = group;
     if (graph_.Replaced(node.output()) != kNone) updates_[group] = true;
     for (const Operand& x : node.inputs) {
-      if (!x.is_absent()) AddUse(x, group, IsTiled(node) ? Repeats(x) : 0);
+      if (!x.is_absent()) AddUse(x, group, node.is_tiled() ? Repeats(x) : 0);
     }
   }
 
@@ -109,7 +105,7 @@ class Fusion {
       group.kind = Node::kProduct;
       return true;
     }
-    if (!IsTiled(node)) return false;
+    if (!node.is_tiled()) return false;
     if (node.kind == Node::kMap && uses.spread == 1) return true;
 
     // The node has one element for each row.
@@ -146,14 +142,15 @@ class Fusion {
       const Node& node = graph_.nodes[i];
       for (const Operand& x : node.inputs) {
         if (x.is_absent() || made_by_[x.buffer] == index) continue;
-        const bool in_step = (IsTiled(node) && group.kind != Node::kProduct) ||
-                             node.kind == Node::kCopy;
+        const bool in_step =
+            (node.is_tiled() && group.kind != Node::kProduct) ||
+            node.kind == Node::kCopy;
         AddRead(group, graph_.StorageOf(x.buffer),
                 in_step && Repeats(x) == 1 ? i : Group::Read::kNever);
       }
       for (const Operand& output : node.outputs) {
         if (graph_.buffers[output.buffer].home == Buffer::kRevision) continue;
-        if (!IsTiled(node) || IsNeededLater(output.buffer)) {
+        if (!node.is_tiled() || IsNeededLater(output.buffer)) {
           group.writes.push_back({output.buffer, i});
         }
       }

@@ -68,6 +68,7 @@ struct Node {
   std::shared_ptr<const Kernel> kernel;
 
   int32_t output() const { return outputs[0].buffer; }
+  bool is_tiled() const { return kind == kMap || kind == kFold; }
   bool is_convolution() const { return name == "nn.conv"; }
 };
 

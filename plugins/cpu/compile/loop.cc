@@ -35,8 +35,8 @@ int64_t PeriodOf(const Operand& x) {
 
 class Loop::Builder {
  public:
-  Builder(const Plan& plan, Loop& loop)
-      : plan_(plan), loop_(loop), code_(loop.code_) {}
+  Builder(const Loops& loops, const Plan& plan, Loop& loop)
+      : loops_(loops), plan_(plan), loop_(loop), code_(loop.code_) {}
 
   void Add(const Node& node) {
     Instruction instruction =
@@ -143,6 +143,10 @@ class Loop::Builder {
     return static_cast<uint8_t>(code_.size() - 1);
   }
 
+  MapLoop SpreadLoop(const Operand& x) const {
+    return loops_.map.Find("spread", {kDLUInt, x.dtype.bits, 1});
+  }
+
   // The instruction that gives `x`.
   uint8_t Read(const Operand& x) {
     int32_t maker = kNone;
@@ -160,6 +164,7 @@ class Loop::Builder {
     if (maker != kNone) {
       Instruction spread = Start(Instruction::kSpread, x);
       spread.inputs[spread.num_inputs++] = static_cast<uint8_t>(maker);
+      spread.map = SpreadLoop(x);
       return Emit(spread, x);
     }
     Instruction load = Start(Instruction::kLoad, x);
@@ -167,9 +172,11 @@ class Loop::Builder {
     load.place = plan_.PlaceOf(x);
     load.source = &x;
     load.period = PeriodOf(x);
+    if (load.period == 1) load.map = SpreadLoop(x);
     return Emit(load, x);
   }
 
+  const Loops& loops_;
   const Plan& plan_;
   Loop& loop_;
   std::vector<Instruction>& code_;
@@ -243,7 +250,20 @@ class Loop::Runner {
       if (count <= kept_[i].count && begin == kept_[i].phase) return;
       kept_[i] = {begin, count};
     }
-    tiles_[i] = load.source->At(data).Read(begin, count, room);
+    if (load.map != nullptr) {
+      Spread(load, room, data, count);
+      tiles_[i] = room;
+    } else {
+      tiles_[i] = load.source->At(data).Read(begin, count, room);
+    }
+  }
+
+  static void Spread(const Instruction& instruction, std::byte* out,
+                     const void* element, int64_t count) {
+    if (instruction.map != nullptr)
+      return instruction.map(out, &element, count);
+    CopyRun(out, instruction.size, static_cast<const std::byte*>(element), 0,
+            count, instruction.size);
   }
 
   void Compute(const Instruction& instruction, int64_t rows, int64_t count,
@@ -262,7 +282,7 @@ class Loop::Runner {
       }
     } else {
       for (int64_t i = 0; i < rows; ++i) {
-        CopyRun(out + i * length * size, size, in + i * size, 0, length, size);
+        Spread(instruction, out + i * length * size, in + i * size, length);
       }
     }
   }
@@ -275,9 +295,9 @@ class Loop::Runner {
   std::array<Kept, kMaxInstructions> kept_;
 };
 
-Loop::Loop(const Plan& plan, const Group& group)
+Loop::Loop(const Loops& loops, const Plan& plan, const Group& group)
     : rows_(group.rows), length_(group.length) {
-  Builder builder(plan, *this);
+  Builder builder(loops, plan, *this);
   for (const int32_t index : group.nodes) {
     const Node& node = plan.graph.nodes[index];
     if (node.kind != Node::kProduct) builder.Add(node);

@@ -22,7 +22,7 @@ namespace tp::cpu {
 // step needs it.
 class Loop {
  public:
-  Loop(const Plan& plan, const Group& group);
+  Loop(const Loops& loops, const Plan& plan, const Group& group);
 
   // Allocates only if the group has folds.
   void Run(const Launch& launch, Frame frame) const;
@@ -52,6 +52,7 @@ class Loop {
     int64_t size;          // Of an element.
     int64_t per_row;       // Its elements in a row of the loop.
     Place place;
+    // For a spread or a load, any loop that fills a run with one element.
     MapLoop map = nullptr;
     FoldLoop fold = nullptr;
     const Operand* source = nullptr;  // Of a load.

@@ -30,11 +30,12 @@ PlanPrefetcher::PlanPrefetcher(const Plan& plan) {
     lines_.erase(std::unique(first, lines_.end()), lines_.end());
     starts_.push_back(lines_.size());
   }
+  lines_.shrink_to_fit();
 }
 
 void PlanPrefetcher::AddNode(const Plan& plan, const Node& node) {
   // A loop has instructions of its own, and looks only at strided inputs.
-  if (node.kind == Node::kMap || node.kind == Node::kFold) {
+  if (node.is_tiled()) {
     for (const Operand& x : node.inputs) {
       if (!x.At(nullptr).is_dense()) AddOperand(x);
     }

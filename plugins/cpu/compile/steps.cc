@@ -37,10 +37,11 @@ Addend Aligned(const Launch& launch, const Operand& x, std::byte* data,
   return {copy->data(), x.shape[1]};
 }
 
-Step ProductStep(const Plan& plan, const Group& group, int32_t panels) {
+Step ProductStep(const Loops& loops, const Plan& plan, const Group& group,
+                 int32_t panels) {
   const Node& node = plan.graph.nodes[group.nodes[0]];
-  return [&, panels, epilogue = Loop(plan, group)](const Launch& launch,
-                                                   Frame frame) {
+  return [&, panels, epilogue = Loop(loops, plan, group)](const Launch& launch,
+                                                          Frame frame) {
     const auto address = [&](const Operand& x) {
       return plan.PlaceOf(x).In(frame);
     };
@@ -70,10 +71,11 @@ Step ProductStep(const Plan& plan, const Group& group, int32_t panels) {
   };
 }
 
-Step ConvolutionStep(const Plan& plan, const Group& group, int32_t panels) {
+Step ConvolutionStep(const Loops& loops, const Plan& plan, const Group& group,
+                     int32_t panels) {
   const Node& node = plan.graph.nodes[group.nodes[0]];
-  return [&, panels, epilogue = Loop(plan, group)](const Launch& launch,
-                                                   Frame frame) {
+  return [&, panels, epilogue = Loop(loops, plan, group)](const Launch& launch,
+                                                          Frame frame) {
     std::array<std::optional<BoundOperand>, 3> inputs;
     for (size_t i = 0; i < node.inputs.size(); ++i) {
       inputs[i].emplace(node.inputs[i], plan.PlaceOf(node.inputs[i]).In(frame));
@@ -148,14 +150,16 @@ Step MakeStep(const Loops& loops, const Plan& plan, const Group& group,
     case Node::kWrite:
       return WriteStep(loops, plan, first);
     case Node::kProduct:
-      return first.is_convolution() ? ConvolutionStep(plan, group, panels)
-                                    : ProductStep(plan, group, panels);
+      return first.is_convolution()
+                 ? ConvolutionStep(loops, plan, group, panels)
+                 : ProductStep(loops, plan, group, panels);
     case Node::kKernel:
       return KernelStep(plan, first);
     default:
-      return [loop = Loop(plan, group)](const Launch& launch, Frame frame) {
-        loop.Run(launch, frame);
-      };
+      return
+          [loop = Loop(loops, plan, group)](const Launch& launch, Frame frame) {
+            loop.Run(launch, frame);
+          };
   }
 }
 

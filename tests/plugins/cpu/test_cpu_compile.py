@@ -112,6 +112,43 @@ loop over 2 rows of 8:
     assert " ".join(expected.split()) in " ".join(text.split())
 
 
+def centered(x, shift=1.0):
+    return x - tp.mean(x, axis=-1, keepdims=True) + shift
+
+
+def test_products_share_an_input_that_is_computed_again(cpu, rng):
+    def projections(x, w):
+        return tuple(centered(x) @ part for part in (w, w.T, w[::-1]))
+
+    x, w = random(rng, (37, 37), F32), random(rng, (37, 37), F32)
+    y = x - x.mean(-1, keepdims=True) + 1
+    for found, part in zip(tp.jit(projections)(*on(cpu, x, w)), (w, w.T, w[::-1]), strict=True):
+        np.testing.assert_allclose(found, y @ part, atol=1e-4)
+    assert tp.jit(projections).ir(*on(cpu, x, w), stage="device").count("sum(") == 1
+
+
+def test_products_do_not_share_inputs_that_differ(cpu, rng):
+    def unlike(x, w):
+        inputs = centered(x), centered(x, 2.0), centered(x.T), centered(w), centered(x).T
+        return tuple(y @ w for y in inputs)
+
+    def overwritten(x, w):
+        y = centered(x)
+        first = y @ w
+        y[3] = 5
+        return first, centered(x) @ w, y @ w
+
+    def changed_between(x, w):
+        x = x * 2
+        first = centered(x) @ w
+        x[3] = 5
+        return first, centered(x) @ w
+
+    for function in unlike, overwritten, changed_between:
+        arguments = on(cpu, random(rng, (37, 37), F32), random(rng, (37, 37), F32))
+        check_near(function, *arguments, tolerance=1e-4)
+
+
 def test_casts_change_the_size_of_elements(cpu, rng):
     def casts(x):
         wide = tp.astype(tp.astype(x * 50, tp.int8), tp.float64) / 3

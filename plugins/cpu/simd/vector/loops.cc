@@ -7,6 +7,7 @@
 #include <bit>
 #include <cmath>
 #include <cstdint>
+#include <cstring>
 #include <string_view>
 #include <type_traits>
 #include <vector>
@@ -333,8 +334,19 @@ void SetForFloat(Loops& loops) {
                 CastThroughInt32<T, int64_t>);
 }
 
+// Fills `out` with the first element of its input, which may be misaligned.
+template <typename T>
+void Spread(void* out, const void* const* in, int64_t count) {
+  T element;
+  std::memcpy(&element, in[0], sizeof element);
+  auto* result = static_cast<T*>(out);
+#pragma omp simd
+  for (int64_t i = 0; i < count; ++i) result[i] = element;
+}
+
 template <typename T>
 void SetForSize(Loops& loops) {
+  loops.map.Set("spread", kDtypeOf<T>, Spread<T>);
   loops.map.Set("where", kDtypeOf<T>, Select<T>);
   loops.transpose[std::countr_zero(sizeof(T))] = Transposition<T>::Run;
 }
