@@ -149,16 +149,14 @@ bool SuitsMatmul(const Call& call) {
   const auto axis_of = [&](const Tensor& x) {
     return (call.attrs[0].i + x.rank) % x.rank;
   };
-  const auto has_rows = [&](const Tensor& x) {
-    return axis_of(x) == x.rank - 1 && x.strides[x.rank - 1] == 1;
-  };
   const Tensor& a = call.input(0);
   const Tensor& b = call.input(1);
-  const bool rows = has_rows(a) && has_rows(b);
+  const bool rows = axis_of(a) == a.rank - 1 && axis_of(b) == b.rank - 1;
+  const bool dense = a.strides[axis_of(a)] == 1 && b.strides[axis_of(b)] == 1;
   const int64_t length = a.shape[axis_of(a)];
   // Long rows of floats repay the calls around the product sooner.
   const bool repays =
-      rows && length >= 64 && CategoryOf(call.dtype()) == kFloats;
+      rows && dense && length >= 64 && CategoryOf(call.dtype()) == kFloats;
   const double terms =
       static_cast<double>(length) * static_cast<double>(Product(call.shape()));
   return terms > (repays ? 1 << 14 : 1 << 17) &&

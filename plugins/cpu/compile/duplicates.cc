@@ -67,7 +67,8 @@ void DropUnread(Graph& graph) {
 
 Graph MergeDuplicates(Graph graph) {
   std::vector<const Node*> makers(graph.buffers.size());
-  std::deque<int32_t> recent;  // Results of loops that such nodes have read.
+  // Results of loops that recent products and kernels have read.
+  std::deque<int32_t> recent;
   bool merged = false;
   for (Node& node : graph.nodes) {
     if (node.is_tiled()) makers[node.output()] = &node;

@@ -266,6 +266,8 @@ class Lowering {
     const FoldLoop loop = loops_.fold.Find(combiner, wide);
     const int64_t length = RowLength(x);
     if (loop == nullptr || length == 0) return std::nullopt;
+    // Its kernel may have to read the factors twice.
+    if (query.op == "prod" && wide.code == kDLFloat) return std::nullopt;
     std::vector<int64_t> pieces;
     for (pieces = {length}; pieces.back() > kMaxRow;) {
       const int64_t piece = PieceOf(pieces.back());

@@ -251,7 +251,7 @@ void Attention::Multiply(const Launch& launch, Extents whole, Matrix a,
 void Attention::MultiplyByHead(const Launch& launch, Matrix a,
                                const TpTensor& x, Matrix head, int64_t keys,
                                bool transposed, Target c) const {
-  // So few queries would take less time than widening the head.
+  // Up to so many queries, widening the head costs more than the product.
   constexpr int64_t kFewRows = 8;
   const int64_t length = x.shape[x.rank - 1];
   const int64_t depth = transposed ? length : keys;
@@ -270,7 +270,7 @@ void Attention::MultiplyByHead(const Launch& launch, Matrix a,
 void Attention::Forward(const Launch& launch) const {
   const Launch alone = launch.OnOneThread();
   const auto body = [&](int64_t task, int64_t end) {
-    // Those of a decoding step are small, and threads contend for the
+    // A decoding step's temporaries are small, and threads contend for the
     // allocator.
     using Room = SmallScratch<2 * kTileBytes>;
     Room q_room(launch.allocator, band_ * depth_ * size_);

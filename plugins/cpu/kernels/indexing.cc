@@ -188,16 +188,26 @@ std::byte* StartFromInput(const Launch& launch, const TpCall& call) {
   return DataOf(result);
 }
 
+void PutElements(const Launch& launch, const TpCall& call,
+                 const Indices& indices, std::byte* out) {
+  const int64_t size = SizeOf(call.inputs[0]->dtype);
+  ForEachElement(launch, call, indices, out, size, nullptr,
+                 [size](std::byte* element, const std::byte* value) {
+                   // With a constant size, the usual copies are one move.
+                   if (size == 4) {
+                     std::memcpy(element, value, 4);
+                   } else if (size == 8) {
+                     std::memcpy(element, value, 8);
+                   } else {
+                     std::memcpy(element, value, size);
+                   }
+                 });
+}
+
 void Put(const Launch& launch, const TpCall& call) {
   const Indices indices(launch, call);
   std::byte* out = StartFromInput(launch, call);
-  if (SlicesAreElements(call)) {
-    const int64_t size = SizeOf(call.results[0]->dtype);
-    return ForEachElement(launch, call, indices, out, size, nullptr,
-                          [size](std::byte* element, const std::byte* value) {
-                            std::memcpy(element, value, size);
-                          });
-  }
+  if (SlicesAreElements(call)) return PutElements(launch, call, indices, out);
   const View values = ValuesOf(call);
   const int64_t length = call.inputs[0]->shape[call.attrs[0].i];
   ForEachSlice(launch, call, indices,
@@ -214,6 +224,10 @@ void AssignAt(const Launch& launch, const TpCall& call) {
   View values = ValuesOf(call);
   if (values.count() == 0) return;
   const bool overlaps = values.Overlaps(all);
+  if (!overlaps && all.is_dense() && SlicesAreElements(call) &&
+      EndOfIndexed(call) == call.attrs[0].i + 1) {
+    return PutElements(launch, call, indices, all.data());
+  }
   const Scratch snapshot(launch.allocator, overlaps ? values.count() : 0,
                          values.size());
   if (overlaps) {

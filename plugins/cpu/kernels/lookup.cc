@@ -112,13 +112,13 @@ void IsIn(const Launch& launch, const TpCall& call) {
   // Small negative numbers lie close to small positive ones in this order.
   const auto [least, greatest] = std::ranges::minmax(
       members, {}, [](T member) { return std::make_signed_t<T>(member); });
-  // The table may be as large as inputs of 64 bits are.
+  // The table may take 8 bytes for each element of the inputs.
   if (const T range = greatest - least;
       range / 8 < static_cast<uint64_t>(x.count() + given.count())) {
     return LookUp<T>(launch, x, members, least, range, invert, out);
   }
   KeySorter(launch).Sort(members);
-  // Without the last member, every place is that of a member.
+  // The search leaves out the last member, so it always gives a valid index.
   const View sorted(copy.data(), sizeof(T), given.count() - 1);
   ForEachTile(launch, x, kComparisons,
               [&](int64_t begin, int64_t count, const void* in) {

@@ -7,9 +7,12 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <cmath>
 #include <cstdint>
 #include <cstdlib>
 #include <cstring>
+#include <functional>
+#include <numeric>
 #include <string_view>
 
 #include "plugins/cpu/device/view.h"
@@ -295,6 +298,29 @@ void FoldSplit(const Launch& launch, const FoldLoops& loops, const Split& split,
   run(RowFolder(loops, split));
 }
 
+// One part of a product may overflow while another holds a zero, as in
+// 0 * 1 * ... * 99. So a result that is NaN is taken again, a factor at a time.
+template <typename T>
+void RetakeProducts(const Split& split, MapLoop widen, std::byte* results) {
+  constexpr int64_t kRun = kTileBytes / sizeof(T);
+  View row = split.reduced;
+  Tile tile;
+  for (int64_t i = 0; i < split.kept.count(); ++i) {
+    T& product = reinterpret_cast<T*>(results)[i];
+    if (!std::isnan(product)) continue;
+    row.Rebase(split.kept.Address(i));
+    product = 1;
+    for (int64_t done = 0; done < row.count() && !std::isnan(product);
+         done += kRun) {
+      const int64_t count = std::min(kRun, row.count() - done);
+      const auto* factors =
+          reinterpret_cast<const T*>(row.Read(done, count, tile.data(), widen));
+      product =
+          std::accumulate(factors, factors + count, product, std::multiplies());
+    }
+  }
+}
+
 struct Reduction {
   std::string_view op;
   std::string_view function;
@@ -319,6 +345,10 @@ class Reducer {
       divide_ = loops.map.Find("divide", ComputeDtype(dtype));
       valid_ = divide_ != nullptr;
     }
+    if (reduction.op == "prod" && ComputeDtype(dtype).code == kDLFloat) {
+      retake_ = size_ == sizeof(float) ? RetakeProducts<float>
+                                       : RetakeProducts<double>;
+    }
   }
 
   explicit operator bool() const { return valid_ && loops_.fold != nullptr; }
@@ -334,6 +364,7 @@ class Reducer {
       Fill(wide, results, identity_);
     } else {
       FoldSplit(launch, loops_, split, wide);
+      if (retake_ != nullptr) retake_(split, loops_.widen, wide);
     }
     if (divide_ != nullptr) Divide(wide, results, split.reduced.count());
     const void* in = wide;
@@ -363,6 +394,7 @@ class Reducer {
   int64_t size_;
   MapLoop from_int64_;
   MapLoop narrow_;
+  void (*retake_)(const Split&, MapLoop widen, std::byte* results) = nullptr;
   MapLoop divide_ = nullptr;
   bool valid_ = true;
 };

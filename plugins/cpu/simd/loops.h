@@ -116,8 +116,9 @@ struct SortLoops {
   }
 
   int64_t lanes;  // The columns of a panel.
-  // Returns false, with the panel spoiled, if it holds a NaN or -0. Those equal
-  // elements with other bits, and this sort is not stable.
+  // Returns false, with the panel spoiled, if it holds a NaN or -0. This sort
+  // is not stable, and those tie with elements of other bits, so that would
+  // show.
   bool (*sort)(std::byte* panel, int64_t length, bool descending);
 };
 

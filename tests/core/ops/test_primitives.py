@@ -51,8 +51,9 @@ def check_samples(rng, name, spec, most_elements):
         for dtype in DTYPES[spec]
         for case in cases_of(rng, name, dtype, most_elements)
     ]
-    # These two need uint8 and complex64.
-    assert any(checked) or (spec != WIDE and name in ("nn.quantized_matmul", "complex"))
+    lacks_dtypes = name in ("nn.quantized_matmul", "complex")  # uint8 and complex64.
+    lacks_dtypes |= spec == NO_INT64 and name.startswith("bitwise_")  # It is given only floats.
+    assert any(checked) or (spec != WIDE and lacks_dtypes)
 
 
 @pytest.mark.parametrize("spec", [NARROW, WIDE], ids=["narrow", "wide"])

@@ -5,6 +5,7 @@ import itertools
 import numpy as np
 import pytest
 
+import tensorplug as tp
 from kernel_cases import (
     FLOATS,
     REALS,
@@ -156,3 +157,11 @@ def test_any_and_all_see_every_position(cpu):
         x = np.eye(length + 1, length, dtype=np.float32)
         assert_same(call(cpu, "any", x, axis=1), x.any(axis=1), length)
         assert_same(call(cpu, "all", 1 - x, axis=1), ~x.any(axis=1), length)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_product_that_starts_with_zero_or_infinity(cpu, wrap, dtype):
+    x = np.array([range(300), [np.inf, *[1e-30] * 299], [0, np.inf, *[1] * 298]], dtype)
+    for given, axis in ((x, 1), (x.T.copy(), 0), (np.tile(x.T, 4), 0)):
+        found = wrap(lambda x, axis=axis: tp.prod(x + 0, axis=axis))(tp.asarray(given, device=cpu))
+        np.testing.assert_array_equal(found.tolist()[:3], [0, np.inf, np.nan])

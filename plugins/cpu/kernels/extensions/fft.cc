@@ -51,7 +51,8 @@ class LastPlan {
   }
 
   void Keep(std::unique_ptr<Entry> entry) {
-    constexpr int64_t kMostPoints = 1 << 20;
+    // Each program has its own, and that of a prime takes 64 bytes a point.
+    constexpr int64_t kMostPoints = 1 << 16;
     if (entry->transform.n <= kMostPoints)
       delete entry_.exchange(entry.release());
   }

@@ -16,21 +16,6 @@ View OriginsOf(TpTensor tensor, Ints batch, int rank) {
   return {tensor, batch};
 }
 
-// Temporary memory that takes no allocation for a small matrix.
-class Room {
- public:
-  Room(const Launch& launch, int64_t count, int64_t size)
-      : scratch_(launch.allocator, count > kRun ? count : 0, size) {}
-
-  std::byte* data() {
-    return scratch_.data() != nullptr ? scratch_.data() : tile_.data();
-  }
-
- private:
-  Tile tile_;
-  Scratch scratch_;
-};
-
 // Converts dense elements of `in_size` bytes to ones of `out_size`.
 void Convert(const std::array<MapLoop, 2>& steps, std::byte* out,
              int64_t out_size, const std::byte* in, int64_t in_size,
@@ -85,7 +70,8 @@ void Stack::Read(int64_t i, void* out) const {
   const View item = Item(i);
   auto* wide = static_cast<std::byte*>(out);
   if (item.size() == wide_size_) return Copy(launch_, item, wide);
-  Room narrow(launch_, item.count(), item.size());
+  SmallScratch<kTileBytes> narrow(launch_.allocator,
+                                  item.count() * item.size());
   Copy(launch_, item, narrow.data());
   Convert(widen_, wide, wide_size_, narrow.data(), item.size(), item.count());
 }
@@ -94,7 +80,8 @@ void Stack::Write(int64_t i, const void* in) const {
   const int64_t count = rows_ * columns_;
   if (count == 0) return;
   const int64_t size = origins_.size();
-  Room narrow(launch_, size == wide_size_ ? 0 : count, size);
+  SmallScratch<kTileBytes> narrow(launch_.allocator,
+                                  size == wide_size_ ? 0 : count * size);
   const auto* from = static_cast<const std::byte*>(in);
   if (size != wide_size_) {
     std::byte* to = columns_ == 1 ? origins_.Address(i) : narrow.data();
