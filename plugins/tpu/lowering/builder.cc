@@ -3,6 +3,7 @@
 #include <absl/strings/str_join.h>
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <numeric>
 #include <utility>
 
@@ -50,6 +51,12 @@ Value Builder::Argument(Type type) {
 Value Builder::NumberArgument(DLDataType dtype, int64_t value) {
   module_.numbers.emplace_back(dtype, value);
   return Argument({dtype});
+}
+
+Value Builder::ZeroArgument(DLDataType dtype) {
+  const auto zero = std::ranges::find(zeros_, dtype, &Value::dtype);
+  return zero != zeros_.end() ? *zero
+                              : zeros_.emplace_back(NumberArgument(dtype, 0));
 }
 
 Values Builder::Emit(std::string_view op, const Values& inputs,

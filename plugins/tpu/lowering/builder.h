@@ -53,6 +53,8 @@ class Builder {
   Value Argument(Type type);
   // A further argument, which is a scalar with the low bits of `value`.
   Value NumberArgument(DLDataType dtype, int64_t value);
+  // Such an argument that is 0. There is one for each dtype.
+  Value ZeroArgument(DLDataType dtype);
 
   // `op` has its dialect, and `region` lists any that Region gave.
   Values Emit(std::string_view op, const Values& inputs,
@@ -83,6 +85,7 @@ class Builder {
   Value Fresh(Type type);
 
   Values arguments_;
+  Values zeros_;
   std::string body_;
   std::string indent_ = "  ";
   int count_ = 0;

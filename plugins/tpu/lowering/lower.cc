@@ -123,7 +123,7 @@ Module Lower(const TpProgram& program, const Target& target) {
       values[i] = Literal(builder, value.dtype, value.literal);
     }
   }
-  Rounding rounding(builder, program);
+  Rounding rounding(program);
   Rollback rollback(program);
   // The first round takes all that can be done before any write in place.
   for (const bool after_writes : {false, true}) {

@@ -100,16 +100,19 @@ struct Image {
   Value x;
 };
 
-// Whether cuDNN would get a convolution of halves wrong. Some of its kernels
-// for float16 turn -inf into 0. And if it has groups or a dilated input, it is
-// rounded before its bias is added.
-bool NeedsFloat32InCudnn(const Node& n) {
-  const bool takes_bias =
-      n.attrs[3].i == 1 &&
-      std::ranges::all_of(IntsOf(n.attrs[4]),
-                          [](int64_t step) { return step == 1; });
-  return IsHalf(n[0].dtype) &&
-         (n[0].dtype == kFloat16 || (n.has(2) && !takes_bias));
+// Whether a GPU would get a convolution of halves wrong.
+bool NeedsFloat32OnGpu(const Node& n) {
+  // Some of cuDNN's kernels for float16 turn -inf into 0.
+  if (n[0].dtype.code != kDLBfloat) return n[0].dtype == kFloat16;
+  // XLA may make it a product with a vector, and round each term.
+  const int64_t channels = n[1].shape[0];
+  if (channels == 1 || n[1].size() == channels || n.result.size() == channels)
+    return true;
+  // With groups or a dilated input, it is rounded before its bias is added.
+  return n.has(2) && (n.attrs[3].i != 1 ||
+                      std::ranges::any_of(IntsOf(n.attrs[4]), [](int64_t step) {
+                        return step != 1;
+                      }));
 }
 
 Value Convolve(const Node& n) {
@@ -118,17 +121,18 @@ Value Convolve(const Node& n) {
   if (rank > 3 && on_gpu) {
     throw Error(TP_DECLINED, "a GPU convolves over at most three axes");
   }
-  // Widened halves are multiplied in TF32, which holds them exactly.
-  const DLDataType dtype =
-      on_gpu && NeedsFloat32InCudnn(n) ? kFloat32 : n[0].dtype;
+  const bool widens = on_gpu && NeedsFloat32OnGpu(n);
+  const DLDataType dtype = widens ? kFloat32 : n[0].dtype;
   const Type sums = {SumDtype(n.target, dtype, false), n.result.shape};
   Value y;
   if (n[0].size() == 0) {
     y = Zeros(n.builder, sums);
   } else {
-    const Image image(n);
-    y = Emit("convolution", {Convert(image.x, dtype), Convert(n[1], dtype)},
-             sums,
+    Image image(n);
+    // They are multiplied in TF32, which holds halves exactly. XLA would narrow
+    // them again if it knew that they were halves.
+    if (widens) image.x = Hidden(Convert(image.x, dtype));
+    y = Emit("convolution", {image.x, Convert(n[1], dtype)}, sums,
              fmt::format(
                  "dimension_numbers = #stablehlo.conv<[b, f, {0}]x[o, i, "
                  "{0}]->[b, f, "

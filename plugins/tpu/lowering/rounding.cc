@@ -16,9 +16,8 @@ bool IsAmong(std::span<const Lowering> rows, std::string_view op) {
 }  // namespace
 
 // XLA is right about integer constants, and divides much faster by them.
-Rounding::Rounding(Builder& builder, const TpProgram& program)
-    : builder_(builder),
-      program_(program),
+Rounding::Rounding(const TpProgram& program)
+    : program_(program),
       exposed_(program.num_values),
       hidden_(program.num_values) {
   for (size_t i = 0; i < program.num_values; ++i) {
@@ -53,15 +52,6 @@ void Rounding::HideInputs(const TpNode& node, Values& inputs) {
     if (!hidden_[i].present()) hidden_[i] = Hidden(inputs[position]);
     inputs[position] = hidden_[i];
   }
-}
-
-Value Rounding::Hidden(const Value& x) {
-  const DLDataType dtype = PartOf(x.dtype);
-  auto zero = std::ranges::find(zeros_, dtype, &Value::dtype);
-  if (zero == zeros_.end()) {
-    zero = zeros_.insert(zero, builder_.NumberArgument(dtype, 0));
-  }
-  return x - Convert(*zero, x.dtype);
 }
 
 }  // namespace tp::tpu

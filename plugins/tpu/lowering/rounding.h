@@ -21,19 +21,15 @@ namespace tp::tpu {
 // Call HideInputs for each node of the program, just before lowering it.
 class Rounding {
  public:
-  Rounding(Builder& builder, const TpProgram& program);
+  explicit Rounding(const TpProgram& program);
 
   void HideInputs(const TpNode& node, Values& inputs);
 
  private:
-  Value Hidden(const Value& x);
-
-  Builder& builder_;
   const TpProgram& program_;
   // By value: whether XLA can see a constant or an elementwise op behind it.
   std::vector<bool> exposed_;
   Values hidden_;  // By value, once an op has needed it.
-  Values zeros_;   // One for each dtype that has needed it.
 };
 
 }  // namespace tp::tpu

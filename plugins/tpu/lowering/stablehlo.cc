@@ -324,6 +324,10 @@ Value Widen(const Value& x) {
   return narrow ? Convert(x, kFloat32) : x;
 }
 
+Value Hidden(const Value& x) {
+  return x - Convert(x.builder->ZeroArgument(PartOf(x.dtype)), x.dtype);
+}
+
 Value Real(const Value& x) {
   return Emit("real", {x}, {PartOf(x.dtype), x.shape});
 }

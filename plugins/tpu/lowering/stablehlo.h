@@ -112,6 +112,9 @@ Value Convert(const Value& x, DLDataType dtype);  // As astype.
 Value Bitcast(const Value& x, DLDataType dtype);
 // Floats of fewer than 32 bits as float32.
 Value Widen(const Value& x);
+// The same numbers, less a zero that is known only when the program runs. So
+// the compiler cannot merge the op that made them with the one that reads them.
+Value Hidden(const Value& x);
 Value Real(const Value& x);
 Value Imag(const Value& x);
 Value Complex(const Value& real, const Value& imag);

@@ -191,6 +191,7 @@ def test_a_product_with_a_vector_is_not_rounded_term_by_term(machine, a, b, sums
         ("x / x", "float16", "divide", "f16"),
         ("tp.nn.conv(x, x)", "float16", "convolution", "f32"),
         ("tp.nn.conv(x, x, x[0, 0])", "bfloat16", "convolution", "bf16"),
+        ("tp.nn.conv(x[:1], x)", "bfloat16", "convolution", "f32"),
         ("tp.nn.conv(x, x[:, :1], groups=4)", "bfloat16", "convolution", "bf16"),
         ("tp.nn.conv(x, x[:, :1], x[0, 0], groups=4)", "bfloat16", "convolution", "f32"),
     ],
@@ -202,3 +203,5 @@ def test_what_a_gpu_gets_wrong_is_widened(machine, call, dtype, op, computed_in)
         print(tp.jit(lambda x: {call}).ir(x, stage="device"))
     """)
     assert re.findall(rf'stablehlo.{op}".* : \(tensor<[\dx]*(\w+)>', text) == [computed_in]
+    # Or else the compiler narrows it again.
+    assert ("stablehlo.subtract" in text) == (computed_in in ("f32", "f64"))
