@@ -60,11 +60,21 @@ def a_convolution_is_rounded_after_its_bias():
             assert_array_equal(found, 1)
 
 
+def a_convolution_with_one_result_is_rounded_once():
+    def convolve(*operands):
+        return tp.astype(tp.nn.conv(*(tp.astype(x, tp.bfloat16) for x in operands)), tp.float32)
+
+    x = np.full((1, 1, 1), 17, np.float32)
+    for found in both_ways(convolve, x, x, np.float32([-288])):
+        assert found == 1
+
+
 for function in (
     whole_quotients,
     special_quotients,
     a_product_of_halves_is_rounded_once,
     a_convolution_of_halves_overflows,
     a_convolution_is_rounded_after_its_bias,
+    a_convolution_with_one_result_is_rounded_once,
 ):
     check(function.__name__.replace("_", " "), function)
