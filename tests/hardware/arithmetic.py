@@ -47,25 +47,23 @@ def a_convolution_of_halves_overflows():
         assert_array_equal(found, -np.inf)
 
 
-def a_convolution_is_rounded_after_its_bias():
-    def convolve(groups, *operands):
-        halves = (tp.astype(each, tp.bfloat16) for each in operands)
-        return tp.astype(tp.nn.conv(*halves, groups=groups), tp.float32)
+def convolve_in_bfloat16(*operands, groups=1):
+    halves = (tp.astype(each, tp.bfloat16) for each in operands)
+    return tp.astype(tp.nn.conv(*halves, groups=groups), tp.float32)
 
+
+def a_convolution_is_rounded_after_its_bias():
     for groups in (1, 8):
         w = np.zeros((8, 8 // groups, 1, 2), np.float32)
         w[:, 0] = [256, 1]
         operands = np.ones((2, 8, 4, 4), np.float32), w, np.full(8, -256, np.float32)
-        for found in both_ways(partial(convolve, groups), *operands):
+        for found in both_ways(partial(convolve_in_bfloat16, groups=groups), *operands):
             assert_array_equal(found, 1)
 
 
 def a_convolution_with_one_result_is_rounded_once():
-    def convolve(*operands):
-        return tp.astype(tp.nn.conv(*(tp.astype(x, tp.bfloat16) for x in operands)), tp.float32)
-
     x = np.full((1, 1, 1), 17, np.float32)
-    for found in both_ways(convolve, x, x, np.float32([-288])):
+    for found in both_ways(convolve_in_bfloat16, x, x, np.float32([-288])):
         assert found == 1
 
 

@@ -54,9 +54,8 @@ class Indices {
   }
 
   int64_t count() const { return count_; }
-  const int64_t& operator[](int64_t i) const {
-    return values_.data<int64_t>()[i];
-  }
+  const int64_t* data() const { return values_.data<int64_t>(); }
+  int64_t operator[](int64_t i) const { return data()[i]; }
 
  private:
   std::span<int64_t> all() const {
@@ -100,7 +99,7 @@ void Take(const Launch& launch, const TpCall& call) {
       begin += count;
       if (slice.count() == 1) {
         kPicks[std::countr_zero<uint64_t>(size)](to, base, stride,
-                                                 &indices[first], count);
+                                                 indices.data() + first, count);
         continue;
       }
       for (int64_t i = 0; i < count; ++i) {

@@ -1,5 +1,6 @@
 #include "plugins/tpu/lowering/cudnn_attention.h"
 
+#include <absl/strings/str_replace.h>
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
@@ -67,9 +68,7 @@ std::string Config(const CudnnAttention& a, std::span<const Gemm> gemms) {
         gemm.name, gemm.left_summed, gemm.right_summed,
         gemm.left_is_scores ? 1 : 2);
   }
-  std::string text = "\"";
-  for (const char c : json + "}}") text += c == '\'' ? "\\\"" : std::string{c};
-  return text + "\"";
+  return '"' + absl::StrReplaceAll(json + "}}", {{"'", "\\\""}}) + '"';
 }
 
 // Operands are row-major, and so are results without four axes.
