@@ -73,6 +73,19 @@ Expr PowBackward(const Backward& b) {
   return b.Times(finite * b.Again({safe, exponent - 1}));
 }
 
+// A host squares integers and complex numbers much faster than it raises them.
+Status PowDtype(Call& call) {
+  TP_RETURN_IF_ERROR(Arithmetic(call));
+  const Tensor& exponent = call.input(1);
+  if (call.device->is_host() && CategoryOf(call.dtype()) != kFloats &&
+      !call.input(0).is_scalar() && call.input(0).dtype == call.dtype() &&
+      exponent.is_scalar() && CategoryOf(exponent.dtype) != kComplexes &&
+      RealPart(exponent) == 2) {
+    call.rewrite = [](const Scope& s) { return s.Run<"square">({s.input(0)}); };
+  }
+  return OkStatus();
+}
+
 Expr CopysignBackward(const Backward& b) {
   const Expr kept =
       b.Run<"signbit">({b.input(0)}) == b.Run<"signbit">({b.input(1)});
@@ -267,7 +280,7 @@ constexpr OpDef kElementwise[] = {
     Map("pow(x1, x2, /)",
         "x1 to the power x2; an integer exponent must not be negative.",
         {.accepts = kNumeric,
-         .dtype = Arithmetic<>,
+         .dtype = PowDtype,
          .derivative = {.rule = PowBackward,
                         .reads = kReadsInputs,
                         .wide = true},

@@ -74,8 +74,14 @@ Expr MatmulBackward(const Backward& b) {
 
 namespace {
 
-// Four real products, so a device needs no kernel for complex ones.
-Expr ComplexMatmul(const Scope& s) {
+// Products of floats, so a device needs no kernel for bools or complex numbers.
+Expr MatmulOfFloats(const Scope& s) {
+  if (s.call.dtype() == kBool) {
+    // A sum of zeros and ones is never rounded to zero.
+    return s.Cast(s.Run<"matmul">({s.Cast(s.input(0), kFloat32),
+                                   s.Cast(s.input(1), kFloat32)}),
+                  kBool);
+  }
   if (CategoryOf(s.call.dtype()) != kComplexes) return Declined();
   const Expr a = s.Run<"real">({s.input(0)});
   const Expr b = s.Run<"imag">({s.input(0)});
@@ -143,7 +149,8 @@ Status VecdotShape(Call& call) {
 }
 
 // Whether vecdot has so many terms that the host should not store them. Where
-// nothing is broadcast and the vectors are not rows, matmul would be slower.
+// nothing is broadcast, matmul is faster only for rows: those of floats, and
+// long ones of integers.
 bool SuitsMatmul(const Call& call) {
   if (!call.device->is_host()) return false;
   const auto axis_of = [&](const Tensor& x) {
@@ -155,12 +162,14 @@ bool SuitsMatmul(const Call& call) {
   const bool dense = a.strides[axis_of(a)] == 1 && b.strides[axis_of(b)] == 1;
   const int64_t length = a.shape[axis_of(a)];
   // Long rows of floats repay the calls around the product sooner.
-  const bool repays =
-      rows && dense && length >= 64 && CategoryOf(call.dtype()) == kFloats;
+  const Category kind = CategoryOf(call.dtype());
+  const bool repays = rows && dense && length >= 64 && kind == kFloats;
+  const bool faster =
+      rows && (kind == kFloats || (kind == kIntegers && dense && length >= 64));
   const double terms =
       static_cast<double>(length) * static_cast<double>(Product(call.shape()));
   return terms > (repays ? 1 << 14 : 1 << 17) &&
-         (rows || !std::ranges::equal(a.dims(), b.dims()));
+         (faster || !std::ranges::equal(a.dims(), b.dims()));
 }
 
 // A row times a column for each result.
@@ -265,7 +274,7 @@ constexpr OpDef kLinearAlgebra[] = {
      .accepts = kComputed,
      .shape = MatmulShape,
      .axes = MatmulAxes,
-     .decompose = ComplexMatmul,
+     .decompose = MatmulOfFloats,
      .derivative = {MatmulBackward, kReadsOtherInputs},
      .samples = "[1, 1] [1, 1]; [3, 5] [5, 7]; [33, 65] [65, 17]; [5] [5]; "
                 "[5] [2, 5, 3]; [2, 3, 5] [5]; [2, 3, 5] [5, 4]; "

@@ -75,14 +75,26 @@ Expr WithSorter(const Scope& s) {
       {s.Run<"take">({s.input(0), s.input(2)}), s.input(1)}, {s.attr(0)});
 }
 
-// The candidate is the last element not above x1. If there is none, index -1
-// gives one that is greater.
+// The host compares x1 with each of a few members. Otherwise the candidate is
+// the last member not above x1. If there is none, index -1 gives one that is
+// greater.
 Expr IsIn(const Scope& s) {
   const Expr x = s.input(0);
   const bool invert = s.attr(0).i != 0;
   if (!IsKnown(s.input(1).dims()) || !IsKnown(x.dims())) return Declined();
   if (Contains(s.input(1).dims(), 0)) {
     return s.Run<"full">({invert}, {x.dims()});
+  }
+  constexpr int64_t kFewMembers = 16;
+  if (const int64_t count = tp_num_elements(s.call.inputs[1]);
+      count <= kFewMembers && s.call.device->is_host()) {
+    const Expr members = s.Flat(s.input(1));
+    const auto equal = [&](int64_t i) {
+      return x == s.Run<"select">({members}, {0, i});
+    };
+    Expr found = equal(0);
+    for (int64_t i = 1; i < count; ++i) found = found | equal(i);
+    return invert ? s.Run<"logical_not">({found}) : found;
   }
   const Expr table = s.Run<"sort">({s.Flat(s.input(1))});
   const Expr after = s.Run<"searchsorted">({table, x}, {"right"});

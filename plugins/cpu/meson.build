@@ -115,7 +115,10 @@ plugin_recipes += {
     # Highway must see each vector file alone.
     'sources': files(
       'plugin.cc',
+      'simd/vector/casts.cc',
+      'simd/vector/complex.cc',
       'simd/vector/dots.cc',
+      'simd/vector/elementwise.cc',
       'simd/vector/folds.cc',
       'simd/vector/fourier.cc',
       'simd/vector/gemm.cc',

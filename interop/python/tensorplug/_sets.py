@@ -37,13 +37,17 @@ def top_k(x: Operand, k: int, /, *, axis: int = -1, mode: str = "largest") -> To
 
 
 class _Runs:
-    """The runs of equal elements in a flattened and sorted array."""
+    """The runs of equal elements in a flattened and sorted array.
 
-    def __init__(self, x: Operand) -> None:
+    `indices` and `inverse_indices` need `with_order`, which makes the sort slower.
+    """
+
+    def __init__(self, x: Operand, *, with_order: bool = False) -> None:
         self._x = asarray(x)
         flat = ops.reshape(self._x, -1)
-        self._order = ops.argsort(flat)
-        ordered = ops.take(flat, self._order)
+        if with_order:
+            self._order = ops.argsort(flat)
+        ordered = ops.take(flat, self._order) if with_order else ops.sort(flat)
         leader = ops.ones_like(ordered[:1], dtype=BOOL)
         self._begins = ops.concat([leader, ordered[1:] != ordered[:-1]])
         self._starts = ops.flatnonzero(self._begins)
@@ -58,7 +62,7 @@ class _Runs:
         return ops.reshape_like(ops.put(runs, self._order, runs), like)
 
     def counts(self) -> Tensor:
-        return ops.diff(self._starts, append=length_of(self._order, 0))
+        return ops.diff(self._starts, append=length_of(self._begins, 0))
 
 
 def unique_values(x: Operand, /) -> Tensor:
@@ -74,11 +78,11 @@ def unique_counts(x: Operand, /) -> UniqueCountsResult:
 
 def unique_inverse(x: Operand, /) -> UniqueInverseResult:
     """Returns `unique_values`, and the place among them of each element of `x`."""
-    runs = _Runs(x)
+    runs = _Runs(x, with_order=True)
     return UniqueInverseResult(runs.values, runs.inverse_indices())
 
 
 def unique_all(x: Operand, /) -> UniqueAllResult:
     """Returns `unique_values`, the flat index where each first occurs, the inverse and counts."""
-    runs = _Runs(x)
+    runs = _Runs(x, with_order=True)
     return UniqueAllResult(runs.values, runs.indices(), runs.inverse_indices(), runs.counts())

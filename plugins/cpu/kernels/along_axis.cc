@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <complex>
 #include <cstdint>
 #include <cstring>
 #include <vector>
@@ -148,9 +149,13 @@ Kernel FindAlongAxis(const KernelQuery& query) {
   if (query.op != "scatter_add_along_axis") return nullptr;
   if (dtype == kFloat32) return ScatterAddAlong<float>;
   if (dtype == kDtypeOf<double>) return ScatterAddAlong<double>;
-  if (dtype == kDtypeOf<int32_t>) return ScatterAddAlong<uint32_t>;
-  if (dtype == kDtypeOf<int64_t>) return ScatterAddAlong<uint64_t>;
-  return nullptr;
+  if (dtype == kComplex64) return ScatterAddAlong<std::complex<float>>;
+  if (dtype == kComplex128) return ScatterAddAlong<std::complex<double>>;
+  if (dtype.code != kDLInt && dtype.code != kDLUInt) return nullptr;
+  constexpr std::array kOfIntegers = {
+      ScatterAddAlong<uint8_t>, ScatterAddAlong<uint16_t>,
+      ScatterAddAlong<uint32_t>, ScatterAddAlong<uint64_t>};
+  return kOfIntegers[std::countr_zero<uint64_t>(SizeOf(dtype))];
 }
 
 }  // namespace tp::cpu

@@ -147,17 +147,17 @@ void ForEachSlice(const Launch& launch, const TpCall& call,
 // ForEachSlice, it reads the values a tile at a time.
 template <typename Write>
 void ForEachElement(const Launch& launch, const TpCall& call,
-                    const Indices& indices, std::byte* out, int64_t size,
-                    MapLoop widen, const Write& write) {
+                    const Indices& indices, const View& values, std::byte* out,
+                    int64_t size, MapLoop widen, const Write& write) {
   const TpTensor& x = *call.inputs[0];
   const int64_t axis = call.attrs[0].i;
   const int64_t count = indices.count();
   if (count == 0) return;
-  const View values = ValuesOf(call);
+  const int64_t length = AxesOf(x, axis, EndOfIndexed(call)).count();
   const auto write_lines = [&](int64_t begin, int64_t end) {
     Tile tile;
     for (int64_t outer = begin; outer < end; ++outer) {
-      std::byte* line = out + outer * x.shape[axis] * size;
+      std::byte* line = out + outer * length * size;
       for (int64_t done = 0; done < count; done += kTileBytes / size) {
         const int64_t run = std::min(kTileBytes / size, count - done);
         const auto* from = static_cast<const std::byte*>(
@@ -188,9 +188,9 @@ std::byte* StartFromInput(const Launch& launch, const TpCall& call) {
 }
 
 void PutElements(const Launch& launch, const TpCall& call,
-                 const Indices& indices, std::byte* out) {
-  const int64_t size = SizeOf(call.inputs[0]->dtype);
-  ForEachElement(launch, call, indices, out, size, nullptr,
+                 const Indices& indices, const View& values, std::byte* out) {
+  const int64_t size = values.size();
+  ForEachElement(launch, call, indices, values, out, size, nullptr,
                  [size](std::byte* element, const std::byte* value) {
                    // With a constant size, the usual copies are one move.
                    if (size == 4) {
@@ -206,8 +206,10 @@ void PutElements(const Launch& launch, const TpCall& call,
 void Put(const Launch& launch, const TpCall& call) {
   const Indices indices(launch, call);
   std::byte* out = StartFromInput(launch, call);
-  if (SlicesAreElements(call)) return PutElements(launch, call, indices, out);
   const View values = ValuesOf(call);
+  if (SlicesAreElements(call)) {
+    return PutElements(launch, call, indices, values, out);
+  }
   const int64_t length = call.inputs[0]->shape[call.attrs[0].i];
   ForEachSlice(launch, call, indices,
                [&](int64_t first, int64_t count, int64_t outer, int64_t i) {
@@ -223,15 +225,14 @@ void AssignAt(const Launch& launch, const TpCall& call) {
   View values = ValuesOf(call);
   if (values.count() == 0) return;
   const bool overlaps = values.Overlaps(all);
-  if (!overlaps && all.is_dense() && SlicesAreElements(call) &&
-      EndOfIndexed(call) == call.attrs[0].i + 1) {
-    return PutElements(launch, call, indices, all.data());
-  }
   const Scratch snapshot(launch.allocator, overlaps ? values.count() : 0,
                          values.size());
   if (overlaps) {
     Copy(launch, values, snapshot.data());
     values = View(snapshot.data(), values.size(), values.count());
+  }
+  if (all.is_dense() && SlicesAreElements(call)) {
+    return PutElements(launch, call, indices, values, all.data());
   }
   const int64_t stride = indices.FitTo(call);
   const View outers = AxesOf(x, 0, call.attrs[0].i);
@@ -263,8 +264,9 @@ void ScatterAdd(const Launch& launch, const TpCall& call, MapLoop widen,
   if (widen != nullptr) x.Read(0, x.count(), sums.data(), widen);
   const DLDataType dtype = ComputeDtype(call.results[0]->dtype);
   const int64_t size = SizeOf(dtype);
+  const View values = ValuesOf(call);
   if (dtype == kFloat32 && SlicesAreElements(call)) {
-    ForEachElement(launch, call, indices, sums.data(), size, widen,
+    ForEachElement(launch, call, indices, values, sums.data(), size, widen,
                    [](std::byte* element, const std::byte* value) {
                      float term = 0;
                      std::memcpy(&term, value, sizeof term);
@@ -272,7 +274,6 @@ void ScatterAdd(const Launch& launch, const TpCall& call, MapLoop widen,
                    });
     return sums.Finish();
   }
-  const View values = ValuesOf(call);
   const int64_t length = call.inputs[0]->shape[call.attrs[0].i];
   ForEachSlice(
       launch, call, indices,

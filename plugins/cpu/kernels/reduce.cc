@@ -8,11 +8,10 @@
 #include <array>
 #include <bit>
 #include <cmath>
+#include <complex>
 #include <cstdint>
 #include <cstdlib>
 #include <cstring>
-#include <functional>
-#include <numeric>
 #include <string_view>
 
 #include "plugins/cpu/device/view.h"
@@ -303,22 +302,36 @@ void FoldSplit(const Launch& launch, const FoldLoops& loops, const Split& split,
 template <typename T>
 void RetakeProducts(const Split& split, MapLoop widen, std::byte* results) {
   constexpr int64_t kRun = kTileBytes / sizeof(T);
+  const auto is_nan = [](T x) {
+    return std::isunordered(std::real(x), std::imag(x));
+  };
   View row = split.reduced;
   Tile tile;
   for (int64_t i = 0; i < split.kept.count(); ++i) {
     T& product = reinterpret_cast<T*>(results)[i];
-    if (!std::isnan(product)) continue;
+    if (!is_nan(product)) continue;
     row.Rebase(split.kept.Address(i));
-    product = 1;
-    for (int64_t done = 0; done < row.count() && !std::isnan(product);
+    // It starts from a factor, since 1 times a complex infinity has a NaN part.
+    product = *reinterpret_cast<const T*>(row.Read(0, 1, tile.data(), widen));
+    for (int64_t done = 1; done < row.count() && !is_nan(product);
          done += kRun) {
       const int64_t count = std::min(kRun, row.count() - done);
       const auto* factors =
           reinterpret_cast<const T*>(row.Read(done, count, tile.data(), widen));
-      product =
-          std::accumulate(factors, factors + count, product, std::multiplies());
+      for (int64_t k = 0; k < count && !is_nan(product); ++k) {
+        product *= factors[k];
+      }
     }
   }
+}
+
+using Retake = void (*)(const Split&, MapLoop widen, std::byte* results);
+
+Retake RetakeFor(DLDataType dtype) {
+  if (dtype == kFloat32) return RetakeProducts<float>;
+  if (dtype == kDtypeOf<double>) return RetakeProducts<double>;
+  if (dtype == kComplex64) return RetakeProducts<std::complex<float>>;
+  return dtype == kComplex128 ? RetakeProducts<std::complex<double>> : nullptr;
 }
 
 struct Reduction {
@@ -345,10 +358,7 @@ class Reducer {
       divide_ = loops.map.Find("divide", ComputeDtype(dtype));
       valid_ = divide_ != nullptr;
     }
-    if (reduction.op == "prod" && ComputeDtype(dtype).code == kDLFloat) {
-      retake_ = size_ == sizeof(float) ? RetakeProducts<float>
-                                       : RetakeProducts<double>;
-    }
+    if (reduction.op == "prod") retake_ = RetakeFor(ComputeDtype(dtype));
   }
 
   explicit operator bool() const { return valid_ && loops_.fold != nullptr; }
@@ -394,7 +404,7 @@ class Reducer {
   int64_t size_;
   MapLoop from_int64_;
   MapLoop narrow_;
-  void (*retake_)(const Split&, MapLoop widen, std::byte* results) = nullptr;
+  Retake retake_ = nullptr;
   MapLoop divide_ = nullptr;
   bool valid_ = true;
 };

@@ -48,6 +48,11 @@ T Element(const void* run, int64_t i) {
   }
 }
 
+// The byte of a bool as 0 or 1.
+inline constexpr auto kTruth = [](uint8_t byte) -> uint8_t {
+  return byte < 1 ? byte : 1;
+};
+
 // An integer as an unsigned type that is not promoted to int, so that overflow
 // wraps. A float as it is.
 template <typename T>
@@ -202,10 +207,10 @@ Division<T> DivideDown(T a, T b) {
   if (IsNegative(b) && b == static_cast<T>(-1)) return {kNegative(a), 0};
   const T quotient = a / b;
   const T remainder = a % b;
-  if (remainder == 0 || IsNegative(remainder) == IsNegative(b)) {
-    return {quotient, remainder};
-  }
-  return {static_cast<T>(quotient - 1), static_cast<T>(remainder + b)};
+  // Without a branch, which signs that vary would defeat.
+  const T over = (remainder != 0) & (IsNegative(remainder) != IsNegative(b));
+  return {static_cast<T>(quotient - over),
+          static_cast<T>(remainder + over * b)};
 }
 
 // The quotient comes from the exact remainder, since a / b can round up to a

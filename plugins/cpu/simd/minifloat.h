@@ -117,9 +117,14 @@ struct Float8E8M0 {
 // gives what narrowing `value` directly would.
 template <typename T>
 float RoundToOdd(T value) {
-  using Exact = std::conditional_t<std::is_integral_v<T> && sizeof(T) == 8,
-                                   long double, double>;
-  const auto exact = static_cast<Exact>(value);
+  if constexpr (std::is_integral_v<T> && sizeof(T) == 8) {
+    // Rounding off the last 11 bits in the same way lets a double hold it.
+    constexpr T kLast = 0x7ff;
+    constexpr uint64_t kBias = std::is_signed_v<T> ? uint64_t{1} << 52 : 0;
+    const T odd = (value | ((value & kLast) + kLast)) & ~kLast;
+    value = (static_cast<uint64_t>(value) + kBias) >> 53 == 0 ? value : odd;
+  }
+  const auto exact = static_cast<double>(value);
   const auto nearest = static_cast<float>(exact);
   const uint32_t too_far = std::abs(nearest) > std::abs(exact) ? 1 : 0;
   // A NaN counts as inexact, and stays a NaN.

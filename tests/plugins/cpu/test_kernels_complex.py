@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import tensorplug as tp
-from kernel_cases import assert_same, call, quietly, random, sample
+from kernel_cases import assert_same, call, on_every_cpu, quietly, random, sample
 
 pytestmark = [quietly, pytest.mark.parametrize("dtype", [np.complex64, np.complex128])]
 
@@ -44,23 +44,42 @@ def test_expm1_and_log1p_are_accurate_near_zero(rng, dtype):
         assert_near(call(CPU, name, x), getattr(np, name)(x.astype(np.clongdouble)), dtype)
 
 
-def test_exact_ops_on_special_values(dtype):
+@on_every_cpu
+def test_exact_ops_on_special_values(cpu, dtype):
     x = grid([0.0, -0.0, 0.5, -2.5, np.inf, -np.inf, np.nan], dtype)
     for name in ["real", "imag", "conj", "negative", "round", "isnan", "isinf", "isfinite"]:
-        found, expected = call(CPU, name, x), getattr(np, name)(x)
+        found, expected = call(cpu, name, x), getattr(np, name)(x)
         assert_same(found.real, expected.real, name)
         assert_same(found.imag, expected.imag, name)
     for name in ["equal", "not_equal"]:
-        assert_same(call(CPU, name, x[:, None], x), getattr(np, name)(x[:, None], x), name)
-    assert call(CPU, "complex", x.real, x.imag).tobytes() == x.tobytes()
+        assert_same(call(cpu, name, x[:, None], x), getattr(np, name)(x[:, None], x), name)
+    assert call(cpu, "complex", x.real, x.imag).tobytes() == x.tobytes()
 
 
+@on_every_cpu
+def test_every_instruction_set_treats_special_values_alike(cpu, dtype):
+    info = np.finfo(dtype)
+    x = grid([0.0, -0.0, 1, -2, info.max, info.smallest_subnormal, np.inf, np.nan], dtype)
+    assert_same(call(cpu, "astype", x, tp.bool), x != 0)
+    np.testing.assert_allclose(call(cpu, "abs", x), np.hypot(x.real, x.imag), rtol=info.eps)
+    for name in ["multiply", "divide"]:
+        found, plain = (call(on, name, x[:, None], x) for on in (cpu, "cpu(simd=none)"))
+        np.testing.assert_allclose(found.view(info.dtype), plain.view(info.dtype), rtol=info.eps)
+
+
+@on_every_cpu
 @pytest.mark.parametrize("name", ["add", "subtract", "multiply", "divide", "pow"])
-def test_binary_ops_in_any_layout(rng, name, dtype):
+def test_binary_ops_in_any_layout(cpu, rng, name, dtype):
     for shapes in [((), ()), ((3, 1, 5), (4, 1)), ((33, 1051), (33, 1))]:
         a, b = (sample(rng, shape, np.dtype(dtype)) for shape in shapes)
         exact = getattr(np, name)(a.astype(np.clongdouble), b.astype(np.clongdouble))
-        assert_near(call(CPU, name, a, b), exact, dtype, 32 if name == "pow" else 4)
+        assert_near(call(cpu, name, a, b), exact, dtype, 32 if name == "pow" else 4)
+
+
+@on_every_cpu
+def test_a_number_times_its_conjugate_is_real(cpu, rng, dtype):
+    x = random(rng, 1003, dtype)
+    assert not call(cpu, "multiply", x, x.conj()).imag.any()
 
 
 def test_whole_powers_are_exact(dtype):
@@ -81,17 +100,22 @@ def test_abs_and_sign_do_not_overflow(dtype):
     assert_near(call(CPU, "sign", x), np.array([0.6 + 0.8j, 0, 1j**0.5, 1j**-0.5]), dtype)
 
 
-def test_reductions(rng, dtype):
+@on_every_cpu
+def test_reductions(cpu, rng, dtype):
     for shape, axis in [((70_001,), None), ((1100, 67), 0), ((3, 4, 5), (0, 2)), ((0, 3), 1)]:
         x = sample(rng, shape, np.dtype(dtype))
         wide = x.astype(np.clongdouble)
         for name in ["sum", "mean"]:
             reduce = getattr(np, name)
-            found = call(CPU, name, x, axis=axis)
+            found = call(cpu, name, x, axis=axis)
             assert_near(found, reduce(wide, axis=axis), dtype, 8, reduce(abs(wide), axis=axis))
-        assert_near(call(CPU, "var", x, axis=axis), np.var(wide, axis=axis), x.real.dtype, 16, 4)
+        assert_near(call(cpu, "var", x, axis=axis), np.var(wide, axis=axis), x.real.dtype, 16, 4)
     for x in [random(rng, (3, 5), dtype), random(rng, (0, 2), dtype)]:
-        assert_near(call(CPU, "prod", x, axis=0), np.prod(x.astype(complex), axis=0), dtype, 8)
+        assert_near(call(cpu, "prod", x, axis=0), np.prod(x.astype(complex), axis=0), dtype, 8)
+
+
+def test_a_product_that_starts_with_zero(dtype):
+    assert call(CPU, "prod", np.arange(400).astype(dtype)) == 0
 
 
 def test_matmul(rng, dtype):

@@ -229,6 +229,20 @@ def test_integer_powers(cpu, rng):
         a, b = pairs(rng, dtype)
         a, b = a[b >= 0], b[b >= 0]
         assert_same(call(cpu, "pow", a, b), np.pow(a, b), dtype)
+        for exponent in range(4):
+            assert_same(call(cpu, "pow", a, exponent), a**exponent, (dtype, exponent))
+
+
+@pytest.mark.parametrize("name", ["floor_divide", "remainder"])
+def test_integer_division_next_to_every_multiple(cpu, rng, name):
+    for dtype in INTEGERS:
+        info = np.iinfo(dtype)
+        # Long runs of each size, since 64-bit integers are divided as floats while they are small.
+        for shift in range(0, info.bits, 1 if info.bits == 64 else 3):
+            a = rng.integers(info.min >> shift, info.max >> shift, 300, dtype, endpoint=True)
+            b = a[::-1] >> rng.integers(0, info.bits - shift, 300, dtype)
+            a[100:] = (a - a % b + rng.integers(-1, 2, 300).astype(dtype))[100:]
+            assert_same(call(cpu, name, a, b), getattr(np, name)(a, b), (dtype, shift))
 
 
 @pytest.mark.parametrize("length", [1, 200_000])
@@ -275,11 +289,16 @@ def test_clip_of_special_values_and_with_absent_bounds(cpu):
 def test_any_nonzero_byte_is_true(cpu, rng):
     raw = rng.choice(np.array([0, 1, 2, 4, 255], np.uint8), (2, 9, 70))
     (a, b), (p, q) = raw.view(bool), raw != 0
-    for name in ["add", "multiply", "maximum", "equal", "less", "bitwise_and", "bitwise_xor"]:
+    comparisons = ["equal", "not_equal", "less", "less_equal", "maximum", "minimum"]
+    for name in ["add", "multiply", "bitwise_and", "bitwise_or", "bitwise_xor", *comparisons]:
         assert_same(call(cpu, name, a, b), getattr(np, name)(p, q), name)
     for name in ["bitwise_invert", "sum", "max", "min", "argmax", "argmin", "flatnonzero"]:
         assert_same(call(cpu, name, a), getattr(np, name)(p), name)
-    assert_same(call(cpu, "astype", a, tp.float32), p.astype(np.float32))
+    for name in ["max", "min", "argmax", "argmin"]:
+        for axis in (0, 1):
+            assert_same(call(cpu, name, a, axis=axis), getattr(np, name)(p, axis=axis), name)
+    for dtype in NUMBERS:
+        assert_same(call(cpu, "astype", a, dtype.name), p.astype(dtype))
     assert_same(call(cpu, "matmul", a, b.T), p @ q.T)
 
 

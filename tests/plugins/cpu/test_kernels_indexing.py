@@ -152,3 +152,12 @@ def test_views(cpu, rng):
     assert_same(tp.copy(tp.moveaxis(x, 0, -1)), np.moveaxis(a, 0, -1))
     assert_same(tp.reshape(x.mT, (6, 10)), a.mT.reshape(6, 10))
     assert_same(tp.copy(x[1, None, ::-2, 3:]), a[1, None, ::-2, 3:])
+
+
+def test_elements_at_indices_are_assigned_from_the_same_tensor(cpu, rng):
+    a, i = rng.random((3, 40, 50)), rng.integers(40, size=2000)
+    x, j = tp.asarray(a, device=cpu, copy=True), tp.asarray(i, device=cpu)
+    for array, index in [(a, i), (x, j)]:
+        array[:, index, index[::-1]] = array.reshape(3, -1)[:, ::-1]
+        array[1, 2][index] = array[1, 2, 7]
+    assert_same(x, a)

@@ -49,7 +49,7 @@ def test_sorts_are_stable_in_any_layout(cpu, rng, dtype):
 
 
 @on_every_cpu
-@pytest.mark.parametrize("dtype", ["f4", "f8", "i4", "u4", "i8", "u8"])
+@pytest.mark.parametrize("dtype", ["f4", "f8", "i2", "u2", "i4", "u4", "i8", "u8"])
 def test_many_short_lines_are_sorted_together(cpu, rng, dtype):
     dtype = np.dtype(dtype)
     extremes = special_values(dtype)
@@ -97,8 +97,9 @@ def test_take_along_axis(rng, axis):
         call(CPU, "take_along_axis", x, np.full((1, 1, 1), 300), axis=axis)
 
 
-def test_scatter_add_along_axis(rng):
-    x, values = rng.integers(9, size=(3, 4, 5)), rng.integers(9, size=(7, 5))
+@pytest.mark.parametrize("dtype", INTEGERS + COMPLEXES, ids=str)
+def test_scatter_add_along_axis(rng, dtype):
+    x, values = (rng.integers(99, size=shape).astype(dtype) for shape in [(3, 4, 5), (7, 5)])
     indices = rng.integers(-4, 4, (3, 7, 1))
     expected = x.copy()
     np.add.at(expected, (np.arange(3)[:, None, None], indices, np.arange(5)), values)
@@ -107,7 +108,7 @@ def test_scatter_add_along_axis(rng):
 
 @pytest.mark.parametrize("dtype", REALS + COMPLEXES, ids=str)
 def test_searchsorted_and_isin(rng, dtype):
-    for length in [0, 1, 20]:
+    for length in [0, 1, 5, 20]:
         table, wanted = with_ties(rng, length, dtype), with_ties(rng, 3000, dtype).reshape(3, -1).T
         order = np.argsort(widened(table))
         for side in ["left", "right"]:

@@ -81,7 +81,7 @@ def test_shapes_and_strides(cpu, rng, dtype):
         check(cpu, sample(rng, left, dtype), sample(rng, right, dtype))
 
 
-@pytest.mark.parametrize("dtype", ["int32", "float16", "float32", "float64"])
+@pytest.mark.parametrize("dtype", ["int32", "int64", "float16", "float32", "float64"])
 def test_large(cpu, rng, dtype):
     dtype = np.dtype(dtype)
     for m, k, n in LARGE:
@@ -104,7 +104,7 @@ def test_every_edge_of_the_microkernel(cpu, rng, dtype):
                 check(cpu, random(rng, (m, depth), dtype), random(rng, (depth, n), dtype))
 
 
-@pytest.mark.parametrize("dtype", ["int16", "float32", "float64"])
+@pytest.mark.parametrize("dtype", ["int16", "uint64", "float32", "float64"])
 def test_thin_products(cpu, rng, dtype):
     for shape in THIN:
         for a, b in layouts(rng, *shape, np.dtype(dtype)):

@@ -81,6 +81,14 @@ def test_argmax_and_argmin(cpu, rng, dtype):
             assert_same(call(cpu, name, x, axis=axis), expected, (name, shape, axis))
 
 
+@pytest.mark.parametrize("dtype", ["bool", "int8", "uint16", "uint32", "uint64"])
+def test_a_single_extreme_is_found_in_any_position(cpu, dtype):
+    for length in [1, 63, 64, 65, 300, 4200]:
+        x = np.eye(length, dtype=dtype)[-300:]
+        for name, given in [("argmax", x), ("argmin", ~x)]:
+            assert_same(call(cpu, name, given, axis=1), np.arange(length)[-300:], (name, length))
+
+
 @pytest.mark.parametrize("dtype", FLOATS, ids=str)
 def test_nan_is_found_in_any_position(cpu, rng, dtype):
     for length in [1, 5, 16, 37, 67, 1030]:

@@ -59,7 +59,7 @@ Double Sign(Double z) {
   if (z == 0.0) return 0;
   // Scaled first, since the modulus could overflow.
   z /= std::max(std::abs(z.real()), std::abs(z.imag()));
-  return z / std::abs(z);
+  return z / std::sqrt(z.real() * z.real() + z.imag() * z.imag());
 }
 
 Double Round(Double z) { return {kRound(z.real()), kRound(z.imag())}; }
@@ -85,6 +85,12 @@ Double Power(Double base, Double exponent) {
   return n < 0 ? 1.0 / power : power;
 }
 
+constexpr auto kProduct = [](auto a, auto b) { return a * b; };
+// A real divisor, such as the count of a mean, keeps the parts apart.
+constexpr auto kQuotient = []<typename T>(T a, T b) {
+  return b.imag() == 0 ? a / b.real() : T(Double(a) / Double(b));
+};
+
 template <Double (*F)(Double)>
 constexpr auto kInDouble = []<typename T>(T z) { return T(F(z)); };
 
@@ -104,11 +110,6 @@ void SetWithFold(Loops& loops, std::string_view name) {
 void SetComplexArithmetic(Loops& loops) {
   static constexpr auto kSum = [](auto a, auto b) { return a + b; };
   static constexpr auto kDifference = [](auto a, auto b) { return a - b; };
-  static constexpr auto kProduct = [](auto a, auto b) { return a * b; };
-  // A real divisor, such as the count of a mean, keeps the parts apart.
-  static constexpr auto kQuotient = []<typename T>(T a, T b) {
-    return b.imag() == 0 ? a / b.real() : T(Double(a) / Double(b));
-  };
   static constexpr auto kPower = []<typename T>(T a, T b) {
     return T(Power(a, b));
   };
@@ -172,11 +173,16 @@ void SetConversions(Loops& loops, DLDataType dtype) {
 
 }  // namespace
 
+const MapLoop kMultiplyComplex64 = Map<kProduct, Single>;
+const MapLoop kMultiplyComplex128 = Map<kProduct, Double>;
+const MapLoop kDivideComplex64 = Map<kQuotient, Single>;
+
 void SetComplexLoops(Loops& loops) {
   SetComplexArithmetic(loops);
   SetFunctions(loops);
   SetConversions<float>(loops, kComplex64);
   SetConversions<double>(loops, kComplex128);
+  loops.map.Set(CastTo(kComplex128), kFloat32, Map<kCast<Double>, float>);
   loops.map.Set(CastTo(kComplex64), kComplex128, Map<kCast<Single>, Double>);
   loops.map.Set(CastTo(kComplex128), kComplex64, Map<kCast<Double>, Single>);
   static constexpr auto kNonzero = []<typename T>(T z) { return z != T(); };

@@ -1,4 +1,4 @@
-// The loops of matmul in plain C++, for every real dtype.
+// The loops of matmul in plain C++, for integers and floats.
 
 #include <array>
 #include <cstdint>
@@ -72,6 +72,6 @@ void SetProducts(Loops& loops, Types<T...>) {
 
 }  // namespace
 
-void SetScalarProducts(Loops& loops) { SetProducts(loops, kReals); }
+void SetScalarProducts(Loops& loops) { SetProducts(loops, kNumbers); }
 
 }  // namespace tp::cpu

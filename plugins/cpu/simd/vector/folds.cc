@@ -304,14 +304,14 @@ HWY_INLINE bool Beats(T x, T best) {
   return !(kLargest ? x <= best : x >= best) & !IsNan(best);
 }
 
-template <bool kLargest, typename T>
+// kFold finds the extreme.
+template <bool kLargest, typename T, FoldLoop kFold>
 int64_t Search(void* best, const void* input, int64_t count) {
   constexpr hn::ScalableTag<T> kTag;
   constexpr int64_t kLanes = hn::MaxLanes(kTag);
   const auto* in = static_cast<const T*>(input);
   T extreme;
-  (kLargest ? VectorFold<kMaximum, T>::Row : VectorFold<kMinimum, T>::Row)(
-      &extreme, in, count);
+  kFold(&extreme, in, count);
   if (!Beats<kLargest>(extreme, *static_cast<T*>(best))) return -1;
   *static_cast<T*>(best) = extreme;
   if (IsNan(extreme)) return std::find_if(in, in + count, IsNan<T>) - in;
@@ -333,7 +333,30 @@ int64_t Search(void* best, const void* input, int64_t count) {
   return std::find(in + std::min(i, count - 1), in + count - 1, extreme) - in;
 }
 
-template <bool kLargest, typename T>
+// Any byte but zero is a true bool, so they cannot be compared as bytes.
+template <bool kLargest>
+int64_t SearchBools(void* best, const void* input, int64_t count) {
+  if (Element<bool>(best, 0) == kLargest) return -1;
+  constexpr hn::ScalableTag<uint8_t> kTag;
+  constexpr int64_t kLanes = hn::MaxLanes(kTag);
+  const auto* in = static_cast<const uint8_t*>(input);
+  int64_t i = 0;
+  for (; i + kLanes <= count; i += kLanes) {
+    const auto zeros = hn::LoadU(kTag, in + i) == hn::Zero(kTag);
+    const auto lane =
+        hn::FindFirstTrue(kTag, kLargest ? hn::Not(zeros) : zeros);
+    if (lane < 0) continue;
+    i += lane;
+    break;
+  }
+  while (i < count && Element<bool>(in, i) != kLargest) ++i;
+  if (i == count) return -1;
+  *static_cast<bool*>(best) = kLargest;
+  return i;
+}
+
+// With kOfBools, T is the byte that holds a bool.
+template <bool kLargest, typename T, bool kOfBools = false>
 void Track(void* extremes, int32_t* where, const void* input, int32_t row,
            int64_t count) {
   auto* best = static_cast<T*>(extremes);
@@ -343,7 +366,8 @@ void Track(void* extremes, int32_t* where, const void* input, int32_t row,
     const T x = in[i];
     const T old = best[i];
     const int32_t old_row = where[i];
-    const bool beats = Beats<kLargest>(x, old);
+    const bool beats = kOfBools ? Beats<kLargest>(kTruth(x), kTruth(old))
+                                : Beats<kLargest>(x, old);
     best[i] = beats ? x : old;
     where[i] = old_row ^ ((old_row ^ row) & -static_cast<int32_t>(beats));
   }
@@ -367,27 +391,37 @@ void SetVectorFolds(Loops& loops, std::string_view name, Types<T...>) {
   (loops.merge.Set(name, kDtypeOf<T>, VectorFold<F, T>::Merge), ...);
 }
 
-template <bool kLargest, typename... T>
-void SetSearches(Loops& loops, std::string_view name, Types<T...>) {
-  (loops.search.Set(name, kDtypeOf<T>, Search<kLargest, T>), ...);
-  (loops.track.Set(name, kDtypeOf<T>, Track<kLargest, T>), ...);
+// The folds of an extreme, and the searches for it.
+template <auto& F, bool kLargest, typename... Common, typename... Other>
+void SetExtremes(Loops& loops, Types<Common...> common,
+                 Types<Other...> others) {
+  const std::string_view fold = kLargest ? "maximum" : "minimum";
+  SetVectorFolds<F>(loops, fold, common);
+  SetIntegerFolds<F>(loops, fold, others + kBools);
+  const auto set = [&](DLDataType dtype, SearchLoop search, TrackLoop track) {
+    loops.search.Set(kLargest ? "argmax" : "argmin", dtype, search);
+    loops.track.Set(kLargest ? "argmax" : "argmin", dtype, track);
+  };
+  (set(kDtypeOf<Common>, Search<kLargest, Common, VectorFold<F, Common>::Row>,
+       Track<kLargest, Common>),
+   ...);
+  (set(kDtypeOf<Other>, Search<kLargest, Other, FoldIntegers<F, Other>>,
+       Track<kLargest, Other>),
+   ...);
+  set(kDtypeOf<bool>, SearchBools<kLargest>, Track<kLargest, uint8_t, true>);
 }
 
 }  // namespace
 
 void InstallFolds(Loops& loops) {
   constexpr auto kCommon = kFloats + Types<int32_t, int64_t>();
-  constexpr auto kOthers = kBools + Types<int8_t, int16_t>() + kUnsigned;
+  constexpr auto kOthers = Types<int8_t, int16_t>() + kUnsigned;
   SetVectorFolds<kAdd>(loops, "add", kCommon + Types<uint64_t>());
-  SetVectorFolds<kMaximum>(loops, "maximum", kCommon);
-  SetVectorFolds<kMinimum>(loops, "minimum", kCommon);
-  SetIntegerFolds<kMaximum>(loops, "maximum", kOthers);
-  SetIntegerFolds<kMinimum>(loops, "minimum", kOthers);
+  SetExtremes<kMaximum, true>(loops, kCommon, kOthers);
+  SetExtremes<kMinimum, false>(loops, kCommon, kOthers);
   SetIntegerFolds<kMultiply>(loops, "multiply", Types<int64_t, uint64_t>());
   SetFold<FloatProduct<float>::Row, float>(loops, "multiply");
   SetFold<FloatProduct<double>::Row, double>(loops, "multiply");
-  SetSearches<true>(loops, "argmax", kCommon);
-  SetSearches<false>(loops, "argmin", kCommon);
 }
 
 }  // namespace tp::cpu::HWY_NAMESPACE

@@ -1,6 +1,8 @@
 // The vector loops of transcendental functions and of floored division. Highway
 // compiles this file once for each instruction set, by including it again.
 
+#include <algorithm>
+#include <array>
 #include <cmath>
 #include <cstdint>
 #include <string_view>
@@ -91,6 +93,24 @@ void Power(void* out, const void* const* in, int64_t count) {
     static_cast<T*>(out)[i] = bases[i] * bases[i];
 }
 
+// The modulus of complex numbers with parts of type T.
+template <typename T, MapLoop kHypot>
+void Modulus(void* out, const void* const* in, int64_t count) {
+  constexpr int64_t kBlock = 256;
+  std::array<T, kBlock> real;
+  std::array<T, kBlock> imag;
+  const std::array<const void*, 2> both = {real.data(), imag.data()};
+  for (int64_t done = 0; done < count; done += kBlock) {
+    const int64_t length = std::min(kBlock, count - done);
+    const T* parts = static_cast<const T*>(in[0]) + 2 * done;
+    for (int64_t i = 0; i < length; ++i) {
+      real[i] = parts[2 * i];
+      imag[i] = parts[2 * i + 1];
+    }
+    kHypot(static_cast<T*>(out) + done, both.data(), length);
+  }
+}
+
 // AVX-512 has the registers for four vectors of any function.
 constexpr int kLongChains = HWY_TARGET <= HWY_AVX3 ? 4 : 2;
 
@@ -119,7 +139,11 @@ void SetForBothPrecisions(Loops& loops) {
   Set<T, Acos<V>>(loops, "acos");
   Set<T, Atan<V>>(loops, "atan");
   Set<T, Atan2<V>, LibmOfTwo<std::atan2, T>>(loops, "atan2");
-  Set<T, Hypot<V>, LibmOfTwo<std::hypot, T>>(loops, "hypot");
+  constexpr MapLoop kHypot =
+      FunctionLoop<T, Hypot<V>,
+                   LibmOfTwo<std::hypot, T>>::template Run<kLongChains>;
+  loops.map.Set("hypot", kDtypeOf<T>, kHypot);
+  loops.map.Set("abs", {kDLComplex, 16 * sizeof(T), 1}, Modulus<T, kHypot>);
   Set<T, Hyperbolic<true, V>, Libm<std::sinh, T>>(loops, "sinh");
   Set<T, Hyperbolic<false, V>, Libm<std::cosh, T>>(loops, "cosh");
   Set<T, Tanh<V>, nullptr, 4>(loops, "tanh");

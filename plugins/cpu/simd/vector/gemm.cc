@@ -430,6 +430,8 @@ void InstallProducts(Loops& loops) {
   // Sums that wrap have the same bits whatever their sign.
   loops.gemm.Set("matmul", kDtypeOf<int32_t>, &kGemmLoops<uint32_t>);
   loops.gemm.Set("matmul", kDtypeOf<uint32_t>, &kGemmLoops<uint32_t>);
+  loops.gemm.Set("matmul", kDtypeOf<int64_t>, &kGemmLoops<uint64_t>);
+  loops.gemm.Set("matmul", kDtypeOf<uint64_t>, &kGemmLoops<uint64_t>);
   InstallHalves(loops);
 #if HWY_ARCH_X86_64 && HWY_TARGET <= HWY_AVX3
   InstallWords(loops);

@@ -166,7 +166,10 @@ void SetSorts(Loops& loops, Types<T...>) {
 }  // namespace
 
 void InstallSorting(Loops& loops) {
-  SetSorts(loops, kFloats + Types<int32_t, uint32_t, int64_t, uint64_t>());
+  SetSorts(
+      loops,
+      kFloats +
+          Types<int16_t, uint16_t, int32_t, uint32_t, int64_t, uint64_t>());
 }
 
 }  // namespace tp::cpu::HWY_NAMESPACE

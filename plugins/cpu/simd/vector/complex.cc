@@ -1,0 +1,223 @@
+// The vector loops of arithmetic on complex numbers. T is the type of a part.
+// Highway compiles this file once for each instruction set, by including it
+// again.
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <complex>
+#include <cstdint>
+#include <type_traits>
+
+#include "plugins/cpu/simd/arithmetic.h"
+#include "plugins/cpu/simd/loops.h"
+#include "plugins/cpu/simd/scalar/complex_loops.h"
+#include "plugins/cpu/simd/vector/targets.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "plugins/cpu/simd/vector/complex.cc"
+#include "hwy/foreach_target.h"
+#include "hwy/highway.h"
+
+#if HWY_TARGET & TP_VECTOR_TARGETS
+
+#include "plugins/cpu/simd/vector/map-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace tp::cpu::HWY_NAMESPACE {
+namespace {
+
+// Unlike std::complex, this is a type that the compiler takes apart.
+template <typename T>
+struct Parts {
+  T real;
+  T imag;
+};
+
+template <typename T>
+HWY_INLINE Parts<T> PartsAt(const void* run, int64_t i) {
+  return {static_cast<const T*>(run)[2 * i],
+          static_cast<const T*>(run)[2 * i + 1]};
+}
+
+// For a function that treats each part alone.
+template <auto& F, typename T>
+void MapParts(void* out, const void* const* in, int64_t count) {
+  Map<F, T>(out, in, 2 * count);
+}
+
+// For a function of both parts that gives a real number or a bool.
+template <auto& F, typename T>
+void MapToReal(void* out, const void* const* in, int64_t count) {
+  const void* run = in[0];
+  auto* result = static_cast<decltype(F(Parts<T>()))*>(out);
+  for (int64_t i = 0; i < count; ++i) result[i] = F(PartsAt<T>(run, i));
+}
+
+// Sets element i of `out` to make(i).
+template <typename T, typename Make>
+HWY_INLINE void WriteEach(void* out, int64_t count, const Make& make) {
+#pragma GCC ivdep
+  for (int64_t i = 0; i < count; ++i) {
+    const Parts<T> z = make(i);
+    static_cast<T*>(out)[2 * i] = z.real;
+    static_cast<T*>(out)[2 * i + 1] = z.imag;
+  }
+}
+
+template <typename T>
+void Join(void* out, const void* const* in, int64_t count) {
+  const auto* real = static_cast<const T*>(in[0]);
+  const auto* imag = static_cast<const T*>(in[1]);
+  WriteEach<T>(out, count,
+               [&](int64_t i) { return Parts<T>{real[i], imag[i]}; });
+}
+
+template <typename T>
+void FromReal(void* out, const void* const* in, int64_t count) {
+  const auto* real = static_cast<const T*>(in[0]);
+  WriteEach<T>(out, count, [&](int64_t i) { return Parts<T>{real[i], 0}; });
+}
+
+template <typename T>
+void Conjugate(void* out, const void* const* in, int64_t count) {
+  const void* run = in[0];
+  WriteEach<T>(out, count, [&](int64_t i) {
+    const Parts<T> z = PartsAt<T>(run, i);
+    return Parts<T>{z.real, -z.imag};
+  });
+}
+
+// kFormula is right unless it gives a NaN, as it may for an infinite operand.
+// Those elements are computed again by kCareful.
+template <MapLoop kFormula, const MapLoop& kCareful, typename T>
+void MapWithFormula(void* out, const void* const* in, int64_t count) {
+  using Complex = std::complex<T>;
+  for (int64_t done = 0; done < count; done += kBlockLength) {
+    const int64_t length = std::min(kBlockLength, count - done);
+    const Complex* a = static_cast<const Complex*>(in[0]) + done;
+    const Complex* b = static_cast<const Complex*>(in[1]) + done;
+    std::array<T, 2 * kBlockLength> parts;
+    const std::array<const void*, 2> block = {a, b};
+    kFormula(parts.data(), block.data(), length);
+    decltype(BitsOf(T())) nans = 0;
+    for (int64_t i = 0; i < 2 * length; ++i) nans |= IsNan(parts[i]) ? -1 : 0;
+    for (int64_t i = 0; nans != 0 && i < length; ++i) {
+      if (!std::isunordered(parts[2 * i], parts[2 * i + 1])) continue;
+      const std::array<const void*, 2> pair = {a + i, b + i};
+      kCareful(&parts[2 * i], pair.data(), 1);
+    }
+    std::copy_n(parts.begin(), 2 * length, static_cast<T*>(out) + 2 * done);
+  }
+}
+
+// From a plain loop, GCC 12 makes fused products although it is told not to.
+// A number times its conjugate would then not be real.
+template <typename T>
+void ProductFormula(void* out, const void* const* in, int64_t count) {
+  const auto* a = static_cast<const T*>(in[0]);
+  const auto* b = static_cast<const T*>(in[1]);
+  const auto multiply = [=](auto tag, int64_t i) HWY_ATTR {
+    const auto x = hn::LoadU(tag, a + i);
+    const auto y = hn::LoadU(tag, b + i);
+    const auto sign = hn::OddEven(hn::Zero(tag), hn::SignBit(tag));
+    const auto crossed = hn::DupOdd(x) * hn::Reverse2(tag, y);
+    hn::StoreU(hn::DupEven(x) * y + (crossed ^ sign), tag,
+               static_cast<T*>(out) + i);
+  };
+  constexpr hn::ScalableTag<T> kTag;
+  constexpr int64_t kLanes = hn::MaxLanes(kTag);
+  int64_t i = 0;
+  for (; i + kLanes <= 2 * count; i += kLanes) multiply(kTag, i);
+  for (; i < 2 * count; i += 2) multiply(hn::CappedTag<T, 2>(), i);
+}
+
+// Of complex64, whose products neither round nor overflow in float64.
+void QuotientFormula(void* out, const void* const* in, int64_t count) {
+  const void* dividends = in[0];
+  const void* divisors = in[1];
+  WriteEach<float>(out, count, [&](int64_t i) {
+    const auto [a, b] = PartsAt<float>(dividends, i);
+    const Parts<float> given = PartsAt<float>(divisors, i);
+    const double c = given.real;
+    const double d = given.imag;
+    const bool real = d == 0;
+    const double divisor = real ? c : c * c + d * d;
+    return Parts<float>{
+        static_cast<float>((real ? a : a * c + b * d) / divisor),
+        static_cast<float>((real ? b : b * c - a * d) / divisor)};
+  });
+}
+
+// Longer runs are halved, so that rounding errors grow with the logarithm of
+// the count.
+template <typename T>
+std::complex<T> Sum(const T* parts, int64_t count) {
+  constexpr hn::ScalableTag<T> kTag;
+  constexpr int64_t kLanes = hn::MaxLanes(kTag);
+  if (count > 32 * kLanes) {
+    const int64_t half = count / 2 / kLanes * kLanes;
+    const std::complex<T> first = Sum(parts, half);
+    return first + Sum(parts + 2 * half, count - half);
+  }
+  auto even = hn::Set(kTag, -T{0});
+  auto odd = even;
+  for (; count >= kLanes; count -= kLanes, parts += 2 * kLanes) {
+    even += hn::LoadU(kTag, parts);
+    odd += hn::LoadU(kTag, parts + kLanes);
+  }
+  std::array<T, kLanes> lanes;
+  hn::StoreU(even + odd, kTag, lanes.data());
+  std::complex<T> sum(lanes[0], lanes[1]);
+  for (int64_t i = 2; i < kLanes; i += 2)
+    sum += std::complex(lanes[i], lanes[i + 1]);
+  for (; count > 0; --count, parts += 2)
+    sum += std::complex(parts[0], parts[1]);
+  return sum;
+}
+
+template <typename T>
+void FoldSum(void* out, const void* in, int64_t count) {
+  *static_cast<std::complex<T>*>(out) = Sum(static_cast<const T*>(in), count);
+}
+
+constexpr auto kRealPart = [](auto z) { return z.real; };
+constexpr auto kImaginaryPart = [](auto z) { return z.imag; };
+constexpr auto kHasNonzeroPart = [](auto z) -> bool {
+  return std::abs(z.real) + std::abs(z.imag) != 0;
+};
+constexpr auto kHasNanPart = [](auto z) {
+  return IsNan(std::abs(z.real) + std::abs(z.imag));
+};
+
+template <typename T, const MapLoop& kCarefulProduct>
+void SetComplex(Loops& loops, DLDataType dtype) {
+  loops.map.Set("add", dtype, MapParts<kAdd, T>);
+  loops.map.Set("subtract", dtype, MapParts<kSubtract, T>);
+  loops.map.Set("negative", dtype, MapParts<kNegative, T>);
+  loops.map.Set("round", dtype, MapParts<kRound, T>);
+  loops.map.Set("multiply", dtype,
+                MapWithFormula<ProductFormula<T>, kCarefulProduct, T>);
+  loops.map.Set("conj", dtype, Conjugate<T>);
+  loops.map.Set("real", dtype, MapToReal<kRealPart, T>);
+  loops.map.Set("imag", dtype, MapToReal<kImaginaryPart, T>);
+  loops.map.Set("isnan", dtype, MapToReal<kHasNanPart, T>);
+  loops.map.Set(CastTo(kDtypeOf<bool>), dtype, MapToReal<kHasNonzeroPart, T>);
+  loops.map.Set(CastTo(dtype), kDtypeOf<T>, FromReal<T>);
+  loops.map.Set("complex", kDtypeOf<T>, Join<T>);
+  loops.fold.Set("add", dtype, FoldSum<T>);
+}
+
+}  // namespace
+
+void InstallComplex(Loops& loops) {
+  SetComplex<float, kMultiplyComplex64>(loops, kComplex64);
+  SetComplex<double, kMultiplyComplex128>(loops, kComplex128);
+  loops.map.Set("divide", kComplex64,
+                MapWithFormula<QuotientFormula, kDivideComplex64, float>);
+}
+
+}  // namespace tp::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif  // HWY_TARGET & TP_VECTOR_TARGETS

@@ -1,0 +1,285 @@
+// The vector loops of arithmetic, comparisons and logic on real numbers.
+// Highway compiles this file once for each instruction set, by including it
+// again.
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cmath>
+#include <cstdint>
+#include <initializer_list>
+#include <string_view>
+#include <type_traits>
+
+#include "plugins/cpu/simd/arithmetic.h"
+#include "plugins/cpu/simd/loops.h"
+#include "plugins/cpu/simd/minifloat.h"
+#include "plugins/cpu/simd/vector/targets.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "plugins/cpu/simd/vector/elementwise.cc"
+#include "hwy/foreach_target.h"
+#include "hwy/highway.h"
+
+#if HWY_TARGET & TP_VECTOR_TARGETS
+
+#include "plugins/cpu/simd/vector/map-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace tp::cpu::HWY_NAMESPACE {
+namespace {
+
+template <typename T>
+void Clip(void* out, const void* const* in, int64_t count) {
+  const auto* x = static_cast<const T*>(in[0]);
+  const auto* low = static_cast<const T*>(in[1]);
+  const auto* high = static_cast<const T*>(in[2]);
+#pragma omp simd
+  for (int64_t i = 0; i < count; ++i) {
+    static_cast<T*>(out)[i] = Clamp(x[i], low[i], high[i]);
+  }
+}
+
+template <typename... T>
+void SetClips(Loops& loops, Types<T...>) {
+  (loops.map.Set("clip", kDtypeOf<T>, Clip<T>), ...);
+}
+
+template <typename T>
+void Count(void* out, const void* const* in, int64_t count) {
+  EvenSteps<T>::Write(out, in, count);
+}
+
+template <typename... T>
+void SetCounts(Loops& loops, Types<T...>) {
+  (loops.map.Set("count", kDtypeOf<T>, Count<T>), ...);
+}
+
+// F on bfloat16, widened and narrowed in registers. A 32-bit lane holds two
+// elements, so that neither has to change its lane.
+template <auto& F>
+void MapBfloat16(void* out, const void* const* in, int64_t count) {
+  const auto* a = static_cast<const uint16_t*>(in[0]);
+  const auto* b = static_cast<const uint16_t*>(in[kLastInput<F, float>]);
+  auto* result = static_cast<uint16_t*>(out);
+  const auto of_upper = [](uint32_t x, uint32_t y) HWY_ATTR {
+    const auto first = std::bit_cast<float>(x);
+    const auto second = std::bit_cast<float>(y);
+    return Bfloat16::Round(Apply<F, float>(&first, &second, 0));
+  };
+  constexpr uint32_t kUpper = 0xffff0000;
+  using Two [[gnu::may_alias, gnu::aligned(2)]] = uint32_t;
+#pragma omp simd
+  for (int64_t i = 0; i < count / 2; ++i) {
+    const uint32_t x = reinterpret_cast<const Two*>(a)[i];
+    const uint32_t y = reinterpret_cast<const Two*>(b)[i];
+    reinterpret_cast<Two*>(result)[i] =
+        (of_upper(x & kUpper, y & kUpper) & kUpper) |
+        of_upper(x << 16, y << 16) >> 16;
+  }
+  if (const int64_t i = count - 1; count % 2 != 0) {
+    result[i] = of_upper(uint32_t{a[i]} << 16, uint32_t{b[i]} << 16) >> 16;
+  }
+}
+
+// Floored division of integers that Float holds exactly, with at least a bit to
+// spare. Their quotient is never so near a whole number that it rounds to one.
+template <typename Float>
+constexpr auto kQuotientIn = []<typename T>(T a, T b) -> T {
+  using Whole = std::conditional_t<sizeof(T) < 4, int32_t, T>;
+  const bool usual = (b != 0) & (std::is_unsigned_v<T> | (b != T(-1)));
+  const T divisor = usual ? b : 1;
+  const auto quotient = static_cast<Whole>(
+      std::floor(static_cast<Float>(a) / static_cast<Float>(divisor)));
+  return kMultiply(static_cast<T>(quotient), usual ? T{1} : b);
+};
+template <typename Float>
+constexpr auto kRemainderIn = []<typename T>(T a, T b) -> T {
+  const T rest = kSubtract(a, kMultiply(kQuotientIn<Float>(a, b), b));
+  return b == 0 ? 0 : rest;
+};
+
+// The same for 64-bit integers below 2^50 in size. Not every instruction set
+// converts vectors of those, but adding kShift leaves a whole number in the low
+// bits of a float64.
+constexpr double kShift = 0x1.8p52;
+constexpr auto kSmallQuotient = [](int64_t a, int64_t b) -> int64_t {
+  const auto exact = [](int64_t x) {
+    return std::bit_cast<double>(x + BitsOf(kShift)) - kShift;
+  };
+  const double quotient = std::floor(exact(a) / exact(b));
+  return b == 0 ? 0 : kSubtract(BitsOf(quotient + kShift), BitsOf(kShift));
+};
+constexpr auto kSmallRemainder = [](int64_t a, int64_t b) -> int64_t {
+  return b == 0 ? 0 : a - kSmallQuotient(a, b) * b;
+};
+
+// Applies kSmall to each block whose operands are all small, and F to the rest.
+template <auto& kSmall, auto& F, typename T>
+void DivideWide(void* out, const void* const* in, int64_t count) {
+  constexpr uint64_t kBias = std::is_signed_v<T> ? uint64_t{1} << 49 : 0;
+  for (int64_t done = 0; done < count; done += kBlockLength) {
+    const int64_t length = std::min(kBlockLength, count - done);
+    const T* a = static_cast<const T*>(in[0]) + done;
+    const T* b = static_cast<const T*>(in[1]) + done;
+    uint64_t bits = 0;
+    for (int64_t i = 0; i < length; ++i) {
+      bits |= (Wrapping(a[i]) + kBias) | (Wrapping(b[i]) + kBias);
+    }
+    const std::array<const void*, 2> block = {a, b};
+    (bits >> 50 == 0
+         ? Map<kSmall, int64_t>
+         : Map<F, T>)(static_cast<T*>(out) + done, block.data(), length);
+  }
+}
+
+template <typename... T>
+void SetWideDivisions(Loops& loops, Types<T...>) {
+  (loops.map.Set("floor_divide", kDtypeOf<T>,
+                 DivideWide<kSmallQuotient, kFloorDivide, T>),
+   ...);
+  (loops.map.Set("remainder", kDtypeOf<T>,
+                 DivideWide<kSmallRemainder, kRemainder, T>),
+   ...);
+}
+
+// Squares and multiplies a block at a time, from the highest bit that any of
+// its exponents has.
+template <typename T>
+void IntegerPower(void* out, const void* const* in, int64_t count) {
+  for (int64_t done = 0; done < count; done += kBlockLength) {
+    const int64_t length = std::min(kBlockLength, count - done);
+    const T* bases = static_cast<const T*>(in[0]) + done;
+    const T* exponents = static_cast<const T*>(in[1]) + done;
+    T bits = 0;
+    for (int64_t i = 0; i < length; ++i) bits |= exponents[i];
+    CheckExponent(bits);
+    std::array<T, kBlockLength> powers;
+    T bit = std::bit_floor<std::make_unsigned_t<T>>(bits);
+    const auto factor = [&](int64_t i) HWY_ATTR {
+      const T base = bases[i];
+      return (exponents[i] & bit) != 0 ? base : T{1};
+    };
+    for (int64_t i = 0; i < length; ++i) powers[i] = factor(i);
+    while ((bit >>= 1) != 0) {
+      for (int64_t i = 0; i < length; ++i) {
+        powers[i] = kMultiply(kSquare(powers[i]), factor(i));
+      }
+    }
+    std::copy_n(powers.begin(), length, static_cast<T*>(out) + done);
+  }
+}
+
+template <typename... T>
+void SetPowers(Loops& loops, Types<T...>) {
+  (loops.map.Set("pow", kDtypeOf<T>, IntegerPower<T>), ...);
+}
+
+void SetDivisionAndPower(Loops& loops) {
+  constexpr Types<int8_t, uint8_t, int16_t, uint16_t> kNarrow;
+  constexpr Types<int32_t, uint32_t> kMiddle;
+  SetMap<kQuotientIn<float>>(loops, "floor_divide", kNarrow);
+  SetMap<kRemainderIn<float>>(loops, "remainder", kNarrow);
+  SetMap<kQuotientIn<double>>(loops, "floor_divide", kMiddle);
+  SetMap<kRemainderIn<double>>(loops, "remainder", kMiddle);
+  SetWideDivisions(loops, Types<int64_t, uint64_t>());
+  SetPowers(loops, kIntegers);
+}
+
+// The compiler vectorises arithmetic on bytes, but little of that on bools.
+template <auto& F>
+void SetForBools(Loops& loops, std::initializer_list<std::string_view> names) {
+  static constexpr auto kOnBytes = [](uint8_t a, uint8_t b) -> uint8_t {
+    return F(kTruth(a), kTruth(b));
+  };
+  for (const std::string_view name : names) {
+    loops.map.Set(name, kDtypeOf<bool>, Map<kOnBytes, uint8_t>);
+  }
+}
+
+void SetBools(Loops& loops) {
+  SetForBools<kAnd>(loops,
+                    {"bitwise_and", "logical_and", "multiply", "minimum"});
+  SetForBools<kOr>(loops, {"bitwise_or", "logical_or", "add", "maximum"});
+  SetForBools<kXor>(loops, {"bitwise_xor", "logical_xor", "not_equal"});
+  SetForBools<kEqual>(loops, {"equal"});
+  SetForBools<kLess>(loops, {"less"});
+  SetForBools<kLessEqual>(loops, {"less_equal"});
+  SetMap<kInvert>(loops, "bitwise_invert", kBools);
+  SetMap<kInvert>(loops, "logical_not", kBools);
+}
+
+void SetArithmetic(Loops& loops) {
+  SetSignless<kAdd>(loops, "add", kUnsigned);
+  SetSignless<kSubtract>(loops, "subtract", kUnsigned);
+  SetSignless<kMultiply>(loops, "multiply", kUnsigned);
+  SetSignless<kEqual>(loops, "equal", kUnsigned);
+  SetSignless<kNotEqual>(loops, "not_equal", kUnsigned);
+  SetSignless<kAnd>(loops, "bitwise_and", kUnsigned);
+  SetSignless<kOr>(loops, "bitwise_or", kUnsigned);
+  SetSignless<kXor>(loops, "bitwise_xor", kUnsigned);
+  SetSignless<kInvert>(loops, "bitwise_invert", kUnsigned);
+  SetSignless<kShiftLeft>(loops, "bitwise_left_shift", kUnsigned);
+  SetMap<kShiftRight>(loops, "bitwise_right_shift", kIntegers);
+  SetMap<kAdd>(loops, "add", kFloats);
+  SetMap<kSubtract>(loops, "subtract", kFloats);
+  SetMap<kMultiply>(loops, "multiply", kFloats);
+  SetMap<kDivide>(loops, "divide", kFloats);
+  SetMap<kEqual>(loops, "equal", kFloats);
+  SetMap<kNotEqual>(loops, "not_equal", kFloats);
+  SetMap<kSqrt>(loops, "sqrt", kFloats);
+  SetMap<kRound>(loops, "round", kFloats);
+  SetMap<kFloor>(loops, "floor", kFloats);
+  SetMap<kCeil>(loops, "ceil", kFloats);
+  SetMap<kTrunc>(loops, "trunc", kFloats);
+  SetMap<kSquare>(loops, "square", kFloats);
+  SetMap<kReciprocal>(loops, "reciprocal", kFloats);
+  SetMap<kSignBit>(loops, "signbit", kFloats);
+  SetMap<kCopySign>(loops, "copysign", kFloats);
+  SetMap<kNextAfter>(loops, "nextafter", kFloats);
+  SetMap<kRelu>(loops, "nn.relu", kFloats);
+  SetSignless<kNegative>(loops, "negative", kUnsigned);
+  SetMap<kNegative>(loops, "negative", kFloats);
+  SetMap<kAbs>(loops, "abs", kNumbers);
+  SetMap<kMaximum>(loops, "maximum", kNumbers);
+  SetMap<kMinimum>(loops, "minimum", kNumbers);
+  SetClips(loops, kNumbers);
+  SetCounts(loops, Types<uint32_t, uint64_t, double>());
+  SetMap<kLess>(loops, "less", kNumbers);
+  SetMap<kLessEqual>(loops, "less_equal", kNumbers);
+  SetMap<kSign>(loops, "sign", kNumbers);
+  SetMap<kIsNan>(loops, "isnan", kNumbers);
+  SetMap<kIsInf>(loops, "isinf", kNumbers);
+  SetMap<kIsFinite>(loops, "isfinite", kNumbers);
+}
+
+void SetHalves(Loops& loops) {
+  for (const DLDataType half : {kFloat16, kBfloat16}) {
+    loops.map.Set("abs", half, Map<kHalfAbs, uint16_t>);
+    loops.map.Set("negative", half, Map<kHalfNegative, uint16_t>);
+    loops.map.Set("signbit", half, Map<kHalfSignBit, uint16_t>);
+    loops.map.Set("copysign", half, Map<kHalfCopySign, uint16_t>);
+  }
+  loops.map.Set("direct add", kBfloat16, MapBfloat16<kAdd>);
+  loops.map.Set("direct subtract", kBfloat16, MapBfloat16<kSubtract>);
+  loops.map.Set("direct multiply", kBfloat16, MapBfloat16<kMultiply>);
+  loops.map.Set("direct divide", kBfloat16, MapBfloat16<kDivide>);
+  loops.map.Set("direct square", kBfloat16, MapBfloat16<kSquare>);
+  loops.map.Set("direct reciprocal", kBfloat16, MapBfloat16<kReciprocal>);
+  loops.map.Set("direct maximum", kBfloat16, MapBfloat16<kMaximum>);
+  loops.map.Set("direct minimum", kBfloat16, MapBfloat16<kMinimum>);
+}
+
+}  // namespace
+
+void InstallElementwise(Loops& loops) {
+  SetArithmetic(loops);
+  SetDivisionAndPower(loops);
+  SetBools(loops);
+  SetHalves(loops);
+}
+
+}  // namespace tp::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif  // HWY_TARGET & TP_VECTOR_TARGETS
