@@ -11,12 +11,11 @@ namespace {
 // For `assign`. Its kernel gets the slice to write to as input 0, and no
 // bounds.
 Status AssignInPlace(const Context& context, Call& call) {
-  TP_ASSIGN_OR_RETURN(
-      const TensorRef region,
-      Compute<"slice">(context, *call.device, {call.inputs[0]},
-                       {call.attrs[0], call.attrs[1], call.attrs[2]}));
+  // The two ops have the same first input and attributes.
+  const OpDef& slice = BuiltIn<"slice">().def;
+  TP_RETURN_IF_ERROR(slice.shape(call));
+  TP_ASSIGN_OR_RETURN(const TensorRef region, slice.view(call));
   call.inputs[0] = region.get();
-  call.shape() = ToDims(region->dims());
   for (TpAttr& bounds : call.attrs) bounds = tp::Attr(Ints());
   Status status = RunOnDevice(context, call);
   if (!IsDeclined(status)) return status;

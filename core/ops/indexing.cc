@@ -23,7 +23,8 @@ int64_t ResolveSlice(int64_t dim, int64_t& start, int64_t& stop,
   start = resolve(start);
   stop = resolve(stop);
   const int64_t span = backwards ? start - stop : stop - start;
-  const int64_t length = span > 0 ? (span - 1) / std::abs(step) + 1 : 0;
+  int64_t length = std::max<int64_t>(span, 0);
+  if (length > 1 && step != 1) length = (span - 1) / std::abs(step) + 1;
   if (length <= 1) {
     start *= length;
     stop = start + length;
@@ -38,41 +39,48 @@ int64_t ResolveSlice(int64_t dim, int64_t& start, int64_t& stop,
 // Canonical: each of the three lists covers every axis.
 Status SliceShape(Call& call) {
   const Tensor& x = call.input(0);
-  Dims start = ToDims(IntsOf(call.attrs[0]));
-  Dims stop = ToDims(IntsOf(call.attrs[1]));
-  Dims step = ToDims(IntsOf(call.attrs[2]));
-  if (stop.size() != start.size() || step.size() != start.size()) {
+  const Ints starts = IntsOf(call.attrs[0]);
+  const Ints stops = IntsOf(call.attrs[1]);
+  const Ints steps = IntsOf(call.attrs[2]);
+  if (stops.size() != starts.size() || steps.size() != starts.size()) {
     return Invalid("start, stop and step differ in length");
   }
-  if (std::ssize(start) > x.rank) {
+  const size_t rank = x.rank;
+  if (starts.size() > rank) {
     return Fail(TP_OUT_OF_RANGE, "{} indices are too many for shape {}",
-                start.size(), ShapeText(x.dims()));
+                starts.size(), ShapeText(x.dims()));
   }
-  if (Contains(step, 0)) return Invalid("a step must not be 0");
-  start.resize(x.rank, 0);
-  stop.resize(x.rank, kEnd);
-  step.resize(x.rank, 1);
-  call.shape() = ToDims(x.dims());
-  for (int32_t i = 0; i < x.rank; ++i) {
-    if (x.shape[i] == TP_UNKNOWN_DIM) continue;
-    call.shape()[i] = ResolveSlice(x.shape[i], start[i], stop[i], step[i]);
+  int64_t start[TP_MAX_RANK];
+  int64_t stop[TP_MAX_RANK];
+  int64_t step[TP_MAX_RANK];
+  call.shape().clear();
+  for (size_t i = 0; i < rank; ++i) {
+    const bool given = i < starts.size();
+    start[i] = given ? starts[i] : 0;
+    stop[i] = given ? stops[i] : kEnd;
+    step[i] = given ? steps[i] : 1;
+    if (step[i] == 0) return Invalid("a step must not be 0");
+    call.shape().push_back(
+        x.shape[i] == TP_UNKNOWN_DIM
+            ? TP_UNKNOWN_DIM
+            : ResolveSlice(x.shape[i], start[i], stop[i], step[i]));
   }
-  call.SetInts(0, start);
-  call.SetInts(1, stop);
-  call.SetInts(2, step);
+  call.SetInts(0, {start, rank});
+  call.SetInts(1, {stop, rank});
+  call.SetInts(2, {step, rank});
   return OkStatus();
 }
 
 StatusOr<TensorRef> SliceView(const Call& call) {
   Tensor& x = call.input(0);
   if (Contains(call.shape(), 0)) return x.View(call.shape());
-  Dims strides = ToDims(x.steps());
+  int64_t strides[TP_MAX_RANK];
   int64_t shift = 0;
   for (int32_t i = 0; i < x.rank; ++i) {
-    shift += IntsOf(call.attrs[0])[i] * strides[i];
-    strides[i] *= IntsOf(call.attrs[2])[i];
+    shift += IntsOf(call.attrs[0])[i] * x.strides[i];
+    strides[i] = IntsOf(call.attrs[2])[i] * x.strides[i];
   }
-  return x.View(call.shape(), strides, shift);
+  return x.View(call.shape(), {strides, call.shape().size()}, shift);
 }
 
 // Whether the canonical bounds take all of `shape`, in order. The types alone

@@ -151,8 +151,11 @@ Expr AsPermutation(const Scope& s) {
 Dims GivenAxes(const Call& call) { return ToDims(IntsOf(call.attrs[0])); }
 
 Dims TransposedAxes(const Call& call) {
-  Dims axes = AllAxes(call.input(0).rank);
-  std::swap(axes.end()[-1], axes.end()[-2]);
+  const int64_t rank = call.input(0).rank;
+  Dims axes;
+  for (int64_t axis = 0; axis < rank - 2; ++axis) axes.push_back(axis);
+  axes.push_back(rank - 1);
+  axes.push_back(rank - 2);
   return axes;
 }
 

@@ -33,16 +33,23 @@ TensorRef Tensor::Allocate(size_t trailing_words) {
   return TensorRef::Adopt(new (memory) Tensor);
 }
 
-TensorRef Tensor::Slot(Device& device, DLDataType dtype, Ints shape) {
+TensorRef Tensor::Allocate(Device& device, DLDataType dtype, Ints shape,
+                           Ints strides) {
   TensorRef tensor = Allocate(2 * shape.size());
-  device.Retain();
   tensor->device = &device;
   tensor->dtype = dtype;
   tensor->rank = static_cast<int32_t>(shape.size());
   tensor->shape = tensor->trailing();
   tensor->strides = tensor->trailing() + shape.size();
   for (size_t i = 0; i < shape.size(); ++i) tensor->shape[i] = shape[i];
-  tensor->SetStrides();
+  tensor->SetStrides(strides);
+  return tensor;
+}
+
+TensorRef Tensor::Slot(Device& device, DLDataType dtype, Ints shape) {
+  TensorRef tensor = Allocate(device, dtype, shape, {});
+  device.Retain();
+  tensor->holds_device_ = true;
   return tensor;
 }
 
@@ -56,8 +63,7 @@ TensorRef Tensor::Scalar(DLDataType dtype, const void* value) {
 }
 
 TensorRef Tensor::View(Ints shape, Ints strides, int64_t shift) {
-  TensorRef view = Slot(home(), dtype, shape);
-  if (!strides.empty()) view->SetStrides(strides);
+  TensorRef view = Allocate(home(), dtype, shape, strides);
   view->payload = payload;
   view->offset = offset + shift * ItemSize(dtype);
   view->varies = varies;
@@ -144,7 +150,8 @@ bool Tensor::CanDonate() const {
 void Tensor::SetStrides(Ints steps) {
   int64_t* own = trailing() + rank;
   if (!steps.empty()) {
-    std::copy(steps.begin(), steps.end(), own);
+    // For so few dimensions, a loop is faster than the memmove of std::copy.
+    for (int32_t i = 0; i < rank; ++i) own[i] = steps[i];
     return;
   }
   int64_t stride = 1;
@@ -198,7 +205,8 @@ void Tensor::Destroy() {
 
 void Tensor::Free() {
   // In this order, the device is released last.
-  const auto held_device = Ref<Device>::Adopt(Device::From(device));
+  const auto held_device =
+      Ref<Device>::Adopt(holds_device_ ? &home() : nullptr);
   const auto held_owner = TensorRef::Adopt(owner_);
   Overlap* overlap = overlap_.load(std::memory_order_relaxed);
   if (overlap != nullptr && --overlap->payloads == 0) delete overlap;

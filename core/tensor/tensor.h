@@ -162,11 +162,14 @@ class Tensor : public TpTensor, private DeferredTask {
   };
 
   static TensorRef Allocate(size_t trailing_words);
+  static TensorRef Allocate(Device& device, DLDataType dtype, Ints shape,
+                            Ints strides);
   Tensor() : TpTensor{.struct_size = sizeof(TpTensor)} {}
   int64_t* trailing() { return reinterpret_cast<int64_t*>(this + 1); }
   void Destroy();
   void Free();
 
+  bool holds_device_ = false;  // A view leaves that to its owner.
   bool foreign_ = false;
   std::atomic<bool> constant_ = false;
   std::atomic<int32_t> refs_ = 1;

@@ -102,25 +102,28 @@ std::optional<Key> ParseKey(PyObject* key, int32_t rank) {
   return entries;
 }
 
-Tensor Select(const Tensor& tensor, int64_t axis, int64_t index) {
-  return Run<"select">({tensor.get()}, {Attr(axis), Attr(index)});
+Tensor Select(const TpTensor* tensor, int64_t axis, int64_t index) {
+  return Run<"select">({tensor}, {Attr(axis), Attr(index)});
 }
 
-Tensor ExpandDims(const Tensor& tensor, int64_t axis) {
-  return Run<"expand_dims">({tensor.get()}, {Attr(axis)});
+Tensor ExpandDims(const TpTensor* tensor, int64_t axis) {
+  return Run<"expand_dims">({tensor}, {Attr(axis)});
 }
 
 Tensor Squeeze(const Tensor& tensor, int64_t axis) {
   return Run<"squeeze">({tensor.get()}, {Attr(axis)});
 }
 
-Tensor Read(Tensor tensor, const Key& key) {
+// `given` need only be valid at first: an op keeps its input alive by itself.
+Tensor Read(const TpTensor* given, const Key& key) {
+  Tensor tensor;
+  const auto current = [&] { return tensor ? tensor.get() : given; };
   // From the back, so that an error names the axis as the caller counts it.
-  int64_t axis = tensor->rank;
+  int64_t axis = given->rank;
   for (auto entry = key.rbegin(); entry != key.rend(); ++entry) {
     if (entry->type != Entry::kNewAxis) --axis;
     if (entry->type == Entry::kInteger) {
-      tensor = Select(tensor, axis, entry->start);
+      tensor = Select(current(), axis, entry->start);
     }
   }
   Region region;
@@ -132,15 +135,15 @@ Tensor Read(Tensor tensor, const Key& key) {
         entry.start == 0 && entry.stop == PY_SSIZE_T_MAX && entry.step == 1;
   }
   if (!whole) {
-    tensor = Run<"slice">({tensor.get()}, {region.AttrOf(region.start),
-                                           region.AttrOf(region.stop),
-                                           region.AttrOf(region.step)});
+    tensor = Run<"slice">(
+        {current()}, {region.AttrOf(region.start), region.AttrOf(region.stop),
+                      region.AttrOf(region.step)});
   }
   for (const Entry& entry : key) {
-    if (entry.type == Entry::kNewAxis) tensor = ExpandDims(tensor, axis);
+    if (entry.type == Entry::kNewAxis) tensor = ExpandDims(current(), axis);
     if (entry.type != Entry::kInteger) ++axis;
   }
-  return tensor;
+  return tensor ? std::move(tensor) : Tensor(given);
 }
 
 // `value` lines up with tensor[key]. The result lines up with the tensor
@@ -149,7 +152,7 @@ Tensor AlignValue(Tensor value, const Key& key) {
   int64_t axis = value->rank;
   for (auto entry = key.rbegin(); entry != key.rend() && axis > 0; ++entry) {
     if (entry->type == Entry::kInteger) {
-      value = ExpandDims(value, axis);
+      value = ExpandDims(value.get(), axis);
       continue;
     }
     --axis;
@@ -182,7 +185,7 @@ Tensor Write(const Tensor& tensor, const Key& key, const Tensor& value) {
       // A slice would clamp the index, where `select` refuses it.
       const int64_t dim = tensor->shape[region.size];
       if (dim == TP_UNKNOWN_DIM || entry.start >= dim || entry.start < -dim) {
-        Select(tensor, static_cast<int64_t>(region.size), entry.start);
+        Select(tensor.get(), static_cast<int64_t>(region.size), entry.start);
       }
       region.Add(entry.start,
                  entry.start == -1 ? PY_SSIZE_T_MAX : entry.start + 1, 1);
@@ -190,12 +193,13 @@ Tensor Write(const Tensor& tensor, const Key& key, const Tensor& value) {
   }
   try {
     return Run<"assign">(
-        {tensor.get(), AlignValue(value, key).get()},
+        {tensor.get(),
+         value->rank == 0 ? value.get() : AlignValue(value, key).get()},
         {region.AttrOf(region.start), region.AttrOf(region.stop),
          region.AttrOf(region.step)});
   } catch (const Error& error) {
     if (error.code() == TP_INVALID_ARGUMENT) {
-      CheckFits(*value.get(), *Read(tensor, key).get());
+      CheckFits(*value.get(), *Read(tensor.get(), key).get());
     }
     throw;
   }
@@ -228,10 +232,10 @@ LeadingIndex AsLeadingIndex(const Tensor& tensor, PyObject* key) {
 PyObject* GetItem(PyObject* self, PyObject* key) {
   return Slot(Peek(self)->device, [&] {
     if (PyLong_CheckExact(key) && Peek(self)->rank > 0) {
-      return Wrap(Run<"select">({Peek(self)}, {Attr(0), Attr(ToIndex(key))}));
+      return Wrap(Select(Peek(self), 0, ToIndex(key)));
     }
     if (const std::optional<Key> entries = ParseKey(key, Peek(self)->rank)) {
-      return Wrap(Read(Tensor(Peek(self)), *entries));
+      return Wrap(Read(Peek(self), *entries));
     }
     const Tensor tensor(Peek(self));
     if (const auto [indices, axes] = AsLeadingIndex(tensor, key); indices) {

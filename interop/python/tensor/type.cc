@@ -40,6 +40,12 @@ PyObject* Property(PyObject* self, void* /*closure*/) {
   return Slot([&] { return Get(*Tensor(Peek(self)).get()); });
 }
 
+// For a getter that only runs an op, which keeps its input alive by itself.
+template <nb::object (*Get)(const TpTensor&)>
+PyObject* ViewProperty(PyObject* self, void* /*closure*/) {
+  return Slot([&] { return Get(*Peek(self)); });
+}
+
 PyObject* Repr(PyObject* self) {
   return Slot([&] {
     const Tensor tensor(Peek(self));
@@ -104,7 +110,7 @@ void AddProperties(TypeParts& parts) {
   parts.AddProperty("dtype", Property<Dtype>, "The type of the elements.");
   parts.AddProperty("device", Property<DeviceOf>, "The device that holds it.");
   parts.AddProperty("T", Property<Transpose>, "The transpose of a matrix.");
-  parts.AddProperty("mT", Property<MatrixTranspose>,
+  parts.AddProperty("mT", ViewProperty<MatrixTranspose>,
                     "The tensor with its last two axes swapped.");
 }
 
