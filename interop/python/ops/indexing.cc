@@ -229,6 +229,15 @@ LeadingIndex AsLeadingIndex(const Tensor& tensor, PyObject* key) {
   return {Run<"flatnonzero">({array.get()}), array->rank};
 }
 
+// Whether a write is of the commonest kind with an array, which needs no
+// conversion: of a tensor, at indices of the first axis.
+bool WritesRows(PyObject* self, PyObject* key, PyObject* value) {
+  return IsTensor(key) && IsTensor(value) &&
+         Peek(key)->dtype == kDtypeOf<int64_t> && Peek(key)->rank > 0 &&
+         Peek(value)->dtype == Peek(self)->dtype && Peek(value)->rank > 0 &&
+         Peek(value)->rank <= Peek(self)->rank;
+}
+
 PyObject* GetItem(PyObject* self, PyObject* key) {
   return Slot(Peek(self)->device, [&] {
     if (PyLong_CheckExact(key) && Peek(self)->rank > 0) {
@@ -268,6 +277,10 @@ int SetItem(PyObject* self, PyObject* key, PyObject* value) {
           TP_TENSOR_COPY_ON_WRITE | TP_TENSOR_READ_ONLY;
       if ((Peek(self)->flags & kLimits) == TP_TENSOR_COPY_ON_WRITE) {
         Rebind(self, Run<"copy">({Peek(self)}));
+      }
+      if (WritesRows(self, key, source.ptr())) {
+        Run<"assign_at">({Peek(self), Peek(key), Peek(source)}, {Attr(0)});
+        return 0;
       }
       CallPackage("tensorplug._indexing", "write", nb::handle(self),
                   nb::handle(key), source);

@@ -62,9 +62,6 @@ def write(x: Tensor, key: object, value: object) -> None:
         assert isinstance(key, Tensor)
         x[...] = ops.where(key[(..., *[None] * (x.ndim - key.ndim))], value, x)
         return
-    if isinstance(key, Tensor) and key.dtype is INT64 and 0 < value.ndim <= x.ndim and key.ndim:
-        ops.assign_at(x, key, value, 0)  # The commonest key needs none of the steps below.
-        return
     found = _Selection(x, key)
     rank = found.view.ndim - found.count + found.index.ndim
     while value.ndim > rank and value.shape[0] == 1:

@@ -216,6 +216,10 @@ void View::ForEachPlane(int64_t begin, int64_t count,
 }
 
 void View::Gather(int64_t begin, int64_t count, std::byte* out) const {
+  if (is_dense() && count > 0) {
+    std::memcpy(out, data_ + begin * size_, count * size_);
+    return;
+  }
   const int64_t row_stride = axes_[std::max(rank_ - 2, 0)].stride;
   const auto visit = [&](std::byte* plane, int64_t done, int64_t rows,
                          int64_t columns) {

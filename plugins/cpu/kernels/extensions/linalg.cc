@@ -187,7 +187,13 @@ void Solve(const Problem& p) {
       p.Require(FactorLu(p, i, lu, pivots), i, "is singular");
     }
     sides.Read(i, b.data());
-    getrs('N', n, sides.columns(), lu.data(), n, pivots.data(), b.data(), n);
+    // Where OpenBLAS has one thread, ours share the right-hand sides.
+    const int64_t grain = n * n < kLeastShared
+                              ? std::max<int64_t>(GrainFor(n * n / 8 + 1), 64)
+                              : sides.columns();
+    p.launch.For(sides.columns(), grain, [&](int64_t first, int64_t end) {
+      getrs('N', n, end - first, lu.data(), n, pivots.data(), &b(0, first), n);
+    });
     p.results[0].Write(i, b.data());
   }
 }
