@@ -1,6 +1,7 @@
 """Holds the manual to the product: its blocks run, and what it names exists."""
 
 import functools
+import itertools
 import re
 from pathlib import Path
 
@@ -21,8 +22,11 @@ MARKS = {
     # These use models, or packages of requirements/full.txt.
     "docs/tpu.md": pytest.mark.peers,
     "examples/README.md": pytest.mark.peers,
-    "README.md": pytest.mark.peers,
-    "docs/onnx.md": [pytest.mark.peers],
+    "README.md": [
+        pytest.mark.peers,
+        pytest.mark.falls_back("* on acme:0", but=["add on *", "matmul on *", "*::*"]),
+    ],
+    "docs/onnx.md": pytest.mark.peers,
     "docs/profiling.md": pytest.mark.falls_back("* on acme:0"),
     "docs/torch.md": [pytest.mark.peers, pytest.mark.falls_back("aten::special_airy_ai on *")],
     "docs/tutorial.md": [pytest.mark.peers, pytest.mark.falls_back("* on acme:0", but=["*::*"])],
@@ -32,6 +36,7 @@ EXCUSED = re.findall(
     (ROOT / "CONTRIBUTING.md").read_text().split("### Commands that this test leaves out")[1],
     re.MULTILINE,
 )
+LINK = re.compile(r"\]\(([^)#]+)")
 HEADERS = "".join(path.read_text() for path in (ROOT / "api" / "tensorplug").glob("*.h*"))
 
 
@@ -73,6 +78,20 @@ def test_links_lead_somewhere(name):
 
 def test_the_readme_lists_every_page():
     assert {name for name in PAGES if name.startswith("docs/")} <= set(PAGES["README.md"].links)
+
+
+def test_each_page_of_a_path_leads_to_the_next():
+    """A path is a numbered list in the README. A step may offer a choice of pages."""
+    paths = re.findall(r"(?:^\d\. .*\n(?: .*\n)*)+", (ROOT / "README.md").read_text(), re.MULTILINE)
+    assert len(paths) == 3
+    for path in paths:
+        steps = [LINK.findall(step) for step in re.split(r"^\d\. ", path, flags=re.MULTILINE)[1:]]
+        for step, following in itertools.pairwise(steps):
+            for name in step:
+                page = ROOT / name
+                ending = page.read_text().partition("\nNext: ")[2]
+                linked = {(page.parent / link).resolve() for link in LINK.findall(ending)}
+                assert {ROOT / each for each in following} <= linked, name
 
 
 @pytest.mark.parametrize("name", PAGES)
