@@ -1,4 +1,16 @@
-// The CPU device: its options and hooks.
+// The CPU device: its options and hooks. Each folder uses only those below it:
+//
+//   compile/  programs: lowered to a graph, fused, planned, and run as steps
+//   kernels/  a file for each family of ops, which handles strides and threads
+//   windows/  the one method behind convolution and pooling
+//   gemm/     the product of two matrices on one thread
+//   device/   memory, views of strided memory, and a call's threads
+//   simd/     inner loops on dense runs: scalar/ has all of them, and vector/
+//             faster forms of most
+//
+// A new elementwise op is one line in simd/scalar/loops.cc. A line in
+// simd/vector/elementwise.cc vectorises it, or one in simd/vector/functions.cc
+// if it has a formula for whole vectors. Programs fuse it with no other change.
 
 #include "tensorplug/plugin.hpp"
 

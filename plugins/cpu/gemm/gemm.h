@@ -1,5 +1,18 @@
 // The product of two matrices on one thread, by the method that suits their
-// shapes and strides.
+// shapes and strides:
+//
+//   small, or a batch of small ones    tiles of sums, read where they lie
+//   a few rows or columns, and the     dot products, three by four at a time
+//   large operand dense in depth
+//   a few rows or columns, otherwise   one sweep through the large operand
+//   the rest                           panels of `b`, packed for the cache
+//
+// This is ours because a product has to run on the device's pool, survive a
+// fork, take packed weights and an epilogue, and fit in a small wheel. As
+// Debian 12 ships them, OpenBLAS (37 MB) and BLIS (12 MB) have threads of their
+// own and neither fuse nor prepack, oneDNN (40 MB) is built on OpenMP, and
+// LIBXSMM leaves blocking and packing to its caller. Without VNNI, oneDNN's
+// int8 sums also saturate. docs/performance.md compares the speeds.
 
 #ifndef TENSORPLUG_PLUGINS_CPU_GEMM_GEMM_H_
 #define TENSORPLUG_PLUGINS_CPU_GEMM_GEMM_H_

@@ -4,6 +4,10 @@
 // finished panel is transposed into its place. Positions and taps are taken in
 // boxes that fit the caches. Only the boxes of taps decide how a sum is
 // rounded, and they do not depend on the number of threads.
+//
+// No library can take its place. oneDNN 3.14 takes over 70 MB. XNNPACK wants
+// channels last, has at most two spatial axes, and gives no gradient of the
+// weights. docs/performance.md compares the speeds.
 
 #ifndef TENSORPLUG_PLUGINS_CPU_WINDOWS_SWEEP_H_
 #define TENSORPLUG_PLUGINS_CPU_WINDOWS_SWEEP_H_

@@ -1,5 +1,8 @@
 // The vector loops of transcendental functions and of floored division. Highway
 // compiles this file once for each instruction set, by including it again.
+//
+// The functions are our own because those of SLEEF 3.5.1 with the same accuracy
+// were slower on AVX-512.
 
 #include <algorithm>
 #include <array>
