@@ -73,14 +73,13 @@ Expr PowBackward(const Backward& b) {
   return b.Times(finite * b.Again({safe, exponent - 1}));
 }
 
-// A host squares integers and complex numbers much faster than it raises them.
+// A host squares integers much faster than it raises them.
 Status PowDtype(Call& call) {
   TP_RETURN_IF_ERROR(Arithmetic(call));
   const Tensor& exponent = call.input(1);
-  if (call.device->is_host() && CategoryOf(call.dtype()) != kFloats &&
+  if (call.device->is_host() && CategoryOf(call.dtype()) == kIntegers &&
       !call.input(0).is_scalar() && call.input(0).dtype == call.dtype() &&
-      exponent.is_scalar() && CategoryOf(exponent.dtype) != kComplexes &&
-      RealPart(exponent) == 2) {
+      exponent.is_scalar() && RealPart(exponent) == 2) {
     call.rewrite = [](const Scope& s) { return s.Run<"square">({s.input(0)}); };
   }
   return OkStatus();

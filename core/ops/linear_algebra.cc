@@ -149,8 +149,8 @@ Status VecdotShape(Call& call) {
 }
 
 // Whether vecdot has so many terms that the host should not store them. Where
-// nothing is broadcast, matmul is faster only for rows: those of floats, and
-// long ones of integers.
+// nothing is broadcast, they take no more memory than an input, and matmul is
+// faster only for rows: those of floats, and long ones of integers.
 bool SuitsMatmul(const Call& call) {
   if (!call.device->is_host()) return false;
   const auto axis_of = [&](const Tensor& x) {

@@ -123,6 +123,7 @@ plugin_recipes += {
       'simd/vector/fourier.cc',
       'simd/vector/gemm.cc',
       'simd/vector/halves.cc',
+      'simd/vector/integer_arithmetic.cc',
       'simd/vector/integers.cc',
       'simd/vector/loops.cc',
       'simd/vector/quantized.cc',

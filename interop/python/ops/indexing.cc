@@ -114,7 +114,8 @@ Tensor Squeeze(const Tensor& tensor, int64_t axis) {
   return Run<"squeeze">({tensor.get()}, {Attr(axis)});
 }
 
-// `given` need only be valid at first: an op keeps its input alive by itself.
+// The caller need not hold `given`: only the first op reads it, and an op keeps
+// its inputs alive while it runs.
 Tensor Read(const TpTensor* given, const Key& key) {
   Tensor tensor;
   const auto current = [&] { return tensor ? tensor.get() : given; };
@@ -264,9 +265,12 @@ int SetItem(PyObject* self, PyObject* key, PyObject* value) {
       Raise(PyExc_TypeError, "cannot delete elements of a tensor");
     }
     const std::optional<Key> entries = ParseKey(key, Peek(self)->rank);
-    // Lists go straight to the target's dtype, which checks their range.
+    // Lists and NumPy's integers go straight to the target's dtype, which
+    // checks their range.
     nb::object source = nb::borrow(value);
-    if (IsSequence(value)) {
+    if (IsInteger(value)) {
+      source = Own(PyNumber_Index(value));
+    } else if (IsSequence(value)) {
       source =
           AsArray(source, Wrap(Peek(self)->dtype), Wrap(Peek(self)->device));
     }

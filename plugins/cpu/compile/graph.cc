@@ -267,7 +267,8 @@ class Lowering {
     const int64_t length = RowLength(x);
     if (loop == nullptr || length == 0) return std::nullopt;
     // Its kernel may have to read the factors twice.
-    if (query.op == "prod" && wide.code == kDLFloat) return std::nullopt;
+    const bool rounds = wide.code == kDLFloat || wide.code == kDLComplex;
+    if (query.op == "prod" && rounds) return std::nullopt;
     std::vector<int64_t> pieces;
     for (pieces = {length}; pieces.back() > kMaxRow;) {
       const int64_t piece = PieceOf(pieces.back());

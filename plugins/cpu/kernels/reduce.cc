@@ -297,31 +297,50 @@ void FoldSplit(const Launch& launch, const FoldLoops& loops, const Split& split,
   run(RowFolder(loops, split));
 }
 
+// Whether a product is NaN whatever its further factors are, and the product
+// with one more. Unlike std::complex, they do not try to recover an infinity,
+// which is slow.
+template <typename T>
+bool IsLost(T x) {
+  return std::isnan(x);
+}
+template <typename T>
+bool IsLost(std::complex<T> z) {
+  return IsLost(z.real()) && IsLost(z.imag());
+}
+template <typename T>
+T Times(T a, T b) {
+  return a * b;
+}
+template <typename T>
+std::complex<T> Times(std::complex<T> a, std::complex<T> b) {
+  return {a.real() * b.real() - a.imag() * b.imag(),
+          a.real() * b.imag() + a.imag() * b.real()};
+}
+
 // One part of a product may overflow while another holds a zero, as in
-// 0 * 1 * ... * 99. So a result that is NaN is taken again, a factor at a time.
+// 0 * 1 * ... * 99. So a result with a NaN is taken again, a factor at a time.
 template <typename T>
 void RetakeProducts(const Split& split, MapLoop widen, std::byte* results) {
   constexpr int64_t kRun = kTileBytes / sizeof(T);
-  const auto is_nan = [](T x) {
-    return std::isunordered(std::real(x), std::imag(x));
-  };
   View row = split.reduced;
   Tile tile;
+  const auto read = [&](int64_t first, int64_t count) {
+    return reinterpret_cast<const T*>(
+        row.Read(first, count, tile.data(), widen));
+  };
   for (int64_t i = 0; i < split.kept.count(); ++i) {
-    T& product = reinterpret_cast<T*>(results)[i];
-    if (!is_nan(product)) continue;
+    T& result = reinterpret_cast<T*>(results)[i];
+    if (!std::isunordered(std::real(result), std::imag(result))) continue;
     row.Rebase(split.kept.Address(i));
-    // It starts from a factor, since 1 times a complex infinity has a NaN part.
-    product = *reinterpret_cast<const T*>(row.Read(0, 1, tile.data(), widen));
-    for (int64_t done = 1; done < row.count() && !is_nan(product);
+    T product = *read(0, 1);
+    for (int64_t done = 1; done < row.count() && !IsLost(product);
          done += kRun) {
       const int64_t count = std::min(kRun, row.count() - done);
-      const auto* factors =
-          reinterpret_cast<const T*>(row.Read(done, count, tile.data(), widen));
-      for (int64_t k = 0; k < count && !is_nan(product); ++k) {
-        product *= factors[k];
-      }
+      const T* factors = read(done, count);
+      for (int64_t k = 0; k < count; ++k) product = Times(product, factors[k]);
     }
+    result = product;
   }
 }
 

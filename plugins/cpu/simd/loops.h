@@ -32,6 +32,9 @@ constexpr DLDataType ComputeDtype(DLDataType dtype) {
 // out[i] = f(in[0][i], in[1][i], ...). `out` may be one of the inputs.
 using MapLoop = void (*)(void* out, const void* const* in, int64_t count);
 
+// A loop that passes over its inputs more than once takes so many at a time.
+inline constexpr int64_t kBlockLength = 256;
+
 // Combines one or more elements into *out.
 using FoldLoop = void (*)(void* out, const void* in, int64_t count);
 

@@ -59,12 +59,14 @@ def test_exact_ops_on_special_values(cpu, dtype):
 @on_every_cpu
 def test_every_instruction_set_treats_special_values_alike(cpu, dtype):
     info = np.finfo(dtype)
-    x = grid([0.0, -0.0, 1, -2, info.max, info.smallest_subnormal, np.inf, np.nan], dtype)
+    x = grid([0.0, -0.0, 1, -1, 2, info.max, info.smallest_subnormal, np.inf, np.nan], dtype)
     assert_same(call(cpu, "astype", x, tp.bool), x != 0)
     np.testing.assert_allclose(call(cpu, "abs", x), np.hypot(x.real, x.imag), rtol=info.eps)
-    for name in ["multiply", "divide"]:
-        found, plain = (call(on, name, x[:, None], x) for on in (cpu, "cpu(simd=none)"))
-        np.testing.assert_allclose(found.view(info.dtype), plain.view(info.dtype), rtol=info.eps)
+    for name in ["multiply", "divide", "pow"]:
+        both = (call(on, name, x[:, None], x) for on in (cpu, "cpu(simd=none)"))
+        found, plain = (result.view(info.dtype) for result in both)
+        np.testing.assert_allclose(found, plain, rtol=info.eps, err_msg=name)
+        assert_same(found[plain == 0], plain[plain == 0], name)
 
 
 @on_every_cpu
@@ -114,8 +116,20 @@ def test_reductions(cpu, rng, dtype):
         assert_near(call(cpu, "prod", x, axis=0), np.prod(x.astype(complex), axis=0), dtype, 8)
 
 
-def test_a_product_that_starts_with_zero(dtype):
-    assert call(CPU, "prod", np.arange(400).astype(dtype)) == 0
+def test_products_with_a_zero_an_infinity_or_a_nan(wrap, dtype):
+    big = np.finfo(dtype).max
+    for factors in [range(400), [np.inf, 2, 0], [big, big, 1, np.nan], [np.nan, 2]]:
+        x = np.array(factors, dtype)
+        found = wrap(lambda z: tp.prod(-tp.negative(z)))(tp.asarray(x, device=CPU))
+        assert_same(
+            np.array([found.item()], dtype).view(big.dtype), np.prod(x)[None].view(big.dtype)
+        )
+
+
+@on_every_cpu
+def test_squares_overflow_only_if_the_result_does(cpu, rng, dtype):
+    x = np.append(random(rng, 300, dtype), dtype(1.05 + 0.4j) * np.finfo(np.float32).max ** 0.5)
+    assert_near(call(cpu, "pow", x, 2), x.astype(np.clongdouble) ** 2, dtype, 2)
 
 
 def test_matmul(rng, dtype):

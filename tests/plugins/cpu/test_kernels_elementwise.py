@@ -1,5 +1,6 @@
 """Elementwise ops against NumPy."""
 
+import itertools
 import math
 
 import numpy as np
@@ -243,6 +244,19 @@ def test_integer_division_next_to_every_multiple(cpu, rng, name):
             b = a[::-1] >> rng.integers(0, info.bits - shift, 300, dtype)
             a[100:] = (a - a % b + rng.integers(-1, 2, 300).astype(dtype))[100:]
             assert_same(call(cpu, name, a, b), getattr(np, name)(a, b), (dtype, shift))
+            wide = np.append(special_values(dtype), random(rng, 600, dtype))
+            for x, divisor in itertools.product([wide, wide >> 1], [b[0], abs(a[0]), 1, 8]):
+                y = np.append(x, x - x % divisor)
+                expected = getattr(np, name)(y, divisor)
+                assert_same(call(cpu, name, y, int(divisor)), expected, (dtype, divisor))
+
+
+@pytest.mark.parametrize("name", ["bitwise_left_shift", "bitwise_right_shift"])
+def test_shifts_by_one_count(cpu, rng, name):
+    for dtype in INTEGERS:
+        x = random(rng, 201, dtype)
+        for count in range(8 * dtype.itemsize + 2):
+            assert_same(call(cpu, name, x, count), getattr(np, name)(x, count), (dtype, count))
 
 
 @pytest.mark.parametrize("length", [1, 200_000])

@@ -161,3 +161,12 @@ def test_elements_at_indices_are_assigned_from_the_same_tensor(cpu, rng):
         array[:, index, index[::-1]] = array.reshape(3, -1)[:, ::-1]
         array[1, 2][index] = array[1, 2, 7]
     assert_same(x, a)
+
+
+@pytest.mark.parametrize("value", [300, np.int64(300), [300]], ids=repr)
+@pytest.mark.parametrize("key", [slice(1), [0]], ids=repr)
+def test_an_integer_that_does_not_fit_is_not_written(cpu, key, value):
+    x = tp.ones(2, dtype=tp.int8, device=cpu)
+    with pytest.raises(OverflowError, match="300"):
+        x[key] = value
+    assert x.tolist() == [1, 1]

@@ -77,6 +77,14 @@ def test_solve_and_inv(make, dtype):
             check(linalg.solve(x, y), np.linalg.solve(a, b), dtype)
 
 
+@pytest.mark.parametrize("threads", [1, 3])
+@pytest.mark.parametrize("dtype", [np.float64, np.complex128])
+def test_threads_share_many_right_hand_sides(rng, dtype, threads):
+    a, b = random(rng, (2, 67, 67), dtype) + 30 * np.eye(67), random(rng, (2, 67, 333), dtype)
+    found = linalg.solve(*(tp.asarray(x, device=f"cpu(threads={threads})") for x in (a, b)))
+    np.testing.assert_allclose(found, np.linalg.solve(a, b), atol=1e-14)
+
+
 @every_dtype
 def test_determinants(make, dtype):
     for shape in SQUARES:

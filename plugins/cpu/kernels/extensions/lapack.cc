@@ -108,6 +108,11 @@ ThreadBudget::~ThreadBudget() {
   threading.old = 0;
 }
 
+bool ThreadBudget::IsOneThread() {
+  const std::lock_guard lock(loading);
+  return threading.get != nullptr && threading.get() == 1;
+}
+
 int Checked(const char* name, int info) {
   if (info == LAPACK_WORK_MEMORY_ERROR) throw std::bad_alloc();
   if (info < 0) {

@@ -48,6 +48,9 @@ class ThreadBudget {
   ThreadBudget(const ThreadBudget&) = delete;
   ThreadBudget& operator=(const ThreadBudget&) = delete;
   ~ThreadBudget();
+
+  // Whether OpenBLAS now works on the calling thread alone.
+  static bool IsOneThread();
 };
 
 // A LAPACKE function on column-major matrices. LAPACK may end the process for

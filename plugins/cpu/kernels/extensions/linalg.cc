@@ -182,15 +182,16 @@ void Solve(const Problem& p) {
   const Dense<T> lu(p.launch, n, n);
   const Dense<T> b(p.launch, n, sides.columns());
   const Dense<lapack_int> pivots(p.launch, n);
+  // Where OpenBLAS has one thread, ours share the right-hand sides.
+  int64_t grain = std::max<int64_t>(GrainFor(n * n / 8), 64);
+  if (sides.columns() >= 2 * grain && !lapack::ThreadBudget::IsOneThread()) {
+    grain = sides.columns();
+  }
   for (int64_t i = 0; i < p.x.count(); ++i) {
     if (i == 0 || !p.x.repeats_one()) {
       p.Require(FactorLu(p, i, lu, pivots), i, "is singular");
     }
     sides.Read(i, b.data());
-    // Where OpenBLAS has one thread, ours share the right-hand sides.
-    const int64_t grain = n * n < kLeastShared
-                              ? std::max<int64_t>(GrainFor(n * n / 8 + 1), 64)
-                              : sides.columns();
     p.launch.For(sides.columns(), grain, [&](int64_t first, int64_t end) {
       getrs('N', n, end - first, lu.data(), n, pivots.data(), &b(0, first), n);
     });

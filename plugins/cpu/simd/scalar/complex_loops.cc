@@ -90,6 +90,7 @@ constexpr auto kProduct = [](auto a, auto b) { return a * b; };
 constexpr auto kQuotient = []<typename T>(T a, T b) {
   return b.imag() == 0 ? a / b.real() : T(Double(a) / Double(b));
 };
+constexpr auto kPower = []<typename T>(T a, T b) { return T(Power(a, b)); };
 
 template <Double (*F)(Double)>
 constexpr auto kInDouble = []<typename T>(T z) { return T(F(z)); };
@@ -110,9 +111,6 @@ void SetWithFold(Loops& loops, std::string_view name) {
 void SetComplexArithmetic(Loops& loops) {
   static constexpr auto kSum = [](auto a, auto b) { return a + b; };
   static constexpr auto kDifference = [](auto a, auto b) { return a - b; };
-  static constexpr auto kPower = []<typename T>(T a, T b) {
-    return T(Power(a, b));
-  };
   static constexpr auto kOpposite = [](auto z) { return -z; };
   SetWithFold<kSum>(loops, "add");
   SetWithFold<kProduct>(loops, "multiply");
@@ -173,9 +171,10 @@ void SetConversions(Loops& loops, DLDataType dtype) {
 
 }  // namespace
 
-const MapLoop kMultiplyComplex64 = Map<kProduct, Single>;
-const MapLoop kMultiplyComplex128 = Map<kProduct, Double>;
-const MapLoop kDivideComplex64 = Map<kQuotient, Single>;
+const CarefulLoops kCarefulSingle = {
+    Map<kProduct, Single>, Map<kQuotient, Single>, Map<kPower, Single>};
+const CarefulLoops kCarefulDouble = {
+    Map<kProduct, Double>, Map<kQuotient, Double>, Map<kPower, Double>};
 
 void SetComplexLoops(Loops& loops) {
   SetComplexArithmetic(loops);

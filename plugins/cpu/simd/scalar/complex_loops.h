@@ -9,10 +9,15 @@ namespace tp::cpu {
 
 void SetComplexLoops(Loops& loops);
 
-// Those to which vector code leaves infinities and NaNs.
-extern const MapLoop kMultiplyComplex64;
-extern const MapLoop kMultiplyComplex128;
-extern const MapLoop kDivideComplex64;
+// The scalar loops to which vector code leaves unusual operands, for complex64
+// and complex128.
+struct CarefulLoops {
+  MapLoop multiply;
+  MapLoop divide;
+  MapLoop pow;
+};
+extern const CarefulLoops kCarefulSingle;
+extern const CarefulLoops kCarefulDouble;
 
 }  // namespace tp::cpu
 

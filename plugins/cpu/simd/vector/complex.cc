@@ -7,7 +7,7 @@
 #include <cmath>
 #include <complex>
 #include <cstdint>
-#include <type_traits>
+#include <limits>
 
 #include "plugins/cpu/simd/arithmetic.h"
 #include "plugins/cpu/simd/loops.h"
@@ -57,7 +57,6 @@ void MapToReal(void* out, const void* const* in, int64_t count) {
 // Sets element i of `out` to make(i).
 template <typename T, typename Make>
 HWY_INLINE void WriteEach(void* out, int64_t count, const Make& make) {
-#pragma GCC ivdep
   for (int64_t i = 0; i < count; ++i) {
     const Parts<T> z = make(i);
     static_cast<T*>(out)[2 * i] = z.real;
@@ -89,10 +88,12 @@ void Conjugate(void* out, const void* const* in, int64_t count) {
 }
 
 // kFormula is right unless it gives a NaN, as it may for an infinite operand.
-// Those elements are computed again by kCareful.
-template <MapLoop kFormula, const MapLoop& kCareful, typename T>
+// Those elements are computed again by the scalar loop kCareful.
+template <MapLoop kFormula, MapLoop CarefulLoops::* kCareful, typename T>
 void MapWithFormula(void* out, const void* const* in, int64_t count) {
   using Complex = std::complex<T>;
+  const CarefulLoops& careful =
+      sizeof(T) == 4 ? kCarefulSingle : kCarefulDouble;
   for (int64_t done = 0; done < count; done += kBlockLength) {
     const int64_t length = std::min(kBlockLength, count - done);
     const Complex* a = static_cast<const Complex*>(in[0]) + done;
@@ -105,7 +106,7 @@ void MapWithFormula(void* out, const void* const* in, int64_t count) {
     for (int64_t i = 0; nans != 0 && i < length; ++i) {
       if (!std::isunordered(parts[2 * i], parts[2 * i + 1])) continue;
       const std::array<const void*, 2> pair = {a + i, b + i};
-      kCareful(&parts[2 * i], pair.data(), 1);
+      (careful.*kCareful)(&parts[2 * i], pair.data(), 1);
     }
     std::copy_n(parts.begin(), 2 * length, static_cast<T*>(out) + 2 * done);
   }
@@ -132,20 +133,41 @@ void ProductFormula(void* out, const void* const* in, int64_t count) {
   for (; i < 2 * count; i += 2) multiply(hn::CappedTag<T, 2>(), i);
 }
 
-// Of complex64, whose products neither round nor overflow in float64.
+// Of complex64, whose products neither round nor overflow in float64. As in the
+// scalar loop, a zero takes its sign from the divisor's larger part.
 void QuotientFormula(void* out, const void* const* in, int64_t count) {
   const void* dividends = in[0];
   const void* divisors = in[1];
   WriteEach<float>(out, count, [&](int64_t i) {
     const auto [a, b] = PartsAt<float>(dividends, i);
-    const Parts<float> given = PartsAt<float>(divisors, i);
-    const double c = given.real;
-    const double d = given.imag;
-    const bool real = d == 0;
-    const double divisor = real ? c : c * c + d * d;
+    const auto [real, imag] = PartsAt<float>(divisors, i);
+    const double sign =
+        std::copysign(1.0F, std::abs(real) < std::abs(imag) ? imag : real);
+    const double c = sign * real;
+    const double d = sign * imag;
+    const double divisor = imag == 0 ? real : c * real + d * imag;
     return Parts<float>{
-        static_cast<float>((real ? a : a * c + b * d) / divisor),
-        static_cast<float>((real ? b : b * c - a * d) / divisor)};
+        static_cast<float>((imag == 0 ? a : a * c + b * d) / divisor),
+        static_cast<float>((imag == 0 ? b : b * c - a * d) / divisor)};
+  });
+}
+
+// Of all powers, it gives only the squares of finite numbers other than zero.
+template <typename T>
+void PowerFormula(void* out, const void* const* in, int64_t count) {
+  const void* bases = in[0];
+  const void* exponents = in[1];
+  WriteEach<T>(out, count, [&](int64_t i) {
+    const Parts<T> base = PartsAt<T>(bases, i);
+    const Parts<T> exponent = PartsAt<T>(exponents, i);
+    const double a = base.real;
+    const double b = base.imag;
+    const double size = std::abs(a) + std::abs(b);
+    const bool squares = (exponent.real == 2) & (exponent.imag == 0) &
+                         (size > 0) & (size < kInfinity);
+    return Parts<T>{squares ? static_cast<T>(a * a - b * b)
+                            : std::numeric_limits<T>::quiet_NaN(),
+                    static_cast<T>(2 * (a * b))};
   });
 }
 
@@ -190,14 +212,16 @@ constexpr auto kHasNanPart = [](auto z) {
   return IsNan(std::abs(z.real) + std::abs(z.imag));
 };
 
-template <typename T, const MapLoop& kCarefulProduct>
+template <typename T>
 void SetComplex(Loops& loops, DLDataType dtype) {
   loops.map.Set("add", dtype, MapParts<kAdd, T>);
   loops.map.Set("subtract", dtype, MapParts<kSubtract, T>);
   loops.map.Set("negative", dtype, MapParts<kNegative, T>);
   loops.map.Set("round", dtype, MapParts<kRound, T>);
   loops.map.Set("multiply", dtype,
-                MapWithFormula<ProductFormula<T>, kCarefulProduct, T>);
+                MapWithFormula<ProductFormula<T>, &CarefulLoops::multiply, T>);
+  loops.map.Set("pow", dtype,
+                MapWithFormula<PowerFormula<T>, &CarefulLoops::pow, T>);
   loops.map.Set("conj", dtype, Conjugate<T>);
   loops.map.Set("real", dtype, MapToReal<kRealPart, T>);
   loops.map.Set("imag", dtype, MapToReal<kImaginaryPart, T>);
@@ -211,10 +235,10 @@ void SetComplex(Loops& loops, DLDataType dtype) {
 }  // namespace
 
 void InstallComplex(Loops& loops) {
-  SetComplex<float, kMultiplyComplex64>(loops, kComplex64);
-  SetComplex<double, kMultiplyComplex128>(loops, kComplex128);
+  SetComplex<float>(loops, kComplex64);
+  SetComplex<double>(loops, kComplex128);
   loops.map.Set("divide", kComplex64,
-                MapWithFormula<QuotientFormula, kDivideComplex64, float>);
+                MapWithFormula<QuotientFormula, &CarefulLoops::divide, float>);
 }
 
 }  // namespace tp::cpu::HWY_NAMESPACE

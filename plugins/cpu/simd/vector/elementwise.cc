@@ -2,14 +2,10 @@
 // Highway compiles this file once for each instruction set, by including it
 // again.
 
-#include <algorithm>
-#include <array>
 #include <bit>
-#include <cmath>
 #include <cstdint>
 #include <initializer_list>
 #include <string_view>
-#include <type_traits>
 
 #include "plugins/cpu/simd/arithmetic.h"
 #include "plugins/cpu/simd/loops.h"
@@ -82,110 +78,6 @@ void MapBfloat16(void* out, const void* const* in, int64_t count) {
   }
 }
 
-// Floored division of integers that Float holds exactly, with at least a bit to
-// spare. Their quotient is never so near a whole number that it rounds to one.
-template <typename Float>
-constexpr auto kQuotientIn = []<typename T>(T a, T b) -> T {
-  using Whole = std::conditional_t<sizeof(T) < 4, int32_t, T>;
-  const bool usual = (b != 0) & (std::is_unsigned_v<T> | (b != T(-1)));
-  const T divisor = usual ? b : 1;
-  const auto quotient = static_cast<Whole>(
-      std::floor(static_cast<Float>(a) / static_cast<Float>(divisor)));
-  return kMultiply(static_cast<T>(quotient), usual ? T{1} : b);
-};
-template <typename Float>
-constexpr auto kRemainderIn = []<typename T>(T a, T b) -> T {
-  const T rest = kSubtract(a, kMultiply(kQuotientIn<Float>(a, b), b));
-  return b == 0 ? 0 : rest;
-};
-
-// The same for 64-bit integers below 2^50 in size. Not every instruction set
-// converts vectors of those, but adding kShift leaves a whole number in the low
-// bits of a float64.
-constexpr double kShift = 0x1.8p52;
-constexpr auto kSmallQuotient = [](int64_t a, int64_t b) -> int64_t {
-  const auto exact = [](int64_t x) {
-    return std::bit_cast<double>(x + BitsOf(kShift)) - kShift;
-  };
-  const double quotient = std::floor(exact(a) / exact(b));
-  return b == 0 ? 0 : kSubtract(BitsOf(quotient + kShift), BitsOf(kShift));
-};
-constexpr auto kSmallRemainder = [](int64_t a, int64_t b) -> int64_t {
-  return b == 0 ? 0 : a - kSmallQuotient(a, b) * b;
-};
-
-// Applies kSmall to each block whose operands are all small, and F to the rest.
-template <auto& kSmall, auto& F, typename T>
-void DivideWide(void* out, const void* const* in, int64_t count) {
-  constexpr uint64_t kBias = std::is_signed_v<T> ? uint64_t{1} << 49 : 0;
-  for (int64_t done = 0; done < count; done += kBlockLength) {
-    const int64_t length = std::min(kBlockLength, count - done);
-    const T* a = static_cast<const T*>(in[0]) + done;
-    const T* b = static_cast<const T*>(in[1]) + done;
-    uint64_t bits = 0;
-    for (int64_t i = 0; i < length; ++i) {
-      bits |= (Wrapping(a[i]) + kBias) | (Wrapping(b[i]) + kBias);
-    }
-    const std::array<const void*, 2> block = {a, b};
-    (bits >> 50 == 0
-         ? Map<kSmall, int64_t>
-         : Map<F, T>)(static_cast<T*>(out) + done, block.data(), length);
-  }
-}
-
-template <typename... T>
-void SetWideDivisions(Loops& loops, Types<T...>) {
-  (loops.map.Set("floor_divide", kDtypeOf<T>,
-                 DivideWide<kSmallQuotient, kFloorDivide, T>),
-   ...);
-  (loops.map.Set("remainder", kDtypeOf<T>,
-                 DivideWide<kSmallRemainder, kRemainder, T>),
-   ...);
-}
-
-// Squares and multiplies a block at a time, from the highest bit that any of
-// its exponents has.
-template <typename T>
-void IntegerPower(void* out, const void* const* in, int64_t count) {
-  for (int64_t done = 0; done < count; done += kBlockLength) {
-    const int64_t length = std::min(kBlockLength, count - done);
-    const T* bases = static_cast<const T*>(in[0]) + done;
-    const T* exponents = static_cast<const T*>(in[1]) + done;
-    T bits = 0;
-    for (int64_t i = 0; i < length; ++i) bits |= exponents[i];
-    CheckExponent(bits);
-    std::array<T, kBlockLength> powers;
-    T bit = std::bit_floor<std::make_unsigned_t<T>>(bits);
-    const auto factor = [&](int64_t i) HWY_ATTR {
-      const T base = bases[i];
-      return (exponents[i] & bit) != 0 ? base : T{1};
-    };
-    for (int64_t i = 0; i < length; ++i) powers[i] = factor(i);
-    while ((bit >>= 1) != 0) {
-      for (int64_t i = 0; i < length; ++i) {
-        powers[i] = kMultiply(kSquare(powers[i]), factor(i));
-      }
-    }
-    std::copy_n(powers.begin(), length, static_cast<T*>(out) + done);
-  }
-}
-
-template <typename... T>
-void SetPowers(Loops& loops, Types<T...>) {
-  (loops.map.Set("pow", kDtypeOf<T>, IntegerPower<T>), ...);
-}
-
-void SetDivisionAndPower(Loops& loops) {
-  constexpr Types<int8_t, uint8_t, int16_t, uint16_t> kNarrow;
-  constexpr Types<int32_t, uint32_t> kMiddle;
-  SetMap<kQuotientIn<float>>(loops, "floor_divide", kNarrow);
-  SetMap<kRemainderIn<float>>(loops, "remainder", kNarrow);
-  SetMap<kQuotientIn<double>>(loops, "floor_divide", kMiddle);
-  SetMap<kRemainderIn<double>>(loops, "remainder", kMiddle);
-  SetWideDivisions(loops, Types<int64_t, uint64_t>());
-  SetPowers(loops, kIntegers);
-}
-
 // The compiler vectorises arithmetic on bytes, but little of that on bools.
 template <auto& F>
 void SetForBools(Loops& loops, std::initializer_list<std::string_view> names) {
@@ -219,8 +111,6 @@ void SetArithmetic(Loops& loops) {
   SetSignless<kOr>(loops, "bitwise_or", kUnsigned);
   SetSignless<kXor>(loops, "bitwise_xor", kUnsigned);
   SetSignless<kInvert>(loops, "bitwise_invert", kUnsigned);
-  SetSignless<kShiftLeft>(loops, "bitwise_left_shift", kUnsigned);
-  SetMap<kShiftRight>(loops, "bitwise_right_shift", kIntegers);
   SetMap<kAdd>(loops, "add", kFloats);
   SetMap<kSubtract>(loops, "subtract", kFloats);
   SetMap<kMultiply>(loops, "multiply", kFloats);
@@ -274,7 +164,6 @@ void SetHalves(Loops& loops) {
 
 void InstallElementwise(Loops& loops) {
   SetArithmetic(loops);
-  SetDivisionAndPower(loops);
   SetBools(loops);
   SetHalves(loops);
 }

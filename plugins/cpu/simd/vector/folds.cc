@@ -366,8 +366,8 @@ void Track(void* extremes, int32_t* where, const void* input, int32_t row,
     const T x = in[i];
     const T old = best[i];
     const int32_t old_row = where[i];
-    const bool beats = kOfBools ? Beats<kLargest>(kTruth(x), kTruth(old))
-                                : Beats<kLargest>(x, old);
+    bool beats = Beats<kLargest>(x, old);
+    if constexpr (kOfBools) beats = Beats<kLargest>(kTruth(x), kTruth(old));
     best[i] = beats ? x : old;
     where[i] = old_row ^ ((old_row ^ row) & -static_cast<int32_t>(beats));
   }

@@ -99,12 +99,11 @@ void Power(void* out, const void* const* in, int64_t count) {
 // The modulus of complex numbers with parts of type T.
 template <typename T, MapLoop kHypot>
 void Modulus(void* out, const void* const* in, int64_t count) {
-  constexpr int64_t kBlock = 256;
-  std::array<T, kBlock> real;
-  std::array<T, kBlock> imag;
+  std::array<T, kBlockLength> real;
+  std::array<T, kBlockLength> imag;
   const std::array<const void*, 2> both = {real.data(), imag.data()};
-  for (int64_t done = 0; done < count; done += kBlock) {
-    const int64_t length = std::min(kBlock, count - done);
+  for (int64_t done = 0; done < count; done += kBlockLength) {
+    const int64_t length = std::min(kBlockLength, count - done);
     const T* parts = static_cast<const T*>(in[0]) + 2 * done;
     for (int64_t i = 0; i < length; ++i) {
       real[i] = parts[2 * i];

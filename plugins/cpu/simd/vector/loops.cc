@@ -62,6 +62,7 @@ void InstallElementwise(Loops& loops);
 void InstallFolds(Loops& loops);
 void InstallFourier(Loops& loops);
 void InstallFunctions(Loops& loops);
+void InstallIntegerArithmetic(Loops& loops);
 void InstallIntegers(Loops& loops);
 void InstallNorms(Loops& loops);
 void InstallProducts(Loops& loops);
@@ -83,6 +84,7 @@ void Install(Loops& loops) {
   InstallFolds(loops);
   InstallFourier(loops);
   InstallFunctions(loops);
+  InstallIntegerArithmetic(loops);
   InstallIntegers(loops);
   InstallNorms(loops);
   InstallProducts(loops);

@@ -26,9 +26,6 @@ namespace hn = hwy::HWY_NAMESPACE;
 // Shorter runs are likely to be in the first-level cache.
 inline constexpr int64_t kBeyondCache = 4096;
 
-// A loop that passes over its inputs more than once takes so many at a time.
-inline constexpr int64_t kBlockLength = 256;
-
 // The compiler vectorises simple functions as well as we could.
 template <auto& F, typename T>
 void Map(void* out, const void* const* in, int64_t count) {
