@@ -7,6 +7,7 @@ foreach layer, sources : {
     'execute/dispatch_test.cc',
     'execute/kernel_test.cc',
     'execute/route_test.cc',
+    'execute/view_lifetime_test.cc',
   ],
   'program': ['program/cache_test.cc', 'program/jit_test.cc', 'program/variable_test.cc'],
 }
