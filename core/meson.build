@@ -20,7 +20,7 @@ core_layers = {
     'reductions', 'row', 'table', 'writes',
   ],
   'execute': [
-    'checked_cast',
+    'checked_cast', 'collective_hook',
     'composite', 'convert', 'dlpack', 'dry_run', 'executable', 'execute', 'fallback', 'graph',
     'graph_reader', 'indirect', 'indirect_writes', 'internal_ops', 'kernel', 'mirror', 'print', 'ranges', 'route',
     'strided_import', 'transfer', 'window',

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "core/device/registry.h"
+#include "core/execute/composite.h"
 #include "core/execute/execute.h"
 #include "core/execute/transfer.h"
 #include "core/ops/expr.h"

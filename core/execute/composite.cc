@@ -1,4 +1,4 @@
-// Tensors that have one part on each component of a composite device.
+#include "core/execute/composite.h"
 
 #include <algorithm>
 
@@ -57,6 +57,19 @@ StatusOr<TensorRef> Scatter(const Context& context, Tensor& tensor,
   return Join(context, device, parts);
 }
 
+// `source` is the call's input, in a dtype that the device holds.
+StatusOr<TensorRef> ShardByHook(const Context& context, const Call& call,
+                                const Tensor& source) {
+  TensorRef slot = call.results[0].Slot();
+  const TpAttr& level = call.attrs[1];
+  TP_RETURN_IF_ERROR(call.device->Call(
+      &TpHooks::shard, &context, &source, call.attrs[0].i,
+      level.kind == TP_NONE ? kAllLevels : level.i, slot.get()));
+  TP_RETURN_IF_ERROR(CheckFilled(*slot, call.dtype(), call.shape(), "shard"));
+  return slot;
+}
+
+// Appends the tensor's parts on plain devices, from all levels of the mesh.
 Status CollectLeaves(const Context& context, Tensor& tensor, Tensors& leaves) {
   if (!tensor.home().composite()) {
     leaves.emplace_back(&tensor);
@@ -129,33 +142,23 @@ StatusOr<Tensors> Unpack(const Context& context, const Tensor& tensor) {
                          "gave a part of the wrong device, dtype or rank");
     }
     part = part->Alias(TP_TENSOR_COPY_ON_WRITE);
+    // Only the hook knows whether the pieces of a whole tensor differ.
     if (device.shards()) continue;
     part->varies = tensor.varies >> 1 & LevelBits(part->home());
   }
   return parts;
 }
 
-StatusOr<TensorRef> Shard(const Context& context, Tensor& tensor,
-                          Device& device, int64_t axis) {
-  TP_ASSIGN_OR_RETURN(TensorRef source, NarrowFor(context, tensor, device));
+StatusOr<TensorRef> Shard(const Context& context, const Call& call) {
+  Device& device = *call.device;
+  TP_ASSIGN_OR_RETURN(TensorRef source,
+                      NarrowFor(context, call.input(0), device));
+  if (device.shards()) return ShardByHook(context, call, *source);
   if (!source->home().strided()) {
     TP_ASSIGN_OR_RETURN(Device * cpu, HostDevice());
-    TP_ASSIGN_OR_RETURN(source, Transfer(context, tensor, *cpu));
+    TP_ASSIGN_OR_RETURN(source, Transfer(context, *source, *cpu));
   }
-  return Scatter(context, *source, device, axis);
-}
-
-Status ShardByHook(const Context& context, Call& call) {
-  Device& device = *call.device;
-  TP_ASSIGN_OR_RETURN(const TensorRef source,
-                      NarrowFor(context, call.input(0), device));
-  TensorRef slot = call.results[0].Slot();
-  const TpAttr& level = call.attrs[1];
-  TP_RETURN_IF_ERROR(
-      device.Call(&TpHooks::shard, &context, source.get(), call.attrs[0].i,
-                  level.kind == TP_NONE ? kAllLevels : level.i, slot.get()));
-  TP_RETURN_IF_ERROR(CheckFilled(*slot, call.dtype(), call.shape(), "shard"));
-  return call.SetResult(std::move(slot));
+  return Scatter(context, *source, device, call.attrs[0].i);
 }
 
 StatusOr<TensorRef> Unshard(const Context& context, Tensor& tensor,

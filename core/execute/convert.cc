@@ -15,6 +15,14 @@ bool CanHoldInputs(const Call& call) {
   return true;
 }
 
+void ReplaceInputsWithSlots(Call& call) {
+  for (size_t i = 0; i < call.inputs.size(); ++i) {
+    if (call.inputs[i] == nullptr) continue;
+    call.inputs[i] =
+        call.converted.emplace_back(WantedType(call, i).Slot()).get();
+  }
+}
+
 StatusOr<TensorRef> Convert(const Context& context, Tensor& input,
                             Device& device, DLDataType dtype) {
   if (context.dry_run != nullptr && input.device != &device) {

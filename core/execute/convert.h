@@ -19,6 +19,10 @@ inline Type WantedType(const Call& call, size_t i) {
 
 bool CanHoldInputs(const Call& call);
 
+// For a dry run: replaces each input with a dense tensor of the wanted type
+// that has no payload, so that the run needs no conversion or copy.
+void ReplaceInputsWithSlots(Call& call);
+
 // Gives a tensor or a host scalar another device or dtype.
 using Converter = StatusOr<TensorRef>(const Context& context, Tensor& input,
                                       Device& device, DLDataType dtype);

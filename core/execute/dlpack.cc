@@ -153,8 +153,8 @@ StatusOr<TensorRef> AdoptSomewhere(const Context& context, Managed managed,
 }
 
 // Exports the tensor without a copy. Declines if its device does.
-StatusOr<Managed> Describe(const Context& context, Tensor& tensor,
-                           intptr_t stream) {
+StatusOr<Managed> ExportInPlace(const Context& context, Tensor& tensor,
+                                intptr_t stream) {
   if (!IsKnown(tensor.dims())) return Declined();
   auto exported = std::make_unique_for_overwrite<Exported>();
   exported->tensor = TensorRef(&tensor);
@@ -187,12 +187,12 @@ StatusOr<Managed> Describe(const Context& context, Tensor& tensor,
   return Managed(exported.release());
 }
 
-// As Describe, for a library that may write to the memory.
-StatusOr<Managed> Lend(const Context& context, Tensor& tensor,
-                       intptr_t stream) {
+// As ExportInPlace, for a library that may write to the memory.
+StatusOr<Managed> ExportWritable(const Context& context, Tensor& tensor,
+                                 intptr_t stream) {
   if (tensor.device->hooks->export_dlpack == nullptr) return Declined();
   TP_ASSIGN_OR_RETURN(const TensorRef value, ResolveToShare(context, tensor));
-  TP_ASSIGN_OR_RETURN(Managed managed, Describe(context, *value, stream));
+  TP_ASSIGN_OR_RETURN(Managed managed, ExportInPlace(context, *value, stream));
   if (value->flags == 0) {
     TP_RETURN_IF_ERROR(value->BeforeWrite(context));
     value->CountExport(true);
@@ -260,7 +260,7 @@ StatusOr<Managed> Export(const Context& context, Tensor& tensor,
   const bool stays = where == home.dl_device;
   const bool loses_flag = legacy && !IsSharedWritable(tensor);
   if (stays && !loses_flag && how.copy != TP_COPY_ALWAYS) {
-    StatusOr<Managed> shared = Lend(context, tensor, how.stream);
+    StatusOr<Managed> shared = ExportWritable(context, tensor, how.stream);
     if (!IsDeclined(shared.status())) return shared;
     if (where.device_type != kDLCPU) return NoDlpackForm(home);
   }
@@ -283,7 +283,7 @@ StatusOr<Managed> Export(const Context& context, Tensor& tensor,
                       target.get() == &home
                           ? Duplicate(context, tensor)
                           : Transfer(context, tensor, *target, TP_COPY_ALWAYS));
-  StatusOr<Managed> copied = Describe(context, *copy, how.stream);
+  StatusOr<Managed> copied = ExportInPlace(context, *copy, how.stream);
   if (IsDeclined(copied.status())) return NoDlpackForm(*target);
   if (copied.ok()) (*copied)->flags |= DLPACK_FLAG_BITMASK_IS_COPIED;
   return copied;
@@ -295,7 +295,7 @@ StatusOr<TensorRef> Share(const Context& context, Tensor& tensor,
   TensorRef original = tensor.Original();
   if (original->device == &device) return original;
   TP_ASSIGN_OR_RETURN(Managed managed,
-                      Describe(context, *original, device.stream));
+                      ExportInPlace(context, *original, device.stream));
   TP_ASSIGN_OR_RETURN(TensorRef shared,
                       Adopt(context, std::move(managed), device));
   shared->flags = tensor.flags;

@@ -30,8 +30,8 @@ CacheKey KeyFor(Question question, const Context& context, const Call& call) {
 // Whether `route` gets through a copy of the call. It fails for an error that
 // may not happen again, and so must not be cached.
 template <typename Route>
-StatusOr<bool> Passes(const Context& context, const Call& call, DryRun& found,
-                      Route route) {
+StatusOr<bool> AvoidsFallback(const Context& context, const Call& call,
+                              DryRun& found, Route route) {
   Context dry(&context);
   dry.dry_run = &found;
   Call copy(call);
@@ -43,12 +43,14 @@ StatusOr<bool> Passes(const Context& context, const Call& call, DryRun& found,
   return status.ok() && !found.falls_back;
 }
 
-StatusOr<bool> PassesBy(const Decomposition& way, const Context& context,
-                        const Call& call, DryRun& found) {
-  return Passes(context, call, found, [&](const Context& dry, Call& copy) {
-    TP_RETURN_IF_ERROR(ConvertInputs(dry, copy));
-    return DecomposeBy(way, dry, copy, BindAndExecute);
-  });
+StatusOr<bool> DecomposesOnDevice(const Decomposition& way,
+                                  const Context& context, const Call& call,
+                                  DryRun& found) {
+  return AvoidsFallback(context, call, found,
+                        [&](const Context& dry, Call& copy) {
+                          TP_RETURN_IF_ERROR(ConvertInputs(dry, copy));
+                          return DecomposeBy(way, dry, copy, BindAndExecute);
+                        });
 }
 
 StatusOr<std::shared_ptr<Choice>> Cheapest(const Context& context,
@@ -57,9 +59,11 @@ StatusOr<std::shared_ptr<Choice>> Cheapest(const Context& context,
   Status failure;
   for (const Decomposition& way : DecompositionsOf(context, call)) {
     DryRun found;
-    const StatusOr<bool> passes = PassesBy(way, context, call, found);
-    failure.Update(passes.status());
-    if (passes.value_or(false) && (!best || found.kernels < best->kernels)) {
+    const StatusOr<bool> stays_on_device =
+        DecomposesOnDevice(way, context, call, found);
+    failure.Update(stays_on_device.status());
+    if (stays_on_device.value_or(false) &&
+        (!best || found.kernels < best->kernels)) {
       best = std::make_shared<Choice>(Choice{way, found.kernels});
     }
   }
@@ -74,8 +78,9 @@ StatusOr<std::shared_ptr<MissingKernels>> MissingPrimitives(
     if (way.is_alternative) continue;
     auto missing = std::make_shared<MissingKernels>();
     DryRun found = {.missing = missing.get()};
-    TP_ASSIGN_OR_RETURN(const bool passes, PassesBy(way, context, call, found));
-    if (passes && !missing->empty()) return missing;
+    TP_ASSIGN_OR_RETURN(const bool stays_on_device,
+                        DecomposesOnDevice(way, context, call, found));
+    if (stays_on_device && !missing->empty()) return missing;
   }
   return nullptr;
 }
@@ -100,9 +105,9 @@ bool StaysOnDevice(const Context& context, const Call& call) {
   const auto stays = call.device->routes().Get<bool>(
       KeyFor(kStays, context, call), [&]() -> StatusOr<std::shared_ptr<bool>> {
         DryRun found;
-        TP_ASSIGN_OR_RETURN(const bool passes,
-                            Passes(context, call, found, RunOnDevice));
-        return std::make_shared<bool>(passes);
+        TP_ASSIGN_OR_RETURN(const bool stays_on_device,
+                            AvoidsFallback(context, call, found, RunOnDevice));
+        return std::make_shared<bool>(stays_on_device);
       });
   return stays.ok() && **stays;
 }
@@ -123,18 +128,14 @@ MissingKernels KernelsMissingFor(const Context& context, const Call& call) {
   Context plain(&context);
   plain.detour = nullptr;
   Call typed(call);
-  for (size_t i = 0; i < call.inputs.size(); ++i) {
-    if (call.inputs[i] == nullptr) continue;
-    typed.inputs[i] =
-        typed.converted.emplace_back(WantedType(call, i).Slot()).get();
-  }
+  ReplaceInputsWithSlots(typed);
   const auto missing = call.device->routes().Get<MissingKernels>(
       KeyFor(kWhatIsMissing, plain, typed),
       [&] { return MissingPrimitives(plain, typed); });
   return missing.ok() && *missing != nullptr ? **missing : own;
 }
 
-void Pretend(const Context& context, Call& call, int64_t kernels) {
+void CountAsRun(const Context& context, Call& call, int64_t kernels) {
   context.dry_run->kernels += kernels;
   for (Result& result : call.results) result.tensor = result.Slot();
 }
@@ -149,7 +150,7 @@ Status ListMissingKernels(const Context& context, Call& call) {
     };
     if (std::ranges::none_of(all, is_same)) all.push_back(kernel);
   }
-  Pretend(context, call, 1);
+  CountAsRun(context, call, 1);
   return OkStatus();
 }
 

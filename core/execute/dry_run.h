@@ -22,7 +22,7 @@ struct Choice {
 StatusOr<Choice> ChooseDecomposition(const Context& context, const Call& call);
 
 // In a dry run, stands in for running the call with so many kernels.
-void Pretend(const Context& context, Call& call, int64_t kernels);
+void CountAsRun(const Context& context, Call& call, int64_t kernels);
 
 // In a dry run that lists missing kernels, stands in for a fallback.
 Status ListMissingKernels(const Context& context, Call& call);

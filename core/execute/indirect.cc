@@ -42,7 +42,7 @@ class ViewCopy final : public Reader {
   const uint32_t version_;
 };
 
-TensorRef CopyOf(Tensor& view) {
+TensorRef CachedCopy(Tensor& view) {
   Indirection& state = view.indirection();
   std::unique_lock guard(state.lock);
   const auto copy = std::static_pointer_cast<ViewCopy>(state.copy);
@@ -51,7 +51,7 @@ TensorRef CopyOf(Tensor& view) {
 }
 
 // `version` is the view's from before `elements` were read.
-void KeepCopy(Tensor& view, const TensorRef& elements, uint32_t version) {
+void CacheCopy(Tensor& view, const TensorRef& elements, uint32_t version) {
   if (ValueBehind(view)->IsExposed()) return;
   std::shared_ptr<Reader> copy = std::make_shared<ViewCopy>(elements, version);
   view.AddReader(copy);
@@ -69,7 +69,8 @@ bool IsLinked(Tensor& tensor) {
 
 // Has the root refer to `shaped`, which is `old` in another shape, unless a
 // write has come between.
-void Reshaped(Tensor& root, const TensorRef& old, const TensorRef& shaped) {
+void KeepReshapedValue(Tensor& root, const TensorRef& old,
+                       const TensorRef& shaped) {
   Indirection& state = root.indirection();
   const std::lock_guard guard(state.lock);
   if (state.value.get() == old.get()) state.value = shaped;
@@ -84,7 +85,7 @@ StatusOr<TensorRef> ResolveRoot(const Context& context, Tensor& root) {
   // A write left it in another shape.
   TensorRef shaped = value;
   TP_RETURN_IF_ERROR(Reshape(context, shaped, root.dims()));
-  Reshaped(root, value, shaped);
+  KeepReshapedValue(root, value, shaped);
   return shaped;
 }
 
@@ -92,7 +93,7 @@ StatusOr<TensorRef> ResolveLinked(const Context& context, Tensor& view) {
   std::vector<Tensor*> stale;
   Tensor* ancestor = &view;
   TensorRef value;
-  while (IsLinked(*ancestor) && !(value = CopyOf(*ancestor))) {
+  while (IsLinked(*ancestor) && !(value = CachedCopy(*ancestor))) {
     stale.push_back(std::exchange(ancestor, ancestor->origin()->parent.get()));
   }
   const uint32_t version = view.version();
@@ -105,7 +106,7 @@ StatusOr<TensorRef> ResolveLinked(const Context& context, Tensor& view) {
     again.inputs = {value.get()};
     TP_RETURN_IF_ERROR(BindAndExecute(context, again));
     value = std::move(again.results[0].tensor);
-    KeepCopy(*stale.back(), value, version);
+    CacheCopy(*stale.back(), value, version);
   }
   return value;
 }
@@ -126,11 +127,7 @@ bool FallsBackWithViews(const Context& context, const Call& call) {
     return false;
   }
   Call trial(call);
-  for (size_t i = 0; i < call.inputs.size(); ++i) {
-    if (call.inputs[i] == nullptr) continue;
-    trial.inputs[i] =
-        trial.converted.emplace_back(WantedType(call, i).Slot()).get();
-  }
+  ReplaceInputsWithSlots(trial);
   return !StaysOnDevice(context, trial);
 }
 
@@ -164,7 +161,7 @@ Status MakeLinkedView(const Context& context, Call& call) {
   TensorRef view = Type::Of(*elements).Slot();
   LinkToInput(call, *view);
   if (!view->indirect()) return call.SetResult(elements);
-  KeepCopy(*view, elements, version);
+  CacheCopy(*view, elements, version);
   return call.SetResult(std::move(view));
 }
 
@@ -221,7 +218,7 @@ bool CoversOwner(Tensor& view) {
 bool NeedsCopying(Tensor& tensor) {
   return tensor.indirect() && &tensor != &tensor.owner() &&
          !tensor.home().strided() && !tensor.home().composite() &&
-         !(tensor.home().flat() && CoversOwner(tensor)) && !CopyOf(tensor);
+         !(tensor.home().flat() && CoversOwner(tensor)) && !CachedCopy(tensor);
 }
 
 StatusOr<TensorRef> Resolve(const Context& context, Tensor& tensor) {
@@ -231,7 +228,7 @@ StatusOr<TensorRef> Resolve(const Context& context, Tensor& tensor) {
   if (IsRoot(tensor)) return ResolveRoot(context, tensor);
   if (IsLinked(tensor)) return ResolveLinked(context, tensor);
   if (!IsKnown(tensor.dims())) return Resolve(context, tensor.owner());
-  if (TensorRef copy = CopyOf(tensor)) return copy;
+  if (TensorRef copy = CachedCopy(tensor)) return copy;
 
   const uint32_t version = tensor.version();
   TP_ASSIGN_OR_RETURN(const TensorRef base, BaseOf(context, tensor));
@@ -247,9 +244,9 @@ StatusOr<TensorRef> Resolve(const Context& context, Tensor& tensor) {
   Tensor& owner = tensor.owner();
   if (IsRoot(owner) && owner.HasOneReference() && CoversOwner(tensor) &&
       !base->IsExposed()) {
-    Reshaped(owner, base, elements);
+    KeepReshapedValue(owner, base, elements);
   }
-  KeepCopy(tensor, elements, version);
+  CacheCopy(tensor, elements, version);
   return elements;
 }
 

@@ -1,6 +1,7 @@
 // The runtime's own kernels, for the ops that no plugin sees.
 
 #include "core/execute/checked_cast.h"
+#include "core/execute/composite.h"
 #include "core/execute/execute.h"
 #include "core/execute/transfer.h"
 #include "core/ops/movement.h"
@@ -51,10 +52,10 @@ Status ExecuteInternal(const Context& context, Call& call) {
   }
   if (Is<"pack">(call)) return call.SetResult(Pack(context, to, call.inputs));
   if (Is<"unpack">(call)) return call.SetResults(Unpack(context, x));
-  const int64_t axis = call.attrs[0].i;
-  if (Is<"shard">(call) && to.shards()) return ShardByHook(context, call);
-  if (Is<"shard">(call)) return call.SetResult(Shard(context, x, to, axis));
-  if (Is<"unshard">(call)) return call.SetResult(Unshard(context, x, axis));
+  if (Is<"shard">(call)) return call.SetResult(Shard(context, call));
+  if (Is<"unshard">(call)) {
+    return call.SetResult(Unshard(context, x, call.attrs[0].i));
+  }
   // What remains is with_derivative, which gives its last inputs again.
   size_t next = call.inputs.size() - call.results.size();
   for (Result& result : call.results) {

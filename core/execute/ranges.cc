@@ -23,7 +23,7 @@ struct Runs {
   int64_t length = 1;
 };
 
-bool IsWorthIt(const Tensor& x, int64_t count, int64_t length) {
+bool BeatsWholeCopy(const Tensor& x, int64_t count, int64_t length) {
   const int64_t item = ItemSize(x.dtype);
   const int64_t rest = (tp_num_elements(&x) - count * length) * item;
   return count * length > 0 && rest / kBytesPerCall >= count - 1;
@@ -42,7 +42,7 @@ StatusOr<Runs> RunsOf(const Call& call) {
   }
   if (runs.length == 0) return Declined();
   const int64_t count = tp_num_elements(&view) / runs.length;
-  if (!IsWorthIt(x, count, runs.length)) return Declined();
+  if (!BeatsWholeCopy(x, count, runs.length)) return Declined();
   for (int64_t i = 0; i < count; ++i) {
     int64_t& start = runs.starts.emplace_back(view.offset / ItemSize(x.dtype));
     for (int64_t axis = rank - 1, left = i; axis >= 0; --axis) {
@@ -137,7 +137,8 @@ Status IndexRanges(const Context& context, Call& call) {
 
   Runs runs = {.length = CountOf(Ints(shape).subspan(axis + 1))};
   const int64_t outer = tp_num_elements(&x) / dim / runs.length;
-  if (!IsWorthIt(x, outer * std::ssize(named), runs.length)) return Declined();
+  if (!BeatsWholeCopy(x, outer * std::ssize(named), runs.length))
+    return Declined();
   for (int64_t i = 0; i < outer; ++i) {
     for (const int64_t index : named) {
       runs.starts.push_back((i * dim + index) * runs.length);

@@ -60,7 +60,7 @@ Status WithoutOrigin(const Call& call, const Status& status) {
 Status RunAsProgram(const Context& context, Call& call) {
   if (context.dry_run != nullptr) {
     TP_RETURN_IF_ERROR(Supports(call));
-    Pretend(context, call, 1);
+    CountAsRun(context, call, 1);
     return ConvertInputs(context, call);
   }
   CacheKey key;
@@ -145,7 +145,7 @@ Status RunDecomposed(const Context& context, Call& call) {
   if (context.dry_run == nullptr) {
     return choice.ok() ? RunInParts(context, choice->way, call) : Declined();
   }
-  if (choice.ok()) Pretend(context, call, choice->kernels);
+  if (choice.ok()) CountAsRun(context, call, choice->kernels);
   return choice.status();
 }
 

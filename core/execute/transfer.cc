@@ -11,13 +11,13 @@
 namespace tensorplug {
 namespace {
 
-Status Required(const Device& device, const char* hook, Status status) {
+Status FaultIfDeclined(const Device& device, const char* hook, Status status) {
   if (!IsDeclined(status)) return status;
   return PluginFault(device, hook, "declined, which a required hook may not");
 }
 
 // Both must be strided: any other device relies on its tensors never changing.
-bool ShareMemory(const Device& a, const Device& b) {
+bool CanShareMemory(const Device& a, const Device& b) {
   return a.strided() && b.strided() && std::string_view(a.kind) == b.kind &&
          a.dl_device.device_type != kDLExtDev &&
          a.dl_device.device_type == b.dl_device.device_type &&
@@ -124,7 +124,7 @@ StatusOr<TensorRef> Upload(const Context& context, Device& device,
   const auto copy = [&](const Context& inner) {
     return device.Call(&TpHooks::copy_to_device, &inner, host, slot.get());
   };
-  TP_RETURN_IF_ERROR(Required(
+  TP_RETURN_IF_ERROR(FaultIfDeclined(
       device, kHook, MeasureCopy(context, {kHook, true}, slot.get(), copy)));
   TP_RETURN_IF_ERROR(CheckFilled(*slot, dtype, shape, kHook));
   return slot;
@@ -141,8 +141,8 @@ Status Download(const Context& context, const Tensor& tensor, void* host) {
   const auto copy = [&](const Context& inner) {
     return device.Call(&TpHooks::copy_from_device, &inner, &tensor, host);
   };
-  return Required(device, kHook,
-                  MeasureCopy(context, {kHook, false}, &tensor, copy));
+  return FaultIfDeclined(device, kHook,
+                         MeasureCopy(context, {kHook, false}, &tensor, copy));
 }
 
 StatusOr<TensorRef> Transfer(const Context& context, Tensor& tensor,
@@ -159,7 +159,7 @@ StatusOr<TensorRef> Transfer(const Context& context, Tensor& tensor,
     return Transfer(context, *narrow, device);
   }
   if (tensor.indirect()) return TransferIndirect(context, tensor, device, copy);
-  if (copy != TP_COPY_ALWAYS && ShareMemory(tensor.home(), device)) {
+  if (copy != TP_COPY_ALWAYS && CanShareMemory(tensor.home(), device)) {
     StatusOr<TensorRef> shared = Share(context, tensor, device);
     if (!IsDeclined(shared.status())) return shared;
   }
@@ -211,9 +211,9 @@ StatusOr<TensorRef> PlaceScalar(const Context& context, const Tensor& scalar,
 StatusOr<char*> HostAddress(const Context& context, const Tensor& tensor) {
   DLTensor memory{};
   TP_RETURN_IF_ERROR(
-      Required(tensor.home(), "export_dlpack",
-               tensor.home().Call(&TpHooks::export_dlpack, &context, &tensor,
-                                  intptr_t{0}, &memory)));
+      FaultIfDeclined(tensor.home(), "export_dlpack",
+                      tensor.home().Call(&TpHooks::export_dlpack, &context,
+                                         &tensor, intptr_t{0}, &memory)));
   return static_cast<char*>(memory.data) + memory.byte_offset;
 }
 

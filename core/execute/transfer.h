@@ -3,6 +3,7 @@
 #pragma once
 
 #include "core/base/context.h"
+#include "core/execute/composite.h"
 #include "core/tensor/scalar.h"
 #include "core/tensor/tensor.h"
 
@@ -42,15 +43,5 @@ std::string Print(const Context& context, Tensor& tensor, TpPrint what);
 
 // Refuses a tensor whose components differ in shape.
 Status CheckOneShape(const Tensor& tensor);
-
-// For composite devices. The rules in core/ops/movement.cc have checked the
-// arguments.
-StatusOr<TensorRef> Pack(const Context& context, Device& device, Args parts);
-StatusOr<Tensors> Unpack(const Context& context, const Tensor& tensor);
-StatusOr<TensorRef> Shard(const Context& context, Tensor& tensor,
-                          Device& device, int64_t axis);
-Status ShardByHook(const Context& context, Call& call);
-StatusOr<TensorRef> Unshard(const Context& context, Tensor& tensor,
-                            int64_t axis);
 
 }  // namespace tensorplug

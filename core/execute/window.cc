@@ -29,7 +29,7 @@ struct Window {
   Dims axes;
 };
 
-bool Moves(const Layout& view, size_t axis) {
+bool Advances(const Layout& view, size_t axis) {
   return view.shape[axis] > 1 && view.strides[axis] != 0;
 }
 
@@ -46,7 +46,7 @@ std::optional<Window> FitWindow(const Layout& view, Ints frame) {
     stride *= frame[axis];
   }
   for (size_t i = 0; i < view.shape.size(); ++i) {
-    if (!Moves(view, i)) continue;
+    if (!Advances(view, i)) continue;
     const int64_t stride = view.strides[i];
     size_t axis = 0;
     while (axis < rank && strides[axis] > std::abs(stride)) ++axis;
@@ -150,7 +150,7 @@ class Steps {
   }
 
   // For when no later step makes the tensor smaller.
-  Status LeaveIfBoundForHost() {
+  Status MoveToHostIfWanted() {
     if (!ends_on_host_) return OkStatus();
     TP_ASSIGN_OR_RETURN(Device * cpu, HostDevice());
     TP_ASSIGN_OR_RETURN(x_, Transfer(context_, *x_, *cpu));
@@ -227,7 +227,7 @@ Status Cut(Steps& steps, const Window& window, Ints shape) {
       {Ints(window.start), Ints(window.stop), Ints(window.step)});
 }
 
-Status Walk(const Context& context, Steps& steps, const Layout& given) {
+Status ReadView(const Context& context, Steps& steps, const Layout& given) {
   Layout view = given;
   const std::optional<Window> window = FindWindow(view, *steps.tensor());
   if (!window) {
@@ -238,10 +238,10 @@ Status Walk(const Context& context, Steps& steps, const Layout& given) {
   }
   Dims unrepeated = view.shape;
   for (size_t i = 0; i < unrepeated.size(); ++i) {
-    if (!Moves(view, i)) unrepeated[i] = 1;
+    if (!Advances(view, i)) unrepeated[i] = 1;
   }
   TP_RETURN_IF_ERROR(Cut(steps, *window, given.shape));
-  TP_RETURN_IF_ERROR(steps.LeaveIfBoundForHost());
+  TP_RETURN_IF_ERROR(steps.MoveToHostIfWanted());
   if (const Dims order = OrderOf(*window); !std::ranges::is_sorted(order)) {
     TP_RETURN_IF_ERROR(steps.Reshape(window->length));
     TP_RETURN_IF_ERROR(steps.Run<"permute_dims">({Ints(order)}));
@@ -318,7 +318,7 @@ StatusOr<TensorRef> Extract(const Context& context, Tensor& base,
     return Upload(context, base.home(), base.dtype, view.shape, nullptr);
   }
   Steps steps(context, base, /*ends_on_host=*/false);
-  TP_RETURN_IF_ERROR(Walk(context, steps, view));
+  TP_RETURN_IF_ERROR(ReadView(context, steps, view));
   return Transfer(context, *steps.tensor(), base.home());
 }
 
@@ -329,8 +329,8 @@ StatusOr<TensorRef> ExtractToHost(const Context& context, Tensor& base,
     return Upload(context, *cpu, base.dtype, view.shape, nullptr);
   }
   Steps steps(context, base, /*ends_on_host=*/true);
-  TP_RETURN_IF_ERROR(Walk(context, steps, view));
-  TP_RETURN_IF_ERROR(steps.LeaveIfBoundForHost());
+  TP_RETURN_IF_ERROR(ReadView(context, steps, view));
+  TP_RETURN_IF_ERROR(steps.MoveToHostIfWanted());
   return std::move(steps.tensor());
 }
 

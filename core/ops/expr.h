@@ -155,6 +155,17 @@ Status Decompose(const Context& context, Call& call, Runner run);
 // The decomposition of an op that changes no value.
 inline Expr Unchanged(const Scope& s) { return s.Fresh(s.input(0)); }
 
+// The decompositions of an op of two inputs that is another op on the same
+// inputs, or on those swapped.
+template <OpName Name>
+Expr SameAs(const Scope& s) {
+  return s.Run<Name>({s.input(0), s.input(1)});
+}
+template <OpName Name>
+Expr Swapped(const Scope& s) {
+  return s.Run<Name>({s.input(1), s.input(0)});
+}
+
 // False for a NaN. It takes only `equal`, which is a primitive.
 inline Expr IsNumber(const Expr& x) {
   return x == x;  // NOLINT(misc-redundant-expression)

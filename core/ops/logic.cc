@@ -16,16 +16,6 @@ constexpr OpDef Logic(const char* signature, const char* doc, Category accepts,
              {.accepts = accepts, .dtype = dtype, .decompose = decompose});
 }
 
-template <OpName Name>
-Expr Both(const Scope& s) {
-  return s.Run<Name>({s.input(0), s.input(1)});
-}
-
-template <OpName Name>
-Expr Swapped(const Scope& s) {
-  return s.Run<Name>({s.input(1), s.input(0)});
-}
-
 // Compares the magnitude of a float, or of both parts of a complex number, with
 // infinity. For an integer, which equals itself, `Otherwise` gives the constant
 // answer.
@@ -70,11 +60,11 @@ constexpr OpDef kLogic[] = {
           "x1 >> x2; a negative or too large count shifts every bit out.",
           kIntegers),
     Logic("logical_and(x1, x2, /)", "Whether both are non-zero.", kBools,
-          Logical, Both<"bitwise_and">),
+          Logical, SameAs<"bitwise_and">),
     Logic("logical_or(x1, x2, /)", "Whether either is non-zero.", kBools,
-          Logical, Both<"bitwise_or">),
+          Logical, SameAs<"bitwise_or">),
     Logic("logical_xor(x1, x2, /)", "Whether just one is non-zero.", kBools,
-          Logical, Both<"bitwise_xor">),
+          Logical, SameAs<"bitwise_xor">),
     Logic("logical_not(x, /)", "Whether x is zero.", kBools, Logical,
           [](const Scope& s) { return s.Run<"bitwise_invert">({s.input(0)}); }),
 

@@ -66,7 +66,7 @@ Status UnpackTypes(Call& call) {
 
 // On a device that shards, parts that differ are the pieces of the result.
 // Canonical: the level is counted from the outside.
-Status WholeType(Call& call) {
+Status ShardedResultType(Call& call) {
   const Device& mesh = call.device->component(0);
   const int depth = std::popcount(LevelBits(mesh));
   uint32_t levels = LevelBits(mesh);
@@ -97,7 +97,7 @@ Status ShardType(Call& call) {
                 "the tensor is not replicated, so it has no one value; use "
                 "unpack or unshard");
   }
-  if (shards) return WholeType(call);
+  if (shards) return ShardedResultType(call);
   if (call.attrs[1].kind != TP_NONE) {
     return Invalid("only sharded({}) splits over one level", call.device->name);
   }
@@ -212,7 +212,7 @@ constexpr OpDef kMovement[] = {
     // As astype, but a value that does not fit is an error.
     Movement({.signature = "checked_cast(x, /, dtype: dtype)",
               .shape = CheckedCastType,
-              .derivative = {[](const Backward& b) { return b.cotangent(); }}}),
+              .derivative = {PassThrough}}),
     Movement({.signature = "pack(parts: operands, /)",
               .shape = PackType,
               .derivative = {.rule_all = PackBackward},

@@ -8,16 +8,6 @@
 namespace tensorplug::decompositions {
 namespace {
 
-template <OpName Name>
-Expr Same(const Scope& s) {
-  return s.Run<Name>({s.input(0), s.input(1)});
-}
-
-template <OpName Name>
-Expr Swapped(const Scope& s) {
-  return s.Run<Name>({s.input(1), s.input(0)});
-}
-
 Expr Inverted(const Scope& s, const Expr& x) {
   return s.Run<"bitwise_invert">({x});
 }
@@ -161,9 +151,9 @@ constexpr Row kAlternativeRows[] = {
     {"bitwise_and", kBits, Mirrored<"bitwise_or">},
     {"bitwise_or", kBits, Mirrored<"bitwise_and">},
     {"bitwise_invert", kBits, InvertByXor},
-    {"bitwise_and", kBools, Same<"logical_and">},
-    {"bitwise_or", kBools, Same<"logical_or">},
-    {"bitwise_xor", kBools, Same<"logical_xor">},
+    {"bitwise_and", kBools, SameAs<"logical_and">},
+    {"bitwise_or", kBools, SameAs<"logical_or">},
+    {"bitwise_xor", kBools, SameAs<"logical_xor">},
     {"bitwise_invert", kBools, NotByLogicalNot},
     {"bitwise_and", kBools, AndByWhere},
     {"bitwise_invert", kBools, NotByWhere},
