@@ -188,4 +188,26 @@ void Arguments::Refuse(const TpParam& param, const char* expected,
                              expected + ", got " + TypeName(value));
 }
 
+nb::object WrapAttr(const TpAttr& attr) {
+  switch (attr.kind) {
+    case TP_BOOL:
+      return nb::bool_(attr.i != 0);
+    case TP_INT:
+      return nb::int_(attr.i);
+    case TP_FLOAT:
+      return nb::float_(attr.f);
+    case TP_INTS: {
+      nb::list values;
+      for (const int64_t value : IntsOf(attr)) values.append(value);
+      return nb::tuple(values);
+    }
+    case TP_DTYPE:
+      return Wrap(attr.dtype);
+    case TP_STRING:
+      return nb::str(attr.string);
+    default:
+      return nb::none();
+  }
+}
+
 }  // namespace tp::python

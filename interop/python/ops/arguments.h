@@ -48,6 +48,9 @@ class Arguments {
   TpDevice* device_ = nullptr;
 };
 
+// An attribute as a Python value. A list of integers becomes a tuple.
+nb::object WrapAttr(const TpAttr& attr);
+
 }  // namespace tp::python
 
 #endif  // TENSORPLUG_INTEROP_PYTHON_OPS_ARGUMENTS_H_

@@ -10,7 +10,6 @@
 #include <vector>
 
 #include "interop/python/base/device.h"
-#include "interop/python/base/dtype.h"
 #include "interop/python/base/invoke.h"
 #include "interop/python/base/tensor.h"
 #include "interop/python/base/type_parts.h"
@@ -109,28 +108,6 @@ PyObject* CallWidened(PyObject* self, PyObject* const* args, size_t count,
              : PyObject_Vectorcall(WiderOf(self), args, count, keywords);
 }
 
-nb::object WrapDefault(const TpAttr& attr) {
-  switch (attr.kind) {
-    case TP_BOOL:
-      return nb::bool_(attr.i != 0);
-    case TP_INT:
-      return nb::int_(attr.i);
-    case TP_FLOAT:
-      return nb::float_(attr.f);
-    case TP_INTS: {
-      nb::list values;
-      for (const int64_t value : IntsOf(attr)) values.append(value);
-      return nb::tuple(values);
-    }
-    case TP_DTYPE:
-      return Wrap(attr.dtype);
-    case TP_STRING:
-      return nb::str(attr.string);
-    default:
-      return nb::none();
-  }
-}
-
 nb::object FullName(const TpOp& op) { return nb::str(op.name); }
 nb::object Name(const TpOp& op) {
   const char* dot = std::strrchr(op.name, '.');
@@ -143,8 +120,7 @@ nb::object Signature(const TpOp& op) {
   nb::list params;
   for (const TpParam* param : std::span(op.params, op.num_params)) {
     params.append(nb::make_tuple(param->name, static_cast<int>(param->kind),
-                                 param->flags,
-                                 WrapDefault(param->default_value)));
+                                 param->flags, WrapAttr(param->default_value)));
   }
   return CallPackage("tensorplug._signatures", "signature", params,
                      (op.flags & TP_OP_CREATES) != 0, op.num_results);

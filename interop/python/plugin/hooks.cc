@@ -8,6 +8,7 @@
 
 #include "interop/python/base/dtype.h"
 #include "interop/python/base/tensor.h"
+#include "interop/python/ops/arguments.h"
 #include "interop/python/plugin/bridge.h"
 
 namespace tp::python::hooks {
@@ -43,38 +44,18 @@ nb::list ListOf(const int32_t* ids, size_t count) {
   });
 }
 
-nb::object ValueOf(const TpAttr& attr) {
-  switch (attr.kind) {
-    case TP_BOOL:
-      return nb::bool_(attr.i != 0);
-    case TP_INT:
-      return nb::int_(attr.i);
-    case TP_FLOAT:
-      return nb::float_(attr.f);
-    case TP_INTS:
-      return nb::tuple(Each(attr.ints.data, attr.ints.size,
-                            [](int64_t i) { return nb::int_(i); }));
-    case TP_DTYPE:
-      return Wrap(attr.dtype);
-    case TP_STRING:
-      return nb::str(attr.string);
-    default:
-      return nb::none();
-  }
-}
-
 nb::dict AttrsOf(const TpOp* op, const TpAttr* attrs) {
   nb::dict named;
   if (op == nullptr) return named;
   for (const TpParam* param : std::span(op->params, op->num_params)) {
     if (param->kind >= TP_OPERAND) continue;
-    named[param->name] = ValueOf(attrs[param->position]);
+    named[param->name] = WrapAttr(attrs[param->position]);
   }
   return named;
 }
 
 // The arguments of the adapter's `Call`.
-nb::tuple Described(const TpCall& call, uint64_t profiled = 0) {
+nb::tuple CallFields(const TpCall& call, uint64_t profiled = 0) {
   return nb::make_tuple(
       call.op != nullptr ? call.op->name : "program",
       Each(call.inputs, call.num_inputs, TypeOf), AttrsOf(call.op, call.attrs),
@@ -192,7 +173,7 @@ TpError* Compute(void* state, const TpContext* context, const TpCall* call) {
     const nb::object results =
         kernel.bridge->Call("compute", kernel.object,
                             Each(call->inputs, call->num_inputs, PayloadOf),
-                            Described(*call, context->profiled));
+                            CallFields(*call, context->profiled));
     for (size_t i = 0; i < call->num_results; ++i) {
       TpTensor& slot = *call->results[i];
       const nb::object payload = results[i][0];
@@ -222,7 +203,7 @@ TpError* FindKernel(void* state, const TpOp* op, DLDataType operands,
 
 TpError* Supports(void* state, const TpCall* call) {
   return InPython(nullptr, [&] {
-    if (!nb::cast<bool>(BridgeOf(state).Call("supports", Described(*call)))) {
+    if (!nb::cast<bool>(BridgeOf(state).Call("supports", CallFields(*call)))) {
       throw Error(TP_DECLINED, "the device does not compile it");
     }
   });

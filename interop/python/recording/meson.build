@@ -1,6 +1,7 @@
 binding_sources += files(
   'callback.cc',
   'jitted.cc',
+  'locator.cc',
   'nesting.cc',
   'program.cc',
   'signature.cc',

@@ -25,8 +25,7 @@ nb::object AttributesOf(PyObject* value);
 // An attribute of the class of `value`, or null. It runs no Python code.
 template <Literal kName>
 PyObject* ClassAttribute(PyObject* value) {
-  static PyObject* const name =
-      Own(PyUnicode_InternFromString(kName.text)).release().ptr();
+  static PyObject* const name = Intern(kName.text);
   return _PyType_Lookup(Py_TYPE(value), name);
 }
 

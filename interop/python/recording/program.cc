@@ -1,10 +1,6 @@
 #include "interop/python/recording/program.h"
 
-#include <frameobject.h>
-
 #include <algorithm>
-#include <string>
-#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -16,6 +12,7 @@
 #include "interop/python/module.h"
 #include "interop/python/ops/run.h"
 #include "interop/python/recording/callback.h"
+#include "interop/python/recording/locator.h"
 
 namespace tp::python {
 namespace {
@@ -46,76 +43,6 @@ class Types {
  private:
   std::vector<std::vector<int64_t>> shapes_;
   std::vector<TpType> types_;
-};
-
-// Finds the place of the node that a front end is running, or else the
-// innermost frame whose file is outside a folder.
-class Locator {
- public:
-  explicit Locator(const nb::str& folder)
-      : folder_(folder),
-        node_place_(nb::module_::import_("tensorplug._frames")
-                        .attr("node_place")
-                        .attr("get")) {}
-
-  TpLocator get() {
-    return {[](void* self) -> const char* {
-              const Gil gil;
-              try {
-                return static_cast<Locator*>(self)->Locate();
-              } catch (const std::exception&) {
-                return nullptr;
-              }
-            },
-            this};
-  }
-
- private:
-  template <typename T>
-  static nb::object Steal(T* object) {
-    return nb::steal(reinterpret_cast<PyObject*>(object));
-  }
-
-  const char* Locate() {
-    if (const nb::object place = node_place_(); !place.is_none()) {
-      code_.reset();
-      text_ = nb::bytes(place.attr("encode")("utf-8", "replace")).c_str();
-      return text_.c_str();
-    }
-    nb::object held = Steal(PyThreadState_GetFrame(PyThreadState_Get()));
-    while (held.is_valid()) {
-      auto* frame = reinterpret_cast<PyFrameObject*>(held.ptr());
-      PyCodeObject* code = PyFrame_GetCode(frame);
-      const nb::object owner = Steal(code);
-      PyObject* file = code->co_filename;
-      if (PyUnicode_Tailmatch(file, folder_.ptr(), 0, PY_SSIZE_T_MAX, -1) ==
-          0) {
-        // Finding the line is slow, and one call often records many ops.
-        const nb::object instruction = held.attr("f_lasti");
-        if (owner.is(code_) && instruction.equal(instruction_)) {
-          return text_.c_str();
-        }
-        code_.reset();
-        const nb::object bytes =
-            Own(PyUnicode_AsEncodedString(file, "utf-8", "replace"));
-        const std::string_view path = PyBytes_AS_STRING(bytes.ptr());
-        text_ = path.substr(path.rfind('/') + 1);
-        text_ += ':';
-        text_ += std::to_string(PyFrame_GetLineNumber(frame));
-        code_ = owner;
-        instruction_ = instruction;
-        return text_.c_str();
-      }
-      held = Steal(PyFrame_GetBack(frame));
-    }
-    return nullptr;
-  }
-
-  nb::str folder_;
-  nb::object node_place_;
-  std::string text_;
-  nb::object code_;  // With `instruction_`, the place that `text_` names.
-  nb::object instruction_;
 };
 
 // A trace that records the thread's calls while it lives.

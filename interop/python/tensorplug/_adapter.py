@@ -172,9 +172,9 @@ class Adapter:
             except IndexError:  # Another thread took the last.
                 return
             if is_payload:
-                self._call_unheard("deallocate", payload)
+                self._call_printing_errors("deallocate", payload)
 
-    def _call_unheard(self, method: str, *args: object) -> None:
+    def _call_printing_errors(self, method: str, *args: object) -> None:
         """For the hooks that cannot fail, whose exceptions are printed as those of __del__ are."""
         try:
             if hasattr(self._device, method):
@@ -226,7 +226,7 @@ class Adapter:
         return [(call, round(seconds * 1e9)) for call, seconds in self._device.report_timings()]
 
     def close(self) -> None:
-        self._call_unheard("close")
+        self._call_printing_errors("close")
 
     def find_kernel(self, op: str, operands: DType, result: DType) -> Any:
         if operands not in self.dtypes or result not in self.dtypes:

@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
+from operator import index
+
 from tensorplug import _core
 from tensorplug._conversion import asarray
-from tensorplug._core import Device, DType, Tensor
-from tensorplug._dtypes import (
-    BOOL,
-    COMPLEX,
-    INEXACT,
-    INTEGRAL,
-    to_dtype,
-)
+from tensorplug._core import Device, Tensor
+from tensorplug._dtypes import BOOL, COMPLEX, INTEGRAL, to_dtype
+from tensorplug._operands import HALVES, as_tensors, check_kind
 from tensorplug._ops import ops
 
 TYPE_CHECKING = False
@@ -21,37 +18,11 @@ if TYPE_CHECKING:
 
     from tensorplug._core import DTypeLike, Operand
 
-# By the result of wide_matmul, the operands that give it.
+# For each result dtype of wide_matmul, the operand dtypes that give it.
 _WIDENED = {
-    _core.dtypes[wide]: {_core.dtypes[name] for name in narrow.split()}
-    for wide, narrow in (("int32", "int8 uint8 int16 uint16"), ("float32", "float16 bfloat16"))
+    _core.dtypes["int32"]: {_core.dtypes[name] for name in ("int8", "uint8", "int16", "uint16")},
+    _core.dtypes["float32"]: HALVES,
 }
-_KINDS_UPWARDS = (INTEGRAL | INEXACT, INEXACT, COMPLEX)
-
-
-def widen_half(x: Tensor, /) -> Tensor:
-    """Returns `x` in float32 if it is float16 or bfloat16, and otherwise as it is."""
-    wide = _core.dtypes["float32"]
-    return ops.astype(x, wide) if x.dtype in _WIDENED[wide] else x
-
-
-def check_kind(caller: str, common: DType, dtype: DType, /) -> None:
-    """Refuses a `dtype` for a product that would drop its fraction, or the like."""
-    if any(common in kinds and dtype not in kinds for kinds in _KINDS_UPWARDS):
-        raise TypeError(f"{caller}: a product of {common} does not fit the kind of {dtype}")
-
-
-def length_of(x: Tensor, axis: int, /) -> int | Tensor:
-    """Returns a dimension, as a tensor if it differs between components."""
-    if x.shape[axis] is not None:
-        return x.shape[axis]
-    return ops.sum(ops.ones_like(ops.arange_like(x, axis)))
-
-
-def together(arrays: Sequence[Operand]) -> list[Tensor]:
-    """Converts what is no tensor yet, onto the device of the first that is."""
-    device = next((x.device for x in arrays if isinstance(x, Tensor)), None)
-    return [x if isinstance(x, Tensor) else asarray(x, device=device) for x in arrays]
 
 
 def broadcast_shapes(*shapes: tuple[int | None, ...]) -> tuple[int | None, ...]:
@@ -61,7 +32,7 @@ def broadcast_shapes(*shapes: tuple[int | None, ...]) -> tuple[int | None, ...]:
     result: list[int | None] = []
     for axis in range(-max(map(len, shapes), default=0), 0):
         dims = {shape[axis] for shape in shapes if len(shape) >= -axis} - {1}
-        known = [range(dim).stop for dim in dims if dim is not None]
+        known = [index(dim) for dim in dims if dim is not None]
         if len(known) > 1 or min(known, default=0) < 0:
             listed = " and ".join(str(tuple(shape)) for shape in shapes)
             raise ValueError(f"broadcast_shapes: cannot broadcast {listed}")
@@ -71,7 +42,7 @@ def broadcast_shapes(*shapes: tuple[int | None, ...]) -> tuple[int | None, ...]:
 
 def broadcast_arrays(*arrays: Operand) -> tuple[Tensor, ...]:
     """Returns the arrays, each broadcast to the shape that they all broadcast to."""
-    tensors = together(arrays)
+    tensors = as_tensors(arrays)
     shape = broadcast_shapes(*(x.shape for x in tensors))
     if None not in shape:
         return tuple(x if x.shape == shape else ops.broadcast_to(x, shape) for x in tensors)
@@ -95,7 +66,7 @@ def meshgrid(*arrays: Operand, indexing: str = "xy") -> tuple[Tensor, ...]:
         axes[:2] = reversed(axes[:2])
     lines = [
         ops.reshape(x, [-1 if other == axis else 1 for other in range(len(axes))])
-        for x, axis in zip(together(arrays), axes, strict=True)
+        for x, axis in zip(as_tensors(arrays), axes, strict=True)
     ]
     return tuple(map(ops.copy, broadcast_arrays(*lines)))
 
@@ -109,13 +80,13 @@ def split(
     x: Operand, indices_or_sections: SupportsIndex | Sequence[SupportsIndex], /, axis: int = 0
 ) -> list[Tensor]:
     """Cuts `x` along an axis into views: so many of equal length, or before each given index."""
-    (x,) = together([x])
+    (x,) = as_tensors([x])
     if not -x.ndim <= axis < x.ndim:
         raise _core.OutOfRangeError(f"split: axis {axis} is out of range for rank {x.ndim}")
     given: Any = indices_or_sections
     is_count = getattr(given, "ndim", 0) == 0 and not hasattr(given, "count")
     try:
-        cuts = [range(number).stop for number in ([given] if is_count else given)]
+        cuts = [index(number) for number in ([given] if is_count else given)]
     except TypeError:
         raise TypeError(f"split: expected a count or a list of indices, got {given!r}") from None
     if is_count:
@@ -136,7 +107,7 @@ def split(
 def concat(arrays: Sequence[Operand], /, *, axis: SupportsIndex | None = 0) -> Tensor:
     """Joins the arrays along an axis that they have, or flattened if `axis` is None."""
     if axis is None and isinstance(arrays, (list, tuple)):
-        return ops.concat([ops.reshape(x, -1) for x in together(arrays)])
+        return ops.concat([ops.reshape(x, -1) for x in as_tensors(arrays)])
     return ops.concat(arrays, axis=axis)
 
 
@@ -149,7 +120,7 @@ def repeat(x: Operand, repeats: Operand, /, *, axis: SupportsIndex | None = None
     is_numpy_scalar = not isinstance(repeats, Tensor) and getattr(repeats, "ndim", None) == 0
     if isinstance(repeats, int) or is_numpy_scalar:
         return ops.repeat(x, repeats, axis=axis)
-    x, counts = together([x, repeats])
+    x, counts = as_tensors([x, repeats])
     if axis is None:
         x, axis = ops.reshape(x, -1), 0
     if counts.dtype not in INTEGRAL and counts.size != 0:
@@ -177,7 +148,7 @@ def matmul(x1: Operand, x2: Operand, /, *, dtype: DTypeLike | None = None) -> Te
     if dtype is None:
         return ops.matmul(x1, x2)
     dtype = to_dtype("matmul", dtype)
-    x1, x2 = together([x1, x2])
+    x1, x2 = as_tensors([x1, x2])
     common = _core.result_type((x1, x2))
     if common in _WIDENED.get(dtype, ()):
         return ops.wide_matmul(x1, x2)
@@ -201,7 +172,7 @@ def tensordot(
         if len(axes) != 2:
             raise ValueError(f"tensordot: axes must be a number or a pair, not {axes}")
         return ops.linalg_tensordot(x1, x2, *axes)
-    x1, x2 = together([x1, x2])
+    x1, x2 = as_tensors([x1, x2])
     if not 0 <= axes <= x1.ndim:
         raise ValueError(f"tensordot: axes must be from 0 to the rank, {x1.ndim}, not {axes}")
     return ops.linalg_tensordot(x1, x2, range(-axes, 0), range(axes))

@@ -9,9 +9,9 @@ from operator import index
 from string import ascii_letters
 
 from tensorplug import _core
-from tensorplug._assembly import check_kind, together, widen_half
 from tensorplug._core import Tensor
 from tensorplug._dtypes import BOOL, to_dtype
+from tensorplug._operands import as_tensors, check_kind, widen_half
 from tensorplug._ops import ops
 
 TYPE_CHECKING = False
@@ -35,7 +35,7 @@ def einsum(*operands: Any, dtype: DTypeLike | None = None, optimize: object = No
     is between them small, so `optimize` changes nothing.
     """
     subscripts, arrays = _subscripts_and_arrays(operands)
-    tensors = together(arrays)
+    tensors = as_tensors(arrays)
     inputs, output = _parse(subscripts, tensors)
     promoted = _core.result_type(tuple(tensors))
     common = promoted if dtype is None else to_dtype("einsum", dtype)

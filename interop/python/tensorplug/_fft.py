@@ -7,10 +7,7 @@ from collections.abc import Callable, Sequence
 
 from tensorplug._conversion import asarray, astype
 from tensorplug._core import Device, Op, OutOfRangeError, Tensor
-from tensorplug._dtypes import (
-    REAL_FLOATING,
-    to_dtype,
-)
+from tensorplug._dtypes import REAL_FLOATING, to_dtype
 from tensorplug._ops import ops
 
 TYPE_CHECKING = False
@@ -48,7 +45,7 @@ def irfft(x: Tensor, /, *, n: int | None = None, axis: int = -1, norm: str = "ba
     return _irfft(x, n=n, axis=axis, norm=norm)
 
 
-def _mirrored(norm: str | None) -> str | None:
+def _opposite_norm(norm: str | None) -> str | None:
     """The norm that gives the opposite transform the same scale."""
     name = "backward" if norm is None else str(norm).strip().lower()
     return {"backward": "forward", "forward": "backward"}.get(name, norm)
@@ -56,12 +53,12 @@ def _mirrored(norm: str | None) -> str | None:
 
 def hfft(x: Tensor, /, *, n: int | None = None, axis: int = -1, norm: str = "backward") -> Tensor:
     """The real spectrum of a Hermitian signal, of which x is the first half."""
-    return _irfft(ops.conj(x), n=n, axis=axis, norm=_mirrored(norm))
+    return _irfft(ops.conj(x), n=n, axis=axis, norm=_opposite_norm(norm))
 
 
 def ihfft(x: Tensor, /, *, n: int | None = None, axis: int = -1, norm: str = "backward") -> Tensor:
     """The inverse of hfft."""
-    return ops.conj(_rfft(x, n=n, axis=axis, norm=_mirrored(norm)))
+    return ops.conj(_rfft(x, n=n, axis=axis, norm=_opposite_norm(norm)))
 
 
 def _steps(

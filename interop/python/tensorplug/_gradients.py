@@ -48,7 +48,9 @@ class GradientTape:
         weights: list[Tensor | None] = [None] * len(outputs)
         if seeds is not None:
             given = _tree.leaves_like(nesting, seeds, "gradient: seeds")
-            weights = [_beside(seed, output) for seed, output in zip(given, outputs, strict=True)]
+            weights = [
+                _on_device_of(seed, output) for seed, output in zip(given, outputs, strict=True)
+            ]
         _, leaves, structure = _tree.flatten_sources(sources, "gradient")
         return _tree.unflatten(structure, _gradients(self._tape, outputs, weights, leaves))
 
@@ -98,7 +100,7 @@ def jvp(
             )
         if tangent is not None and not is_setting:
             leaves[i] = _source("jvp", leaves[i])
-            tape.watch(leaves[i], _beside(tangent, leaves[i]))
+            tape.watch(leaves[i], _on_device_of(tangent, leaves[i]))
     with tape:
         result = function(*_tree.unflatten(structure, leaves))
 
@@ -159,7 +161,7 @@ def check_call(caller: str, function: object, args: object = ()) -> None:
         )
 
 
-def _take_tensors(tree: object) -> tuple[list[Tensor], _tree.Frame]:
+def _take_tensors(tree: object) -> tuple[list[Tensor], _tree.Template]:
     return _tree.take_out(Tensor, *_tree.flatten(tree, "with_derivative"))
 
 
@@ -183,7 +185,7 @@ def _leaves_or_none(structure: _tree.Structure, cotangents: object) -> list[Any]
     ]
 
 
-def _beside(value: object, peer: object) -> Tensor | None:
+def _on_device_of(value: object, peer: object) -> Tensor | None:
     """A tangent or seed, with host data put on the device of `peer`."""
     if value is None or isinstance(value, Tensor):
         return value

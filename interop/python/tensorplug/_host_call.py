@@ -55,7 +55,7 @@ def host_call(function: Callable[..., object], /, *args: object, returns: object
     """
     if not callable(function):
         raise TypeError(f"host_call: expected a function, got {type(function).__name__}")
-    tensors, frame = _tree.take_out(Tensor, *_tree.flatten(args, "host_call"))
+    tensors, template = _tree.take_out(Tensor, *_tree.flatten(args, "host_call"))
     stated, structure = ([], None) if returns is None else _tree.flatten(returns, "host_call")
     specs = []
     for spec in stated:
@@ -68,7 +68,7 @@ def host_call(function: Callable[..., object], /, *args: object, returns: object
     has_results = returns is not None
 
     def run(inputs: list[Tensor]) -> list[Tensor]:
-        result = function(*frame.fill(inputs))
+        result = function(*template.fill(inputs))
         values = _tree.leaves_like(structure, result, "host_call") if has_results else []
         # An array keeps its dtype, so that a wrong one is reported and not cast.
         results = [

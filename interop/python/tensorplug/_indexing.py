@@ -9,10 +9,10 @@ from __future__ import annotations
 from math import prod
 from typing import Any, NamedTuple
 
-from tensorplug._assembly import length_of
 from tensorplug._conversion import asarray
 from tensorplug._core import Tensor
 from tensorplug._dtypes import BOOL, INT64, INTEGRAL
+from tensorplug._operands import length_of
 from tensorplug._ops import ops
 
 # Up to this length, counting along an axis costs less than a few more ops.

@@ -81,8 +81,8 @@ class _Tracer:
 
     def run_body(self, arguments: Arguments) -> Any:
         """Calls the function itself, for a recorder that must see its ops."""
-        tensors, frame = _take_arguments(Tensor, arguments, "jit")
-        args, kwargs = frame.fill(tensors)
+        tensors, template = _take_arguments(Tensor, arguments, "jit")
+        args, kwargs = template.fill(tensors)
         return self._function(*args, **kwargs)
 
     def trace(
@@ -91,9 +91,9 @@ class _Tracer:
         """Makes the entry for a call that the cache lacks, and holds it."""
         if any(type(value) is TensorSpec for value in statics):
             raise TypeError("jit: a TensorSpec has no values to run on; pass it to ir")
-        specs, frame = _take_arguments(Tensor, arguments, "jit", tensors)
+        specs, template = _take_arguments(Tensor, arguments, "jit", tensors)
         with ImportedArrays() as arrays:
-            traced, statics = with_snapshots(lambda: self._trace(specs, frame), statics)
+            traced, statics = with_snapshots(lambda: self._trace(specs, template), statics)
         self._warn_of_changing_arguments(arguments, statics)
         if arrays.is_needed():
             statics = [*statics, arrays]
@@ -115,8 +115,8 @@ class _Tracer:
         "partitioned" or "device", and `format` is "text" or "graphviz".
         """
         choices = _choose("stage", stage, _STAGES), _choose("format", format, _FORMATS)
-        specs, frame = _take_arguments((Tensor, TensorSpec), (args, kwargs), "ir")
-        program = self._trace(specs, frame)[0]
+        specs, template = _take_arguments((Tensor, TensorSpec), (args, kwargs), "ir")
+        program = self._trace(specs, template)[0]
         if stage == "device" and all(isinstance(x, Tensor) for x in specs):
             program.plan(specs)  # A sharded device goes by layouts, which types do not tell.
         return program.text(*choices)
@@ -149,14 +149,14 @@ class _Tracer:
     def __repr__(self) -> str:
         return f"tensorplug.jit({self._function!r})"
 
-    def _trace(self, specs: list[Any], frame: _tree.Frame) -> tuple[_core.Program, Any, Any]:
+    def _trace(self, specs: list[Any], template: _tree.Template) -> tuple[_core.Program, Any, Any]:
         """Returns the fields of an entry, but for its statics."""
         rebuild: object = None
-        held = frame.rest.copy()
+        held = template.rest.copy()
 
         def body(traced: list[Tensor]) -> list[Tensor]:
             nonlocal rebuild
-            args, kwargs = frame.fill(traced)
+            args, kwargs = template.fill(traced)
             result = self._function(*args, **kwargs)
             if isinstance(result, Tensor):
                 return [result]
@@ -223,7 +223,7 @@ def _take_arguments(
     arguments: Arguments,
     caller: str,
     tensors: list[Tensor] | None = None,
-) -> tuple[list[Any], _tree.Frame]:
+) -> tuple[list[Any], _tree.Template]:
     """Takes out the arguments of `kinds`, and other libraries' arrays as tensors.
 
     `tensors` has the tensors and arrays in order, if the arrays are converted already.

@@ -6,17 +6,11 @@ import math
 import operator
 from collections.abc import Sequence
 
-from tensorplug._assembly import together
 from tensorplug._conversion import asarray, astype
-from tensorplug._core import DType, LinAlgError, Tensor, check_untracked, dtypes
-from tensorplug._dtypes import (
-    BOOL,
-    COMPLEX,
-    INTEGRAL,
-    finfo,
-    result_type,
-)
+from tensorplug._core import DType, LinAlgError, Tensor, check_untracked
+from tensorplug._dtypes import BOOL, COMPLEX, INTEGRAL, finfo, result_type
 from tensorplug._gradients import with_derivative
+from tensorplug._operands import HALVES, as_tensors, widen_half
 from tensorplug._ops import ops
 from tensorplug._results import EigResult, QRResult, SlogdetResult, SVDResult
 
@@ -27,16 +21,8 @@ if TYPE_CHECKING:
 _Axes = int | Sequence[int]
 
 
-def _is_half(dtype: DType) -> bool:
-    return dtype.name in ("float16", "bfloat16")
-
-
-def _wide(x: Tensor) -> Tensor:
-    return astype(x, dtypes["float32"]) if _is_half(x.dtype) else x
-
-
 def _narrow(result: Tensor, dtype: DType) -> Tensor:
-    return astype(result, dtype) if _is_half(dtype) else result
+    return astype(result, dtype) if dtype in HALVES else result
 
 
 def _inexact(x: Tensor) -> Tensor:
@@ -140,12 +126,12 @@ def _significant(s: Tensor, x: Tensor, rtol: float | Tensor | None) -> Tensor:
                 f"give rtol, since shape {x.shape} has uneven shards or depends on the data"
             )
         rtol = max(x.shape[-2:]) * finfo(s.dtype).eps
-        if _is_half(x.dtype):
+        if x.dtype in HALVES:
             # Rounding x moved s by no more than this. max(M, N) * eps would soon reach 1.
             rtol = max(rtol, math.sqrt(min(x.shape[-2:])) * finfo(x.dtype).eps / 2)
     if isinstance(rtol, int | float):
         return s > s[..., :1] * rtol
-    s, tolerances = together([s, rtol])
+    s, tolerances = as_tensors([s, rtol])
     return s > s[..., :1] * tolerances[..., None]
 
 
@@ -156,7 +142,7 @@ def matrix_rank(x: Tensor, /, *, rtol: float | Tensor | None = None) -> Tensor:
     greater, sqrt(min(M, N)) * eps / 2 with their own.
     """
     x = _inexact(x)
-    return ops.sum(_significant(svdvals(_wide(x)), x, rtol), axis=-1)
+    return ops.sum(_significant(svdvals(widen_half(x)), x, rtol), axis=-1)
 
 
 def _pinv_backward(g: Tensor, p: Tensor, x: Tensor) -> Tensor:
@@ -187,7 +173,7 @@ def _truncation_backward(g: Tensor, x: Tensor, factors: SVDResult, kept: Tensor)
 def pinv(x: Tensor, /, *, rtol: float | Tensor | None = None) -> Tensor:
     """The pseudo-inverse, from the singular values that matrix_rank counts."""
     x = _inexact(x)
-    wide = _wide(x)
+    wide = widen_half(x)
     u, s, vh = factors = svd(ops.stop_gradient(wide), full_matrices=False)
     kept = _significant(s, x, rtol)
 
@@ -212,7 +198,7 @@ def matrix_power(x: Tensor, n: int, /) -> Tensor:
         return ops.tril(ops.triu(ops.ones_like(x)))
     if n == 1:
         return ops.copy(x)
-    result = base = inv(_wide(x)) if n < 0 else _wide(x)
+    result = base = inv(widen_half(x)) if n < 0 else widen_half(x)
     for bit in f"{abs(n):b}"[1:]:
         result = result @ result @ base if bit == "1" else result @ result
     return _narrow(result, x.dtype)
@@ -230,7 +216,7 @@ def trace(x: Tensor, /, *, offset: int = 0, dtype: DTypeLike | None = None) -> T
 
 def outer(x1: Tensor, x2: Tensor, /) -> Tensor:
     """The matrix of the products x1[i] * x2[j] of two vectors."""
-    x1, x2 = together([x1, x2])
+    x1, x2 = as_tensors([x1, x2])
     if x1.ndim != 1 or x2.ndim != 1:
         raise ValueError(f"linalg.outer: needs two vectors, not shapes {x1.shape} and {x2.shape}")
     return x1[:, None] * x2
@@ -238,8 +224,8 @@ def outer(x1: Tensor, x2: Tensor, /) -> Tensor:
 
 def cross(x1: Tensor, x2: Tensor, /, *, axis: int = -1) -> Tensor:
     """The cross products of vectors of 3 elements, with the other axes broadcast."""
-    x1, x2 = together([x1, x2])
-    a, b = (ops.moveaxis(_wide(x), axis, -1) for x in (x1, x2))
+    x1, x2 = as_tensors([x1, x2])
+    a, b = (ops.moveaxis(widen_half(x), axis, -1) for x in (x1, x2))
     if a.shape[-1] != 3 or b.shape[-1] != 3:
         raise ValueError(
             f"linalg.cross: axis {axis} must have length 3 in both {x1.shape} and {x2.shape}"
@@ -274,7 +260,7 @@ def vector_norm(
     if isinstance(ord, Tensor):
         check_untracked(ord, "linalg.vector_norm", "the attribute ord")
     x = _inexact(x)
-    sizes = _wide(x) if ord == 2 and x.dtype not in COMPLEX else ops.abs(_wide(x))
+    sizes = widen_half(x) if ord == 2 and x.dtype not in COMPLEX else ops.abs(widen_half(x))
     if ord == math.inf:
         norm = _greatest(sizes, axis, keepdims)
     elif ord == -math.inf:
@@ -300,9 +286,9 @@ def matrix_norm(x: Tensor, /, *, keepdims: bool = False, ord: float | str | None
     x = _inexact(_matrices(x, "matrix_norm"))
     kind = ord.strip().lower() if isinstance(ord, str) else ord
     if kind in ("fro", None):
-        norm = vector_norm(_wide(x), axis=(-2, -1))
+        norm = vector_norm(widen_half(x), axis=(-2, -1))
     elif kind == "nuc":
-        norm = ops.sum(svdvals(_wide(x)), axis=-1)
+        norm = ops.sum(svdvals(widen_half(x)), axis=-1)
     elif isinstance(kind, str) or kind is None or abs(kind) not in (1, 2, math.inf):
         raise ValueError(
             f"linalg.matrix_norm: ord must be 'fro', 'nuc', or 1, 2 or inf of either sign, "
@@ -310,8 +296,8 @@ def matrix_norm(x: Tensor, /, *, keepdims: bool = False, ord: float | str | None
         )
     else:
         if abs(kind) == 2:
-            sizes = svdvals(_wide(x))
+            sizes = svdvals(widen_half(x))
         else:
-            sizes = ops.sum(ops.abs(_wide(x)), axis=-2 if abs(kind) == 1 else -1)
+            sizes = ops.sum(ops.abs(widen_half(x)), axis=-2 if abs(kind) == 1 else -1)
         norm = _greatest(sizes, -1) if kind > 0 else ops.min(sizes, axis=-1)
     return _narrow(norm[..., None, None] if keepdims else norm, x.dtype)

@@ -6,9 +6,9 @@ from math import prod
 from operator import index
 from typing import NamedTuple
 
-from tensorplug._assembly import together, widen_half
 from tensorplug._core import Tensor, dtypes
 from tensorplug._dtypes import REAL_FLOATING
+from tensorplug._operands import as_tensors, is_list, widen_half
 from tensorplug._ops import ops
 
 TYPE_CHECKING = False
@@ -39,10 +39,12 @@ def conv(
     `input_dilation` spreads out the elements of `x` first, as a transposed convolution does.
     """
     if isinstance(padding, (str, tuple, list)):
-        x, w = together([x, w])
+        x, w = as_tensors([x, w])
         if x.ndim != w.ndim:
             padding = 0  # The op refuses the ranks.
-        padding = _sides("nn.conv", padding, x, w.shape[2:], stride, dilation, input_dilation)
+        padding = _flat_padding(
+            "nn.conv", padding, x, w.shape[2:], stride, dilation, input_dilation
+        )
     return ops.nn_conv(
         x,
         w,
@@ -68,8 +70,8 @@ def max_pool(
 
     `stride` defaults to `window`. `padding` is as for `conv`, and takes no part in a maximum.
     """
-    (x,) = together([x])
-    padding = _sides("nn.max_pool", padding, x, window, stride, dilation)
+    (x,) = as_tensors([x])
+    padding = _flat_padding("nn.max_pool", padding, x, window, stride, dilation)
     return ops.nn_max_pool(x, window, stride=stride, padding=padding, dilation=dilation)
 
 
@@ -83,8 +85,8 @@ def avg_pool(
     dilation: Axes = 1,
 ) -> Tensor:
     """The mean of each window, as `max_pool` has them. Padding counts as zeros."""
-    (x,) = together([x])
-    padding = _sides("nn.avg_pool", padding, x, window, stride, dilation)
+    (x,) = as_tensors([x])
+    padding = _flat_padding("nn.avg_pool", padding, x, window, stride, dilation)
     # A sum of halves could overflow where their mean does not.
     wide = widen_half(x)
     try:
@@ -133,7 +135,7 @@ def quantize(w: Operand, /, *, bits: int, group_size: int = 32) -> QuantizedMatr
     That product is close to `x @ w.T`. Each `group_size` consecutive weights of a row get evenly
     spaced levels, from their least to their greatest. Scales and offsets have the dtype of `w`.
     """
-    (w,) = together([w])
+    (w,) = as_tensors([w])
     if w.dtype not in REAL_FLOATING:
         raise TypeError(f"nn.quantize: w must hold floats, not {w.dtype}")
     if w.ndim != 2 or w.shape[1] is None:
@@ -163,7 +165,7 @@ def quantize(w: Operand, /, *, bits: int, group_size: int = 32) -> QuantizedMatr
 def _may_share_heads(q: Any, k: Any, v: Any) -> bool:
     """Whether their heads need more than broadcasting, or may on some component."""
     if not (type(q) is type(k) is type(v) is Tensor):
-        q, k, v = together([q, k, v])
+        q, k, v = as_tensors([q, k, v])
     if q.ndim < 3 or (heads := q.shape[-3]) == 1:
         return False
     for x in k, v:
@@ -175,8 +177,7 @@ def _may_share_heads(q: Any, k: Any, v: Any) -> bool:
 def _per_axis(caller: str, name: str, value: Any, rank: int) -> list[int]:
     """One positive integer, or one for each axis, as a list for each axis."""
     try:
-        is_list = isinstance(value, (tuple, list, range)) or getattr(value, "ndim", 0) > 0
-        numbers = [index(number) for number in (value if is_list else [value])]
+        numbers = [index(number) for number in (value if is_list(value) else [value])]
     except TypeError:
         raise TypeError(f"{caller}: {name} takes integers, got {value!r}") from None
     if min(numbers, default=1) < 1:
@@ -186,7 +187,7 @@ def _per_axis(caller: str, name: str, value: Any, rank: int) -> list[int]:
     return numbers * rank if len(numbers) == 1 else numbers
 
 
-def _sides(
+def _flat_padding(
     caller: str, padding: Any, x: Tensor, window: Any, stride: Any, dilation: Any, spacing: Any = 1
 ) -> Any:
     """Turns words and pairs into the list that the ops take: low and high for each axis in turn."""

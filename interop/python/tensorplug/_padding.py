@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from operator import index
 
-from tensorplug._assembly import together
 from tensorplug._conversion import asarray
 from tensorplug._core import Tensor
+from tensorplug._operands import as_tensors, is_list
 from tensorplug._ops import ops
 
 TYPE_CHECKING = False
@@ -45,7 +45,7 @@ def pad(
     `constant_values`, which defaults to zero. `mode` is "constant", "edge", "wrap", "reflect",
     or "symmetric", which is to reflect and repeat the edge.
     """
-    (x,) = together([x])
+    (x,) = as_tensors([x])
     try:
         widths = [(index(low), index(high)) for low, high in _pairs("pad_width", pad_width, x.ndim)]
     except TypeError:
@@ -82,7 +82,7 @@ def _with_constants(x: Tensor, widths: list[tuple[int, int]], values: Any) -> Te
         value = None if value is None else asarray(value, dtype=x.dtype, device=x.device)
         return ops.pad(x, value, low=low, high=high)
 
-    if not _is_list(values):
+    if not is_list(values):
         return padded(x, values, [low for low, _ in widths], [high for _, high in widths])
     # A corner gets the value of its last axis.
     zeros, result = [0] * x.ndim, x
@@ -92,15 +92,11 @@ def _with_constants(x: Tensor, widths: list[tuple[int, int]], values: Any) -> Te
     return ops.copy(x) if result is x else result
 
 
-def _is_list(value: object) -> bool:
-    return isinstance(value, (tuple, list, range)) or getattr(value, "ndim", 0) > 0
-
-
 def _pairs(name: str, value: Any, rank: int) -> list[list[Any]]:
     """Broadcasts `value` to the shape (rank, 2)."""
-    items = list(value) if _is_list(value) else [value]
-    rows = items if items and all(map(_is_list, items)) else [items]
-    is_regular = all(len(row) in (1, 2) and not any(map(_is_list, row)) for row in rows)
+    items = list(value) if is_list(value) else [value]
+    rows = items if items and all(map(is_list, items)) else [items]
+    is_regular = all(len(row) in (1, 2) and not any(map(is_list, row)) for row in rows)
     if not is_regular or len(rows) not in (1, rank):
         raise ValueError(
             f"pad: {name} must be a number, a (before, after) pair, or a pair for each of the "

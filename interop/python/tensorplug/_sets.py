@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from tensorplug._assembly import length_of
 from tensorplug._conversion import asarray
 from tensorplug._core import Tensor
 from tensorplug._dtypes import BOOL, INT64
+from tensorplug._operands import length_of
 from tensorplug._ops import ops
 from tensorplug._results import TopKResult, UniqueAllResult, UniqueCountsResult, UniqueInverseResult
 

@@ -83,7 +83,7 @@ def count_leaves(structure: Structure) -> int:
     return 1 if structure is None else sum(map(count_leaves, structure[2]))
 
 
-class Frame:
+class Template:
     """A tree with its leaves of some kinds, usually tensors, taken out."""
 
     __slots__ = ("places", "rest", "structure")
@@ -103,7 +103,7 @@ class Frame:
 
 def take_out(
     kinds: type | tuple[type, ...], leaves: list[Any], structure: Structure
-) -> tuple[list[Any], Frame]:
+) -> tuple[list[Any], Template]:
     """Parts what `flatten` gave into the leaves of `kinds` and all else."""
     taken, places, rest = [], [], leaves.copy()
     for place, leaf in enumerate(leaves):
@@ -111,7 +111,7 @@ def take_out(
             taken.append(leaf)
             places.append(place)
             rest[place] = None
-    return taken, Frame(structure, places, rest)
+    return taken, Template(structure, places, rest)
 
 
 def _flatten(

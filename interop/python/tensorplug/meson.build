@@ -39,6 +39,7 @@ foreach file : [
   '_methods.py',
   '_nn.py',
   '_numpy.py',
+  '_operands.py',
   '_ops.py',
   '_padding.py',
   '_pickling.py',
