@@ -9,7 +9,7 @@
 
 namespace tensorplug {
 
-// Of a kernel, an executable or a collective hook.
+// Describes a call of a kernel, an executable or a collective hook.
 inline Activity HookActivity(RanAs how, const char* name, const TpCall& call) {
   Activity activity = {.how = how,
                        .name = name,
@@ -26,7 +26,7 @@ inline Activity HookActivity(RanAs how, const char* name, const TpCall& call) {
   return activity;
 }
 
-// Of a decomposition or a fallback.
+// Describes a call that runs as a decomposition or a fallback.
 inline Activity DetourActivity(RanAs how, const Context& context,
                                const Call& call) {
   return {.how = how,
@@ -47,7 +47,7 @@ struct CopyHook {
   bool writes;
 };
 
-// Measures a copy of `bytes` of the tensor, or by default of all.
+// Measures a copy of `bytes` bytes of the tensor, or by default of all of it.
 template <typename Body>
 Status MeasureCopy(const Context& context, CopyHook hook,
                    const TpTensor* tensor, const Body& body,

@@ -11,8 +11,8 @@
 namespace tensorplug {
 namespace {
 
-// Where `cast` has lost the value of `x`. NaN and infinity do not count: models
-// cast them to integers and then mask them out.
+// A mask of the elements whose value in `x` was lost in `cast`. NaN and
+// infinity do not count: models cast them to integers and then mask them out.
 Expr Misfits(const Scope& s, const Expr& x, const Expr& cast) {
   const DLDataType to = cast.dtype();
   if (CategoryOf(x.dtype()) == kIntegers) {

@@ -18,7 +18,8 @@ Status InComponent(const Device& device, size_t i, const Status& status) {
                   status);
 }
 
-// Joins parts that are on their components and that nobody else can write to.
+// Makes one tensor of the parts. Each is on its component already, and nothing
+// else can write to it.
 StatusOr<TensorRef> Join(const Context& context, Device& device,
                          const Tensors& parts) {
   const std::vector<const TpTensor*> raw = Borrow(parts);
@@ -31,7 +32,8 @@ StatusOr<TensorRef> Join(const Context& context, Device& device,
   return slot;
 }
 
-// `tensor` is on a strided device, so that slicing it costs nothing.
+// Splits `tensor` along `axis` over the components of `device`. The tensor is
+// on a strided device, so slicing it costs nothing.
 StatusOr<TensorRef> Scatter(const Context& context, Tensor& tensor,
                             Device& device, int64_t axis) {
   if (!device.composite()) {
@@ -82,8 +84,8 @@ Status CollectLeaves(const Context& context, Tensor& tensor, Tensors& leaves) {
   return OkStatus();
 }
 
-// The result is on the device of the first leaf. If that would fall back, the
-// leaves go straight to the host instead.
+// Joins the leaves along `axis`, on the device of the first. If `concat` would
+// fall back there, the leaves are moved straight to the host and joined there.
 StatusOr<TensorRef> Concatenate(const Context& context, const Tensors& leaves,
                                 int64_t axis) {
   Device& target = leaves.front()->home();
@@ -111,7 +113,8 @@ StatusOr<TensorRef> Concatenate(const Context& context, const Tensors& leaves,
 StatusOr<TensorRef> Pack(const Context& context, Device& device, Args parts) {
   Tensors copies;
   for (size_t i = 0; i < parts.size(); ++i) {
-    // Nothing can write to the tensor of a composite device.
+    // A composite tensor must never change, so each part is copied, unless it
+    // is composite itself.
     Device& component = device.component(i);
     TP_ASSIGN_OR_RETURN(const TensorRef part,
                         NarrowFor(context, *Tensor::From(parts[i]), device));

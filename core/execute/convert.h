@@ -26,14 +26,14 @@ void ReplaceInputsWithSlots(Call& call);
 // Gives a tensor or a host scalar another device or dtype.
 using Converter = StatusOr<TensorRef>(const Context& context, Tensor& input,
                                       Device& device, DLDataType dtype);
-// The one that no recorder sees.
+// The default Converter. No trace or tape sees its calls.
 Converter Convert;
 
 // Replaces input `i` with what `convert` makes of it, and marks it as donated.
 Status ConvertInput(const Context& context, Call& call, size_t i,
                     Converter convert);
 
-// Does that for each input of a bound call that needs it.
+// Converts each input of a bound call that has the wrong device or dtype.
 inline Status ConvertInputs(const Context& context, Call& call,
                             Converter convert = Convert) {
   for (size_t i = 0; i < call.inputs.size(); ++i) {

@@ -67,8 +67,8 @@ Tensor* OwnTensor(const DLManagedTensorVersioned& managed) {
   return belongs && exported.IsIntact() ? exported.tensor.get() : nullptr;
 }
 
-// A device's share in imported memory. The importer keeps another, so that it
-// can still copy the memory if the device declines.
+// A device's reference to imported memory. The importer keeps a reference of
+// its own, so that it can still copy the memory if the device declines.
 struct Lease : DLManagedTensorVersioned, DeferredTask {
   static Managed Of(std::shared_ptr<DLManagedTensorVersioned> original) {
     auto* lease = new Lease{*original, {}, std::move(original)};
@@ -114,8 +114,9 @@ StatusOr<TensorRef> Adopt(const Context& context, Managed managed,
   return slot;
 }
 
-// Adopts the memory on `device` if that works, and otherwise where it belongs.
-// If that takes a copy, `copy` no longer asks for one.
+// Adopts the memory on `device` if that works, and otherwise on the device that
+// the memory belongs to. If adopting it makes a copy, `copy` is set to
+// TP_COPY_IF_NEEDED, so that the caller does not make a second one.
 StatusOr<TensorRef> AdoptSomewhere(const Context& context, Managed managed,
                                    Device* device, TpCopy& copy) {
   const DLDevice where = managed->dl_tensor.device;

@@ -27,8 +27,8 @@ CacheKey KeyFor(Question question, const Context& context, const Call& call) {
   return key;
 }
 
-// Whether `route` gets through a copy of the call. It fails for an error that
-// may not happen again, and so must not be cached.
+// Whether a dry run of `route` on a copy of the call ends with no fallback. An
+// error that may not happen again is returned, so that no answer is cached.
 template <typename Route>
 StatusOr<bool> AvoidsFallback(const Context& context, const Call& call,
                               DryRun& found, Route route) {
@@ -36,7 +36,7 @@ StatusOr<bool> AvoidsFallback(const Context& context, const Call& call,
   dry.dry_run = &found;
   Call copy(call);
   const Status status = route(dry, copy);
-  // A dtype stays missing.
+  // A dtype that the device lacks is a lasting answer, and not such an error.
   if (!found.falls_back && !absl::IsUnimplemented(status)) {
     TP_RETURN_IF_ERROR(UnlessDeclined(status));
   }
@@ -71,7 +71,8 @@ StatusOr<std::shared_ptr<Choice>> Cheapest(const Context& context,
   return best;
 }
 
-// What the way down to the primitives lacks. Null if there is no such way.
+// The kernels that the device lacks to run the call as primitives. Null if no
+// decomposition leads down to primitives.
 StatusOr<std::shared_ptr<MissingKernels>> MissingPrimitives(
     const Context& context, const Call& call) {
   for (const Decomposition& way : DecompositionsOf(context, call)) {

@@ -1,4 +1,6 @@
-// What dry runs find out about a call. Each answer is cached by signature.
+// A dry run routes a call without running any kernel, to learn whether it would
+// fall back and how many kernels it would take. Each answer is cached by the
+// call's signature.
 
 #pragma once
 
@@ -21,7 +23,8 @@ struct Choice {
 // that runs the fewest kernels. Declines if there is none.
 StatusOr<Choice> ChooseDecomposition(const Context& context, const Call& call);
 
-// In a dry run, stands in for running the call with so many kernels.
+// In a dry run, counts `kernels` kernels, and gives the call results that have
+// no payload.
 void CountAsRun(const Context& context, Call& call, int64_t kernels);
 
 // In a dry run that lists missing kernels, stands in for a fallback.

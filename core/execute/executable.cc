@@ -12,7 +12,7 @@
 namespace tensorplug {
 namespace {
 
-// As Executable::wholes_, with TP_NO_VALUE for a result that is no such part.
+// Computes Executable::wholes_.
 std::vector<int32_t> WholesOfResults(const Graph& graph) {
   // By value: the value that it is a view of, or itself.
   std::vector<ValueId> roots(graph.values.size());

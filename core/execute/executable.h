@@ -36,8 +36,9 @@ class Executable {
   Device& device_;
   const Graph graph_;
   std::vector<bool> replaced_;  // By input.
-  // By result: the argument, or else the earlier result, that view ops may have
-  // left it a part of. Results are numbered after the arguments.
+  // For each result, the argument or the earlier result in whose memory view
+  // ops may have left it, or TP_NO_VALUE. Results are numbered after the
+  // arguments.
   std::vector<int32_t> wholes_;
   std::vector<TpValue> values_;
   std::vector<TpNode> nodes_;

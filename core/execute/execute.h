@@ -30,9 +30,9 @@ Status CheckWritable(const Tensor& target);
 // Whether a bound write changes its input, rather than give a new tensor.
 bool WritesInPlace(const Call& assign);
 
-// The three ways in which Execute runs a call. The first is for internal ops.
-// The second declines if the device cannot run the op, and the third then
-// copies the inputs to the CPU and the results back.
+// The three ways in which Execute runs a call. ExecuteInternal is for internal
+// ops. RunOnDevice declines if the device cannot run the op. FallBack then
+// copies the inputs to the CPU, runs the op there, and copies the results back.
 Status ExecuteInternal(const Context& context, Call& call);
 Status RunOnDevice(const Context& context, Call& call);
 Status FallBack(const Context& context, Call& call);
@@ -41,16 +41,17 @@ Status FallBack(const Context& context, Call& call);
 Status CheckMayFallBack(const Context& context, const Call& call);
 Status RunOnHost(const Context& context, Call& call);
 void CountFallback(const Call& call);
-// RunOnHost for an op that touches few elements of its input 0, on a device
-// with the hooks for that. Otherwise it declines.
+// As RunOnHost, but it moves only the few elements of input 0 that the op
+// touches. Declines for any other op, or if the device lacks the hooks for
+// ranges.
 Status RunOnRanges(const Context& context, Call& call);
 
 // Whether RunOnDevice would take the call. Reads no payload.
 bool StaysOnDevice(const Context& context, const Call& call);
 
-// For a bound call that falls back: the primitives with which it would not, or
-// else its own kernel. A kernel for the op itself would always do as well. It
-// reads no payload, and is cached by signature.
+// For a bound call that falls back: the missing primitives that would keep it
+// on the device or, if there are none, the op's own kernel. That kernel would
+// always be enough too. It reads no payload, and is cached by signature.
 MissingKernels KernelsMissingFor(const Context& context, const Call& call);
 
 // The first word of a key in Device::routes, which says what the value is.

@@ -68,7 +68,8 @@ std::string WayOut(const Context& context, const Call& call) {
          absl::StrJoin(groups, ", and ");
 }
 
-// For an input whose elements are not read, and so need not move.
+// A tensor on the host with the shape and dtype of `like`. It stands in for an
+// input whose elements are not read, and so need not be moved.
 StatusOr<TensorRef> OfSameType(const Context& context, Device& host,
                                const Tensor& like) {
   TP_RETURN_IF_ERROR(CheckOneShape(like));
@@ -138,8 +139,9 @@ Status RunOnHost(const Context& context, Call& call) {
                             : OnHost(context, input));
     there.inputs[i] = there.converted.back().get();
   }
-  // The host's indices are int64. It may also have a way to run the op that
-  // spares converting a large input.
+  // The call is bound again for the host, whose indices are int64. The host's
+  // rules may also rewrite the op in a way that avoids converting a large
+  // input.
   Call rebound(*call.op, there.device, there.inputs, call.attrs);
   if (call.narrow_indices) {
     TP_RETURN_IF_ERROR(BindAndExecute(context, rebound));

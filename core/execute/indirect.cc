@@ -67,8 +67,8 @@ bool IsLinked(Tensor& tensor) {
   return &tensor == &tensor.owner() && !IsRoot(tensor);
 }
 
-// Has the root refer to `shaped`, which is `old` in another shape, unless a
-// write has come between.
+// Makes the root refer to `shaped`, which is `old` in another shape. It does
+// nothing if a write has replaced `old` meanwhile.
 void KeepReshapedValue(Tensor& root, const TensorRef& old,
                        const TensorRef& shaped) {
   Indirection& state = root.indirection();
@@ -111,7 +111,7 @@ StatusOr<TensorRef> ResolveLinked(const Context& context, Tensor& view) {
   return value;
 }
 
-// What the strides of a view refer to, in any shape.
+// The elements that the view's strides index. They may have any shape.
 StatusOr<TensorRef> BaseOf(const Context& context, Tensor& view) {
   return IsRoot(view.owner()) ? ValueBehind(view)
                               : Resolve(context, view.owner());
@@ -165,8 +165,8 @@ Status MakeLinkedView(const Context& context, Call& call) {
   return call.SetResult(std::move(view));
 }
 
-// Whether a reshape of it is a view. Without strides, that is judged by how it
-// was made: by reshapes, and by cuts of the first axis.
+// Whether a reshape of the tensor can be a view. A view without strides
+// qualifies if it was made only by reshapes and by slices of the first axis.
 bool KeepsOrder(Tensor& tensor) {
   for (Tensor* view = &tensor; IsLinked(*view);) {
     const ViewOrigin& origin = *view->origin();

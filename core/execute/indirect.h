@@ -23,12 +23,12 @@ namespace tensorplug {
 // A root with the elements of `value`, which is not indirect.
 TensorRef MakeIndirect(Tensor& value);
 
-// The device's tensor that a root, or the root of a view, refers to now. Any
-// other tensor is its own.
+// The device's tensor that a root, or the root of a view, refers to now. A
+// tensor that is not indirect is returned itself.
 TensorRef ValueBehind(Tensor& tensor);
 
-// The same, if that is all there is to Resolve, and no other library can write
-// to it. Otherwise null.
+// As ValueBehind, if Resolve would give just that tensor and no other library
+// can write to it. Otherwise null.
 TensorRef PlainValueOf(Tensor& tensor);
 
 // Whether the view has all of its owner's elements, in their order.
@@ -44,10 +44,11 @@ Status ResolveInputs(const Context& context, Call& call);
 // As Resolve, on the CPU, where it need not be dense. A host scalar stays one.
 StatusOr<TensorRef> OnHost(const Context& context, Tensor& tensor);
 
-// As Resolve, for another library. If it writes to the result, that changes
-// `tensor` alone; where it could not, the result is copy-on-write.
+// As Resolve, for an export to another library. A write by that library changes
+// `tensor` and no other. Where the write could not reach `tensor`, the result
+// is copy-on-write.
 StatusOr<TensorRef> ResolveToShare(const Context& context, Tensor& tensor);
-// Whether that result is writable.
+// Whether the result of ResolveToShare would be writable.
 bool IsSharedWritable(Tensor& tensor);
 
 // Execute, for a call that has an indirect input and does not write.

@@ -79,7 +79,8 @@ Status WriteOver(const Context& context, TensorRef& base, Tensor& view,
     TP_ASSIGN_OR_RETURN(value, Compute<"update">(context, view.home(),
                                                  {old.get(), value.get()}));
   }
-  // A device that shards keeps the layout of what is written to.
+  // A whole write could simply replace the base. Not on a sharded device, where
+  // the target must keep its own layout.
   const bool replaces = !view.home().shards() && CoversOwner(view) &&
                         value->device == view.device &&
                         value->dtype == view.dtype &&

@@ -30,9 +30,10 @@ uint64_t Donations(const TpCall& call) {
   return donations;
 }
 
-// Makes each slot that has the payload of an input or of another slot share it,
-// since it would otherwise be deallocated twice. Returns false if the device
-// had no right to give it. This must not fail, so `holders` has room for all.
+// A slot may have the payload of an input or of another slot. This makes it
+// share that tensor's ownership, or the payload would be deallocated twice.
+// Returns false if the device was not allowed to reuse the payload. Nothing
+// here may fail, so the caller has reserved room in `holders`.
 bool ShareRepeatedPayloads(const TpCall& call, const int32_t* replaces,
                            Holders& holders) {
   const size_t inputs = call.num_inputs;

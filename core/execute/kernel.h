@@ -18,14 +18,15 @@ inline StatusOr<Kernel> KernelFor(const Call& call) {
                                  call.dtype());
 }
 
-// Calls a kernel, an executable or a collective hook, as `hook` names it, and
-// leaves each payload in the slots with one owner. A slot may take the payload
-// of an input that is donated or, as in TpProgram, that it `replaces`.
+// Calls a kernel, an executable or a collective hook; `hook` names it in
+// errors. Afterwards each payload in the slots has exactly one owner. A slot
+// may take the payload of an input that is donated or, as in TpProgram, that it
+// `replaces`.
 Status FillSlots(const Context& context, const Kernel& kernel, const char* hook,
                  const TpCall& call, const int32_t* replaces = nullptr);
 
-// Likewise for the kernel of an op. It first cuts `call.donated` down to the
-// inputs that nothing else holds.
+// As FillSlots, for the kernel of an op. It first cuts `call.donated` down to
+// the inputs that nothing else holds.
 Status CallKernel(const Context& context, const Kernel& kernel, TpCall& call);
 
 // The call's inputs are converted. Declines if the kernel does.

@@ -52,7 +52,7 @@ class Mirror {
     Rehash();
   }
 
-  // Whether the holder may have changed any of those elements.
+  // Whether the other library may have changed any element in `wanted`.
   bool HasChanged(const Extent& wanted) const {
     if (!extent.Meets(wanted)) return false;
     const auto chunk_of = [&](int64_t element) {
@@ -91,8 +91,8 @@ class Mirror {
   std::vector<size_t> hashes_;  // Of the bytes that the root has too.
 };
 
-// The mirrors of one root. Its thread may read the root while it holds the
-// lock, and then finds nothing to flush.
+// The mirrors of one root. The thread that holds their lock may read the root,
+// and that nested read flushes nothing.
 class Mirrors {
  public:
   template <typename Body>
@@ -150,7 +150,7 @@ class Mirrors {
     return status;
   }
 
-  // Gives the mirror of that view, which it makes of `copy` if there is none.
+  // Gives the mirror of `view`. If there is none yet, `copy` becomes it.
   StatusOr<Mirror*> Find(const Context& context, Tensor& view, TensorRef copy) {
     const Layout layout = Layout::Of(view);
     for (const auto& mirror : list_) {

@@ -23,7 +23,8 @@ inline bool IsMirrored(Tensor& tensor) {
 // Writes to the root of a mirrored tensor what has changed in its mirrors.
 Status FlushMirrors(const Context& context, Tensor& tensor);
 
-// To be called before a tensor's elements or its stamp are read.
+// Flushes the tensor's mirrors, if it has any. Call it before reading the
+// tensor's elements or its stamp.
 inline Status CatchUp(const Context& context, Tensor& tensor) {
   return IsMirrored(tensor) ? FlushMirrors(context, tensor) : OkStatus();
 }

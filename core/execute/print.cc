@@ -181,7 +181,10 @@ StatusOr<std::string> Values(const Context& context, Tensor& tensor) {
   return text;
 }
 
-// Printing a view counts no fallback, and works where those are forbidden.
+// Resolves a tensor for the `summarize` hook. A view is copied out on the CPU,
+// so that printing counts no fallback and works where fallbacks are forbidden.
+// A sharded device resolves the view itself, since a copy from the CPU would be
+// replicated and would show the wrong layout.
 StatusOr<TensorRef> ResolveToShow(const Context& context, Tensor& tensor) {
   if (!NeedsCopying(tensor) || tensor.home().shards()) {
     return Resolve(context, tensor);

@@ -17,7 +17,8 @@ namespace {
 // A call of a hook is reckoned to cost as much as moving this many bytes.
 constexpr int64_t kBytesPerCall = 512;
 
-// Stretches of a dense tensor, all of one length. Both count elements.
+// Contiguous stretches of a dense tensor, all of one length. The starts and the
+// length count elements.
 struct Runs {
   std::vector<int64_t> starts;
   int64_t length = 1;
@@ -86,7 +87,8 @@ StatusOr<TensorRef> ReadRuns(const Context& context, const Tensor& x,
   return part;
 }
 
-// Makes the call's result of its input 0, with `part` written over the runs.
+// Writes `part` over the runs of input 0 in place, and makes that the call's
+// result.
 Status WriteRuns(const Context& context, Call& call, const Runs& runs,
                  const Tensor& part) {
   Tensor& x = call.input(0);

@@ -65,8 +65,9 @@ Status RunAsProgram(const Context& context, Call& call) {
   }
   CacheKey key;
   key.Add(kProgramKey);
-  // These ops may touch little of a large tensor. Only `put` can fail, and must
-  // then leave that as it was.
+  // `update` and `put` may touch little of a large tensor, so they overwrite it
+  // if they can. `put` can fail and must then leave the tensor unchanged, so it
+  // overwrites only on a device whose runs are atomic.
   const bool is_atomic = (call.device->flags & TP_DEVICE_ATOMIC_RUNS) != 0;
   const bool overwrites =
       (Is<"update">(call) || (Is<"put">(call) && is_atomic)) &&
@@ -112,7 +113,9 @@ Status RunAsKernel(const Context& context, const Kernel& kernel, Call& call) {
   if (context.dry_run != nullptr) ++context.dry_run->kernels;
   Status status =
       call.kernel_declined ? Declined() : RunKernel(context, kernel, call);
-  // A host device declines an op that has a decomposition to ask for that.
+  // A strided device that declines is offered dense inputs next. But when a
+  // host device declines an op that has a decomposition, it wants that
+  // decomposition.
   if (!IsDeclined(status) || !call.device->strided() ||
       (call.device->is_host() && call.op->decomposes())) [[likely]] {
     return status;

@@ -68,8 +68,8 @@ inline Status RunShortcut(const Context& context, const Kernel& kernel,
   return OkStatus();
 }
 
-// The same for inputs of which some are indirect. It gives nothing unless those
-// are roots whose tensors the kernel can take as they are.
+// As RunShortcut, where some inputs are indirect. Gives nullopt unless each of
+// those is a root whose tensor the kernel can take as it is.
 [[gnu::noinline]] inline std::optional<Status> RunShortcutOnRoots(
     const Context& context, const Kernel& kernel, const TpCall& given) {
   constexpr size_t kMaxInputs = 3;

@@ -10,8 +10,8 @@ namespace tensorplug {
 
 class StridedImport {
  public:
-  // Whether the view has an address that can be reckoned with, as opposed to a
-  // handle.
+  // Whether the view's `data` is an address that allows arithmetic, and not an
+  // opaque handle.
   static bool IsPossible(const DLTensor& view);
 
   // Notes the view, and changes it into a vector that holds the view and starts

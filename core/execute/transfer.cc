@@ -85,8 +85,8 @@ StatusOr<TensorRef> CopyWithin(const Context& context, const Tensor& tensor) {
   return std::move(copy.results[0].tensor);
 }
 
-// The elements of an indirect tensor that are bound for the host. A view that
-// its device would have to copy out first comes on the CPU.
+// Resolves an indirect tensor whose elements are going to the host. A view that
+// its device would first have to copy out is returned on the CPU instead.
 StatusOr<TensorRef> ResolveToMove(const Context& context, Tensor& tensor) {
   return NeedsCopying(tensor) ? OnHost(context, tensor)
                               : Resolve(context, tensor);

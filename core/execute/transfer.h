@@ -9,8 +9,9 @@
 
 namespace tensorplug {
 
-// The host side of these two is dense and row-major. The caller has checked the
-// dtype and the shape. Upload and Transfer narrow what the device lacks.
+// For Upload and Download, `host` is dense and row-major, and the caller has
+// checked the dtype and the shape. Upload and Transfer narrow a 64-bit dtype
+// that the device lacks.
 StatusOr<TensorRef> Upload(const Context& context, Device& device,
                            DLDataType dtype, Ints shape, const void* host);
 Status Download(const Context& context, const Tensor& tensor, void* host);

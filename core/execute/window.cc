@@ -33,7 +33,8 @@ bool Advances(const Layout& view, size_t axis) {
   return view.shape[axis] > 1 && view.strides[axis] != 0;
 }
 
-// Nothing if an axis of the view crosses from one axis of the frame to another.
+// The view as a window of `frame`. Gives nullopt if an axis of the view crosses
+// from one axis of the frame to another.
 std::optional<Window> FitWindow(const Layout& view, Ints frame) {
   const size_t rank = frame.size();
   Window window = {ToDims(frame), Dims(rank),    Dims(rank),
@@ -95,8 +96,9 @@ Dims FrameFor(const Layout& view, int64_t count) {
   return frame;
 }
 
-// Tries the shape that `base` has, and then another. For that one, `view` is
-// replaced by its merged form.
+// Tries the shape of `base` as the frame, and then a shape derived from the
+// view's strides. If only the second fits, `view` is replaced by its merged
+// form.
 std::optional<Window> FindWindow(Layout& view, const Tensor& base) {
   if (auto window = FitWindow(view, base.dims())) return window;
   Layout merged = Merged(view);
@@ -149,7 +151,8 @@ class Steps {
     return Run<"reshape">({shape});
   }
 
-  // For when no later step makes the tensor smaller.
+  // Moves the tensor to the CPU now, if that is where it will end. Call it once
+  // no later step makes the tensor smaller.
   Status MoveToHostIfWanted() {
     if (!ends_on_host_) return OkStatus();
     TP_ASSIGN_OR_RETURN(Device * cpu, HostDevice());

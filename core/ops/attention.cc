@@ -86,8 +86,8 @@ Status AttentionBackwardShape(Call& call) {
   return SameShape(call);
 }
 
-// Widths and keys are whole. So are the queries if their places matter, or if
-// the op sums over them.
+// The axes of width and of keys cannot be split. Nor can the queries, if the op
+// is causal or sums over them.
 void AttentionAxes(Axes& axes) {
   const Call& call = axes.call;
   const int64_t rank = std::ssize(call.shape());
@@ -99,7 +99,7 @@ void AttentionAxes(Axes& axes) {
   const bool is_causal =
       causal.kind == TP_BOOL ? causal.i != 0 : causal.kind != TP_NONE;
   if (is_causal || is_backward) axes.Replace(rank - 2);
-  // It would sum over the heads that share the only key head.
+  // With one key head, the backward op sums over the query heads.
   if (is_backward && call.input(1).shape[rank - 3] == 1) axes.Replace(rank - 3);
 }
 

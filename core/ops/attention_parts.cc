@@ -15,7 +15,8 @@ constexpr double kNoScore = -std::numeric_limits<double>::infinity();
 
 int64_t TokensOf(const Expr& x) { return x.dims()[x.rank() - 2]; }
 
-// The attribute `causal` of any of these ops, as the newer two have it.
+// The attribute `causal` as None, "first" or "last". nn.attention has a bool
+// there, where the other two ops have that string.
 Attr Alignment(const Scope& s) {
   const Attr causal = s.attr(1);
   if (causal.kind != TP_BOOL) return causal;
@@ -54,7 +55,7 @@ class Heads {
     shape.insert(shape.end() - 3, groups_);
     return s_.Run<"reshape">({x}, {Ints(shape)});
   }
-  // Undoes that, for a tensor that had this shape.
+  // Undoes Split, for a tensor that had `shape`.
   Expr Join(const Expr& x, Ints shape) const {
     return groups_ == 0 ? x : s_.Run<"reshape">({x}, {shape});
   }
@@ -79,7 +80,8 @@ class Heads {
       if (keys() >= 0 && first >= keys() - 1) return given;
       past = s_.Run<"tril">({ones()}, {first});
     } else {
-      // Unknown lengths make one block, whose last corner the flip puts first.
+      // With unknown lengths there is only one block. Flipping an upper
+      // triangle aligns the diagonal with the last query and the last key.
       past = s_.Run<"flip">({s_.Run<"triu">({ones()})}, {Ints(Dims{-2, -1})});
     }
     return given.present() ? s_.Run<"logical_and">({given, past}) : past;
@@ -96,7 +98,8 @@ class Heads {
 
 // Some of the queries, against all the keys.
 struct QueryBlock {
-  // Their rows of a tensor that has an axis of queries, or broadcasts along it.
+  // The block's rows of a tensor that has an axis of queries, or that
+  // broadcasts along that axis.
   Expr Of(const Expr& x) const {
     if (whole || x.rank() < 2 || TokensOf(x) == 1) return x;
     return s.Between(x, x.rank() - 2, first, last);

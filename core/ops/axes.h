@@ -19,7 +19,8 @@ class Axes {
   std::span<TpAxis> result(size_t i = 0) { return Of(call.inputs.size() + i); }
   std::span<TpAxis> all() { return axes_; }
 
-  // Gives `axes` the labels from `first` on, or those that end before `end`.
+  // From labels the axes first, first + 1, and so on. UpTo labels them so that
+  // the last has end - 1.
   static void From(std::span<TpAxis> axes, int64_t first);
   static void UpTo(std::span<TpAxis> axes, int64_t end) {
     From(axes, end - std::ssize(axes));
@@ -44,7 +45,8 @@ class Axes {
 // The tensors line up from their last axes. Axis i of the result has label i.
 void AlignedAxes(Axes& axes);
 
-// As AlignedAxes, but for the axes in attribute I, or all if that is None.
+// As AlignedAxes, except that the axes listed in attribute I get the label
+// kInstead. If the attribute is None, every axis stays TP_AXIS_WHOLE.
 template <size_t I, int32_t kInstead = TP_AXIS_WHOLE>
 void AllButAxis(Axes& axes) {
   const TpAttr& attr = axes.call.attrs[I];

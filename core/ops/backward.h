@@ -43,7 +43,7 @@ class Backward : public Scope {
            const BackwardRequest& request)
       : Scope(context, call, run), request(request) {}
 
-  // These and the cotangents follow Derivative::wide.
+  // With Derivative::wide, these and the cotangents give halves as float32.
   Expr operand(size_t i) const { return Read(input(i)); }
   Expr own() const { return operand(wrt); }
   Expr other() const { return operand(1 - wrt); }  // Of two.

@@ -1,4 +1,5 @@
-// What happens to a call once, above the devices.
+// Binding a call: the checks and defaults that are applied once, before any
+// device sees it.
 
 #include <absl/strings/str_join.h>
 

@@ -122,14 +122,15 @@ struct Call {
   Expr (*rewrite)(const Scope& s) = nullptr;
 
  private:
-  // What SetInts has copied: in `words_` while that has room.
+  // The lists that SetInts has copied. They go into `words_` while that has
+  // room.
   int64_t words_[24];
   size_t num_words_ = 0;
   std::forward_list<Dims> more_lists_;
 };
 
-// Runs a call. Which one a Scope or RunOp is given decides whether traces and
-// tapes see the call.
+// A function that runs a call. The Runner that a Scope or RunOp is given
+// decides whether traces and tapes see the call.
 using Runner = Status (*)(const Context& context, Call& call);
 
 // Runs a bound call that has a `rewrite`.

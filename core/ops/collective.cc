@@ -68,7 +68,7 @@ Status Split(Call& call, size_t i) {
   return OkStatus();
 }
 
-// Joins it along that axis.
+// Joins the result along the axis in attribute `i`.
 Status Concat(Call& call, size_t i) {
   TP_RETURN_IF_ERROR(CanonicalAxis(call, i, call.input(0).rank));
   return Multiply(call.shape()[call.attrs[i].i],
@@ -123,8 +123,8 @@ Expr OnPlainDevice(const Scope& s) {
 
 Attr Level(const Scope& s) { return s.call.attrs.back(); }
 
-// The cotangent of a reduction's input, given on every member that of the whole
-// result. For a mean, it is divided already.
+// The cotangent of a reduction's input. `total` is the cotangent of the whole
+// result, which every member has. For a mean, it is divided already.
 Expr Unreduce(const Backward& b, const Expr& total, const Attr& op) {
   const auto reduce = [&](const Expr& x, const Attr& how) {
     return b.Run<"all_reduce">({x}, {how, Level(b)});
@@ -136,8 +136,8 @@ Expr Unreduce(const Backward& b, const Expr& total, const Attr& op) {
     const Expr chosen = b.Cast(x == reduce(x, op), x.dtype());
     return total * (chosen / reduce(chosen, "sum"));
   }
-  // The product of the others, without dividing by a zero. Another's zero stays
-  // a factor, so that second derivatives hold too.
+  // The product of the other members' values, without dividing by a zero. A
+  // zero on another member stays a factor, so that second derivatives hold too.
   const Expr zero = x == 0;
   const Expr factor = b.Where(zero, 1, x);
   const Expr zeros = b.Cast(zero, kInt64);

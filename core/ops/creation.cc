@@ -73,8 +73,8 @@ Expr LinspaceFromHost(const Scope& s) {
       {}, {s.attr(0), s.attr(1), s.attr(2), s.attr(3), s.attr(4)}, cpu)});
 }
 
-// Rounding in float32 would give other integers, so without float64 they are
-// uploaded as a constant.
+// Computing integers in float32 would round some of them differently. So for a
+// device without float64, the CPU computes them and they are uploaded.
 Status LinspaceDtype(Call& call) {
   TP_RETURN_IF_ERROR(DtypeOrFloat<3>(call));
   if (CategoryOf(call.dtype()) == kIntegers && !call.device->Holds(kFloat64)) {

@@ -111,7 +111,8 @@ class Scope {
   Expr Wide(const Expr& x) const;
   Expr WideInput(size_t i) const { return Wide(input(i)); }
   Expr Narrow(const Expr& x) const { return Cast(x, call.dtype()); }
-  // A copy of `x`, or `x` itself if nothing can write to it.
+  // `x` as a result that no write to another tensor can change: a copy, or `x`
+  // itself on a device whose tensors never change.
   Expr Fresh(const Expr& x) const;
   // x[start:stop] along one axis.
   Expr Between(const Expr& x, int64_t axis, int64_t start,
@@ -125,8 +126,9 @@ class Scope {
   // nothing, so it holds where some are zero.
   Expr ProductOfOthers(const Expr& x, int64_t axis) const;
 
-  // These hold for unknown dimensions too, and otherwise read only the type of
-  // `like`. The last three may give `x` or a view of it.
+  // The five functions below also work where `like` has unknown dimensions.
+  // Otherwise they read only its type. The last three may give `x` or a view of
+  // it.
   Expr ZerosLike(const Expr& like) const;
   // The Iota of an axis, in int64.
   Expr IotaLike(const Expr& like, int64_t axis) const;

@@ -13,8 +13,9 @@ enum class Fidelity {
   kDigits,  // That, and as many digits as float32 keeps.
 };
 
-// The narrowest of call.operands and the wider dtypes of its kind that keeps so
-// much of each host scalar, or else the widest that the device has.
+// The narrowest dtype that keeps each host scalar with that fidelity, among
+// call.operands and the wider dtypes of its kind. If none does, the widest that
+// the device has.
 DLDataType DtypeForScalars(const Call& call, Fidelity fidelity);
 
 // If the operands' dtype would spoil a scalar, has the call computed in a wider

@@ -181,8 +181,9 @@ void IndexedAxes(Axes& axes, std::span<TpAxis> taken) {
   Axes::UpTo(taken, rank);
 }
 
-// If the op `kAdds`, it sums over each axis of the indices that the values
-// have.
+// For `put` and, with `kAdds`, for `scatter_add`. Only the latter can split an
+// axis of the indices, since it sums over it, and only if the values have that
+// axis too.
 template <bool kAdds>
 void PutAxes(Axes& axes) {
   IndexedAxes(axes, axes.input(2));

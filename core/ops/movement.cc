@@ -49,7 +49,9 @@ Status PackType(Call& call) {
 Status UnpackTypes(Call& call) {
   if (!call.device->has_parts()) return NotComposite();
   const Tensor& x = call.input(0);
-  if (call.device->shards()) {  // A type says nothing of the layout.
+  // A sharded tensor unpacks to one tensor on the mesh. Its type does not tell
+  // how it is split, so the dimensions of the pieces are unknown.
+  if (call.device->shards()) {
     Device& mesh = call.device->component(0);
     call.results[0] =
         Type{&mesh, x.dtype, Dims(x.rank, TP_UNKNOWN_DIM), LevelBits(mesh)};
@@ -64,8 +66,9 @@ Status UnpackTypes(Call& call) {
   return OkStatus();
 }
 
-// On a device that shards, parts that differ are the pieces of the result.
-// Canonical: the level is counted from the outside.
+// The result of `shard` on a sharded device, which shows whole tensors. If the
+// input's parts differ, they are the pieces of the result, which is so many
+// times as long. Canonical: the level is counted from the outside.
 Status ShardedResultType(Call& call) {
   const Device& mesh = call.device->component(0);
   const int depth = std::popcount(LevelBits(mesh));

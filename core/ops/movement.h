@@ -24,7 +24,8 @@ StatusOr<Type> PackedType(Device& device, Args parts);
 // replicated, so that it counts once there.
 Expr DivideAmongReplicas(const Scope& s, const Expr& cotangent,
                          uint32_t varies);
-// Adds up the shares at those levels. The cotangent is on the scope's device.
+// Sums a cotangent over the components at each level that `varies` has as
+// replicated. The cotangent is on the scope's device.
 Expr SumOverReplicas(const Scope& s, Expr cotangent, uint32_t varies);
 
 }  // namespace tensorplug

@@ -59,7 +59,9 @@ Status CheckFitsFloat32(long double value) {
               static_cast<double>(value));
 }
 
-// Where no tensor is a float, float32 may be used only for want of float64.
+// Refuses a float scalar that overflows float32, unless some tensor is a float.
+// With no such tensor, the result may be float32 only because the device lacks
+// float64.
 Status CheckFloatScalars(const Call& call) {
   Status status;
   for (const TpTensor* x : call.inputs) {
@@ -97,7 +99,8 @@ Status CheckFloatRange(const Call& call) {
   return OkStatus();
 }
 
-// An `arange` or a `linspace` would wrap around, saturate or overflow.
+// Refuses an `arange` or a `linspace` that would wrap around, saturate or
+// overflow in the narrowed dtype.
 Status CheckRange(const Call& call) {
   if (call.shape()[0] == 0) return OkStatus();
   if (call.attrs[0].kind != TP_INT) return CheckFloatRange(call);
@@ -114,7 +117,7 @@ Status CheckRange(const Call& call) {
 
 void NarrowDtypes(Call& call) {
   const Device& device = *call.device;
-  // Its result has as many bytes as its input.
+  // A bitcast is never narrowed: its result has as many bytes as its input.
   if (Is<"bitcast">(call)) return;
   const DLDataType asked = call.dtype();
   const DLDataType promoted = call.operands;

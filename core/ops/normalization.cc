@@ -1,4 +1,4 @@
-// Ops that scale each line of a tensor by a figure of the whole line.
+// Ops that scale each line of a tensor by a statistic of the whole line.
 
 #include <vector>
 

@@ -18,8 +18,9 @@ class Expr;
 class Scope;
 
 // Checks a call, and sets its dtypes or its shape. It puts the attributes that
-// it reads into canonical form, and must leave a canonical call as it is, since
-// wrapper devices forward those.
+// it reads into canonical form, which a comment that starts with "Canonical:"
+// describes. It must leave a canonical call as it is, since wrapper devices
+// forward those.
 using Rule = Status (*)(Call& call);
 
 // Operands and result have the promoted dtype of the operands.
@@ -109,8 +110,8 @@ struct OpDef {
   bool internal = false;
 };
 
-// As OpDef::identity, for an op that gives input 0 and for one that does if no
-// dimension is unknown.
+// Two values for OpDef::identity. SameValue is for an op that always gives
+// input 0, and SameIfKnown for one that does if no dimension is unknown.
 inline int SameValue(std::span<const TpAttr>, Ints) { return 0; }
 inline int SameIfKnown(std::span<const TpAttr>, Ints shape) {
   return IsKnown(shape) ? 0 : -1;

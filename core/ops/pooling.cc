@@ -15,7 +15,8 @@ Windows PoolWindows(const Call& call) {
           IntsOf(call.attrs[3])};
 }
 
-// No tensor of weights bounds a pool's window, as it does a convolution's.
+// A convolution's window is bounded by the size of its weights. A pool has no
+// weights, so its window needs a limit of its own.
 Status CheckTaps(Ints window) {
   constexpr int64_t kMostTaps = int64_t{1} << 31;
   int64_t room = kMostTaps;
@@ -138,8 +139,8 @@ Expr MaxPoolBackward(const Backward& b) {
       x);
 }
 
-// These two add each element of `g` to the places of its window along spatial
-// axis `i`. The first lists all those places.
+// Adds each element of `g` to the places of its window along spatial axis `i`,
+// by listing all those places.
 Expr SpreadByIndices(const Backward& b, const Expr& g, size_t i) {
   const Windows windows = PoolWindows(b.call);
   const auto axis = static_cast<int64_t>(i + 2);
@@ -155,7 +156,8 @@ Expr SpreadByIndices(const Backward& b, const Expr& g, size_t i) {
   return b.Between(sums, axis, windows.low(i), end);
 }
 
-// The second is a transposed convolution with ones. The channels must be known.
+// As SpreadByIndices, but by a transposed convolution with ones. The number of
+// channels must be known.
 Expr SpreadByConvolution(const Backward& b, const Expr& g, size_t i) {
   const Windows windows = PoolWindows(b.call);
   const Ints x = b.input(0).dims();

@@ -18,7 +18,7 @@ Expr Xor(const Scope& s, const Expr& a, const Expr& b) {
   return s.Run<"bitwise_xor">({a, b});
 }
 
-// The next three take an int32 for the uint32 with its bits.
+// The next three functions treat an int32 as the uint32 with the same bits.
 
 Expr UpperBits(const Scope& s, const Expr& x, int places) {
   return ShiftedRight(s, x, places) & LowHalf(0xffffffff >> places);

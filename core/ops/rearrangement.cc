@@ -9,8 +9,9 @@
 namespace tensorplug {
 namespace {
 
-// For unknown dimensions, which only tapes decompose an op over: the components
-// apply the op to the indices of the axis, and those are taken.
+// For an input with unknown dimensions, which only a tape asks to decompose.
+// Each component applies the op to the indices along the axis, and then takes
+// the elements at the resulting indices.
 template <OpName Name>
 Expr ByIndices(const Scope& s, const Expr& x, int64_t axis, int64_t amount) {
   if (CategoryOf(x.dtype()) < kFloats) return Declined();

@@ -49,8 +49,8 @@ Status Reduced(Call& call) {
   return ReduceAxes(call, IntsOf(call.attrs[0]), kNeedsElements);
 }
 
-// A reduced axis can be split too: the op combines the results of the pieces if
-// it `kCombines`, and otherwise its decomposition does.
+// A reduced axis can be split too. With `kCombines`, the results of the pieces
+// are combined by the op's combiner; otherwise the op is decomposed.
 template <bool kCombines>
 void ReducedAxes(Axes& axes) {
   const TpAttr& reduced = axes.call.attrs[0];
@@ -68,8 +68,9 @@ void ReducedAxes(Axes& axes) {
   }
 }
 
-// The same reduction of each half of an axis, and the two joined. That is the
-// first long axis, so that the rows stay whole, or else the longest.
+// Cuts the input in two along one axis, reduces each half, and joins the
+// results. It cuts the first long axis, so that rows stay whole, or else the
+// longest.
 template <OpName Combine>
 Expr ReduceHalves(const Scope& s) {
   const Expr x = s.input(0);
@@ -163,7 +164,7 @@ Expr Kept(const Backward& b, const Expr& x) {
   return b.Run<"expand_dims">({x}, {b.attr(0)});
 }
 
-// Likewise the cotangent, in a dtype that holds any count.
+// As Kept, for the cotangent. A half becomes float32, which can hold any count.
 Expr WideCotangent(const Backward& b) { return b.Wide(Kept(b, b.cotangent())); }
 
 Expr SumBackward(const Backward& b) {

@@ -75,9 +75,9 @@ Expr WithSorter(const Scope& s) {
       {s.Run<"take">({s.input(0), s.input(2)}), s.input(1)}, {s.attr(0)});
 }
 
-// The host compares x1 with each of a few members. Otherwise the candidate is
-// the last member not above x1. If there is none, index -1 gives one that is
-// greater.
+// If x2 has few elements, the host compares x1 with each. Otherwise x2 is
+// sorted, and x1 is compared with the last element that is not above it. If
+// there is none, index -1 gives the greatest element, which cannot be equal.
 Expr IsIn(const Scope& s) {
   const Expr x = s.input(0);
   const bool invert = s.attr(0).i != 0;

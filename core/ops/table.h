@@ -40,7 +40,7 @@ const Op& BuiltIn() {
   return *op;
 }
 
-// Of a call, a node or a view's origin.
+// Whether a call, a node or a view's origin is of the named op.
 template <OpName Name>
 bool Is(const auto& use) {
   return use.op == &BuiltIn<Name>();

@@ -120,7 +120,8 @@ WindowReader::WindowReader(const Scope& s, const Windows& windows)
     taps_ =
         s.Run<"expand_dims">({GridOffsets(s, windows.size, dilations)}, {1});
   }
-  // A part is twice as large as the input, or else small.
+  // Each part reads about twice as many elements as the input has, or a small
+  // fixed number if that is more.
   constexpr int64_t kSmallPart = int64_t{1} << 18;
   const int64_t room = std::max(
       plane_, kSmallPart / std::max<int64_t>(CountOf(input.first(2)), 1));

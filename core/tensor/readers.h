@@ -15,8 +15,8 @@ namespace tensorplug {
 class Reader {
  public:
   virtual ~Reader() = default;
-  // Called at least once before they next change, on any thread. A write that
-  // is `traced` changes no memory.
+  // Called at least once before those elements next change, on any thread. A
+  // write that is `traced` changes no memory.
   virtual Status BeforeWrite(const Context& context, bool traced) = 0;
 };
 

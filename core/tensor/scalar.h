@@ -20,8 +20,8 @@ struct Element {
   alignas(16) char bytes[16];
 };
 
-// The scalar as an element of `dtype` or, where C++ has no such type, of one
-// that the CPU device converts to it.
+// The scalar as an element of `dtype`. If C++ has no such type, the element has
+// another dtype, which the CPU device can cast to `dtype`.
 StatusOr<Element> ConvertScalar(const TpTensor& scalar, DLDataType dtype);
 
 }  // namespace tensorplug

@@ -16,7 +16,7 @@ T& MakeOnce(std::atomic<T*>& place) {
   return *made.release();
 }
 
-// Gives `place` a number that nothing else has had, unless it has one.
+// Gives the number in `place`. If that is 0, it first stores a unique one.
 uint64_t NumberOnce(std::atomic<uint64_t>& place) {
   static std::atomic<uint64_t> next = 1;
   uint64_t known = place.load(std::memory_order_relaxed);

@@ -86,8 +86,8 @@ class Tensor : public TpTensor, private DeferredTask {
   // For a slot that shares the memory of `original`, a tensor of another
   // device. The slot's payload keeps `original` alive.
   void SetOriginal(Tensor& original) { original_ = &original; }
-  // The same elements as a view of that original, or this tensor if it has
-  // none.
+  // If this tensor shares the memory of another device's tensor, gives the same
+  // elements as a view of that tensor. Otherwise gives this tensor.
   TensorRef Original();
 
   // Names the tensor's value to recorders. Never 0, and never reused.
@@ -97,33 +97,35 @@ class Tensor : public TpTensor, private DeferredTask {
     id_ = other.id();
     attachment_ = other.attachment_;
   }
-  // The same for a new root, which also takes over the count of writes.
+  // As TakeIdOf, for a new root. It also takes over the count of writes.
   void TakePlaceOf(const Tensor& other) {
     TakeIdOf(other);
     version_ = other.version();
   }
-  // What recorders keep for as long as some tensor has this one's id.
+  // Data that recorders keep alive for as long as any tensor has this id.
   std::shared_ptr<void>& attachment() { return attachment_; }
-  // Of a view that was made under a recorder, or that has no strides because a
-  // dimension is unknown. Otherwise null.
+  // How to make this view again. It is null unless the view was made under a
+  // recorder, or has no strides because a dimension is unknown.
   ViewOrigin* origin() const { return origin_; }
   void SetOrigin(std::unique_ptr<ViewOrigin> origin);
 
   // The tensor that owns this one's payload or, if it is indirect, that its
   // strides refer to.
   Tensor& owner() { return owner_ != nullptr ? *owner_ : *this; }
-  // The same, but across devices that share the memory.
+  // As owner(), but it also follows memory that is shared with another device,
+  // to the tensor that had the memory first.
   Tensor& storage();
 
-  // A write to that memory lies between these two calls. The first tells the
-  // readers that were added since the last write.
+  // Every write to the storage calls BeforeWrite first and CountWrite
+  // afterwards. BeforeWrite tells the readers that were added since the last
+  // write.
   Status BeforeWrite(const Context& context, bool traced = false) {
     Readers* readers = storage().readers_.load(std::memory_order_acquire);
     return readers != nullptr ? readers->Notify(context, traced) : OkStatus();
   }
   void CountWrite();
   void AddReader(const std::shared_ptr<Reader>& reader);
-  // The number of those writes.
+  // How many writes to the storage have been counted.
   uint32_t version() const { return From(this)->storage().version_; }
 
   // Whether another library may write to the memory, unseen by the calls above.
@@ -142,7 +144,7 @@ class Tensor : public TpTensor, private DeferredTask {
     if (indirect() && home().composite()) AddVaries(storage().varies);
   }
 
-  // Threads may share the tensor, so it is not stored to without need.
+  // Threads may share the tensor, so `varies` is written only if it changes.
   void AddVaries(uint32_t levels) {
     if ((levels & ~varies) != 0) varies |= levels;
   }
@@ -155,7 +157,8 @@ class Tensor : public TpTensor, private DeferredTask {
 
  private:
   // Counts the payloads that may lie in one block of a device's memory. The
-  // device keeps that block alive, so none of their tensors holds another.
+  // device keeps that block alive, so their tensors need no references to each
+  // other.
   struct Overlap {
     std::atomic<int64_t> payloads = 1;
     bool foreign = false;
@@ -169,7 +172,9 @@ class Tensor : public TpTensor, private DeferredTask {
   void Destroy();
   void Free();
 
-  bool holds_device_ = false;  // A view leaves that to its owner.
+  // Whether it has a reference to its device. A view has none: it holds its
+  // owner, which keeps the device open.
+  bool holds_device_ = false;
   bool foreign_ = false;
   std::atomic<bool> constant_ = false;
   std::atomic<int32_t> refs_ = 1;

@@ -7,13 +7,14 @@
 
 namespace tensorplug {
 
-// Whoever keeps a type also keeps its device open.
+// A tensor's type. It holds no reference to its device, so whoever keeps a type
+// must keep that device open.
 struct Type {
   static Type Of(const TpTensor& tensor);
   // Checks what a caller gave.
   static StatusOr<Type> From(const TpType& type);
   bool Matches(const TpTensor& x) const {
-    // Giving a comparison spares a call of memcmp.
+    // With an explicit comparison, this is a loop and not a slower memcmp.
     return x.device == device && x.dtype == dtype && x.varies == varies &&
            std::ranges::equal(shape, ShapeOf(x), std::equal_to());
   }

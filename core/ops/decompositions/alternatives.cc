@@ -12,7 +12,8 @@ Expr Inverted(const Scope& s, const Expr& x) {
   return s.Run<"bitwise_invert">({x});
 }
 
-// The op that does for the reversed order what the call's does.
+// Reverses the order of the values, applies the opposite op, and reverses the
+// result: minimum(a, b) is -maximum(-a, -b).
 template <OpName Opposite>
 Expr Mirrored(const Scope& s) {
   std::vector<Expr> inputs;

@@ -32,7 +32,8 @@ Expr Signbit(const Scope& s) {
   return s.Run<"bitcast">({s.Cast(s.input(0), kFloat32)}, {kInt32}) < 0;
 }
 
-// Only by its bits is a NaN sure to get its sign.
+// It works on the bits where it can, since only that is sure to set the sign of
+// a NaN.
 Expr Copysign(const Scope& s, const Expr& x, const Expr& y) {
   const DLDataType dtype = IsDouble(s) ? kFloat64 : kFloat32;
   const DLDataType word = SignedLike(dtype);

@@ -11,8 +11,8 @@
 namespace tensorplug::decompositions {
 namespace {
 
-// No primitive can refuse a negative exponent, so the CPU is given the least
-// one. This waits for the device.
+// Refuses a negative exponent. No primitive can do that, so the CPU's `pow` is
+// run on the least exponent, and raises the error. This waits for the device.
 Status CheckExponents(const Scope& s) {
   if (s.call.dtype().code == kDLUInt || Contains(s.call.shape(), 0)) {
     return OkStatus();

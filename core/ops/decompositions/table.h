@@ -20,10 +20,11 @@ struct Decomposition {
   bool is_alternative = false;
 };
 
-// Whether the call asks for what one of the context's detours is to avoid.
+// Whether the call is for the same op and dtypes as an alternative that is
+// being expanded in this context, and so would lead in a circle.
 bool LeadsBack(const Context& context, const Call& call);
 
-// All that may suit a bound call, with that of its row first.
+// The decompositions that may suit a bound call. That of its row comes first.
 absl::InlinedVector<Decomposition, 4> DecompositionsOf(const Context& context,
                                                        const Call& call);
 

@@ -104,9 +104,11 @@ Expr Update(const Scope& s) {
   return Replaced(s, s.input(0), value, stripes, 0);
 }
 
-// For each of `length` places, 1 + the last turn at which `places` names it, or
-// 0 if it never does. Sums cannot tell a maximum at once, so the turns are
-// weeded out bit by bit: one stays unless a rival has a bit that it lacks.
+// For each of `length` places, 1 + the last position in `places` that names it,
+// or 0 if none does. That 1-based position is called a turn. Only scatter_add
+// is at hand, which cannot find a maximum. So turns are eliminated from the
+// highest bit down: a turn is dropped if a rival for its place has a bit that
+// it lacks.
 Expr LastTurns(const Scope& s, const Expr& places, int64_t count,
                int64_t length) {
   const Expr zeros = s.Run<"zeros">({}, {length, places.dtype()});

@@ -17,7 +17,7 @@ thread_local Scope* current = nullptr;
 // What a signal's handler raised during the thread's call.
 thread_local std::exception_ptr interruption;
 
-// Only that one runs Python's signal handlers.
+// Only the main thread runs Python's signal handlers.
 bool IsMainThread() { return gettid() == getpid(); }
 
 bool IsInterrupted() {

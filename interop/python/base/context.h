@@ -12,14 +12,15 @@ namespace tp::python {
 
 TpContext* Context();
 
-// The thread's calls are recorded from the first of these to the second, in any
-// order with other recorders. The second is false if it was not open here.
+// `recorder` records the thread's calls from OpenRecorder until CloseRecorder.
+// Recorders may close in any order. CloseRecorder returns false if the recorder
+// was not open on this thread.
 void OpenRecorder(TpRecorder* recorder);
 bool CloseRecorder(TpRecorder* recorder);
 bool IsRecording();
 
-// Is the thread's context while it lives. A callback needs its own, because the
-// context that it is given descends from the thread's.
+// While a Scope lives, it supplies the thread's context. A callback needs its
+// own, because the context that it is given descends from the thread's.
 class Scope {
  public:
   explicit Scope(const TpContext* base);

@@ -7,8 +7,8 @@
 
 namespace tp::python {
 
-// Whether its work is done on return, takes a time in step with its size and
-// never waits for the GIL.
+// Whether the device finishes its work before it returns, takes a time in
+// proportion to the size of the work, and never waits for the GIL.
 inline bool IsHostDevice(const TpDevice* device) {
   return device != nullptr && (device->flags & TP_DEVICE_HOST) != 0;
 }

@@ -34,8 +34,9 @@ void QueueWarning(void* /*state*/, const char* text) noexcept {
   }
 }
 
-// A message starts with the op, or with where it ran and a colon, or names the
-// op whose derivative failed.
+// Whether the error comes from an op of linalg. A message starts with its op,
+// or has the op after a place and a colon, or names the op whose derivative
+// failed.
 bool IsOfLinalg(std::string_view message) {
   return message.starts_with("linalg.") ||
          message.find(": linalg.") != std::string_view::npos ||
@@ -74,8 +75,8 @@ void Set(PyObject* type, const char* message) {
   PyErr_Format(type, "%s", message);
 }
 
-// If a device that is written in Python raised an exception that led to the one
-// that is set, makes that its cause.
+// The Python exception that is set may stem from one that a device written in
+// Python raised. If so, this makes the device's exception its __cause__.
 void AddCause() {
   const nb::object causes = [] {
     const nb::error_scope pending;

@@ -86,8 +86,9 @@ auto OnDevice(const TpDevice* device, Body&& body) {
   }
 }
 
-// As Slot, for a call on `device`. It does not suit a slot that other libraries
-// try just to learn what an object is, such as __len__ or __index__.
+// As Slot, but `device` is told of a failure. Do not use it for a slot that
+// other libraries try just to learn what an object is, such as __len__ or
+// __index__.
 template <typename Body>
 auto Slot(const TpDevice* device, Body&& body) {
   return Slot([&] { return OnDevice(device, body); });

@@ -13,9 +13,10 @@
 
 namespace tp::python {
 
-// Grows by one for each brief call, and by kLongWork for any other. How much it
-// grows during a trace tells whether the program will be brief too. Guarded by
-// the GIL.
+// A brief call is one that is too short to be worth releasing the GIL for. This
+// count grows by one for each brief call, and by kLongWork for any other. How
+// much it grows during a trace tells whether the program will be brief too.
+// Guarded by the GIL.
 inline uint64_t work_done = 0;
 inline constexpr uint64_t kLongWork = 16;
 

@@ -14,9 +14,9 @@ namespace tp::python {
 
 inline size_t num_open_tapes = 0;
 
-// For a tape that records the calling thread, and lives as long as `owner`. It
-// has `private_sources` if another thread can get what it watches only from the
-// code that it records.
+// Registers a tape that records the calling thread, and that lives as long as
+// `owner`. `private_sources` says that another thread can get the tensors that
+// it watches only from the code that it records.
 void AddOpenTape(TpRecorder* tape, nb::handle owner, bool private_sources);
 void RemoveOpenTape(const TpRecorder* tape);
 

@@ -49,8 +49,8 @@ class Parameters {
     PyObject* interned;  // Never freed.
   };
 
-  // How a call names its arguments, which is the same each time that a line
-  // runs.
+  // Where each parameter's value is among a call's arguments. A line of Python
+  // has the same form each time that it runs, so the last form is cached.
   struct Form {
     size_t count = SIZE_MAX;
     PyObject* keywords = nullptr;  // Owned, so that its address stays its own.
@@ -58,7 +58,7 @@ class Parameters {
   };
 
   void Add(Parameter parameter);
-  // Checks a form, and makes it the last.
+  // Checks a call's form, and caches it in `last_`.
   void Learn(size_t count, PyObject* keywords) const;
   size_t Find(PyObject* keyword) const;
   [[noreturn, gnu::cold]] void Refuse(const char* before, const char* name,

@@ -30,7 +30,8 @@ inline const TpTensor* Peek(nb::handle value) {
 
 // `caller` starts the message if `value` is no Tensor.
 Tensor ToTensor(nb::handle value, const char* caller);
-// An object's tensor has views and can be written to, whatever its device.
+// Replaces `tensor` with one that has views and can be written to, whatever its
+// device. Every Tensor object holds such a tensor.
 void MakeMutable(Tensor& tensor);
 nb::object Wrap(Tensor tensor);
 // Makes a Tensor object hold the result of a write to it.

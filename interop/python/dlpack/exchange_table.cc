@@ -12,8 +12,9 @@
 namespace tp::python {
 namespace {
 
-// A consumer asks for it by DLDevice, and kDLExtDev could be any plugin's, so
-// those hand their work over to the default stream.
+// The stream that a consumer will work in. It asks for the stream by DLDevice,
+// and kDLExtDev could be any plugin's, so such a device hands its work over to
+// the default stream.
 intptr_t WorkStreamOf(const TpDevice& device) {
   return device.dl_device.device_type == kDLExtDev ? 0 : device.stream;
 }

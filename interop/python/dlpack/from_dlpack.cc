@@ -141,7 +141,8 @@ DLManagedTensorVersioned* AskNumpy(FastMethod method, PyObject* source) {
   }
   // Nothing else sees the capsule, so this serves as well as renaming it.
   PyCapsule_SetDestructor(capsule.ptr(), nullptr);
-  // NumPy repeats where an array came from, though it reads it on the host.
+  // NumPy reports the device that an array was imported from, though it reads
+  // the memory on the host.
   if (managed->version.major == DLPACK_MAJOR_VERSION &&
       managed->dl_tensor.device.device_type == kDLCUDAManaged) {
     managed->dl_tensor.device = {kDLCPU, 0};
@@ -149,9 +150,10 @@ DLManagedTensorVersioned* AskNumpy(FastMethod method, PyObject* source) {
   return managed;
 }
 
-// What a write does to memory that comes in the legacy struct. A type with an
-// in-place `+=` has arrays that may change. For one without, such as JAX's, the
-// tensor gets memory of its own, as `+=` would give it there.
+// The flag for memory that comes in the legacy struct, which cannot say whether
+// it is writable. If the producer's type has an in-place `+=`, its arrays may
+// change, so writes go to the shared memory. Otherwise, as with JAX, a write
+// gives the tensor memory of its own, as `+=` does in that library.
 uint32_t LegacyFlag(PyObject* source, TpCopy copy) {
   const PyNumberMethods* number = Py_TYPE(source)->tp_as_number;
   if (number != nullptr && number->nb_inplace_add != nullptr) return 0;

@@ -47,8 +47,9 @@ nb::object AskMethod(PyObject* source, const Request& request) {
   }
 }
 
-// The kind has DLPack's name for its memory. In an MPI job, its ordinals start
-// at a later GPU than the driver's first.
+// Opens the `cuda` device for a GPU, as DLPack numbers it. In an MPI job the
+// kind's ordinals start at a later GPU than the driver's first, so each is
+// tried.
 void OpenCuda(int gpu) {
   for (int ordinal = 0; ordinal <= gpu; ++ordinal) {
     const TpDevice* device = ToDevice(nb::str("cuda:{}").format(ordinal));
@@ -75,7 +76,8 @@ Device OwnerOf(DLDevice where, bool may_open) {
   return owner;
 }
 
-// Says how memory on the producer's device is to reach us.
+// Sets the `stream` or the `dl_device` of the request, by where the producer's
+// memory is.
 void AddressDevice(PyObject* source, const TpDevice* device, TpCopy copy,
                    Request& request) {
   static PyObject* const kMethod = Intern("__dlpack_device__");

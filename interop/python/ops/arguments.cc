@@ -32,8 +32,8 @@ nb::object Snapshot(PyObject* sequence) {
   return Own(PySequence_Tuple(sequence));
 }
 
-// The tensor whose device the other inputs follow. A 0-d tensor on the CPU is a
-// follower itself, unless there is no other.
+// The tensor to whose device the other inputs are converted. A 0-d tensor on
+// the CPU is chosen only if there is no other.
 PyObject* FindPeer(std::span<PyObject* const> values) {
   PyObject* peer = nullptr;
   for (PyObject* value : values) {

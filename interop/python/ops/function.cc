@@ -44,8 +44,8 @@ PyObject* WiderOf(PyObject* self) {
   return reinterpret_cast<OpObject*>(self)->wider;
 }
 
-// For arguments that were refused: the device that they name, or else that of
-// their first tensor, or else the default one.
+// The device that a call with refused arguments was meant for: the one that it
+// names, or else that of its first tensor, or else the default one.
 const TpDevice* IntendedDevice(PyObject* const* args, size_t count,
                                PyObject* keywords) {
   const size_t named = keywords != nullptr ? PyTuple_GET_SIZE(keywords) : 0;

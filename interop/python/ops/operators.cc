@@ -98,7 +98,8 @@ bool MayOverwrite(const TpOp& op, const TpTensor& x, const TpTensor& other) {
                     [](int64_t a, int64_t b) { return a == b || a == 1; });
 }
 
-// Offers the op the memory of `self`, which it gets if nothing else sees that.
+// Applies the op, and donates the memory of `self` to it. The op overwrites
+// that only if nothing else holds it.
 Tensor ApplyOver(const Runner& run, PyObject* self, PyObject* operand) {
   const Tensor other =
       TryOperand(operand, Tensor(Peek(self)).get(), run.op().name);

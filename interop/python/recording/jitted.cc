@@ -151,8 +151,9 @@ nb::object RunBodyOf(const Function& function, PyObject* self,
   return result;
 }
 
-// Gives the entry for a call, or none if the function itself must run. It then
-// leaves in `traced` any function whose variables that writes.
+// Gives the entry for a call, or null if the Python function itself must run.
+// In that case `traced` is set to the call's traced function, if there is one,
+// for RunBodyOf.
 [[gnu::noinline]] nb::object Find(PyObject* self, Cache& cache,
                                   Signature& signature,
                                   std::span<PyObject* const> args,

@@ -24,7 +24,7 @@ class Signature {
 
   TpInts key() const { return {key_.data(), key_.size()}; }
   bool HasKey(std::span<const int64_t> key) const {
-    // Giving a comparison spares a call of memcmp.
+    // With an explicit comparison, this is a loop and not a slower memcmp.
     return std::ranges::equal(key_, key, std::equal_to());
   }
   // Borrowed until Python code next runs. Other libraries' arrays are
@@ -33,10 +33,11 @@ class Signature {
   nb::list tensor_objects() const { return ListOf(objects_); }
   nb::list statics() const { return ListOf(statics_); }
 
-  // Whether `others`, which came from an equal key, are equal to the statics.
-  // Some are a tensorplug._snapshots.Snapshot, which then decides. One more
-  // may follow, which must be true. If they do not match, the key changes, so
-  // that both can be in the cache.
+  // Whether the statics equal `others`, the statics of a cached entry with the
+  // same key. An item of `others` may be a tensorplug._snapshots.Snapshot,
+  // which then does the comparing. `others` may end with one extra item, a
+  // tensorplug._imports.ImportedArrays, which must be true. On a mismatch this
+  // changes the key, so that both entries can be in the cache.
   bool MatchStatics(nb::handle others);
 
  private:

@@ -27,8 +27,8 @@ nb::object OrNone(Tensor tensor) {
 
 class Tape {
  public:
-  // One that watches no variables is grad's or jvp's, which watch views of
-  // their own.
+  // A tape that watches no variables belongs to grad or jvp. Those watch views
+  // that they made themselves, so its sources are private.
   Tape(bool persistent, bool variables, bool forward)
       : private_sources_(!variables) {
     Check(api->tape_new((persistent ? TP_TAPE_PERSISTENT : 0) |
@@ -152,7 +152,8 @@ nb::list WithDerivative(nb::object backward, const nb::list& given,
   const std::vector<Tensor> inputs = ToTensors(given, "with_derivative");
   const std::vector<Tensor> outputs = ToTensors(made, "with_derivative");
   std::vector<Tensor> results(outputs.size());
-  // A tape may outlive the program, so this cannot be a bare loan.
+  // The program keeps `backward` alive. A tape may outlive the program, so the
+  // callback holds a weak proxy rather than a borrowed pointer.
   if (KeepInProgram(backward)) {
     backward = Own(PyWeakref_NewProxy(backward.ptr(), nullptr));
   }

@@ -51,7 +51,7 @@ nb::object Read(const VariableObject& self) {
 template <bool kAdd>
 void Assign(const VariableObject& self, nb::handle value) {
   TpVariable* cell = self.cell.get();
-  // All that an operand's conversion asks of its peer.
+  // ToOperand reads only these two fields of its peer.
   const TpTensor peer = {.device = cell->device, .dtype = cell->dtype};
   const Tensor operand = OnDevice(cell->device, [&] {
     return ToOperand(value, &peer, kAdd ? "assign_add" : "assign");

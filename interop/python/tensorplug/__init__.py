@@ -67,7 +67,10 @@ def __getattr__(name: str) -> object:
 
 
 def _import_the_rest() -> None:
-    """The child of a fork would wait for ever for a module that another thread was importing."""
+    """Imports the lazy modules before a fork, if there are other threads.
+
+    The child would wait for ever for a module that another thread was importing.
+    """
     if _thread._count():
         for module in (_MODULES.keys() - {"_plugin"}) | {"_frames", "_indexing"}:
             __import__(f"tensorplug.{module}")

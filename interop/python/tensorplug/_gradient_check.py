@@ -24,7 +24,7 @@ _STEP = 2.0**-20
 _FLOOR = 1e-3
 # The most that is put down to the error of a difference quotient. More is a kink or a jump.
 _MOST_NOISE = 1e-7
-# What terms as large as any entry may leave where they cancel.
+# The rounding error that is allowed where terms cancel, relative to the largest entry.
 _ROUNDING = 1e-15
 
 _FLOAT64, _COMPLEX128 = _core.dtypes["float64"], _core.dtypes["complex128"]

@@ -143,7 +143,8 @@ def with_derivative(
                 pulled = (pulled,)
             leaves = _leaves_or_none(positional, pulled)
             found = [leaves[i] if i < len(leaves) else None for i in given.places]
-            # The outputs depend only on what the function reached by other ways.
+            # The function ran on inputs whose gradients were stopped. So passing the cotangents on
+            # to its outputs reaches only what it got by other ways, such as a closure.
             return [*found, *cotangents]
 
         return made.fill(_core.with_derivative(pull_back, inputs + outputs, outputs))

@@ -51,7 +51,7 @@ class ImportedArrays:
 
 
 def note(array: Any) -> None:
-    """Is told of each array that is copied into a program."""
+    """Notes an array that is being copied into a program. from_dlpack calls this."""
     arrays, numpy = getattr(_tracing, "arrays", None), sys.modules.get("numpy")
     if arrays is None or numpy is None:
         return

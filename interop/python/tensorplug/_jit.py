@@ -55,8 +55,9 @@ class _Programs(dict[int, "_core.Entry"]):
 
     def __init__(self) -> None:
         self.cache = _core.Cache(MAX_PROGRAMS)
-        # By argument, and place in that: the id of the object there or 0 for a float, and the
-        # values that it was traced with. None once there has been a warning.
+        # For the warning about retracing. The key is an argument and the index of a leaf in it. The
+        # value is the leaf's id, or 0 for a float, and the values that it was traced with. The
+        # whole dict is None once there has been a warning.
         self.values_seen: dict[tuple[int | str, int], tuple[int, list[object]]] | None = {}
 
     def __reduce__(self) -> tuple[type, tuple[()]]:

@@ -183,7 +183,7 @@ def reshape(self: Tensor, /, *shape: Axes, copy: bool | None = None) -> Tensor:
 @_method
 def round(self: Tensor, /, decimals: int = 0) -> Tensor:
     """Rounds to so many decimal places. Ties go to the even digit."""
-    decimals = range(decimals).stop
+    decimals = range(decimals).stop  # As operator.index, which would cost an import.
     if "int" in self.dtype.name and decimals < 0:
         step: int = 10 ** min(-decimals, 20)
         if step > _package.iinfo(self).max:

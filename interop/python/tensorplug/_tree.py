@@ -104,7 +104,7 @@ class Template:
 def take_out(
     kinds: type | tuple[type, ...], leaves: list[Any], structure: Structure
 ) -> tuple[list[Any], Template]:
-    """Parts what `flatten` gave into the leaves of `kinds` and all else."""
+    """Splits the result of `flatten` into the leaves of `kinds` and a template of the rest."""
     taken, places, rest = [], [], leaves.copy()
     for place, leaf in enumerate(leaves):
         if isinstance(leaf, kinds):
