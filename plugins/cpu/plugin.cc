@@ -26,7 +26,7 @@
 #include <vector>
 
 #include "plugins/cpu/compile/executable.h"
-#include "plugins/cpu/compile/graph.h"
+#include "plugins/cpu/compile/lowering.h"
 #include "plugins/cpu/device/allocator.h"
 #include "plugins/cpu/device/view.h"
 #include "plugins/cpu/kernels/copy.h"

@@ -8,6 +8,7 @@
 
 #include "plugins/cpu/compile/addends.h"
 #include "plugins/cpu/compile/duplicates.h"
+#include "plugins/cpu/compile/lowering.h"
 #include "plugins/cpu/compile/text.h"
 #include "plugins/cpu/compile/writes.h"
 #include "plugins/cpu/kernels/copy.h"
@@ -107,7 +108,7 @@ void Executable::Run(const Launch& launch, const TpContext* context,
   auto* frame = reinterpret_cast<std::byte**>(arena.data() + plan_.arena_bytes);
   frame[kArenaBase] = arena.data();
   frame[kLiteralBase] = reinterpret_cast<std::byte*>(
-      const_cast<Literal*>(plan_.graph.literals.data()));
+      const_cast<Scalar*>(plan_.graph.literals.data()));
   for (size_t i = 0; i < call.num_inputs; ++i) {
     frame[kArgumentBase + i] = DataOf(*call.inputs[i]);
   }

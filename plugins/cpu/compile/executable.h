@@ -17,7 +17,7 @@ namespace tp::cpu {
 // A compiled program. The constructor takes it through these stages, in time
 // that is linear in its length:
 //
-//   Lower           ops become nodes that fill buffers       graph.h
+//   Lower           ops become nodes that fill buffers       lowering.h
 //                   or that write to them in place           in_place.h
 //   MergeDuplicates equal inputs of products become one      duplicates.h
 //   AbsorbAddends   a product takes over the adds after it   addends.h

@@ -4,7 +4,6 @@
 #ifndef TENSORPLUG_PLUGINS_CPU_COMPILE_GRAPH_H_
 #define TENSORPLUG_PLUGINS_CPU_COMPILE_GRAPH_H_
 
-#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -22,8 +21,6 @@ namespace tp::cpu {
 inline constexpr size_t kMaxMapInputs = 3;
 // The longest row that a fused loop folds. It holds whole rows in its tiles.
 inline constexpr int64_t kMaxRow = 16384;
-
-struct alignas(16) Literal : std::array<std::byte, 16> {};
 
 // The memory of one value, which is written once. It is dense, except that a
 // constant keeps its own strides. A write in place makes a new buffer, which is
@@ -92,18 +89,13 @@ struct Graph {
 
   const TpProgram& program;
   std::vector<Buffer> buffers;  // The arguments come first.
-  std::vector<Literal> literals;
+  std::vector<Scalar> literals;
   std::vector<Node> nodes;  // Each comes after those that it reads.
 };
 
 inline bool Reshapes(const TpOp& op) {
   return (op.traits & TP_TRAIT_RESHAPES) != 0;
 }
-
-// Whether Lower takes this op.
-bool CanLower(const Loops& loops, const TpCall& call);
-
-Graph Lower(const Loops& loops, const TpProgram& program);
 
 }  // namespace tp::cpu
 

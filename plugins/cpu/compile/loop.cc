@@ -102,8 +102,7 @@ class Loop::Builder {
     }
     prefer(16);  // Whole vectors.
     loop_.tile_rows_ = std::max<int64_t>(most / unit * unit, 1);
-    loop_.slot_bytes_ =
-        DivideUp(loop_.tile_rows_ * row_bytes, kAlignment) * kAlignment;
+    loop_.slot_bytes_ = RoundUp(loop_.tile_rows_ * row_bytes, kAlignment);
     const int64_t cost = DivideUp(std::ssize(code_), 6) * loop_.tile_length();
     loop_.grain_ = GrainFor(cost) * loop_.tile_rows_;
   }

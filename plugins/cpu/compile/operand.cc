@@ -1,15 +1,8 @@
 #include "plugins/cpu/compile/operand.h"
 
 #include <algorithm>
-#include <functional>
-#include <numeric>
 
 namespace tp::cpu {
-
-int64_t CountOf(Ints shape) {
-  return std::accumulate(shape.begin(), shape.end(), int64_t{1},
-                         std::multiplies());
-}
 
 Operand Operand::Dense(int32_t buffer, DLDataType dtype, Ints shape) {
   Operand dense = {buffer, dtype, 0, {shape.begin(), shape.end()}};

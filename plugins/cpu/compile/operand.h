@@ -16,8 +16,6 @@ namespace tp::cpu {
 // Stands for no buffer, node or step.
 inline constexpr int32_t kNone = -1;
 
-int64_t CountOf(Ints shape);
-
 // Some of a buffer's elements, arranged as a tensor.
 struct Operand {
   // All of a buffer, in row-major order.

@@ -48,8 +48,7 @@ class ArenaRanges {
   static constexpr int64_t kTooLarge = int64_t{1} << 61;
 
   static int64_t Padded(int64_t bytes) {
-    constexpr int64_t kUnit = Allocator::kAlignment;
-    return DivideUp(std::min(bytes, kTooLarge), kUnit) * kUnit;
+    return RoundUp(std::min(bytes, kTooLarge), Allocator::kAlignment);
   }
 
   // Removes any free range that ends at `end`, and returns its start.
@@ -180,7 +179,7 @@ Place HomeOf(const Graph& graph, const Buffer& buffer) {
   const auto arguments = static_cast<int32_t>(graph.program.num_args);
   switch (buffer.home) {
     case Buffer::kLiteral:
-      return {kLiteralBase, buffer.index * int64_t{sizeof(Literal)}};
+      return {kLiteralBase, buffer.index * int64_t{sizeof(Scalar)}};
     case Buffer::kArgument:
       return {kArgumentBase + buffer.index};
     case Buffer::kResult:

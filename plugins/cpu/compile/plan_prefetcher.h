@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "plugins/cpu/compile/plan.h"
-#include "plugins/cpu/simd/vector/prefetch.h"
+#include "plugins/cpu/simd/prefetch.h"
 
 namespace tp::cpu {
 

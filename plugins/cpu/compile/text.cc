@@ -28,7 +28,7 @@ std::string TypeOf(const Operand& x) {
 
 // The number, if its dtype is one of T, and otherwise only its dtype.
 template <typename T, typename... Others>
-std::string Number(const Literal& literal, DLDataType dtype) {
+std::string Number(const Scalar& literal, DLDataType dtype) {
   if (dtype == kDtypeOf<T>) {
     T value;
     std::memcpy(&value, literal.data(), sizeof value);

@@ -4,7 +4,6 @@
 #include <array>
 #include <cstring>
 #include <span>
-#include <string>
 
 #include "plugins/cpu/kernels/copy.h"
 
@@ -36,10 +35,7 @@ class BoundWrite {
       int64_t index = 0;
       std::memcpy(&index, indices.Address(turn), sizeof index);
       if (index < -length || index >= length) {
-        throw Error(TP_OUT_OF_RANGE,
-                    "index " + std::to_string(index) +
-                        " is out of range for axis " + std::to_string(axis()) +
-                        " of length " + std::to_string(length));
+        RefuseIndex(index, axis(), length);
       }
       pick = {index < 0 ? index + length : index, turn++};
     }

@@ -22,22 +22,18 @@ struct alignas(64) Tile : std::array<std::byte, kTileBytes> {};
 struct alignas(16) Scalar : std::array<std::byte, 16> {};
 
 constexpr int64_t DivideUp(int64_t a, int64_t b) { return (a + b - 1) / b; }
+constexpr int64_t RoundUp(int64_t a, int64_t b) { return DivideUp(a, b) * b; }
+
+// The number of elements in a shape.
+inline int64_t CountOf(Ints shape) {
+  int64_t count = 1;
+  for (const int64_t length : shape) count *= length;
+  return count;
+}
 
 // Whether loops can read elements of `size` bytes at `data`.
 inline bool IsAligned(const void* data, int64_t size) {
   return (reinterpret_cast<uintptr_t>(data) & (size - 1)) == 0;
-}
-
-// Whether a tensor's elements lie side by side in row-major order.
-inline bool IsDense(const TpTensor& tensor) {
-  int64_t expected = 1;
-  for (int axis = tensor.rank - 1; axis >= 0; --axis) {
-    if (tensor.shape[axis] != 1 && tensor.strides[axis] != expected) {
-      return false;
-    }
-    expected *= tensor.shape[axis];
-  }
-  return true;
 }
 
 // Copies `count` elements of `size` bytes, at any alignment, between places

@@ -54,8 +54,6 @@ struct Epilogue {
   std::function<void(const Target& block)> rest;  // May be null.
 };
 
-constexpr int64_t RoundUp(int64_t a, int64_t b) { return DivideUp(a, b) * b; }
-
 // The length of the fewest equal parts of `total` that are at most `limit`.
 constexpr int64_t EvenPart(int64_t total, int64_t limit) {
   return total <= limit ? total : DivideUp(total, DivideUp(total, limit));

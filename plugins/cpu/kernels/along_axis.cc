@@ -47,11 +47,7 @@ class Places {
   Ints shape() const { return shape_; }
   int64_t count() const { return indices_.count(); }
   // How many indices lie within one index of the axes before the indexed one.
-  int64_t CountPerOuter() const {
-    int64_t count = 1;
-    for (const int64_t dim : shape().subspan(axis_)) count *= dim;
-    return count;
-  }
+  int64_t CountPerOuter() const { return CountOf(shape().subspan(axis_)); }
 
   // Calls prepare(first, count) for each run of [begin, end), and then what
   // that returns with (i, place) for index `first + i`.

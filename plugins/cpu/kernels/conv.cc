@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <numeric>
 #include <optional>
 #include <utility>
 
@@ -137,8 +136,7 @@ bool IsPointwise(Ints w, const ConvAttrs& attrs, Ints result) {
   };
   return attrs.groups == 1 && w[1] > 0 && all(w.subspan(2), 1) &&
          all(attrs.padding, 0) && all(attrs.input_dilation, 1) &&
-         std::reduce(result.begin() + 2, result.end(), int64_t{1},
-                     std::multiplies()) >= kMinPositions;
+         CountOf(result.subspan(2)) >= kMinPositions;
 }
 
 int64_t PackedFilterBytes(const Loops& loops, const TpTensor& w,

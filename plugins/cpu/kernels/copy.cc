@@ -130,15 +130,6 @@ void Empty(const Launch& launch, const TpCall& call) {
   launch.Allocate(*call.results[0]);
 }
 
-void CopyOp(const Launch& launch, const TpCall& call) {
-  TpTensor& result = *call.results[0];
-  if (Block* donated = DonatedBlock(call, 0)) {
-    result.payload = donated;
-  } else {
-    Copy(launch, View(*call.inputs[0]), launch.Allocate(result));
-  }
-}
-
 void Assign(const Launch& launch, const TpCall& call) {
   const TpTensor& value = *call.inputs[1];
   const Ints shape = ShapeOf(*call.inputs[0]);
@@ -209,12 +200,21 @@ void Copy(const Launch& launch, const View& from, const View& to) {
   });
 }
 
+void CopyInput(const Launch& launch, const TpCall& call) {
+  TpTensor& result = *call.results[0];
+  if (Block* donated = DonatedBlock(call, 0)) {
+    result.payload = donated;
+  } else {
+    Copy(launch, View(*call.inputs[0]), launch.Allocate(result));
+  }
+}
+
 Kernel FindCopy(const KernelQuery& query) {
   if (query.op == "empty") return Empty;
-  if (query.op == "copy" || query.op == "bitcast") return CopyOp;
+  if (query.op == "copy" || query.op == "bitcast") return CopyInput;
   if (query.op == "assign") return Assign;
   if (query.op == "concat") return Concat;
-  if (query.op == "astype" && query.operands == query.result) return CopyOp;
+  if (query.op == "astype" && query.operands == query.result) return CopyInput;
   return nullptr;
 }
 

@@ -21,6 +21,10 @@ inline void Copy(const Launch& launch, const View& from, std::byte* dense) {
   Copy(launch, from, View(dense, from.size(), from.count()));
 }
 
+// Gives a call's result the elements of input 0, by taking over that input's
+// memory if it was donated. So nothing after this may fail.
+void CopyInput(const Launch& launch, const TpCall& call);
+
 }  // namespace tp::cpu
 
 #endif  // TENSORPLUG_PLUGINS_CPU_KERNELS_COPY_H_

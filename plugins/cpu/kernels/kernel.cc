@@ -8,11 +8,12 @@ Kernel FindKernel(const KernelQuery& query) {
   if (query.op.starts_with("fft.")) return FindFft(query);
   if (query.op.starts_with("linalg.")) return FindLinalg(query);
   if (query.op.starts_with("random.")) return FindRandom(query);
+  // Elementwise ops come last: a cast to the same dtype is left to FindCopy.
   for (const auto find :
-       {FindAlongAxis, FindAttention, FindConv, FindCopy, FindIndexing,
-        FindLookup, FindMatmul, FindNn, FindPad, FindPool, FindRange,
-        FindReduction, FindScan, FindSearch, FindSorting, FindTriangular,
-        FindElementwise}) {
+       {FindAlongAxis, FindArgmax, FindAttention, FindConv, FindCopy,
+        FindIndexing, FindMatmul, FindNonzero, FindNorm, FindPad, FindPool,
+        FindRange, FindReduction, FindScan, FindSearchSorted, FindSorting,
+        FindTriangular, FindElementwise}) {
     if (Kernel kernel = find(query)) return kernel;
   }
   return nullptr;

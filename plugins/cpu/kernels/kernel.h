@@ -60,6 +60,7 @@ MapStages FindMapStages(const KernelQuery& query, const TpAttr* attrs);
 
 // One for each family of ops. They return null for what they do not have.
 Kernel FindAlongAxis(const KernelQuery& query);
+Kernel FindArgmax(const KernelQuery& query);
 Kernel FindAttention(const KernelQuery& query);
 Kernel FindConv(const KernelQuery& query);
 Kernel FindCopy(const KernelQuery& query);
@@ -67,16 +68,16 @@ Kernel FindElementwise(const KernelQuery& query);
 Kernel FindFft(const KernelQuery& query);
 Kernel FindIndexing(const KernelQuery& query);
 Kernel FindLinalg(const KernelQuery& query);
-Kernel FindLookup(const KernelQuery& query);
 Kernel FindMatmul(const KernelQuery& query);
-Kernel FindNn(const KernelQuery& query);
+Kernel FindNonzero(const KernelQuery& query);
+Kernel FindNorm(const KernelQuery& query);
 Kernel FindPad(const KernelQuery& query);
 Kernel FindPool(const KernelQuery& query);
 Kernel FindRandom(const KernelQuery& query);
 Kernel FindRange(const KernelQuery& query);
 Kernel FindReduction(const KernelQuery& query);
 Kernel FindScan(const KernelQuery& query);
-Kernel FindSearch(const KernelQuery& query);
+Kernel FindSearchSorted(const KernelQuery& query);
 Kernel FindSorting(const KernelQuery& query);
 Kernel FindTriangular(const KernelQuery& query);
 

@@ -315,12 +315,12 @@ inline constexpr auto kCast = []<typename From>(From x) -> To {
 // The numbers start + i * step, from i = first on. Integers wrap.
 template <typename T>
 struct EvenSteps {
-  // The body of a MapLoop whose one input is an EvenSteps. It counts in int32,
-  // since few instruction sets convert vectors of int64.
+  // A MapLoop whose one input is an EvenSteps. It counts in int32, since few
+  // instruction sets convert vectors of int64.
   [[gnu::always_inline]] static void Write(void* out, const void* const* in,
-                                           int32_t count) {
+                                           int64_t count) {
     const auto [start, step, first] = *static_cast<const EvenSteps*>(in[0]);
-    for (int32_t i = 0; i < count; ++i) {
+    for (int32_t i = 0; i < static_cast<int32_t>(count); ++i) {
       static_cast<T*>(out)[i] = start + (first + static_cast<T>(i)) * step;
     }
   }

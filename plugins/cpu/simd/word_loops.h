@@ -47,7 +47,7 @@ struct WordLoops {
 };
 
 // Adds those that this processor gains by. It must have AVX-512.
-void InstallWords(Loops& loops);
+void InstallWordGemm(Loops& loops);
 
 }  // namespace tp::cpu
 

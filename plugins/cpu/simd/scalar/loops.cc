@@ -39,16 +39,6 @@ void SetClips(Loops& loops, Types<T...>) {
   (loops.map.Set("clip", kDtypeOf<T>, Clip<T>), ...);
 }
 
-template <typename T>
-void Count(void* out, const void* const* in, int64_t count) {
-  EvenSteps<T>::Write(out, in, count);
-}
-
-template <typename... T>
-void SetCounts(Loops& loops, Types<T...>) {
-  (loops.map.Set("count", kDtypeOf<T>, Count<T>), ...);
-}
-
 template <bool kLargest, typename T>
 int64_t Search(void* best, const void* in, int64_t count) {
   T extreme = Element<T>(best, 0);
@@ -87,7 +77,6 @@ void SetArithmetic(Loops& loops) {
   SetMap<kRemainder>(loops, "remainder", kNumbers);
   SetMap<kPow>(loops, "pow", kNumbers);
   SetClips(loops, kNumbers);
-  SetCounts(loops, Types<uint32_t, uint64_t, double>());
   SetMap<kAbs>(loops, "abs", kNumbers);
   SetMap<kNegative>(loops, "negative", kNumbers);
   SetMap<kSign>(loops, "sign", kNumbers);
@@ -226,6 +215,9 @@ Loops ScalarLoops() {
   Loops loops;
   SetArithmetic(loops);
   SetLibm(loops);
+  loops.map.Set("count", kDtypeOf<uint32_t>, EvenSteps<uint32_t>::Write);
+  loops.map.Set("count", kDtypeOf<uint64_t>, EvenSteps<uint64_t>::Write);
+  loops.map.Set("count", kDtypeOf<double>, EvenSteps<double>::Write);
   loops.map.Set("nextafter", kFloat16, Map<kNextHalf<Float16>, uint16_t>);
   loops.map.Set("nextafter", kBfloat16, Map<kNextHalf<Bfloat16>, uint16_t>);
   SetCasts(loops, kReals);

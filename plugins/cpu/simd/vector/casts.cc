@@ -11,7 +11,7 @@
 #include "plugins/cpu/simd/arithmetic.h"
 #include "plugins/cpu/simd/loops.h"
 #include "plugins/cpu/simd/minifloat.h"
-#include "plugins/cpu/simd/vector/prefetch.h"
+#include "plugins/cpu/simd/prefetch.h"
 #include "plugins/cpu/simd/vector/targets.h"
 
 #undef HWY_TARGET_INCLUDE

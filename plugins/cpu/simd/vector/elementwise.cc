@@ -25,6 +25,8 @@ HWY_BEFORE_NAMESPACE();
 namespace tp::cpu::HWY_NAMESPACE {
 namespace {
 
+// The scalar loop has the same body. One template cannot serve both, since a
+// function is compiled for the instruction set of the place that defines it.
 template <typename T>
 void Clip(void* out, const void* const* in, int64_t count) {
   const auto* x = static_cast<const T*>(in[0]);
@@ -41,6 +43,7 @@ void SetClips(Loops& loops, Types<T...>) {
   (loops.map.Set("clip", kDtypeOf<T>, Clip<T>), ...);
 }
 
+// Inlining Write here compiles it for this instruction set.
 template <typename T>
 void Count(void* out, const void* const* in, int64_t count) {
   EvenSteps<T>::Write(out, in, count);

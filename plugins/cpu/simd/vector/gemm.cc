@@ -10,7 +10,7 @@
 
 #include "plugins/cpu/simd/gemm_loops.h"
 #include "plugins/cpu/simd/loops.h"
-#include "plugins/cpu/simd/vector/prefetch.h"
+#include "plugins/cpu/simd/prefetch.h"
 #include "plugins/cpu/simd/vector/targets.h"
 #include "plugins/cpu/simd/word_loops.h"
 
@@ -422,9 +422,7 @@ extern const GemmLoops kPairLoops = {.size = sizeof(int32_t),
                                      .add = Add<int32_t>,
                                      .packed = Packed<int32_t>};
 
-void InstallHalves(Loops& loops);  // In halves.cc.
-
-void InstallProducts(Loops& loops) {
+void InstallGemm(Loops& loops) {
   loops.gemm.Set("matmul", kDtypeOf<float>, &kGemmLoops<float>);
   loops.gemm.Set("matmul", kDtypeOf<double>, &kGemmLoops<double>);
   // Sums that wrap have the same bits whatever their sign.
@@ -432,9 +430,8 @@ void InstallProducts(Loops& loops) {
   loops.gemm.Set("matmul", kDtypeOf<uint32_t>, &kGemmLoops<uint32_t>);
   loops.gemm.Set("matmul", kDtypeOf<int64_t>, &kGemmLoops<uint64_t>);
   loops.gemm.Set("matmul", kDtypeOf<uint64_t>, &kGemmLoops<uint64_t>);
-  InstallHalves(loops);
 #if HWY_ARCH_X86_64 && HWY_TARGET <= HWY_AVX3
-  InstallWords(loops);
+  InstallWordGemm(loops);
 #endif
 }
 

@@ -16,7 +16,7 @@
 #include "hwy/highway.h"
 #include "plugins/cpu/simd/arithmetic.h"
 #include "plugins/cpu/simd/loops.h"
-#include "plugins/cpu/simd/vector/prefetch.h"
+#include "plugins/cpu/simd/prefetch.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace tp::cpu::HWY_NAMESPACE {

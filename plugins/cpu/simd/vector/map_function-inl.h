@@ -17,8 +17,8 @@
 
 #include "hwy/highway.h"
 #include "plugins/cpu/simd/loops.h"
+#include "plugins/cpu/simd/prefetch.h"
 #include "plugins/cpu/simd/vector/math-inl.h"
-#include "plugins/cpu/simd/vector/prefetch.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace tp::cpu::HWY_NAMESPACE {

@@ -405,7 +405,7 @@ constexpr WordLoops kWordLoops = {
 
 }  // namespace
 
-void InstallWords(Loops& loops) {
+void InstallWordGemm(Loops& loops) {
   if (!__builtin_cpu_supports("avx512vnni")) return;
   loops.words.Set("matmul", kDtypeOf<int8_t>, &kWordLoops<ByteWords<true>>);
   loops.words.Set("matmul", kDtypeOf<uint8_t>, &kWordLoops<ByteWords<false>>);

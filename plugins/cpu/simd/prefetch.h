@@ -1,7 +1,7 @@
 // Fetching ahead in vector loops.
 
-#ifndef TENSORPLUG_PLUGINS_CPU_SIMD_VECTOR_PREFETCH_H_
-#define TENSORPLUG_PLUGINS_CPU_SIMD_VECTOR_PREFETCH_H_
+#ifndef TENSORPLUG_PLUGINS_CPU_SIMD_PREFETCH_H_
+#define TENSORPLUG_PLUGINS_CPU_SIMD_PREFETCH_H_
 
 #include <algorithm>
 #include <cstdint>
@@ -34,4 +34,4 @@ template <int64_t kBytes, int64_t kDistance = 768>
 
 }  // namespace tp::cpu
 
-#endif  // TENSORPLUG_PLUGINS_CPU_SIMD_VECTOR_PREFETCH_H_
+#endif  // TENSORPLUG_PLUGINS_CPU_SIMD_PREFETCH_H_

@@ -101,7 +101,7 @@ class Searcher {
 
 }  // namespace
 
-Kernel FindSearch(const KernelQuery& query) {
+Kernel FindArgmax(const KernelQuery& query) {
   const Searcher searcher(query.loops, query.op, query.operands);
   return searcher ? Kernel(searcher) : nullptr;
 }

@@ -11,12 +11,12 @@
 
 #include "plugins/cpu/simd/gemm_loops.h"
 #include "plugins/cpu/simd/loops.h"
+#include "plugins/cpu/simd/prefetch.h"
 #include "plugins/cpu/simd/unpacking_loops.h"
-#include "plugins/cpu/simd/vector/prefetch.h"
 #include "plugins/cpu/simd/vector/targets.h"
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "plugins/cpu/simd/vector/halves.cc"
+#define HWY_TARGET_INCLUDE "plugins/cpu/simd/vector/half_gemm.cc"
 #include "hwy/foreach_target.h"
 #include "hwy/highway.h"
 
@@ -230,7 +230,7 @@ constexpr HalfLoops kLoops = {Dots<Half>, Sweep<Half>, Pack<Half>};
 
 }  // namespace
 
-void InstallHalves(Loops& loops) {
+void InstallHalfGemm(Loops& loops) {
   loops.halves.Set("matmul", kFloat16, &kLoops<hwy::float16_t>);
   loops.halves.Set("matmul", kBfloat16, &kLoops<hwy::bfloat16_t>);
 }

@@ -130,7 +130,7 @@ void IsIn(const Launch& launch, const TpCall& call) {
 
 }  // namespace
 
-Kernel FindLookup(const KernelQuery& query) {
+Kernel FindSearchSorted(const KernelQuery& query) {
   if (query.op == "searchsorted") {
     return KernelForOrdered(query.operands, []<typename T>(T) -> Kernel {
       return SearchSorted<T>;

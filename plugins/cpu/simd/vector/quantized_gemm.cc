@@ -10,12 +10,12 @@
 
 #include "plugins/cpu/simd/gemm_loops.h"
 #include "plugins/cpu/simd/loops.h"
+#include "plugins/cpu/simd/prefetch.h"
 #include "plugins/cpu/simd/unpacking_loops.h"
-#include "plugins/cpu/simd/vector/prefetch.h"
 #include "plugins/cpu/simd/vector/targets.h"
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "plugins/cpu/simd/vector/quantized.cc"
+#define HWY_TARGET_INCLUDE "plugins/cpu/simd/vector/quantized_gemm.cc"
 #include "hwy/foreach_target.h"
 #include "hwy/highway.h"
 
@@ -381,7 +381,7 @@ constexpr QuantizedLoops kLoops = {Arrange<kBits>, Dots<kBits>, Expand<kBits>};
 
 }  // namespace
 
-void InstallQuantized(Loops& loops) {
+void InstallQuantizedGemm(Loops& loops) {
   loops.quantized4 = &kLoops<4>;
   loops.quantized8 = &kLoops<8>;
 }

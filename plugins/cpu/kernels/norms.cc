@@ -183,7 +183,7 @@ void LayerNorm(const Launch& launch, const NormLoops& loops,
 
 }  // namespace
 
-Kernel FindNn(const KernelQuery& query) {
+Kernel FindNorm(const KernelQuery& query) {
   void (*const run)(const Launch&, const NormLoops&, const TpCall&) =
       query.op == "nn.softmax"       ? +Softmax<&NormLoops::softmax>
       : query.op == "nn.log_softmax" ? +Softmax<&NormLoops::log_softmax>

@@ -13,7 +13,7 @@
 #include "plugins/cpu/simd/vector/targets.h"
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "plugins/cpu/simd/vector/integers.cc"
+#define HWY_TARGET_INCLUDE "plugins/cpu/simd/vector/integer_gemm.cc"
 #include "hwy/foreach_target.h"
 #include "hwy/highway.h"
 
@@ -221,7 +221,7 @@ void SetIntegerLoops(Loops& loops) {
 
 }  // namespace
 
-void InstallIntegers(Loops& loops) {
+void InstallIntegerGemm(Loops& loops) {
   SetIntegerLoops<int8_t>(loops);
   SetIntegerLoops<uint8_t>(loops);
   SetIntegerLoops<int16_t>(loops);
