@@ -13,7 +13,8 @@
 namespace tp::cpu {
 namespace {
 
-// `x` as the rows of a product's result, if the product can add it.
+// `x` reshaped to a matrix with the rows of the product's result. Empty if the
+// product cannot add it.
 std::optional<Operand> AsAddend(const Node& product, const Operand& x) {
   const Operand& result = product.outputs[0];
   if (product.is_convolution() ||
@@ -49,10 +50,12 @@ Graph AbsorbAddends(Graph graph) {
   const auto absorb = [&](Node& add, size_t side) {
     const Operand& other = add.inputs[1 - side];
     Node* product = sole_producer(add.inputs[side], Node::kProduct);
-    // A map's result is better left to the epilogue, which need not store it.
+    // If a map makes the other operand, the add stays a map. Both can then fuse
+    // into the product's epilogue, and that operand is never stored.
     if (product == nullptr || sole_producer(other, Node::kMap) != nullptr)
       return false;
-    // The product moves to where the add stands.
+    // The product moves to the add's place in the order, so no write in between
+    // may have changed its inputs.
     const auto is_gone = [&](const Operand& x) {
       return overwritten[x.buffer];
     };

@@ -9,7 +9,8 @@
 namespace tp::cpu {
 namespace {
 
-// Bounds the time of a search, and how much longer a buffer lives.
+// How many recent inputs are searched for a duplicate. This bounds the time of
+// the search, and how much longer a shared buffer lives.
 constexpr size_t kRecentInputs = 4;
 // The most pairs of nodes that one comparison visits.
 constexpr int kMaxPairs = 96;

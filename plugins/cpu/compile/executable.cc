@@ -16,9 +16,9 @@
 namespace tp::cpu {
 namespace {
 
-// A run looks at the clock once its steps have read so many elements. Asking
-// whether it is interrupted may have to wait for Python, so it asks only now
-// and then.
+// A run reads the clock after every kElementsPerPoll elements of work. It asks
+// whether it is interrupted at most once in kTimePerPoll, since the answer may
+// have to wait for Python.
 constexpr int64_t kElementsPerPoll = int64_t{1} << 16;
 constexpr std::chrono::milliseconds kTimePerPoll{50};
 
@@ -206,7 +206,8 @@ inline void Executable::BindResults(const Launch& launch, const TpCall& call,
     } catch (...) {
       RethrowWithOrigin(result_origins_[i]);
     }
-    // The steps take such a result and its argument for the same memory.
+    // The steps assume that a result has the memory of the argument that it
+    // replaces. That memory could not be reused, so they work on a copy.
     if (replaced != TP_NO_VALUE && result != nullptr) {
       Copy(launch, View(*call.inputs[replaced]), result);
       frame[replaced] = result;

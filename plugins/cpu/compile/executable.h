@@ -50,6 +50,7 @@ class Executable {
   // Runs one step, and reports its time as a part of the call `profiled`.
   void RunTimed(const Launch& launch, Frame frame, size_t step,
                 uint64_t profiled) const;
+  // Takes back what the first `done` steps wrote to arguments.
   void Undo(const Launch& launch, Frame frame, size_t done) const;
   void FindPolls();
 
@@ -59,8 +60,8 @@ class Executable {
   std::vector<Step> steps_;
   // The steps before which a run may ask if it is interrupted.
   std::vector<size_t> polls_;
-  bool plain_ =
-      false;  // It has no such step and no weights, as when it is tiny.
+  // Whether a run has no polls and no weights to look up, as in a tiny program.
+  bool plain_ = false;
   // The origins that an error names if there is no memory for a result, or for
   // the arena.
   std::vector<const char*> result_origins_;

@@ -108,7 +108,8 @@ class Fusion {
     if (!node.is_tiled()) return false;
     if (node.kind == Node::kMap && uses.spread == 1) return true;
 
-    // The node has one element for each row.
+    // What is left is a fold, or a map whose elements are each read for a whole
+    // row. Either has one element for each row of the loop.
     const int64_t rows = graph_.buffers[node.output()].count;
     const int64_t length = std::max(node.length, uses.spread);
     if (node.kind == Node::kFold && uses.spread > 1 &&
@@ -175,6 +176,7 @@ class Fusion {
     read.free_from = std::max(read.free_from, free_from);
   }
 
+  // Sets Group::product_buffer if the bare product is not needed later.
   void FindProductBuffer(Group& group) const {
     Group::Read product = {group.writes[0].buffer, kNone};
     if (IsNeededLater(product.buffer)) return;
@@ -194,6 +196,7 @@ class Fusion {
   std::vector<bool> updates_;  // Whether a group's output replaces an argument.
   // The rest are by buffer.
   std::vector<Uses> uses_;
+  // Whether it is a fold's result, or is made from one by maps alone.
   std::vector<bool> follows_fold_;
   std::vector<int32_t> made_by_;
   std::vector<int32_t> overwritten_by_;

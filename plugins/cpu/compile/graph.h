@@ -1,5 +1,6 @@
-// A program in the device's own terms: buffers, and the nodes that fill them.
-// Views are gone, and each conversion of a half is a node of its own.
+// A program in the device's own terms: buffers, and the nodes that fill them. A
+// view is no node, but a way to read a buffer (see Operand). Each conversion of
+// float16 or bfloat16 is a node of its own.
 
 #ifndef TENSORPLUG_PLUGINS_CPU_COMPILE_GRAPH_H_
 #define TENSORPLUG_PLUGINS_CPU_COMPILE_GRAPH_H_
@@ -33,7 +34,8 @@ struct Buffer {
   DLDataType dtype;
   int64_t count;
   Home home = kTemporary;
-  // Among the literals, the arguments or the results; or the storage's buffer.
+  // Its position among the literals, the arguments or the results. For a
+  // revision, the buffer that is its storage.
   int32_t index = kNone;
 };
 
@@ -70,7 +72,7 @@ struct Node {
 };
 
 struct Graph {
-  // All of a new temporary.
+  // Adds a temporary buffer, and returns the whole of it.
   Operand NewBuffer(DLDataType dtype, Ints shape);
   // These two add a node, and return its output.
   Operand Add(Node node, DLDataType dtype, Ints shape);

@@ -18,8 +18,8 @@ namespace tp::cpu {
 // back.
 class InPlace {
  public:
-  // `values` are the operands, by value. A write changes those that view its
-  // memory.
+  // `values` has the operand of each of the program's values. A write updates
+  // the entries that view its memory.
   InPlace(Graph& graph, std::vector<Operand>& values);
 
   // As Liveness::Define.
@@ -29,7 +29,8 @@ class InPlace {
 
   // These two lower the node at `position`, and return its result.
   Operand Update(int32_t position);
-  // Empty if the op's kernel, which copies input 0, would do as well.
+  // Empty if writing in place is impossible, or saves nothing over the op's
+  // kernel, which copies input 0.
   std::optional<Operand> Scatter(int32_t position);
   // As Scatter, for three nodes from `position` on: a reshape that merges axes,
   // a `put` along the merged axis, and the reshape back. That is how a write
@@ -40,9 +41,10 @@ class InPlace {
   // `scatter` indexes `count` axes of the input 0 of the node at `position`.
   std::optional<Operand> Scatter(int32_t position, const TpNode& scatter,
                                  int64_t count);
-  // Empty unless the node may change `touched` elements of its input 0. If so,
-  // no value needs their old contents any more, and the result lists those that
-  // are to see the new ones.
+  // Prepares for the node at `position` to overwrite `touched` elements of its
+  // input 0, by copying the values that still need the old elements. Returns
+  // the values that are to see the new ones (Liveness::Viewers::bases). Empty
+  // if the write cannot be done in place.
   std::optional<std::vector<int32_t>> Claim(int32_t position, int64_t touched);
   // `operands` are the node's other inputs. Returns `x` in the new revision.
   Operand Write(const TpNode& source, Operand x, Operand region,
@@ -52,8 +54,8 @@ class InPlace {
   Graph& graph_;
   std::vector<Operand>& values_;
   Liveness liveness_;
-  // By argument: how many more elements may be saved. Once that is as many as
-  // it has, a copy of it is cheaper.
+  // For each argument, how many more of its old elements may be saved. To save
+  // more than the argument has would cost more than copying it.
   std::vector<int64_t> allowances_;
 };
 

@@ -28,7 +28,7 @@ class Liveness {
     std::vector<int32_t> bases;
   };
 
-  // `values` are the operands, by value.
+  // `values` has the operand of each of the program's values.
   Liveness(const Graph& graph, const std::vector<Operand>& values);
 
   // `node` is null for an argument or a copied reader.

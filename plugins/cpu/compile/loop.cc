@@ -13,7 +13,8 @@ namespace {
 
 // The most memory for all the tiles of a loop, unless one row is larger.
 constexpr int64_t kRoomBytes = int64_t{24} << 10;
-// Longer tiles would spare few calls, and leave memory idle for longer.
+// The size of one tile. Longer ones would save few calls, and would leave
+// memory idle for longer.
 constexpr int64_t kMaxSlotBytes = 2048;
 // A buffer of this size is unlikely to be in the nearer caches.
 constexpr int64_t kStreamBytes = int64_t{2} << 20;
@@ -107,8 +108,9 @@ class Loop::Builder {
     loop_.grain_ = GrainFor(cost) * loop_.tile_rows_;
   }
 
-  // The processor fetches ahead only while a stream is being read, so memory
-  // would be idle for all the other instructions.
+  // Lists the large buffers that the loop prefetches. The processor prefetches
+  // a buffer only while it is being read, which would leave memory idle during
+  // the loop's other instructions.
   void FindStreams() {
     const int64_t turns = std::ranges::count_if(
         code_,
@@ -185,7 +187,7 @@ class Loop::Builder {
 // The state of a loop on one thread.
 class Loop::Runner {
  public:
-  // `room` is for tiles that do not fit in its own.
+  // `room` holds the tiles if they need more than kRoomBytes.
   Runner(const Loop& loop, Frame frame, std::byte* room = nullptr)
       : loop_(loop),
         frame_(frame),

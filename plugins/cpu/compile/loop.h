@@ -42,6 +42,7 @@ class Loop {
 
   // Gives one tile of one value.
   struct Instruction {
+    // kSpread repeats each element of its input along a row.
     enum Kind : uint8_t { kLoad, kMap, kFold, kSpread };
 
     Kind kind;
@@ -52,7 +53,8 @@ class Loop {
     int64_t size;          // Of an element.
     int64_t per_row;       // Its elements in a row of the loop.
     Place place;
-    // For a spread or a load, any loop that fills a run with one element.
+    // A map's loop. For a spread or a load, the loop that fills a run with one
+    // element, or null.
     MapLoop map = nullptr;
     FoldLoop fold = nullptr;
     const Operand* source = nullptr;  // Of a load.

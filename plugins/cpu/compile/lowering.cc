@@ -56,7 +56,8 @@ bool SuitsBlockCopy(const Operand& x) {
 
 bool IsPlain(const Operand& x) { return !x.is_absent() && x.count() > 0; }
 
-// A length at which to cut a row that is too long for a tile, or 0.
+// A row that is too long for a tile is folded in equal pieces. Returns their
+// length, or 0 if no suitable one divides the row.
 int64_t PieceOf(int64_t length) {
   for (int64_t piece = 1024; piece >= 128; --piece) {
     if (length % piece == 0) return piece;
@@ -130,7 +131,9 @@ class Lowering {
     const bool revised = storage != value.buffer;
     const bool whole = value.Repeats(BufferOf(value).count) == 1;
     if (whole && storage == replaced) return;  // It is there already.
-    // Writes in place come too early to go to memory that an argument has.
+    // The value's buffer becomes the result, if it can. One that was written in
+    // place cannot replace an argument, since the write comes too early: a
+    // later step may still read the argument, or fail.
     const bool own = whole && !(revised && replaced != TP_NO_VALUE) &&
                      graph_.buffers[storage].home == Buffer::kTemporary;
     Buffer& buffer = graph_.buffers[own ? storage : Copy(value).buffer];
@@ -266,7 +269,8 @@ class Lowering {
     const FoldLoop loop = loops_.fold.Find(combiner, wide);
     const int64_t length = RowLength(x);
     if (loop == nullptr || length == 0) return std::nullopt;
-    // Its kernel may have to read the factors twice.
+    // The kernel of prod reads the factors again if it gets a NaN, which a
+    // fused loop could not do.
     const bool rounds = wide.code == kDLFloat || wide.code == kDLComplex;
     if (query.op == "prod" && rounds) return std::nullopt;
     std::vector<int64_t> pieces;

@@ -74,8 +74,8 @@ Operand Operand::Sliced(Ints start, Ints step, Ints to) const {
   return result;
 }
 
-// A view's axes are the runs that are evenly spaced in memory, and each new
-// axis must lie within one.
+// View merges the axes into the longest runs that are evenly spaced in memory.
+// Each new axis must lie within one such run.
 std::optional<Operand> Operand::Reshaped(Ints to) const {
   Operand result = Dense(buffer, dtype, to);
   if (count() == 0) return result;

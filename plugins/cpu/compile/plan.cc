@@ -77,8 +77,8 @@ class ArenaRanges {
   int64_t end_ = 0;
 };
 
-// Moves to the end the steps that replace an argument and those that read from
-// them, as far as none of these can fail.
+// Moves the steps that replace an argument to the end, with the steps that read
+// their results. Only steps that cannot fail are moved.
 void PostponeUpdates(Plan& plan) {
   const Graph& graph = plan.graph;
   std::vector<bool> needed_early(graph.buffers.size());

@@ -39,7 +39,7 @@ struct Place {
 struct Plan {
   explicit Plan(Graph lowered);
 
-  // Of the operand's first element.
+  // Where the operand's first element lies.
   Place PlaceOf(const Operand& x) const {
     const Place& start = places[x.buffer];
     return {start.base, start.offset + x.offset * SizeOf(x.dtype)};

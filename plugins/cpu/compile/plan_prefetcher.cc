@@ -34,7 +34,8 @@ PlanPrefetcher::PlanPrefetcher(const Plan& plan) {
 }
 
 void PlanPrefetcher::AddNode(const Plan& plan, const Node& node) {
-  // A loop has instructions of its own, and looks only at strided inputs.
+  // A fused loop runs from its own instructions. Of the plan it reads only the
+  // shapes and strides of inputs that are not dense.
   if (node.is_tiled()) {
     for (const Operand& x : node.inputs) {
       if (!x.At(nullptr).is_dense()) AddOperand(x);

@@ -94,7 +94,8 @@ Step ConvolutionStep(const Loops& loops, const Plan& plan, const Group& group,
   };
 }
 
-// Launch::Allocate gives the kernel the payloads that its slots have already.
+// Calls an op's eager kernel. Its results already have their planned memory,
+// which Launch::Allocate then returns instead of allocating.
 Step KernelStep(const Plan& plan, const Node& node) {
   return [&](const Launch& launch, Frame frame) {
     const size_t count = node.inputs.size() + node.outputs.size();

@@ -8,9 +8,10 @@
 namespace tp::cpu {
 namespace {
 
-// A program that is given ever other windows of one tensor must not fill the
-// memory. These bound the matrices of a block, and their packed size as a
-// multiple of the memory that they span.
+// A program may be given a different slice of one tensor at each run, and must
+// not fill the memory with packed copies. These bound the number of matrices in
+// a block's cache, and their packed size as a multiple of the memory that they
+// span.
 constexpr size_t kMaxCachedMatrices = 1024;
 constexpr int64_t kMaxCoverage = 2;
 

@@ -23,12 +23,13 @@ using MatrixKey = std::vector<int64_t>;
 // `offset` is that of the tensor of which `matrix` is a part.
 MatrixKey KeyOf(const Operand& matrix, int64_t offset);
 
-// A visit to the cache of a tensor's memory. What is kept there is valid for
-// one TpRuntime.stamp, and goes when the memory is written to or freed. Each
-// `matrix` below is a part of the tensor.
+// Locks the cache that belongs to a tensor's memory, for the life of this
+// object. What the cache holds is valid for one TpRuntime.stamp, and is dropped
+// when the memory is written to or freed. Each `matrix` below is a part of the
+// tensor.
 //
 // It finds and keeps nothing if another library may write to the memory, or
-// while another thread is visiting.
+// while another thread has the lock.
 class WeightCache {
  public:
   explicit WeightCache(const TpTensor& tensor);
@@ -37,9 +38,10 @@ class WeightCache {
   Packed Find(const Operand& matrix);
   // Lets others find `packed`, for as long as the caller keeps it.
   void Share(const Operand& matrix, const Packed& packed);
-  // As Find, but calls `pack` and keeps its result once the matrix is seen not
-  // to change. A weight that is being trained is never packed: between two
-  // writes, one or two programs see it once each.
+  // As Find, but calls `pack` and keeps its result once the matrix seems
+  // constant: when one program reads it twice in a row, or at the third read. A
+  // weight that is being trained is never packed: between two writes, one or
+  // two programs see it once each.
   Packed See(const Operand& matrix, const void* program,
              const std::function<Packed()>& pack);
 

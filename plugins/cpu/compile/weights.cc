@@ -22,9 +22,10 @@ namespace {
 
 // Looking up a smaller matrix at each run would cost more than it saves.
 constexpr int64_t kMinCachedElements = 4096;
-// Packing doubles the memory of a model. So one of more than so many bytes is
-// packed only by a program that has run so often, and that has at most so many
-// rows. With more rows, packing would save less than a tenth of the time.
+// Packing doubles the memory of a model. So a model of more than
+// kLargeModelBytes is packed only after kLargeModelRuns runs, and only for
+// products of at most kLargeModelRows rows. With more rows, packing would save
+// less than a tenth of the time.
 constexpr int64_t kLargeModelBytes = int64_t{128} << 20;
 constexpr int64_t kLargeModelRuns = 8;
 constexpr int64_t kLargeModelRows = 200;
@@ -75,8 +76,8 @@ std::optional<Operand> PackableOf(const Loops& loops, const Plan& plan,
   return by_vector || thin ? std::nullopt : std::optional(b);
 }
 
-// The right operand of a product, where it lies in the tensor that was given as
-// its argument.
+// Packs the right operand of a product. That operand is a part of `tensor`, an
+// argument of the program.
 class Packer {
  public:
   Packer(const Launch& launch, const Node& product, const TpTensor& tensor)

@@ -25,8 +25,9 @@ class BoundWrite {
              Frame frame)
       : launch_(launch), plan_(plan), node_(node), frame_(frame) {}
 
-  // Halves are added in float32 and rounded once, so their equal indices are
-  // brought together.
+  // Checks the indices, and stores them as Picks. `sorted` brings equal indices
+  // together, so that float16 and bfloat16 can be summed in float32 and rounded
+  // once.
   void ReadIndices(bool sorted) const {
     const View indices = ViewOf(node_.inputs[1]);
     const int64_t length = Axes(axis(), end_axis()).count();

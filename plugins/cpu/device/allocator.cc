@@ -60,7 +60,7 @@ std::byte* AlignUp(void* address, size_t alignment) {
   throw Error(TP_RESOURCE_EXHAUSTED, "cannot allocate " + amount + " bytes");
 }
 
-// Stands in a block while it is locked.
+// The value of Block::derived while a DerivedLock is held.
 Derived* LockMark(Block& block) { return reinterpret_cast<Derived*>(&block); }
 
 }  // namespace

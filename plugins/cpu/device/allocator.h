@@ -13,7 +13,8 @@
 
 namespace tp::cpu {
 
-// What is kept with a block because it was computed from its elements.
+// Data that was computed from a block's elements and is kept with the block,
+// such as packed weights.
 struct Derived {
   virtual ~Derived() = default;
 };
@@ -28,8 +29,8 @@ struct Block {
   std::atomic<Derived*> derived = nullptr;  // Owned. Use a DerivedLock.
 };
 
-// Has sole use of what was derived from a block, unless another thread does. It
-// never waits, since a fork may leave a lock held.
+// Tries to lock a block's Derived data, and fails if another thread holds the
+// lock. It never waits, since a fork may leave a lock held.
 class DerivedLock {
  public:
   explicit DerivedLock(Block& block);
@@ -45,7 +46,8 @@ class DerivedLock {
   Block* block_ = nullptr;
 };
 
-// Frees what was derived from a block that is about to change. It may be null.
+// Frees what was derived from a block that is about to change. `payload` may be
+// null.
 inline void DropDerived(void* payload) {
   auto* block = static_cast<Block*>(payload);
   if (block != nullptr && block->derived.load(std::memory_order_relaxed))

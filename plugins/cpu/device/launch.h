@@ -14,7 +14,8 @@
 
 namespace tp::cpu {
 
-// The fewest cheap elements that are worth handing to another thread.
+// The least work that is worth handing to another thread, in elements of a
+// cheap op such as add.
 inline constexpr int64_t kGrain = 16384;
 
 // The same threshold for items that each cost as much as `elements` cheap

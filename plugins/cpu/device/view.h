@@ -101,7 +101,7 @@ class View {
     return count_ == 1 || (rank_ == 1 && last().stride == 0);
   }
 
-  // Both may return true when there is no overlap, but never the reverse.
+  // These two may report an overlap where there is none, but never miss one.
   bool Overlaps(const View& other) const;
   bool OverlapsItself() const;
 

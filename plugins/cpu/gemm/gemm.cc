@@ -19,8 +19,8 @@ constexpr int64_t kNearBytes = int64_t{16} << 10;
 constexpr int64_t kNearStrideBytes = 512;
 // That cache's associativity: the rows that it holds at any stride.
 constexpr int64_t kWays = 8;
-// An operand of fewer elements does not repay a copy of the other, or of the
-// result.
+// To read an operand of at least this many elements in order, it is worth
+// copying the other operand, or the result.
 constexpr int64_t kLarge = 4096;
 // The longest side of a result that is called thin.
 constexpr int64_t kThin = 32;
@@ -84,8 +84,9 @@ void RunTiles(GemmLoops::Loop loop, const Tiles& whole, int64_t height,
   });
 }
 
-// Gives each tile of one strip a column from each quarter of `b`, since memory
-// is fastest in a few long streams. Returns the columns that it has covered.
+// Computes dot products for one strip of rows. Each tile takes one column from
+// each quarter of `b`, since memory is fastest in a few long streams. Returns
+// the columns that it has covered.
 int64_t RunQuarters(const GemmLoops& gemm, Tiles tiles) {
   const int64_t quarter = tiles.columns / kDotColumns;
   tiles.series = {.count = quarter,
@@ -157,8 +158,8 @@ Gemm::Plan Gemm::Choose(const GemmLoops& gemm, Extents whole, Matrix a,
   const bool near =
       std::max(std::abs(b.row_stride), e.columns) * size <= kNearStrideBytes;
   const bool large = e.depth * e.columns >= kLarge;
-  // The sums of up to three rows are too few to hide the latency of a step, but
-  // those of short tiles overlap.
+  // Up to three rows have too few sums to hide the latency of a multiply-add. A
+  // sweep's tiles are shallow, so the processor overlaps several of them.
   if (dense && large && e.rows <= kFewRows && e.depth > 2 * kWays &&
       (!near || e.rows <= 3)) {
     return plan(Method::kSweep, (near ? 2 : 1) * kWays * size);

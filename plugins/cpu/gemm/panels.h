@@ -23,7 +23,8 @@ struct Panels {
   int64_t first;  // The start of a panel.
 };
 
-// Makes dense rows of a block of a left operand that is no plain matrix.
+// Makes dense rows of a block of a left operand that must be converted first,
+// such as int8.
 using Unpack = std::function<void(int64_t row, int64_t column, int64_t rows,
                                   int64_t columns, std::byte* out)>;
 
@@ -32,7 +33,7 @@ using LeftOperand = std::variant<Matrix, Unpack>;
 // The memory of a right operand whose columns lie one after another. The next
 // block of columns is prefetched from it while one is multiplied.
 struct Source {
-  // Empty unless `b` lies so.
+  // Empty unless the columns of `b` are dense, with no gap between them.
   static Source Of(Matrix b, int64_t depth, int64_t size) {
     if (b.row_stride != 1 || b.column_stride != depth) return {};
     return {b.data, depth * size};
@@ -42,7 +43,7 @@ struct Source {
   int64_t column_bytes = 0;
 };
 
-// A right operand that is no plain matrix.
+// A right operand that must be converted as it is packed, such as float16.
 struct RightOperand {
   // Makes the panels of a block, and returns the loops that multiply them.
   std::function<const GemmLoops*(int64_t k, int64_t column, int64_t depth,
@@ -62,9 +63,9 @@ void CopyMatrix(const Loops& loops, Matrix from, Target to, int64_t size);
 // A constant `b` can be packed once, with Pack, and passed as Panels.
 class PanelGemm {
  public:
-  // A strip of `a` then stays in a 32 KiB first-level cache as a panel goes
-  // through it, and a block of `b` fills under half of a 512 KiB second-level
-  // one.
+  // With these sizes, a strip of `a` stays in a 32 KiB first-level cache as a
+  // panel goes through it, and a block of `b` fills under half of a 512 KiB
+  // second-level one.
   static constexpr int64_t kDepthBytes = 1536;
   static constexpr int64_t kBlockBytes = int64_t{192} << 10;
 

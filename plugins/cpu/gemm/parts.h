@@ -54,7 +54,8 @@ struct Epilogue {
   std::function<void(const Target& block)> rest;  // May be null.
 };
 
-// The length of the fewest equal parts of `total` that are at most `limit`.
+// Cuts `total` into the fewest nearly equal parts of at most `limit`, and
+// returns the length of the longest.
 constexpr int64_t EvenPart(int64_t total, int64_t limit) {
   return total <= limit ? total : DivideUp(total, DivideUp(total, limit));
 }

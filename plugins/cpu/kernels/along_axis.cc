@@ -49,8 +49,9 @@ class Places {
   // How many indices lie within one index of the axes before the indexed one.
   int64_t CountPerOuter() const { return CountOf(shape().subspan(axis_)); }
 
-  // Calls prepare(first, count) for each run of [begin, end), and then what
-  // that returns with (i, place) for index `first + i`.
+  // Cuts the indices [begin, end) into runs, and calls prepare(first, count)
+  // for each run. That returns a function, which is then called with (i, place)
+  // for index `first + i`.
   template <typename Prepare>
   void Visit(int64_t begin, int64_t end, const Prepare& prepare) const {
     constexpr int64_t kRun = kTileBytes / sizeof(Scalar);

@@ -1,5 +1,5 @@
-// Attention and its gradient, in vector code. Without that, the runtime
-// decomposes them.
+// Attention and its gradient. They need vector loops, and under `simd=none` the
+// runtime decomposes them.
 //
 // Both take a band of queries at a time against all the keys that those can
 // see, so the whole matrix of scores never exists. The queries of all the heads
@@ -102,7 +102,7 @@ class Attention {
   struct Band {
     int64_t first;
     int64_t rows;
-    // How many keys each row has before those that are all hidden from it.
+    // For each row, the number of keys up to the last one that it may see.
     std::array<int64_t, kBandQueries> visible;
     // Whether the mask hides any of those.
     std::array<bool, kBandQueries> masked;
@@ -346,7 +346,7 @@ void Attention::BackwardOfHead(const Launch& launch, int64_t head) const {
       compare(q, depth_, *k, scores);
       compare(g, width_, *v, d_scores);
     });
-    // Each share packs k, so there is only one for a thread.
+    // Each share of the rows packs k again, so a thread gets only one share.
     const int64_t share =
         RoundUp(DivideUp(band.rows, launch.threads), kTileRows);
     launch.For(band.rows, share, [&](int64_t row, int64_t end) {

@@ -14,12 +14,13 @@
 namespace tp::cpu {
 namespace {
 
-// The most padding that a lanewise loop multiplies.
+// The most elements of padding that a lanewise loop treats as zeros of the
+// input (see WindowAxis::margin).
 constexpr int64_t kLanewiseMargin = 8;
 
-// Each edge that is treated apart has few positions to share its weights, so a
-// lanewise loop gains by a margin. But along the last axis, a margin also cuts
-// the copy of the input into rows.
+// Without a margin, each edge is computed separately, and loads its weights for
+// only a few positions. So a lanewise loop gains by a margin. But along the
+// last axis, a margin also cuts the copy of the input into rows.
 bool WantsMargin(const WindowAxis& axis, int from_end) {
   return from_end == 2 || (from_end == 1 && axis.taps >= axis.positions);
 }
@@ -51,7 +52,8 @@ Sweep SweepOf(const Loops& loops, const TpTensor& w, int64_t groups) {
   return sweep;
 }
 
-// The weights, as a matrix, times the channels of each image.
+// A convolution with a window of one element is a matmul: the weights, as a
+// matrix, times the channels of each image.
 void ConvolvePointwise(const Launch& launch, const TpTensor& x, TpTensor w,
                        const TpTensor* bias, Ints stride, Ints shape,
                        std::byte* out,

@@ -81,8 +81,8 @@ class Transposer {
           buffer = scratch.emplace(launch_.allocator, height_, pitch).data();
         }
       } catch (const std::exception&) {
-        buffer =
-            nullptr;  // A copy must not fail, and this only makes it slower.
+        // A copy must not fail, and without the buffer it is only slower.
+        buffer = nullptr;
       }
       const bool buffered = buffer != nullptr;
       for (; task < end; ++task) {

@@ -28,8 +28,8 @@ bool MultiplyDots(const Launch& launch, const ProductCall& call) {
   const DLDataType wide = ComputeDtype(x1.dtype);
   const Products p =
       Products::Of(*loops.gemm.Find("matmul", wide), x1, x2, call);
-  // A batch of small products shares the sums across the lanes, unless it would
-  // have to be widened first.
+  // A batch of short products is left to Gemm, where they share the final sums
+  // across the lanes, unless the operands would have to be widened first.
   constexpr int64_t kLeastInBatch = 128;
   if (wide == x1.dtype && p.a.count() > 1 && p.each.depth < kLeastInBatch) {
     return false;

@@ -210,8 +210,8 @@ class Pipeline {
     hwy::FlushStream();
   }
 
-  // Tiles on their way past the caches are short, so that reading, computing
-  // and writing overlap.
+  // Tiles that will be written past the caches are short, so that reading,
+  // computing and writing overlap.
   int64_t streamed_length() const { return tile_length_ / 4; }
 
   void RunInTiles(const Launch& launch, const TpCall& call, std::byte* out,
@@ -336,7 +336,7 @@ Kernel Clip(const KernelQuery& query) {
     const TpTensor* low = call.inputs[1];
     const TpTensor* high = call.inputs[2];
     if (low != nullptr && high != nullptr) return both(launch, call);
-    // With no bound, x is its own.
+    // With neither bound, it computes minimum(x, x), which is x.
     const TpTensor* bound = low != nullptr ? low : high;
     const std::array inputs = {call.inputs[0],
                                bound != nullptr ? bound : call.inputs[0]};
@@ -373,7 +373,8 @@ MapStages FindMapStages(const KernelQuery& query, const TpAttr* attrs) {
 Kernel FindElementwise(const KernelQuery& query) {
   if (query.op == "clip") return Clip(query);
   if (query.op == "nn.gelu") return Gelu(query);
-  // Programs keep the casts of such an op apart, to fuse them with others.
+  // A "direct" loop widens and narrows in registers. Only this eager kernel
+  // uses it: a program keeps the casts separate, to fuse them with other ops.
   const Pipeline direct(query.loops, std::string("direct ").append(query.op),
                         query.operands, SizeOf(query.operands));
   const Pipeline pipeline = direct ? direct : FindPipeline(query);

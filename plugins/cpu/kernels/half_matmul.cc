@@ -155,7 +155,7 @@ void HalfProducts::MakePanels(Matrix b, int64_t depth, int64_t columns,
     halves_.pack(out, b.data, b.row_stride, depth, columns / width);
     column = columns / width * width;
   }
-  // Any other panel is put in order while it is still narrow.
+  // The remaining panels are gathered as 16-bit elements, and then widened.
   const Scratch narrow(launch_.allocator, depth * width, kHalfSize);
   for (; column < columns; column += width) {
     const Target panel = {narrow.data(), width, depth,
@@ -208,7 +208,8 @@ void RunHalves(const Launch& launch, const GemmLoops& gemm,
     tiles.a += tiles.depth * kSumSize;
     tiles.b += tiles.depth * tiles.b_row_stride * kHalfSize;
     tiles.c = sums.data();
-    // The stride of a swapped product is 1, and its rows are whole.
+    // `sums` is dense. A swapped product has a stride of 1 and fills whole rows
+    // of `c`, so its strides suit `sums` as they are.
     if (tiles.c_stride > 1) tiles.c_stride = c.columns;
   }
 }

@@ -44,7 +44,8 @@ class Indices {
   }
 
   // Returns the stride, in bytes, by which an index leads to its slice of input
-  // 0. Where the indexed axes have no one stride, it changes the indices.
+  // 0. If the indexed axes do not merge into one, it turns the indices into
+  // offsets in bytes, and returns 1.
   int64_t FitTo(const TpCall& call) const {
     const View axes =
         AxesOf(*call.inputs[0], call.attrs[0].i, EndOfIndexed(call));
@@ -120,9 +121,9 @@ View ValuesOf(const TpCall& call) {
   return {*call.inputs[2], shape};
 }
 
-// Calls write(first, count, outer, i) for each slice that a call writes. It is
-// to put `count` of the values, from `first` on, at index number `i` within
-// that place along the outer axes.
+// Calls write(first, count, outer, i) for each slice that a call writes. The
+// slice gets `count` values, from value `first` on. `outer` is its position
+// along the axes before the indexed ones, and `i` the number of its index.
 template <typename Write>
 void ForEachSlice(const Launch& launch, const TpCall& call,
                   const Indices& indices, const Write& write) {

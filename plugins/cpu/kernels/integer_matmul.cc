@@ -113,7 +113,7 @@ void IntegerGemm::MakePanels(Matrix b, int64_t first, int64_t pairs,
   }
   if (column == columns) return;
 
-  // Any other panel is put in order while it is still narrow.
+  // The remaining panels are gathered into pairs first, and then widened.
   Tile tile{};
   const int64_t row_bytes = width * 2 * size_;
   const int64_t most = 2 * (kTileBytes / row_bytes);
@@ -166,8 +166,8 @@ void IntegerGemm::Multiply(Matrix a, Matrix b, Target c, std::byte* workspace,
   panels_.Multiply(std::cref(left), {std::cref(right)}, c, workspace, finish);
 }
 
-// Multiplies matrices by columns as rows by their transposes, so that the
-// matrices are read where they lie.
+// Computes each product of a matrix and a column as its transpose, a row times
+// a matrix, so that the matrix is read in place.
 void MultiplyByColumn(const Launch& launch, const Products& p,
                       DLDataType dtype) {
   Products turned = p;

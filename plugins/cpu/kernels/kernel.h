@@ -42,10 +42,12 @@ struct KernelQuery {
 // Null if the device has no such kernel.
 Kernel FindKernel(const KernelQuery& query);
 
-// The same for the ops that fill a tensor with one value. FindKernel lacks
-// them, so that a program has a broadcast instead, which takes no memory.
+// The same for the ops that fill a tensor with one value. FindKernel leaves
+// them out, so that in a program they decompose into a broadcast, which takes
+// no memory.
 Kernel FindConstant(const KernelQuery& query);
 
+// Throws the error for an index that is out of range.
 [[noreturn]] void RefuseIndex(int64_t index, int64_t axis, int64_t length);
 
 // The loops that the kernel of an elementwise op applies in turn, for programs

@@ -17,7 +17,7 @@ inline constexpr size_t kMaxFactors = 4;
 // Up to so many rows, a product of integers is fastest if its second factor is
 // dense in depth.
 inline constexpr int64_t kMaxIntegerDotRows = 32;
-// With more rows, a product of bytes is fastest as one of words.
+// With more rows, 8-bit integers are fastest in the loops of simd/word_loops.h.
 inline constexpr int64_t kMaxRowsWithoutWords = 3;
 
 // One call of a product.
@@ -45,7 +45,8 @@ struct Product {
 // Its `multiply` is null if there is none.
 Product FindProduct(const KernelQuery& query);
 
-// The functions that it chooses from. The first widens halves whole.
+// The functions that FindProduct chooses from. MultiplyPlain first converts
+// whole operands of float16 or bfloat16 to float32.
 void MultiplyPlain(const Launch& launch, const ProductCall& call);
 void MultiplyHalves(const Launch& launch, const ProductCall& call);
 void MultiplyIntegers(const Launch& launch, const ProductCall& call);

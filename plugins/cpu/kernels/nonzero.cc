@@ -34,7 +34,8 @@ uint8_t NonzeroBytes(uint64_t word) {
 }
 
 void FlatNonzero(const Launch& launch, const TpCall& call) {
-  // Memory that is shared could change, so it is read once, into bits.
+  // Another library could change the mask between counting and listing, so it
+  // is read only once, into bits.
   const View x(*call.inputs[0]);
   const Scratch room(launch.allocator, DivideUp(x.count(), 8), 1);
   auto* bits = room.data<uint8_t>();

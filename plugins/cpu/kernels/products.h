@@ -19,11 +19,13 @@ namespace tp::cpu {
 
 // Dense results c[i] = a[i] b[i].
 struct Products {
-  // Of a deep product: its least depth, and the most sums of all its pieces.
+  // For IsDeep: the least depth, and the most partial sums that all the pieces
+  // of a product may hold together.
   static constexpr int64_t kMinDepth = 4096;
   static constexpr int64_t kMaxSums = int64_t{1} << 18;
 
-  // Those of a call whose factors have become x1 and x2.
+  // The products of a call. x1 and x2 are its factors, or staged copies of
+  // them.
   static Products Of(const GemmLoops& loops, const TpTensor& x1, TpTensor x2,
                      const ProductCall& call);
 
@@ -60,7 +62,7 @@ constexpr int64_t CostOf(Extents e) {
          (e.depth + 2);
 }
 
-// The threads that have enough to do.
+// How many threads the products have enough work for.
 int64_t ThreadsFor(const Launch& launch, const Products& p);
 
 // The columns in each piece of a product of a few rows, whose time goes into
@@ -79,8 +81,10 @@ struct Preference {
 using MultiplyPart = std::function<void(int64_t i, int64_t row, int64_t column,
                                         Target c, std::byte* workspace)>;
 
-// Threads take ranges of bands, numbered by product, then block of columns,
-// then row. Each packs for itself, so none waits for another.
+// Cuts the results into parts, and has threads call `multiply` for them. Parts
+// are numbered by product, then by block of columns, then by row, and a thread
+// takes a range of them. Each thread packs for itself, so none waits for
+// another.
 void ShareParts(const Launch& launch, const Products& p, Preference best,
                 const MultiplyPart& multiply);
 

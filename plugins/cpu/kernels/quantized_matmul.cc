@@ -99,7 +99,8 @@ bool QuantizedProduct::MultiplyByDots() const {
   const auto body = [&](int64_t piece, int64_t last) {
     const int64_t begin = piece * unit;
     const int64_t end = std::min(last * unit, c_.columns);
-    // Threads that allocate at the same moment wait for each other.
+    // Allocates only if it must, since threads that allocate at the same moment
+    // slow each other.
     const Scratch room(launch_.allocator, copies ? 2 * most * groups_ : 0,
                        kFloatSize);
     for (int64_t first = begin; first < end; first += most) {

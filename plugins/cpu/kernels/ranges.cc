@@ -39,8 +39,8 @@ class Counter {
   void Run(const Launch& launch, T start, T step, int64_t count,
            std::byte* out) const {
     const StreamLoop stream = launch.StreamFor(count * size_);
-    // Tiles on their way past the caches are short, so that computing and
-    // writing overlap.
+    // Tiles that will be written past the caches are short, so that computing
+    // and writing overlap.
     const int64_t most = kTileBytes / std::max<int64_t>(sizeof(T), size_) /
                          (stream != nullptr ? 4 : 1);
     launch.For(count, kGrain, [&](int64_t begin, int64_t end) {
@@ -104,7 +104,8 @@ Kernel Linspace(const KernelQuery& query) {
              (stop - start) / static_cast<double>(std::max<int64_t>(steps, 1)),
              result.shape[0], out);
     if (call.attrs[4].i == 0 || steps < 1) return;
-    // To add -0 changes no number, not even a zero.
+    // The last element is exactly `stop`. The step is -0, since adding that
+    // changes no number, not even the sign of a zero.
     real.Run(launch, stop, -0.0, 1, out + steps * SizeOf(result.dtype));
   };
 }

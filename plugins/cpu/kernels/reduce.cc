@@ -297,9 +297,9 @@ void FoldSplit(const Launch& launch, const FoldLoops& loops, const Split& split,
   run(RowFolder(loops, split));
 }
 
-// Whether a product is NaN whatever its further factors are, and the product
-// with one more. Unlike std::complex, they do not try to recover an infinity,
-// which is slow.
+// IsLost says whether a product stays NaN whatever its further factors are.
+// Times multiplies as std::complex does, but without its slow attempt to
+// recover an infinity.
 template <typename T>
 bool IsLost(T x) {
   return std::isnan(x);
@@ -318,8 +318,9 @@ std::complex<T> Times(std::complex<T> a, std::complex<T> b) {
           a.real() * b.imag() + a.imag() * b.real()};
 }
 
-// One part of a product may overflow while another holds a zero, as in
-// 0 * 1 * ... * 99. So a result with a NaN is taken again, a factor at a time.
+// One part of a product may overflow while another holds a zero, as in 0 * 1 *
+// ... * 99. That gives a false NaN. So each result that is NaN is computed
+// again, one factor after another.
 template <typename T>
 void RetakeProducts(const Split& split, MapLoop widen, std::byte* results) {
   constexpr int64_t kRun = kTileBytes / sizeof(T);

@@ -18,8 +18,7 @@ namespace {
 // Lines that lie side by side advance together, to use whole cache lines.
 constexpr int64_t kLinesAtOnce = 64;
 
-// Goes on from the first element of a single line, whose total stays in a
-// register.
+// Scans one line from its second element on, with the total in a register.
 template <typename Combine, typename T, typename Wide>
 void ScanLine(T* out, int64_t out_stride, const T* in, int64_t in_stride,
               int64_t length, Wide total) {

@@ -45,8 +45,8 @@ class LineSorter {
         length_(length),
         descending_(descending) {}
 
-  // Sorts the keys alone, which is much faster. It does nothing and returns
-  // false if they do not tell all the elements apart.
+  // Sorts the keys alone, which is much faster. Returns false, having written
+  // nothing, if the line has a NaN or -0, whose bits a key does not keep.
   template <typename T>
   bool SortValues(T* out, int64_t out_stride, const void* in) const {
     const std::span keys(room_.data<ShortKey<T>>(), length_);
@@ -84,8 +84,8 @@ class LineSorter {
     int64_t i = 0;
     for (; i < most; ++i) entries[i] = {static_cast<Index>(i), key_at(i)};
     int64_t count = most;
-    // Each time that the room is full, only the first entries stay, and the
-    // last of those keeps most later elements out.
+    // Each time that the buffer is full, only the `wanted` smallest entries
+    // stay. The largest of those is then a bar that few later elements pass.
     while (i < length_) {
       std::nth_element(entries, entries + wanted - 1, entries + count);
       const Key bar = entries[wanted - 1].key;
@@ -221,8 +221,9 @@ class Sorting {
   }
 
   // An entry of 64 bits holds a key, and below it the index. A key of 64 bits
-  // has to lose some: the last of a float, or the first of an integer. Those
-  // seldom matter, and a line whose keys come out of order is sorted again.
+  // has to lose some bits: the lowest of a float, or the highest of an integer.
+  // Those seldom matter, and a line whose keys come out of order is sorted
+  // again.
   void SortIndices(int64_t first, int64_t count, std::byte* panel) const {
     const int64_t lanes = loops_.entries.lanes;
     const int64_t length = from_.length;

@@ -1,5 +1,8 @@
 // The innermost loops of matmul, for one dtype and one instruction set. They
 // see aligned elements, and touch none outside a tile.
+//
+// A product is c = a b. Its depth is the length of the axis that is summed
+// over: the columns of `a`, and the rows of `b`.
 
 #ifndef TENSORPLUG_PLUGINS_CPU_SIMD_GEMM_LOOPS_H_
 #define TENSORPLUG_PLUGINS_CPU_SIMD_GEMM_LOOPS_H_

@@ -24,7 +24,8 @@ inline constexpr DLDataType kComplex128 = {kDLComplex, 128, 1};
 
 constexpr int64_t SizeOf(DLDataType dtype) { return dtype.bits / 8; }
 
-// The dtype that arithmetic on `dtype` is done in.
+// The dtype that arithmetic on `dtype` is done in. It differs only for float16
+// and bfloat16, which comments here call halves.
 constexpr DLDataType ComputeDtype(DLDataType dtype) {
   return dtype == kFloat16 || dtype == kBfloat16 ? kFloat32 : dtype;
 }
@@ -119,9 +120,9 @@ struct SortLoops {
   }
 
   int64_t lanes;  // The columns of a panel.
-  // Returns false, with the panel spoiled, if it holds a NaN or -0. This sort
-  // is not stable, and those tie with elements of other bits, so that would
-  // show.
+  // Returns false, with the panel spoiled, if it holds a NaN or -0. Those
+  // compare equal to elements with other bits, so the result would show that
+  // this sort is not stable.
   bool (*sort)(std::byte* panel, int64_t length, bool descending);
 };
 
@@ -180,6 +181,13 @@ struct Loops {
     return ComputeDtype(dtype) == dtype ? nullptr : Cast(kFloat32, dtype);
   }
 
+  // By an op's name, by CastTo(dtype), or by one of these:
+  //
+  //   "streamed NAME"  writes past the caches, from the start of a cache line
+  //   "direct NAME"    takes and gives bfloat16, and computes in float32
+  //   "round to odd"   to float32, as the first half of a cast (see RoundToOdd)
+  //   "spread"         repeats one element
+  //   "count", "draw"  take one EvenSteps or one Draw for their input
   LoopTable<MapLoop> map;
   LoopTable<FoldLoop> fold;  // By the name of the op that combines two.
   LoopTable<SearchLoop> search;

@@ -1,4 +1,4 @@
-// Fetching ahead in vector loops.
+// Prefetching, for loops that go through memory in order.
 
 #ifndef TENSORPLUG_PLUGINS_CPU_SIMD_PREFETCH_H_
 #define TENSORPLUG_PLUGINS_CPU_SIMD_PREFETCH_H_
@@ -19,8 +19,8 @@ template <int64_t kBytes, int64_t kDistance = 768>
 }
 
 // For a loop that prefetches `lead` bytes ahead in each of some streams:
-// fetches their starts, which it would otherwise wait for one line after
-// another.
+// fetches the first `lead` bytes of each, which the loop would otherwise wait
+// for one cache line after another. The streams are `gap` bytes apart.
 [[gnu::always_inline]] inline void PrefetchStarts(const void* first,
                                                   int64_t streams, int64_t gap,
                                                   int64_t lead) {

@@ -38,7 +38,7 @@ struct Windows {
   const Offsets* indices;
 };
 
-// Of weights, and of a bias.
+// The most bytes in a row of a panel of weights, or of a bias.
 inline constexpr size_t kMaxPanelRowBytes = 128;
 
 // A sum does not depend on which other positions are computed with it.

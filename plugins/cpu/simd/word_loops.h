@@ -18,9 +18,9 @@ struct Loops;
 // by another and adds all the products to a sum of 32 bits, so the loops of
 // matmul can take a word for an element.
 //
-// The instruction for bfloat16 takes subnormal factors and sums for zero. So
+// The instruction for bfloat16 treats subnormal factors and sums as zero. So
 // the loops that copy the operands return whether they saw a tiny number: one
-// that is small enough to lead to those. Their strides and depths count
+// that is small enough to lead to a subnormal. Their strides and depths count
 // numbers.
 struct WordLoops {
   static constexpr int64_t kSize = 4;
@@ -46,7 +46,7 @@ struct WordLoops {
   Pack pack_columns;  // If its columns are.
 };
 
-// Adds those that this processor gains by. It must have AVX-512.
+// Adds the loops that are faster on this processor, which must have AVX-512.
 void InstallWordGemm(Loops& loops);
 
 }  // namespace tp::cpu

@@ -18,14 +18,15 @@ struct BoxLimits {
   int64_t weights;  // Likewise.
   int64_t input;
 };
-// A panel of weights stays in the first-level cache as the input and the sums
-// come by from the second.
+// With these, a panel of weights stays in the first-level cache, and the input
+// and the sums in the second-level one.
 constexpr BoxLimits kBroadcastLimits = {128 << 10, 8 << 10, 160 << 10};
 // Neighbouring boxes copy some elements twice, so small ones cost more than
 // they save.
 constexpr BoxLimits kLanewiseLimits = {64 << 10, 32 << 10, 160 << 10};
 constexpr int64_t kMostWeightBytes = 256 << 10;
-// Of all the panels whose sums wait for further taps.
+// The most bytes of unfinished sums, over all the panels that wait for further
+// taps.
 constexpr int64_t kOpenSumBytes = 512 << 10;
 
 int64_t RowBytes(const ChannelPanels& panels) {

@@ -51,7 +51,8 @@ class LastPlan {
   }
 
   void Keep(std::unique_ptr<Entry> entry) {
-    // Each program has its own, and that of a prime takes 64 bytes a point.
+    // Large plans are not kept: each compiled program has a LastPlan of its
+    // own, and a plan for a prime length takes 64 bytes for each point.
     constexpr int64_t kMostPoints = 1 << 16;
     if (entry->transform.n <= kMostPoints)
       delete entry_.exchange(entry.release());
@@ -88,7 +89,8 @@ class Transformer {
     const int64_t reals = lanes * SizeOf(part_);  // The bytes of a row of them.
     const int64_t in_pitch = lanes * from.starts.size();
     const int64_t out_pitch = lanes * to.starts.size();
-    // A single dense spectrum is a panel itself.
+    // One dense complex result is already laid out as a panel, so it is
+    // transformed in the result's memory.
     const bool in_place = lanes == 1 && to.stride == 1 && (forward_ || !real_);
     const auto transform = [&](int64_t i, int64_t end) {
       const Scratch room(launch.allocator, in_place ? 0 : bins, 2 * reals);

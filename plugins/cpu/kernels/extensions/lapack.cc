@@ -45,7 +45,8 @@ struct {
   int old = 0;  // 0 unless it is still to be restored.
 } threading;
 
-// Also for the child of a fork, which lacks the threads that held these.
+// Runs at load, and in the child of a fork, which lacks the threads that held
+// these locks.
 void ResetLocks() {
   threading.users = 0;
   std::construct_at(&loading);

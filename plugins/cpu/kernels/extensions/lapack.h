@@ -39,9 +39,9 @@ class CallPermit {
   ~CallPermit();
 };
 
-// Holds OpenBLAS to a call's thread budget. Its setting is the whole process's,
-// so calls that overlap use that of the first, and the last restores the old
-// one.
+// Holds OpenBLAS to a call's thread budget. OpenBLAS has one thread count for
+// the whole process. So calls that overlap all use the first call's budget, and
+// the last to finish restores the old count.
 class ThreadBudget {
  public:
   explicit ThreadBudget(int threads);

@@ -107,7 +107,8 @@ void SetConvert(Loops& loops, std::string_view streamed) {
    ...);
 }
 
-// Highway clamps better than the compiler does, which packs better.
+// Highway's code clamps, and the compiler's packs into bytes, since each is the
+// faster at that step.
 void CastToBytes(void* out, const void* const* in, int64_t count) {
   constexpr hn::ScalableTag<float> kTag;
   constexpr int64_t kLanes = hn::MaxLanes(kTag);

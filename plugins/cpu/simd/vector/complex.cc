@@ -27,7 +27,8 @@ HWY_BEFORE_NAMESPACE();
 namespace tp::cpu::HWY_NAMESPACE {
 namespace {
 
-// Unlike std::complex, this is a type that the compiler takes apart.
+// Unlike std::complex, the compiler splits this type into its two numbers, and
+// so can vectorise loops over it.
 template <typename T>
 struct Parts {
   T real;
@@ -152,7 +153,8 @@ void QuotientFormula(void* out, const void* const* in, int64_t count) {
   });
 }
 
-// Of all powers, it gives only the squares of finite numbers other than zero.
+// Computes only the squares of finite numbers other than zero. For any other
+// power it gives a NaN, which MapWithFormula leaves to the scalar loop.
 template <typename T>
 void PowerFormula(void* out, const void* const* in, int64_t count) {
   const void* bases = in[0];

@@ -115,7 +115,8 @@ class Transposition {
     }
   }
 
-  // Makes the first `loads` loads of kCount squares, and the first `stores`.
+  // Transposes kCount squares. It reads only the first `loads` rows of each,
+  // and writes only the first `stores` rows of the result.
   template <int kCount>
   HWY_INLINE void Block(uint8_t* to, const uint8_t* first, int64_t loads,
                         int64_t stores) const {

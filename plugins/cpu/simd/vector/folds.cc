@@ -30,8 +30,8 @@ namespace {
 namespace hn = hwy::HWY_NAMESPACE;
 
 // Folds numbers of 32 or 64 bits with kAdd, kMaximum or kMinimum. Highway's Max
-// and Min may drop a NaN. A sum keeps it and costs less than a test, so one is
-// taken on the side.
+// and Min may drop a NaN. So a sum is also taken, which keeps any NaN and costs
+// less than testing each vector.
 template <auto& F, typename T>
 class VectorFold {
  public:
@@ -329,7 +329,8 @@ int64_t Search(void* best, const void* input, int64_t count) {
     if (const auto lane = hn::FindFirstTrue(kTag, equal(i)); lane >= 0)
       return i + lane;
   }
-  // Memory that is shared could have changed since.
+  // Another library may have changed the memory since the fold, so the extreme
+  // may be gone. The position stays in range even then.
   return std::find(in + std::min(i, count - 1), in + count - 1, extreme) - in;
 }
 

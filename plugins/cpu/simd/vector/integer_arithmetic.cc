@@ -57,8 +57,8 @@ constexpr auto kSmallRemainder = [](int64_t a, int64_t b) -> int64_t {
   return b == 0 ? 0 : a - kSmallQuotient(a, b) * b;
 };
 
-// Divides by multiplying with the reciprocal of a positive divisor, rounded up
-// to 64 bits. That is exact for a dividend of 63.
+// Divides all elements by one positive divisor. It multiplies by the
+// reciprocal, rounded up to 64 bits, which is exact for dividends of 63 bits.
 template <bool kQuotient>
 void DivideByOne(int64_t* out, const int64_t* in, int64_t divisor,
                  int64_t count) {

@@ -45,8 +45,8 @@ HWY_INLINE auto LoadWide(Tag, const T* from) {
   }
 }
 
-// Something for each of 2 kRowLanes columns, in the order in which the shuffles
-// leave them.
+// A pair or a sum for each of 2 * kRowLanes columns, in the order in which the
+// shuffles leave them.
 struct Shuffled {
   // The pairs that two rows make.
   template <typename T>
@@ -77,8 +77,8 @@ void Widen(int16_t* out, const std::byte* in, int64_t count) {
   for (int64_t i = 0; i < count; ++i) out[i] = +from[i];
 }
 
-// Here and below, a row past the last is the last again. It meets the zeros at
-// the end of `a`.
+// Here and in Sweep, the last row of `b` stands in for any row past it. That
+// adds nothing, since the rows of `a` are padded with zeros.
 template <typename T>
 void Pack(int16_t* out, const std::byte* b, int64_t b_stride, int64_t depth,
           int64_t panels) {

@@ -38,7 +38,8 @@ void Map(void* out, const void* const* in, int64_t count) {
       std::is_same_v<T, float> ||
       (std::is_same_v<T, int32_t> && sizeof *result == 1);
   const int64_t whole = kUnrolled ? count & -kBlock : 0;
-  // A test of one input reads faster than prefetches can be issued.
+  // A function from one input to bools, such as isnan, reads faster than
+  // prefetches can be issued.
   constexpr bool kPrefetched = sizeof *result > 1 || kLastInput<F, T> > 0;
   for (int64_t block = 0; block < whole; block += kBlock) {
     if (kPrefetched && count >= kBeyondCache) {

@@ -27,7 +27,7 @@ namespace tp::cpu::HWY_NAMESPACE {
 // whose missed lanes come from kRest, which takes either vectors or single
 // elements. So a value's result depends neither on its position nor on its
 // neighbours. kRest may also be a MapLoop that agrees with kFunction and misses
-// nothing, which then takes over for a stretch.
+// nothing, which then computes the next kStretch elements.
 template <typename T, auto kFunction, auto kRest = nullptr>
 class FunctionLoop {
  public:

@@ -38,7 +38,8 @@ constexpr int64_t kAllLanes = hn::MaxLanes(hn::ScalableTag<float>());
 // four vectors and their sum.
 //
 // Weights are not shifted into place either. A lane takes four, and masks each
-// where it lies. The activation that meets it has been divided to make up.
+// where it lies. Arrange has divided each activation by the place value of its
+// weight.
 template <int kBits, int64_t kLanes, int kGroupsInStep>
 class MaskingStep {
  public:
@@ -50,9 +51,9 @@ class MaskingStep {
   using Vector = hn::Vec<hn::CappedTag<float, kLanes>>;
 
   HWY_INLINE static bool Arrange(float* out, const float* x) {
-    // Sums of smaller ones times any q stay finite.
+    // Below this, sums of activations times any weight stay finite.
     const Vector limit = hn::Set(kTag, 0x1p100F);
-    // Larger ones lose no bits when they are divided.
+    // From this on, an activation loses no bits when it is divided.
     const Vector least = hn::Set(kTag, 0x1p-110F);
     auto fits = hn::FirstN(kTag, kLanes);
     std::array<Vector, 4> parts;

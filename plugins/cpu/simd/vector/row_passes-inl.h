@@ -1,5 +1,6 @@
 // What softmax and layer norm share. Each makes several passes over a row, and
-// only the first reads memory. So the later passes step a BackgroundIo.
+// only the first reads memory. So the later passes keep memory busy with a
+// BackgroundIo.
 
 // Compiled once for each instruction set, so the guard toggles.
 #if defined(TENSORPLUG_PLUGINS_CPU_SIMD_VECTOR_ROW_PASSES_INL_H_) == \

@@ -50,8 +50,8 @@ HWY_INLINE Vector Combine(Vector sum, Vector x) {
 // Tiles of kRows positions by kVectors, whose sums stay in registers.
 template <typename T, Use kUse, int kVectors, int kRows>
 void WindowTiles(const Windows& given, std::span<const Offsets> positions) {
-  const Windows windows =
-      given;  // A store to the sums might alias the original.
+  // A copy, since a store to the sums might alias the original.
+  const Windows windows = given;
   constexpr hn::ScalableTag<T> kTag;
   using Vector = hn::Vec<hn::ScalableTag<T>>;
   for (; !positions.empty(); positions = positions.subspan(kRows)) {
