@@ -3,7 +3,6 @@
 This file is also the process in which one library's memory is measured.
 """
 
-import subprocess
 import sys
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -11,7 +10,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from harness import Case, Gauge, memory_growth
+from harness import Case, memory_growth, script_gauge
 from torch.nn.functional import scaled_dot_product_attention
 
 import tensorplug as tp
@@ -41,7 +40,7 @@ def gradients(heads: int, tokens: int, causal: bool) -> dict[str, Work]:
 
 
 def decoding_steps(heads: int, key_heads: int, tokens: int) -> dict[str, Work]:
-    """Over the part of a cache that is filled."""
+    """One query for each head, against the first `tokens` keys of a longer cache."""
     inputs = arrays(1, heads, 1), *arrays(2, 1, key_heads, TOKENS)[..., :tokens, :]
     ours: list[Any] = list(map(tp.from_dlpack, inputs))
     q, k, v = map(torch.from_numpy, inputs)
@@ -58,12 +57,8 @@ def timed(name: str, works: dict[str, Work]) -> Case:
     return Case(name, 1.05, works["ours"], {"PyTorch": works["PyTorch"]}, check=check, rounds=5)
 
 
-def peak(library: str, heads: int, tokens: int) -> Gauge:
-    command = [sys.executable, __file__, library, str(heads), str(tokens)]
-    return Gauge(lambda: float(subprocess.check_output(command)))
-
-
 def cases() -> Iterator[Case]:
+    peak = partial(script_gauge, __file__)
     for heads in 1, 4:
         name = f"grad of attention, {heads} x {TOKENS:,} tokens"
         yield timed(name, gradients(heads, TOKENS, False))

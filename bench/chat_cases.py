@@ -1,10 +1,9 @@
 """The language model of examples/chat.py: a prompt, a decoded token, and resident memory.
 
-Its peers are transformers, which has only the forms in floats, and llama.cpp if that is installed.
+Its peers are transformers, for weights that are floats, and llama.cpp if that is installed.
 """
 
 import runpy
-import subprocess
 import sys
 from collections.abc import Callable, Iterator
 from functools import cache, partial
@@ -15,7 +14,7 @@ from typing import Any
 import limits
 import llama_cpp
 import torch
-from harness import Case, Gauge, Work, memory_growth
+from harness import Case, Gauge, Work, memory_growth, script_gauge
 from transformers import AutoModelForCausalLM
 
 import tensorplug as tp
@@ -23,8 +22,8 @@ import tensorplug as tp
 THREADS = ("1", "all")
 EXAMPLES = Path(__file__).parent.parent / "examples"
 PROMPT, ROOM = 256, 320
-# By form: the bytes of a weight, with its share of a scale and an offset, and the share of the
-# bandwidth at which decoding should read them.
+# For each format of the weights: the bytes that one takes, counting scales and offsets, and the
+# share of the memory's bandwidth that decoding should reach.
 FORMS = {"float32": (4, 0.85), "bfloat16": (2, 0.85), "int8": (1.25, 0.85), "int4": (0.75, 0.7)}
 WEIGHTS = 134_515_008
 
@@ -90,8 +89,7 @@ def time_cases(form: str, scratch: Path) -> Iterator[Case]:
 
 def memory_case(form: str) -> Case:
     """The peak while the model loads and runs, less its cache of keys and values."""
-    command = [sys.executable, __file__, form]
-    ours = Gauge(lambda: float(subprocess.check_output(command)))
+    ours = script_gauge(__file__, form)
     peers = {"the weights": Gauge(lambda: FORMS[form][0] * WEIGHTS)}
     return Case(f"{form}, memory", 1.25, ours, peers, unit="B", rounds=1)
 

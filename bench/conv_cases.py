@@ -3,7 +3,6 @@
 This file is also the process in which one library's memory is measured.
 """
 
-import subprocess
 import sys
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -11,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from harness import Case, Gauge, memory_growth
+from harness import Case, memory_growth, script_gauge
 
 import tensorplug as tp
 
@@ -121,16 +120,12 @@ def pooling_cases(batch: int) -> Iterator[Case]:
 
 
 def growth(peer: str) -> int:
-    """Of both passes of a layer whose window times input would be 441 MiB."""
+    """The memory for both passes of a layer whose input, unfolded into windows, takes 441 MiB."""
     layer = Layer(16, 16, 192, 7)
     passes = our_passes if peer == "ours" else partial(pytorch_passes, layout=LAYOUTS[peer])
     passes(layer._replace(side=16), operands(layer._replace(side=16), 1))[1]()
     arrays = operands(layer, 4)
     return memory_growth(lambda: passes(layer, arrays)[1]())
-
-
-def in_new_process(peer: str) -> float:
-    return float(subprocess.check_output([sys.executable, __file__, peer]))
 
 
 def cases() -> Iterator[Case]:
@@ -143,7 +138,7 @@ def cases() -> Iterator[Case]:
                 peers = {peer: passes[i] for peer, passes in theirs.items()}
                 yield case(f"{layer}, batch {batch}, {direction}", ours[i], peers)
         yield from pooling_cases(batch)
-    gauges = {peer: Gauge(partial(in_new_process, peer)) for peer in ["ours", *LAYOUTS]}
+    gauges = {peer: script_gauge(__file__, peer) for peer in ["ours", *LAYOUTS]}
     name = "memory of a 7x7 conv, forward and backward"
     yield Case(name, 1.05, gauges.pop("ours"), gauges, unit="B", rounds=1)
 

@@ -41,7 +41,8 @@ class Framework:
     take: Callable[[Array, Array], Array]
     norm: Callable[[Array, Array], Array]
     silu: Callable[[Array], Array]
-    # Of (batch, heads, tokens, width), with fewer key heads; a mask; and causality.
+    # Takes q, k, v, a mask and `causal`. The axes are (batch, heads, tokens, width).
+    # k and v may have fewer heads than q.
     attention: Callable[..., Array]
 
 
@@ -132,7 +133,7 @@ def hidden_states(
     cache: Cache | None = None,
     mask: Array = None,
 ) -> Array:
-    """Of a batch of tokens, whose positions have these cosines and sines."""
+    """Runs the layers on a batch of tokens. `angles` are their rotary cosines and sines."""
     xp, (batch, tokens), head = f.xp, ids.shape, sizes.width // sizes.heads
 
     def by_head(x: Array) -> Array:
@@ -201,9 +202,9 @@ def decode_jitted(sizes: Sizes, w: Weights, device: tp.Device, room: int) -> Ite
 
 
 def decoding_gauges(sizes: Sizes, device: tp.Device, tokens: int) -> tuple[Gauge, Gauge]:
-    """The seconds for a token, eager and jitted, over the next so many of one text.
+    """The seconds to decode a token, eagerly and jitted. Each sample decodes `tokens` more.
 
-    Both first make that many, and must agree on them. Eager work meets new lengths in each sample.
+    The two must agree on the first `tokens`. The eager cache grows, so each sample has new shapes.
     """
     w = {name: tp.asarray(array, device=device) for name, array in random_weights(sizes).items()}
     texts = decode_eagerly(sizes, w, device), decode_jitted(sizes, w, device, room=16 * tokens)

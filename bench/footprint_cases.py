@@ -4,12 +4,11 @@ This file is also the process in which one library is measured.
 """
 
 import re
-import subprocess
 import sys
 from collections.abc import Iterator
 from functools import partial
 
-from harness import Case, Gauge, memory_growth
+from harness import Case, memory_growth, script_gauge
 from minilm import Model, embedder, model_folder, pytorch_model, tokens
 
 THREADS = ("1", "all")
@@ -21,10 +20,6 @@ def growth(model: Model) -> int:
     return memory_growth(partial(model, *tokens(32, 64)))
 
 
-def in_new_process(library: str) -> float:
-    return float(subprocess.check_output([sys.executable, __file__, library]))
-
-
 def packed_bytes() -> int:
     program = embedder(model_folder(), "cpu").compiled.ir(*tokens(32, 64), 64, stage="device")
     return sum(map(int, re.findall(r"packed weights: (\d+) bytes", program)))
@@ -32,7 +27,7 @@ def packed_bytes() -> int:
 
 def cases() -> Iterator[Case]:
     name = f"MiniLM's memory growth, beyond {packed_bytes() / 2**20:.0f} MiB packed"
-    ours, pytorch = (Gauge(partial(in_new_process, each)) for each in ("tensorplug", "torch"))
+    ours, pytorch = (script_gauge(__file__, each) for each in ("tensorplug", "torch"))
     yield Case(name, 1.0, ours, {"PyTorch eager": pytorch}, unit="B", rounds=3)
 
 

@@ -1,4 +1,4 @@
-"""Whether a cost is in step with its work, at ten times the size. If so, the ratio is 1.
+"""How costs grow when the input is ten times as large. The ratio is 1 if they grow as they should.
 
 This file is also the process in which a peak of memory is measured.
 """
@@ -10,12 +10,12 @@ import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
 
-from harness import Case, Gauge, memory_growth
+from harness import Case, memory_growth, script_gauge
 
 import tensorplug as tp
 
 THREADS = ("1",)
-TARGET = 1.5  # What is above 1 is for cache misses.
+TARGET = 1.5  # The margin above 1 allows for cache misses.
 
 Run = Callable[[], object]
 Loss = Callable[[tp.Tensor], tp.Tensor]
@@ -98,7 +98,7 @@ def linear(name: str, make: Callable[[int], Run], rows: int = 10_000) -> Case:
 
 
 def constant(name: str, make: Callable[[int], Run]) -> Case:
-    """For work that does not."""
+    """For work whose cost should not depend on the rows."""
     return Case(f"{name}, of 1,000,000 rows", TARGET, make(10**6), {"of 100,000": make(10**5)})
 
 
@@ -137,11 +137,6 @@ MEMORY = {
 }
 
 
-def peak_gauge(name: str, scale: int) -> Gauge:
-    command = [sys.executable, __file__, name, str(scale)]
-    return Gauge(lambda: float(subprocess.check_output(command)))
-
-
 def cases() -> Iterator[Case]:
     losses = {"for row in x": by_rows, "unstack and stack": restacked, "y[i] = ...": recurrence}
     for name, loss in losses.items():
@@ -157,10 +152,10 @@ def cases() -> Iterator[Case]:
         yield constant(f"x[i] = v on {name}", partial(one_row, device))
         yield linear(f"iterating on {name}", partial(iteration, device))
     for name in MEMORY:
-        tenth = {"a tenth of it": peak_gauge(name, 1)}
-        yield Case(f"memory of {name}", TARGET, peak_gauge(name, 10), tenth, unit="B", rounds=3)
+        whole, tenth = (script_gauge(__file__, name, scale) for scale in (10, 1))
+        yield Case(f"memory of {name}", TARGET, whole, {"a tenth of it": tenth}, unit="B", rounds=3)
 
 
 if __name__ == "__main__":
-    # Less than 4 MiB is mostly code.
+    # A growth of less than 4 MiB is mostly code that was paged in, so it counts as 4 MiB.
     print(max(memory_growth(MEMORY[sys.argv[1]](int(sys.argv[2]))), 4 << 20))

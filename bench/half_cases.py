@@ -7,7 +7,7 @@ from operator import matmul
 import limits
 import torch
 from harness import Case, Work
-from quantized_cases import onnx_op
+from onnx_peer import onnx_op
 
 import tensorplug as tp
 
@@ -25,7 +25,7 @@ def case(dtype: str, rows: int, depth: int, columns: int, transposed: bool) -> C
     a, b = (torch.randn(s).to(getattr(torch, dtype)) for s in [(rows, depth), (depth, columns)])
     peers: dict[str, Work] = {}
     if dtype == "float16":
-        peers["ONNX Runtime"] = onnx_op("MatMul", [a.numpy(), b.numpy()], [])  # It has no strides.
+        peers["ONNX Runtime"] = onnx_op("MatMul", [a.numpy(), b.numpy()], [])  # It needs a dense b.
     b = b.T.contiguous().T if transposed else b
     if dtype == "bfloat16" or transposed or rows * depth * columns < MOST_FOR_PYTORCH:
         peers["PyTorch"] = partial(matmul, a, b)

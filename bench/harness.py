@@ -3,6 +3,8 @@
 import os
 import re
 import statistics
+import subprocess
+import sys
 import time
 import timeit
 from collections.abc import Callable, Mapping
@@ -11,13 +13,13 @@ from pathlib import Path
 from typing import Any
 
 ROUND_SECONDS = 0.02
-# A peer that starts out this many times as slow as another is not timed further.
-OUT_OF_THE_RACE = 3
+# A peer that is this many times as slow as another after three rounds is not timed further.
+TOO_SLOW = 3
 
 
 @dataclass(frozen=True)
 class Gauge:
-    """Work that takes its own measure, and returns it."""
+    """Work that the harness does not time: `read` returns a measurement of its own."""
 
     read: Callable[[], float]
 
@@ -26,19 +28,19 @@ class Gauge:
         return self.read()
 
 
-# A statement avoids the cost of a Python call, which matters below a microsecond.
+# A string is a statement. It avoids the cost of a Python call, which matters below a microsecond.
 Work = str | Callable[[], object] | Gauge
 
 
 @dataclass(frozen=True)
 class Limit:
-    """The same arithmetic or memory traffic and nothing else. The fastest of `ways` counts."""
+    """The machine's limit: a case's arithmetic or memory traffic alone, in the best of `ways`."""
 
     ways: Mapping[str, Work]
-    amount: float
-    unit: str  # Of 10^9 times the amount, each second.
-    target: float = 0  # The least share of it that ours should reach.
-    suffices: float | None = None  # A share that excuses a missed ratio.
+    amount: float  # In operations or in bytes.
+    unit: str  # Of the rate: "GFLOP/s" or "GB/s".
+    target: float = 0  # The least share of that rate that ours should reach.
+    suffices: float | None = None  # At this share, ours passes even if it misses Case.target.
 
 
 @dataclass(frozen=True)
@@ -49,7 +51,7 @@ class Case:
     target: float
     ours: Work
     peers: Mapping[str, Work]
-    names: dict[str, Any] = field(default_factory=dict)  # For statements.
+    names: dict[str, Any] = field(default_factory=dict)  # The globals of work given as a string.
     limit: Limit | None = None
     check: Callable[[], None] | None = None  # Of our result, before it is timed.
     unit: str = "s"
@@ -94,6 +96,12 @@ def memory_growth(work: Callable[[], object]) -> int:
     return resident("VmHWM") - before
 
 
+def script_gauge(script: str, *arguments: object) -> Gauge:
+    """Reads the number that a script prints. In a new process, no earlier work affects it."""
+    command = [sys.executable, script, *map(str, arguments)]
+    return Gauge(lambda: float(subprocess.check_output(command)))
+
+
 def settle() -> None:
     """Waits until no library's threads spin, so that they do not slow the next."""
     for _ in range(200):
@@ -122,34 +130,34 @@ def sampler(work: Work, names: dict[str, Any], seconds: float) -> Callable[[], f
 
 
 def race(
-    teams: list[Mapping[str, Work]],
+    groups: list[Mapping[str, Work]],
     names: dict[str, Any],
     rounds: int,
     seconds: float = ROUND_SECONDS,
 ) -> list[tuple[str, float]]:
-    """Has all take turns, and returns the name and the median of each team's best."""
+    """Samples all the work in turns. Returns the name and the median of the best in each group."""
     running = [
-        {name: sampler(work, names, seconds) for name, work in team.items()} for team in teams
+        {name: sampler(work, names, seconds) for name, work in group.items()} for group in groups
     ]
-    samples: list[dict[str, list[float]]] = [{name: [] for name in team} for team in teams]
+    samples: list[dict[str, list[float]]] = [{name: [] for name in group} for group in groups]
     for done in range(rounds):
-        for team, taken in zip(running, samples, strict=True):
-            for name, sample in team.items():
+        for group, taken in zip(running, samples, strict=True):
+            for name, sample in group.items():
                 taken[name].append(sample())
             if done == 2:
-                cut = OUT_OF_THE_RACE * min(map(max, taken.values()))
-                for name in [name for name in team if min(taken[name]) > cut]:
-                    del team[name], taken[name]
+                cut = TOO_SLOW * min(map(max, taken.values()))
+                for name in [name for name in group if min(taken[name]) > cut]:
+                    del group[name], taken[name]
     medians = [{name: statistics.median(each) for name, each in t.items()} for t in samples]
-    return [min(team.items(), key=lambda item: item[1]) for team in medians]
+    return [min(group.items(), key=lambda item: item[1]) for group in medians]
 
 
 def measure(case: Case) -> Result:
     if case.check:
         case.check()
     limit = case.limit
-    teams = [{"ours": case.ours}, case.peers, *([limit.ways] if limit else [])]
-    (_, ours), (peer, theirs), *least = race(teams, case.names, case.rounds, case.seconds)
+    groups = [{"ours": case.ours}, case.peers, *([limit.ways] if limit else [])]
+    (_, ours), (peer, theirs), *least = race(groups, case.names, case.rounds, case.seconds)
     met, share, rate = ours <= case.target * theirs, None, ""
     if limit:
         seconds = least[0][1]

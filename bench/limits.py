@@ -24,7 +24,7 @@ SAMPLE_BYTES = 400 * 10**6
 
 
 def on_cores(count: int, work: Callable[[int], None]) -> float:
-    """The time that `work` takes on so many cores at once, were they to share it perfectly."""
+    """Runs `work` on `count` cores at once, and returns the harmonic mean of their times."""
     ready = Barrier(count)
 
     def rate(place: int, core: int) -> float:
@@ -56,7 +56,7 @@ def memory(size: int) -> Any:
 
 
 def streams(read: int, written: int, split: int, past_cache: bool) -> float:
-    """The time to read and write so many bytes, whose ratio is one of small numbers."""
+    """The time to read and write so many bytes, which must be in a simple ratio such as 2 to 1."""
     unit = math.gcd(read, written) // split
     inputs, outputs = read // unit, written // unit
     size = unit // threads() // 256 * 256

@@ -59,6 +59,6 @@ def cases() -> Iterator[Case]:
         name += f", {transposed} transposed" if transposed else ""
         flops = 2 * math.prod((*batch, rows, depth, columns))
         limit = limits.arithmetic(flops, target=0.8 if flops >= LARGE else 0)
-        if rows == 1:  # Then it is the matrix's way from the cache that takes the time.
+        if rows == 1:  # Then the time goes into reading the matrix, not into arithmetic.
             limit = limits.traffic(b.nbytes, 0)
         yield Case(name, 1.05, "ours[0] @ ours[1]", peers, operands, limit)

@@ -16,7 +16,7 @@ import tensorplug as tp
 
 THREADS = ("all",)
 
-# So many calls to a request hide the time that the request takes.
+# Each request to the job makes this many calls, to hide the time of sending the request.
 CALLS = 8
 SETTINGS = {
     "OMPI_ALLOW_RUN_AS_ROOT": "1",

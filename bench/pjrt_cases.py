@@ -16,7 +16,7 @@ THREADS = ("all",)
 
 
 def updates() -> Iterator[Case]:
-    """Of a 64 MiB variable, with an index to check. JAX checks none, and is donated its array."""
+    """Updates a 64 MiB variable. We check the index; JAX does not, and is donated its array."""
     xla, shape = tp.device("pjrt"), (16384, 1024)
     variable = tp.Variable(tp.ones(shape, dtype=tp.float32, device=xla))
     arrays = [jax.numpy.ones(shape, np.float32)]
@@ -39,7 +39,7 @@ def updates() -> Iterator[Case]:
     def theirs(step: Any) -> None:
         arrays.append(step(arrays.pop(), *operands).block_until_ready())
 
-    # For one row, reading the verdict of the check takes about as long as the write.
+    # For one row, reading the outcome of the check takes about as long as the write.
     for name, target, step, peer in [
         ("one row", 2, one_row, lambda x, i, table: x.at[i].set(table[i])),
         ("all", 1.1, whole, lambda x, i, table: x * 0.5 + table[i]),

@@ -9,10 +9,9 @@ from typing import Any
 
 import limits
 import numpy as np
-import onnxruntime
 import torch
-from harness import Case, threads
-from onnx import helper, numpy_helper
+from harness import Case
+from onnx_peer import onnx_op
 
 import tensorplug as tp
 
@@ -21,35 +20,13 @@ THREADS = ("1", "all")
 # Rows, depth and columns.
 INTEGER_SIZES = [(1024, 1024, 1024), (128, 384, 1536), (3072, 768, 16), (16, 768, 3072)]
 INTEGER_SIZES += [(4, 768, 3072), (1, 768, 3072)]
-# Those, the bits and the length of a group. The last weights are too large for a cache.
+# Rows, depth, columns, bits and the length of a group. The last weights fit in no cache.
 QUANTIZED_SIZES = [(rows, 768, 3072, 4, 32) for rows in (512, 16, 4, 1)]
 QUANTIZED_SIZES += [(1, 768, 3072, 4, 128), (512, 768, 3072, 8, 64), (1, 768, 3072, 8, 64)]
 QUANTIZED_SIZES += [(1, 4096, 32768, 4, 32)]
 
 Work = Callable[[], Any]
 rng = np.random.default_rng(0)
-
-
-def onnx_op(op: str, inputs: list[Any], constants: list[Any], **attributes: Any) -> Work:
-    """ONNX Runtime packs the constants, which follow the inputs."""
-    names = [f"x{i}" for i in range(len(inputs) + len(constants))]
-    feed = dict(zip(names, inputs, strict=False))
-    graph = helper.make_graph(
-        [helper.make_node(op, names, ["y"], **attributes)],
-        op,
-        [
-            helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
-            for name, x in feed.items()
-        ],
-        [helper.make_empty_tensor_value_info("y")],
-        list(map(numpy_helper.from_array, constants, names[len(inputs) :])),
-    )
-    sets = [helper.make_opsetid("", 17), helper.make_opsetid("com.microsoft", 1)]
-    model = helper.make_model(graph, opset_imports=sets, ir_version=9)
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = threads()
-    session = onnxruntime.InferenceSession(model.SerializeToString(), options)
-    return lambda: session.run(None, feed)[0]
 
 
 def case(name: str, ours: Work, peers: dict[str, Work], tolerance: float = 0, **rest: Any) -> Case:
@@ -68,7 +45,7 @@ def integer_cases(rows: int, depth: int, columns: int, dtype: str) -> Iterator[C
     name = f"{dtype} {rows} x {depth} x {columns}"
     x, product = tp.asarray(a, device="cpu"), partial(tp.matmul, dtype=tp.int32)
     for suffix, matrix in ("", b), (", b transposed", b.T.copy().T):
-        peers = {"ONNX Runtime": onnx_op("MatMulInteger", [a, b], [])}  # It has no strides.
+        peers = {"ONNX Runtime": onnx_op("MatMulInteger", [a, b], [])}  # It needs a dense b.
         if dtype == "int8":
             peers["PyTorch"] = partial(torch._int_mm, *map(torch.from_numpy, (a, matrix)))
         yield case(name + suffix, partial(product, x, tp.from_dlpack(matrix)), peers)

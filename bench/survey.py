@@ -25,8 +25,8 @@ DTYPES = ("float32", "float64", "bfloat16", "int32")
 #   im, f   images of 16 channels, their filters    q       4 heads of tokens
 #   m       positive definite, at most 300 x 300
 #
-# Ours, NumPy's and PyTorch's. NumPy's is ours unless it is given; "" is for a library without one.
-# In all of them a bare name is that library's function.
+# Each entry has our statement, NumPy's and PyTorch's. None means that NumPy's is the same as ours,
+# and "" that the library has none. A bare name in a statement is that library's function.
 CALLS: dict[str, tuple[str, str | None, str]] = {
     "empty": ("empty((n, n), dtype=d)", None, "empty((n, n), dtype=d)"),
     "zeros": ("zeros((n, n), dtype=d)", "full((n, n), 0, d)", "zeros((n, n), dtype=d)"),

@@ -1,13 +1,12 @@
 """The gradient of a four-layer transformer at 2,048 tokens: its peak memory and its time."""
 
-import subprocess
 import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 import torch
-from harness import Case, Gauge, memory_growth
+from harness import Case, memory_growth, script_gauge
 
 import tensorplug as tp
 
@@ -75,10 +74,6 @@ def gradient(library: str) -> Callable[[], Weights]:
     return lambda: run(ours)
 
 
-def peak(library: str) -> Gauge:
-    return Gauge(lambda: float(subprocess.check_output([sys.executable, __file__, library])))
-
-
 def cases() -> Iterator[Case]:
     theirs = gradient("PyTorch")
     for mode in "eager", "jitted":
@@ -89,8 +84,10 @@ def cases() -> Iterator[Case]:
 
         name = f"gradient of a transformer, {mode}"
         yield Case(name, 1.05, ours, {"PyTorch": theirs}, check=check, rounds=3)
-        peers = {"PyTorch": peak("PyTorch")}
-        yield Case(f"memory of the {name}", 2, peak(mode), peers, unit="B", rounds=1)
+        peers = {"PyTorch": script_gauge(__file__, "PyTorch")}
+        yield Case(
+            f"memory of the {name}", 2, script_gauge(__file__, mode), peers, unit="B", rounds=1
+        )
 
 
 if __name__ == "__main__":
