@@ -173,7 +173,8 @@ typedef struct TpHooks {
   // `offset` and `size` count bytes of the tensor's dense row-major form. They
   // cover whole elements, at least one.
 
-  // As copy_from_device, for a part of the tensor.
+  // As copy_from_device, for a part of the tensor. Blocks until the bytes are
+  // there.
   // Default: the whole tensor is copied.
   // Rule 4.6.
   TpError* (*read_range)(void* state, const TpContext* context,
@@ -182,7 +183,7 @@ typedef struct TpHooks {
 
   // Overwrites a part of a tensor that nothing else holds, after all queued
   // work that uses it. Is done with `host` on return, and changes nothing if
-  // it fails or declines.
+  // it fails or declines. May block.
   // Default: a write makes a new tensor.
   // Rule 4.7.
   TpError* (*write_range)(void* state, const TpContext* context,
@@ -192,9 +193,10 @@ typedef struct TpHooks {
   // Since 1.1, for a composite device that spans processes. With these two, a
   // failure in one process cannot pair the collectives of different steps.
 
-  // Calls `body` on this thread, as every other process does, and fails in all
-  // of them if it fails in any. `body` is a call of a function, up to its first
-  // write to a variable. May block.
+  // Calls `body` once on this thread, as every other process does, and fails in
+  // all of them if it fails in any. `body` is a call of a function, up to its
+  // first write to a variable. The hook returns or frees the error of `body`.
+  // May block.
   // Default: only `body` is called.
   // Rule 9.3.
   TpError* (*run_together)(void* state, const TpContext* context,
@@ -202,25 +204,33 @@ typedef struct TpHooks {
 
   // Is told that a hook of this device failed, or that a call on it was
   // refused, so that this process may skip collectives that the others make.
-  // One failure may be reported twice. Runs on any thread, and must not block.
+  // One failure may be reported twice. May run beside any other hook, even if
+  // the device is not thread-safe. Must not block or keep `message`.
   // Default: nothing.
   // Rule 9.3.
   void (*note_failure)(void* state, const char* message);
 
-  // Since 1.1, for an asynchronous device. Waits for the calls that had a
-  // TpContext.profiled and gives their times to TpRuntime.profile_add, but not
-  // their failures. Called before a copy or a wait, every 256 calls, and last.
+  // Since 1.1, for an asynchronous device. Blocks until the calls that had a
+  // TpContext.profiled are done, and gives their times to
+  // TpRuntime.profile_add. Their failures are left for a read or a wait to
+  // report. Called before a copy or a wait, after every 256 calls, and when a
+  // profile is written. An error is dropped, and those calls have no timings.
   // Default: a profile waits for the result of each call, and times that.
   // Rule 7.6.
   TpError* (*report_timings)(void* state, const TpContext* context);
 
   // Since 1.1, for a device that shows whole tensors, and splits them over its
-  // one composite component. Fills the slot with `source`, split along `axis`
-  // on one level of that mesh, or on all if `level` is -1. `source` is on any
-  // device. If it is on the component and its parts differ, they are the pieces
-  // of the result, and the hook sets the slot's unknown dimensions. The device
-  // has no `pack`, and its `unpack` gives a tensor's pieces as such a source.
-  // Default: TpRuntime.shard is a transfer.
+  // one component, a composite device that is called its mesh. Such a device
+  // has no `pack`. Its `unpack` gives a tensor's pieces, as one tensor on the
+  // mesh.
+  //
+  // Fills the slot with a copy of `source`, split along `axis` on one level of
+  // the mesh, or on all if `level` is -1. Level 0 is the outermost. `source` is
+  // on any device. If it is on the mesh and its parts differ, they are the
+  // pieces of the result, and the hook sets the slot's unknown dimensions.
+  // Retains `source` if it returns early. May block, and does not decline.
+  // Default: TpRuntime.shard splits over the components of a composite device,
+  // and is a transfer to any other.
   // Rule 9.6.
   TpError* (*shard)(void* state, const TpContext* context,
                     const TpTensor* source, int64_t axis, int64_t level,

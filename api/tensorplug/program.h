@@ -75,8 +75,11 @@ typedef struct TpExecutable {
   // Rule 3.2.
   void (*release)(void* state);
   // Optional, and since 1.1, for a device whose `text` depends on more than the
-  // types of the arguments. As `run`, but it computes and overwrites nothing.
-  // Its results are only given to other calls of `plan`, and deallocated.
+  // types of the arguments, such as on how they are split. It is called as
+  // `run` is, but it computes and overwrites nothing: it only prepares what
+  // `text` shows, and may block. The payloads that it leaves in the slots need
+  // hold no values. They are only given to other calls of `plan`, and
+  // deallocated.
   // Rule 10.6.
   TpError* (*plan)(void* state, const TpContext* context, const TpCall* call);
 } TpExecutable;

@@ -93,12 +93,13 @@ typedef struct TpFunction TpFunction;
 
 // Keeps the functions that one body of code was traced to, by signature: the
 // types of the arguments, and a key for whatever else the body depends on.
+// Any thread may use it. Since 1.1.
 typedef struct TpCache TpCache;
 
-// What a cache has for a call.
+// What a cache has for a call. Since 1.1.
 typedef struct TpLookup {
   TpFunction* function;  // A new reference, or null if there is none.
-  intptr_t note;         // What was added with the function.
+  intptr_t note;         // What cache_add was given with the function.
   // The call's recorders must see the body itself, so the caller runs that:
   // through TpRuntime.function_run_body if there is a `function`.
   bool run_body;
@@ -147,15 +148,16 @@ typedef struct TpGradient {
 } TpGradient;
 
 // How a tensor depends on what a tape watches. Since 1.1.
-typedef enum TpTracking {
+typedef enum TpTracking TP_INT32 {
   TP_UNTRACKED = 0,
-  // It is watched, or missed calls made it of watched tensors and variables.
+  // It is watched, or was made from watched tensors and variables by calls that
+  // the tape did not record (see TpRuntime.tape_missed).
   TP_TRACKED_SOURCE = 1,
   // It is, or comes from, the result of a call that the tape recorded.
   TP_TRACKED_RESULT = 2,
 } TpTracking;
 
-// A call that has succeeded. Since 1.1.
+// A call that has succeeded, and that a tape did not see. Since 1.1.
 typedef struct TpMissedCall {
   size_t struct_size;
   // What was run or read. With none of these, it was a call such as `transfer`.
@@ -406,8 +408,10 @@ typedef struct TpRuntime {
   TpError* (*cache_find)(const TpContext* context, TpCache* cache, TpInts key,
                          TpTensors args, TpLookup* found);
   // Takes a reference of its own to a function that was traced for a call of
-  // cache_find with these arguments. Stores 0, or the note of what it dropped:
-  // the oldest function, or this one if another thread has added the signature.
+  // cache_find with these arguments. `note` is the caller's, such as a pointer
+  // to what it keeps beside the function. `dropped` is 0, or the note of a
+  // function that the cache no longer has: the oldest one, or this one if
+  // another thread has added the signature.
   TpError* (*cache_add)(const TpContext* context, TpCache* cache, TpInts key,
                         TpTensors args, TpFunction* function, intptr_t note,
                         intptr_t* dropped);
@@ -447,7 +451,8 @@ typedef struct TpRuntime {
   // ----- For a front end that must not lose a gradient unnoticed. Since 1.1.
   // Any thread may call these, also while another is using the tape.
 
-  // The greatest answer of the tapes of `context`, also those outside a trace.
+  // Asks each tape of `context`, also those outside a trace, and gives the
+  // greatest of their answers.
   TpTracking (*tape_tracks)(const TpContext* context, const TpTensor* tensor);
   // Tells a tape of a call that was made without it, as on another thread. If
   // the call used what the tape tracks, a derivative that goes through one of
@@ -498,7 +503,8 @@ typedef struct TpRuntime {
   // ----- For a device that splits whole tensors over its one composite
   // component, as `sharded` does, and for its users. Since 1.1.
 
-  // As `shard`, but over one level of that mesh, counted as for a collective.
+  // As `shard`, but over one level of that mesh. Level 0 is the outermost, and
+  // -1 the innermost.
   TpError* (*shard_level)(const TpContext* context, const TpTensor* tensor,
                           TpDevice* device, int64_t axis, int64_t level,
                           TpTensor** result);
@@ -507,19 +513,20 @@ typedef struct TpRuntime {
   // Stores `count` axes: those of each input, and then those of each result.
   TpError* (*op_axes)(const TpCall* call, TpAxis* axes, size_t count);
   // Calls `visit` with the op's decomposition, if it has one that stays on the
-  // call's device. Its arguments are the inputs that are present, and any value
-  // may be a result.
+  // call's device. The program lasts until `visit` returns. Its arguments are
+  // the inputs that are present, and any of its values may be a result.
   TpError* (*op_decompose)(const TpContext* context, const TpCall* call,
                            TpError* (*visit)(void* state,
                                              const TpProgram* parts),
                            void* state);
-  // As trace_end, for a trace without variables. `replaces` is as in TpProgram,
-  // and such an argument is overwritten if only the caller holds it.
+  // As trace_end, for a trace without variables. `replaces` has an entry for
+  // each result, as in TpProgram. A call of the function may overwrite an
+  // argument that a result replaces, if only the caller holds that argument.
   TpError* (*trace_end_piece)(const TpContext* context, TpRecorder* trace,
                               TpTensors results, const int32_t* replaces,
                               TpFunction** function);
-  // Lets such devices plan the function for the layouts of `args`, so that
-  // function_text can show that. It does not run the function.
+  // Calls TpExecutable.plan for the function's pieces, so that function_text
+  // shows them as they would run on `args`. It does not run the function.
   TpError* (*function_plan)(const TpContext* context, TpFunction* function,
                             TpTensors args);
 } TpRuntime;

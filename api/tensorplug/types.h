@@ -116,8 +116,9 @@ typedef struct TpContext {
   // with TP_CANCELLED if it says so. Null if nothing interrupts the call.
   bool (*interrupted)(void);
   const void* reserved;  // The runtime's; null in a context of your own.
-  // 1 if the call is overwriting what giving up would lose. A hook then applies
-  // no timeout, and `interrupted` is null. Since 1.1.
+  // 1 once the call has begun to overwrite a variable or a tensor, which would
+  // be lost if the call stopped. A hook then applies no timeout, and
+  // `interrupted` is null. Since 1.1.
   uint64_t must_finish;
   // Says where the user's code is, as "model.py:12", in text that lasts until
   // the thread asks again. It may be null or return null. Since 1.1.
@@ -141,44 +142,47 @@ enum {
   // It works in the child of a fork, restarting any threads. Otherwise a device
   // opened before the fork only returns errors there.
   TP_DEVICE_FORK_SAFE = 1 << 2,
+
+  // Since 1.1. The runtime clears these four on a device that has components,
+  // so a wrapper may copy its component's flags.
+
   // It computes in host memory, as `cpu` does. It is strided, imports and
   // exports kDLCPU memory, finishes its work before it returns, and has a
   // kernel for each op that does not decompose. Nothing falls back from it, and
-  // its 0-d tensors may be inputs of an op on any device. Since 1.1. The
-  // runtime clears this flag on a device that has components.
+  // its 0-d tensors may be inputs of an op on any device.
   TP_DEVICE_HOST = 1 << 3,
   // A payload holds only bytes, and its hooks take the shape from the tensor.
   // Tensors of several shapes can then share one, so a reshape costs nothing.
-  // Since 1.1. The runtime clears this flag on a device that has components.
   TP_DEVICE_FLAT = 1 << 4,
   // A run that replaces arguments leaves them as they were if it fails for its
   // input or is interrupted, and returns that error itself. Only TP_DATA_LOSS
-  // means that it overwrote one. The runtime otherwise runs the ops that can
-  // fail as a program of their own, first. Since 1.1. The runtime clears this
-  // flag on a device that has components.
+  // means that it overwrote one. Without this flag, the runtime first runs the
+  // ops that can fail, as a program of their own.
   TP_DEVICE_ATOMIC_RUNS = 1 << 5,
+  // Its `collective` hook checks which op it is given. Without this flag, the
+  // hook is offered only all_reduce.
+  TP_DEVICE_ALL_COLLECTIVES = 1 << 6,
+
+  // Since 1.1.
+
   // For a device that holds int32 but not int64: its kernels and programs take
-  // and give indices as int32. Otherwise it is not offered the ops that have
-  // indices. Since 1.1.
-  TP_DEVICE_INT32_INDICES = 1 << 6,
+  // and give indices as int32. Without this flag, it is not offered the ops
+  // that have indices.
+  TP_DEVICE_INT32_INDICES = 1 << 7,
   // Its kernels for the ops with TP_OP_VIEW make no sub-buffers: a result has
-  // memory of its own, or the very payload of its input. Otherwise neither is
-  // donated while the other lives. Since 1.1.
-  TP_DEVICE_NO_SUB_BUFFERS = 1 << 7,
-  // Its `collective` hook checks which op it is given. Otherwise the hook is
-  // offered only all_reduce. Since 1.1. The runtime clears this flag on a
-  // device that has components.
-  TP_DEVICE_ALL_COLLECTIVES = 1 << 11,
+  // memory of its own, or the very payload of its input. Without this flag,
+  // neither the input nor the result is donated while the other lives.
+  TP_DEVICE_NO_SUB_BUFFERS = 1 << 8,
 
   // How its arithmetic departs from IEEE 754. `tensorplug check` and the device
   // `verify` allow for that, and for no more. Since 1.1.
 
   // It may take a subnormal input for zero.
-  TP_DEVICE_FLUSHES_SUBNORMALS = 1 << 8,
+  TP_DEVICE_FLUSHES_SUBNORMALS = 1 << 9,
   // Its matrix products and convolutions keep 10 or 7 bits of the fraction of
   // each float32 factor.
-  TP_DEVICE_TF32_PRODUCTS = 1 << 9,
-  TP_DEVICE_BFLOAT16_PRODUCTS = 1 << 10,
+  TP_DEVICE_TF32_PRODUCTS = 1 << 10,
+  TP_DEVICE_BFLOAT16_PRODUCTS = 1 << 11,
 };
 
 // An open device. Equal specs give the same pointer.
@@ -353,7 +357,7 @@ enum {
   TP_OP_PRIMITIVE = 1 << 4,
 };
 
-// What the time of an op grows with.
+// What the time of an op grows with. Since 1.1.
 typedef enum TpCost TP_INT32 {
   TP_COST_UNKNOWN = 0,
   TP_COST_VIEW = 1,    // Nothing, on a strided device.
@@ -364,6 +368,7 @@ typedef enum TpCost TP_INT32 {
 
 // Facts about an op's results. Without any, each element is within the op's
 // tolerance of the exact one, relative to its own size, for every input.
+// Since 1.1.
 enum {
   // The result has the elements of input 0 in their order, in another shape.
   TP_TRAIT_RESHAPES = 1 << 0,
@@ -420,21 +425,25 @@ typedef struct TpOp {
   const char* combiner;
 } TpOp;
 
-// What an axis of an op's input or result corresponds to. Since 1.1.
+// What an axis of an op's input or result corresponds to, and so how the op can
+// be split. The labels are like the letters of einsum: those of matmul are
+// (i, k), (k, j) -> (i, j). Since 1.1.
 //
 // Axes with the same label correspond: given a range of each, and all of the
 // other axes, the op computes that range of its results. Where their lengths
 // differ, the ranges are in proportion, and an axis of length 1 is broadcast.
-// Over a label that no result has, the op combines by TpOp.combiner, or else
-// adds. An input that lacks such a label is added to the result once.
+// Over a label that no result has, such as k, the op combines by TpOp.combiner,
+// or else adds. An input that lacks such a label, as a bias does, is added to
+// the result once.
 typedef struct TpAxis {
   int32_t label;   // From 0 on, or one of the two below.
   int64_t blocks;  // The axis has so many equal blocks, each with that label.
 } TpAxis;
 
 enum {
-  TP_AXIS_WHOLE = -1,      // The op needs all of it.
-  TP_AXIS_DECOMPOSE = -2,  // So does the op, but not its decomposition.
+  TP_AXIS_WHOLE = -1,  // The op needs all of this axis.
+  // The op needs all of it too, but the op's decomposition can split it.
+  TP_AXIS_DECOMPOSE = -2,
 };
 
 // One application of an op. Programs pass it to TpRuntime.run, which passes a
