@@ -1,6 +1,6 @@
 project(
   'tensorplug',
-  version: '1.0.0',
+  version: '1.1.0',
   meson_version: '>=1.0.0',
   default_options: [
     'b_ndebug=if-release',
