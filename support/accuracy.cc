@@ -1,14 +1,13 @@
 #include "support/accuracy.h"
 
 #include <algorithm>
-#include <array>
-#include <charconv>
 #include <cmath>
 #include <cstring>
 #include <limits>
 #include <string_view>
 #include <utility>
 
+#include "support/call_text.h"
 #include "support/error_bounds.h"
 
 namespace tp::support {
@@ -289,12 +288,6 @@ Tensor Flushed(const Tensor& x) {
   const Tensor subnormal =
       Op("less")({Magnitudes(x), LimitsOf(x->dtype).least_normal});
   return Op("where")({subnormal, Op("multiply")({x, 0}), x});
-}
-
-template <typename T>
-std::string Shortest(T value) {
-  std::array<char, 32> text{};
-  return {text.data(), std::to_chars(text.begin(), text.end(), value).ptr};
 }
 
 }  // namespace

@@ -14,6 +14,7 @@
 #include <thread>
 #include <vector>
 
+#include "support/number_in.h"
 #include "support/ranks.h"
 
 namespace tp::support {
@@ -130,10 +131,8 @@ int AvailableCpus() {
 }
 
 int ParseThreadCount(std::string_view name, std::string_view text) {
-  const char* const end = text.end();
-  int threads = 0;
-  if (std::from_chars(text.begin(), end, threads).ptr != end || threads < 1 ||
-      threads > kMaxThreads) {
+  const int threads = NumberIn<int>(text).value_or(0);
+  if (threads < 1 || threads > kMaxThreads) {
     throw std::invalid_argument(
         std::string(name) + " must be a whole number from 1 to " +
         std::to_string(kMaxThreads) + ", not '" + std::string(text) + "'");

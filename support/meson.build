@@ -3,6 +3,7 @@ support = static_library(
   'support',
   'accuracy.cc',
   'call_syntax.cc',
+  'call_text.cc',
   'cpus.cc',
   'error_bounds.cc',
   'fork_count.cc',

@@ -19,7 +19,7 @@ constexpr std::pair<const char*, const char*> kRankAndCount[] = {
 };
 
 // The number that a variable starts with, or else -1.
-int NumberIn(const char* variable) {
+int LeadingNumberOf(const char* variable) {
   const char* value = std::getenv(variable);
   const std::string_view text = value != nullptr ? value : "";
   short number = -1;
@@ -31,8 +31,8 @@ int NumberIn(const char* variable) {
 
 RankOnHost LocalRank() {
   for (const auto& [rank_variable, count_variable] : kRankAndCount) {
-    const int rank = NumberIn(rank_variable);
-    const int ranks = NumberIn(count_variable);
+    const int rank = LeadingNumberOf(rank_variable);
+    const int ranks = LeadingNumberOf(count_variable);
     if (rank >= 0 && ranks > 0) return {rank, std::max(ranks, rank + 1)};
   }
   return {};

@@ -14,7 +14,7 @@
 #include <utility>
 #include <vector>
 
-#include "support/holds.h"
+#include "support/device_facts.h"
 #include "tensorplug/runtime.hpp"
 #include "tools/bench_cases.h"
 #include "tools/commands.h"

@@ -1,7 +1,6 @@
 #include "plugins/verify/array.h"
 
-#include <fmt/format.h>
-#include <fmt/ranges.h>
+#include "support/call_text.h"
 
 namespace tp::verify {
 namespace {
@@ -31,7 +30,7 @@ Tensor Array::On(const Device& device) const {
 }
 
 std::string Array::Type() const {
-  return fmt::format("{}[{}]", api->dtype_name(dtype), fmt::join(shape, ", "));
+  return api->dtype_name(dtype) + support::ShapeText(shape);
 }
 
 const Device& Reference() {

@@ -25,6 +25,16 @@ void SetInputs(Step& step, Values inputs) {
 
 }  // namespace
 
+std::vector<Value*> Donated(Values inputs, uint64_t donated) {
+  std::vector<Value*> values;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (inputs[i] != nullptr && IsDonated(donated, i)) {
+      values.push_back(inputs[i]);
+    }
+  }
+  return values;
+}
+
 void Stop(const std::string& report) { throw Error(TP_INTERNAL, report); }
 
 Value Component::Uploaded(Tensor tensor, Array host) const {
@@ -55,7 +65,7 @@ std::vector<Value> Component::Run(Step step, Values inputs, uint64_t donated,
     if (input != nullptr) ExpectIntact(*input);
     tensors.push_back(input != nullptr ? input->tensor.get() : nullptr);
   }
-  try {
+  return RestoringOnFailure(Donated(inputs, donated), [&] {
     std::vector<Tensor> made(step.dtypes.size());
     TpCall call = step.CallOn(device_, tensors, made);
     call.donated = donated;
@@ -66,12 +76,7 @@ std::vector<Value> Component::Run(Step step, Values inputs, uint64_t donated,
     }
     CheckResults(step, inputs, donated, results);
     return results;
-  } catch (const std::exception&) {
-    for (size_t i = 0; i < inputs.size(); ++i) {
-      if (inputs[i] != nullptr && IsDonated(donated, i)) Restore(*inputs[i]);
-    }
-    throw;
-  }
+  });
 }
 
 void Component::CheckResults(const Step& step, Values inputs, uint64_t donated,
@@ -105,17 +110,15 @@ std::vector<Value> Component::RunOnCpu(Step step, Values inputs) const {
   return results;
 }
 
-void Component::Restore(Value& value) const {
+void Component::Restore(Values values) const {
   const TpContext to_the_end = {.struct_size = sizeof(TpContext),
                                 .parent = current_context,
                                 .must_finish = 1};
   const ContextScope scope(&to_the_end);
   try {
-    value.tensor = value.host.On(device_);
-  } catch (const Error& error) {
-    throw Error(
-        TP_DATA_LOSS,
-        fmt::format("a failed call has lost its input: {}", error.what()));
+    for (Value* value : values) value->tensor = value->host.On(device_);
+  } catch (const std::exception& error) {
+    throw data_loss_.Because(error);
   }
 }
 

@@ -6,6 +6,7 @@
 
 #pragma once
 
+#include <exception>
 #include <functional>
 #include <span>
 #include <string>
@@ -13,6 +14,7 @@
 #include <vector>
 
 #include "plugins/verify/array.h"
+#include "support/data_loss.h"
 
 namespace tp::verify {
 
@@ -23,6 +25,9 @@ struct Value {
   const char* maker = nullptr;  // The op or the hook.
 };
 using Values = std::span<Value* const>;  // Null where an input is absent.
+
+// Those of `inputs` that `donated` names, as in TpCall.
+std::vector<Value*> Donated(Values inputs, uint64_t donated);
 
 // Throws the error of a difference.
 [[noreturn]] void Stop(const std::string& report);
@@ -54,8 +59,18 @@ class Component {
   std::vector<Value> RunOnCpu(Step step, Values inputs) const;
 
   // Gives the component the elements again, which a failed call may have
-  // overwritten.
-  void Restore(Value& value) const;
+  // overwritten. If that fails too, the error is TP_DATA_LOSS.
+  void Restore(Values values) const;
+  // Gives `body()`, and restores the values if that throws.
+  template <typename Body>
+  auto RestoringOnFailure(Values values, Body body) const {
+    try {
+      return body();
+    } catch (const std::exception&) {
+      Restore(values);
+      throw;
+    }
+  }
 
   // The last lines of a report, with the options of the kit that look further.
   std::string Ending(std::string_view options) const;
@@ -66,6 +81,7 @@ class Component {
 
   const TpDevice& wrapper_;
   Device device_;
+  const support::DataLoss data_loss_;
 };
 
 }  // namespace tp::verify

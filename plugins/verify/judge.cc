@@ -8,17 +8,16 @@
 #include "plugins/verify/report.h"
 #include "plugins/verify/spread.h"
 #include "support/accuracy.h"
+#include "support/error_bounds.h"
 
 namespace tp::verify {
 namespace {
 
-bool HasTrait(const Step& step, uint32_t traits) {
-  return (step.op->traits & traits) != 0;
-}
+using support::Has;
 
 // A search in what is not sorted may give anything.
 bool SearchesUnsorted(const Step& step, const std::vector<Tensor>& inputs) {
-  if (!HasTrait(step, TP_TRAIT_SORTED_INPUT)) return false;
+  if (!Has(*step.op, TP_TRAIT_SORTED_INPUT)) return false;
   const Tensor& sorter = inputs.back();
   const Tensor x =
       sorter && inputs.size() > 2 ? Op("take")({inputs[0], sorter}) : inputs[0];
@@ -54,7 +53,7 @@ std::optional<Fault> Judge(const Step& step,
     // A plugin's own op may have no reference, and two solvers may differ over
     // whether a matrix is singular.
     if (error.code() == TP_UNIMPLEMENTED ||
-        HasTrait(step, TP_TRAIT_NEEDS_DIAGONAL)) {
+        Has(*step.op, TP_TRAIT_NEEDS_DIAGONAL)) {
       return std::nullopt;
     }
     return Fault{Line("wanted", fmt::format("an error: {}", error.what()))};

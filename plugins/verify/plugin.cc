@@ -20,6 +20,7 @@
 #include "plugins/verify/component.h"
 #include "plugins/verify/options.h"
 #include "plugins/verify/program.h"
+#include "support/device_facts.h"
 
 namespace tp::verify {
 namespace {
@@ -55,7 +56,9 @@ void Fill(const TpCall& call, std::vector<Value> results) {
 struct Compiled {
   void Run(const TpContext* context, const TpCall* call) const {
     const ContextScope scope(context);
-    Fill(*call, program.Run(InputsOf(*call)));
+    program.Run(InputsOf(*call), [&](std::vector<Value> results) {
+      Fill(*call, std::move(results));
+    });
   }
   void Text(const TpContext* context, TpSink sink) const {
     const ContextScope scope(context);
@@ -73,7 +76,7 @@ class Verifier {
         inner_(device.components[0]),
         on_cpu_(OpsNamed(device.options[0])),
         hooks_(*device.hooks) {
-    if (inner_->hooks->pack != nullptr) {
+    if (support::IsComposite(*inner_)) {
       throw Error(TP_INVALID_ARGUMENT,
                   "it takes a device that is not composite; put it inside, as "
                   "in parallel(verify(acme), verify(acme:1))");
@@ -171,12 +174,15 @@ class Verifier {
                                      : api->run_kernel(context, &inner, &done));
       return done;
     };
+    const std::vector<Value*> inputs = InputsOf(*call);
+    const std::vector<Value*> donated = Donated(inputs, call->donated);
     std::vector<Value> results =
         on_cpu_.contains(call->op)
-            ? component_.RunOnCpu(step, InputsOf(*call))
-            : component_.Run(step, InputsOf(*call), call->donated, run);
+            ? component_.RunOnCpu(step, inputs)
+            : component_.Run(step, inputs, call->donated, run);
     if (results.empty()) return false;
-    Fill(*call, std::move(results));
+    component_.RestoringOnFailure(donated,
+                                  [&] { Fill(*call, std::move(results)); });
     return true;
   }
 

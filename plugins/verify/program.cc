@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <exception>
 #include <set>
 #include <span>
 #include <string>
@@ -26,6 +25,16 @@ std::vector<Value*> Gather(std::span<const int32_t> ids,
   values.reserve(ids.size());
   for (const int32_t id : ids) {
     values.push_back(id != TP_NO_VALUE ? frame[id] : nullptr);
+  }
+  return values;
+}
+
+// The arguments that the part may overwrite.
+std::vector<Value*> ReplacedBy(const Part& part,
+                               const std::vector<Value*>& frame) {
+  std::vector<Value*> values;
+  for (const int32_t id : part.args()) {
+    if (part.Replaces(id)) values.push_back(frame[id]);
   }
   return values;
 }
@@ -71,6 +80,8 @@ auto AtOrigin(const TpNode& node, Body body) {
   try {
     return body();
   } catch (const Error& error) {
+    // Making another error could fail, and so hide the loss.
+    if (error.code() == TP_DATA_LOSS) throw;
     const std::string origin = fmt::format("{}: ", node.origin);
     if (std::string_view(error.what()).starts_with(origin)) throw;
     throw Error(error.code(), origin + error.what());
@@ -110,7 +121,8 @@ Program::Program(const Component& component, const TpProgram& program,
   end_stretch();
 }
 
-std::vector<Value> Program::Run(Values args) const {
+void Program::Run(
+    Values args, const std::function<void(std::vector<Value>)>& deliver) const {
   Frame frame(program_.num_values);
   std::ranges::copy(args, frame.begin());
   std::map<int32_t, Value> own;
@@ -120,11 +132,16 @@ std::vector<Value> Program::Run(Values args) const {
   for (const auto& [id, literal] : literals_) {
     keep(id, component_.Upload(literal));
   }
+  // Only a program of one part overwrites any.
+  std::vector<Value*> overwritten;
   for (const auto& stage : stages_) {
     if (const Part* part = std::get_if<Part>(&stage)) {
-      auto id = part->results().begin();
-      for (Value& result : RunPart(*part, frame))
-        keep(*id++, std::move(result));
+      overwritten = ReplacedBy(*part, frame);
+      std::vector<Value> results = RunPart(*part, frame);
+      component_.RestoringOnFailure(overwritten, [&] {
+        auto id = part->results().begin();
+        for (Value& result : results) keep(*id++, std::move(result));
+      });
       continue;
     }
     const TpNode& node = *std::get<const TpNode*>(stage);
@@ -137,11 +154,13 @@ std::vector<Value> Program::Run(Values args) const {
       keep(id++, std::move(result));
     }
   }
-  std::vector<Value> results;
-  for (const int32_t id : std::span(program_.results, program_.num_results)) {
-    results.push_back(std::move(own[id]));
-  }
-  return results;
+  component_.RestoringOnFailure(overwritten, [&] {
+    std::vector<Value> results;
+    for (const int32_t id : std::span(program_.results, program_.num_results)) {
+      results.push_back(std::move(own[id]));
+    }
+    deliver(std::move(results));
+  });
 }
 
 void Program::WriteDeviceText(TpSink sink) const {
@@ -164,23 +183,15 @@ std::vector<Value> Program::RunPart(const Part& part,
     return RunOneOp(part, frame);
   }
   const Arrays known = RunOpByOp(part, frame, /*keep_all=*/false);
-  const auto restore = [&] {
-    for (const int32_t id : part.args()) {
-      if (part.Replaces(id)) component_.Restore(*frame[id]);
-    }
-  };
+  const std::vector<Value*> replaced = ReplacedBy(part, frame);
   std::vector<Value> results;
-  std::optional<Fault> fault;
-  try {
-    fault =
-        RunTogether(part, Gather(part.args(), frame), known, kTrials, results);
-  } catch (const std::exception&) {
-    restore();
-    throw;
-  }
+  std::optional<Fault> fault = component_.RestoringOnFailure(replaced, [&] {
+    return RunCompiled(part, Gather(part.args(), frame), known, kTrials,
+                       results);
+  });
   if (!fault) return results;
   results.clear();
-  restore();
+  component_.Restore(replaced);
   Narrow(part, frame, *std::move(fault));
 }
 
@@ -239,7 +250,7 @@ Program::Arrays Program::RunOpByOp(const Part& part, Frame frame,
   return known;
 }
 
-std::optional<Fault> Program::RunTogether(const Part& part, Values args,
+std::optional<Fault> Program::RunCompiled(const Part& part, Values args,
                                           const Arrays& known, int trials,
                                           std::vector<Value>& results) const {
   std::vector<const TpTensor*> tensors;
@@ -293,7 +304,7 @@ void Program::Narrow(const Part& part, const Frame& frame, Fault fault) const {
     for (Value& arg : args) lent.push_back(&arg);
     std::vector<Value> results;
     std::optional<Fault> found =
-        RunTogether(cut, lent, known, kTrialsOfACut, results);
+        RunCompiled(cut, lent, known, kTrialsOfACut, results);
     if (!found) return false;
     fault = *std::move(found);
     listing = cut.Listing();

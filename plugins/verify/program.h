@@ -7,6 +7,7 @@
 
 #pragma once
 
+#include <functional>
 #include <map>
 #include <optional>
 #include <variant>
@@ -26,8 +27,10 @@ class Program {
   Program(const Component& component, const TpProgram& program,
           const Ops& on_cpu);
 
-  // A failure leaves the arguments as they were.
-  std::vector<Value> Run(Values args) const;
+  // Gives the results to `deliver`. A failure, also of `deliver`, leaves the
+  // arguments as they were.
+  void Run(Values args,
+           const std::function<void(std::vector<Value>)>& deliver) const;
   void WriteDeviceText(TpSink sink) const;
 
  private:
@@ -39,7 +42,7 @@ class Program {
   // Gives the part's results and, if `keep_all`, every value that it reads.
   Arrays RunOpByOp(const Part& part, Frame frame, bool keep_all) const;
   // Runs the part compiled, and holds its `results` to those in `known`.
-  std::optional<Fault> RunTogether(const Part& part, Values args,
+  std::optional<Fault> RunCompiled(const Part& part, Values args,
                                    const Arrays& known, int trials,
                                    std::vector<Value>& results) const;
   [[noreturn]] void Narrow(const Part& part, const Frame& frame,

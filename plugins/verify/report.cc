@@ -4,37 +4,15 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <cctype>
 #include <vector>
+
+#include "support/call_text.h"
 
 namespace tp::verify {
 namespace {
 
-// As the samples of an op have it.
-std::string AttrText(const TpAttr& attr) {
-  switch (attr.kind) {
-    case TP_BOOL:
-      return attr.i != 0 ? "True" : "False";
-    case TP_INT:
-      return std::to_string(attr.i);
-    case TP_FLOAT: {
-      const std::string text = fmt::format("{}", attr.f);
-      const bool is_whole = text.find_first_of(".en") == std::string::npos;
-      return is_whole ? text + ".0" : text;
-    }
-    case TP_INTS:
-      return fmt::format("[{}]", fmt::join(IntsOf(attr), ", "));
-    case TP_DTYPE:
-      return api->dtype_name(attr.dtype);
-    default:
-      std::string text = "\"";
-      for (const char c : std::string_view(attr.string)) {
-        if (c == '"' || c == '\\') text += '\\';
-        text += c;
-      }
-      return text + '"';
-  }
-}
+using support::AttrText;
+using support::ShellWord;
 
 void AddAttrs(const TpOp& op, std::span<const TpAttr> attrs,
               std::vector<std::string>& words) {
@@ -69,20 +47,6 @@ DLDataType CaseDtype(const Step& step) {
     }
   }
   return step.dtypes[0];
-}
-
-std::string ForShell(std::string_view word) {
-  const auto is_plain = [](unsigned char c) {
-    return std::isalnum(c) != 0 ||
-           std::string_view("_./:+-").find(static_cast<char>(c)) !=
-               std::string_view::npos;
-  };
-  if (!word.empty() && std::ranges::all_of(word, is_plain)) {
-    return std::string(word);
-  }
-  std::string text = "'";
-  for (const char c : word) text += c == '\'' ? "'\\''" : std::string(1, c);
-  return text + "'";
 }
 
 std::string_view FolderOf(std::string_view path) {
@@ -164,15 +128,14 @@ std::string UserLine() {
 }
 
 std::string CaseOptions(const Step& step) {
-  std::vector<std::string> words = InputWords(step, [](const Array& x) {
-    return fmt::format("[{}]", fmt::join(x.shape, ", "));
-  });
+  std::vector<std::string> words = InputWords(
+      step, [](const Array& x) { return support::ShapeText(x.shape); });
   AddAttrs(*step.op, step.attrs, words);
   std::string options = fmt::format("--only op.{}/{}", step.op->name,
                                     api->dtype_name(CaseDtype(step)));
   if (words.empty()) return options;
   return fmt::format("{} --shapes {}", options,
-                     ForShell(fmt::format("{}", fmt::join(words, " "))));
+                     ShellWord(fmt::format("{}", fmt::join(words, " "))));
 }
 
 std::string CheckLine(const TpDevice& own, const TpDevice& checked,
@@ -183,13 +146,13 @@ std::string CheckLine(const TpDevice& own, const TpDevice& checked,
   std::string search;
   for (const std::string_view file : std::span(files).subspan(!files.empty())) {
     search += search.empty() ? "TENSORPLUG_PATH=" : ":";
-    search += ForShell(FolderOf(file));
+    search += ShellWord(FolderOf(file));
   }
   return Line("check",
               fmt::format("{}{}tensorplug check {}{} {}", search,
                           search.empty() ? "" : " ",
-                          files.empty() ? "" : ForShell(files[0]) + " ",
-                          ForShell(checked.name), options));
+                          files.empty() ? "" : ShellWord(files[0]) + " ",
+                          ShellWord(checked.name), options));
 }
 
 }  // namespace tp::verify

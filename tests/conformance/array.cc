@@ -111,10 +111,6 @@ int64_t CountOf(const Shape& shape) {
                          std::multiplies());
 }
 
-std::string ShapeText(Ints shape) {
-  return fmt::format("[{}]", fmt::join(shape, ", "));
-}
-
 std::string TypeText(const Array& array) {
   return api->dtype_name(array.dtype) + ShapeText(array.shape);
 }

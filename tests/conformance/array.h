@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "support/call_text.h"
 #include "support/error_bounds.h"
 #include "support/host_math.h"
 #include "tensorplug/runtime.hpp"
@@ -20,6 +21,7 @@ using support::Has;
 using support::HasOperands;
 using support::IsInexact;
 using support::LimitsOf;
+using support::ShapeText;
 using support::Widest;
 
 using Shape = std::vector<int64_t>;
@@ -73,7 +75,6 @@ inline uint64_t Hash(uint64_t seed, uint64_t index) {
 Array Noise(DLDataType dtype, Shape shape, uint64_t seed = 0);
 
 int64_t CountOf(const Shape& shape);
-std::string ShapeText(Ints shape);
 // "float32[2, 3]".
 std::string TypeText(const Array& array);
 std::string ElementText(const Array& array, size_t index);

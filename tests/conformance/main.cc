@@ -12,6 +12,7 @@
 #include <string>
 #include <utility>
 
+#include "support/call_text.h"
 #include "tests/conformance/ops.h"
 #include "tests/conformance/options.h"
 #include "tests/conformance/report.h"
@@ -20,6 +21,8 @@
 
 namespace tp::conformance {
 namespace {
+
+using support::ShellWord;
 
 // What the tests of one run share.
 struct Shared {

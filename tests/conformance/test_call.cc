@@ -68,23 +68,6 @@ Array Values(const TestCall& call, size_t input, const Shape& shape,
   }
 }
 
-std::string AttrText(const TpAttr& attr) {
-  switch (attr.kind) {
-    case TP_BOOL:
-      return attr.i != 0 ? "True" : "False";
-    case TP_FLOAT:
-      return fmt::format("{}", attr.f);
-    case TP_INTS:
-      return ShapeText(IntsOf(attr));
-    case TP_DTYPE:
-      return api->dtype_name(attr.dtype);
-    case TP_STRING:
-      return fmt::format("'{}'", attr.string);
-    default:
-      return std::to_string(attr.i);
-  }
-}
-
 TestCall FromSample(const TpOp& op, DLDataType dtype, const TpSample& sample) {
   TestCall call(op, dtype);
   for (const TpAttr& shape : std::span(sample.shapes, sample.num_inputs)) {
@@ -242,7 +225,8 @@ std::string TestCall::Text(const Inputs& inputs) const {
   std::string text = op->name;
   for (const TpParam* param : ParamsOf(*op)) {
     if (IsInput(param) || Get(param->name).kind == TP_NONE) continue;
-    text += fmt::format(" {}={}", param->name, AttrText(Get(param->name)));
+    text +=
+        fmt::format(" {}={}", param->name, support::AttrText(Get(param->name)));
   }
   for (size_t i = 0; i < inputs.size(); ++i) {
     if (i == kMostShown) {

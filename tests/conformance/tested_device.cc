@@ -9,7 +9,7 @@
 #include <thread>
 #include <utility>
 
-#include "support/holds.h"
+#include "support/device_facts.h"
 #include "tests/conformance/case.h"
 #include "tests/conformance/hook_spy.h"
 #include "tests/conformance/progress.h"

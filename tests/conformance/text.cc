@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <array>
 #include <bit>
-#include <cctype>
 #include <cstdint>
 
 namespace tp::conformance {
@@ -50,20 +49,6 @@ std::string Printable(std::string_view text) {
     text.remove_prefix(std::max<size_t>(length, 1));
   }
   return printable;
-}
-
-std::string ShellWord(std::string_view text) {
-  const auto plain = [](unsigned char c) {
-    return std::isalnum(c) != 0 ||
-           std::string_view("_-./:").find(static_cast<char>(c)) !=
-               std::string_view::npos;
-  };
-  if (!text.empty() && std::ranges::all_of(text, plain)) {
-    return std::string(text);
-  }
-  std::string word = "'";
-  for (const char c : text) word += c == '\'' ? "'\\''" : std::string(1, c);
-  return word + "'";
 }
 
 }  // namespace tp::conformance

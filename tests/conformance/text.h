@@ -14,9 +14,6 @@ bool IsUtf8(std::string_view text);
 // for text.
 std::string Printable(std::string_view text);
 
-// As one word of a shell command.
-std::string ShellWord(std::string_view text);
-
 }  // namespace tp::conformance
 
 #endif  // TENSORPLUG_TESTS_CONFORMANCE_TEXT_H_

@@ -1,7 +1,6 @@
 #include "plugins/parallel/composite/components.h"
 
 #include <algorithm>
-#include <charconv>
 #include <cmath>
 #include <exception>
 #include <forward_list>
@@ -10,6 +9,8 @@
 #include <string_view>
 
 #include "support/cpus.h"
+#include "support/device_facts.h"
+#include "support/number_in.h"
 
 namespace tp::parallel {
 namespace {
@@ -17,9 +18,8 @@ namespace {
 double ParseTimeout(const char* option) {
   if (option == nullptr) return 0;
   const std::string_view text = option;
-  double seconds = 0;
-  const char* end = std::from_chars(text.begin(), text.end(), seconds).ptr;
-  if (end != text.end() || !std::isfinite(seconds) || seconds <= 0) {
+  const double seconds = support::NumberIn<double>(text).value_or(0);
+  if (!std::isfinite(seconds) || seconds <= 0) {
     throw Error(TP_INVALID_ARGUMENT,
                 "timeout must be a positive number of seconds, not `" +
                     std::string(text) + "`");
@@ -35,12 +35,16 @@ int CountCpus() {
   }
 }
 
+// Whether any device inside it waits for something other than this host's CPUs.
 bool MayStall(const TpDevice& device) {
   return std::any_of(
       device.components, device.components + device.num_components,
-      [](const TpDevice* component) {
-        const std::string_view kind = component->kind;
-        return kind == "parallel" ? MayStall(*component) : kind != "cpu";
+      [](const TpDevice* inner) {
+        if (!support::IsComposite(*inner)) {
+          return (inner->flags & TP_DEVICE_HOST) == 0;
+        }
+        return inner->total_components != inner->num_components ||
+               MayStall(*inner);
       });
 }
 

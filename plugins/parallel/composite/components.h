@@ -24,10 +24,6 @@ inline const Tensor& PartOf(const TpTensor* tensor, size_t i) {
   return static_cast<const Tensor*>(tensor->payload)[i];
 }
 
-inline bool IsComposite(const TpDevice& device) {
-  return device.hooks->pack != nullptr;
-}
-
 inline bool Compiles(const TpDevice& device) {
   return device.hooks->compile != nullptr;
 }

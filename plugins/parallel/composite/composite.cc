@@ -8,7 +8,7 @@
 
 #include "plugins/parallel/composite/collectives/ops.h"
 #include "plugins/parallel/composite/program.h"
-#include "support/holds.h"
+#include "support/device_facts.h"
 
 namespace tp::parallel {
 namespace {

@@ -50,7 +50,7 @@ std::string Fingerprints::Group::Text() const {
                        : "a copy of " + type + " from the host";
 }
 
-void Fingerprints::AddTo(Groups& groups, const Print& print) {
+void Fingerprints::AddTo(Groups& groups, const Fingerprint& print) {
   Group& group = groups[print.recipe];
   // A sum, since threads may make the tensors in any order.
   group = {{print.recipe, group.digest.count + 1,
@@ -68,26 +68,26 @@ void Fingerprints::Merge(Groups& groups, const Groups& more) {
   }
 }
 
-Fingerprints::Print Fingerprints::Start(const TpOp& op,
-                                        std::span<const TpAttr> attrs) {
-  Print print = {.recipe = HashText(op.name), .op = op.name};
+Fingerprints::Fingerprint Fingerprints::Start(const TpOp& op,
+                                              std::span<const TpAttr> attrs) {
+  Fingerprint print = {.recipe = HashText(op.name), .op = op.name};
   for (const TpAttr& attr : attrs) {
     print.values = MixHash(print.values, HashAttr(attr));
   }
   return print;
 }
 
-void Fingerprints::Absorb(Print& print, const Print& input) {
+void Fingerprints::Absorb(Fingerprint& print, const Fingerprint& input) {
   print.recipe = MixHash(print.recipe, input.recipe);
   print.values = MixHash(print.values, input.values);
 }
 
-Fingerprints::Print Fingerprints::Find(const TpTensor* tensor) const {
+Fingerprints::Fingerprint Fingerprints::Find(const TpTensor* tensor) const {
   const auto found = live_.find(tensor != nullptr ? tensor->payload : nullptr);
-  return found != live_.end() ? found->second : Print();
+  return found != live_.end() ? found->second : Fingerprint();
 }
 
-void Fingerprints::Keep(const TpTensor& result, Print print) {
+void Fingerprints::Keep(const TpTensor& result, Fingerprint print) {
   if (!IsSameInAllProcesses(&result)) {
     live_.erase(result.payload);  // It may have replaced a replicated tensor.
     return;
@@ -111,7 +111,7 @@ void Fingerprints::ExemptNumbers(const TpCall& call) {
 void Fingerprints::NoteUpload(const TpTensor& result, const void* host) {
   ++calls_;
   const uint64_t shape = HashInts(ShapeOf(result));
-  const Print print = {
+  const Fingerprint print = {
       .recipe = shape,
       .values = MixHash(shape, HashBytes(host, tp_num_bytes(&result))),
       .is_number = result.rank == 0};
@@ -131,7 +131,7 @@ void Fingerprints::NoteOp(const TpCall& call) {
   const std::span inputs(call.inputs, call.num_inputs);
   const std::lock_guard lock(mutex_);
   ExemptNumbers(call);
-  Print print = Start(*call.op, {call.attrs, call.num_attrs});
+  Fingerprint print = Start(*call.op, {call.attrs, call.num_attrs});
   for (const TpTensor* input : inputs) Absorb(print, Find(input));
   for (const TpTensor* result : std::span(call.results, call.num_results)) {
     Keep(*result, print);
@@ -147,7 +147,7 @@ void Fingerprints::NoteProgram(const TpProgram& program, const TpCall& call) {
     for (const TpTensor* result : results) Keep(*result, {});
     return;
   }
-  std::vector<Print> prints(program.num_values);
+  std::vector<Fingerprint> prints(program.num_values);
   for (size_t i = 0; i < prints.size(); ++i) {
     const TpValue& value = *program.values[i];
     if (i < call.num_inputs) prints[i] = Find(call.inputs[i]);
@@ -155,7 +155,7 @@ void Fingerprints::NoteProgram(const TpProgram& program, const TpCall& call) {
     prints[i].values = HashBytes(value.literal, value.dtype.bits / 8);
   }
   for (const TpNode* node : std::span(program.nodes, program.num_nodes)) {
-    Print print = Start(*node->op, {node->attrs, node->num_attrs});
+    Fingerprint print = Start(*node->op, {node->attrs, node->num_attrs});
     for (const int32_t input : std::span(node->inputs, node->num_inputs)) {
       if (input != TP_NO_VALUE) Absorb(print, prints[input]);
     }

@@ -71,7 +71,7 @@ class Fingerprints {
   uint64_t calls() const { return calls_; }
 
  private:
-  struct Print {
+  struct Fingerprint {
     uint64_t recipe = 0;
     uint64_t values = 0;
     const char* op = nullptr;
@@ -81,19 +81,19 @@ class Fingerprints {
     bool is_peeked = false;
   };
 
-  static void AddTo(Groups& groups, const Print& print);
+  static void AddTo(Groups& groups, const Fingerprint& print);
   static void Merge(Groups& groups, const Groups& more);
-  static Print Start(const TpOp& op, std::span<const TpAttr> attrs);
-  static void Absorb(Print& print, const Print& input);
+  static Fingerprint Start(const TpOp& op, std::span<const TpAttr> attrs);
+  static void Absorb(Fingerprint& print, const Fingerprint& input);
   // These three need the lock.
-  Print Find(const TpTensor* tensor) const;
-  void Keep(const TpTensor& result, Print print);
+  Fingerprint Find(const TpTensor* tensor) const;
+  void Keep(const TpTensor& result, Fingerprint print);
   void ExemptNumbers(const TpCall& call);
 
   std::atomic<uint64_t> calls_ = 0;
   std::mutex mutex_;
-  std::unordered_map<const void*, Print> live_;  // By payload.
-  Groups arrays_;                                // Since the last Peek.
+  std::unordered_map<const void*, Fingerprint> live_;  // By payload.
+  Groups arrays_;                                      // Since the last Peek.
   Groups peeked_arrays_;
 };
 

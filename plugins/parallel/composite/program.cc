@@ -7,16 +7,8 @@
 #include <string>
 
 namespace tp::parallel {
-namespace {
 
-// Whether the runtime assumes, from this code, that the run may have
-// overwritten its arguments.
-bool ImpliesOverwrite(TpCode code) {
-  return code == TP_DATA_LOSS || code == TP_DEADLINE_EXCEEDED ||
-         code == TP_CANCELLED;
-}
-
-}  // namespace
+using support::ImpliesOverwrite;
 
 Program::Program(Components& components, const TpProgram& piece)
     : components_(components),
@@ -68,19 +60,10 @@ void Program::Run(const TpContext* context, const TpCall* call) const {
     }
   } catch (const Error& error) {
     if (!replaces_ || !*overwritten || ImpliesOverwrite(error.code())) throw;
-    throw AsDataLoss(error);
+    throw data_loss_.Because(error);
   } catch (const std::exception& error) {
     if (!replaces_ || !*overwritten) throw;
-    throw AsDataLoss(error);
-  }
-}
-
-Error Program::AsDataLoss(const std::exception& cause) const {
-  if (dynamic_cast<const std::bad_alloc*>(&cause) != nullptr) return no_memory_;
-  try {
-    return {TP_DATA_LOSS, cause.what()};
-  } catch (const std::bad_alloc&) {
-    return no_memory_;
+    throw data_loss_.Because(error);
   }
 }
 

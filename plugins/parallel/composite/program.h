@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "plugins/parallel/composite/components.h"
+#include "support/data_loss.h"
 
 namespace tp::parallel {
 
@@ -25,17 +26,13 @@ class Program {
   void Text(const TpContext* context, TpSink sink) const;
 
  private:
-  // An error with the message of `cause` and the code TP_DATA_LOSS.
-  Error AsDataLoss(const std::exception& cause) const;
-
   Components& components_;
   const TpProgram& piece_;
   // One for each component. They are shared with any abandoned run.
   std::shared_ptr<std::vector<std::shared_ptr<TpFunction>>> functions_;
   int64_t work_ = 0;
   bool replaces_ = false;
-  // Made beforehand, since copying an error allocates nothing.
-  const Error no_memory_{TP_DATA_LOSS, "out of host memory"};
+  const support::DataLoss data_loss_;
 };
 
 }  // namespace tp::parallel

@@ -111,7 +111,7 @@ World::Call MakeCall(auto owned, auto... args) {
 class MpiNetwork : public Network {
  public:
   explicit MpiNetwork(TpDevice& device)
-      : host_(std::string_view(device.components[0]->kind) == "cpu"
+      : host_((device.components[0]->flags & TP_DEVICE_HOST) != 0
                   ? Device(device.components[0])
                   : Device("cpu")) {
     device.total_components = world_.size();

@@ -1,21 +1,34 @@
 #include "plugins/parallel/sharded/local_op.h"
 
 #include <algorithm>
+#include <array>
+#include <string_view>
 #include <vector>
 
 namespace tp::sharded {
 namespace {
 
+// Null for any op but those whose attributes are all shapes or bounds.
+const TpOp* OpForPieces(std::string_view name) {
+  constexpr std::array kNames = {"broadcast_to", "reshape", "slice", "update"};
+  const auto* found = std::ranges::find(kNames, name);
+  return found != kNames.end() ? api->op_find(*found) : nullptr;
+}
+
 // The attributes of a call. Anyone can make one, so they are checked.
 class Table {
  public:
   explicit Table(const TpCall& call)
-      : op_(api->op_find(call.attrs[0].string)),
+      : op_(OpForPieces(call.attrs[0].string)),
         rank_(call.attrs[1].i),
         all_(IntsOf(call.attrs[2])) {
     const TpTensor& marker = *call.inputs[1];
-    if (op_ == nullptr || rank_ < 1 || rank_ > TP_MAX_RANK ||
-        marker.rank != 2 || marker.shape[1] >= num_rows() || num_rows() == 0) {
+    if (op_ == nullptr) {
+      throw Error(TP_INVALID_ARGUMENT,
+                  "op must be broadcast_to, reshape, slice or update");
+    }
+    if (rank_ < 1 || rank_ > TP_MAX_RANK || marker.rank != 2 ||
+        marker.shape[1] >= num_rows() || num_rows() == 0) {
       throw Error(TP_INVALID_ARGUMENT, "the table does not suit the marker");
     }
     member_ = marker.shape[1];

@@ -6,7 +6,7 @@
 namespace tp::sharded {
 
 // The op `sharded.local(x, marker, value = None, *, op, rank, table)`, which is
-// registered at the first call.
+// registered at the first call. It is not part of the stable interface.
 //
 // An op on a composite device has the same attributes on every component, but
 // uneven pieces need shapes and bounds of their own. This op runs `op` on `x`

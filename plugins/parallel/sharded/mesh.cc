@@ -4,12 +4,12 @@
 #include <span>
 #include <string>
 
+#include "support/device_facts.h"
+
 namespace tp::sharded {
 namespace {
 
-bool IsComposite(const TpDevice& device) {
-  return device.hooks->pack != nullptr;
-}
+using support::IsComposite;
 
 Shape CountsOf(const TpDevice& device) {
   if (!IsComposite(device)) return {};

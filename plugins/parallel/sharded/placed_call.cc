@@ -7,7 +7,7 @@
 #include <utility>
 
 #include "plugins/parallel/sharded/relayout.h"
-#include "support/holds.h"
+#include "support/device_facts.h"
 
 namespace tp::sharded {
 namespace {

@@ -142,9 +142,9 @@ void Program::Run(const TpContext* context, const TpCall* call) {
     FillSlot(call->results[i], plan->results[i]);
   }
   std::vector<Tensor> made(call->num_results);
-  Check(api->function_call(context, plan->function.get(),
-                           {parts.data(), parts.size()}, Out(made),
-                           made.size()));
+  data_loss_.Check(api->function_call(context, plan->function.get(),
+                                      {parts.data(), parts.size()}, Out(made),
+                                      made.size()));
   for (size_t i = 0; i < made.size(); ++i) {
     static_cast<Value*>(call->results[i]->payload)->part = std::move(made[i]);
   }

@@ -7,6 +7,7 @@
 #include <string>
 
 #include "plugins/parallel/sharded/steps.h"
+#include "support/data_loss.h"
 #include "support/lru_cache.h"
 
 namespace tp::sharded {
@@ -47,6 +48,7 @@ class Program {
   const Mesh& mesh_;
   TpDevice& device_;
   const TpProgram& piece_;
+  const support::DataLoss data_loss_;
   std::mutex lock_;
   support::LruCache<std::shared_ptr<const Planned>> plans_{kMaxPlans};
 };

@@ -89,17 +89,9 @@ std::string LevelsText(const Mesh& mesh, Levels levels) {
   if (levels == mesh.levels()) return "";
   std::string text = std::has_single_bit(levels) ? " on level" : " on levels";
   for (; levels != 0; levels &= levels - 1) {
-    text += " " + std::to_string(std::countr_zero(levels));
+    text.append(" ").append(std::to_string(std::countr_zero(levels)));
   }
   return text;
-}
-
-std::string ShapeText(Ints shape) {
-  std::string text;
-  for (const int64_t dim : shape) {
-    text += (text.empty() ? "" : ", ") + std::to_string(dim);
-  }
-  return "[" + text + "]";
 }
 
 }  // namespace tp::sharded

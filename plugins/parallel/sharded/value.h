@@ -10,8 +10,11 @@
 #include <vector>
 
 #include "plugins/parallel/sharded/mesh.h"
+#include "support/call_text.h"
 
 namespace tp::sharded {
+
+using support::ShapeText;
 
 // An axis that is split over some levels of the mesh. The axis has `blocks`
 // equal blocks, and a member holds its range of each. So a split survives when
@@ -123,8 +126,6 @@ Shape ToShape(Ints shape);
 std::string LayoutText(const Mesh& mesh, const Value& value);
 // As " on level 1", or nothing for all levels.
 std::string LevelsText(const Mesh& mesh, Levels levels);
-// As "[2, 3]".
-std::string ShapeText(Ints shape);
 
 }  // namespace tp::sharded
 

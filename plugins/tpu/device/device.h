@@ -37,4 +37,19 @@ class ChipDevice {
   const Target target_;
 };
 
+// The table of a kind whose `open` makes ChipDevices.
+constexpr TpPlugin ChipPlugin(const char* kind, const char* const* options,
+                              TpError* (*count)(int32_t*),
+                              TpError* (*open)(TpDevice*)) {
+  return {.struct_size = sizeof(TpPlugin),
+          .abi_version = TP_ABI_VERSION,
+          .kind = kind,
+          .flags = TP_DEVICE_THREAD_SAFE | TP_DEVICE_ATOMIC_RUNS |
+                   TP_DEVICE_FLUSHES_SUBNORMALS,
+          .options = options,
+          .options_add_devices = true,
+          .count_devices = count,
+          .open = open};
+}
+
 }  // namespace tp::tpu

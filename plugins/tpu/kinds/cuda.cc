@@ -64,16 +64,7 @@ TpError* Open(TpDevice* device) {
   });
 }
 
-constexpr TpPlugin kPlugin = {.struct_size = sizeof(TpPlugin),
-                              .abi_version = TP_ABI_VERSION,
-                              .kind = "cuda",
-                              .flags = TP_DEVICE_THREAD_SAFE |
-                                       TP_DEVICE_ATOMIC_RUNS |
-                                       TP_DEVICE_FLUSHES_SUBNORMALS,
-                              .options = kOptions,
-                              .options_add_devices = true,
-                              .count_devices = Count,
-                              .open = Open};
+constexpr TpPlugin kPlugin = ChipPlugin("cuda", kOptions, Count, Open);
 
 }  // namespace
 }  // namespace tp::tpu

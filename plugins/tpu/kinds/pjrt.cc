@@ -50,16 +50,7 @@ TpError* Open(TpDevice* device) {
   });
 }
 
-constexpr TpPlugin kPlugin = {.struct_size = sizeof(TpPlugin),
-                              .abi_version = TP_ABI_VERSION,
-                              .kind = "pjrt",
-                              .flags = TP_DEVICE_THREAD_SAFE |
-                                       TP_DEVICE_ATOMIC_RUNS |
-                                       TP_DEVICE_FLUSHES_SUBNORMALS,
-                              .options = kOptions,
-                              .options_add_devices = true,
-                              .count_devices = Count,
-                              .open = Open};
+constexpr TpPlugin kPlugin = ChipPlugin("pjrt", kOptions, Count, Open);
 
 }  // namespace
 }  // namespace tp::tpu

@@ -152,6 +152,25 @@ def test_a_refusal_outside_the_device_stops_the_collectives_too():
     succeed(script)
 
 
+def test_a_refusal_on_a_sharded_device_stops_the_collectives_of_its_mesh():
+    script = """
+        job = tp.device("mpi(cpu)")
+        x, one = tp.ones(4, device="sharded(mpi(cpu))"), own(1)
+        for refused, cause in (
+            (lambda: tp.sum(x, axis="text"), "axis"),
+            (lambda: tp.reshape(x, 3), "reshape"),
+            (lambda: tp.asarray([[1], [1, 2]], device=x.device), "ragged"),
+        ):
+            if rank == 1:
+                with pytest.raises(Exception, match=cause):
+                    refused()
+            with pytest.raises(RuntimeError, match=f"some ranks.*rank 1: .*{cause}"):
+                tp.all_reduce(one)
+            job.synchronize()
+    """
+    succeed(script)
+
+
 def test_a_difference_is_reported_after_other_failures_and_while_it_lasts():
     script = """
         job = tp.device("mpi(cpu)")

@@ -26,7 +26,7 @@ Shape ToShape(Ints dims) { return {dims.begin(), dims.end()}; }
 void CheckLength(Ints shape, int64_t axis, int64_t length) {
   if (shape[axis] == length) return;
   throw Error(TP_INVALID_ARGUMENT,
-              "axis " + std::to_string(axis) + " of shape " + ShapeText(shape) +
+              "axis " + std::to_string(axis) + " of shape " + TupleText(shape) +
                   " does not have the length " + std::to_string(length) +
                   " that like asks for");
 }
@@ -53,9 +53,9 @@ void CollectiveCall::CheckShapes(int64_t free_axis) const {
       if (axis == free_axis || other[axis] == first[axis]) continue;
       throw Error(TP_INVALID_ARGUMENT,
                   "the components differ in shape, on axis " +
-                      std::to_string(axis) + ": part 0 is " + ShapeText(first) +
+                      std::to_string(axis) + ": part 0 is " + TupleText(first) +
                       " and part " + std::to_string(member) + " is " +
-                      ShapeText(other));
+                      TupleText(other));
     }
   }
 }

@@ -9,7 +9,7 @@
 
 #include "plugins/parallel/composite/collectives/ops.h"
 #include "plugins/parallel/composite/collectives/spreading.h"
-#include "support/holds.h"
+#include "support/device_facts.h"
 
 namespace tp::parallel {
 namespace {
@@ -152,9 +152,9 @@ void CheckLike(const CollectiveCall& collective) {
     const Ints wanted = collective.shape(member, CollectiveCall::kLike);
     if (std::ranges::equal(found, wanted)) continue;
     throw Error(TP_INVALID_ARGUMENT, collective.component(member).label +
-                                         " gets shape " + ShapeText(found) +
+                                         " gets shape " + TupleText(found) +
                                          ", but its part of like is " +
-                                         ShapeText(wanted));
+                                         TupleText(wanted));
   }
 }
 

@@ -4,6 +4,7 @@
 #include <map>
 #include <numeric>
 #include <utility>
+#include "support/device_facts.h"
 
 namespace tp::parallel {
 namespace {
@@ -14,7 +15,7 @@ size_t CountLeaves(const TpDevice& device) {
   size_t count = 0;
   for (const TpDevice* part :
        std::span(device.components, device.num_components)) {
-    count += IsComposite(*part) ? CountLeaves(*part) : 1;
+    count += support::IsComposite(*part) ? CountLeaves(*part) : 1;
   }
   return count;
 }
@@ -27,7 +28,7 @@ std::vector<Tensor> Unpack(const TpContext* context, const Tensor& tensor) {
 
 void AppendLeaves(const TpContext* context, const Tensor& tensor,
                   std::vector<Tensor>& leaves) {
-  if (!IsComposite(*tensor->device)) {
+  if (!support::IsComposite(*tensor->device)) {
     leaves.push_back(tensor);
     return;
   }
@@ -39,7 +40,7 @@ void AppendLeaves(const TpContext* context, const Tensor& tensor,
 // Packs the leaves of `device`, which start at `next`, and moves `next` past
 // them. The leaf of a plain device is returned as it is.
 Tensor Pack(const TpContext* context, TpDevice* device, const Tensor*& next) {
-  if (!IsComposite(*device)) return *next++;
+  if (!support::IsComposite(*device)) return *next++;
   std::vector<Tensor> parts;
   parts.reserve(device->num_components);
   for (size_t i = 0; i < device->num_components; ++i) {
@@ -128,7 +129,7 @@ void Mesh::Walk(const Component& component, const Path& path,
                 component.label +
                     " spans processes, so it must be the outermost device");
   }
-  if (!IsComposite(device)) {
+  if (!support::IsComposite(device)) {
     leaves_.push_back(component);
     paths.push_back(path);
     layout_ += '.';
@@ -171,7 +172,8 @@ Parts Mesh::Assemble(const Scope& scope, std::span<const Tensor> leaves) const {
 }
 
 Tensor FirstLeaf(const TpContext* context, Tensor tensor) {
-  while (IsComposite(*tensor->device)) tensor = Unpack(context, tensor)[0];
+  while (support::IsComposite(*tensor->device))
+    tensor = Unpack(context, tensor)[0];
   return tensor;
 }
 

@@ -57,7 +57,7 @@ class Network {
 };
 
 // As Python prints a tuple.
-inline std::string ShapeText(Ints shape) {
+inline std::string TupleText(Ints shape) {
   std::string text;
   for (const int64_t dim : shape) {
     text += (text.empty() ? "" : ", ") + std::to_string(dim);

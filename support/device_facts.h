@@ -1,8 +1,11 @@
+// What a TpDevice says of itself.
+
 #pragma once
 
 #include <algorithm>
 
 #include "tensorplug/handles.hpp"
+#include "tensorplug/plugin.h"
 
 namespace tp::support {
 
@@ -11,6 +14,10 @@ inline bool Holds(const TpDevice& device, DLDataType dtype) {
   return device.dtypes == nullptr ||
          std::count(device.dtypes, device.dtypes + device.num_dtypes, dtype) >
              0;
+}
+
+inline bool IsComposite(const TpDevice& device) {
+  return device.hooks->pack != nullptr;
 }
 
 }  // namespace tp::support
