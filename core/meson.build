@@ -35,8 +35,8 @@ core_layers = {
     'saved_tensor', 'tracked_values',
   ],
   'abi': [
-    'caches', 'devices', 'dlpack', 'gradients', 'ops', 'profiles', 'programs', 'runtime',
-    'splitting', 'tensors', 'wrappers',
+    'caches', 'devices', 'dlpack', 'gradients', 'noted', 'ops', 'profiles', 'programs',
+    'runtime', 'splitting', 'tensors', 'wrappers',
   ],
 }
 core_sources = dlpack_sources

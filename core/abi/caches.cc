@@ -1,6 +1,6 @@
 // The C functions of the cache behind a front end's `jit`.
 
-#include "core/abi/guard.h"
+#include "core/abi/noted.h"
 #include "core/program/function.h"
 
 // Opaque in the ABI.
@@ -106,7 +106,7 @@ void AddCacheFunctions(TpRuntime& table) {
   table.cache_find = Guarded<CacheFind>;
   table.cache_add = Guarded<CacheAdd>;
   table.cache_free = [](TpCache* cache) { delete cache; };
-  table.function_run_body = Guarded<FunctionRunBody>;
+  table.function_run_body = Noted<FunctionRunBody, TpFunction*>;
 }
 
 }  // namespace tensorplug

@@ -2,7 +2,7 @@
 
 #include <type_traits>
 
-#include "core/abi/guard.h"
+#include "core/abi/noted.h"
 #include "core/base/growable.h"
 #include "core/execute/dlpack.h"
 #include "core/execute/transfer.h"
@@ -80,8 +80,8 @@ Status ToDlpack(const TpContext* given, const TpTensor* tensor,
 
 void AddDlpackFunctions(TpRuntime& table) {
   table.device_open_dlpack = Guarded<DeviceOpenDlpack>;
-  table.from_dlpack = Guarded<FromDlpack>;
-  table.from_dlpack_legacy = Guarded<FromDlpackLegacy>;
+  table.from_dlpack = Noted<FromDlpack, TpDevice*>;
+  table.from_dlpack_legacy = Noted<FromDlpackLegacy, TpDevice*>;
   table.protect_import = Guarded<ProtectImport>;
   table.to_dlpack = Guarded<ToDlpack<DLManagedTensorVersioned>>;
   table.to_dlpack_legacy = Guarded<ToDlpack<DLManagedTensor>>;

@@ -4,7 +4,7 @@
 #include <utility>
 #include <vector>
 
-#include "core/abi/guard.h"
+#include "core/abi/noted.h"
 #include "core/autodiff/forward.h"
 #include "core/autodiff/reverse.h"
 #include "core/base/growable.h"
@@ -166,7 +166,9 @@ TpError* Recorded(const TpContext* context, Args... args) noexcept {
 void AddGradientFunctions(TpRuntime& table) {
   table.tape_new = Guarded<TapeNew>;
   table.tape_watch = Recorded<"watch", TapeWatch>;
-  table.tape_gradient = Recorded<"gradient", TapeGradient>;
+  table.tape_gradient =
+      Noted<Recording<"gradient", TapeGradient, TpRecorder*, const TpGradient*>,
+            const TpGradient*>;
   table.tape_tangent = Recorded<"tangent", TapeTangent>;
   table.tape_tracks = TapeTracks;
   table.tape_missed = Guarded<TapeMissed>;

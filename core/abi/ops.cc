@@ -3,7 +3,7 @@
 #include <exception>
 #include <utility>
 
-#include "core/abi/guard.h"
+#include "core/abi/noted.h"
 #include "core/base/growable.h"
 #include "core/execute/execute.h"
 #include "core/execute/shortcut.h"
@@ -32,8 +32,6 @@ Status OpRegister(const TpOpRow* row, const TpOp** op) {
 // Names the op in an error, unless this is a kernel forwarding that same op.
 Status AboutOp(const Context& context, const TpOp& op, const TpDevice* device,
                const Status& status) {
-  if (device != nullptr)
-    static_cast<const Device*>(device)->NoteFailure(status);
   return context.op == &op ? status : About(op.name, device, status);
 }
 
@@ -138,7 +136,7 @@ void AddOpFunctions(TpRuntime& table) {
     });
   };
   table.op_register = Guarded<OpRegister>;
-  table.run = Guarded<Run>;
+  table.run = Noted<Run, const TpCall*>;
   table.fallback_list = Guarded<FallbackList>;
   table.collective = Guarded<Collective>;
 }

@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "core/abi/guard.h"
+#include "core/abi/noted.h"
 #include "core/device/registry.h"
 #include "core/program/function.h"
 #include "core/program/trace.h"
@@ -25,7 +25,6 @@ Status VariableNew(const TpContext* given, const TpTensor* value,
   TP_REQUIRE(variable);
   TP_ASSIGN_OR_RETURN(Tensor * first, OnDevice(value));
   auto made = Variable::New(Context(given, kRecorded), *first);
-  first->home().NoteFailure(made.status());
   return Deliver("variable", first->device, std::move(made), variable);
 }
 
@@ -34,7 +33,6 @@ Status VariableRead(const TpContext* given, TpVariable* variable,
   TP_REQUIRE(variable);
   TP_REQUIRE(result);
   auto value = Variable::From(variable)->Read(Context(given, kRecorded));
-  Device::From(variable->device)->NoteFailure(value.status());
   return Deliver("read", variable->device, std::move(value), result);
 }
 
@@ -44,7 +42,6 @@ Status VariableAssign(const TpContext* given, TpVariable* variable,
   TP_REQUIRE(value);
   const Status status = Variable::From(variable)->Assign(
       Context(given, kRecorded), *Tensor::From(value), add);
-  Device::From(variable->device)->NoteFailure(status);
   return About(add ? "assign_add" : "assign", variable->device, status);
 }
 
@@ -167,9 +164,9 @@ Status HostCall(const TpContext* given, TpCallback function, TpTensors inputs,
 }  // namespace
 
 void AddProgramFunctions(TpRuntime& table) {
-  table.variable_new = Guarded<VariableNew>;
-  table.variable_read = Guarded<VariableRead>;
-  table.variable_assign = Guarded<VariableAssign>;
+  table.variable_new = Noted<VariableNew, const TpTensor*>;
+  table.variable_read = Noted<VariableRead, TpVariable*>;
+  table.variable_assign = Noted<VariableAssign, TpVariable*>;
   table.variable_release = [](TpVariable* variable) {
     if (variable != nullptr) Variable::From(variable)->Release();
   };
@@ -185,7 +182,7 @@ void AddProgramFunctions(TpRuntime& table) {
     return function != nullptr && (args.data != nullptr || args.size == 0) &&
            function->Accepts({args.data, args.size});
   };
-  table.function_call = Guarded<FunctionCall>;
+  table.function_call = Noted<FunctionCall, TpFunction*>;
   table.function_text = Guarded<FunctionText>;
   table.function_free = [](TpFunction* function) {
     Ref<TpFunction>::Adopt(function);

@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "core/abi/guard.h"
+#include "core/abi/noted.h"
 #include "core/device/registry.h"
 #include "core/execute/indirect.h"
 #include "core/execute/mirror.h"
@@ -38,9 +38,7 @@ Status FromHost(const TpContext* given, TpDevice* device, DLDataType dtype,
     if (tracer != nullptr) tracer->AddOwn(*tensor);
     return tensor;
   };
-  StatusOr<TensorRef> made = upload();
-  home->NoteFailure(made.status());
-  return Deliver("from_host", home, std::move(made), result);
+  return Deliver("from_host", home, upload(), result);
 }
 
 Status ToHost(const TpContext* given, const TpTensor* tensor, void* data,
@@ -97,7 +95,6 @@ Status PackOn(const TpContext* given, TpDevice* device,
   TP_ASSIGN_OR_RETURN(Device * home, OrDefault(device));
   auto packed =
       RunInternal(given, BuiltIn<"pack">(), *home, {parts, num_parts});
-  home->NoteFailure(packed.status());
   return Deliver("pack", home, std::move(packed), result);
 }
 
@@ -131,9 +128,7 @@ Status AlongAxis(const TpContext* given, const TpTensor* tensor,
     return home->has_parts() ? Apply<Name>(context, *home, {x}, attrs)
                              : RecordTransfer(context, *x, *home);
   };
-  StatusOr<TensorRef> moved = move();
-  home->NoteFailure(moved.status());
-  return Deliver(Name.text, home, std::move(moved), result);
+  return Deliver(Name.text, home, move(), result);
 }
 
 Status ShardOnto(const TpContext* given, const TpTensor* tensor,
@@ -197,10 +192,10 @@ void AddTensorFunctions(TpRuntime& table) {
   table.dtype_name = DtypeName;
   table.dtype_at = DtypeAt;
   table.dtype_promote = Guarded<DtypePromote>;
-  table.from_host = Guarded<FromHost>;
+  table.from_host = Noted<FromHost, TpDevice*>;
   table.to_host = Guarded<ToHost>;
   table.scalar = Guarded<Scalar>;
-  table.transfer = Guarded<TransferTo>;
+  table.transfer = Noted<TransferTo, TpDevice*>;
   table.retain = [](const TpTensor* tensor) -> TpTensor* {
     return TensorRef(Tensor::From(tensor)).release();
   };
@@ -208,12 +203,12 @@ void AddTensorFunctions(TpRuntime& table) {
     if (tensor != nullptr) Tensor::From(tensor)->Release();
   };
   table.print = Guarded<PrintTo>;
-  table.pack = Guarded<PackOn>;
+  table.pack = Noted<PackOn, TpDevice*>;
   table.unpack = Guarded<UnpackInto>;
-  table.shard = Guarded<ShardOnto>;
-  table.shard_level = Guarded<ShardOntoLevel>;
-  table.unshard = Guarded<UnshardFrom>;
-  table.make_mutable = Guarded<MutableOf>;
+  table.shard = Noted<ShardOnto, TpDevice*>;
+  table.shard_level = Noted<ShardOntoLevel, TpDevice*>;
+  table.unshard = Noted<UnshardFrom, const TpTensor*>;
+  table.make_mutable = Noted<MutableOf, const TpTensor*>;
   table.promise_constant = Guarded<PromiseConstant>;
   table.mirror = Guarded<MirrorOf>;
   table.stamp = StampOf;

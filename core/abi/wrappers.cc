@@ -29,13 +29,13 @@ Status DeviceHasKernel(TpDevice* device, const TpOp* op, DLDataType operands,
   TP_REQUIRE(device);
   TP_REQUIRE(op);
   TP_REQUIRE(has);
+  TP_RETURN_IF_ERROR(CheckDtype(operands));
+  TP_RETURN_IF_ERROR(CheckDtype(result));
   Device& home = *Device::From(device);
   const Op& row = Op::From(op);
   *has = NeedsNoKernel(home, row);
   if (*has) return OkStatus();
-  TP_ASSIGN_OR_RETURN(const Kernel kernel,
-                      home.FindKernel(row, row.index, operands, result));
-  *has = kernel.run != nullptr;
+  TP_ASSIGN_OR_RETURN(*has, home.HasKernel(row, operands, result));
   return OkStatus();
 }
 

@@ -8,10 +8,9 @@ namespace tensorplug {
 
 // Reverse mode: a tape that keeps steps, and later runs their derivatives from
 // the last to the first. A step is the call of an op or of a whole program. The
-// tape holds only the tensors that a derivative reads, and copies one
-// that is about to be written to. Derivatives are dispatched
-// like any other op, so the recorders outside the tape can trace or
-// differentiate them.
+// tape holds only the tensors that a derivative reads, and copies one that is
+// about to be written to. Derivatives are dispatched like any other op, so the
+// recorders outside the tape can trace or differentiate them.
 class ReverseTape final : public TrackingTape {
  public:
   struct Request {

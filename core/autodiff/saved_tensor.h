@@ -34,8 +34,8 @@ class Saver {
  private:
   StatusOr<TensorRef> CopyExposed(const Context& context, Tensor& tensor);
 
-  // The last copy that was made of the host memory at each address. A weight
-  // that is used many times is so kept only once.
+  // The last copy that was made of the host memory at each address. So a
+  // weight that is used many times is kept only once.
   std::unordered_map<const char*, TensorRef> copies_;
 };
 

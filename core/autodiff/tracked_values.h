@@ -32,8 +32,8 @@ class TrackedValues {
   uint64_t Find(const TpTensor* tensor) const;
   // Refuses a tensor that no longer has the value that Find gives.
   Status CheckCurrent(Tensor& tensor) const;
-  // The id that it had when it was watched. For any other tensor, its id if it
-  // is tracked, and otherwise 0.
+  // For a watched tensor, the id that it had when it was watched. For any other
+  // tensor, its id if it is tracked, and otherwise 0.
   uint64_t FindSource(const Tensor& tensor) const;
 
   // Returns its id.

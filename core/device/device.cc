@@ -2,6 +2,8 @@
 
 #include <absl/strings/str_join.h>
 
+#include <bit>
+
 #include "core/base/growable.h"
 #include "core/device/registry.h"
 
@@ -186,6 +188,30 @@ bool Device::Understands(const TpOp& op) const {
                       [](auto* param) { return param->kind == TP_BYTES; });
 }
 
+StatusOr<Kernel> Device::AnswerOf(const TpOp& op, DLDataType operands,
+                                  DLDataType result) {
+  const std::tuple question(&op, std::bit_cast<uint32_t>(operands),
+                            std::bit_cast<uint32_t>(result));
+  if (const auto found = answers_.find(question); found != answers_.end()) {
+    return found->second;
+  }
+  Kernel kernel = {.state = state, .result = result};
+  const Status status = ToStatus(hooks_.find_kernel(
+      state, &op, operands, result, &kernel.run, &kernel.state));
+  TP_RETURN_IF_ERROR(UnlessDeclined(status));
+  if (!status.ok()) kernel.run = nullptr;
+  return answers_[question] = kernel;
+}
+
+StatusOr<bool> Device::HasKernel(const TpOp& op, DLDataType operands,
+                                 DLDataType result) {
+  if (hooks_.find_kernel == nullptr || !Understands(op)) return false;
+  TP_RETURN_IF_ERROR(CheckUsable());
+  const std::lock_guard guard(lock_);
+  TP_ASSIGN_OR_RETURN(const Kernel kernel, AnswerOf(op, operands, result));
+  return kernel.run != nullptr;
+}
+
 StatusOr<Kernel> Device::AskForKernel(const TpOp& op, size_t op_index,
                                       DLDataType operands, DLDataType result) {
   if (hooks_.find_kernel == nullptr || !Understands(op)) return Kernel();
@@ -194,15 +220,10 @@ StatusOr<Kernel> Device::AskForKernel(const TpOp& op, size_t op_index,
   if (const Kernel* known = KnownKernel(op_index, operands, &result)) {
     return *known;
   }
-  auto entry = std::make_unique<CachedKernel>(
-      CachedKernel{operands, {.state = state, .result = result}});
-  Kernel& kernel = entry->kernel;
-  const Status status = ToStatus(hooks_.find_kernel(
-      state, &op, operands, result, &kernel.run, &kernel.state));
-  TP_RETURN_IF_ERROR(UnlessDeclined(status));
-  if (!status.ok()) kernel.run = nullptr;
-  entry->next = kernels_[op_index].load();
-  kernels_[op_index].store(entry.release(), std::memory_order_release);
+  TP_ASSIGN_OR_RETURN(const Kernel kernel, AnswerOf(op, operands, result));
+  kernels_[op_index].store(
+      new CachedKernel{operands, kernel, kernels_[op_index].load()},
+      std::memory_order_release);
   return kernel;
 }
 
@@ -212,16 +233,13 @@ void Device::AfterFork() {
 }
 
 Status Device::Failed(TpError* error) const noexcept {
-  if (hooks_.note_failure != nullptr && error->code != TP_DECLINED) {
-    hooks_.note_failure(state, error->message);
-  }
+  if (error->code != TP_DECLINED) NoteFailure(error->message);
   return ToStatus(error);
 }
 
-void Device::NoteFailure(const Status& status) const {
-  if (shards()) return component(0).NoteFailure(status);
-  if (status.ok() || hooks_.note_failure == nullptr || forked_) return;
-  hooks_.note_failure(state, std::string(status.message()).c_str());
+void Device::NoteFailure(const char* message) const noexcept {
+  if (hooks_.note_failure == nullptr || forked_) return;
+  hooks_.note_failure(state, message);
 }
 
 Status Device::ForkError() const {

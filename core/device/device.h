@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
+#include <map>
 #include <mutex>
 #include <string>
+#include <tuple>
 #include <vector>
 
 #include "core/base/dtype.h"
@@ -109,8 +111,8 @@ class Device : public TpDevice {
     return Invoke(hooks_.*hook, state, args...);
   }
 
-  // As TpHooks.note_failure, for a call that fails outside the hooks.
-  void NoteFailure(const Status& status) const;
+  // Calls TpHooks.note_failure, if the device has it.
+  void NoteFailure(const char* message) const noexcept;
 
   // Runs `task`, which is to call Deallocate, when the device can take that
   // call. Never waits.
@@ -131,8 +133,11 @@ class Device : public TpDevice {
     }
     return AskForKernel(op, op_index, operands, result);
   }
-  // The plugin's answer, or null if it has given none. A null `result` stands
-  // for any.
+  // Whether FindKernel would give a kernel. No call need have these dtypes, so
+  // KnownKernel does not learn of them.
+  StatusOr<bool> HasKernel(const TpOp& op, DLDataType operands,
+                           DLDataType result);
+  // What FindKernel has given, or else null. A null `result` stands for any.
   const Kernel* KnownKernel(size_t op_index, DLDataType operands,
                             const DLDataType* result) const {
     const CachedKernel* entry =
@@ -167,6 +172,9 @@ class Device : public TpDevice {
   Status Open(const Plugin& plugin);
   StatusOr<Kernel> AskForKernel(const TpOp& op, size_t op_index,
                                 DLDataType operands, DLDataType result);
+  // Calls find_kernel, once for each question. The caller holds `lock_`.
+  StatusOr<Kernel> AnswerOf(const TpOp& op, DLDataType operands,
+                            DLDataType result);
   Status ForkError() const;
   Status Failed(TpError* error) const noexcept;
   void TearDown();
@@ -181,6 +189,7 @@ class Device : public TpDevice {
   uint32_t abi_version_ = 0;  // The plugin's.
   bool forked_ = false;       // Opened before a fork that it cannot survive.
   std::array<std::atomic<const CachedKernel*>, kMaxOps> kernels_{};
+  std::map<std::tuple<const TpOp*, uint32_t, uint32_t>, Kernel> answers_;
   SignatureCache routes_{kMaxRoutes};
   // Every thread that makes a tensor writes these, so they get a cache line.
   alignas(64) std::atomic<int64_t> refs_ = 1;

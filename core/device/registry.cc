@@ -57,6 +57,8 @@ StatusOr<Device*> OpenForGood(std::atomic<Device*>& cache, const char* spec) {
   return expected;
 }
 
+constinit std::atomic<Device*> default_device = nullptr;
+
 }  // namespace
 
 StatusOr<Ref<Device>> OpenDevice(std::string_view spec) {
@@ -80,14 +82,15 @@ StatusOr<Device*> HostDevice() {
   return OpenForGood(cache, "cpu");
 }
 
+Device* DefaultDeviceIfOpen() { return default_device.load(); }
+
 StatusOr<Device*> DefaultDevice() {
-  static std::atomic<Device*> cache = nullptr;
-  if (Device* device = cache.load()) return device;
+  if (Device* device = DefaultDeviceIfOpen()) return device;
   const char* spec = secure_getenv("TENSORPLUG_DEVICE");
   if (spec == nullptr || Scanner(spec).AtEnd()) {
-    return OpenForGood(cache, "cpu");
+    return OpenForGood(default_device, "cpu");
   }
-  StatusOr<Device*> device = OpenForGood(cache, spec);
+  StatusOr<Device*> device = OpenForGood(default_device, spec);
   if (!device.ok()) return Prefixed("TENSORPLUG_DEVICE", device.status());
   return device;
 }

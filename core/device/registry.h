@@ -16,6 +16,7 @@ std::vector<Ref<Device>> OpenDevices();
 // stay open from their first use on.
 StatusOr<Device*> HostDevice();
 StatusOr<Device*> DefaultDevice();
+Device* DefaultDeviceIfOpen();  // Or else null.
 
 inline StatusOr<Device*> OrDefault(TpDevice* device) {
   if (device != nullptr) return Device::From(device);

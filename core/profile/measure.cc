@@ -144,17 +144,26 @@ Status MeasureWhileProfiling(const Context& context,
 }
 
 void AddTiming(const TpTiming& timing) {
-  if (timing.call == 0 || timing.duration < 0) return;
+  // About three days. Anything longer is no measurement, and its sums could
+  // overflow.
+  constexpr int64_t kMaxDuration = int64_t{1} << 48;
+  if (timing.call == 0 || timing.start < 0 || timing.duration < 0 ||
+      timing.duration > kMaxDuration) {
+    return;
+  }
   const auto lock = Lock(Table::kRecords);
   if (const auto record = FindCall(timing.call)) {
     record->Add(timing, timing.call == innermost_call);
   }
 }
 
-void CollectTimings() {
+void CollectTimings() noexcept {
   const Context context(static_cast<const TpContext*>(nullptr));
-  for (const Ref<Device>& device : OpenDevices()) {
-    CollectFrom(context, *device, 1);
+  try {
+    for (const Ref<Device>& device : OpenDevices()) {
+      CollectFrom(context, *device, 1);
+    }
+  } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch)
   }
 }
 

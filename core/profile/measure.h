@@ -58,7 +58,8 @@ Status Measure(const Context& context, const Describe& describe,
 // As TpRuntime.profile_add.
 void AddTiming(const TpTiming& timing);
 
-// Has every device report the timings that it owes.
-void CollectTimings();
+// Has every device report the timings that it owes. If memory runs out, they
+// stay owed, so that a profile can always be stopped.
+void CollectTimings() noexcept;
 
 }  // namespace tensorplug

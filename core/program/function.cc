@@ -22,7 +22,7 @@ std::string Described(const Type& type) {
 // The device through which the program involves other processes: by a
 // collective, or by an output from `first_write` on. Null if there is none.
 Device* SharedDevice(const Graph& graph, size_t first_write) {
-  if (!SpansProcesses(graph)) return nullptr;
+  if (SpanningDevice(graph) == nullptr) return nullptr;
   for (const ValueId id : std::span(graph.outputs).subspan(first_write)) {
     Device& device = graph.values[id].type.device->holder();
     if (device.spans_processes()) return &device;
@@ -44,6 +44,10 @@ Device* SharedDevice(const Graph& graph, size_t first_write) {
 }
 
 }  // namespace
+
+TpDevice* Function::SpanningDevice() const {
+  return tensorplug::SpanningDevice(traced_.graph);
+}
 
 Function::Function(Program traced)
     : traced_(std::move(traced)),
@@ -152,8 +156,8 @@ Status Function::PlanPieces(const Context& context, Args args) {
     return device && device->shards();
   };
   if (std::ranges::none_of(traced_.graph.devices, shards)) return OkStatus();
-  for (const TpTensor* arg : args) TP_RETURN_IF_ERROR(CheckNotTraced(*arg));
   TP_ASSIGN_OR_RETURN(const Tensors inputs, ReadInputs(context, args));
+  for (const TensorRef& x : inputs) TP_RETURN_IF_ERROR(CheckNotTraced(*x));
   TP_ASSIGN_OR_RETURN(const auto plan, plans_.Get(context));
   return plan->PlanPieces(context, Borrow(inputs));
 }

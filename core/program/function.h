@@ -29,6 +29,8 @@ struct TpFunction : tensorplug::RefCounted {
       const {
     return {};
   }
+  // The first of its devices whose tensors span processes, or null.
+  virtual TpDevice* SpanningDevice() const { return nullptr; }
   // As TpRuntime.function_run_body.
   virtual absl::Status RunBody(const Context& /*context*/,
                                absl::FunctionRef<absl::Status()> body) {
@@ -62,6 +64,7 @@ class Function final : public TpFunction {
   std::span<const Ref<Variable>> VariablesRead() const override {
     return traced_.reads;
   }
+  TpDevice* SpanningDevice() const override;
   Status RunBody(const Context& context,
                  absl::FunctionRef<Status()> body) override;
 

@@ -91,7 +91,6 @@ Status Function::RunBody(const Context& context,
   return OkStatus();
 }
 
-// There is no `transaction` under a trace.
 StatusOr<Tensors> Function::ReadInputs(const Context& context, Args args) {
   if (!Accepts(args)) return Refuse(args);
   Tensors inputs;
@@ -102,6 +101,7 @@ StatusOr<Tensors> Function::ReadInputs(const Context& context, Args args) {
   return inputs;
 }
 
+// There is no `transaction` under a trace.
 StatusOr<Tensors> Function::ReadAndRun(const Context& context, Args args,
                                        Transaction* transaction) {
   TP_ASSIGN_OR_RETURN(const Tensors inputs, ReadInputs(context, args));

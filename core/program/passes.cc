@@ -187,10 +187,11 @@ std::vector<Stage> Partition(const Graph& graph,
   return Scheduler(graph, late).Stages();
 }
 
-bool SpansProcesses(const Graph& graph) {
-  return std::ranges::any_of(graph.devices, [](const Ref<Device>& device) {
-    return device && device->holder().spans_processes();
-  });
+Device* SpanningDevice(const Graph& graph) {
+  for (const Ref<Device>& device : graph.devices) {
+    if (device && device->holder().spans_processes()) return device.get();
+  }
+  return nullptr;
 }
 
 }  // namespace tensorplug

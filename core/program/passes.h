@@ -48,7 +48,7 @@ std::vector<Stage> Partition(const Graph& graph,
 std::string Show(const Context& context, const Program& program,
                  std::span<const Stage> stages, TpFormat format);
 
-// Whether any of its devices has components in other processes.
-bool SpansProcesses(const Graph& graph);
+// The first of its devices that has components in other processes, or null.
+Device* SpanningDevice(const Graph& graph);
 
 }  // namespace tensorplug

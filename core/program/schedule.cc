@@ -117,7 +117,7 @@ class LateNodes {
   // Other processes must hear of a failure before anything is overwritten, so
   // no device may then be left to find it.
   void FindAtomicDevice() {
-    if (SpansProcesses(graph_)) return;
+    if (SpanningDevice(graph_) != nullptr) return;
     Device* only = nullptr;
     for (const Node& node : graph_.nodes) {
       if (!IsUpdate(node)) continue;

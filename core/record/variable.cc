@@ -187,7 +187,7 @@ StatusOr<TensorRef> Variable::Sum(const Context& context,
   to_the_end.RequireFinish();
   Status status = Dispatch(to_the_end, call);
   if (status.ok()) return std::move(call.results[0].tensor);
-  if (at_risk) transaction->Lose(*this, status);
+  if (at_risk || absl::IsDataLoss(status)) transaction->Lose(*this, status);
   return status;
 }
 
