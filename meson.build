@@ -61,7 +61,7 @@ lapack_module = shared_module(
   install_dir: libdir,
 )
 plugins = [lapack_module]
-demo_plugins = []
+plugin_of = {}
 foreach kind, recipe : plugin_recipes
   parts = []
   foreach name : recipe['unity']
@@ -82,10 +82,9 @@ foreach kind, recipe : plugin_recipes
     install_dir: libdir,
   )
   plugins += plugin
-  if kind in ['cpu', 'parallel']
-    demo_plugins += plugin
-  endif
+  plugin_of += {kind: plugin}
 endforeach
+demo_plugins = [plugin_of['cpu'], plugin_of['parallel']]
 
 subdir('tests/conformance')
 subdir('tools')

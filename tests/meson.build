@@ -1,7 +1,8 @@
 test_includes = include_directories('..')
 sanitized = get_option('b_sanitize') != 'none'
-# The C++ tests open no other devices, so a build with sanitizers needs no other plugins.
+# A build with sanitizers makes only the plugins that its tests name.
 tested_plugins = [lapack_module, demo_plugins]
+wrapper_plugins = [plugin_of['sharded'], plugin_of['verify']]  # For hardening/ and fuzz/.
 
 subdir('fixtures')
 subdir('harness')

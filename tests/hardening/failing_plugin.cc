@@ -1,6 +1,8 @@
 // The plugin in the file INNER_PLUGIN as the kind FAILING_KIND, with hooks,
 // kernels and executables that an InjectedFault can make fail: before they do
 // their work and, where the ABI allows it, also afterwards.
+//
+// With IS_RANK, its devices pose as one rank of a job of two processes.
 
 #include <dlfcn.h>
 
@@ -101,12 +103,25 @@ TpError* Compile(void* state, const TpContext* context,
     const auto& own = *static_cast<Executable*>(self);
     return Attempt(TP_ABORTED, own.text, own.state, context, sink);
   };
+  if (result->plan != nullptr) {
+    result->plan = [](void* self, const TpContext* context,
+                      const TpCall* call) {
+      const auto& own = *static_cast<Executable*>(self);
+      return Attempt(TP_ABORTED, own.plan, own.state, context, call);
+    };
+  }
   result->release = [](void* self) {
     const auto* own = static_cast<Executable*>(self);
     own->release(own->state);
     delete own;
   };
   return nullptr;
+}
+
+// A failure after the body stands for one on the other rank.
+TpError* RunTogether(void* /*state*/, const TpContext* /*context*/,
+                     TpError* (*body)(void*), void* argument) {
+  return Attempt(TP_ABORTED, body, argument);
 }
 
 template <auto kHook, TpCode kLate = TP_ABORTED>
@@ -128,6 +143,9 @@ TpHooks Wrapped(TpHooks hooks) {
   Wrap<&TpHooks::memory>(hooks);
   Wrap<&TpHooks::read_range>(hooks);
   Wrap<&TpHooks::write_range, TpCode{}>(hooks);
+  Wrap<&TpHooks::report_timings>(hooks);
+  Wrap<&TpHooks::shard>(hooks);
+  if (IS_RANK) hooks.run_together = RunTogether;
   if (hooks.find_kernel != nullptr) hooks.find_kernel = FindKernel;
   if (hooks.import_dlpack != nullptr) hooks.import_dlpack = Import;
   if (hooks.compile != nullptr) hooks.compile = Compile;
@@ -153,6 +171,7 @@ TpError* Enter(const TpRuntime* runtime, const TpPlugin** plugin) {
     return MaybeFail();
   };
   table.open = [](TpDevice* device) {
+    if (IS_RANK) ++device->total_components;
     return inner->open != nullptr ? Attempt({}, inner->open, device)
                                   : MaybeFail();
   };

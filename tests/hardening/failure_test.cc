@@ -7,18 +7,22 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <array>
 #include <cerrno>
 #include <chrono>
 #include <cstdlib>
 #include <cstring>
 #include <functional>
 #include <optional>
+#include <span>
 #include <string>
 #include <thread>
 #include <tuple>
+#include <utility>
 
 #include "tests/hardening/fault_injection.h"
 #include "tests/hardening/model.h"
+#include "tests/harness/fake_plugin.h"
 #include "tests/harness/fallback_guard.h"
 
 namespace tp::hardening {
@@ -131,10 +135,16 @@ std::string NameOf(const testing::TestParamInfo<Case>& info) {
 }
 
 template <typename... NamedSpecs>
-auto CasesOn(NamedSpecs... specs) {
+auto Cases(std::span<const Workload> workloads, NamedSpecs... specs) {
   return testing::Combine(testing::Values(specs...),
-                          testing::ValuesIn(kWorkloads), testing::Bool());
+                          testing::ValuesIn(workloads.begin(), workloads.end()),
+                          testing::Bool());
 }
+
+constexpr std::array kLayers = {Workload{"layers", &Model::Layers}};
+constexpr std::array kProfiled = {Workload{"profiled", &Model::Profiled}};
+constexpr std::array kSteps = {Workload{"jitted", &Model::Jitted},
+                               Workload{"writes", &Model::Writes}};
 
 class Allocations : public testing::TestWithParam<Case> {};
 
@@ -146,19 +156,29 @@ TEST_P(Allocations, FailInTurn) {
 // With an option the CPU is opened afresh, and its caches start empty.
 INSTANTIATE_TEST_SUITE_P(
     , Allocations,
-    CasesOn(NamedSpec{"cpu", "cpu(threads=2)"},
-            NamedSpec{"copyonly", "copyonly"},
-            NamedSpec{"parallel", "parallel(cpu(threads=2), cpu(threads=2))"},
-            NamedSpec{"watched", "parallel(copyonly, cpu)"}),
+    Cases(kWorkloads, NamedSpec{"cpu", "cpu(threads=2)"},
+          NamedSpec{"copyonly", "copyonly"},
+          NamedSpec{"parallel", "parallel(cpu(threads=2), cpu(threads=2))"},
+          NamedSpec{"watched", "parallel(copyonly, cpu)"}),
     NameOf);
 
 // Decomposed, these ops would have too many failure points.
-INSTANTIATE_TEST_SUITE_P(
-    Kernels, Allocations,
-    testing::Combine(testing::Values(NamedSpec{"cpu", "cpu(threads=2)"}),
-                     testing::Values(Workload{"layers", &Model::Layers}),
-                     testing::Bool()),
-    NameOf);
+INSTANTIATE_TEST_SUITE_P(Kernels, Allocations,
+                         Cases(kLayers, NamedSpec{"cpu", "cpu(threads=2)"}),
+                         NameOf);
+
+INSTANTIATE_TEST_SUITE_P(Profile, Allocations,
+                         Cases(kProfiled, NamedSpec{"cpu", "cpu(threads=2)"}),
+                         NameOf);
+
+constexpr NamedSpec kSharded = {"sharded", "sharded(parallel(cpu, cpu))"};
+INSTANTIATE_TEST_SUITE_P(Split, Allocations, Cases(kSplitWorkloads, kSharded),
+                         NameOf);
+
+INSTANTIATE_TEST_SUITE_P(Wrappers, Allocations,
+                         Cases(kSteps, kSharded,
+                               NamedSpec{"verify", "verify(cpu)"}),
+                         NameOf);
 
 class Hooks : public testing::TestWithParam<Case> {};
 
@@ -168,23 +188,124 @@ TEST_P(Hooks, FailInTurn) {
   AllowFallbacks("* on failing_copyonly:*");
   AllowFallbacks("* on failing_compiler:*");
   AllowFallbacks("* on failing_ranged:*");
+  AllowFallbacks("* on failing_rank:*");
   // If a hook fails in the dry run of a decomposition, the op falls back.
   for (const std::string op : {"all_reduce", "ones", "zeros"}) {
     AllowFallbacks(op + " on failing_cpu:*");
   }
+  for (const std::string op : {"multiply", "sum"}) {
+    AllowFallbacks(op + " on failing_sharded(*");
+    AllowFallbacks(op + " on verify(*");
+  }
   Sweep(Site::kHook, device.spec, workload, persistent);
 }
 
-// Between them, these have every hook.
+// Between them, the devices from here on have every hook that can fail.
 INSTANTIATE_TEST_SUITE_P(
     , Hooks,
-    CasesOn(NamedSpec{"cpu", "failing_cpu"},
-            NamedSpec{"copyonly", "failing_copyonly"},
-            NamedSpec{"ranged", "failing_ranged"},
-            NamedSpec{"parallel", "failing_parallel(failing_cpu, failing_cpu)"},
-            NamedSpec{"peers",
-                      "parallel(failing_compiler:0, failing_compiler:1)"}),
+    Cases(kWorkloads, NamedSpec{"cpu", "failing_cpu"},
+          NamedSpec{"copyonly", "failing_copyonly"},
+          NamedSpec{"ranged", "failing_ranged"},
+          NamedSpec{"parallel", "failing_parallel(failing_cpu, failing_cpu)"},
+          NamedSpec{"peers",
+                    "parallel(failing_compiler:0, failing_compiler:1)"},
+          NamedSpec{"rank", "failing_rank"},
+          NamedSpec{"sharded", "failing_sharded(parallel(cpu, cpu))"},
+          NamedSpec{"verify", "verify(failing_cpu)"}),
     NameOf);
+
+INSTANTIATE_TEST_SUITE_P(Profile, Hooks,
+                         Cases(kProfiled, NamedSpec{"chip", "failing_chip"}),
+                         NameOf);
+
+INSTANTIATE_TEST_SUITE_P(
+    Split, Hooks,
+    Cases(kSplitWorkloads,
+          NamedSpec{"sharded", "failing_sharded(parallel(cpu, cpu))"},
+          NamedSpec{"mesh", "sharded(failing_parallel(failing_cpu, cpu))"}),
+    NameOf);
+
+// Otherwise this rank could skip a collective, and pair its next one with the
+// wrong step of the other ranks.
+TEST(Ranks, HearOfEachCallThatRunsOutOfMemory) {
+  using tensorplug::testing::FakePlugin;
+  static int notes = 0;
+  FakePlugin& fake = FakePlugin::New();
+  fake.hooks.note_failure = [](void*, const char*) { ++notes; };
+  static const auto open = fake.table.open;
+  fake.table.open = [](TpDevice* device) {
+    ++device->total_components;
+    return open(device);
+  };
+  const Device rank = fake.Load();
+  const Tensor on_cpu = Tensor::FromVector<float>({1}, {}, Device("cpu"));
+  const Tensor x = on_cpu.To(rank);
+  const Variable variable(x);
+
+  TpContext recording = {.struct_size = sizeof recording};
+  const TpType type = TypeOf(*x.get());
+  Tensors traced(1);
+  Check(api->trace_begin(&type, 1, {}, &recording.recorder, Out(traced)));
+  traced[0] = Op("exp")(traced, {}, {}, &recording);
+  TpFunction* function = nullptr;
+  Check(api->trace_end(nullptr, recording.recorder, Lend(traced), &function));
+  api->recorder_free(recording.recorder);
+  Check(api->tape_new(TP_TAPE_PERSISTENT, &recording.recorder));
+  Check(api->tape_watch(nullptr, recording.recorder, x.get(), nullptr));
+  const Tensor y = Op("exp")({x}, {}, {}, &recording);
+
+  Tensor made;
+  const float value = 2;
+  const TpTensors args = Lend({&x, 1});
+  const TpCall call = {.struct_size = sizeof call,
+                       .op = Op("exp").get(),
+                       .inputs = args.data,
+                       .num_inputs = 1,
+                       .results = made.out(),
+                       .num_results = 1};
+  const TpGradient request = {.struct_size = sizeof request,
+                              .targets = Lend({&y, 1}),
+                              .sources = args,
+                              .results = made.out()};
+  const std::pair<const char*, std::function<TpError*()>> calls[] = {
+      {"from_host",
+       [&] {
+         return api->from_host(nullptr, rank.get(), x->dtype, {}, &value,
+                               made.out());
+       }},
+      {"transfer",
+       [&] {
+         return api->transfer(nullptr, on_cpu.get(), rank.get(), TP_COPY_ALWAYS,
+                              made.out());
+       }},
+      {"run", [&] { return api->run(nullptr, &call); }},
+      {"variable_assign",
+       [&] {
+         return api->variable_assign(nullptr, variable.get(), x.get(), true);
+       }},
+      {"function_call",
+       [&] {
+         return api->function_call(nullptr, function, args, made.out(), 1);
+       }},
+      {"tape_gradient", [&] {
+         return api->tape_gradient(nullptr, recording.recorder, &request);
+       }}};
+  for (const auto& [name, attempt] : calls) {
+    int errors = 0;
+    Outcome outcome = {.triggered = true};
+    for (int64_t nth = 0; outcome.triggered; ++nth) {
+      made = {};
+      notes = 0;
+      outcome = RunWithFault(Site::kAllocation, nth, true,
+                             [&attempt = attempt] { Check(attempt()); });
+      EXPECT_EQ(outcome.failed, notes > 0) << name << ", failure point " << nth;
+      errors += outcome.failed ? 1 : 0;
+    }
+    EXPECT_GT(errors, 0) << name;
+  }
+  api->recorder_free(recording.recorder);
+  api->function_free(function);
+}
 
 // If a one-time initialization fails, the next use must repeat it. Each try
 // runs in a child process, forked before any other test has initialized it.
@@ -232,6 +353,17 @@ TEST(FirstUseDeathTest, IsTriedAgain) {
           count += std::strcmp(other->name, op->name) == 0 ? 1 : 0;
         }
         if (count != 1) throw WrongValues();
+      },
+      1);
+  SweepFirstUse(
+      [] {
+        static const TpPlugin plugin = {.struct_size = sizeof plugin,
+                                        .abi_version = TP_ABI_VERSION,
+                                        .kind = "built_in",
+                                        .hooks = Device("cpu")->hooks};
+        static bool is_added = false;
+        if (!is_added) Check(api->plugin_add(&plugin, nullptr));
+        is_added = true;
       },
       1);
 }

@@ -10,19 +10,29 @@ fault_injection_dep = declare_dependency(
   ),
 )
 
-model_plugins = [tested_plugins, fixtures['copyonly'], fixtures['compiler'], ranged_plugin]
+model_plugins = [tested_plugins, wrapper_plugins, ranged_plugin]
+foreach kind : ['chip', 'compiler', 'copyonly', 'shim']
+  model_plugins += fixtures[kind]
+endforeach
 failing_plugins = []
-foreach kind, path : {
-  'compiler': fixtures['compiler'].full_path(),
-  'copyonly': fixtures['copyonly'].full_path(),
-  'cpu': meson.project_build_root() / 'tensorplug_cpu.so',
-  'parallel': meson.project_build_root() / 'tensorplug_parallel.so',
-  'ranged': ranged_plugin.full_path(),
+foreach kind, inner : {
+  'chip': fixtures['chip'],
+  'compiler': fixtures['compiler'],
+  'copyonly': fixtures['copyonly'],
+  'cpu': plugin_of['cpu'],
+  'parallel': plugin_of['parallel'],
+  'ranged': ranged_plugin,
+  'rank': fixtures['compiler'],
+  'sharded': plugin_of['sharded'],
 }
   failing_plugins += shared_module(
     'tensorplug_failing_' + kind,
     'failing_plugin.cc',
-    cpp_args: ['-DINNER_PLUGIN="@0@"'.format(path), '-DFAILING_KIND="failing_@0@"'.format(kind)],
+    cpp_args: [
+      '-DINNER_PLUGIN="@0@"'.format(inner.full_path()),
+      '-DFAILING_KIND="failing_@0@"'.format(kind),
+      '-DIS_RANK=@0@'.format(kind == 'rank'),
+    ],
     dependencies: [api_dep, dependency('dl')],
     gnu_symbol_visibility: 'inlineshidden',
     include_directories: test_includes,

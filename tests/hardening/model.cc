@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <cmath>
+#include <memory>
 #include <numeric>
 #include <span>
+#include <string>
 
 namespace tp::hardening {
 namespace {
@@ -229,10 +231,10 @@ void Model::Writes() {
   Expect(total({})[0], {6});
 }
 
-void Model::Sharded() {
+void Model::Parts() {
   const Tensor whole = Tensor::FromVector(Inputs(), {rows, kIn}, Device("cpu"));
   Tensor y = Forward(Shard(whole, device()), OnDevice(weights_, kOut));
-  if (device()->num_components > 0) y = Pack(Unpack(y), device());
+  if (device()->hooks->pack != nullptr) y = Pack(Unpack(y), device());
   const Values expected = Forward(Inputs(), weights_);
   Expect(Unshard(y), expected);
   Expect(Op("all_reduce")({Sum(y)}), {Sum(expected)});
@@ -241,6 +243,102 @@ void Model::Sharded() {
   });
   Expect(gather({y})[0], expected);
   gather.Ir({TypeOf(*y.get())}, TP_STAGE_DEVICE);
+}
+
+void Model::FrontEnd() {
+  const Tensor lent = FromDlpack(new Foreign(Inputs(), kIn), device());
+  Tensor guarded;
+  Check(
+      api->protect_import(lent.get(), TP_TENSOR_COPY_ON_WRITE, guarded.out()));
+  Tensor x;
+  Check(api->promise_constant(guarded.get(), x.out()));
+  const Tensor w = OnDevice(weights_, kOut);
+  const Tensor unseen = Op("copy")({w});
+
+  TpContext taped = {.struct_size = sizeof taped};
+  Check(api->tape_new(0, &taped.recorder));
+  const std::unique_ptr<TpRecorder, void (*)(TpRecorder*)> tape(
+      taped.recorder, api->recorder_free);
+  Check(api->tape_watch(nullptr, tape.get(), w.get(), nullptr));
+  const TpMissedCall missed = {.struct_size = sizeof missed,
+                               .op = Op("copy").get(),
+                               .inputs = Lend({&w, 1}),
+                               .results = Lend({&unseen, 1})};
+  Check(api->tape_missed(tape.get(), &missed));
+  if (api->tape_tracks(&taped, unseen.get()) == TP_UNTRACKED) {
+    throw WrongValues();
+  }
+  Expect(Forward(x, unseen), Forward(Inputs(), weights_));
+}
+
+void Model::Profiled() {
+  const Device& home = device();
+  Check(api->profile_start());
+  // A profile that cannot be written must stop all the same.
+  const std::unique_ptr<const TpRuntime, void (*)(const TpRuntime*)> stop(
+      api, [](const TpRuntime*) { api->error_free(api->profile_stop({})); });
+  Jitted();
+  Check(api->profile_fallback(
+      "aten::erfcx", home.get(), "float32 [2]",
+      [](void*) -> TpError* { return nullptr; }, nullptr));
+  Check(api->profile_table({}));
+}
+
+void Model::SplitOps() {
+  const Tensor x = Shard(OnDevice(Inputs(), kIn), device(), 0);
+  const Tensor w = OnDevice(weights_, kOut);
+  const Values expected = Forward(Inputs(), weights_);
+  // An exchange, and then a pending sum.
+  Tensor by_columns;
+  Check(api->shard_level(current_context, x.get(), device().get(), 1, 0,
+                         by_columns.out()));
+  Expect(Forward(by_columns, Shard(w, device(), 0)), expected);
+  by_columns.ToString();
+  Expect(Shard(Unpack(x)[0], device(), 0), Inputs());
+
+  const Tensor line =
+      Shard(Tensor::FromVector<float>({3, 1, 2, 5, 4}, {5}, Device("cpu")),
+            device(), 0);
+  const Tensor places = Tensor::FromVector<int64_t>({4, 0}, {2}, device());
+  Expect(Op("take")({line, places}, {0}), {4, 3});
+  // The cuts of the two slices differ, and must be moved.
+  Expect(Op("slice")({line}, {0, 3, 1}) + Op("slice")({line}, {2, 5, 1}),
+         {5, 6, 6});
+  Expect(Op("update")({line, 0}, {1, 4, 1}), {3, 0, 0, 0, 4});
+  Expect(Op("sort")({line}), {1, 2, 3, 4, 5});  // A gather.
+  Expect(Sum(Op("nn.softmax")({line})), {1});   // A decomposition.
+}
+
+void Model::SplitStep() {
+  if (!variable_) variable_.emplace(Shard(OnDevice(weights_, kOut), device()));
+  Variable& w = CheckedVariable();
+  const Tensor x = Shard(OnDevice(Inputs(), kIn), device(), 1);
+  const TpType type = TypeOf(*x.get());
+  TpContext tracing = {.struct_size = sizeof tracing};
+  Tensors values(1);
+  Check(api->trace_begin(&type, 1, {}, &tracing.recorder, Out(values)));
+  const std::unique_ptr<TpRecorder, void (*)(TpRecorder*)> trace(
+      tracing.recorder, api->recorder_free);
+  {
+    const ContextScope scope(&tracing);
+    values[0] = Forward(values[0], w.Read());
+    w.Assign(w.Read() * -1);
+  }
+  TpFunction* function = nullptr;
+  Check(api->trace_end(&tracing, trace.get(), Lend(values), &function));
+  const std::unique_ptr<TpFunction, void (*)(TpFunction*)> step(
+      function, api->function_free);
+
+  Check(api->function_plan(nullptr, step.get(), Lend({&x, 1})));
+  std::string text;
+  Check(api->function_text(nullptr, step.get(), TP_STAGE_DEVICE, TP_FORMAT_TEXT,
+                           SinkTo(text)));
+  const Values expected = Forward(Inputs(), weights_);
+  Tensor y;
+  Check(api->function_call(nullptr, step.get(), Lend({&x, 1}), y.out(), 1));
+  for (float& weight : weights_) weight = -weight;
+  Expect(y, expected);
+  CheckedVariable();
 }
 
 // Every operand is ones, so each result is a count of terms.

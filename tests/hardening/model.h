@@ -32,9 +32,15 @@ class Model {
   void Gradients();  // In both modes.
   void Training();   // A jitted gradient step, with callbacks.
   void Writes();     // Through views, under a tape and to a captured tensor.
-  void Sharded();    // Parts and collectives.
+  void Parts();      // Of a composite device, and its collectives.
+  void FrontEnd();   // The guards of imports and gradients that one uses.
   void Layers();     // The kernels of tp.nn that take memory of their own.
   void Large();      // Enough data for mapped memory and for threads.
+  void Profiled();   // Only one thread at a time may run this.
+  // These two are for a sharded device. Between them they change a layout in
+  // each way that it has.
+  void SplitOps();
+  void SplitStep();  // A jitted step that updates a split variable.
 
   int64_t rows = 4;  // Of x.
 
@@ -60,14 +66,20 @@ struct Workload {
   void (Model::*run)();
 };
 
+// Those that suit every device, and any number of threads.
 inline constexpr std::array kWorkloads = {
     Workload{"eager", &Model::Eager},
     Workload{"jitted", &Model::Jitted},
     Workload{"gradients", &Model::Gradients},
     Workload{"training", &Model::Training},
     Workload{"writes", &Model::Writes},
-    Workload{"sharded", &Model::Sharded},
+    Workload{"parts", &Model::Parts},
+    Workload{"front_end", &Model::FrontEnd},
     Workload{"large", &Model::Large}};
+
+inline constexpr std::array kSplitWorkloads = {
+    Workload{"split_ops", &Model::SplitOps},
+    Workload{"split_step", &Model::SplitStep}};
 
 // Makes the fixtures' kinds known, and silences the warnings about fallbacks.
 void AddFixtures();

@@ -31,9 +31,11 @@ constexpr int kRounds = 6;
 // More shapes than a model keeps programs for.
 constexpr int kMostRows = 8;
 
+constexpr const char* kSharded = "sharded(parallel(cpu, cpu))";
 // Open throughout.
 constexpr std::array kLongLived = {"cpu", "copyonly", "parallel(cpu, cpu)",
-                                   "parallel(copyonly, parallel(cpu, cpu))"};
+                                   "parallel(copyonly, parallel(cpu, cpu))",
+                                   kSharded};
 // Opened and closed by several threads at once.
 constexpr std::array kShortLived = {
     "cpu(threads=3)", "compiler", "parallel(cpu(threads=3), cpu, timeout=600)"};
@@ -144,9 +146,12 @@ int64_t Work(std::list<SharedState>& states, Clock::time_point end, int seed) {
     return *std::next(list.begin(), random() % list.size());
   };
   std::list<Model> models(kLongLived.begin(), kLongLived.end());
+  Model split(kSharded);
   int64_t tasks = 0;
   for (; Clock::now() < end; ++tasks) {
-    if (const auto task = random() % 16; task < 8) {
+    if (const auto task = random() % 16; task < 1) {
+      std::invoke(any(kSplitWorkloads).run, split);
+    } else if (task < 8) {
       Model& model = any(models);
       model.rows = 1 + random() % kMostRows;
       std::invoke(any(kWorkloads).run, model);
@@ -173,6 +178,9 @@ void WarmUp(std::list<SharedState>& states) {
         std::invoke(workload.run, model);
       }
     }
+  }
+  for (const Workload& workload : kSplitWorkloads) {
+    std::invoke(workload.run, Model(kSharded));
   }
   for (SharedState& shared : states) {
     shared.Count();
