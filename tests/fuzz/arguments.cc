@@ -34,6 +34,20 @@ struct Producer {
   DLManagedTensor legacy;
 };
 
+const std::vector<Device>& Devices() {
+  static const std::vector<Device> devices = {
+      Device("cpu"),
+      Device(),
+      Device("parallel(cpu, cpu)"),
+      Device("copyonly"),
+      Device("cpu(simd=none)"),
+      Device("parallel(cpu, parallel(cpu, cpu))"),
+      Device("sharded(parallel(cpu, cpu, cpu))"),
+      Device("sharded(parallel(parallel(cpu, cpu), parallel(cpu, cpu)))"),
+      Device("verify(cpu)")};
+  return devices;
+}
+
 }  // namespace
 
 bool IsSmall(Ints shape) {
@@ -45,15 +59,7 @@ bool IsSmall(Ints shape) {
   return count <= kMaxElements;
 }
 
-TpDevice* Arguments::AnyDevice() {
-  static const Device devices[] = {Device("cpu"),
-                                   Device(),
-                                   Device("parallel(cpu, cpu)"),
-                                   Device("copyonly"),
-                                   Device("cpu(simd=none)"),
-                                   Device("parallel(cpu, parallel(cpu, cpu))")};
-  return in_.From(devices).get();
-}
+TpDevice* Arguments::AnyDevice() { return in_.From(Devices()).get(); }
 
 DLDataType Arguments::Dtype() {
   DLDataType dtype = kDtypeOf<float>;
@@ -177,7 +183,7 @@ Tensor Arguments::Import(TpDevice* device, DLDataType dtype, Ints shape) {
                          deleter,
                          in_.OneIn(4) ? in_.Byte() : 0U,
                          tensor};
-  // RunWithFault a trace an import is copied, unless that is forbidden.
+  // Under a trace an import is copied, unless that is forbidden.
   Tensor made;
   Worked(in_.OneIn(4)
              ? api->from_dlpack_legacy(current_context, &producer->legacy,
@@ -196,6 +202,7 @@ Tensor Arguments::Scalar() {
 
 const TpOp* Arguments::AnyOp() {
   static const size_t count = [] {
+    Devices();  // They register ops.
     size_t found = 0;
     while (api->op_at(found) != nullptr) ++found;
     return found;
@@ -280,10 +287,10 @@ Tensors Arguments::Inputs(const TpOp& op, const TpSample* sample,
   return inputs;
 }
 
-Tensors Arguments::Run(const TpOp& op, TpDevice* device, const Tensors& pool) {
+AnyCall Arguments::Call(const TpOp& op, TpDevice* device, const Tensors& pool) {
   const TpSample* sample = AnySample(op);
-  const Tensors inputs = Inputs(op, sample, device, pool);
-  const std::vector<TpAttr> attrs = Attrs(op, sample);
+  Tensors inputs = Inputs(op, sample, device, pool);
+  std::vector<TpAttr> attrs = Attrs(op, sample);
   Tensors results(in_.OneIn(64) ? in_.Below(4) : op.num_results);
   const TpCall call = {
       .struct_size =
@@ -297,7 +304,12 @@ Tensors Arguments::Run(const TpOp& op, TpDevice* device, const Tensors& pool) {
       .results = Out(results),
       .num_results = results.size(),
       .donated = in_.Byte()};
-  return Worked(api->run(current_context, &call)) ? results : Tensors();
+  return {std::move(inputs), std::move(attrs), std::move(results), call};
+}
+
+Tensors Arguments::Run(const TpOp& op, TpDevice* device, const Tensors& pool) {
+  const AnyCall any = Call(op, device, pool);
+  return Worked(api->run(current_context, &any.call)) ? any.results : Tensors();
 }
 
 }  // namespace tp::fuzz

@@ -18,6 +18,14 @@ inline constexpr int64_t kMaxElements = 2048;
 
 bool IsSmall(Ints shape);
 
+// A call, and what it points at.
+struct AnyCall {
+  Tensors inputs;
+  std::vector<TpAttr> attrs;
+  Tensors results;
+  TpCall call;
+};
+
 // Lists stay valid for as long as this does.
 class Arguments {
  public:
@@ -41,6 +49,7 @@ class Arguments {
                  const Tensors& pool);
   const TpSample* AnySample(const TpOp& op);
 
+  AnyCall Call(const TpOp& op, TpDevice* device, const Tensors& pool);
   // Empty if it is refused.
   Tensors Run(const TpOp& op, TpDevice* device, const Tensors& pool);
 

@@ -31,7 +31,10 @@ void Consume(const DLTensor& tensor, int32_t axis, const uint8_t* at) {
 bool HasSmallParts(const Tensor& tensor) {
   if (!IsSmall(tensor.shape())) return false;
   Tensors parts(tensor->device->num_components);
-  if (parts.empty() || (tensor->flags & TP_TENSOR_TRACED) != 0) return true;
+  if (tensor->device->hooks->unpack == nullptr ||
+      (tensor->flags & TP_TENSOR_TRACED) != 0) {
+    return true;
+  }
   return Worked(api->unpack(nullptr, tensor.get(), Out(parts), parts.size())) &&
          std::ranges::all_of(parts, HasSmallParts);
 }
@@ -98,6 +101,11 @@ class Session {
     if (in_.OneIn(8)) {
       Tensor constant;
       if (Worked(api->promise_constant(tensor, constant.out()))) Keep(constant);
+    } else if (in_.OneIn(8)) {
+      Tensor guarded;
+      if (Worked(api->protect_import(tensor, in_.Below(4), guarded.out()))) {
+        Keep(guarded);
+      }
     } else if (in_.OneIn(4)) {
       KeepResult(api->mirror, tensor);
     } else {
@@ -108,7 +116,7 @@ class Session {
   void Split() {
     const TpTensor* tensor = AnyTensor();
     if (in_.OneIn(3)) {
-      Tensors parts(in_.OneIn(16) ? 3 : 2);
+      Tensors parts(1 + in_.Below(in_.OneIn(16) ? 3 : 2));
       if (Worked(
               api->unpack(current_context, tensor, Out(parts), parts.size()))) {
         for (const Tensor& part : parts) Keep(part);
@@ -116,7 +124,9 @@ class Session {
       return;
     }
     TpDevice* device = any_.AnyDevice();
-    KeepResult(api->shard, tensor, device, in_.Int());
+    const int64_t axis = in_.OneIn(2) ? in_.Int() : 0;
+    if (in_.OneIn(2)) return KeepResult(api->shard, tensor, device, axis);
+    KeepResult(api->shard_level, tensor, device, axis, in_.Int());
   }
 
   void Join() {
@@ -215,9 +225,19 @@ class Session {
     if (in_.OneIn(16)) Keep(last);
 
     TpFunction* function = nullptr;
-    if (!Worked(
-            api->trace_end(&child, trace.get(), Lend(results), &function))) {
+    std::vector<int32_t> replaces(results.size(), TP_NO_VALUE);
+    replaces.back() = static_cast<int32_t>(in_.Int());
+    if (!Worked(in_.OneIn(4)
+                    ? api->trace_end_piece(&child, trace.get(), Lend(results),
+                                           replaces.data(), &function)
+                    : api->trace_end(&child, trace.get(), Lend(results),
+                                     &function))) {
       return;
+    }
+    if (in_.OneIn(3)) Cache(function, given);
+    if (in_.OneIn(3)) {
+      Worked(api->function_plan(current_context, function,
+                                Lend(in_.OneIn(8) ? SomeTensors() : given)));
     }
     std::string text;
     const auto stage = static_cast<TpStage>(in_.Below(5));
@@ -230,6 +250,40 @@ class Session {
       for (const Tensor& result : made) Keep(result);
     }
     api->function_free(function);
+  }
+
+  // Also runs steps in place of the body of the function that it finds.
+  void Cache(TpFunction* function, const Tensors& args) {
+    if (cache_ == nullptr) {
+      TpCache* made = nullptr;
+      Worked(api->cache_new(in_.Below(3), &made));
+      cache_.reset(made);
+    }
+    intptr_t dropped = 0;
+    Worked(api->cache_add(current_context, cache_.get(),
+                          in_.OneIn(4) ? any_.Shape() : TpInts{}, Lend(args),
+                          function, in_.Int(), &dropped));
+    TpLookup found{};
+    Worked(api->cache_find(current_context, cache_.get(), {},
+                           Lend(in_.OneIn(4) ? SomeTensors() : args), &found));
+    const auto body = [](void* self) -> TpError* {
+      static_cast<Session*>(self)->StepsUnder(*current_context);
+      return nullptr;
+    };
+    Worked(api->function_run_body(current_context, found.function, body, this));
+    api->function_free(found.function);
+  }
+
+  void Miss(TpRecorder* tape) {
+    const Tensors inputs = SomeTensors();
+    const Tensors results = SomeTensors();
+    const TpMissedCall call = {
+        .struct_size = in_.OneIn(16) ? in_.Below(8) * 8 : sizeof call,
+        .op = in_.OneIn(4) ? nullptr : any_.AnyOp(),
+        .variable = in_.OneIn(4) ? variable_.get() : nullptr,
+        .inputs = Lend(inputs),
+        .results = Lend(results)};
+    Worked(api->tape_missed(tape, &call));
   }
 
   void Tape() {
@@ -247,6 +301,8 @@ class Session {
           api->tape_watch(current_context, tape.get(), source.get(), tangent));
     }
     StepsUnder(child);
+    if (in_.OneIn(4)) Miss(tape.get());
+    api->tape_tracks(&child, AnyTensor());
     const TpTensor* target = pool_.empty() ? nullptr : pool_.back().get();
     if (forward) return KeepResult(api->tape_tangent, tape.get(), target);
     const TpTensor* seed = in_.OneIn(4) ? AnyTensor() : nullptr;
@@ -266,6 +322,7 @@ class Session {
   Tensors pool_;
   std::unique_ptr<TpVariable, void (*)(TpVariable*)> variable_{
       nullptr, api->variable_release};
+  std::unique_ptr<TpCache, void (*)(TpCache*)> cache_{nullptr, api->cache_free};
   int depth_ = 0;
 };
 

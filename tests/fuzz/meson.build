@@ -10,11 +10,21 @@ fuzz_support = static_library(
   override_options: guided ? [] : ['optimization=0'],
 )
 
-foreach name, seeds : {'calls': 4000, 'piece': 4000, 'signature': 2000, 'spec': 1000}
+other_sources = {'client_options': files('../../plugins/tpu/client/options.cc')}
+foreach name, seeds : {
+  'calls': 4000,
+  'client_options': 2000,
+  'piece': 4000,
+  'queries': 4000,
+  'shapes': 4000,
+  'signature': 2000,
+  'spec': 1000,
+  'timings': 500,
+}
   fuzzer = executable(
     'fuzz_' + name,
-    name + '.cc',
-    dependencies: fault_injection_dep,
+    [name + '.cc', other_sources.get(name, [])],
+    dependencies: [fault_injection_dep, pjrt_deps],
     export_dynamic: true,
     link_args: guided ? '-fsanitize=fuzzer' : [],
     link_whole: fuzz_support,
@@ -24,7 +34,7 @@ foreach name, seeds : {'calls': 4000, 'piece': 4000, 'signature': 2000, 'spec': 
     'fuzz-' + name,
     fuzzer,
     args: guided ? ['-max_len=512', '-len_control=0', '-timeout=120'] : seeds.to_string(),
-    depends: [tested_plugins, fixtures['copyonly']],
+    depends: [tested_plugins, wrapper_plugins, fixtures['copyonly']],
     suite: 'fuzz',
     timeout: 120,
   )
@@ -39,7 +49,7 @@ if not guided
       dependencies: harness_dep,
       override_options: ['optimization=0'],
     ),
-    depends: tested_plugins,
+    depends: [tested_plugins, wrapper_plugins],
     protocol: 'gtest',
     suite: 'fuzz',
   )

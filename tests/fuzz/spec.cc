@@ -15,6 +15,8 @@ constexpr const char* kKinds[] = {"cpu", "CPU", " cpu ", "copyonly", "none"};
 constexpr const char* kValues[] = {
     "2",     "none", "AVX2",  "'3'", "\"a\\\"b\\\\\"", "0.5",
     "1e-30", "1e30", "1e999", "nan", "\"\"",           "+1"};
+constexpr const char* kOps[] = {"add+nn.softmax", "'Sum, exp'", "softmax",
+                                "assign", "+"};
 
 std::string Option(Choices& in, const char* name) {
   return std::string(name) + "=" +
@@ -28,6 +30,11 @@ std::string Spec(Choices& in, int depth) {
     for (size_t n = in.Below(3); n-- > 0;) spec += Spec(in, depth + 1) + ", ";
     if (in.OneIn(6)) spec += Option(in, "timeout");
     spec += Spec(in, depth + 1) + ")";
+  } else if (depth < 20 && in.OneIn(6)) {
+    spec = "sharded(" + Spec(in, depth + 1) + ")";
+  } else if (depth < 20 && in.OneIn(6)) {
+    spec = "verify(" + Spec(in, depth + 1);
+    spec += in.OneIn(2) ? ")" : std::string(", on_cpu=") + in.From(kOps) + ")";
   } else if (in.OneIn(4)) {
     spec = "cpu(";
     if (!in.OneIn(3)) spec += Option(in, "threads");
@@ -44,7 +51,7 @@ std::string Spec(Choices& in, int depth) {
 bool NamesOtherKind(std::string spec) {
   for (char& c : spec) c = std::tolower(static_cast<unsigned char>(c));
   return std::ranges::any_of(
-      std::array{"tpu", "pjrt", "mpi"},
+      std::array{"tpu", "cuda", "pjrt", "mpi"},
       [&](const char* kind) { return spec.find(kind) != std::string::npos; });
 }
 
