@@ -1,8 +1,10 @@
 """Lists what is public in a build, one fact to a line."""
 
+import importlib
 import inspect
 import re
 import subprocess
+import sys
 from pathlib import Path
 from types import WrapperDescriptorType
 
@@ -150,3 +152,25 @@ def python_package():
         "tp.iinfo()": tp.iinfo(tp.int8),
     }.items():
         yield from python_names(sample, path)
+
+
+def front_end_names(name):
+    module = importlib.import_module(f"tensorplug.{name}")
+    for each in module.__all__:
+        member, path = getattr(module, each), f"tp.{name}.{each}"
+        if not inspect.isclass(member):
+            yield path + parameters(member)
+            continue
+        yield path
+        for field, value in vars(member).items():
+            if not field.startswith("_") or field == "__init__":
+                yield f"{path}.{field}{parameters(value) if inspect.isfunction(value) else ''}"
+
+
+def front_end(name):
+    """In a process of its own, since importing a front end changes its library."""
+    return output(sys.executable, __file__, name).splitlines()
+
+
+if __name__ == "__main__":
+    print(*front_end_names(sys.argv[1]), sep="\n")

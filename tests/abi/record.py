@@ -18,11 +18,15 @@ PARTS = {
     "tables": interface.tables,
     "command": interface.command_line,
     "python": lambda build: interface.python_package(),
+    "torch": lambda build: interface.front_end("torch"),
+    "onnx": lambda build: interface.front_end("onnx"),
 }
+FRONT_ENDS = ("torch", "onnx")
 
 
 def recorded(part):
-    return set((FOLDER / f"{part}.txt").read_text().splitlines())
+    file = FOLDER / f"{part}.txt"
+    return set(file.read_text().splitlines() if file.exists() else ())
 
 
 def extends(new, old):

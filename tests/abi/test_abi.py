@@ -1,10 +1,11 @@
-"""Holds every later release to what 1.0 made public."""
+"""Holds every later release to what the earlier ones made public."""
 
 import pickle
 import re
 import shutil
 import subprocess
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pytest
@@ -13,11 +14,36 @@ import interface
 import record
 import tensorplug as tp
 
-OLD = Path(__file__).parent / "v1.0"
+HERE = Path(__file__).parent
+
+
+class Release(NamedTuple):
+    """A frozen folder, with headers and what was written against them."""
+
+    version: str
+    plugins: dict[str, str]  # For each source, a spec of its kind.
+    programs: tuple[str, ...]
+
+    @property
+    def folder(self):
+        return HERE / f"v{self.version}"
+
+    @property
+    def headers(self):
+        return self.folder / "include"
+
+
+RELEASES = (
+    Release(
+        "1.0", {"masked.c": "masked:1", "single.cc": "single(cpu)"}, ("program.c", "program.cc")
+    ),
+    Release("1.1", {"flat.c": "flat:1", "whole.cc": "whole(parallel(cpu, cpu))"}, ("program.c",)),
+)
+FIRST, LAST = RELEASES[0], RELEASES[-1]
 COMPILERS = {"gcc": ("gcc", "g++"), "clang": ("clang-19", "clang++-19")}
-# Of the ops, only the one for which `masked` has a kernel.
+# Of the ops, only the one for which `masked` and `flat` have a kernel.
 CASES = "loading.*:copy.*:strides.*:ownership.*:time.*:dlpack.*:composite.*:program.*:gradient.*"
-CASES += ":op.bitwise_invert/*"
+CASES += ":sharding.*:op.bitwise_invert/*"
 
 
 def run(*command):
@@ -26,7 +52,18 @@ def run(*command):
     return result.stdout
 
 
-@pytest.mark.parametrize("part", record.PARTS)
+@pytest.fixture(scope="module", params=RELEASES, ids=lambda release: release.version)
+def release(request):
+    return request.param
+
+
+@pytest.mark.parametrize(
+    "part",
+    [
+        pytest.param(part, marks=[pytest.mark.peers] if part in record.FRONT_ENDS else [])
+        for part in record.PARTS
+    ],
+)
 def test_the_build_keeps_what_was_released(part, build):
     released = record.recorded(part)
     assert released
@@ -38,17 +75,24 @@ def version_of(headers):
     return tuple(map(int, re.search(r"TP_ABI_VERSION TP_ABI\((\d+), (\d+)\)", text).groups()))
 
 
-LAST_RELEASED = max(OLD.parent.glob("v*/include"), key=version_of)
+def test_each_frozen_folder_is_a_release_with_its_own_headers():
+    assert sorted(HERE.glob("v*")) == sorted(release.folder for release in RELEASES)
+    for release in RELEASES:
+        assert ".".join(map(str, version_of(release.headers))) == release.version
 
 
 def test_the_record_is_of_the_last_release(build):
-    assert record.recorded("c") == set(interface.c_headers(LAST_RELEASED, build))
-    assert not record.breaks(set(interface.c_headers(OLD / "include", build)), record.recorded("c"))
+    assert record.recorded("c") == set(interface.c_headers(LAST.headers, build))
+    assert record.recorded("cpp") == set(interface.cpp_headers(LAST.headers, build))
+
+
+def test_the_record_keeps_each_release(release, build):
+    assert not record.breaks(set(interface.c_headers(release.headers, build)), record.recorded("c"))
 
 
 def test_headers_that_add_to_the_last_release_have_a_later_version(build):
     added = set(record.PARTS["c"](build)) - record.recorded("c")
-    is_later = version_of(record.API) > version_of(LAST_RELEASED)
+    is_later = version_of(record.API) > version_of(LAST.headers)
     assert is_later or not added, "raise the minor version in TP_ABI_VERSION"
 
 
@@ -71,7 +115,7 @@ def test_each_plugin_exports_one_symbol_and_imports_none_of_ours(build):
 
 
 def edited_headers(folder, file, before, text):
-    shutil.copytree(OLD / "include", folder, dirs_exist_ok=True)
+    shutil.copytree(FIRST.headers, folder, dirs_exist_ok=True)
     path = folder / "tensorplug" / file
     assert path.read_text().count(before) == 1
     path.write_text(path.read_text().replace(before, text + before))
@@ -92,7 +136,7 @@ EDITS = {
 
 @pytest.mark.parametrize(("file", "before", "text", "named"), EDITS.values(), ids=EDITS)
 def test_the_record_refuses(file, before, text, named, build, tmp_path):
-    frozen = set(interface.c_headers(OLD / "include", build))
+    frozen = set(interface.c_headers(FIRST.headers, build))
     edited = set(interface.c_headers(edited_headers(tmp_path, file, before, text), build))
     assert re.search(named, "\n".join(record.breaks(frozen, edited)))
 
@@ -108,7 +152,7 @@ ADDITIONS = {
 
 @pytest.mark.parametrize("addition", ADDITIONS.values(), ids=ADDITIONS)
 def test_the_record_takes(addition, build, tmp_path):
-    frozen = set(interface.c_headers(OLD / "include", build))
+    frozen = set(interface.c_headers(FIRST.headers, build))
     edited = set(interface.c_headers(edited_headers(tmp_path, *addition), build))
     assert len(edited - frozen) == 1
     assert not record.breaks(frozen, edited)
@@ -129,23 +173,21 @@ def test_a_python_function_may_only_gain_optional_parameters(new, fits):
 
 
 def compile_old(compilers, headers, build, source, target, *flags):
-    compiler, standard = (compilers[0], "c11") if source.endswith(".c") else (compilers[1], "c++20")
+    compiler, standard = (compilers[0], "c11") if source.suffix == ".c" else (compilers[1], "c++20")
     includes = [f"-I{headers}", f"-isystem{build / 'api'}"]  # The second is for dlpack.h.
-    run(
-        compiler,
-        f"-std={standard}",
-        "-Wall",
-        "-Werror",
-        *includes,
-        OLD / source,
-        *flags,
-        "-o",
-        target,
-    )
+    run(compiler, f"-std={standard}", "-Wall", "-Werror", *includes, source, *flags, "-o", target)
+
+
+def plugin_name(source):
+    return f"tensorplug_{Path(source).stem}.so"
+
+
+def program_name(release, source):
+    return re.sub(r"\W", "_", f"v{release.version}/{source}")
 
 
 def compile_plugin(compilers, headers, build, source, folder):
-    target = folder / f"tensorplug_{Path(source).stem}.so"
+    target = folder / plugin_name(source)
     compile_old(compilers, headers, build, source, target, "-shared", "-fPIC")
     return target
 
@@ -154,34 +196,34 @@ def compile_plugin(compilers, headers, build, source, folder):
     scope="module",
     params=["gcc", pytest.param("clang", marks=pytest.mark.peers), "today's headers"],
 )
-def old_binaries(request, build, tmp_path_factory):
+def old_binaries(request, release, build, tmp_path_factory):
     if request.param not in COMPILERS:
         return build / "tests" / "abi"
     folder = tmp_path_factory.mktemp(request.param)
-    how = COMPILERS[request.param], OLD / "include", build
-    for source in ("masked.c", "single.cc"):
-        compile_plugin(*how, source, folder)
-    for source in ("program.c", "program.cc"):
+    how = COMPILERS[request.param], release.headers, build
+    for source in release.plugins:
+        compile_plugin(*how, release.folder / source, folder)
+    for source in release.programs:
         linking = f"-L{build}", "-ltensorplug", f"-Wl,-rpath,{build}"
-        compile_old(*how, source, folder / source.replace(".", "_"), *linking)
+        compile_old(*how, release.folder / source, folder / program_name(release, source), *linking)
     return folder
 
 
-@pytest.mark.parametrize("program", ["program_c", "program_cc"])
-def test_old_programs_run_with_old_plugins(program, old_binaries):
-    assert run(old_binaries / program, old_binaries) == "all is as in 1.0\n"
+def test_old_programs_run_with_old_plugins(release, old_binaries):
+    for source in release.programs:
+        said = run(old_binaries / program_name(release, source), old_binaries)
+        assert said == f"all is as in {release.version}\n"
 
 
-@pytest.mark.parametrize(("kind", "spec"), [("masked", "masked:1"), ("single", "single(cpu)")])
-def test_old_plugins_conform(kind, spec, old_binaries, build):
-    plugin = old_binaries / f"tensorplug_{kind}.so"
-    run(build / "tools" / "tensorplug", "check", plugin, spec, "--only", CASES)
+def test_old_plugins_conform(release, old_binaries, build):
+    for source, spec in release.plugins.items():
+        plugin = old_binaries / plugin_name(source)
+        run(build / "tools" / "tensorplug", "check", plugin, spec, "--only", CASES)
 
 
 @pytest.mark.falls_back("* on watchful:*")
 def test_hooks_built_for_1_0_see_tensors_that_never_change(build, tmp_path, run_python):
-    source = str(OLD.with_name("watchful.c"))
-    plugin = compile_plugin(COMPILERS["gcc"], OLD / "include", build, source, tmp_path)
+    plugin = compile_plugin(COMPILERS["gcc"], FIRST.headers, build, HERE / "watchful.c", tmp_path)
     run_python(f"""
         import aliasing_programs, tensorplug as tp
         aliasing_programs.check(range(20), tp.load_plugin({str(plugin)!r}))
@@ -190,25 +232,35 @@ def test_hooks_built_for_1_0_see_tensors_that_never_change(build, tmp_path, run_
 
 def test_a_plugin_does_not_survive_a_hook_in_the_middle(build, tmp_path):
     headers = edited_headers(tmp_path, *EDITS["a hook in the middle"][:3])
-    plugin = compile_plugin(COMPILERS["gcc"], headers, build, "masked.c", tmp_path)
+    plugin = compile_plugin(COMPILERS["gcc"], headers, build, FIRST.folder / "masked.c", tmp_path)
     with pytest.raises(AssertionError, match="deallocate"):
         run(build / "tools" / "tensorplug", "check", plugin, "--max-failures", "1")
 
 
-def test_the_old_programs_call_every_function(build):
-    lines = interface.c_headers(OLD / "include", build)
+def test_the_old_programs_and_plugins_call_every_function(build):
+    lines = interface.c_headers(LAST.headers, build)
     functions = set(re.findall(r"TpRuntime at +\d+: (\w+), .*\(\*\)", "\n".join(lines)))
-    sources = (OLD / "program.c").read_text() + (OLD / "single.cc").read_text()
+    sources = [each.folder / name for each in RELEASES for name in (*each.programs, *each.plugins)]
+    called = re.findall(r"->(\w+)\(", "".join(source.read_text() for source in sources))
     # The kit calls `collective`, which needs a plugin with that hook.
-    assert functions - set(re.findall(r"->(\w+)\(", sources)) == {"collective"}
+    assert functions - set(called) == {"collective"}
 
 
-def test_the_old_python_program_runs(run_python):
-    assert run_python((OLD / "program.py").read_text()) == "all is as in 1.0\n"
+def test_the_old_python_program_runs(release, run_python):
+    said = run_python((release.folder / "program.py").read_text())
+    assert said == f"all is as in {release.version}\n"
 
 
-def test_old_pickles_open():
-    stored = pickle.loads((OLD / "stored.pickle").read_bytes())
+def test_the_pickles_of_1_1_open():
+    stored = pickle.loads((HERE / "v1.1" / "stored.pickle").read_bytes())
+    assert stored["split"].device == tp.device("sharded(parallel(cpu, cpu))")
+    assert stored["split"].tolist() == [[0, 1, 2], [3, 4, 5]]
+    assert (stored["view"].device, stored["view"].tolist()) == (tp.device("verify(cpu)"), [1, 4])
+    assert stored["op"] is tp.nn.sigmoid
+
+
+def test_the_pickles_of_1_0_open():
+    stored = pickle.loads((FIRST.folder / "stored.pickle").read_bytes())
     values = np.arange(6).reshape(2, 3)
     for name, tensor in stored["tensors"].items():
         assert (tensor.dtype, tensor.device) == (getattr(tp, name), tp.device("cpu"))
