@@ -98,7 +98,7 @@ class SharedState {
         [](const Tensors& args) { return Tensors{Op("take")(args)}; });
     Refused([&] { take({one_, far})[0].ToVector<int64_t>(); });
     Refused([&] { Op("reshape")({one_}, {7}); });
-    Refused([&] { Op("empty")({}, {int64_t{1} << 58}, device_); });
+    Refused([&] { Op("arange")({}, {int64_t{1} << 58}, device_); });
     Refused([] { Device("parallel(cpu, cpu(threads=0))").get(); });
   }
 

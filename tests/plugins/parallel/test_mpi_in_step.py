@@ -167,6 +167,7 @@ def test_a_refusal_on_a_sharded_device_stops_the_collectives_of_its_mesh():
             with pytest.raises(RuntimeError, match=f"some ranks.*rank 1: .*{cause}"):
                 tp.all_reduce(one)
             job.synchronize()
+            works()
     """
     succeed(script)
 
