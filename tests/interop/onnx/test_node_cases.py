@@ -1,6 +1,7 @@
 """ONNX's own tests of single nodes pass, but for those in known_failures.txt."""
 
 import random
+from dataclasses import replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 
@@ -35,11 +36,22 @@ def test_on_three_hooks(copyonly):
     check_all(copyonly)
 
 
+def for_pjrt(case):
+    """Allows float16 attention two roundings, where ONNX allows one.
+
+    The device rounds the weights to float16, as FlashAttention does. That leaves a result within
+    one rounding of the exact value, but the value that ONNX expects is as far off itself.
+    """
+    is_half_attention = case.name == "test_attention_4d_causal_fp16"
+    return replace(case, rtol=2**-9) if is_half_attention else case
+
+
 @pytest.mark.falls_back("* on pjrt*")
 @pytest.mark.parametrize("count", [100, pytest.param(1000, marks=pytest.mark.long)])
 def test_a_part_on_pjrt(count):
     chosen = random.Random(0).sample([case for case in cases() if not is_known(case)], count)
-    assert {case.name: why for case in chosen if (why := failure(case, xla_cpu.spec()))} == {}
+    failures = {case.name: failure(for_pjrt(case), xla_cpu.spec()) for case in chosen}
+    assert {name: why for name, why in failures.items() if why} == {}
 
 
 @pytest.mark.falls_back("* on chip*")
