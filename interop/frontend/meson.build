@@ -1,6 +1,13 @@
 # The front ends' folders of plain Python, by their places in the package.
 # The build has links to them.
-folders = {'_frontend': '.', 'torch/_aten': '../torch/aten', 'onnx': '../onnx'}
+folders = {
+  '_frontend': '.',
+  'onnx': '../onnx',
+  'torch/_aten': '../torch/aten',
+  'torch/_compile': '../torch/compile',
+  'torch/_eager': '../torch/eager',
+  'torch/_patches': '../torch/patches',
+}
 foreach place, folder : folders
   run_command('ln', '-sfn', meson.current_source_dir() / folder, built_package / place, check: true)
   install_subdir(

@@ -53,3 +53,10 @@ def named(where: torch.device | str | int | None) -> tp.Device:
     if parsed.type != TYPE:
         raise ValueError(f"expected a tp device, got {where}")
     return at(parsed.index)
+
+
+def is_ours(where: object) -> bool:
+    """Whether what PyTorch's functions take as a device is one of type "tp"."""
+    if isinstance(where, int):  # An index alone means the accelerator.
+        return True
+    return isinstance(where, (str, torch.device)) and torch.device(where).type == TYPE

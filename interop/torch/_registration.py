@@ -13,20 +13,10 @@ from . import _requirements  # noqa: F401
 import torch
 from torch.utils.backend_registration import _setup_privateuseone_for_python_backend
 
-from . import (
-    _autocast,
-    _composites,
-    _device_module,
-    _devices,
-    _dispatch,
-    _indexed_writes,
-    _memory_ops,
-    _native,
-    _patches,
-    _schemas,
-    _training,
-)
+from . import _device_module, _devices, _native, _schemas, _storage
 from ._aten import TABLE
+from ._eager import autocast, composites, dispatch, indexed_writes, memory_ops, training
+from ._patches import accelerator, autograd, compiler, generators, libraries, storages
 from ._schemas import has_kernel
 
 _KEY = "PrivateUse1"
@@ -65,21 +55,23 @@ def register() -> None:
     )
     for name, kernel in _kernels().items():
         _aten.impl(name, kernel, _KEY)
-    _all_namespaces.fallback(_dispatch.run, _KEY)
-    for op, kernel in _composites.BELOW_AUTOGRAD.items():
+    _all_namespaces.fallback(dispatch.run, _KEY)
+    for op, kernel in composites.BELOW_AUTOGRAD.items():
         (_aten if op.namespace == "aten" else _ours).impl(op, kernel, _KEY)
-    for op, kernel in _composites.ABOVE_AUTOGRAD.items():
+    for op, kernel in composites.ABOVE_AUTOGRAD.items():
         for key in (_KEY, "AutogradPrivateUse1"):
             _aten.impl(op, kernel, key, with_keyset=True)
-    _all_namespaces.fallback(torch.library.fallthrough_kernel, _autocast.KEY)
-    for op, kernel in _autocast.kernels():
-        _aten.impl(op, kernel, _autocast.KEY)
+    _all_namespaces.fallback(torch.library.fallthrough_kernel, autocast.KEY)
+    for op, kernel in autocast.kernels():
+        _aten.impl(op, kernel, autocast.KEY)
     # These flags would otherwise be resolved by a copy, which would call itself.
     for key in ("Conjugate", "Negative"):
         _aten.impl("_copy_from", torch.library.fallthrough_kernel, key)
     for key in (_KEY, "AutogradPrivateUse1"):
         _aten.impl("_has_compatible_shallow_copy_type", _can_take_data, key)
-    _patches.apply()
+    for patches in (storages, accelerator, autograd, generators, compiler, libraries):
+        patches.apply()
+    torch.Tensor.__tensorplug__ = _storage.share
 
 
 def _can_take_data(t: torch.Tensor, other: torch.Tensor) -> bool:
@@ -95,19 +87,19 @@ def _can_take_data(t: torch.Tensor, other: torch.Tensor) -> bool:
 
 def _kernels() -> dict[str, Callable[..., Any]]:
     """Returns a kernel for each op, but those that PyTorch makes of other ops on any device."""
-    own = _memory_ops.KERNELS | _indexed_writes.KERNELS | _training.KERNELS
+    own = memory_ops.KERNELS | indexed_writes.KERNELS | training.KERNELS
     kernels = {
         name: _schemas.without_overrides(kernel) if inspect.isfunction(kernel) else kernel
         for name, kernel in own.items()
     }
     stems = {op._schema.name for op in TABLE}
-    taken = {op.name() for op in (*_composites.ABOVE_AUTOGRAD, *_composites.BELOW_AUTOGRAD)}
+    taken = {op.name() for op in (*composites.ABOVE_AUTOGRAD, *composites.BELOW_AUTOGRAD)}
     for full_name in torch._C._dispatch_get_all_op_names():
         namespace, _, name = full_name.partition("::")
         if namespace != "aten" or name in kernels or full_name in taken:
             continue
         if name.startswith(_READ_HOST_MEMORY):
-            kernels[name] = functools.partial(_run_by_name, _dispatch.fall_back, full_name)
+            kernels[name] = functools.partial(_run_by_name, dispatch.fall_back, full_name)
             continue
         # A kernel would hide the parts from autograd, which has no formula for the whole.
         if has_kernel(full_name, "CompositeImplicitAutograd") and not has_kernel(
@@ -118,9 +110,9 @@ def _kernels() -> dict[str, Callable[..., Any]]:
         if full_name.partition(".")[0].removesuffix("_") in stems:
             op = _schemas.find(full_name)
             if is_native or _takes_its_row(op):
-                kernels[name] = _dispatch.kernel_for(op)
+                kernels[name] = dispatch.kernel_for(op)
         elif is_native:
-            kernels[name] = functools.partial(_run_by_name, _dispatch.run, full_name)
+            kernels[name] = functools.partial(_run_by_name, dispatch.run, full_name)
     return kernels
 
 

@@ -19,12 +19,15 @@ from torch._decomp import _core_aten_decompositions_post_autograd
 from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.aot_autograd import make_boxed_func
 
-from . import _attention, _libraries, _lowering, _saved_seeds, _schemas
-from ._program import Program
+from .. import _attention, _schemas
+from .._patches.compiler import hide_from_dynamo
+from . import lowering, saved_seeds
+from .nodes import base_of, is_view
+from .program import Program
 
 aten = torch.ops.aten
 _CPU_KEY = torch._C.DispatchKeySet(torch._C.DispatchKey.CPU)
-_libraries.hide_from_dynamo(torch._dynamo.trace_rules)
+hide_from_dynamo(torch._dynamo.trace_rules)
 
 
 def backend(
@@ -74,7 +77,7 @@ def _decompositions() -> dict[_schemas.Op, Callable[..., Any]]:
     return {
         op: function
         for op, function in (_core_aten_decompositions_post_autograd() | found).items()
-        if op not in _lowering.ROWS and not _schemas.written(op)
+        if op not in lowering.ROWS and not _schemas.written(op)
     }
 
 
@@ -86,16 +89,16 @@ def _foreach_ops() -> list[_schemas.Op]:
 
 def _compile(module: fx.GraphModule, example_inputs: Sequence[Any], freezes: bool = False) -> Any:
     graph = module.graph
-    _saved_seeds.unwrap(graph)
+    saved_seeds.unwrap(graph)
     for node in graph.nodes:
-        if not _is_write_to_input(node) and (reason := _lowering.obstacle(node)):
+        if not _is_write_to_input(node) and (reason := lowering.obstacle(node)):
             message = f"tensorplug cannot compile a graph with {reason}, so it runs op by op"
             warnings.warn(message, RuntimeWarning, stacklevel=2)
             return make_boxed_func(_op_by_op(module))
 
     # `as_strided` reaches all of a storage, and PyTorch does not tell an input from a part of one.
     sources = graph.find_nodes(op="call_function", target=aten.as_strided.default)
-    bases = set(map(_lowering.base_of, sources))
+    bases = set(map(base_of, sources))
     placeholders = graph.find_nodes(op="placeholder")
     strided = [place for place, node in enumerate(placeholders) if node in bases]
     if not strided:
@@ -111,7 +114,7 @@ def _compile(module: fx.GraphModule, example_inputs: Sequence[Any], freezes: boo
 
 def _op_by_op(module: fx.GraphModule) -> Callable[..., Any]:
     graph = copy.deepcopy(module.graph)
-    _saved_seeds.make_programs(graph)
+    saved_seeds.make_programs(graph)
     return fx.GraphModule(module, graph).forward
 
 
@@ -157,7 +160,7 @@ def _trailing_views(end: fx.Node) -> tuple[list[fx.Node], list[fx.Node]]:
     wanted, views, outputs = set(end.all_input_nodes), [], []
     for node in reversed(end.graph.nodes):
         if node in wanted and node.op == "call_function":
-            if _lowering.is_view(node):
+            if is_view(node):
                 views.append(node)
                 wanted.update(node.all_input_nodes)
             else:

@@ -16,8 +16,8 @@ import torch
 
 import tensorplug as tp
 
-from . import _storage
-from ._native import Block
+from .. import _storage
+from .._native import Block
 
 # A smaller tensor is quicker to replace than to update in place.
 _IN_PLACE_BYTES = 1 << 16

@@ -3,35 +3,31 @@
 from __future__ import annotations
 
 import contextlib
-import contextvars
 import functools
 import itertools
-import math
 import operator
-import os
 import random
-import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import torch
 from torch import fx
-from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 import tensorplug as tp
-from tensorplug._frames import line_of, placed
+from tensorplug._frames import placed
 from tensorplug._frontend.narrowing import stand_ins
-from tensorplug._scopes import timed_fallback
 
-from . import _attention, _devices, _schemas, _storage, _windows
-from ._aten import TABLE, WHOLE, seeds
-from ._aten.dtypes import THEIRS, conjugated, ours
-from ._result_dtypes import check_numbers
-from ._schemas import Op, mapped
+from .. import _attention, _devices, _schemas, _windows
+from .._aten import TABLE, WHOLE, seeds
+from .._aten.dtypes import conjugated, ours
+from .._result_dtypes import check_numbers
+from .._schemas import Op, mapped
+from .fallback import run_on_host
+from .nodes import is_whole_storage, order_at, source_line, unfit, values_of
 
 aten = torch.ops.aten
 Function = Callable[..., Any]
-# The keyword by which a random node may get a seed of its own. See _saved_seeds.py.
+# The keyword by which a random node may get a seed of its own. See saved_seeds.py.
 SEED = "saved_seed"
 
 ROWS: dict[Op, Function] = {
@@ -59,38 +55,8 @@ _FIRST_RESULT: dict[Op, Function] = {
 }
 
 
-def values_of(node: fx.Node) -> list[torch.Tensor]:
-    """Returns the fake tensors that stood for the node's results while PyTorch traced."""
-    return list(_schemas.tensors_in(node.meta.get("val")))
-
-
 def device_for(device: torch.device) -> tp.Device:
     return tp.device("cpu") if device.type == "cpu" else _devices.named(device)
-
-
-def order_of(t: torch.Tensor) -> list[int] | None:
-    """Returns a fake tensor's axes in the order of memory, or None if that is their own order."""
-    shape, strides = ([_hint(n) for n in each] for each in (t.shape, t.stride()))
-    moving = [axis for axis in _windows.memory_order(strides) if shape[axis] != 1 and strides[axis]]
-    if moving == sorted(moving):
-        return None
-    places = iter(moving)
-    return [next(places) if axis in moving else axis for axis in range(t.ndim)]
-
-
-def _hint(n: int | torch.SymInt) -> int:
-    """The value of a size in the traced call. `int` would make PyTorch specialise on it."""
-    hint = n if isinstance(n, int) else n.node.hint
-    return 2 if hint is None else int(hint)
-
-
-def unfit(t: torch.Tensor) -> str | None:
-    """Describes a tensor that no program can hold."""
-    if t.device.type not in ("cpu", _devices.TYPE):
-        return f"a tensor on {t.device.type}"
-    if t.layout is not torch.strided or t.dtype not in THEIRS.values():
-        return f"a tensor of {t.dtype} and {t.layout}"
-    return None
 
 
 def obstacle(node: fx.Node) -> str | None:
@@ -102,7 +68,7 @@ def obstacle(node: fx.Node) -> str | None:
         return str(op.name())
     if not _schemas.is_op(op):
         return None
-    if op is aten.as_strided.default and _is_whole_storage(node.args[0]):
+    if op is aten.as_strided.default and is_whole_storage(node.args[0]):
         return None
     reads_strides = op.name().startswith(("aten::as_strided", "aten::sym_st"))
     is_obstacle = reads_strides or _schemas.written(op) or _runs_itself(node, op)
@@ -117,63 +83,6 @@ def _runs_itself(node: fx.Node, op: Op) -> bool:
         and any(t.device.type == _devices.TYPE for t in values_of(node))
         and _schemas.has_kernel(op.name(), "CompositeExplicitAutograd")
     )
-
-
-def is_view(node: fx.Node) -> bool:
-    if node.target is operator.getitem:
-        return is_view(node.args[0])
-    op = node.target
-    return _schemas.is_op(op) and _schemas.is_view(op) and "_copy" not in op.name()
-
-
-def base_of(node: fx.Node) -> fx.Node:
-    return base_of(node.args[0]) if is_view(node) else node
-
-
-def _is_whole_storage(node: fx.Node) -> bool:
-    """For all the graph's shapes. If its base is an input, each call must check that too."""
-    t, base = node.meta["val"], base_of(node).meta["val"]
-    shape, strides = ([_hint(n) for n in each] for each in (t.shape, t.stride()))
-    nbytes = math.prod(shape) * t.dtype.itemsize
-    return (
-        _windows.is_dense(shape, strides)
-        and nbytes == _hint(t.untyped_storage().nbytes())
-        and statically_known_true(
-            t.numel() * t.dtype.itemsize == base.numel() * base.dtype.itemsize
-        )
-    )
-
-
-def is_random(node: fx.Node) -> bool:
-    return _schemas.is_op(node.target) and torch.Tag.nondeterministic_seeded in node.target.tags
-
-
-def reads_values(node: fx.Node) -> bool:
-    """Whether its result is a number that a tensor holds, or has a shape that depends on one."""
-    return bool(node.meta.get("unbacked_bindings")) or node.target in (
-        aten._local_scalar_dense.default,
-        aten.equal.default,
-    )
-
-
-def can_change(node: fx.Node) -> bool:
-    """Whether an input is a number, or a tensor with a dimension that is not fixed."""
-    value = node.meta.get("val")
-    if not isinstance(value, torch.Tensor):
-        return True
-    return not all(isinstance(n, int) for n in value.shape)
-
-
-_is_tracing = contextvars.ContextVar("is_tracing", default=False)
-
-
-@contextlib.contextmanager
-def tracing() -> Iterator[None]:
-    token = _is_tracing.set(True)
-    try:
-        yield
-    finally:
-        _is_tracing.reset(token)
 
 
 def seeded(seed: Any) -> contextlib.AbstractContextManager[None]:
@@ -204,7 +113,7 @@ def lower(
         args, kwargs = fx.map_arg((node.args, node.kwargs), new.__getitem__)
         function: Any = node.target
         if _schemas.is_op(function) and function not in _ON_NUMBERS:
-            function = placed(_line_of(node), _function_for(node, function))
+            function = placed(source_line(node), _function_for(node, function))
             kwargs = {name: value for name, value in kwargs.items() if name != "device"}
         new[node] = graph.call_function(function, args, kwargs)
     results = [
@@ -215,20 +124,8 @@ def lower(
     return fx.GraphModule({}, graph).forward
 
 
-def order_at(node: fx.Node) -> list[int] | None:
-    value = node.meta.get("val")
-    return order_of(value) if isinstance(value, torch.Tensor) else None
-
-
 def _permuted(x: tp.Tensor, order: list[int]) -> tp.Tensor:
     return tp.permute_dims(x, order)
-
-
-def _line_of(node: fx.Node) -> str | None:
-    """The innermost line outside PyTorch that made the node, or its forward node."""
-    lines = re.findall(r'^ *File "(.*)", line (\d+)', node.stack_trace or "", re.MULTILINE)
-    folder = os.path.dirname(torch.__file__) + os.sep
-    return next((line_of(*line) for line in lines[::-1] if not line[0].startswith(folder)), None)
 
 
 def _function_for(node: fx.Node, op: Op) -> Function:
@@ -240,7 +137,7 @@ def _function_for(node: fx.Node, op: Op) -> Function:
     samples = fx.map_arg((node.args, node.kwargs), lambda each: each.meta.get("val"))
     check_numbers(op, _schemas.bound(op, *samples), device)
     dtypes = [t.dtype for t in _schemas.tensors_in(samples)]
-    on_host = functools.partial(_on_host, op, device, dtypes)
+    on_host = functools.partial(run_on_host, op, device, dtypes)
     row = _row_for(node, op)
     # The bytes of a narrowed tensor are not PyTorch's.
     if op is aten.view.dtype and any(ours(t.dtype) in stand_ins(device) for t in given + results):
@@ -299,57 +196,3 @@ def _across_devices(row: Function, device: tp.Device, casts_first: bool) -> Func
         return mapped(tp.Tensor, lambda x: x.to_device(device), row(*args, **kwargs))
 
     return run
-
-
-def _on_host(
-    op: Op,
-    device: tp.Device,
-    dtypes: Sequence[torch.dtype],
-    args: tuple[Any, ...],
-    kwargs: dict[str, Any],
-    seed: tp.Tensor | None = None,
-) -> Any:
-    """Runs PyTorch's CPU kernel, as a host call if this is a trace.
-
-    `dtypes` are PyTorch's for the tensors among the arguments, which the device may have narrowed.
-    """
-    inputs: list[tp.Tensor] = []
-    mapped(tp.Tensor, inputs.append, (args, kwargs, seed))
-
-    def call(tensors: Sequence[torch.Tensor], where: str) -> Any:
-        items = iter(tensors)
-        wide = iter(dtypes)
-        given, options = mapped(tp.Tensor, lambda _: next(items).to(next(wide)), (args, kwargs))
-        if "device" in _schemas.names(op):
-            options["device"] = torch.device(where)
-        return _schemas.with_tensors_for_numbers(op, given)(*given, **options)
-
-    def run(*tensors: tp.Tensor) -> Any:
-        tp.fallback.note(op.name(), device)
-        return timed_fallback(op.name(), device, lambda: tensors, lambda: run_on_copies(tensors))
-
-    def run_on_copies(tensors: Sequence[tp.Tensor]) -> Any:
-        copies = [torch.from_dlpack(tp.asarray(x, device="cpu", copy=True)) for x in tensors]
-        with torch.random.fork_rng([], enabled=seed is not None):
-            if seed is not None:
-                torch.default_generator.manual_seed(int(copies[-1]))
-            result = call(copies, "cpu")
-        return mapped(torch.Tensor, lambda t: _storage.import_cpu(t).to_device(device), result)
-
-    if not _is_tracing.get():
-        return run(*inputs)
-    result = call(
-        [torch.empty(x.shape, dtype=THEIRS[x.dtype], device="meta") for x in inputs], "meta"
-    )
-    specs = [
-        tp.TensorSpec(tuple(t.shape), ours(t.dtype), device=device)
-        for t in _schemas.tensors_in(result)
-    ]
-
-    def run_flat(*tensors: tp.Tensor) -> list[tp.Tensor]:
-        results: list[tp.Tensor] = []
-        mapped(tp.Tensor, results.append, run(*tensors))
-        return results
-
-    traced = iter(tp.host_call(run_flat, *inputs, returns=specs))
-    return mapped(torch.Tensor, lambda _: next(traced), result)

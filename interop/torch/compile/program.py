@@ -2,24 +2,25 @@
 
 from __future__ import annotations
 
-import functools
 import threading
-import weakref
 from collections import OrderedDict
 from collections.abc import Collection, Sequence
 from typing import Any
 
 import torch
 from torch import fx
-from torch.optim.optimizer import register_optimizer_step_post_hook
 
 import tensorplug as tp
 
-from . import _devices, _lowering, _native, _resizing, _schemas, _storage
-from ._aten import seeds
-from ._aten.dtypes import cast, ours
-from ._buffers import Buffers
-from ._errors import translating
+from .. import _devices, _native, _schemas, _storage
+from .._aten import seeds
+from .._aten.dtypes import cast, ours
+from .._errors import translating
+from . import lowering, resizing
+from .buffers import Buffers
+from .fallback import tracing
+from .frozen import as_constant
+from .nodes import can_change, dtype_of, index_of, is_random, order_at, reads_values
 
 # Compiling costs several runs, so a graph whose shapes change runs op by op until one set of
 # shapes has come this often among the most recent sets. Fewer are remembered than `tp.jit` keeps.
@@ -42,23 +43,23 @@ class Program:
         updates: dict[fx.Node, fx.Node],
         frozen: Collection[fx.Node],
     ) -> None:
-        self._input_orders = [_lowering.order_at(node) for node in inputs]
-        self._output_orders = [_lowering.order_at(node) for node in outputs]
-        self._output_indices = [_index_of(node) for node in outputs]
-        self._output_dtypes = [_dtype_of(node) for node in outputs]
+        self._input_orders = [order_at(node) for node in inputs]
+        self._output_orders = [order_at(node) for node in outputs]
+        self._output_indices = [index_of(node) for node in outputs]
+        self._output_dtypes = [dtype_of(node) for node in outputs]
         self._updated = [inputs.index(node) for node in updates]
-        self._function = _lowering.lower(inputs, nodes, outputs, updates.values())
+        self._function = lowering.lower(inputs, nodes, outputs, updates.values())
         self._jitted = tp.jit(self._compute)
         self._forget_variables()
         self._frozen = {place for place, node in enumerate(inputs) if node in frozen}
         self._lock = threading.RLock()
 
-        seeded = [node for node in nodes if _lowering.is_random(node)]
-        on_device = any(_index_of(node) is not None for node in seeded)
+        seeded = [node for node in nodes if is_random(node)]
+        on_device = any(index_of(node) is not None for node in seeded)
         self._generator = seeds.generator if on_device else torch.default_generator
-        self._is_random = any(_lowering.SEED not in node.kwargs for node in seeded)
-        self._reads_values = any(map(_lowering.reads_values, nodes))
-        self._changing = [place for place, node in enumerate(inputs) if _lowering.can_change(node)]
+        self._is_random = any(lowering.SEED not in node.kwargs for node in seeded)
+        self._reads_values = any(map(reads_values, nodes))
+        self._changing = [place for place, node in enumerate(inputs) if can_change(node)]
         self._sightings: OrderedDict[tuple[object, ...], int] = OrderedDict()
         fixed = [place for place in self._updated if place not in self._changing]
         self._buffers = Buffers(fixed, self._forget_variables)
@@ -86,10 +87,10 @@ class Program:
         ]
         seed = tp.asarray(seeds.draw(self._generator), device="cpu") if self._is_random else None
         if blocks:
-            with self._buffers.lent(args, blocks, operands), _lowering.tracing():
+            with self._buffers.lent(args, blocks, operands), tracing():
                 results, updates = self._jitted_in_place(seed, *operands)
         elif is_compiled:
-            with _lowering.tracing():
+            with tracing():
                 results, updates = self._jitted(seed, *operands)
         else:
             results, updates = _separated(self._compute(seed, *operands), operands)
@@ -106,7 +107,7 @@ class Program:
 
     def _compute(self, seed: tp.Tensor | None, *operands: Any) -> tuple[list[Any], list[Any]]:
         values = [x.read() if isinstance(x, tp.Variable) else x for x in operands]
-        with _lowering.seeded(seed):
+        with lowering.seeded(seed):
             results, updates = self._function(*values)
         for i, place in enumerate(self._updated):
             if isinstance(operands[place], tp.Variable):
@@ -131,39 +132,11 @@ class Program:
             return _permuted(_storage.read(t), order) if x is None else x
         # An inference tensor has no version, by which a write would be noticed.
         is_frozen = place in self._frozen and not t.is_inference()
-        return _permuted(_constant(t) if is_frozen else _storage.import_cpu(t), order)
+        return _permuted(as_constant(t) if is_frozen else _storage.import_cpu(t), order)
 
 
 def _permuted(x: tp.Tensor, order: list[int] | None) -> tp.Tensor:
     return x if order is None else tp.permute_dims(x, order)
-
-
-# By the id of a frozen tensor. What is packed stays with our tensor, so all graphs share that.
-_constants: dict[int, tuple[object, tp.Tensor]] = {}
-
-
-def _constant(t: torch.Tensor) -> tp.Tensor:
-    """A change that PyTorch has noticed, as by `load_state_dict`, makes a new constant."""
-    state = t.data_ptr(), t.shape, t.dtype, t._version
-    known = _constants.get(id(t))
-    if known is None:
-        weakref.finalize(t, _constants.pop, id(t))
-        _watch_optimizers()
-    if known is None or known[0] != state:
-        known = _constants[id(t)] = state, tp.asarray(tp.from_dlpack(t.detach()), constant=True)
-    return known[1]
-
-
-@functools.cache
-def _watch_optimizers() -> None:
-    """A fused optimizer changes its weights, but not their versions."""
-
-    def outdate(optimizer: torch.optim.Optimizer, *args: object) -> None:
-        for group in optimizer.param_groups:
-            for key in _constants.keys() & map(id, group["params"]):
-                _constants[key] = None, _constants[key][1]
-
-    register_optimizer_step_post_hook(torch.compiler.disable(outdate))
 
 
 def _separated(results: Any, operands: list[Any]) -> Any:
@@ -182,7 +155,7 @@ def _export(x: Any, order: list[int] | None, index: int | None, dtype: torch.dty
     if not isinstance(x, tp.Tensor):
         return x
     if index is None:
-        t = _resizing.on_cpu(cast(x.to_device("cpu"), ours(dtype, x.dtype)))
+        t = resizing.on_cpu(cast(x.to_device("cpu"), ours(dtype, x.dtype)))
     else:
         t = _storage.wrap(_storage.separated(x, _devices.at(index), ()), index, dtype)
     if order is None:
@@ -191,14 +164,3 @@ def _export(x: Any, order: list[int] | None, index: int | None, dtype: torch.dty
         [each[order.index(i)] for i in range(t.ndim)] for each in (t.shape, t.stride())
     )
     return torch._C._dynamo.guards._reinterpret_tensor(t, tuple(shape), tuple(strides), 0)
-
-
-def _dtype_of(node: fx.Node) -> torch.dtype | None:
-    values = _lowering.values_of(node)
-    return values[0].dtype if values else None
-
-
-def _index_of(node: fx.Node) -> int | None:
-    """Returns the index of the node's device, or None for the CPU."""
-    values = _lowering.values_of(node)
-    return None if not values or values[0].device.type == "cpu" else values[0].device.index

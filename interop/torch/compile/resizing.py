@@ -13,7 +13,7 @@ import torch
 
 import tensorplug as tp
 
-from ._libraries import replace
+from .._patches.replacing import replace
 
 CAN_SWAP = hasattr(torch.UntypedStorage, "_swap_data_ptr_")
 

@@ -13,9 +13,10 @@ import torch
 from torch import fx
 from torch._prims.rng_prims import run_and_save_rng_state, run_with_rng_state
 
-from . import _lowering, _schemas
-from ._lowering import SEED
-from ._program import Program
+from .. import _schemas
+from .lowering import SEED
+from .nodes import unfit
+from .program import Program
 
 
 def unwrap(graph: fx.Graph) -> None:
@@ -27,7 +28,7 @@ def unwrap(graph: fx.Graph) -> None:
 
 
 def _is_ours(value: Any) -> bool:
-    return not any(map(_lowering.unfit, _schemas.tensors_in(value)))
+    return not any(map(unfit, _schemas.tensors_in(value)))
 
 
 def _unwrap_first_run(node: fx.Node) -> None:

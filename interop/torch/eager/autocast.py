@@ -10,8 +10,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from . import _devices, _schemas
-from ._schemas import Op
+from .. import _devices, _schemas
+from .._schemas import Op
 
 KEY = "AutocastPrivateUse1"
 _KEYS = torch._C.DispatchKeySet(getattr(torch._C.DispatchKey, KEY))

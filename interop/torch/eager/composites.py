@@ -18,9 +18,10 @@ from torch.autograd import forward_ad
 
 import tensorplug as tp
 
-from . import _attention, _dispatch, _native
-from ._aten import TABLE, WHOLE
-from ._schemas import Op
+from .. import _attention, _native
+from .._aten import TABLE, WHOLE
+from .._schemas import Op
+from . import dispatch
 
 aten = torch.ops.aten
 Kernel = Callable[..., Any]
@@ -68,13 +69,13 @@ _SDPA = aten.scaled_dot_product_attention.default
 _attend = _native.kernel(WHOLE[_SDPA], _SDPA.decompose)
 _attend_swapped = _native.kernel(
     lambda *args: tp.permute_dims(_attention.ROWS[_attention.FORWARD](*args), (0, 2, 1, 3)),
-    lambda *args: _dispatch.run(_attention.FORWARD, *args).transpose(1, 2).contiguous(),
+    lambda *args: dispatch.run(_attention.FORWARD, *args).transpose(1, 2).contiguous(),
 )
 
 
 def _attention_forward(q: Tensor, *others: Any) -> Tensor:
     if not _attention.has_tokens_outermost(q):
-        return _dispatch.run(_attention.FORWARD, q, *others)
+        return dispatch.run(_attention.FORWARD, q, *others)
     t = _attend_swapped(q, *others)
     (batch, tokens, heads, width), strides = t.shape, t.stride()
     return torch._C._dynamo.guards._reinterpret_tensor(
@@ -127,7 +128,7 @@ def _gru_cell(
 
 def _batch_norm() -> Kernel:
     """In training it updates the running statistics, which its functional form returns."""
-    otherwise = _dispatch.kernel_for(aten.native_batch_norm.default)
+    otherwise = dispatch.kernel_for(aten.native_batch_norm.default)
 
     def kernel(*args: Any) -> Any:
         running, training = args[3:5], args[5]
@@ -154,7 +155,7 @@ ABOVE_AUTOGRAD[aten.rms_norm.default] = _rms_norm
 TABLE.update(_attention.ROWS)
 BELOW_AUTOGRAD: dict[Op, Kernel] = {
     _attention.FORWARD: _attention_forward,
-    _attention.BACKWARD: _dispatch.kernel_for(_attention.BACKWARD),
+    _attention.BACKWARD: dispatch.kernel_for(_attention.BACKWARD),
     aten.native_batch_norm.default: _batch_norm(),
     aten._native_batch_norm_legit.default: _batch_norm(),
 }

@@ -22,11 +22,11 @@ from torch._decomp import decomposition_table
 import tensorplug as tp
 from tensorplug._frontend.narrowing import stand_ins
 
-from . import _devices, _native, _result_dtypes, _schemas, _storage
-from ._aten import TABLE, seeds
-from ._errors import translated
-from ._fallback import run_on_cpu
-from ._schemas import Op, mapped
+from .. import _devices, _native, _result_dtypes, _schemas, _storage
+from .._aten import TABLE, seeds
+from .._errors import translated
+from .._schemas import Op, mapped
+from .fallback import run_on_cpu
 
 Args = tuple[Any, ...]
 Keywords = dict[str, Any]

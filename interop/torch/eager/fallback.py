@@ -10,7 +10,7 @@ from torch import Tensor
 import tensorplug as tp
 from tensorplug._scopes import timed_fallback
 
-from . import _devices, _schemas
+from .. import _devices, _schemas
 
 # These ops update arguments, although their schemas do not say so.
 _UNDECLARED_WRITES = dict.fromkeys(

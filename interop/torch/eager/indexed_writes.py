@@ -16,13 +16,14 @@ import tensorplug as tp
 from tensorplug import Tensor
 from tensorplug._frontend.indexing import on_axis
 
-from . import _dispatch, _schemas, _storage
-from ._aten import TABLE
-from ._aten.checks import axis_of, check_shape, require
-from ._aten.dtypes import Operand, fitted, same_dtype
-from ._aten.indexing import check_index
-from ._aten.table import Function
-from ._errors import translating
+from .. import _schemas, _storage
+from .._aten import TABLE
+from .._aten.checks import axis_of, check_shape, require
+from .._aten.dtypes import Operand, fitted, same_dtype
+from .._aten.indexing import check_index
+from .._aten.table import Function
+from .._errors import translating
+from . import dispatch
 
 _SMALL_BYTES = 1 << 16
 # Combining takes several passes over the selected elements, so they must be at most one in so many.
@@ -129,9 +130,9 @@ def _scatter(
 
 def _kernel(op: _schemas.Op, write: Function | None) -> Callable[..., Any]:
     """`write` takes the row and its arguments. If it raises, it has written nothing."""
-    rewrite_all = _dispatch.kernel_for(op)
+    rewrite_all = dispatch.kernel_for(op)
     form = _schemas.functional_form(op)
-    row, compute = TABLE[form], _dispatch.kernel_for(form)
+    row, compute = TABLE[form], dispatch.kernel_for(form)
 
     @translating
     def rewrite_once_it_is_right(t: torch.Tensor, *args: Any, **kwargs: Any) -> torch.Tensor:
@@ -149,7 +150,7 @@ def _kernel(op: _schemas.Op, write: Function | None) -> Callable[..., Any]:
             if write is not None and t.nbytes >= _SMALL_BYTES:
                 # The row takes any other case, or words the error as PyTorch does.
                 with contextlib.suppress(IndexError, RuntimeError, TypeError, ValueError):
-                    _dispatch.device_of(op, (t, *args), kwargs)
+                    dispatch.device_of(op, (t, *args), kwargs)
                     _storage.check_writable(t)
                     if (x := _storage.view_of(t)) is not None:
                         write(row, x, *_operands(args, x.device), **kwargs)

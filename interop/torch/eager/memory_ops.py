@@ -13,10 +13,10 @@ from torch import Tensor
 import tensorplug as tp
 from tensorplug._frontend.narrowing import held_dtypes, stand_ins
 
-from . import _devices, _native, _storage
-from ._aten.dtypes import cast, fitted, ours
-from ._errors import translating
-from ._schemas import without_overrides
+from .. import _devices, _native, _storage
+from .._aten.dtypes import cast, fitted, ours
+from .._errors import translating
+from .._schemas import without_overrides
 
 aten = torch.ops.aten
 _CPU_KEY = torch._C.DispatchKeySet(torch._C.DispatchKey.CPU)

@@ -14,8 +14,8 @@ from torch import Tensor
 
 import tensorplug as tp
 
-from . import _storage
-from ._aten.dtypes import cast, widened
+from .. import _storage
+from .._aten.dtypes import cast, widened
 
 Numbers = dict[str, tp.Tensor]
 # From a weight, its gradient, its state and the numbers, it gives the new weight and state.

@@ -19,7 +19,7 @@ def _load() -> Any:
         sys.modules[_PACKAGE] = importlib.util.module_from_spec(spec)
     try:
         importlib.import_module(f"{_PACKAGE}._requirements")
-        return importlib.import_module(f"{_PACKAGE}._backend").backend
+        return importlib.import_module(f"{_PACKAGE}._compile.backend").backend
     finally:
         if spec is not None:
             del sys.modules[_PACKAGE]

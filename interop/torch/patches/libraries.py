@@ -5,31 +5,13 @@ Each is mended when the program imports it.
 
 from __future__ import annotations
 
-import functools
-import importlib.util
 import sys
-from collections.abc import Callable
-from importlib.machinery import ModuleSpec, SourceFileLoader
 from typing import Any
 
 import torch
 
-from . import _devices, _schemas
-
-
-def replace(owner: Any, name: str) -> Callable[[Callable[..., Any]], None]:
-    """Decorates the replacement of a function, which gets the original first."""
-
-    def install(replacement: Callable[..., Any]) -> None:
-        original = getattr(owner, name)
-
-        @functools.wraps(original)
-        def function(*args: Any, **kwargs: Any) -> Any:
-            return replacement(original, *args, **kwargs)
-
-        setattr(owner, name, staticmethod(function) if name == "__new__" else function)
-
-    return install
+from .. import _devices, _schemas
+from .replacing import when_imported
 
 
 class _Moving:
@@ -91,48 +73,7 @@ def _mend_training_arguments(module: Any) -> None:
     module.TrainingArguments.device = property(device, doc=original.__doc__)
 
 
-def hide_from_dynamo(trace_rules: Any) -> None:
-    """Or else it would compile our kernels themselves, where a compiled function runs eagerly."""
-    trace_rules.add("tensorplug")
-
-
-_MENDS: dict[str, Callable[[Any], None]] = {
-    "kernels": _mend_kernels,
-    "safetensors": _mend_safetensors,
-    "torch._dynamo.trace_rules": hide_from_dynamo,
-    "transformers.training_args": _mend_training_arguments,
-}
-
-
-class _Finder:
-    """Finds a module as Python would, and has its loader mend it."""
-
-    def __init__(self) -> None:
-        self._searching: set[str] = set()
-
-    def find_spec(self, name: str, *args: object) -> ModuleSpec | None:
-        if name not in _MENDS or name in self._searching:
-            return None
-        self._searching.add(name)
-        try:
-            spec = importlib.util.find_spec(name)
-        finally:
-            self._searching.remove(name)
-        if spec is not None and isinstance(spec.loader, SourceFileLoader):
-            spec.loader = _Loader(spec.loader.name, spec.loader.path)
-        return spec
-
-
-class _Loader(SourceFileLoader):
-    def exec_module(self, module: Any) -> None:
-        super().exec_module(module)
-        _MENDS[self.name](module)
-
-
-def mend(others: dict[str, Callable[[Any], None]]) -> None:
-    """`others` has more modules to mend, by name."""
-    _MENDS.update(others)
-    for name, function in _MENDS.items():
-        if sys.modules.get(name) is not None:
-            function(sys.modules[name])
-    sys.meta_path.insert(0, _Finder())
+def apply() -> None:
+    when_imported("kernels", _mend_kernels)
+    when_imported("safetensors", _mend_safetensors)
+    when_imported("transformers.training_args", _mend_training_arguments)

@@ -1,0 +1,1 @@
+"""The backend of `torch.compile`. A graph enters in backend.py."""
