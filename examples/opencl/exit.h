@@ -16,7 +16,7 @@ class FinishAtExit {
   FinishAtExit& operator=(const FinishAtExit&) = delete;
   ~FinishAtExit();
 
-  // Call after queueing a kernel; `first` if that one never ran before.
+  // Call it after queueing a kernel. `first` says that the kernel is new.
   void Launched(bool first) const;
 
  private:

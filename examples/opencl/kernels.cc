@@ -180,7 +180,7 @@ constexpr KernelDef kKernelDefs[] = {
     {"sqrt", "sqrt(X)"},
     {"exp", "exp(X)"},
     {"log", "log(X)"},
-    // PoCL's stops an ulp short of 1, which gelu would multiply by a huge x.
+    // PoCL's tanh stops an ulp short of 1, and gelu multiplies that by x.
     {"tanh", "fabs(X) > 10 ? copysign(1.0f, X) : tanh(X)"},
     {"erf", "erf(X)"},
     {"add", "X + Y"},

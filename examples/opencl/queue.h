@@ -20,7 +20,7 @@ struct CallDeleter {
 };
 using ImportedTensor = std::unique_ptr<DLManagedTensorVersioned, CallDeleter>;
 
-// A payload.
+// The payload of a tensor.
 struct Buffer {
   ImportedTensor imported;  // Null unless the memory was imported.
   Handle<cl_mem> memory;

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from math import prod
+from typing import Any
 
 import tensorplug as tp
 from tensorplug import Tensor
@@ -22,6 +23,11 @@ _COMBINE = {"prod": tp.multiply, "max": tp.maximum, "min": tp.minimum}
 def on_axis(vector: Tensor, axis: int, rank: int) -> Tensor:
     """Shapes a vector to broadcast along one axis of a tensor of that rank."""
     return tp.reshape(vector, (vector.size, *[1] * (rank - axis - 1)))
+
+
+def along(axis: int, key: Any) -> tuple[Any, ...]:
+    """Returns the subscript that applies `key` to one axis."""
+    return (*[slice(None)] * axis, key)
 
 
 def _from_the_start(index: Tensor, length: int) -> Tensor:

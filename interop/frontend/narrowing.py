@@ -28,7 +28,7 @@ def held_dtypes(device: tp.Device) -> dict[DType, DType]:
 
 @functools.cache
 def stand_ins(device: tp.Device) -> dict[DType, DType]:
-    """As `held_dtypes`, for those that the device lacks."""
+    """Returns each dtype of 64 bits that the device lacks, and the dtype that stands in for it."""
     return {wide: narrow for wide, narrow in held_dtypes(device).items() if wide is not narrow}
 
 

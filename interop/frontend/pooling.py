@@ -10,7 +10,7 @@ import tensorplug as tp
 from tensorplug import Tensor
 
 from .convolution import interleaved, spans
-from .indexing import on_axis
+from .indexing import along, on_axis
 from .resampling import Taps, resample, resample_transposed
 
 _argmax_pool = tp.op("nn.argmax_pool")
@@ -41,7 +41,7 @@ class Windows(NamedTuple):
         return counts
 
     def attributes(self, lengths: Sequence[int]) -> dict[str, Any]:
-        """Returns those of our pooling ops, with just the padding that the last window needs."""
+        """Returns our pooling ops' attributes, with just enough padding for the last window."""
         starts = spans(self.counts(lengths), self.stride)
         axes = zip(starts, spans(self.size, self.dilation), lengths, self.low, strict=True)
         high = [max(start + span - 1 - n - low, 0) for start, span, n, low in axes]
@@ -75,7 +75,7 @@ def sum_pool_transposed(grad: Tensor, windows: Windows, lengths: Sequence[int]) 
         # The padding's share goes to one more element, which is dropped.
         index = tp.where((index >= 0) & (index < length), index, length)
         grad = resample_transposed(grad, axis, Taps(index), length + 1)
-        grad = grad[(*[slice(None)] * axis, slice(length))]
+        grad = grad[along(axis, slice(length))]
     return grad
 
 
@@ -100,7 +100,8 @@ def avg_pool(x: Tensor, windows: Windows, count_padding: bool) -> Tensor:
 def _adaptive_windows(x: Tensor, length: int, count: int) -> tuple[Tensor, Tensor]:
     """Divides an axis into `count` windows that may overlap.
 
-    Returns their indices, shaped (longest window, count), and which of those are no repetitions.
+    Returns their indices, shaped (longest window, count). A shorter window repeats its last index,
+    and the second result is false at those repetitions.
     """
     longest = max(-(-(i + 1) * length // count) - i * length // count for i in range(count))
     which = tp.arange(count, device=x.device)

@@ -18,11 +18,14 @@ _scatter_add = tp.op("scatter_add")
 
 
 class Taps(NamedTuple):
-    """The elements that make up each of a result's. The tensors are shaped (taps, results)."""
+    """For each element of a result, the input's elements that it sums. Each of those is a tap.
+
+    The tensors are shaped (taps, results).
+    """
 
     index: Tensor  # type: ignore[assignment]  # It hides a method of tuples.
-    weight: Tensor | None = None  # None if all are 1, and then `resample` takes one tap.
-    used: Tensor | None = None  # None if all are. An unused one does not even pass a NaN on.
+    weight: Tensor | None = None  # None if all weights are 1. `resample` then reads only one tap.
+    used: Tensor | None = None  # None if all taps count. One that does not is left out, even a NaN.
 
 
 def _weighted(x: Tensor, axis: int, taps: Taps) -> Tensor:

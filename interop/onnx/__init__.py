@@ -3,7 +3,11 @@
 try:
     import onnx  # noqa: F401
 except ModuleNotFoundError as error:
-    raise ImportError("tensorplug.onnx needs the extra tensorplug[onnx]; install that") from error
+    if error.name != "onnx":
+        raise
+    raise ModuleNotFoundError(
+        "tensorplug.onnx needs ONNX: pip install 'tensorplug[onnx]'", name="onnx"
+    ) from None
 
 from ._options import (
     ExecutionMode,

@@ -20,8 +20,8 @@ DTYPES: dict[int, DType] = {
 CODES = {dtype: code for code, dtype in DTYPES.items()}
 
 
-def _is_added(dtype: Any) -> bool:
-    """Whether it is one of ml_dtypes, which NumPy does not pass through DLPack."""
+def _is_from_ml_dtypes(dtype: Any) -> bool:
+    """NumPy does not pass such a dtype through DLPack, so it travels as bits."""
     return dtype.type.__module__ == "ml_dtypes"
 
 
@@ -37,7 +37,7 @@ def numpy_dtype(dtype: DType) -> Any:
 
 def from_numpy(array: Any, constant: bool = False) -> Tensor:
     """Returns a tensor on the CPU, which shares the array's memory if NumPy has its dtype."""
-    if _is_added(array.dtype):
+    if _is_from_ml_dtypes(array.dtype):
         bits = tp.asarray(array.view(f"u{array.itemsize}"), device="cpu")
         return tp.bitcast(bits, array.dtype.name)
     return tp.asarray(array, device="cpu", constant=constant)
@@ -45,7 +45,7 @@ def from_numpy(array: Any, constant: bool = False) -> Tensor:
 
 def to_numpy(x: Tensor) -> Any:
     x = x.to_device("cpu")
-    if not _is_added(numpy_dtype(x.dtype)):
+    if not _is_from_ml_dtypes(numpy_dtype(x.dtype)):
         return np.asarray(x)
     return np.asarray(tp.bitcast(x, f"uint{8 * x.dtype.itemsize}")).view(numpy_dtype(x.dtype))
 

@@ -13,7 +13,7 @@ from ._graph import Node
 
 
 def evaluate(node: Node, inputs: list[Any], device: tp.Device, **more: Any) -> Sequence[Any]:
-    """Returns its outputs. The inputs that the row takes as numbers are on the CPU."""
+    """Returns the node's outputs. The inputs that its row takes as numbers must be on the CPU."""
     row = node.row
     for place in row.lists:
         if place < len(inputs) and inputs[place] is not None:

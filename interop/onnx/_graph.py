@@ -23,7 +23,7 @@ class Node:
     inputs: list[Value | None]  # None for one that is left out.
     outputs: list[Value]
     attributes: dict[str, Any] = field(default_factory=dict)
-    label: str = ""  # Names it in errors.
+    label: str = ""  # The name of the node in errors.
     # In a branch of an If: a bool that says whether the branch is taken. If not, the node is
     # skipped and its outputs are None.
     guard: Value | None = None
@@ -43,7 +43,7 @@ class Graph:
     outputs: list[Value]
 
     def captures(self) -> list[Value]:
-        """Returns the values of enclosing graphs that it reads, apart from constants."""
+        """Returns the values of enclosing graphs that this one reads, apart from constants."""
         own = {*self.inputs, *(value for node in self.nodes for value in node.outputs)}
         read = [*(value for node in self.nodes for value in node.reads()), *self.outputs]
         return [each for each in dict.fromkeys(read) if each.constant is None and each not in own]

@@ -23,7 +23,7 @@ from . import _arrays
 _GRAPH, _INITIALIZER, _RAW_DATA = 7, 5, 9
 _LARGE = 1 << 16
 _VARINT, _SIZED = 0, 2
-_FIXED_SIZES = {1: 8, 5: 4}  # By the other types that a field can have.
+_FIXED_SIZES = {1: 8, 5: 4}  # The bytes of a field of each other wire type.
 
 
 class Loaded(NamedTuple):
@@ -72,9 +72,10 @@ def _parse(file: BinaryIO, path: str | None) -> Loaded:
 
 
 def _merge_until(wanted: int, message: Any, file: BinaryIO, end: int) -> int | None:
-    """Parses fields up to `end`, or to the contents of a large one with the number `wanted`.
+    """Merges the file's fields into `message`, up to the offset `end`.
 
-    Returns where those contents end, if it found any.
+    At a large field with the number `wanted` it stops, and leaves the file at the field's contents.
+    It then returns the offset at which those end, and otherwise None.
     """
     while (start := file.tell()) < end:
         number, kind = divmod(_varint(file), 8)
@@ -111,7 +112,7 @@ def array_of(tensor: Any, model_path: str | None, what: str) -> Any:
         return dense
     folder = ""
     if external_data_helper.uses_external_data(tensor):
-        # Reading leaves the bytes in the message. Those in a copy are freed at once.
+        # ONNX stores the bytes that it reads in the message, so it gets a copy that we drop.
         tensor = onnx.TensorProto.FromString(tensor.SerializeToString())
         for entry in tensor.external_data:
             if entry.key == "location":

@@ -39,12 +39,12 @@ class ExecutionMode(enum.Enum):
 
 
 def get_available_providers() -> list[str]:
-    """Scripts look for the second, which every ONNX Runtime has."""
+    """Lists the CPU provider too, since scripts expect every ONNX Runtime to have it."""
     return ["TensorplugExecutionProvider", "CPUExecutionProvider"]
 
 
 def get_device() -> str:
-    """Scripts ask it to choose providers. "GPU" would have them ask for CUDA's."""
+    """Always "CPU". Scripts choose providers by it, and for "GPU" would ask for CUDA's."""
     return "CPU"
 
 

@@ -1,7 +1,7 @@
-"""What exporters spell out, and the whole ops that replace it.
+"""Recognises an op that an exporter wrote as several nodes, such as GELU, and makes it one node.
 
-A rule replaces only the last node of its pattern. The others go if nothing else reads them. No
-shape is known yet, so the row of each whole op also handles those that our fused op does not.
+A rule replaces only the last node of its pattern. The other nodes are dropped if nothing else reads
+them. No shape is known yet, so the new node's row must also handle the shapes that our op does not.
 """
 
 from __future__ import annotations
@@ -38,7 +38,7 @@ _RULES: dict[str, list[tuple[Pattern, Rule]]] = {}
 
 
 def _rule(*patterns: Pattern) -> Callable[[Rule], Rule]:
-    """A rule declines a match by adding no node."""
+    """Decorates the rule for these patterns. A rule declines a match by adding no node."""
 
     def add(rule: Rule) -> Rule:
         for pattern in patterns:
@@ -167,7 +167,10 @@ def _attention(found: Found, new: _Replacement) -> None:
 
 @_rule(("MatMulInteger", "a", "b"))
 def _integer_matmul(found: Found, new: _Replacement) -> None:
-    """Its parts get nodes of their own. That of the weights folds, and others can be merged."""
+    """Splits the op into nodes that prepare each operand, and one that multiplies.
+
+    The weights are then prepared once, as a constant, and products of one input share its node.
+    """
     a, b, a_zero, b_zero = [*new.old.inputs, None, None][:4]
     new.add("Signed", a, a_zero, count=2)
     new.add("IntegerWeights", b, b_zero, count=3)

@@ -1,12 +1,12 @@
 """Decides where and when each node runs.
 
-Where: shape arithmetic runs on the host while a program is traced, and all else on the device. A
-value is *known* if the host can compute it from constants and shapes. One that a row takes as
-numbers and that is not known must be read from the device, which ends a program.
+Arithmetic on shapes runs on the host while a program is traced, and all else runs on the device.
+A value is *known* if the host can compute it from constants and shapes. If a row needs the numbers
+of a value that is not known, they must be read from the device, and that ends a program.
 
-When: odd times are programs, and even times are the steps between them. Those are reads, ops whose
-shapes depend on data, and loops. Each node runs as early as it can, so independent reads share one
-cut.
+Each task gets a *time*, counted from 0. The tasks of an odd time form one jitted program. Those of
+an even time run one by one between programs: reads, loops, and ops whose shapes depend on data.
+Each task gets the earliest time that it can, so independent reads end a program only once.
 """
 
 from __future__ import annotations
@@ -57,9 +57,9 @@ def schedule(graph: Graph) -> list[list[Task]]:
 
 
 def _stays_outside(task: Task, made_at: dict[Value, int], outside: set[Value]) -> bool:
-    """Whether it works on a sequence that no program made.
+    """Whether the task works on a sequence that no program made, and so runs between programs.
 
-    At each step of a loop, a program would be traced for the new length, and copy all the items.
+    Otherwise each step of a loop that grows a sequence would trace a program and copy all items.
     """
     if (node := task.node) is None:
         return False

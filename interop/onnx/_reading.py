@@ -33,10 +33,10 @@ _NARROW_INTEGERS = {"int4": np.int8, "uint4": np.uint8, "int2": np.int8, "uint2"
 
 @dataclass
 class _Scope:
-    """What the nodes of one graph, branch or function are read in."""
+    """The state for reading the nodes of one graph, branch or function."""
 
     opsets: dict[str, int]
-    nodes: list[Node] = field(default_factory=list)  # Where they go.
+    nodes: list[Node] = field(default_factory=list)  # The nodes that were read so far.
     values: ChainMap[str, Value | None] = field(default_factory=ChainMap)
     guard: Value | None = None
     arguments: dict[str, Any] = field(default_factory=dict)  # A function's attributes.
@@ -68,7 +68,7 @@ class Reader:
         self._device, self._path = device, path
         self._dtypes = held_dtypes(device)
         self._functions = {(each.domain, each.name, each.overload): each for each in functions}
-        self._lacking: dict[str, list[str]] = {}  # The places that need each thing.
+        self._lacking: dict[str, list[str]] = {}  # For each thing that we lack, who needs it.
         self._narrow: dict[Value, str] = {}
         self._count = 0
 

@@ -18,12 +18,12 @@ from ._ops.table import Kind
 from ._planning import Task
 from ._simplifying import simplify
 
-MAX_PROGRAMS = 64  # Of each stretch.
+MAX_PROGRAMS = 64  # How many compiled forms of each stretch are kept.
 Values = dict[Value, Any]
 
 
 class _Frozen(NamedTuple):
-    """A tensor of the host between programs. It is part of the key of those that read it."""
+    """A tensor of the host in hashable form. A program that reads it is cached by its value."""
 
     dtype: tp.DType
     shape: tuple[int, ...]
@@ -124,7 +124,7 @@ class _Stretch:
 
 
 def _widened_alike(inputs: list[Any], device: tp.Device) -> list[Any]:
-    """What has been on a device without 64 bits is narrow, and may meet what is still wide."""
+    """Widens the inputs that a device without 64 bits has narrowed, if another input is wide."""
     dtypes = {x.dtype for x in inputs if isinstance(x, tp.Tensor)}
     wider = {narrow: wide for wide, narrow in stand_ins(device).items() if wide in dtypes}
     return [tp.astype(x, wider[x.dtype]) if getattr(x, "dtype", 0) in wider else x for x in inputs]
@@ -151,7 +151,7 @@ def _callables(attributes: dict[str, Any], device: tp.Device) -> dict[str, Any]:
 
 
 class _Program:
-    """A stretch, for given values from the host and types of arguments."""
+    """A stretch, jitted for given values from the host. `types` only keys the cache of these."""
 
     def __init__(self, stretch: _Stretch, frozen: Sequence[Any], types: object) -> None:
         to_host: list[Any] = []

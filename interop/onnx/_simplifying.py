@@ -25,7 +25,7 @@ def simplify(graph: Graph) -> None:
 
 
 def _rewrite(graph: Graph, same: dict[Value, Value]) -> None:
-    """`same` has, for each output of a merged node or an Identity, the value that stands for it."""
+    """Folds, replaces and merges nodes. `same` maps each output that is dropped to its equal."""
     uses = Counter([*(value for node in graph.nodes for value in node.reads()), *graph.outputs])
     makers: dict[Value, Node] = {}
     seen: dict[Hashable, Node] = {}
@@ -37,7 +37,7 @@ def _rewrite(graph: Graph, same: dict[Value, Value]) -> None:
         node.guard = node.guard and same.get(node.guard, node.guard)
         if body := node.attributes.get("body"):
             _rewrite(body, same)
-        # Quantised weights wait, since a product may take them as they are.
+        # Quantised weights are folded later, since a product may yet take them as they are.
         if node.op != "DequantizeLinear" and _fold(node):
             continue
         if node.op == "Identity" and (source := node.inputs[0]):
@@ -57,7 +57,7 @@ def _rewrite(graph: Graph, same: dict[Value, Value]) -> None:
 
 
 def _identity(node: Node) -> Hashable:
-    """Is equal for nodes that give the same outputs."""
+    """Returns a key that is equal only for nodes that give the same outputs."""
     if node.row.kind is Kind.STEPPED or node.op == "Output":
         return node
     inputs = [x and (_contents(x.constant) or x) for x in node.inputs]

@@ -77,7 +77,7 @@ def _results_like(op: _schemas.Op, *args: Any) -> Any:
 
 
 def _on_cpu(op: _schemas.Op, *args: Any) -> Any:
-    """For a compiled graph that PyTorch runs itself."""
+    """The kernel for PyTorch's CPU, which a compiled graph needs if it has to run op by op."""
     results = _results_like(op, *args)
     values = ROWS[op](*_schemas.mapped(Tensor, _storage.import_cpu, args))
     for t, x in zip(*((results, values) if op is BACKWARD else ([results], [values])), strict=True):

@@ -12,7 +12,7 @@ from ._aten import seeds
 
 Where: TypeAlias = torch.device | str | int | None
 
-_initialized = True  # Or else checkpointing would not restore the generator.
+_initialized = True  # Checkpointing restores a device's generator only if this is true.
 
 
 def is_available() -> bool:
@@ -87,7 +87,7 @@ max_memory_reserved = max_memory_allocated
 
 
 def reset_peak_memory_stats(device: Where = None) -> None:
-    """Does nothing, since there is no such figure."""
+    """Does nothing, since no device keeps a peak."""
 
 
 reset_accumulated_memory_stats = reset_peak_memory_stats

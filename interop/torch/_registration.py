@@ -64,7 +64,7 @@ def register() -> None:
     _all_namespaces.fallback(torch.library.fallthrough_kernel, autocast.KEY)
     for op, kernel in autocast.kernels():
         _aten.impl(op, kernel, autocast.KEY)
-    # These flags would otherwise be resolved by a copy, which would call itself.
+    # PyTorch resolves a pending conjugation or negation by a copy. In a copy, that would never end.
     for key in ("Conjugate", "Negative"):
         _aten.impl("_copy_from", torch.library.fallthrough_kernel, key)
     for key in (_KEY, "AutogradPrivateUse1"):
@@ -132,7 +132,7 @@ def _takes_its_row(op: _schemas.Op) -> bool:
 
 
 def _run_by_name(run: Callable[..., Any], name: str, /, *args: Any, **kwargs: Any) -> Any:
-    """Finding all the overloads ahead would slow the import."""
+    """Looks the overload up at its first call, since finding them all would slow the import."""
     return run(_find(name), *args, **kwargs)
 
 

@@ -33,7 +33,7 @@ def is_written(argument: torch.Argument) -> bool:
 
 
 def is_view(op: Op) -> bool:
-    """Whether its result shares its input's memory. Some schemas keep that from autograd."""
+    """Whether the result shares the input's memory, even if the schema hides that from autograd."""
     return bool(op.is_view) or op.name().startswith(
         ("aten::_unsafe_view", "aten::unsafe_", "aten::lift")
     )
@@ -111,7 +111,11 @@ def tensors_in(value: Any) -> Iterator[torch.Tensor]:
 
 
 def with_tensors_for_numbers(op: Op, args: tuple[Any, ...]) -> Callable[..., Any]:
-    """Returns what to call for `op`. A kernel gets a number where `x + 1` made a tensor of one."""
+    """Returns what to call for `op` with these arguments.
+
+    For `x + 1`, PyTorch gives our kernel a number where the schema says Tensor. The overload would
+    refuse that, so its packet is returned, which picks an overload by the arguments.
+    """
     for argument, value in zip(op._schema.arguments, args, strict=False):
         if isinstance(value, (int, float, complex)) and str(argument.type) == "Tensor":
             return op.overloadpacket

@@ -80,7 +80,7 @@ def _axes_by_id(module: torch.nn.Module, axes: Axes) -> dict[int, int]:
 
 
 def _split_gradients_of(parameter: torch.Tensor) -> None:
-    """A gradient may come whole, and some optimizers start their state as a copy of it."""
+    """Splits each gradient like its parameter, since some optimizers' state starts as its copy."""
     held = weakref.ref(parameter)
 
     @torch.utils.hooks.unserializable_hook  # type: ignore[misc, untyped-decorator, unused-ignore]

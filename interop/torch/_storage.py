@@ -75,7 +75,7 @@ def wrap(x: Tensor, index: int, dtype: torch.dtype | None = None) -> torch.Tenso
 
 
 def separated(x: Tensor, device: tp.Device, others: Iterable[Tensor]) -> Tensor:
-    """Returns `x`, or a copy, such that a block may hold it beside those of the `others`."""
+    """Returns `x` if it is dense and shares no memory with the `others`, and otherwise a copy."""
     x = x.to_device(device)
     return x if _native.is_separate(x, others) else tp.copy(x)
 
@@ -103,7 +103,7 @@ def bitcast(x: Tensor, dtype: DType) -> Tensor:
 
 
 def elements(block: Block, dtype: DType) -> Tensor:
-    """Returns the block's tensor. If it has none yet, it gets one, of `dtype` if that fits."""
+    """Returns the block's tensor. A block with none yet gets one: of `dtype`, or else of bytes."""
     if isinstance(held := block.tensor, Tensor):
         return held
     with lock_of(block):
@@ -163,14 +163,14 @@ def _only_host_can_view(block: Block, dtype: DType, start: int) -> bool:
 
 
 def _over_bytes(t: torch.Tensor, data: torch.Tensor, start: int) -> Tensor:
-    """Returns the view that `t` is of its block, of a copy of that on the CPU."""
+    """Returns the elements of `t` from `data`, which is a copy of its block's bytes on the CPU."""
     end = start + _windows.span(t.shape, t.stride()) * t.dtype.itemsize
     part = tp.from_dlpack(data[start:end])
     return _windows.window(bitcast(part, ours(t.dtype)), tuple(t.shape), t.stride(), 0)
 
 
 def new_storage(nbytes: int, index: int, contents: Any = None) -> torch.UntypedStorage:
-    """`contents` is a tensor of ours, or one of PyTorch's with bytes whose dtype is not known."""
+    """`contents` is our tensor, or PyTorch's tensor of bytes if their dtype is not known yet."""
     _devices.at(index)
     block = _native.new_block(index, nbytes)
     block.tensor = contents

@@ -10,6 +10,7 @@ from . import (  # noqa: F401
     norms,
     products,
     quantization,
+    quantized_products,
     recurrent,
     reductions,
     resizing,

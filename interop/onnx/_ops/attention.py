@@ -9,8 +9,7 @@ from typing import Any
 import tensorplug as tp
 from tensorplug import Tensor
 
-from .elementwise import plus
-from .operands import Optional, cast, widened
+from .operands import Optional, cast, plus, widened
 from .table import OWN, row
 
 _pad = tp.op("pad")
@@ -30,7 +29,7 @@ def _attend(
     axis: int,
     drops_nans: bool,
 ) -> Tensor:
-    """What an exporter spelled out. The last lines say what that is."""
+    """Attention that an exporter wrote as several nodes. The last three lines are those nodes."""
     if q.ndim == transposed_k.ndim == v.ndim >= 2 and axis in (-1, q.ndim - 1):
         k = transposed_k.mT
         shape = (*q.shape[:-1], k.shape[-2])

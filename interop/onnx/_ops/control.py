@@ -1,4 +1,4 @@
-"""Branches, loops and calls. A loop runs on the host, and its body is a function over programs."""
+"""Branches, loops and calls. A loop runs on the host, and calls its jitted body at each step."""
 
 from __future__ import annotations
 
@@ -10,25 +10,26 @@ from onnx import TypeProto, helper
 
 import tensorplug as tp
 from tensorplug import Device, Tensor
+from tensorplug._frontend.indexing import along
 
 from .._arrays import CODES
-from .operands import Ints, along, axis_of, one
-from .shapes import on_host
+from .operands import Ints, axis_of, one
+from .shapes import host_tensor
 from .table import OWN, Kind, row
 
 Body = Callable[..., list[Any]]
 
 # This makes each of a model's outputs the result of a program, which shares memory with nothing.
 row("Output", domain=OWN)(lambda x: x)
-# An If becomes two of the first, which guard its branches, and one of the second for each output.
+# An If becomes an "Is" that guards each of its branches, and a "Choose" for each of its outputs.
 row("Is", numbers="condition", domain=OWN)(
-    lambda condition, wanted: on_host(bool(one(condition)) == wanted, tp.bool)
+    lambda condition, wanted: host_tensor(bool(one(condition)) == wanted, tp.bool)
 )
 row("Choose", numbers="taken", domain=OWN)(lambda taken, first, second: first if taken else second)
 
 
 def _stacked(steps: list[Tensor], declared: Any, axis: int, device: Device) -> Tensor:
-    """After no step, only the type that the body declares says what the result is."""
+    """Stacks the steps' results. With no steps, the type that the body declares gives the shape."""
     if steps:
         return tp.stack(steps, axis=axis)
     shape, dtype = declared

@@ -11,7 +11,7 @@ import numpy as np
 import tensorplug as tp
 from tensorplug import Tensor
 
-from .indexing import on_the_host
+from .fallback import run_with_numpy
 from .operands import Ints, cast, one, widened
 from .table import Kind, choice, row
 
@@ -74,7 +74,9 @@ def _non_max_suppression(
             chosen += [(batch, kind, box) for box in kept]
         return np.array(chosen, np.int64).reshape(-1, 3)
 
-    return tp.asarray(on_the_host("NonMaxSuppression", choose, boxes, scores), device=boxes.device)
+    return tp.asarray(
+        run_with_numpy("NonMaxSuppression", choose, boxes, scores), device=boxes.device
+    )
 
 
 def _samples(start: float, end: float, bins: int, ratio: int, x: Tensor, axis: int) -> Any:

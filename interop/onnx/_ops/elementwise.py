@@ -9,7 +9,7 @@ from typing import Any
 import tensorplug as tp
 from tensorplug import Tensor
 
-from .operands import INTEGERS, Optional, cast, squeezed, widened
+from .operands import INTEGERS, cast, plus, squeezed, widened
 from .table import MICROSOFT, OWN, choice, row, rows
 
 # Each of these is our op of the same name, or of the name after the colon.
@@ -134,7 +134,7 @@ def _softplus(x: Tensor) -> Tensor:
     return tp.maximum(x, 0) + tp.log1p(tp.exp(-abs(x)))
 
 
-# Those that recurrent layers can name too. Their attributes come in the order alpha, beta.
+# The activations that recurrent layers name too. Their attributes come in the order alpha, beta.
 ACTIVATIONS: dict[str, Callable[..., Tensor]] = {
     "Elu": _elu,
     "HardSigmoid": _hard_sigmoid,
@@ -164,17 +164,16 @@ rows(
 
 
 def _recognised(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    """The constants with which it was spelled out had that `rank`, and would have broadcast."""
+    """Makes the row of an op that replaces several nodes.
+
+    Their constants had the rank `rank`, and broadcasting would have given the result at least that.
+    """
     return lambda x, rank, **attributes: function(x if x.ndim >= rank else x[None], **attributes)
 
 
 rows(
     {"Gelu": _recognised(gelu), "Silu": _recognised(_swish), "Square": _recognised(tp.square)}, OWN
 )
-
-
-def plus(x: Tensor, bias: Optional) -> Tensor:
-    return x if bias is None else x + bias
 
 
 rows(

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -12,8 +11,8 @@ import tensorplug as tp
 from tensorplug import Tensor
 from tensorplug._frontend import indexing
 from tensorplug._frontend.indexing import on_axis
-from tensorplug._scopes import timed_fallback
 
+from .fallback import run_with_numpy
 from .operands import INTEGERS, Ints, axis_of, cast, one, widened
 from .table import Kind, choice, row
 
@@ -137,24 +136,11 @@ def _compress(x: Tensor, condition: Tensor, *, axis: int | None = None) -> Tenso
     return tp.take(x, _flatnonzero(condition[: x.shape[axis]]), axis=axis)
 
 
-def on_the_host(op: str, compute: Callable[..., Any], *inputs: Tensor) -> Any:
-    """Does the op with NumPy, as `compute(*arrays)`. Off the CPU, that is a fallback."""
-
-    def run() -> Any:
-        return compute(*(np.asarray(x.to_device("cpu")) for x in inputs))
-
-    name, device = f"onnx::{op}", inputs[0].device
-    if device.kind == "cpu":
-        return run()
-    tp.fallback.note(name, device)
-    return timed_fallback(name, device, lambda: inputs, run)
-
-
 @row("Unique", kind=Kind.DYNAMIC)
 def _unique(x: Tensor, *, axis: int | None = None, sorted: int = 1) -> tuple[Tensor, ...]:
     if axis is None:
         x, axis = tp.reshape(x, -1), 0
-    _, firsts, inverse, counts = on_the_host(
+    _, firsts, inverse, counts = run_with_numpy(
         "Unique", lambda a: np.unique(a, True, True, True, axis), x
     )
     if not sorted:

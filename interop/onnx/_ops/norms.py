@@ -9,8 +9,7 @@ import tensorplug as tp
 from tensorplug import Tensor
 from tensorplug._frontend import norms
 
-from .elementwise import plus
-from .operands import Ints, Optional, axis_of, cast, widened
+from .operands import Ints, Optional, axis_of, cast, plus, widened
 from .table import MICROSOFT, OWN, choice, row
 
 _sum_pool = tp.op("nn.sum_pool")
@@ -69,7 +68,7 @@ def _over_last_axes(centred: bool) -> Any:
 
 
 row("LayerNormalization")(_over_last_axes(True))
-# ONNX Runtime puts the second into the standard domain.
+# SimplifiedLayerNormalization is ONNX Runtime's own op, but in the standard domain.
 row("RMSNormalization SimplifiedLayerNormalization")(_over_last_axes(False))
 
 

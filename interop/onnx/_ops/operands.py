@@ -25,6 +25,10 @@ def widened(x: Tensor) -> Tensor:
     return _astype(x, tp.float32) if is_narrow else x
 
 
+def plus(x: Tensor, bias: Optional) -> Tensor:
+    return x if bias is None else x + bias
+
+
 def squeezed(x: Tensor) -> Tensor:
     """Returns a tensor of one element with no axes, so that it broadcasts to none."""
     return tp.reshape(x, ()) if x.ndim and x.size == 1 else x
@@ -43,8 +47,3 @@ def one(value: Any) -> Any:
     if len(value) != 1:
         raise ValueError(f"expected one number, but got {len(value)}")
     return one(value[0])
-
-
-def along(axis: int, key: Any) -> tuple[Any, ...]:
-    """Returns the subscript that applies `key` to one axis."""
-    return (*[slice(None)] * axis, key)

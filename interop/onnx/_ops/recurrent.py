@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import tensorplug as tp
 from tensorplug import Tensor
 
-from .elementwise import ACTIVATIONS, plus
-from .operands import Optional, cast
+from .elementwise import ACTIVATIONS
+from .operands import Optional, cast, plus
 from .quantization import rounded_to_bytes
 from .table import MICROSOFT, Kind, choice, row
 
@@ -27,7 +27,7 @@ _ACTIVATIONS: dict[str, Any] = {
 
 
 class _Weights(NamedTuple):
-    """Of one direction."""
+    """The recurrent weights of one direction."""
 
     hidden: Tensor
     bias: Optional
@@ -114,7 +114,7 @@ def _check(lengths: Optional, states: list[Optional], steps: int, shape: tuple[i
 def _layer(
     cell: Any, defaults: list[str], state_count: int, rounds: bool = False
 ) -> Callable[..., Any]:
-    """If it `rounds`, what is multiplied by weights is first rounded to bytes."""
+    """Makes a layer's row. With `rounds`, the inputs and hidden states are rounded to bytes."""
 
     def run(
         x: Tensor,

@@ -8,8 +8,9 @@ from typing import Any
 
 import tensorplug as tp
 from tensorplug import Tensor
+from tensorplug._frontend.indexing import along, on_axis
 
-from .operands import INTEGERS, Ints, along, axis_of, cast, one, widened
+from .operands import INTEGERS, Ints, axis_of, cast, one, widened
 from .table import row
 
 Function = Callable[..., Tensor]
@@ -99,7 +100,7 @@ def _top_k(x: Tensor, k: Any, *, axis: int = -1, largest: int = 1, sorted: int =
 def _hardmax(x: Tensor, axis: int) -> Tensor:
     if not x.size:
         return x
-    places = tp.arange(x.shape[axis], device=x.device)[(..., *[None] * (x.ndim - 1 - axis))]
+    places = on_axis(tp.arange(x.shape[axis], device=x.device), axis, x.ndim)
     return cast(tp.argmax(x, axis=axis, keepdims=True) == places, x.dtype)
 
 

@@ -41,7 +41,7 @@ _ROUNDINGS: dict[str, Callable[[Tensor], Tensor]] = {
 def _taps(
     coordinates: Tensor, length: int, weigh: Any, reach: float, stretch: float, excludes: bool
 ) -> resampling.Taps:
-    """Beyond the edges the outer elements repeat, unless it `excludes` what lies there."""
+    """Beyond the edges the outer elements repeat. With `excludes`, such taps get no weight."""
     half = math.ceil(reach * stretch)
     steps = tp.arange(1 - half, half + 1, dtype=coordinates.dtype, device=coordinates.device)
     places = tp.floor(coordinates) + steps[:, None]

@@ -8,11 +8,11 @@ import tensorplug as tp
 from tensorplug import Tensor
 
 from .operands import axis_of, one
-from .shapes import cut, on_host
+from .shapes import cut, host_tensor
 from .table import Kind, row, rows
 
-row("SequenceLength", kind=Kind.SHAPE)(lambda items: on_host(len(items)))
-row("OptionalHasElement", kind=Kind.SHAPE)(lambda x=None: on_host(x is not None, tp.bool))
+row("SequenceLength", kind=Kind.SHAPE)(lambda items: host_tensor(len(items)))
+row("OptionalHasElement", kind=Kind.SHAPE)(lambda x=None: host_tensor(x is not None, tp.bool))
 rows(
     {
         "ConcatFromSequence": lambda items, *, axis, new_axis=0: (

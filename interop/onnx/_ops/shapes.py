@@ -8,20 +8,21 @@ from typing import Any
 import tensorplug as tp
 from tensorplug import Device, DType, Tensor
 from tensorplug._core import outside_trace
+from tensorplug._frontend.indexing import along
 
-from .operands import INTEGERS, Ints, Optional, along, axis_of, cast, one
+from .operands import INTEGERS, Ints, Optional, axis_of, cast, one
 from .table import Kind, choice, row, rows
 
 _concat = tp.op("concat")
 _pad = tp.op("pad")
 
 
-def on_host(value: Any, dtype: DType = tp.int64) -> Tensor:
+def host_tensor(value: Any, dtype: DType = tp.int64) -> Tensor:
     return tp.asarray(value, dtype=dtype, device="cpu")
 
 
-row("Shape", kind=Kind.SHAPE)(lambda x, start=0, end=None: on_host(x.shape[start:end]))
-row("Size", kind=Kind.SHAPE)(lambda x: on_host(x.size))
+row("Shape", kind=Kind.SHAPE)(lambda x, start=0, end=None: host_tensor(x.shape[start:end]))
+row("Size", kind=Kind.SHAPE)(lambda x: host_tensor(x.size))
 rows(
     {
         "Concat": lambda first, *others, axis: _join([first, *others], axis),
@@ -70,7 +71,7 @@ def _reshape(x: Tensor, shape: Ints, *, allowzero: int = 0) -> Tensor:
         if 0 in shape[x.ndim :]:
             raise ValueError(f"the shape {shape} copies a dimension that {x.shape} lacks")
         shape = [n or x.shape[axis] for axis, n in enumerate(shape)]
-        if -1 in shape and not x.size:  # The copied zeros leave the other dimensions to go by.
+        if -1 in shape and not x.size:  # With no elements, -1 follows from the dimensions but 0.
             given = math.prod(n for n in shape if n > 0)
             shape = [
                 math.prod(filter(None, x.shape)) // given * (0 in shape) if n < 0 else n

@@ -21,7 +21,7 @@ F = TypeVar("F", bound=Function)
 Lacks = Callable[[list[bool], Mapping[str, Any]], str | None]
 
 MICROSOFT = "com.microsoft"  # ONNX Runtime's own ops.
-OWN = "tensorplug"  # Those that we put into a graph.
+OWN = "tensorplug"  # The ops that only we put into a graph.
 
 
 class Kind(enum.Enum):
@@ -29,7 +29,8 @@ class Kind(enum.Enum):
     SHAPE = enum.auto()  # It reads only its input's shape, and gives a tensor on the host.
     DYNAMIC = enum.auto()  # The shape of its result depends on its inputs' values.
     STEPPED = enum.auto()  # It runs anew at each call, between programs.
-    LIST = enum.auto()  # It picks or changes an item of a sequence: in a program if one made that.
+    # It picks or changes an item of a sequence. It is traced only if a program made the sequence.
+    LIST = enum.auto()
 
 
 class Row:
@@ -37,8 +38,8 @@ class Row:
         self.function, self.kind, self.lacks = function, kind, lacks
         self._signature = inspect.signature(function)
         self.parameters = list(self._signature.parameters)
-        # The places of the inputs whose values it reads. It gets them as Python's numbers or
-        # lists, or as tensors on the host if it annotates them so.
+        # The places of the inputs whose values the function reads. It gets those at `lists` as
+        # Python's numbers or lists, and those that it annotates as Tensor as tensors on the host.
         self.numbers = frozenset(map(self.parameters.index, numbers.split()))
         hints = function.__annotations__
         self.lists = [i for i in self.numbers if hints.get(self.parameters[i]) != "Tensor"]
@@ -49,7 +50,7 @@ class Row:
         return self._signature.parameters[attribute].default
 
     def _mistake(self, inputs: int, attributes: tuple[str, ...]) -> str | None:
-        """Says why it cannot take so many inputs and these attributes, if so."""
+        """Says why the function cannot take so many inputs and these attributes, or gives None."""
         named = dict.fromkeys(attributes) | (
             {"device": None} if "device" in self.parameters else {}
         )

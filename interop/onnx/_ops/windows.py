@@ -8,12 +8,11 @@ from typing import Any
 
 import tensorplug as tp
 from tensorplug import Tensor
-from tensorplug._frontend import convolution, indexing, pooling
+from tensorplug._frontend import convolution, indexing, pooling, unfolding
 from tensorplug._frontend.convolution import Geometry, spans
 from tensorplug._frontend.pooling import Windows
 
-from .elementwise import plus
-from .operands import Ints, Optional, cast, widened
+from .operands import Ints, Optional, cast, plus, widened
 from .table import MICROSOFT, choice, own, row
 
 # Whether an odd amount of automatic padding has more at the end.
@@ -168,29 +167,6 @@ def _max_unpool(
     return tp.reshape(indexing.scatter(zeros, places, x, 0), shape)
 
 
-def window_places(lengths: Ints, at: Windows, device: tp.Device) -> Tensor:
-    """Returns the place of each element of each window, in the padded and flattened plane.
-
-    Its shape is (*window, *positions).
-    """
-    rank = len(lengths)
-    places = tp.zeros((), dtype=tp.int64, device=device)
-    for axis, count in enumerate(at.counts(lengths)):
-        taps = tp.arange(at.size[axis], device=device) * at.dilation[axis]
-        starts = tp.arange(count, device=device) * at.stride[axis]
-        places = places * (lengths[axis] + at.low[axis] + at.high[axis])
-        places = places + indexing.on_axis(taps, axis, 2 * rank)
-        places = places + indexing.on_axis(starts, rank + axis, 2 * rank)
-    return places
-
-
 @row("Col2Im", numbers="image_shape block_shape")
 def _col2im(x: Tensor, image_shape: Ints, block_shape: Ints, **how: Any) -> Tensor:
-    at = windows_of(image_shape, block_shape, **how)
-    places = window_places(image_shape, at, x.device)
-    padded = [sum(each) for each in zip(image_shape, at.low, at.high, strict=True)]
-    planes = (x.shape[0], x.shape[1] // math.prod(block_shape))
-    zeros = tp.zeros((*planes, math.prod(padded)), dtype=x.dtype, device=x.device)
-    sums = indexing.scatter(zeros, places, tp.reshape(x, (*planes, *places.shape)), 2, "sum")
-    inside = (slice(low, low + n) for low, n in zip(at.low, image_shape, strict=True))
-    return tp.reshape(sums, (*planes, *padded))[(..., *inside)]
+    return unfolding.fold(x, image_shape, windows_of(image_shape, block_shape, **how))

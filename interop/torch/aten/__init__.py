@@ -15,7 +15,9 @@ from . import (  # noqa: F401
     attention,
     convolution,
     copies,
-    embedding_bags,
+    counting,
+    distances,
+    embeddings,
     factories,
     fourier,
     indexing,
@@ -28,6 +30,7 @@ from . import (  # noqa: F401
     reductions,
     resampling,
     sampling,
+    searching,
     sorting,
     views,
 )

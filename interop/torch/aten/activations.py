@@ -8,6 +8,7 @@ import torch
 
 import tensorplug as tp
 from tensorplug import Tensor
+from tensorplug._frontend.indexing import along
 
 from .arithmetic import clamp
 from .checks import as_vector, axis_of, require
@@ -26,9 +27,9 @@ from .dtypes import (
     ours,
     widened,
 )
+from .factories import zeros_beside
 from .fusion import fused
 from .table import Function, row, rows
-from .views import along, zeros_beside
 
 
 @row("relu")

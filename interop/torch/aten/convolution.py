@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from math import prod
 
 import tensorplug as tp
 from tensorplug import Tensor
 from tensorplug._frontend.convolution import Geometry, conv, conv_transpose, spans, weight_gradient
-from tensorplug._frontend.indexing import scatter
 from tensorplug._frontend.norms import other_than_channels
+from tensorplug._frontend.pooling import Windows
+from tensorplug._frontend.unfolding import fold, unfold
 
-from .checks import check_shape, each_axis, require
+from .checks import each_axis, require
 from .dtypes import COMPLEX, FLOATS, INEXACT, cast, check_dtype, same_dtype, widened
 from .table import row
-from .views import zeros_beside
 
 Ints = Sequence[int]
 
@@ -27,15 +26,10 @@ def _geometry(rank: int, stride: Ints, padding: Ints, dilation: Ints, groups: in
     return Geometry(stride, padding, dilation, groups)
 
 
-def _positions(lengths: Ints, window: Ints, geometry: Geometry) -> list[int]:
-    """Returns how many places a window takes along each axis."""
-    axes = zip(
-        lengths, geometry.low, spans(window, geometry.dilation), geometry.stride, strict=True
-    )
-    counts = [(length + 2 * low - span) // step + 1 for length, low, span, step in axes]
-    if min(*counts, *window) < 1:
+def _check_fits(lengths: Ints, window: Ints, geometry: Geometry) -> None:
+    axes = zip(lengths, geometry.low, spans(window, geometry.dilation), strict=True)
+    if min(window) < 1 or any(length + 2 * low < span for length, low, span in axes):
         raise RuntimeError(f"a kernel of size {window} does not fit the padded input {lengths}")
-    return counts
 
 
 @row("convolution convolution_overrideable")
@@ -57,7 +51,7 @@ def _convolution(
         raise RuntimeError(f"an input of shape {x.shape} does not fit a weight of {weight.shape}")
     geometry = _geometry(x.ndim - 2, stride, padding, dilation, groups)
     if not transposed:
-        _positions(x.shape[2:], weight.shape[2:], geometry)
+        _check_fits(x.shape[2:], weight.shape[2:], geometry)
         return conv(x, weight, bias, geometry, geometry.low)
     extra = each_axis(output_padding, x.ndim - 2, "output_padding")
     for amount, step, gap in zip(extra, geometry.stride, geometry.dilation, strict=True):
@@ -108,33 +102,20 @@ def _convolution_backward(
     return _gradients(grad, x, weight, *others)  # type: ignore[arg-type]
 
 
-def _window_places(like: Tensor, lengths: Ints, window: Ints, geometry: Geometry) -> Tensor:
-    """Returns where in a flattened image each element of each window lies.
-
-    The shape is (elements of a window, windows). The padding lies just after the image.
-    """
-    counts = _positions(lengths, window, geometry)
-    rows, columns = (
-        tp.arange(size, device=like.device)[:, None] * gap
-        + (tp.arange(count, device=like.device) * step - low)
-        for size, count, step, low, gap in zip(window, counts, *geometry[:3], strict=True)
-    )
-    rows, columns = rows[:, None, :, None], columns[None, :, None, :]
-    inside = (rows >= 0) & (rows < lengths[0]) & ((columns >= 0) & (columns < lengths[1]))
-    places = tp.where(inside, rows * lengths[1] + columns, prod(lengths))
-    return tp.reshape(places, (prod(window), prod(counts)))
+def _image_windows(
+    lengths: Ints, kernel_size: Ints, dilation: Ints, padding: Ints, stride: Ints
+) -> Windows:
+    size = each_axis(kernel_size, 2, "kernel_size")
+    geometry = _geometry(2, stride, padding, dilation)
+    _check_fits(lengths, size, geometry)
+    return Windows(size, geometry.stride, geometry.low, geometry.low, geometry.dilation)
 
 
 @row("im2col")
 def _im2col(x: Tensor, kernel_size: Ints, dilation: Ints, padding: Ints, stride: Ints) -> Tensor:
     check_dtype(x.dtype, INEXACT | {tp.bool})
     require(x.ndim in (3, 4) and 0 not in x.shape[-3:], "expected an image or a batch of them")
-    geometry = _geometry(2, stride, padding, dilation)
-    places = _window_places(x, x.shape[-2:], each_axis(kernel_size, 2, "kernel_size"), geometry)
-    planes = tp.reshape(x, (*x.shape[:-2], prod(x.shape[-2:])))
-    padded = tp.concat([planes, zeros_beside(x, (*x.shape[:-2], 1))], axis=-1)
-    shape = (*x.shape[:-3], x.shape[-3] * places.shape[0], places.shape[1])
-    return tp.reshape(tp.take(padded, places, axis=-1), shape)
+    return unfold(x, _image_windows(x.shape[-2:], kernel_size, dilation, padding, stride))
 
 
 @row("col2im")
@@ -143,11 +124,6 @@ def _col2im(
 ) -> Tensor:
     check_dtype(x.dtype, INEXACT | {tp.bool})
     require(x.ndim in (2, 3) and 0 not in x.shape[-2:], "expected a matrix or a batch of them")
-    lengths, window = each_axis(output_size, 2, "output_size"), each_axis(kernel_size, 2, "kernel")
-    places = _window_places(x, lengths, window, _geometry(2, stride, padding, dilation))
-    leading = (*x.shape[:-2], x.shape[-2] // prod(window))
-    check_shape(x, (*x.shape[:-2], leading[-1] * prod(window), places.shape[1]), "columns")
-    columns = tp.reshape(widened(x), (*leading, *places.shape))
-    zeros = zeros_beside(columns, (*leading, prod(lengths) + 1))
-    planes = scatter(zeros, places, columns, len(leading), "sum")[..., :-1]
-    return cast(tp.reshape(planes, (*leading, *lengths)), x.dtype)
+    lengths = each_axis(output_size, 2, "output_size")
+    windows = _image_windows(lengths, kernel_size, dilation, padding, stride)
+    return cast(fold(widened(x), lengths, windows), x.dtype)

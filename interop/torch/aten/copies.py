@@ -13,8 +13,8 @@ from tensorplug import Tensor
 
 from .checks import axes_of, check_shape, require, unless
 from .dtypes import THEIRS, Number, cast, fitted, ours
+from .factories import zeros_beside
 from .table import Function, row, rows
-from .views import zeros_beside
 
 _pad = tp.op("pad")
 _concat = tp.op("concat")

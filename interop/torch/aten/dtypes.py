@@ -61,7 +61,7 @@ def cast(x: Tensor, dtype: DType) -> Tensor:
     if x.dtype in COMPLEX and dtype not in COMPLEX:
         x = x != 0 if dtype is tp.bool else tp.real(x)
     if dtype in _SHORT_INTEGERS and x.dtype in FLOATS:
-        x = _astype(x, tp.int64)  # So that it wraps around, where ours would saturate.
+        x = _astype(x, tp.int64)  # PyTorch's cast wraps around, and a direct one would saturate.
     return _astype(x, dtype)
 
 

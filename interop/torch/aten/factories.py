@@ -43,6 +43,11 @@ def placed(options: Options, default: DType | None = None, like: Tensor | None =
     return {"dtype": ours(options.get("dtype"), default), "device": device}
 
 
+def zeros_beside(x: Tensor, shape: Sequence[int]) -> Tensor:
+    """Returns zeros with the dtype and the device of `x`."""
+    return tp.zeros(shape, dtype=x.dtype, device=x.device)
+
+
 def _filled(size: Sequence[int], value: Operand, where: Options) -> Tensor:
     dtype = where["dtype"]
     # PyTorch lets a single half overflow, as in `where(mask, x, -1e9)`.

@@ -11,7 +11,7 @@ from .table import Function
 
 def pulled_back(forward: Function, grad: Tensor, *inputs: Tensor) -> list[Tensor]:
     """Returns the gradient of each input of `forward`, whose result has the gradient `grad`."""
-    # A tape could not tell two inputs apart that are one tensor.
+    # Copies, since a tape could not tell two inputs apart if they were the same tensor.
     sources = [tp.copy(widened(x)) for x in inputs]
     with tp.GradientTape() as tape:
         tape.watch(sources)

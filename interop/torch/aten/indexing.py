@@ -1,4 +1,4 @@
-"""Subscripts with tensors, gathers, scatters and embeddings."""
+"""Subscripts with tensors, gathers and scatters."""
 
 from __future__ import annotations
 
@@ -16,9 +16,9 @@ from tensorplug._frontend.indexing import (
 
 from .checks import IndexOutOfRange, as_vector, axis_of, check_shape, code_of, require
 from .dtypes import EXACT, REAL, Number, Operand, cast, check_dtype, fitted, same_dtype, widened
+from .factories import zeros_beside
 from .logic import as_mask
 from .table import row, rows
-from .views import zeros_beside
 
 _flatnonzero = tp.op("flatnonzero")
 _NEGATIVE = code_of("index out of range: it must not be negative")
@@ -30,8 +30,8 @@ def check_index(index: Tensor) -> None:
         raise RuntimeError(f"expected indices of dtype int32 or int64, but got {index.dtype}")
 
 
-def strictly(use: Callable[[Tensor], Tensor], index: Tensor, length: int) -> Tensor:
-    """Calls `use` with indices of which a negative one is out of range, as most ops have it."""
+def without_negatives(use: Callable[[Tensor], Tensor], index: Tensor, length: int) -> Tensor:
+    """Calls `use(index)`, and makes a negative index an error, as most of PyTorch's ops do."""
     check_index(index)
     try:
         return use(tp.where(index < 0, max(length, _NEGATIVE), index))
@@ -93,35 +93,10 @@ def _check_vector(index: Tensor) -> None:
 def _index_select(x: Tensor, dim: int, index: Tensor) -> Tensor:
     _check_vector(index)
     axis, line = axis_of(dim, x.ndim), as_vector(x)
-    result = strictly(lambda i: tp.take(line, i, axis=axis), as_vector(index), line.shape[axis])
+    result = without_negatives(
+        lambda i: tp.take(line, i, axis=axis), as_vector(index), line.shape[axis]
+    )
     return result if x.ndim else tp.reshape(result, ())
-
-
-@row("embedding")
-def _embedding(
-    weight: Tensor,
-    indices: Tensor,
-    padding_idx: int = -1,
-    scale_grad_by_freq: bool = False,
-    sparse: bool = False,
-) -> Tensor:
-    require(weight.ndim == 2, "'weight' must be 2-D")
-    return strictly(lambda index: tp.take(weight, index, axis=0), indices, weight.shape[0])
-
-
-@row("embedding_dense_backward")
-def embedding_backward(
-    grad: Tensor, indices: Tensor, num_weights: int, padding_idx: int, scale_grad_by_freq: bool
-) -> Tensor:
-    terms = widened(grad)
-    if scale_grad_by_freq:
-        ones = tp.ones_like(indices, dtype=terms.dtype)
-        counts = scatter(zeros_beside(terms, (num_weights,)), indices, ones, 0, "sum")
-        terms = terms / tp.take(counts, indices)[..., None]
-    if padding_idx >= 0:
-        terms = tp.where((indices == padding_idx)[..., None], 0, terms)
-    zeros = zeros_beside(terms, (num_weights, grad.shape[-1]))
-    return cast(scatter(zeros, indices, terms, 0, "sum"), grad.dtype)
 
 
 @row("gather")
@@ -129,7 +104,9 @@ def _gather(x: Tensor, dim: int, index: Tensor, *, sparse_grad: bool = False) ->
     axis, line = axis_of(dim, x.ndim), as_vector(x)
     if index.size == 0:
         return zeros_beside(x, index.shape)
-    result = strictly(lambda i: gather_elements(line, i, axis), as_vector(index), line.shape[axis])
+    result = without_negatives(
+        lambda i: gather_elements(line, i, axis), as_vector(index), line.shape[axis]
+    )
     return result if index.ndim else result[0]
 
 
@@ -165,7 +142,7 @@ def _reducing(
             result = result // counts if x.dtype in EXACT else result / cast(counts, result.dtype)
         return cast(result, x.dtype)
 
-    return tp.reshape(strictly(run, as_vector(index), as_vector(x).shape[axis]), x.shape)
+    return tp.reshape(without_negatives(run, as_vector(index), as_vector(x).shape[axis]), x.shape)
 
 
 @row("scatter_reduce.two")
@@ -285,13 +262,6 @@ def _nonzero(x: Tensor) -> Tensor:
     if x.ndim == 0:
         return tp.nonzero(x[None])[0][:, None][:, :0]
     return tp.stack(tp.nonzero(x), axis=1)
-
-
-@row("_assert_async _assert_async.msg")
-def _assert_true(x: Tensor, assert_msg: str = "expected a nonzero value") -> None:
-    require(x.size == 1, "the truth of a tensor with no value or with several is ambiguous")
-    # A program drops an op whose result is unused, but never a host call.
-    tp.host_call(lambda is_true: require(is_true.item(), assert_msg), x != 0)
 
 
 rows(

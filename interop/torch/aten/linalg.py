@@ -13,8 +13,8 @@ from tensorplug import Tensor
 
 from .checks import require, unless
 from .dtypes import HALVES, INEXACT, check_dtype, conjugated, same_dtype
+from .factories import zeros_beside
 from .table import Function, rows
-from .views import zeros_beside
 
 _SOLVABLE = INEXACT - HALVES
 # Our `solve` takes cubic time on a triangle too, so one with more rows is halved.
@@ -54,7 +54,8 @@ def _cholesky(x: Tensor, *, upper: bool = False, check_errors: bool = False) -> 
 
 def _inverse(x: Tensor, *, check_errors: bool = False) -> tuple[Tensor, Tensor]:
     inverse = tp.linalg.inv(x)
-    # Zeros that need the inverse, so that a program that wants only them refuses a singular matrix.
+    # `info` is zeros. They are computed from the inverse, so that a program that uses only `info`
+    # still refuses a singular matrix.
     info = tp.count_nonzero(inverse[..., :1, :1], axis=(-2, -1)) // 2
     return inverse, tp.astype(info, tp.int32)
 

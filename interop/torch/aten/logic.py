@@ -1,4 +1,4 @@
-"""Elementwise comparisons, logic, bits, and choosing by a mask."""
+"""Comparisons, logic, bits, assertions, and choosing by a mask."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import tensorplug as tp
 from tensorplug import Tensor
 
 from .arithmetic import binary, unary
+from .checks import require
 from .dtypes import EXACT, INTEGERS, REAL, Operand, cast, fitted, promoted
 from .table import Function, row, rows
 
@@ -22,6 +23,13 @@ def as_mask(mask: Tensor) -> Tensor:
 def _where(condition: Tensor, x: Operand, other: Operand) -> Tensor:
     mask = condition != 0 if condition.dtype is tp.uint8 else as_mask(condition)
     return tp.where(mask, *promoted(x, other))
+
+
+@row("_assert_async _assert_async.msg")
+def _assert_true(x: Tensor, assert_msg: str = "expected a nonzero value") -> None:
+    require(x.size == 1, "the truth of a tensor with no value or with several is ambiguous")
+    # A program drops an op whose result is unused, but never a host call.
+    tp.host_call(lambda is_true: require(is_true.item(), assert_msg), x != 0)
 
 
 def _logical(op: Function) -> Function:

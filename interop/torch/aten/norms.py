@@ -17,9 +17,9 @@ from tensorplug._frontend.indexing import on_axis
 
 from .checks import axis_of, check_shape, require
 from .dtypes import FLOATS, HALVES, cast, check_dtype, same_dtype, widened
+from .factories import zeros_beside
 from .fusion import fused
 from .table import row
-from .views import zeros_beside
 
 Optional = Tensor | None
 Triple = tuple[Optional, Optional, Optional]

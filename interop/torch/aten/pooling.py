@@ -13,8 +13,8 @@ from tensorplug._frontend.indexing import scatter_elements
 
 from .checks import check_shape, each_axis, require
 from .dtypes import FLOATS, REAL_NUMERIC, cast, check_dtype, widened
+from .factories import zeros_beside
 from .table import Function, rows
-from .views import zeros_beside
 
 Ints = Sequence[int]
 
@@ -53,7 +53,7 @@ def _windows(
 
 
 def max_pool(rank: int, x: Tensor, *window: Any, **named: Any) -> Tensor:
-    """Without the indices, which PyTorch's own `max_pool2d` always computes."""
+    """Returns only the maxima. PyTorch's own `max_pool2d` always computes their indices too."""
     check_dtype(x.dtype, REAL_NUMERIC)
     return _like(pooling.max_pool(_batched(x, rank), _windows(rank, *window, **named)), x)
 
@@ -64,7 +64,7 @@ def _max_pool_with_indices(rank: int, x: Tensor, *window: Any, **named: Any) -> 
 
 
 def _max_pool_backward(rank: int, grad: Tensor, x: Tensor, *others: Any) -> Tensor:
-    """Of any kind of max pooling, whose last argument is the indices."""
+    """The gradient of any kind of max pooling. The last argument is the indices of the maxima."""
     check_shape(grad, others[-1].shape, "grad_output")
     planes = prod(x.shape[:-rank])
     shape = (planes, prod(grad.shape[-rank:]))

@@ -5,16 +5,7 @@ from __future__ import annotations
 import tensorplug as tp
 from tensorplug import Tensor
 
-from .dtypes import (
-    HALVES,
-    NUMERIC,
-    Number,
-    cast,
-    check_dtype,
-    fitted,
-    same_dtype,
-    widened,
-)
+from .dtypes import HALVES, NUMERIC, Number, cast, check_dtype, fitted, same_dtype, widened
 from .table import row, rows
 
 _wide_matmul = tp.op("wide_matmul")

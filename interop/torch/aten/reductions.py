@@ -9,6 +9,7 @@ import torch
 
 import tensorplug as tp
 from tensorplug import DType, Tensor
+from tensorplug._frontend.indexing import along, on_axis
 
 from .checks import as_vector, axes_of, axis_of, require
 from .dtypes import (
@@ -25,7 +26,6 @@ from .dtypes import (
     widened,
 )
 from .table import Function, row, rows
-from .views import along
 
 _logsumexp_op = tp.op("logsumexp")
 
@@ -213,8 +213,8 @@ def _running_extreme(wins: Function) -> Function:
     def run(x: Tensor, dim: int) -> tuple[Tensor, ...]:
         check_dtype(x.dtype, REAL)
         axis, line = axis_of(dim, x.ndim), as_vector(x)
-        index = tp.arange(line.shape[axis], device=x.device)
-        index = tp.broadcast_to(index[(..., *[None] * (line.ndim - axis - 1))], line.shape)
+        index = on_axis(tp.arange(line.shape[axis], device=x.device), axis, line.ndim)
+        index = tp.broadcast_to(index, line.shape)
         return tuple(tp.reshape(part, x.shape) for part in _scan(combine, [line, index], axis))
 
     return run

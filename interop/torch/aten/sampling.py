@@ -31,8 +31,8 @@ from .dtypes import (
 )
 from .factories import Options, placed
 from .fusion import fused
+from .searching import bisect
 from .seeds import next_seed
-from .sorting import bisect
 from .table import Function, row, rows
 
 _complex = tp.op("complex")

@@ -13,9 +13,11 @@ import torch
 
 import tensorplug as tp
 from tensorplug import Tensor
+from tensorplug._frontend.indexing import along
 
 from .checks import as_vector, axes_of, axis_of, check_shape, require
 from .dtypes import cast, ours
+from .factories import zeros_beside
 from .table import F, find, row
 
 _bitcast = tp.op("bitcast")
@@ -29,11 +31,6 @@ def _view(names: str) -> Callable[[F], F]:
     """As `row`, and for the forms that copy as well, such as `slice_copy.Tensor`."""
     copies = ["{}_copy{}{}".format(*name.partition(".")) for name in names.split()]
     return row(" ".join([names, *filter(find, copies)]))
-
-
-def along(axis: int, key: Any) -> Any:
-    """Returns the subscript that applies `key` to one axis."""
-    return (*[slice(None)] * axis, key)
 
 
 @_view("alias detach lift lift_fresh")
@@ -209,10 +206,6 @@ def _unfold_backward(
     places = _windows(grad, input_sizes[axis], size, step)
     zeros = zeros_beside(grad, input_sizes)
     return _scatter_add(zeros, places, tp.moveaxis(grad, -1, axis + 1), axis=axis)
-
-
-def zeros_beside(x: Tensor, shape: Sequence[int]) -> Tensor:
-    return tp.zeros(shape, dtype=x.dtype, device=x.device)
 
 
 def _with_view(x: Tensor, key: Any, src: Tensor) -> Tensor:

@@ -38,7 +38,7 @@ def backend(
     mode: str | None = None,
     name: str | None = None,
 ) -> Callable[..., Any]:
-    """The modes are Inductor's, and mean nothing here."""
+    """Compiles a graph from Dynamo. `mode` is taken for Inductor's sake, and changes nothing."""
     if unknown := sorted(set(options or ()) - {"freeze"}):
         raise ValueError(f"the tensorplug backend has no option {unknown[0]!r}; it has 'freeze'")
     for node in module.graph.nodes:
@@ -67,11 +67,14 @@ def _scaled_dot_product_attention(*args: Any, **kwargs: Any) -> torch.Tensor:
 
 @functools.cache
 def _decompositions() -> dict[_schemas.Op, Callable[..., Any]]:
-    """An op that the table has stays whole. Functionalization removes the others that write."""
+    """Returns how AOTAutograd is to break up the ops that have no row.
+
+    Ops that write are left out, since its functionalization removes them.
+    """
     found: dict[_schemas.Op, Callable[..., Any]] = {
         op: functools.partial(op.redispatch, _CPU_KEY) for op in _foreach_ops()
     }
-    # The loops of these two write to copies.
+    # PyTorch's loops for these two write in place, which a functional graph must not.
     found[aten._foreach_copy.default] = lambda xs, ys, *_: list(map(aten.copy.default, xs, ys))
     found[aten._foreach_zero.default] = lambda xs: list(map(torch.zeros_like, xs))
     return {

@@ -1,8 +1,8 @@
 """Lets a compiled program update large inputs in place, such as a key-value cache.
 
-A program can do that only to a variable, which it knows by its identity. So each such input has a
-variable, and the block of the latest tensor holds that in place of its elements. See `elements` in
-_storage.py, which takes them back.
+A program can update only a `tp.Variable`, and is compiled for that very variable. So each such
+input has a variable of its own. The block of the tensor that was passed last holds the variable in
+place of its elements, until `elements` in _storage.py takes them back.
 """
 
 from __future__ import annotations
@@ -21,8 +21,8 @@ from .._native import Block
 
 # A smaller tensor is quicker to replace than to update in place.
 _IN_PLACE_BYTES = 1 << 16
-# A variable is freed with its tensor, and a new one costs a compilation. So after the first, a
-# tensor gets one only when it has come this often in a row.
+# A variable is freed with its tensor, and a new variable costs a compilation. So once one has been
+# freed, a tensor gets a new one only after it was passed in so many calls in a row.
 _CALLS_FOR_A_NEW_VARIABLE = 16
 
 
@@ -33,7 +33,7 @@ class _Buffer:
         self._forget = forget
         self._variable: tp.Variable | None = None
         self._latest: Callable[[], Block | None] = lambda: None
-        self._calls_to_wait = self._patience = 0
+        self._calls_to_wait = self._calls_required = 0
 
     def wants(self, block: Block) -> bool:
         """Notes the block of a call, and says whether it should have the variable."""
@@ -42,7 +42,7 @@ class _Buffer:
             if latest is not None and latest.tensor is self._variable:
                 _storage.elements(latest, tp.uint8)
             self._latest = weakref.ref(block, self._free)
-            self._calls_to_wait = self._patience
+            self._calls_to_wait = self._calls_required
         self._calls_to_wait -= 1
         return self._variable is not None or self._calls_to_wait < 0
 
@@ -57,7 +57,7 @@ class _Buffer:
 
     def _free(self, _: object) -> None:
         if self._variable is not None:
-            self._variable, self._patience = None, _CALLS_FOR_A_NEW_VARIABLE
+            self._variable, self._calls_required = None, _CALLS_FOR_A_NEW_VARIABLE
             self._forget()
 
 

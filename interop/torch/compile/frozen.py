@@ -10,7 +10,8 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 
 import tensorplug as tp
 
-# By the id of a frozen tensor. What is packed stays with our tensor, so all graphs share that.
+# By the id of PyTorch's tensor: its state, and our constant. All graphs share that constant, and
+# so the packed form that a device derives from it.
 _constants: dict[int, tuple[object, tp.Tensor]] = {}
 
 

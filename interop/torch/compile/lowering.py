@@ -42,12 +42,13 @@ ROWS: dict[Op, Function] = {
         x, dtype=dtype
     ),
 }
-# It appears in some graphs, once Inductor has defined it.
+# This op exists only once Inductor is imported, so it is matched by its name.
 _FMA = "prims::fma"
-# They take no tensor, and so run as they are.
+# These ops take no tensor, and so need no row.
 _ON_NUMBERS = (aten._assert_scalar.default, aten.sym_constrain_range_for_size.default)
 
-# For an op of which only the first result is used. A program would drop the others by itself.
+# Quicker rows, for a node of which only the first result is used. They help a graph that runs op by
+# op, since a program drops the unused results by itself.
 _FIRST_RESULT: dict[Op, Function] = {
     aten.native_layer_norm.default: WHOLE[aten.layer_norm.default],
     aten._fused_rms_norm.default: WHOLE[aten.rms_norm.default],

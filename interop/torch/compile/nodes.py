@@ -46,7 +46,7 @@ def _hint(n: int | torch.SymInt) -> int:
 
 
 def unfit(t: torch.Tensor) -> str | None:
-    """Describes a tensor that no program can hold."""
+    """Describes the tensor if no program can hold it, and otherwise gives None."""
     if t.device.type not in ("cpu", _devices.TYPE):
         return f"a tensor on {t.device.type}"
     if t.layout is not torch.strided or t.dtype not in THEIRS.values():
@@ -66,7 +66,10 @@ def base_of(node: fx.Node) -> fx.Node:
 
 
 def is_whole_storage(node: fx.Node) -> bool:
-    """For all the graph's shapes. If its base is an input, each call must check that too."""
+    """Whether the node's tensor covers its whole storage, for all the shapes that the graph takes.
+
+    If the tensor is a view of an input, each call must still check that input's storage.
+    """
     t, base = node.meta["val"], base_of(node).meta["val"]
     shape, strides = ([_hint(n) for n in each] for each in (t.shape, t.stride()))
     nbytes = math.prod(shape) * t.dtype.itemsize
@@ -111,7 +114,7 @@ def index_of(node: fx.Node) -> int | None:
 
 
 def source_line(node: fx.Node) -> str | None:
-    """The innermost line outside PyTorch that made the node, or its forward node."""
+    """Returns the user's line that made the node. For a backward node, that of its forward node."""
     lines = re.findall(r'^ *File "(.*)", line (\d+)', node.stack_trace or "", re.MULTILINE)
     folder = os.path.dirname(torch.__file__) + os.sep
     return next((line_of(*line) for line in lines[::-1] if not line[0].startswith(folder)), None)

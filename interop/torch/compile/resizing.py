@@ -1,4 +1,4 @@
-"""Gives PyTorch's CPU the results of programs without a copy, such that they can still be resized.
+"""Hands a program's results to PyTorch's CPU without a copy, and still lets users resize them.
 
 PyTorch cannot resize memory that it did not allocate. So such a result moves to memory of
 PyTorch's when it is first resized.
@@ -47,7 +47,7 @@ def _move(storage: Any, t: Any) -> None:
         return
     if CAN_SWAP:  # All its views move with it.
         storage._swap_data_ptr_(storage.clone())
-    elif torch._C._storage_Use_Count(storage._cdata) > 2:  # They are `t` and `storage`.
+    elif torch._C._storage_Use_Count(storage._cdata) > 2:  # `t` and `storage` hold two.
         raise RuntimeError(
             f"PyTorch {torch.__version__} cannot resize a compiled function's result that has "
             "views or is one; clone it first"

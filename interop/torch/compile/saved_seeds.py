@@ -61,7 +61,7 @@ def _make_seed(state: fx.Node) -> None:
 
 
 def make_programs(graph: fx.Graph) -> None:
-    """For a graph that PyTorch runs: each such op becomes a program, as it is in the other pass."""
+    """In a graph that runs op by op, makes each seeded op a program, so that both passes agree."""
     for node in [node for node in graph.nodes if SEED in node.kwargs]:
         is_single = isinstance(node.meta["val"], torch.Tensor)
         parts = [] if is_single else list(node.users)

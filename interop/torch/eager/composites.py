@@ -1,7 +1,7 @@
-"""Ops that PyTorch's autograd would see in other parts than suit us.
+"""Kernels for the ops that PyTorch would break up, or keep whole, where we want the opposite.
 
-Most are ops that it breaks up before a device is asked. When no gradient is wanted and nothing
-traces, they go to the table whole.
+It breaks up most of them, such as `layer_norm`, before a device is asked. When no gradient is
+wanted and nothing traces, we send those to the table whole.
 """
 
 from __future__ import annotations
@@ -61,7 +61,7 @@ _whole_rms_norm = _whole_if_plain(aten.rms_norm.default, WHOLE[aten.rms_norm.def
 
 
 def _rms_norm(keys: DispatchKeySet, x: Tensor, shape: list[Any], *args: Any) -> Any:
-    """For an outside device, PyTorch would take the address of a symbolic length for its value."""
+    """Makes the lengths plain integers. PyTorch would take a symbolic one's address for it."""
     return _whole_rms_norm(keys, x, list(map(int, shape)), *args)
 
 
@@ -146,7 +146,7 @@ def _batch_norm() -> Kernel:
 ABOVE_AUTOGRAD: dict[Op, Kernel] = {
     **{op: _whole_if_plain(op, row) for op, row in {aten.linear.default: _linear, **WHOLE}.items()},
     _SDPA: _scaled_dot_product_attention,
-    # PyTorch's recurrent layers take any device but the CPU to have these.
+    # PyTorch's recurrent layers assume that every device but the CPU has these two.
     aten._thnn_fused_lstm_cell.default: _lstm_cell,
     aten._thnn_fused_gru_cell.default: _gru_cell,
 }

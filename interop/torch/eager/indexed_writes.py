@@ -40,7 +40,8 @@ def _subscript(key: Key) -> tuple[Tensor | slice, ...]:
 def _combine(x: Tensor, key: Key, update: Callable[[Tensor, int, Tensor], Tensor]) -> None:
     """Applies `update(part, axis, slots)` to a copy of the selected slices, and writes them back.
 
-    They lie along one axis of `part`. Equal indices have one slot there, where their values meet.
+    `part` has the slices along `axis`, and `slots` gives each index its place there. Equal indices
+    get the same place, so that `update` combines their values.
     """
     given = {axis: index for axis, index in enumerate(key) if index is not None}
     places: Any = 0
@@ -145,7 +146,7 @@ def _kernel(op: _schemas.Op, write: Function | None) -> Callable[..., Any]:
     def kernel(t: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
         if t.is_cpu or not t.numel():
             return rewrite_all(t, *args, **kwargs)
-        # Or else the elements that stay could undo another thread's write.
+        # Writing the whole tensor back could undo another thread's write, hence the lock.
         with _storage.lock_of(_storage.locate(t)[0]):
             if write is not None and t.nbytes >= _SMALL_BYTES:
                 # The row takes any other case, or words the error as PyTorch does.

@@ -103,7 +103,7 @@ def _update(
 def _fused_adam(
     *lists: list[Tensor], amsgrad: bool, beta1: float, beta2: float, **options: Any
 ) -> None:
-    # A beta is near 1, so what it leaves is given in its place.
+    # A beta is so near 1 that float32 would lose its digits, so the rule gets 1 - beta.
     columns = lists[: 5 if amsgrad else 4]
     _update(_adam, columns, lists[5], rest1=1 - beta1, rest2=1 - beta2, **options)
 

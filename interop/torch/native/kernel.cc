@@ -16,7 +16,7 @@ namespace {
 
 using Objects = absl::InlinedVector<nb::object, 8>;
 
-// Of the package. They are set once, and never freed.
+// Functions of the Python package. They are set once, and never freed.
 nb::handle reshape_function;
 nb::handle copy_function;
 nb::handle window_function;
@@ -52,7 +52,8 @@ bool MayRunPython(const TpDevice* device) {
                      device->components + device->num_components, MayRunPython);
 }
 
-// It waits for another thread's write to the tensor, which may need the GIL.
+// Reading a stamp waits for another thread's write to the tensor. That write
+// may need the GIL, so the GIL is released first.
 uint64_t StampOf(nb::handle tensor) {
   const TpTensor* own = Peek(tensor);
   if ((own->flags & TP_TENSOR_INDIRECT) == 0 || !MayRunPython(own->device)) {
@@ -281,9 +282,10 @@ class EagerCall {
 
 enum class Form : uint8_t { kPlain, kElementwise, kInPlace };
 
-// Gives null where the general way must run instead. Only that knows PyTorch's
-// dtype for a narrowed result. `gave_int32` is a list, which is empty until the
-// op has given one, and spares computing the next one twice.
+// Runs the row, or gives null if the general way, in Python, must run instead.
+// On a device without int64, only Python knows whether an int32 result is int64
+// to PyTorch. The list `gave_int32` is empty until the op has given such a
+// result. Later calls then go straight to Python, and do not compute it twice.
 template <Form kForm>
 nb::object TryQuickly(nb::handle function, nb::handle gave_int32,
                       std::span<PyObject* const> args, size_t num_positional,

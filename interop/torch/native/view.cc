@@ -8,7 +8,7 @@
 namespace tp::python {
 namespace {
 
-// Of PyTorch. They are set once, and never freed.
+// Functions of PyTorch. They are set once, and never freed.
 nb::handle is_inference;
 nb::handle in_inference_mode;
 

@@ -59,7 +59,7 @@ def _pin_memory(self: torch.Tensor, device: object = None) -> torch.Tensor:
 
 
 def _mend_constructors() -> None:
-    """These would give a tensor on the current device, which is always tp:0."""
+    """`new` and `new_tensor` would put their result on the current device, which is always tp:0."""
 
     @replace(torch.Tensor, "new_tensor")
     def _(original: Any, self: Any, *args: Any, **kwargs: Any) -> Any:

@@ -17,7 +17,7 @@ def apply() -> None:
 
 
 def hide_from_dynamo(trace_rules: Any) -> None:
-    """Or else it would compile our kernels themselves, where a compiled function runs eagerly."""
+    """Keeps Dynamo from compiling our kernels, where a part of a compiled function runs eagerly."""
     trace_rules.add("tensorplug")
 
 

@@ -55,7 +55,7 @@ def _mend_safetensors(module: Any) -> None:
 
 
 def _mend_kernels(module: Any) -> None:
-    """In `train`, transformers has it look for Hugging Face's kernels for the model's device."""
+    """A model's `train` asks the package `kernels` about its device, which would refuse "tp"."""
     names = getattr(getattr(module, "kernelize", None), "__globals__", {})
     if check := names.get("_validate_device_type"):
         names["_validate_device_type"] = lambda kind: kind == _devices.TYPE or check(kind)

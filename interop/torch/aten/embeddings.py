@@ -1,4 +1,4 @@
-"""Embedding bags: the sum, mean or maximum of runs of an embedding's rows."""
+"""Embeddings, and bags: the sum, mean or maximum of runs of an embedding's rows."""
 
 from __future__ import annotations
 
@@ -8,15 +8,42 @@ from tensorplug._frontend.indexing import scatter, scatter_elements
 
 from .checks import check_shape, require, unless
 from .dtypes import FLOATS, cast, check_dtype, same_dtype, widened
-from .indexing import check_index, embedding_backward, strictly
+from .factories import zeros_beside
+from .indexing import check_index, without_negatives
 from .table import row
-from .views import zeros_beside
 
 _SUM, _MEAN, _MAX = range(3)
 
 
+@row("embedding")
+def _embedding(
+    weight: Tensor,
+    indices: Tensor,
+    padding_idx: int = -1,
+    scale_grad_by_freq: bool = False,
+    sparse: bool = False,
+) -> Tensor:
+    require(weight.ndim == 2, "'weight' must be 2-D")
+    return without_negatives(lambda index: tp.take(weight, index, axis=0), indices, weight.shape[0])
+
+
+@row("embedding_dense_backward")
+def _embedding_backward(
+    grad: Tensor, indices: Tensor, num_weights: int, padding_idx: int, scale_grad_by_freq: bool
+) -> Tensor:
+    terms = widened(grad)
+    if scale_grad_by_freq:
+        ones = tp.ones_like(indices, dtype=terms.dtype)
+        counts = scatter(zeros_beside(terms, (num_weights,)), indices, ones, 0, "sum")
+        terms = terms / tp.take(counts, indices)[..., None]
+    if padding_idx >= 0:
+        terms = tp.where((indices == padding_idx)[..., None], 0, terms)
+    zeros = zeros_beside(terms, (num_weights, grad.shape[-1]))
+    return cast(scatter(zeros, indices, terms, 0, "sum"), grad.dtype)
+
+
 def _of_bags(x: Tensor, bags: Tensor) -> Tensor:
-    """Returns each index's row of `x`. Indices that are in no bag have the one after the last."""
+    """Returns the row of `x` for each of `bags`, and zeros for the bag after the last one."""
     return tp.take(tp.concat([x, zeros_beside(x, (1, *x.shape[1:]))]), bags, axis=0)
 
 
@@ -46,7 +73,9 @@ def _embedding_bag(
     bags = tp.searchsorted(offsets[1:], places, side="right")
     bags = tp.where(indices == padding_idx, count, bags)
 
-    rows = widened(strictly(lambda i: tp.take(weight, i, axis=0), indices, weight.shape[0]))
+    rows = widened(
+        without_negatives(lambda i: tp.take(weight, i, axis=0), indices, weight.shape[0])
+    )
     if per_sample_weights is not None:
         rows = rows * widened(per_sample_weights)[:, None]
     sizes = scatter(zeros_beside(bags, (count + 1,)), bags, tp.ones_like(bags), 0, "sum")[:count]
@@ -88,7 +117,7 @@ def _dense_backward(
     terms = _of_bags(terms, offset2bag)
     if per_sample_weights is not None:
         terms = terms * widened(per_sample_weights)[:, None]
-    result = embedding_backward(terms, indices, num_weights, padding_idx, scale_grad_by_freq)
+    result = _embedding_backward(terms, indices, num_weights, padding_idx, scale_grad_by_freq)
     return cast(result, grad.dtype)
 
 
