@@ -7,19 +7,9 @@ from pathlib import Path
 
 import pytest
 
+from installing import newest_wheel, with_git_url, with_wheel
 from machine import SYSTEM_PATH, Machine, hiding
 from paths import BUILD, ROOT
-
-# What the wheel must bring along, or do without.
-LIBRARIES = ["absl_", "blas", "fmt", "gfortran", "gtest", "hwy", "lapack", "mpi", "openblas"]
-
-
-def pip_install(folder, requirement):
-    machine = Machine(folder, {"PATH": f"{folder / 'venv/bin'}:{SYSTEM_PATH}"})
-    machine.run(sys.executable, "-m", "venv", "venv")
-    # pip builds in TMPDIR, and ccache knows the sources there by their relative paths.
-    machine.run("pip", "install", requirement, "numpy", TMPDIR=folder, CCACHE_BASEDIR=folder)
-    return machine
 
 
 @pytest.fixture(scope="session")
@@ -32,25 +22,17 @@ def bundle():
 
 @pytest.fixture(scope="session")
 def wheel_file(bundle):
-    return max((ROOT / "dist").glob("*.whl"), key=lambda path: path.stat().st_mtime)
+    return newest_wheel(sys.executable)
 
 
 @pytest.fixture(scope="session")
 def wheel(wheel_file, tmp_path_factory):
-    """A machine that has neither the checkout nor any library that the build needs."""
-    machine = pip_install(tmp_path_factory.mktemp("wheel"), wheel_file)
-    libraries = [file for name in LIBRARIES for file in Path("/usr/lib").glob(f"*/lib{name}*.so*")]
-    headers = [Path("/usr/include", name) for name in ("absl", "fmt", "gtest", "hwy")]
-    machine.sandbox = hiding(ROOT, BUILD, *libraries, *headers)
-    return machine
+    return with_wheel(tmp_path_factory.mktemp("wheel"), sys.executable, wheel_file, "", "numpy")
 
 
 @pytest.fixture(scope="session")
 def git_url(tmp_path_factory):
-    """What is installed is the last commit."""
-    machine = pip_install(tmp_path_factory.mktemp("git"), f"git+{ROOT.as_uri()}")
-    machine.sandbox = hiding(ROOT, BUILD)
-    return machine
+    return with_git_url(tmp_path_factory.mktemp("git"), sys.executable, "", "numpy")
 
 
 @pytest.fixture(scope="session")

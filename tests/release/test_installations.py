@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from first_programs import check_demo, check_front_ends
+from installing import MAX_WHEEL_BYTES
 from machine import hiding
 from paths import BUILD, ROOT
 
@@ -28,8 +30,16 @@ def user(request, tmp_path):
 
 
 def test_demo(user):
-    shutil.copy(ROOT / "examples" / "demo.py", user.folder)
-    assert "parallel(cpu:0, cpu:0)" in user.run("python", "demo.py")
+    check_demo(user)
+
+
+def test_a_front_end_without_its_package_names_the_extra(wheel):
+    check_front_ends(wheel, extras=[])
+
+
+def test_the_front_ends_run_models(prefix):
+    """The prefix uses this interpreter, which has their packages."""
+    check_front_ends(prefix, extras=["onnx", "torch"])
 
 
 def test_verify_and_the_kit_take_a_device_in_python(user):
@@ -42,14 +52,6 @@ def test_verify_and_the_kit_take_a_device_in_python(user):
 
 def test_code_that_needs_other_libraries(user):
     user.run("python", "-c", EXTENSIONS)
-
-
-@pytest.mark.parametrize("name", ["onnx", "torch"])
-def test_a_front_end_names_its_extra_or_runs(wheel, prefix, name):
-    """The prefix uses this interpreter, which has the extras."""
-    script = f"import tensorplug.{name}"
-    assert f"tensorplug[{name}]" in wheel.run("python", "-c", script, succeeds=False)
-    prefix.run("python", "-c", script)
 
 
 def test_every_part_states_the_version(user):
@@ -104,7 +106,7 @@ def test_the_wheel_leaves_mpi_to_the_system(wheel):
 
 
 def test_the_wheel_is_small_and_has_the_licences_of_what_it_bundles(wheel_file):
-    assert wheel_file.stat().st_size <= 25 << 20
+    assert wheel_file.stat().st_size <= MAX_WHEEL_BYTES
     assert "manylinux" in wheel_file.name
     archive = zipfile.ZipFile(wheel_file)
     names = "\n".join(archive.namelist())

@@ -1,6 +1,6 @@
 # `./dev release-check`: the checks that are too long for CI. Each step is a function check_NAME.
 
-release_steps=(lint sanitizers kit libraries torch oldest_torch onnx packages newest fuzz soak)
+release_steps=(lint sanitizers kit libraries torch oldest_torch onnx packages newest arm fuzz soak)
 
 install_release_tools() { install_debs bubblewrap clang-19 cmake git iproute2 libclang-rt-19-dev; }
 
@@ -63,9 +63,11 @@ run_release_check() {
   for name; do
     [[ " ${release_steps[*]} " == *" $name "* ]] || refuse "release-check has no step \`$name\`"
   done
-  if [[ " $* " == *" newest "* ]] && ! command -v micromamba >/dev/null; then
-    refuse "the step \`newest\` takes its libraries from conda-forge: put micromamba on PATH"
+  if [[ " $* " =~ \ (newest|packages)\  ]] && ! command -v micromamba >/dev/null; then
+    refuse "the step \`${BASH_REMATCH[1]}\` installs from conda-forge: put micromamba on PATH"
   fi
+  # Not in the step, since steps run side by side and APT does not.
+  [[ " $* " != *" arm "* ]] || install_arm_tools
   install_linted_libraries
   install_linters
   install_release_tools

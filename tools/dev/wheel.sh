@@ -25,7 +25,8 @@ gather_licences() {
 
 build_wheel() {
   local work=$build/wheel
-  prepare wheel
+  install_debs "${build_debs[@]}" libopenmpi-dev
+  install_requirements build wheel
   rm -rf "$work"
   mkdir -p "$work/pkgconfig" "$root/dist"
   # Its LAPACKE is the build of OpenBLAS that is made for bundling, as in NumPy and SciPy.
