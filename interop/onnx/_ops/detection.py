@@ -131,7 +131,5 @@ def _roi_align(
 
 
 row("RoiAlign", numbers="regions images", kind=Kind.STEPPED, until=15)(
-    functools.wraps(_roi_align)(
-        functools.partial(_roi_align, coordinate_transformation_mode="output_half_pixel")
-    )
+    functools.partial(_roi_align, coordinate_transformation_mode="output_half_pixel")
 )

@@ -41,8 +41,8 @@ class Row:
         # The places of the inputs whose values the function reads. It gets those at `lists` as
         # Python's numbers or lists, and those that it annotates as Tensor as tensors on the host.
         self.numbers = frozenset(map(self.parameters.index, numbers.split()))
-        hints = function.__annotations__
-        self.lists = [i for i in self.numbers if hints.get(self.parameters[i]) != "Tensor"]
+        hints = [each.annotation for each in self._signature.parameters.values()]
+        self.lists = [i for i in self.numbers if hints[i] != "Tensor"]
         self.is_random = self.parameters[:1] == ["seed"]
         self.mistake = functools.lru_cache(64)(self._mistake)
 
