@@ -43,7 +43,8 @@ check_arm() {
   # Failing every allocation in turn would take long, and is the same on any processor.
   export TENSORPLUG_FAILURE_STRIDE=41
   step arm-tests meson_test "$build/arm" --no-suite conformance --timeout-multiplier 10
-  # The device does not open unless it can use NEON.
+  # The device does not open unless it can use NEON. The case that is left out starts a thread in
+  # the child of a fork, which crashes QEMU 7.2 itself.
   qemu-aarch64 "$build/arm/tests/conformance/tensorplug-check" 'cpu(simd=neon)' \
-    --timeout 600 --junit "$report"
+    --only '*-time.fork' --timeout 600 --junit "$report"
 }
