@@ -5,6 +5,7 @@
 
 import subprocess
 from pathlib import Path
+from urllib.parse import quote
 
 from machine import SYSTEM_PATH, Machine, hiding
 from paths import BUILD, ROOT
@@ -42,6 +43,7 @@ def with_wheel(folder, python, file, extras, *others):
 
 def with_git_url(folder, python, extras, *others):
     """Returns a machine that has built the last commit, and does not have the checkout."""
-    machine = pip_install(folder, python, f"tensorplug{extras} @ git+{ROOT.as_uri()}", *others)
+    url = f"git+file://localhost{quote(str(ROOT))}"  # An old pip refuses a URL with no host.
+    machine = pip_install(folder, python, f"tensorplug{extras} @ {url}", *others)
     machine.sandbox = hiding(ROOT, BUILD)
     return machine
