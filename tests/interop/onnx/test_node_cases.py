@@ -36,22 +36,25 @@ def test_on_three_hooks(copyonly):
     check_all(copyonly)
 
 
-def for_pjrt(case):
-    """Allows float16 attention two roundings, where ONNX allows one.
-
-    The device rounds the weights to float16, as FlashAttention does. That leaves a result within
-    one rounding of the exact value, but the value that ONNX expects is as far off itself.
-    """
-    is_half_attention = case.name == "test_attention_4d_causal_fp16"
-    return replace(case, rtol=2**-9) if is_half_attention else case
+# These results are within the kit's bounds, but not within ONNX's tolerances.
+PJRT_TOLERANCES = {
+    # The device rounds the weights to float16, as FlashAttention does. That leaves a result within
+    # one rounding of the exact value, but the value that ONNX expects is as far off itself.
+    "test_attention_4d_causal_fp16": {"rtol": 2**-9},
+    # 1 + tanh(x) cancels near -1, so XLA's last bits of tanh become a large relative error.
+    "test_geglu_tanh": {"atol": 1e-6},
+    "test_geglu_tanh_expanded": {"atol": 1e-6},
+}
 
 
 @pytest.mark.falls_back("* on pjrt*")
-@pytest.mark.parametrize("count", [100, pytest.param(1000, marks=pytest.mark.long)])
-def test_a_part_on_pjrt(count):
-    chosen = random.Random(0).sample([case for case in cases() if not is_known(case)], count)
-    failures = {case.name: failure(for_pjrt(case), xla_cpu.spec()) for case in chosen}
-    assert {name: why for name, why in failures.items() if why} == {}
+@pytest.mark.parametrize("count", [100, pytest.param(None, marks=pytest.mark.long)])
+def test_on_pjrt(count):
+    """The device lacks the dtype float8_e8m0fnu."""
+    chosen = [case for case in cases() if not is_known(case) and "cast_e8m0" not in case.name]
+    chosen = random.Random(0).sample(chosen, count or len(chosen))
+    chosen = [replace(case, **PJRT_TOLERANCES.get(case.name, {})) for case in chosen]
+    assert {case.name: why for case in chosen if (why := failure(case, xla_cpu.spec()))} == {}
 
 
 @pytest.mark.falls_back("* on chip*")
