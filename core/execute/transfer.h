@@ -3,7 +3,6 @@
 #pragma once
 
 #include "core/base/context.h"
-#include "core/execute/composite.h"
 #include "core/tensor/scalar.h"
 #include "core/tensor/tensor.h"
 

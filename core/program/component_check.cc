@@ -1,5 +1,6 @@
 #include "core/program/component_check.h"
 
+#include "core/execute/composite.h"
 #include "core/execute/transfer.h"
 #include "core/program/passes.h"
 #include "core/program/trace.h"
