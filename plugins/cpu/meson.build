@@ -10,6 +10,13 @@ cpu_deps = [
 # back, and let the compiler ignore errno and floating-point traps.
 cpu_args = ['-ffp-contract=off', '-fno-math-errno', '-fno-trapping-math']
 
+# Highway marks its NEON functions as needing the crypto extension, and GCC refuses to inline them
+# into code without that mark, such as std::array's constructor. The flag marks all code. It adds
+# no instruction, since the compiler uses that extension only where the source asks for it.
+if host_machine.cpu_family() == 'aarch64' and cpp.get_define('__ARM_FEATURE_CRYPTO') == ''
+  cpu_args += '-march=armv8-a+crypto'
+endif
+
 unity_recipes += {
   'cpu': {
     'sources': files(

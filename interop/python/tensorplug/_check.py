@@ -10,7 +10,7 @@ import signal
 import sys
 from pathlib import Path
 
-from tensorplug import _plugin as _plugin  # So that not every worker imports NumPy anew.
+from tensorplug import _adapter as _adapter  # So that not every worker imports NumPy anew.
 
 
 def main() -> int:

@@ -8,10 +8,13 @@ import os
 import re
 import sys
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from tensorplug import _core
-from tensorplug._adapter import Adapter, flags_of, names_in
+
+# The adapter needs NumPy. The build and `from tensorplug import *` load this module without it.
+if TYPE_CHECKING:
+    from tensorplug._adapter import Adapter
 
 _Class = TypeVar("_Class", bound=type)
 
@@ -50,6 +53,8 @@ def plugin(kind: str, /) -> Callable[[_Class], _Class]:
         )
 
     def add(cls: _Class) -> _Class:
+        from tensorplug._adapter import flags_of, names_in
+
         _check_methods(cls)
         flags_of(cls)
         options = [name.lower() for name in names_in(cls, "options")]
@@ -92,6 +97,8 @@ def _file_of(cls: type) -> bytes | None:
 
 def open_device(kind: str, ordinal: int, option: Callable[[int], str | None]) -> Adapter:
     """TpPlugin.open. `option` gives the value that the spec has for the option of an index."""
+    from tensorplug._adapter import Adapter
+
     cls, names = _classes[kind]
     given: dict[str, Any] = {
         name: value for i, name in enumerate(names) if (value := option(i)) is not None

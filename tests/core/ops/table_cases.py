@@ -148,6 +148,10 @@ class Case:
     @np.errstate(all="ignore")
     def errors(self, got, wanted):
         if not is_inexact(got.dtype):
+            # Infinity becomes the limit of the dtype that stands in for one of 64 bits.
+            is_narrowed = self.name == "astype" and got.dtype != wanted.dtype
+            if is_narrowed and is_inexact(self.arguments["x"].dtype):
+                wanted = np.clip(wanted, np.iinfo(got.dtype).min, np.iinfo(got.dtype).max)
             return got != wanted.astype(got.dtype)
         info = ml_dtypes.finfo(got.dtype)
         tolerance = row_of(self.name).tolerance

@@ -26,6 +26,17 @@ def test_import_and_a_first_op_load_no_other_module(run_python):
     assert run_python(script) == "{'tensorplug'}\n"
 
 
+def test_every_name_loads_without_numpy(run_python):
+    """The build reads them all for the stubs, and pip builds without NumPy."""
+    script = """
+        import sys
+        sys.modules["numpy"] = None
+        from tensorplug import *
+        print(plugin.__name__)
+    """
+    assert run_python(script) == "plugin\n"
+
+
 @pytest.mark.parametrize("module", [tp, tp.nn])
 def test_public_names_are_listed_and_documented(module):
     listed = sorted(name for name in module.__all__ if not name.startswith("__"))
