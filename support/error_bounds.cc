@@ -370,7 +370,7 @@ Tensor BoundOf(const Result& r) {
     if (name == r.op.name) return bound(r);
   }
   if (Has(r.op, TP_TRAIT_SUMS_TERMS)) return SumBound(r);
-  if (Has(r.op, TP_TRAIT_NEEDS_DIAGONAL)) return FactorisationBound(r);
+  if (Has(r.op, TP_TRAIT_CONDITIONED_INPUT)) return FactorisationBound(r);
   if (Has(r.op, TP_TRAIT_NORMWISE)) {
     return GreatestMagnitude(r.size) * r.tolerance;
   }

@@ -392,15 +392,12 @@ enum {
   TP_TRAIT_FINITE_INPUTS = 1 << 10,  // Only those without NaN and infinity.
   TP_TRAIT_SORTED_INPUT = 1 << 11,   // Only a sorted input 0.
   // Only an input 0 that is a well-conditioned, positive definite matrix.
-  TP_TRAIT_NEEDS_DIAGONAL = 1 << 12,
-  TP_TRAIT_NEEDS_SPREAD = 1 << 13,  // Only rows whose values differ.
-  // Also those with a large common offset, which does not change the result.
-  TP_TRAIT_IGNORES_SHIFT = 1 << 14,
+  TP_TRAIT_CONDITIONED_INPUT = 1 << 12,
 
   // It is a matrix product or a convolution, or contains one.
-  TP_TRAIT_MULTIPLIES_MATRICES = 1 << 15,
+  TP_TRAIT_MULTIPLIES_MATRICES = 1 << 13,
   // Each element comes from those at its place in the broadcast inputs.
-  TP_TRAIT_ELEMENTWISE = 1 << 16,
+  TP_TRAIT_ELEMENTWISE = 1 << 14,
 };
 
 // A row of the op table, valid for the life of the process. An op's name,

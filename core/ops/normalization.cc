@@ -110,8 +110,7 @@ constexpr OpDef kNormalization[] = {
      .decompose = UnlessEmpty<Softmax>,
      .derivative = {SoftmaxBackward, kReadsResults},
      .samples = kSoftmaxSamples,
-     .tolerance = 32,
-     .traits = TP_TRAIT_IGNORES_SHIFT},
+     .tolerance = 32},
     {.signature = "nn.log_softmax(x, /, axis: int = -1)",
      .doc = "log(softmax(x)), without overflow or underflow.",
      .accepts = kFloats,
@@ -123,7 +122,7 @@ constexpr OpDef kNormalization[] = {
                     .wide = true},
      .samples = kSoftmaxSamples,
      .tolerance = 32,
-     .traits = TP_TRAIT_ABSOLUTE_BELOW_ONE | TP_TRAIT_IGNORES_SHIFT},
+     .traits = TP_TRAIT_ABSOLUTE_BELOW_ONE},
     {.signature = "nn.layer_norm(x, /, weight = None, bias = None, "
                   "eps: float = 1e-5)",
      .doc = "(x - mean) / sqrt(var + eps) * weight + bias, over the last axis.",
@@ -137,7 +136,7 @@ constexpr OpDef kNormalization[] = {
      .samples = "[7] None None; [5, 13] [13] [13]; [2, 3, 9] [9] None eps=0.5; "
                 "[4, 6] None [6]; [0, 3] [3] [3]; [65537] None None",
      .tolerance = 32,
-     .traits = TP_TRAIT_ABSOLUTE_BELOW_ONE | TP_TRAIT_NEEDS_SPREAD},
+     .traits = TP_TRAIT_ABSOLUTE_BELOW_ONE},
     {.signature = "nn.rms_norm(x, /, weight = None, eps: float = 1e-5)",
      .doc = "x / sqrt(mean(x * x) + eps) * weight, over the last axis.",
      .accepts = kFloats,

@@ -349,7 +349,7 @@ constexpr OpDef kReduction[] = {
      .decompose = [](const Scope& s) { return s.Narrow(WideVariance(s)); },
      .samples = kSpreadSamples,
      .tolerance = kAccumulated,
-     .traits = TP_TRAIT_ABSOLUTE_BELOW_ONE | TP_TRAIT_IGNORES_SHIFT},
+     .traits = TP_TRAIT_ABSOLUTE_BELOW_ONE},
     {.signature = "std(x, /, *, axis: ints = None, correction: float = 0, "
                   "keepdims: bool = False)",
      .doc = "The square root of var.",
@@ -364,7 +364,7 @@ constexpr OpDef kReduction[] = {
      .derivative = {StdBackward, kReadsOwnInput | kReadsResults},
      .samples = kSpreadSamples,
      .tolerance = kAccumulated,
-     .traits = TP_TRAIT_ABSOLUTE_BELOW_ONE | TP_TRAIT_IGNORES_SHIFT},
+     .traits = TP_TRAIT_ABSOLUTE_BELOW_ONE},
     {.signature = "logsumexp(x, /, *, axis: ints = None, "
                   "keepdims: bool = False)",
      .doc = "log(sum(exp(x))), without overflow.",

@@ -274,7 +274,7 @@ bool MayFailForInput(const Graph& graph, const Node& node) {
   }
   // The length that flatnonzero gives may not suit the ops after it.
   return op.registered.signature != nullptr ||
-         (op.traits & TP_TRAIT_NEEDS_DIAGONAL) != 0 ||
+         (op.traits & TP_TRAIT_CONDITIONED_INPUT) != 0 ||
          &op == &BuiltIn<"flatnonzero">() ||
          (&op == &BuiltIn<"pow">() &&
           CategoryOf(graph.values[node.result].type.dtype) == kIntegers);

@@ -53,7 +53,7 @@ std::optional<Fault> Judge(const Step& step,
     // A plugin's own op may have no reference, and two solvers may differ over
     // whether a matrix is singular.
     if (error.code() == TP_UNIMPLEMENTED ||
-        Has(*step.op, TP_TRAIT_NEEDS_DIAGONAL)) {
+        Has(*step.op, TP_TRAIT_CONDITIONED_INPUT)) {
       return std::nullopt;
     }
     return Fault{Line("wanted", fmt::format("an error: {}", error.what()))};

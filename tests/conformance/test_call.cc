@@ -46,7 +46,7 @@ Array Values(const TestCall& call, size_t input, const Shape& shape,
              DLDataType index_dtype) {
   const TpParam& param = call.InputParam(input);
   Source source = {call.fill, input, call.skip,
-                   input == 0 && Has(*call.op, TP_TRAIT_NEEDS_DIAGONAL)};
+                   input == 0 && Has(*call.op, TP_TRAIT_CONDITIONED_INPUT)};
   switch (param.kind) {
     case TP_MASK:
       return Mask(source, shape);
@@ -174,7 +174,7 @@ Layout TestCall::LayoutOf(size_t input) const {
   if (!first_layout) return Layout::kDense;
   const Layout layout = kLayouts[(*first_layout + input) % kLayouts.size()];
   const bool needs_distinct_rows =
-      Has(*op, TP_TRAIT_NEEDS_DIAGONAL | TP_TRAIT_SORTED_INPUT);
+      Has(*op, TP_TRAIT_CONDITIONED_INPUT | TP_TRAIT_SORTED_INPUT);
   return layout == Layout::kRepeated && needs_distinct_rows ? Layout::kDense
                                                             : layout;
 }

@@ -46,10 +46,10 @@ std::vector<Fill> FillsOf(const TestCall& call) {
   fills.push_back(kPositive);
   add(IsAmong(op, "linalg.solve linalg.inv linalg.det linalg.slogdet"),
       {kPivoted});
-  add(Has(op, TP_TRAIT_NEEDS_DIAGONAL), {kIndefinite});
+  add(Has(op, TP_TRAIT_CONDITIONED_INPUT), {kIndefinite});
   add(IsAmong(op, "linalg.qr linalg.svd linalg.svdvals linalg.det"),
       {kZeroColumn});
-  if (call.dtype.code == kDLComplex || Has(op, TP_TRAIT_NEEDS_DIAGONAL)) {
+  if (call.dtype.code == kDLComplex || Has(op, TP_TRAIT_CONDITIONED_INPUT)) {
     return fills;
   }
   add(!elementwise && !finite, {kOneGreatest, kOneLeast});

@@ -149,7 +149,7 @@ constexpr OpDef Factors(OpDef def) {
     if (axes.call.inputs.size() == 1) AllButLast<2>(axes);
   };
   def.traits |=
-      TP_TRAIT_NEEDS_DIAGONAL | TP_TRAIT_FINITE_INPUTS | TP_TRAIT_NORMWISE;
+      TP_TRAIT_CONDITIONED_INPUT | TP_TRAIT_FINITE_INPUTS | TP_TRAIT_NORMWISE;
   def.cost = TP_COST_UNKNOWN;
   return def;
 }

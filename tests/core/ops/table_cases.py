@@ -30,7 +30,6 @@ TRAITS = {
         "UNSPECIFIED",
         "FINITE_INPUTS",
         "SORTED_INPUT",
-        "NEEDS_SPREAD",
     ]
 }
 
@@ -192,7 +191,8 @@ def operand(rng, name, shape, dtype, special):
 
 def cases_of(rng, name, dtype, most_elements):
     """The op's samples, with random values and with special ones."""
-    takes_specials = not any(has_trait(name, x) for x in ("FINITE_INPUTS", "NEEDS_SPREAD"))
+    # A row of equal values has no variance for layer_norm to divide by.
+    takes_specials = not has_trait(name, "FINITE_INPUTS") and name != "nn.layer_norm"
     # Which part of a product of complex infinities is NaN depends on the order of the factors.
     takes_specials &= not (dtype.kind == "c" and name.endswith("prod"))
     for params, shapes, attrs in TABLE.samples(name):
