@@ -357,10 +357,11 @@ TEST(FirstUseDeathTest, IsTriedAgain) {
       1);
   SweepFirstUse(
       [] {
+        static const TpHooks hooks = *Device("cpu")->hooks;
         static const TpPlugin plugin = {.struct_size = sizeof plugin,
                                         .abi_version = TP_ABI_VERSION,
                                         .kind = "built_in",
-                                        .hooks = Device("cpu")->hooks};
+                                        .hooks = &hooks};
         static bool is_added = false;
         if (!is_added) Check(api->plugin_add(&plugin, nullptr));
         is_added = true;
