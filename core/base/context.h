@@ -9,9 +9,10 @@ struct Detour;
 struct DryRun;
 
 // The settings of one call into the runtime. A caller's TpContext is a chain of
-// links; this is one link with all that it inherits filled in, and the
-// runtime's own state. A hook is given a Context, and when the hook calls back,
-// `reserved` leads to that state again.
+// links, each of which inherits from its parent. A Context is one link with all
+// the inherited settings filled in, plus the runtime's own state. A hook is
+// given a Context, and when the hook calls back into the runtime, `reserved`
+// leads to that state again.
 //
 // Recorders are not inherited unless asked for, so `Context(&context)` is the
 // same settings without traces and tapes.
@@ -49,7 +50,7 @@ struct Context : TpContext {
   Context(const Context&) = delete;
   Context& operator=(const Context&) = delete;
 
-  // For what must neither time out nor be interrupted.
+  // Marks the call as one that must neither time out nor be interrupted.
   void RequireFinish() {
     must_finish = 1;
     interrupted = nullptr;

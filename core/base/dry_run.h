@@ -14,7 +14,8 @@ struct MissingKernel {
   const TpOp* op;
   DLDataType operands;
   DLDataType result;
-  // It would not be used, since the device does not ask for int32 indices.
+  // The kernel would not be used even if it existed, since the device does not
+  // ask for int32 indices.
   bool lacks_index_flag = false;
 };
 using MissingKernels = std::vector<MissingKernel>;

@@ -46,8 +46,8 @@ constexpr DLDataType Dtype(uint8_t code, int bits) {
   return {code, static_cast<uint8_t>(bits), 1};
 }
 
-// The width of the float that stands for an integer, a float or either half of
-// a complex number.
+// The width of the float that a dtype promotes to. For a complex dtype, it is
+// the width of one part.
 int FloatBits(DLDataType dtype) {
   switch (CategoryOf(dtype)) {
     case kIntegers:

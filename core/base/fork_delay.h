@@ -2,9 +2,9 @@
 
 namespace tensorplug {
 
-// While one exists, `fork` waits in the other threads, so that a child never
-// gets memory that is half overwritten. A thread that has one must not wait for
-// the user's code, which may be what forks.
+// While a ForkDelay exists, `fork` waits in the other threads, so that a child
+// never gets memory that is half overwritten. A thread that holds one must not
+// wait for the user's code, since that code may be waiting to fork.
 class ForkDelay {
  public:
   ForkDelay();
@@ -24,9 +24,10 @@ class ForkDelay {
     const int depth_;
   };
 
-  // Makes a fork wait before it runs the handlers of `plugin`, which may take
-  // locks that a delaying thread needs. `plugin` is any address within it. A
-  // delay has no effect before the first call.
+  // Makes a fork wait for the delays before it runs the fork handlers of
+  // `plugin`, which may take locks that a delaying thread needs. `plugin` is
+  // any address within the plugin. A ForkDelay has no effect until this has
+  // been called once.
   static void Precede(const void* plugin);
 };
 

@@ -1,6 +1,6 @@
-// The locks around the library's process-wide tables, which the child of a fork
-// finds unlocked. An op takes one only the first time that it needs an entry,
-// such as the count of its fallbacks, and while a profile is running.
+// The locks around the library's process-wide tables. The child of a fork finds
+// them unlocked. An op takes a lock only while a profile is running, and the
+// first time that it needs an entry, such as the count of its fallbacks.
 
 #pragma once
 

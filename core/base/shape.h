@@ -38,8 +38,8 @@ Status CheckDims(Ints shape);
 // Refuses more than TP_MAX_RANK axes, and byte counts past int64.
 Status CheckSize(Ints shape, DLDataType dtype);
 
-// Grow a dimension, which stays unknown if either side is, and refuse one past
-// int64.
+// These add to a dimension and multiply it. The result is unknown if either
+// operand is, and is an error if it overflows int64.
 Status Lengthen(int64_t& dim, int64_t more);
 Status Multiply(int64_t& dim, int64_t times);
 

@@ -10,7 +10,7 @@
 
 namespace tensorplug {
 
-// All that something cached depends on, as a list of words.
+// Everything that a cached value depends on, as a list of 64-bit words.
 class CacheKey {
  public:
   void Add(int64_t word) { words_.push_back(word); }

@@ -9,8 +9,9 @@
 namespace tensorplug {
 namespace {
 
-// These stand in when there is no memory for the real error. The second tells
-// the caller, even then, that a value was overwritten.
+// These are returned when there is no memory for the real error. The second
+// keeps the code TP_DATA_LOSS, so that the caller still learns that a value was
+// overwritten.
 TpError out_of_memory = {TP_RESOURCE_EXHAUSTED, "out of host memory"};
 TpError data_loss = {TP_DATA_LOSS, "out of host memory"};
 

@@ -65,8 +65,9 @@ Status OutOfMemory() noexcept;
 // The same code, with the message "`subject`: message". OK stays OK.
 Status Prefixed(std::string_view subject, const Status& status);
 
-// Frees `error`. It must not throw, since the caller of a hook that failed has
-// yet to give each payload in the slots an owner.
+// Converts `error` and frees it. This must not throw: when a hook fails, its
+// caller has yet to take ownership of the payloads that the hook left in its
+// result slots.
 Status ToStatus(TpError* error) noexcept;
 TpError* ToError(const Status& status) noexcept;
 

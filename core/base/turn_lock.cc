@@ -29,7 +29,8 @@ struct WaitingRoom {
 WaitingRoom& waiting_room = *new WaitingRoom;
 
 std::atomic<uint64_t> last_thread_number = 0;
-// The threads up to this one were left behind by a fork, all but one.
+// Threads whose numbers are at most this one did not survive the last fork,
+// except for the thread that forked.
 uint64_t last_before_fork = 0;
 uint64_t thread_that_forked = 0;
 
@@ -60,8 +61,8 @@ bool TurnLock::TryLock() {
   return free && holder_.compare_exchange_strong(holder, ThreadNumber());
 }
 
-// Whether `thread` holds this lock, or one that its holder waits for, and so
-// on. Needs the mutex of the waiting room.
+// Whether `thread` holds this lock, or a lock that this lock's holder waits
+// for, and so on. The caller holds the mutex of the waiting room.
 bool TurnLock::LeadsTo(uint64_t thread) const {
   const std::vector<Waiter>& waiters = waiting_room.waiters;
   const TurnLock* lock = this;
@@ -100,7 +101,8 @@ Status TurnLock::Lock(const Context& context) {
         }
       } while (context.interrupted == nullptr);
     }
-    // This may run the user's code, so the thread has left the room.
+    // `interrupted` may run the user's code, so it is called only after this
+    // thread has left the waiting room and released its mutex.
     if (context.interrupted()) {
       return Fail(TP_CANCELLED, "interrupted while waiting for a variable");
     }
@@ -118,8 +120,8 @@ void TurnLock::Unlock() {
     waiting_room.changed.notify_all();
     return;
   }
-  // Handing it over keeps a thread that runs step after step from starving the
-  // others.
+  // The lock goes straight to the first waiter. Otherwise a thread that runs
+  // step after step would take it again, and starve the others.
   const std::lock_guard guard(waiting_room.mutex);
   const auto next =
       std::ranges::find(waiting_room.waiters, this, &Waiter::lock);

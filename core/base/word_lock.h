@@ -12,8 +12,8 @@ namespace tensorplug {
 // it unlocked. It is not recursive.
 class WordLock {
  public:
-  // Returns whether a fork left the last holder behind, so that what the lock
-  // guards may be half changed.
+  // Returns true if the last holder was a thread that did not survive a fork.
+  // What the lock guards may then be half changed.
   bool lock() {
     const uint32_t here = Here();
     while (true) {

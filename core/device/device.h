@@ -58,9 +58,10 @@ class Device : public TpDevice {
   bool composite() const {
     return hooks_.pack != nullptr && hooks_.unpack != nullptr;
   }
-  // It shows whole tensors, and splits them over its one composite component.
+  // Whether it presents whole tensors, which it splits over its one composite
+  // component.
   bool shards() const { return hooks_.shard != nullptr; }
-  // Its work runs on several devices, any of which may fail or be late.
+  // Whether its work runs on several devices, any of which may fail or be late.
   bool has_parts() const { return hooks_.unpack != nullptr; }
   bool compiles() const {
     return hooks_.supports != nullptr && hooks_.compile != nullptr;
@@ -78,8 +79,8 @@ class Device : public TpDevice {
     return dtypes_.empty() || std::ranges::count(dtypes_, dtype) != 0;
   }
   Status CheckHolds(DLDataType dtype) const;
-  // What stands in for a dtype of 64 bits that the device lacks: the 32-bit one
-  // of its kind, if it holds that. Any other dtype stays as it is.
+  // For a 64-bit dtype that the device lacks, the 32-bit dtype of the same
+  // kind, if the device holds that. Any other dtype is returned as it is.
   DLDataType Narrowed(DLDataType dtype) const {
     return Holds(dtype) ? dtype : StandIn(dtype);
   }
@@ -114,8 +115,8 @@ class Device : public TpDevice {
   // Calls TpHooks.note_failure, if the device has it.
   void NoteFailure(const char* message) const noexcept;
 
-  // Runs `task`, which is to call Deallocate, when the device can take that
-  // call. Never waits.
+  // Runs `task`, which is to call Deallocate, as soon as the device's lock is
+  // free. It never waits for that lock.
   void WhenFree(DeferredTask* task);
   void Deallocate(void* payload) {
     if (!forked_) hooks_.deallocate(state, payload);
@@ -133,11 +134,12 @@ class Device : public TpDevice {
     }
     return AskForKernel(op, op_index, operands, result);
   }
-  // Whether FindKernel would give a kernel. No call need have these dtypes, so
-  // KnownKernel does not learn of them.
+  // Whether FindKernel would give a kernel. No real call may ever have these
+  // dtypes, so the answer is not added to those that KnownKernel returns.
   StatusOr<bool> HasKernel(const TpOp& op, DLDataType operands,
                            DLDataType result);
-  // What FindKernel has given, or else null. A null `result` stands for any.
+  // The kernel that FindKernel has already given, or else null. A null `result`
+  // matches any dtype.
   const Kernel* KnownKernel(size_t op_index, DLDataType operands,
                             const DLDataType* result) const {
     const CachedKernel* entry =
@@ -150,7 +152,7 @@ class Device : public TpDevice {
     return entry != nullptr ? &entry->kernel : nullptr;
   }
 
-  // How it runs the ops that it has no kernel for, by signature.
+  // By signature, how to run the ops for which the device has no kernel.
   SignatureCache& routes() { return routes_; }
 
   // In the child of a fork.
@@ -216,7 +218,8 @@ bool IsAligned(const Device& device, int64_t level);
 // differs from one place in the mesh to another.
 int64_t CountMembers(const Device& device, int64_t level);
 
-// Each such component's share of `length`, or TP_UNKNOWN_DIM if they differ.
+// The share of `length` that each of those components gets, or TP_UNKNOWN_DIM
+// if the shares differ.
 int64_t PartLength(const Device& device, int64_t level, int64_t length);
 
 }  // namespace tensorplug

@@ -53,8 +53,9 @@ bool HookLock::TryLock() {
 }
 
 void HookLock::unlock() {
-  // A task may be posted between the last look and the unlocking, by a thread
-  // that then fails to get the lock; hence the look afterwards.
+  // Another thread may post a task after RunAll and before the mutex is
+  // unlocked, and then fail to get the lock. So the list is checked again after
+  // unlocking.
   bool outermost = false;
   do {
     outermost = depth_ == 1;

@@ -7,7 +7,8 @@
 namespace tensorplug {
 namespace {
 
-// What `measure` gives for every component, or TP_UNKNOWN_DIM.
+// The value of `measure` if it is the same for every component, or else
+// TP_UNKNOWN_DIM.
 template <typename Measure>
 int64_t Agreed(const Device& device, Measure measure) {
   const int64_t first = measure(device.component(0));

@@ -19,14 +19,14 @@
 namespace tensorplug {
 namespace {
 
-// What came of each file's entry call, by its dlopen handle, which is the same
-// for every name of one file. Guarded by Table::kPlugins.
+// The outcome of each file's tp_plugin_entry, by its dlopen handle, which is
+// the same for every name of one file. Guarded by Table::kPlugins.
 auto* const entries = new std::map<void*, StatusOr<Plugin>>;
 
 // The plugin that provides each kind. Guarded likewise.
 auto* const providers = new std::map<std::string_view, const Plugin*>;
 
-// Those of plugin_add, oldest first. Guarded likewise.
+// The plugins that plugin_add was given, oldest first. Guarded likewise.
 auto* const added_plugins = new std::list<Plugin>;
 
 std::atomic<TpError* (*)(const char* path)> python_loader = nullptr;
@@ -98,6 +98,7 @@ StatusOr<Plugin> Enter(void* library, std::string path) {
   return ReadTable(*table, std::move(path));
 }
 
+// Makes `plugin` the provider of its kind, unless another plugin already is.
 StatusOr<const Plugin*> Claim(const Plugin& plugin,
                               std::optional<std::string_view> kind) {
   if (kind && *kind != plugin.kind) {
@@ -112,8 +113,8 @@ StatusOr<const Plugin*> Claim(const Plugin& plugin,
               provider->path.empty() ? "the program" : provider->path);
 }
 
-// A file may add several plugins. It stands for the one of `kind`, or else for
-// its first.
+// A Python file may add several plugins. This returns the one of `kind`, or
+// else the file's first.
 StatusOr<const Plugin*> LoadPython(const std::string& path,
                                    std::optional<std::string_view> kind) {
   const auto lock = Lock(Table::kPlugins);

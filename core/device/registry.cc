@@ -47,7 +47,8 @@ StatusOr<Ref<Device>> Open(const Spec& spec) {
   return device;
 }
 
-// Threads that race here are given the same device, and one reference stays.
+// Opens a device that is never closed, and keeps it in `cache`. Threads that
+// race here get the same device, and only one of their references is kept.
 StatusOr<Device*> OpenForGood(std::atomic<Device*>& cache, const char* spec) {
   TP_ASSIGN_OR_RETURN(Ref<Device> device, OpenDevice(spec));
   Device* expected = nullptr;

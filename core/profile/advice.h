@@ -17,12 +17,13 @@ using KernelNames = std::set<std::string_view>;
 struct Advice {
   KernelNames kernels;
   int64_t saving = 0;                   // Once the earlier advice is followed.
-  std::vector<const LossTotal*> ended;  // The largest first.
+  std::vector<const LossTotal*> ended;  // The losses it ends, largest first.
   KernelNames alternative;  // Primitives that would end the same fallback.
 };
 
-// For the losses of one device. Each of at most `count` steps saves as much for
-// each kernel as any other would. The result points into the losses.
+// Returns at most `count` pieces of advice for the losses of one device. They
+// are chosen greedily: each saves the most time per kernel to write. The result
+// points into the losses.
 std::vector<Advice> Advise(std::vector<const LossTotal*> losses, size_t count);
 
 }  // namespace tensorplug

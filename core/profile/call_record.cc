@@ -65,7 +65,7 @@ std::string ResultTypeText(DLDataType dtype, Ints shape) {
   return TypesWriter().Word("->").Add(dtype, shape).text();
 }
 
-// Of the inputs, or else of the result.
+// The types of the inputs, or of the result if there are no inputs.
 std::string ActivityTypesText(const Activity& activity) {
   if (activity.shapes != nullptr) return activity.shapes;
   auto inputs = activity.inputs;
@@ -112,7 +112,8 @@ CallRecord::CallRecord(const Activity& activity, Profiles profiles,
       listed_(!parent_ || (!in_fallback_ &&
                            (StandsOut(op_.how) ||
                             (parent_->has_components_ && Outer() == nullptr)))),
-      // Within host memory, nothing is moved for the calls around a copy.
+      // A copy within host memory adds nothing to the bytes that the enclosing
+      // calls moved.
       moved_(listed_ || !activity.device->is_host() ? activity.moved : 0) {
   if (listed_) shapes_ = ActivityTypesText(activity);
   DescribeLoss(activity);

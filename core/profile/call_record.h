@@ -10,8 +10,8 @@
 namespace tensorplug {
 
 // A call is counted as soon as it returns, since its process may end at any
-// moment. An asynchronous device reports later, and the record then corrects
-// the time of the call and of those around it.
+// moment. An asynchronous device reports the true time later, and the record
+// then corrects the time of the call and of the calls that enclose it.
 //
 // Guarded by Table::kRecords.
 class CallRecord {
@@ -20,23 +20,24 @@ class CallRecord {
   CallRecord(const Activity& activity, Profiles profiles,
              std::shared_ptr<CallRecord> parent);
 
-  // Whether it is a part of what a hook of its own device is doing.
+  // Whether the call is made from within a hook of its own device.
   bool reenters() const { return reenters_; }
 
-  // Takes time that the profile spent waiting for the device, just before this
-  // call, out of the calls around it.
+  // Just before this call, the profile waited for the device's timings. This
+  // subtracts that wait from the time of the enclosing calls.
   void SkipWait(int64_t start, int64_t duration);
-  // For a call that did not decline. One that `failed` is only in the timeline.
-  // If it `owes_timing`, Reported is to follow.
+  // Ends a call that did not decline. A call that `failed` appears only in the
+  // timeline. `owes_timing` means that the device will report the call's time
+  // later, and Reported must then be called.
   void End(const Activity& activity, int64_t start, int64_t duration,
            bool failed, bool owes_timing);
-  // May come before or after End. `from_hook` if the call's own thread gives
-  // it.
+  // Adds a timing from the device, before or after End. `from_hook` means that
+  // it comes from the thread that is making the call.
   void Add(const TpTiming& timing, bool from_hook);
   void Reported();
 
  private:
-  // The call around it, if that is on the same device.
+  // The enclosing call if that is on the same device, or else null.
   CallRecord* Outer() const;
   // Whether it is a hook that computes or copies.
   bool does_work() const;
@@ -45,7 +46,7 @@ class CallRecord {
                int64_t start, int64_t duration) const;
   void AddStep(std::string_view ops, std::string_view shapes, int64_t time);
   void AddUntimedSteps(const TpProgram& program);
-  // Tells the calls around it how long it took, once that is known.
+  // Tells the enclosing calls how long this one took, once that is known.
   void CountAsPart();
   // Changes the time of the call, and of the calls that have it as a part.
   void Adjust(int64_t time);
@@ -74,7 +75,7 @@ class CallRecord {
   // Of a decomposition: how many hooks it called, and the longest of them.
   int64_t parts_ = 0;
   int64_t longest_part_ = 0;
-  // What the totals have of it.
+  // The amounts that Post has added to the totals so far.
   int64_t posted_time_ = 0;
   int64_t posted_loss_ = 0;
 };

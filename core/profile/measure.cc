@@ -21,13 +21,14 @@ constexpr size_t kMaxOwedTimings = 256;
 // Guarded by Table::kRecords.
 struct MeasuredCalls {
   uint64_t last_id = 0;
-  // Those that have not returned, or whose timings are owed.
+  // The calls that have not returned, or whose timings are still owed.
   std::map<uint64_t, std::shared_ptr<CallRecord>> by_id;
   std::map<std::string, std::vector<uint64_t>, std::less<>> owed;  // By device.
 };
 MeasuredCalls& measured_calls = *new MeasuredCalls;
 
-// For a call whose context does not say what it is a part of.
+// The id of this thread's innermost call. It is the parent of a new call whose
+// context names none.
 thread_local uint64_t innermost_call = 0;
 
 // The parent process collects what its devices owe.
@@ -60,13 +61,15 @@ bool CollectFrom(const Context& context, Device& device, size_t count) {
   return true;
 }
 
-// These would otherwise be charged for the work that is queued before them.
+// Such a call waits for the work that is queued on the device. Timings are
+// collected before it, so that it is not charged for that work.
 bool WaitsForQueue(RanAs how) {
   return how == RanAs::kCopy || how == RanAs::kWait ||
          how == RanAs::kFallback || how == RanAs::kLibrary;
 }
 
-// A failure stays with its result, where the program will find it.
+// Errors are ignored here. A failure stays with its result, where the program
+// will find it.
 void WaitForResults(const Context& context, const Activity& activity) {
   for (const TpTensor* result : activity.results) {
     if (result->payload == nullptr) continue;

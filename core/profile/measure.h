@@ -1,8 +1,9 @@
 // Timing a call for the profiles that run.
 //
-// Calls nest: a decomposition has its parts, and a fallback its copies and the
-// CPU's kernel. The timeline shows them all. The totals list a call only if no
-// other call on its device has its time already, so a device's times add up.
+// Calls nest: a decomposition contains its parts, and a fallback contains its
+// copies and the CPU's kernel. The timeline shows them all. The totals list a
+// call only if its time is not already counted in another call on the same
+// device, so that a device's times add up.
 
 #pragma once
 
@@ -17,7 +18,8 @@
 
 namespace tensorplug {
 
-// What is measured. It all must last until the call returns.
+// Describes the call that is measured. All that it points to must stay valid
+// until the call returns.
 struct Activity {
   RanAs how;
   const char* name;
@@ -44,8 +46,9 @@ Status MeasureWhileProfiling(const Context& context,
                              absl::FunctionRef<Activity()> describe,
                              MeasuredBody body);
 
-// Gives `body(context)`, at the cost of one load while no profile runs. Only
-// otherwise is `describe` called, and `body` gets a context with `profiled`.
+// Returns `body(context)`. While no profile runs, this adds the cost of one
+// atomic load. While one runs, it calls `describe`, and gives `body` a context
+// in which `profiled` is set.
 template <typename Describe, typename Body>
 Status Measure(const Context& context, const Describe& describe,
                const Body& body) {

@@ -28,7 +28,8 @@ Profiles RunningProfiles();
 // environment.
 inline constinit std::atomic<bool> may_be_profiling = true;
 
-// As the functions of TpRuntime, but they ask no device for its timings.
+// As TpRuntime.profile_start, profile_stop and profile_table, except that these
+// do not ask the devices for the timings that they owe.
 Status StartProfile(bool with_timeline);
 StatusOr<std::string> StopProfile();
 StatusOr<std::string> ProfileReport();

@@ -30,8 +30,9 @@ uint64_t KeyOfTexts(std::initializer_list<std::string_view> texts,
   return std::max<uint64_t>(hash, 1);
 }
 
-// New shapes take the place of the lowest rank, and inherit that rank. So any
-// that more than an eighth of the calls have are sure to be kept.
+// New shapes replace the entry of the lowest rank, and inherit that rank. This
+// is the Space-Saving algorithm: with eight entries, it is sure to keep any
+// shapes that more than an eighth of the calls have.
 void CountShapes(OpTotal& total, std::string_view shapes) {
   const uint64_t key = KeyOfTexts({shapes});
   auto place = std::ranges::find(total.usual, key, &OpTotal::Usual::key);
@@ -160,7 +161,8 @@ void Totals::AddLoss(const Op& op, const Loss& loss, int64_t time) {
   if (total->time == 0) {
     total->device.Set(op.device);
     total->kernel.Set(loss.kernel);
-    // A part of the list would not end the fallback.
+    // The list is kept whole or not at all, since only all of its kernels
+    // together would end the fallback.
     if (loss.primitives.size() <= decltype(total->primitives)::kRoom) {
       total->primitives.Set(loss.primitives);
     }

@@ -58,8 +58,8 @@ struct OpTotal {
   // One of the lists of input types that were seen most.
   struct Usual {
     uint64_t key;
-    int64_t calls;  // Since it took this place.
-    int64_t rank;   // Those, and the rank of what had the place before.
+    int64_t calls;  // Since these shapes took this entry.
+    int64_t rank;   // `calls`, plus the rank of the entry's previous shapes.
     FixedText<96> shapes;
   };
 
@@ -113,7 +113,7 @@ class Totals {
 
   // For this process alone.
   static StatusOr<Owner> New();
-  // Those in a file, which is set up if it is empty.
+  // Maps the totals in a file, and sets them up if the file is empty.
   static StatusOr<Owner> Open(const char* path);
 
   void AddCall(const Op& op, std::string_view shapes, int64_t moved);

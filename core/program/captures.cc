@@ -23,8 +23,9 @@ double BytesOf(const Type& type) {
   return static_cast<double>(CountOf(type.shape)) * ItemSize(type.dtype);
 }
 
-// A compiler makes views and elementwise ops in passing. To store such a result
-// would only save time if it were no larger than what it is made of.
+// A compiler fuses views and elementwise ops into the ops that read them. So
+// storing such a result saves time only if it is no larger than the captured
+// tensors that it is made of, which take `bytes`.
 bool IsWorthFolding(const Graph& graph, const Node& node, double bytes) {
   const bool grows = BytesOf(graph.values[node.result].type) > bytes;
   if (node.op->def.view != nullptr) return !node.compiled && !grows;
@@ -161,7 +162,8 @@ Status PlanCache::Compile(const Context& context) {
     values[id].known = true;
     if (tensor.is_scalar()) continue;
     TP_RETURN_IF_ERROR(CatchUp(context, tensor));
-    // This may leave the root with another tensor, which has another stamp.
+    // Resolve may give the root another tensor, with another stamp. So it comes
+    // before the stamp is read.
     if (tensor.indirect() && CoversOwner(tensor)) {
       TP_RETURN_IF_ERROR(Resolve(context, tensor).status());
     }

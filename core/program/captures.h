@@ -45,8 +45,8 @@ class PlanCache {
   };
 
   Status Compile(const Context& context);
-  // Folds again what depends on tensors that were written to. Gives false if
-  // the plan must be compiled again instead.
+  // Computes again the folded values that depend on tensors which were written
+  // to. Returns false if the plan must be compiled again instead.
   StatusOr<bool> Update(const Context& context);
 
   const Graph& traced_;
@@ -56,7 +56,9 @@ class PlanCache {
   std::unordered_set<const Tensor*> written_;
   std::vector<Watched> watched_;
   std::vector<Folded> folded_;
-  Graph unfolded_;  // What the ids refer to. Empty unless `folded_` needs it.
+  // The graph before folding, to which the ids refer. It is empty unless
+  // `folded_` needs it.
+  Graph unfolded_;
 };
 
 }  // namespace tensorplug

@@ -5,9 +5,9 @@
 namespace tensorplug {
 
 // Finds out, before a piece runs on a composite device, whether a component
-// would refuse it: for the shapes of its parts, or for an op that it would need
-// a forbidden fallback for. Each would otherwise find that in turn, after
-// others have overwritten their parts. Any thread may use it.
+// would refuse it: because of the shapes of its parts, or because an op would
+// fall back to the CPU where that is forbidden. Without this check, a component
+// could fail after others have overwritten their parts. Any thread may use it.
 class ComponentCheck {
  public:
   // `piece` outlives it.

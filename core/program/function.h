@@ -39,7 +39,8 @@ struct TpFunction : tensorplug::RefCounted {
 
   // Whether RunBody does more than call the body.
   bool guards_body = false;
-  bool captures = false;  // A tensor that a tape could watch.
+  // Whether it captures a tensor that a tape could watch.
+  bool captures = false;
 };
 
 namespace tensorplug {
@@ -48,7 +49,7 @@ namespace tensorplug {
 // first call compiles a plan.
 //
 // A call is one Transaction on its variables. If it involves other processes,
-// they all agree that it has not failed before it writes to any.
+// they all agree that it has not failed before it writes to any variable.
 class Function final : public TpFunction {
  public:
   explicit Function(Program traced);
@@ -95,7 +96,7 @@ class Function final : public TpFunction {
 
   const Program traced_;
   std::vector<Transaction::Use> variables_;
-  // By read: whether the variable is written too.
+  // For each variable that it reads: whether it also writes to that variable.
   std::vector<bool> rewrites_;
   // The device through which it involves other processes, or null.
   Device* const shared_device_;

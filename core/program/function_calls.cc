@@ -33,8 +33,9 @@ Status OfPiece(const Plan::Run& run, Status status) {
 
 thread_local bool (*callers_interrupted)() = nullptr;
 
-// The caller's `interrupted` may wait for a thread that is forking, as Python's
-// does for the GIL. A device asks only while it has overwritten nothing.
+// Calls the caller's `interrupted` with this thread's ForkDelay paused. That
+// function may wait for a thread that is forking, as Python's does for the GIL.
+// The pause is safe, since a device asks only while it has overwritten nothing.
 bool InterruptedWhileForksProceed() {
   auto* const interrupted = callers_interrupted;
   if (interrupted == nullptr) return false;
@@ -55,6 +56,8 @@ inline StatusOr<const Plan*> Function::PlanFor(
   return holder.get();
 }
 
+// Runs `body`. If other processes are involved, it does so through the
+// run_together hook, so that they agree on whether it failed.
 Status Function::RunTogether(const Context& context,
                              absl::FunctionRef<Status()> body) const {
   // A call that must finish is part of one that the processes have agreed on.
@@ -190,7 +193,8 @@ Status Function::CallInTransaction(const Context& context, Plan::Run& run) {
   return status;
 }
 
-// Gives the variables what a run that ended with `status` has left of them.
+// Updates the variables after a run that ended with `status`. They get their
+// new values, keep their old ones, or are marked as lost.
 void Function::Conclude(Transaction& transaction, Plan::Run& run,
                         const Status& status) const {
   const size_t first = traced_.num_results();

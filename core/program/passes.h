@@ -34,13 +34,14 @@ struct Group {
   Nodes nodes;
 };
 
-// Groups in the order in which they run. After the one that has no device,
-// those of different devices are independent.
+// Groups in the order in which they run. The group that has no device comes
+// first. After it, groups on different devices are independent.
 using Stage = std::vector<Group>;
 
-// Cuts a lowered graph into as few stages as its dependencies allow. The nodes
-// that are marked in `late`, if it is not empty, get stages after all others,
-// which may leave one empty. No other node may depend on them.
+// Cuts a lowered graph into as few stages as its dependencies allow. `late` is
+// empty, or has a flag for each node. The flagged nodes get stages after all
+// the others, which may leave a stage empty. No unflagged node may depend on
+// them.
 std::vector<Stage> Partition(const Graph& graph,
                              const std::vector<bool>& late = {});
 

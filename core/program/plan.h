@@ -59,12 +59,13 @@ class Plan {
   Status RunLate(const Context& context, Run& run) const;
   bool overwrites() const { return first_late_ < phases_.size(); }
 
-  // For between the halves: reports what could still make the run fail for its
-  // input. The inputs from `num_unchecked` on are known to carry no failure.
+  // Called between RunEarly and RunLate. Reports any fault in the inputs that
+  // could still make the run fail. The inputs from `num_unchecked` on are known
+  // to carry no failure.
   Status Verify(const Context& context, const Run& run,
                 size_t num_unchecked) const;
 
-  // Gives TpExecutable.plan the pieces whose arguments it can tell without
+  // Calls TpExecutable.plan for each piece whose arguments are known without
   // running anything.
   Status PlanPieces(const Context& context, Args inputs) const;
   // What each device says of its pieces.
@@ -122,7 +123,8 @@ class Plan {
   // Whether an input, and whether an early step's result, may carry a failure.
   bool inputs_may_fail_late_ = false;
   bool results_may_fail_late_ = false;
-  int cpus_ = 1;  // What lanes share if the caller sets no limit.
+  // The CPUs that lanes share, if the caller sets no limit on threads.
+  int cpus_ = 1;
 };
 
 }  // namespace tensorplug

@@ -13,7 +13,7 @@
 namespace tensorplug {
 namespace {
 
-// Below this many elements in all, work is done sooner than a thread wakes.
+// Work on fewer elements than this is done sooner than a thread wakes.
 constexpr int64_t kThreadElements = 1 << 16;
 
 template <typename Visit>

@@ -37,7 +37,7 @@ class LateNodes {
 
   Device* atomic_device() const { return atomic_; }
 
-  // By node.
+  // Returns, for each node, whether it is late.
   std::vector<bool> Find() {
     std::vector<bool> late = FindWith(/*collectives=*/true);
     // Shapes that differ between components are checked just before the late
@@ -114,8 +114,10 @@ class LateNodes {
     }
   }
 
-  // Other processes must hear of a failure before anything is overwritten, so
-  // no device may then be left to find it.
+  // Sets `atomic_` if all the updates are on one device that has
+  // TP_DEVICE_ATOMIC_RUNS. A program that spans processes has no such device:
+  // the other processes must hear of a failure before anything is overwritten,
+  // so finding it cannot be left to the device.
   void FindAtomicDevice() {
     if (SpanningDevice(graph_) != nullptr) return;
     Device* only = nullptr;
@@ -133,8 +135,9 @@ class LateNodes {
     return ChangesSomeElements(node) ? BuiltIn<"take">() : *node.op;
   }
 
-  // A check reads, at the node's indices, an input of the program that has the
-  // shape of the node's first. Declines if there can be no such check.
+  // Binds `call` as the check of `node`. The check reads, at the node's
+  // indices, an input of the program that has the same shape as the node's
+  // first input. Declines if there can be no such check.
   Status BindCheck(const Node& node, Tensors& inputs, Call& call) const {
     if (!node.compiled || node.op->registered.signature != nullptr ||
         node.inputs.size() < 2 || node.op->input_param(1).kind != TP_INDICES ||
@@ -224,14 +227,15 @@ class LateNodes {
 
   Graph& graph_;
   std::vector<bool> replaces_;  // By value: whether it may replace an input.
-  // By value: an input of the program that has its shape, or TP_NO_VALUE.
+  // By value: an input of the program with the same shape as the value, or
+  // TP_NO_VALUE.
   std::vector<ValueId> inputs_like_;
   Device* atomic_ = nullptr;
 };
 
-// Makes one piece of the last early one and the only late one, if that loses
-// nothing. A composite device keeps them apart, since it can time out or be
-// interrupted only in the early one.
+// Joins the last early piece and the only late piece into one, if that loses
+// nothing. On a composite device they stay apart, since a run there can time
+// out or be interrupted only in the early piece.
 void JoinPieces(const LateNodes& analysis, Schedule& schedule) {
   std::vector<Stage>& stages = schedule.stages;
   if (schedule.first_late == 0 || schedule.first_late + 1 != stages.size() ||

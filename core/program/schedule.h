@@ -20,7 +20,8 @@ struct Schedule {
   // TP_DEVICE_ATOMIC_RUNS. That piece may hold any op, since the device itself
   // fails before it overwrites.
   bool is_atomic = false;
-  // Results of early nodes that were added to try the indices of late ones.
+  // The results of early nodes that were added to check the indices that late
+  // nodes will use.
   std::vector<ValueId> checks;
 };
 

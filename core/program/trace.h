@@ -72,7 +72,8 @@ class Trace final : public Tracer {
 Status ApplyNode(const Context& context, const Node& node, Args inputs,
                  std::span<TensorRef> results, uint64_t donated = 0);
 
-// Dispatches them all, from the inputs, constants included, to the outputs.
+// Dispatches all the nodes of a graph, and returns its outputs. `inputs`
+// includes the graph's constants.
 StatusOr<Tensors> Replay(const Context& context, const Graph& graph,
                          Args inputs);
 
