@@ -74,7 +74,7 @@ class Components {
   }
 
   // As ForEach, with `step(i, context)` for each component `i`. A call that
-  // overwrites variables goes through them in waves.
+  // overwrites variables takes the components in the order of `waves_`.
   template <typename Step>
   void Map(const Scope& scope, int64_t work, Step step) {
     const auto on_component = [&](size_t i, const Scope& share) {
@@ -178,9 +178,10 @@ class Components {
   TpDevice& device_;
   Fingerprints* const fingerprints_;
   std::vector<Component> list_;
-  // The components that compile nothing, and so overwrite nothing; then other
-  // devices, which may lack an op; and last the CPUs. A failure in one wave
-  // then usually finds nothing overwritten yet.
+  // The order in which a call that overwrites variables visits the components.
+  // First come those that compile nothing, and so overwrite nothing. Then come
+  // the other devices that are not CPUs, which may lack an op, and last the
+  // CPUs. So when a component fails, usually nothing has been overwritten yet.
   std::array<std::vector<size_t>, 3> waves_;
   const double timeout_;
   const bool may_stall_;  // Some device inside is not a CPU.

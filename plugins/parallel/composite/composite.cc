@@ -62,7 +62,8 @@ Composite::Composite(TpDevice& device, std::unique_ptr<Network> network)
   }
   device.dtypes = dtypes_.data();
   device.num_dtypes = dtypes_.size();
-  // A component that holds int64 would give its indices in that.
+  // A component that holds int64 would return int64 indices, so the flag needs
+  // every component to lack it.
   const auto lacks_int64 = [](const TpDevice* component) {
     return !support::Holds(*component, kDtypeOf<int64_t>);
   };
@@ -74,11 +75,13 @@ Composite::Composite(TpDevice& device, std::unique_ptr<Network> network)
 template <typename Copy>
 void Composite::Replicate(const TpContext* context, TpTensor* result,
                           const Copy& copy) {
-  // A single copy is better made with all the threads.
+  // If all the components are one device, there is only one copy to make. No
+  // work is declared then, so that the copy gets all the threads.
   const int64_t work =
       std::ranges::max(first_on_device_) == 0 ? 0 : tp_num_elements(result);
   const TpCall call = {.results = &result, .num_results = 1};
-  // However large, a copy between CPUs is not worth watching.
+  // The job declares no work, since even a large copy between CPUs is not worth
+  // running under the Watchdog.
   components_.Execute(
       context, call, 0,
       [this, copy, work](const Scope& scope, const TpCall& /*call*/,

@@ -22,17 +22,18 @@ inline uint64_t MixHash(uint64_t hash, uint64_t word) {
 // Lets processes check, without sending elements, that the tensors which they
 // call replicated are the same in all of them.
 //
-// Each such tensor that is not yet compared has two hashes. Its
-// recipe covers the ops and dtypes that led to it. Its values cover the host
-// data, shapes and attributes that went into those. At the next rendezvous,
-// processes that hold equally many tensors of one recipe must agree on their
-// values. So work that only some processes do is no error, and neither is a
-// temporary such as the `n` in `x / n`. An array that was copied from the host
-// counts even after it is gone.
+// Until it has been compared, each such tensor has two hashes. `recipe` covers
+// the ops and dtypes that led to it. `values` covers the host data, shapes and
+// attributes that went into those ops. At the next rendezvous, processes that
+// hold equally many tensors of one recipe must agree on their values. So work
+// that only some processes do is no error, and neither is a temporary such as
+// the `n` in `x / n`. An array that was copied from the host is compared even
+// if it has since been freed.
 //
-// A number from the host may differ if it was combined with a tensor that is
-// not replicated. It is never compared itself, but keeps its hashes for as long
-// as it lives, and passes them on to any replicated tensor that is made of it.
+// A number from the host may differ between processes if it was combined with a
+// tensor that is not replicated. Such a number is never compared itself. It
+// keeps its hashes for as long as it lives, and passes them on to any
+// replicated tensor that is computed from it.
 //
 // Any thread may use it.
 class Fingerprints {
@@ -63,8 +64,9 @@ class Fingerprints {
   Groups Peek();
   // Says that the processes agree on what the last Peek returned.
   void Clear();
-  // Drops the hashes that the last Peek kept for arrays which may be gone. A
-  // difference between those can be reported, but never mended.
+  // Drops the hashes that the last Peek kept for arrays copied from the host.
+  // Those arrays may be gone, so a difference between them can be reported but
+  // never mended.
   void ClearArrays();
 
   // How many uploads, ops and programs it was told of.

@@ -27,7 +27,7 @@ Program::Program(Components& components, const TpProgram& piece)
     }
     work_ += std::min<int64_t>(elements, INT32_MAX);
   }
-  // Beside its elements, an op costs as much as some hundreds of them.
+  // The fixed cost of an op equals that of some hundreds of elements.
   work_ += 256 * static_cast<int64_t>(piece.num_nodes);
   replaces_ = std::any_of(piece.replaces, piece.replaces + piece.num_results,
                           [](int32_t arg) { return arg != TP_NO_VALUE; });

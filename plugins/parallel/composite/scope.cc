@@ -6,7 +6,8 @@
 namespace tp::parallel {
 namespace {
 
-// A nested device's name holds those of all its components.
+// Shortens a name. That of a nested device includes the names of all its
+// components, so it can be very long.
 std::string Abridged(std::string_view name) {
   size_t size = 200;
   if (name.size() <= size) return std::string(name);

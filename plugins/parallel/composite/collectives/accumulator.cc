@@ -30,7 +30,8 @@ void Accumulator::Add(const Tensor& term) {
     total = Cast(context_, term, half ? kDtypeOf<float> : dtype_);
     return;
   }
-  // The first term is still held by its owner, and so is not overwritten.
+  // `total` is donated. While it is just the first term, its owner still holds
+  // it, so it is not overwritten.
   const TpTensor* inputs[] = {total.get(), term.get()};
   Tensor next;
   const TpCall call = {.struct_size = sizeof call,

@@ -80,7 +80,7 @@ Tensor CollectiveCall::Reduce(std::string_view reduction) const {
 Tensor CollectiveCall::Gather(int64_t axis) const {
   CheckShapes(axis);
   const Component& root = component(begin());
-  // The parts that are here, once for each process.
+  // This process's parts, repeated once for each process that they go to.
   std::vector<Tensor> pieces(size());
   for (size_t member = 0; member < size(); ++member) {
     pieces[member] = part(begin() + member % group.leaves.size());

@@ -32,7 +32,8 @@ struct CollectiveCall {
   int64_t attr(size_t i) const { return call.attrs[i].i; }
   Ints shape(size_t member, Input input = kX) const;
 
-  // The members in this process, to which the next five functions are limited.
+  // The range of the members that are in this process. The functions from
+  // `leaf` to `SetAllResults` apply only to those.
   size_t begin() const { return group.first; }
   size_t end() const { return group.first + group.leaves.size(); }
   size_t leaf(size_t member) const { return group.leaves[member - begin()]; }
@@ -45,7 +46,7 @@ struct CollectiveCall {
   Tensor& result(size_t member) const { return results[leaf(member)]; }
   void SetAllResults(const Tensor& value) const;
 
-  // Refuses parts that differ in shape, other than on that axis.
+  // Throws if the parts differ in shape on any axis but `free_axis`.
   void CheckShapes(int64_t free_axis = -1) const;
 
   // These return one tensor for all members, which may be on any device.

@@ -19,8 +19,8 @@ bool MayDelegate(const CollectiveCall& collective) {
          collective.component(0).device->hooks->collective != nullptr;
 }
 
-// Leaves the collective to the components' own plugin, as `op`, if that takes
-// it. The runtime declines parts that differ in shape.
+// Offers the collective, as `op`, to the components' own plugin, and returns
+// whether the plugin ran it. The runtime declines parts that differ in shape.
 bool Delegate(const CollectiveCall& collective, const Op& op,
               std::initializer_list<TpAttr> attrs) {
   if (!MayDelegate(collective)) return false;
@@ -134,7 +134,8 @@ void ComponentIndex(const CollectiveCall& collective) {
       support::Holds(*collective.call.device, kDtypeOf<int64_t>);
   for (size_t member = collective.begin(); member < collective.end();
        ++member) {
-    // An int32, on a device without int64, is its first bytes.
+    // A device without int64 gets an int32. It reads the first four bytes,
+    // which are the low half on a little-endian host.
     const auto index = static_cast<int64_t>(member);
     collective.scope.On(collective.component(member), [&] {
       Check(api->from_host(collective.scope.context,
@@ -265,7 +266,8 @@ void Collectives::Run(Algorithm algorithm, const TpContext* context,
                         });
     if (Fingerprints* prints = components_.fingerprints()) prints->NoteOp(call);
   } else {
-    // This is not watched: only the wait for the other processes can time out.
+    // This does not run under the Watchdog: only the wait for the other
+    // processes can time out.
     components_.Fill(call.results[0], Compute(algorithm, {context}, call));
   }
 }
@@ -301,8 +303,8 @@ void Collectives::Rendezvous(Algorithm algorithm,
     }
   }
   const std::string signature = Signature(collective);
-  // Waits for the input before the first rendezvous. A component that stalls
-  // then does so while the other processes can still time out.
+  // Waits for the input before the first rendezvous. If a component stalls, it
+  // then stalls here, while the other processes can still time out.
   try {
     if (collective.group.leaves[0] == 0) {
       components_.Wait(context, collective.call.inputs[0]);

@@ -25,7 +25,8 @@ class Network {
  public:
   virtual ~Network() = default;
 
-  // Those that a rendezvous compares, or null if there is only one process.
+  // The fingerprints that a rendezvous compares, or null if there is only one
+  // process.
   virtual Fingerprints* fingerprints() = 0;
 
   // Waits for every process, checks that all give the same `signature`, and

@@ -7,8 +7,8 @@ namespace tp::parallel {
 
 // The ops that collectives are made of.
 struct Ops {
-  // The first call comes as a device opens. No fork happens meanwhile, so none
-  // leaves the lock of the static held.
+  // The first call is made while a device opens, when no fork can happen. So a
+  // child never inherits the static's initialisation lock in a locked state.
   static const Ops& Get() {
     static const Ops ops;
     return ops;

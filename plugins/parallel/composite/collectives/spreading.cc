@@ -12,8 +12,8 @@ namespace tp::parallel {
 namespace {
 
 bool IsWorthSpreading(const CollectiveCall& collective) {
-  // Spreading takes some ops for each pair of members, which a piece of so many
-  // elements repays.
+  // Spreading runs several ops for each pair of members. That pays only if each
+  // member's piece has at least this many elements.
   constexpr int64_t kLargePiece = 1 << 15;
   if (collective.network != nullptr ||
       tp_num_elements(collective.part(0).get()) <
