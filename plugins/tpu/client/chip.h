@@ -17,11 +17,11 @@ namespace tp::tpu {
 
 class Client;
 
-// Specs that differ only in precision share it.
+// Devices whose specs differ only in precision share one Chip.
 struct Chip {
   Chip(Client& client, pjrt::Device* device);
 
-  // Is done with `host`, which is dense or null, on return.
+  // `host` is dense or null. It is no longer needed once this returns.
   Owned<pjrt::Buffer> Upload(const void* host, DLDataType dtype, Ints shape);
 
   // Queues a run, and returns its results. `kept` lists the arguments that the

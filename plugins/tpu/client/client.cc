@@ -10,7 +10,7 @@
 namespace tp::tpu {
 namespace {
 
-// Each has threads and memory of its own, and is never destroyed.
+// Each client has threads and memory of its own, and is never destroyed.
 constexpr size_t kMostClients = 64;
 
 pjrt::Client* Create(const Library& library, const ClientOptions& options) {
@@ -37,7 +37,8 @@ std::string HostFeatures() {
 Client& Client::Of(const Library& library, ClientOptions options) {
   using Key = std::pair<const Library*, ClientOptions>;
   static auto& clients = *new std::map<Key, Client*>;
-  // XLA's GPU library would take most of the memory from its neighbours.
+  // By default, XLA's GPU library reserves most of the GPU's memory, and leaves
+  // little for other libraries.
   if (library.Extension(pjrt::Extension_Type_Gpu_Custom_Call) != nullptr) {
     options.emplace("preallocate", "false");
   }
@@ -75,8 +76,8 @@ std::deque<Chip> Client::FindChips() {
   return found;
 }
 
-// Everything but the program that an executable depends on. A version alone
-// will not do: that of the CPU library is just "cpu".
+// Everything that an executable depends on, apart from its program. The
+// library's version alone will not do: that of the CPU library is just "cpu".
 std::string Client::Fingerprint(const ClientOptions& options) const {
   const auto version = library.Call(pjrt::Client_PlatformVersion{handle});
   struct stat file = {};

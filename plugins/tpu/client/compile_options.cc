@@ -22,8 +22,9 @@ std::string Field(int number, const std::string& message) {
   return Varint(number << 3 | 2) + Varint(message.size()) + message;
 }
 
-// The compiler of XLA's CUDA wheel would prefer any toolkit in /usr/local/cuda,
-// however old, to the one that pip installed for it. Empty if pip did not.
+// The CUDA toolkit that pip installed beside XLA's library, or empty if there
+// is none. Left alone, XLA would prefer any toolkit in /usr/local/cuda, however
+// old.
 std::string ToolkitBeside(const std::filesystem::path& library) {
   const auto packages = library.parent_path().parent_path().parent_path();
   const bool is_12 = library.parent_path().native().ends_with("12");
@@ -61,8 +62,8 @@ std::string CompilerFlags(std::string_view platform,
   set("xla_allow_excess_precision", Field(kBool, 0));
   // A backend's fast min and max lose NaN.
   if (platform == "cpu") set("xla_cpu_enable_fast_min_max", Field(kBool, 0));
-  // XNNPACK keeps the right operand of a large product that it has packed, and
-  // takes any later one at the same address for it.
+  // XNNPACK caches the packed right operand of a large product by its address,
+  // and so mistakes any later operand at that address for it.
   if (platform == "cpu") set("xla_cpu_use_xnnpack", Field(kBool, 0));
   if (platform == "cuda" || platform == "rocm") {
     set("xla_gpu_enable_fast_min_max", Field(kBool, 0));

@@ -10,7 +10,8 @@ namespace tp::tpu {
 
 // The two parts of a serialised xla.CompileOptionsProto, which may be joined.
 
-// For a replica on each of `chips`, or else to run on any one chip.
+// Places a replica on each of `chips`. With no chips, the executable runs on
+// any one chip.
 std::string Placement(std::span<const int> chips = {});
 
 // The flags of the compiler in the file `library`.

@@ -1,5 +1,6 @@
-// The few functions of NVIDIA's driver that XLA's library does not stand in
-// for. The driver is loaded at its first use, so a build needs no CUDA toolkit.
+// The few functions of NVIDIA's driver for which XLA's library has no
+// equivalent. The driver is loaded at its first use, so a build needs no CUDA
+// toolkit.
 
 #pragma once
 

@@ -1,8 +1,9 @@
 // Orders XLA's work on one GPU with that of other libraries.
 //
-// XLA computes on streams of its own, which it does not name. It offers two
-// ways across: it makes any stream wait for a buffer, and it has a stream for
-// imports, whose queued work a new view waits for.
+// XLA computes on streams of its own, which it does not expose. It offers two
+// ways to synchronise with them. It can make any stream wait for a buffer. And
+// it has a stream for imports: a new view of foreign memory waits for the work
+// that is queued on that stream.
 //
 // With those, the device behaves as if it worked on CUDA's default stream
 // whenever it touches memory that another library can see. PyTorch and CuPy

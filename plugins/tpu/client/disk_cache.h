@@ -28,7 +28,8 @@ class DiskCache {
 
   const std::filesystem::path folder_;
   std::mutex mutex_;
-  // What the folder held when last listed, and this process wrote since.
+  // The bytes in the folder when it was last listed, plus those that this
+  // process has written since.
   std::optional<uintmax_t> size_;
 };
 

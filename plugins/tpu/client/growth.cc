@@ -15,8 +15,9 @@ constexpr int64_t kLargestStep = 8;
 
 }  // namespace
 
-// A length grows if it is the third of an evenly rising run. The next text
-// starts short again, so all lengths up to those reached then count too.
+// Returns whether `length` counts as growing. It does if it is the third of a
+// run that rises in even steps. A model's next text starts short again, so from
+// then on every length below `reached` counts too.
 bool Growth::History::Note(int64_t length) {
   const auto seen = [&](int64_t other) {
     return other > 0 && std::ranges::count(recent, other) > 0;

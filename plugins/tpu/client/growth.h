@@ -23,7 +23,7 @@ class Growth {
   AxisSet Note(std::string_view source, DLDataType dtype, Ints shape);
 
  private:
-  // Of one length, among the tensors that agree in everything else.
+  // The lengths that an axis has had, in tensors that agree in everything else.
   struct History {
     bool Note(int64_t length);
 

@@ -27,8 +27,8 @@ class Work {
   explicit Work(Event done);
   // Starts to read a report.
   Work(Owned<pjrt::Buffer> report, std::shared_ptr<const Module> module);
-  // Waits for a report that is still being read into this object. A Backlog
-  // keeps it until then, so that nobody blocks here.
+  // Blocks if a report is still being read into this object. A Backlog keeps
+  // the Work alive until that read ends, so that nobody has to wait here.
   ~Work();
 
   bool IsDone() const;

@@ -48,7 +48,8 @@ struct Staging {
   std::vector<char> bytes;  // Empty without padding, which needs no staging.
 };
 
-// `synchronize` is to wait for it.
+// Makes the Buffer for a transfer that has been queued, and adds the transfer
+// to the backlog so that `synchronize` waits for it.
 std::unique_ptr<Buffer> Transferred(Chip& chip,
                                     std::shared_ptr<Storage> storage,
                                     PendingChecks checks = {}) {

@@ -38,9 +38,9 @@ class Buffer {
   // no streams, it blocks until they are there.
   void* Export(const TpContext* context, const TpTensor& type, intptr_t stream);
 
-  // The storage as it is, which may be padded.
+  // The storage, which may be padded.
   std::shared_ptr<Storage> Current();
-  // Likewise, after any padding was trimmed off for good.
+  // The storage without padding. Any padding is trimmed off, and stays off.
   std::shared_ptr<Storage> Exact(const TpTensor& type);
   // For a buffer whose storage was donated: takes one with the same elements.
   void Restore(std::shared_ptr<Storage> storage);

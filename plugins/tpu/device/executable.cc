@@ -13,7 +13,7 @@
 namespace tp::tpu {
 namespace {
 
-// What a library's having implemented an op depends on.
+// The op's name and dtypes, which decide whether a library implements it.
 std::string OpAndDtypes(const TpProgram& one_op) {
   std::string text = one_op.nodes[0]->op->name;
   const TpValue& first = *one_op.values[0];
@@ -42,7 +42,8 @@ Executable::Executable(Chip& chip, const TpProgram& program,
     growing_ =
         chip.client.growth.Note(node.op->name, result.dtype, ShapeOf(result));
   }
-  // Only now can the op be declined, so the first of its kind is compiled now.
+  // An op can be declined now, but not when it runs. So the first op with this
+  // name and these dtypes is compiled at once.
   chip.client.compiler.Once(OpAndDtypes(program), [&] { ExactForm(); });
 }
 
@@ -56,7 +57,8 @@ const Executable::Form& Executable::FormFor(
   try {
     Compile(*form, target_);
   } catch (const Error& error) {
-    // Only the compiler knows which GPUs and shapes its cuDNN serves.
+    // Only the compiler knows which GPUs and shapes its cuDNN supports. So if a
+    // module that calls cuDNN fails to compile, try again without it.
     if (error.code() == TP_RESOURCE_EXHAUSTED || form->module == nullptr ||
         !CallsCudnn(*form->module))
       throw;
@@ -125,8 +127,9 @@ void Executable::Launch(const TpContext* context, const TpCall& call) {
   }
   std::vector<int64_t> kept;
   for (const int64_t arg : donated_) {
-    // Nothing else holds it, so whoever it was exported to has given it back.
-    // On a GPU, their work on it may still be queued.
+    // The argument is donated, so any library that it was exported to has
+    // released it. On a GPU it stays shared, since that library's work on it
+    // may still be queued.
     if (!chip_.streams) storages[arg]->Unshare();
     if (storages[arg]->address() != nullptr) kept.push_back(arg);
   }
@@ -160,7 +163,8 @@ void Executable::Launch(const TpContext* context, const TpCall& call) {
   }
 }
 
-// The results hold the old elements: see lowering/rollback.h.
+// Restores the donated arguments after a failed run, whose results hold the
+// arguments' old elements. See lowering/rollback.h.
 void Executable::GiveBack(const TpCall& call,
                           std::span<Owned<pjrt::Buffer>> results,
                           Ints kept) const {

@@ -13,10 +13,11 @@
 namespace tp::tpu {
 
 // Run queues the piece and returns, so most failures appear later, in its
-// results. But a piece that replaces arguments first waits until its inputs are
-// known to be good, and, if it checks them itself, for its own verdict. It then
-// throws a bad input's error with the arguments as they were. Any other failure
-// after the library has consumed an argument is TP_DATA_LOSS.
+// results. A piece that replaces arguments is different. It first waits until
+// its inputs are known to be good, and if it has checks of its own, it also
+// waits for their report. It then throws a bad input's error with the arguments
+// unchanged. Any other failure after the library has consumed an argument is
+// TP_DATA_LOSS.
 //
 // A piece of one op, as each eager op is, has a form for each way in which its
 // arguments are padded (lowering/padding.h). Those are compiled as they are
@@ -36,7 +37,8 @@ class Executable {
     // Null if the op cannot take such arguments.
     std::shared_ptr<const Module> module;
     Loaded loaded;
-    std::vector<Owned<pjrt::Buffer>> numbers;  // Those of the module.
+    // Module::numbers, uploaded to the chip.
+    std::vector<Owned<pjrt::Buffer>> numbers;
   };
 
   const Form& FormFor(const std::vector<AxisSet>& padded_arguments);

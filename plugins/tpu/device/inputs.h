@@ -12,10 +12,10 @@ namespace tp::tpu {
 
 // Add each tensor, hand `handles` to the library, and then call Queued.
 //
-// This is where shared memory (see Storage) gets its meaning: the work sees
-// what other libraries wrote before it was queued, and nothing that they write
-// afterwards. On a GPU that holds for the default stream. On the CPU, the work
-// is waited for.
+// This class orders the work with other libraries' use of shared memory (see
+// Storage). The work sees what they wrote before it was queued, and nothing
+// that they write afterwards. On a GPU, that holds for writes on the default
+// stream. On the CPU, Queued waits for the work to end.
 class Inputs {
  public:
   explicit Inputs(Chip& chip) : chip_(chip) {}

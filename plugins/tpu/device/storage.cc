@@ -31,8 +31,8 @@ Owned<pjrt::Buffer> ViewOf(Chip& chip, void* address, DLDataType dtype,
       .element_type = Describe(dtype).pjrt,
       .layout = &layout,
       .device = chip.device,
-      // This is no guide to ownership: it may come before the last read, and
-      // may or may not come if the call fails.
+      // This callback cannot be used to free the memory. It may come before the
+      // last read, and may or may not come if the call fails.
       .on_delete_callback = [](void*, void*) {},
       .stream = chip.streams ? chip.streams->for_imports() : 0,
       .memory = chip.memory});
@@ -110,7 +110,8 @@ void Storage::ReleaseParked(Chip& chip) noexcept {
 
 void Storage::KeepForConsumers(Chip& chip,
                                const std::shared_ptr<Storage>& storage) {
-  // A consumer's stream may have been destroyed by now, so it is not named.
+  // A consumer's stream may have been destroyed by now, so this waits for all
+  // the streams instead of naming that one.
   if (chip.streams && storage->used_on_other_streams_) {
     chip.streams->FollowAll();
   }

@@ -18,7 +18,8 @@ struct ManagedDeleter {
 };
 using Managed = std::unique_ptr<DLManagedTensorVersioned, ManagedDeleter>;
 
-// Left to itself, a library may choose any order of the axes.
+// The row-major layout. Without one, a library may choose any order of the
+// axes.
 pjrt::Framed<pjrt::Buffer_MemoryLayout> RowMajor(size_t rank);
 
 // A PJRT buffer over memory that it does not own. On a GPU, it is ready once
@@ -43,10 +44,11 @@ class Storage {
   // Only a sole owner may call this. Imported memory stays shared.
   void Unshare();
 
-  // Lets go of `storage`. On a GPU, exported memory is kept until the work that
-  // its consumers have queued is done: they give it back without waiting.
-  // CUDA cannot follow that work while any stream is capturing a graph. The
-  // storage then stays parked on the chip until a later ReleaseParked.
+  // Drops a reference to `storage`. On a GPU, consumers release exported memory
+  // without waiting for the work that they have queued on it, so the memory is
+  // kept until that work is done. CUDA cannot wait for that work while any
+  // stream is capturing a graph. The storage then stays parked on the chip
+  // until a later ReleaseParked.
   static void Release(Chip& chip, std::shared_ptr<Storage> storage) noexcept;
   static void ReleaseParked(Chip& chip) noexcept;
 
@@ -66,7 +68,8 @@ class Storage {
 
   std::mutex mutex_;  // Guards the rest.
   bool exported_ = false;
-  bool used_on_other_streams_ = false;  // Than the default one.
+  // Whether a consumer works on a stream other than the default one.
+  bool used_on_other_streams_ = false;
 };
 
 }  // namespace tp::tpu

@@ -19,7 +19,8 @@ enum { kClientOptions, kPrecision };
 constexpr const char* kOptions[] = {"options", "precision", nullptr};
 constexpr const char* kVisible = "visible_devices";
 
-// The ranks of a job divide a host's GPUs, or take turns if they are more.
+// The GPUs of this process. The ranks of a job divide a host's GPUs among them,
+// and share GPUs if there are more ranks than GPUs.
 std::vector<int64_t> OwnGpus() {
   const int gpus = CudaDriver::Get().gpus;
   const auto [rank, ranks] = support::LocalRank();

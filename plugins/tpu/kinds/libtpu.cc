@@ -19,7 +19,8 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr unsigned kGoogle = 0x1ae0;
-// Google's network and disk controllers have the same vendor.
+// The PCI device ids of TPU chips. The vendor id is not enough, since Google's
+// network and disk controllers have it too.
 constexpr unsigned kChips[] = {0x27, 0x56, 0x5e, 0x62, 0x63,
                                0x6f, 0x76, 0x7c, 0x83};
 

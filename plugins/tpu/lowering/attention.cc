@@ -32,8 +32,8 @@ Value OverRows(std::string_view op, const Value& x) {
   return Reshape(Reduce(op, x, Axes(1, x.rank() - 1)), column);
 }
 
-// Regroups the rows of (..., heads, tokens, width) into so many heads. That
-// makes the query heads that share a key head into one, or parts them again.
+// Regroups the rows of (..., heads, tokens, width) into `heads` heads. This
+// merges the query heads that share a key head, or separates them again.
 Value Regrouped(const Value& x, int64_t heads) {
   Shape shape = x.shape;
   shape.end()[-2] = HeadsOf(x) * TokensOf(x) / heads;
@@ -121,7 +121,8 @@ struct Attention {
     return blocks;
   }
 
-  // The wide product of something by query head with something by key head.
+  // The wide product of `a`, which has a matrix for each query head, and `b`,
+  // which has one for each key head.
   Value Times(const Value& a, const Value& b) const {
     const int64_t heads = HeadsOf(a);
     if (key_heads() == 1 || key_heads() >= heads)
@@ -172,8 +173,8 @@ Value Attend(const Node& n) {
   Values results;
   for (const Attention& a : whole.Blocks()) {
     const auto [e, sums] = a.Weights();
-    // Dividing the result instead spares a pass over the scores. Halves take
-    // that pass anyway, to round the weights.
+    // Dividing the result, and not the weights, saves a pass over the scores.
+    // Halves need that pass anyway, to round the weights.
     results.push_back(IsHalf(a.v.dtype)
                           ? a.Times(Convert(e / sums, a.v.dtype), a.v)
                           : a.Times(e, a.v) / sums);
@@ -203,7 +204,7 @@ Values Cotangents(const Node& n) {
     return found;
   }
   DeclineIfEager(n);
-  // A block has only the first keys.
+  // A block covers only the first keys, so its term is padded with zeros.
   const auto add = [](Value& total, const Value& term, const Shape& shape) {
     const Shape zeros(term.rank(), 0);
     const Value padded = Pad(term, zeros, zeros, shape);

@@ -51,7 +51,7 @@ class Builder {
   explicit Builder(Numbers numbers = kNumbersAreLiterals) : numbers(numbers) {}
 
   Value Argument(Type type);
-  // A further argument, which is a scalar with the low bits of `value`.
+  // Adds a scalar argument, for which each run passes the low bits of `value`.
   Value NumberArgument(DLDataType dtype, int64_t value);
   // Such an argument that is 0. There is one for each dtype.
   Value ZeroArgument(DLDataType dtype);

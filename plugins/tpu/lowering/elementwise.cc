@@ -53,7 +53,8 @@ Value ScaleFor(const Value& divisor) {
 // 41 / 41 may be below 1. No option of a compilation turns that off.
 Value Quotient(const Target& target, const Value& a, const Value& b) {
   if (target.platform != "cuda" || a.dtype != kFloat32) return a / b;
-  // LLVM would narrow a quotient of two widened values again.
+  // Without Hidden, LLVM would turn a quotient of two widened values back into
+  // a division in float32.
   return Convert(Hidden(Convert(a, kFloat64)) / Convert(b, kFloat64), kFloat32);
 }
 

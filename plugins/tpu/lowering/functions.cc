@@ -12,8 +12,9 @@ namespace {
 // Past this, exp(-x) is lost beside exp(x) in every dtype.
 constexpr int kLarge = 20;
 
-// XLA uses its float64 approximation of log1p below the range that it was made
-// for, also within a complex logarithm. There the plain way is accurate.
+// Corrects `logarithm`, which is XLA's logarithm of `of`. In float64, XLA uses
+// its approximation of log1p below the range that it was made for, also within
+// a complex logarithm. In that range, a plain log is accurate.
 Value Corrected(const Value& logarithm, const Value& of) {
   if (of.dtype == kFloat64) {
     return Select(logarithm < -0.25, Map("log", of), logarithm);
@@ -53,7 +54,8 @@ Value Atanh(const Value& x) {
   return (Log1p(x) - Log1p(-x)) * 0.5;
 }
 
-// XLA's halves x on the way, which flushes the least normal numbers to zero.
+// XLA's asin halves x on the way, which flushes the least normal numbers to
+// zero.
 Value Asin(const Node& n) {
   const Value& x = n[0];
   if (Is(x.dtype, kComplexes)) return Map("chlo.asin", x);
@@ -125,7 +127,8 @@ Value Tan(const Value& z) {
                                  : Map("chlo.tan", z);
 }
 
-// XLA's stops just short of 1, so that x * (1 + erf(x)) would not fall to zero.
+// XLA's erf stops just short of 1 and -1. With it, x * (1 + erf(x)) would not
+// fall to zero for a very negative x.
 Value Erf(const Node& n) {
   const Value& x = n[0];
   return Select(Abs(x) > (x.dtype == kFloat64 ? 6 : 4), Map("sign", x),

@@ -55,7 +55,8 @@ Value Take(const Node& n) {
   return Gather(n[0], Positions(n), n.attrs[0].i);
 }
 
-// For each of a row of positions on an axis, the last turn with that position.
+// `positions` lie on an axis of this length, and `turns` numbers them in order.
+// Returns, for each position, the last turn that has that position.
 Value LastTurns(const Value& positions, const Value& turns, int64_t length) {
   const int64_t count = positions.size();
   if (count <= length / count) {
@@ -97,7 +98,8 @@ Value PadAround(const Node& n) {
                   Array("interior_padding", IntsOf(n.attrs[2])));
 }
 
-// XLA casts no bits to or from a complex number, so its parts stand for it.
+// XLA cannot bitcast to or from a complex number, so this goes through its real
+// and imaginary parts.
 Value Reinterpret(const Node& n) {
   Value x = Reshape(n[0], {n[0].size(), 1});
   if (Is(x.dtype, kComplexes)) x = Concat({Real(x), Imag(x)}, 1);

@@ -11,13 +11,13 @@
 namespace tp::tpu {
 namespace {
 
-// An axis of an input becomes the axis of the result with that number, and the
-// two are padded alike. Or else it is one of these:
+// The fate of an input's axis is usually the number of the result's axis that
+// it becomes, and the two are then padded alike. Otherwise it is one of these:
 constexpr int64_t kExact = -1;     // It must not be padded.
 constexpr int64_t kApart = -2;     // Its padding does not reach the result.
 constexpr int64_t kCombined = -3;  // It is reduced, so its padding is masked.
 
-// An op on its true shapes.
+// A call of an op, with the shapes that it has without padding.
 struct Application {
   int64_t rank(size_t input) const { return std::ssize(inputs[input]); }
 
@@ -74,7 +74,8 @@ Shape Reducing(const Application& op, size_t) {
   return Without(op, IntsOf(op.attrs[0]));
 }
 
-// No complex number can mask padding: times 1 + 0j, an infinity gets a NaN.
+// Padding cannot be masked in a complex product, since an infinity times 1 + 0j
+// has a NaN part.
 Shape ReducingToProduct(const Application& op, size_t i) {
   Shape fates = Reducing(op, i);
   if (op.dtype.code == kDLComplex)
@@ -170,7 +171,8 @@ Value IsBelow(Builder& builder, const Shape& shape, int64_t axis,
 Value JoinAtOffsets(const TpOp&, Node n, const Application& op) {
   const int64_t axis = n.attrs[0].i;
   if (n.result.shape[axis] == op.result[axis]) return Concat(n.inputs, axis);
-  // XLA would move a part back whose padding overhangs the end.
+  // If a part's padding overhung the end, XLA would move the part back to fit.
+  // So the result gets spare room, which is trimmed off afterwards.
   Shape room = n.result.shape;
   int64_t overhang = 0;
   for (size_t i = 1; i < n.inputs.size(); ++i) {
@@ -201,7 +203,8 @@ Value CutAtOffsets(const TpOp&, Node n, const Application& op) {
   Values starts;
   for (int64_t axis = 0; axis < n[0].rank(); ++axis) {
     span[axis] = (span[axis] - 1) * window.step[axis] + 1;
-    // XLA would move a slice back whose padding overhangs the end.
+    // If a slice's padding overhung the end, XLA would move its start back to
+    // fit. So the input gets spare room.
     if (window.start[axis] + span[axis] > room[axis]) room[axis] += span[axis];
     const bool whole = op.inputs[0][axis] == op.result[axis];
     starts.push_back(
@@ -225,7 +228,8 @@ Value AttendToTrueKeys(const TpOp& def, Node n, const Application& op) {
   return Apply(def, std::move(n));
 }
 
-// The axes of the result on which the op can make padding by itself.
+// ----- The axes of the result on which an op can begin padding by itself.
+
 AxisSet AnyAxis(const Application&) { return AxisSet().set(); }
 
 AxisSet Forwards(const Application& op) {

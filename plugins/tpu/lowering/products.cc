@@ -75,9 +75,9 @@ Value QuantizedMatmul(const Node& n) {
                  false);
 }
 
-// The input of a convolution, with the padding and the dilation that are left
-// to do. XLA can give wrong sums for negative padding, so an axis with any is
-// padded ahead.
+// The input of a convolution, with the padding and the dilation that the
+// convolution still has to apply. XLA can give wrong sums for negative padding,
+// so an axis that has any is padded and dilated here instead.
 struct Image {
   explicit Image(const Node& n)
       : sides(IntsOf(n.attrs[1]).begin(), IntsOf(n.attrs[1]).end()),
@@ -129,8 +129,8 @@ Value Convolve(const Node& n) {
     y = Zeros(n.builder, sums);
   } else {
     Image image(n);
-    // They are multiplied in TF32, which holds halves exactly. XLA would narrow
-    // them again if it knew that they were halves.
+    // The widened operands are multiplied in TF32, which holds halves exactly.
+    // XLA would narrow them again if it could see that they were halves.
     if (widens) image.x = Hidden(Convert(image.x, dtype));
     y = Emit("convolution", {image.x, Convert(n[1], dtype)}, sums,
              fmt::format(

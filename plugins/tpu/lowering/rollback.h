@@ -14,12 +14,13 @@
 namespace tp::tpu {
 
 // Most results simply select between the old and the new elements, in the loop
-// that computes the new ones. That would copy the whole of a result that is a
-// chain of small writes to its argument, as a key-value cache is. So the checks
-// come first, and those writes are skipped if one has failed. If a check needs
-// what they write, they save the old elements instead, and are undone at the
-// end. A chain may hold reshapes and transposes if together they move nothing,
-// so that undoing them is harmless after a run that succeeded.
+// that computes the new ones. But some are a chain of small writes to their
+// argument, as a key-value cache is, and selecting would copy the whole of
+// those. So the checks come first, and the writes are skipped if a check has
+// failed. If a check depends on what is written, the writes instead save the
+// old elements, and are undone at the end. A chain may include reshapes and
+// transposes that together move no element, so that undoing them is harmless
+// after a run that succeeded.
 class Rollback {
  public:
   explicit Rollback(const TpProgram& program);

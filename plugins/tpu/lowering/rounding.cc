@@ -15,7 +15,8 @@ bool IsAmong(std::span<const Lowering> rows, std::string_view op) {
 
 }  // namespace
 
-// XLA is right about integer constants, and divides much faster by them.
+// Integer constants are not hidden. XLA's rewrites of those are exact, and it
+// divides much faster by them.
 Rounding::Rounding(const TpProgram& program)
     : program_(program),
       exposed_(program.num_values),
@@ -32,7 +33,8 @@ void Rounding::HideInputs(const TpNode& node, Values& inputs) {
     exposed_[node.result] = exposed_[node.inputs[0]];
     return;
   }
-  // A product may take in its bias: its sums have no fixed order anyway.
+  // XLA may fuse a product with its bias, since the product's sums have no
+  // fixed order anyway.
   if (IsAmong(ProductLowerings(), op) || IsAmong(AttentionLowerings(), op))
     return;
   std::fill_n(exposed_.begin() + node.result, node.op->num_results, true);
@@ -45,8 +47,8 @@ void Rounding::HideInputs(const TpNode& node, Values& inputs) {
         !Is(inputs[position].dtype, kNumbers)) {
       continue;
     }
-    // With a known exponent, a square is one product; and a product can take in
-    // a ReLU.
+    // These literals stay visible, so that XLA can turn a square into one
+    // multiplication, and fuse a ReLU into a matrix product.
     const bool may_see = (op == "pow" && position == 1) || op == "maximum";
     if (may_see && program_.values[i]->literal != nullptr) continue;
     if (!hidden_[i].present()) hidden_[i] = Hidden(inputs[position]);

@@ -50,8 +50,9 @@ Value SearchSorted(const Node& n) {
   return count;
 }
 
-// Keys whose greatest belong to the wanted elements. XLA orders floats by their
-// bits, in which the zeros differ and a NaN with a sign is the least.
+// Keys that are greatest for the elements that top_k must pick. XLA orders
+// floats by their bits, so without these -0 would differ from 0, and a NaN with
+// its sign bit set would be the least.
 Value TopKeys(const Value& x, bool largest) {
   if (!Is(x.dtype, kFloats)) {
     return Convert(largest ? x : ~x, x.dtype == kBool ? kInt32 : x.dtype);

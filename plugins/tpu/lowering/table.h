@@ -52,16 +52,20 @@ struct Lowering {
   Values (*lower_all)(const Node& node) = nullptr;
 };
 
+// The row of an op that is the StableHLO op `as`, in the operands' own dtype.
 constexpr Lowering Same(std::string_view op, Kinds accepts,
                         std::string_view as) {
   return {op, accepts, nullptr, as};
 }
 
+// Likewise, but floats of 16 bits are computed in float32.
 constexpr Lowering Function(std::string_view op, Kinds accepts,
                             std::string_view as) {
   return {op, accepts, nullptr, as, true};
 }
 
+// The row of an op that `lower` builds, with floats of 16 bits computed in
+// float32.
 constexpr Lowering Formula(std::string_view op, Kinds accepts,
                            Value (*lower)(const Node&)) {
   return {op, accepts, lower, {}, true};
