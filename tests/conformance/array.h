@@ -78,8 +78,8 @@ int64_t CountOf(const Shape& shape);
 // "float32[2, 3]".
 std::string TypeText(const Array& array);
 std::string ElementText(const Array& array, size_t index);
-// The type and the first and last values, of so many copies of the array along
-// its first axis.
+// The type and the first and last values. The type is that of `copies` copies
+// of the array, joined along its first axis.
 std::string ArrayText(const Array& array, int64_t copies = 1);
 
 // Throws a Violation of `rule` that names element `index`.

@@ -9,14 +9,16 @@
 
 namespace tp::conformance {
 
-// As CheckCall. A Violation is that of a wrong kernel in the op's
-// decomposition, or else that of the least call that breaks the same rule.
+// As CheckCall, but it narrows a failure down. The Violation names a wrong
+// kernel in the op's decomposition, or else the smallest call that breaks the
+// same rule.
 Ran CheckAndNarrow(const TestedDevice& tested, const TestCall& call);
 
-// For `work` that has just failed. Runs it again, and then each of its kernel
-// calls alone, on the values that it had. Throws the Violation of the first
-// that is wrong by itself, which would otherwise pass for a race, a leak or
-// another op's fault. Leaves out the kernels of the op `except`.
+// Looks for a wrong kernel behind `work`, which has just failed. It runs `work`
+// again and records its kernel calls, and then checks each call alone, on the
+// recorded values. It throws the Violation of the first call that is wrong by
+// itself, which would otherwise pass for a race, a leak or another op's fault.
+// The kernels of the op `except` are left out.
 void BlameKernels(const TestedDevice& tested, const std::function<void()>& work,
                   const TpOp* except = nullptr);
 

@@ -46,7 +46,8 @@ Array AfterZeros(const Array& array, int64_t slices) {
   return all;
 }
 
-// Those that count from the end stay as they are.
+// Adds `distance` to the indices. Negative ones count from the end, so they
+// stay as they are.
 Array MovedIndices(const Array& indices, int64_t distance) {
   const Tensor old = Upload(indices, Reference());
   return Download(
@@ -209,7 +210,8 @@ class Trial {
     return call_.fill >= Fill::kOneNan ? kSpecialValues : kValues;
   }
 
-  // Of a result, whose exact form may be wider.
+  // The dtype that the device's result is likely to have. `exact` is that of
+  // the reference's result, which may be wider.
   DLDataType LikelyDtype(DLDataType exact) const {
     const TpAttr asked = call_.Get("dtype");
     if (asked.kind == TP_DTYPE) return asked.dtype;
@@ -336,7 +338,8 @@ class Trial {
   std::string text_;
 };
 
-// A device without 64 bits would give something else than was asked for.
+// Whether the device holds the call's dtypes and values. One without 64-bit
+// dtypes would narrow them, and so compute a different call.
 bool CanHold(const TestedDevice& tested, const TestCall& call,
              const Inputs& inputs) {
   const TpAttr asked = call.Get("dtype");
@@ -380,7 +383,7 @@ Ran CheckCall(const TestedDevice& tested, const TestCall& call,
       (call.op->flags & TP_OP_PURE) == 0) {
     return Ran::kYes;
   }
-  // Otherwise it has just run as a program.
+  // If no kernel ran, the call has already run as a program.
   if (spy.kernel_calls != kernel_calls) {
     Trial(tested, call, inputs, Form::kProgram).Verify(*expected);
   }

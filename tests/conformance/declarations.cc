@@ -65,7 +65,7 @@ void NarrowIndices(TestedDevice& tested) {
 
 using View = Tensor (*)(const Tensor& x);
 
-// Of a matrix, each in one piece of its memory.
+// Views of a matrix, each of which covers one contiguous range of its memory.
 constexpr std::pair<std::string_view, View> kViews[] = {
     {"x[1:3]", [](const Tensor& x) { return Op("slice")({x}, {1, 3, 1}); }},
     {"x[0:2]", [](const Tensor& x) { return Op("slice")({x}, {0, 2, 1}); }},
@@ -79,7 +79,7 @@ constexpr std::pair<std::string_view, View> kViews[] = {
      [](const Tensor& x) { return Op("broadcast_to")({x}, {x.shape()}); }},
 };
 
-// Gives up `x` to an op that would change it.
+// Donates `x` to an op, which may then overwrite it.
 void Overwrite(const TestedDevice& tested, Tensor x) {
   const Array other =
       tested.SmallIntegers({x.shape().begin(), x.shape().end()});

@@ -31,8 +31,8 @@ struct Draft {
   }
   Shape Permutation(size_t size);
 
-  // The axes that stand for `length`: one, perhaps none if it is 1, and short
-  // ones up to a high rank if the call is to have that.
+  // The axes to use for `length`. That is one axis, or perhaps none if the
+  // length is 1. In a call of high rank, it is several short axes instead.
   Shape Axes(int64_t length);
   // All the lengths, or else a shape of high rank.
   Shape AnyShape();
@@ -54,7 +54,7 @@ struct Draft {
   Shape lengths;
   uint64_t seed;
   size_t high_rank = 0;
-  // The choice that is to come out otherwise than the seed says.
+  // The number of the one choice that is to differ from what the seed gives.
   size_t changed = SIZE_MAX;
   size_t choices = 0;  // How many were made.
 };

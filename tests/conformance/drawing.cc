@@ -14,7 +14,7 @@
 namespace tp::conformance {
 namespace {
 
-// Work is counted in elements. This is what a call costs besides.
+// Work is counted in elements. This is the fixed cost of a call.
 constexpr int64_t kCallWork = 2000;
 constexpr int64_t kUnlimited = int64_t{1} << 40;
 // A fence around a longer result would cost more than the call.
@@ -43,7 +43,7 @@ void AddBadIndices(TestCall call, std::vector<TestCall>& calls) {
     calls.push_back(call);
 }
 
-// Whether models compute in it.
+// Whether models often compute in this dtype.
 bool IsCommon(DLDataType dtype) {
   return std::ranges::count(
              std::array{kDtypeOf<float>, kBfloat16, kFloat16, kDtypeOf<bool>,
@@ -51,7 +51,7 @@ bool IsCommon(DLDataType dtype) {
              dtype) > 0;
 }
 
-// Whether it is what the op is mostly used on.
+// Whether the op is mostly used with this dtype.
 bool IsMain(const TestedDevice& tested, const TpOp& op, DLDataType dtype) {
   if (dtype == kBfloat16 || dtype == kFloat16) return IsAmong(op, kTunedOps);
   if (dtype == kDtypeOf<bool>) {
@@ -70,9 +70,10 @@ bool IsMain(const TestedDevice& tested, const TpOp& op, DLDataType dtype) {
   return dtype == kDtypeOf<float>;
 }
 
-// Calls of up to this much work all run. A costlier one runs with the
-// probability at which it costs that much. Kernels of one op share most of
-// their code, so its main dtypes get every call and the others a sample.
+// The budget for one call. Calls of up to this much work all run. A costlier
+// call runs with a probability that makes its expected work equal the budget.
+// An op's kernels share most of their code, so its main dtypes get every call
+// and the other dtypes get a sample.
 int64_t Allowance(const TestedDevice& tested, const TpOp& op, DLDataType dtype,
                   Route route) {
   const bool thorough = tested.target().thorough;
@@ -136,8 +137,9 @@ class Drawer {
     return lengths;
   }
 
-  // Cuts the lengths to the family's limits. The first ones give way first, and
-  // the one at `kept` not at all.
+  // Starts a draft, with the lengths cut to the family's limits. If the work is
+  // too much, the first lengths are cut first. The length at `kept` is never
+  // cut.
   Draft Drawn(Shape lengths, size_t kept = SIZE_MAX) {
     for (size_t i = 0; i < count_; ++i) {
       if (i == kept) continue;
@@ -159,7 +161,8 @@ class Drawer {
     calls_.push_back(std::move(call));
   }
 
-  // Returns how many choices completing it took, or 0 if it was left out.
+  // Completes the draft, and adds it with some variations. Returns how many
+  // random choices that took, or 0 if the call was left out.
   size_t Add(Draft draft, bool always = false) {
     family_.complete(draft);
     TestCall& call = draft.call;
@@ -199,7 +202,8 @@ class Drawer {
     }
   }
 
-  // The short cuts for one tensor passed twice are wrong for special values.
+  // Passes one tensor as both inputs. A kernel's short cut for that case, such
+  // as `x - x == 0`, is wrong for special values.
   void Aliased(TestCall call) {
     call.aliased = true;
     if (call.shapes.size() < 2 || call.SourceOf(1) == 1) return;
@@ -229,7 +233,7 @@ class Drawer {
     }
   }
 
-  // Many choices of attributes.
+  // Small calls, with many choices of attributes.
   void Short() {
     const int calls = count_ == 1 ? 6 : 8 * static_cast<int>(count_);
     for (int i = 0; i < calls; ++i) Add(Drawn(Between(1, 9)));
@@ -286,7 +290,8 @@ class Drawer {
     };
     for (int bits = 4; bits <= longest; ++bits) {
       const int64_t power = int64_t{1} << bits;
-      // Of the costly ones, each power gets one, and the last power two.
+      // Above 2^12 the calls are costly, so each power gets only one of the
+      // three lengths below. The last power may get two.
       const int64_t only = bits > 12 ? Below(3) : -1;
       if (only <= 0) add(power);
       if (only == -1 || only == 1 || bits == longest) add(power + 1 + Below(3));
@@ -350,7 +355,7 @@ class Drawer {
   TestCall blank_;
   const Route route_;
   const int64_t allowance_;
-  // Every cheap call runs, and so do the few costly ones that matter most.
+  // Whether every cheap call runs, as do the few costly ones that matter most.
   const bool favoured_;
   const uint64_t seed_;
   const std::vector<Fill> fills_;

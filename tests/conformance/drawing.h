@@ -1,4 +1,5 @@
-// Draws calls by seed, around the sizes at which kernels change their ways.
+// Generates calls from a seed, with sizes near those at which kernels tend to
+// switch code paths.
 
 #ifndef TENSORPLUG_TESTS_CONFORMANCE_DRAWING_H_
 #define TENSORPLUG_TESTS_CONFORMANCE_DRAWING_H_

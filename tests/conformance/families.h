@@ -16,15 +16,17 @@ struct Family {
   std::string_view ops;  // Their names, with spaces between.
   // Gives a call its inputs and attributes, from Draft::lengths.
   void (*complete)(Draft& draft);
-  // How long each of those may be, as a power of two, and then zeros. Lengths
-  // that kernels tile come after those that they loop over.
+  // The greatest value of each of those lengths, as an exponent of two. Unused
+  // entries are zero. Lengths that kernels tile come after those that they loop
+  // over.
   std::array<int, 6> longest;
   // Calls for ParseCalls, which get every kind of values.
   std::string_view for_values;
-  // Calls from real models, and of shapes that chance seldom draws. The first
-  // is beyond the limits of a launch.
+  // Calls from real models, and with shapes that are seldom drawn at random.
+  // The first is too large for one launch of a typical GPU kernel.
   std::string_view for_shapes;
-  int most_work = 18;  // The greatest product of the lengths, likewise.
+  // The greatest product of the lengths, also as an exponent of two.
+  int most_work = 18;
   bool elementwise = false;
 };
 

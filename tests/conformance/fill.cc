@@ -21,8 +21,10 @@ struct Sequence : Source {
       : Source(source),
         count(std::max<size_t>(CountOf(shape), 1)),
         row(shape.empty() ? 1 : std::max<size_t>(shape.back(), 1)) {
-    // A kernel with too narrow an index, or no code for a tail, misses the
-    // last element. A single row gets only one, since two hide each other.
+    // Places the one or two elements that differ from the rest. One is often
+    // the last element, which a kernel misses if its index is too narrow or it
+    // has no code for a tail. A single row gets only one, since a second would
+    // hide that the first was missed.
     const uint64_t bits = Hash(input, skip + count);
     const size_t anywhere = bits / 2 % count;
     const bool last = count > UINT16_MAX || bits % 2 == 0;
@@ -42,7 +44,8 @@ struct Sequence : Source {
   bool IsOddOne(size_t i) const { return i == odd_ones[0] || i == odd_ones[1]; }
   // True of about eight elements.
   bool IsRare(uint64_t bits) const { return (bits >> 40) * count < 8 << 24; }
-  // As padding hides the tokens of a batch.
+  // Whether element i is masked, in a pattern like that of the padding in a
+  // batch of tokens.
   bool IsMasked(size_t i) const {
     const uint64_t bits = Bits(i / row);
     const size_t edge = bits / 4 % row;
@@ -324,7 +327,8 @@ Array Integers(DLDataType dtype, const Shape& shape, At at) {
   return array;
 }
 
-// With quiet NaNs only: what a signalling one gives is open.
+// Any bit patterns, except that NaNs are quiet. What an op gives for a
+// signalling NaN is not specified.
 Array AnyFloats(const Sequence& sequence, DLDataType dtype,
                 const Shape& shape) {
   const int digits = -std::ilogb(LimitsOf(dtype).epsilon);

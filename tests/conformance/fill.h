@@ -49,7 +49,7 @@ enum class Fill : uint8_t {
   kLowest,       // Near the least finite value.
   kLandmarks,  // At and beside ties of rounding, and limits of narrower dtypes.
   kSubnormal,  // Such inputs, and inputs that give such results.
-  kAnyBits,    // Every pattern of 16 bits, given as many elements.
+  kAnyBits,    // Every pattern of 16 bits, if there are enough elements.
   kAllPairs,   // Every pair of special values.
 };
 
@@ -57,7 +57,7 @@ enum class Fill : uint8_t {
 inline constexpr int64_t kSmall = 4096;
 
 inline constexpr size_t kNumSpecials = 16;
-// Source::skip chooses among them.
+// The kinds of bad index, among which Source::skip chooses.
 inline constexpr size_t kNumBadIndices = 4;
 
 // Where the values of one input come from. One source always gives the same.

@@ -42,7 +42,7 @@ constexpr Case kCases[] = {{"huge.copy", kRoundTrip, HugeCopy}};
 // Ops, and a call for ParseCalls.
 using Row = std::pair<std::string_view, std::string_view>;
 
-// Zeros before input 0 do not change their results.
+// Calls whose results do not change if zeros are put before input 0.
 constexpr Row kAfterZeros[] = {
     {"sum max min any count_nonzero", "[67]"},
     {"take take_along_axis", "[67] [67] axis=0"},
@@ -50,7 +50,7 @@ constexpr Row kAfterZeros[] = {
     {"select", "[9, 64] axis=0 index=-2"},
 };
 
-// Copies of input 0 give copies of their results.
+// Calls whose results repeat if input 0 is repeated along its first axis.
 constexpr Row kCopied[] = {
     {"copy negative", "[2*65521]"},
     {"add multiply", "[2*61, 1021] [1021]"},

@@ -17,7 +17,8 @@
 namespace tp::conformance {
 namespace {
 
-// Whether the device ran any. If it does not run the first, it gets no other.
+// Returns whether the device ran any of the calls. If it leaves the first to
+// the CPU, the rest are skipped.
 bool CheckVariations(const TestedDevice& tested,
                      const std::vector<TestCall>& calls) {
   bool any = false;

@@ -263,7 +263,8 @@ void Failure(TestedDevice& tested) {
                       error.what());
     }
   }
-  // The runtime checks the index first, unless the device says that it does.
+  // The variable must keep its value. The runtime checks the index before the
+  // run, unless the device has TP_DEVICE_ATOMIC_RUNS and so checks it itself.
   try {
     ExpectSame(kProgramErrors, before, Download(variable.Read()));
   } catch (const Error& error) {

@@ -118,7 +118,7 @@ std::string Suite::Serve(const std::string& name) {
   try {
     run();
   } catch (const Violation& violation) {
-    // The others ran no kernel, or have named one.
+    // No kernel is looked for if the case ran none, or has already named one.
     if (tested_.device().get() != nullptr && !name.starts_with("huge.") &&
         &violation.rule() != &kNarrowIndices) {
       BlameKernels(tested_, run);

@@ -26,7 +26,7 @@ const TpParam* AttrParam(const TpOp& op, std::string_view name) {
 
 // How many places of input 0 an index can name.
 int64_t IndexRange(const TestCall& call) {
-  // All that a sample promises of a plugin's own op.
+  // For a plugin's own op, a sample promises only that 0 and 1 are valid.
   if (!support::IsBuiltIn(*call.op)) return 2;
   const Shape shape = call.shapes[0].value_or(Shape());
   TpAttr axis = call.Get("axis");
@@ -53,7 +53,7 @@ Array Values(const TestCall& call, size_t input, const Shape& shape,
     case TP_BYTES:
       return Noise(kDtypeOf<uint8_t>, shape, call.skip + input);
     case TP_INDICES:
-      // That of an op that creates is a seed.
+      // The integer input of an op that creates a tensor is a random seed.
       if ((call.op->flags & TP_OP_CREATES) != 0) {
         return Noise(index_dtype, shape, call.skip);
       }
@@ -82,7 +82,8 @@ TestCall FromSample(const TpOp& op, DLDataType dtype, const TpSample& sample) {
   return call;
 }
 
-// Of the first result on the reference, unless the op refuses the call.
+// The dtype of the first result on the reference, or nothing if the op refuses
+// the call.
 std::optional<DLDataType> ResultDtype(const TestCall& call) {
   try {
     return call.Expect(call.Make()).exact(0)->dtype;

@@ -71,13 +71,14 @@ struct TestCall {
   std::vector<std::optional<Shape>> shapes;
   std::vector<Literal> attrs;
 
-  // The device gets the inputs whose bits are set in `copied` so many times
-  // over, end to end along their first axis, and its results must repeat
-  // likewise. A large call then costs the reference no more than a small one.
+  // An input whose bit is set in `copied` goes to the device repeated `copies`
+  // times along its first axis, and the results must repeat likewise. A large
+  // call then costs the reference no more than a small one.
   int64_t copies = 1;
   uint64_t copied = 0;
-  // The device gets so many slices of zeros before input 0, and indices from
-  // its start move with it. The results must be the same as without them.
+  // The device gets this many slices of zeros before input 0, and indices that
+  // count from the start are moved to match. The results must be the same as
+  // without the zeros.
   int64_t lead = 0;
 
   Fill fill = Fill::kSigned;

@@ -185,7 +185,8 @@ void TestedDevice::Drain() const {
 void TestedDevice::ExpectNoLeak(const Rule& rule,
                                 const std::function<void()>& body) const {
   int64_t before = 0;
-  // The first wait is short, as a device with a cache always sits it out.
+  // The first wait is short, since a device with a cache always waits for the
+  // whole of it.
   for (const int milliseconds : {250, 2000}) {
     before = spy.live_payloads;
     body();

@@ -75,7 +75,8 @@ class TestedDevice {
   // A vector of that dtype. Throws Unsupported if the device holds neither.
   Tensor UploadIndices(const Shape& indices) const;
   bool spans_processes() const { return spans_processes_; }
-  // The device and then, unless the spec names one, its plugin's others.
+  // The device, followed by its plugin's other devices unless the spec names an
+  // ordinal.
   const std::vector<Device>& Ordinals() const;
 
   // Whole numbers from 1 to 7, on which BinaryOp is exact.

@@ -12,7 +12,7 @@ namespace tp::conformance {
 // The values on which a misplaced or missing element shows best.
 Fill PlainFill(const TestCall& call);
 
-// All that the op's tolerance holds for, and that could tell something.
+// Every fill for which the op's tolerance holds, and that could reveal a fault.
 std::vector<Fill> FillsOf(const TestCall& call);
 
 // The call with other layouts, with donation, and with one tensor twice.
