@@ -1,6 +1,6 @@
 // A small chip: float32 and int32 in a pool of memory, two ordinals, and slices
 // that are sub-buffers. It conforms, unless it is opened as pooled(fault=NAME).
-// With declares=NAME it owns up to the arithmetic of that fault.
+// With declares=NAME, it sets the flag that allows that fault's arithmetic.
 
 #include <math.h>
 #include <stdlib.h>

@@ -8,7 +8,7 @@
 
 static const TpRuntime* tp;
 
-// To and from the host, for the tests of what an op costs.
+// The bytes copied to and from the host, for the tests of what an op costs.
 TP_EXPORT atomic_size_t ranged_bytes_moved;
 
 typedef struct Buffer {

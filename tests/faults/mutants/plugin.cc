@@ -164,8 +164,8 @@ class MutantDevice {
     return has_empty_input == (mutant_->reach == kEmptyInput);
   }
 
-  // A row that cannot handle a call leaves it right. The kit would otherwise be
-  // credited with an error that is not the planted fault.
+  // If a mutant throws on a call, the right results are stored. The kit would
+  // otherwise be credited with an error that is not the planted fault.
   void StoreSpoiled(Call& c) const {
     const std::vector<Tensor> right = c.out;
     try {
