@@ -1,8 +1,6 @@
-// What the shape of a mesh says about the types of its tensors.
+#include "core/device/mesh.h"
 
 #include <algorithm>
-
-#include "core/device/device.h"
 
 namespace tensorplug {
 namespace {

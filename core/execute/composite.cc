@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/device/mesh.h"
 #include "core/device/registry.h"
 #include "core/execute/checked_cast.h"
 #include "core/execute/execute.h"

@@ -8,6 +8,7 @@
 #include <string_view>
 #include <vector>
 
+#include "core/device/mesh.h"
 #include "core/ops/backward.h"
 #include "core/ops/rules.h"
 

@@ -5,6 +5,7 @@
 
 #include <bit>
 
+#include "core/device/mesh.h"
 #include "core/ops/backward.h"
 #include "core/ops/rules.h"
 

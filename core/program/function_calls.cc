@@ -21,7 +21,7 @@ Status CatchingBadAlloc(Body body) {
 
 // A plugin's piece may overwrite its arguments. A failure after that is
 // TP_DATA_LOSS, even if the cause is that memory ran out.
-Status OfPiece(const Plan::Run& run, Status status) {
+Status WithDataLoss(const Plan::Run& run, Status status) {
   if (MayHaveOverwritten(status) ||
       std::ranges::count(run.overwrote, true) == 0) {
     return status;
@@ -148,8 +148,8 @@ Status Function::CallRecorded(const Context& context, Args args,
 inline Status Function::CallAlone(const Context& context, Plan::Run& run) {
   std::shared_ptr<const Plan> holder;
   TP_ASSIGN_OR_RETURN(const Plan* plan, PlanFor(context, run.inputs, holder));
-  return OfPiece(run,
-                 CatchingBadAlloc([&] { return plan->Execute(context, run); }));
+  return WithDataLoss(
+      run, CatchingBadAlloc([&] { return plan->Execute(context, run); }));
 }
 
 Status Function::CallInTransaction(const Context& context, Plan::Run& run) {
@@ -188,7 +188,7 @@ Status Function::CallInTransaction(const Context& context, Plan::Run& run) {
     }
     status = CatchingBadAlloc([&] { return plan->RunLate(late, run); });
   }
-  if (variables_.empty()) return OfPiece(run, status);
+  if (variables_.empty()) return WithDataLoss(run, status);
   Conclude(transaction, run, status);
   return status;
 }

@@ -37,9 +37,9 @@ Position PositionOf(const Graph& graph, const Node& node) {
              : kOpByOp;
 }
 
-class Scheduler {
+class Partitioner {
  public:
-  Scheduler(const Graph& graph, const std::vector<bool>& late)
+  Partitioner(const Graph& graph, const std::vector<bool>& late)
       : graph_(graph), producers_(graph.values.size(), kNone) {
     for (const Node& node : graph.nodes) {
       std::fill_n(producers_.begin() + node.result, node.num_results,
@@ -184,7 +184,7 @@ StatusOr<Graph> Lower(const Context& context, const Graph& graph) {
 
 std::vector<Stage> Partition(const Graph& graph,
                              const std::vector<bool>& late) {
-  return Scheduler(graph, late).Stages();
+  return Partitioner(graph, late).Stages();
 }
 
 Device* SpanningDevice(const Graph& graph) {
