@@ -63,8 +63,8 @@ class SlowStartNotice {
 
  private:
   static void Watch(const std::future<void>& started) {
-    constexpr std::chrono::seconds kPatience{5};
-    if (started.wait_for(kPatience) == std::future_status::ready) return;
+    constexpr std::chrono::seconds kNoticeDelay{5};
+    if (started.wait_for(kNoticeDelay) == std::future_status::ready) return;
     std::fputs(
         "tensorplug: libtpu is still starting. On a slice of several hosts, it "
         "waits until a program has opened `tpu` on each of them.\n",

@@ -62,8 +62,8 @@ std::string LiteralText(DLDataType dtype, const void* element) {
   return text + '"';
 }
 
-Value Together(std::string_view op, const Values& inputs, DLDataType dtype,
-               std::string_view attrs = "") {
+Value EmitBroadcasting(std::string_view op, const Values& inputs,
+                       DLDataType dtype, std::string_view attrs = "") {
   Shape shape;
   for (const Value& input : inputs) shape = Broadcast(shape, input.shape);
   Values full;
@@ -285,18 +285,18 @@ Value Map(std::string_view op, const Value& x) { return Emit(op, {x}, x); }
 Value Map(std::string_view op, const Value& a, const Value& b) {
   if (a.dtype == kBool && (op == "add" || op == "maximum")) op = "or";
   if (a.dtype == kBool && (op == "multiply" || op == "minimum")) op = "and";
-  return Together(op, {a, b}, a.dtype);
+  return EmitBroadcasting(op, {a, b}, a.dtype);
 }
 
 Value Compare(std::string_view direction, const Value& a, const Value& b) {
-  return Together(
+  return EmitBroadcasting(
       "compare", {a, b}, kBool,
       fmt::format("comparison_direction = #stablehlo<comparison_direction {}>",
                   direction));
 }
 
 Value Select(const Value& condition, const Value& a, const Value& b) {
-  return Together("select", {condition, a, b}, a.dtype);
+  return EmitBroadcasting("select", {condition, a, b}, a.dtype);
 }
 
 Value Convert(const Value& x, DLDataType dtype) {
@@ -338,7 +338,7 @@ Value Imag(const Value& x) {
 
 Value Complex(const Value& real, const Value& imag) {
   const auto bits = static_cast<uint8_t>(2 * real.dtype.bits);
-  return Together("complex", {real, imag}, {kDLComplex, bits, 1});
+  return EmitBroadcasting("complex", {real, imag}, {kDLComplex, bits, 1});
 }
 
 Value IsNan(const Value& x) { return Compare("NE", x, x); }
