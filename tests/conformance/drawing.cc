@@ -92,10 +92,10 @@ uint64_t SeedOf(const TestedDevice& tested, const TpOp& op, DLDataType dtype) {
   return seed;
 }
 
-class Drawer {
+class CallGenerator {
  public:
-  Drawer(const TestedDevice& tested, const Family& family, TestCall blank,
-         Route route)
+  CallGenerator(const TestedDevice& tested, const Family& family,
+                TestCall blank, Route route)
       : tested_(tested),
         family_(family),
         blank_(std::move(blank)),
@@ -115,7 +115,7 @@ class Drawer {
       Short();
       HighRanks();
       Tiles();
-      for (size_t i = 0; i < count_; ++i) Ladder(i);
+      for (size_t i = 0; i < count_; ++i) PowersOfTwo(i);
       Mixed();
     }
     if (route_ == Route::kKernel) ForShapes();
@@ -280,7 +280,7 @@ class Drawer {
   }
 
   // One length at, beside and between the powers of two; the others short.
-  void Ladder(size_t which) {
+  void PowersOfTwo(size_t which) {
     const int longest = family_.longest[which];
     const auto add = [&](int64_t length) {
       Shape lengths = Between(0, length > kSmall ? 2 : 3);
@@ -300,8 +300,9 @@ class Drawer {
       }
     }
     // The first index that a float32 lacks is 2^24 + 1.
-    if (tested_.target().thorough && longest == 16 && !went_far_[which]) {
-      went_far_[which] = true;
+    if (tested_.target().thorough && longest == 16 &&
+        !tried_past_float32_[which]) {
+      tried_past_float32_[which] = true;
       Shape lengths(count_, 1);
       lengths[which] = (int64_t{1} << 24) + 44;
       Add(Drawn(lengths, which));
@@ -361,7 +362,8 @@ class Drawer {
   const std::vector<Fill> fills_;
   const size_t count_;  // Of the family's lengths.
   uint64_t draws_ = 0;
-  std::array<bool, std::tuple_size_v<decltype(Family::longest)>> went_far_{};
+  std::array<bool, std::tuple_size_v<decltype(Family::longest)>>
+      tried_past_float32_{};
   std::vector<TestCall> calls_;
 };
 
@@ -371,7 +373,7 @@ std::vector<TestCall> DrawnCalls(const TestedDevice& tested, const TpOp& op,
                                  DLDataType dtype, Route route) {
   const Family* family = FamilyOf(op);
   if (family == nullptr) return {};
-  return Drawer(tested, *family, {op, dtype}, route).Calls();
+  return CallGenerator(tested, *family, {op, dtype}, route).Calls();
 }
 
 std::vector<TestCall> EveryVariation(const TestedDevice& tested,

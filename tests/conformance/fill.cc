@@ -28,7 +28,7 @@ struct Sequence : Source {
     const uint64_t bits = Hash(input, skip + count);
     const size_t anywhere = bits / 2 % count;
     const bool last = count > UINT16_MAX || bits % 2 == 0;
-    odd_ones = {last || row < count ? count - 1 : anywhere,
+    outliers = {last || row < count ? count - 1 : anywhere,
                 last && row == count ? count - 1 : anywhere};
   }
 
@@ -41,7 +41,9 @@ struct Sequence : Source {
     static_assert(kNumSpecials == 1 << 4);
     return ((i + skip) >> (4 * (input % 3))) % kNumSpecials;
   }
-  bool IsOddOne(size_t i) const { return i == odd_ones[0] || i == odd_ones[1]; }
+  bool IsOutlier(size_t i) const {
+    return i == outliers[0] || i == outliers[1];
+  }
   // True of about eight elements.
   bool IsRare(uint64_t bits) const { return (bits >> 40) * count < 8 << 24; }
   // Whether element i is masked, in a pattern like that of the padding in a
@@ -60,7 +62,7 @@ struct Sequence : Source {
 
   size_t count;
   size_t row;
-  std::array<size_t, 2> odd_ones{};
+  std::array<size_t, 2> outliers{};
 };
 
 // A number at which some dtype or function changes its behaviour.
@@ -133,22 +135,22 @@ double FloatAt(const Sequence& source, size_t i, const FloatLimits& limits) {
                                    (limits.greatest < 1e5 ? 10 : 24));
     case Fill::kShifted:
       return kShift + small;
-    case Fill::kSunk:
+    case Fill::kShiftedDown:
       return small - kShift;
     case Fill::kOneLarge:
-      return source.IsOddOne(i) ? kShift : small;
+      return source.IsOutlier(i) ? kShift : small;
     case Fill::kOneSmall:
-      return source.IsOddOne(i) ? -kShift : small;
+      return source.IsOutlier(i) ? -kShift : small;
     case Fill::kOneZero:
-      return source.IsOddOne(i) ? 0 : small + sign * 5;
+      return source.IsOutlier(i) ? 0 : small + sign * 5;
     case Fill::kOneNonzero:
-      return source.IsOddOne(i) ? small / 8 : 0;
+      return source.IsOutlier(i) ? small / 8 : 0;
     case Fill::kOneNan:
-      return source.IsOddOne(i) ? std::copysign(kNan, sign) : small;
+      return source.IsOutlier(i) ? std::copysign(kNan, sign) : small;
     case Fill::kOneGreatest:
-      return source.IsOddOne(i) ? kInfinity : small;
+      return source.IsOutlier(i) ? kInfinity : small;
     case Fill::kOneLeast:
-      return source.IsOddOne(i) ? -kInfinity : small;
+      return source.IsOutlier(i) ? -kInfinity : small;
     case Fill::kFewSpecials:
       if (!source.IsRare(bits) || below(2) == 0) return sign * below(3);
       return std::copysign(below(3) == 0 ? kInfinity : kNan, sign);
@@ -201,11 +203,11 @@ bool BoolAt(const Sequence& source, size_t i) {
     case Fill::kOneNonzero:
     case Fill::kOneLarge:
     case Fill::kOneGreatest:
-      return source.IsOddOne(i);
+      return source.IsOutlier(i);
     case Fill::kOneZero:
     case Fill::kOneSmall:
     case Fill::kOneLeast:
-      return !source.IsOddOne(i);
+      return !source.IsOutlier(i);
     case Fill::kAllPairs:
       return source.Special(i) % 2 != 0;
     default:
@@ -242,18 +244,18 @@ uint64_t IntegerAt(const Sequence& source, size_t i, DLDataType dtype) {
     case Fill::kWide:
       return sign * (bits >> (63 - source.Bits(i + source.count) % width));
     case Fill::kOneLarge:
-      return source.IsOddOne(i) ? 100 : small;
+      return source.IsOutlier(i) ? 100 : small;
     case Fill::kOneSmall:
-      return source.IsOddOne(i) ? (is_signed ? -100 : 0) : small;
+      return source.IsOutlier(i) ? (is_signed ? -100 : 0) : small;
     case Fill::kOneZero:
       // Their low bytes are zero too.
-      return source.IsOddOne(i) ? 0 : uint64_t{1} << bits % width;
+      return source.IsOutlier(i) ? 0 : uint64_t{1} << bits % width;
     case Fill::kOneNonzero:
-      return source.IsOddOne(i) ? top / 2 : 0;
+      return source.IsOutlier(i) ? top / 2 : 0;
     case Fill::kOneGreatest:
-      return source.IsOddOne(i) ? least - 1 : small;
+      return source.IsOutlier(i) ? least - 1 : small;
     case Fill::kOneLeast:
-      return source.IsOddOne(i) ? least : small;
+      return source.IsOutlier(i) ? least : small;
     case Fill::kLowest:
       return least + bits % 4;
     case Fill::kLandmarks: {
@@ -382,7 +384,7 @@ Array Indices(const Source& source, DLDataType dtype, const Shape& shape,
     const uint64_t start = bits % 2 == 0 ? 0 : -length;
     switch (source.fill) {
       case Fill::kBadIndex:
-        if (i != sequence.odd_ones[1]) break;
+        if (i != sequence.outliers[1]) break;
         // Just outside either end, and valid in the low half of its bits.
         return std::array<uint64_t, kNumBadIndices>{
             length, -length - 1, uint64_t{1} << (dtype.bits - 2),
@@ -399,7 +401,7 @@ Array Indices(const Source& source, DLDataType dtype, const Shape& shape,
     }
     // Some are at the very ends.
     const uint64_t near = bits / 16 % std::min<uint64_t>(length, 3);
-    if (sequence.IsOddOne(i)) return length - 1;
+    if (sequence.IsOutlier(i)) return length - 1;
     if (bits / 2 % 8 == 0) return start + near;
     return start + (bits / 2 % 8 == 1 ? length - 1 - near : bits / 16 % length);
   });

@@ -30,11 +30,11 @@ enum class Fill : uint8_t {
   kHidden,      // Likewise, by a finite number, as most models do it.
   kWide,        // Of many magnitudes.
   kShifted,     // Small, around a large mean.
-  kSunk,        // Likewise, around a negative one.
-  kPivoted,     // Matrices whose rows must be exchanged.
-  kIndefinite,  // Matrices with eigenvalues of both signs.
-  kZeroColumn,  // Singular matrices.
-  kBadIndex,    // One index is out of range.
+  kShiftedDown,  // Likewise, around a negative one.
+  kPivoted,      // Matrices whose rows must be exchanged.
+  kIndefinite,   // Matrices with eigenvalues of both signs.
+  kZeroColumn,   // Singular matrices.
+  kBadIndex,     // One index is out of range.
 
   // The next ones are like kSigned, except for one element or two.
   kOneLarge,

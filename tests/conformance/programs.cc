@@ -111,7 +111,7 @@ void Refusals(TestedDevice& tested) {
   if (tested.hooks().supports == nullptr) {
     throw Unsupported("the device has no supports hook");
   }
-  static const TpOp* const kStranger = [] {
+  static const TpOp* const kUnknownOp = [] {
     const TpOpRow row = {.struct_size = sizeof row,
                          .signature = "kit.stranger(x)",
                          .doc = "An op that no device knows."};
@@ -126,7 +126,7 @@ void Refusals(TestedDevice& tested) {
   slot.payload = nullptr;
   TpTensor* result = &slot;
   const TpCall call = {.struct_size = sizeof call,
-                       .op = kStranger,
+                       .op = kUnknownOp,
                        .device = tested.device().get(),
                        .inputs = &input,
                        .num_inputs = 1,

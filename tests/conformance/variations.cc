@@ -70,7 +70,7 @@ std::vector<Fill> FillsOf(const TestCall& call) {
   add(true, {kOnes, kSigns, kNegative, kAscending, kDescending, kOneLarge,
              kOneSmall, kOneZero, kOneNonzero});
   add(floats, {kMasked, kHidden});
-  add(floats && !finite, {kShifted, kSunk, kFewSpecials});
+  add(floats && !finite, {kShifted, kShiftedDown, kFewSpecials});
   add(!finite, {kLowest});
   return fills;
 }
