@@ -7,10 +7,6 @@
 namespace tensorplug {
 namespace {
 
-void Tell(TpDevice* device, const TpError& error) {
-  if (device != nullptr) Device::From(device)->NoteFailure(error.message);
-}
-
 // The device of the first tensor that has parts, or else of any. The other
 // inputs of an op may be scalars on the host.
 TpDevice* DeviceAmong(TpTensors tensors) {
@@ -26,34 +22,32 @@ TpDevice* DeviceAmong(TpTensors tensors) {
 
 }  // namespace
 
-void NoteFailure(TpDevice* device_or_default, const TpError& error) {
-  Tell(device_or_default != nullptr ? device_or_default : DefaultDeviceIfOpen(),
-       error);
+void NoteFailure(TpDevice* device, const TpError& error) {
+  if (device != nullptr) Device::From(device)->NoteFailure(error.message);
 }
 
 void NoteFailure(const TpTensor* tensor, const TpError& error) {
-  if (tensor != nullptr) Tell(tensor->device, error);
+  if (tensor != nullptr) NoteFailure(tensor->device, error);
 }
 
 void NoteFailure(TpVariable* variable, const TpError& error) {
-  if (variable != nullptr) Tell(variable->device, error);
+  if (variable != nullptr) NoteFailure(variable->device, error);
 }
 
 void NoteFailure(TpFunction* function, const TpError& error) {
-  if (function != nullptr) Tell(function->SpanningDevice(), error);
+  if (function != nullptr) NoteFailure(function->SpanningDevice(), error);
 }
 
 void NoteFailure(const TpCall* call, const TpError& error) {
   const TpCall given = KnownFields(call);
   if (given.op == nullptr) return;
-  NoteFailure(given.device != nullptr
-                  ? given.device
-                  : DeviceAmong({given.inputs, given.num_inputs}),
-              error);
+  TpDevice* device = given.device;
+  if (device == nullptr) device = DeviceAmong({given.inputs, given.num_inputs});
+  NoteFailure(device != nullptr ? device : DefaultDeviceIfOpen(), error);
 }
 
 void NoteFailure(const TpGradient* request, const TpError& error) {
-  Tell(DeviceAmong(KnownFields(request).targets), error);
+  NoteFailure(DeviceAmong(KnownFields(request).targets), error);
 }
 
 }  // namespace tensorplug

@@ -5,14 +5,16 @@
 #pragma once
 
 #include <tuple>
+#include <type_traits>
 
 #include "core/abi/guard.h"
+#include "core/device/registry.h"
 
 namespace tensorplug {
 
 // Each tells the device that a call with this argument was to run on. The
 // argument may be one that the call has refused. None allocates.
-void NoteFailure(TpDevice* device_or_default, const TpError& error);
+void NoteFailure(TpDevice* device, const TpError& error);
 void NoteFailure(const TpTensor* tensor, const TpError& error);
 void NoteFailure(TpVariable* variable, const TpError& error);
 void NoteFailure(TpFunction* function, const TpError& error);
@@ -26,6 +28,25 @@ TpError* Noted(Args... args) noexcept {
   TpError* error = Guarded<Function>(args...);
   if (error != nullptr) [[unlikely]] {
     NoteFailure(std::get<Subject>(std::tuple(args...)), *error);
+  }
+  return error;
+}
+
+// The same for a function that makes a tensor on a device, and takes a null one
+// for the default. If it reads a tensor of a device that shards, which may take
+// a collective, that device is told too.
+template <auto Function, typename... Args>
+TpError* NotedOnDevice(Args... args) noexcept {
+  TpError* error = Guarded<Function>(args...);
+  if (error == nullptr) return nullptr;
+  TpDevice* device = std::get<TpDevice*>(std::tuple(args...));
+  NoteFailure(device != nullptr ? device : DefaultDeviceIfOpen(), *error);
+  if constexpr ((std::is_same_v<Args, const TpTensor*> || ...)) {
+    const TpTensor* source = std::get<const TpTensor*>(std::tuple(args...));
+    if (source != nullptr && source->device != nullptr &&
+        Device::From(source->device)->shards()) {
+      NoteFailure(source, *error);
+    }
   }
   return error;
 }

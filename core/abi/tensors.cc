@@ -192,10 +192,10 @@ void AddTensorFunctions(TpRuntime& table) {
   table.dtype_name = DtypeName;
   table.dtype_at = DtypeAt;
   table.dtype_promote = Guarded<DtypePromote>;
-  table.from_host = Noted<FromHost, TpDevice*>;
-  table.to_host = Guarded<ToHost>;
+  table.from_host = NotedOnDevice<FromHost>;
+  table.to_host = Noted<ToHost, const TpTensor*>;
   table.scalar = Guarded<Scalar>;
-  table.transfer = Noted<TransferTo, TpDevice*>;
+  table.transfer = NotedOnDevice<TransferTo>;
   table.retain = [](const TpTensor* tensor) -> TpTensor* {
     return TensorRef(Tensor::From(tensor)).release();
   };
@@ -203,10 +203,10 @@ void AddTensorFunctions(TpRuntime& table) {
     if (tensor != nullptr) Tensor::From(tensor)->Release();
   };
   table.print = Guarded<PrintTo>;
-  table.pack = Noted<PackOn, TpDevice*>;
-  table.unpack = Guarded<UnpackInto>;
-  table.shard = Noted<ShardOnto, TpDevice*>;
-  table.shard_level = Noted<ShardOntoLevel, TpDevice*>;
+  table.pack = NotedOnDevice<PackOn>;
+  table.unpack = Noted<UnpackInto, const TpTensor*>;
+  table.shard = NotedOnDevice<ShardOnto>;
+  table.shard_level = NotedOnDevice<ShardOntoLevel>;
   table.unshard = Noted<UnshardFrom, const TpTensor*>;
   table.make_mutable = Noted<MutableOf, const TpTensor*>;
   table.promise_constant = Guarded<PromiseConstant>;

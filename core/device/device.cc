@@ -238,6 +238,7 @@ Status Device::Failed(TpError* error) const noexcept {
 }
 
 void Device::NoteFailure(const char* message) const noexcept {
+  if (shards()) component(0).NoteFailure(message);
   if (hooks_.note_failure == nullptr || forked_) return;
   hooks_.note_failure(state, message);
 }

@@ -162,6 +162,14 @@ TpError* Compile(WatchedDevice& watched, void* state, const TpContext* context,
       return own.text(own.state, context, sink);
     };
   }
+  if (result->plan != nullptr) {
+    result->plan = [](void* self, const TpContext* context,
+                      const TpCall* call) {
+      const TpExecutable& own = static_cast<Executable*>(self)->own;
+      const HookScope running("an executable's plan");
+      return own.plan(own.state, context, call);
+    };
+  }
   result->release = [](void* self) {
     const std::unique_ptr<Executable> wrapper(static_cast<Executable*>(self));
     const HookScope running("an executable's release");

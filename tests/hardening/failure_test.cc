@@ -278,6 +278,11 @@ TEST(Ranks, HearOfEachCallThatRunsOutOfMemory) {
          return api->transfer(nullptr, on_cpu.get(), rank.get(), TP_COPY_ALWAYS,
                               made.out());
        }},
+      {"to_host",
+       [&] {
+         float read = 0;
+         return api->to_host(nullptr, x.get(), &read, sizeof read - 1);
+       }},
       {"run", [&] { return api->run(nullptr, &call); }},
       {"variable_assign",
        [&] {

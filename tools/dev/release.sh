@@ -66,6 +66,9 @@ run_release_check() {
   if [[ " $* " =~ \ (newest|packages)\  ]] && ! command -v micromamba >/dev/null; then
     refuse "the step \`${BASH_REMATCH[1]}\` installs from conda-forge: put micromamba on PATH"
   fi
+  if [[ " $* " == *" arm "* ]] && ! grep -qx ID=debian /etc/os-release; then
+    refuse "the step \`arm\` needs Debian, whose mirrors also have the Arm packages"
+  fi
   # Not in the step, since steps run side by side and APT does not.
   [[ " $* " != *" arm "* ]] || install_arm_tools
   install_linted_libraries

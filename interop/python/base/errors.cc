@@ -95,8 +95,17 @@ void AddCause() {
   }
 }
 
+// As in the runtime, the mesh of a device that shards is told too.
 bool HearsOfFailures(const TpDevice* device) {
-  return device != nullptr && device->hooks->note_failure != nullptr;
+  return device != nullptr && (device->hooks->note_failure != nullptr ||
+                               (device->hooks->shard != nullptr &&
+                                HearsOfFailures(device->components[0])));
+}
+
+void Tell(const TpDevice* device, const char* message) {
+  if (device->hooks->shard != nullptr) Tell(device->components[0], message);
+  if (device->hooks->note_failure == nullptr) return;
+  device->hooks->note_failure(device->state, message);
 }
 
 }  // namespace
@@ -145,7 +154,7 @@ void NoteFailure(const TpDevice* device, nb::handle exception) noexcept {
   if (message == nullptr || *message == 0) {
     message = Py_TYPE(exception.ptr())->tp_name;
   }
-  device->hooks->note_failure(device->state, message);
+  Tell(device, message);
 }
 
 void NoteFailure(const TpDevice* device) noexcept {
@@ -155,7 +164,7 @@ void NoteFailure(const TpDevice* device) noexcept {
   } catch (const nb::python_error& error) {
     NoteFailure(device, error.value());
   } catch (const std::exception& error) {
-    device->hooks->note_failure(device->state, error.what());
+    Tell(device, error.what());
   }
 }
 

@@ -242,7 +242,7 @@ bool WritesRows(PyObject* self, PyObject* key, PyObject* value) {
 PyObject* GetItem(PyObject* self, PyObject* key) {
   return Slot(Peek(self)->device, [&] {
     if (PyLong_CheckExact(key) && Peek(self)->rank > 0) {
-      return Wrap(Select(Peek(self), 0, ToIndex(key)));
+      return Wrap(Run<"select">({Peek(self)}, {Attr(0), Attr(ToIndex(key))}));
     }
     if (const std::optional<Key> entries = ParseKey(key, Peek(self)->rank)) {
       return Wrap(Read(Peek(self), *entries));
@@ -268,7 +268,9 @@ int SetItem(PyObject* self, PyObject* key, PyObject* value) {
     // Lists and NumPy's integers go straight to the target's dtype, which
     // checks their range.
     nb::object source = nb::borrow(value);
-    if (IsInteger(value)) {
+    // Some versions of NumPy give a bool __index__, but none a denominator.
+    if (!PyLong_Check(value) && IsInteger(value) &&
+        nb::hasattr(value, "denominator")) {
       source = Own(PyNumber_Index(value));
     } else if (IsSequence(value)) {
       source =

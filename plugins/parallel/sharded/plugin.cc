@@ -104,12 +104,6 @@ class Sharded {
     *parts = ToPieces({mesh_, context, "unpack"}, ValueOf(tensor)).release();
   }
 
-  void NoteFailure(const char* message) const {
-    const TpDevice& mesh = *mesh_.device();
-    if (mesh.hooks->note_failure == nullptr) return;
-    mesh.hooks->note_failure(mesh.state, message);
-  }
-
   bool Supports(const TpCall* call) const { return !IsCollective(*call->op); }
 
   void Compile(const TpContext* /*context*/, const TpProgram* program,

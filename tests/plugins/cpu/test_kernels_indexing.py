@@ -169,4 +169,5 @@ def test_an_integer_that_does_not_fit_is_not_written(cpu, key, value):
     x = tp.ones(2, dtype=tp.int8, device=cpu)
     with pytest.raises(OverflowError, match="300"):
         x[key] = value
-    assert x.tolist() == [1, 1]
+    x[1] = np.False_
+    assert x.tolist() == [1, 0]
