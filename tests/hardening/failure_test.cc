@@ -278,11 +278,6 @@ TEST(Ranks, HearOfEachCallThatRunsOutOfMemory) {
          return api->transfer(nullptr, on_cpu.get(), rank.get(), TP_COPY_ALWAYS,
                               made.out());
        }},
-      {"to_host",
-       [&] {
-         float read = 0;
-         return api->to_host(nullptr, x.get(), &read, sizeof read - 1);
-       }},
       {"run", [&] { return api->run(nullptr, &call); }},
       {"variable_assign",
        [&] {
@@ -308,6 +303,11 @@ TEST(Ranks, HearOfEachCallThatRunsOutOfMemory) {
     }
     EXPECT_GT(errors, 0) << name;
   }
+  // A read allocates nothing, so it is made to fail by its size.
+  notes = 0;
+  float read = 0;
+  EXPECT_THROW(Check(api->to_host(nullptr, x.get(), &read, 1)), Error);
+  EXPECT_GT(notes, 0);
   api->recorder_free(recording.recorder);
   api->function_free(function);
 }

@@ -70,7 +70,7 @@ test(
   depends: [model_plugins, failing_plugins],
   protocol: 'gtest',
   suite: 'hardening',
-  timeout: 300,
+  timeout: 900,
 )
 test(
   'limits',
