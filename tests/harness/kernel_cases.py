@@ -12,6 +12,7 @@ HALVES = [np.dtype(np.float16), np.dtype(ml_dtypes.bfloat16)]
 FLOATS = [*HALVES, np.dtype(np.float32), np.dtype(np.float64)]
 NUMBERS = INTEGERS + FLOATS
 REALS = BOOL + NUMBERS
+COMPLEXES = [np.dtype(np.complex64), np.dtype(np.complex128)]
 # One dtype of each size, for ops that only move elements.
 SIZES = [np.dtype(name) for name in ("uint8", "int16", "float32", "complex64", "complex128")]
 

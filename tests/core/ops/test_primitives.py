@@ -8,20 +8,19 @@ import numpy as np
 import pytest
 
 import tensorplug as tp
-from kernel_cases import FLOATS, REALS, quietly, random
+from kernel_cases import COMPLEXES, FLOATS, REALS, quietly, random
 from op_table import built_in_ops, constant, primitives, row_of
 from paths import ROOT
 from table_cases import Case, cases_of, joined, specials
 
 pytestmark = [pytest.mark.usefixtures("chip"), quietly]
 
-COMPLEX = [np.dtype(np.complex64), np.dtype(np.complex128)]
 NARROW = 'chip(dtypes="float32 bfloat16 int32 bool")'
 WIDE = "chip(dtypes=all)"
 NO_INT64 = 'chip(dtypes="float64 float32 float16 int32 bool")'
 DTYPES = {
     NARROW: [np.dtype(x) for x in (np.float32, ml_dtypes.bfloat16, np.int32, bool)],
-    WIDE: REALS + COMPLEX,
+    WIDE: REALS + COMPLEXES,
     NO_INT64: [np.dtype(np.float64), np.dtype(np.float16)],
 }
 COLLECTIVES = [x for x in built_in_ops() if row_of(x).flags & constant("TP_OP_COLLECTIVE")]

@@ -6,10 +6,9 @@ import numpy as np
 import pytest
 
 import tensorplug as tp
-from kernel_cases import FLOATS, call, on_every_cpu, sample
+from kernel_cases import COMPLEXES, FLOATS, call, on_every_cpu, sample
 
 REALS = [*FLOATS, np.dtype(np.int16)]
-COMPLEXES = [np.dtype(np.complex64), np.dtype(np.complex128)]
 OF_REALS = {"rfft", "ihfft", "rfftn"}
 TO_REALS = {"irfft", "hfft", "irfftn"}
 

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from kernel_cases import (
+    COMPLEXES,
     FLOATS,
     INTEGERS,
     REALS,
@@ -18,7 +19,6 @@ from kernel_cases import (
 pytestmark = quietly
 
 CPU = "cpu(threads=3)"
-COMPLEXES = [np.dtype(np.complex64), np.dtype(np.complex128)]
 SHAPES = [(0,), (1,), (3, 0), (7,), (5, 13), (3, 4, 5), (300, 130), (5000,)]
 
 

@@ -6,6 +6,7 @@ import pytest
 
 import tensorplug as tp
 from kernel_cases import (
+    COMPLEXES,
     FLOATS,
     HALVES,
     INTEGERS,
@@ -22,7 +23,6 @@ from kernel_cases import (
 pytestmark = [on_every_cpu, quietly]
 
 FLOAT8 = [np.dtype(getattr(ml_dtypes, name)) for name in tp.__all__ if name.startswith("float8")]
-COMPLEX = [np.dtype(np.complex64), np.dtype(np.complex128)]
 
 
 def ours(dtype):
@@ -46,7 +46,7 @@ def test_every_pair(cpu, rng, source):
         x = np.concatenate([x, (rng.standard_normal(100) * 4.0 ** rng.integers(0, 34, 100))])
         x = x.astype(source)
     exact = x.astype(np.float32) if source in HALVES else x
-    for target in REALS + COMPLEX:
+    for target in REALS + COMPLEXES:
         saturates = source in FLOATS and target in INTEGERS
         expected = saturated(x, target) if saturates else exact.astype(target)
         assert_same(cast(cpu, x, target), expected, target)
@@ -72,9 +72,9 @@ def test_strides(cpu, rng):
 
 
 def test_complex(cpu, rng):
-    for source in COMPLEX:
+    for source in COMPLEXES:
         x = np.concatenate([random(rng, 20, source), np.array([0, 1j, 1], source)])
-        for target in [*COMPLEX, np.dtype(bool)]:
+        for target in [*COMPLEXES, np.dtype(bool)]:
             assert_same(cast(cpu, x, target), x.astype(target))
 
 

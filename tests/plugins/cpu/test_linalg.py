@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 
 import tensorplug as tp
-from kernel_cases import FLOATS, WRITABLE_LAYOUTS, random
+from kernel_cases import COMPLEXES, FLOATS, WRITABLE_LAYOUTS, random
 from tensorplug import linalg
 
-INEXACT = [*FLOATS, np.dtype(np.complex64), np.dtype(np.complex128)]
+INEXACT = FLOATS + COMPLEXES
 SQUARES = [(1, 1), (4, 4), (2, 3, 5, 5), (23, 23), (0, 0), (2, 0, 0), (0, 3, 3)]
 MATRICES = [*SQUARES, (5, 3), (2, 3, 5), (1, 4), (3, 0), (2, 0, 3)]
 FACTORISATIONS = ["cholesky", "qr", "svd", "svdvals", "eigh", "eigvalsh", "eig", "eigvals"]
