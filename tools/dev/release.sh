@@ -78,6 +78,10 @@ run_release_check() {
   # This also fills the cache from which the packages are built.
   meson compile -C "$build"
   begin_steps
-  for name; do beside "$name" step "$name" "check_$name"; done
+  # One step for each core. With more, tests would run past their time limits.
+  for name; do
+    (($(jobs -pr | wc -l) < $(nproc))) || wait -n || true
+    beside "$name" step "$name" "check_$name"
+  done
   end_steps
 }
