@@ -11,6 +11,7 @@ import pytest
 from paths import BUILD, ROOT
 
 os.environ["JAX_PLATFORMS"] = "cpu"
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 # No test loads the real libtpu, or writes to the user's cache of executables.
 os.environ["TPU_LIBRARY_PATH"] = os.devnull
 os.environ["TENSORPLUG_PJRT_CACHE"] = "off"

@@ -4,6 +4,8 @@ venv=${TENSORPLUG_VENV:-${XDG_CACHE_HOME:-$HOME/.cache}/tensorplug/venv}
 build=$(realpath -m "${TENSORPLUG_BUILD:-$root/build}")
 export TENSORPLUG_BUILD=$build PATH=$build/tools:$venv/bin:$PATH JAX_PLATFORMS=cpu
 export PYTHONPATH=$build/interop/python${PYTHONPATH:+:$PYTHONPATH}
+# ONNX Runtime, a peer in the tests and benchmarks, would report its use over the network.
+export ORT_DISABLE_TELEMETRY=1
 # Lets ccache serve a clone in another folder.
 export CCACHE_BASEDIR=$root CCACHE_NOHASHDIR=1
 
