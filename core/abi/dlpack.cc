@@ -83,6 +83,8 @@ void AddDlpackFunctions(TpRuntime& table) {
   table.from_dlpack = Noted<FromDlpack, TpDevice*>;
   table.from_dlpack_legacy = Noted<FromDlpackLegacy, TpDevice*>;
   table.protect_import = Guarded<ProtectImport>;
+  // No device is told of a refused export, since consumers try one way after
+  // another.
   table.to_dlpack = Guarded<ToDlpack<DLManagedTensorVersioned>>;
   table.to_dlpack_legacy = Guarded<ToDlpack<DLManagedTensor>>;
 }

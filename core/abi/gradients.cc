@@ -150,29 +150,28 @@ Status WithDerivative(const Context& context, TpCallback backward,
   return HandOver(std::move(same), results);
 }
 
-// Gives `Function` the caller's recorders, and its errors a subject.
-template <OpName Subject, auto Function, typename... Args>
+// Gives `Function` the caller's recorders, and its errors a name.
+template <OpName Name, auto Function, typename... Args>
 Status Recording(const TpContext* context, Args... args) {
-  return Prefixed(Subject.text, Function(Context(context, kRecorded), args...));
+  return Prefixed(Name.text, Function(Context(context, kRecorded), args...));
 }
 
-template <OpName Subject, auto Function, typename... Args>
+template <OpName Name, auto Function, typename Subject, typename... Args>
 TpError* Recorded(const TpContext* context, Args... args) noexcept {
-  return Guarded<Recording<Subject, Function, Args...>>(context, args...);
+  return Noted<Recording<Name, Function, Args...>, Subject>(context, args...);
 }
 
 }  // namespace
 
 void AddGradientFunctions(TpRuntime& table) {
   table.tape_new = Guarded<TapeNew>;
-  table.tape_watch = Recorded<"watch", TapeWatch>;
-  table.tape_gradient =
-      Noted<Recording<"gradient", TapeGradient, TpRecorder*, const TpGradient*>,
-            const TpGradient*>;
-  table.tape_tangent = Recorded<"tangent", TapeTangent>;
+  table.tape_watch = Recorded<"watch", TapeWatch, const TpTensor*>;
+  table.tape_gradient = Recorded<"gradient", TapeGradient, const TpGradient*>;
+  table.tape_tangent = Recorded<"tangent", TapeTangent, const TpTensor*>;
   table.tape_tracks = TapeTracks;
   table.tape_missed = Guarded<TapeMissed>;
-  table.with_derivative = Recorded<"with_derivative", WithDerivative>;
+  table.with_derivative =
+      Recorded<"with_derivative", WithDerivative, TpTensors>;
 }
 
 }  // namespace tensorplug

@@ -30,6 +30,10 @@ void NoteFailure(const TpTensor* tensor, const TpError& error) {
   if (tensor != nullptr) NoteFailure(tensor->device, error);
 }
 
+void NoteFailure(TpTensors tensors, const TpError& error) {
+  NoteFailure(DeviceAmong(tensors), error);
+}
+
 void NoteFailure(TpVariable* variable, const TpError& error) {
   if (variable != nullptr) NoteFailure(variable->device, error);
 }
@@ -47,7 +51,7 @@ void NoteFailure(const TpCall* call, const TpError& error) {
 }
 
 void NoteFailure(const TpGradient* request, const TpError& error) {
-  NoteFailure(DeviceAmong(KnownFields(request).targets), error);
+  NoteFailure(KnownFields(request).targets, error);
 }
 
 }  // namespace tensorplug

@@ -4,7 +4,6 @@
 
 #pragma once
 
-#include <tuple>
 #include <type_traits>
 
 #include "core/abi/guard.h"
@@ -16,18 +15,28 @@ namespace tensorplug {
 // argument may be one that the call has refused. None allocates.
 void NoteFailure(TpDevice* device, const TpError& error);
 void NoteFailure(const TpTensor* tensor, const TpError& error);
+void NoteFailure(TpTensors tensors, const TpError& error);
 void NoteFailure(TpVariable* variable, const TpError& error);
 void NoteFailure(TpFunction* function, const TpError& error);
 void NoteFailure(const TpCall* call, const TpError& error);
 void NoteFailure(const TpGradient* request, const TpError& error);
 
-// As Guarded, for a function that computes or places tensors. Its one argument
-// of the type `Subject` says on which device.
+template <typename Wanted, typename First, typename... Rest>
+Wanted FirstOfType(First first, Rest... rest) {
+  if constexpr (std::is_same_v<First, Wanted>) {
+    return first;
+  } else {
+    return FirstOfType<Wanted>(rest...);
+  }
+}
+
+// As Guarded, for a function that computes or places tensors. Its first
+// argument of the type `Subject` says on which device.
 template <auto Function, typename Subject, typename... Args>
 TpError* Noted(Args... args) noexcept {
   TpError* error = Guarded<Function>(args...);
   if (error != nullptr) [[unlikely]] {
-    NoteFailure(std::get<Subject>(std::tuple(args...)), *error);
+    NoteFailure(FirstOfType<Subject>(args...), *error);
   }
   return error;
 }
@@ -39,10 +48,10 @@ template <auto Function, typename... Args>
 TpError* NotedOnDevice(Args... args) noexcept {
   TpError* error = Guarded<Function>(args...);
   if (error == nullptr) return nullptr;
-  TpDevice* device = std::get<TpDevice*>(std::tuple(args...));
+  TpDevice* device = FirstOfType<TpDevice*>(args...);
   NoteFailure(device != nullptr ? device : DefaultDeviceIfOpen(), *error);
   if constexpr ((std::is_same_v<Args, const TpTensor*> || ...)) {
-    const TpTensor* source = std::get<const TpTensor*>(std::tuple(args...));
+    const TpTensor* source = FirstOfType<const TpTensor*>(args...);
     if (source != nullptr && source->device != nullptr &&
         Device::From(source->device)->shards()) {
       NoteFailure(source, *error);

@@ -5,6 +5,7 @@
 
 #include "core/abi/noted.h"
 #include "core/base/growable.h"
+#include "core/execute/collective_hook.h"
 #include "core/execute/execute.h"
 #include "core/execute/shortcut.h"
 #include "core/ops/table.h"

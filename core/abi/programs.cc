@@ -172,7 +172,7 @@ void AddProgramFunctions(TpRuntime& table) {
   };
   table.trace_begin = Guarded<TraceBegin>;
   table.trace_end = Guarded<TraceEnd>;
-  table.function_plan = Guarded<FunctionPlan>;
+  table.function_plan = Noted<FunctionPlan, TpFunction*>;
   table.trace_end_piece = Guarded<TraceEndPiece>;
   table.recorder_free = [](TpRecorder* recorder) {
     delete Recorder::From(recorder);
@@ -187,7 +187,7 @@ void AddProgramFunctions(TpRuntime& table) {
   table.function_free = [](TpFunction* function) {
     Ref<TpFunction>::Adopt(function);
   };
-  table.host_call = Guarded<HostCall>;
+  table.host_call = Noted<HostCall, TpTensors>;
 }
 
 }  // namespace tensorplug

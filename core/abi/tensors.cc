@@ -6,6 +6,7 @@
 #include "core/device/registry.h"
 #include "core/execute/indirect.h"
 #include "core/execute/mirror.h"
+#include "core/execute/print.h"
 #include "core/execute/transfer.h"
 #include "core/record/recorders.h"
 
@@ -210,7 +211,7 @@ void AddTensorFunctions(TpRuntime& table) {
   table.unshard = Noted<UnshardFrom, const TpTensor*>;
   table.make_mutable = Noted<MutableOf, const TpTensor*>;
   table.promise_constant = Guarded<PromiseConstant>;
-  table.mirror = Guarded<MirrorOf>;
+  table.mirror = Noted<MirrorOf, const TpTensor*>;
   table.stamp = StampOf;
 }
 

@@ -5,6 +5,7 @@
 #include "core/device/registry.h"
 #include "core/execute/composite.h"
 #include "core/execute/execute.h"
+#include "core/execute/print.h"
 #include "core/execute/transfer.h"
 #include "core/ops/expr.h"
 

@@ -1,5 +1,4 @@
-// Running a collective over several devices of one kind, through the hook
-// TpHooks.collective.
+#include "core/execute/collective_hook.h"
 
 #include <algorithm>
 #include <string_view>

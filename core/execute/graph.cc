@@ -62,4 +62,11 @@ Graph Subgraph(const Graph& graph, const Nodes& nodes,
   return part;
 }
 
+Device* SpanningDevice(const Graph& graph) {
+  for (const Ref<Device>& device : graph.devices) {
+    if (device && device->holder().spans_processes()) return device.get();
+  }
+  return nullptr;
+}
+
 }  // namespace tensorplug

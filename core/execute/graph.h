@@ -80,6 +80,9 @@ struct Graph {
 Graph Subgraph(const Graph& graph, const Nodes& nodes,
                std::vector<ValueId>& inputs, std::span<const ValueId> outputs);
 
+// The first of its devices that has components in other processes, or null.
+Device* SpanningDevice(const Graph& graph);
+
 // Copies a TpProgram that a plugin may have built or changed, or says which
 // rule of program.h it breaks. Its constants become arguments. The ops' own
 // rules are applied when the graph is replayed.

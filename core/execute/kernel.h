@@ -32,7 +32,4 @@ Status CallKernel(const Context& context, const Kernel& kernel, TpCall& call);
 // The call's inputs are converted. Declines if the kernel does.
 Status RunKernel(const Context& context, const Kernel& kernel, Call& call);
 
-// As TpRuntime.collective, but it declines. Every input is on a device.
-StatusOr<Tensors> RunCollective(const Context& context, TpCall call);
-
 }  // namespace tensorplug

@@ -1,4 +1,4 @@
-// Tensors as text for people.
+#include "core/execute/print.h"
 
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_replace.h>

@@ -38,9 +38,6 @@ StatusOr<TensorRef> PlaceScalar(const Context& context, const Tensor& scalar,
 // The address of element 0 of a tensor on a host device.
 StatusOr<char*> HostAddress(const Context& context, const Tensor& tensor);
 
-// Values that cannot be read appear as a placeholder with the reason.
-std::string Print(const Context& context, Tensor& tensor, TpPrint what);
-
 // Refuses a tensor whose components differ in shape.
 Status CheckOneShape(const Tensor& tensor);
 

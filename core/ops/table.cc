@@ -13,12 +13,12 @@ namespace tensorplug {
 
 // Each is defined by the file of its name.
 using Family = std::span<const OpDef>();
-Family MovementOps, CallbackOps, CreationOps, RandomOps, ElementwiseOps,
-    TranscendentalOps, ComplexOps, LogicOps, ReductionOps, SequenceOps,
-    SortingOps, LinearAlgebraOps, ManipulationOps, JoiningOps, RearrangementOps,
-    IndexingOps, MergedAxesOps, AdjointOps, PaddingOps, ActivationOps,
-    NormalizationOps, AttentionOps, ConvolutionOps, PoolingOps, LowPrecisionOps,
-    LinalgOps, FftOps, CollectiveOps;
+Family MovementOps, CallbackOps, CreationOps, RandomOps, ConversionOps,
+    ElementwiseOps, TranscendentalOps, ComplexOps, LogicOps, ReductionOps,
+    SequenceOps, SortingOps, LinearAlgebraOps, ManipulationOps, JoiningOps,
+    RearrangementOps, IndexingOps, MergedAxesOps, AdjointOps, PaddingOps,
+    ActivationOps, NormalizationOps, AttentionOps, ConvolutionOps, PoolingOps,
+    LowPrecisionOps, LinalgOps, FftOps, CollectiveOps;
 
 namespace {
 
@@ -117,16 +117,16 @@ OpTable& TheTable() {
   static OpTable* const table = [] {
     auto built_in = std::make_unique<OpTable>();
     for (const auto family :
-         {MovementOps,     CallbackOps,      CreationOps,
-          RandomOps,       ElementwiseOps,   TranscendentalOps,
-          ComplexOps,      LogicOps,         ReductionOps,
-          SequenceOps,     SortingOps,       LinearAlgebraOps,
-          ManipulationOps, JoiningOps,       RearrangementOps,
-          IndexingOps,     AdjointOps,       PaddingOps,
-          ActivationOps,   NormalizationOps, AttentionOps,
-          ConvolutionOps,  PoolingOps,       LowPrecisionOps,
-          LinalgOps,       FftOps,           CollectiveOps,
-          MergedAxesOps}) {
+         {MovementOps,       CallbackOps,     CreationOps,
+          RandomOps,         ConversionOps,   ElementwiseOps,
+          TranscendentalOps, ComplexOps,      LogicOps,
+          ReductionOps,      SequenceOps,     SortingOps,
+          LinearAlgebraOps,  ManipulationOps, JoiningOps,
+          RearrangementOps,  IndexingOps,     AdjointOps,
+          PaddingOps,        ActivationOps,   NormalizationOps,
+          AttentionOps,      ConvolutionOps,  PoolingOps,
+          LowPrecisionOps,   LinalgOps,       FftOps,
+          CollectiveOps,     MergedAxesOps}) {
       for (const OpDef& def : family()) built_in->Add(def).value();
     }
     return built_in.release();

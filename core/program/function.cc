@@ -6,6 +6,7 @@
 
 #include "core/ops/table.h"
 #include "core/program/schedule.h"
+#include "core/program/text.h"
 #include "core/program/trace.h"
 #include "core/record/dispatch.h"
 

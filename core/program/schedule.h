@@ -2,6 +2,7 @@
 
 #pragma once
 
+#include "core/program/partition.h"
 #include "core/program/passes.h"
 
 namespace tensorplug {

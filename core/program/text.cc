@@ -1,4 +1,4 @@
-// Programs as text and as Graphviz.
+#include "core/program/text.h"
 
 #include <absl/strings/escaping.h>
 #include <absl/strings/str_join.h>
@@ -8,8 +8,8 @@
 #include <vector>
 
 #include "core/device/registry.h"
+#include "core/execute/print.h"
 #include "core/execute/transfer.h"
-#include "core/program/passes.h"
 
 namespace tensorplug {
 namespace {
