@@ -166,10 +166,11 @@ def test_a_signal_handler_may_save_a_variable_that_a_long_program_will_overwrite
             for _ in range(400):
                 x = x @ x
             v.assign_add(x)
+        step(x)  # A handler that ran during the trace would be traced too.
         signal.signal(signal.SIGALRM, save)
         signal.setitimer(signal.ITIMER_REAL, 0.02, 0.02)
-        steps = 0
-        while steps < 2 or len(saved) < 4:
+        steps = 1
+        while steps < 3 or len(saved) < 4:
             step(x)
             steps += 1
         signal.setitimer(signal.ITIMER_REAL, 0)
