@@ -15,6 +15,11 @@ BASIC = (
     'chip(kernels="add subtract multiply divide sqrt exp sum max matmul where equal'
     ' reshape permute_dims broadcast_to")'
 )
+# For tests that call `synchronize`. It raises the last failure on its device, even one that another
+# test caused and has seen, so they keep off the plain `chip` that all tests share.
+on_private_chips = pytest.mark.parametrize(
+    "spec", ["chip(memory=256)", "chip(timings=none)"], ids=["with timings", "without timings"]
+)
 
 
 def ones(device, *shape):
@@ -55,11 +60,12 @@ def test_a_usual_shape_is_found_among_many_rare_ones():
     assert ops(profile, "cpu:0")["exp", "kernel"].shapes.startswith("float32 [7, 7] (33%); ")
 
 
-@pytest.mark.parametrize("spec", ["chip", "chip(timings=none)"])
+@on_private_chips
 @pytest.mark.falls_back("linalg.det on chip*")
 def test_queued_work_is_charged_to_its_op_and_not_to_what_waits(spec):
     device = tp.device(spec)
     large, small = ones(device, 1024, 1024), ones(device, 2, 2)
+    tp.linalg.det(ones("cpu", 2, 2))  # The first one loads LAPACK, which would count as waiting.
     start = time.perf_counter()
     with tp.profile() as profile:
         for wait in (lambda: tp.linalg.det(small), small.tolist, device.synchronize):
@@ -85,7 +91,7 @@ def test_a_decomposition_has_the_devices_time_for_its_parts():
     assert elapsed / 2 < line.seconds < elapsed * 1.5
 
 
-@pytest.mark.parametrize("spec", ["chip", "chip(timings=none)"])
+@on_private_chips
 def test_a_late_failure_stays_late(spec):
     x = ones(spec, 3)
     with tp.profile():
