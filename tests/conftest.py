@@ -26,6 +26,10 @@ import tensorplug as tp  # noqa: E402
 pytest_plugins = ["fallback_guard"]
 
 
+def open_built(folder, kind):
+    return tp.device(tp.load_plugin(BUILD / "tests" / folder / f"tensorplug_{kind}.so"))
+
+
 @pytest.fixture(scope="session")
 def build():
     return BUILD
@@ -34,19 +38,19 @@ def build():
 @pytest.fixture(scope="session")
 def copyonly():
     """A device with private memory and only the three required hooks."""
-    return tp.device(tp.load_plugin(BUILD / "tests" / "fixtures" / "tensorplug_copyonly.so"))
+    return open_built("fixtures", "copyonly")
 
 
 @pytest.fixture(scope="session")
 def compiler():
     """A device with no kernels that compiles a few ops, such as add but not floor."""
-    return tp.device(tp.load_plugin(BUILD / "tests" / "fixtures" / "tensorplug_compiler.so"))
+    return open_built("fixtures", "compiler")
 
 
 @pytest.fixture(scope="session")
 def chip():
     """An asynchronous device with only the primitives, and float32, bfloat16, int32 and bool."""
-    return tp.device(tp.load_plugin(BUILD / "tests" / "fixtures" / "tensorplug_chip.so"))
+    return open_built("fixtures", "chip")
 
 
 @pytest.fixture(scope="session")
@@ -58,13 +62,19 @@ def sim():
 @pytest.fixture(scope="session")
 def older():
     """A device built for 1.0, whose kernels are some basic ops. All others must decompose."""
-    return tp.device(tp.load_plugin(BUILD / "tests" / "fixtures" / "tensorplug_older.so"))
+    return open_built("fixtures", "older")
 
 
 @pytest.fixture(scope="session")
 def minimal():
     """The device that `tensorplug new` makes: flat payloads, the hooks for ranges, and add."""
-    return tp.device(tp.load_plugin(BUILD / "tests" / "examples" / "tensorplug_minimal.so"))
+    return open_built("examples", "minimal")
+
+
+@pytest.fixture(scope="session")
+def opencl():
+    """The device of examples/opencl, which is built only where OpenCL's headers are installed."""
+    return open_built("examples", "opencl")
 
 
 @pytest.fixture(scope="session")

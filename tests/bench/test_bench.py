@@ -12,10 +12,16 @@ from paths import ROOT
 BENCH = ROOT / "bench"
 
 
-def one_round_on_one_thread(groups, work, folder):
-    command = [sys.executable, BENCH / "run.py", *groups, "--rounds", "1", "--threads", "1"]
-    command += ["--match", "|".join(work), "--chart", folder / "chart.svg"]
-    return subprocess.check_output(command, text=True, timeout=300)
+@pytest.fixture
+def run(tmp_path):
+    """Runs one round of the rows that match any of `work`, and gives the table."""
+
+    def run(groups, work, *options):
+        command = [sys.executable, BENCH / "run.py", *groups, "--rounds", "1", *options]
+        command += ["--match", "|".join(work), "--chart", tmp_path / "chart.svg"]
+        return subprocess.check_output(command, text=True, timeout=300)
+
+    return run
 
 
 @pytest.fixture
@@ -41,22 +47,18 @@ def test_a_case_is_held_to_the_best_peer_and_the_limit(ours, suffices, target, m
 
 @pytest.mark.peers
 @pytest.mark.falls_back("* on acme:*")
-def test_the_rows_of_growth_run(tmp_path):
+def test_the_rows_of_growth_run(run):
     work = ["iterating on parallel", "a jitted write", "v on a plugin", "memory of jvp"]
-    command = [sys.executable, BENCH / "run.py", "growth", "--rounds", "1"]
-    command += ["--match", "|".join(work), "--chart", tmp_path / "chart.svg"]
-    table = subprocess.check_output(command, text=True, timeout=300)
+    table = run(["growth"], work)
     for name in work:
         assert re.search(rf"{name}.* \d\.\d\d +1\.50", table, re.MULTILINE), table
 
 
 @pytest.mark.peers
-def test_it_prints_a_table_and_draws_a_chart(tmp_path):
+def test_it_prints_a_table_and_draws_a_chart(run, tmp_path):
     chart = tmp_path / "chart.svg"
     work = ["from C", "import and", "1 x 768 x 3072$", "softmax, axis 0, 64 Ki", "add, 16 Mi"]
-    command = [sys.executable, BENCH / "run.py", "overhead", "matmul", "stream", "--rounds", "1"]
-    command += ["--threads", "all", "--match", "|".join(work), "--chart", chart]
-    table = subprocess.check_output(command, text=True, timeout=300)
+    table = run(["overhead", "matmul", "stream"], work, "--threads", "all")
     for name in work:
         assert re.search(rf"{name.rstrip('$')}.* \d\.\d\d +\d\.\d\d", table), table
         assert name.rstrip("$") in chart.read_text()
@@ -65,9 +67,9 @@ def test_it_prints_a_table_and_draws_a_chart(tmp_path):
 
 
 @pytest.mark.peers
-def test_the_rows_of_attention_and_of_narrow_products_run(tmp_path):
+def test_the_rows_of_attention_and_of_narrow_products_run(run):
     work = ["9 heads on 3, 128 tokens", "uint8 1 x 768 x 3072, b constant", "groups of 128"]
-    table = one_round_on_one_thread(["attention", "quantized"], work, tmp_path)
+    table = run(["attention", "quantized"], work, "--threads", "1")
     for name in work:
         assert re.search(rf"{name}.* \d\.\d\d +1\.05", table), table
 
@@ -87,8 +89,8 @@ def test_the_survey_covers_the_table(tmp_path):
 
 
 @pytest.mark.peers
-def test_the_rows_of_halves_and_of_the_language_model_run(tmp_path):
+def test_the_rows_of_halves_and_of_the_language_model_run(run):
     work = ["float16 4 x 768 x 3072, b transposed", "bfloat16, decoding", "int4, memory"]
-    table = one_round_on_one_thread(["half", "chat"], work, tmp_path)
+    table = run(["half", "chat"], work, "--threads", "1")
     for name in work:
         assert re.search(rf"{name}.* \d\.\d\d +1\.\d\d", table), table

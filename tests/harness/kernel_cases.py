@@ -33,6 +33,12 @@ on_every_cpu = pytest.mark.parametrize(
 quietly = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
 
+def on_one_thread(cpu):
+    """The spec of the same instruction set as one of `on_every_cpu`, with no other threads."""
+    assert "threads=3" in cpu
+    return cpu.replace("threads=3", "threads=1")
+
+
 def special_values(dtype):
     if dtype in BOOL:
         return np.array([False, True])

@@ -16,6 +16,12 @@ def constant(name):
     return int(base) << int(shift)
 
 
+# The kinds of a parameter that is an input. All those below OPERAND are attributes.
+OPERAND, OPERANDS, MASK, INDICES, BYTES = (
+    constant(f"TP_{name}") for name in ("OPERAND", "OPERANDS", "MASK", "INDICES", "BYTES")
+)
+
+
 class Ints(ctypes.Structure):
     _fields_ = (("data", ctypes.POINTER(ctypes.c_int64)), ("size", ctypes.c_size_t))
 

@@ -6,13 +6,12 @@ import math
 import numpy as np
 
 import tensorplug as tp
-from op_table import TABLE
+from op_table import BYTES, INDICES, MASK, OPERAND, OPERANDS, TABLE
 from tensorplug import _core
 
 MOST_ELEMENTS = 64
-OPERANDS, MASK, INDICES, BYTES = 17, 18, 19, 20
 
-# Other tests register ops of their own.
+# Read as the tests are collected, before any of them registers an op of its own.
 NAMES = _core.op_names()
 # Their values are unspecified, or are not meant to match their derivatives.
 EXEMPT = {"empty_like", "stop_gradient"}
@@ -31,22 +30,24 @@ def bind(name, params, attrs):
         args, kwargs = [], {}
         for param in params:
             key = param.name.decode()
-            value = inputs if param.kind == OPERANDS else (inputs if param.kind > 15 else attrs)
-            if param.kind != OPERANDS:
-                value = value[param.position] if param.position < len(value) else None
+            if param.kind == OPERANDS:
+                value = inputs
+            else:
+                values = inputs if param.kind >= OPERAND else attrs
+                value = values[param.position] if param.position < len(values) else None
             if signature[key].kind is inspect.Parameter.POSITIONAL_ONLY:
                 args.append(signature[key].default if value is None else value)
             elif value is not None:
                 kwargs[key] = value
         return op(*args, **kwargs)
 
-    given = {p.name.decode(): attrs[p.position] for p in params if p.kind <= 15}
+    given = {p.name.decode(): attrs[p.position] for p in params if p.kind < OPERAND}
     function.attrs = {k: signature[k].default if v is None else v for k, v in given.items()}
     return function
 
 
 def draw(rng, name, params, shapes, low, high, is_complex):
-    kinds = [param.kind for param in params if param.kind > 15]
+    kinds = [param.kind for param in params if param.kind >= OPERAND]
     inputs = []
     for i, shape in enumerate(shapes):
         kind = kinds[min(i, len(kinds) - 1)]

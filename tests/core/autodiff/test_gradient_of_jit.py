@@ -1,12 +1,12 @@
 """A tape records a jitted function as one step, whose derivative is compiled."""
 
-import json
 import threading
 
 import numpy as np
 import pytest
 
 import tensorplug as tp
+from profile_trace import names_of, traced
 
 
 def array(*values, device=None):
@@ -25,16 +25,15 @@ def layer_gradient(w, x):
     return (3 * (1 - np.tanh(x @ w.T) ** 2)).T @ x
 
 
-def test_it_is_traced_once_and_runs_as_two_programs(rng, tmp_path):
+def test_it_is_traced_once_and_runs_as_two_programs(rng):
     traces = []
     jitted = tp.jit(lambda w, x: traces.append(None) or layer(w, x))
     w, x = (tp.asarray(rng.normal(size=size)) for size in ((2, 3), (5, 3)))
     jitted(w, x)
     tp.grad(jitted)(w, x)
-    with tp.profile(tmp_path / "profile.json"):
+    with traced() as spans:
         found = tp.grad(jitted)(w, x)
-    events = json.loads((tmp_path / "profile.json").read_text())["traceEvents"]
-    names = [event["name"] for event in events if event["ph"] == "X"]
+    names = names_of(spans)
     assert names.count("program") == 2
     assert not {"compile", "matmul", "tanh", "multiply"} & set(names)
     assert len(traces) == 1

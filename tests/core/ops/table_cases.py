@@ -9,13 +9,12 @@ import numpy as np
 
 import tensorplug as tp
 from kernel_cases import random, special_values
-from op_table import TABLE, constant, row_of
+from op_table import BYTES, INDICES, MASK, OPERAND, OPERANDS, TABLE, constant, row_of
 from tensorplug._core import OutOfRangeError
 
 REFERENCE = "cpu(simd=none)"
 # What an op says of a dtype that it does not take, and a device of one that it lacks.
 REFUSAL = r"takes .*, not|does not hold|stands in for|imaginary part|bits of a bool"
-OPERANDS, MASK, INDICES, BYTES = map(constant, ["TP_OPERANDS", "TP_MASK", "TP_INDICES", "TP_BYTES"])
 # Like sums, these may overflow in float32 where the result does not.
 OVERFLOWS_ON_THE_WAY = ("prod", "cumulative_prod", "std", "var", "nn.rms_norm")
 TRAITS = {
@@ -202,7 +201,7 @@ def cases_of(rng, name, dtype, most_elements):
             arguments = {}
             for param in params:
                 key, kind = param.name.decode(), param.kind
-                if kind < constant("TP_OPERAND"):
+                if kind < OPERAND:
                     if attrs[param.position] is not None:
                         arguments[key] = attrs[param.position]
                 elif kind == OPERANDS:

@@ -56,8 +56,7 @@ VIEWS = {
 
 
 @pytest.mark.parametrize("name", VIEWS)
-@pytest.mark.parametrize("transform", [lambda f: f, tp.jit], ids=["eager", "jit"])
-def test_a_write_through_a_view_lands_where_numpy_puts_it(name, transform):
+def test_a_write_through_a_view_lands_where_numpy_puts_it(name, wrap):
     def written(xp, x):
         x = x * 1
         view = VIEWS[name](xp, x[::-1])
@@ -65,7 +64,7 @@ def test_a_write_through_a_view_lands_where_numpy_puts_it(name, transform):
         return x
 
     a = -np.arange(27.0).reshape(3, 3, 3)
-    result = transform(lambda x: written(tp, x))(tp.asarray(a))
+    result = wrap(lambda x: written(tp, x))(tp.asarray(a))
     np.testing.assert_array_equal(np.from_dlpack(result), written(np, a))
 
 

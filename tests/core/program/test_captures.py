@@ -1,12 +1,12 @@
 """A jitted call sees the current values of the tensors that it captured."""
 
-import json
 from collections import deque
 
 import numpy as np
 import pytest
 
 import tensorplug as tp
+from profile_trace import names_of, traced
 
 
 @pytest.fixture(
@@ -16,15 +16,7 @@ def device(request, copyonly):
     return tp.device(request.param)
 
 
-def events(function, tmp_path):
-    """The names of the spans that a call gives in a profile."""
-    with tp.profile(tmp_path / "trace.json"):
-        function()
-    found = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
-    return [event["name"] for event in found if event["ph"] == "X"]
-
-
-def test_a_write_is_seen_and_only_the_first_compiles(device, tmp_path):
+def test_a_write_is_seen_and_only_the_first_compiles(device):
     weights = tp.ones((2, 2), dtype=tp.float32, device=device)
     column = weights[:, 0]
     f = tp.jit(lambda x: x @ weights + tp.sum(column * column))
@@ -35,7 +27,10 @@ def test_a_write_is_seen_and_only_the_first_compiles(device, tmp_path):
     weights += 1
     assert f(x)[0].tolist() == [48, 44]
     weights += 1
-    assert "compile" not in events(lambda: f(x), tmp_path)
+    with traced() as spans:
+        f(x)
+    assert spans
+    assert "compile" not in names_of(spans)
     assert f(x)[0].tolist() == [68, 64]
 
 
@@ -151,7 +146,7 @@ def test_one_that_keeps_changing_is_warned_of():
     assert (found, len(warned)) == (list(range(70)), 1)
 
 
-def test_memory_that_is_promised_to_be_constant_is_shared_and_read_once(tmp_path):
+def test_memory_that_is_promised_to_be_constant_is_shared_and_read_once():
     array = np.ones((8, 8))
     w, x = tp.asarray(array, constant=True), tp.ones(8)
     assert np.shares_memory(np.asarray(w), array)
@@ -159,7 +154,9 @@ def test_memory_that_is_promised_to_be_constant_is_shared_and_read_once(tmp_path
         w[0] = 1
     f = tp.jit(lambda: tp.linalg.vector_norm(w))
     assert f().item() == 8
-    assert set(events(f, tmp_path)) <= {"copy"}
+    with traced() as spans:
+        f()
+    assert set(names_of(spans)) <= {"copy"}
     assert tp.jit(lambda x: x @ w)(x).tolist() == [8] * 8
 
 

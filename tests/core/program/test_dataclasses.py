@@ -2,13 +2,13 @@
 
 import dataclasses
 import functools
-import sys
 from typing import ClassVar
 
 import numpy as np
 import pytest
 
 import tensorplug as tp
+from python_calls import python_functions_run_by
 
 OPTIONS = [
     {},
@@ -73,12 +73,9 @@ def test_jit_takes_and_returns_them(model):
 
 def test_a_call_like_an_earlier_one_runs_no_python_code(model):
     model = dataclasses.replace(model, settings=None)
-    f, events = tp.jit(lambda model: model.extra["bias"] + 1), []
+    f = tp.jit(lambda model: model.extra["bias"] + 1)
     f(model)
-    sys.setprofile(lambda frame, event, _: events.append(event))
-    f(model)
-    sys.setprofile(None)
-    assert "call" not in events
+    assert python_functions_run_by(f, model) == (5, [])
 
 
 def test_only_their_tensors_are_differentiated(model, wrap):

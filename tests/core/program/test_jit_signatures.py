@@ -7,7 +7,6 @@ import gc
 import inspect
 import math
 import pickle
-import sys
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -15,19 +14,10 @@ import numpy as np
 import pytest
 
 import tensorplug as tp
+from python_calls import python_functions_run_by
+from trace_counts import counted
 
 Pair = collections.namedtuple("Pair", ["left", "right"])
-
-
-def counted(function):
-    """The jitted function, and a list that grows with each trace."""
-    traces = []
-
-    def traced(*args, **kwargs):
-        traces.append(None)
-        return function(*args, **kwargs)
-
-    return tp.jit(traced), traces
 
 
 @tp.jit
@@ -131,13 +121,11 @@ def test_arguments_with_one_hash_keep_a_program_each():
 
 def test_equal_arguments_that_are_other_objects_run_no_python_code():
     f = tp.jit(lambda x, *statics: x + 1)
-    x, events = tp.ones(1), []
+    x = tp.ones(1)
     first, second = ([float("0.5"), int("9" * 30), "".join("ab"), {"".join("cd"): 1}] for _ in "12")
     f(x, *first)
-    sys.setprofile(lambda frame, event, _: events.append(event))
-    f(x, *second)
-    sys.setprofile(None)
-    assert "call" not in events
+    assert python_functions_run_by(f, x, *second) == (2, [])
+    assert python_functions_run_by(f, x, "another")[1] != []
 
 
 def test_positional_tensors_are_not_confused_with_nested_ones():
@@ -152,12 +140,7 @@ def test_a_call_like_an_earlier_one_runs_no_python_code():
     x, v = tp.asarray(2.0), tp.Variable(1.0)
     tree = {"a": x, "b": Pair(None, [x] * 40)}
     f(tree, v, scale=0.5)
-    events = []
-    sys.setprofile(lambda frame, event, _: events.append(event))
-    result = f(tree, v, scale=0.5)
-    sys.setprofile(None)
-    assert result == (1, 3)
-    assert "call" not in events
+    assert python_functions_run_by(f, tree, v, scale=0.5) == ((1, 3), [])
 
 
 def test_containers_that_change_between_calls_are_looked_at_again():

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 import tensorplug as tp
+from trace_counts import counted
 
 
 def step(x, rate=1.0, *more, options=None):
@@ -77,11 +78,6 @@ class Hashed:
 @dataclasses.dataclass(frozen=True)
 class Frozen:
     value: object
-
-
-def counted(function):
-    traces = []
-    return tp.jit(lambda *args: traces.append(None) or function(*args)), traces
 
 
 # Each pair has one hash, and most are equal.

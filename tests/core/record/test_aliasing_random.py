@@ -4,7 +4,6 @@ import pytest
 
 import aliasing_programs
 import mpi_jobs
-import tensorplug as tp
 
 SEEDS = [range(25), pytest.param(range(25, 500), marks=pytest.mark.long)]
 
@@ -31,9 +30,8 @@ def test_on_pjrt(seeds):
 
 @pytest.mark.falls_back("* on opencl:*")
 @pytest.mark.parametrize("seeds", FEW_SEEDS, ids=["some", "many"])
-def test_on_the_opencl_example(seeds, build):
-    kind = tp.load_plugin(build / "tests" / "examples" / "tensorplug_opencl.so")
-    aliasing_programs.check(seeds, kind)
+def test_on_the_opencl_example(seeds, opencl):
+    aliasing_programs.check(seeds, opencl)
 
 
 @pytest.mark.parametrize("seeds", SEEDS, ids=["some", "many"])

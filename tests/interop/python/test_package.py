@@ -1,7 +1,6 @@
 """The package as a whole: names, signatures, stubs, scopes and the command."""
 
 import inspect
-import json
 import os
 import pickle
 import shutil
@@ -145,15 +144,6 @@ def test_fallback_warns_once_at_the_caller(build, run_python):
     assert output.startswith("<string> RuntimeWarning ")
     assert "exp" in output
     assert "copyonly:0" in output
-
-
-def test_profile(tmp_path):
-    with pytest.raises(FileNotFoundError), tp.profile(tmp_path / "missing" / "trace.json"):
-        pytest.fail("the block ran")
-    with tp.profile(tmp_path / "trace.json"):
-        tp.tanh(tp.ones(3))
-    events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
-    assert "tanh" in {event["name"] for event in events}
 
 
 @pytest.fixture

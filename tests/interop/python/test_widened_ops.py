@@ -1,12 +1,11 @@
 """pad, top_k and matmul with a dtype, against NumPy."""
 
-import sys
-
 import ml_dtypes
 import numpy as np
 import pytest
 
 import tensorplug as tp
+from python_calls import python_functions_run_by
 
 WIDTHS = [
     0,
@@ -102,8 +101,5 @@ def test_matmul_with_a_dtype(first, second, result, op, device, rng):
 
 
 def test_a_plain_matmul_runs_no_python_code():
-    matmul, x, events = tp.matmul, tp.ones(2), []
-    sys.setprofile(lambda frame, event, _: events.append(event))
-    product = matmul(x, x)
-    sys.setprofile(None)
-    assert (product.item(), "call" in events) == (2, False)
+    x = tp.ones(2)
+    assert python_functions_run_by(tp.matmul, x, x) == (2, [])

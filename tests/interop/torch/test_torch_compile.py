@@ -2,7 +2,6 @@
 
 import copy
 import gc
-import json
 import warnings
 
 import pytest
@@ -14,6 +13,7 @@ from torch.utils.checkpoint import checkpoint
 
 import tensorplug as tp
 import tensorplug.torch
+from profile_trace import names_of, traced
 
 pytestmark = [pytest.mark.peers, pytest.mark.filterwarnings("error:tensorplug cannot compile")]
 
@@ -332,15 +332,13 @@ def test_shapes_and_branches_that_depend_on_values(place):
     assert result.tolist() == [-1, 2, -3]
 
 
-def test_a_bare_compile_on_tp_makes_one_program(tmp_path):
+def test_a_bare_compile_on_tp_makes_one_program():
     run, x = torch.compile(lambda x: (x.sin() + 1).tanh()), torch.zeros(4, device="tp")
     run(x)
-    with tp.profile(tmp_path / "trace.json"):
+    with traced() as spans:
         result = run(x)
-    names = {
-        event["name"] for event in json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
-    }
-    assert not names & {"sin", "add", "tanh"}
+    assert names_of(spans).count("program") == 1
+    assert {"sin", "add", "tanh"}.isdisjoint(names_of(spans))
     same(result, torch.ones(4).tanh())
 
 

@@ -12,6 +12,7 @@ from kernel_cases import (
     assert_same,
     call,
     on_every_cpu,
+    on_one_thread,
     quietly,
     random,
     sample,
@@ -105,7 +106,7 @@ def test_grouped_attention_and_its_gradient(cpu, rng, dtype, causal):
 def test_threads_do_not_change_results(cpu, rng, dtype):
     for key_heads, causal in itertools.product([1, 3], [None, "last"]):
         arguments = *operands(rng, (1, 3, key_heads, 40, 900, 24, 40), dtype), None, None, 0.2
-        alone = results(cpu.replace("threads=3", "threads=1"), *arguments, causal)
+        alone = results(on_one_thread(cpu), *arguments, causal)
         for found, expected in zip(results(cpu, *arguments, causal), alone, strict=True):
             assert_same(found, expected, (key_heads, causal))
 

@@ -4,7 +4,16 @@ import numpy as np
 import pytest
 
 import tensorplug as tp
-from kernel_cases import FLOATS, assert_close, assert_same, call, on_every_cpu, quietly, widened
+from kernel_cases import (
+    FLOATS,
+    assert_close,
+    assert_same,
+    call,
+    on_every_cpu,
+    on_one_thread,
+    quietly,
+    widened,
+)
 
 pytestmark = [on_every_cpu, quietly]
 
@@ -34,7 +43,7 @@ def test_long_products_stay_accurate_on_any_number_of_threads(cpu, dtype):
     x = np.full(1 << 20, 0.1, dtype)
     found = call(cpu, "matmul", x, x)
     assert_close(found, widened(x) @ widened(x), dtype, 64)
-    assert_same(call(cpu.replace("threads=3", "threads=1"), "matmul", x, x), found)
+    assert_same(call(on_one_thread(cpu), "matmul", x, x), found)
 
 
 def test_a_program_finishes_each_product(cpu, rng):

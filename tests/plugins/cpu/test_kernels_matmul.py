@@ -12,6 +12,7 @@ from kernel_cases import (
     assert_same,
     call,
     on_every_cpu,
+    on_one_thread,
     quietly,
     random,
     sample,
@@ -145,7 +146,7 @@ def test_special_values_reach_only_their_row_and_column(cpu, rng, shape):
 
 
 def test_threads_do_not_change_results(cpu, rng):
-    alone = cpu.replace("threads=3", "threads=1")
+    alone = on_one_thread(cpu)
     for shape in LARGE + THIN:
         for a, b in layouts(rng, *shape, np.float32):
             assert_same(call(cpu, "matmul", a, b), call(alone, "matmul", a, b), shape)

@@ -14,6 +14,7 @@ from kernel_cases import (
     assert_same,
     call,
     on_every_cpu,
+    on_one_thread,
     quietly,
     random,
     widened,
@@ -152,7 +153,7 @@ def test_rows_of_bfloat16_in_whole_words_need_no_copy(cpu, rng, columns):
 def test_threads_do_not_change_products_of_halves(cpu, rng, dtype, shape):
     a, b = random(rng, shape[:2], dtype), random(rng, shape[1:], dtype)
     a[0, 5] = b[5, -1] = 1e-30  # The blocks that hold these may take another loop.
-    alone, size = cpu.replace("threads=3", "threads=1"), abs(widened(a)) @ abs(widened(b))
+    alone, size = on_one_thread(cpu), abs(widened(a)) @ abs(widened(b))
     for x, y in orientations(a, b):
         found = call(cpu, "wide_matmul", x, y)
         assert_same(found, call(alone, "wide_matmul", x, y))
@@ -238,7 +239,7 @@ def test_quantized_products_in_pieces_of_padded_rows(cpu, rng, bits):
 @pytest.mark.parametrize("rows", [1, 5, 200])
 def test_threads_do_not_change_quantized_products(cpu, rng, rows):
     x, w = random(rng, (rows, 512), FLOAT32), quantized(rng, 1001, 16, 32, 4, FLOAT32)
-    alone = cpu.replace("threads=3", "threads=1")
+    alone = on_one_thread(cpu)
     assert_same(*(call(device, "nn.quantized_matmul", x, *w, bits=4) for device in (cpu, alone)))
 
 

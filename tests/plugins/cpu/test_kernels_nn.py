@@ -12,6 +12,7 @@ from kernel_cases import (
     assert_same,
     call,
     on_every_cpu,
+    on_one_thread,
     quietly,
     random,
     sample,
@@ -67,7 +68,7 @@ def test_log_softmax_along_every_axis(cpu, rng, dtype):
 
 
 def test_threads_do_not_change_results(cpu, rng, dtype):
-    alone = cpu.replace("threads=3", "threads=1")
+    alone = on_one_thread(cpu)
     x = random(rng, (301, 203), dtype)
     for name, *rest in [("nn.softmax", 0), ("nn.softmax", 1), ("nn.layer_norm",)]:
         assert_same(call(cpu, name, x, *rest), call(alone, name, x, *rest), name)

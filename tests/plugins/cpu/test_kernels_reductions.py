@@ -13,6 +13,7 @@ from kernel_cases import (
     assert_same,
     call,
     on_every_cpu,
+    on_one_thread,
     quietly,
     random,
     sample,
@@ -134,7 +135,7 @@ def test_halves_accumulate_in_float32(cpu):
 
 
 def test_threads_do_not_change_results(cpu, rng):
-    alone = cpu.replace("threads=3", "threads=1")
+    alone = on_one_thread(cpu)
     for x, how in cases(
         rng, np.dtype(np.float32), [(300_001,), (3000, 101), (40, 60, 80), (700, 301)]
     ):

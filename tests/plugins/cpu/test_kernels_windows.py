@@ -14,6 +14,7 @@ from kernel_cases import (
     assert_same,
     call,
     on_every_cpu,
+    on_one_thread,
     quietly,
     random,
     sample,
@@ -129,7 +130,7 @@ LARGE = [
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_large_conv_on_any_number_of_threads(cpu, rng, dtype):
-    alone = cpu.replace("threads=3", "threads=1")
+    alone = on_one_thread(cpu)
     for image, filters, groups, given in LARGE:
         x, w, bias = (random(rng, shape, dtype) for shape in (image, filters, filters[0]))
         geometry = geometry_of(x.ndim - 2, **given)

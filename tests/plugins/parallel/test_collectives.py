@@ -1,13 +1,13 @@
 """The collectives, held against NumPy. test_mpi.py runs the same checks on every rank."""
 
 import itertools
-import json
 
 import ml_dtypes
 import numpy as np
 import pytest
 
 import tensorplug as tp
+from profile_trace import names_of, traced
 
 REDUCTIONS = ["sum", "prod", "min", "max", "mean"]
 DTYPES = ["bool", "int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64"]
@@ -222,10 +222,9 @@ def model(request, copyonly):
     return Model(*request.param)
 
 
-@pytest.mark.parametrize("jitted", [False, True])
-def test_every_mesh(model, jitted):
-    check_reductions(model, wrap=tp.jit if jitted else eagerly)
-    check_moves(model, wrap=tp.jit if jitted else eagerly)
+def test_every_mesh(model, wrap):
+    check_reductions(model, wrap=wrap)
+    check_moves(model, wrap=wrap)
     check_special_values(model)
 
 
@@ -275,18 +274,17 @@ DISTINCT = "parallel(cpu(threads=1), cpu(threads=2), cpu(threads=3))"
 
 @pytest.mark.parametrize("name", ["all_reduce", "reduce_scatter"])
 @pytest.mark.parametrize(("rows", "adders"), [(331, 3), (3, 1)], ids=["large", "small"])
-def test_every_component_adds_a_share_of_large_parts(name, rows, adders, rng, tmp_path):
+def test_every_component_adds_a_share_of_large_parts(name, rows, adders, rng):
     parts = list(rng.standard_normal((3, rows, 301), np.float32))
     model = Model(DISTINCT)
     x = model.pack(parts)
-    with tp.profile(tmp_path / "trace.json"):
+    with traced() as spans:
         found = getattr(tp, name)(x)
     total = parts[0] + parts[1] + parts[2]
     wanted = [total] * 3 if name == "all_reduce" else np.array_split(total, 3)
     assert [leaf.tobytes() for leaf in leaves(found)] == [array.tobytes() for array in wanted]
     model.expect(x, parts)
-    events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
-    assert len({event["pid"] for event in events if event["name"] == "add"}) == adders
+    assert len({span.device for span in spans if span.name == "add"}) == adders
 
 
 @pytest.mark.parametrize(
@@ -316,19 +314,18 @@ def test_a_reduction_is_not_spread_to_a_component_that_would_fall_back(copyonly)
 
 
 @pytest.mark.parametrize("split", [0, 1])
-def test_all_to_all_of_small_parts_joins_them_only_once(split, tmp_path):
+def test_all_to_all_of_small_parts_joins_them_only_once(split):
     count = 32
     model = Model(f"parallel({', '.join(['cpu'] * count)})")
     parts = model.arrays((count + 3, count + 5))
     x = model.pack(parts)
-    with tp.profile(tmp_path / "trace.json"):
+    with traced() as spans:
         found = tp.all_to_all(x, split_axis=split, concat_axis=1)
     model.expect(
         found,
         [np.concatenate([share(part, path, split) for part in parts], 1) for path in model.paths],
     )
-    events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
-    assert [event["name"] for event in events].count("concat") == 1
+    assert names_of(spans).count("concat") == 1
 
 
 def test_levels_add_up_to_a_replicated_tensor():

@@ -1,13 +1,12 @@
 """The parallel device."""
 
 import os
-import subprocess
 
 import numpy as np
 import pytest
 
 import tensorplug as tp
-from kit_cases import SHORT_AND_WHOLE
+from kit_cases import SHORT_AND_WHOLE, run_kit
 
 PAIR = "parallel(cpu, cpu)"
 NESTED = "parallel(parallel(cpu, cpu), cpu)"
@@ -229,7 +228,5 @@ def test_the_plain_components_of_a_mesh_are_limited():
 
 @pytest.mark.parametrize("cases", SHORT_AND_WHOLE)
 @pytest.mark.parametrize("spec", [PAIR, NESTED, "parallel(cpu, cpu, timeout=60)"])
-def test_conforms(spec, cases, build):
-    command = [build / "tools" / "tensorplug", "check", spec, "--only", cases]
-    result = subprocess.run(command, capture_output=True, text=True, timeout=600)
-    assert result.returncode == 0, result.stdout + result.stderr
+def test_conforms(spec, cases):
+    run_kit(spec, "--only", cases)

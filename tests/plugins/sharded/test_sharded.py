@@ -1,17 +1,16 @@
 """The sharded device: layouts, pieces, and the collectives that programs need."""
 
-import json
 import pickle
 import re
-import subprocess
 from collections import Counter
 
 import numpy as np
 import pytest
 
 import tensorplug as tp
-from kit_cases import SHORT_AND_WHOLE
+from kit_cases import SHORT_AND_WHOLE, run_kit
 from layouts import collectives_in, layout_of
+from profile_trace import names_of, spans_in
 
 THREE = "sharded(parallel(cpu, cpu, cpu))"
 GRID = "sharded(parallel(parallel(cpu, cpu), parallel(cpu, cpu)))"
@@ -26,11 +25,9 @@ def on_host(x):
 
 
 @pytest.mark.parametrize("cases", SHORT_AND_WHOLE)
-def test_conforms(cases, build):
+def test_conforms(cases):
     """The kit splits its inputs at random."""
-    command = [build / "tools" / "tensorplug", "check", THREE, "--only", cases]
-    result = subprocess.run(command, capture_output=True, text=True, timeout=900)
-    assert result.returncode == 0, result.stdout + result.stderr
+    run_kit(THREE, "--only", cases)
 
 
 @pytest.mark.parametrize("rows", [0, 1, 2, 7])
@@ -278,8 +275,7 @@ def test_a_gather_for_want_of_a_rule_is_in_the_profile(wrap, tmp_path):
         sort(x, axis=0)
         sort(x, axis=0)
     assert "gather for sort" in str(profile)
-    events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
-    assert sum(event["name"] == "step: gather for sort" for event in events) == 2
+    assert names_of(spans_in(tmp_path / "trace.json")).count("step: gather for sort") == 2
 
 
 def test_one_function_serves_every_layout():

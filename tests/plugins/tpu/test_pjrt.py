@@ -3,13 +3,13 @@
 import os
 import random
 import re
-import subprocess
 
 import numpy as np
 import pytest
 
 import tensorplug as tp
 from embedding import embed, pytorch_embeddings
+from kit_cases import run_kit
 from xla_cpu import library, spec
 
 pytestmark = pytest.mark.peers
@@ -298,19 +298,12 @@ class TestDiskCache:
         assert names > {"notes", "executable-new"}
 
 
-def check(build, *arguments):
-    command = [build / "tools" / "tensorplug", "check", spec(), "--timeout", "120", *arguments]
-    result = subprocess.run(command, capture_output=True, text=True)
-    assert result.returncode == 0, result.stdout + result.stderr
-    return result.stdout
-
-
 @pytest.mark.parametrize(
     "share", [1 / 3, pytest.param(1, marks=pytest.mark.long)], ids=["some", "all"]
 )
-def test_the_kit_passes_and_every_primitive_is_lowered(share, build):
+def test_the_kit_passes_and_every_primitive_is_lowered(share):
     """A whole run takes many minutes of compiling, so each op is tried in one dtype."""
-    cases = check(build, "--list").split()
+    cases = run_kit(spec(), "--list").split()
     dtypes = {}
     for op, dtype in (case.split("/") for case in cases if case.startswith("op.")):
         dtypes.setdefault(op, []).append(dtype)
@@ -318,7 +311,7 @@ def test_the_kit_passes_and_every_primitive_is_lowered(share, build):
     # Each case is its own seed, so that a new op does not change which others are chosen.
     op_cases = [case for case in op_cases + SPELLED_OUT if random.Random(case).random() < share]
     other_cases = [case for case in cases if not case.startswith("op.")]
-    report = check(build, "--only", ":".join(other_cases + op_cases))
+    report = run_kit(spec(), "--timeout", "120", "--only", ":".join(other_cases + op_cases))
     tried = {case.removeprefix("op.").split("/")[0] for case in op_cases}
     falling_back = re.search(r"^fallback +\d+(.*?)^(?:\S|$)", report, re.DOTALL | re.MULTILINE)
     assert set(falling_back[1].split()) == ON_THE_HOST & tried
