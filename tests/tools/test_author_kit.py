@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from bench_table import timed_rows
 from kit_cases import SHORT_AND_WHOLE
 from paths import ROOT
 
@@ -158,12 +159,6 @@ def test_example_builds_by_pkg_config_and_passes_the_kit(installed, tmp_path, ki
     installed.run("tensorplug", "check", spec, "--only", cases, TENSORPLUG_PATH=str(tmp_path))
 
 
-def timed_rows(table):
-    """The case and the note of each row that has two times and a ratio."""
-    time = r" +[\d.]+ [num]s"
-    return dict(re.findall(rf"^(.+?){time}{time} +[\d.]+x *(.*)$", table, re.MULTILINE))
-
-
 def test_bench_times_copies_and_marks_fallbacks(installed, plugin):
     table = installed.run("tensorplug", "bench", plugin)
     rows = timed_rows(table)
@@ -171,28 +166,3 @@ def test_bench_times_copies_and_marks_fallbacks(installed, plugin):
     assert rows["copy_to_device [1024,1024]"].endswith("GB/s")
     assert rows["add [1] [1]"] == ""
     assert rows["matmul [256,256] [256,256]"] == "fallback"
-
-
-def test_bench_times_the_ops_that_it_is_given(installed):
-    table = installed.run("tensorplug", "bench", "CPU(threads=1)", "where", "zeros", "bitwise_or")
-    assert table.startswith("cpu(threads=1):0 beside cpu:0")
-    assert list(timed_rows(table)) == ["where [65537] [65537] [65537]", "zeros"]
-    assert "not supported" in table.splitlines()[-1]
-
-
-def test_bench_puts_a_wrapper_over_the_cpu(installed, build):
-    wrapper = build / "tests" / "examples" / "tensorplug_logging.so"
-    assert installed.run("tensorplug", "bench", wrapper, "exp").startswith("logging(cpu:0):0")
-
-
-@pytest.mark.parametrize(
-    ("arguments", "status", "cause"),
-    [
-        ([], 2, "name a plugin file or a device"),
-        (["gpu"], 1, "no plugin of kind gpu"),
-        (["missing.so"], 1, "missing.so: No such file"),
-        (["cpu", "frobnicate"], 1, "no op is named frobnicate"),
-    ],
-)
-def test_bench_names_what_is_wrong(installed, arguments, status, cause):
-    assert cause in installed.run("tensorplug", "bench", *arguments, status=status)

@@ -1,10 +1,11 @@
-"""`tensorplug bench` times the shapes and dtypes that it is given."""
+"""`tensorplug bench` times the ops, shapes and dtypes that it is given."""
 
 import re
 import subprocess
 
 import pytest
 
+from bench_table import timed_rows
 from paths import BUILD
 
 TOOL = BUILD / "tools" / "tensorplug"
@@ -75,3 +76,28 @@ def test_a_dtype_that_would_be_narrowed_is_not_timed(op):
 )
 def test_bad_arguments_name_their_cause(arguments, cause):
     assert cause in run("bench", "cpu", *arguments, status=2)
+
+
+def test_it_times_the_ops_that_it_is_given():
+    table = run("bench", "CPU(threads=1)", "where", "zeros", "bitwise_or")
+    assert table.startswith("cpu(threads=1):0 beside cpu:0")
+    assert list(timed_rows(table)) == ["where [65537] [65537] [65537]", "zeros"]
+    assert "not supported" in table.splitlines()[-1]
+
+
+def test_it_puts_a_wrapper_over_the_cpu():
+    wrapper = BUILD / "tests" / "examples" / "tensorplug_logging.so"
+    assert run("bench", wrapper, "exp").startswith("logging(cpu:0):0")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "cause"),
+    [
+        ([], 2, "name a plugin file or a device"),
+        (["gpu"], 1, "no plugin of kind gpu"),
+        (["missing.so"], 1, "missing.so: No such file"),
+        (["cpu", "frobnicate"], 1, "no op is named frobnicate"),
+    ],
+)
+def test_it_names_what_is_wrong(arguments, status, cause):
+    assert cause in run("bench", *arguments, status=status)

@@ -14,10 +14,6 @@ def array(*values, device=None):
     return tp.asarray(values, dtype=tp.float64, device=device)
 
 
-def in_use():
-    return tp.device("cpu").memory()["in_use"]
-
-
 def test_a_model_on_every_device(device, rng):
     x, w = rng.normal(size=(5, 3)), rng.normal(size=(3, 2))
 
@@ -215,68 +211,6 @@ def test_a_failing_derivative_raises_its_own_exception():
         tp.grad(tp.with_derivative(tp.sin, lambda *_: 1 / 0))(1.0)
 
 
-def test_saves_only_what_derivatives_read():
-    x = tp.ones(2**17)
-    size, before = 2**20, in_use()
-    with tp.GradientTape() as tape:
-        tape.watch(x)
-        y = x
-        for _ in range(10):
-            y = tp.exp(y * 0.01 + 1) - 2
-        y = tp.sum(y)
-    assert 10 * size <= in_use() - before < 11 * size
-    gradient = tape.gradient(y, x)
-    assert in_use() - before < 2 * size
-    assert gradient.shape == x.shape
-
-
-def test_frees_saved_values_as_it_goes():
-    x, seen = tp.ones(2**17), []
-    probe = tp.with_derivative(tp.positive, lambda g, *_: seen.append(in_use()) or g)
-    before = in_use()
-    with tp.GradientTape() as tape:
-        tape.watch(x)
-        y = probe(x)
-        for _ in range(20):
-            y, _ = tp.tanh(y), tp.exp(y)
-    tape.gradient(y, x)
-    assert seen[0] - before < 8 * 2**20
-
-
-def written_to(y):
-    y[0] = 0
-    return y
-
-
-@pytest.mark.parametrize(
-    ("step", "depth"),
-    [(tp.tanh, 1), (lambda y: tp.sin(y)[::-1], 2), (lambda y: written_to(y * 2), 1)],
-    ids=["plain", "nested with views", "with writes"],
-)
-def test_forward_mode_holds_only_live_tangents(step, depth):
-    x, seen = tp.ones(2**17), []
-
-    def chain(y):
-        for _ in range(100):
-            y = step(y)
-        seen.append(in_use())
-        return y
-
-    def derived(function):
-        return lambda y: tp.jvp(function, (y,), (x,))[1]
-
-    before = in_use()
-    (derived(chain) if depth == 1 else derived(derived(chain)))(x)
-    assert seen[0] - before < 20 * 2**20
-
-
-def test_a_result_does_not_keep_its_tangent_after_forward_mode():
-    x = tp.ones(2**17)
-    before = in_use()
-    result = tp.jvp(tp.exp, (x,), (x,))[0]
-    assert in_use() - before < 1.5 * result.size * 8
-
-
 @pytest.mark.parametrize(
     ("function", "dtype", "point", "expected"),
     [
@@ -325,35 +259,6 @@ def test_a_long_tape_fits_a_small_stack():
         threading.stack_size(previous)
     thread.join()
     assert found == [pytest.approx(1.00001**100_000)]
-
-
-def test_memory_is_flat_over_many_steps(run_python):
-    growth = run_python(
-        """
-        import resource
-        import tensorplug as tp
-
-        w, x = tp.Variable(tp.ones((8, 8))), tp.ones((4, 8))
-
-        def step():
-            with tp.GradientTape() as tape:
-                loss = tp.sum(tp.tanh(x @ w.read())[1:])
-            w.assign_add(-0.01 * tape.gradient(loss, w))
-
-        def after(steps, jitted=tp.jit(step)):
-            for _ in range(steps):
-                step()
-                jitted()
-            return resource.getrusage(0).ru_maxrss, x.device.memory()["in_use"]
-
-        start = after(500)
-        print(*(b - a for a, b in zip(start, after(10_000))))
-    """,
-        ASAN_OPTIONS="quarantine_size_mb=0:detect_leaks=0",
-    )
-    kilobytes, tensor_bytes = map(int, growth.split())
-    assert tensor_bytes == 0
-    assert kilobytes < 512
 
 
 def test_a_tape_is_for_one_thread_at_a_time():

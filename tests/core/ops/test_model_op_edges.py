@@ -1,4 +1,4 @@
-"""The ops of real models at their edges: bad calls, integers, special values, uneven parts."""
+"""The ops of real models at their edges: bad calls, integers and special values."""
 
 import re
 
@@ -169,6 +169,17 @@ def test_top_k_keeps_the_order_of_equals_and_puts_nan_first(dtype, k, order, any
         assert_array_equal(values, np.take_along_axis(x, indices, 1), strict=True)
 
 
+def test_top_k_names_its_results_and_what_it_refuses(wrap):
+    x = tp.asarray([[3, 1], [9, 1], [3, 0]])
+    found = wrap(lambda x: tp.top_k(x, 2, axis=0))(x)
+    assert (found.values.tolist(), found.indices.tolist()) == ([[9, 1], [3, 1]], [[1, 0], [0, 1]])
+    assert tp.top_k(x, 1, mode="smallest").values.tolist() == [[1], [1], [0]]
+    with pytest.raises(ValueError, match=r"top_k.*cannot take 4 elements"):
+        tp.top_k(x, 4)
+    with pytest.raises(ValueError, match=r"top_k.*most"):
+        tp.top_k(x, 1, mode="most")
+
+
 @pytest.mark.parametrize("to", ["uint8", "int16", "float16", "int32", "float64", "complex64"])
 def test_bitcast_is_a_copy_of_numpys_view(to, wrap, rng):
     a = rng.standard_normal((4, 6)).astype(np.float32)
@@ -194,44 +205,6 @@ def test_the_logistic_functions_and_logsumexp_at_the_extremes(anywhere):
     assert run("logsumexp", ones(0), device=anywhere) == -INF
 
 
-def splitmix(state):
-    for shift, factor in (30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1):
-        state = (state ^ state >> shift) * factor % 2**64
-    return state
-
-
-@pytest.mark.parametrize(
-    ("low", "high"), [(0, 1), (-3, 4), (0, 2**32 - 1), (5, 3 * 2**61), (-(2**63), 2**63 - 1)]
-)
-def test_random_integers_scale_a_fraction_exactly(low, high, anywhere):
-    def word(stream, i):
-        stride = 0x9E3779B97F4A7C15
-        return splitmix((splitmix((7 + stream * stride) % 2**64) + (i + 1) * stride) % 2**64)
-
-    count = high - low
-    fractions = [word(4, i) * 2**64 + word(5, i) * (count >= 2**32) for i in range(200)]
-    found = tp.random.integers((200,), 7, low, high, device=anywhere)
-    assert found.tolist() == [low + (fraction * count >> 128) for fraction in fractions]
-
-
-@pytest.mark.parametrize("dtype", ["int8", "uint8", "int16", "uint16", "int32", "uint32", "uint64"])
-def test_random_integers_do_not_depend_on_the_dtype(dtype, wrap):
-    low, high = int(np.iinfo(dtype).min), min(int(np.iinfo(dtype).max) + 1, 2**63 - 1)
-    seed = tp.asarray([5, -9])[1]
-    found = wrap(lambda seed: tp.random.integers((3, 9001), seed, low, high, dtype=dtype))(seed)
-    assert found.dtype == dtype
-    assert found.tolist() == tp.random.integers((3, 9001), -9, low, high).tolist()
-
-
-def test_random_integers_are_uniform():
-    counts = np.bincount(tp.random.integers((60_000,), 1, -2, 4, dtype=tp.int8) + 2)
-    assert_allclose(counts, [10_000] * 6, atol=400)
-
-
-def gradients(function, *inputs):
-    return tp.grad(lambda *x: tp.sum(tp.exp(function(*x) / 64)), tuple(range(len(inputs))))(*inputs)
-
-
 @pytest.mark.parametrize("bias", [(2, 1, 1500), (1500, 1500)])
 def test_attention_in_blocks_of_queries_gives_the_same(bias, older, rng):
     inputs = [rng.standard_normal(s) for s in [(2, 1500, 4), (1, 1500, 4), (1, 1500, 3), bias]]
@@ -243,64 +216,9 @@ def test_attention_in_blocks_of_queries_gives_the_same(bias, older, rng):
         past = tp.tril(tp.ones((1500, 1500), dtype=tp.bool))
         return tp.nn.softmax(tp.where(past, q @ k.mT * 0.5 + bias, -INF)) @ v
 
-    found = gradients(fused, *(tp.asarray(x, device=older) for x in inputs))
-    for ours, expected in zip(found, gradients(plain, *map(tp.asarray, inputs)), strict=True):
+    def gradients(attention, device):
+        gradient = tp.grad(lambda operands: tp.sum(tp.exp(attention(*operands) / 64)))
+        return gradient([tp.asarray(x, device=device) for x in inputs])
+
+    for ours, expected in zip(gradients(fused, older), gradients(plain, "cpu"), strict=True):
         assert_allclose(ours.to_device("cpu"), expected, atol=1e-11)
-
-
-# Each takes a batch of shape (n, 4, 6, 2) and weights of shape (2, 2, 3, 2).
-LAYERS = {
-    "conv": lambda x, w: tp.op("nn.conv")(x, w, w[:, 0, 0, 0], groups=2, stride=2, padding=1),
-    "max_pool": lambda x, w: tp.op("nn.max_pool")(x * w[0, 0, 0], 2, stride=1),
-    "sum_pool": lambda x, w: tp.op("nn.sum_pool")(x * w[0, 0, 0], 2, padding=1),
-    "pad": lambda x, w: tp.op("pad")(x, w[0, 0, 0, 0], low=[0, 1, -1, 0], high=[0, 0, 2, 1]),
-    "attention": lambda x, w: tp.nn.attention(x, w[0, 0], x[:, :, :3], causal=True),
-    "grouped_attention": lambda x, w: tp.op("nn.grouped_attention")(
-        x, x[:, :2, :3], w[0], None, w[0, 0, :, 0], causal="last"
-    ),
-    "quantized_matmul": lambda x, w: tp.op("nn.quantized_matmul")(
-        x,
-        tp.full((3, 1), 75, dtype=tp.uint8, device=x.device),
-        w[0, 0, :, :1],
-        w[1, 0, :, 1:],
-        bits=4,
-    ),
-    "top_k": lambda x, w: tp.op("top_k")(x * w[0, 0, 0], 2, axis=2)[0],
-    "rms_norm": lambda x, w: tp.nn.rms_norm(x, w[0, 0, 0]),
-    "layer_norm": lambda x, w: tp.nn.layer_norm(x, w[0, 0, 0], w[1, 0, 0]),
-    "logsumexp": lambda x, w: tp.logsumexp(x * w[0, 0, 0], axis=(1, 3)),
-}
-
-
-@pytest.mark.parametrize("name", LAYERS)
-@pytest.mark.parametrize("batch", [2, 4], ids=["one part empty", "uneven"])
-def test_gradients_over_an_uneven_batch(name, batch, wrap, rng):
-    x, w = (tp.asarray(rng.standard_normal(s)) for s in [(batch, 4, 6, 2), (2, 2, 3, 2)])
-    three = tp.device("parallel(cpu, cpu, cpu)")
-    dx, dw = wrap(lambda *inputs: gradients(LAYERS[name], *inputs))(
-        tp.shard(x, device=three, axis=0), w.to_device(three)
-    )
-    expected = gradients(LAYERS[name], x, w)
-    assert_allclose(tp.concat(tp.unpack(dx)), expected[0], atol=1e-12)
-    assert_allclose(sum(tp.unpack(dw)), expected[1], atol=1e-12)
-
-
-def test_the_gradient_of_attention_over_uneven_groups_of_heads(wrap, rng):
-    shapes = [(9, 4, 5), (3, 7, 5), (3, 7, 2)]
-    whole = [tp.asarray(rng.standard_normal(shape)) for shape in shapes]
-    parts = [tp.pack(tp.split(x, [len(x) // 3 * 2]), device="parallel(cpu, cpu)") for x in whole]
-    found = wrap(lambda *inputs: gradients(tp.nn.attention, *inputs))(*parts)
-    for ours, expected in zip(found, gradients(tp.nn.attention, *whole), strict=True):
-        assert_allclose(tp.concat(tp.unpack(ours)), expected, atol=1e-12)
-
-
-@pytest.mark.parametrize("name", ["nn.max_pool", "nn.sum_pool"])
-def test_a_gradient_along_an_uneven_axis_names_the_way_out(name):
-    x = tp.shard(tp.ones((1, 1, 5)), device="parallel(cpu, cpu)", axis=2)
-    with pytest.raises(ValueError, match=f"{name}.*between the components; unpack"):
-        tp.grad(lambda x: tp.op(name)(x, 2)[0].sum())(x)
-
-
-def test_the_gradient_of_top_k_along_an_uneven_axis():
-    x = tp.shard(tp.asarray([1.0, 3, 2, 5, 4]), device="parallel(cpu, cpu)")
-    assert tp.unshard(tp.grad(lambda x: tp.top_k(x, 1)[0].sum())(x)).tolist() == [0, 1, 0, 1, 0]

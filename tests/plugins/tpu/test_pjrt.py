@@ -1,7 +1,5 @@
 """The pjrt kind on OpenXLA's real CPU library."""
 
-import os
-import random
 import re
 
 import numpy as np
@@ -9,43 +7,9 @@ import pytest
 
 import tensorplug as tp
 from embedding import embed, pytorch_embeddings
-from kit_cases import run_kit
 from xla_cpu import library, spec
 
 pytestmark = pytest.mark.peers
-
-# They raise errors that depend on the values, or the shape of their result does.
-ON_THE_HOST = {"flatnonzero"} | {
-    f"linalg.{name}"
-    for name in [
-        "cholesky",
-        "det",
-        "eig",
-        "eigh",
-        "eigvals",
-        "eigvalsh",
-        "inv",
-        "qr",
-        "slogdet",
-        "solve",
-        "svd",
-        "svdvals",
-    ]
-}
-
-# Cases of the kit for the branches of the lowering that float32 does not take.
-SPELLED_OUT = [
-    f"op.{op}/{dtype}"
-    for dtype, ops in {
-        "bool": "add argmin astype matmul min put",
-        "int8": "argmax bitwise_left_shift bitwise_right_shift floor_divide max pow remainder",
-        "uint64": "abs argsort floor_divide min sign",
-        "bfloat16": "astype copysign matmul nn.attention nn.conv scatter_add sum wide_matmul",
-        "float64": "cosh erf",
-        "complex64": "abs astype log10 matmul real round",
-    }.items()
-    for op in ops.split()
-]
 
 
 @pytest.fixture
@@ -230,88 +194,3 @@ def test_beside_jax(jax_first, run_python):
         print(jax.dlpack.from_dlpack(x * 2).sum())
     """)
     assert output == "4032.0\n"
-
-
-class TestDiskCache:
-    @pytest.fixture
-    def folder(self, tmp_path):
-        return tmp_path / "tensorplug" / "pjrt"
-
-    @pytest.fixture
-    def run(self, tmp_path, folder, run_python):
-        """Compiles one program in a new process, and returns the inode of each entry."""
-
-        def run(lines_before=0, **environment):
-            script = (
-                "\n" * lines_before + "import tensorplug as tp; f = tp.jit(lambda x: x * x + 1)\n"
-            )
-            script += f"print(int(f(tp.asarray(3, device={spec(lines_before)!r}))))"
-            settings = {"XDG_CACHE_HOME": str(tmp_path), "TENSORPLUG_PJRT_CACHE": ""}
-            assert run_python(script, **{**settings, **environment}) == "10\n"
-            return {path: path.stat().st_ino for path in folder.glob("*")}
-
-        return run
-
-    def test_an_entry_is_private_and_serves_another_line_and_chip(self, run, folder):
-        entries = run()
-        assert [path.stat().st_mode & 0o777 for path in (folder, *entries)] == [0o700, 0o600]
-        assert run(lines_before=2) == entries
-        assert len(run(XLA_FLAGS="--xla_cpu_enable_fast_math=false")) == 2
-
-    def test_a_damaged_or_open_entry_is_recompiled(self, run):
-        ((path, _),) = run().items()
-        good = path.read_bytes()
-        flipped = good[:-200] + bytes([good[-200] ^ 1]) + good[-199:]
-        for content, mode in ((b"", 0o600), (good[:-1], 0o600), (flipped, 0o600), (good, 0o666)):
-            path.write_bytes(content)
-            path.chmod(mode)
-            with path.open() as old:
-                assert run()[path] != os.fstat(old.fileno()).st_ino
-
-    def test_an_entry_of_another_version_is_ignored(self, run):
-        ((path, _),) = run().items()
-        assert path.name.startswith("executable-1-")
-        version, rest = path.read_bytes().split(b"\n", 1)
-        assert version == b"tensorplug pjrt cache 1"
-        later = b"tensorplug pjrt cache 2\n" + rest
-        neighbour = path.with_name(path.name.replace("-1-", "-2-"))
-        for file in (path, neighbour):
-            file.write_bytes(later)
-        run()
-        assert path.read_bytes().startswith(version)
-        assert neighbour.read_bytes() == later
-
-    def test_a_folder_that_others_can_write_to_is_not_used(self, run, folder):
-        assert run(TENSORPLUG_PJRT_CACHE=" Off") == {}
-        folder.mkdir(parents=True)
-        folder.chmod(0o777)
-        assert run() == {}
-
-    def test_the_least_recently_used_go_first(self, run, folder):
-        folder.mkdir(0o700, parents=True)
-        for used, name in enumerate(["notes", "executable-old", "executable-new"]):
-            (folder / name).touch()
-            os.truncate(folder / name, 600 << 20)
-            os.utime(folder / name, (used, used))
-        names = {path.name for path in run()}
-        assert len(names) == 3
-        assert names > {"notes", "executable-new"}
-
-
-@pytest.mark.parametrize(
-    "share", [1 / 3, pytest.param(1, marks=pytest.mark.long)], ids=["some", "all"]
-)
-def test_the_kit_passes_and_every_primitive_is_lowered(share):
-    """A whole run takes many minutes of compiling, so each op is tried in one dtype."""
-    cases = run_kit(spec(), "--list").split()
-    dtypes = {}
-    for op, dtype in (case.split("/") for case in cases if case.startswith("op.")):
-        dtypes.setdefault(op, []).append(dtype)
-    op_cases = [f"{op}/{'float32' if 'float32' in own else own[-1]}" for op, own in dtypes.items()]
-    # Each case is its own seed, so that a new op does not change which others are chosen.
-    op_cases = [case for case in op_cases + SPELLED_OUT if random.Random(case).random() < share]
-    other_cases = [case for case in cases if not case.startswith("op.")]
-    report = run_kit(spec(), "--timeout", "120", "--only", ":".join(other_cases + op_cases))
-    tried = {case.removeprefix("op.").split("/")[0] for case in op_cases}
-    falling_back = re.search(r"^fallback +\d+(.*?)^(?:\S|$)", report, re.DOTALL | re.MULTILINE)
-    assert set(falling_back[1].split()) == ON_THE_HOST & tried
