@@ -30,8 +30,13 @@ def test_model_from_a_folder(tmp_path):
 
 
 def test_bad_input_names_its_cause(tmp_path):
-    assert "no plugin of kind gpu" in run_embed("--device", "gpu", "Hi").stderr
-    assert "lacks config.json" in run_embed("--model", tmp_path, "Hi").stderr
+    for option, value, cause in [
+        ("--device", "gpu", "no plugin of kind gpu"),
+        ("--model", tmp_path, "lacks config.json"),
+    ]:
+        result = run_embed(option, value, "Hi")
+        assert result.returncode != 0
+        assert cause in result.stderr
 
 
 def test_long_input_shows_progress(tmp_path):

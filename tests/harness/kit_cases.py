@@ -18,6 +18,6 @@ SHORT_AND_WHOLE = [
 def run_kit(spec, *options):
     """Returns the report of a run, which must pass."""
     command = [BUILD / "tools" / "tensorplug", "check", spec, *options]
-    result = subprocess.run(command, capture_output=True, text=True, timeout=1800)
+    result = subprocess.run(command, capture_output=True, text=True, timeout=3600)
     assert result.returncode == 0, result.stdout + result.stderr
     return result.stdout

@@ -268,7 +268,7 @@ def test_one_result_has_a_gradient_with_respect_to_another(device, with_argument
         y, h = function(x)
         loss = y + tp.sum(h)
     found = tape.gradient(loss, [h, x] if with_argument else [h])
-    assert [g.tolist() for g in found] == [[5, 9], [10, 18]][: len(found)]
+    assert [g.tolist() for g in found] == [[5, 9], [10, 18]][: 1 + with_argument]
 
 
 def test_a_replaced_source_is_seen_at_every_signature():

@@ -161,7 +161,7 @@ def test_components_may_differ_in_shape(name, wrap, rng):
 
 
 @pytest.mark.parametrize("name", ["concat", "reshape", "unshard", "broadcast", "put"])
-def test_and_so_in_a_jitted_gradient_and_at_second_order(name, rng):
+def test_components_may_differ_in_shape_under_jit_and_at_second_order(name, rng):
     p = tp.pack([rng.normal(size=(2, 3)), rng.normal(size=(3, 3))], device=PAIR)
     w = tp.asarray(rng.normal(size=3), device=PAIR)
     gradient = tp.grad(lambda p, w: tp.sum(tp.sin(RAGGED[name](p, w))))

@@ -88,7 +88,7 @@ def test_a_write_to_a_saved_value_leaves_the_tape_the_old_one(wrap, device):
     assert wrap(tp.grad(lambda x: tp.sum(tp.grad(f)(x))))(x).tolist() == [5, 4]
 
 
-def test_so_does_one_after_the_tape(device):
+def test_a_write_after_the_block_leaves_the_tape_the_old_value(device):
     x, data = tp.ones(2, device=device), tp.ones(2, device=device)
     with tp.GradientTape() as tape:
         tape.watch(x)
@@ -97,7 +97,7 @@ def test_so_does_one_after_the_tape(device):
     assert tape.gradient(y, x).tolist() == [1, 1]
 
 
-def test_and_one_through_a_later_export():
+def test_a_write_through_a_later_export_leaves_the_tape_the_old_value():
     x, data = tp.ones(2), tp.ones(2)
     with tp.GradientTape() as tape:
         tape.watch(x)

@@ -79,7 +79,7 @@ class Weights(np.ndarray):
     "view",
     [lambda a: a.view(Weights), lambda a: np.lib.stride_tricks.sliding_window_view(a, 2)[0]],
 )
-def test_so_is_any_kind_of_view(view):
+def test_a_change_under_any_kind_of_numpy_view_is_seen(view):
     array = np.ones(2)
     operand = view(array)
     f = tp.jit(lambda x: x * operand)
@@ -90,7 +90,7 @@ def test_so_is_any_kind_of_view(view):
 
 @pytest.mark.peers
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
-def test_and_a_pytorch_operand(dtype):
+def test_a_change_to_a_pytorch_operand_is_seen(dtype):
     import torch
 
     weights = torch.ones(2, dtype=getattr(torch, dtype), requires_grad=True)
@@ -133,7 +133,7 @@ def test_what_the_function_itself_changes_is_seen_by_the_next_call():
     assert jitted(tp.ones(1), state).item() == 6
 
 
-def test_one_that_keeps_changing_is_warned_of():
+def test_a_numpy_operand_that_keeps_changing_is_warned_of():
     batch = np.zeros(1)
     f = tp.jit(lambda x: x + batch)
 

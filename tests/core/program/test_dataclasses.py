@@ -131,7 +131,7 @@ def test_init_runs_once_and_cached_properties_are_computed_anew(wrap):
     assert wrap(tp.grad(lambda scaled: scaled.square))(scaled).weight.item() == 6
 
 
-def test_one_without_tensors_is_passed_itself_and_need_not_be_hashable():
+def test_a_dataclass_without_tensors_is_passed_itself_and_need_not_be_hashable():
     seen, box = [], Box([2])
     f = tp.jit(lambda x, box: seen.append(box) or x * box.value[0])
     assert [f(tp.asarray(1), each).item() for each in (box, Box([2]), Box([3]))] == [2, 2, 3]
@@ -143,7 +143,7 @@ def test_one_without_tensors_is_passed_itself_and_need_not_be_hashable():
     assert box.value == 1
 
 
-def test_one_that_is_hashed_by_identity_keeps_its_numpy_arrays():
+def test_a_dataclass_that_is_hashed_by_identity_keeps_its_numpy_arrays():
     @dataclasses.dataclass(eq=False)
     class Model:
         weight: tp.Tensor
@@ -153,7 +153,7 @@ def test_one_that_is_hashed_by_identity_keeps_its_numpy_arrays():
     assert f(Model(tp.asarray(2.0), np.asarray(9.0))).item() == 6
 
 
-def test_one_that_cannot_nest():
+def test_a_dataclass_that_cannot_nest():
     @dataclasses.dataclass(eq=False)
     class Node:
         weight: tp.Tensor

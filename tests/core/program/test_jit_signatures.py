@@ -278,7 +278,7 @@ def test_an_instance_that_its_own_program_refers_to_is_collected(call):
 @pytest.mark.parametrize(
     "duplicate", [copy.copy, copy.deepcopy, lambda model: pickle.loads(pickle.dumps(model))]
 )
-def test_a_duplicate_of_such_an_instance_has_programs_of_its_own(duplicate):
+def test_a_duplicate_of_an_instance_has_programs_of_its_own(duplicate):
     model = Logger()
     model.step(tp.asarray(1.0))
     twin = duplicate(model)

@@ -5,6 +5,7 @@ memory that is allocated does.
 """
 
 import ctypes
+import os
 
 import numpy as np
 import pytest
@@ -55,7 +56,7 @@ def test_few_elements_move_few_bytes(work, spec, bytes_moved):
     assert bytes_moved(lambda: work(x)) < 5000
 
 
-def test_so_do_several_index_arrays(bytes_moved):
+def test_several_index_arrays_move_few_bytes(bytes_moved):
     x = tp.zeros((100_000, 4), device="ranged")
 
     def work():
@@ -161,16 +162,16 @@ def index_a_column_slice(x):
     ],
 )
 def test_the_cpu_makes_no_copy(work, spec, run_python):
-    source = f"from test_write_costs import {work.__name__} as work"
     run_python(f"""
         import sys, tensorplug as tp
-        sys.path.append({__file__.rpartition("/")[0]!r})
-        {source}
+        sys.path.append({os.path.dirname(__file__)!r})
+        from test_write_costs import {work.__name__} as work
         def allocated():
             memory = tp.device("cpu").memory()
             return memory["in_use"] + memory["cached"]
-        x = tp.pack([tp.zeros((100_000, 4))] * 2, device="{spec}") if "{spec}" != "cpu" else None
-        x = tp.zeros((100_000, 4)) if x is None else x
+        x = tp.zeros((100_000, 4))
+        if "{spec}" != "cpu":
+            x = tp.pack([x, x], device="{spec}")
         ballast = [tp.zeros((100_000, 4)) for _ in range(2)]  # Takes the blocks that are cached.
         before = allocated()
         work(x)

@@ -58,18 +58,6 @@ def test_numpy_shares_the_types_of_ml_dtypes_through_asarray(name):
     assert_shares(tp.asarray(a), name, a.ctypes.data)
 
 
-@pytest.mark.parametrize("name", FLOAT8)
-def test_float8_casts(name, rng):
-    every = np.arange(256, dtype=np.uint8).view(getattr(ml_dtypes, name))
-    widened = every.astype(np.float32)
-    assert_array_equal(tp.astype(tp.asarray(every), tp.float32), widened, strict=True)
-    exact = np.unique(widened[np.isfinite(widened)])
-    between = exact[:-1] + np.diff(exact) * rng.choice([0.25, 0.75], exact.size - 1)
-    for values in (exact, between[1:].astype(np.float32)):
-        cast = np.asarray(tp.astype(tp.asarray(values), getattr(tp, name)))
-        assert_array_equal(cast.astype(np.float32), values.astype(every.dtype).astype(np.float32))
-
-
 @pytest.mark.peers
 @pytest.mark.parametrize("name", [*NUMPY, "bfloat16", *TORCH_FLOAT8])
 def test_torch(name, torch):

@@ -28,6 +28,11 @@ def check_all(device):
     assert len(cases()) - len(failures) >= 1950
 
 
+def test_each_known_failure_names_a_case():
+    names = [case.name for case in cases()]
+    assert [line for line in KNOWN if not any(fnmatchcase(name, line) for name in names)] == []
+
+
 def test_on_the_cpu():
     check_all("cpu")
 

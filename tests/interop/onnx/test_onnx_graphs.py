@@ -153,7 +153,7 @@ def test_a_loop_that_appends_to_a_list_is_not_traced_at_each_step(parse, step, d
     model, x = over_x(parse, body, 21), floats(100)
     with mock.patch.object(tp, "jit", wraps=tp.jit) as jit:
         check(model, {"x": x}, device=device)
-    assert jit.call_count < 10
+    assert 0 < jit.call_count < 10
 
 
 def test_shape_arithmetic_cuts_nothing(parse, device):

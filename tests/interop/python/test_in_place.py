@@ -23,7 +23,7 @@ def test_values(apply, dtype, size):
 
 
 def test_it_makes_no_temporary():
-    device = tp.device("cpu(threads=3)")  # With a cache of its own.
+    device = tp.device("cpu(threads=9)")  # No other test leaves blocks in its cache.
     x = tp.ones(1 << 20, device=device)
     before = device.memory()
     x += 1

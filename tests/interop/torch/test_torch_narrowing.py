@@ -59,7 +59,7 @@ def test_results_have_pytorchs_dtypes(name, on):
         assert_close(PROGRAMS[name](X.to(on)), PROGRAMS[name](X), check_device=False)
 
 
-def test_compiled_results_have_them_too(on):
+def test_compiled_results_have_pytorchs_dtypes(on):
     def run(x, steps):
         steps += 1
         names = "argmax", "max", "int32 stays", "promotion", "float64", "loss", "writes"

@@ -14,6 +14,8 @@ from layouts import collectives_in
 from mpi_jobs import succeed
 from tensorplug.torch import pack, shard, unpack
 
+pytestmark = pytest.mark.peers
+
 PAIR = "sharded(parallel(cpu, cpu))"
 TENSOR_PARALLEL = {"words.weight": 0, "[qkv].*": 0, "up.*": 0, "out.weight": 1, "down.weight": 1}
 

@@ -8,6 +8,7 @@ from kernel_cases import FLOATS, INSTRUCTION_SETS, assert_same, call, quietly, s
 pytestmark = [
     quietly,
     pytest.mark.parametrize("dtype", FLOATS[2:], ids=str),
+    pytest.mark.skipif(INSTRUCTION_SETS == ["none"], reason="this CPU has no vector functions"),
     pytest.mark.skipif(np.finfo(np.longdouble).nmant < 63, reason="long double is too short"),
 ]
 

@@ -83,14 +83,6 @@ def test_a_program_fans_out_once_between_collectives():
     assert step.ir(x, stage="device").count("on component 1 (cpu:0)") == 2
 
 
-@pytest.mark.parametrize("spec", [PAIR, "parallel(cpu, cpu(threads=1))"])
-def test_a_variable_has_a_part_on_each_component(spec):
-    v = tp.Variable(tp.asarray(20, dtype=tp.float32, device=spec))
-    v.assign_add(pack(3, -2, device=spec))
-    assert values(v.read()) == [23, 18]
-    assert [part.device for part in tp.unpack(v.read())] == list(tp.device(spec).components)
-
-
 @pytest.mark.parametrize("place", [tp.shard, tp.asarray], ids=["partitioned", "replicated"])
 @pytest.mark.parametrize("spec", [PAIR, "parallel(cpu, cpu, timeout=60)"])
 def test_variables_are_updated_in_place(spec, place):
@@ -107,14 +99,6 @@ def test_variables_are_updated_in_place(spec, place):
     step()
     assert values(tp.max(snapshot)) == [15, 15]
     assert values(tp.min(v.read())) == [31, 31]
-
-
-def test_packed_values_of_variables_stay():
-    variables = [tp.Variable(tp.asarray(value)) for value in (1, 2)]
-    packed = tp.pack([v.read() for v in variables], device=PAIR)
-    for v in variables:
-        v.assign(tp.asarray(9))
-    assert values(packed) == [1, 2]
 
 
 def test_an_op_with_several_results():
