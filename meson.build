@@ -90,13 +90,14 @@ subdir('tests/conformance')
 subdir('tools')
 python_modules = []
 python_package = []
+torch_modules = []
 if unity.has_key('binding')
   subdir('interop/python/tensorplug')
   subdir('interop/torch')
   subdir('interop/frontend')
 endif
 alias_target('demo', libtensorplug, demo_plugins, python_modules)
-alias_target('product', libtensorplug, plugins, cli, check_tool, python_package)
+alias_target('product', libtensorplug, plugins, cli, check_tool, python_package, torch_modules)
 if not get_option('wheel')
   subdir('examples')
   subdir('bench')

@@ -19,3 +19,6 @@ if get_option('b_sanitize') != 'thread'
   subdir('fuzz')
 endif
 subdir('abi')
+
+# What the Python tests need of a sanitized build. It cannot write the stubs, which takes an import.
+alias_target('sanitized-python', python_modules, torch_modules, example_plugins['minimal'])

@@ -1,6 +1,6 @@
 # tensorplug.torch. It is built without PyTorch, and works with any release that it supports.
 
-python_package += python.extension_module(
+torch_modules += python.extension_module(
   '_native',
   files('native/block.cc', 'native/kernel.cc', 'native/module.cc', 'native/view.cc'),
   dependencies: [inlined_vector, nanobind_dep, tensorplug_dep],
@@ -28,7 +28,7 @@ foreach file : [
   '_storage.py',
   '_windows.py',
 ]
-  python_package += import('fs').copyfile(file)
+  torch_modules += import('fs').copyfile(file)
   python.install_sources(file, subdir: 'tensorplug/torch')
 endforeach
 

@@ -53,8 +53,9 @@ check_fuzz() {
 }
 
 check_soak() {
-  meson_test "$build" soak --no-rebuild --verbose --timeout-multiplier 0 \
-    --test-args="${TENSORPLUG_SOAK_SECONDS:-600}"
+  local seconds=${TENSORPLUG_SOAK_SECONDS:-300}
+  step soak-front-ends soak_front_ends "$seconds"
+  meson_test "$build" soak --no-rebuild --verbose --timeout-multiplier 0 --test-args="$seconds"
 }
 
 run_release_check() {

@@ -7,7 +7,8 @@ begin_steps() {
   mkdir -p "$results"
   trap end_jobs EXIT
   # Otherwise these two report a finding and let the test pass.
-  export UBSAN_OPTIONS=halt_on_error=1:print_stacktrace=1 TSAN_OPTIONS=halt_on_error=1
+  export UBSAN_OPTIONS=halt_on_error=1:print_stacktrace=1
+  export TSAN_OPTIONS="halt_on_error=1:suppressions='$root/tools/dev/tsan.supp'"
 }
 
 end_jobs() { for job in $(jobs -pr); do kill -- "-$job"; done; }

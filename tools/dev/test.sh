@@ -3,19 +3,31 @@
 # Compiling takes far longer than these tests run, so the builds are not optimized and hold only
 # what the tests load. The kit is left out.
 build_sanitized() {
+  local name
   configure_sanitized "$build/asan" address,undefined -Doptimization=0 -Dpython=enabled
-  configure_sanitized "$build/tsan" thread -Doptimization=0 -Dpython=disabled
-  nice ninja -C "$build/asan" meson-test-prereq python-modules
-  nice ninja -C "$build/tsan" meson-test-prereq
+  configure_sanitized "$build/tsan" thread -Doptimization=0 -Dpython=enabled
+  for name in asan tsan; do nice ninja -C "$build/$name" meson-test-prereq sanitized-python; done
 }
 
-# The interpreter is not built with ASan, so it is preloaded and leaks are left to the C++ tests.
-# ASan holds freed memory back, which the test of flat memory would count.
+# sanitized_python_test NAME OPTION... The interpreter has no sanitizer, so that is preloaded.
+# A report ends the process, and pytest must not have captured it.
+sanitized_python_test() {
+  TENSORPLUG_BUILD=$build/$1 \
+    LD_PRELOAD="$(c++ -print-file-name="lib$1.so") $(c++ -print-file-name=libstdc++.so)" \
+    python_test --capture=sys "${@:2}"
+}
+
+# Leaks are left to the C++ tests. ASan holds freed memory back, which the test of flat memory
+# would count.
 asan_python_test() {
-  TENSORPLUG_BUILD=$build/asan ASAN_OPTIONS=detect_leaks=0 \
-    LD_PRELOAD="$(c++ -print-file-name=libasan.so) $(c++ -print-file-name=libstdc++.so)" \
-    python_test -m "not peers" -k "not million" \
+  ASAN_OPTIONS=detect_leaks=0 sanitized_python_test asan -m "not peers" -k "not million" \
     tests/interop/dlpack/test_dlpack_{import,export,streams,table}.py
+}
+
+# TSan cannot see how XLA orders its own threads, so the cases on `pjrt` are left out.
+tsan_python_test() {
+  mapfile -t files < <(grep -rl --include='*.py' 'pytest.mark.threads' tests)
+  sanitized_python_test tsan -m threads -k "not pjrt" "${files[@]}"
 }
 
 # sanitizer_steps STRIDE TSAN_OPTION... Every STRIDEth allocation and hook call is made to fail.
@@ -25,6 +37,7 @@ sanitizer_steps() {
   step asan meson_test "$build/asan" --timeout-multiplier 10
   step asan-python asan_python_test
   step tsan meson_test "$build/tsan" --timeout-multiplier 10 "${@:2}"
+  step tsan-python tsan_python_test
 }
 
 # These tests use one thread, and take minutes under a sanitizer.
@@ -32,6 +45,8 @@ short_sanitizer_steps() {
   export GTEST_FILTER='-Jit.AHundredThousandOps*:Tape.NeitherRunsNorFrees*:Table.EverySampleRuns*'
   sanitizer_steps 41 --no-suite hardening
 }
+
+soak_front_ends() { PYTHONPATH=tests/harness:$PYTHONPATH python tests/hardening/soak_front_ends.py "$1"; }
 
 run_quick_tests() {
   prepare
@@ -63,6 +78,7 @@ run_full_tests() {
   step python python_test -m "not long"
   step torch python_test tests/interop/torch -m "not long"
   step onnx python_test tests/interop/onnx -m "not long"
+  step soak-front-ends soak_front_ends 6
   step packages python_test tests/release -m "not long"
   end_steps
 }

@@ -60,9 +60,6 @@ foreach file : [
   python.install_sources(file, subdir: 'tensorplug')
 endforeach
 
-# The stubs are written by importing the package, which a sanitized build cannot do unaided.
-alias_target('python-modules', python_modules)
-
 stubs = []
 foreach module, stub : {
   'tensorplug': '__init__.pyi',

@@ -209,6 +209,7 @@ def test_uneven_shards_and_a_collective(rng):
     np.testing.assert_allclose(found.tolist(), layer_gradient(w, x))
 
 
+@pytest.mark.threads
 def test_threads_with_a_tape_each_lose_no_update():
     count, w = tp.Variable(0), tp.Variable(3.0)
 

@@ -80,6 +80,7 @@ TERMS = {
 }
 
 
+@pytest.mark.threads
 @pytest.mark.parametrize("derive", [by_grad, by_jvp, by_tape])
 @pytest.mark.parametrize("name", TERMS)
 def test_a_term_from_another_thread_is_refused(name, derive, device, elsewhere):
@@ -94,6 +95,7 @@ def test_a_term_from_another_thread_is_refused(name, derive, device, elsewhere):
         assert derive(lambda x, f=constant: tp.sum(x * x) + tp.sum(f(x)), x) == [2, 4, 6]
 
 
+@pytest.mark.threads
 @pytest.mark.parametrize("derive", [by_grad, by_jvp, by_tape])
 def test_every_way_back_is_refused(derive, device, elsewhere):
     def filled(x):
@@ -117,11 +119,13 @@ def test_every_way_back_is_refused(derive, device, elsewhere):
             derive(function, tp.asarray(X, device=device))
 
 
+@pytest.mark.threads
 def test_a_pool_of_terms():
     with ThreadPoolExecutor(4) as pool, pytest.raises(RuntimeError, match=REFUSAL):
         by_grad(lambda x: sum(pool.map(tp.square, x)), tp.asarray(X))
 
 
+@pytest.mark.threads
 @pytest.mark.parametrize("convert", [lambda x: float(x[0]), np.sin, np.asarray, pickle.dumps])
 def test_what_the_function_hands_over_does_not_become_a_constant(convert, elsewhere):
     for derive, handed in (by_grad, lambda x: x), (by_jvp, lambda x: x), (by_tape, lambda x: x * 1):
@@ -131,6 +135,7 @@ def test_what_the_function_hands_over_does_not_become_a_constant(convert, elsewh
         by_tape(lambda x: convert(elsewhere(tp.square, x)), tp.asarray(X))
 
 
+@pytest.mark.threads
 def test_only_the_variables_that_are_asked_for_matter(wrap, device, elsewhere):
     student, teacher = tp.Variable(X, device=device), tp.Variable([4.0, 5, 6], device=device)
     with tp.GradientTape(persistent=True) as tape:
@@ -140,6 +145,7 @@ def test_only_the_variables_that_are_asked_for_matter(wrap, device, elsewhere):
         tape.gradient(loss, [student, teacher])
 
 
+@pytest.mark.threads
 def test_other_threads_infer_and_differentiate_meanwhile(device):
     w, v = tp.asarray(X, device=device), tp.Variable(X, device=device)
     jitted = tp.jit(lambda: tp.sum(w * v.read()))
@@ -164,6 +170,7 @@ def test_other_threads_infer_and_differentiate_meanwhile(device):
             future.result()
 
 
+@pytest.mark.threads
 def test_a_later_tape_takes_the_result_as_a_constant(elsewhere):
     x = tp.asarray(X)
     with tp.GradientTape() as tape:
@@ -172,6 +179,7 @@ def test_a_later_tape_takes_the_result_as_a_constant(elsewhere):
     assert by_tape(lambda x: tp.sum(x * earlier), x) == [1, 4, 9]
 
 
+@pytest.mark.threads
 def test_an_open_tape_keeps_no_memory_of_another_thread(elsewhere):
     x = tp.ones(1 << 16)
 

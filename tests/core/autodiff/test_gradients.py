@@ -261,6 +261,7 @@ def test_a_long_tape_fits_a_small_stack():
     assert found == [pytest.approx(1.00001**100_000)]
 
 
+@pytest.mark.threads
 def test_a_tape_is_for_one_thread_at_a_time():
     x, errors = array(1), []
 

@@ -158,6 +158,7 @@ def test_a_decomposition_inside_another_is_not_advised_after_it():
     assert advice(profile, chip) == {"nn.layer_norm float32": "the decomposition of nn.layer_norm"}
 
 
+@pytest.mark.threads
 def test_every_thread_is_counted(chip):
     x = ones(chip, 4)
     threads = [threading.Thread(target=lambda: [x + x for _ in range(700)]) for _ in range(4)]

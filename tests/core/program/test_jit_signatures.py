@@ -289,6 +289,7 @@ def test_a_duplicate_of_an_instance_has_programs_of_its_own(duplicate):
     assert (model.seen, model.traces, twin.seen, twin.traces) == (2, 1, 3, 2)
 
 
+@pytest.mark.threads
 def test_threads_trace_run_and_evict_at_once():
     f = tp.jit(lambda x, k=1: tp.sum(x) * k)
 
@@ -301,6 +302,7 @@ def test_threads_trace_run_and_evict_at_once():
         list(pool.map(work, range(4)))
 
 
+@pytest.mark.threads
 def test_another_threads_ops_are_not_traced():
     with ThreadPoolExecutor(1) as pool:
         f = tp.jit(lambda x: x * pool.submit(lambda: float(tp.sum(tp.ones(3)))).result())

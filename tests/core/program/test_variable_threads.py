@@ -8,6 +8,7 @@ import pytest
 import tensorplug as tp
 
 
+@pytest.mark.threads
 def test_threads_under_their_own_tapes_lose_no_update():
     v = tp.Variable(0.0)
 
@@ -27,6 +28,7 @@ def test_threads_under_their_own_tapes_lose_no_update():
         assert sorted(x for seen in pool.map(work, range(3)) for x in seen) == [*range(1, 601)]
 
 
+@pytest.mark.threads
 def test_a_function_that_runs_itself_under_a_tape_writes_all_or_nothing():
     a, b = tp.Variable(0.0), tp.Variable(0.0)
     interrupt, seen = False, []
@@ -63,10 +65,12 @@ def crossing(use):
     return [each.exception() for each in runs], sorted(v.read().item() for v in pair)
 
 
+@pytest.mark.threads
 def test_host_calls_may_read_each_others_variable():
     assert crossing(lambda other: other.read()) == ([None, None], [1, 1])
 
 
+@pytest.mark.threads
 def test_of_host_calls_that_write_each_others_variable_one_fails():
     errors, values = crossing(lambda other: other.assign_add(10))
     (error,) = filter(None, errors)
@@ -91,6 +95,7 @@ def test_what_a_host_call_has_read_is_not_overwritten():
     assert [x.item() for x in (*kept, v.read())] == [0, 1, 2, 3]
 
 
+@pytest.mark.threads
 def test_ctrl_c_ends_the_wait_for_a_variable(run_python):
     script = """
         import os, signal, threading, tensorplug as tp

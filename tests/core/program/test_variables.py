@@ -182,6 +182,7 @@ def test_an_update_step_stays_in_its_buffer():
     np.testing.assert_array_equal(v.read(), -3.75)
 
 
+@pytest.mark.threads
 def test_a_read_may_wait_for_a_program_whose_host_call_needs_the_gil():
     v = tp.Variable(0)
 
@@ -224,6 +225,7 @@ def test_packed_values_outlast_assignments(wrap):
     assert parts(packed) == [1, 2]
 
 
+@pytest.mark.threads
 def test_a_host_call_may_read_a_variable_that_a_waiting_program_needs(run_python):
     script = """
         import threading, time

@@ -122,6 +122,7 @@ def test_a_bad_index_changes_nothing(device):
     assert x.tolist() == [[1, 1]] * 3
 
 
+@pytest.mark.threads
 def test_threads_may_write_to_different_rows(device):
     x = tp.zeros((4, 2), dtype=tp.float32, device=device)
 

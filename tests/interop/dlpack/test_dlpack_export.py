@@ -155,6 +155,7 @@ def test_read_only_buffers():
     assert bytes(x) == b"ab"
 
 
+@pytest.mark.threads
 @pytest.mark.parametrize("source", [np.ones(2), bytearray(2)], ids=["array", "buffer"])
 def test_the_last_owner_dies_on_a_thread_that_python_never_saw(source):
     references = sys.getrefcount(source)

@@ -247,6 +247,7 @@ def test_a_producers_own_error_comes_through():
             tp.from_dlpack(producer)
 
 
+@pytest.mark.threads
 def test_views_keep_the_producer_alive_and_any_thread_may_drop_them():
     producer = Producer(ints(), (4,))
     owners = [np.from_dlpack(tp.from_dlpack(producer)[1:])]

@@ -264,6 +264,7 @@ def test_a_model_and_its_weights_may_be_links_into_one_folder(model, tmp_path):
     assert_array_equal(InferenceSession(snapshot / "m.onnx").run(["y"], {"x": X})[0], X @ W)
 
 
+@pytest.mark.threads
 def test_threads_share_a_session(model):
     session = InferenceSession(model)
     inputs = [np.full((n % 5, 3), n, np.float32) for n in range(100)]

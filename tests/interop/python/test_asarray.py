@@ -181,6 +181,7 @@ def test_arrays_that_overlap_undo_no_write(spec, copyonly):
     assert (row.tolist(), column.tolist()) == ([3, 0, 5], [5, 0, 4])
 
 
+@pytest.mark.threads
 def test_threads_all_see_what_numpy_wrote(device):
     x = tp.zeros(100_000, device=device)
     with ThreadPoolExecutor(2) as pool:

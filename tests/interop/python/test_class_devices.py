@@ -188,6 +188,7 @@ def test_a_kind_has_one_plugin():
         tp.plugin("cpu")(Copies)
 
 
+@pytest.mark.threads
 def test_methods_run_one_at_a_time():
     running = threading.Lock()
 

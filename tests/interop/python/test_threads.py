@@ -41,7 +41,7 @@ def test_long_work_releases_the_gil():
     assert lets_another_thread_run(lambda: tp.asarray(square, copy=True))
 
 
-def test_so_does_long_work_on_small_inputs():
+def test_long_work_on_small_inputs_releases_the_gil():
     one, matrix = tp.asarray(1.0), tp.eye(64)
     assert lets_another_thread_run(lambda: tp.full((1000, 1000), one))
     assert lets_another_thread_run(lambda: tp.linalg.svd(matrix))
@@ -54,6 +54,7 @@ def test_small_cpu_ops_and_views_keep_the_gil():
     assert not lets_another_thread_run(lambda: (small + small, large[0], large.T, tp.zeros(4)))
 
 
+@pytest.mark.threads
 def test_threads_share_tensors(device):
     x = tp.asarray(np.arange(20_000.0), device=device)
 
@@ -64,6 +65,7 @@ def test_threads_share_tensors(device):
         assert list(pool.map(work, range(4))) == [[199_990_000.0 * i] * 20 for i in range(4)]
 
 
+@pytest.mark.threads
 def test_a_write_may_rebind_a_tensor_that_another_thread_reads(copyonly):
     x = tp.zeros(50_000, device=copyonly)
 
@@ -80,6 +82,7 @@ def test_a_write_may_rebind_a_tensor_that_another_thread_reads(copyonly):
     assert x[0].item() == 199
 
 
+@pytest.mark.threads
 def test_fallback_is_set_per_thread(copyonly):
     x = tp.ones(1, device=copyonly)
     with tp.fallback(False), ThreadPoolExecutor(1) as pool:
@@ -88,6 +91,7 @@ def test_fallback_is_set_per_thread(copyonly):
             tp.negative(x)
 
 
+@pytest.mark.threads
 @pytest.mark.parametrize("spec", ["cpu", "parallel(cpu, cpu)"])
 def test_the_interpreter_exits_while_daemon_threads_compute(spec, run_python):
     script = f"""

@@ -127,6 +127,7 @@ def test_function_transforms(where):
     assert_close(run(w.to(where), x.to(where)), run(w, x), check_device=False)
 
 
+@pytest.mark.threads
 def test_backward_on_another_thread(where):
     w = torch.ones(2, device=where, requires_grad=True)
     thread = threading.Thread(target=lambda: (w * w).sum().backward())

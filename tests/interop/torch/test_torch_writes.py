@@ -90,6 +90,7 @@ def on_four_threads(function):
         list(pool.map(function, range(4)))
 
 
+@pytest.mark.threads
 def test_threads_fill_the_rows_of_a_tensor_that_has_no_memory_yet(where, many_switches):
     for _ in range(10):
         x = torch.empty(4, 500_000, device=where)
@@ -97,6 +98,7 @@ def test_threads_fill_the_rows_of_a_tensor_that_has_no_memory_yet(where, many_sw
         assert x.amin(1).tolist() == [1, 2, 3, 4]
 
 
+@pytest.mark.threads
 @pytest.mark.parametrize("width", [4, 8192])
 @pytest.mark.parametrize(
     "write",
@@ -115,6 +117,7 @@ def test_threads_that_write_different_rows_lose_none(where, write, width, many_s
     assert (x == 1).all()
 
 
+@pytest.mark.threads
 def test_a_reader_costs_a_compiled_function_no_update(where, many_switches):
     count, add = torch.zeros(10**6, device=where), torch.compile(lambda x: x.add_(1))
     add(count)

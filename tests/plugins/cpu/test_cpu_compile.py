@@ -455,6 +455,7 @@ def test_a_failed_call_loses_nothing(fail, error, message):
     assert_same(second.read(), np.arange(4))
 
 
+@pytest.mark.threads
 def test_concurrent_calls(rng):
     (w,) = on("cpu", random(rng, (200, 200), F32))
 

@@ -158,6 +158,7 @@ def test_fork_while_another_thread_computes(run_python):
     assert run_python(PRELUDE + script).split() == ["3"] * 10
 
 
+@pytest.mark.threads
 def test_concurrent_callers():
     device = tp.device("cpu(threads=3)")
 

@@ -119,6 +119,7 @@ def test_programs_share_a_constant_and_free_its_packed_form(m):
     assert m.matrices() == 1
 
 
+@pytest.mark.threads
 def test_threads_share_one_packed_form(m):
     w = m.new()
     with ThreadPoolExecutor(4) as pool:

@@ -160,6 +160,7 @@ def test_a_signal_gives_the_same_bits_alone_and_among_others(cpu, name, dtype, r
             assert np.array_equal(together[last], alone), (n, shape)
 
 
+@pytest.mark.threads
 def test_a_plan_is_reused_only_for_the_same_transform(rng):
     a = rng.standard_normal((20, 12))
 

@@ -363,6 +363,7 @@ def test_options_as_people_type_them():
     assert linalg.matrix_norm(x, ord="FRO ").item() == 6**0.5
 
 
+@pytest.mark.threads
 def test_many_threads_at_once(rng):
     a = rng.standard_normal((48, 30, 30))
     with ThreadPoolExecutor(len(a)) as pool:

@@ -84,6 +84,7 @@ def test_an_update_that_is_given_up_keeps_the_variable(unreliable, nested):
     assert tp.unshard(v.read()).tolist() == [9, 18]
 
 
+@pytest.mark.threads
 def test_calls_that_were_given_up_are_limited(unreliable, run_python):
     script = f"""
         from concurrent.futures import ThreadPoolExecutor
