@@ -58,6 +58,7 @@ std::span<const Case> HugeCases();
 std::span<const Case> LoadingCases();
 std::span<const Case> OrderingCases();
 std::span<const Case> OwnershipCases();
+std::span<const Case> ProcessCases();
 std::span<const Case> ProgramCases();
 std::span<const Case> TimingCases();
 

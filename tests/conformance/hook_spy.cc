@@ -167,6 +167,7 @@ TpError* Compile(WatchedDevice& watched, void* state, const TpContext* context,
                       const TpCall* call) {
       const TpExecutable& own = static_cast<Executable*>(self)->own;
       const HookScope running("an executable's plan");
+      if (call->device == spy.tested) ++spy.plan_calls;
       return own.plan(own.state, context, call);
     };
   }

@@ -41,6 +41,7 @@ struct HookSpy {
   // an executable ran them.
   std::atomic<int64_t> native_calls = 0;
   std::atomic<int64_t> kernel_calls = 0;  // The native calls that a kernel ran.
+  std::atomic<int64_t> plan_calls = 0;    // On the tested device.
   // Kernel calls on components whose context allowed a fallback to the CPU.
   std::atomic<int64_t> unrestricted_calls = 0;
   // How often the tested device called a DLPack deleter that had already run.

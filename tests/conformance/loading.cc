@@ -123,9 +123,8 @@ void LongerStructs(TestedDevice& tested) {
   BeginStep("memory given a longer TpMemory");
   Longer<TpMemory> memory({});
   const HookScope running("memory");
-  TpError* error = tested.hooks().memory(tested.device()->state, &memory.known);
-  if (error != nullptr && error->code != TP_DECLINED) Check(error);
-  api->error_free(error);
+  CheckUnlessDeclined(
+      tested.hooks().memory(tested.device()->state, &memory.known));
   if (memory.added != Longer<TpMemory>::kPattern) {
     throw Violation(kLongerStructs, "fields that it does not know left alone",
                     "a write to one");

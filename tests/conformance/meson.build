@@ -33,6 +33,7 @@ check_tool = executable(
     'options.cc',
     'ordering.cc',
     'ownership.cc',
+    'processes.cc',
     'programs.cc',
     'progress.cc',
     'ranges.cc',

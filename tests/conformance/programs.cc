@@ -3,11 +3,13 @@
 #include <fmt/format.h>
 
 #include <future>
+#include <memory>
 #include <string>
 #include <vector>
 
 #include "tensorplug/jit.hpp"
 #include "tests/conformance/case.h"
+#include "tests/conformance/hook_spy.h"
 #include "tests/conformance/layout.h"
 #include "tests/conformance/progress.h"
 #include "tests/conformance/tested_device.h"
@@ -283,6 +285,57 @@ void Text(TestedDevice& tested) {
   if (!IsUtf8(text)) throw Violation(kProgramText, "UTF-8", text);
 }
 
+using Function = std::unique_ptr<TpFunction, void (*)(TpFunction*)>;
+
+// Jit does not give out its function, which function_plan needs.
+Function Traced(const Body& body, const Tensor& arg) {
+  const TpType type = TypeOf(*arg.get());
+  TpContext tracing = {.struct_size = sizeof tracing};
+  Tensors traced(1);
+  Check(api->trace_begin(&type, 1, {}, &tracing.recorder, Out(traced)));
+  const std::unique_ptr<TpRecorder, void (*)(TpRecorder*)> trace(
+      tracing.recorder, api->recorder_free);
+  const ContextScope scope(&tracing);
+  const Tensors results = body(traced);
+  TpFunction* function = nullptr;
+  Check(api->trace_end(&tracing, trace.get(), Lend(results), &function));
+  return {function, api->function_free};
+}
+
+// Plans an update of a variable, whose old value a run would replace.
+void Plan(TestedDevice& tested) {
+  RequireCompile(tested);
+  const Op binary_op = tested.BinaryOp();
+  const Array before = tested.SmallIntegers({7, kSide}, 1);
+  const Array argument = tested.SmallIntegers({7, kSide}, 2);
+  Variable variable(Upload(before, tested.device()));
+  const Tensors args = {Upload(argument, tested.device())};
+  BeginStep("an update of a variable that is planned, but not run");
+  const Function update = Traced(
+      [&](const Tensors& traced) -> Tensors {
+        variable.Assign(binary_op({variable.Read(), traced[0]}));
+        return {};
+      },
+      args[0]);
+  spy.plan_calls = 0;
+  Check(api->function_plan(nullptr, update.get(), Lend(args)));
+  if (spy.plan_calls == 0) {
+    throw Unsupported("the device does not shard, or has no plan hook");
+  }
+  ExpectSame(kProgramText, before, Download(variable.Read()));
+  ExpectSame(kProgramText, argument, Download(args[0]));
+  std::string text;
+  Check(api->function_text(nullptr, update.get(), TP_STAGE_DEVICE,
+                           TP_FORMAT_TEXT, SinkTo(text)));
+  if (!IsUtf8(text)) throw Violation(kProgramText, "UTF-8", text);
+
+  BeginStep("an update of a variable that is run after it was planned");
+  Check(api->function_call(nullptr, update.get(), Lend(args), nullptr, 0));
+  const Tensors operands = UploadAll({before, argument}, Reference());
+  ExpectSame(kProgramValues, Download(binary_op(operands)),
+             Download(variable.Read()));
+}
+
 void Threads(TestedDevice& tested) {
   RequireCompile(tested);
   const Body chain = Chain(tested.BinaryOp());
@@ -315,6 +368,7 @@ constexpr Case kCases[] = {
     {"program.replaces", kReplaces, Replacements},
     {"program.failure", kProgramErrors, Failure},
     {"program.text", kProgramText, Text},
+    {"program.plan", kProgramText, Plan},
     {"program.threads", kThreads, Threads},
 };
 

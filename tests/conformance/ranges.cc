@@ -14,8 +14,6 @@
 namespace tp::conformance {
 namespace {
 
-constexpr TpContext kDefaults = {.struct_size = sizeof(TpContext)};
-
 // Calls visit(array, offset, size) for ranges of an array of each dtype: at
 // both ends, at odd places, past 16 bits of offset, and all of it.
 template <typename Visit>
@@ -35,17 +33,6 @@ void ForEachRange(const TestedDevice& tested, Visit visit) {
   }
 }
 
-// False if the hook declined.
-bool Succeeded(TpError* error) {
-  const bool declined = error != nullptr && error->code == TP_DECLINED;
-  if (declined) {
-    api->error_free(error);
-  } else {
-    Check(error);
-  }
-  return !declined;
-}
-
 void ReadRange(TestedDevice& tested) {
   const auto hook = tested.hooks().read_range;
   if (hook == nullptr || tested.Declares(TP_DEVICE_STRIDED)) {
@@ -59,8 +46,9 @@ void ReadRange(TestedDevice& tested) {
     Array expected = found;
     std::copy_n(&array.bytes[offset], size, &expected.bytes[offset]);
     const HookScope running("read_range");
-    if (Succeeded(hook(tensor->device->state, &kDefaults, tensor.get(), offset,
-                       size, &found.bytes[offset]))) {
+    if (CheckUnlessDeclined(hook(tensor->device->state, &kDefaultContext,
+                                 tensor.get(), offset, size,
+                                 &found.bytes[offset]))) {
       ExpectSame(kReadRange, expected, found);
     }
   });
@@ -78,8 +66,9 @@ void WriteRange(TestedDevice& tested) {
     Array host = Noise(array.dtype, array.shape, 99);
     Array expected = array;
     const HookScope running("write_range");
-    if (Succeeded(hook(tensor->device->state, &kDefaults, tensor.get(), offset,
-                       size, &host.bytes[offset]))) {
+    if (CheckUnlessDeclined(hook(tensor->device->state, &kDefaultContext,
+                                 tensor.get(), offset, size,
+                                 &host.bytes[offset]))) {
       std::copy_n(&host.bytes[offset], size, &expected.bytes[offset]);
     }
     std::ranges::fill(host.bytes, 0);

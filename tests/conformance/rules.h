@@ -63,7 +63,7 @@ inline constexpr Rule
 
     kPackUnpack = {"9.1", "unpack gives the parts that were packed."},
     kPerComponent = {"9.2", "An op applies to each component's own part."},
-    kCollectives = {"9.3", "A collective combines all the components."},
+    kCollectives = {"9.3", "A collective combines all the components, and processes fail together."},
     kPassesContext = {"9.4", "A hook passes its context on to the runtime."},
     kPeerCollective = {"9.5", "The collective hook gives every device its result."},
     kShard = {"9.6", "A split tensor is the whole one, and unpack gives its pieces."},
@@ -73,7 +73,7 @@ inline constexpr Rule
     kProgramMemory = {"10.3", "A run changes no earlier result, and no argument that it does not replace."},
     kReplaces = {"10.4", "Replacing an argument does not change the results."},
     kProgramErrors = {"10.5", "A failed run names its node, and admits to what it overwrote."},
-    kProgramText = {"10.6", "An executable's text is UTF-8."};
+    kProgramText = {"10.6", "An executable's text is UTF-8, and its plan changes no tensor."};
 // clang-format on
 
 }  // namespace tp::conformance

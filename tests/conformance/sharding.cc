@@ -25,6 +25,10 @@ void Pieces(TestedDevice& tested) {
       const Tensor pieces = Unpack(split).front();
       ExpectSame(kShard, whole, Download(Unshard(pieces, axis)));
       ExpectSame(kShard, whole, Download(Shard(pieces, tested.device(), axis)));
+      Tensor outermost;
+      Check(api->shard_level(nullptr, split.get(), tested.device().get(),
+                             1 - axis, 0, outermost.out()));
+      ExpectSame(kShard, whole, Download(outermost));
     }
   }
 }

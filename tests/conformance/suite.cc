@@ -20,7 +20,8 @@ using Group = std::span<const Case> (*)();
 constexpr Group kBeforeOps[] = {LoadingCases, CopyCases, RangeCases};
 constexpr Group kAfterOps[] = {DeclarationCases, OwnershipCases, OrderingCases,
                                TimingCases,      DlpackCases,    CompositeCases,
-                               ShardingCases,    ProgramCases,   GradientCases};
+                               ProcessCases,     ShardingCases,  ProgramCases,
+                               GradientCases};
 
 const Case* FixedCase(const std::string& name) {
   constexpr Group kThorough[] = {HugeCases};

@@ -63,6 +63,15 @@ std::string Load(const std::string& file) {
 
 }  // namespace
 
+bool CheckUnlessDeclined(TpError* error) {
+  if (error != nullptr && error->code == TP_DECLINED) {
+    api->error_free(error);
+    return false;
+  }
+  Check(error);
+  return true;
+}
+
 bool Eventually(const std::function<bool()>& done,
                 std::chrono::milliseconds timeout) {
   constexpr std::chrono::milliseconds kPause(5);

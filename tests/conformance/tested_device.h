@@ -34,8 +34,12 @@ inline constexpr Arithmetic kArithmetics[] = {
     {TP_DEVICE_BFLOAT16_PRODUCTS, "TP_DEVICE_BFLOAT16_PRODUCTS",
      "multiplies matrices in bfloat16"}};
 
+inline constexpr TpContext kDefaultContext = {.struct_size = sizeof(TpContext)};
 inline constexpr TpContext kNoFallback = {.struct_size = sizeof(TpContext),
                                           .fallback = TP_FALLBACK_FORBID};
+
+// As Check, for a hook that a case calls directly. False if the hook declined.
+bool CheckUnlessDeclined(TpError* error);
 
 // Polls until `done` returns true, or else until the timeout. A device may free
 // memory later, on a thread of its own.

@@ -13,6 +13,7 @@ typedef struct Pair {
 } Pair;
 
 static const TpRuntime* tp;
+static const char* kept_message;
 
 static bool Has(const TpDevice* device, const char* fault) {
   return device->options[0] != NULL && strcmp(device->options[0], fault) == 0;
@@ -94,6 +95,9 @@ static TpError* FindKernel(void* state, const TpOp* op, DLDataType operands,
 
 static TpError* Wait(void* state, const TpContext* context,
                      const TpTensor* tensor) {
+  if (kept_message != NULL) {
+    return tp->error_new(TP_ABORTED, "after %s", kept_message);
+  }
   const TpDevice* device = state;
   TpError* error = NULL;
   for (int i = 0; i < 2 && error == NULL; ++i) {
@@ -117,6 +121,19 @@ static TpError* Unpack(void* state, const TpContext* context,
   return NULL;
 }
 
+static TpError* RunTogether(void* state, const TpContext* context,
+                            TpError* (*body)(void*), void* argument) {
+  TpError* error = body(argument);
+  if (error == NULL) return NULL;
+  if (!Has(state, "retried_body") && !Has(state, "lost_failure")) return error;
+  tp->error_free(error);
+  return Has(state, "retried_body") ? body(argument) : NULL;
+}
+
+static void NoteFailure(void* state, const char* message) {
+  if (Has(state, "kept_message")) kept_message = message;
+}
+
 static TpError* Open(TpDevice* device) {
   device->state = device;
   return NULL;
@@ -131,7 +148,9 @@ TpError* tp_plugin_entry(const TpRuntime* runtime, const TpPlugin** plugin) {
                                  .find_kernel = FindKernel,
                                  .wait = Wait,
                                  .pack = Pack,
-                                 .unpack = Unpack};
+                                 .unpack = Unpack,
+                                 .run_together = RunTogether,
+                                 .note_failure = NoteFailure};
   static const TpPlugin kPlugin = {.struct_size = sizeof(TpPlugin),
                                    .abi_version = TP_ABI_VERSION,
                                    .kind = "pair",
