@@ -83,7 +83,7 @@ Array Download(const Tensor& tensor, const TpContext* context) {
   if (tp_num_elements(tensor.get()) == TP_UNKNOWN_DIM) {
     throw Violation(kFillsSlot, "a known shape", ShapeText(tensor.shape()));
   }
-  Array array(tensor->dtype, {tensor.shape().begin(), tensor.shape().end()});
+  Array array(tensor->dtype, ShapeOf(tensor));
   Check(api->to_host(context, tensor.get(), array.bytes.data(),
                      array.bytes.size()));
   return array;
@@ -150,8 +150,8 @@ std::string ArrayText(const Array& array, int64_t copies) {
                      ShapeText(shape), fmt::join(values, ", "));
 }
 
-void Differs(const Rule& rule, const Array& expected, const Array& found,
-             size_t index, const std::string& remark) {
+void ThrowMismatch(const Rule& rule, const Array& expected, const Array& found,
+                   size_t index, const std::string& remark) {
   throw Violation(
       rule,
       fmt::format("{} at element {}{}", ElementText(expected, index), index,
@@ -165,8 +165,8 @@ void ExpectSame(const Rule& rule, const Array& expected, const Array& found) {
     throw Violation(rule, TypeText(expected), TypeText(found));
   }
   const auto byte = std::ranges::mismatch(expected.bytes, found.bytes).in1;
-  Differs(rule, expected, found,
-          (byte - expected.bytes.begin()) / expected.item_size());
+  ThrowMismatch(rule, expected, found,
+                (byte - expected.bytes.begin()) / expected.item_size());
 }
 
 }  // namespace tp::conformance

@@ -52,7 +52,7 @@ struct Array {
 // The dtypes that ops compute on, as opposed to merely moving them.
 std::span<const DLDataType> NumericDtypes();
 
-// The CPU without vector code, which says what is right.
+// The device whose results count as right: the CPU without vector code.
 const Device& Reference();
 
 // On a device that shards, the result is split along a random axis, or none.
@@ -74,6 +74,9 @@ inline uint64_t Hash(uint64_t seed, uint64_t index) {
 // Any bit pattern that the dtype allows.
 Array Noise(DLDataType dtype, Shape shape, uint64_t seed = 0);
 
+inline Shape ShapeOf(const Tensor& tensor) {
+  return {tensor.shape().begin(), tensor.shape().end()};
+}
 int64_t CountOf(const Shape& shape);
 // "float32[2, 3]".
 std::string TypeText(const Array& array);
@@ -83,9 +86,9 @@ std::string ElementText(const Array& array, size_t index);
 std::string ArrayText(const Array& array, int64_t copies = 1);
 
 // Throws a Violation of `rule` that names element `index`.
-[[noreturn]] void Differs(const Rule& rule, const Array& expected,
-                          const Array& found, size_t index,
-                          const std::string& remark = "");
+[[noreturn]] void ThrowMismatch(const Rule& rule, const Array& expected,
+                                const Array& found, size_t index,
+                                const std::string& remark = "");
 // Throws a Violation of `rule` unless the two have the same shape and bytes.
 void ExpectSame(const Rule& rule, const Array& expected, const Array& found);
 

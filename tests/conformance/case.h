@@ -23,7 +23,7 @@ class Violation : public std::runtime_error {
         rule_(&rule) {}
   const Rule& rule() const { return *rule_; }
   // The same finding, blamed on another rule.
-  Violation Of(const Rule& rule) const {
+  Violation WithRule(const Rule& rule) const {
     Violation other = *this;
     other.rule_ = &rule;
     return other;
@@ -39,6 +39,12 @@ class Unsupported : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
+// Throws Unsupported if `hook` is null.
+template <typename Hook>
+void RequireHook(Hook* hook, const std::string& name) {
+  if (hook == nullptr) throw Unsupported("there is no " + name + " hook");
+}
+
 struct Case {
   std::string_view name;  // "group.case".
   const Rule& rule;       // Blamed for an error that the case does not expect.
@@ -47,10 +53,10 @@ struct Case {
   bool fresh = false;
 };
 
+// Each is defined in a file of its own. suite.cc gives their order.
+std::span<const Case> CollectiveHookCases();
 std::span<const Case> CompositeCases();
-std::span<const Case> ShardingCases();
 std::span<const Case> CopyCases();
-std::span<const Case> RangeCases();
 std::span<const Case> DeclarationCases();
 std::span<const Case> DlpackCases();
 std::span<const Case> GradientCases();
@@ -60,6 +66,8 @@ std::span<const Case> OrderingCases();
 std::span<const Case> OwnershipCases();
 std::span<const Case> ProcessCases();
 std::span<const Case> ProgramCases();
+std::span<const Case> RangeCases();
+std::span<const Case> ShardingCases();
 std::span<const Case> TimingCases();
 
 }  // namespace tp::conformance

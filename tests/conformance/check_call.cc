@@ -24,10 +24,6 @@ using support::Mismatch;
 // A small device may lack the memory for inputs and results of more bytes.
 constexpr int64_t kMostBytesRequired = int64_t{1} << 20;
 
-Shape ShapeOf(const Tensor& tensor) {
-  return {tensor.shape().begin(), tensor.shape().end()};
-}
-
 Array Copies(const Array& array, int64_t copies) {
   Shape shape = array.shape;
   shape[0] *= copies;
@@ -38,7 +34,7 @@ Array Copies(const Array& array, int64_t copies) {
   return all;
 }
 
-Array AfterZeros(const Array& array, int64_t slices) {
+Array WithLeadingZeros(const Array& array, int64_t slices) {
   Shape shape = array.shape;
   shape[0] += slices;
   Array all(array.dtype, std::move(shape));
@@ -57,21 +53,21 @@ Array MovedIndices(const Array& indices, int64_t distance) {
 // Tensors of a result's size, with gaps between them that hold NaNs. Most
 // allocators put the result in a gap, so that a kernel that writes past its end
 // changes a tensor, and one that reads the result first finds no zeros.
-class Fence {
+class GuardTensors {
  public:
-  Fence(const Device& device, DLDataType dtype, const Shape& shape)
+  GuardTensors(const Device& device, DLDataType dtype, const Shape& shape)
       : pattern_(dtype, shape) {
     std::ranges::fill(pattern_.bytes, dtype.code == kDLBool ? 1 : 0xff);
     std::array<Tensor, 2> gaps;
     for (size_t i = 0; i < gaps.size(); ++i) {
       gaps[i] = Upload(pattern_, device);
-      posts_[i] = Upload(pattern_, device);
+      guards_[i] = Upload(pattern_, device);
     }
   }
 
   void ExpectIntact() const {
-    for (const Tensor& post : posts_) {
-      const Array found = Download(post);
+    for (const Tensor& guard : guards_) {
+      const Array found = Download(guard);
       if (found == pattern_) continue;
       throw Violation(
           kOwnMemory, "other tensors left alone",
@@ -83,7 +79,7 @@ class Fence {
 
  private:
   Array pattern_;
-  std::array<Tensor, 2> posts_;
+  std::array<Tensor, 2> guards_;
 };
 
 // How a call is made. With kLiterals, its floats of rank 0 are part of the
@@ -126,19 +122,20 @@ class Trial {
   bool Verify(const Expectation& expected) const {
     try {
       Tensors tensors = UploadInputs();
-      std::optional<Fence> fence;
+      std::optional<GuardTensors> guards;
       const Tensor& exact = expected.exact(0);
-      if (call_.fenced && tp_num_elements(exact.get()) > 0) {
-        fence.emplace(device_, LikelyDtype(exact->dtype), ShapeOf(exact));
+      if (call_.guarded && tp_num_elements(exact.get()) > 0) {
+        guards.emplace(device_, LikelyDtype(exact->dtype), ShapeOf(exact));
       }
       const Tensors results = Run(tensors);
       if (call_.IsEnlarged()) tensors.clear();  // They may be huge.
       for (size_t i = 0; i < results.size(); ++i) {
         VerifyResult(expected, i, results[i]);
       }
-      if (!results.empty() && call_.copies == 1)
+      if (!results.empty() && call_.copies == 1) {
         ExpectFactors(Blamed(), call_, inputs_, results);
-      if (fence) fence->ExpectIntact();
+      }
+      if (guards) guards->ExpectIntact();
       ExpectUnchanged(tensors);
       return !results.empty();
     } catch (const Error& error) {
@@ -171,10 +168,11 @@ class Trial {
       } else if (call_.CopiesOf(i) > 1) {
         tensors[i] = Upload(Copies(*input, call_.copies), device_);
         BeginStep(text_);
-      } else if (call_.lead > 0) {
-        tensors[i] = Upload(i == 0 ? AfterZeros(*input, call_.lead)
-                                   : MovedIndices(*input, call_.lead),
-                            device_);
+      } else if (call_.leading_zeros > 0) {
+        tensors[i] =
+            Upload(i == 0 ? WithLeadingZeros(*input, call_.leading_zeros)
+                          : MovedIndices(*input, call_.leading_zeros),
+                   device_);
         BeginStep(text_);
       } else {
         tensors[i] = UploadAs(*input, call_.LayoutOf(i), device_);
@@ -224,7 +222,8 @@ class Trial {
     tested_.Drain();
     const int64_t elements = call_.Size() * std::ssize(inputs_) +
                              tp_num_elements(expected.exact(0).get());
-    return (elements * call_.copies + call_.lead) * (call_.dtype.bits / 8) >
+    return (elements * call_.copies + call_.leading_zeros) *
+               (call_.dtype.bits / 8) >
            kMostBytesRequired;
   }
 
@@ -257,8 +256,9 @@ class Trial {
     const size_t size = found.bytes.size() / call_.copies;
     for (int64_t i = 0; i < call_.copies; ++i) {
       const uint8_t* bytes = found.bytes.data() + i * size;
-      if (i > 0 && std::equal(bytes, bytes + size, found.bytes.data()))
+      if (i > 0 && std::equal(bytes, bytes + size, found.bytes.data())) {
         continue;
+      }
       Tensor copy;
       Check(api->from_host(nullptr, Reference().get(), found.dtype,
                            {shape.data(), shape.size()}, bytes, copy.out()));

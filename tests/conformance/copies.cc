@@ -1,8 +1,10 @@
-// Copies to and from the host and between devices, and summaries.
+// Moving whole tensors, in any shape and layout: to and from the host, between
+// devices, into a view, and into a summary.
 
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
 
 #include "tests/conformance/case.h"
 #include "tests/conformance/guarded_buffer.h"
@@ -108,6 +110,29 @@ void HostBounds(TestedDevice& tested) {
   });
 }
 
+void AnyShape(TestedDevice& tested) {
+  if (!tested.Declares(TP_DEVICE_FLAT)) {
+    throw Unsupported("its payloads are not flat");
+  }
+  for (const Shape& from : {Shape{30}, Shape{2, 15}, Shape{1, 5, 2, 3}}) {
+    const Array array = tested.SmallIntegers(from);
+    BeginStep("x + x[0] and x.T, for x of shape (5, 6) made from " +
+              ArrayText(array));
+    const auto results = [&](const Device& device) {
+      const Shape shape = {5, 6};
+      const Tensor x = Op("reshape")({Upload(array, device)}, {Ints(shape)});
+      return std::array{Download(x),
+                        Download(Op("add")({x, Op("select")({x}, {0, 0})})),
+                        Download(Op("matrix_transpose")({x}))};
+    };
+    const auto expected = results(Reference());
+    const auto found = results(tested.device());
+    for (size_t i = 0; i < found.size(); ++i) {
+      ExpectSame(kFlat, expected[i], found[i]);
+    }
+  }
+}
+
 void Views(TestedDevice& tested) {
   if (!tested.Declares(TP_DEVICE_STRIDED)) {
     throw Unsupported("the device is not strided");
@@ -160,9 +185,7 @@ void Peer(TestedDevice& tested) {
 }
 
 void Summarize(TestedDevice& tested) {
-  if (tested.hooks().summarize == nullptr) {
-    throw Unsupported("there is no summarize hook");
-  }
+  RequireHook(tested.hooks().summarize, "summarize");
   std::vector<Shape> shapes = SmallShapes();
   shapes.push_back({65537});
   ForEachArray(tested, shapes, [&](const Array& array) {
@@ -190,6 +213,7 @@ constexpr Case kCases[] = {
     {"copy.host_bounds", kHostBounds, HostBounds},
     {"copy.peer", kPeerCopy, Peer},
     {"copy.summarize", kSummary, Summarize},
+    {"copy.any_shape", kFlat, AnyShape},
     {"strides.copy", kStrides, Views},
     {"strides.assign", kAssignInPlace, AssignInPlace},
 };

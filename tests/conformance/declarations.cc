@@ -1,4 +1,5 @@
-// What a device says of itself: its ordinals, its indices and its views.
+// What a device declares: its ordinals, the dtype of its indices, and whether
+// its views share memory.
 
 #include <fmt/format.h>
 
@@ -37,7 +38,8 @@ void EveryOrdinal(TestedDevice& tested) {
   }
 }
 
-// A kernel that takes them for int64 reads two at once, or writes too many.
+// A kernel that mistakes int32 indices for int64 reads two at once, or writes
+// past its result.
 void NarrowIndices(TestedDevice& tested) {
   if (!tested.Declares(TP_DEVICE_INT32_INDICES) ||
       tested.Holds(kDtypeOf<int64_t>)) {
@@ -53,11 +55,11 @@ void NarrowIndices(TestedDevice& tested) {
                                    {"argmax", "[6, 9] axis=1"},
                                    {"argsort", "[9]"}}) {
     TestCall call = ParseCalls(*Op(name).get(), tested.dtype(), text)[0];
-    call.fenced = true;
+    call.guarded = true;
     try {
       any = CheckCall(tested, call) == Ran::kYes || any;
     } catch (const Violation& violation) {
-      throw violation.Of(kNarrowIndices);
+      throw violation.WithRule(kNarrowIndices);
     }
   }
   if (!any) throw Unsupported("the device has no kernel with indices");
@@ -81,8 +83,7 @@ constexpr std::pair<std::string_view, View> kViews[] = {
 
 // Donates `x` to an op, which may then overwrite it.
 void Overwrite(const TestedDevice& tested, Tensor x) {
-  const Array other =
-      tested.SmallIntegers({x.shape().begin(), x.shape().end()});
+  const Array other = tested.SmallIntegers(ShapeOf(x));
   Tensors inputs(2);
   inputs[0] = std::move(x);
   inputs[1] = Upload(other, tested.device());

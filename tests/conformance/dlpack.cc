@@ -19,7 +19,7 @@ bool InHostMemory(const TestedDevice& tested) {
 }
 
 // Null if the device declines.
-DlpackPtr Share(const Tensor& tensor) {
+DlpackPtr TryExport(const Tensor& tensor) {
   const TpExport how = {.struct_size = sizeof how, .copy = TP_COPY_NEVER};
   try {
     const HookScope running("export_dlpack");
@@ -32,14 +32,15 @@ DlpackPtr Share(const Tensor& tensor) {
 
 // Makes an export look like another library's, which the runtime cannot take
 // back without asking the device.
-struct Foreign : DLManagedTensorVersioned {
+struct ForeignExport : DLManagedTensorVersioned {
   using Flag = std::shared_ptr<std::atomic<bool>>;
 
   static DLManagedTensorVersioned* Of(DlpackPtr original, Flag deleted) {
     auto* foreign =
-        new Foreign{*original, std::move(original), std::move(deleted)};
+        new ForeignExport{*original, std::move(original), std::move(deleted)};
     foreign->deleter = [](DLManagedTensorVersioned* managed) {
-      const std::unique_ptr<Foreign> self(static_cast<Foreign*>(managed));
+      const std::unique_ptr<ForeignExport> self(
+          static_cast<ForeignExport*>(managed));
       *self->deleted = true;
     };
     return foreign;
@@ -50,10 +51,10 @@ struct Foreign : DLManagedTensorVersioned {
 };
 
 // Empty if the device declines.
-Tensor Adopt(DlpackPtr memory, const Device& device,
-             const Foreign::Flag& deleted) {
+Tensor TryImport(DlpackPtr memory, const Device& device,
+                 const ForeignExport::Flag& deleted) {
   try {
-    return FromDlpack(Foreign::Of(std::move(memory), deleted), device,
+    return FromDlpack(ForeignExport::Of(std::move(memory), deleted), device,
                       TP_COPY_NEVER);
   } catch (const Error& error) {
     if (error.code() != TP_INVALID_ARGUMENT) throw;
@@ -83,27 +84,21 @@ void ForEachLayout(const TestedDevice& tested,
 
 // Reads an export as a consumer would, with no help from the device if it can.
 // Empty if there is no way to.
-Tensor Consume(const TestedDevice& tested, DlpackPtr memory) {
-  return Adopt(std::move(memory),
-               InHostMemory(tested) ? Reference() : tested.device(),
-               std::make_shared<std::atomic<bool>>());
-}
-
-void NeedExport(const TestedDevice& tested) {
-  if (tested.hooks().export_dlpack == nullptr) {
-    throw Unsupported("there is no export_dlpack hook");
-  }
+Tensor ReadExport(const TestedDevice& tested, DlpackPtr memory) {
+  return TryImport(std::move(memory),
+                   InHostMemory(tested) ? Reference() : tested.device(),
+                   std::make_shared<std::atomic<bool>>());
 }
 
 void Export(TestedDevice& tested) {
-  NeedExport(tested);
+  RequireHook(tested.hooks().export_dlpack, "export_dlpack");
   ForEachLayout(tested, [&](const Array& array, Layout layout) {
-    DlpackPtr memory = Share(UploadAs(array, layout, tested.device()));
+    DlpackPtr memory = TryExport(UploadAs(array, layout, tested.device()));
     if (memory == nullptr) return false;
     if (array.size() > 0 && memory->dl_tensor.data == nullptr) {
       throw Violation(kExport, "an address or a handle", "null");
     }
-    if (const Tensor seen = Consume(tested, std::move(memory))) {
+    if (const Tensor seen = ReadExport(tested, std::move(memory))) {
       ExpectSame(kExport, array, Download(seen));
     }
     return true;
@@ -111,12 +106,12 @@ void Export(TestedDevice& tested) {
 }
 
 void ExportPending(TestedDevice& tested) {
-  NeedExport(tested);
+  RequireHook(tested.hooks().export_dlpack, "export_dlpack");
   constexpr int64_t kLength = int64_t{1} << 18;
   BeginStep("the result of a chain of ops, exported without a wait");
   const Array expected = Download(tested.SubmitChain(Reference(), 0, kLength));
-  DlpackPtr memory = Share(tested.SubmitChain(tested.device(), 0, kLength));
-  const Tensor seen = memory ? Consume(tested, std::move(memory)) : Tensor();
+  DlpackPtr memory = TryExport(tested.SubmitChain(tested.device(), 0, kLength));
+  const Tensor seen = memory ? ReadExport(tested, std::move(memory)) : Tensor();
   if (!seen) throw Unsupported("the kit cannot read the device's exports");
   ExpectSame(kExport, expected, Download(seen));
 }
@@ -137,7 +132,7 @@ void ThroughHost(TestedDevice& tested) {
 
 bool ImportOne(const TestedDevice& tested, const Array& array, Layout layout) {
   const Device& producer = InHostMemory(tested) ? Reference() : tested.device();
-  DlpackPtr memory = Share(UploadAs(array, layout, producer));
+  DlpackPtr memory = TryExport(UploadAs(array, layout, producer));
   if (memory == nullptr) return false;
   if (InHostMemory(tested) && layout == Layout::kOffset) {
     // Moves the offset from `data` into `byte_offset`, as some producers do.
@@ -146,7 +141,7 @@ bool ImportOne(const TestedDevice& tested, const Array& array, Layout layout) {
     source.data = static_cast<char*>(source.data) - source.byte_offset;
   }
   const auto deleted = std::make_shared<std::atomic<bool>>();
-  Tensor tensor = Adopt(std::move(memory), tested.device(), deleted);
+  Tensor tensor = TryImport(std::move(memory), tested.device(), deleted);
   const bool accepted = static_cast<bool>(tensor);
   if (accepted) {
     tested.Drain();
@@ -170,9 +165,7 @@ bool ImportOne(const TestedDevice& tested, const Array& array, Layout layout) {
 }
 
 void Import(TestedDevice& tested) {
-  if (tested.hooks().import_dlpack == nullptr) {
-    throw Unsupported("there is no import_dlpack hook");
-  }
+  RequireHook(tested.hooks().import_dlpack, "import_dlpack");
   ForEachLayout(tested, [&](const Array& array, Layout layout) {
     return ImportOne(tested, array, layout);
   });

@@ -11,7 +11,8 @@
 
 namespace tp::conformance {
 
-// A call in the making. Its choices follow from `seed`.
+// A call that a function of forms.h is filling in. Its random choices follow
+// from `seed`.
 struct Draft {
   // A shape, and the axis of it that an op works along.
   struct Line {
@@ -23,6 +24,7 @@ struct Draft {
     int64_t axis;
   };
 
+  // A random number from 0 to `bound` - 1.
   int64_t Below(int64_t bound);
   bool Coin() { return Below(2) == 0; }
   template <typename T>
@@ -53,7 +55,7 @@ struct Draft {
   TestCall call;
   Shape lengths;
   uint64_t seed;
-  size_t high_rank = 0;
+  size_t high_rank = 0;  // If not 0, the rank to aim at, in place of `lengths`.
   // The number of the one choice that is to differ from what the seed gives.
   size_t changed = SIZE_MAX;
   size_t choices = 0;  // How many were made.

@@ -35,6 +35,7 @@ double Greatest(const Tensor& x) {
   return Op("max")({Op("abs")({x})}).ToVector<double>()[0];
 }
 
+// Checks equations between matrices, to one tolerance.
 struct Equations {
   void Expect(std::string_view text, const Tensor& left, const Tensor& right,
               double scale) const {

@@ -51,11 +51,13 @@ struct Sequence : Source {
   bool IsMasked(size_t i) const {
     const uint64_t bits = Bits(i / row);
     const size_t edge = bits / 4 % row;
-    return std::array{i % row<edge, i % row> edge, i % row + 1 < row,
+    const size_t column = i % row;
+    // The start of the row, its end, all but its last element, or all of it.
+    return std::array{(column < edge), (column > edge), column + 1 < row,
                       count > row}[bits % 4];
   }
-  // From 0 to 1.
-  double Progress(size_t i) const {
+  // Rises from 0 to 1 over the elements with kAscending, and otherwise falls.
+  double Ramp(size_t i) const {
     const double share = static_cast<double>(i) / static_cast<double>(count);
     return fill == Fill::kAscending ? share : 1 - share;
   }
@@ -66,7 +68,7 @@ struct Sequence : Source {
 };
 
 // A number at which some dtype or function changes its behaviour.
-double Landmark(uint64_t bits) {
+double Boundary(uint64_t bits) {
   constexpr std::array kWidths = {7, 8, 11, 15, 16, 23, 24, 31, 32, 52, 53, 63};
   const auto some = static_cast<double>(bits / 8 % 64);
   const int width = kWidths[bits / 512 % kWidths.size()];
@@ -125,7 +127,7 @@ double FloatAt(const Sequence& source, size_t i, const FloatLimits& limits) {
       return 1 + (below(64) - 32) * limits.epsilon;
     case Fill::kAscending:
     case Fill::kDescending:
-      return 256 * source.Progress(i) - 128;
+      return 256 * source.Ramp(i) - 128;
     case Fill::kMasked:
       return source.IsMasked(i) ? -kInfinity : small;
     case Fill::kHidden:
@@ -156,11 +158,11 @@ double FloatAt(const Sequence& source, size_t i, const FloatLimits& limits) {
       return std::copysign(below(3) == 0 ? kInfinity : kNan, sign);
     case Fill::kLowest:
       return -limits.greatest * (0.5 + unit / 4);
-    case Fill::kLandmarks: {
+    case Fill::kBoundaries: {
       // Half of the time the inputs of a call are equal, or nearly.
       const uint64_t shared = source.SharedBits(i);
       const uint64_t chosen = shared % 2 == 0 ? shared : bits;
-      return Landmark(chosen >> 16) * (chosen / 2 % 2 == 0 ? 1 : -1) *
+      return Boundary(chosen >> 16) * (chosen / 2 % 2 == 0 ? 1 : -1) *
              (1 +
               std::array{0.0, 0.0, -0.5, 1.0}[bits / 4 % 4] * limits.epsilon);
     }
@@ -239,7 +241,7 @@ uint64_t IntegerAt(const Sequence& source, size_t i, DLDataType dtype) {
       return least - 1 - bits % 64;
     case Fill::kAscending:
     case Fill::kDescending:
-      return static_cast<uint64_t>(source.Progress(i) *
+      return static_cast<uint64_t>(source.Ramp(i) *
                                    std::min(static_cast<double>(top - 1), 1e9));
     case Fill::kWide:
       return sign * (bits >> (63 - source.Bits(i + source.count) % width));
@@ -258,7 +260,7 @@ uint64_t IntegerAt(const Sequence& source, size_t i, DLDataType dtype) {
       return source.IsOutlier(i) ? least : small;
     case Fill::kLowest:
       return least + bits % 4;
-    case Fill::kLandmarks: {
+    case Fill::kBoundaries: {
       // A power of two, and half a step of some float at that size.
       const uint64_t shared = source.SharedBits(i);
       const uint64_t power = uint64_t{1} << shared % width;
@@ -290,7 +292,8 @@ uint64_t IntegerAt(const Sequence& source, size_t i, DLDataType dtype) {
   }
 }
 
-// With kPivoted, it raises the other diagonal, and the first pivot is zero.
+// Makes the diagonal of each matrix dominant. With kPivoted it does that to the
+// antidiagonal instead, and sets the first pivot to zero.
 void RaiseDiagonal(Array& wide, Fill fill) {
   if (wide.shape.size() < 2) return;
   const bool pivoted = fill == Fill::kPivoted;

@@ -27,7 +27,7 @@ enum class Fill : uint8_t {
   kAscending,   // Each is a new maximum.
   kDescending,  // Each is a new minimum.
   kMasked,      // Rows, and the starts or ends of rows, are false or -infinity.
-  kHidden,      // Likewise, by a finite number, as most models do it.
+  kHidden,      // Likewise, but with a large negative number for -infinity.
   kWide,        // Of many magnitudes.
   kShifted,     // Small, around a large mean.
   kShiftedDown,  // Likewise, around a negative one.
@@ -41,16 +41,17 @@ enum class Fill : uint8_t {
   kOneSmall,
   kOneZero,
   kOneNonzero,  // All the others are zero.
-  // The rest have special values.
+  // The rest have special values. Failures on them count against rule 5.3.
   kOneNan,
   kOneGreatest,  // Infinity, or the greatest integer.
   kOneLeast,
   kFewSpecials,  // NaNs and infinities of both signs, among ties and zeros.
   kLowest,       // Near the least finite value.
-  kLandmarks,  // At and beside ties of rounding, and limits of narrower dtypes.
-  kSubnormal,  // Such inputs, and inputs that give such results.
-  kAnyBits,    // Every pattern of 16 bits, if there are enough elements.
-  kAllPairs,   // Every pair of special values.
+  kBoundaries,   // At and beside ties of rounding, and limits of narrower
+                 // dtypes.
+  kSubnormal,    // Subnormals, and numbers that give subnormal results.
+  kAnyBits,      // Every pattern of 16 bits, if there are enough elements.
+  kAllPairs,     // Every pair of special values.
 };
 
 // Samples with more elements are about indexing, and get fewer variations.

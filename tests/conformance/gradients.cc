@@ -66,7 +66,7 @@ void ExpectGradients(const TestedDevice& tested, const Rule& rule,
       if (std::abs(found.doubles()[i] - expected.doubles()[i]) <= bound) {
         continue;
       }
-      Differs(rule, expected, found, i);
+      ThrowMismatch(rule, expected, found, i);
     }
   }
 }
@@ -76,9 +76,7 @@ void Eager(TestedDevice& tested) {
 }
 
 void Jitted(TestedDevice& tested) {
-  if (tested.hooks().compile == nullptr) {
-    throw Unsupported("the device does not compile");
-  }
+  RequireHook(tested.hooks().compile, "compile");
   const Jit jit(BlockGradients);
   ExpectGradients(tested, kProgramValues,
                   [&](const Tensors& args) { return jit(args); });

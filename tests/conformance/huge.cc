@@ -85,7 +85,7 @@ std::vector<TestCall> HugeCalls(const TestedDevice& tested, const TpOp& op,
       if (zeros == elements && !huge) break;
       TestCall& call = add(text);
       const Shape shape = call.shapes[0].value_or(Shape(1));
-      call.lead = zeros * shape[0] / CountOf(shape);
+      call.leading_zeros = zeros * shape[0] / CountOf(shape);
     }
   }
   for (const auto& [ops, text] : kCopied) {

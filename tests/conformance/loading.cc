@@ -156,14 +156,14 @@ void Reopen(TestedDevice& tested) {
     BeginStep(fmt::format("the device, opened for the {} time", time));
     tested.ExpectWorks(kOpens);
     const Array expected = Download(tested.SubmitChain(Reference(), 0));
-    Tensor survivor = tested.SubmitChain(tested.device(), 0);
+    Tensor tensor = tested.SubmitChain(tested.device(), 0);
     // The runtime keeps its own CPU open for good.
     const bool permanent = tested.device()->name == std::string_view("cpu:0");
     const int64_t closes = spy.closes;
     tested.Close();
-    ExpectSame(kOpens, expected, Download(survivor));
-    Check(api->wait(nullptr, survivor->device, nullptr));
-    survivor = {};
+    ExpectSame(kOpens, expected, Download(tensor));
+    Check(api->wait(nullptr, tensor->device, nullptr));
+    tensor = {};
     if (!permanent && !Eventually([&] { return spy.closes > closes; })) {
       throw Violation(kReleases, "the device closed with its last tensor",
                       "it still holds itself or one of its tensors");

@@ -9,7 +9,7 @@
 #include "tests/conformance/blame.h"
 #include "tests/conformance/call_syntax.h"
 #include "tests/conformance/case.h"
-#include "tests/conformance/drawing.h"
+#include "tests/conformance/drawn_calls.h"
 #include "tests/conformance/hook_spy.h"
 #include "tests/conformance/progress.h"
 #include "tests/conformance/variations.h"
@@ -134,7 +134,7 @@ std::string RunOpCase(const TestedDevice& tested, const std::string& name) {
     ran = given ? CheckGiven(tested, op, dtype)
                 : CheckAll(tested, op, dtype, samples);
   });
-  // One dtype stands for the others, which keeps a run short.
+  // Leaks are looked for in only one dtype of each op, to keep a run short.
   static std::set<const TpOp*> measured;
   if (!given && spy.native_calls > 0 && measured.insert(&op).second) {
     for (TestCall sample : samples) {

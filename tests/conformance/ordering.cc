@@ -48,7 +48,7 @@ void Wait(TestedDevice& tested) {
 
 void ReleasedInputs(TestedDevice& tested) {
   BeginStep(
-      "ops whose inputs are released at once, and their memory asked for");
+      "ops whose inputs are released at once, then new tensors of that size");
   const Array junk(tested.dtype(), {kLong});
   const Tensor x = tested.SubmitChain(tested.device(), 0, kLong);
   std::vector<Tensor> successors(8);
@@ -77,15 +77,15 @@ void DeferredError(TestedDevice& tested) {
   const Tensor earlier = tested.SubmitChain(device, 1);
   const Tensor x = Upload(tested.SmallIntegers({7}), device);
   const Tensor index = tested.UploadIndices({7});
-  std::vector<Tensor> poisoned;
+  std::vector<Tensor> failed;
   try {
-    poisoned.push_back(Op("take")({x, index}));
-    poisoned.push_back(binary_op({x, poisoned.back()}));
+    failed.push_back(Op("take")({x, index}));
+    failed.push_back(binary_op({x, failed.back()}));
   } catch (const Error& error) {
     if (error.code() == TP_INTERNAL) throw;
   }
   tested.ExpectWorks(kDeferredErrors);
-  for (const Tensor& tensor : poisoned) {
+  for (const Tensor& tensor : failed) {
     Array values(tensor->dtype, {tp_num_elements(tensor.get())});
     for (TpError* error :
          {api->to_host(nullptr, tensor.get(), values.bytes.data(),

@@ -53,9 +53,7 @@ bool RunTogetherOnce(const TestedDevice& tested, bool fails_here) {
 }
 
 void RunTogether(TestedDevice& tested) {
-  if (tested.hooks().run_together == nullptr) {
-    throw Unsupported("there is no run_together hook");
-  }
+  RequireHook(tested.hooks().run_together, "run_together");
   const TpDevice& device = *tested.device().get();
   const bool is_first = device.first_component == 0;
   const bool is_last =
@@ -81,9 +79,7 @@ void RunTogether(TestedDevice& tested) {
 // Every process is told of the same failure, so they are still in step. The
 // message is unmapped after each call, so a device that kept it crashes.
 void NoteFailure(TestedDevice& tested) {
-  if (tested.hooks().note_failure == nullptr) {
-    throw Unsupported("there is no note_failure hook");
-  }
+  RequireHook(tested.hooks().note_failure, "note_failure");
   BeginStep("note_failure twice with a message that is then freed, and ops");
   for (int i = 0; i < 2; ++i) {
     const GuardedBuffer message(kPlannedFailure, sizeof kPlannedFailure);

@@ -23,12 +23,6 @@ constexpr int64_t kSide = 5;
 // Longer than any tile, with a tail.
 constexpr int64_t kLong = 65537;
 
-void RequireCompile(const TestedDevice& tested) {
-  if (tested.hooks().compile == nullptr) {
-    throw Unsupported("the device does not compile");
-  }
-}
-
 std::string IrOf(const Jit& jit, const Tensors& args, TpStage stage) {
   std::vector<TpType> types;
   types.reserve(args.size());
@@ -99,7 +93,7 @@ Body Chain(const Op& binary_op) {
 }
 
 void Chains(TestedDevice& tested) {
-  RequireCompile(tested);
+  RequireHook(tested.hooks().compile, "compile");
   const Body chain = Chain(tested.BinaryOp());
   for (const Shape& shape : {Shape{7}, Shape{}, Shape{0, 3}, Shape{kLong}}) {
     ExpectAgrees(tested, chain, {shape, shape});
@@ -109,10 +103,8 @@ void Chains(TestedDevice& tested) {
 
 // Only `supports` is asked, since nothing runs.
 void Refusals(TestedDevice& tested) {
-  RequireCompile(tested);
-  if (tested.hooks().supports == nullptr) {
-    throw Unsupported("the device has no supports hook");
-  }
+  RequireHook(tested.hooks().compile, "compile");
+  RequireHook(tested.hooks().supports, "supports");
   static const TpOp* const kUnknownOp = [] {
     const TpOpRow row = {.struct_size = sizeof row,
                          .signature = "kit.stranger(x)",
@@ -146,7 +138,7 @@ void Refusals(TestedDevice& tested) {
 }
 
 void Constants(TestedDevice& tested) {
-  RequireCompile(tested);
+  RequireHook(tested.hooks().compile, "compile");
   const Op binary_op = tested.BinaryOp();
   for (const Layout layout : kLayouts) {
     if (layout != Layout::kDense && !tested.Declares(TP_DEVICE_STRIDED)) break;
@@ -164,7 +156,7 @@ void Constants(TestedDevice& tested) {
   }
 }
 
-// Every value is a square of whole numbers from 0 to 7.
+// Every value is a square matrix of whole numbers from 0 to 7.
 Tensors RandomProgram(uint64_t seed, Tensors values) {
   constexpr int kSteps = 12;
   uint64_t draws = 0;
@@ -191,7 +183,7 @@ Tensors RandomProgram(uint64_t seed, Tensors values) {
   for (int i = 0; i < kSteps; ++i) {
     const Tensor a = values[values.size() - 1 - draw(2)];
     const Tensor b = values[draw(values.size())];
-    // Folds the large ones back, so that the values stay varied.
+    // |min(x, 12) - 5| keeps the values small, and yet varied.
     const Tensor x = Op("minimum")({step(a, b), 12});
     values.push_back(maximum({x - 5, 5 - x}));
   }
@@ -199,7 +191,7 @@ Tensors RandomProgram(uint64_t seed, Tensors values) {
 }
 
 void Random(TestedDevice& tested) {
-  RequireCompile(tested);
+  RequireHook(tested.hooks().compile, "compile");
   if (!IsInexact(tested.dtype())) {
     throw Unsupported("the device holds no floats");
   }
@@ -213,7 +205,7 @@ void Random(TestedDevice& tested) {
 // Each variable's new value is computed before the last use of its old value,
 // so a device that overwrites the old buffer too early gives a wrong result.
 void Replacements(TestedDevice& tested) {
-  RequireCompile(tested);
+  RequireHook(tested.hooks().compile, "compile");
   const Op binary_op = tested.BinaryOp();
   for (const int64_t length : {int64_t{7}, kLong}) {
     const auto run = [&](const Device& device) {
@@ -245,7 +237,7 @@ void Replacements(TestedDevice& tested) {
 }
 
 void Failure(TestedDevice& tested) {
-  RequireCompile(tested);
+  RequireHook(tested.hooks().compile, "compile");
   const Op binary_op = tested.BinaryOp();
   const Array before = tested.SmallIntegers({7});
   Variable variable(Upload(before, tested.device()));
@@ -277,7 +269,7 @@ void Failure(TestedDevice& tested) {
 }
 
 void Text(TestedDevice& tested) {
-  RequireCompile(tested);
+  RequireHook(tested.hooks().compile, "compile");
   const Jit jit(Chain(tested.BinaryOp()));
   const Tensor x = Upload(tested.SmallIntegers({7}), tested.device());
   Compile(jit, {x, x});
@@ -304,7 +296,7 @@ Function Traced(const Body& body, const Tensor& arg) {
 
 // Plans an update of a variable, whose old value a run would replace.
 void Plan(TestedDevice& tested) {
-  RequireCompile(tested);
+  RequireHook(tested.hooks().compile, "compile");
   const Op binary_op = tested.BinaryOp();
   const Array before = tested.SmallIntegers({7, kSide}, 1);
   const Array argument = tested.SmallIntegers({7, kSide}, 2);
@@ -337,7 +329,7 @@ void Plan(TestedDevice& tested) {
 }
 
 void Threads(TestedDevice& tested) {
-  RequireCompile(tested);
+  RequireHook(tested.hooks().compile, "compile");
   const Body chain = Chain(tested.BinaryOp());
   const Jit jit(chain);
   const auto work = [&](uint64_t seed) {

@@ -1,15 +1,12 @@
-// Reading and writing a part of a tensor, and payloads that take any shape.
+// Reading and writing a part of a tensor.
 
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <array>
 
 #include "tests/conformance/case.h"
-#include "tests/conformance/layout.h"
 #include "tests/conformance/progress.h"
 #include "tests/conformance/tested_device.h"
-#include "tests/conformance/text.h"
 
 namespace tp::conformance {
 namespace {
@@ -78,37 +75,13 @@ void WriteRange(TestedDevice& tested) {
   });
 }
 
-void AnyShape(TestedDevice& tested) {
-  if (!tested.Declares(TP_DEVICE_FLAT)) {
-    throw Unsupported("its payloads are not flat");
-  }
-  for (const Shape& from : {Shape{30}, Shape{2, 15}, Shape{1, 5, 2, 3}}) {
-    const Array array = tested.SmallIntegers(from);
-    BeginStep("x + x[0] and x.T, for x of shape (5, 6) made from " +
-              ArrayText(array));
-    const auto results = [&](const Device& device) {
-      const Shape shape = {5, 6};
-      const Tensor x = Op("reshape")({Upload(array, device)}, {Ints(shape)});
-      return std::array{Download(x),
-                        Download(Op("add")({x, Op("select")({x}, {0, 0})})),
-                        Download(Op("matrix_transpose")({x}))};
-    };
-    const auto expected = results(Reference());
-    const auto found = results(tested.device());
-    for (size_t i = 0; i < found.size(); ++i) {
-      ExpectSame(kFlat, expected[i], found[i]);
-    }
-  }
-}
-
-constexpr Case kRangeCases[] = {
+constexpr Case kCases[] = {
     {"copy.read_range", kReadRange, ReadRange},
     {"copy.write_range", kWriteRange, WriteRange},
-    {"copy.any_shape", kFlat, AnyShape},
 };
 
 }  // namespace
 
-std::span<const Case> RangeCases() { return kRangeCases; }
+std::span<const Case> RangeCases() { return kCases; }
 
 }  // namespace tp::conformance

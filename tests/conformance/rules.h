@@ -52,7 +52,7 @@ inline constexpr Rule
 
     kOrder = {"7.1", "Work happens in order, and a read waits for it."},
     kKeepsAlive = {"7.2", "A payload lives until the work that uses it is done."},
-    kDeferredErrors = {"7.3", "A late failure poisons what depends on it, and nothing else."},
+    kDeferredErrors = {"7.3", "A late failure fails what depends on it, and nothing else."},
     kThreads = {"7.4", "Hooks work on any thread, and at once if the device says so."},
     kFork = {"7.5", "A fork-safe device works in the child of a fork."},
     kTimings = {"7.6", "A device reports the time of each call that is profiled."},
@@ -72,7 +72,7 @@ inline constexpr Rule
     kProgramValues = {"10.2", "Every run of a program gives the results of its ops."},
     kProgramMemory = {"10.3", "A run changes no earlier result, and no argument that it does not replace."},
     kReplaces = {"10.4", "Replacing an argument does not change the results."},
-    kProgramErrors = {"10.5", "A failed run names its node, and admits to what it overwrote."},
+    kProgramErrors = {"10.5", "A failed run names its node, and says if it overwrote an argument."},
     kProgramText = {"10.6", "An executable's text is UTF-8, and its plan changes no tensor."};
 // clang-format on
 

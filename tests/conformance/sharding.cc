@@ -11,9 +11,7 @@ namespace tp::conformance {
 namespace {
 
 void Pieces(TestedDevice& tested) {
-  if (tested.hooks().shard == nullptr) {
-    throw Unsupported("the device has no shard hook");
-  }
+  RequireHook(tested.hooks().shard, "shard");
   for (const Shape& shape : {Shape{7, 5}, Shape{1, 2}}) {
     for (const int64_t axis : {0, 1}) {
       const Array whole = tested.SmallIntegers(shape);

@@ -18,10 +18,10 @@ using Group = std::span<const Case> (*)();
 // Basic ones first: a fault there explains the failures that follow. The op
 // cases come between these two, since the later ones build on kernels.
 constexpr Group kBeforeOps[] = {LoadingCases, CopyCases, RangeCases};
-constexpr Group kAfterOps[] = {DeclarationCases, OwnershipCases, OrderingCases,
-                               TimingCases,      DlpackCases,    CompositeCases,
-                               ProcessCases,     ShardingCases,  ProgramCases,
-                               GradientCases};
+constexpr Group kAfterOps[] = {
+    DeclarationCases, OwnershipCases, OrderingCases,       TimingCases,
+    DlpackCases,      CompositeCases, CollectiveHookCases, ProcessCases,
+    ShardingCases,    ProgramCases,   GradientCases};
 
 const Case* FixedCase(const std::string& name) {
   constexpr Group kThorough[] = {HugeCases};
@@ -119,7 +119,8 @@ std::string Suite::Serve(const std::string& name) {
   try {
     run();
   } catch (const Violation& violation) {
-    // No kernel is looked for if the case ran none, or has already named one.
+    // Looks for a wrong kernel, unless the device is closed, the case is too
+    // costly to repeat, or its report already names one.
     if (tested_.device().get() != nullptr && !name.starts_with("huge.") &&
         &violation.rule() != &kNarrowIndices) {
       BlameKernels(tested_, run);

@@ -59,7 +59,8 @@ Array Values(const TestCall& call, size_t input, const Shape& shape,
       }
       return Indices(source, index_dtype, shape, IndexRange(call));
     default:
-      // Of such an op's operands, only attention's bias may hide elements.
+      // Of the ops that need finite inputs, only attention may have elements
+      // hidden, and only in its bias, which comes after the first four inputs.
       if ((source.fill == Fill::kMasked || source.fill == Fill::kHidden) &&
           Has(*call.op, TP_TRAIT_FINITE_INPUTS) && input < 4) {
         source.fill = Fill::kSigned;
@@ -109,14 +110,14 @@ bool IsAboutDtype(const TestCall& call) {
 
 }  // namespace
 
-Literal::Literal(const Attr& attr) : attr_(attr) {
+OwnedAttr::OwnedAttr(const Attr& attr) : attr_(attr) {
   if (attr.kind == TP_STRING) string_ = attr.string;
   if (attr.kind == TP_INTS) {
     ints_.assign(IntsOf(attr).begin(), IntsOf(attr).end());
   }
 }
 
-TpAttr Literal::get() const {
+TpAttr OwnedAttr::get() const {
   if (attr_.kind == TP_STRING) return Attr(string_.c_str());
   if (attr_.kind == TP_INTS) return Attr(ints_);
   return attr_;
@@ -144,7 +145,7 @@ TpAttr TestCall::Get(std::string_view name) const {
 
 std::vector<TpAttr> TestCall::Attrs() const {
   std::vector<TpAttr> borrowed(attrs.size());
-  std::ranges::transform(attrs, borrowed.begin(), &Literal::get);
+  std::ranges::transform(attrs, borrowed.begin(), &OwnedAttr::get);
   return borrowed;
 }
 
@@ -237,8 +238,8 @@ std::string TestCall::Text(const Inputs& inputs) const {
     if (!input) continue;
     text += fmt::format("{}{} = {}", kNewLine, InputParam(i).name,
                         ArrayText(*input, CopiesOf(i)));
-    if (i == 0 && lead > 0)
-      text += fmt::format(", after {} slices of zeros", lead);
+    if (i == 0 && leading_zeros > 0)
+      text += fmt::format(", after {} slices of zeros", leading_zeros);
     if (first_layout) text += fmt::format(", {}", LayoutName(LayoutOf(i)));
     if (Donates(i)) text += ", donated";
     if (SourceOf(i) != i) text += ", the same tensor";

@@ -17,9 +17,9 @@
 namespace tp::conformance {
 
 // An attribute that owns its list or its string.
-class Literal {
+class OwnedAttr {
  public:
-  Literal(const Attr& attr = {});
+  OwnedAttr(const Attr& attr = {});
   TpAttr get() const;
 
  private:
@@ -55,7 +55,7 @@ struct TestCall {
   int64_t CopiesOf(size_t input) const {
     return input < 64 && (copied >> input & 1) != 0 ? copies : 1;
   }
-  bool IsEnlarged() const { return copies > 1 || lead > 0; }
+  bool IsEnlarged() const { return copies > 1 || leading_zeros > 0; }
   Layout LayoutOf(size_t input) const;
   // The first input that is the same tensor as this one.
   size_t SourceOf(size_t input) const;
@@ -69,7 +69,7 @@ struct TestCall {
   const TpOp* op;
   DLDataType dtype;  // Of the operands or, with none, of the result.
   std::vector<std::optional<Shape>> shapes;
-  std::vector<Literal> attrs;
+  std::vector<OwnedAttr> attrs;
 
   // An input whose bit is set in `copied` goes to the device repeated `copies`
   // times along its first axis, and the results must repeat likewise. A large
@@ -79,7 +79,7 @@ struct TestCall {
   // The device gets this many slices of zeros before input 0, and indices that
   // count from the start are moved to match. The results must be the same as
   // without the zeros.
-  int64_t lead = 0;
+  int64_t leading_zeros = 0;
 
   Fill fill = Fill::kSigned;
   size_t skip = 0;  // The values start this far into their sequence.
@@ -88,7 +88,7 @@ struct TestCall {
   std::optional<size_t> first_layout;
   uint64_t donated = 0;     // As in TpCall.
   bool aliased = false;     // Operands of one shape are one tensor.
-  bool fenced = false;      // Other tensors are put around its result.
+  bool guarded = false;     // Guard tensors are put around its result.
   bool as_program = false;  // A device that compiles also gets it jitted.
   size_t device = 0;        // Its place in TestedDevice::Ordinals.
 };

@@ -22,10 +22,8 @@ double NumberAfter(const std::string& line, std::string_view key) {
 }
 
 void ReportedTimings(TestedDevice& tested) {
-  if (tested.hooks().report_timings == nullptr) {
-    throw Unsupported("there is no report_timings hook");
-  }
-  // More than a profile lets a device owe, so the hook is called twice.
+  RequireHook(tested.hooks().report_timings, "report_timings");
+  // A profile asks for timings after every 256 calls, so it asks twice.
   constexpr int kCalls = 300;
   const Op op = tested.BinaryOp();
   const Array array = tested.SmallIntegers({4096});
@@ -92,10 +90,10 @@ void ReportedTimings(TestedDevice& tested) {
   }
 }
 
-constexpr Case kTimingCases[] = {{"time.reported", kTimings, ReportedTimings}};
+constexpr Case kCases[] = {{"time.reported", kTimings, ReportedTimings}};
 
 }  // namespace
 
-std::span<const Case> TimingCases() { return kTimingCases; }
+std::span<const Case> TimingCases() { return kCases; }
 
 }  // namespace tp::conformance

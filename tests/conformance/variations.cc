@@ -63,7 +63,7 @@ std::vector<Fill> FillsOf(const TestCall& call) {
   add(floats, {kWhole, kTiny, kLarge});
   add(floats && !finite, {kWide});
   if (elementwise) {
-    add(true, {kLandmarks, kAnyBits, kAllPairs});
+    add(true, {kBoundaries, kAnyBits, kAllPairs});
     add(floats, {kSubnormal});
     return fills;
   }
@@ -80,7 +80,7 @@ std::vector<TestCall> MemoryVariations(const TestCall& call, bool strided) {
   if (call.shapes.empty() || call.copies > 1) return calls;
   const auto vary = [&]() -> TestCall& {
     calls.push_back(call);
-    calls.back().fenced = calls.back().as_program = false;
+    calls.back().guarded = calls.back().as_program = false;
     return calls.back();
   };
   for (size_t i = 1; strided && i <= kLayouts.size(); ++i) {
@@ -109,7 +109,7 @@ std::vector<TestCall> SampleVariations(const TestCall& sample, bool strided) {
   plain.fill = PlainFill(sample);
   plain.as_program = small || odd;
   std::vector<TestCall> calls = {plain};
-  calls[0].fenced = small;
+  calls[0].guarded = small;
   if (sample.shapes.empty() || sample.Size() == 0) return calls;
 
   for (const Fill fill : FillsOf(sample)) {
@@ -125,8 +125,9 @@ std::vector<TestCall> SampleVariations(const TestCall& sample, bool strided) {
     }
   }
   for (TestCall& call : MemoryVariations(plain, strided)) {
-    const bool chief = call.first_layout == 2 || call.donated == UINT64_MAX;
-    if (small || (odd && chief)) calls.push_back(std::move(call));
+    const bool matters_most =
+        call.LayoutOf(0) == Layout::kSpaced || call.donated == UINT64_MAX;
+    if (small || (odd && matters_most)) calls.push_back(std::move(call));
   }
   return calls;
 }

@@ -1,8 +1,8 @@
 // Generates calls from a seed, with sizes near those at which kernels tend to
 // switch code paths.
 
-#ifndef TENSORPLUG_TESTS_CONFORMANCE_DRAWING_H_
-#define TENSORPLUG_TESTS_CONFORMANCE_DRAWING_H_
+#ifndef TENSORPLUG_TESTS_CONFORMANCE_DRAWN_CALLS_H_
+#define TENSORPLUG_TESTS_CONFORMANCE_DRAWN_CALLS_H_
 
 #include <cstdint>
 #include <vector>
@@ -21,7 +21,7 @@ enum class Route : uint8_t {
 };
 
 // In the order in which to run them. A call is often followed by one that
-// differs in a single way, which a cache with too short a key mistakes for it.
+// differs in a single way. A cache whose key leaves that out confuses the two.
 std::vector<TestCall> DrawnCalls(const TestedDevice& tested, const TpOp& op,
                                  DLDataType dtype, Route route);
 
@@ -30,4 +30,4 @@ std::vector<TestCall> EveryVariation(const TestedDevice& tested, TestCall call);
 
 }  // namespace tp::conformance
 
-#endif  // TENSORPLUG_TESTS_CONFORMANCE_DRAWING_H_
+#endif  // TENSORPLUG_TESTS_CONFORMANCE_DRAWN_CALLS_H_

@@ -1,4 +1,4 @@
-#include "tests/conformance/drawing.h"
+#include "tests/conformance/drawn_calls.h"
 
 #include <algorithm>
 #include <array>
@@ -17,18 +17,19 @@ namespace {
 // Work is counted in elements. This is the fixed cost of a call.
 constexpr int64_t kCallWork = 2000;
 constexpr int64_t kUnlimited = int64_t{1} << 40;
-// A fence around a longer result would cost more than the call.
-constexpr int64_t kMostFenced = int64_t{1} << 15;
+// Guard tensors around a longer result would cost more than the call.
+constexpr int64_t kMostGuarded = int64_t{1} << 15;
 
-// Models spend their time in these, so they often have a kernel for each dtype.
+// Models spend their time in these ops, so a device often has a separate kernel
+// of each for each dtype.
 constexpr std::string_view kTunedOps =
     "random.uniform random.normal add multiply copy astype where sum mean max "
-    "nn.softmax nn.log_softmax "
-    "nn.layer_norm nn.rms_norm nn.gelu nn.silu nn.relu matmul nn.conv "
-    "nn.attention nn.grouped_attention take scatter_add permute_dims concat "
-    "slice";
+    "nn.softmax nn.log_softmax nn.layer_norm nn.rms_norm nn.gelu nn.silu "
+    "nn.relu matmul nn.conv nn.attention nn.grouped_attention take scatter_add "
+    "permute_dims concat slice";
 
-// Simple kernels of each kind of launch, on which a very large call is cheap.
+// Simple ops that stand for each way of launching a GPU kernel. A very large
+// call of one is cheap.
 constexpr std::string_view kWidelyLaunchedOps =
     "add multiply copy astype where nn.relu sum take slice";
 
@@ -39,8 +40,9 @@ void AddBadIndices(TestCall call, std::vector<TestCall>& calls) {
     return;
   }
   call.fill = Fill::kBadIndex;
-  for (call.skip = 0; call.skip < kNumBadIndices; ++call.skip)
+  for (call.skip = 0; call.skip < kNumBadIndices; ++call.skip) {
     calls.push_back(call);
+  }
 }
 
 // Whether models often compute in this dtype.
@@ -74,16 +76,16 @@ bool IsMain(const TestedDevice& tested, const TpOp& op, DLDataType dtype) {
 // call runs with a probability that makes its expected work equal the budget.
 // An op's kernels share most of their code, so its main dtypes get every call
 // and the other dtypes get a sample.
-int64_t Allowance(const TestedDevice& tested, const TpOp& op, DLDataType dtype,
-                  Route route) {
+int64_t Budget(const TestedDevice& tested, const TpOp& op, DLDataType dtype,
+               Route route) {
   const bool thorough = tested.target().thorough;
   if (route == Route::kIndirect) return thorough ? kCallWork : 20;
   if (IsMain(tested, op, dtype)) return kUnlimited;
   if (thorough) return int64_t{1} << 20;
-  const int64_t allowance = IsCommon(dtype) ? 4000 : 150;
+  const int64_t budget = IsCommon(dtype) ? 4000 : 150;
   const auto held = std::ranges::count_if(
       NumericDtypes(), [&](DLDataType each) { return tested.Holds(each); });
-  return held <= 6 ? 16 * allowance : allowance;
+  return held <= 6 ? 16 * budget : budget;
 }
 
 uint64_t SeedOf(const TestedDevice& tested, const TpOp& op, DLDataType dtype) {
@@ -100,8 +102,8 @@ class CallGenerator {
         family_(family),
         blank_(std::move(blank)),
         route_(route),
-        allowance_(Allowance(tested, *blank_.op, blank_.dtype, route)),
-        favoured_(allowance_ > kCallWork),
+        budget_(Budget(tested, *blank_.op, blank_.dtype, route)),
+        has_large_budget_(budget_ > kCallWork),
         seed_(SeedOf(tested, *blank_.op, blank_.dtype)),
         fills_(FillsOf(blank_)),
         count_(std::ranges::find(family.longest, 0) - family.longest.begin()) {
@@ -119,7 +121,7 @@ class CallGenerator {
       Mixed();
     }
     if (route_ == Route::kKernel) ForShapes();
-    if (favoured_) {
+    if (has_large_budget_) {
       std::ranges::move(HugeCalls(tested_, *blank_.op, blank_.dtype),
                         std::back_inserter(calls_));
     }
@@ -153,7 +155,8 @@ class CallGenerator {
     return {blank_, std::move(lengths), Next()};
   }
 
-  bool Affords(int64_t work) { return Below(work + kCallWork) < allowance_; }
+  // A random choice of whether to run a call; see Budget.
+  bool Affords(int64_t work) { return Below(work + kCallWork) < budget_; }
 
   void Push(TestCall call, Fill fill) {
     call.fill = fill;
@@ -173,27 +176,28 @@ class CallGenerator {
     if (!always && !Affords(work)) return 0;
     call.as_program = tested_.target().thorough;
     Push(call, call.fill);
-    calls_.back().fenced = work <= kMostFenced;
+    calls_.back().guarded = work <= kMostGuarded;
     if (always || call.shapes.empty()) return draft.choices;
-    if (work <= kMostFenced || Below(2) == 0) {
+    if (work <= kMostGuarded || Below(2) == 0) {
       Push(call, fills_[Below(std::ssize(fills_))]);
     }
     const std::vector<TestCall> others =
         MemoryVariations(call, tested_.Declares(TP_DEVICE_STRIDED));
     for (const TestCall& other : others) {
-      const int64_t odds = work <= kMostFenced ? 8 : 24;
+      const int64_t odds = work <= kMostGuarded ? 8 : 24;
       if (Below(other.aliased ? 2 : odds) == 0) Push(other, other.fill);
     }
     return draft.choices;
   }
 
+  // The calls of Family::for_values, with every fill.
   void ForValues() {
     for (TestCall& call :
          ParseCalls(*blank_.op, blank_.dtype, family_.for_values)) {
       const bool small = call.Size() <= kSmall;
       if (!small && route_ == Route::kIndirect) continue;
       call.as_program =
-          small && route_ == Route::kKernel && allowance_ == kUnlimited;
+          small && route_ == Route::kKernel && budget_ == kUnlimited;
       for (const Fill fill : fills_) {
         if (small || Affords(call.Size() / 4)) Push(call, fill);
       }
@@ -208,8 +212,9 @@ class CallGenerator {
     call.aliased = true;
     if (call.shapes.size() < 2 || call.SourceOf(1) == 1) return;
     for (const Fill fill : fills_) {
-      if (fill == Fill::kAllPairs || fill == Fill::kFewSpecials)
+      if (fill == Fill::kAllPairs || fill == Fill::kFewSpecials) {
         Push(call, fill);
+      }
     }
   }
 
@@ -244,14 +249,14 @@ class CallGenerator {
   // Calls that differ from `first` in one choice or one length, or have the
   // lengths reversed. Each comes right after `first`.
   void Neighbours(const Draft& first) {
-    if (!favoured_ && !Affords(4 * kCallWork)) return;
+    if (!has_large_budget_ && !Affords(4 * kCallWork)) return;
     const size_t choices = std::min<size_t>(Add(first, true), 32);
     for (size_t j = 0; j <= choices + count_; ++j) {
       Draft other = first;
       if (j < choices) other.changed = j;
       if (j == choices) std::ranges::reverse(other.lengths);
       if (j > choices) ++other.lengths[j - choices - 1];
-      if (j > 0 && favoured_) Add(first, true);
+      if (j > 0 && has_large_budget_) Add(first, true);
       Add(other, true);
     }
   }
@@ -327,6 +332,7 @@ class CallGenerator {
     }
   }
 
+  // The calls of Family::for_shapes.
   void ForShapes() {
     bool is_first = true;
     for (TestCall& call :
@@ -334,16 +340,18 @@ class CallGenerator {
       call.fill = blank_.fill;
       const int64_t size = call.Size() * call.copies;
       const bool always = std::exchange(is_first, false) || size <= 4 * kSmall;
-      if (!(always && favoured_) && !Affords(std::max(call.Size(), size / 16)))
+      if (!(always && has_large_budget_) &&
+          !Affords(std::max(call.Size(), size / 16)))
         continue;
       Push(call, call.fill);
-      if (size <= kSmall && favoured_) {
-        for (const TestCall& other : MemoryVariations(call, false))
+      if (size <= kSmall && has_large_budget_) {
+        for (const TestCall& other : MemoryVariations(call, false)) {
           Push(other, other.fill);
+        }
       }
       // Beyond 65,535 blocks of 256 threads, or of 1,024.
       const bool thorough = tested_.target().thorough;
-      if (call.copies > 1000 && allowance_ == kUnlimited &&
+      if (call.copies > 1000 && budget_ == kUnlimited &&
           (thorough || IsAmong(*blank_.op, kWidelyLaunchedOps))) {
         call.copies *= thorough ? 65 : 16;
         Push(call, call.fill);
@@ -355,9 +363,9 @@ class CallGenerator {
   const Family& family_;
   TestCall blank_;
   const Route route_;
-  const int64_t allowance_;
+  const int64_t budget_;
   // Whether every cheap call runs, as do the few costly ones that matter most.
-  const bool favoured_;
+  const bool has_large_budget_;
   const uint64_t seed_;
   const std::vector<Fill> fills_;
   const size_t count_;  // Of the family's lengths.
@@ -382,7 +390,7 @@ std::vector<TestCall> EveryVariation(const TestedDevice& tested,
   call.fill = PlainFill(call);
   call.as_program = true;
   std::vector<TestCall> calls = {call};
-  calls[0].fenced = call.Size() * call.copies <= kMostFenced;
+  calls[0].guarded = call.Size() * call.copies <= kMostGuarded;
   for (const Fill fill : FillsOf(call)) {
     if (fill == call.fill || call.shapes.empty()) continue;
     // A few elements hold few values, so those get several rounds of them.
