@@ -1,7 +1,7 @@
 foreach layer, sources : {
   'abi': ['abi/structs_test.cc'],
   'autodiff': ['autodiff/gradient_test.cc'],
-  'device': ['device/loader_test.cc'],
+  'device': ['device/lifetime_test.cc', 'device/loader_test.cc', 'device/spec_test.cc'],
   'execute': [
     'execute/collective_hook_test.cc',
     'execute/dispatch_test.cc',
@@ -9,6 +9,7 @@ foreach layer, sources : {
     'execute/route_test.cc',
     'execute/view_lifetime_test.cc',
   ],
+  'ops': ['ops/registration_test.cc', 'ops/table_test.cc'],
   'program': ['program/cache_test.cc', 'program/jit_test.cc', 'program/variable_test.cc'],
 }
   test(

@@ -122,8 +122,9 @@ static TpError* Add(void* state, const TpContext* context, const TpCall* call) {
   if (Has(device, "first_ordinal") && device->ordinal > 0) return NULL;
   for (int64_t i = 0; i < count; ++i) {
     sums[i] = xs[i] + ys[i % others];
-    if (Has(device, "flush") && fpclassify(sums[i]) == FP_SUBNORMAL)
+    if (Has(device, "flush") && fpclassify(sums[i]) == FP_SUBNORMAL) {
       sums[i] = 0;
+    }
   }
   if (Has(device, "whole_vectors") && count > 4 && count % 4 != 0) {
     sums[count] = 0;

@@ -91,8 +91,9 @@ TpError* FakePlugin::FindKernel(void* state, const TpOp* op, DLDataType,
 TpError* AddKernel(void*, const TpContext*, const TpCall* call) {
   const TpTensor* a = call->inputs[0];
   const TpTensor* b = call->inputs[1];
-  if (a->rank != b->rank)
+  if (a->rank != b->rank) {
     return tp::api->error_new(TP_DECLINED, "no broadcasting");
+  }
   TpTensor* sum = call->results[0];
   sum->payload =
       (call->donated & 1) != 0 ? a->payload : std::malloc(tp_num_bytes(sum));

@@ -23,7 +23,7 @@ using Floats = std::vector<float>;
 // three required hooks, over malloc. A test makes one with New, changes `table`
 // and `hooks`, calls Load, and then reads the counters.
 //
-// The runtime loads plugins only from files, so each is backed by a copy of
+// Each is loaded from a file, as real plugins are, which is a copy of
 // tests/fixtures/shim.c. Like any plugin it is never destroyed.
 struct FakePlugin {
   // With a kind that no other has.
@@ -65,6 +65,12 @@ inline FakePlugin& WithKernels(
 
 // An elementwise float32 kernel for FakePlugin, which declines to broadcast.
 TpError* AddKernel(void* state, const TpContext* context, const TpCall* call);
+
+// Serves as any hook or kernel.
+template <typename... Args>
+TpError* Decline(Args...) {
+  return tp::api->error_new(TP_DECLINED, "no");
+}
 
 inline tp::Tensor Vector(const Floats& values, const tp::Device& device = {}) {
   return tp::Tensor::FromVector(values, {std::ssize(values)}, device);

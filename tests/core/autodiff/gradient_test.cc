@@ -6,17 +6,19 @@
 #include <gtest/gtest.h>
 
 #include <cmath>
-#include <string>
 #include <thread>
 #include <vector>
+
+#include "tests/harness/fake_plugin.h"
 
 namespace tp {
 namespace {
 
+using tensorplug::testing::ErrorOf;
 using testing::ElementsAre;
 using testing::HasSubstr;
 
-Tensor Of(const std::vector<double>& values) {
+Tensor Doubles(const std::vector<double>& values) {
   return Tensor::FromVector(values, {std::ssize(values)});
 }
 
@@ -24,33 +26,23 @@ std::vector<double> Values(const Tensor& tensor) {
   return tensor.ToVector<double>();
 }
 
-template <typename Function>
-std::string Refusal(Function function) {
-  try {
-    function();
-  } catch (const Error& error) {
-    return error.what();
-  }
-  return "no error";
-}
-
 TEST(Tape, GivesGradientsOfTensorsAndVariables) {
-  const Tensor x = Of({1, 2});
-  const Tensor unused = Of({0});
-  const Variable w(Of({3, 4}));
+  const Tensor x = Doubles({1, 2});
+  const Tensor unused = Doubles({0});
+  const Variable w(Doubles({3, 4}));
   Tape tape;
   tape.Watch(x);
   tape.Watch(unused);
   const Tensor y = tape.Record([&] { return w.Read() * x * w.Read(); });
   const Tensors found =
-      tape.Gradient({y}, {x, unused}, {w.get()}, {Of({1, 10})});
+      tape.Gradient({y}, {x, unused}, {w.get()}, {Doubles({1, 10})});
   EXPECT_THAT(Values(found[0]), ElementsAre(9, 160));
   EXPECT_FALSE(found[1]);
   EXPECT_THAT(Values(found[2]), ElementsAre(6, 160));
 }
 
 TEST(Tape, IgnoresVariablesUnlessAsked) {
-  const Variable w(Of({3}));
+  const Variable w(Doubles({3}));
   Tape tape(0);
   const Tensor y = tape.Record([&] { return w.Read() * 2; });
   EXPECT_FALSE(tape.Gradient({y}, {}, {w.get()})[0]);
@@ -68,12 +60,12 @@ TEST(Tape, NestsInAJittedFunction) {
                               {x})[0];
     }))};
   });
-  EXPECT_THAT(Values(hessian_times({Of({1, 2}), Of({1, 10})})[0]),
+  EXPECT_THAT(Values(hessian_times({Doubles({1, 2}), Doubles({1, 10})})[0]),
               ElementsAre(6, 120));
 }
 
 TEST(Tape, UsesAGivenDerivative) {
-  const Tensor x = Of({2});
+  const Tensor x = Doubles({2});
   Tape tape;
   tape.Watch(x);
   const Tensors y = tape.Record([&] {
@@ -87,8 +79,8 @@ TEST(Tape, UsesAGivenDerivative) {
 
 TEST(Tape, NeitherRunsNorFreesALongChainByRecursion) {
   constexpr int kLength = 100000;
-  const Tensor x = Of({1});
-  const Tensor factor = Of({1.00001});
+  const Tensor x = Doubles({1});
+  const Tensor factor = Doubles({1.00001});
   Tape tape(TP_TAPE_PERSISTENT);
   tape.Watch(x);
   const Tensor y = tape.Record([&] {
@@ -101,7 +93,7 @@ TEST(Tape, NeitherRunsNorFreesALongChainByRecursion) {
 }
 
 TEST(Tape, OfEachThreadSeesOnlyItsOwnOps) {
-  const Tensor x = Of({1});
+  const Tensor x = Doubles({1});
   std::vector<std::jthread> threads;
   threads.reserve(4);
   for (int factor = 1; factor <= 4; ++factor) {
@@ -129,7 +121,7 @@ TEST(RegisteredOp, IsDifferentiatedThroughItsDecomposition) {
   };
   const TpOp* op = nullptr;
   Check(api->op_register(&row, &op));
-  const Tensor x = Of({3});
+  const Tensor x = Doubles({3});
   Tape tape;
   tape.Watch(x);
   const Tensor y = tape.Record([&] { return Op(op->name)({x}); });
@@ -146,22 +138,22 @@ TEST(RegisteredOp, IsBlamedForAWrongShape) {
   };
   row.derivative = [](const TpContext*, const TpCall*, const TpTensor*, size_t,
                       TpTensor** result) -> TpError* {
-    *result = Of({1, 2, 3}).release();
+    *result = Doubles({1, 2, 3}).release();
     return nullptr;
   };
   const TpOp* op = nullptr;
   Check(api->op_register(&row, &op));
-  const Tensor x = Of({1, 2});
+  const Tensor x = Doubles({1, 2});
   Tape tape;
   tape.Watch(x);
   const Tensor y = tape.Record([&] { return Op(op->name)({x}); });
-  EXPECT_EQ(Refusal([&] { tape.Gradient({y}, {x}); }),
+  EXPECT_EQ(ErrorOf([&] { tape.Gradient({y}, {x}); }),
             "gradient: the derivative of test.misshapen for input 0: expected "
             "shape (2,), but got (3,)");
 }
 
 TEST(Tape, KnowsWhatItTracksAndWhatItMissed) {
-  const Tensor x = Of({1, 2});
+  const Tensor x = Doubles({1, 2});
   Tape tape;
   tape.Watch(x);
   const TpContext context = {.struct_size = sizeof context,
@@ -185,41 +177,41 @@ TEST(Tape, KnowsWhatItTracksAndWhatItMissed) {
   other.join();
   EXPECT_EQ(api->tape_tracks(&context, missed.get()), TP_TRACKED_SOURCE);
   const Tensor y = tape.Record([&] { return doubled + missed; });
-  EXPECT_THAT(Refusal([&] { tape.Gradient({y}, {x}); }),
+  EXPECT_THAT(ErrorOf([&] { tape.Gradient({y}, {x}); }),
               HasSubstr("another thread"));
 
   call.inputs.data = nullptr;
-  EXPECT_THAT(Refusal([&] { Check(api->tape_missed(tape.get(), &call)); }),
+  EXPECT_THAT(ErrorOf([&] { Check(api->tape_missed(tape.get(), &call)); }),
               HasSubstr("is null"));
-  EXPECT_THAT(Refusal([&] { Check(api->tape_missed(nullptr, &call)); }),
+  EXPECT_THAT(ErrorOf([&] { Check(api->tape_missed(nullptr, &call)); }),
               HasSubstr("is null"));
 }
 
 TEST(Tape, RefusesMisuse) {
-  const Tensor x = Of({1});
+  const Tensor x = Doubles({1});
   Tape reverse;
   Tape forward(TP_TAPE_FORWARD);
-  EXPECT_THAT(Refusal([] { Tape(TP_TAPE_FORWARD | TP_TAPE_PERSISTENT); }),
+  EXPECT_THAT(ErrorOf([] { Tape(TP_TAPE_FORWARD | TP_TAPE_PERSISTENT); }),
               HasSubstr("do not go together"));
-  EXPECT_EQ(Refusal([&] { reverse.Watch({}); }),
+  EXPECT_EQ(ErrorOf([&] { reverse.Watch({}); }),
             "watch: argument `tensor` is null");
-  EXPECT_THAT(Refusal([&] { reverse.Watch(1.0); }), HasSubstr("host scalar"));
-  EXPECT_EQ(Refusal([&] { reverse.Watch(x, x); }),
+  EXPECT_THAT(ErrorOf([&] { reverse.Watch(1.0); }), HasSubstr("host scalar"));
+  EXPECT_EQ(ErrorOf([&] { reverse.Watch(x, x); }),
             "watch: a tangent is for forward mode only");
-  EXPECT_EQ(Refusal([&] { forward.Watch(x); }),
+  EXPECT_EQ(ErrorOf([&] { forward.Watch(x); }),
             "watch: argument `tangent` is null");
-  EXPECT_THAT(Refusal([&] { forward.Watch(x, 1.0); }),
+  EXPECT_THAT(ErrorOf([&] { forward.Watch(x, 1.0); }),
               HasSubstr("but got a host scalar"));
-  EXPECT_EQ(Refusal([&] { forward.Gradient({x}, {x}); }),
+  EXPECT_EQ(ErrorOf([&] { forward.Gradient({x}, {x}); }),
             "gradient: needs a tape in reverse mode");
-  EXPECT_EQ(Refusal([&] { reverse.Tangent(x); }),
+  EXPECT_EQ(ErrorOf([&] { reverse.Tangent(x); }),
             "tangent: needs a tape in forward mode");
-  EXPECT_EQ(Refusal([&] { reverse.Gradient({x}, {}, {nullptr}); }),
+  EXPECT_EQ(ErrorOf([&] { reverse.Gradient({x}, {}, {nullptr}); }),
             "gradient: argument `variable` is null");
   EXPECT_EQ(
-      Refusal([] { Check(api->tape_gradient(nullptr, nullptr, nullptr)); }),
+      ErrorOf([] { Check(api->tape_gradient(nullptr, nullptr, nullptr)); }),
       "gradient: argument `tape` is null");
-  EXPECT_THAT(Refusal([&] { reverse.Gradient({x}, {x}, {}, {x, x}); }),
+  EXPECT_THAT(ErrorOf([&] { reverse.Gradient({x}, {x}, {}, {x, x}); }),
               HasSubstr("one seed for each target"));
 }
 

@@ -1,8 +1,6 @@
-// Loading plugins, naming devices, and how long both live.
+// Loading a plugin, and checking its table of hooks and its flags.
 
 #include <gmock/gmock.h>
-#include <sys/wait.h>
-#include <unistd.h>
 
 #include <cstddef>
 #include <filesystem>
@@ -14,10 +12,6 @@ namespace tensorplug::testing {
 namespace {
 
 using ::testing::HasSubstr;
-
-std::string OpenError(const std::string& spec) {
-  return ErrorOf([&] { const tp::Device device(spec); });
-}
 
 std::string LoadError(FakePlugin& fake) {
   return ErrorOf([&] { fake.Load(); });
@@ -86,11 +80,6 @@ TEST(Loader, NamesAMissingRequiredHook) {
     EXPECT_THAT(LoadError(fake), HasSubstr(std::string("required hook ") +
                                            name + " is missing"));
   }
-}
-
-template <typename... Args>
-TpError* Decline(Args...) {
-  return tp::api->error_new(TP_DECLINED, "no");
 }
 
 TEST(Loader, NamesARequiredHookThatDeclines) {
@@ -165,96 +154,18 @@ TEST(Loader, RefusesASecondFileOfOneKind) {
   ExpectWorking(device);
 }
 
-TEST(Spec, IsInternedHoweverItIsTyped) {
-  EXPECT_EQ(tp::Device("cpu"), tp::Device(" CPU ( ) : 0 "));
-  EXPECT_NE(tp::Device("cpu"), tp::Device("cpu(threads=1)"));
-  const tp::Device nested("Parallel( cpu(Threads = '1'),parallel(CPU:0,) )");
-  EXPECT_STREQ(nested->name, "parallel(cpu(threads=1):0, parallel(cpu:0):0):0");
-  EXPECT_EQ(nested, tp::Device(nested->name));
-}
-
-TEST(Spec, KeepsQuotedTextAsItIs) {
-  static const char* const kOptions[] = {"unset", "file", nullptr};
+TEST(HostFlag, IsRefusedOnADeviceWithPrivateMemory) {
   FakePlugin& fake = FakePlugin::New();
-  fake.table.options = kOptions;
-  const tp::Device device(tp::LoadPlugin(fake.Write()) +
-                          R"((file='/A b/"c",\\):'))");
-  EXPECT_EQ(device->options[0], nullptr);
-  EXPECT_STREQ(device->options[1], R"(/A b/"c",\):)");
-  EXPECT_EQ(device, tp::Device(device->name));
+  fake.table.flags = TP_DEVICE_HOST;
+  EXPECT_THAT(ErrorOf([&] { fake.Load(); }), HasSubstr("a host device is"));
 }
 
-TEST(Spec, StaysTextInAProfile) {
-  static const char* const kOptions[] = {"note", nullptr};
+TEST(HostFlag, MeansNothingFromAPluginThatPredatesIt) {
   FakePlugin& fake = FakePlugin::New();
-  fake.table.options = kOptions;
-  const tp::Device device(tp::LoadPlugin(fake.Write()) + "(note='a\n')");
-  std::string json;
-  tp::Check(tp::api->profile_start());
-  Vector({1}, device);
-  tp::Check(tp::api->profile_stop(tp::SinkTo(json)));
-  EXPECT_THAT(json, HasSubstr(R"json((note=\u0022a\u000a\u0022):0"})json"));
-}
-
-TEST(Spec, ErrorsNameTheCause) {
-  std::string deep;
-  for (int i = 0; i < 1000; ++i) deep += "parallel(";
-  const std::pair<std::string, std::string> cases[] = {
-      {"", "device spec ``: expected a name at the end"},
-      {"cpu:x", "expected a device number at `x`"},
-      {"cpu:-1", "expected a device number"},
-      {"cpu:99999999999", "expected a device number"},
-      {"cpu cpu", "expected the end at `cpu`"},
-      {"parallel(cpu", "expected ',' or ')' at the end"},
-      {"cpu(threads='1)", "a quote is not closed"},
-      {"cpu(threads=)", "expected a value for threads"},
-      {"cpu(threads=1, threads=2)", "option threads is given twice"},
-      {"../cpu", "expected a name"},
-      {"cpu:7", "cannot open cpu:7: the cpu plugin has 1 device"},
-      {"cpu(speed=1)", "unknown option speed; cpu takes threads"},
-      {"cpu(cpu)", "cpu takes no component devices, not 1"},
-      {"parallel", "parallel takes 1 to 1024 component devices, not 0"},
-      {"parallel(cpu, gpu)", "no plugin of kind gpu"},
-      {deep, "nest deeper than the limit of 16"},
-      {std::string(100000, 'a'), "longer than the limit of 65536 bytes"},
-  };
-  for (const auto& [spec, message] : cases) {
-    EXPECT_THAT(OpenError(spec), HasSubstr(message));
-  }
-}
-
-TEST(Lifetime, AnExportKeepsItsClosedDeviceUntilTheDeleterRuns) {
-  FakePlugin& fake = FakePlugin::New();
-  fake.hooks.export_dlpack = [](void*, const TpContext*, const TpTensor* tensor,
-                                intptr_t, DLTensor* result) -> TpError* {
-    result->data = tensor->payload;
-    return nullptr;
-  };
-  fake.hooks.close = [](void* state) {
-    EXPECT_EQ(FakePlugin::Of(state).deallocations, 1);
-    ++FakePlugin::Of(state).closes;
-  };
-  tp::DlpackPtr exported = tp::ToDlpack(Vector({1}, fake.Load()));
-  EXPECT_EQ(fake.deallocations + fake.closes, 0);
-  std::thread([&] { exported.reset(); }).join();
-  EXPECT_EQ(fake.deallocations, 1);
-  EXPECT_EQ(fake.closes, 1);
-}
-
-TEST(Lifetime, OnlyAForkSafeDeviceWorksInTheChild) {
-  const tp::Tensor unsafe = Vector({1}, FakePlugin::New().Load());
-  const tp::Tensor safe = Vector({1}, tp::Device("parallel(cpu, cpu)"));
-  const pid_t child = fork();
-  if (child == 0) {
-    const bool right =
-        (safe + 1).ToVector<float>() == Floats{2} &&
-        ErrorOf([&] { unsafe + 1; }).find("not fork-safe") != std::string::npos;
-    _exit(right ? 0 : 1);
-  }
-  int status = -1;
-  waitpid(child, &status, 0);
-  EXPECT_EQ(status, 0);
-  EXPECT_EQ((unsafe + 1).ToVector<float>(), Floats{2});
+  fake.table.abi_version = TP_ABI(1, 0);
+  fake.table.flags = tp::Device("cpu")->flags & ~TP_DEVICE_STRIDED;
+  ASSERT_NE(fake.table.flags & TP_DEVICE_HOST, 0U);
+  EXPECT_EQ(fake.Load()->flags & TP_DEVICE_HOST, 0U);
 }
 
 }  // namespace

@@ -24,10 +24,7 @@ class CollectiveHook : public ::testing::Test {
     offers.clear();
     fake_.table.abi_version = abi_version;
     fake_.table.flags = TP_DEVICE_THREAD_SAFE | flags;
-    fake_.table.count_devices = [](int32_t* count) -> TpError* {
-      *count = 3;
-      return nullptr;
-    };
+    fake_.table.num_devices = 3;
     fake_.hooks.collective = [](void*, const TpContext*, const TpCall* call) {
       const TpTensor& slot = *call->results[2];
       std::string offer = std::string(call->op->name) + " to " +

@@ -110,6 +110,27 @@ TEST(Kernel, IsBlamedForABadResult) {
   EXPECT_EQ(fake.deallocations, 1);
 }
 
+TEST(Kernel, MayGiveTwoResultsOnePayloadWhereTensorsNeverChange) {
+  const TpKernel both = [](void*, const TpContext*, const TpCall* call) {
+    call->results[0]->payload = std::calloc(1, sizeof(float));
+    call->results[1]->payload = call->results[0]->payload;
+    return static_cast<TpError*>(nullptr);
+  };
+  FakePlugin& fake = WithKernels({{"linalg.slogdet", both}});
+  const auto x = tp::Tensor::FromVector<float>({1}, {1, 1}, fake.Load());
+  const TpTensor* input = x.get();
+  std::vector<tp::Tensor> results(2);
+  const TpCall call = {.struct_size = sizeof call,
+                       .op = tp::api->op_find("linalg.slogdet"),
+                       .inputs = &input,
+                       .num_inputs = 1,
+                       .results = tp::Out(results),
+                       .num_results = 2};
+  tp::Check(tp::api->run(&kNoFallback, &call));
+  results.clear();
+  EXPECT_EQ(fake.deallocations, 1);
+}
+
 TEST(FindKernel, IsAskedAgainAfterAnErrorButNotAfterDeclining) {
   AllowFallbacks("multiply on fake*");
   static TpCode answer;
@@ -143,9 +164,7 @@ TEST(Shortcut, GivesTheSameResultsAndErrorsAsTheGeneralPath) {
       [](void*, const TpContext*, const TpCall*) {
         return tp::api->error_new(TP_ABORTED, "no");
       },
-      [](void*, const TpContext*, const TpCall*) {
-        return tp::api->error_new(TP_DECLINED, "no");
-      },
+      Decline,
       [](void*, const TpContext*, const TpCall*) -> TpError* {
         return nullptr;
       },
@@ -232,10 +251,7 @@ TEST(Shortcut, LeavesMixedInputsToTheGeneralPath) {
 }
 
 TEST(Copy, GoesThroughTheHostWithoutAFallbackIfTheKernelDeclines) {
-  const TpKernel decline = [](void*, const TpContext*, const TpCall*) {
-    return tp::api->error_new(TP_DECLINED, "no");
-  };
-  const tp::Device device = WithKernels({{"copy", decline}}).Load();
+  const tp::Device device = WithKernels({{"copy", Decline}}).Load();
   EXPECT_EQ(Vector({1, 2}, device)
                 .To(device, TP_COPY_ALWAYS, &kNoFallback)
                 .ToVector<float>(),

@@ -2,7 +2,7 @@
 
 #include <gmock/gmock.h>
 
-#include <cstdlib>
+#include <string>
 #include <utility>
 
 #include "tests/harness/fake_plugin.h"
@@ -10,7 +10,6 @@
 namespace tensorplug::testing {
 namespace {
 
-using ::testing::HasSubstr;
 using tp::api;
 
 int dry_runs = 0;
@@ -97,51 +96,6 @@ TEST(Route, AKernelThatDeclinesIsCalledOnceForEachCall) {
   const tp::Tensor x = Vector({1}, WithKernels({{"add", decline}}).Load());
   for (int i = 0; i < 3; ++i) EXPECT_EQ((x + x).ToVector<float>()[0], 2);
   EXPECT_EQ(calls, 3);
-}
-
-TEST(Kernel, MayGiveTwoResultsOnePayloadWhereTensorsNeverChange) {
-  const TpKernel both = [](void*, const TpContext*, const TpCall* call) {
-    call->results[0]->payload = std::calloc(1, sizeof(float));
-    call->results[1]->payload = call->results[0]->payload;
-    return static_cast<TpError*>(nullptr);
-  };
-  FakePlugin& fake = WithKernels({{"linalg.slogdet", both}});
-  const auto x = tp::Tensor::FromVector<float>({1}, {1, 1}, fake.Load());
-  const TpTensor* input = x.get();
-  std::vector<tp::Tensor> results(2);
-  const TpCall call = {.struct_size = sizeof call,
-                       .op = api->op_find("linalg.slogdet"),
-                       .inputs = &input,
-                       .num_inputs = 1,
-                       .results = tp::Out(results),
-                       .num_results = 2};
-  tp::Check(api->run(&kNoFallback, &call));
-  results.clear();
-  EXPECT_EQ(fake.deallocations, 1);
-}
-
-TEST(HostFlag, IsRefusedOnADeviceWithPrivateMemory) {
-  FakePlugin& fake = FakePlugin::New();
-  fake.table.flags = TP_DEVICE_HOST;
-  EXPECT_THAT(ErrorOf([&] { fake.Load(); }), HasSubstr("a host device is"));
-}
-
-TEST(HostFlag, MeansNothingFromAPluginThatPredatesIt) {
-  FakePlugin& fake = FakePlugin::New();
-  fake.table.abi_version = TP_ABI(1, 0);
-  fake.table.flags = tp::Device("cpu")->flags & ~TP_DEVICE_STRIDED;
-  ASSERT_NE(fake.table.flags & TP_DEVICE_HOST, 0U);
-  EXPECT_EQ(fake.Load()->flags & TP_DEVICE_HOST, 0U);
-}
-
-TEST(InternalOps, AreNotInTheTable) {
-  for (const char* name : {"transfer", "pack", "unpack", "shard", "unshard",
-                           "host_call", "with_derivative"}) {
-    EXPECT_EQ(api->op_find(name), nullptr) << name;
-    for (size_t i = 0; api->op_at(i) != nullptr; ++i) {
-      EXPECT_STRNE(api->op_at(i)->name, name);
-    }
-  }
 }
 
 }  // namespace

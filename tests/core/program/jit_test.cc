@@ -4,8 +4,10 @@
 
 #include <gmock/gmock.h>
 
+#include <atomic>
 #include <chrono>
 #include <condition_variable>
+#include <cstdlib>
 #include <memory>
 #include <mutex>
 #include <string>
@@ -146,16 +148,11 @@ TEST(Partition, AnOpThatIsNotCompiledRunsOnTheHostBetweenPieces) {
 }
 
 TEST(Partition, AProgramThatIsDeclinedRunsOpByOp) {
-  FakePlugin& fake = FakePlugin::New();
-  fake.hooks.find_kernel = FakePlugin::FindKernel;
-  fake.kernels = {{"add", AddKernel}};
+  FakePlugin& fake = WithKernels({{"add", AddKernel}});
   fake.hooks.supports = [](void*, const TpCall*) -> TpError* {
     return nullptr;
   };
-  fake.hooks.compile = [](void*, const TpContext*, const TpProgram*,
-                          TpExecutable*) {
-    return api->error_new(TP_DECLINED, "not today");
-  };
+  fake.hooks.compile = Decline;
   const tp::Jit jit([](const Tensors& args) -> Tensors {
     return {args[0] + args[0] + args[0]};
   });
@@ -183,9 +180,7 @@ TEST(Partition, IndependentPiecesOnTwoDevicesRunAtOnce) {
   constexpr size_t kLength = 1 << 18;
   Tensors args;
   for (const float value : {1.0F, 2.0F}) {
-    FakePlugin& fake = FakePlugin::New();
-    fake.hooks.find_kernel = FakePlugin::FindKernel;
-    fake.kernels = {{"add", MeetAndAdd}};
+    FakePlugin& fake = WithKernels({{"add", MeetAndAdd}});
     args.push_back(Vector(Floats(kLength, value), fake.Load()));
   }
   const tp::Device cpu("cpu");
@@ -194,6 +189,30 @@ TEST(Partition, IndependentPiecesOnTwoDevicesRunAtOnce) {
   });
   for (int run = 0; run < 3; ++run) {
     EXPECT_EQ(jit(args)[0].ToVector<float>(), Floats(kLength, 8));
+  }
+}
+
+std::atomic<int> threads_given = 0;
+
+TEST(Partition, DevicesThatRunSideBySideShareTheCpus) {
+  FakePlugin& fake = WithKernels(
+      {{"add", [](void* state, const TpContext* context, const TpCall* call) {
+          threads_given = context->threads;
+          return AddKernel(state, context, call);
+        }}});
+  const Floats ones(1 << 17, 1);
+  const Tensors args = {Vector(ones, tp::Device("cpu")),
+                        Vector(ones, tp::Device("cpu(threads=2)")),
+                        Vector(ones, fake.Load())};
+  const tp::Jit doubled([](const Tensors& x) -> Tensors {
+    return {x[0] + x[0], x[1] + x[1], x[2] + x[2]};
+  });
+  setenv("TENSORPLUG_THREADS", "8", 1);
+  const Tensors results = doubled(args);
+  unsetenv("TENSORPLUG_THREADS");
+  EXPECT_EQ(threads_given, 4);
+  for (const tp::Tensor& x : results) {
+    EXPECT_EQ(x.ToVector<float>(), Floats(ones.size(), 2));
   }
 }
 

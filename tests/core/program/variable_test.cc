@@ -2,8 +2,6 @@
 
 #include <gmock/gmock.h>
 
-#include <atomic>
-#include <cstdlib>
 #include <optional>
 #include <string>
 #include <thread>
@@ -139,30 +137,6 @@ TEST(Variable, ABodyThatRunsUnderATapeWritesAllOrNothing) {
   EXPECT_EQ(ErrorOf([&] { step({}, &taped); }), "stopped halfway");
   EXPECT_EQ(count.Read().ToVector<float>(), Floats{1});
   api->recorder_free(taped.recorder);
-}
-
-std::atomic<int> threads_given = 0;
-
-TEST(Plan, DevicesThatRunSideBySideShareTheCpus) {
-  FakePlugin& fake = WithKernels(
-      {{"add", [](void* state, const TpContext* context, const TpCall* call) {
-          threads_given = context->threads;
-          return AddKernel(state, context, call);
-        }}});
-  const Floats ones(1 << 17, 1);
-  const Tensors args = {Vector(ones, tp::Device("cpu")),
-                        Vector(ones, tp::Device("cpu(threads=2)")),
-                        Vector(ones, fake.Load())};
-  const tp::Jit doubled([](const Tensors& x) -> Tensors {
-    return {x[0] + x[0], x[1] + x[1], x[2] + x[2]};
-  });
-  setenv("TENSORPLUG_THREADS", "8", 1);
-  const Tensors results = doubled(args);
-  unsetenv("TENSORPLUG_THREADS");
-  EXPECT_EQ(threads_given, 4);
-  for (const tp::Tensor& x : results) {
-    EXPECT_EQ(x.ToVector<float>(), Floats(ones.size(), 2));
-  }
 }
 
 // A device whose programs fail with `kCode`. For TP_DATA_LOSS they first
