@@ -294,38 +294,41 @@ Function Traced(const Body& body, const Tensor& arg) {
   return {function, api->function_free};
 }
 
-// Plans an update of a variable, whose old value a run would replace.
+// Plans an update of a variable, whose old value a run would replace. It does
+// so again after a run, since the first value may share its memory between
+// components, which protects it.
 void Plan(TestedDevice& tested) {
   RequireHook(tested.hooks().compile, "compile");
   const Op binary_op = tested.BinaryOp();
-  const Array before = tested.SmallIntegers({7, kSide}, 1);
+  Array value = tested.SmallIntegers({7, kSide}, 1);
   const Array argument = tested.SmallIntegers({7, kSide}, 2);
-  Variable variable(Upload(before, tested.device()));
+  Variable variable(Upload(value, tested.device()));
   const Tensors args = {Upload(argument, tested.device())};
-  BeginStep("an update of a variable that is planned, but not run");
   const Function update = Traced(
       [&](const Tensors& traced) -> Tensors {
         variable.Assign(binary_op({variable.Read(), traced[0]}));
         return {};
       },
       args[0]);
-  spy.plan_calls = 0;
-  Check(api->function_plan(nullptr, update.get(), Lend(args)));
-  if (spy.plan_calls == 0) {
-    throw Unsupported("the device does not shard, or has no plan hook");
-  }
-  ExpectSame(kProgramText, before, Download(variable.Read()));
-  ExpectSame(kProgramText, argument, Download(args[0]));
-  std::string text;
-  Check(api->function_text(nullptr, update.get(), TP_STAGE_DEVICE,
-                           TP_FORMAT_TEXT, SinkTo(text)));
-  if (!IsUtf8(text)) throw Violation(kProgramText, "UTF-8", text);
+  for (int round = 0; round < 2; ++round) {
+    BeginStep("an update of a variable that is planned, but not run");
+    spy.plan_calls = 0;
+    Check(api->function_plan(nullptr, update.get(), Lend(args)));
+    if (spy.plan_calls == 0) {
+      throw Unsupported("the device does not shard, or has no plan hook");
+    }
+    ExpectSame(kProgramText, value, Download(variable.Read()));
+    ExpectSame(kProgramText, argument, Download(args[0]));
+    std::string text;
+    Check(api->function_text(nullptr, update.get(), TP_STAGE_DEVICE,
+                             TP_FORMAT_TEXT, SinkTo(text)));
+    if (!IsUtf8(text)) throw Violation(kProgramText, "UTF-8", text);
 
-  BeginStep("an update of a variable that is run after it was planned");
-  Check(api->function_call(nullptr, update.get(), Lend(args), nullptr, 0));
-  const Tensors operands = UploadAll({before, argument}, Reference());
-  ExpectSame(kProgramValues, Download(binary_op(operands)),
-             Download(variable.Read()));
+    BeginStep("an update of a variable that is run after it was planned");
+    Check(api->function_call(nullptr, update.get(), Lend(args), nullptr, 0));
+    value = Download(binary_op(UploadAll({value, argument}, Reference())));
+    ExpectSame(kProgramValues, value, Download(variable.Read()));
+  }
 }
 
 void Threads(TestedDevice& tested) {
