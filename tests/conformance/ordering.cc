@@ -107,6 +107,7 @@ void DeferredError(TestedDevice& tested) {
 // The runtime serializes the hooks of a device that is not thread-safe, but
 // they must still work on any thread.
 void Threads(TestedDevice& tested) {
+  tested.RequireConcurrentUse();
   constexpr int kCallers = 4;
   constexpr int kLeastRounds = 4;
   constexpr std::chrono::milliseconds kDuration(300);

@@ -332,6 +332,7 @@ void Plan(TestedDevice& tested) {
 }
 
 void Threads(TestedDevice& tested) {
+  tested.RequireConcurrentUse();
   RequireHook(tested.hooks().compile, "compile");
   const Body chain = Chain(tested.BinaryOp());
   const Jit jit(chain);

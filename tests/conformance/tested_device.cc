@@ -51,6 +51,14 @@ Device OpenKind(const std::string& kind) {
   }
 }
 
+// Also true of a device over one that does, such as sharded(mpi(cpu)).
+bool SpansProcesses(const TpDevice* device) {
+  return device->total_components != device->num_components ||
+         std::any_of(device->components,
+                     device->components + device->num_components,
+                     SpansProcesses);
+}
+
 std::string Load(const std::string& file) {
   BeginStep(file);
   const HookScope running("tp_plugin_entry");
@@ -96,7 +104,7 @@ void TestedDevice::Open() {
     throw Violation(kOpens, "an open device", error.what());
   }
   if (device_->path != nullptr) plugin_file_ = device_->path;
-  spans_processes_ = device_->total_components != device_->num_components;
+  spans_processes_ = SpansProcesses(device_.get());
   spy.tested = device_.get();
   HookSpy::Watch(device_.get());
   BeginStep("");
@@ -122,6 +130,14 @@ Tensor TestedDevice::UploadIndices(const Shape& indices) const {
   const Tensor wide =
       Tensor::FromVector(indices, {std::ssize(indices)}, Reference());
   return Upload(Download(support::Cast(wide, IndexDtype())), device_);
+}
+
+// On a device that shards, even a copy makes collectives. Threads would make
+// them in a different order in each process.
+void TestedDevice::RequireConcurrentUse() const {
+  if (spans_processes_ && hooks().shard != nullptr) {
+    throw Unsupported("the device shards over several processes");
+  }
 }
 
 const std::vector<Device>& TestedDevice::Ordinals() const {

@@ -79,6 +79,8 @@ class TestedDevice {
   // A vector of that dtype. Throws Unsupported if the device holds neither.
   Tensor UploadIndices(const Shape& indices) const;
   bool spans_processes() const { return spans_processes_; }
+  // Throws Unsupported if several threads cannot use the device at once.
+  void RequireConcurrentUse() const;
   // The device, followed by its plugin's other devices unless the spec names an
   // ordinal.
   const std::vector<Device>& Ordinals() const;

@@ -8,6 +8,7 @@ from xml.etree import ElementTree
 
 import pytest
 
+from mpi_jobs import mpirun
 from paths import BUILD, ROOT
 
 TESTS = BUILD / "tests"
@@ -208,6 +209,16 @@ def test_declared_arithmetic_is_allowed_and_in_the_verdict(name, words):
     status, output = check(pooled(f"{name}, declares={name}"), "--only", only)
     assert f"passed as a device that {words}, on ordinals 0 to 1: " in output
     assert status == 0
+
+
+@pytest.mark.parametrize(
+    ("spec", "passed"), [("mpi(cpu)", "processes +2"), ("sharded(mpi(cpu))", "sharding +1")]
+)
+def test_a_device_that_spans_processes_is_checked_and_leaves_its_job(spec, passed):
+    only = "loading.*:processes.*:sharding.*:program.plan:*.threads"
+    result = mpirun(KIT, spec, "--only", only)
+    assert result.returncode == 0, result.stdout + result.stderr
+    assert re.search(f"{passed} passed", result.stdout)
 
 
 def test_a_named_ordinal_is_checked_alone():
