@@ -185,6 +185,7 @@ def test_every_rule_has_a_fault_a_section_and_a_citation():
         [str(BUILT / "tensorplug_pair.so"), "--only", "-op.*"],
         ["pair(cpu, cpu)", "--only", "op.linalg.svd/float32:op.add/float32"],
         ["pair(faulty, cpu)", "--only", "composite.*:ownership.*"],
+        ["parallel(cpu, chip)", "--only", "time.fork:time.chain"],
         ["sharded(parallel(cpu, cpu))", "--only", "program.plan"],
         [entry("shorter_hooks"), "--only=-op.*"],
         [entry("longer_hooks"), "--only=-op.*"],
@@ -215,7 +216,7 @@ def test_declared_arithmetic_is_allowed_and_in_the_verdict(name, words):
     ("spec", "passed"), [("mpi(cpu)", "processes +2"), ("sharded(mpi(cpu))", "sharding +1")]
 )
 def test_a_device_that_spans_processes_is_checked_and_leaves_its_job(spec, passed):
-    only = "loading.*:processes.*:sharding.*:program.plan:*.threads"
+    only = "loading.*:processes.*:sharding.*:program.plan:time.*:program.threads"
     result = mpirun(KIT, spec, "--only", only)
     assert result.returncode == 0, result.stdout + result.stderr
     assert re.search(f"{passed} passed", result.stdout)

@@ -49,6 +49,9 @@ Composite::Composite(TpDevice& device, std::unique_ptr<Network> network)
   for (const TpDevice* component : devices) {
     first_on_device_.push_back(std::ranges::find(devices, component) -
                                devices.begin());
+    if ((component->flags & TP_DEVICE_FORK_SAFE) == 0) {
+      device.flags &= ~uint32_t{TP_DEVICE_FORK_SAFE};
+    }
   }
   DLDataType dtype;
   for (size_t i = 0; api->dtype_at(i, &dtype); ++i) {

@@ -25,7 +25,8 @@ class Sharded {
     LocalOp();
     device.dtypes = mesh_.device()->dtypes;
     device.num_dtypes = mesh_.device()->num_dtypes;
-    device.flags |= mesh_.device()->flags & TP_DEVICE_INT32_INDICES;
+    device.flags |=
+        mesh_.device()->flags & (TP_DEVICE_INT32_INDICES | TP_DEVICE_FORK_SAFE);
   }
 
   void CopyToDevice(const TpContext* context, const void* host,
@@ -157,10 +158,9 @@ class Sharded {
 }  // namespace tp::sharded
 
 TpError* tp_plugin_entry(const TpRuntime* runtime, const TpPlugin** plugin) {
-  return tp::Entry<tp::sharded::Sharded>(
-      runtime, plugin,
-      {.kind = "sharded",
-       .flags = TP_DEVICE_THREAD_SAFE | TP_DEVICE_FORK_SAFE,
-       .min_components = 1,
-       .max_components = 1});
+  return tp::Entry<tp::sharded::Sharded>(runtime, plugin,
+                                         {.kind = "sharded",
+                                          .flags = TP_DEVICE_THREAD_SAFE,
+                                          .min_components = 1,
+                                          .max_components = 1});
 }
