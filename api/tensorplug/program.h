@@ -74,9 +74,9 @@ typedef struct TpExecutable {
   // Optional. Called last, and before the device closes.
   // Rule 3.2.
   void (*release)(void* state);
-  // Optional, and since 1.1, for a device whose `text` depends on more than the
-  // types of the arguments, such as on how they are split. It is called as
-  // `run` is, but it computes and overwrites nothing: it only prepares what
+  // Optional, and since 1.1. Only for a function that uses a device that
+  // shards, whose `text` depends on how the arguments are split. It is called
+  // as `run` is, but it computes and overwrites nothing: it only prepares what
   // `text` shows, and may block. The payloads that it leaves in the slots need
   // hold no values. They are only given to other calls of `plan`, and
   // deallocated.

@@ -6,7 +6,7 @@ install_release_tools() { install_debs bubblewrap clang-19 cmake git iproute2 li
 
 check_lint() { tidy every_file; }
 
-check_sanitizers() { sanitizer_steps 7; }
+check_sanitizers() { sanitizer_steps 7 threads; }
 
 library_suites=tests/interop/python/test_library_suites.py
 

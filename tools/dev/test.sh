@@ -24,26 +24,27 @@ asan_python_test() {
     tests/interop/dlpack/test_dlpack_{import,export,streams,table}.py
 }
 
-# TSan cannot see how XLA orders its own threads, so the cases on `pjrt` are left out.
+# tsan_python_test MARKS. TSan cannot see how XLA orders its own threads, so `pjrt` is left out.
 tsan_python_test() {
   mapfile -t files < <(grep -rl --include='*.py' 'pytest.mark.threads' tests)
-  sanitized_python_test tsan -m threads -k "not pjrt" "${files[@]}"
+  sanitized_python_test tsan -m "$1" -k "not pjrt" "${files[@]}"
 }
 
-# sanitizer_steps STRIDE TSAN_OPTION... Every STRIDEth allocation and hook call is made to fail.
+# sanitizer_steps STRIDE MARKS TSAN_OPTION... Every STRIDEth allocation and hook call is made to
+# fail. MARKS choose the Python tests that run under TSan.
 sanitizer_steps() {
   export TENSORPLUG_FAILURE_STRIDE=$1
   step sanitizer-builds build_sanitized
   step asan meson_test "$build/asan" --timeout-multiplier 10
   step asan-python asan_python_test
-  step tsan meson_test "$build/tsan" --timeout-multiplier 10 "${@:2}"
-  step tsan-python tsan_python_test
+  step tsan meson_test "$build/tsan" --timeout-multiplier 10 "${@:3}"
+  step tsan-python tsan_python_test "$2"
 }
 
 # These tests use one thread, and take minutes under a sanitizer.
 short_sanitizer_steps() {
   export GTEST_FILTER='-Jit.AHundredThousandOps*:Tape.NeitherRunsNorFrees*:Table.EverySampleRuns*'
-  sanitizer_steps 41 --no-suite hardening
+  sanitizer_steps 41 "threads and not peers" --no-suite hardening
 }
 
 soak_front_ends() { PYTHONPATH=tests/harness:$PYTHONPATH python tests/hardening/soak_front_ends.py "$1"; }
