@@ -225,11 +225,12 @@ INSTANTIATE_TEST_SUITE_P(
           NamedSpec{"mesh", "sharded(failing_parallel(failing_cpu, cpu))"}),
     NameOf);
 
-// Otherwise this rank could skip a collective, and pair its next one with the
-// wrong step of the other ranks.
-TEST(Ranks, HearOfEachCallThatRunsOutOfMemory) {
+// How many failures the devices of LoadRank have been told of.
+int notes = 0;
+
+// A device that poses as one of two processes.
+Device LoadRank() {
   using tensorplug::testing::FakePlugin;
-  static int notes = 0;
   FakePlugin& fake = FakePlugin::New();
   fake.hooks.note_failure = [](void*, const char*) { ++notes; };
   static const auto open = fake.table.open;
@@ -237,7 +238,13 @@ TEST(Ranks, HearOfEachCallThatRunsOutOfMemory) {
     ++device->total_components;
     return open(device);
   };
-  const Device rank = fake.Load();
+  return fake.Load();
+}
+
+// Otherwise this rank could skip a collective, and pair its next one with the
+// wrong step of the other ranks.
+TEST(Ranks, HearOfEachCallThatRunsOutOfMemory) {
+  const Device rank = LoadRank();
   const Tensor on_cpu = Tensor::FromVector<float>({1}, {}, Device("cpu"));
   const Tensor x = on_cpu.To(rank);
   const Variable variable(x);
@@ -303,13 +310,36 @@ TEST(Ranks, HearOfEachCallThatRunsOutOfMemory) {
     }
     EXPECT_GT(errors, 0) << name;
   }
-  // A read allocates nothing, so it is made to fail by its size.
   notes = 0;
-  float read = 0;
-  EXPECT_THROW(Check(api->to_host(nullptr, x.get(), &read, 1)), Error);
+  EXPECT_THROW(Check(api->function_plan(nullptr, function, {nullptr, 1})),
+               Error);
   EXPECT_GT(notes, 0);
   api->recorder_free(recording.recorder);
   api->function_free(function);
+}
+
+TEST(Ranks, HearOfEachRefusal) {
+  const Device rank = LoadRank();
+  const Tensor x = Tensor::FromVector<float>({1}, {}, rank);
+  const TpTensors args = Lend({&x, 1});
+  const auto expect_told = [](const char* name, TpError* error) {
+    EXPECT_THROW(Check(error), Error) << name;
+    EXPECT_GT(std::exchange(notes, 0), 0) << name;
+  };
+  notes = 0;
+  // Each call lacks something that it needs.
+  expect_told("to_host", api->to_host(nullptr, x.get(), nullptr, 1));
+  expect_told("mirror", api->mirror(nullptr, x.get(), nullptr));
+  expect_told("from_dlpack", api->from_dlpack(nullptr, nullptr, rank.get(),
+                                              TP_COPY_ALWAYS, nullptr));
+  expect_told("host_call",
+              api->host_call(nullptr, {}, args, nullptr, nullptr, 0));
+  expect_told("tape_watch",
+              api->tape_watch(nullptr, nullptr, x.get(), nullptr));
+  expect_told("tape_tangent",
+              api->tape_tangent(nullptr, nullptr, x.get(), nullptr));
+  expect_told("with_derivative",
+              api->with_derivative(nullptr, {}, args, args, nullptr));
 }
 
 // If a one-time initialization fails, the next use must repeat it. Each try

@@ -159,6 +159,7 @@ def test_a_refusal_on_a_sharded_device_stops_the_collectives_of_its_mesh():
         for refused, cause in (
             (lambda: tp.sum(x, axis="text"), "axis"),
             (lambda: tp.reshape(x, 3), "reshape"),
+            (lambda: tp.asarray(x, device="cpu", copy=False), "copy"),
             (lambda: tp.asarray([[1], [1, 2]], device=x.device), "ragged"),
         ):
             if rank == 1:
