@@ -5,6 +5,8 @@
 
 #include <exception>
 #include <new>
+#include <string>
+#include <utility>
 
 #include "tensorplug/handles.hpp"
 
@@ -20,12 +22,16 @@ inline bool ImpliesOverwrite(TpCode code) {
 // Makes errors with the code TP_DATA_LOSS. Construct it before the run.
 class DataLoss {
  public:
+  DataLoss() : DataLoss("") {}
+  // Each message starts with `preface`.
+  explicit DataLoss(std::string preface) : preface_(std::move(preface)) {}
+
   Error Because(const std::exception& cause) const noexcept {
     if (dynamic_cast<const std::bad_alloc*>(&cause) != nullptr) {
       return no_memory_;
     }
     try {
-      return {TP_DATA_LOSS, cause.what()};
+      return {TP_DATA_LOSS, preface_ + cause.what()};
     } catch (const std::bad_alloc&) {
       return no_memory_;
     }
@@ -43,8 +49,9 @@ class DataLoss {
   }
 
  private:
+  const std::string preface_;
   // Copying an error allocates nothing.
-  const Error no_memory_{TP_DATA_LOSS, "out of host memory"};
+  const Error no_memory_{TP_DATA_LOSS, preface_ + "out of host memory"};
 };
 
 }  // namespace tp::support

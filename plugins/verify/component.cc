@@ -37,6 +37,13 @@ std::vector<Value*> Donated(Values inputs, uint64_t donated) {
 
 void Stop(const std::string& report) { throw Error(TP_INTERNAL, report); }
 
+Component::Component(const TpDevice& wrapper)
+    : wrapper_(wrapper),
+      device_(wrapper.components[0]),
+      data_loss_(fmt::format("an input is lost: a call may have overwritten "
+                             "it, and copying it to {} again failed: ",
+                             device_->name)) {}
+
 Value Component::Uploaded(Tensor tensor, Array host) const {
   if (const Array back = Array::Of(*tensor.get()); back != host) {
     Stop(fmt::format("a copy to {} and back differs", device_->name) +

@@ -35,8 +35,7 @@ std::vector<Value*> Donated(Values inputs, uint64_t donated);
 // Its functions work under tp::current_context, and throw what they find.
 class Component {
  public:
-  explicit Component(const TpDevice& wrapper)
-      : wrapper_(wrapper), device_(wrapper.components[0]) {}
+  explicit Component(const TpDevice& wrapper);
 
   const Device& device() const { return device_; }
 
