@@ -25,6 +25,7 @@ class Writer {
   std::string message;
 };
 
+// Throws unless the message holds exactly what is read.
 class Reader {
  public:
   explicit Reader(std::string_view message) : rest_(message) {}
@@ -33,15 +34,24 @@ class Reader {
   void Word(T& word) {
     Read(&word, sizeof word);
   }
+  void Word(bool& flag) {
+    uint8_t byte = 0;
+    Word(byte);
+    CheckMessage(byte <= 1);
+    flag = byte == 1;
+  }
   void List(auto& list) {
     size_t size = 0;
     Word(size);
-    list.resize(std::min(size, rest_.size()));
+    CheckMessage(size <= rest_.size() / sizeof list[0]);
+    list.resize(size);
     Read(list.data(), std::span(list).size_bytes());
   }
+  void End() const { CheckMessage(rest_.empty()); }
 
  private:
   void Read(void* to, size_t size) {
+    CheckMessage(size <= rest_.size());
     rest_.remove_prefix(rest_.copy(static_cast<char*>(to), size));
   }
 
@@ -65,6 +75,13 @@ std::pair<uint64_t, uint64_t> KeyOf(const Fingerprints::Digest& digest) {
 
 }  // namespace
 
+void CheckMessage(bool is_well_formed) {
+  if (is_well_formed) return;
+  throw Error(TP_FAILED_PRECONDITION,
+              "cannot read a message from another rank; run the same version "
+              "of tensorplug on every rank, on the same kind of machine");
+}
+
 std::string Announcement::Encode() const {
   Writer writer;
   VisitFields(*this, writer);
@@ -75,6 +92,7 @@ Announcement Announcement::Decode(std::string_view message) {
   Announcement announcement;
   Reader reader(message);
   VisitFields(announcement, reader);
+  reader.End();
   return announcement;
 }
 
@@ -95,16 +113,29 @@ std::string Summary::Encode() const {
   return std::move(writer.message);
 }
 
+int64_t Summary::CountRanks() const {
+  const size_t stride = merged_.shapes.size() + 1;
+  CheckMessage(runs_.size() % stride == 0);
+  int64_t ranks = 0;
+  for (size_t i = 0; i < runs_.size(); i += stride) {
+    CheckMessage(runs_[i] > 0 && runs_[i] <= INT32_MAX);
+    ranks += runs_[i];
+  }
+  return ranks;
+}
+
 void Summary::Append(std::string_view message) {
   Summary next({});
   Reader reader(message);
   VisitSummary(next, reader);
+  reader.End();
   const Announcement& theirs = next.merged_;
   agree_ = agree_ && next.agree_ && theirs.purpose == merged_.purpose &&
            theirs.failures == merged_.failures &&
            theirs.signature == merged_.signature &&
            theirs.shapes.size() == merged_.shapes.size();
   if (!agree_) return;
+  CheckMessage(next.CountRanks() == CountRanks());
   merged_.has_timeout |= theirs.has_timeout;
 
   std::map<std::pair<uint64_t, uint64_t>, uint64_t> values;

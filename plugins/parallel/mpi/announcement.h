@@ -15,6 +15,9 @@ inline std::string RankName(size_t rank) {
   return "rank " + std::to_string(rank);
 }
 
+// Throws the error for a message that cannot be read, unless it is well formed.
+void CheckMessage(bool is_well_formed);
+
 // What a rank tells the others in the first round of a handshake.
 struct Announcement {
   enum Purpose : uint8_t {
@@ -45,8 +48,9 @@ class Summary {
   explicit Summary(Announcement first);
 
   std::string Encode() const;
-  // Adds the encoded summary of the ranks that follow. After the last rank
-  // comes the first, and a rank may come twice.
+  // Adds the encoded summary of the ranks that follow, which are as many as
+  // this one has. After the last rank comes the first, and a rank may come
+  // twice.
   void Append(std::string_view message);
 
   // Whether the ranks are in step, have come for the same call, and have no
@@ -58,6 +62,8 @@ class Summary {
 
  private:
   static void VisitSummary(auto& summary, auto& visitor);
+  // Also checks that `runs_` is well formed.
+  int64_t CountRanks() const;
 
   // That of the first rank, but with the replicas and the timeout of any.
   Announcement merged_;

@@ -4,6 +4,7 @@
 #include <cstring>
 #include <utility>
 
+#include "plugins/parallel/mpi/announcement.h"
 #include "tensorplug/handles.hpp"
 
 namespace tp::parallel {
@@ -83,6 +84,7 @@ void Mailbox::Poll() {
 
 void Mailbox::File(int peer, std::string_view bytes) {
   Label label;
+  CheckMessage(bytes.size() >= sizeof label);
   std::memcpy(&label, bytes.data(), sizeof label);
   heard_[peer] = true;
   if (label == kPing) {
