@@ -169,7 +169,8 @@ class FloatJudge {
     // Which part of a complex number is infinite or NaN is open.
     if (parts_ == 2 && arithmetic.tolerance > 0 &&
         !(Size(exact_, i) <= limits_.greatest)) {
-      return !(Size(found_, i) <= limits_.greatest / 2);
+      return !(Size(found_, i) <= limits_.greatest / 2) ||
+             (IsExactFinite(i) && std::isinf(bound));
     }
     for (size_t k = i * parts_; k < (i + 1) * parts_; ++k) {
       if (!AcceptsPart(found_.doubles()[k], exact_.doubles()[k], bound,

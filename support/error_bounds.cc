@@ -232,13 +232,23 @@ Tensor NormBound(const Result& r) {
   Tensor error =
       (Magnitudes(centered) * relative + level * r.SumError(count + 8)) /
       Root(divisor);
-  if (r.Input(1)) error = error * Magnitudes(r.inputs[1]);
+  // A normalised element may underflow before the weight scales it up.
+  if (r.Input(1)) {
+    error = (error + r.limits.least_normal) * Magnitudes(r.inputs[1]);
+  }
   if (r.Input(2)) error = error + Magnitudes(r.inputs[2]) * r.tolerance;
-  return kCentered ? error + r.tolerance : error;
+  // With a tiny `eps`, a kernel's divisor may underflow to zero.
+  return Where(Less(divisor, r.limits.least_normal), kOpen,
+               kCentered ? error + r.tolerance : error);
 }
 
 // A bias below this hides a key, unless it does so to all the keys of a query.
 constexpr double kHidingBias = -1000;
+
+// The error in the logarithm of a weight is cut off here. A relative error near
+// that limit means that any key may get all the weight, however little it has.
+constexpr double kMostWeightExponent = 64;
+constexpr double kAnyWeight = 1e27;
 
 double AttentionScale(const Result& r) {
   if (r.AttrNamed("scale").kind != TP_NONE) return std::abs(r.Number("scale"));
@@ -258,8 +268,8 @@ Tensor WeightError(const Result& r, const TpOp& forward,
   const auto with_bias = [&](double bias) {
     return r.tolerance + r.SumError(static_cast<double>(keys[0])) +
            2 * r.factor_error + r.weight_error +
-           std::expm1(
-               std::min(2 * (score_error + bias * r.limits.epsilon), 64.0));
+           std::expm1(std::min(2 * (score_error + bias * r.limits.epsilon),
+                               kMostWeightExponent));
   };
   if (inputs.size() < 5 || !inputs[4]) return with_bias(0);
   const Tensor bias = inputs[4];
@@ -276,9 +286,10 @@ Tensor WeightError(const Result& r, const TpOp& forward,
 Tensor AttentionBound(const Result& r) {
   std::vector<Tensor> inputs = r.inputs;
   inputs[2] = Magnitudes(inputs[2]);
-  return Apply(r.op, inputs, r.attrs, r.device)[0] *
-             WeightError(r, r.op, r.inputs) +
-         r.tolerance;
+  const Tensor error =
+      Op("copy")({WeightError(r, r.op, r.inputs)}, {}, r.device);
+  return Apply(r.op, inputs, r.attrs, r.device)[0] * error + r.tolerance +
+         Where(Less(error, kAnyWeight), 0.0, 2 * GreatestMagnitude(inputs[2]));
 }
 
 // FlashAttention takes each query's sum of weights times their cotangents from
@@ -322,7 +333,9 @@ Tensor AttentionBackwardBound(const Result& r) {
                           score * GreatestMagnitude(in[0]) * weight_of_key,
                           GreatestMagnitude(in[3]) * weight_of_key};
   return RoundedResultError(r) + 4 * error * GreatestMagnitude(r.size) +
-         terms[r.index] * (8 * r.limits.epsilon + r.factor_error / 4);
+         terms[r.index] * (error < kAnyWeight
+                               ? 8 * r.limits.epsilon + r.factor_error / 4
+                               : error);
 }
 
 // start + i * step errs by the size of either term.

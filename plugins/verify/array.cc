@@ -1,5 +1,8 @@
 #include "plugins/verify/array.h"
 
+#include <algorithm>
+#include <cmath>
+
 #include "support/call_text.h"
 
 namespace tp::verify {
@@ -49,6 +52,12 @@ std::vector<double> Numbers(const Tensor& tensor) {
   std::vector<double> numbers(size / sizeof(double));
   Check(api->to_host(current_context, wide.get(), numbers.data(), size));
   return numbers;
+}
+
+bool IsFinite(const Tensor& x) {
+  return !x || !IsInexact(x->dtype) ||
+         std::ranges::all_of(
+             Numbers(x), [](double number) { return std::isfinite(number); });
 }
 
 Tensor FromNumbers(const std::vector<double>& numbers, DLDataType dtype,

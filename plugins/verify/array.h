@@ -38,6 +38,8 @@ const Device& Cpu();
 std::vector<double> Numbers(const Tensor& tensor);
 Tensor FromNumbers(const std::vector<double>& numbers, DLDataType dtype,
                    Ints shape);
+// Whether it holds no infinity and no NaN. `x` may be empty.
+bool IsFinite(const Tensor& x);
 
 // A call, as a kernel or a node of a program has it.
 struct Step {

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <vector>
 
+#include "plugins/verify/overflow.h"
 #include "plugins/verify/report.h"
 #include "plugins/verify/spread.h"
 #include "support/accuracy.h"
@@ -69,7 +70,10 @@ std::optional<Fault> Judge(const Step& step,
     }
     const Tensor found = result.On(Reference());
     const auto worst = expected->Compare(i, found, flags);
-    if (!worst || SearchesUnsorted(step, inputs)) continue;
+    if (!worst || SearchesUnsorted(step, inputs) ||
+        OverflowExplains(step, inputs, found, exact)) {
+      continue;
+    }
     const std::string which =
         results.size() > 1 ? fmt::format("result {}", i) : "";
     return Fault{WorstLines(*worst, result, which) +

@@ -6,6 +6,7 @@ unity_recipes += {
       'component.cc',
       'judge.cc',
       'options.cc',
+      'overflow.cc',
       'part.cc',
       'program.cc',
       'report.cc',

@@ -44,12 +44,6 @@ double MeanMagnitude(const std::vector<double>& numbers) {
   return mean;
 }
 
-bool IsFinite(const Tensor& x) {
-  return !x || !IsInexact(x->dtype) ||
-         std::ranges::all_of(
-             Numbers(x), [](double number) { return std::isfinite(number); });
-}
-
 // Infinite if just one of the two is NaN.
 double Distance(double a, double b) {
   if (a == b || (std::isnan(a) && std::isnan(b))) return 0;
@@ -169,9 +163,12 @@ std::vector<Tensor> Noise::Run(const Step& step,
     const Tensor& exact = expected.exact(place);
     Tensor& result = results.emplace_back(Cast(exact, dtype));
     if ((op.traits & TP_TRAIT_UNSPECIFIED) != 0) {
-      const double wild = IsInexact(dtype) ? std::nan("")
-                          : sign_ > 0      ? std::ldexp(1, dtype.bits - 2)
-                                           : 0;
+      // Whatever the memory held, one trial of each pair is far from it.
+      const double number = Next();
+      const bool is_float = !support::IsInteger(dtype) && dtype.code != kDLBool;
+      const double wild = is_float
+                              ? (sign_ > 0 ? std::nan("") : number)
+                              : (sign_ > 0 ? std::ldexp(1, dtype.bits - 2) : 0);
       result = FromNumbers(std::vector(Numbers(exact).size(), wild), dtype,
                            exact.shape());
       continue;

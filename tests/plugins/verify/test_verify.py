@@ -177,6 +177,108 @@ def test_a_program_must_keep_an_infinity_or_a_nan_that_it_is_given(special):
         masked(x, tp.asarray([0, special], device=x.device))
 
 
+OVERFLOWING = {
+    "sum": tp.sum,
+    "matmul": lambda x: x @ x,
+    "fft": tp.fft.fft,
+    "eigvals": tp.linalg.eigvals,
+    "layer_norm": tp.nn.layer_norm,
+    "attention": lambda x: tp.nn.attention(x, x, x),
+    "attention_backward": tp.grad(lambda x: tp.sum(tp.nn.attention(x, x, x))),
+}
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("name", OVERFLOWING)
+def test_an_overflow_inside_a_kernel_is_no_fault(name, dtype, rng):
+    for _ in range(20):
+        x = (rng.uniform(-1, 1, (8, 8)) * np.finfo(dtype).max).astype(dtype)
+        found, wanted = (OVERFLOWING[name](tp.asarray(x, device=d)) for d in ("verify(cpu)", "cpu"))
+        np.testing.assert_array_equal(found, wanted)
+
+
+@pytest.mark.parametrize(
+    ("size", "result", "is_reported"),
+    [(1, np.nan, True), (1e18, np.inf, True), (3e38, 0, True), (3e38, np.nan, False)],
+)
+def test_only_an_overflow_that_can_happen_is_excused(size, result, is_reported):
+    """A bias that hides a key with the lowest float is no reason for one."""
+
+    @tp.plugin(f"constant_{size:.0f}_{result}")
+    class Constant:
+        dtypes = "float32"
+        copy_to_device = copy_from_device = staticmethod(lambda x: x)
+
+        def find_kernel(self, op, operands, result_dtype):
+            return lambda q, *rest, **attrs: np.full_like(q, result)
+
+    device = f"verify(constant_{size:.0f}_{result})"
+    q, v, bias = (
+        tp.asarray(np.float32(rows), device=device)
+        for rows in ([[1], [1]], [[size], [size]], [[0, np.finfo(np.float32).min]] * 2)
+    )
+    attend = lambda: tp.nn.attention(q, q, v, bias=bias)  # noqa: E731
+    if is_reported:
+        report = report_of(attend)
+        assert report["op"].startswith("nn.grouped_attention(")
+        assert report["wrong"] == "2 of 2 elements"
+    else:
+        assert np.isnan(attend().tolist()).all()
+
+
+def test_a_program_may_find_anything_in_empty_memory():
+    @tp.plugin("dirty")
+    class Dirty:
+        """Its new memory holds NaNs for one op, and zeros for a program of more."""
+
+        dtypes = "float32"
+        copy_to_device = copy_from_device = staticmethod(lambda x: x)
+
+        def supports(self, call):
+            return call.op in ("empty", "add")
+
+        def compile(self, program):
+            def run(*args):
+                values = dict(enumerate(args))
+                for op, inputs, _, (result,), _ in program.nodes:
+                    fresh = np.full(2, 0 if program.nodes[1:] else np.nan, np.float32)
+                    values[result] = fresh if op == "empty" else np.add(*map(values.get, inputs))
+                return [values[i] for i in program.results]
+
+            return run
+
+    x = tp.asarray(np.float32([1, 2]), device="verify(dirty)")
+    assert tp.jit(lambda x: tp.empty(2, dtype=x.dtype, device=x.device) + x)(x).tolist() == [1, 2]
+
+
+def test_it_says_why_an_input_is_lost():
+    @tp.plugin("unplugged")
+    class Unplugged:
+        """It stops working at its first kernel."""
+
+        dtypes = "float32"
+        works = True
+        copy_from_device = staticmethod(lambda x: x)
+
+        def copy_to_device(self, array):
+            if not self.works:
+                raise RuntimeError("no link")
+            return array
+
+        def find_kernel(self, op, operands, result):
+            return self.fail if op == "update" else None
+
+        def fail(self, *inputs, **attrs):
+            self.works = False
+            raise RuntimeError("no answer")
+
+    total = tp.asarray(np.zeros(4, np.float32), device="verify(unplugged)")
+    step = tp.asarray(np.float32([3, 4]), device="verify(unplugged)")
+    lost = "an input is lost: .* copying it to unplugged:0 again failed: .*no link"
+    with pytest.raises(RuntimeError, match=lost):
+        total[1:3] = step
+
+
 def test_a_failed_program_keeps_its_variables(rng):
     total = tp.Variable(
         tp.asarray([1.0, 2.0], dtype=tp.float32, device="verify(compiler(fault=lost_literal))")
