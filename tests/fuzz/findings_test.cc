@@ -2,8 +2,11 @@
 
 #include <gtest/gtest.h>
 
+#include <cmath>
+#include <string>
 #include <vector>
 
+#include "plugins/parallel/mpi/announcement.h"
 #include "tensorplug/jit.hpp"
 
 namespace tp {
@@ -60,6 +63,67 @@ TEST(Findings, TheShardedDevicesOwnOpWritesToNoInput) {
   EXPECT_THROW(Op("sharded.local")({x, marker, x + x}, {"assign", 1, row}),
                Error);
   EXPECT_EQ(x.ToVector<float>(), std::vector<float>{1});
+}
+
+// Each of these throws if `verify` takes the CPU's result for a wrong one.
+TEST(Findings, VerifyAllowsForTheRangeOfANorm) {
+  const auto row = [](const std::vector<float>& values) {
+    return Tensor::FromVector(values, {2}, Device("verify(cpu)"));
+  };
+  const Op layer_norm("nn.layer_norm");
+  const Op rms_norm("nn.rms_norm");
+  // The squares overflow, they underflow, and `eps` underflows.
+  EXPECT_NO_THROW(layer_norm({row({1, 3e22}), row({1, INFINITY})}));
+  EXPECT_NO_THROW(rms_norm({row({2e-38, 2e-38})}, {0.0}));
+  EXPECT_NO_THROW(layer_norm({row({1, 1})}, {1e-300}));
+  // A normalised element underflows.
+  EXPECT_NO_THROW(rms_norm({row({1e-35, 1e15}), row({1e30, 1})}));
+}
+
+TEST(Findings, VerifyAllowsForScoresThatRoundToATie) {
+  const auto matrix = [](const std::vector<float>& values, int64_t rows) {
+    return Tensor::FromVector(values, {rows, std::ssize(values) / rows},
+                              Device("verify(cpu)"));
+  };
+  EXPECT_NO_THROW(
+      Op("nn.attention")({matrix({1, 1}, 1), matrix({1e20, 1e10, 1e20, 0}, 2),
+                          matrix({1, 1e37}, 2)}));
+}
+
+TEST(Findings, VerifyAllowsForSuchATieInAGradient) {
+  const auto matrix = [](const std::vector<float>& values) {
+    return Tensor::FromVector(values, {1, std::ssize(values) / 2, 2},
+                              Device("verify(cpu)"));
+  };
+  const Tensor k = matrix({1e20, 1e10, 1e20, 0});
+  const Tensor ones = matrix({1, 1});
+  Tensors gradients(3);
+  const Op backward("nn.attention_backward");
+  EXPECT_NO_THROW(
+      backward.Run(gradients, {ones, k, matrix({1, 2, 3, 4}), ones}));
+}
+
+TEST(Findings, VerifyAllowsForAComplexProductThatUnderflowsOnTheWay) {
+  const Tensor x = Tensor::FromVector<float>({1e-30, 1e-30, 1e38, 1e38, 1e38},
+                                             {5}, Device("verify(cpu)"));
+  const Tensor z = Op("astype")({x}, {DLDataType{kDLComplex, 64, 1}});
+  EXPECT_NO_THROW(Op("prod")({z}));
+}
+
+// A summary without its runs was read past its end.
+TEST(Findings, ADamagedMessageBetweenRanksIsRefused) {
+  const parallel::Announcement call = {.shapes = {2, 3}};
+  const std::string whole = parallel::Summary(call).Encode();
+  const size_t runs = 3 * sizeof(int64_t);
+  std::vector<std::string> damaged = {whole + '\0'};
+  for (size_t size = 0; size < whole.size(); ++size) {
+    damaged.push_back(whole.substr(0, size));
+  }
+  damaged.push_back(whole.substr(0, whole.size() - runs - sizeof(size_t)) +
+                    std::string(sizeof(size_t), '\0'));
+  for (const std::string& message : damaged) {
+    EXPECT_THROW(parallel::Summary(call).Append(message), Error);
+  }
 }
 
 }  // namespace

@@ -10,9 +10,20 @@ fuzz_support = static_library(
   override_options: guided ? [] : ['optimization=0'],
 )
 
-other_sources = {'client_options': files('../../plugins/tpu/client/options.cc')}
+# The code under test that no library exports.
+announcement = files(
+  '../../plugins/parallel/composite/fingerprints.cc',
+  '../../plugins/parallel/mpi/announcement.cc',
+)
+other_sources = {
+  'announcement': announcement,
+  'cgroup': files('../../support/cpus.cc', '../../support/ranks.cc'),
+  'client_options': files('../../plugins/tpu/client/options.cc'),
+}
 foreach name, seeds : {
+  'announcement': 2000,
   'calls': 4000,
+  'cgroup': 500,
   'client_options': 2000,
   'piece': 4000,
   'queries': 4000,
@@ -45,7 +56,7 @@ if not guided
     'fuzz-findings',
     executable(
       'findings_test',
-      'findings_test.cc',
+      ['findings_test.cc', announcement],
       dependencies: harness_dep,
       override_options: ['optimization=0'],
     ),

@@ -3,11 +3,30 @@
 #include <algorithm>
 #include <cstdio>
 #include <cstdlib>
-#include <cstring>
+#include <string_view>
+#include <utility>
 
 #include "tests/hardening/fault_injection.h"
 
 namespace tp::fuzz {
+namespace {
+
+// The false alarms that docs/verify.md lists, each as two parts of its report.
+constexpr std::pair<const char*, const char*> kFalseAlarms[] = {
+    {" pow(", "nan, "},
+    {" hypot(", "nan, "},
+    {"prod(", "nan, wanted"},
+    {" bitcast(", " empty"},
+};
+
+bool IsFalseAlarm(std::string_view report) {
+  return std::ranges::any_of(kFalseAlarms, [&](const auto& parts) {
+    return report.find(parts.first) != std::string_view::npos &&
+           report.find(parts.second) != std::string_view::npos;
+  });
+}
+
+}  // namespace
 
 int64_t Choices::Int() {
   static constexpr int64_t kSmall[] = {0, 1, 2, 3, -1, 1, 2, -2, 4, 5, -3, 17};
@@ -41,15 +60,10 @@ void Choices::Garble(std::string& text) {
 bool Worked(TpError* error) {
   if (error == nullptr) return true;
   Require(error->message[0] != '\0', "an error has a message");
-  // Inputs at the edge of a float's range may overflow inside a kernel, which
-  // `verify` takes for a wrong result.
-  const bool is_verdict =
-      std::strstr(error->message, "differs from the reference") != nullptr ||
-      std::strstr(error->message, "differ when compiled") != nullptr;
-  Require(
-      is_verdict || (error->code != TP_INTERNAL && error->code != TP_UNKNOWN &&
-                     error->code != TP_DECLINED),
-      error->message);
+  Require((error->code != TP_INTERNAL && error->code != TP_UNKNOWN &&
+           error->code != TP_DECLINED) ||
+              IsFalseAlarm(error->message),
+          error->message);
   api->error_free(error);
   return false;
 }
