@@ -246,7 +246,8 @@ void Model::Parts() {
 }
 
 void Model::FrontEnd() {
-  const Tensor lent = FromDlpack(new Foreign(Inputs(), kIn), device());
+  const Device& home = device();
+  const Tensor lent = FromDlpack(new Foreign(Inputs(), kIn), home);
   Tensor guarded;
   Check(
       api->protect_import(lent.get(), TP_TENSOR_COPY_ON_WRITE, guarded.out()));

@@ -73,11 +73,11 @@ build_demo() {
   install_requirements build
   is_configured "$build" -Dpython=enabled -Dtests=true ||
     configure "$build" -Dpython=enabled -Dtests=false
-  meson compile -C "$build" demo
+  ninja -C "$build" demo
 }
 
 # What users need, without the tests.
 build_product() {
   prepare "$@"
-  meson compile -C "$build" product
+  ninja -C "$build" product
 }

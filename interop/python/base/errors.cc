@@ -7,6 +7,7 @@
 #include <string_view>
 #include <vector>
 
+#include "interop/python/base/invoke.h"
 #include "interop/python/module.h"
 #include "tensorplug/plugin.h"
 
@@ -124,8 +125,10 @@ void IssueWarnings() {
        warning = warning->older) {
     warnings.emplace(warnings.begin(), warning);
   }
+  const int level =
+      nb::cast<int>(CallPackage("tensorplug._frames", "user_level"));
   for (const auto& warning : warnings) {
-    Require(PyErr_WarnFormat(PyExc_RuntimeWarning, 1, "%s",
+    Require(PyErr_WarnFormat(PyExc_RuntimeWarning, level, "%s",
                              warning->text.c_str()) == 0);
   }
 }

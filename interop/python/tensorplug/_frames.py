@@ -1,4 +1,4 @@
-"""Says where the user's code is, for TpContext.locate and the origins of a program's nodes."""
+"""Says where the user's code is, for warnings, TpContext.locate and a program's nodes."""
 
 from __future__ import annotations
 
@@ -36,6 +36,14 @@ def is_users(frame: FrameType) -> bool:
     """Whether a frame runs neither such a library nor the code that PyTorch writes for a graph."""
     package = str(frame.f_globals.get("__name__")).partition(".")[0]
     return package not in _LIBRARIES and not frame.f_code.co_filename.startswith("<eval_with_key>")
+
+
+def user_level() -> int:
+    """The `stacklevel` that puts the caller's warning on the innermost line of the user's."""
+    frame, level = sys._getframe().f_back, 1
+    while frame is not None and not is_users(frame):
+        frame, level = frame.f_back, level + 1
+    return 1 if frame is None else level
 
 
 def line_of(file: str, line: int | str) -> str:

@@ -46,8 +46,10 @@ class fallback:
         if count == 1:
             import warnings
 
+            from tensorplug._frames import user_level
+
             message = f"{op} on {device} falls back to the CPU: tensorplug lacks it"
-            warnings.warn(message, RuntimeWarning, stacklevel=2)
+            warnings.warn(message, RuntimeWarning, stacklevel=user_level())
 
 
 def fallback_counts() -> dict[tuple[str, str], int]:

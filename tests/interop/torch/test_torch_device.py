@@ -179,3 +179,17 @@ def test_an_op_of_pytorchs_cpu_is_a_fallback(run_python):
         "{('mine::twice', 'cpu:0'): 2}",
         "mine::twice on cpu:0: tensorplug lacks it, and falling back to the CPU is forbidden",
     ]
+
+
+@pytest.mark.falls_back("aten::special_airy_ai on *")
+def test_a_fallback_warns_at_the_users_line(run_python, build):
+    output = run_python(f"""
+        import warnings, torch, tensorplug as tp, tensorplug.torch
+        plugin = tp.load_plugin("{build}/tests/fixtures/tensorplug_copyonly.so")
+        x = torch.ones(2).to(tensorplug.torch.device(plugin))
+        with warnings.catch_warnings(record=True) as caught:
+            torch.nn.Tanh()(x)
+            torch.special.airy_ai(x)
+        print(*[(warning.filename, warning.lineno) for warning in caught])
+    """)
+    assert output == "('<string>', 6) ('<string>', 7)\n"
