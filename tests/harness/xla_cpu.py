@@ -1,10 +1,12 @@
 """OpenXLA's PJRT library for the CPU, and the specs of its devices."""
 
-from importlib.metadata import distribution
+import sysconfig
+from pathlib import Path
 
 
 def library():
-    return distribution("xla-cpu-pjrt").locate_file("xla_plugins/xla_cpu_pjrt/xla_cpu_pjrt.so")
+    """It may be missing, since the quick tests import modules whose tests they leave out."""
+    return Path(sysconfig.get_path("platlib"), "xla_plugins/xla_cpu_pjrt/xla_cpu_pjrt.so")
 
 
 def spec(chip=0, options=""):
