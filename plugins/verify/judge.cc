@@ -69,10 +69,13 @@ std::optional<Fault> Judge(const Step& step,
       return Fault{Line("wanted", "a result of " + wanted().Type())};
     }
     const Tensor found = result.On(Reference());
-    const auto worst = expected->Compare(i, found, flags);
-    if (!worst || SearchesUnsorted(step, inputs) ||
-        OverflowExplains(step, inputs, found, exact)) {
-      continue;
+    auto worst = expected->Compare(i, found, flags);
+    if (!worst || SearchesUnsorted(step, inputs)) continue;
+    if (OverflowExplains(step, inputs, found, exact)) {
+      // An overflow in one sum does not reach the other elements.
+      if (!Has(*step.op, TP_TRAIT_SUMS_TERMS)) continue;
+      worst = expected->Compare(i, WithoutOverflows(found, exact), flags);
+      if (!worst) continue;
     }
     const std::string which =
         results.size() > 1 ? fmt::format("result {}", i) : "";

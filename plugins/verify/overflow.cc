@@ -66,4 +66,11 @@ bool OverflowExplains(const Step& step, std::span<const Tensor> inputs,
   return std::isnan(sum) || sum >= limits.greatest;
 }
 
+Tensor WithoutOverflows(const Tensor& found, const Tensor& exact) {
+  const Op is_finite("isfinite");
+  const Tensor both =
+      Op("logical_and")({is_finite({found}), is_finite({exact})});
+  return Op("where")({both, found, Cast(exact, found->dtype)});
+}
+
 }  // namespace tp::verify

@@ -15,4 +15,7 @@ namespace tp::verify {
 bool OverflowExplains(const Step& step, std::span<const Tensor> inputs,
                       const Tensor& found, const Tensor& exact);
 
+// `found`, but with the element of `exact` wherever either is not finite.
+Tensor WithoutOverflows(const Tensor& found, const Tensor& exact);
+
 }  // namespace tp::verify

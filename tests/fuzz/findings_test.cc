@@ -110,7 +110,7 @@ TEST(Findings, VerifyAllowsForAComplexProductThatUnderflowsOnTheWay) {
   EXPECT_NO_THROW(Op("prod")({z}));
 }
 
-// A summary without its runs was read past its end.
+// A summary without its runs must not be read past its end.
 TEST(Findings, ADamagedMessageBetweenRanksIsRefused) {
   const parallel::Announcement call = {.shapes = {2, 3}};
   const std::string whole = parallel::Summary(call).Encode();

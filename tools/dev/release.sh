@@ -81,7 +81,7 @@ run_release_check() {
   begin_steps
   # One step for each core. With more, tests would run past their time limits.
   for name; do
-    (($(jobs -pr | wc -l) < $(nproc))) || wait -n || true
+    while (($(jobs -pr | wc -l) >= $(nproc))); do wait -n || true; done
     beside "$name" step "$name" "check_$name"
   done
   end_steps

@@ -125,8 +125,11 @@ void IssueWarnings() {
        warning = warning->older) {
     warnings.emplace(warnings.begin(), warning);
   }
+  // Nothing can be imported once the interpreter has begun to exit.
   const int level =
-      nb::cast<int>(CallPackage("tensorplug._frames", "user_level"));
+      Py_IsInitialized() == 0
+          ? 1
+          : nb::cast<int>(CallPackage("tensorplug._frames", "user_level"));
   for (const auto& warning : warnings) {
     Require(PyErr_WarnFormat(PyExc_RuntimeWarning, level, "%s",
                              warning->text.c_str()) == 0);

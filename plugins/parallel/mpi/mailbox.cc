@@ -84,6 +84,7 @@ void Mailbox::Poll() {
 
 void Mailbox::File(int peer, std::string_view bytes) {
   Label label;
+  // Such a message stays, so every later call fails too: it may be for any.
   CheckMessage(bytes.size() >= sizeof label);
   std::memcpy(&label, bytes.data(), sizeof label);
   heard_[peer] = true;

@@ -116,3 +116,16 @@ def test_an_argument_that_changes_while_it_is_read():
 
     shape = [Shrinking(), 3]
     assert tp.zeros(shape).shape == (2, 3)
+
+
+def test_an_op_may_first_fall_back_while_the_interpreter_exits(run_python, build):
+    script = f"""
+        import tensorplug as tp
+        plugin = tp.load_plugin("{build}/tests/fixtures/tensorplug_copyonly.so")
+        class Last:
+            x, negative = tp.asarray(2.0, device=plugin), tp.negative
+            def __del__(self):
+                print(float(self.negative(self.x)))
+        last = Last()
+    """
+    assert run_python(script) == "-2.0\n"

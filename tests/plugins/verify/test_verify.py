@@ -226,6 +226,20 @@ def test_only_an_overflow_that_can_happen_is_excused(size, result, is_reported):
         assert np.isnan(attend().tolist()).all()
 
 
+def test_an_overflow_in_one_sum_does_not_excuse_another():
+    @tp.plugin("wrong_beside_overflow")
+    class Wrong:
+        dtypes = "float32"
+        copy_to_device = copy_from_device = staticmethod(lambda x: x)
+
+        def find_kernel(self, op, operands, result):
+            return lambda x, **attrs: np.float32([np.nan, 777])
+
+    lowest = np.finfo(np.float32).min
+    x = tp.asarray(np.float32([[lowest, 0], [1, 2]]), device="verify(wrong_beside_overflow)")
+    assert report_of(lambda: tp.sum(x, axis=1))["wrong"] == "1 of 2 elements"
+
+
 def test_a_program_may_find_anything_in_empty_memory():
     @tp.plugin("dirty")
     class Dirty:
