@@ -77,11 +77,9 @@ bool AnyFloat(const std::vector<Tensor>& inputs, Test test) {
 }
 
 // Whether the device may give or lose a NaN or an infinity. Kernels for such
-// ops multiply by padding or by hidden keys, or split their factors.
-bool LeavesSpecialsOpen(const Judged& j, const Arithmetic& arithmetic) {
-  if (!Has(j.op, TP_TRAIT_FINITE_INPUTS) && arithmetic.factor_error == 0) {
-    return false;
-  }
+// ops multiply by padding or by hidden keys.
+bool LeavesSpecialsOpen(const Judged& j) {
+  if (!Has(j.op, TP_TRAIT_FINITE_INPUTS)) return false;
   // After q, k, v and the mask comes a bias, in which -inf hides a key.
   const Tensor* bias = j.inputs.size() > 4 ? &j.inputs.back() : nullptr;
   return AnyFloat(j.inputs, [&](double value, const Tensor& input) {
@@ -270,11 +268,15 @@ std::vector<Suspect> WrongElements(const Judged& j) {
     keep_beyond([&](size_t i) { return bounds.doubles()[i]; });
     if (suspects.empty()) return suspects;
   }
-  const bool open = LeavesSpecialsOpen(j, judge.arithmetic);
+  const bool open = LeavesSpecialsOpen(j);
   const bool unknown = open || ReferenceMayOverflow(j);
+  // Splitting a factor into narrower ones makes a NaN of an infinity.
+  const bool splits = judge.arithmetic.factor_error > 0;
   std::erase_if(suspects, [&](const Suspect& suspect) {
-    return (unknown && !judge.IsExactFinite(suspect.index)) ||
-           (open && !judge.IsFoundFinite(suspect.index));
+    const bool wants_special = !judge.IsExactFinite(suspect.index);
+    const bool is_special = !judge.IsFoundFinite(suspect.index);
+    return (unknown && wants_special) || (open && is_special) ||
+           (splits && wants_special && is_special);
   });
   return suspects;
 }

@@ -38,6 +38,8 @@ class InferenceSession:
         disabled_optimizers: object = None,
         device: tp.Device | str | None = None,
     ) -> None:
+        if isinstance(sess_options, str | tp.Device):
+            raise TypeError("the second argument is a SessionOptions; pass a device as `device=`")
         self._device = tp.device(device)
         model, arrays, path = load(path_or_bytes)
         graph = model.graph

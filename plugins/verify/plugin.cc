@@ -76,9 +76,10 @@ class Verifier {
         inner_(device.components[0]),
         on_cpu_(OpsNamed(device.options[0])),
         hooks_(*device.hooks) {
-    if (support::IsComposite(*inner_)) {
+    if (support::IsComposite(*inner_) || inner_->hooks->shard != nullptr) {
       throw Error(TP_INVALID_ARGUMENT,
-                  "it takes a device that is not composite; put it inside, as "
+                  "it takes a device that is neither composite nor sharded; "
+                  "put it inside, as "
                   "in parallel(verify(acme), verify(acme:1))");
     }
     Reference();

@@ -50,6 +50,12 @@ def _convolution(
     if x.ndim != weight.ndim or x.ndim < 3:
         raise RuntimeError(f"an input of shape {x.shape} does not fit a weight of {weight.shape}")
     geometry = _geometry(x.ndim - 2, stride, padding, dilation, groups)
+    channels = weight.shape[0] if transposed else weight.shape[1] * groups
+    if x.shape[1] != channels:
+        raise RuntimeError(
+            f"a weight of shape {weight.shape} needs an input with {channels} channels on axis 1, "
+            f"but the input has the shape {x.shape}"
+        )
     if not transposed:
         _check_fits(x.shape[2:], weight.shape[2:], geometry)
         return conv(x, weight, bias, geometry, geometry.low)

@@ -55,6 +55,11 @@ def test_bytes_and_models_load_and_tensors_stay_on_the_device(model, device):
         assert_array_equal(y, X @ W)
 
 
+def test_a_device_in_place_of_the_options_is_not_ignored(model):
+    with pytest.raises(TypeError, match="device="):
+        InferenceSession(model, "cpu")
+
+
 def test_outputs_share_memory_with_nothing(parse):
     text = "m (float[2] x) => (float[2] x, float[2] w, float[2] y) {y = Identity(x)}"
     session, x = InferenceSession(parse(text, w=np.float32([3, 4]))), np.float32([1, 2])

@@ -117,3 +117,9 @@ def test_a_gradient_on_pytorchs_own_gpu_names_its_cause():
     x.register_hook(fail)
     with pytest.raises(RuntimeError, match="it has one accelerator in a process"):
         x.backward()
+
+
+@pytest.mark.parametrize("layer", [torch.nn.Conv2d, torch.nn.ConvTranspose2d])
+def test_a_convolution_names_the_channels_that_it_needs(layer):
+    with pytest.raises(RuntimeError, match=r"6 channels on axis 1.*\(1, 8, 8, 6\)"):
+        layer(6, 4, 3, groups=2).to("tp")(torch.ones(1, 8, 8, 6, device="tp"))

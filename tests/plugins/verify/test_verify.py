@@ -240,6 +240,36 @@ def test_an_overflow_in_one_sum_does_not_excuse_another():
     assert report_of(lambda: tp.sum(x, axis=1))["wrong"] == "1 of 2 elements"
 
 
+@pytest.mark.parametrize("flag", ["tf32_products", "bfloat16_products"])
+@pytest.mark.parametrize(
+    ("row", "is_reported"), [([np.nan, 2], False), ([7, 2], True), ([np.inf, np.nan], True)]
+)
+def test_narrow_products_may_not_lose_or_spread_an_infinity(flag, row, is_reported):
+    name = f"{flag}_{row[0]}"
+
+    @tp.plugin(name)
+    class Narrow:
+        dtypes, flags = "float32", flag
+        copy_to_device = copy_from_device = staticmethod(lambda x: x)
+
+        def find_kernel(self, op, operands, result):
+            return lambda a, b: np.float32(row)
+
+    a, b = (
+        tp.asarray(np.float32(x), device=f"verify({name})") for x in ([[np.inf, 1], [1, 1]], [1, 1])
+    )
+    if is_reported:
+        assert report_of(lambda: a @ b)["wrong"] == "1 of 2 elements"
+    else:
+        np.testing.assert_array_equal(a @ b, row)
+
+
+@pytest.mark.parametrize("inner", ["parallel(cpu, cpu)", "sharded(parallel(cpu, cpu))"])
+def test_it_goes_inside_a_device_that_has_parts(inner):
+    with pytest.raises(ValueError, match="put it inside"):
+        tp.device(f"verify({inner})")
+
+
 def test_a_program_may_find_anything_in_empty_memory():
     @tp.plugin("dirty")
     class Dirty:
