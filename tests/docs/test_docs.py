@@ -20,6 +20,8 @@ PAGES = {
 }
 MARKS = {
     # These use models, or packages of requirements/full.txt.
+    "CONTRIBUTING.md": pytest.mark.peers,
+    "docs/sharded.md": pytest.mark.peers,
     "docs/tpu.md": pytest.mark.peers,
     "examples/README.md": pytest.mark.peers,
     "README.md": [

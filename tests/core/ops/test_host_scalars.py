@@ -10,7 +10,9 @@ ARITHMETIC = ["add", "subtract", "multiply", "divide", "floor_divide", "remainde
 ARITHMETIC += ["atan2", "hypot", "logaddexp"]
 
 
-@pytest.fixture(params=["cpu", "parallel(cpu, cpu)", "copyonly", "pjrt"])
+@pytest.fixture(
+    params=["cpu", "parallel(cpu, cpu)", "copyonly", pytest.param("pjrt", marks=pytest.mark.peers)]
+)
 def device(request):
     if request.param == "copyonly":
         return request.getfixturevalue("copyonly")

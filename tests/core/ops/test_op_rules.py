@@ -83,6 +83,7 @@ def test_an_input_that_gives_only_a_known_shape_leaves_the_result_replicated():
     assert (result.dtype, result.shape) == (tp.float32, (4,))
 
 
+@pytest.mark.peers
 @pytest.mark.parametrize("approximate", [False, True])
 def test_the_decomposition_of_gelu_at_the_extremes(approximate, wrap):
     x = np.float32([-np.inf, -1e20, 1e20, np.inf, np.nan])

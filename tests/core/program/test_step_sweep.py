@@ -25,7 +25,7 @@ SPECS = [
     "parallel(cpu, reckless)",
     "parallel(reckless, parallel(cpu, reckless(late=yes)))",
     "parallel(cpu, copyonly, timeout=600)",
-    "pjrt",
+    pytest.param("pjrt", marks=pytest.mark.peers),
     "parallel(cpu, pjrt)",
 ]
 
