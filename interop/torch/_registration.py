@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
 import inspect
 from collections.abc import Callable
 from typing import Any
 
-from . import _requirements  # noqa: F401
+from . import _requirements
 
 # isort: split
 import torch
@@ -20,6 +21,7 @@ from ._patches import accelerator, autograd, compiler, generators, libraries, st
 from ._schemas import has_kernel
 
 _KEY = "PrivateUse1"
+_GUARDS = "_ZN3c104impl26device_guard_impl_registryE"  # An array, by device type.
 # PyTorch offers these for any device, but their code reads the tensors' addresses.
 _READ_HOST_MEMORY = (
     "_grid_sampler_2d_cpu_fallback",
@@ -36,13 +38,6 @@ _ours = torch.library.Library("tensorplug", "IMPL")
 _all_namespaces = torch.library.Library("_", "IMPL")
 
 
-class _Guard(torch._C._acc.DeviceGuard):  # type: ignore[misc]
-    # pybind11 would not take a bare C function for an override.
-    type_ = staticmethod(
-        functools.partial(_native.answering(torch._C._autograd.DeviceType.PrivateUse1))
-    )
-
-
 def register() -> None:
     taken = torch._C._get_privateuse1_backend_name()
     if taken != "privateuseone":
@@ -50,9 +45,8 @@ def register() -> None:
             f"PyTorch has room for one outside device type in a process, and {taken!r} has taken "
             "it; leave out the package that registers that one"
         )
-    _setup_privateuseone_for_python_backend(
-        _devices.TYPE, backend_module=_device_module, device_guard=_Guard()
-    )
+    _setup_privateuseone_for_python_backend(_devices.TYPE, backend_module=_device_module)
+    _keep_guard_out_of_python()
     for name, kernel in _kernels().items():
         _aten.impl(name, kernel, _KEY)
     _all_namespaces.fallback(dispatch.run, _KEY)
@@ -72,6 +66,14 @@ def register() -> None:
     for patches in (storages, accelerator, autograd, generators, compiler, libraries):
         patches.apply()
     torch.Tensor.__tensorplug__ = _storage.share
+
+
+def _keep_guard_out_of_python() -> None:
+    """native/guard.cc says why."""
+    device_type = int(torch._C._autograd.DeviceType.PrivateUse1)
+    guards = (ctypes.c_size_t * (device_type + 1)).in_dll(ctypes.CDLL(torch._C.__file__), _GUARDS)
+    if not _native.fix_guard_answers(guards[device_type], device_type):
+        raise _requirements.lacking("the device guard of earlier releases")
 
 
 def _can_take_data(t: torch.Tensor, other: torch.Tensor) -> bool:

@@ -21,11 +21,16 @@ _NEEDED = (
     "utils.backend_registration._setup_privateuseone_for_python_backend",
 )
 
+
+def lacking(part: str) -> ImportError:
+    return ImportError(
+        f"tensorplug.torch needs {part}, which PyTorch {torch.__version__} lacks; "
+        "it is tested with PyTorch 2.11 and 2.16"
+    )
+
+
 for _name in _NEEDED:
     try:
         functools.reduce(getattr, _name.split("."), torch)
     except AttributeError:
-        raise ImportError(
-            f"tensorplug.torch needs torch.{_name}, which PyTorch {torch.__version__} lacks; "
-            "it is tested with PyTorch 2.11 and 2.16"
-        ) from None
+        raise lacking(f"torch.{_name}") from None

@@ -2,7 +2,13 @@
 
 torch_modules += python.extension_module(
   '_native',
-  files('native/block.cc', 'native/kernel.cc', 'native/module.cc', 'native/view.cc'),
+  files(
+    'native/block.cc',
+    'native/guard.cc',
+    'native/kernel.cc',
+    'native/module.cc',
+    'native/view.cc',
+  ),
   dependencies: [inlined_vector, nanobind_dep, tensorplug_dep],
   gnu_symbol_visibility: 'inlineshidden',
   include_directories: include_directories('../..'),

@@ -6,6 +6,7 @@ They pause between rounds, and memory must then be as it was after the first.
 
 import copy
 import ctypes
+import faulthandler
 import gc
 import io
 import random
@@ -72,7 +73,8 @@ class Work:
 
     def differentiate_compiled(self, x):
         def gradient(model, x):
-            return torch.autograd.grad(model(x.requires_grad_())[:, 0].sum(), x)[0]
+            model(x.requires_grad_())[:, 0].sum().backward()
+            return x.grad
 
         same(gradient(self.compiled, x.to(self.device)), gradient(self.reference, x.clone()))
 
@@ -163,6 +165,7 @@ def work_until(end, works, inputs, seed):
 
 
 def soak(seconds):
+    faulthandler.dump_traceback_later(seconds + 600, exit=True)  # In case the threads hang.
     torch.manual_seed(0)
     works = [Work(spec) for spec in SPECS]
     inputs = [torch.randn(rows, WIDTH) for rows in ROWS]

@@ -76,6 +76,7 @@ PyObject* Guarded(Body&& body) {
 }
 
 void BindBlocks(nb::module_& module);
+void BindGuard(nb::module_& module);
 void BindKernels(nb::module_& module);
 void BindViews(nb::module_& module);
 

@@ -7,8 +7,6 @@ from typing import Any
 
 import torch
 
-from .. import _native
-
 _ONE_ACCELERATOR = (
     "PyTorch cannot differentiate tensors on its own GPU devices once tensorplug.torch is "
     "imported, since it has one accelerator in a process; move them to "
@@ -18,22 +16,15 @@ _ONE_ACCELERATOR = (
 
 class _Engine(torch._C._ImperativeEngine):  # type: ignore[misc]
     def run_backward(self, *args: Any, **kwargs: Any) -> Any:
-        _native.take_exception()  # Any that an earlier failure left.
         # The engine would have a thread for tp:0 alone. On this one, `tp.fallback` holds too.
         with torch.autograd.set_multithreading_enabled(False):
             try:
                 return super().run_backward(*args, **kwargs)
-            except BaseException as error:
-                cause = _native.take_exception()
+            except RuntimeError as error:
                 # PyTorch's assertion that a GPU's tensors have the accelerator's streams.
-                if cause is None and re.search(r"_stream\b.* INTERNAL ASSERT FAILED", str(error)):
-                    cause = RuntimeError(_ONE_ACCELERATOR)
-                if cause is None:
-                    raise
-        try:
-            raise cause
-        finally:
-            del cause  # Its traceback has this frame, and the cycle would keep the graph.
+                if re.search(r"_stream\b.* INTERNAL ASSERT FAILED", str(error)):
+                    raise RuntimeError(_ONE_ACCELERATOR) from None
+                raise
 
 
 def apply() -> None:

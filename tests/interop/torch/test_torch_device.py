@@ -136,6 +136,23 @@ def test_backward_on_another_thread(where):
     assert w.grad.tolist() == [2, 2]
 
 
+def test_threads_may_record_graphs_of_one_parameter(run_python):
+    """An op takes the parameter's lock without the GIL, and a custom function takes it with."""
+    script = """
+        import sys, torch, tensorplug.torch
+        from concurrent.futures import ThreadPoolExecutor
+        class Same(torch.autograd.Function):
+            forward = staticmethod(lambda context, x: x.detach())
+        w = torch.ones(2, device="tp", requires_grad=True)
+        def count_graphs(function):
+            return sum(function(w).grad_fn is not None for _ in range(3000))
+        sys.setswitchinterval(1e-5)
+        with ThreadPoolExecutor(4) as pool:
+            print(*pool.map(count_graphs, [torch.neg, Same.apply] * 2))
+    """
+    assert run_python(script) == "3000 3000 3000 3000\n"
+
+
 def test_a_lazy_module_moves_before_its_first_call(where):
     model = nn.LazyLinear(3).to(where)
     x = torch.ones(2, 4, device=where)
