@@ -26,7 +26,7 @@ SPECS = [
     "parallel(reckless, parallel(cpu, reckless(late=yes)))",
     "parallel(cpu, copyonly, timeout=600)",
     pytest.param("pjrt", marks=pytest.mark.peers),
-    "parallel(cpu, pjrt)",
+    pytest.param("parallel(cpu, pjrt)", marks=pytest.mark.peers),
 ]
 
 
