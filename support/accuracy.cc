@@ -155,6 +155,7 @@ class FloatJudge {
 
   bool IsExactFinite(size_t i) const { return std::isfinite(Size(exact_, i)); }
   bool IsFoundFinite(size_t i) const { return std::isfinite(Size(found_, i)); }
+  bool IsFoundNan(size_t i) const { return std::isnan(Size(found_, i)); }
   // What every op may err by.
   double LeastBound(size_t i) const {
     return arithmetic.tolerance > 0 ? arithmetic.tolerance * Size(exact_, i)
@@ -274,9 +275,9 @@ std::vector<Suspect> WrongElements(const Judged& j) {
   const bool splits = judge.arithmetic.factor_error > 0;
   std::erase_if(suspects, [&](const Suspect& suspect) {
     const bool wants_special = !judge.IsExactFinite(suspect.index);
-    const bool is_special = !judge.IsFoundFinite(suspect.index);
-    return (unknown && wants_special) || (open && is_special) ||
-           (splits && wants_special && is_special);
+    return (unknown && wants_special) ||
+           (open && !judge.IsFoundFinite(suspect.index)) ||
+           (splits && wants_special && judge.IsFoundNan(suspect.index));
   });
   return suspects;
 }

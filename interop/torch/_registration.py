@@ -40,6 +40,8 @@ _all_namespaces = torch.library.Library("_", "IMPL")
 
 def register() -> None:
     taken = torch._C._get_privateuse1_backend_name()
+    if taken == _devices.TYPE:
+        raise ImportError("tensorplug.torch can be loaded only once in a process; restart Python")
     if taken != "privateuseone":
         raise ImportError(
             f"PyTorch has room for one outside device type in a process, and {taken!r} has taken "

@@ -18,6 +18,9 @@ from tensorplug._frontend.narrowing import stand_ins
 from . import _schemas
 from ._aten.dtypes import OURS, THEIRS
 
+# PyTorch 2.11 would answer that their indices and counts have the dtype of their input.
+_COUNTING = ("aten::_unique", "aten::_unique2", "aten::unique_consecutive")
+
 _known: dict[tuple[object, ...], list[torch.dtype]] = {}
 
 
@@ -42,6 +45,8 @@ def dtypes_for(
     gives_int32 = tp.int64 in narrowed and any(x.dtype is tp.int32 for x in results)
     if not results or not (gives_int32 or any(OURS.get(dtype) in narrowed for dtype in given)):
         return [None] * len(results)
+    if op._schema.name in _COUNTING:
+        return [arguments["self"].dtype, *[torch.int64] * (len(results) - 1)]
     kinds = [(name, *_kinds(value)) for name, value in arguments.items()]
     key = op, torch.get_default_dtype(), len(results), *kinds
     if key not in _known:

@@ -61,6 +61,10 @@ class Work:
         layers = torch.nn.Linear(WIDTH, WIDTH), torch.nn.ReLU(), torch.nn.LayerNorm(WIDTH)
         self.reference = torch.nn.Sequential(*layers)
         self.model = copy.deepcopy(self.reference).to(self.device)
+        # On any device, PyTorch takes the GIL under a parameter's lock when it makes a second
+        # reference to it, and so can hang. These views are second references that stay.
+        with torch.no_grad():
+            self._views = [parameter[:] for parameter in self.model.parameters()]
         self.compiled = torch.compile(self.model, backend="tensorplug", dynamic=True)
         self.graph = onnx.parser.parse_model(GRAPH)
         for name, value in layers[0].state_dict().items():

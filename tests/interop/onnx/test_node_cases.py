@@ -41,15 +41,20 @@ def test_on_three_hooks(copyonly):
     check_all(copyonly)
 
 
-# These results are within the kit's bounds, but not within ONNX's tolerances.
-PJRT_TOLERANCES = {
-    # The device rounds the weights to float16, as FlashAttention does. That leaves a result within
-    # one rounding of the exact value, but the value that ONNX expects is as far off itself.
+# Off the CPU, these results are within the kit's bounds, but not within ONNX's tolerances.
+TOLERANCES = {
+    # XLA rounds the weights to float16, as FlashAttention does. That leaves a result within one
+    # rounding of the exact value, but the value that ONNX expects is as far off itself.
     "test_attention_4d_causal_fp16": {"rtol": 2**-9},
-    # 1 + tanh(x) cancels near -1, so XLA's last bits of tanh become a large relative error.
+    # 1 + tanh(x) cancels near -1, so the last bits of tanh become a large relative error.
     "test_geglu_tanh": {"atol": 1e-6},
     "test_geglu_tanh_expanded": {"atol": 1e-6},
 }
+
+
+def sample(chosen, count):
+    chosen = random.Random(0).sample(chosen, count or len(chosen))
+    return [replace(case, **TOLERANCES.get(case.name, {})) for case in chosen]
 
 
 @pytest.mark.falls_back("* on pjrt*")
@@ -57,8 +62,7 @@ PJRT_TOLERANCES = {
 def test_on_pjrt(count):
     """The device lacks the dtype float8_e8m0fnu."""
     chosen = [case for case in cases() if not is_known(case) and "cast_e8m0" not in case.name]
-    chosen = random.Random(0).sample(chosen, count or len(chosen))
-    chosen = [replace(case, **PJRT_TOLERANCES.get(case.name, {})) for case in chosen]
+    chosen = sample(chosen, count)
     assert {case.name: why for case in chosen if (why := failure(case, xla_cpu.spec()))} == {}
 
 
@@ -66,8 +70,7 @@ def test_on_pjrt(count):
 @pytest.mark.parametrize("count", [200, pytest.param(None, marks=pytest.mark.long)])
 def test_without_64_bits(count, chip):
     """Outputs have the declared dtypes. A model with a dtype that the chip lacks is refused."""
-    chosen = [case for case in cases() if not is_known(case)]
-    chosen = random.Random(0).sample(chosen, count or len(chosen))
+    chosen = sample([case for case in cases() if not is_known(case)], count)
     failures = {case.name: why for case in chosen if (why := failure(case, chip))}
     wrong = [name for name, why in failures.items() if "on chip:0" not in why]
     assert [name for name in wrong if "float64" not in name] == []

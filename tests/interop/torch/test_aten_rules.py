@@ -21,7 +21,8 @@ DTYPES = [
     *(torch.bool, torch.uint8, torch.int8, torch.int32, torch.int64),
     *(torch.float16, torch.bfloat16, torch.float32, torch.float64, torch.complex64),
 ]
-# PyTorch 2.11 wraps a negative bound of an unsigned dtype around, and its angle(-0.0) is 0.
+# PyTorch 2.11 wraps a negative bound of an unsigned dtype around. It takes -0.0 for 0.0 in `angle`,
+# and in the gradient of `logit`.
 IS_OLDEST = torch.__version__ < "2.12"
 SPECIAL = [0.0, -0.0, 1.0, -1.0, 0.5, -2.5, 3.0, 30.0, -1e30, math.inf, -math.inf, math.nan]
 
@@ -122,7 +123,9 @@ def spread(op):
 @pytest.mark.parametrize("op", UNARY)
 def test_special_values(op):
     # Our silu(-inf) is its limit, where PyTorch's is NaN.
-    values = [x or 0.0 for x in SPECIAL] if IS_OLDEST and op is torch.angle else SPECIAL
+    values = (
+        [x or 0.0 for x in SPECIAL] if IS_OLDEST and op in (torch.angle, torch.logit) else SPECIAL
+    )
     assert_agrees(op, torch.tensor([x for x in values if op is not F.silu or x != -math.inf]))
     finite = torch.tensor(values[:8], requires_grad=True)
     assert compare(spread(op), [finite], TP)

@@ -144,6 +144,8 @@ def test_threads_may_record_graphs_of_one_parameter(run_python):
         class Same(torch.autograd.Function):
             forward = staticmethod(lambda context, x: x.detach())
         w = torch.ones(2, device="tp", requires_grad=True)
+        with torch.no_grad():
+            view = w[:]  # PyTorch itself takes the GIL under that lock for a second reference.
         def count_graphs(function):
             return sum(function(w).grad_fn is not None for _ in range(3000))
         sys.setswitchinterval(1e-5)

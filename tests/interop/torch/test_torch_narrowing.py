@@ -43,6 +43,7 @@ PROGRAMS = {
     "gather": lambda x: x.gather(1, x.argsort(1)),
     "mask": lambda x: (x[x > 0], x.int()[x > 0], x.int().nonzero()),
     "unique": lambda x: x.int().abs().unique(return_counts=True),
+    "unique of floats": lambda x: x.unique_consecutive(return_inverse=True, return_counts=True),
     "searchsorted": lambda x: [
         torch.searchsorted(x[0].sort()[0], x[1], out_int32=small) for small in (False, True)
     ],

@@ -66,7 +66,7 @@ def train(model, place, steps=50, forward=None):
     losses = []
     for x, y in batches(model, steps):
         optimizer.zero_grad()
-        loss = F.cross_entropy((forward or model)(place(x)), place(y))
+        loss = F.cross_entropy((model if forward is None else forward)(place(x)), place(y))
         loss.backward()
         nn.utils.clip_grad_norm_(model.parameters(), 1.0)
         optimizer.step()

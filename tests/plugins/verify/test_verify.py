@@ -242,10 +242,11 @@ def test_an_overflow_in_one_sum_does_not_excuse_another():
 
 @pytest.mark.parametrize("flag", ["tf32_products", "bfloat16_products"])
 @pytest.mark.parametrize(
-    ("row", "is_reported"), [([np.nan, 2], False), ([7, 2], True), ([np.inf, np.nan], True)]
+    ("row", "is_reported"),
+    [([np.nan, 2], False), ([7, 2], True), ([-np.inf, 2], True), ([np.inf, np.nan], True)],
 )
 def test_narrow_products_may_not_lose_or_spread_an_infinity(flag, row, is_reported):
-    name = f"{flag}_{row[0]}"
+    name = f"{flag}_{row[0]}".replace("-", "minus_")
 
     @tp.plugin(name)
     class Narrow:
