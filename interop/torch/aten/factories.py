@@ -95,7 +95,8 @@ def _linspace(start: Operand, end: Operand, steps: int, **options: Any) -> Tenso
         check_dtype(dtype, COMPLEX if is_complex else NUMERIC)
     wide = _wide_float(device)
     if dtype in INTEGERS and wide is tp.float32:  # Its rounding would change whole numbers.
-        return _linspace(start, end, steps, dtype=dtype, device=tp.device("cpu")).to_device(device)
+        on_cpu = options | {"device": tp.device("cpu")}
+        return _linspace(start, end, steps, **on_cpu).to_device(device)
     if dtype in COMPLEX:
         wide = tp.complex128 if wide is tp.float64 else tp.complex64
     # The bounds are rounded to the result's dtype first.

@@ -44,6 +44,9 @@ PROGRAMS = {
     "mask": lambda x: (x[x > 0], x.int()[x > 0], x.int().nonzero()),
     "unique": lambda x: x.int().abs().unique(return_counts=True),
     "unique of floats": lambda x: x.unique_consecutive(return_inverse=True, return_counts=True),
+    "linspace to a tensor": lambda x: torch.linspace(
+        4.3, x.new_tensor(-3), 50, dtype=torch.int64, device=x.device
+    ),
     "searchsorted": lambda x: [
         torch.searchsorted(x[0].sort()[0], x[1], out_int32=small) for small in (False, True)
     ],
