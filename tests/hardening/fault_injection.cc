@@ -136,6 +136,10 @@ using tp::hardening::TryNew;
 REPLACE(operator new, operator delete)
 REPLACE(operator new[], operator delete[])
 
+// LeakSanitizer ignores the thread-local blocks that the loader allocates. With
+// our `malloc` in between, it would know them only by glibc's debug symbols.
+extern "C" const char* __lsan_default_suppressions() { return "leak:ld-linux"; }
+
 void* malloc(size_t size) noexcept {
   if (Refuses(size, __builtin_return_address(0))) return nullptr;
   return REAL(malloc)(size);
